@@ -1,0 +1,1 @@
+"""Record a robot simulation once, replay it anywhere."""

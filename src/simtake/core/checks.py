@@ -1,0 +1,87 @@
+"""Checks of what callers hand in: prim paths, poses and rates."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from simtake.core.errors import InputError, listing
+from simtake.core.poses import dot
+
+UNIT_TOLERANCE = 1e-2
+"""How far a quaternion's length may be from 1: half precision and three typed decimals pass, a wrong array does not."""
+
+_PRIM_PATH = re.compile(r"(/[^/]+)+")
+
+
+def checked_paths(paths: Iterable[Any]) -> tuple[str, ...]:
+    """Distinct, absolute paths. A bare name such as `cube` stands for `/World/cube`."""
+    if isinstance(paths, str) or not isinstance(paths, Iterable):
+        raise InputError(f"paths must be a list with one prim path per body, not {paths!r}.")
+    absolute = tuple(path if path.startswith("/") else f"/World/{path}" for path in map(str, paths))
+    if malformed := [path for path in absolute if not _PRIM_PATH.fullmatch(path)]:
+        raise InputError(f"Not a prim path: {listing(map(repr, malformed))}. A path looks like '/World/cube'.")
+    if len(set(absolute)) < len(absolute):
+        repeated = [path for path, count in Counter(absolute).items() if count > 1]
+        raise InputError(f"Each body needs its own path, but these are repeated: {listing(repeated)}.")
+    return absolute
+
+
+def checked_rate(fps: Any) -> float:
+    """A positive, finite number of frames a second."""
+    if not isinstance(fps, int | float | np.integer | np.floating) or not 0 < fps < math.inf:
+        raise InputError(f"fps must be a positive number of frames a second, not {fps!r}.")
+    return float(fps)
+
+
+def one_order(wxyzs: Any, xyzws: Any) -> tuple[str, Any]:
+    """The name and value of whichever quaternion argument was given."""
+    if (wxyzs is None) == (xyzws is None):
+        raise InputError(
+            "Give the orientations once, under the name of their order: wxyzs= when the real part comes first "
+            "(MuJoCo, USD, Isaac Lab 2) or xyzws= when it comes last (Warp, PyBullet, SciPy, Isaac Lab 3)."
+        )
+    return ("wxyzs", wxyzs) if xyzws is None else ("xyzws", xyzws)
+
+
+def numbers(value: Any, name: str) -> np.ndarray:
+    """An array of real numbers, without a copy where it is one already."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if array.dtype.kind not in "fiub":
+        raise InputError(f"{name} must be an array of numbers, not {type(value).__name__} of {array.dtype}.")
+    return array
+
+
+def check_shape(actual: tuple[int, ...], expected: tuple[int, ...], name: str, axes: str) -> None:
+    """Refuse another shape; `axes` says what the axes mean."""
+    if tuple(actual) != expected:
+        raise InputError(f"{name} must have shape {expected} ({axes}), not {tuple(actual)}.")
+
+
+def check_poses(positions: np.ndarray, quaternions: np.ndarray, place: Callable[..., str]) -> None:
+    """Refuse NaN, infinity and quaternions that are not of unit length. `place(*index)` names a pose."""
+    if not positions.size:
+        return
+    squares = dot(quaternions, quaternions)
+    shortest, longest = (1 - UNIT_TOLERANCE) ** 2, (1 + UNIT_TOLERANCE) ** 2
+    if squares.min() >= shortest and squares.max() <= longest and np.isfinite(positions).all():
+        return
+    for name, values in (("position", positions), ("orientation", quaternions)):
+        broken = ~np.isfinite(values).all(axis=-1)
+        if broken.any():
+            index = tuple(np.argwhere(broken)[0])
+            raise InputError(
+                f"The {name} of {place(*index)} is not finite (NaN or infinity): {values[index].tolist()}. "
+                "The simulation may have diverged."
+            )
+    index = tuple(np.argwhere((squares < shortest) | (squares > longest))[0])
+    raise InputError(
+        f"The orientation of {place(*index)} is not a unit quaternion: {np.round(quaternions[index], 4).tolist()} "
+        f"has length {math.sqrt(squares[index]):.4g}. Check that the array holds quaternions, and normalise them."
+    )

@@ -1,0 +1,75 @@
+"""Files that appear whole or not at all, and system errors put into words."""
+
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from simtake.core.errors import MissingFileError, OutputExistsError, SimtakeError, WriteError, suggestion
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL_PREFIX = ".partial-"
+"""Starts the name of a file that is still being written."""
+
+_ADVICE = {
+    errno.ENOSPC: "The disk is full: free some space or choose another one.",
+    errno.EDQUOT: "The disk quota is used up: free some space or choose another disk.",
+    errno.EFBIG: "The file is larger than this disk or process allows.",
+    errno.EACCES: "Choose a folder that you may write to.",
+    errno.EPERM: "Choose a folder that you may write to.",
+    errno.EROFS: "Choose a folder that you may write to.",
+    errno.ENOTDIR: "Part of that path is a file, not a folder.",
+    errno.EEXIST: "Part of that path is a file, not a folder.",
+}
+
+
+def existing(path: PathLike) -> Path:
+    """The absolute path of a file or folder that must exist."""
+    found = Path(path).expanduser().absolute()
+    if not os.path.exists(found):  # noqa: PTH110 - unlike Path.exists, it never raises.
+        hint = ""
+        with suppress(OSError, ValueError):
+            hint = " Its folder does. " + suggestion(found.name, sorted(each.name for each in found.parent.iterdir()))
+        raise MissingFileError(f"{path} does not exist.{hint}")
+    return found
+
+
+def refuse_existing(path: Path) -> None:
+    """Stop before `path` is replaced."""
+    if os.path.lexists(path):
+        raise OutputExistsError(f"{path} exists already. Choose another name, or pass overwrite=True (--force).")
+
+
+@contextmanager
+def writing(path: Path, afterwards: str = "") -> Iterator[None]:
+    """Turn a refusal by the system into a `WriteError` that names `path` and ends with `afterwards`."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, SimtakeError):
+            raise
+        raise write_error(path, error, afterwards) from error
+
+
+def write_error(path: Path, error: OSError, afterwards: str = "") -> WriteError:
+    """The error to raise when the system refused to write `path`."""
+    parts = [f"Cannot write {path}: {error.strerror or error}.", _ADVICE.get(error.errno or 0, ""), afterwards]
+    return WriteError(" ".join(filter(None, parts)))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, with its extension, and rename it to `path` if all goes well."""
+    partial = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}{path.suffix.lower()}")
+    with writing(path):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.touch(exist_ok=False)  # Fails here, with the system's reason, and not inside another library.
+            yield partial
+            partial.replace(path)
+        finally:
+            with suppress(OSError):
+                partial.unlink()

@@ -1,0 +1,156 @@
+"""Arrays that stay on disk until they are sliced."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any, Generic, TypeVar, overload
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
+
+from simtake.core.errors import OutOfRangeError
+from simtake.core.poses import Poses
+
+Item = TypeVar("Item")
+
+BLOCK_BYTES = 1 << 20
+"""How much a streaming loop handles at once: enough to hide Python's overhead, little enough to stay in cache."""
+
+
+def blocks(rows: int, row_bytes: int) -> Iterator[slice]:
+    """Cover `rows` rows with slices of about `BLOCK_BYTES` each."""
+    step = max(1, BLOCK_BYTES // max(1, row_bytes))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def _position(index: Any, length: int) -> int:
+    if not -length <= operator.index(index) < length:
+        raise OutOfRangeError(f"There is no item {index}: there are {length}, counted from 0.")
+    return operator.index(index) % length
+
+
+class LazyArray(NDArrayOperatorsMixin):
+    """A read-only array whose rows come from `read(start, stop)` on demand. `np.asarray` loads all of it."""
+
+    def __init__(self, shape: Sequence[int], dtype: DTypeLike, read: Callable[[int, int], np.ndarray]) -> None:
+        self.shape = tuple(shape)
+        self.dtype = np.dtype(dtype)
+        self._read = read
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if isinstance(first, int | np.integer):
+            row = _position(first, len(self))
+            return self._rows(row, row + 1)[(0, *rest)]
+        if isinstance(first, slice):
+            rows = range(len(self))[first]
+            if rows.step == 1 and not rest:
+                return self._rows(rows.start, rows.stop)
+            if sum(not isinstance(part, slice) for part in rest) <= 1 or all(type(part) is int for part in rest):
+                return self._gather(np.arange(rows.start, rows.stop, rows.step), rest)
+        elif isinstance(first, list | np.ndarray) and np.ndim(first) == 1 and not rest:
+            return self._gather(np.arange(len(self))[first], [])
+        return np.asarray(self)[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        for block in blocks(len(self), row_bytes(self)):
+            yield from self[block]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        rows = self._rows(0, len(self))
+        return np.array(rows, dtype) if copy else np.asarray(rows, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        loaded = [np.asarray(value) if isinstance(value, LazyArray) else value for value in inputs]
+        return getattr(ufunc, method)(*loaded, **options)
+
+    def __repr__(self) -> str:
+        return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
+
+    def _rows(self, start: int, stop: int) -> np.ndarray:
+        if stop <= start or not self.size:
+            return np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
+        return np.asarray(self._read(start, stop), self.dtype)
+
+    def _gather(self, rows: np.ndarray, rest: list[Any]) -> np.ndarray:
+        """Read scattered rows a block at a time, so that memory follows the result and not the array."""
+        within = (slice(None), *rest)
+        if not len(rows):
+            return self._rows(0, 0)[within]
+        step = max(1, BLOCK_BYTES // max(1, row_bytes(self)))
+        runs = np.split(rows, np.flatnonzero(np.diff(rows // step)) + 1)
+        return np.concatenate(
+            [self._rows(int(run.min()), int(run.max()) + 1)[run - run.min()][within].copy() for run in runs]
+        )
+
+
+Array = np.ndarray | LazyArray
+
+
+class LazyList(Sequence[Item], Generic[Item]):
+    """A read-only list whose items come from `read(index)` on demand."""
+
+    def __init__(self, length: int, read: Callable[[int], Item]) -> None:
+        self._length = length
+        self._read = read
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
+        if isinstance(index, slice):
+            return [self._read(each) for each in range(self._length)[index]]
+        return self._read(_position(index, self._length))
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self._read, range(self._length))
+
+    def __repr__(self) -> str:
+        return f"LazyList({self._length} items)"
+
+
+def row_bytes(array: Array) -> int:
+    """The size of one item along the first axis."""
+    return math.prod(array.shape[1:]) * array.dtype.itemsize
+
+
+def lazy_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> tuple[LazyArray, LazyArray]:
+    """Float64 positions and orientations that are computed together: asking both for the same rows reads once."""
+    latest = lru_cache(maxsize=1)(read)
+    return (
+        LazyArray((frames, bodies, 3), np.float64, lambda start, stop: latest(start, stop)[0].copy()),
+        LazyArray((frames, bodies, 4), np.float64, lambda start, stop: latest(start, stop)[1].copy()),
+    )
+
+
+def rows_of(array: Array, rows: np.ndarray) -> LazyArray:
+    """`array[rows]`, without reading anything yet."""
+    return LazyArray((len(rows), *array.shape[1:]), array.dtype, lambda start, stop: array[rows[start:stop]])
+
+
+def concatenated(parts: Sequence[Array]) -> LazyArray:
+    """The parts end to end, without reading anything yet."""
+    edges = np.cumsum([0, *map(len, parts)])
+
+    def read(start: int, stop: int) -> np.ndarray:
+        touched = range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop))
+        return np.concatenate([parts[i][max(0, start - edges[i]) : stop - edges[i]] for i in touched])
+
+    return LazyArray((int(edges[-1]), *parts[0].shape[1:]), np.result_type(*{part.dtype for part in parts}), read)

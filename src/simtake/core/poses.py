@@ -1,0 +1,167 @@
+"""Rigid poses on whole arrays. Quaternions are `wxyz` in the last axis, and leading axes broadcast.
+
+Matrices follow OpenUSD: row vectors, so a point is `p @ matrix` and the translation is the last row.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from simtake.core.errors import InputError
+
+Poses = tuple[np.ndarray, np.ndarray]
+"""Positions (..., 3) and `wxyz` quaternions (..., 4)."""
+
+IDENTITY_WXYZ = np.array([1.0, 0.0, 0.0, 0.0])
+XYZW_TO_WXYZ = [3, 0, 1, 2]
+WXYZ_TO_XYZW = [1, 2, 3, 0]
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Dot products over the last axis."""
+    return np.einsum("...i,...i->...", a, b)
+
+
+def normalized(wxyzs: np.ndarray) -> np.ndarray:
+    """Unit quaternions, in float64."""
+    wxyzs = np.asarray(wxyzs, np.float64)
+    return wxyzs / np.sqrt(dot(wxyzs, wxyzs))[..., None]
+
+
+def conjugate(wxyzs: np.ndarray) -> np.ndarray:
+    """The inverse rotations."""
+    return wxyzs * np.array([1.0, -1.0, -1.0, -1.0])
+
+
+def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The rotation `b`, then `a`."""
+    aw, ax, ay, az = np.moveaxis(a, -1, 0)
+    bw, bx, by, bz = np.moveaxis(b, -1, 0)
+    return np.stack(
+        [
+            aw * bw - ax * bx - ay * by - az * bz,
+            aw * bx + ax * bw + ay * bz - az * by,
+            aw * by - ax * bz + ay * bw + az * bx,
+            aw * bz + ax * by - ay * bx + az * bw,
+        ],
+        axis=-1,
+    )
+
+
+def rotate(wxyzs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Turn vectors by unit quaternions."""
+    twice = 2 * np.cross(wxyzs[..., 1:], vectors)
+    return vectors + wxyzs[..., :1] * twice + np.cross(wxyzs[..., 1:], twice)
+
+
+def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Radians between rotations. Exact near zero, where the arc cosine of a dot product is not."""
+    turn = multiply(conjugate(a), b)
+    return 2 * np.arctan2(np.linalg.norm(turn[..., 1:], axis=-1), np.abs(turn[..., 0]))
+
+
+def slerp(a: np.ndarray, b: np.ndarray, fractions: np.ndarray) -> np.ndarray:
+    """Rotations part of the short way from `a` to `b`. `fractions` lacks the last axis."""
+    a, b = normalized(a), normalized(b)
+    cosine = dot(a, b)
+    turns = np.arccos(np.minimum(np.abs(cosine), 1.0)) / np.pi
+    weight_a = (1 - fractions) * np.sinc((1 - fractions) * turns)
+    weight_b = np.copysign(fractions * np.sinc(fractions * turns), cosine)
+    return normalized(weight_a[..., None] * a + weight_b[..., None] * b)
+
+
+def rotation_matrices(wxyzs: np.ndarray) -> np.ndarray:
+    """(..., 3, 3) matrices of unit quaternions."""
+    return rotate(wxyzs[..., None, :], np.eye(3))
+
+
+def matrices(positions: np.ndarray, wxyzs: np.ndarray) -> np.ndarray:
+    """(..., 4, 4) matrices of poses."""
+    result = np.zeros((*positions.shape[:-1], 4, 4))
+    result[..., :3, :3] = rotation_matrices(wxyzs)
+    result[..., 3, :3] = positions
+    result[..., 3, 3] = 1
+    return result
+
+
+def wxyzs_of(rotations: np.ndarray) -> np.ndarray:
+    """Quaternions, with w >= 0, of (..., 3, 3) rotation matrices."""
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = np.moveaxis(rotations, (-2, -1), (0, 1))
+    # Row k is the quaternion times four times its component k; the largest component loses least precision.
+    rows = np.array(
+        [
+            [1 + xx + yy + zz, yz - zy, zx - xz, xy - yx],
+            [yz - zy, 1 + xx - yy - zz, xy + yx, zx + xz],
+            [zx - xz, xy + yx, 1 - xx + yy - zz, yz + zy],
+            [xy - yx, zx + xz, yz + zy, 1 - xx - yy + zz],
+        ]
+    )
+    best = np.argmax(rows[range(4), range(4)], axis=0)
+    wxyzs = normalized(np.moveaxis(np.take_along_axis(rows, best[None, None], axis=0)[0], 0, -1))
+    return np.where(wxyzs[..., :1] < 0, -wxyzs, wxyzs)
+
+
+def decompose(transforms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Split (..., 4, 4) matrices into positions, `wxyz` rotations and the (..., 3, 3) stretch that comes first.
+
+    The rotation is the nearest one (the polar decomposition), so the stretch is diagonal unless there is shear.
+    A mirror goes into the stretch as three negative scales, as in OpenUSD's `GfTransform`.
+    """
+    linear = transforms[..., :3, :3]
+    mirror = np.where(np.linalg.det(linear) < 0, -1.0, 1.0)[..., None, None]
+    lengths = np.sqrt(dot(linear, linear))[..., None]
+    rotations = mirror * linear / np.where(lengths > 0, lengths, 1.0)
+    skewed = np.abs(rotations @ np.swapaxes(rotations, -1, -2) - np.eye(3)).max(axis=(-1, -2), initial=0) > 1e-9
+    if skewed.any():
+        left, _, right = np.linalg.svd((mirror * linear)[skewed])
+        left[..., 2] *= np.sign(np.linalg.det(left @ right))[..., None]  # Only a flattened matrix needs this.
+        rotations[skewed] = left @ right
+    wxyzs = wxyzs_of(rotations)
+    return transforms[..., 3, :3], wxyzs, linear @ np.swapaxes(rotation_matrices(wxyzs), -1, -2)
+
+
+@dataclass(frozen=True)
+class Units:
+    """A stage's unit of length and up axis, and the way between them and metres with Z up.
+
+    A Y-up world is turned a quarter about X, so its +Y becomes +Z. Each body keeps its own axes.
+    """
+
+    meters_per_unit: float = 1.0
+    up_axis: Literal["Y", "Z"] = "Z"
+
+    def __post_init__(self) -> None:
+        if self.up_axis not in ("Y", "Z") or not 0 < self.meters_per_unit < np.inf:
+            raise InputError(
+                f"A stage needs a positive metersPerUnit and an up axis of Y or Z, "
+                f"not {self.meters_per_unit!r} and {self.up_axis!r}."
+            )
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether the stage is in metres with Z up already."""
+        return self.meters_per_unit == 1 and self.up_axis == "Z"
+
+    def positions_from_stage(self, positions: np.ndarray) -> np.ndarray:
+        """Stage coordinates as metres with Z up."""
+        return positions if self.is_standard else self._turned(positions, 1) * self.meters_per_unit
+
+    def positions_to_stage(self, positions: np.ndarray) -> np.ndarray:
+        """Metres with Z up as stage coordinates."""
+        return positions if self.is_standard else self._turned(positions, -1) / self.meters_per_unit
+
+    def wxyzs_from_stage(self, wxyzs: np.ndarray) -> np.ndarray:
+        """Orientations in the stage's world as orientations in a Z-up world."""
+        return wxyzs if self.up_axis == "Z" else multiply(_Y_UP_TO_Z_UP, wxyzs)
+
+    def wxyzs_to_stage(self, wxyzs: np.ndarray) -> np.ndarray:
+        """Orientations in a Z-up world as orientations in the stage's world."""
+        return wxyzs if self.up_axis == "Z" else multiply(conjugate(_Y_UP_TO_Z_UP), wxyzs)
+
+    def _turned(self, positions: np.ndarray, sense: int) -> np.ndarray:
+        positions = np.asarray(positions, np.float64)
+        return positions if self.up_axis == "Z" else positions[..., [0, 2, 1]] * np.array([1.0, -sense, sense])
+
+
+_Y_UP_TO_Z_UP = np.array([np.sqrt(0.5), np.sqrt(0.5), 0.0, 0.0])

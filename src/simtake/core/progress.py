@@ -1,0 +1,26 @@
+"""Long work reports how far it is to whoever watches: by default, nobody."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+Advance = Callable[[float], None]
+Watcher = Callable[[str, float], AbstractContextManager[Advance]]
+
+_watcher: ContextVar[Watcher | None] = ContextVar("progress", default=None)
+
+
+def task(description: str, total: float) -> AbstractContextManager[Advance]:
+    """Start a piece of work of size `total`. Call what this yields with each amount that is done."""
+    watcher = _watcher.get()
+    return watcher(description, total) if watcher else nullcontext(lambda amount: None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    """Send the tasks started inside the block to `watcher`."""
+    token = _watcher.set(watcher)
+    try:
+        yield
+    finally:
+        _watcher.reset(token)

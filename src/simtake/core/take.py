@@ -1,0 +1,208 @@
+"""A take: one episode of one scene. Every reader makes takes, and every writer consumes them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simtake.core import checks, poses
+from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core.lazy import Array, blocks, row_bytes
+from simtake.core.poses import Poses
+from simtake.core.series import Event, Series, bracket, checked_times
+
+DEFAULT_FPS = 60.0
+STILL = 1e-9
+"""A change in a stored number below this is rounding, not motion."""
+
+
+class JointPrim(NamedTuple):
+    """Where a joint is in the stage. An angular joint's values are radians, and a linear one's are metres."""
+
+    path: str
+    kind: Literal["angular", "linear"]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Take:
+    """Rigid poses of B bodies over T frames, and all else that was recorded with them.
+
+    Lengths are metres and Z is up, whatever the stage uses.
+
+    Attributes:
+        paths: B prim paths.
+        times: (T,) seconds from 0, never decreasing. Two equal times mean a jump.
+        positions: (T, B, 3) in the stage's world frame; for one of several environments, relative to `origin`.
+        wxyzs: (T, B, 4) unit quaternions.
+        stage: The scene's USD file, if there is one.
+        start_time: The source's own time at `times[0]`.
+        fps: The rate that the take was recorded for, which an export uses unless told otherwise.
+        joints: Name to (T,) values of each hinge and slide.
+        joint_prims: Name to prim, for the joints that the stage has.
+        channels: Name to series: actions, rewards, images.
+        properties: USD attribute path to series: visibility, scale, points, colours.
+        simulation: The simulator's own state and inputs, as docs/formats.md lists them.
+        success: None when unknown.
+        env: Which of several environments this is an episode of.
+        origin: (3,) where that environment stands.
+        complete: False when a crash or an error cut the episode short.
+        warnings: What the source held that the take does not, or what looks wrong with it.
+    """
+
+    paths: tuple[str, ...]
+    times: np.ndarray
+    positions: Array
+    wxyzs: Array
+    stage: Path | None = None
+    start_time: float = 0.0
+    fps: float = DEFAULT_FPS
+    joints: Mapping[str, Array] = field(default_factory=dict)
+    joint_prims: Mapping[str, JointPrim] = field(default_factory=dict)
+    channels: Mapping[str, Series] = field(default_factory=dict)
+    properties: Mapping[str, Series] = field(default_factory=dict)
+    simulation: Mapping[str, Series] = field(default_factory=dict)
+    events: Sequence[Event] = ()
+    success: bool | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    env: int | None = None
+    origin: np.ndarray | None = None
+    complete: bool = True
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        paths: Iterable[str],
+        times: ArrayLike,
+        positions: ArrayLike,
+        wxyzs: ArrayLike | None = None,
+        stage: str | os.PathLike[str] | None = None,
+        *,
+        xyzws: ArrayLike | None = None,
+        **fields: Any,
+    ) -> Self:
+        """Make a take from arrays in memory, which are checked but not copied.
+
+        `times` may start anywhere: the first becomes `start_time`. `fields` are the take's other attributes, with
+        series and events on the take's clock, which starts at 0.
+        """
+        names = checks.checked_paths(paths)
+        clock = checked_times(times, "times")
+        order, given = checks.one_order(wxyzs, xyzws)
+        points, turns = checks.numbers(positions, "positions"), checks.numbers(given, order)
+        checks.check_shape(points.shape, (len(clock), len(names), 3), "positions", "frames, bodies, xyz")
+        checks.check_shape(turns.shape, (len(clock), len(names), 4), order, f"frames, bodies, {order[:4]}")
+        checks.check_poses(points, turns, lambda frame, body: f"{names[body]} at frame {frame}")
+        joints = {name: checks.numbers(values, f"Joint {name!r}") for name, values in fields.pop("joints", {}).items()}
+        for name, values in joints.items():
+            checks.check_shape(values.shape, clock.shape, f"Joint {name!r}", "frames")
+        start = float(clock[0]) if len(clock) else 0.0
+        return cls(
+            paths=names,
+            times=clock - start,
+            positions=points,
+            wxyzs=turns if order == "wxyzs" else turns[..., poses.XYZW_TO_WXYZ],
+            stage=None if stage is None else Path(stage).absolute(),
+            joints=joints,
+            **{"start_time": start, **fields},
+        )
+
+    @property
+    def duration(self) -> float:
+        """Seconds from the first frame to the last."""
+        return float(self.times[-1]) if len(self.times) else 0.0
+
+    def sample(self, times: ArrayLike) -> Poses:
+        """Positions (N, B, 3) and `wxyz` orientations (N, B, 4) at N times, held beyond the ends."""
+        if not len(self.times):
+            raise InputError("The take has no frames to sample.")
+        before, after, fractions = bracket(self.times, np.atleast_1d(np.asarray(times, np.float64)))
+        rows, (before, after) = _distinct_rows(before, after)
+        positions, wxyzs = np.asarray(self.positions[rows], np.float64), self.wxyzs[rows]
+        moved = positions[before] + fractions[:, None, None] * (positions[after] - positions[before])
+        return moved, poses.slerp(wxyzs[before], wxyzs[after], fractions[:, None])
+
+    def moves(self) -> bool:
+        """Whether any pose, joint or property changes. It stops reading at the first change."""
+        arrays = [self.positions, self.wxyzs, *self.joints.values()]
+        return any(map(_changes, arrays)) or any(_differs(series.values) for series in self.properties.values())
+
+    def __repr__(self) -> str:
+        return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
+
+
+def _distinct_rows(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, places = np.unique(np.concatenate([before, after]), return_inverse=True)
+    return rows, places.reshape(2, -1)
+
+
+def _changes(array: Array) -> bool:
+    first = array[:1]
+    return any((np.abs(array[block] - first) > STILL).any() for block in blocks(len(array), row_bytes(array)))
+
+
+def _differs(values: Array | Sequence[Any]) -> bool:
+    remaining = iter(values)
+    first: Any = next(remaining, None)
+    return any(not np.array_equal(first, value) for value in remaining)
+
+
+class Recording(Sequence[Take]):
+    """The takes of one file or folder, in stored order. They read from it until it is closed.
+
+    Attributes:
+        path: What was opened.
+        format: A short name for its kind, such as `USD`.
+        metadata: What the whole recording was labelled with.
+        warnings: What is wrong with it as a whole; each take has its own too.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        format: str,
+        takes: Sequence[Take],
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        warnings: Sequence[str] = (),
+        close: Callable[[], None] | None = None,
+    ) -> None:
+        self.path = path
+        self.format = format
+        self.metadata = dict(metadata or {})
+        self.warnings = list(warnings)
+        self._takes = takes
+        self._close = close
+
+    def __len__(self) -> int:
+        return len(self._takes)
+
+    @overload
+    def __getitem__(self, index: int) -> Take: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Take]: ...
+    def __getitem__(self, index: int | slice) -> Take | Sequence[Take]:
+        if not isinstance(index, slice) and not -len(self) <= index < len(self):
+            raise OutOfRangeError(f"{self.path} has no episode {index}: it holds {len(self)}, counted from 0.")
+        return self._takes[index]
+
+    def __iter__(self) -> Iterator[Take]:
+        return iter(self._takes)
+
+    def close(self) -> None:
+        """Release the files."""
+        if self._close:
+            self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Recording({str(self.path)!r}, {len(self)} takes)"

@@ -1,0 +1,1 @@
+"""Models into MuJoCo, and a MuJoCo model out to USD."""

@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import SHARED_DATA, need
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of files that other people and tools wrote."""
+    need(SHARED_DATA.is_dir(), f"the shared test data is not at {SHARED_DATA}")
+    return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def panda(shared):
+    return shared / "robots/mjcf/franka_emika_panda/panda.xml"
+
+
+@pytest.fixture(scope="session")
+def xarm(shared):
+    return shared / "robots/urdf/xarm_description/urdf/xarm7.urdf"

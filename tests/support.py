@@ -1,0 +1,64 @@
+"""Answers that simtake did not compute: OpenUSD's own evaluation and validators, and SciPy's rotations."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pxr import Gf, Usd, UsdGeom, UsdValidation
+from scipy.spatial.transform import Rotation
+
+SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def need(available, reason):
+    """Skip a test whose requirement is absent, except in CI, where that is a failure."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def as_stage(stage):
+    return stage if isinstance(stage, Usd.Stage) else Usd.Stage.Open(str(stage))
+
+
+def usd_matrices(stage, paths, seconds):
+    """OpenUSD's (T, B, 4, 4) world matrices, in metres with Z up."""
+    stage = as_stage(stage)
+    to_world = Gf.Matrix4d().SetScale(UsdGeom.GetStageMetersPerUnit(stage))
+    if UsdGeom.GetStageUpAxis(stage) == "Y":
+        to_world *= Gf.Matrix4d().SetRotate(Gf.Rotation((1, 0, 0), 90))
+    prims = [stage.GetPrimAtPath(path) for path in paths]
+    caches = (UsdGeom.XformCache(time * stage.GetTimeCodesPerSecond()) for time in seconds)
+    return np.array([[cache.GetLocalToWorldTransform(prim) * to_world for prim in prims] for cache in caches])
+
+
+def usd_poses(stage, paths, seconds):
+    """OpenUSD's world positions (T, B, 3) and wxyz orientations (T, B, 4), in metres with Z up."""
+    matrices = usd_matrices(stage, paths, seconds)
+    turns = [Gf.Matrix4d(matrix).RemoveScaleShear().ExtractRotationQuat() for matrix in matrices.reshape(-1, 4, 4)]
+    wxyzs = np.array([[turn.real, *turn.imaginary] for turn in turns])
+    return matrices[..., 3, :3], wxyzs.reshape(*matrices.shape[:2], 4)
+
+
+def angles(a, b):
+    """Radians between wxyz quaternions."""
+    a, b = np.broadcast_arrays(np.asarray(a, float), np.asarray(b, float))
+    first, second = (Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (a, b))
+    return (first.inv() * second).magnitude().reshape(a.shape[:-1])
+
+
+def assert_poses(actual, expected, tolerance=1e-6):
+    """Compare two (positions, wxyzs) pairs, in metres and radians."""
+    np.testing.assert_allclose(np.asarray(actual[0]), np.asarray(expected[0]), atol=tolerance, rtol=0)
+    assert angles(actual[1], expected[1]).max() <= tolerance
+
+
+def random_wxyzs(rng, *shape):
+    turns = rng.normal(size=(*shape, 4))
+    return turns / np.linalg.norm(turns, axis=-1, keepdims=True)
+
+
+def complaints(stage):
+    """What all of OpenUSD's validators have to say about a stage."""
+    context = UsdValidation.ValidationContext(UsdValidation.ValidationRegistry().GetOrLoadAllValidators())
+    return [error.GetErrorAsString() for error in context.Validate(as_stage(stage))]
