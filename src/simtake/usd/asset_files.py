@@ -1,0 +1,201 @@
+"""The files behind an asset path (a texture, a set of UDIM tiles, an MDL module), and copying them beside a layer."""
+
+import itertools
+import os
+import posixpath
+import re
+import shutil
+import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO
+
+from pxr import Ar, Usd
+
+from simtake.core.errors import InputError, listing
+from simtake.core.files import atomic
+
+UDIM = "<UDIM>"
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
+_MDL_IMPORT = re.compile(r"\b(?:import|using)\s+((?:\.{1,2}::)*\w+(?:::\w+)*)")
+_MDL_RESOURCE = re.compile(r'"([^"\n]+\.\w{2,5})"')
+_CHUNK_BYTES = 1 << 20
+
+
+def is_search_path(path: str) -> bool:
+    """Whether a path is left for a renderer to look up, as `OmniPBR.mdl` is."""
+    return not (_URL.match(path) or path.startswith(("./", "../")) or Path(path).is_absolute())
+
+
+def is_external(path: str) -> bool:
+    """Whether a path that did not resolve is somebody else's to find: a URL, or a module of a renderer's library."""
+    return bool(_URL.match(path)) or (is_search_path(path) and path.lower().endswith(".mdl"))
+
+
+def anchored_tiles(attribute: Usd.Attribute, path: str) -> str:
+    """A UDIM path made absolute, from the first layer with an opinion on the attribute that has its tiles."""
+    if UDIM not in path or _URL.match(path):
+        return path
+    for spec in attribute.GetPropertyStack():
+        anchored = spec.layer.ComputeAbsolutePath(f"./{path}" if is_search_path(path) else path)
+        if _tiles(anchored):
+            return anchored
+    return path
+
+
+def is_missing(attribute: Usd.Attribute, path: str) -> bool:
+    """Whether a path of an attribute, which OpenUSD did not resolve, should have named a file."""
+    if not path or is_external(path):
+        return False
+    anchored = anchored_tiles(attribute, path)
+    return not (UDIM in path and Path(anchored).is_absolute() and _tiles(anchored))
+
+
+def missing_warnings(paths: Iterable[str]) -> list[str]:
+    """One warning for all missing files, or none."""
+    names = list(dict.fromkeys(paths))
+    counted = "A texture or other asset is" if len(names) == 1 else f"{len(names)} textures or other assets are"
+    return [f"{counted} missing: {listing(names)}."] if names else []
+
+
+class Gatherer:
+    """Copies assets into one folder, for a layer that will be saved in `home`."""
+
+    def __init__(self, home: Path, assets: Path) -> None:
+        self.missing: list[str] = []
+        self._home = home
+        self._assets = assets
+        self._gathered: dict[str, str] = {}
+
+    def gather(self, path: str) -> str:
+        """Copy what `path` names, and return what the layer should call it."""
+        if path not in self._gathered:
+            self._gathered[path] = path if is_external(path) else self._gather(path)
+        return self._gathered[path]
+
+    def _gather(self, path: str) -> str:
+        source = Path(os.path.normpath(self._home / path)).as_posix()
+        files = _tiles(source) if UDIM in path else [source] if _exists(source) else []
+        if not files:
+            self.missing.append(path)
+            return path
+        if not Ar.IsPackageRelativePath(source) and Path(source).resolve().is_relative_to(self._assets.resolve()):
+            return self._relative(self._assets / Path(source).resolve().relative_to(self._assets.resolve()))
+        if _inner(source).lower().endswith(".mdl"):
+            files = _module_files(source)
+        root = Path(os.path.commonpath([Path(_inner(file)).parent for file in files]))
+        copies = {Path(_inner(file)).relative_to(root): file for file in files}
+        name = Path(_inner(source)).relative_to(root)
+        # Tiles and modules are found by their names, so a clash is settled by another folder and not another name.
+        folders = itertools.chain([self._assets], (self._assets / str(number) for number in itertools.count(2)))
+        folder = next(each for each in folders if _has_room(each, name, copies))
+        for target, file in copies.items():
+            if not (folder / target).exists():
+                with _opened(file) as stream, atomic(folder / target) as unfinished, unfinished.open("wb") as copy:
+                    shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
+        return self._relative(folder / name)
+
+    def _relative(self, file: Path) -> str:
+        relative = Path(os.path.relpath(file, self._home)).as_posix()
+        return relative if relative.startswith("../") else f"./{relative}"
+
+
+def _has_room(folder: Path, name: Path, copies: dict[Path, str]) -> bool:
+    """Whether the files can go into a folder without replacing another, or joining another set of tiles."""
+    if UDIM in name.name and any(Path(tile).relative_to(folder) not in copies for tile in _tiles(str(folder / name))):
+        return False
+    return all(_can_hold(folder / target, file) for target, file in copies.items())
+
+
+def _can_hold(target: Path, file: str) -> bool:
+    if not os.path.lexists(target):  # The folder may move to a disk that does not tell `A.png` from `a.png`.
+        return target.name.casefold() not in map(str.casefold, _listed(str(target.parent)))
+    if not target.is_file():
+        return False
+    with _opened(file) as first, _opened(str(target)) as second:
+        while (chunk := first.read(_CHUNK_BYTES)) == second.read(_CHUNK_BYTES):
+            if not chunk:
+                return True
+    return False
+
+
+def _module_files(module: str) -> list[str]:
+    """An MDL module, with the modules that it imports and the resources that it names, where they are beside it."""
+    files = [module]
+    for file in files:
+        if not _inner(file).lower().endswith(".mdl"):
+            continue
+        with _opened(file) as stream:
+            text = stream.read().decode(errors="replace")
+        imports = [name.split("::") for name in _MDL_IMPORT.findall(text)]
+        names = ["/".join(parts) + ".mdl" for each in imports for parts in (each, each[:-1]) if parts]
+        names += [name for name in _MDL_RESOURCE.findall(text) if not (_URL.match(name) or name.startswith("/"))]
+        for name in names:
+            beside = _beside(file, name)
+            found = _tiles(beside) if UDIM in name else [beside] if _exists(beside) else []
+            files.extend(each for each in found if each not in files)
+    return files
+
+
+def _tiles(pattern: str) -> list[str]:
+    folder, name = posixpath.split(Path(_inner(pattern)).as_posix())
+    tile = re.compile(re.escape(name).replace(UDIM, r"1\d{3}"))
+    if Ar.IsPackageRelativePath(pattern):
+        members = map(posixpath.split, _members(pattern))
+        names = [each for parent, each in members if parent == folder]
+    else:
+        names = _listed(folder)
+    return [_beside(pattern, each) for each in sorted(names) if tile.fullmatch(each)]
+
+
+def _listed(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 - names are all that is needed, and far cheaper than paths.
+    except OSError:
+        return []
+
+
+def _inner(path: str) -> str:
+    """The path itself, or for `scene.usdz[maps/wood.png]` the part within the package."""
+    return Ar.SplitPackageRelativePathInner(path)[1] or path
+
+
+def _beside(path: str, name: str) -> str:
+    moved = posixpath.normpath(posixpath.join(Path(_inner(path)).parent.as_posix(), name))
+    if Ar.IsPackageRelativePath(path):
+        return Ar.JoinPackageRelativePath(Ar.SplitPackageRelativePathInner(path)[0], moved)
+    return moved
+
+
+def _exists(path: str) -> bool:
+    if Ar.IsPackageRelativePath(path):
+        return _inner(path) in _members(path)
+    return os.path.isfile(path)  # noqa: PTH113 - unlike Path.is_file, it never raises.
+
+
+def _members(path: str) -> list[str]:
+    """Everything in the package that `path` points into."""
+    package = Ar.SplitPackageRelativePathInner(path)[0]
+    if not _exists(package):
+        return []
+    with _opened(package) as stream:
+        try:
+            return zipfile.ZipFile(stream).namelist()
+        except zipfile.BadZipFile:
+            return []
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        try:
+            if Ar.IsPackageRelativePath(path):
+                package, member = Ar.SplitPackageRelativePathInner(path)
+                stream = stack.enter_context(zipfile.ZipFile(stack.enter_context(_opened(package))).open(member))
+            else:
+                stream = stack.enter_context(Path(path).open("rb"))
+            yield stream
+        except (PermissionError, zipfile.BadZipFile) as error:
+            raise InputError(f"Cannot read the asset {path}: {getattr(error, 'strerror', error)}.") from None

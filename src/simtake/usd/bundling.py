@@ -1,0 +1,146 @@
+"""Making a stage stand alone: one flattened layer, the files that it names beside it, and a package of both."""
+
+import shutil
+import struct
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from pxr import Sdf, Usd, UsdUtils
+
+from simtake.core.checks import checked_rate
+from simtake.core.errors import WriteError
+from simtake.core.files import PathLike, atomic
+from simtake.usd import asset_files
+from simtake.usd.stages import fps_of, name_of, open_stage, prim_specs, rate_of, units_of, usd_errors
+
+_ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
+_ALIGNMENT = 64
+_LOCAL_HEADER_BYTES = 30
+_PADDING_FIELD = struct.Struct("<HH")
+_PADDING_ID = 0x1986
+
+
+def flattened(path_or_stage: PathLike | Usd.Stage, *, fps: float | None = None, start_time: float = 0.0) -> Sdf.Layer:
+    """The whole composed stage as one anonymous layer that states its unit, up axis and both rates.
+
+    Instances stay instances, value clips and layer offsets are baked, and asset paths are absolute. The stage's
+    animation is retimed so that `start_time` (seconds) falls on code 0, with `fps` codes and frames a second; without
+    `fps` it keeps its own rates.
+    """
+    stage = path_or_stage if isinstance(path_or_stage, Usd.Stage) else open_stage(path_or_stage)
+    units, source_rate = units_of(stage), rate_of(stage)
+    rate = source_rate if fps is None else checked_rate(fps)
+    with usd_errors(name_of(stage)):
+        layer = stage.Flatten(addSourceFileComment=False)
+        _anchor_tiles(layer, stage)
+        if rate != source_rate or start_time:
+            layer = _retimed(layer, Sdf.LayerOffset(-start_time * rate, rate / source_rate))
+    layer.pseudoRoot.SetInfo("metersPerUnit", units.meters_per_unit)
+    layer.pseudoRoot.SetInfo("upAxis", units.up_axis)
+    layer.timeCodesPerSecond = rate
+    layer.framesPerSecond = fps_of(stage) if fps is None else rate
+    _drop_source_comments(layer)
+    return layer
+
+
+def gather_assets(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
+    """Copy the files that a flattened layer's attributes name into `assets`, and name them relative to `file`.
+
+    Returns:
+        Warnings about the files that are missing.
+    """
+    gatherer = asset_files.Gatherer(file.absolute().parent, assets.absolute())
+    for attribute in _asset_attributes(layer):
+        _repath(attribute, gatherer.gather)
+    return asset_files.missing_warnings(gatherer.missing)
+
+
+def package(layer_file: Path, usdz: Path) -> None:
+    """Write a `.usdz` of a layer and of all else in and below its folder. Files are streamed, and never parsed."""
+    folder = layer_file.parent
+    others = sorted(each for each in folder.rglob("*") if each.is_file() and each not in (layer_file, usdz))
+    try:
+        with atomic(usdz) as unfinished, zipfile.ZipFile(unfinished, "w", allowZip64=False) as archive:
+            for file in (layer_file, *others):
+                _store_aligned(archive, file, file.relative_to(folder).as_posix())
+    except zipfile.LargeZipFile:
+        raise WriteError(f"Cannot write {usdz}: it would pass the 2 GiB that a package holds. Write .usdc.") from None
+
+
+def _store_aligned(archive: zipfile.ZipFile, file: Path, name: str) -> None:
+    """Add a file uncompressed, with its header padded so that its data starts where the usdz format requires."""
+    entry = zipfile.ZipInfo(name)
+    entry.file_size = file.stat().st_size
+    entry.external_attr = 0o644 << 16
+    padding = -(archive.start_dir + _LOCAL_HEADER_BYTES + len(name.encode()) + _PADDING_FIELD.size) % _ALIGNMENT
+    entry.extra = _PADDING_FIELD.pack(_PADDING_ID, padding) + bytes(padding)
+    with file.open("rb") as source, archive.open(entry, "w") as target:
+        shutil.copyfileobj(source, target, 1 << 20)
+
+
+def _retimed(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
+    """A flattened layer with every time moved. Flattening a layer stack does that without a Python call a sample."""
+    root = Sdf.Layer.CreateAnonymous()
+    root.timeCodesPerSecond = layer.timeCodesPerSecond
+    root.subLayerPaths.append(layer.identifier)
+    root.subLayerOffsets[0] = offset
+    stack = Usd.Stage.OpenMasked(root, Usd.StagePopulationMask())
+    moved = UsdUtils.FlattenLayerStack(stack, lambda _, path: path)
+    for prim in prim_specs(moved):
+        if prim.hasReferences:  # An instance: its prototype has been moved, and must not be moved again.
+            targets = prim.referenceList.GetAddedOrExplicitItems()
+            prim.referenceList.ClearEdits()
+            prim.referenceList.prependedItems = [Sdf.Reference(primPath=each.primPath) for each in targets]
+    for key in layer.pseudoRoot.ListInfoKeys():
+        value = layer.pseudoRoot.GetInfo(key)
+        is_time = key in ("startTimeCode", "endTimeCode", "startFrame", "endFrame")
+        moved.pseudoRoot.SetInfo(key, offset * value if is_time else value)
+    return moved
+
+
+def _drop_source_comments(layer: Sdf.Layer) -> None:
+    """Remove the lines, each naming a file on somebody's machine, that earlier flattenings left."""
+    lines = layer.documentation.splitlines()
+    kept = "\n".join(line for line in lines if not line.startswith("Generated from Composed Stage")).strip()
+    if kept:
+        layer.documentation = kept
+    else:
+        layer.pseudoRoot.ClearInfo("documentation")
+
+
+def _anchor_tiles(layer: Sdf.Layer, stage: Usd.Stage) -> None:
+    """Make UDIM paths such as `maps/wood.<UDIM>.png` absolute. OpenUSD finds no such file, and leaves them."""
+    unanchored: list[str] = []
+
+    def note(path: str) -> str:
+        if asset_files.UDIM in path and asset_files.is_search_path(path):
+            unanchored.append(path)
+        return path
+
+    UsdUtils.ModifyAssetPaths(layer, note, keepEmptyPathsInArrays=True)
+    if not unanchored:
+        return
+    flat = Usd.Stage.Open(layer)
+    for prim in flat.Traverse(Usd.TraverseInstanceProxies(Usd.PrimAllPrimsPredicate)):
+        for attribute in prim.GetAuthoredAttributes():
+            if attribute.GetTypeName() in _ASSET_TYPES and (source := stage.GetAttributeAtPath(attribute.GetPath())):
+                _repath(attribute.GetPropertyStack()[0], partial(asset_files.anchored_tiles, source))
+
+
+def _asset_attributes(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
+    return (each for prim in prim_specs(layer) for each in prim.attributes if each.typeName in _ASSET_TYPES)
+
+
+def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str], str]) -> None:
+    def changed(value: object) -> object:
+        if isinstance(value, Sdf.AssetPathArray):
+            return Sdf.AssetPathArray([changed(item) for item in value])
+        return Sdf.AssetPath(change(value.path)) if isinstance(value, Sdf.AssetPath) and value.path else value
+
+    layer, path = attribute.layer, attribute.path
+    if attribute.HasDefaultValue():
+        attribute.default = changed(attribute.default)
+    for code in layer.ListTimeSamplesForPath(path):
+        layer.SetTimeSample(path, code, changed(layer.QueryTimeSample(path, code)))

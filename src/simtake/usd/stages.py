@@ -1,0 +1,167 @@
+"""Opening stages as they are on disk now, and OpenUSD's diagnostics put into words."""
+
+import codecs
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pxr import Ar, Sdf, Tf, Usd, UsdGeom, UsdUtils
+
+from simtake.core.errors import InputError, WriteError, listing
+from simtake.core.files import PathLike, existing
+from simtake.core.poses import Units
+
+SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
+
+_TEXT, _CRATE, _ZIP = b"#usda", b"PXR-USDC", b"PK\x03\x04"
+_SIGNATURES = {".usd": (_TEXT, _CRATE), ".usda": (_TEXT,), ".usdc": (_CRATE,), ".usdz": (_ZIP,)}
+_FORMAT_ARGUMENTS = re.compile(r":SDF_FORMAT_ARGS:[\w=&]+")
+_openings = itertools.count()
+
+
+def open_stage(path: PathLike) -> Usd.Stage:
+    """Open a USD file with its payloads loaded.
+
+    OpenUSD shares layers by name within a process, so it would hand back a file's old content for as long as anyone
+    holds it. Here the root layer is the stage's own (take its name from `realPath`, not `identifier`), and any other
+    layer that was open already is reloaded if its file changed, unless it has unsaved edits.
+    """
+    file = existing(path)
+    head = _checked_head(file)
+    with usd_errors(file):
+        alive = set(Sdf.Layer.GetLoadedLayers())
+        root = _own_layer(file, head)
+        stage = Usd.Stage.Open(root, Ar.GetResolver().CreateDefaultContextForAsset(str(file)), Usd.Stage.LoadAll)
+        while shared := alive.intersection(stage.GetUsedLayers()):
+            alive -= shared
+            for layer in shared:
+                if layer and not layer.dirty and not layer.anonymous:
+                    layer.Reload()
+    return stage
+
+
+def name_of(stage: Usd.Stage) -> str:
+    """What to call a stage in a message."""
+    return stage.GetRootLayer().realPath or "the stage"
+
+
+def units_of(stage: Usd.Stage) -> Units:
+    """A stage's unit and up axis: centimetres and Y where its root layer does not say."""
+    try:
+        return Units(UsdGeom.GetStageMetersPerUnit(stage), UsdGeom.GetStageUpAxis(stage))
+    except InputError as error:
+        raise InputError(f"Cannot read {name_of(stage)}: {error}") from None
+
+
+def rate_of(stage: Usd.Stage) -> float:
+    """A stage's time codes a second."""
+    rate = stage.GetTimeCodesPerSecond()
+    if not 0 < rate < float("inf"):
+        raise InputError(f"Cannot read {name_of(stage)}: its timeCodesPerSecond must be positive, not {rate:g}.")
+    return rate
+
+
+def fps_of(stage: Usd.Stage) -> float:
+    """The rate at which a stage is meant to play: its `framesPerSecond` if it gives one, else that of its codes."""
+    fps = stage.GetFramesPerSecond()
+    return fps if stage.HasAuthoredMetadata("framesPerSecond") and 0 < fps < float("inf") else rate_of(stage)
+
+
+def composition_problems(stage: Usd.Stage) -> list[str]:
+    """A sentence for each sublayer, reference or payload that the stage names and could not use."""
+    prims: dict[str, dict[str, None]] = {}
+    for error in stage.GetCompositionErrors():
+        text = _plain(str(error))
+        if found := re.match(r"Could not load sublayer @(.*?)@ of layer @(.*?)@(?: -- (.*))?; skipping", text):
+            problem = f"The sublayer {found[1]} of {Path(found[2]).name} {_unusable(found[3])}."
+        elif found := re.match(r"Could not open asset @(.*?)@ for (\w+) introduced by @.*?@<.*?>(?: -- (.*))?", text):
+            problem = f"The {found[2]} {found[1]} on \0 {_unusable(found[3])}."
+        elif found := re.match(r"Unresolved (\w+) prim path @(.*?)@<(.*?)> introduced by", text):
+            target = "a default prim" if "defaultPrim" in found[3] or not found[3] else f"the prim {found[3]}"
+            problem = f"The {found[1]} on \0 needs {target} in {Path(found[2]).name}, which has none."
+        else:
+            problem = text.rstrip(".") + "."
+        prims.setdefault(problem, {})[str(error.rootSite.path)] = None
+    return [problem.replace("\0", listing(paths, 3)) for problem, paths in prims.items()]
+
+
+def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
+    """Every prim of a flattened layer, those of its instance prototypes too, parents first."""
+    pending = list(layer.rootPrims)[::-1]
+    while pending:
+        prim = pending.pop()
+        yield prim
+        pending.extend(list(prim.nameChildren)[::-1])
+
+
+@contextmanager
+def usd_errors(path: PathLike, *, writing: bool = False) -> Iterator[None]:
+    """Keep OpenUSD's warnings off standard error, and turn its errors into one that names `path`."""
+    silence = UsdUtils.CoalescingDiagnosticDelegate()
+    try:
+        yield
+    except Tf.ErrorException as error:
+        cause = _cause(error, path)
+        if writing:
+            raise WriteError(f"Cannot write {path}: {cause}.") from None
+        raise InputError(f"Cannot read {path}: {cause}.") from None
+    finally:
+        del silence  # A traceback would keep it alive, and with it OpenUSD silent.
+
+
+def _checked_head(file: Path) -> bytes:
+    """A file's first bytes, refused unless they are those of the kind of USD file that its name promises."""
+    suffix = file.suffix.lower()
+    try:
+        with file.open("rb") as stream:
+            head = stream.read(16)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {'it is a folder' if file.is_dir() else error.strerror}.") from None
+    start = head.removeprefix(codecs.BOM_UTF8)
+    fitting = [each for each in SUFFIXES[1:] if start.startswith(_SIGNATURES[each])]
+    if suffix not in SUFFIXES:
+        cause = f"a USD file's name ends in one of {listing(SUFFIXES)}"
+    elif start.startswith(_SIGNATURES[suffix]):
+        return head
+    elif not head:
+        cause = "it is empty"
+    elif fitting:
+        cause = f"its content is that of a {fitting[0]} file, so give it that extension"
+    elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        cause = "it is UTF-16 text, and USD needs UTF-8. Save it as UTF-8"
+    elif head.startswith(b"version https://"):
+        cause = "it is a Git LFS pointer and not the file itself. Run `git lfs pull`"
+    else:
+        expected = " or ".join(repr(each.decode()) for each in _SIGNATURES[suffix])
+        cause = f"it is not a USD file: it starts with {head.decode(errors='replace')!r}, not {expected}"
+    raise InputError(f"Cannot read {file}: {cause}.")
+
+
+def _own_layer(file: Path, head: bytes) -> Sdf.Layer:
+    """The file as a layer that nobody else holds: a file format argument is part of a layer's identity."""
+    arguments = {"simtake": str(next(_openings))}
+    if head.startswith(codecs.BOM_UTF8):  # Windows editors write one, and OpenUSD's own reader refuses it.
+        layer = Sdf.Layer.New(Sdf.FileFormat.FindById("usda"), str(file), arguments)
+        layer.ImportFromString(file.read_text("utf-8-sig", errors="replace"))
+        return layer
+    layer = Sdf.Layer.FindOrOpen(str(file), arguments)
+    if not layer:
+        raise InputError(f"Cannot read {file}: it is damaged or cut short, or holds no USD layer.")
+    return layer
+
+
+def _plain(text: str) -> str:
+    return " ".join(_FORMAT_ARGUMENTS.sub("", text).split())
+
+
+def _unusable(cause: str | None) -> str:
+    return f"cannot be read ({cause.rstrip('. ')})" if cause else "is missing"
+
+
+def _cause(error: Tf.ErrorException, path: PathLike) -> str:
+    """OpenUSD's first complaint, which is the specific one, with a place in `path` spelled out."""
+    text = _plain(getattr(error.args[0], "commentary", str(error)) if error.args else "").rstrip(". ")
+    text = re.sub(rf"^(?:{re.escape(str(path))})?:(\d+):(\d+): ", r"line \1, column \2: ", text)
+    return text if len(text) <= 400 else f"{text[:280]} ... {text[-100:]}"
