@@ -1,0 +1,279 @@
+"""Many copies of one scene, side by side in one model.
+
+Every element of copy i is named `env_<i>/<name>`. Options, assets, custom data, level ground planes and the world's
+directional lights exist once, under their own names.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, listing, warn
+from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.physics.footprint import footprint
+from simtake.physics.start import initial_data
+
+_IN_TREE = {
+    "bodies": "body",
+    "geoms": "geom",
+    "joints": "joint",
+    "sites": "site",
+    "cameras": "camera",
+    "lights": "light",
+}
+_BESIDE_TREE = {
+    "sensors": "sensor",
+    "tuples": "tuple",
+    "actuators": "actuator",
+    "equalities": "equality",
+    "tendons": "tendon",
+    "pairs": "pair",
+    "excludes": "exclude",
+    "skins": "skin",
+    "flexes": "flex",
+}
+_SHARED = ("meshes", "hfields", "materials", "textures", "numerics", "texts")
+_ASSET_REFERENCES = {
+    "geoms": ("meshname", "hfieldname", "material"),
+    "sites": ("meshname", "material"),
+    "lights": ("texture",),
+    "tendons": ("material",),
+    "skins": ("material",),
+    "flexes": ("material",),
+}
+_NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugin"}
+_WALL_THICKNESS = 0.1
+_MEMORY_PER_COPY = 1 << 20
+
+
+def env_prefix(index: int) -> str:
+    """What the names in a copy start with."""
+    return f"env_{index}/"
+
+
+def grid(count: int, spacing: float) -> np.ndarray:
+    """(count, 3) origins on a nearly square grid around the world's origin, filled row by row along X."""
+    columns = math.ceil(math.sqrt(count))
+    rows, places = np.divmod(np.arange(count), columns)
+    return spacing * np.column_stack([places - places.max() / 2, rows - rows.max() / 2, np.zeros(count)])
+
+
+def checked_count(num_envs: Any) -> int:
+    """A positive whole number of copies."""
+    if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
+        raise InputError(f"num_envs must be a whole number, 1 or more, not {num_envs!r}.")
+    return int(num_envs)
+
+
+def lay_out(
+    spec: mujoco.MjSpec, num_envs: int, spacing: float | None = None, source: object = "the scene"
+) -> mujoco.MjSpec:
+    """A new spec with copies of `spec` on a grid, `spacing` metres apart or else far enough not to touch."""
+    count = checked_count(num_envs)
+    if spacing is None:
+        model = compile_spec(spec.copy(), source, quiet=True)
+        width = np.ptp(footprint(model, initial_data(model)), axis=0)[:2].max()
+        spacing = math.ceil(max(1.1 * width, width + 0.25) * 4) / 4
+    elif not isinstance(spacing, int | float | np.integer | np.floating) or not 0 < spacing < math.inf:
+        raise InputError(f"spacing must be a positive number of metres, not {spacing!r}.")
+    return place_copies(spec, grid(count, float(spacing)), source)
+
+
+def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the scene") -> mujoco.MjSpec:
+    """A new spec with a copy of `spec` at each of the (E, 3) `origins`. `source` names it in messages."""
+    compile_spec(spec.copy(), source, quiet=True)  # So that errors speak of the user's own names.
+    template = spec.copy()
+    _name_everything(template)
+    model = compile_spec(template.copy(), source, quiet=True)
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_camlight(model, data)
+    ground = _sort_planes(template, model, data, source) if len(origins) > 1 else _planes(template, model, data)[0]
+    with reporting(source, quiet=True):
+        scene = _emptied(template)
+        _move_scenery(template, scene, ground, data, origins)
+        _attach_copies(template, scene, origins, ground)
+        _tile_keyframes(model, scene, origins)
+    _scale_totals(model, scene, len(origins))
+    return scene
+
+
+def _name_everything(spec: mujoco.MjSpec) -> None:
+    for kind, word in (_IN_TREE | _BESIDE_TREE).items():
+        elements = getattr(spec, kind)
+        taken = {element.name for element in elements}
+        for index, element in enumerate(elements):
+            if not element.name:
+                element.name = _free_name(f"{word}_{index}", taken)
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _planes(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
+    """The names of the fixed, level planes, and of the others that things collide with."""
+    ground, others = [], []
+    for index in np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)):
+        is_fixed = model.body_mocapid[model.body_rootid[model.geom_bodyid[index]]] < 0
+        collides = model.geom_contype[index] or model.geom_conaffinity[index]
+        if is_fixed and abs(data.geom_xmat[index, 8]) > 1 - 1e-12:
+            ground.append(model.geom(index).name)
+        elif collides:
+            others.append(model.geom(index).name)
+    return ground, others
+
+
+def _sort_planes(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, source: object) -> list[str]:
+    """Cut walls and ramps down to boxes, since a plane would go on through the other copies; return the ground."""
+    ground, others = _planes(spec, model, data)
+    width = max(np.ptp(footprint(model, data), axis=0).max(), _WALL_THICKNESS)
+    for name in others:
+        geom, normal = spec.geom(name), np.zeros(3)
+        mujoco.mju_rotVecQuat(normal, np.array([0.0, 0.0, 1.0]), model.geom(name).quat)
+        geom.type = mujoco.mjtGeom.mjGEOM_BOX
+        geom.size = [*(half or width / 2 for half in model.geom(name).size[:2]), _WALL_THICKNESS / 2]
+        geom.pos = geom.pos - normal * _WALL_THICKNESS / 2
+    if others:
+        warn(f"{source}: tilted or movable planes became boxes, so that they end within their copy: {listing(others)}.")
+    return ground
+
+
+def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:
+    """The template's options, defaults, assets and custom data, with an empty world."""
+    scene = template.copy()
+    for kind in ("keys", *_BESIDE_TREE):
+        _delete_all(scene, kind)
+    for kind in ("bodies", "geoms", "sites", "cameras", "lights"):
+        for element in getattr(scene.worldbody, kind):
+            delete(scene, element)
+    return scene
+
+
+def _delete_all(spec: mujoco.MjSpec, kind: str) -> None:
+    for element in reversed(getattr(spec, kind)):
+        delete(spec, element)
+
+
+def _move_scenery(
+    template: mujoco.MjSpec, scene: mujoco.MjSpec, ground: list[str], data: mujoco.MjData, origins: np.ndarray
+) -> None:
+    for name in ground:
+        plane = _clone(template.geom(name), scene.worldbody.add_geom())
+        plane.pos = data.geom(name).xpos
+        mujoco.mju_mat2Quat(plane.quat, data.geom(name).xmat)
+        along = np.abs(origins @ data.geom(name).xmat.reshape(3, 3)).max(axis=0)
+        plane.size[:2] += along[:2] * (plane.size[:2] > 0)
+    for light in template.worldbody.lights:
+        if (
+            light.directional
+            if hasattr(light, "directional")
+            else light.type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+        ):
+            sun = _clone(light, scene.worldbody.add_light())
+            sun.pos, sun.dir = data.light(light.name).xpos, data.light(light.name).xdir
+            sun.mode, sun.targetbody = mujoco.mjtCamLight.mjCAMLIGHT_FIXED, ""
+            delete(template, light)
+
+
+def _clone(original: Any, blank: Any) -> Any:
+    for name, member in vars(type(original)).items():
+        if isinstance(member, property) and member.fset and name not in _NOT_CLONED:
+            setattr(blank, name, getattr(original, name))
+    return blank
+
+
+def _attach_copies(template: mujoco.MjSpec, scene: mujoco.MjSpec, origins: np.ndarray, ground: list[str]) -> None:
+    _anchor_to_origin(template)
+    world_excludes = [each for each in template.excludes if "world" in (each.bodyname1, each.bodyname2)]
+    excluded = [(each.name, each.bodyname1, each.bodyname2) for each in world_excludes]
+    for exclude in world_excludes:
+        delete(template, exclude)
+    # A sensor whose mesh is absent would be dropped as its copy is attached.
+    sensed = {each.objname for each in template.sensors if each.objtype == mujoco.mjtObj.mjOBJ_MESH}
+    for kind in ("keys", *_SHARED):
+        for element in reversed(getattr(template, kind)):
+            if kind != "meshes" or element.name not in sensed:
+                delete(template, element)
+
+    for index, origin in enumerate(origins):
+        prefix = env_prefix(index)
+        scene.attach(template.copy(), prefix=prefix, frame=scene.worldbody.add_frame(pos=origin))
+        for name, *bodies in excluded:
+            first, second = (body if body == "world" else prefix + body for body in bodies)
+            scene.add_exclude(name=prefix + name, bodyname1=first, bodyname2=second)
+
+    shared = {each.name for kind in _SHARED for each in getattr(scene, kind)}
+    for element, attribute in _references(scene, _ASSET_REFERENCES):
+        if getattr(element, attribute) not in shared:
+            setattr(element, attribute, getattr(element, attribute).partition("/")[2])
+    doubles = {env_prefix(index) + name: name for index in range(len(origins)) for name in ground}
+    for element, attribute in _references(scene, {"pairs": ("geomname1", "geomname2")}):
+        setattr(element, attribute, doubles.get(getattr(element, attribute), getattr(element, attribute)))
+    for sensor in scene.sensors:
+        if sensor.objtype == mujoco.mjtObj.mjOBJ_GEOM:
+            sensor.objname = doubles.get(sensor.objname, sensor.objname)
+        if sensor.reftype == mujoco.mjtObj.mjOBJ_GEOM:
+            sensor.refname = doubles.get(sensor.refname, sensor.refname)
+    for geom in scene.geoms:
+        if geom.name in doubles:
+            delete(scene, geom)
+
+
+def _references(spec: mujoco.MjSpec, attributes: dict[str, tuple[str, ...]]) -> Iterator[tuple[Any, str]]:
+    for kind, names in attributes.items():
+        for element in getattr(spec, kind):
+            yield from ((element, name) for name in names if getattr(element, name, ""))
+
+
+def _anchor_to_origin(template: mujoco.MjSpec) -> None:
+    """Tie what is tied to the world to a body at the origin instead, which moves with its copy."""
+    origin = _free_name("origin", {body.name for body in template.bodies})
+    is_needed = False
+    for equality in template.equalities:
+        is_weld = equality.type == mujoco.mjtEq.mjEQ_WELD and equality.objtype != mujoco.mjtObj.mjOBJ_SITE
+        if is_weld and not equality.name2:
+            equality.name2 = "world"
+    single = {"equalities": ("name1", "name2"), "sensors": ("objname", "refname"), "cameras": ("targetbody",)}
+    for element, attribute in _references(template, single | {"lights": ("targetbody",)}):
+        if getattr(element, attribute) == "world":
+            setattr(element, attribute, origin)
+            is_needed = True
+    lists = {"flexes": ("vertbody", "nodebody"), "skins": ("bodyname",), "tuples": ("objname",)}
+    for element, attribute in _references(template, lists):
+        if "world" in (names := list(getattr(element, attribute))):
+            setattr(element, attribute, [origin if name == "world" else name for name in names])
+            is_needed = True
+    if is_needed:
+        template.worldbody.add_body(name=origin)
+
+
+def _tile_keyframes(model: mujoco.MjModel, scene: mujoco.MjSpec, origins: np.ndarray) -> None:
+    count = len(origins)
+    free = model.jnt_qposadr[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    _delete_all(scene, "keys")
+    for index in range(model.nkey):
+        qpos = np.tile(model.key_qpos[index], (count, 1))
+        qpos[:, free[:, None] + np.arange(3)] += origins[:, None]
+        key = scene.add_key(name=model.key(index).name, time=model.key_time[index])
+        key.qpos = qpos.ravel().tolist()
+        key.mpos = (model.key_mpos[index].reshape(-1, 3) + origins[:, None]).ravel().tolist()
+        for field in ("qvel", "act", "ctrl", "mquat"):
+            setattr(key, field, np.tile(getattr(model, f"key_{field}")[index], count).tolist())
+
+
+def _scale_totals(model: mujoco.MjModel, scene: mujoco.MjSpec, count: int) -> None:
+    """Settings that describe the whole model were written for one copy."""
+    if scene.compiler.settotalmass > 0:
+        scene.compiler.settotalmass *= count
+    scene.nconmax = scene.njmax = -1
+    is_chosen = 0 < scene.memory < 1 << 62  # Unset is -1, which some versions hold unsigned.
+    scene.memory = model.narena * count if is_chosen else model.narena + _MEMORY_PER_COPY * count
+    if count > 1:
+        scene.stat.extent, scene.stat.center = math.nan, np.full(3, math.nan)

@@ -1,0 +1,110 @@
+"""Model files into MuJoCo."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import mujoco
+
+from simtake.core.errors import InputError, listing
+from simtake.core.files import PathLike, existing
+from simtake.physics import mjcf
+from simtake.physics.compiling import compile_spec, delete
+from simtake.physics.copies import lay_out
+from simtake.physics.documents import read_bytes, read_document
+from simtake.physics.start import initial_data
+
+__all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
+
+SOURCE_NOTE = "simtake/source"
+"""The name of the custom text that holds the path of a model's file."""
+
+_USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
+_USD_SIGNATURES = (b"#usda", b"PXR-USDC")
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
+
+
+def load_spec(path: PathLike) -> mujoco.MjSpec:
+    """An editable spec from an MJCF or URDF file, told apart by the root element.
+
+    Raises:
+        MissingFileError: The file, or files that it needs, do not exist.
+        InputError: It is not a model, or a broken one.
+    """
+    return _reader(path).spec()
+
+
+def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | None = None) -> mujoco.MjModel:
+    """Compile an MJCF or URDF file. The model remembers where it came from, so a recording keeps its source.
+
+    Args:
+        path: The file. A URDF keeps its visuals, and gets a position drive for each joint, named after it.
+        num_envs: Lay out this many copies on a grid; the elements of copy i are named `env_<i>/<name>`.
+        spacing: Metres between copies. By default they are out of each other's reach.
+
+    Raises:
+        MissingFileError: The file, or files that it needs, do not exist.
+        InputError: It is not a model, or a broken one.
+    """
+    if num_envs is None and spacing is not None:
+        raise InputError("spacing is the distance between copies, so it needs num_envs.")
+    source = _absolute(path)
+    spec = load_spec(source)
+    if num_envs is not None:
+        spec = lay_out(spec, num_envs, spacing, source)
+    for text in spec.texts:
+        if text.name == SOURCE_NOTE:
+            delete(spec, text)
+    spec.add_text(name=SOURCE_NOTE, data=str(source))
+    return compile_spec(spec, source)
+
+
+def source_of(model: mujoco.MjModel) -> Path | None:
+    """The file that `load_model` made this model from, or None if it was made another way."""
+    index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, SOURCE_NOTE)
+    if index < 0:
+        return None
+    start = model.text_adr[index]
+    return Path(bytes(model.text_data[start : start + model.text_size[index] - 1]).decode())
+
+
+def source_files(path: PathLike) -> list[Path]:
+    """Absolute paths of the file, first, and of all that it needs. A copy that keeps their layout loads again."""
+    return _reader(path).files()
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What every format offers for one file."""
+
+    spec: Callable[[], mujoco.MjSpec]
+    files: Callable[[], list[Path]]
+
+
+def _reader(path: PathLike) -> _Reader:
+    file = _absolute(path)
+    if file.is_dir():
+        models = sorted(each.name for each in file.glob("*") if each.suffix.lower() in _MODEL_SUFFIXES)
+        raise InputError(f"{file} is a folder, not an MJCF or URDF file. Models in it: {listing(models)}.")
+    if file.suffix.lower() in _USD_SUFFIXES or read_bytes(file).startswith(_USD_SIGNATURES):
+        raise InputError(f"{file} is a USD file, and only MJCF and URDF can be simulated.")
+    document = read_document(file)
+    if document.root.tag in ("mujoco", "mujocoinclude"):
+        return _Reader(partial(mjcf.read_spec, document), partial(mjcf.needed_files, document))
+    if document.root.tag == "robot":
+        from simtake.physics import urdf  # The mesh libraries take a second to import.
+
+        return _Reader(partial(urdf.read_spec, document), partial(urdf.needed_files, document))
+    raise InputError(
+        f"{document.root.place}: the root element is <{document.root.tag}>, "
+        "but a model starts with <mujoco> (MJCF) or <robot> (URDF)."
+    )
+
+
+def _absolute(path: PathLike) -> Path:
+    found = existing(path)
+    # Links are kept where possible, since a model's paths are relative to the name that it was opened by.
+    plain = Path(os.path.normpath(found))
+    return plain if plain.exists() and plain.samefile(found) else found.resolve()
