@@ -1,0 +1,83 @@
+"""A model's cameras, and the view that MuJoCo's viewer opens with."""
+
+import math
+
+import mujoco
+import numpy as np
+from pxr import Gf, Sdf
+
+from simtake.core import poses
+from simtake.physics.to_usd import specs
+from simtake.physics.to_usd.layout import WORLD, Layout, roaming
+from simtake.physics.to_usd.specs import Types
+
+_LENS_UNITS_PER_METRE = 10
+"""USD measures lenses and film in tenths of the stage's unit."""
+
+_FILM_HEIGHT = 0.024
+
+
+def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> poses.Poses:
+    """World poses of cameras. In both MuJoCo and USD they look down -Z with +Y up."""
+    return data.cam_xpos[ids], poses.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
+
+
+def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
+    """Write every camera, and `main_cam`, the one that OpenUSD's tools look through unless told otherwise."""
+    positions, wxyzs = model.cam_pos.copy(), model.cam_quat.copy()
+    free = np.flatnonzero(roaming(model, "cam"))
+    positions[free], wxyzs[free] = camera_poses(data, free)
+    view = model.vis.global_
+    # The flag became one of several projections, and kept its value.
+    projections = model.cam_projection if hasattr(model, "cam_projection") else model.cam_orthographic
+    for camera, place in enumerate(layout.places["cam"]):
+        prim = specs.define(layer, place, "Camera")
+        specs.pose(prim, positions[camera], wxyzs[camera])
+        width, height = model.cam_resolution[camera].tolist()
+        aspect = width / height if min(width, height) > 1 else view.offwidth / view.offheight
+        orthographic = projections[camera] == 1
+        if model.cam_sensorsize[camera].all() and not orthographic:
+            lens = _calibrated_lens(model.cam_sensorsize[camera].tolist(), model.cam_intrinsic[camera].tolist())
+        else:
+            lens = _lens(float(model.cam_fovy[camera]), aspect, orthographic)
+        _write_optics(prim, model, lens, orthographic)
+    prim = specs.define(layer, layout.claim(WORLD, "main_cam"), "Camera")
+    specs.pose(prim, *opening_view(model))
+    _write_optics(prim, model, _lens(view.fovy, view.offwidth / view.offheight, view.orthographic), view.orthographic)
+
+
+def opening_view(model: mujoco.MjModel) -> poses.Poses:
+    """The pose of MuJoCo's free camera before anyone moves it."""
+    camera = mujoco.MjvCamera()
+    mujoco.mjv_defaultFreeCamera(model, camera)
+    yaw, pitch = math.radians(camera.azimuth - 90) / 2, math.radians(camera.elevation + 90) / 2
+    wxyz = poses.multiply(np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0]))
+    return camera.lookat + poses.rotate(wxyz, np.array([0, 0, camera.distance])), wxyz
+
+
+def _lens(fovy: float, aspect: float, orthographic: bool) -> dict[str, float]:
+    """Camera attributes, in metres, for a field of view in degrees; an orthographic one is in metres itself."""
+    height = fovy if orthographic else _FILM_HEIGHT
+    lens = {"horizontalAperture": height * aspect, "verticalAperture": height}
+    return lens if orthographic else {**lens, "focalLength": height / 2 / math.tan(math.radians(fovy) / 2)}
+
+
+def _calibrated_lens(sensor: list[float], intrinsics: list[float]) -> dict[str, float]:
+    """USD has one focal length where MuJoCo has two, so the film's width makes up the difference."""
+    focal_x, focal_y, principal_x, principal_y = intrinsics
+    stretch = focal_y / focal_x
+    return {
+        "focalLength": focal_y,
+        "horizontalAperture": sensor[0] * stretch,
+        "verticalAperture": sensor[1],
+        "horizontalApertureOffset": principal_x * stretch,
+        "verticalApertureOffset": -principal_y,
+    }
+
+
+def _write_optics(prim: Sdf.PrimSpec, model: mujoco.MjModel, lens: dict[str, float], orthographic: bool) -> None:
+    specs.attribute(prim, "projection", Types.Token, "orthographic" if orthographic else "perspective")
+    for name, metres in lens.items():
+        specs.attribute(prim, name, Types.Float, metres * _LENS_UNITS_PER_METRE)
+    clipping = Gf.Vec2f(model.vis.map.znear * model.stat.extent, model.vis.map.zfar * model.stat.extent)
+    specs.attribute(prim, "clippingRange", Types.Float2, clipping)

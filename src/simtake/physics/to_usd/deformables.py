@@ -1,0 +1,155 @@
+"""Flexes and skins: shapes whose points move, kept in the world's frame."""
+
+from abc import ABC, abstractmethod
+
+import mujoco
+import numpy as np
+from pxr import Sdf, Vt
+
+from simtake.core import poses
+from simtake.physics.to_usd import compiled, specs, surfaces
+from simtake.physics.to_usd.layout import Layout
+from simtake.physics.to_usd.materials import BINDING, Materials
+from simtake.physics.to_usd.specs import Types
+from simtake.physics.to_usd.surfaces import Corners, Surface
+
+
+class Deformable(ABC):
+    """One flex or skin."""
+
+    type_name = "Mesh"
+    uvs: Corners | None = None
+
+    @abstractmethod
+    def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
+        """The attributes that move, by name."""
+
+    @abstractmethod
+    def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
+        """Author the geometry as it is in `data`."""
+
+
+class _Membrane(Deformable):
+    """Triangles over moving points. Without normals, a viewer shades each of them flat."""
+
+    faces: np.ndarray
+    smooth = True
+
+    @abstractmethod
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        """(N, 3) world positions."""
+
+    def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
+        points = self.points(data)
+        values = {"points": points, "extent": surfaces.extent(points)}
+        return {**values, "normals": surfaces.point_normals(points, self.faces)} if self.smooth else values
+
+    def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
+        values = self.values(data)
+        normals = Corners(values["normals"], self.faces) if self.smooth else None
+        surfaces.write_surface(prim, Surface(Corners(values["points"], self.faces), normals, self.uvs))
+        specs.uniform(prim, "doubleSided", Types.Bool, True)
+
+
+class _Flex(_Membrane):
+    """A sheet, or the outside of a solid."""
+
+    def __init__(self, model: mujoco.MjModel, flex: int) -> None:
+        self._vertices = slice(model.flex_vertadr[flex], model.flex_vertadr[flex] + model.flex_vertnum[flex])
+        self.smooth = not model.flex_flatskin[flex]
+        sheet = model.flex_dim[flex] == 2
+        elements = _elements(model, flex, model.flex_elem)
+        shell = model.flex_shell[model.flex_shelldataadr[flex] :][: 3 * model.flex_shellnum[flex]]
+        self.faces = elements if sheet else shell.reshape(-1, 3).copy()
+        if model.flex_texcoordadr[flex] >= 0:
+            by_element = sheet and hasattr(model, "flex_elemtexcoord")
+            indices = _elements(model, flex, model.flex_elemtexcoord) if by_element else self.faces
+            count = max(model.flex_vertnum[flex] * (not by_element), indices.max() + 1)
+            self.uvs = Corners(compiled.rows(model.flex_texcoord, model.flex_texcoordadr[flex], count, 2), indices)
+
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        return data.flexvert_xpos[self._vertices]
+
+
+class _Skin(_Membrane):
+    """A mesh whose points are a weighted mean of where several bodies would carry them."""
+
+    def __init__(self, model: mujoco.MjModel, skin: int) -> None:
+        rest = compiled.rows(model.skin_vert, model.skin_vertadr[skin], model.skin_vertnum[skin], 3)
+        bones = model.skin_boneadr[skin] + np.arange(model.skin_bonenum[skin])
+        counts = model.skin_bonevertnum[bones]
+        ties = slice(model.skin_bonevertadr[bones[0]], model.skin_bonevertadr[bones[0]] + counts.sum())
+        bones = np.repeat(bones, counts)
+        self._count, self._inflation = len(rest), float(model.skin_inflate[skin])
+        self._bodies, self._tied = model.skin_bonebodyid[bones], model.skin_bonevertid[ties].copy()
+        self._weights = model.skin_bonevertweight[ties].astype(np.float64)
+        offsets = rest[self._tied] - model.skin_bonebindpos[bones]
+        self._offsets = poses.rotate(poses.conjugate(model.skin_bonebindquat[bones]), offsets)
+        self.faces = compiled.rows(model.skin_face, model.skin_faceadr[skin], model.skin_facenum[skin], 3).copy()
+        if model.skin_texcoordadr[skin] >= 0:
+            uvs = compiled.rows(model.skin_texcoord, model.skin_texcoordadr[skin], len(rest), 2)
+            self.uvs = Corners(uvs, self.faces)
+
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        turns = data.xmat[self._bodies].reshape(-1, 3, 3)
+        carried = np.einsum("nij,nj->ni", turns, self._offsets) + data.xpos[self._bodies]
+        points = np.column_stack([np.bincount(self._tied, axis * self._weights, self._count) for axis in carried.T])
+        return points + self._inflation * surfaces.point_normals(points, self.faces) if self._inflation else points
+
+
+class _Rope(Deformable):
+    """A one-dimensional flex: a curve for each run of edges that follow on from one another."""
+
+    type_name = "BasisCurves"
+
+    def __init__(self, model: mujoco.MjModel, flex: int) -> None:
+        edges = _elements(model, flex, model.flex_elem) + model.flex_vertadr[flex]
+        runs = np.split(edges, 1 + np.flatnonzero(edges[1:, 0] != edges[:-1, 1]))
+        self._vertices = np.concatenate([[run[0, 0], *run[:, 1]] for run in runs])
+        self._counts = np.array([len(run) + 1 for run in runs])
+        self._radius = float(model.flex_radius[flex])
+
+    def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
+        points = data.flexvert_xpos[self._vertices]
+        return {"points": points, "extent": surfaces.extent(points) + np.array([[-self._radius], [self._radius]])}
+
+    def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
+        values = self.values(data)
+        specs.uniform(prim, "type", Types.Token, "linear")
+        specs.attribute(prim, "curveVertexCounts", Types.IntArray, specs.integers(self._counts))
+        specs.attribute(prim, "points", Types.Point3fArray, specs.vectors(values["points"]))
+        specs.attribute(prim, "extent", Types.Float3Array, specs.vectors(values["extent"]))
+        widths = specs.attribute(prim, "widths", Types.FloatArray, Vt.FloatArray([2 * self._radius]))
+        widths.SetInfo("interpolation", "constant")
+
+
+def _elements(model: mujoco.MjModel, flex: int, array: np.ndarray) -> np.ndarray:
+    width = model.flex_dim[flex] + 1
+    return array.ravel()[model.flex_elemdataadr[flex] :][: width * model.flex_elemnum[flex]].reshape(-1, width).copy()
+
+
+def write_deformables(
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, materials: Materials
+) -> tuple[dict[str, Deformable], list[str]]:
+    """Write every flex and skin. Returns them by prim path, and the names of those that lost their texture."""
+    flexes = [(_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)]
+    skins = [_Skin(model, skin) for skin in range(model.nskin)]
+    written: dict[str, Deformable] = {}
+    bare = []
+    for kind, shapes in (("flex", flexes), ("skin", skins)):
+        colours, visible = compiled.colours(model, kind).tolist(), compiled.shown(model, kind)
+        for index, (shape, place) in enumerate(zip(shapes, layout.places[kind], strict=True)):
+            material = int(compiled.material_ids(model, kind)[index])
+            wrap = materials.mapping(material)
+            textured = bool(wrap and not wrap.sides and shape.uvs)
+            if wrap and shape.uvs:
+                shape.uvs = Corners(shape.uvs.values * wrap.repeat, shape.uvs.indices)
+            prim = specs.define(layer, place, shape.type_name, BINDING)
+            shape.write(prim, data)
+            materials.paint(prim, material, tuple(colours[index]), textured=textured)
+            if not visible[index]:
+                specs.hide(prim)
+            elif wrap and not textured:
+                bare.append(place.label or place.path)
+            written[place.path] = shape
+    return written, bare
