@@ -1,0 +1,165 @@
+"""The stage behind a take, and its animated attributes read in bulk."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from pxr import Gf, Sdf, Tf, Usd, Vt
+
+from simtake.core.errors import InputError, StateError
+from simtake.core.poses import XYZW_TO_WXYZ
+from simtake.usd.stages import fps_of, name_of, rate_of, units_of, usd_errors
+from simtake.usd.values import to_numpy
+
+_ARRAY_OF = {
+    getattr(Gf, name): getattr(Vt, f"{name}Array")
+    for name in ("Vec3d", "Vec3f", "Vec3h", "Quatd", "Quatf", "Quath", "Matrix4d")
+}
+_BATCH = 4096
+"""How many values stay Python objects before they become an array: few enough to stay in the processor's cache."""
+
+
+class Source:
+    """Keeps a stage open for a take's lazy values, and notices when they would no longer be the take's."""
+
+    def __init__(self, stage: Usd.Stage) -> None:
+        self.stage = stage
+        self.name = name_of(stage)
+        self.units = units_of(stage)
+        self.rate = rate_of(stage)
+        self.fps = fps_of(stage)
+        self._clocks: dict[bytes, np.ndarray] = {}
+        self._latest: tuple[list[float], np.ndarray] = ([], np.empty(0))
+        self._changed = False
+        self._listener = Tf.Notice.Register(Usd.Notice.ObjectsChanged, self._on_change, stage)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Surround each lazy read with this."""
+        if self._changed:
+            raise StateError(f"Cannot read from {self.name}: it has changed since its take was opened. Open it again.")
+        with usd_errors(self.name):
+            yield
+
+    def clock(self, codes: list[float]) -> np.ndarray:
+        """Time codes as an array that all attributes with those codes share, so that memory does not grow with both."""
+        if codes != self._latest[0]:
+            data = np.array(codes, np.float64).tobytes()
+            self._latest = codes, self._clocks.setdefault(data, np.frombuffer(data))
+        return self._latest[1]
+
+    def _on_change(self, notice: Usd.Notice.ObjectsChanged, sender: Usd.Stage) -> None:
+        self._changed = True
+
+
+class Moments:
+    """The time codes of one read, with what many attributes would each work out about them."""
+
+    def __init__(self, codes: np.ndarray) -> None:
+        self.codes = codes
+        self._runs: dict[tuple[int, int], list[float] | None] = {}
+
+    @cached_property
+    def time_codes(self) -> list[Usd.TimeCode]:
+        return list(map(Usd.TimeCode, self.codes.tolist()))
+
+    def run(self, clock: np.ndarray, layer_clock: np.ndarray) -> list[float] | None:
+        """These moments in a layer's own time, if they are consecutive samples of a clock."""
+        key = id(clock), id(layer_clock)
+        if key not in self._runs:
+            start = np.searchsorted(clock, self.codes[0])
+            rows = slice(start, start + len(self.codes))
+            self._runs[key] = layer_clock[rows].tolist() if np.array_equal(clock[rows], self.codes) else None
+        return self._runs[key]
+
+
+def is_animated(attribute: Usd.Attribute) -> bool:
+    """Whether an attribute's value comes from time samples, value clips or a spline."""
+    source = attribute.GetResolveInfo().GetSource()
+    if source == Usd.ResolveInfoSourceSpline:
+        return not attribute.GetSpline().IsEmpty()
+    return source == Usd.ResolveInfoSourceTimeSamples or (
+        source == Usd.ResolveInfoSourceValueClips and attribute.GetNumTimeSamples() > 0
+    )
+
+
+class Track:
+    """An animated attribute.
+
+    Attributes:
+        codes: The time codes of its samples or knots, in stage time.
+    """
+
+    def __init__(self, source: Source, attribute: Usd.Attribute) -> None:
+        self.attribute = attribute
+        self.path = str(attribute.GetPath())
+        self.query = Usd.AttributeQuery(attribute)
+        origin = attribute.GetResolveInfo().GetSource()
+        self.is_spline = origin == Usd.ResolveInfoSourceSpline
+        self.codes = source.clock(_knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
+        if not np.isfinite(self.codes[[0, -1]]).all():
+            raise InputError(f"Cannot read {source.name}: {self.path} has a sample at a time that is not finite.")
+        self._spec: tuple[Sdf.Layer, Sdf.Path] | None = None
+        self._layer_codes = self.codes
+        if origin == Usd.ResolveInfoSourceTimeSamples:
+            self._find_spec(source)
+
+    def values(self, moments: Moments) -> Iterator[Any]:
+        """The attribute's numeric value at each moment, as OpenUSD's objects.
+
+        Asking the layer is twice as fast as asking the stage, and gives the same where there is a sample.
+        """
+        run = moments.run(self.codes, self._layer_codes) if self._spec else None
+        if self._spec is None or run is None:
+            return map(self.query.Get, moments.time_codes)
+        layer, path = self._spec
+        if len(run) == len(self.codes):
+            return iter(layer.GetAttributeAtPath(path).GetInfo("timeSamples").values())
+        return map(layer.QueryTimeSample, repeat(path), run)
+
+    def _find_spec(self, source: Source) -> None:
+        for spec, offset in self.attribute.GetPropertyStackWithLayerOffsets():
+            layer, path = spec.layer, spec.path
+            if count := layer.GetNumTimeSamplesForPath(path):
+                if count == len(self.codes) and offset.scale > 0:
+                    self._spec = layer, path
+                    if not offset.IsIdentity():
+                        self._layer_codes = source.clock(layer.ListTimeSamplesForPath(path))
+                return
+
+
+def read_tracks(tracks: Sequence[Track], moments: Moments, blocked: np.ndarray) -> np.ndarray:
+    """(tracks, moments, ...) float64 values. `blocked` gives their shape, and stands in where there is no value."""
+    count = len(moments.codes)
+    result = np.empty((len(tracks), count, *blocked.shape))
+    step = max(1, _BATCH // count)
+    for start in range(0, len(tracks), step):
+        values: list[Any] = []
+        for track in tracks[start : start + step]:
+            values.extend(track.values(moments))
+        result[start : start + step] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
+    return result
+
+
+def stacked(values: list[Any], blocked: np.ndarray) -> np.ndarray:
+    """OpenUSD's numbers, vectors, quaternions or matrices as one array."""
+    kinds = set(map(type, values))
+    kind = kinds.pop()
+    if not kinds and kind is float and not blocked.shape:
+        return np.array(values)
+    if not kinds and kind in _ARRAY_OF and (array := np.asarray(_ARRAY_OF[kind](values))).shape[1:] == blocked.shape:
+        return array[:, XYZW_TO_WXYZ] if kind.__name__.startswith("Quat") else array
+    numbers = map(to_numpy, values)
+    fitting = np.ndarray | np.number | np.bool_
+    return np.array(
+        [each if isinstance(each, fitting) and each.shape == blocked.shape else blocked for each in numbers]
+    )
+
+
+def _knot_codes(attribute: Usd.Attribute) -> list[float]:
+    spline = attribute.GetSpline()
+    knots = getattr(spline, "GetKnotsWithInnerLoopsBaked", spline.GetKnots)()  # Older versions cannot unroll loops.
+    return sorted(knots.keys())
