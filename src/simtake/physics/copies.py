@@ -86,7 +86,7 @@ def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the
     """A new spec with a copy of `spec` at each of the (E, 3) `origins`. `source` names it in messages."""
     compile_spec(spec.copy(), source, quiet=True)  # So that errors speak of the user's own names.
     template = spec.copy()
-    _name_everything(template)
+    name_everything(template)
     model = compile_spec(template.copy(), source, quiet=True)
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
@@ -102,7 +102,8 @@ def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the
     return scene
 
 
-def _name_everything(spec: mujoco.MjSpec) -> None:
+def name_everything(spec: mujoco.MjSpec) -> None:
+    """Give each unnamed element, assets aside, a name such as `body_3`."""
     for kind, word in (_IN_TREE | _BESIDE_TREE).items():
         elements = getattr(spec, kind)
         taken = {element.name for element in elements}

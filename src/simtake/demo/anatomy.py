@@ -1,0 +1,203 @@
+"""Finding a robot's arm and gripper from how it is built, whatever its parts are called."""
+
+import itertools
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, listing
+from simtake.physics.start import control_addresses, initial_data, position_drives
+
+_FEWEST_JOINTS = 6
+_NARROWEST_OPENING = 0.02
+_SETTLING_SECONDS = 1.0
+_PAD_LENGTH = 0.02
+_CORNERS = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
+
+
+@dataclass(frozen=True)
+class Gripper:
+    """Two fingers on a hand. Positions and axes are in the hand's frame."""
+
+    hand: str
+    fingers: tuple[list[str], list[str]]  # The bodies on each side.
+    actuators: list[str]
+    open_controls: np.ndarray
+    closed_controls: np.ndarray
+    open_positions: dict[str, float]  # Of the fingers' joints.
+    opening: float  # Metres between the open fingertips.
+    tip: np.ndarray  # (3,) midway between the fingertips, at their farthest.
+    axes: np.ndarray  # (3, 3) columns; the fingers close along Y and point along Z.
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """A fixed base, a chain of joints that each have a position drive, and a gripper."""
+
+    base: str
+    joints: list[str]
+    actuators: list[str]
+    gripper: Gripper
+    length: float  # Metres along the chain, from its second joint to the fingertips.
+
+
+def examine(model: mujoco.MjModel, source: object) -> Anatomy:
+    """The anatomy of a model in which everything has a name; `source` names it in messages."""
+    hand, fingers = _find_hand(model, source)
+    chain = [joint for body in reversed(_lineage(model, hand)) for joint in _joints_of(model, [body])]
+    if any(model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_FREE) for joint in chain):
+        raise InputError(
+            f"{source}: the demo needs an arm on a fixed base, but {model.joint(chain[0]).name!r} is free."
+        )
+    if len(chain) < _FEWEST_JOINTS:
+        raise InputError(
+            f"{source}: the demo needs an arm with {_FEWEST_JOINTS} or more joints to turn the gripper any way, "
+            f"but there are {len(chain)} between its base and {model.body(hand).name!r}."
+        )
+    drives = {
+        model.actuator_trnid[drive, 0]: model.actuator(drive).name
+        for drive in position_drives(model)
+        if model.actuator_trntype[drive] == int(mujoco.mjtTrn.mjTRN_JOINT)
+    }
+    if undriven := [model.joint(joint).name for joint in chain if joint not in drives]:
+        raise InputError(
+            f"{source}: the demo steers by position actuators, and these joints have none: {listing(undriven)}."
+        )
+
+    gripper = _try_gripper(model, hand, fingers, chain[-1], source)
+    data = initial_data(model)
+    tip = data.xpos[hand] + data.xmat[hand].reshape(3, 3) @ gripper.tip
+    length = np.linalg.norm(np.diff([*data.xanchor[chain[1:]], tip], axis=0), axis=1).sum()
+    names = [model.joint(joint).name for joint in chain]
+    base = model.body(model.body_rootid[hand]).name
+    return Anatomy(base, names, [drives[joint] for joint in chain], gripper, float(length))
+
+
+def _no_gripper(source: object, reason: str) -> InputError:
+    return InputError(
+        f"{source} has no gripper that the demo can use: {reason}. It needs an arm that ends in two driven fingers, "
+        "such as the Franka Panda. To record this robot as it is, use `simtake record`."
+    )
+
+
+def _lineage(model: mujoco.MjModel, body: int) -> list[int]:
+    """A body and its ancestors, without the world."""
+    return [body, *_lineage(model, model.body_parentid[body])] if body else []
+
+
+def _joints_of(model: mujoco.MjModel, bodies: list[int]) -> list[int]:
+    return np.flatnonzero(np.isin(model.jnt_bodyid, bodies)).tolist()
+
+
+def _find_hand(model: mujoco.MjModel, source: object) -> tuple[int, tuple[list[int], list[int]]]:
+    """The rigid part farthest out at which the robot forks, and the bodies on either side of the fork."""
+    lineages = {body: _lineage(model, body) for body in range(1, model.nbody)}
+    forks: dict[int, list[int]] = {}
+    for body in lineages:
+        if model.body_jntnum[body] and (parent := model.body_weldid[model.body_parentid[body]]):
+            forks.setdefault(int(parent), []).append(body)
+    hands = [hand for hand, branches in forks.items() if len(branches) > 1]
+    if not hands:
+        raise _no_gripper(source, "none of its links carries two moving fingers")
+    hand = max(hands, key=lambda each: len(_joints_of(model, lineages[each])))
+
+    # A linkage gripper has several branches for each finger, so sort them by the side that they are on.
+    data = initial_data(model)
+    branches = [[body for body, lineage in lineages.items() if root in lineage] for root in forks[hand]]
+    places = np.array([data.xipos[branch].mean(axis=0) for branch in branches])
+    places -= places.mean(axis=0)
+    sides = places @ np.linalg.svd(places)[2][0] > 0 if len(branches) > 2 else [True, False]
+    left = [body for branch, side in zip(branches, sides, strict=True) if side for body in branch]
+    return hand, (left, [body for branch in branches for body in branch if body not in left])
+
+
+def _finger_actuators(model: mujoco.MjModel, joints: list[int]) -> list[int]:
+    found = []
+    for actuator, (target, _) in enumerate(model.actuator_trnid):
+        moved = []
+        if model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_JOINT):
+            moved = [target]
+        elif model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_TENDON):
+            wraps = slice(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target])
+            moved = model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)].tolist()
+        if set(moved) & set(joints) and model.actuator_ctrllimited[control_addresses(model)[actuator]]:
+            found.append(actuator)
+    return found
+
+
+def _try_gripper(
+    model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int, source: object
+) -> Gripper:
+    """Drive the fingers to the ends of their controls, and measure where they go."""
+    joints = _joints_of(model, [*fingers[0], *fingers[1]])
+    actuators = _finger_actuators(model, joints)
+    if not 1 <= len(actuators) <= 2:
+        count = len(actuators) or "no"
+        raise _no_gripper(
+            source, f"the fingers on {model.body(hand).name!r} have {count} actuators with a control range"
+        )
+    controls = control_addresses(model)[actuators]
+    trials = [_settled(model, controls, ends) for ends in itertools.product(*model.actuator_ctrlrange[controls])]
+    clouds = [[_surface_points(model, data, finger, hand) for finger in fingers] for data in trials]
+    if not all(map(len, clouds[0])):
+        raise _no_gripper(source, f"a finger on {model.body(hand).name!r} has no collision shape")
+
+    to_hand = trials[0].xmat[hand].reshape(3, 3).T
+    outwards = np.concatenate(clouds[0]).mean(axis=0) - to_hand @ (trials[0].xanchor[wrist] - trials[0].xpos[hand])
+    forward = _unit(outwards)
+    if abs(alignment := forward @ (axis := to_hand @ trials[0].xaxis[wrist])) > 0.9:
+        forward = axis * np.sign(alignment)
+    pads = [[points[points @ forward > (points @ forward).max() - _PAD_LENGTH] for points in pair] for pair in clouds]
+    spans = np.array([_middle(left) - _middle(right) for left, right in pads])
+    wide, narrow = np.linalg.norm(spans, axis=1).argmax(), np.linalg.norm(spans, axis=1).argmin()
+    stroke = spans[wide] - spans[narrow]
+    stroke -= forward * (stroke @ forward)
+    across = _unit(stroke)
+    opening = min(np.linalg.norm(stroke), (pads[wide][0] @ across).min() - (pads[wide][1] @ across).max())
+    if opening < _NARROWEST_OPENING:
+        raise _no_gripper(
+            source, f"the fingers on {model.body(hand).name!r} open by only {max(opening, 0) * 1000:.0f} mm"
+        )
+
+    centre = (_middle(pads[narrow][0]) + _middle(pads[narrow][1])) / 2
+    farthest = max((points @ forward).max() for pair in pads for points in pair)
+    return Gripper(
+        hand=model.body(hand).name,
+        fingers=([model.body(body).name for body in fingers[0]], [model.body(body).name for body in fingers[1]]),
+        actuators=[model.actuator(actuator).name for actuator in actuators],
+        open_controls=trials[wide].ctrl[controls],
+        closed_controls=trials[narrow].ctrl[controls],
+        open_positions={model.joint(joint).name: float(trials[wide].joint(joint).qpos[0]) for joint in joints},
+        opening=float(opening),
+        tip=centre + forward * (farthest - centre @ forward),
+        axes=np.column_stack([np.cross(across, forward), across, forward]),
+    )
+
+
+def _settled(model: mujoco.MjModel, controls: np.ndarray, values: tuple[float, ...]) -> mujoco.MjData:
+    data = initial_data(model)
+    data.ctrl[controls] = values
+    mujoco.mj_step(model, data, round(_SETTLING_SECONDS / model.opt.timestep))
+    mujoco.mj_kinematics(model, data)
+    return data
+
+
+def _surface_points(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int], hand: int) -> np.ndarray:
+    """(N, 3) vertices and corners of some bodies' collision shapes, in the hand's frame."""
+    points = [np.empty((0, 3))]
+    for geom in np.flatnonzero(np.isin(model.geom_bodyid, bodies) & (model.geom_contype | model.geom_conaffinity > 0)):
+        local = model.geom_aabb[geom, :3] + _CORNERS * model.geom_aabb[geom, 3:]
+        if model.geom_type[geom] == int(mujoco.mjtGeom.mjGEOM_MESH):
+            mesh = model.geom_dataid[geom]
+            local = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        points.append(data.geom_xpos[geom] + local @ data.geom_xmat[geom].reshape(3, 3).T)
+    return (np.concatenate(points) - data.xpos[hand]) @ data.xmat[hand].reshape(3, 3)
+
+
+def _middle(points: np.ndarray) -> np.ndarray:
+    return (points.min(axis=0) + points.max(axis=0)) / 2
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) or 1.0)

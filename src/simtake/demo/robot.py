@@ -1,0 +1,57 @@
+"""A robot file made ready for the demo: the arm alone, with a site where it holds the cube."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import listing, warn
+from simtake.core.poses import wxyzs_of
+from simtake.demo.anatomy import Anatomy, examine
+from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.physics.copies import name_everything
+from simtake.physics.loading import load_spec
+
+GRASP_SITE = "demo_grasp"
+
+_LARGEST_CUBE = 0.05
+_HIDDEN_GROUP = 4
+
+
+@dataclass(frozen=True)
+class Robot:
+    """An arm whose base is on the origin. `model` is `spec` compiled, and `cube_size` the edge that suits its hand."""
+
+    source: Path
+    spec: mujoco.MjSpec
+    model: mujoco.MjModel
+    anatomy: Anatomy
+    cube_size: float
+
+
+def load_robot(path: Path) -> Robot:
+    """Read an MJCF or URDF file. The demo brings its own floor, lights and cameras, so the file's are left out."""
+    spec = load_spec(path)
+    name_everything(spec)
+    model = compile_spec(spec.copy(), path, quiet=True)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)  # So that nothing stops the fingers.
+    with reporting(path):
+        anatomy = examine(model, path)
+
+    world = spec.worldbody
+    others = [*world.geoms, *(body for body in world.bodies if body.name != anatomy.base)]
+    if others:
+        warn(f"{path}: the demo uses only the arm, and leaves out {listing(each.name for each in others)}.")
+    skies = [texture for texture in spec.textures if texture.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX]
+    with reporting(path, quiet=True):
+        for element in (*others, *world.lights, *world.cameras, *skies):
+            delete(spec, element)
+    spec.body(anatomy.base).pos = np.zeros(3)
+
+    gripper = anatomy.gripper
+    cube_size = min(_LARGEST_CUBE, 0.6 * gripper.opening)
+    # With the cube's centre here, the fingertips stop short of the table.
+    centre = gripper.tip - gripper.axes[:, 2] * 0.3 * cube_size
+    spec.body(gripper.hand).add_site(name=GRASP_SITE, pos=centre, quat=wxyzs_of(gripper.axes.T), group=_HIDDEN_GROUP)
+    return Robot(path, spec, compile_spec(spec.copy(), path, quiet=True), anatomy, cube_size)

@@ -1,0 +1,153 @@
+"""The demo's scene: rows of tables, each with an arm and a cube, and a camera that sees them all."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from simtake.core.poses import wxyzs_of
+from simtake.demo.robot import Robot
+from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.physics.copies import env_prefix, place_copies
+from simtake.physics.loading import load_spec
+
+CUBE = "cube"
+CAMERA = "overview"
+ASPECT = 16 / 9
+
+_ROOM = Path(__file__).with_name("room.xml")
+_SEED = 7
+_COLOURS = [
+    (0.95, 0.2, 0.22),
+    (0.1, 0.55, 1.0),
+    (1.0, 0.8, 0.1),
+    (0.15, 0.8, 0.35),
+    (0.65, 0.35, 1.0),
+    (0.05, 0.85, 0.85),
+    (1.0, 0.35, 0.7),
+    (0.65, 0.9, 0.1),
+]
+_CUBE_DENSITY = 400.0
+_FOVY, _AZIMUTH, _ELEVATION = 22.0, 180.0, -28.0
+_BOX = mujoco.mjtGeom.mjGEOM_BOX
+
+# A station is measured in lengths of its arm, from the arm's base, with X ahead of it.
+_TABLE_HEIGHT = 0.36
+_TABLE = np.array([[-0.2, -0.3], [0.74, 0.3]])
+_MAT = np.array([[0.3, -0.24], [0.68, 0.24]])
+_CUBES = np.array([[0.42, -0.16], [0.56, 0.16]])
+_READY = np.array([0.34, 0.0, 0.42])
+_TALLEST = 0.72
+_PITCH = np.array([2.2, 1.12])
+_FACING = math.radians(-48)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Places from the arm's base, in metres: where the gripper waits, and the corners of where a cube's centre lies."""
+
+    ready: np.ndarray
+    corners: list[np.ndarray]
+
+
+def workspace(robot: Robot) -> Workspace:
+    """The workspace for an arm of this size."""
+    length = robot.anatomy.length
+    corners = [np.array([x * length, y * length, robot.cube_size / 2]) for x, y in itertools.product(*_CUBES.T)]
+    return Workspace(_READY * length, corners)
+
+
+def build_scene(robot: Robot, count: int) -> tuple[mujoco.MjModel, np.ndarray]:
+    """The model, and the (count, 3) positions of the arms' bases. All are turned about the vertical by `facing()`."""
+    length = robot.anatomy.length
+    origins = _origins(count) * length
+    bases = origins + np.array([0, 0, _TABLE_HEIGHT * length])
+    spec = place_copies(_station(robot), origins, robot.source)
+    random = np.random.default_rng(_SEED)
+    for index, base in enumerate(bases):
+        cube = spec.body(env_prefix(index) + CUBE)
+        place = np.array([*random.uniform(*_CUBES) * length, robot.cube_size / 2])
+        cube.pos = base - origins[index] + facing() @ place
+        cube.quat = _about_vertical(random.uniform(-np.pi, np.pi))
+        cube.geoms[0].rgba = [*_COLOURS[index % len(_COLOURS)], 1]
+    _add_overview(spec, bases, length)
+    return compile_spec(spec, robot.source), bases
+
+
+def facing() -> np.ndarray:
+    """The (3, 3) rotation from an arm's frame to the world's. It shows the camera the arms half in profile."""
+    cosine, sine = math.cos(_FACING), math.sin(_FACING)
+    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+
+
+def _about_vertical(angle: float) -> list[float]:
+    return [math.cos(angle / 2), 0, 0, math.sin(angle / 2)]
+
+
+def _origins(count: int) -> np.ndarray:
+    """Rows twice as long as they are many, the front one first, each offset so that it shows between those before."""
+    columns = min(count, math.ceil(math.sqrt(2 * count)))
+    rows, places = np.divmod(np.arange(count), columns)
+    origins = np.column_stack([-rows, places + 0.3 * (rows % 2)]) * _PITCH
+    return np.column_stack([origins - (origins.min(axis=0) + origins.max(axis=0)) / 2, np.zeros(count)])
+
+
+def _station(robot: Robot) -> mujoco.MjSpec:
+    """The room with one table, arm and cube."""
+    length = robot.anatomy.length
+    room, arm = load_spec(_ROOM), robot.spec.copy()
+    top = {"pos": [0, 0, _TABLE_HEIGHT * length], "quat": _about_vertical(_FACING)}
+    _add_table(room.worldbody.add_body(name="table", **top), length)
+    half = robot.cube_size / 2
+    cube = room.worldbody.add_body(name=CUBE, pos=[0, 0, _TABLE_HEIGHT * length + half])
+    cube.add_freejoint(name=CUBE)
+    cube.add_geom(
+        name=CUBE, type=_BOX, size=[half] * 3, material="room_cube", density=_CUBE_DENSITY, condim=4, solref=[0.006, 1]
+    )
+    with reporting(robot.source, quiet=True):
+        for key in reversed(arm.keys):
+            delete(arm, key)
+        room.attach(arm, prefix="", frame=room.worldbody.add_frame(**top))
+    return room
+
+
+def _add_table(table: mujoco.MjsBody, length: float) -> None:
+    def block(name: str, material: str, corners: np.ndarray, bottom: float, top: float, solid: bool = False) -> None:
+        low, high = np.column_stack([corners, [bottom, top]]) * length
+        geom = table.add_geom(name=name, type=_BOX, material=material, pos=(low + high) / 2, size=(high - low) / 2)
+        geom.contype = geom.conaffinity = int(solid)
+
+    block("table_mat", "table_mat", _MAT, -0.01, 0.0, solid=True)
+    block("table_top", "table_top", _TABLE, -0.035, -0.002, solid=True)
+    frame = _TABLE + np.array([[0.03], [-0.03]])
+    block("table_apron", "table_frame", frame, -0.07, -0.035)
+    for number, corner in enumerate(itertools.product(*(frame + np.array([[0.02], [-0.02]])).T)):
+        block(f"table_leg_{number}", "table_frame", corner + np.array([[-0.02], [0.02]]), -_TABLE_HEIGHT, -0.07)
+
+
+def _add_overview(spec: mujoco.MjSpec, bases: np.ndarray, length: float) -> None:
+    """Add the camera, and make a viewer's own camera open on the same view."""
+    table = [(*corner, height) for corner in itertools.product(*_TABLE.T) for height in (-_TABLE_HEIGHT, 0)]
+    outline = np.array([*table, (0, 0, _TALLEST), (0.45, 0, _TALLEST)]) * length @ facing().T
+    points = (bases[:, None] + outline).reshape(-1, 3)
+    azimuth, elevation = math.radians(_AZIMUTH), math.radians(_ELEVATION)
+    back = -np.array(
+        [math.cos(azimuth) * math.cos(elevation), math.sin(azimuth) * math.cos(elevation), math.sin(elevation)]
+    )
+    right = np.array([math.sin(azimuth), -math.cos(azimuth), 0])
+    axes = np.array([right, np.cross(back, right), back])
+
+    # Each pair of opposite sides of the view closes in until it touches the points; the wider pair sets the distance.
+    seen = points @ axes.T
+    slopes = 0.94 * math.tan(math.radians(_FOVY) / 2) * np.array([ASPECT, 1])
+    high = (seen[:, :2] + slopes * seen[:, 2:]).max(axis=0)
+    low = (seen[:, :2] - slopes * seen[:, 2:]).min(axis=0)
+    eye = np.array([*(high + low) / 2, ((high - low) / (2 * slopes)).max()])
+    distance = eye[2] - seen[:, 2].mean()
+    spec.worldbody.add_camera(name=CAMERA, pos=eye @ axes, quat=wxyzs_of(axes), fovy=_FOVY)
+    view = spec.visual.global_
+    view.fovy, view.azimuth, view.elevation = _FOVY, _AZIMUTH, _ELEVATION
+    spec.stat.center, spec.stat.extent = eye @ axes - back * distance, distance / 1.5
