@@ -37,7 +37,7 @@ def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, 
         aspect = width / height if min(width, height) > 1 else view.offwidth / view.offheight
         orthographic = projections[camera] == 1
         if model.cam_sensorsize[camera].all() and not orthographic:
-            lens = _calibrated_lens(model.cam_sensorsize[camera].tolist(), model.cam_intrinsic[camera].tolist())
+            lens = _calibrated_lens(model, data, camera)
         else:
             lens = _lens(float(model.cam_fovy[camera]), aspect, orthographic)
         _write_optics(prim, model, lens, orthographic)
@@ -62,16 +62,22 @@ def _lens(fovy: float, aspect: float, orthographic: bool) -> dict[str, float]:
     return lens if orthographic else {**lens, "focalLength": height / 2 / math.tan(math.radians(fovy) / 2)}
 
 
-def _calibrated_lens(sensor: list[float], intrinsics: list[float]) -> dict[str, float]:
+def _calibrated_lens(model: mujoco.MjModel, data: mujoco.MjData, camera: int) -> dict[str, float]:
     """USD has one focal length where MuJoCo has two, so the film's width makes up the difference."""
-    focal_x, focal_y, principal_x, principal_y = intrinsics
+    focal_x, focal_y, principal_x, _ = model.cam_intrinsic[camera].tolist()
+    sensor = model.cam_sensorsize[camera].tolist()
+    # Versions of MuJoCo differ on which way the principal point's y runs, so ask this one.
+    view, scene = mujoco.MjvCamera(), mujoco.MjvScene(model, 0)
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera
+    mujoco.mjv_updateCamera(model, data, view, scene)
+    eye = scene.camera[0]
     stretch = focal_y / focal_x
     return {
         "focalLength": focal_y,
         "horizontalAperture": sensor[0] * stretch,
         "verticalAperture": sensor[1],
         "horizontalApertureOffset": principal_x * stretch,
-        "verticalApertureOffset": -principal_y,
+        "verticalApertureOffset": focal_y * (eye.frustum_top + eye.frustum_bottom) / (2 * eye.frustum_near),
     }
 
 

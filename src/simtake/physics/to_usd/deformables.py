@@ -7,7 +7,7 @@ import numpy as np
 from pxr import Sdf, Vt
 
 from simtake.core import poses
-from simtake.physics.to_usd import compiled, specs, surfaces
+from simtake.physics.to_usd import compiled, mapping, specs, surfaces
 from simtake.physics.to_usd.layout import Layout
 from simtake.physics.to_usd.materials import BINDING, Materials
 from simtake.physics.to_usd.specs import Types
@@ -143,7 +143,7 @@ def write_deformables(
             wrap = materials.mapping(material)
             textured = bool(wrap and not wrap.sides and shape.uvs)
             if wrap and shape.uvs:
-                shape.uvs = Corners(shape.uvs.values * wrap.repeat, shape.uvs.indices)
+                shape.uvs = mapping.repeated(shape.uvs, np.array(wrap.repeat))
             prim = specs.define(layer, place, shape.type_name, BINDING)
             shape.write(prim, data)
             materials.paint(prim, material, tuple(colours[index]), textured=textured)

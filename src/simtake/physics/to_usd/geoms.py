@@ -13,7 +13,7 @@ from simtake.physics.to_usd.layout import WORLD, Layout
 from simtake.physics.to_usd.mapping import Mapping
 from simtake.physics.to_usd.materials import BINDING, Materials
 from simtake.physics.to_usd.specs import Types
-from simtake.physics.to_usd.surfaces import Corners, Surface
+from simtake.physics.to_usd.surfaces import Surface
 from simtake.physics.to_usd.visibility import visible_geoms
 
 _PRIMITIVES = {"box": "Cube", "sphere": "Sphere", "ellipsoid": "Sphere", "capsule": "Capsule", "cylinder": "Cylinder"}
@@ -58,7 +58,7 @@ def write_geoms(
                 specs.pose(prim, positions[index], wxyzs[index])
             else:
                 specs.pose(prim, positions[index], wxyzs[index], _write_primitive(prim, shape))
-            if shape.kind == "plane" and min(shape.size[:2]) <= 0:
+            if _endless(shape):
                 prim.SetInfo("customData", {"simtake": {"shared": True}})
             materials.paint(prim, material_ids[index] if visible[index] else -1, tuple(colours[index]))
             if not visible[index]:
@@ -135,7 +135,7 @@ class _Meshes:
         name = ""
         if shape.kind != "plane" and shape.kind not in _PRIMITIVES:
             name = self._names.get(shape.kind, self._names["mesh"])[shape.asset].rpartition("/")[2]
-            surface = surface if shape.kind == "hfield" else surfaces.sharpened(surface)
+            surface = surfaces.sharpened(surface)
         place = self._layout.claim(self._scope, name or shape.kind)
         surfaces.write_surface(specs.define(self._layer, place, "Mesh"), _textured(surface, shape))
         return place.path
@@ -161,11 +161,15 @@ def _textured(surface: Surface, shape: _Shape) -> Surface:
     wrap, halves = shape.mapping, _halves(shape)
     if wrap is None:
         return surface
-    if not wrap.sides:
-        if surface.uvs:
-            return replace(surface, uvs=Corners(surface.uvs.values * wrap.repeat, surface.uvs.indices))
-        return mapping.projected(surface, np.array(wrap.repeat) / (1 if wrap.uniform else halves[:2]))
-    scale = halves if wrap.uniform else np.ones(3)
-    if shape.kind == "plane":  # Seen edge on from the cube's centre, it would show only a line of the image.
-        return mapping.projected(surface, 1 / halves[:2])
-    return mapping.shrink_wrapped(surface, scale / halves if shape.kind in _PRIMITIVES else scale, wrap)
+    primitive = shape.kind in _PRIMITIVES or shape.kind == "plane"
+    if wrap.sides:
+        scale = halves if wrap.uniform else np.ones(3)
+        return mapping.shrink_wrapped(surface, scale / halves if primitive else scale, wrap)
+    repeat = np.array(wrap.repeat) * (halves[:2] if wrap.uniform else 1)
+    if surface.uvs and not _endless(shape) and (mapping.PRIMITIVES_HAVE_UVS or not primitive):
+        return replace(surface, uvs=mapping.repeated(surface.uvs, repeat))
+    return mapping.projected(surface, repeat / halves[:2])
+
+
+def _endless(shape: _Shape) -> bool:
+    return shape.kind == "plane" and min(shape.size[:2]) <= 0

@@ -48,6 +48,11 @@ class Layout:
         """A free place for a prim of our own, named as nearly like `name` as can be."""
         return self._claim(parent, [name], [""])[0]
 
+    def environment(self, place: Place) -> str:
+        """The environment, such as `env_3`, that a prim is in; empty if it is in none."""
+        inside = bool(self.groups) and place.path.startswith(f"{self.groups[0].path}/")
+        return place.path.split("/")[3] if inside else ""
+
     def _claim(self, parent: str, wanted: Sequence[str], labels: Sequence[str]) -> list[Place]:
         chosen = unique_identifiers(wanted, self._taken[parent])
         self._taken[parent].update(chosen)

@@ -3,12 +3,16 @@
 from dataclasses import replace
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
 
 from simtake.physics.to_usd import compiled
 from simtake.physics.to_usd.surfaces import Corners, Surface
 
-CUBE_AXES = np.array(
+PRIMITIVES_HAVE_UVS = tuple(map(int, mujoco.mj_versionString().split(".")[:2])) >= (3, 12)
+"""Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
+
+_CUBE_AXES = np.array(
     [
         [[0, 0, -1], [0, -1, 0], [1, 0, 0]],
         [[0, 0, 1], [0, -1, 0], [-1, 0, 0]],
@@ -44,13 +48,18 @@ class Mapping(NamedTuple):
 
 def cube_sides(directions: np.ndarray) -> np.ndarray:
     """The side of a cube map that each direction meets."""
-    return np.argmax(directions @ CUBE_AXES[:, 2].T, axis=-1)
+    return np.argmax(directions @ _CUBE_AXES[:, 2].T, axis=-1)
 
 
 def cube_uvs(directions: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Where in the image of the given sides, from 0 to 1, directions point."""
-    local = np.einsum("...ij,...j->...i", CUBE_AXES[sides], directions)
+    local = np.einsum("...ij,...j->...i", _CUBE_AXES[sides], directions)
     return np.clip(0.5 + 0.5 * local[..., :2] / np.maximum(local[..., 2:], 1e-12), 0, 1)
+
+
+def repeated(uvs: Corners, repeat: np.ndarray) -> Corners:
+    """A surface's own texture coordinates, once a material's `texrepeat` is applied."""
+    return Corners(uvs.values * repeat, uvs.indices) if PRIMITIVES_HAVE_UVS else uvs
 
 
 def projected(surface: Surface, scale: np.ndarray) -> Surface:

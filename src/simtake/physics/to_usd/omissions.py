@@ -21,9 +21,16 @@ def omissions(model: mujoco.MjModel, untextured: list[str]) -> list[str]:
         "USD cameras have no fisheye or distortion, so these are plain pinholes": compiled.described(
             model, "cam", _distorted(model)
         ),
+        "Flexes with several materials are drawn in their first": compiled.described(model, "flex", _patchy(model)),
         "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
     }
     return [f"{problem}: {listing(names)}." for problem, names in kinds.items() if names]
+
+
+def _patchy(model: mujoco.MjModel) -> np.ndarray:
+    if len(model.flex_matid) == model.nflex:
+        return np.zeros(model.nflex, bool)
+    return np.array([np.ptp(ids) > 0 for ids in np.split(model.flex_matid, model.flex_elemadr[1:])])
 
 
 def _distorted(model: mujoco.MjModel) -> np.ndarray:

@@ -96,7 +96,7 @@ def sharpened(surface: Surface) -> Surface:
         return surface
     normals, indices = surface.normals
     flat = compiled.unit(face_normals(*surface.points))
-    leaning = (np.einsum("fci,fi->fc", normals[indices], flat) < 0.8) & flat.any(axis=1)[:, None]
+    leaning = (np.einsum("fci,fi->fc", normals[indices], flat) < 0.8) & flat.any(axis=1, keepdims=True)
     indices = np.where(leaning, len(normals) + np.arange(len(flat))[:, None], indices)
     values = np.concatenate([normals, flat]) if leaning.any() else normals
     return Surface(surface.points, Corners(values, indices), surface.uvs)

@@ -12,7 +12,7 @@ from simtake.core.files import atomic
 from simtake.physics.to_usd import compiled, mapping
 from simtake.usd.names import identifier
 
-_PANORAMA_HEIGHTS = (128, 512)
+_PANORAMA_HEIGHTS = (256, 512)
 
 
 def pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
@@ -33,7 +33,7 @@ def panorama(model: mujoco.MjModel, texture: int) -> np.ndarray:
     if is_flat(model, texture):
         return image
     width = image.shape[1]
-    height = int(np.clip(width, *_PANORAMA_HEIGHTS)) // 2 * 2
+    height = int(np.clip(2 * width, *_PANORAMA_HEIGHTS))
     latitude = (0.5 - (np.arange(height)[:, None] + 0.5) / height) * np.pi
     longitude = (1 - (np.arange(2 * height) + 0.5) / height) * np.pi
     across = np.cos(latitude)
