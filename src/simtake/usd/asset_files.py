@@ -24,33 +24,30 @@ _MDL_RESOURCE = re.compile(r'"([^"\n]+\.\w{2,5})"')
 _CHUNK_BYTES = 1 << 20
 
 
-def is_search_path(path: str) -> bool:
-    """Whether a path is left for a renderer to look up, as `OmniPBR.mdl` is."""
-    return not (_URL.match(path) or path.startswith(("./", "../")) or Path(path).is_absolute())
-
-
 def is_external(path: str) -> bool:
     """Whether a path that did not resolve is somebody else's to find: a URL, or a module of a renderer's library."""
-    return bool(_URL.match(path)) or (is_search_path(path) and path.lower().endswith(".mdl"))
+    return bool(_URL.match(path)) or (_is_search_path(path) and path.lower().endswith(".mdl"))
 
 
-def anchored_tiles(attribute: Usd.Attribute, path: str) -> str:
-    """A UDIM path made absolute, from the first layer with an opinion on the attribute that has its tiles."""
-    if UDIM not in path or _URL.match(path):
-        return path
-    for spec in attribute.GetPropertyStack():
-        anchored = spec.layer.ComputeAbsolutePath(f"./{path}" if is_search_path(path) else path)
-        if _tiles(anchored):
-            return anchored
+def needs_anchor(path: str) -> bool:
+    """Whether a path is relative to the layer that states it."""
+    return bool(path) and not is_external(path) and not Path(path).is_absolute()
+
+
+def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
+    """A path of an attribute made absolute, from the strongest layer with an opinion that has such a file beside it."""
+    if needs_anchor(path):
+        for spec in attribute.GetPropertyStack(code):
+            candidate = spec.layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
+            if _files(candidate):
+                return candidate
     return path
 
 
-def is_missing(attribute: Usd.Attribute, path: str) -> bool:
+def is_missing(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> bool:
     """Whether a path of an attribute, which OpenUSD did not resolve, should have named a file."""
-    if not path or is_external(path):
-        return False
-    anchored = anchored_tiles(attribute, path)
-    return not (UDIM in path and Path(anchored).is_absolute() and _tiles(anchored))
+    found = anchored(attribute, path, code)
+    return needs_anchor(found) or (Path(found).is_absolute() and not _files(found))
 
 
 def missing_warnings(paths: Iterable[str]) -> list[str]:
@@ -77,7 +74,7 @@ class Gatherer:
 
     def _gather(self, path: str) -> str:
         source = Path(os.path.normpath(self._home / path)).as_posix()
-        files = _tiles(source) if UDIM in path else [source] if _exists(source) else []
+        files = _files(source)
         if not files:
             self.missing.append(path)
             return path
@@ -133,10 +130,18 @@ def _module_files(module: str) -> list[str]:
         names = ["/".join(parts) + ".mdl" for each in imports for parts in (each, each[:-1]) if parts]
         names += [name for name in _MDL_RESOURCE.findall(text) if not (_URL.match(name) or name.startswith("/"))]
         for name in names:
-            beside = _beside(file, name)
-            found = _tiles(beside) if UDIM in name else [beside] if _exists(beside) else []
-            files.extend(each for each in found if each not in files)
+            files.extend(each for each in _files(_beside(file, name)) if each not in files)
     return files
+
+
+def _is_search_path(path: str) -> bool:
+    """Whether a path may be looked up in other folders too, as `OmniPBR.mdl` is."""
+    return not (path.startswith(("./", "../")) or Path(path).is_absolute())
+
+
+def _files(path: str) -> list[str]:
+    """The files that exist for a path: one, or its tiles."""
+    return _tiles(path) if UDIM in path else [path] * _exists(path)
 
 
 def _tiles(pattern: str) -> list[str]:

@@ -16,6 +16,7 @@ from simtake.usd import asset_files
 from simtake.usd.stages import fps_of, name_of, open_stage, prim_specs, rate_of, units_of, usd_errors
 
 _ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
+_FLATTENS_SPLINES = Usd.GetVersion() >= (0, 25, 11)
 _ALIGNMENT = 64
 _LOCAL_HEADER_BYTES = 30
 _PADDING_FIELD = struct.Struct("<HH")
@@ -34,7 +35,9 @@ def flattened(path_or_stage: PathLike | Usd.Stage, *, fps: float | None = None, 
     rate = source_rate if fps is None else checked_rate(fps)
     with usd_errors(name_of(stage)):
         layer = stage.Flatten(addSourceFileComment=False)
-        _anchor_tiles(layer, stage)
+        _anchor_assets(layer, stage)
+        if not _FLATTENS_SPLINES:
+            _copy_splines(layer, stage)
         if rate != source_rate or start_time:
             layer = _retimed(layer, Sdf.LayerOffset(-start_time * rate, rate / source_rate))
     layer.pseudoRoot.SetInfo("metersPerUnit", units.meters_per_unit)
@@ -53,7 +56,7 @@ def gather_assets(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
     """
     gatherer = asset_files.Gatherer(file.absolute().parent, assets.absolute())
     for attribute in _asset_attributes(layer):
-        _repath(attribute, gatherer.gather)
+        _repath(attribute, lambda path, _: gatherer.gather(path))
     return asset_files.missing_warnings(gatherer.missing)
 
 
@@ -88,6 +91,9 @@ def _retimed(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
     root.subLayerOffsets[0] = offset
     stack = Usd.Stage.OpenMasked(root, Usd.StagePopulationMask())
     moved = UsdUtils.FlattenLayerStack(stack, lambda _, path: path)
+    if any(each.HasInfo("spline") for prim in prim_specs(layer) for each in prim.attributes):
+        stack.SetPopulationMask(Usd.StagePopulationMask.All())
+        _copy_splines(moved, stack)
     for prim in prim_specs(moved):
         if prim.hasReferences:  # An instance: its prototype has been moved, and must not be moved again.
             targets = prim.referenceList.GetAddedOrExplicitItems()
@@ -110,37 +116,57 @@ def _drop_source_comments(layer: Sdf.Layer) -> None:
         layer.pseudoRoot.ClearInfo("documentation")
 
 
-def _anchor_tiles(layer: Sdf.Layer, stage: Usd.Stage) -> None:
-    """Make UDIM paths such as `maps/wood.<UDIM>.png` absolute. OpenUSD finds no such file, and leaves them."""
-    unanchored: list[str] = []
+def _anchor_assets(layer: Sdf.Layer, stage: Usd.Stage) -> None:
+    """Make absolute the paths that flattening leaves relative: time samples, and `maps/wood.<UDIM>.png`."""
+    relative = {each.path for each in _asset_attributes(layer) if any(map(asset_files.needs_anchor, _paths(each)))}
+    if relative:
+        for spec, source in _origins(layer, stage):
+            if spec.path in relative:
+                _repath(spec, partial(asset_files.anchored, source))
 
-    def note(path: str) -> str:
-        if asset_files.UDIM in path and asset_files.is_search_path(path):
-            unanchored.append(path)
-        return path
 
-    UsdUtils.ModifyAssetPaths(layer, note, keepEmptyPathsInArrays=True)
-    if not unanchored:
-        return
+def _copy_splines(layer: Sdf.Layer, stage: Usd.Stage) -> None:
+    """Give a flattened layer the splines of its stage, as the stage's layer offsets have moved them."""
+    splines = {
+        spec.path: source.GetSpline()
+        for spec, source in _origins(layer, stage)
+        # Where the stage has the prototype itself, an instance of it may add the same offset a second time.
+        if source.HasSpline() and (source.GetPath() == spec.path or not stage.GetAttributeAtPath(spec.path))
+    }
+    flat = Usd.Stage.Open(layer)
+    for path, spline in splines.items():
+        flat.GetAttributeAtPath(path).SetSpline(spline)
+
+
+def _origins(layer: Sdf.Layer, stage: Usd.Stage) -> Iterator[tuple[Sdf.AttributeSpec, Usd.Attribute]]:
+    """Each attribute of a flattened layer with one of the stage that it stands for; a prototype's is in an instance."""
     flat = Usd.Stage.Open(layer)
     for prim in flat.Traverse(Usd.TraverseInstanceProxies(Usd.PrimAllPrimsPredicate)):
         for attribute in prim.GetAuthoredAttributes():
-            if attribute.GetTypeName() in _ASSET_TYPES and (source := stage.GetAttributeAtPath(attribute.GetPath())):
-                _repath(attribute.GetPropertyStack()[0], partial(asset_files.anchored_tiles, source))
+            if source := stage.GetAttributeAtPath(attribute.GetPath()):
+                yield attribute.GetPropertyStack()[0], source
+
+
+def _paths(attribute: Sdf.AttributeSpec) -> Iterator[str]:
+    samples = attribute.GetInfo("timeSamples").values() if attribute.HasInfo("timeSamples") else ()
+    for value in (attribute.default, *samples):
+        items = value if isinstance(value, Sdf.AssetPathArray) else [value]
+        yield from (item.path for item in items if isinstance(item, Sdf.AssetPath))
 
 
 def _asset_attributes(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
     return (each for prim in prim_specs(layer) for each in prim.attributes if each.typeName in _ASSET_TYPES)
 
 
-def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str], str]) -> None:
-    def changed(value: object) -> object:
+def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str, Usd.TimeCode], str]) -> None:
+    def changed(value: object, code: Usd.TimeCode) -> object:
         if isinstance(value, Sdf.AssetPathArray):
-            return Sdf.AssetPathArray([changed(item) for item in value])
-        return Sdf.AssetPath(change(value.path)) if isinstance(value, Sdf.AssetPath) and value.path else value
+            return Sdf.AssetPathArray([changed(item, code) for item in value])
+        named = isinstance(value, Sdf.AssetPath) and value.path
+        return Sdf.AssetPath(change(named, code)) if named else value
 
     layer, path = attribute.layer, attribute.path
     if attribute.HasDefaultValue():
-        attribute.default = changed(attribute.default)
+        attribute.default = changed(attribute.default, Usd.TimeCode.Default())
     for code in layer.ListTimeSamplesForPath(path):
-        layer.SetTimeSample(path, code, changed(layer.QueryTimeSample(path, code)))
+        layer.SetTimeSample(path, code, changed(layer.QueryTimeSample(path, code), Usd.TimeCode(code)))

@@ -37,7 +37,9 @@ def open_stage(path: PathLike) -> Usd.Stage:
         while shared := alive.intersection(stage.GetUsedLayers()):
             alive -= shared
             for layer in shared:
-                if layer and not layer.dirty and not layer.anonymous:
+                if _is_deleted(layer):
+                    stage.MuteLayer(layer.identifier)
+                elif layer and not layer.dirty and not layer.anonymous:
                     layer.Reload()
     return stage
 
@@ -71,7 +73,7 @@ def fps_of(stage: Usd.Stage) -> float:
 
 def composition_problems(stage: Usd.Stage) -> list[str]:
     """A sentence for each sublayer, reference or payload that the stage names and could not use."""
-    prims: dict[str, dict[str, None]] = {}
+    prims: dict[str, set[str]] = {}
     for error in stage.GetCompositionErrors():
         text = _plain(str(error))
         if found := re.match(r"Could not load sublayer @(.*?)@ of layer @(.*?)@(?: -- (.*))?; skipping", text):
@@ -83,8 +85,9 @@ def composition_problems(stage: Usd.Stage) -> list[str]:
             problem = f"The {found[1]} on \0 needs {target} in {Path(found[2]).name}, which has none."
         else:
             problem = text.rstrip(".") + "."
-        prims.setdefault(problem, {})[str(error.rootSite.path)] = None
-    return [problem.replace("\0", listing(paths, 3)) for problem, paths in prims.items()]
+        prims.setdefault(problem, set()).add(str(error.rootSite.path))
+    deleted = [f"The layer {name} is missing." for name in stage.GetMutedLayers() if _is_deleted(Sdf.Layer.Find(name))]
+    return [problem.replace("\0", listing(sorted(paths), 3)) for problem, paths in prims.items()] + deleted
 
 
 def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
@@ -150,6 +153,11 @@ def _own_layer(file: Path, head: bytes) -> Sdf.Layer:
     if not layer:
         raise InputError(f"Cannot read {file}: it is damaged or cut short, or holds no USD layer.")
     return layer
+
+
+def _is_deleted(layer: Sdf.Layer | None) -> bool:
+    """Whether a layer is only what remains in memory of a file that has gone."""
+    return bool(layer and layer.realPath and not layer.dirty and not Ar.GetResolver().Resolve(layer.realPath))
 
 
 def _plain(text: str) -> str:

@@ -21,7 +21,7 @@ def joints_of(
     source: Source, joints: Sequence[Joint], codes: np.ndarray
 ) -> tuple[dict[str, Array], dict[str, JointPrim]]:
     """The values, in radians and metres, and the prims of the joints whose state is animated."""
-    names = [joint.prim.GetMetadata("displayName") or joint.prim.GetName() for joint in joints]
+    names = [_display_name(joint.prim) for joint in joints]
     paths = [str(joint.prim.GetPath()) for joint in joints]
     transforms = UsdGeom.XformCache(codes[0])
 
@@ -37,7 +37,7 @@ def joints_of(
         unit = math.pi / 180
         if joint.kind == "linear":  # A robot in centimetres keeps its joint's unit when it is scaled into metres.
             scale = abs(transforms.GetLocalToWorldTransform(joint.prim).GetDeterminant3()) ** (1 / 3)
-            unit = scale * source.units.meters_per_unit
+            unit = (scale or 1.0) * source.units.meters_per_unit
         values[key] = LazyArray(codes.shape, np.float64, partial(read, joint.track, unit))
         prims[key] = JointPrim(path, joint.kind)
     return values, prims
@@ -59,6 +59,11 @@ def series_of(source: Source, track: Track, frames: Frames) -> Series:
         usd_type=str(type_name),
         in_stage=True,
     )
+
+
+def _display_name(prim: Usd.Prim) -> str:
+    metadata = prim.GetAllAuthoredMetadata()  # Newer versions of USD keep the name among the `uiHints`.
+    return metadata.get("uiHints", {}).get("displayName") or metadata.get("displayName") or prim.GetName()
 
 
 def _values(source: Source, track: Track, codes: np.ndarray) -> Array | Sequence[Any]:

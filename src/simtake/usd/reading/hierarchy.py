@@ -58,6 +58,8 @@ class Group:
     def _prepared(self, index: int) -> Transforms | list[Track]:
         """One op of every prim: its tracks, or what it does if it is constant."""
         ops = [node.ops[index] for node in self.nodes]
+        if ops[0].cancelled:
+            return Transforms()
         if ops[0].track:
             return [op.track for op in ops if op.track]
         values = stacked([op.attribute.Get(Usd.TimeCode.EarliestTime()) for op in ops], neutral(ops[0].kind))
@@ -110,7 +112,7 @@ class Hierarchy:
 
     def _place(self, node: Node) -> None:
         parent, parent_row = self._places[node.parent]
-        key = parent, tuple((op.kind, op.inverse, op.track is None) for op in node.ops)
+        key = parent, tuple((op.kind, op.inverse, op.cancelled, op.track is None) for op in node.ops)
         group = self._unfilled.get(key)
         if group is None or len(group.nodes) == _GROUP_SIZE:
             group = self._unfilled[key] = Group()

@@ -27,12 +27,13 @@ _ONLY_OVERS = (
 
 
 class Op(NamedTuple):
-    """An entry of `xformOpOrder`. `track` is None if it is constant."""
+    """An entry of `xformOpOrder`. `track` is None if it is constant; OpenUSD skips one `cancelled` by a neighbour."""
 
     kind: str
     inverse: bool
     attribute: Usd.Attribute
     track: Track | None
+    cancelled: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +118,7 @@ class Survey:
             value = attribute.Get(code)
             for asset in value if isinstance(value, Sdf.AssetPathArray) else [value]:
                 unresolved = isinstance(asset, Sdf.AssetPath) and not asset.resolvedPath
-                if unresolved and asset_files.is_missing(attribute, asset.path):
+                if unresolved and asset_files.is_missing(attribute, asset.path, code):
                     self._missing.append(asset.path)
 
     def _add(self, prim: Usd.Prim, names: _Names) -> None:
@@ -159,13 +160,16 @@ class Survey:
     def _node(self, prim: Usd.Prim, parent: Node | None, tracks: dict[str, Track]) -> Node | None:
         xformable = UsdGeom.Xformable(prim)
         parent = None if xformable.GetResetXformStack() else parent
-        ops = []
+        ops: list[Op] = []
         for op in xformable.GetOrderedXformOps():
             attribute, kind = op.GetAttr(), UsdGeom.XformOp.GetOpTypeToken(op.GetOpType())
             if _suits(attribute.GetTypeName(), kind):
                 ops.append(Op(kind, op.IsInverseOp(), attribute, tracks.get(attribute.GetName())))
             else:
                 self._problems[_MISTYPED][str(attribute.GetPath())] = None
+        for index in range(1, len(ops)):
+            if ops[index - 1].attribute == ops[index].attribute and ops[index - 1].inverse != ops[index].inverse:
+                ops[index - 1 : index + 1] = [op._replace(cancelled=True) for op in ops[index - 1 : index + 1]]
         return Node(str(prim.GetPath()), parent, tuple(ops)) if ops else parent
 
     def _is_xformable(self, prim: Usd.Prim) -> bool:

@@ -100,8 +100,9 @@ def op_transforms(kind: str, values: np.ndarray, inverse: bool) -> Transforms:
     if action in ("orient", "rotate"):
         wxyzs = _euler_turns(values, axes) if axes else _orientations(values)
         return Transforms(wxyzs=poses.conjugate(wxyzs) if inverse else wxyzs)
-    if axes:
-        values = np.where(np.arange(3) == axes[0], values[..., None], neutral(kind))
+    if axes:  # OpenUSD inverts even a scale along one axis by negating it, so that is what viewers show.
+        values = np.where(np.arange(3) == axes[0], (-values if inverse else values)[..., None], neutral(kind))
+        inverse = False
     if action == "translate":
         return Transforms(positions=-values if inverse else values)
     return Transforms(scales=1 / values if inverse else values)
