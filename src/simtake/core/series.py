@@ -27,7 +27,8 @@ class Series:
     Attributes:
         times: (N,) seconds on the take's clock, never decreasing. Two equal times mean a jump.
         values: An (N, ...) array when the samples are numbers of one shape; else a sequence of N arrays or texts.
-            Either may be lazy. A property holds its raw USD value, in the stage's units, quaternions as `wxyz`.
+            Either may be lazy. A property holds its raw USD value, in the stage's units, quaternions as `wxyz`;
+            None stands for the stage's own value.
         interpolation: What lies between samples. Text, integers and arrays that change length are always held.
         usd_type: A property's USD type name, such as `point3f[]`. None leaves it to the stage or the values.
         in_stage: The take's stage holds these samples itself, so a USD export need not write them again.
@@ -61,6 +62,12 @@ class Series:
         if np.shape(following) != np.shape(value):
             return value
         return value + fraction * (np.asarray(following) - value)
+
+    def changes(self) -> bool:
+        """Whether the samples differ. It stops reading at the first that does."""
+        remaining = iter(self.values)
+        first: Any = next(remaining, None)
+        return any(not np.array_equal(first, value) for value in remaining)
 
     def select(self, rows: np.ndarray, times: np.ndarray) -> "Series":
         """The samples numbered `rows`, placed at new times. Nothing is read."""

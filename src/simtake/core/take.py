@@ -18,6 +18,10 @@ from simtake.core.series import Event, Series, bracket, checked_times
 DEFAULT_FPS = 60.0
 STILL = 1e-9
 """A change in a stored number below this is rounding, not motion."""
+STILL_WARNING = (
+    "Nothing moves: every frame is the same. If something should, check that the simulation was stepped and that "
+    "its own state was recorded, not a copy that it does not update."
+)
 
 
 class JointPrim(NamedTuple):
@@ -120,35 +124,32 @@ class Take:
         """Positions (N, B, 3) and `wxyz` orientations (N, B, 4) at N times, held beyond the ends."""
         if not len(self.times):
             raise InputError("The take has no frames to sample.")
-        before, after, fractions = bracket(self.times, np.atleast_1d(np.asarray(times, np.float64)))
-        rows, (before, after) = _distinct_rows(before, after)
-        positions, wxyzs = np.asarray(self.positions[rows], np.float64), self.wxyzs[rows]
-        moved = positions[before] + fractions[:, None, None] * (positions[after] - positions[before])
-        return moved, poses.slerp(wxyzs[before], wxyzs[after], fractions[:, None])
+        return blended_poses(self, *bracket(self.times, np.atleast_1d(np.asarray(times, np.float64))))
 
     def moves(self) -> bool:
         """Whether any pose, joint or property changes. It stops reading at the first change."""
         arrays = [self.positions, self.wxyzs, *self.joints.values()]
-        return any(map(_changes, arrays)) or any(_differs(series.values) for series in self.properties.values())
+        return any(map(_changes, arrays)) or any(series.changes() for series in self.properties.values())
 
     def __repr__(self) -> str:
         return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
 
 
-def _distinct_rows(before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows, places = np.unique(np.concatenate([before, after]), return_inverse=True)
-    return rows, places.reshape(2, -1)
+def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: np.ndarray) -> Poses:
+    """Poses at `fractions` of the way from the frames numbered `before` to those numbered `after`."""
+    between = np.flatnonzero(fractions)
+    rows, places = np.unique(np.concatenate([before, after[between]]), return_inverse=True)
+    low, high = places[: len(before)], places[len(before) :]
+    all_positions, all_wxyzs = np.asarray(take.positions[rows], np.float64), np.asarray(take.wxyzs[rows], np.float64)
+    positions, wxyzs = all_positions[low], all_wxyzs[low]
+    positions[between] += fractions[between, None, None] * (all_positions[high] - positions[between])
+    wxyzs[between] = poses.slerp(wxyzs[between], all_wxyzs[high], fractions[between, None])
+    return positions, wxyzs
 
 
 def _changes(array: Array) -> bool:
     first = array[:1]
     return any((np.abs(array[block] - first) > STILL).any() for block in blocks(len(array), row_bytes(array)))
-
-
-def _differs(values: Array | Sequence[Any]) -> bool:
-    remaining = iter(values)
-    first: Any = next(remaining, None)
-    return any(not np.array_equal(first, value) for value in remaining)
 
 
 class Recording(Sequence[Take]):
