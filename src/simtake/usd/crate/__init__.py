@@ -1,0 +1,11 @@
+"""A writer of OpenUSD's binary "crate" format, for layers that are mostly time samples.
+
+From Python, OpenUSD takes one call per sample and holds the whole layer in memory. Here values go to the file as
+arrays, as soon as they are known, and only the small tables that describe the layer wait for the end. The format
+is that of the AOUSD Core Specification 1.0, at crate version 0.8.0. OpenUSD does all the reading.
+"""
+
+from simtake.usd.crate.layer import CrateLayer
+from simtake.usd.crate.streams import SampleStream
+
+__all__ = ["CrateLayer", "SampleStream"]
