@@ -1,0 +1,94 @@
+"""`export`: any takes to any file, by its extension."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from simtake.core.arranging import alone, arranged
+from simtake.core.checks import checked_rate
+from simtake.core.errors import InputError, listing
+from simtake.core.files import PathLike, refuse_existing
+from simtake.core.take import STILL_WARNING, Recording, Take
+
+FORMATS = ("usd", "usda", "usdc", "usdz")
+
+
+def export(
+    source: Take | Sequence[Take],
+    path: PathLike,
+    *,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    resample: bool = False,
+    envs: Iterable[int] | None = None,
+    format: str | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write a take, or all the takes of a recording, as a file that opens alone and plays.
+
+    Several episodes play one after another. Environments that were recorded together play side by side, as
+    `/World/envs/env_<i>`. The file appears only when it is whole.
+
+    Args:
+        source: A take, a recording or a list of takes of one scene.
+        path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`.
+        fps: Frames and time codes a second; by default the take's own. Samples keep their exact times.
+        start: Seconds from the beginning. The export starts there, at time 0.
+        end: Seconds from the beginning.
+        resample: Interpolate poses and joints onto whole frames.
+        envs: Only these environments.
+        format: Instead of the extension's. A `.usd` file can be `usda` (text) or `usdc` (binary, the default).
+        overwrite: Replace an existing file.
+
+    Returns:
+        Warnings: what could not be written, and what looks wrong.
+    """
+    file = Path(path).expanduser().absolute()
+    chosen = _chosen_format(file, format)
+    if not overwrite:
+        refuse_existing(file)
+    takes = _chosen_takes(source, envs)
+    rate = checked_rate(takes[0].fps if fps is None else fps)
+    arrangement = (alone(source) if isinstance(source, Take) else arranged(takes)).window(start, end)
+    if resample:
+        arrangement = arrangement.resampled(rate)
+
+    from simtake.usd.writing.baking import Baker
+
+    warnings = list(source.warnings) if isinstance(source, Recording) else []
+    warnings += [warning for take in takes for warning in take.warnings]
+    warnings += Baker(takes[0].stage, takes[0].paths).write_standalone(arrangement, file, chosen, rate)
+    if not any(lane.take.moves() for lane in arrangement.lanes):
+        warnings.append(STILL_WARNING)
+    left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]
+    if left_out := left_out + ["events"] * any(take.events for take in takes):
+        warnings.append(f"USD has no place for {listing(left_out)}; the source keeps them.")
+    return list(dict.fromkeys(warnings))
+
+
+def _chosen_format(file: Path, format: str | None) -> str:
+    suffix = file.suffix.lower().removeprefix(".")
+    chosen = (format or suffix).lower().removeprefix(".")
+    if chosen not in FORMATS:
+        asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
+        raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(FORMATS)}.")
+    if chosen != suffix and not (suffix == "usd" and chosen in ("usda", "usdc")):
+        raise InputError(f"Cannot export to {file} as {chosen}: viewers go by the extension, so end it in .{chosen}.")
+    return chosen
+
+
+def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> list[Take]:
+    takes = [source] if isinstance(source, Take) else list(source) if isinstance(source, Sequence) else []
+    if not isinstance(source, Take | Sequence) or not all(isinstance(take, Take) for take in takes):
+        raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
+    if envs is not None:
+        wanted, present = set(map(int, envs)), {take.env for take in takes if take.env is not None}
+        if not wanted or wanted - present:
+            missing = listing(sorted(wanted - present))
+            raise InputError(
+                f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
+            )
+        takes = [take for take in takes if take.env in wanted]
+    if not (takes := [take for take in takes if len(take.times)]):
+        raise InputError("There is nothing to export: no take has a frame.")
+    return takes

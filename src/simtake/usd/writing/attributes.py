@@ -1,0 +1,166 @@
+"""A take's joint values and properties as time samples."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pxr import Sdf, Usd, UsdGeom
+
+from simtake.core.editing import SAME_TIME
+from simtake.core.errors import InputError, listing
+from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
+from simtake.core.series import Series
+from simtake.usd.crate.values import BLOCKED, ValueType, value_type
+from simtake.usd.stages import units_of
+from simtake.usd.values import to_numpy, to_usd, usd_type_of
+from simtake.usd.writing.binding import Binding
+from simtake.usd.writing.overs import Overs
+
+Properties = Mapping[tuple[Usd.Prim, str], Series]
+"""Series by prim and attribute name."""
+
+
+def write_joints(overs: Overs, binding: Binding) -> list[str]:
+    """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
+    take, values, kind = overs.take, overs.values, value_type("float")
+    meters_per_unit, cache = units_of(overs.stage).meters_per_unit, UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
+    homeless = []
+    for name, positions in take.joints.items():
+        joint = take.joint_prims.get(name)
+        path = joint and binding.find(joint.path)
+        if not joint or not path:
+            homeless.append(name)
+            continue
+        prim = overs.stage.GetPrimAtPath(path)
+        if joint.kind == "angular":
+            stored = np.degrees(np.asarray(positions, np.float64))
+        else:
+            scale = np.cbrt(abs(cache.GetLocalToWorldTransform(prim).GetDeterminant3())) or 1.0
+            stored = np.asarray(positions, np.float64) / (meters_per_unit * scale)
+        reps = values.many(kind, stored)
+        samples = values.samples(overs.frames, reps) if (reps != reps[0]).any() else 0
+        overs.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
+        overs.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
+    return [f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}."] * any(
+        homeless
+    )
+
+
+def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[str]]:
+    """The properties that need writing, and a warning about those that have no place in the stage."""
+    bound, homeless = {}, []
+    for path, series in overs.take.properties.items():
+        if len(series) and not series.in_stage:
+            source, _, name = path.rpartition(".")
+            if source and (prim_path := binding.find(source)) and Sdf.Path.IsValidNamespacedIdentifier(name):
+                bound[overs.stage.GetPrimAtPath(prim_path), name] = series
+            else:
+                homeless.append(path)
+    return bound, [f"The stage has no place for these properties: {listing(homeless)}."] * any(homeless)
+
+
+def write_properties(overs: Overs, properties: Properties) -> list[str]:
+    """Write each property, as a plain default if it never changes. Returns warnings about those that do not fit."""
+    unfit = []
+    for (prim, name), series in properties.items():
+        try:
+            attribute = prim.GetAttribute(name)
+            series = _from_the_start(overs, attribute, series)
+            kind = value_type(str(_type_of(attribute, series)))
+            changes = series.changes()
+            reps = _reps(overs, kind, series.values if changes else series.values[:1])
+            samples = 0
+            if changes:
+                rows, times = _keyframes(series, kind.interpolates)
+                samples = overs.values.samples(overs.times(times), reps[rows])
+            uniform = bool(attribute) and attribute.GetVariability() == Sdf.VariabilityUniform
+            overs.attribute(prim, name, kind.name, int(reps[0]), samples, uniform=uniform)
+        except InputError as error:
+            unfit.append(f"{prim.GetPath()}.{name} ({error})")
+    for prim, order in _completed_orders(properties).items():
+        overs.op_order(prim, order)
+    return [f"These properties are left out: {listing(unfit, 3)}."] * any(unfit)
+
+
+@contextmanager
+def ops_applied(overs: Overs, ops: Properties) -> Iterator[None]:
+    """Lay the take's own transform ops, such as a scale, over the stage, so that poses are converted under them."""
+    layer = Sdf.Layer.CreateAnonymous()
+    layer.timeCodesPerSecond = overs.stage.GetTimeCodesPerSecond()
+    for (prim, name), series in ops.items():
+        attribute = prim.GetAttribute(name)
+        series = _from_the_start(overs, attribute, series)
+        spec = Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, prim.GetPath()), name, _type_of(attribute, series))
+        rows, times = _keyframes(series, interpolates=True)
+        for row, code in zip(rows, overs.stage_codes(times).tolist(), strict=True):
+            layer.SetTimeSample(spec.path, code, to_usd(series.values[row], spec.typeName))
+    for prim, order in _completed_orders(ops).items():
+        owner = layer.GetPrimAtPath(prim.GetPath())
+        Sdf.AttributeSpec(owner, "xformOpOrder", Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform).default = order
+    above = overs.stage.GetSessionLayer().subLayerPaths
+    above.append(layer.identifier)
+    try:
+        yield
+    finally:
+        above.remove(layer.identifier)
+
+
+def _completed_orders(properties: Properties) -> dict[Usd.Prim, list[str]]:
+    """New op orders for prims with a sampled op that their order lacks, which USD would ignore."""
+    orders: dict[Usd.Prim, list[str]] = {}
+    for prim, name in properties:
+        if name.startswith("xformOp:") and (prim, "xformOpOrder") not in properties:
+            order = orders.get(prim) or list(prim.GetAttribute("xformOpOrder").Get() or [])
+            if name not in order:
+                later = (place for place, op in enumerate(order) if _rank(op) > _rank(name))
+                order.insert(next(later, len(order)), name)
+                orders[prim] = order
+    return orders
+
+
+def _rank(op: str) -> int:
+    """Where an op usually stands: translation, then rotation, then scale."""
+    return 0 if op.startswith(("!reset", "xformOp:translate")) else 2 if op.startswith("xformOp:scale") else 1
+
+
+def _type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:
+    if attribute and attribute.GetTypeName():
+        return attribute.GetTypeName()
+    if not series.usd_type:
+        return usd_type_of(next((value for value in series.values if value is not None), None))
+    if not (named := Sdf.ValueTypeNames.Find(series.usd_type)):
+        raise InputError(f"USD has no type {series.usd_type!r}")
+    return named
+
+
+def _from_the_start(overs: Overs, attribute: Usd.Attribute, series: Series) -> Series:
+    """The series with the stage's own value wherever it has None, and until a held one's first sample."""
+    times, values = series.times, series.values
+    late = int(series.interpolation == "held" and times[0] > SAME_TIME)
+    if not late and isinstance(values, np.ndarray | LazyArray):
+        return series
+    times = np.concatenate([[0.0] * late, times])
+
+    def value(row: int) -> Any:
+        own = None if row < late else values[row - late]
+        if own is not None or not attribute:
+            return own
+        return to_numpy(attribute.Get(overs.stage_codes(times[row : row + 1])[0]), attribute.GetTypeName())
+
+    return Series(times, LazyList(len(times), value), series.interpolation, series.usd_type)
+
+
+def _keyframes(series: Series, interpolates: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Which sample to show at which time. USD blends numbers, so a held one is repeated just before the next."""
+    rows = np.arange(len(series))
+    if series.interpolation == "held" and interpolates:
+        return np.repeat(rows, 2)[:-1], np.repeat(series.times, 2)[1:]
+    return rows, series.times
+
+
+def _reps(overs: Overs, kind: ValueType, values: Any) -> np.ndarray:
+    if isinstance(values, np.ndarray | LazyArray):
+        parts = blocks(len(values), row_bytes(values))
+        return np.concatenate([overs.values.many(kind, values[part]) for part in parts])
+    return np.array([BLOCKED if value is None else overs.values.one(kind, value) for value in values], np.uint64)

@@ -1,0 +1,120 @@
+"""Whole USD files from takes: the stage that they play on, and the animation."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from pxr import Sdf, Usd
+
+from simtake.core.arranging import Arrangement
+from simtake.core.files import PARTIAL_PREFIX, atomic, writing
+from simtake.usd.bundling import flattened, gather_assets, package
+from simtake.usd.stages import composition_problems, usd_errors
+from simtake.usd.stripping import strip_physics
+from simtake.usd.writing.animation import root_metadata, write_animation
+from simtake.usd.writing.binding import Binding, scratch_stage
+from simtake.usd.writing.environments import Environments
+from simtake.usd.writing.merging import merge_beneath
+
+
+def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
+    """Write a stage as one layer with physics off, and the files that it names under `assets`. Returns warnings."""
+    return composition_problems(stage) + _save(_scenery(stage), file, assets)
+
+
+class Baker:
+    """Writes animations of the bodies `paths` on one stage file, or on markers if there is none."""
+
+    def __init__(self, stage: Path | None, paths: Sequence[str]) -> None:
+        self._stage = scratch_stage(stage)
+        self._binding = Binding(self._stage, paths)
+
+    def write_standalone(self, arrangement: Arrangement, file: Path, format: str, fps: float) -> list[str]:
+        """Write one file with the scene and its motion. Textures go inside a `.usdz`, else into `<stem>_assets`."""
+        with writing(file):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=file.parent) as folder:
+                crate = Path(folder, "take.usdc")
+                warnings = self._write_overs(arrangement, crate, fps)
+                scene = self._scene(arrangement, fps)
+                home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
+                warnings += gather_assets(scene, home, home.parent / assets)
+                _merge_into(crate, scene, file)
+                if format == "usdz":
+                    package(crate, file)
+                elif format == "usda":
+                    _export(Sdf.Layer.OpenAsAnonymous(str(crate)), file, format)
+                else:
+                    crate.replace(file)
+        return composition_problems(self._stage) + self._binding.warnings + warnings
+
+    def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> list[str]:
+        """Write the scene that environments side by side play on."""
+        return _save(self._environments(arrangement).layer(_scenery(self._stage)), file, assets)
+
+    def write_layered(self, arrangement: Arrangement, root: Path, overs: Path, scene: Path, fps: float) -> list[str]:
+        """Write the motion as `overs`, and a `root` beside it that stacks them on the existing file `scene`."""
+        with atomic(overs) as partial:
+            warnings = self._write_overs(arrangement, partial, fps)
+        layer = Sdf.Layer.CreateAnonymous()
+        for key, value in root_metadata(self._stage, arrangement, fps).items():
+            layer.pseudoRoot.SetInfo(key, value)
+        layer.defaultPrim = "World" if arrangement.side_by_side else _default_prim(self._stage)
+        layer.subLayerPaths = [f"./{Path(os.path.relpath(each, root.parent)).as_posix()}" for each in (overs, scene)]
+        layer.subLayerOffsets[1] = Sdf.LayerOffset(-arrangement.start_time * fps)
+        with atomic(root) as partial:
+            partial.write_text(layer.ExportToString(), "utf-8")
+        return warnings
+
+    def _write_overs(self, arrangement: Arrangement, file: Path, fps: float) -> list[str]:
+        placements: list[Callable[[str], str]] = [str]
+        if arrangement.side_by_side:
+            placements = list(map(self._environments(arrangement).placement, _origins(arrangement)))
+        metadata = root_metadata(self._stage, arrangement, fps)
+        return write_animation(file, self._stage, self._binding, arrangement, placements, metadata)
+
+    def _environments(self, arrangement: Arrangement) -> Environments:
+        return Environments(self._stage, self._binding.prim_paths, _origins(arrangement))
+
+    def _scene(self, arrangement: Arrangement, fps: float) -> Sdf.Layer:
+        layer = _scenery(self._stage, fps, arrangement.start_time)
+        return self._environments(arrangement).layer(layer) if arrangement.side_by_side else layer
+
+
+def _origins(arrangement: Arrangement) -> dict[int, np.ndarray]:
+    takes = [lane.take for lane in arrangement.lanes]
+    return {take.env or 0: np.zeros(3) if take.origin is None else take.origin for take in takes}
+
+
+def _scenery(stage: Usd.Stage, fps: float | None = None, start_time: float = 0.0) -> Sdf.Layer:
+    layer = flattened(stage, fps=fps, start_time=start_time)
+    strip_physics(layer)
+    layer.defaultPrim = _default_prim(stage)
+    return layer
+
+
+def _default_prim(stage: Usd.Stage) -> str:
+    """The stage's own, else `World`, else its first."""
+    candidates = [stage.GetDefaultPrim(), stage.GetPrimAtPath("/World"), *stage.GetPseudoRoot().GetChildren()]
+    return next((str(prim.GetPath())[1:] for prim in candidates if prim), "")
+
+
+def _merge_into(crate: Path, scene: Sdf.Layer, destination: Path) -> None:
+    with usd_errors(destination, writing=True):
+        layer = Sdf.Layer.FindOrOpen(str(crate))
+        merge_beneath(layer, scene)
+        layer.Save()
+
+
+def _save(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
+    with writing(file):
+        warnings = gather_assets(layer, file, assets)
+    _export(layer, file)
+    return warnings
+
+
+def _export(layer: Sdf.Layer, file: Path, format: str = "usdc") -> None:
+    with atomic(file) as partial, usd_errors(file, writing=True):
+        layer.Export(str(partial), args={"format": format})

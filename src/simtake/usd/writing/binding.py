@@ -1,0 +1,133 @@
+"""Finding the prim that each recorded path means, and making the ones that a stage lacks."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pxr import Sdf, Usd, UsdGeom
+
+from simtake.core.errors import InputError, listing
+from simtake.usd.names import is_identifier, unique_identifiers
+from simtake.usd.stages import name_of, open_stage
+from simtake.usd.writing.markers import add_markers, has_geometry
+
+
+def scratch_stage(path: Path | None) -> Usd.Stage:
+    """The stage at `path`, or an empty one in metres with Z up. Edits go to its session layer, never to a file."""
+    if path is None:
+        stage = Usd.Stage.CreateInMemory()
+        UsdGeom.SetStageMetersPerUnit(stage, 1.0)
+        UsdGeom.SetStageUpAxis(stage, UsdGeom.Tokens.z)
+    else:
+        stage = open_stage(path)
+    stage.SetEditTarget(stage.GetSessionLayer())
+    return stage
+
+
+def enclosing_instances(prim: Usd.Prim) -> list[str]:
+    """The instances above a prim. USD ignores every opinion about it until they stop being instances."""
+    paths = []
+    while prim.IsInstanceProxy():
+        prim = prim.GetParent()
+        if prim.IsInstance():
+            paths.append(str(prim.GetPath()))
+    return paths
+
+
+class Binding:
+    """Gives each of `paths` a prim that can be posed, adding what is needed to the stage's session layer.
+
+    Each part of a path is matched by prim name, then by `displayName`. `/World/name` that matches nothing there also
+    finds the one prim of that name anywhere. A path that the stage lacks is made, with a marker to show it.
+
+    Args:
+        mark_empty: Also give a marker to a prim that the stage has, if there is nothing to see below it.
+        name: What to call the stage in messages, if not its file.
+
+    Attributes:
+        prim_paths: The prim for each path.
+        warnings: Names the paths that a stage with content lacked.
+    """
+
+    def __init__(
+        self, stage: Usd.Stage, paths: Sequence[str], *, mark_empty: bool = False, name: object = None
+    ) -> None:
+        self._stage = stage
+        self._name = name or name_of(stage)
+        self._layer = stage.GetSessionLayer()
+        self._known = {"": ""}
+        had_content = bool(stage.GetPseudoRoot().GetChildren())
+        missing = [path for path in paths if self.find(path) is None]
+        found = [stage.GetPrimAtPath(self._known[path]) for path in paths if path in self._known]
+        self._check(found)
+        empty = [prim for prim in found if mark_empty and not prim.IsInstanceProxy() and not has_geometry(prim)]
+        marked = [str(prim.GetPath()) for prim in empty if not prim.IsInstance()]
+        retyped = [prim.GetPath() for prim in found if not prim.IsA(UsdGeom.Xformable)]
+        with Sdf.ChangeBlock():
+            for path in retyped:
+                Sdf.CreatePrimInLayer(self._layer, path).typeName = "Xform"
+            self._create(missing)
+        self.prim_paths = tuple(self._known[path] for path in paths)
+        add_markers(stage, marked + [self._known[path] for path in missing])
+        self.warnings = []
+        if missing and had_content:
+            self.warnings.append(f"{self._name} has no prim for {listing(missing)}; each is shown as axes.")
+
+    def find(self, path: str) -> str | None:
+        """The prim that a path means, if there is one."""
+        if path not in self._known:
+            parent, _, name = path.rpartition("/")
+            above = self.find(parent)
+            match = None if above is None else self._child(above, name)
+            if match is None and parent == "/World" and len(self._by_name.get(name, ())) == 1:
+                (match,) = self._by_name[name]
+            if match is None:
+                return None
+            self._known[path] = match
+        return self._known[path]
+
+    def _child(self, parent: str, name: str) -> str | None:
+        if is_identifier(name) and self._stage.GetPrimAtPath(f"{parent}/{name}"):
+            return f"{parent}/{name}"
+        return next((path for path in self._by_name.get(name, ()) if path.rpartition("/")[0] == parent), None)
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        paths = defaultdict(list)
+        for prim in self._stage.Traverse(Usd.TraverseInstanceProxies()):
+            if prim.IsA(UsdGeom.Xformable):
+                for name in {prim.GetName(), prim.GetMetadata("displayName")} - {None}:
+                    paths[name].append(str(prim.GetPath()))
+        return paths
+
+    def _check(self, prims: list[Usd.Prim]) -> None:
+        for prim in prims:
+            if not prim.IsA(UsdGeom.Xformable) and prim.GetTypeName() not in ("", "Scope"):
+                raise InputError(
+                    f"{prim.GetPath()} in {self._name} is a {prim.GetTypeName()}, which cannot have a pose."
+                )
+        if len(set(prims)) < len(prims):
+            repeated = next(prim.GetPath() for prim in prims if prims.count(prim) > 1)
+            raise InputError(f"Two of the paths mean the same prim, {repeated} in {self._name}.")
+
+    def _create(self, paths: Sequence[str]) -> None:
+        """Define prims a level at a time, so that siblings are named together and valid names have first pick."""
+        wanted: dict[str, dict[str, None]] = defaultdict(dict)
+        for path in paths:
+            while path not in self._known:
+                path, _, name = path.rpartition("/")
+                wanted[path][name] = None
+        for source in sorted(wanted, key=len):
+            parent = self._known[source]
+            taken: list[str] = []
+            if prim := self._stage.GetPrimAtPath(parent or "/"):
+                taken = prim.GetAllChildrenNames()
+                for instance in enclosing_instances(prim) + [parent] * prim.IsInstance():
+                    Sdf.CreatePrimInLayer(self._layer, instance).instanceable = False
+            for name, valid in zip(wanted[source], unique_identifiers(list(wanted[source]), taken), strict=True):
+                self._known[f"{source}/{name}"] = f"{parent}/{valid}"
+                spec = Sdf.CreatePrimInLayer(self._layer, f"{parent}/{valid}")
+                spec.specifier, spec.typeName = Sdf.SpecifierDef, "Xform"
+                if valid != name:
+                    spec.SetInfo("displayName", name)

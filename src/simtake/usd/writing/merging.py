@@ -1,0 +1,37 @@
+"""Putting a flattened stage underneath a layer of overs, within that layer. The overs' samples are never loaded."""
+
+from pxr import Sdf
+
+_VALUES = ("default", "timeSamples", "spline")
+
+
+def merge_beneath(overs: Sdf.Layer, flat: Sdf.Layer) -> None:
+    """Add to `overs` all that `flat` says and it does not, so that it alone composes as the two would."""
+    with Sdf.ChangeBlock():
+        pending = [(overs.pseudoRoot, flat.pseudoRoot)]
+        while pending:
+            strong, weak = pending.pop()
+            _merge_prim(strong, weak)
+            for child in weak.nameChildren:
+                if own := overs.GetPrimAtPath(child.path):
+                    pending.append((own, child))
+                else:
+                    Sdf.CopySpec(flat, child.path, overs, child.path)
+
+
+def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
+    overs, flat = strong.layer, weak.layer
+    for key in weak.ListInfoKeys():
+        if key == "apiSchemas" and strong.HasInfo(key):
+            schemas = strong.GetInfo(key).ApplyOperations(weak.GetInfo(key).ApplyOperations([]))
+            strong.SetInfo(key, Sdf.TokenListOp.CreateExplicit(schemas))
+        elif key == "specifier" or not strong.HasInfo(key):
+            strong.SetInfo(key, weak.GetInfo(key))
+    order = strong.attributes.get("xformOpOrder")
+    for theirs in weak.properties:
+        if own := overs.GetPropertyAtPath(theirs.path):
+            for key in theirs.ListInfoKeys():
+                if key not in _VALUES and not own.HasInfo(key):
+                    own.SetInfo(key, theirs.GetInfo(key))
+        elif not (order and theirs.name.startswith("xformOp:") and theirs.name not in order.default):
+            Sdf.CopySpec(flat, theirs.path, overs, theirs.path)

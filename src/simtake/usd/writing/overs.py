@@ -1,0 +1,86 @@
+"""Where one lane of an animation writes: its clock, and its place in the layer."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from pxr import Usd
+
+from simtake.core.take import Take
+from simtake.usd.crate import CrateLayer
+from simtake.usd.stages import rate_of
+from simtake.usd.writing.binding import enclosing_instances
+
+JUMP = 1e-4
+"""Time codes that a jump takes. USD has one sample per code and blends between them, so it cannot take none."""
+
+
+def time_codes(seconds: np.ndarray, fps: float) -> np.ndarray:
+    """Strictly increasing codes. Rounding noise beside a whole code goes, and the earlier side of a jump moves back."""
+    codes = seconds * fps
+    whole = np.round(codes)
+    codes = np.where(np.abs(codes - whole) < 1e-7, whole, codes)
+    for index in np.flatnonzero(codes[1:] <= codes[:-1])[::-1]:
+        earlier = np.searchsorted(codes[: index + 1], codes[index]) - 1
+        room = codes[index + 1] - codes[earlier] if earlier >= 0 else np.inf
+        codes[index] = codes[index + 1] - min(JUMP, room / 2)
+    return codes
+
+
+class Overs:
+    """Writes opinions about the prims of `stage` for one take.
+
+    Args:
+        start: Seconds from the start of the animation to the start of the take.
+        stage_start: The stage's own time at the start of the animation.
+        placed: Gives the path in the layer for a path in the stage.
+    """
+
+    def __init__(
+        self,
+        crate: CrateLayer,
+        stage: Usd.Stage,
+        take: Take,
+        *,
+        fps: float,
+        start: float,
+        stage_start: float,
+        placed: Callable[[str], str],
+    ) -> None:
+        self.values = crate.values
+        self.stage = stage
+        self.take = take
+        self._crate = crate
+        self._fps = fps
+        self._start = start
+        self._stage_start = stage_start
+        self._placed = placed
+
+    def times(self, seconds: np.ndarray) -> int:
+        """Write times on the take's clock as codes, and return their rep."""
+        return self.values.times(time_codes(seconds + self._start, self._fps))
+
+    @cached_property
+    def frames(self) -> int:
+        """The rep of the take's frame times."""
+        return self.times(self.take.times)
+
+    def stage_codes(self, seconds: np.ndarray) -> np.ndarray:
+        """Times on the take's clock as the stage's own time codes."""
+        return time_codes(seconds + self._start + self._stage_start, rate_of(self.stage))
+
+    def attribute(
+        self, prim: Usd.Prim, name: str, type_name: str, default: int, samples: int = 0, *, uniform: bool = False
+    ) -> None:
+        """Override an attribute. The default is what a reader sees that asks for no time."""
+        for instance in enclosing_instances(prim):
+            self._crate.set_prim_field(self._placed(instance), "instanceable", self.values.flag(False))
+        path = self._placed(str(prim.GetPath()))
+        self._crate.add_attribute(path, name, type_name, default=default, samples=samples, uniform=uniform)
+
+    def op_order(self, prim: Usd.Prim, ops: list[str]) -> None:
+        self.attribute(prim, "xformOpOrder", "token[]", self.values.token_array(ops), uniform=True)
+
+    def apply_schemas(self, prim: Usd.Prim, schemas: list[str]) -> None:
+        path = self._placed(str(prim.GetPath()))
+        self._crate.set_prim_field(path, "apiSchemas", self.values.prepended_tokens(schemas))
