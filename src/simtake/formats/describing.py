@@ -1,0 +1,56 @@
+"""What a recording holds and what is wrong with it, as plain data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from simtake.core import progress
+from simtake.core.errors import listing
+from simtake.core.take import STILL_WARNING, Recording, Take
+
+
+def describe(recording: Recording) -> dict[str, Any]:
+    """The facts that `simtake info` prints. Names are those of any episode, each once."""
+    names: dict[str, dict[str, None]] = {kind: {} for kind in ("bodies", "joints", "channels", "properties")}
+    episodes, warnings, still = [], list(recording.warnings), []
+    with progress.task("Reading episodes", len(recording)) as advance:
+        for number, take in enumerate(recording):
+            for known, own in zip(
+                names.values(), (take.paths, take.joints, take.channels, take.properties), strict=True
+            ):
+                known.update(dict.fromkeys(own))
+            episodes.append(_episode(take))
+            warnings += take.warnings
+            if len(take.times) and not take.moves():
+                still.append(number)
+            advance(1)
+    first = recording[0] if recording else None
+    return {
+        "path": str(recording.path),
+        "format": recording.format,
+        "stage": str(first.stage) if first and first.stage else None,
+        "fps": first.fps if first else None,
+        **{kind: list(known) for kind, known in names.items()},
+        "metadata": recording.metadata,
+        "episodes": episodes,
+        "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
+    }
+
+
+def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
+    """Flags the episodes in which nothing moves, if there are any."""
+    which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
+    return [which + STILL_WARNING] if numbers else []
+
+
+def _episode(take: Take) -> dict[str, Any]:
+    return {
+        "frames": len(take.times),
+        "duration": take.duration,
+        "start_time": take.start_time,
+        "success": take.success,
+        "complete": take.complete,
+        "env": take.env,
+        "origin": None if take.origin is None else take.origin.tolist(),
+        "events": len(take.events),
+        "metadata": dict(take.metadata),
+    }

@@ -1,0 +1,123 @@
+"""The recording folder: the names in it, making one, and checking that its assets are still the recorded ones."""
+
+import hashlib
+import re
+import shutil
+from collections.abc import Mapping
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+
+from simtake.core.errors import OutputExistsError, StateError, listing
+from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
+from simtake.formats.journal.lock import is_locked
+
+JOURNAL = "episodes.journal"
+SESSION = "episodes.hdf5"
+STAGE = "Stage.usd"
+ENVIRONMENT = "Environment.usd"
+"""One of several environments. `Stage.usd` then lays out copies of it."""
+ASSETS = "assets"
+
+_TAKE_FILE = re.compile(r"(Animation|TimeSample)_tk\d+\.usd")
+
+
+def take_files(folder: Path, number: int) -> tuple[Path, Path]:
+    """The file to open and the layer of overs, for the episode `number`, counted from 0."""
+    return folder / f"Animation_tk{number + 1:03d}.usd", folder / f"TimeSample_tk{number + 1:03d}.usd"
+
+
+def create(out: PathLike | None, overwrite: bool = False) -> Path:
+    """Make the folder for a new recording: `out`, which may exist if it is empty, or one named by the time."""
+    if out is None:
+        return _create_dated(Path("recordings").absolute())
+    folder = Path(out).expanduser().absolute()
+    with writing(folder):
+        if folder.is_file():
+            raise OutputExistsError(f"{folder} exists already, and is a file. A recording is a folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        is_recording = (folder / JOURNAL).exists() or (folder / SESSION).exists()
+        if is_locked(folder / JOURNAL):
+            raise being_recorded(folder)
+        if is_recording and overwrite:
+            clear(folder)
+        elif is_recording:
+            raise OutputExistsError(
+                f"{folder} holds a recording already. Choose another folder, or pass overwrite=True (--force)."
+            )
+        elif names := sorted(each.name for each in folder.iterdir()):
+            raise OutputExistsError(
+                f"{folder} exists already and holds other files ({listing(names, 3)}). Choose a new or empty folder."
+            )
+    return folder
+
+
+def being_recorded(folder: Path) -> StateError:
+    return StateError(f"{folder} is being recorded right now. Wait for that recorder to close, or stop it.")
+
+
+def clear(folder: Path) -> None:
+    """Remove what a recording consists of, and leave whatever else is there."""
+    for each in folder.iterdir():
+        if each.name in (JOURNAL, SESSION, STAGE, ENVIRONMENT, ASSETS) or _TAKE_FILE.fullmatch(each.name):
+            _remove(each)
+    remove_partial_files(folder)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a killed process had half written."""
+    for each in folder.glob(f"{PARTIAL_PREFIX}*"):
+        _remove(each)
+
+
+def asset_hashes(folder: Path, stage: str) -> dict[str, str]:
+    """The SHA-256 of the stage and of each asset, by its path in the folder."""
+    files = [folder / stage, *sorted(each for each in (folder / ASSETS).rglob("*") if each.is_file())]
+    return {file.relative_to(folder).as_posix(): _sha256(file) for file in files}
+
+
+def asset_problems(folder: Path, hashes: Mapping[str, str]) -> list[str]:
+    """Warnings that name the files that have gone or changed since they were recorded."""
+    missing, changed = [], []
+    for name, recorded in hashes.items():
+        if (file := file_within(folder, name)) is None:
+            missing.append(name)
+        elif _sha256(file) != recorded:
+            changed.append(name)
+    found = {"are missing from": missing, "have changed in": changed}
+    return [f"Files of the recording {what} {folder}: {listing(names)}." for what, names in found.items() if names]
+
+
+def file_within(folder: Path, name: str) -> Path | None:
+    """The file that a recording names, if it exists and lies inside the recording's folder."""
+    try:
+        inside = (folder / name).resolve().is_relative_to(folder.resolve())
+        return folder / name if inside and (folder / name).is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def _create_dated(parent: Path) -> Path:
+    stem = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for attempt in count(1):
+            folder = parent / (stem if attempt == 1 else f"{stem}_{attempt}")
+            try:
+                folder.mkdir()
+                break
+            except FileExistsError:
+                continue
+    return folder
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,175 @@
+"""One pass over a journal: checks every record, and notes where each frame, sample and episode lies."""
+
+import json
+import math
+import zlib
+from array import array
+from dataclasses import dataclass, field
+from io import BufferedReader
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core import progress
+from simtake.core.errors import InputError
+from simtake.formats.journal import records
+from simtake.formats.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
+from simtake.formats.session.model import SERIES_KINDS, ChannelDescriptor, Header
+
+_LARGEST_TORN_TAIL = 1 << 20
+
+
+@dataclass
+class Schema:
+    """The samples of one series that have one type and shape."""
+
+    description: dict[str, Any]
+    size: int | None
+    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+@dataclass
+class Span:
+    """One episode of one row: its frames, and the part of the file whose samples and events are its own."""
+
+    row: int
+    first_frame: int
+    first_byte: int
+    begin: dict[str, Any]
+    stop_frame: int = 0
+    stop_byte: int = 0
+    end: dict[str, Any] = field(default_factory=dict)
+    success: bool | None = None
+
+
+class Index:
+    """What a journal holds, up to its first record that is not whole.
+
+    Attributes:
+        spans: The episodes that were not discarded, by first frame and then row.
+        damaged_bytes: How much follows a damaged record. A last record that a kill cut short does not count.
+    """
+
+    def __init__(self, path: Path, file: BufferedReader) -> None:
+        self.header: Header | None = None
+        self.channels: records.Channels = {}
+        self.envs: list[int] | None = None
+        self.origins = np.empty((0, 3))
+        self.rows = 1
+        self.frames = array("q")
+        self.schemas: dict[str, Schema] = {}
+        self.events: list[tuple[int, dict[str, Any]]] = []
+        self.spans: list[Span] = []
+        self.damaged_bytes = 0
+        self._frame_size = -1
+        self._numbered: dict[int, Schema] = {}
+        self._open: dict[int, Span] = {}
+        self._ended_at: dict[int, int] = {}
+        end = self._scan(path, file)
+        for span in self._open.values():
+            span.stop_frame, span.stop_byte = len(self.frames), end
+        self.spans += [span for span in self._open.values() if span.stop_frame > span.first_frame]
+        self.spans.sort(key=lambda span: (span.first_frame, span.row))
+
+    def _scan(self, path: Path, file: BufferedReader) -> int:
+        total = file.seek(0, 2)
+        file.seek(0)
+        head = file.read(FILE_HEAD.size)
+        if not records.MAGIC.startswith(head[: len(records.MAGIC)]):
+            raise InputError(f"Cannot read {path}: it is not a simtake journal.")
+        if len(head) == FILE_HEAD.size and (version := FILE_HEAD.unpack(head)[1]) != records.VERSION:
+            raise InputError(f"Cannot read {path}: it is a version {version} journal. Upgrade simtake to open it.")
+        place, largest = FILE_HEAD.size, _LARGEST_TORN_TAIL
+        with progress.task("Checking the journal", total) as advance:
+            while place + RECORD_HEAD.size <= total and len(head := file.read(RECORD_HEAD.size)) == RECORD_HEAD.size:
+                checksum, kind, size = RECORD_HEAD.unpack(head)
+                start = place + RECORD_HEAD.size
+                torn = start + size > total
+                if torn or zlib.crc32(payload := file.read(size), zlib.crc32(head[CHECKSUM.size :])) != checksum:
+                    self.damaged_bytes = 0 if torn and total - start <= largest else total - place
+                    break
+                try:
+                    self._note(kind, payload, start)
+                except Exception as error:  # The checksum is right, so another program wrote this record.
+                    raise InputError(
+                        f"Cannot read {path}: the record at byte {place} is invalid ({error!r})."
+                    ) from None
+                place, largest = start + size, max(largest, size)
+                advance(RECORD_HEAD.size + size)
+        return place
+
+    def _note(self, kind: int, payload: bytes, start: int) -> None:
+        if kind == Kind.SAMPLE:
+            number, time = SAMPLE_HEAD.unpack_from(payload)
+            schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
+            _expect(schema.size in (None, size), "a sample's size")
+            schema.offsets.append(start + SAMPLE_HEAD.size)
+            schema.sizes.append(size)
+            schema.times.append(time)
+        elif kind == Kind.FRAME:
+            _expect(len(payload) == self._frame_size, "a frame's size")
+            self.frames.append(start)
+        else:
+            _expect((self.header is None) == (kind == Kind.SESSION), "the order of records")
+            handlers = {
+                Kind.SESSION: self._session,
+                Kind.SCHEMA: self._schema,
+                Kind.EVENT: self._event,
+                Kind.BEGIN: self._begin,
+                Kind.END: self._end,
+            }
+            handlers[Kind(kind)](json.loads(payload), start)
+
+    def _session(self, document: dict[str, Any], start: int) -> None:
+        self.header = Header(**document["header"])
+        self.channels = {
+            group: {
+                name: ChannelDescriptor(tuple(each["shape"]), _number_type(each["dtype"]), attrs=each["attrs"])
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in document["channels"].items()
+        }
+        if document["envs"] is not None:
+            self.envs = [int(env) for env in document["envs"]]
+            self.rows = len(self.envs)
+            self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
+        self._frame_size = records.frame_layout(self.channels, self.rows)[1]
+
+    def _schema(self, document: dict[str, Any], start: int) -> None:
+        _expect(document["kind"] in SERIES_KINDS and isinstance(document["name"], str), "a series' name")
+        size = None
+        if document["dtype"] != records.JSON_DTYPE:
+            size = self.rows * math.prod(document["shape"]) * _number_type(document["dtype"]).itemsize
+        number = document.pop("number")
+        self._numbered[number] = self.schemas.setdefault(json.dumps(document), Schema(document, size))
+
+    def _event(self, document: dict[str, Any], start: int) -> None:
+        self.events.append((start, document | {"time": float(document["time"]), "name": str(document["name"])}))
+
+    def _begin(self, document: dict[str, Any], start: int) -> None:
+        # A boundary can come twice: Ctrl+C may strike after it is written and before the recorder knows.
+        for row in document["rows"]:
+            _expect(row in range(self.rows), "an episode's row")
+            self._open.setdefault(row, Span(row, len(self.frames), self._ended_at.get(row, 0), document))
+
+    def _end(self, document: dict[str, Any], start: int) -> None:
+        for row, success in zip(document["rows"], document["success"], strict=True):
+            if (span := self._open.pop(row, None)) is None:
+                continue
+            span.stop_frame, span.stop_byte, span.end, span.success = len(self.frames), start, document, success
+            self._ended_at[row] = start
+            if not document["discard"]:
+                self.spans.append(span)
+
+
+def _number_type(code: str) -> np.dtype:
+    _expect(np.dtype(code).kind in "biuf", "a type of number")
+    return np.dtype(code)
+
+
+def _expect(condition: bool, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is wrong")

@@ -1,0 +1,50 @@
+"""The journal's framing, which docs/formats.md specifies."""
+
+import struct
+import zlib
+from collections.abc import Mapping
+from enum import IntEnum
+
+import numpy as np
+
+from simtake.formats.session.model import ChannelDescriptor
+
+VERSION = 1
+MAGIC = b"SIMTAKEJ"
+FILE_HEAD = struct.Struct("<8sI4x")
+RECORD_HEAD = struct.Struct("<IIQ")
+"""A CRC-32 of all that follows it in the record, the kind, and the size of the payload."""
+SAMPLE_HEAD = struct.Struct("<Qd")
+"""The number of the series' schema, and the time."""
+CHECKSUM = struct.Struct("<I")
+JSON_DTYPE = "json"
+
+Channels = Mapping[str, Mapping[str, ChannelDescriptor]]
+"""Group, then channel, to its descriptor."""
+
+
+class Kind(IntEnum):
+    SESSION = 1
+    SCHEMA = 2
+    FRAME = 3
+    SAMPLE = 4
+    EVENT = 5
+    BEGIN = 6
+    END = 7
+
+
+def record(kind: Kind, *parts: bytes) -> bytes:
+    """One whole record, with `parts` as its payload."""
+    body = b"".join([RECORD_HEAD.pack(0, kind, sum(map(len, parts)))[CHECKSUM.size :], *parts])
+    return CHECKSUM.pack(zlib.crc32(body)) + body
+
+
+def frame_layout(channels: Channels, rows: int) -> tuple[dict[tuple[str, str], int], int]:
+    """Where in a frame's payload each channel's (rows, ...) array starts, and the size of the payload."""
+    starts, size = {}, 0
+    for group, descriptors in channels.items():
+        for name, descriptor in descriptors.items():
+            starts[group, name] = size
+            size += rows * np.dtype((descriptor.dtype, descriptor.shape)).itemsize
+            size += -size % 8
+    return starts, size

@@ -1,0 +1,116 @@
+"""Appending to a journal."""
+
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import asdict
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core.files import write_error, writing
+from simtake.core.series import Interpolation
+from simtake.formats.journal import records
+from simtake.formats.journal.lock import try_lock
+from simtake.formats.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
+from simtake.formats.session.model import Header, SeriesKind, to_json
+
+
+class JournalWriter:
+    """Creates and locks a journal. Records are queued, and `commit` hands all of them to the system at once.
+
+    Attributes:
+        frame: After `describe`: group, then channel, to the (rows, ...) array that the next frame is made of.
+    """
+
+    def __init__(self, path: Path, *, fsync: bool = False) -> None:
+        self.path = path
+        self.frame: dict[str, dict[str, np.ndarray]] = {}
+        self._fsync = fsync
+        self._queue: list[bytes] = [records.FILE_HEAD.pack(records.MAGIC, records.VERSION)]
+        self._schemas: dict[tuple[Any, ...], int] = {}
+        self._numbers = count()
+        self._buffer = memoryview(bytearray())
+        with writing(path):
+            self._file = FileIO(path, "x")
+        try_lock(self._file)
+
+    def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
+        """Queue the first record. With `envs`, each frame and sample has a row for each of them."""
+        described = {
+            group: {
+                name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.labels}
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in channels.items()
+        }
+        self.add(Kind.SESSION, {"header": asdict(header), "channels": described, "envs": envs, "origins": origins})
+        rows = 1 if envs is None else len(envs)
+        starts, size = records.frame_layout(channels, rows)
+        self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
+        self.frame = {
+            group: {
+                name: np.ndarray((rows, *each.shape), each.dtype, self._buffer, RECORD_HEAD.size + starts[group, name])
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in channels.items()
+        }
+
+    def add(self, kind: Kind, document: dict[str, Any]) -> None:
+        """Queue a record that holds JSON."""
+        self._queue.append(record(kind, to_json(document).encode()))
+
+    def add_frame(self) -> None:
+        """Queue what is in `frame`."""
+        CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
+        self._queue.append(bytes(self._buffer))
+
+    def add_sample(
+        self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
+    ) -> None:
+        """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row."""
+        numeric = isinstance(value, np.ndarray)
+        payload = value.tobytes() if numeric else to_json(value, f"The value of {name!r}").encode()
+        dtype, shape = (value.dtype.str, value.shape[1:]) if numeric else (records.JSON_DTYPE, ())
+        key = (kind, name, dtype, shape, interpolation, usd_type)
+        if key not in self._schemas:
+            self._schemas[key] = next(self._numbers)
+            names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type")
+            self.add(Kind.SCHEMA, {"number": self._schemas[key], **dict(zip(names, key, strict=True))})
+        self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
+
+    def commit(self) -> None:
+        """Write the queue. Once this returns, it outlives the process; if this raises, none of it is in the file."""
+        if not self._queue:
+            return
+        data = b"".join(self._queue)
+        start, self._queue = self._file.tell(), []
+        try:
+            written = self._file.write(data)
+            while written < len(data):
+                written += self._file.write(memoryview(data)[written:])
+            if self._fsync:
+                os.fsync(self._file.fileno())
+        except BaseException as error:
+            self.abort()
+            with suppress(OSError, ValueError):
+                self._file.truncate(start)
+                self._file.seek(start)
+            if isinstance(error, OSError):
+                raise write_error(self.path, error, "The frames captured before this one are safe.") from error
+            raise
+
+    def abort(self) -> None:
+        """Forget the queue. A schema may have been in it, so each is declared again when it is next used."""
+        self._queue.clear()
+        self._schemas.clear()
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,165 @@
+"""A session as `episodes.hdf5`: Isaac Sim's schema version 2, with simtake's additions where its reader never looks."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from io import FileIO
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+
+from simtake.core import progress
+from simtake.core.files import atomic
+from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
+from simtake.core.series import Series
+from simtake.formats.session.model import Episode, Header, Session, to_json
+
+SCHEMA_VERSION = 2
+FORMAT_VERSION = 1
+"""Of what simtake adds to the schema."""
+
+_CONVENTIONS = {"angle_units": "radians", "position_units": "meters", "quaternion_order": "wxyz"}
+
+
+def write_session(session: Session, path: Path) -> None:
+    """Write every episode, streaming. The file appears whole, and is on the disk itself by then."""
+    with (
+        atomic(path) as partial,
+        _created(partial) as (file, check),
+        progress.task("Writing episodes", len(session.episodes)) as advance,
+    ):
+        _write_header(file, session.header, len(session.episodes))
+        episodes = file.create_group("episodes")
+        for number in session.fastest_order:
+            _write_episode(episodes.create_group(f"episode_{number:05d}"), number, session.episodes[number], advance)
+            check()
+
+
+class _ForgivingFile(FileIO):
+    """Notes a failed write instead of reporting it. HDF5 cannot close a file after one, and may crash at exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        end = self.tell() + len(view)
+        try:
+            while not self.failure and self.tell() < end:
+                super().write(view[len(view) - (end - self.tell()) :])
+        except OSError as error:
+            self.failure = error
+        self.seek(end)
+        return len(view)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[tuple[h5py.File, Any]]:
+    with _ForgivingFile(path, "r+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                yield file, raw.check
+        finally:
+            raw.check()
+        os.fsync(raw.fileno())
+
+
+def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
+    own = {
+        "schema_version": SCHEMA_VERSION,
+        "created_at": header.created_at,
+        "session_id": header.session_id,
+        "num_episodes": episodes,
+        "stage_snapshot": header.stage,
+        "tool_version": f"simtake {header.facts['versions']['simtake']}" if "versions" in header.facts else None,
+        "simtake_format_version": FORMAT_VERSION,
+    }
+    # The manifest holds all the metadata. Its copy among the attributes is for a glance in an HDF5 viewer.
+    copies = {key: _as_attribute(value) for key, value in header.metadata.items() if key and "\0" not in key}
+    _set_attributes(file, copies | own)
+    documents = {
+        "tracks": header.tracks,
+        "session": header.metadata,
+        "sampling": header.sampling,
+        "coord_conventions": _CONVENTIONS,
+        "simtake": header.facts,
+    }
+    for name, document in documents.items():
+        file[f"manifest/{name}"] = to_json(document, sort_keys=True)
+
+
+def _as_attribute(value: Any) -> Any:
+    plain = (isinstance(value, str) and "\0" not in value) or isinstance(value, float)
+    return value if plain or (isinstance(value, int) and abs(value) < 2**63) else to_json(value)
+
+
+def _set_attributes(node: h5py.HLObject, attributes: Mapping[str, Any]) -> None:
+    for key, value in attributes.items():
+        if value is not None:
+            node.attrs[key] = value
+
+
+def _write_episode(group: h5py.Group, number: int, episode: Episode, advance: progress.Advance) -> None:
+    attributes = {
+        "episode_index": number,
+        "num_frames": episode.frames,
+        "started_at": episode.started_at,
+        "ended_at": episode.ended_at,
+        "success": episode.success,
+        "user_metadata": to_json(episode.metadata) if episode.metadata else None,
+        "simtake_env": episode.env,
+        "simtake_origin": episode.origin,
+    }
+    _set_attributes(group, attributes)
+    arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
+    for track, name, array in arrays:
+        _set_attributes(_write_array(group, f"{track}/{name}", array), episode.labels(track, name))
+        advance(1 / len(arrays))
+    for kind, named in episode.series.items():
+        for name, series in named.items():
+            escaped = quote(name, safe="").replace(".", "%2E")
+            _write_series(group.create_group(f"simtake/{kind}/{escaped}"), series)
+    if episode.events:
+        group["simtake/events"] = json.dumps(episode.events)
+
+
+def _write_array(group: h5py.Group, name: str, array: Array) -> h5py.Dataset:
+    dataset = group.create_dataset(name, array.shape, array.dtype)
+    for block in blocks(len(array) if array.size else 0, row_bytes(array)):
+        dataset[block] = array[block]
+    return dataset
+
+
+def _write_series(group: h5py.Group, series: Series) -> None:
+    _set_attributes(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
+    group["times"] = series.times
+    if isinstance(series.values, np.ndarray | LazyArray):
+        _write_array(group, "values", series.values)
+        return
+    forms = [(value.dtype, value.shape) if isinstance(value, np.ndarray) else None for value in series.values]
+    known = [form for form in forms if form and form[1]]
+    if len(known) < len(forms) or len({shape[1:] for _, shape in known}) != 1:
+        texts = group.create_dataset("json", (len(series),), h5py.string_dtype())
+        for block in blocks(len(series), 1024):
+            texts[block] = [to_json(value) for value in series.values[block]]
+        return
+    group["offsets"] = offsets = np.cumsum([0, *(shape[0] for _, shape in known)])
+    dtype = np.result_type(*{dtype for dtype, _ in known})
+    dataset = group.create_dataset("values", (offsets[-1], *known[0][1][1:]), dtype)
+    for start, value in zip(offsets, series.values, strict=False):
+        if value.size:
+            dataset[start : start + len(value)] = value
