@@ -1,1 +1,54 @@
-"""Record a robot simulation once, replay it anywhere."""
+"""Record a robot simulation once, replay it anywhere.
+
+Names are loaded when they are first used, so that importing simtake costs nothing and MuJoCo and OpenUSD are
+imported only by the work that needs them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from simtake.capture.arrays import record_arrays as record_arrays
+    from simtake.capture.recordable import Recordable as Recordable
+    from simtake.capture.simulation import record as record
+    from simtake.core.errors import SimtakeError as SimtakeError
+    from simtake.core.errors import SimtakeWarning as SimtakeWarning
+    from simtake.core.series import Event as Event
+    from simtake.core.series import Series as Series
+    from simtake.core.take import Recording as Recording
+    from simtake.core.take import Take as Take
+    from simtake.exporting import export as export
+    from simtake.formats.finishing import recover as recover
+    from simtake.formats.opening import open as open
+    from simtake.physics.loading import load_model as load_model
+
+_HOMES = {
+    "Event": "core.series",
+    "Recordable": "capture.recordable",
+    "Recording": "core.take",
+    "Series": "core.series",
+    "SimtakeError": "core.errors",
+    "SimtakeWarning": "core.errors",
+    "Take": "core.take",
+    "export": "exporting",
+    "load_model": "physics.loading",
+    "open": "formats.opening",
+    "record": "capture.simulation",
+    "record_arrays": "capture.arrays",
+    "recover": "formats.finishing",
+}
+
+__all__ = [name for name in _HOMES if name != "open"]  # A star import must not hide the built-in open.
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

@@ -1,0 +1,191 @@
+"""Recording any simulator, from arrays of poses."""
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.capture.devices import Selection, to_host
+from simtake.capture.engine import Engine, new_engine
+from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
+from simtake.capture.recorder import Recorder, checked_time
+from simtake.core import checks
+from simtake.core.errors import InputError, warn
+from simtake.core.files import PathLike, existing
+from simtake.core.poses import XYZW_TO_WXYZ, Units
+from simtake.core.take import DEFAULT_FPS
+from simtake.formats import folder as layout
+from simtake.usd.stages import SUFFIXES, units_of
+from simtake.usd.writing.baking import write_stage
+from simtake.usd.writing.binding import Binding, scratch_stage
+
+
+class ArrayRecorder(Recorder):
+    """What `record_arrays` returns."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        clock: SimTimeRecordable,
+        bodies: BodiesRecordable,
+        units: Units,
+        selection: Selection | None,
+    ) -> None:
+        super().__init__(engine, selection)
+        self._clock = clock
+        self._bodies = bodies
+        self._units = units
+        self._steps = 0
+
+    def capture(
+        self,
+        time: Any,
+        positions: Any,
+        wxyzs: Any = None,
+        *,
+        xyzws: Any = None,
+        channels: Mapping[str, Any] | None = None,
+        properties: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Record a frame. A time before the previous one ends the episode and starts the next.
+
+        Args:
+            time: The simulator's own, in seconds.
+            positions: (B, 3) in metres with Z up; with environments (E, B, 3), each relative to its origin.
+            wxyzs: (B, 4) or (E, B, 4) unit quaternions, real part first.
+            xyzws: The same with the real part last, instead of `wxyzs`.
+            channels: Values by name, with a leading axis of E if there are environments. `action`, `actions` and
+                names below them such as `actions/left` get the time at which the step began: the previous capture's.
+            properties: Values by USD attribute path, as for `set_property`.
+        """
+        self._steps += 1
+        if self._paused:
+            return
+        time = checked_time(time)
+        order, quaternions = checks.one_order(wxyzs, xyzws)
+        points, turns = self._poses(positions, "positions", "xyz"), self._poses(quaternions, order, order[:4])
+        checks.check_poses(points, turns, lambda *index: self._place(index, time))
+        if order == "xyzws":
+            turns = turns[..., XYZW_TO_WXYZ]
+        self._bodies.values = {
+            "positions": self._units.positions_to_stage(points),
+            "orientations": self._units.wxyzs_to_stage(turns),
+        }
+        self._clock.sim_time, self._clock.physics_step = time, self._steps - 1
+        engine, began = self._engine, time if self._time is None else self._time
+        with engine:
+            if time < began:
+                engine.end()
+            engine.begin(time)
+            if channels or properties:
+                self._add_extras(channels, properties, time, min(began, time))
+            engine.frame()
+        self._time = time
+
+    def _poses(self, value: Any, name: str, parts: str) -> np.ndarray:
+        shape = (len(self._bodies.paths), len(parts))
+        if self._selection is None:
+            array = to_host(value, name)
+            if array.shape != shape:
+                hint = "; for several environments, give record_arrays their origins" * (array.shape[1:] == shape)
+                checks.check_shape(array.shape, shape, name, f"bodies, {parts}{hint}")
+        else:
+            array, total = self._selection.to_host(value, name), self._selection.total
+            checks.check_shape((total, *array.shape[1:]), (total, *shape), name, f"environments, bodies, {parts}")
+        return array
+
+    def _place(self, index: tuple[int, ...], time: float) -> str:
+        env = f" in environment {self._selection.envs[index[0]]}" if self._selection else ""
+        return f"{self._bodies.paths[index[-1]]}{env} at {time:g} s"
+
+
+def record_arrays(
+    paths: Iterable[str],
+    out: PathLike | None = None,
+    *,
+    stage: PathLike | None = None,
+    fps: float = DEFAULT_FPS,
+    origins: Any = None,
+    envs: Any = None,
+    usd: bool = True,
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    fsync: bool = False,
+) -> ArrayRecorder:
+    """Start recording poses from any simulator. Arrays may be NumPy's, torch's, JAX's or Warp's.
+
+    Args:
+        paths: A prim path for each body. A bare name finds the prim or the model's body of that name. A path with no
+            geometry is shown as small axes.
+        out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
+        stage: The scene, as USD, MJCF or URDF. With `origins`, one environment of it. It is copied into the folder.
+        fps: The rate of the USD files. Every capture is kept, whatever it is.
+        origins: (E, 3) places of environments that are stepped together and reset independently.
+        envs: Keep only the environments with these numbers.
+        usd: False skips baking the animation at close; `simtake.export` can do it later.
+        metadata: Stored with the recording, as JSON.
+        overwrite: Replace a recording that is in `out` already.
+        fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
+    """
+    names, rate = checks.checked_paths(paths), checks.checked_rate(fps)
+    if not names:
+        raise InputError("paths is empty, so there is nothing to record. If a pattern chose them, it matched no body.")
+    selection, kept_origins = _environments(origins, envs)
+    # The scene is read before the folder is touched: a bad one must not cost the user the recording that is there.
+    with _usd_file(stage) as source:
+        scene = scratch_stage(source)
+        binding = Binding(scene, names, mark_empty=True, name=stage)
+        with new_engine(out, overwrite=overwrite, fsync=fsync) as engine:
+            file = engine.folder / (layout.ENVIRONMENT if selection else layout.STAGE)
+            for message in binding.warnings + write_stage(scene, file, engine.folder / layout.ASSETS):
+                warn(message)
+            clock, bodies, units = SimTimeRecordable(), BodiesRecordable(binding.prim_paths, {}), units_of(scene)
+            engine.open(
+                [clock, bodies],
+                stage=file.name,
+                units=units,
+                fps=rate,
+                bake=usd,
+                metadata=metadata,
+                envs=selection.envs if selection else None,
+                origins=kept_origins,
+            )
+    return ArrayRecorder(engine, clock, bodies, units, selection)
+
+
+def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray | None]:
+    """The environments to keep, and their origins."""
+    if origins is None:
+        if envs is not None:
+            raise InputError("envs= chooses among several environments, so it needs origins=, of shape (E, 3).")
+        return None, None
+    places = to_host(origins, "origins").astype(np.float64)
+    if places.ndim != 2 or places.shape[1] != 3 or not len(places):
+        raise InputError(f"origins must have shape (E, 3) (environments, xyz), not {places.shape}.")
+    if not np.isfinite(places).all():
+        raise InputError(f"The origin of environment {np.argwhere(~np.isfinite(places))[0, 0]} is not finite.")
+    kept = np.arange(len(places)) if envs is None else np.unique(to_host(envs, "envs"))
+    if not kept.size or kept.dtype.kind not in "iu" or kept[0] < 0 or kept[-1] >= len(places):
+        raise InputError(f"envs must be one or more numbers from 0 to {len(places) - 1}, not {kept.tolist()}.")
+    return Selection(len(places), kept.tolist()), places[kept]
+
+
+@contextmanager
+def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
+    """The scene as a USD file: itself, or a model's, which lasts as long as the block."""
+    source = None if stage is None else existing(stage)
+    if source is None or source.suffix.lower() in SUFFIXES:
+        yield source
+        return
+    from simtake.physics.loading import initial_data, load_model  # Only now is MuJoCo worth its time to import.
+    from simtake.physics.to_usd import write_model_stage
+
+    model = load_model(source)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        file = Path(folder, layout.STAGE)
+        for message in write_model_stage(model, initial_data(model), file, Path(folder)).warnings:
+            warn(message)
+        yield file

@@ -1,0 +1,153 @@
+"""The one capture engine: it owns a recording folder, and turns frames, samples and episodes into journal records."""
+
+import os
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.capture.recordable import Recordable
+from simtake.core.errors import StateError, warn
+from simtake.core.files import PathLike, writing
+from simtake.core.poses import Units
+from simtake.formats import folder as layout
+from simtake.formats.finishing import finish
+from simtake.formats.journal.records import Kind
+from simtake.formats.journal.writer import JournalWriter
+from simtake.formats.session.model import Header, timestamp
+
+
+class Engine:
+    """A recording in progress. Frames and samples have a row for each environment, or one row.
+
+    What is added inside `with engine:` reaches the journal in one write as the block ends, or not at all.
+
+    Attributes:
+        active: For each row, whether an episode is under way.
+    """
+
+    def __init__(self, folder: Path, journal: JournalWriter) -> None:
+        self.folder = folder
+        self.journal = journal
+        self.active = np.zeros(1, bool)
+        self._changed: np.ndarray | None = None
+        self._all_active = False
+        self._tracks: list[tuple[Recordable, list[tuple[str, np.ndarray]]]] = []
+
+    def open(
+        self,
+        recordables: Sequence[Recordable],
+        *,
+        stage: str,
+        units: Units,
+        fps: float,
+        bake: bool,
+        metadata: Mapping[str, Any] | None,
+        facts: Mapping[str, Any] | None = None,
+        libraries: Sequence[str] = (),
+        envs: list[int] | None = None,
+        origins: np.ndarray | None = None,
+    ) -> None:
+        """Fix the tracks. `stage` and the assets must be in the folder by now."""
+        header = Header(
+            session_id=f"session_{secrets.token_hex(6)}",
+            created_at=timestamp(),
+            tracks=[recordable.to_manifest() for recordable in recordables],
+            metadata=dict(metadata or {}),
+            stage=stage,
+            facts={
+                "fps": fps,
+                "bake": bake,
+                "meters_per_unit": units.meters_per_unit,
+                "up_axis": units.up_axis,
+                "versions": {name: version(name) for name in ("simtake", "numpy", *libraries)},
+                "assets": layout.asset_hashes(self.folder, stage),
+                **(facts or {}),
+            },
+        )
+        channels = {recordable.group: recordable.describe_channels() for recordable in recordables}
+        self.journal.describe(header, channels, envs, origins)
+        self.journal.commit()
+        self.active = np.zeros(1 if envs is None else len(envs), bool)
+        self._tracks = [(each, list(self.journal.frame[each.group].items())) for each in recordables]
+
+    def __enter__(self) -> None:
+        if self.journal.closed:
+            raise StateError(f"The recording in {self.folder} is closed.")
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        changed, self._changed = self._changed, None
+        if failure:
+            self.journal.abort()
+            return
+        self.journal.commit()
+        if changed is not None:
+            self.active, self._all_active = changed, bool(changed.all())
+
+    def begin(self, time: float, metadata: Mapping[str, Any] | None = None) -> None:
+        """Start an episode in every row that has none."""
+        if self._all_active and self._changed is None:
+            return
+        rows = np.flatnonzero(~self._activity())
+        self.journal.add(Kind.BEGIN, {"rows": rows, "time": time, "at": timestamp(), "metadata": dict(metadata or {})})
+        self._activity()[rows] = True
+
+    def frame(self) -> None:
+        """Sample every track."""
+        for recordable, channels in self._tracks:
+            values = recordable.sample()
+            for name, row in channels:
+                row[...] = values[name]
+        self.journal.add_frame()
+
+    def end(
+        self,
+        outcomes: Mapping[int, bool | None] | None = None,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        discard: bool = False,
+    ) -> None:
+        """End the episodes of some rows, each with its success; by default all, success unknown."""
+        active = self._activity()
+        outcomes = dict.fromkeys(range(len(active))) if outcomes is None else outcomes
+        if rows := [row for row in outcomes if active[row]]:
+            ending = {"at": timestamp(), "metadata": dict(metadata or {}), "discard": discard}
+            self.journal.add(Kind.END, {"rows": rows, "success": [outcomes[row] for row in rows], **ending})
+            active[rows] = False
+
+    def close(self) -> None:
+        """Finish the folder. An episode that has not been ended is stored as cut short."""
+        try:
+            warnings = finish(self.folder, self.journal.close).warnings
+        finally:
+            self.journal.close()
+        for message in warnings:
+            warn(message)
+
+    def _activity(self) -> np.ndarray:
+        """`active` as it will be once this block's records are written."""
+        if self._changed is None:
+            self._changed = self.active.copy()
+        return self._changed
+
+
+@contextmanager
+def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool) -> Iterator[Engine]:
+    """Claim a folder and set up a recording in it. If the block fails, nothing is left behind."""
+    existed = out is not None and os.path.isdir(Path(out).expanduser())  # noqa: PTH112 - it never raises.
+    folder = layout.create(out, overwrite)
+    journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
+    try:
+        with writing(folder):
+            yield Engine(folder, journal)
+    except BaseException:
+        journal.close()
+        with suppress(OSError):
+            layout.clear(folder)
+            if not existed:
+                folder.rmdir()
+        raise

@@ -1,0 +1,238 @@
+"""What every recorder offers beside `capture`: channels, properties, events, episodes, pausing and closing."""
+
+import math
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from simtake.capture.devices import Selection, to_host
+from simtake.capture.engine import Engine
+from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.series import Interpolation
+from simtake.formats.journal.records import Kind
+from simtake.formats.session.model import SeriesKind
+
+_ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
+_ACTIONS = ("action", "actions")
+
+
+class Recorder:
+    """A recording in progress. Use it in a `with` block, or call `close`.
+
+    Whatever a call records is safe once it returns: if the process dies, `simtake.recover` finishes the folder. A
+    call that raises records nothing, and the recording can go on.
+    """
+
+    def __init__(self, engine: Engine, selection: Selection | None = None) -> None:
+        self._engine = engine
+        self._selection = selection
+        self._paused = False
+        self._time: float | None = None  # Of the latest capture, unless a pause has come since.
+        self._forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
+
+    @property
+    def path(self) -> Path:
+        """The recording's folder."""
+        return self._engine.folder
+
+    @property
+    def paused(self) -> bool:
+        return self._paused
+
+    def pause(self) -> None:
+        """Ignore captures, samples and events until `resume`. The episode goes on, with a gap in its times."""
+        with self._engine:
+            self._keep_last_state()
+        self._paused = True
+
+    def resume(self) -> None:
+        self._paused = False
+
+    def log(self, name: str, value: Any, *, time: float | None = None) -> None:
+        """Add a sample to a channel: numbers, an array or text. By default its time is that of the latest capture."""
+        if not self._paused:
+            with self._engine:
+                self._add_sample("channels", name, value, self._stamp(time))
+
+    def set_property(
+        self, path: str, value: Any, *, time: float | None = None, interpolation: Interpolation = "held"
+    ) -> None:
+        """Animate a USD attribute, such as `/World/cube.visibility`, from now to the end of the episode.
+
+        Values are USD's own, in the stage's units. Visibility also takes True and False.
+        """
+        if interpolation not in ("held", "linear"):
+            raise InputError(f"interpolation is 'held' or 'linear', not {interpolation!r}.")
+        if not self._paused:
+            with self._engine:
+                self._add_sample("properties", path, value, self._stamp(time), interpolation)
+
+    def event(self, name: str, data: Any = None, *, time: float | None = None, envs: Any = None) -> None:
+        """Mark a moment. `data` is anything that JSON can hold; `envs` limits the event to some environments."""
+        if not self._paused:
+            rows = None if envs is None else list(self._outcomes(envs, None))
+            with self._engine:
+                document = {"time": self._stamp(time), "name": str(name), "data": data, "rows": rows}
+                self._engine.journal.add(Kind.EVENT, document)
+
+    def end_episode(self, success: Any = None, *, envs: Any = None, metadata: Mapping[str, Any] | None = None) -> None:
+        """End the episode at its last captured state. The next capture starts the next one.
+
+        Args:
+            success: True, False or None for unknown. With environments, one for all, or one for each of `envs`, or
+                one for each environment when `envs` is a mask.
+            envs: Which environments to end, as numbers or as a mask; by default all.
+            metadata: Stored with the episode, as JSON.
+        """
+        outcomes = self._outcomes(envs, success)
+        with self._engine:
+            self._keep_last_state()
+            self._engine.end(outcomes, metadata=metadata)
+
+    def discard_episode(self, *, envs: Any = None) -> None:
+        """Drop the episode under way, in some environments or all. The next capture starts the next one."""
+        outcomes = self._outcomes(envs, None)
+        with self._engine:
+            self._engine.end(outcomes, discard=True)
+
+    def close(self) -> None:
+        """End the episode, and write `episodes.hdf5` and the USD files. Closing again does nothing."""
+        if not self._engine.journal.closed:
+            try:
+                self.end_episode()
+            finally:
+                self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, error: BaseException | None, *details: object) -> None:
+        if error is None or self._engine.journal.closed or (isinstance(error, SystemExit) and not error.code):
+            self.close()
+            return
+        # The caller must see their own error, not one of ours that it led to. The episode is stored as cut short.
+        with suppress(SimtakeError), self._engine:
+            self._keep_last_state()
+        try:
+            self._engine.close()
+        except SimtakeError as problem:
+            if isinstance(error, OSError):
+                error.add_note(f"To finish the recording afterwards, run `simtake recover` on {self.path}.")
+            else:
+                warn(str(problem))
+
+    def _keep_last_state(self) -> None:
+        """Add a frame for the latest capture, if it did not get one."""
+
+    def _add_extras(
+        self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, time: float, began: float
+    ) -> None:
+        """What came with a capture at `time`. Actions belong to the moment when their step `began`."""
+        for name, value in (channels or {}).items():
+            self._add_sample("channels", name, value, began if str(name).partition("/")[0] in _ACTIONS else time)
+        for path, value in (properties or {}).items():
+            self._add_sample("properties", path, value, time)
+
+    def _add_sample(
+        self, kind: SeriesKind, name: str, value: Any, time: float, interpolation: Interpolation = "held"
+    ) -> None:
+        rows = self._rows(value, f"The value of {name!r}")
+        if kind == "properties" and str(name).endswith(".visibility") and isinstance(rows, np.ndarray):
+            rows = ["inherited" if shown else "invisible" for shown in rows.ravel()]
+        self._check_form(kind, name, rows)
+        self._engine.journal.add_sample(kind, name, time, rows, interpolation, None)
+
+    def _rows(self, value: Any, what: str) -> np.ndarray | list[Any]:
+        """A value as the journal takes it: numbers or JSON, with a row for each environment that is kept."""
+        text, selection = _is_text(value), self._selection
+        if selection is None:
+            return [value] if text else to_host(value, what)[None]
+        if isinstance(value, str | Mapping):
+            return [value] * len(selection.envs)
+        if isinstance(value, int | float | np.generic):
+            return np.full(len(selection.envs), value)
+        if text:
+            return [value[env] for env in selection.to_host(np.arange(len(value)), what)]
+        return selection.to_host(value, what)
+
+    def _check_form(self, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
+        """A series may change its length from sample to sample, and nothing else about its shape."""
+        form = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
+        if (kind, name) not in self._forms:
+            if not isinstance(name, str) or not name:
+                raise InputError(f"The name of a channel or property must be text, not {name!r}.")
+            if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
+                raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
+            self._forms[kind, name] = form
+        elif form != (known := self._forms[kind, name]):
+            raise InputError(f"{name!r} began as {_described(known)}, so it cannot take {_described(form)}.")
+
+    def _stamp(self, time: float | None) -> float:
+        """NaN means the start of the next episode, whose time is not known yet."""
+        if time is not None:
+            return checked_time(time)
+        return self._time if self._time is not None and self._engine.active.any() else math.nan
+
+    def _outcomes(self, envs: Any, success: Any) -> dict[int, bool | None]:
+        """The success of each row that `envs` names. Environments that are not being kept are passed over."""
+        if self._selection is None:
+            if envs is not None:
+                raise InputError("envs= needs a recording of several environments: give record_arrays their origins.")
+            (outcome,) = _per_env(success, np.arange(1), 1, by_number=False)
+            return {0: outcome}
+        total = self._selection.total
+        chosen = np.arange(total) if envs is None else np.atleast_1d(to_host(envs, "envs"))
+        mask = chosen.dtype == bool and chosen.shape == (total,)
+        if mask:
+            chosen = np.flatnonzero(chosen)
+        elif chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= total):
+            raise InputError(
+                f"envs must be numbers from 0 to {total - 1}, or a mask of {total}, not {chosen.tolist()}."
+            )
+        chosen = chosen.ravel().astype(int)
+        outcomes = dict(zip(chosen.tolist(), _per_env(success, chosen, total, by_number=mask), strict=True))
+        return {row: outcomes[env] for row, env in enumerate(self._selection.envs) if env in outcomes}
+
+
+def checked_time(time: Any) -> float:
+    """One finite number of seconds."""
+    if not isinstance(time, float):
+        array = to_host(time, "time")
+        if array.size != 1:
+            raise InputError(f"time must be one number of seconds, which all environments share, not {array.shape}.")
+        time = array.item()
+    if not math.isfinite(time):
+        raise InputError(f"time must be finite, not {time}.")
+    return float(time)
+
+
+def _is_text(value: Any) -> bool:
+    """Whether a value is text, a dictionary, or a list of those."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "U"
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and _is_text(value[0])
+    return isinstance(value, str | Mapping)
+
+
+def _per_env(success: Any, chosen: np.ndarray, total: int, *, by_number: bool) -> list[bool | None]:
+    if success is None:
+        return [None] * len(chosen)
+    given = list(success) if isinstance(success, list | tuple) else to_host(success, "success").ravel().tolist()
+    if by_number and len(given) == total:
+        given = [given[env] for env in chosen]
+    elif len(given) == 1:
+        given *= len(chosen)
+    if len(given) != len(chosen):
+        raise InputError(f"success has {len(given)} values for {len(chosen)} episodes. Give one, or one for each.")
+    return [None if each is None else bool(each) for each in given]
+
+
+def _described(form: tuple[int, ...] | None) -> str:
+    if form is None:
+        return "text"
+    return "one number" if form[0] == 1 else f"an array of shape ({', '.join(['N', *map(str, form[1:])])})"

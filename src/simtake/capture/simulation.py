@@ -1,0 +1,240 @@
+"""Recording a MuJoCo loop that the user runs."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.capture.engine import Engine, new_engine
+from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
+from simtake.capture.recorder import Recorder
+from simtake.core import checks
+from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.files import PathLike
+from simtake.core.poses import Units
+from simtake.core.take import DEFAULT_FPS
+from simtake.formats import folder as layout
+from simtake.physics.loading import source_files, source_of
+from simtake.physics.state import Snapshot, diverged, looks
+from simtake.physics.stored import StoredModel, copy_files
+from simtake.physics.to_usd import ModelStage, write_model_stage
+
+
+class MujocoRecorder(Recorder):
+    """What `record` returns. It only ever reads the model and the data, so recording cannot change the run.
+
+    After `mj_step`, `data.xpos` is a step behind `data.qpos`. Poses are therefore worked out from the captured state,
+    on data of the recorder's own.
+    """
+
+    def __init__(
+        self,
+        engine: Engine,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        scene: ModelStage,
+        stored: StoredModel,
+        fps: float,
+    ) -> None:
+        super().__init__(engine)
+        self.tracks = (SimTimeRecordable(), BodiesRecordable(scene.paths, scene.joints))
+        self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
+        self._scene, self._stored, self._fps = scene, stored, fps
+        self._addresses = model.jnt_qposadr[scene.joint_ids]
+        self._latest, self._spare = Snapshot(model), Snapshot(model)
+        self._looks = looks(model)
+        self._edits = np.empty((0, 2))
+        self._start = 0.0
+        self._kept_time: float | None = None  # Of the latest frame.
+        self._after_pause = False
+
+    def capture(
+        self, *, channels: Mapping[str, Any] | None = None, properties: Mapping[str, Any] | None = None
+    ) -> None:
+        """Call this after each step. It journals the step's inputs, and a frame when one is due.
+
+        Time going backwards, as after `mj_resetData`, ends the episode and starts the next.
+
+        Args:
+            channels: Values by name. `action`, `actions` and names below them such as `actions/left` get the time at
+                which the step began.
+            properties: Values by USD attribute path, as for `set_property`.
+        """
+        if not self._paused:
+            self._capture(channels, properties, edited=False)
+
+    def checkpoint(self) -> None:
+        """Call this after editing the state or the model by hand, so that the run can be simulated again exactly.
+
+        Between episodes it starts the next one, as `capture` does.
+        """
+        if not self._paused:
+            self._capture(None, None, edited=True)
+
+    def pause(self) -> None:
+        super().pause()
+        self._after_pause = True
+
+    def _capture(self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, edited: bool) -> None:
+        engine, last, now = self._engine, self._latest, self._spare
+        now.read(self._data)
+        if not now.is_finite():
+            raise InputError(f"The state at {now.time:g} s is not finite (NaN or infinity): {now.first_broken()}.")
+        time = now.time
+        began = time if self._time is None or self._after_pause else min(time, self._time)
+        steps = round((time - began) / self._model.opt.timestep)
+        if not steps and self._time is not None and diverged(self._data):
+            warn(f"The simulation diverged after {self._time:g} s, and MuJoCo reset it.")
+        before = (self._start, self._kept_time, self._edits)
+        try:
+            with engine:
+                ongoing = bool(engine.active[0])
+                if ongoing and time < last.time:
+                    self._keep_last_state()
+                    engine.end()
+                    ongoing = False
+                if not ongoing:
+                    engine.begin(time)
+                    self._start, self._edits = time, np.empty((0, 2))
+                elif steps:
+                    self._add_inputs(last, now, steps)
+                teleported = ongoing and time == last.time and not now.same_pose(last)
+                if teleported:
+                    self._keep_last_state()
+                fresh = not ongoing or self._after_pause or teleported
+                if fresh or edited:
+                    self._add_checkpoint(now)
+                if channels or properties:
+                    self._add_extras(channels, properties, time, began)
+                if fresh or self._slot(time) > self._slot(last.time):
+                    self._add_frame(now)
+        except BaseException:
+            self._start, self._kept_time, self._edits = before
+            raise
+        self._latest, self._spare, self._time, self._after_pause = now, last, time, False
+
+    def _slot(self, time: float) -> int:
+        """How many whole frames into the episode a time is. The clock is a long sum, so it may fall just short."""
+        return math.floor((time - self._start + 1e-3 * self._model.opt.timestep) * self._fps)
+
+    def _keep_last_state(self) -> None:
+        if self._engine.active[0] and self._kept_time != self._latest.time:
+            self._add_frame(self._latest)
+
+    def _add_frame(self, snapshot: Snapshot) -> None:
+        (clock, bodies), scratch, time = self.tracks, self._scratch, snapshot.time
+        snapshot.write(scratch)
+        self._scene.update(scratch)
+        positions, wxyzs = self._scene.poses(scratch)
+        checks.check_poses(positions, wxyzs, lambda body: f"{bodies.paths[body]} at {time:g} s")
+        clock.sim_time, clock.physics_step = time, round(time / self._model.opt.timestep)
+        bodies.values = {
+            "positions": positions,
+            "orientations": wxyzs,
+            "joint_positions": scratch.qpos[self._addresses],
+        }
+        self._add_simulation("state", time, snapshot.state)
+        for path, values in self._scene.deformed(scratch).items():
+            self._engine.journal.add_sample("properties", path, time, values[None], "linear", None)
+        self._engine.frame()
+        self._kept_time = time
+
+    def _add_inputs(self, last: Snapshot, now: Snapshot, steps: int) -> None:
+        self._add_simulation("steps", last.time, np.array(steps))
+        self._add_simulation("ctrl", last.time, now.ctrl)
+        if not np.array_equal(now.applied, last.applied):
+            self._add_simulation("applied", last.time, now.applied)
+
+    def _add_checkpoint(self, snapshot: Snapshot) -> None:
+        self._add_simulation("checkpoint", snapshot.time, snapshot.state)
+        edits = self._stored.edits()
+        if not np.array_equal(edits, self._edits):
+            self._add_simulation("model_edits", snapshot.time, edits)
+            self._edits = edits
+            if self._looks and self._looks != looks(self._model):
+                self._looks = b""
+                warn("The model's sizes or colours were edited. That is recorded, but the USD shows the first ones.")
+
+    def _add_simulation(self, name: str, time: float, value: np.ndarray) -> None:
+        self._engine.journal.add_sample("simulation", name, time, value[None], "held", None)
+
+
+def record(
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    out: PathLike | None = None,
+    *,
+    fps: float = DEFAULT_FPS,
+    source: PathLike | None = None,
+    usd: bool = True,
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    fsync: bool = False,
+) -> MujocoRecorder:
+    """Start recording your own MuJoCo loop. The state now is frame 0; call `capture` after each step.
+
+    Args:
+        out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
+        fps: The first step at or after each 1/fps is kept as a frame, and so is an episode's last.
+        source: The MJCF or URDF file of the model, to keep a copy of. `load_model` has noted it already.
+        usd: False skips baking the animation at close; `simtake.export` can do it later.
+        metadata: Stored with the recording, as JSON.
+        overwrite: Replace a recording that is in `out` already.
+        fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
+    """
+    _check_simulation(model, data)
+    rate, files = checks.checked_rate(fps), _source_files(model, source)
+    first, scratch = Snapshot(model), mujoco.MjData(model)
+    first.read(data)
+    if not first.is_finite():
+        raise InputError(f"The state to start from is not finite (NaN or infinity): {first.first_broken()}.")
+    first.write(scratch)
+    with new_engine(out, overwrite=overwrite, fsync=fsync) as engine:
+        folder, assets = engine.folder, engine.folder / layout.ASSETS
+        scene = write_model_stage(model, scratch, folder / layout.STAGE, assets)
+        stored = StoredModel(model, assets / "model.mjb")
+        facts = {"timestep": model.opt.timestep, "model": f"{layout.ASSETS}/model.mjb"}
+        if files:
+            facts["source"] = copy_files(files, assets / "source").relative_to(folder).as_posix()
+        recorder = MujocoRecorder(engine, model, data, scene, stored, rate)
+        engine.open(
+            recorder.tracks,
+            stage=layout.STAGE,
+            units=Units(),
+            fps=rate,
+            bake=usd,
+            metadata=metadata,
+            facts=facts,
+            libraries=["mujoco"],
+        )
+        recorder.capture()
+        for message in scene.warnings:
+            warn(message)
+    return recorder
+
+
+def _check_simulation(model: Any, data: Any) -> None:
+    if not isinstance(model, mujoco.MjModel) or not isinstance(data, mujoco.MjData):
+        raise InputError(
+            f"record needs a mujoco.MjModel and its mujoco.MjData, not {type(model).__name__} and "
+            f"{type(data).__name__}. Pass the ones inside a wrapper; for any other simulator use record_arrays."
+        )
+    sizes = (len(data.qpos), len(data.qvel), len(data.xpos), len(data.ctrl), len(data.act), len(data.mocap_pos))
+    if sizes != (model.nq, model.nv, model.nbody, model.nu, model.na, model.nmocap):
+        raise InputError("The data was made for another model: their sizes differ. Use mujoco.MjData(model).")
+    if model.nbody < 2:
+        raise InputError("The model has no body but the world, so there is nothing to record.")
+
+
+def _source_files(model: mujoco.MjModel, source: PathLike | None) -> list[Path]:
+    """The files to keep. A source that the model merely remembers may have gone since, which need not stop us."""
+    if source is not None:
+        return source_files(source)
+    try:
+        return source_files(noted) if (noted := source_of(model)) else []
+    except SimtakeError as error:
+        warn(f"Only the compiled model is kept, not its source. {error}")
+        return []

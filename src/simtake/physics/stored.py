@@ -1,0 +1,44 @@
+"""A model as a recording keeps it: compiled, since saved XML is not exact, and as its source files when known."""
+
+import os
+import shutil
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+_WORD = np.dtype("<u8")
+
+
+def compiled_words(model: mujoco.MjModel) -> np.ndarray:
+    """The model's binary (MJB) form as 64-bit words, the last one padded with zeros."""
+    size = mujoco.mj_sizeModel(model)
+    words = np.zeros(-(-size // _WORD.itemsize), _WORD)
+    mujoco.mj_saveModel(model, None, words.view(np.uint8)[:size])
+    return words
+
+
+class StoredModel:
+    """Saves a model to `file`, and later says how it has been edited since."""
+
+    def __init__(self, model: mujoco.MjModel, file: Path) -> None:
+        self._model = model
+        self._words = compiled_words(model)
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(self._words.view(np.uint8)[: mujoco.mj_sizeModel(model)].data)
+
+    def edits(self) -> np.ndarray:
+        """(N, 2) number and new value of each word that differs: a few bytes for a new mass, not a new model."""
+        words = compiled_words(self._model)
+        changed = np.flatnonzero(words != self._words)
+        return np.stack([changed.astype(_WORD), words[changed]], axis=1)
+
+
+def copy_files(files: list[Path], folder: Path) -> Path:
+    """Copy files into `folder`, keeping their places relative to each other. Returns the copy of the first."""
+    root = os.path.commonpath([file.parent for file in files])
+    copies = [folder / file.relative_to(root) for file in files]
+    for file, copy in zip(files, copies, strict=True):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return copies[0]
