@@ -1,0 +1,3 @@
+from simtake.cli import main
+
+main()

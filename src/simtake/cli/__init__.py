@@ -1,0 +1,58 @@
+"""The `simtake` command. A file per subcommand parses, calls the library and prints."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError
+
+import simtake
+from simtake.cli import console, demo, export, info, record, recover
+from simtake.core import progress
+from simtake.core.errors import SimtakeError, SimtakeWarning
+
+BAD_INPUT = 2
+
+app = App(
+    name="simtake", help="Record a robot simulation once, replay it anywhere.", version=lambda: simtake.__version__
+)
+_COMMANDS: list[Callable[..., int | None]] = [demo.demo, record.record, info.info, export.export, recover.recover]
+for place, command in enumerate(_COMMANDS):
+    app.command(command, sort_key=place)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which gets the same orderly end as Ctrl+C."""
+
+
+def _terminate(*details: object) -> NoReturn:
+    raise _Terminated
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        command, bound, _ = app.parse_args(arguments, exit_on_error=False, print_error=True)
+    except CycloptsError:
+        return BAD_INPUT
+    try:
+        with warnings.catch_warnings(), progress.watched_by(console.ProgressBars()):
+            warnings.simplefilter("always", SimtakeWarning)
+            warnings.showwarning = console.WarningPrinter(warnings.showwarning)
+            return command(*bound.args, **bound.kwargs) or 0
+    except SimtakeError as error:
+        console.error(" ".join([str(error), *getattr(error, "__notes__", [])]))
+        return BAD_INPUT
+    except KeyboardInterrupt as stop:
+        console.error(" ".join(["Interrupted.", *getattr(stop, "__notes__", [])]))
+        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, _terminate)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(run())

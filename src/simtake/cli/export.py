@@ -1,0 +1,69 @@
+import re
+from pathlib import Path
+
+import simtake
+from simtake.cli import console
+from simtake.cli.options import Flag
+from simtake.core.errors import InputError
+
+_MOST_ENVS = 1_000_000
+
+
+def export(
+    source: Path,
+    out: Path,
+    /,
+    *,
+    stage: Path | None = None,
+    episode: int | None = None,
+    envs: str | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    fps: float | None = None,
+    resample: Flag = False,
+    format: str | None = None,
+    force: Flag = False,
+) -> None:
+    """Write a recording as one file that opens alone and plays.
+
+    Args:
+        source: A recording folder, an HDF5 session or a USD file.
+        out: Ends in .usd, .usda, .usdc or .usdz.
+        stage: The USD scene that the motion belongs to, if the source lacks one.
+        episode: Only this one, counted from 0. By default all play, one after another.
+        envs: Only these environments, such as 0,3,8-15.
+        start: Seconds from the beginning.
+        end: Seconds from the beginning.
+        fps: Frames a second. By default the recording's own.
+        resample: Put the samples on whole frames. By default they keep their exact times.
+        format: Instead of the extension's: a .usd file can be usda (text) or usdc (binary).
+        force: Replace an existing file.
+    """
+    if episode is not None and episode < 0:
+        raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
+    with simtake.open(source, stage=stage) as recording:
+        warnings = simtake.export(
+            recording if episode is None else recording[episode],
+            out,
+            fps=fps,
+            start=start,
+            end=end,
+            resample=resample,
+            envs=None if envs is None else _numbers(envs),
+            format=format,
+            overwrite=force,
+        )
+    for message in dict.fromkeys([*recording.warnings, *warnings]):
+        console.warning(message)
+    console.say(f"Wrote {out}")
+
+
+def _numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for part in re.split(r"[,\s]+", text.strip(" ,[]")):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(span) <= _MOST_ENVS:
+            raise InputError(f"--envs takes numbers and rising ranges, such as 0,3,8-15, not {part!r}.")
+        numbers += span
+    return numbers
