@@ -100,8 +100,10 @@ class Hierarchy:
                 pending.extend((child, world) for child in group.children)
                 if group.columns:
                     points, turns = world.as_poses()
-                    positions[:, group.columns] = units.positions_from_stage(points).swapaxes(0, 1)
-                    wxyzs[:, group.columns] = units.wxyzs_from_stage(turns).swapaxes(0, 1)
+                    first, last = group.columns[0], group.columns[-1] + 1
+                    columns = slice(first, last) if last - first == len(group.columns) else group.columns
+                    positions[:, columns] = units.positions_from_stage(points).swapaxes(0, 1)
+                    wxyzs[:, columns] = units.wxyzs_from_stage(turns).swapaxes(0, 1)
         if not (np.isfinite(positions).all() and np.isfinite(wxyzs).all()):
             frame, body = np.argwhere(~np.isfinite(np.concatenate([positions, wxyzs], axis=-1)))[0, :2]
             raise InputError(

@@ -1,7 +1,8 @@
 """The stage behind a take, and its animated attributes read in bulk."""
 
+import gc
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import repeat
 from typing import Any
@@ -18,7 +19,7 @@ _ARRAY_OF = {
     getattr(Gf, name): getattr(Vt, f"{name}Array")
     for name in ("Vec3d", "Vec3f", "Vec3h", "Quatd", "Quatf", "Quath", "Matrix4d")
 }
-_BATCH = 4096
+_BATCH = 1024
 """How many values stay Python objects before they become an array: few enough to stay in the processor's cache."""
 
 
@@ -32,6 +33,7 @@ class Source:
         self.rate = rate_of(stage)
         self.fps = fps_of(stage)
         self._clocks: dict[bytes, np.ndarray] = {}
+        self._layer_clocks: dict[Sdf.Layer, np.ndarray] = {}
         self._latest: tuple[list[float], np.ndarray] = ([], np.empty(0))
         self._changed = False
         self._listener = Tf.Notice.Register(Usd.Notice.ObjectsChanged, self._on_change, stage)
@@ -50,6 +52,18 @@ class Source:
             data = np.array(codes, np.float64).tobytes()
             self._latest = codes, self._clocks.setdefault(data, np.frombuffer(data))
         return self._latest[1]
+
+    def layer_clock(self, layer: Sdf.Layer, path: Sdf.Path) -> np.ndarray:
+        """The codes of an attribute's samples in one layer.
+
+        Listing them takes a third as long as reading them. An attribute with as many samples as its whole layer has
+        codes must have just those, and a crate file lists them at no cost.
+        """
+        if layer not in self._layer_clocks:
+            self._layer_clocks[layer] = self.clock(layer.ListAllTimeSamples())
+        if layer.GetNumTimeSamplesForPath(path) == len(self._layer_clocks[layer]):
+            return self._layer_clocks[layer]
+        return self.clock(layer.ListTimeSamplesForPath(path))
 
     def _on_change(self, notice: Usd.Notice.ObjectsChanged, sender: Usd.Stage) -> None:
         self._changed = True
@@ -99,13 +113,19 @@ class Track:
         self.query = Usd.AttributeQuery(attribute)
         origin = attribute.GetResolveInfo().GetSource()
         self.is_spline = origin == Usd.ResolveInfoSourceSpline
-        self.codes = source.clock(_knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
+        self._spec: tuple[Sdf.Layer, Sdf.Path] | None = None
+        if origin == Usd.ResolveInfoSourceTimeSamples and (found := _sampled_spec(attribute)):
+            layer, path, offset = found
+            self._spec = layer, path
+            self.codes = self._layer_codes = source.layer_clock(layer, path)
+            if not offset.IsIdentity():
+                self.codes = source.clock(self.query.GetTimeSamples())
+            if len(self.codes) != len(self._layer_codes) or offset.scale <= 0:
+                self._spec = None
+        else:
+            self.codes = source.clock(_knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
         if not np.isfinite(self.codes[[0, -1]]).all():
             raise InputError(f"Cannot read {source.name}: {self.path} has a sample at a time that is not finite.")
-        self._spec: tuple[Sdf.Layer, Sdf.Path] | None = None
-        self._layer_codes = self.codes
-        if origin == Usd.ResolveInfoSourceTimeSamples:
-            self._find_spec(source)
 
     def values(self, moments: Moments) -> Iterator[Any]:
         """The attribute's numeric value at each moment, as OpenUSD's objects.
@@ -120,43 +140,56 @@ class Track:
             return iter(layer.GetAttributeAtPath(path).GetInfo("timeSamples").values())
         return map(layer.QueryTimeSample, repeat(path), run)
 
-    def _find_spec(self, source: Source) -> None:
-        for spec, offset in self.attribute.GetPropertyStackWithLayerOffsets():
-            layer, path = spec.layer, spec.path
-            if count := layer.GetNumTimeSamplesForPath(path):
-                if count == len(self.codes) and offset.scale > 0:
-                    self._spec = layer, path
-                    if not offset.IsIdentity():
-                        self._layer_codes = source.clock(layer.ListTimeSamplesForPath(path))
-                return
-
 
 def read_tracks(tracks: Sequence[Track], moments: Moments, blocked: np.ndarray) -> np.ndarray:
     """(tracks, moments, ...) float64 values. `blocked` gives their shape, and stands in where there is no value."""
     count = len(moments.codes)
     result = np.empty((len(tracks), count, *blocked.shape))
     step = max(1, _BATCH // count)
-    for start in range(0, len(tracks), step):
-        values: list[Any] = []
-        for track in tracks[start : start + step]:
-            values.extend(track.values(moments))
-        result[start : start + step] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
+    with _collector_paused():
+        for start in range(0, len(tracks), step):
+            values: list[Any] = []
+            for track in tracks[start : start + step]:
+                values.extend(track.values(moments))
+            result[start : start + step] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
     return result
 
 
 def stacked(values: list[Any], blocked: np.ndarray) -> np.ndarray:
     """OpenUSD's numbers, vectors, quaternions or matrices as one array."""
-    kinds = set(map(type, values))
-    kind = kinds.pop()
-    if not kinds and kind is float and not blocked.shape:
+    kind = type(values[0])
+    if kind in _ARRAY_OF:
+        with suppress(TypeError, ValueError):  # One of them is a block, or of another type.
+            array = np.asarray(_ARRAY_OF[kind](values))
+            if array.shape[1:] == blocked.shape:
+                return array[:, XYZW_TO_WXYZ] if kind.__name__.startswith("Quat") else array
+    elif not blocked.shape and set(map(type, values)) == {float}:
         return np.array(values)
-    if not kinds and kind in _ARRAY_OF and (array := np.asarray(_ARRAY_OF[kind](values))).shape[1:] == blocked.shape:
-        return array[:, XYZW_TO_WXYZ] if kind.__name__.startswith("Quat") else array
     numbers = map(to_numpy, values)
     fitting = np.ndarray | np.number | np.bool_
     return np.array(
         [each if isinstance(each, fitting) and each.shape == blocked.shape else blocked for each in numbers]
     )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """OpenUSD's values hold no cycles, and searching each batch of them for some adds a fifth to a read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _sampled_spec(attribute: Usd.Attribute) -> tuple[Sdf.Layer, Sdf.Path, Sdf.LayerOffset] | None:
+    """Where the strongest samples of an attribute are, and the way from that layer's time to the stage's."""
+    for spec, offset in attribute.GetPropertyStackWithLayerOffsets():
+        if spec.layer.GetNumTimeSamplesForPath(spec.path):
+            return spec.layer, spec.path, offset
+    return None
 
 
 def _knot_codes(attribute: Usd.Attribute) -> list[float]:
