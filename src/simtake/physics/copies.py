@@ -4,6 +4,7 @@ Every element of copy i is named `env_<i>/<name>`. Options, assets, custom data,
 directional lights exist once, under their own names.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +12,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.errors import listing, warn
 from simtake.physics.compiling import compile_spec, delete, reporting
 from simtake.physics.footprint import footprint
-from simtake.physics.start import initial_data
 
 _IN_TREE = {
     "bodies": "body",
@@ -54,37 +54,8 @@ def env_prefix(index: int) -> str:
     return f"env_{index}/"
 
 
-def grid(count: int, spacing: float) -> np.ndarray:
-    """(count, 3) origins on a nearly square grid around the world's origin, filled row by row along X."""
-    columns = math.ceil(math.sqrt(count))
-    rows, places = np.divmod(np.arange(count), columns)
-    return spacing * np.column_stack([places - places.max() / 2, rows - rows.max() / 2, np.zeros(count)])
-
-
-def checked_count(num_envs: Any) -> int:
-    """A positive whole number of copies."""
-    if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
-        raise InputError(f"num_envs must be a whole number, 1 or more, not {num_envs!r}.")
-    return int(num_envs)
-
-
-def lay_out(
-    spec: mujoco.MjSpec, num_envs: int, spacing: float | None = None, source: object = "the scene"
-) -> mujoco.MjSpec:
-    """A new spec with copies of `spec` on a grid, `spacing` metres apart or else far enough not to touch."""
-    count = checked_count(num_envs)
-    if spacing is None:
-        model = compile_spec(spec.copy(), source, quiet=True)
-        width = np.ptp(footprint(model, initial_data(model)), axis=0)[:2].max()
-        spacing = math.ceil(max(1.1 * width, width + 0.25) * 4) / 4
-    elif not isinstance(spacing, int | float | np.integer | np.floating) or not 0 < spacing < math.inf:
-        raise InputError(f"spacing must be a positive number of metres, not {spacing!r}.")
-    return place_copies(spec, grid(count, float(spacing)), source)
-
-
 def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the scene") -> mujoco.MjSpec:
     """A new spec with a copy of `spec` at each of the (E, 3) `origins`. `source` names it in messages."""
-    compile_spec(spec.copy(), source, quiet=True)  # So that errors speak of the user's own names.
     template = spec.copy()
     name_everything(template)
     model = compile_spec(template.copy(), source, quiet=True)
@@ -92,11 +63,15 @@ def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     mujoco.mj_camlight(model, data)
-    ground = _sort_planes(template, model, data, source) if len(origins) > 1 else _planes(template, model, data)[0]
+    ground, walls = _planes(model, data)
+    if walls and len(origins) > 1:
+        _cut_to_boxes(template, walls, model, data)
+        warn(f"{source}: tilted or movable planes became boxes, so that they end within their copy: {listing(walls)}.")
     with reporting(source, quiet=True):
         scene = _emptied(template)
         _move_scenery(template, scene, ground, data, origins)
-        _attach_copies(template, scene, origins, ground)
+        _attach_copies(template, scene, origins)
+        _share_ground(scene, ground, len(origins))
         _tile_keyframes(model, scene, origins)
     _scale_totals(model, scene, len(origins))
     return scene
@@ -118,7 +93,7 @@ def _free_name(name: str, taken: set[str]) -> str:
     return name
 
 
-def _planes(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
+def _planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
     """The names of the fixed, level planes, and of the others that things collide with."""
     ground, others = [], []
     for index in np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)):
@@ -131,19 +106,15 @@ def _planes(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData) -> 
     return ground, others
 
 
-def _sort_planes(spec: mujoco.MjSpec, model: mujoco.MjModel, data: mujoco.MjData, source: object) -> list[str]:
-    """Cut walls and ramps down to boxes, since a plane would go on through the other copies; return the ground."""
-    ground, others = _planes(spec, model, data)
+def _cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """A plane has no edges, so a wall or a ramp would go on through the other copies."""
     width = max(np.ptp(footprint(model, data), axis=0).max(), _WALL_THICKNESS)
-    for name in others:
+    for name in planes:
         geom, normal = spec.geom(name), np.zeros(3)
         mujoco.mju_rotVecQuat(normal, np.array([0.0, 0.0, 1.0]), model.geom(name).quat)
         geom.type = mujoco.mjtGeom.mjGEOM_BOX
         geom.size = [*(half or width / 2 for half in model.geom(name).size[:2]), _WALL_THICKNESS / 2]
         geom.pos = geom.pos - normal * _WALL_THICKNESS / 2
-    if others:
-        warn(f"{source}: tilted or movable planes became boxes, so that they end within their copy: {listing(others)}.")
-    return ground
 
 
 def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:
@@ -190,31 +161,61 @@ def _clone(original: Any, blank: Any) -> Any:
     return blank
 
 
-def _attach_copies(template: mujoco.MjSpec, scene: mujoco.MjSpec, origins: np.ndarray, ground: list[str]) -> None:
+def _attach_copies(template: mujoco.MjSpec, scene: mujoco.MjSpec, origins: np.ndarray) -> None:
+    """Attach what is left of the template once the scene holds what is shared."""
     _anchor_to_origin(template)
     world_excludes = [each for each in template.excludes if "world" in (each.bodyname1, each.bodyname2)]
     excluded = [(each.name, each.bodyname1, each.bodyname2) for each in world_excludes]
     for exclude in world_excludes:
         delete(template, exclude)
+    assets = _take_assets(template)
+    unprefixed = _unprefixed_kinds(template)
+
+    prefixes = [env_prefix(index) for index in range(len(origins))]
+    for prefix, origin in zip(prefixes, origins, strict=True):
+        copy = template.copy()
+        for element in (each for kind in unprefixed for each in getattr(copy, kind)):
+            element.name = prefix + element.name
+        scene.attach(copy, prefix=prefix, frame=scene.worldbody.add_frame(pos=origin))
+        for name, *bodies in excluded:
+            first, second = (body if body == "world" else prefix + body for body in bodies)
+            scene.add_exclude(name=prefix + name, bodyname1=first, bodyname2=second)
+
+    attached = {(kind, element.name): element for kind in _ASSET_REFERENCES for element in getattr(scene, kind)}
+    for prefix, (kind, name, attribute, value) in itertools.product(prefixes, assets):
+        setattr(attached[kind, prefix + name], attribute, value)
+
+
+def _take_assets(template: mujoco.MjSpec) -> list[tuple[str, str, str, Any]]:
+    """Remove shared things and the references to them, which attaching would prefix, and return the references."""
+    taken = []
+    for kind, attributes in _ASSET_REFERENCES.items():
+        for element, attribute in _references(template, {kind: attributes}):
+            value = getattr(element, attribute)
+            is_one = isinstance(value, str)  # From MuJoCo 4 a flex has a list of materials.
+            taken.append((kind, element.name, attribute, value if is_one else list(value)))
+            setattr(element, attribute, "" if is_one else [])
     # A sensor whose mesh is absent would be dropped as its copy is attached.
     sensed = {each.objname for each in template.sensors if each.objtype == mujoco.mjtObj.mjOBJ_MESH}
     for kind in ("keys", *_SHARED):
         for element in reversed(getattr(template, kind)):
             if kind != "meshes" or element.name not in sensed:
                 delete(template, element)
+    return taken
 
-    for index, origin in enumerate(origins):
-        prefix = env_prefix(index)
-        scene.attach(template.copy(), prefix=prefix, frame=scene.worldbody.add_frame(pos=origin))
-        for name, *bodies in excluded:
-            first, second = (body if body == "world" else prefix + body for body in bodies)
-            scene.add_exclude(name=prefix + name, bodyname1=first, bodyname2=second)
 
-    shared = {each.name for kind in _SHARED for each in getattr(scene, kind)}
-    for element, attribute in _references(scene, _ASSET_REFERENCES):
-        if getattr(element, attribute) not in shared:
-            setattr(element, attribute, getattr(element, attribute).partition("/")[2])
-    doubles = {env_prefix(index) + name: name for index in range(len(origins)) for name in ground}
+def _unprefixed_kinds(template: mujoco.MjSpec) -> list[str]:
+    """Older versions of MuJoCo attach flexes and skins under their own names."""
+    trial = mujoco.MjSpec()
+    trial.attach(template.copy(), prefix="trial/", frame=trial.worldbody.add_frame())
+    return [
+        kind for kind in ("flexes", "skins") if any(not each.name.startswith("trial/") for each in getattr(trial, kind))
+    ]
+
+
+def _share_ground(scene: mujoco.MjSpec, ground: list[str], count: int) -> None:
+    """Each copy kept its ground so that its contact pairs and sensors came along; point those at the shared one."""
+    doubles = {env_prefix(index) + name: name for index in range(count) for name in ground}
     for element, attribute in _references(scene, {"pairs": ("geomname1", "geomname2")}):
         setattr(element, attribute, doubles.get(getattr(element, attribute), getattr(element, attribute)))
     for sensor in scene.sensors:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
@@ -39,15 +38,6 @@ class Node(Element):
         return [each for each in self.iter(tag) if isinstance(each, Node)]
 
 
-@dataclass(frozen=True)
-class Document:
-    """A parsed file. `text` is what was parsed: no declaration or comments, and every element on its original line."""
-
-    path: Path
-    text: str
-    root: Node
-
-
 def read_bytes(path: Path) -> bytes:
     """The content of a file that exists."""
     try:
@@ -56,8 +46,8 @@ def read_bytes(path: Path) -> bytes:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
 
-def read_document(path: Path) -> Document:
-    """Parse an XML file. It accepts what MuJoCo and ROS accept beyond the standard, such as `--` in a comment."""
+def read_xml(path: Path) -> Node:
+    """The root of an XML file. It accepts what MuJoCo and ROS do beyond the standard, such as `--` in a comment."""
     text = xml_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
@@ -83,7 +73,7 @@ def read_document(path: Path) -> Document:
         raise InputError(f"{path}, line {error.lineno}: this is not well-formed XML: {cause}.{shown}") from None
     root = builder.close()
     assert isinstance(root, Node)
-    return Document(path, text, root)
+    return root
 
 
 def xml_text(path: Path) -> str:

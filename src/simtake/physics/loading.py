@@ -12,8 +12,8 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.physics import mjcf
 from simtake.physics.compiling import compile_spec, delete
-from simtake.physics.copies import lay_out
-from simtake.physics.documents import read_bytes, read_document
+from simtake.physics.documents import read_bytes, read_xml
+from simtake.physics.grids import compile_grid
 from simtake.physics.start import initial_data
 
 __all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
@@ -52,13 +52,11 @@ def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | 
         raise InputError("spacing is the distance between copies, so it needs num_envs.")
     source = _absolute(path)
     spec = load_spec(source)
-    if num_envs is not None:
-        spec = lay_out(spec, num_envs, spacing, source)
     for text in spec.texts:
         if text.name == SOURCE_NOTE:
             delete(spec, text)
     spec.add_text(name=SOURCE_NOTE, data=str(source))
-    return compile_spec(spec, source)
+    return compile_spec(spec, source) if num_envs is None else compile_grid(spec, num_envs, spacing, source)
 
 
 def source_of(model: mujoco.MjModel) -> Path | None:
@@ -90,16 +88,15 @@ def _reader(path: PathLike) -> _Reader:
         raise InputError(f"{file} is a folder, not an MJCF or URDF file. Models in it: {listing(models)}.")
     if file.suffix.lower() in _USD_SUFFIXES or read_bytes(file).startswith(_USD_SIGNATURES):
         raise InputError(f"{file} is a USD file, and only MJCF and URDF can be simulated.")
-    document = read_document(file)
-    if document.root.tag in ("mujoco", "mujocoinclude"):
-        return _Reader(partial(mjcf.read_spec, document), partial(mjcf.needed_files, document))
-    if document.root.tag == "robot":
+    root = read_xml(file)
+    if root.tag in ("mujoco", "mujocoinclude"):
+        return _Reader(partial(mjcf.read_spec, root), partial(mjcf.needed_files, root))
+    if root.tag == "robot":
         from simtake.physics import urdf  # The mesh libraries take a second to import.
 
-        return _Reader(partial(urdf.read_spec, document), partial(urdf.needed_files, document))
+        return _Reader(partial(urdf.read_spec, root), partial(urdf.needed_files, root))
     raise InputError(
-        f"{document.root.place}: the root element is <{document.root.tag}>, "
-        "but a model starts with <mujoco> (MJCF) or <robot> (URDF)."
+        f"{root.place}: the root element is <{root.tag}>, but a model starts with <mujoco> (MJCF) or <robot> (URDF)."
     )
 
 

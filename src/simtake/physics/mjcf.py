@@ -1,14 +1,21 @@
-"""MJCF files: which other files they need, and handing them to MuJoCo."""
+"""MJCF files: which other files they need, and handing them to MuJoCo.
+
+MuJoCo reads only UTF-8, picks its parser by extension and forgets the lines of included files. So it is given each
+model from memory, with the includes written out and an element on each line, and its line numbers are mapped back.
+"""
 
 import os
+import re
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from xml.sax.saxutils import quoteattr
 
 import mujoco
 
 from simtake.core.errors import InputError, MissingFileError
 from simtake.physics.compiling import reporting
-from simtake.physics.documents import Document, Node, read_bytes, read_document
+from simtake.physics.documents import Node, read_xml
+from simtake.physics.places import moved_places
 
 _FOLDER_OPTIONS = {
     "mesh": "meshdir",
@@ -18,94 +25,121 @@ _FOLDER_OPTIONS = {
     "texture": "texturedir",
 }
 _FILE_ATTRIBUTES = ("file", "fileright", "fileleft", "fileup", "filedown", "filefront", "fileback")
+_LINE = re.compile(r"\b[Ll]ine (\d+)")
 
 
-def read_spec(document: Document) -> mujoco.MjSpec:
+def read_spec(root: Node) -> mujoco.MjSpec:
     """The spec of an MJCF file."""
-    needs = _Needs.of(document)
-    # MuJoCo picks a parser by extension and reads only UTF-8, so it gets other files from memory.
-    name = str(document.path) + ("" if document.path.suffix == ".xml" else ".xml")
-    texts = {str(each.path): each.text.encode() for each in needs.documents[1:] if not _is_plain(each)}
-    texts[name] = document.text.encode()
-    with reporting(document.path):
-        return mujoco.MjSpec.from_file(name, include=texts)
+    sources = _Sources.of(root)
+    try:
+        with reporting(root.file):
+            spec = mujoco.MjSpec.from_file(sources.main, include=sources.texts)
+    except InputError as error:
+        raise InputError(sources.with_true_lines(str(error))) from None
+    for name, member in vars(mujoco.MjSpec).items():
+        if isinstance(member, property) and not member.fset and isinstance(elements := getattr(spec, name), list):
+            for element in elements:
+                element.info = sources.with_true_lines(element.info)  # The compiler quotes it in its errors.
+    return spec
 
 
-def needed_files(document: Document) -> list[Path]:
+def needed_files(root: Node) -> list[Path]:
     """The file, and every file that it needs."""
-    needs = _Needs.of(document)
-    return list(dict.fromkeys([*(each.path for each in needs.documents), *needs.assets]))
-
-
-def _is_plain(document: Document) -> bool:
-    content = read_bytes(document.path)
-    return content.isascii() and content.startswith(b"<") and b"\0" not in content
+    return list(dict.fromkeys(_Sources.of(root).files))
 
 
 @dataclass
-class _Needs:
-    """What a model names, found by MuJoCo's rules."""
+class _Sources:
+    """A model and those that it attaches as texts, whose lines are numbered in one run, and the files behind them."""
 
-    documents: list[Document] = field(default_factory=list)
-    assets: list[Path] = field(default_factory=list)
+    files: list[Path]
+    main: str = ""
+    texts: dict[str, bytes] = field(default_factory=dict)
+    lines: list[Node] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, document: Document) -> "_Needs":
-        needs = cls()
-        needs._add_model(document, ())
-        if missing := list(dict.fromkeys(needs.missing)):
+    def of(cls, root: Node) -> "_Sources":
+        sources = cls([root.file])
+        sources.main = sources._add_model(root, ())
+        if missing := list(dict.fromkeys(sources.missing)):
             count = "a file that is" if len(missing) == 1 else f"{len(missing)} files that are"
-            raise MissingFileError("\n  ".join([f"{document.path} needs {count} missing:", *missing]))
-        return needs
+            raise MissingFileError("\n  ".join([f"{root.file} needs {count} missing:", *missing]))
+        return sources
 
-    def _add_model(self, document: Document, users: tuple[Path, ...]) -> None:
-        home = document.path.parent
-        nodes = self._with_includes(document, home, users)
+    def with_true_lines(self, message: str) -> str:
+        def true_line(found: re.Match[str]) -> str:
+            if not 1 <= int(found[1]) <= len(self.lines):
+                return found[0]
+            node = self.lines[int(found[1]) - 1]
+            return f"line {node.line}" + ("" if node.file == self.files[0] else f" of {node.file}")
+
+        return _LINE.sub(true_line, message)
+
+    def _add_model(self, root: Node, users: tuple[Path, ...]) -> str:
+        """Add a model's text, and return the name by which MuJoCo finds it."""
+        home, chain = root.file.parent, (*users, root.file)
+        self._expand_includes(root, home, chain)
         options: dict[str, str] = {}
-        for compiler in (node for node in nodes if node.tag == "compiler"):
+        for compiler in root.children("compiler"):
             if "assetdir" in compiler.attrib:
                 options["meshdir"] = options["texturedir"] = compiler.attrib["assetdir"]
             options |= compiler.attrib
-        for node in nodes:
-            if node.tag == "model" and (path := self._find(node, node.get("file"), [home, node.file.parent])):
-                if path.suffix.lower() in (".xml", ".mjcf"):
-                    chain = (*users, document.path)
-                    self._add_model(_read_unless_among(path, chain, node), chain)
-                else:
-                    self.assets.append(path)
+        for node in root.descendants():
+            if node.tag == "model" and (path := self._find(node, node.get("file", ""), home)):
+                is_xml = path.suffix.lower() in (".xml", ".mjcf")
+                node.set("file", self._add_model(_read_unless_among(path, chain, node), chain) if is_xml else str(path))
             elif node.tag in _FOLDER_OPTIONS:
-                folder = options.get(_FOLDER_OPTIONS[node.tag], "").replace("\\", "/")
-                for name in filter(None, map(node.get, _FILE_ATTRIBUTES)):
-                    if options.get("strippath") == "true":
-                        name = name.replace("\\", "/").rpartition("/")[2]
-                    if path := self._find(node, name, [home / folder, node.file.parent]):
-                        self.assets.append(path)
+                folder = options.get(_FOLDER_OPTIONS[node.tag], "")
+                for attribute in filter(node.get, _FILE_ATTRIBUTES):
+                    name = node.attrib[attribute]
+                    name = PureWindowsPath(name).name if options.get("strippath") == "true" else name
+                    if (path := self._find(node, name, home, folder)) and path != home / folder / name:
+                        node.set(attribute, str(path))
+        name = f"{root.file}.{len(self.texts)}.xml"
+        self.texts[name] = ("\n" * len(self.lines) + self._written(root, "mujoco")).encode()
+        return name
 
-    def _with_includes(self, document: Document, home: Path, users: tuple[Path, ...]) -> list[Node]:
-        self.documents.append(document)
-        chain = (*users, document.path)
-        nodes = []
-        for node in document.root.descendants():
-            if node.tag != "include":
-                nodes.append(node)
-            elif path := self._find(node, node.get("file"), [home, document.path.parent]):
-                nodes += self._with_includes(_read_unless_among(path, chain, node), home, chain)
-        return nodes
+    def _expand_includes(self, parent: Node, home: Path, chain: tuple[Path, ...]) -> None:
+        children = []
+        for node in parent.children():
+            if node.tag != "include" or not node.get("file"):
+                self._expand_includes(node, home, chain)
+                children.append(node)
+            elif path := self._find(node, node.attrib["file"], home):
+                included = _read_unless_among(path, chain, node)
+                self._expand_includes(included, home, (*chain, path))
+                children += included.children()
+        parent[:] = children
 
-    def _find(self, node: Node, name: str | None, folders: list[Path]) -> Path | None:
+    def _written(self, node: Node, tag: str) -> str:
+        attributes = "".join(f" {name}={quoteattr(value)}" for name, value in node.attrib.items())
+        text = f"<![CDATA[{node.text}]]>" if node.text and node.text.strip() else ""
+        self.lines += [node] * (1 + text.count("\n"))
+        children = "".join("\n" + self._written(child, child.tag) for child in node.children())
+        return f"<{tag}{attributes}>{text}{children}</{tag}>"
+
+    def _find(self, node: Node, name: str, home: Path, folder: str = "") -> Path | None:
+        """By MuJoCo's rule: from the main file, or else from the included file that names it."""
         if not name:
             return None
-        places = dict.fromkeys(Path(os.path.normpath(folder / name.replace("\\", "/"))) for folder in folders)
-        found = next(filter(os.path.isfile, places), None)
-        if found is None:
-            looked = " and ".join(map(str, places))
+        name = name.replace("\\", "/")
+        written = Path(folder.replace("\\", "/"), name)
+        places = [Path(os.path.normpath(each)) for each in (home / written, node.file.parent / name)]
+        is_absolute = written.is_absolute() or PureWindowsPath(written).is_absolute()
+        found = next(
+            filter(os.path.isfile, [*places, *(moved_places(written.parts, home) if is_absolute else [])]), None
+        )
+        if found:
+            self.files.append(found)
+        else:
+            looked = " and ".join(map(str, dict.fromkeys(places)))
             self.missing.append(f"{name} (<{node.tag}> in {node.file.name}, line {node.line}): looked for {looked}")
         return found
 
 
-def _read_unless_among(path: Path, chain: tuple[Path, ...], node: Node) -> Document:
+def _read_unless_among(path: Path, chain: tuple[Path, ...], node: Node) -> Node:
     if any(map(path.samefile, chain)):
         loop = " -> ".join(each.name for each in (*chain, path))
         raise InputError(f"{node.place}: these files name each other in a loop: {loop}.")
-    return read_document(path)
+    return read_xml(path)

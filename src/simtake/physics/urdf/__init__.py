@@ -7,7 +7,7 @@ import mujoco
 
 from simtake.core.errors import listing, warn
 from simtake.physics.compiling import compile_spec, reporting
-from simtake.physics.documents import Document
+from simtake.physics.documents import Node
 from simtake.physics.start import initial_data
 from simtake.physics.urdf.assets import Assets, read_assets
 from simtake.physics.urdf.contacts import exclude_overlaps
@@ -19,10 +19,10 @@ from simtake.physics.urdf.masses import set_masses
 from simtake.physics.urdf.tree import add_tree
 
 
-def read_spec(document: Document) -> mujoco.MjSpec:
+def read_spec(robot: Node) -> mujoco.MjSpec:
     """The spec of a URDF file. It holds its meshes and textures itself."""
-    description, assets = _read(document)
-    spec = _empty_spec(document)
+    description, assets = _read(robot)
+    spec = _empty_spec(robot)
     spec.modelname = description.name
     tree = add_tree(spec, description)
     geoms = GeomWriter(spec, assets)
@@ -30,7 +30,7 @@ def read_spec(document: Document) -> mujoco.MjSpec:
         geoms.add_shapes(body, description.links[name])
     set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
 
-    model = compile_spec(spec.copy(), document.path, quiet=True)
+    model = compile_spec(spec.copy(), robot.file, quiet=True)
     data = initial_data(model)
     add_drives(spec, tree, model, data)
     exclude_overlaps(spec, tree, description, model, data)
@@ -38,25 +38,25 @@ def read_spec(document: Document) -> mujoco.MjSpec:
     return spec
 
 
-def needed_files(document: Document) -> list[Path]:
+def needed_files(robot: Node) -> list[Path]:
     """The file, and every file that it needs."""
-    return list(dict.fromkeys([document.path, *_read(document)[1].files]))
+    return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
 
 
-def _read(document: Document) -> tuple[Description, Assets]:
-    description = describe(document)
-    compiler = document.root.find("mujoco/compiler")
-    locator = Locator(document.path, None if compiler is None else compiler.get("meshdir"))
+def _read(robot: Node) -> tuple[Description, Assets]:
+    description = describe(robot)
+    compiler = robot.find("mujoco/compiler")
+    locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
     return description, read_assets(description, locator)
 
 
-def _empty_spec(document: Document) -> mujoco.MjSpec:
+def _empty_spec(robot: Node) -> mujoco.MjSpec:
     """A spec with the `<option>` and `<size>` of the file's `<mujoco>` element, if it has one."""
     root = Element("mujoco")
     root.append(Element("compiler", angle="radian", inertiafromgeom="false"))
     root.append(Element("option", integrator="implicitfast"))
-    root.extend([*document.root.findall("mujoco/option"), *document.root.findall("mujoco/size")])
-    with reporting(f"the <mujoco> element of {document.path}"):
+    root.extend([*robot.findall("mujoco/option"), *robot.findall("mujoco/size")])
+    with reporting(f"the <mujoco> element of {robot.file}"):
         return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.poses import XYZW_TO_WXYZ
-from simtake.physics.documents import Document, Node
+from simtake.physics.documents import Node
 
 JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
 SCALAR_TYPES = JOINT_TYPES[:3]
@@ -106,11 +106,10 @@ class Description:
     unknown_materials: list[str] = field(default_factory=list)
 
 
-def describe(document: Document) -> Description:
+def describe(robot: Node) -> Description:
     """Read a parsed URDF file."""
-    robot = document.root
     _refuse_xacro(robot)
-    description = Description(document.path, robot.get("name") or document.path.stem, unused=_unused(robot))
+    description = Description(robot.file, robot.get("name") or robot.file.stem, unused=_unused(robot))
     # A material that is defined in one visual may be named in another; those at the top win.
     defined = [*reversed(robot.descendants("material")), *robot.children("material")]
     materials = {

@@ -2,20 +2,22 @@
 
 import os
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import islice, takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 from simtake.core.errors import InputError
-from simtake.physics.documents import read_document
+from simtake.physics.documents import read_xml
+from simtake.physics.places import moved_places
 
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)")
 _SEARCH_PATHS = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH", "GAZEBO_MODEL_PATH")
-_PACKAGE_LAYOUTS = ("{0}", "src/{0}", "share/{0}", "install/share/{0}", "install/{0}/share/{0}")
-_SEARCH_DEPTH = 4
+_LAYOUTS = ("{0}", "src/{0}", "share/{0}", "install/share/{0}", "install/{0}/share/{0}")
+_MOST_FOLDERS = 3000
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,9 @@ class Locator:
     def __init__(self, urdf: Path, mesh_folder: str | None = None) -> None:
         self._home = urdf.parent
         self._mesh_folder = None if mesh_folder is None else self._home / mesh_folder.replace("\\", "/")
-        homes = (self._home, urdf.resolve().parent)
-        self._ancestors = list(dict.fromkeys(folder for home in homes for folder in (home, *home.parents)))
+        self._homes = list(dict.fromkeys([self._home, urdf.resolve().parent]))
+        self._ancestors = list(dict.fromkeys(folder for home in self._homes for folder in (home, *home.parents)))
+        self._packages: dict[str, list[Found]] = {}
         self._search_path = [
             Path(entry).absolute()
             for name in _SEARCH_PATHS
@@ -59,8 +62,8 @@ class Locator:
         """Where `name` was looked for, and what to do about it."""
         scheme, parts = _split(name)
         if scheme in ("package", "model") and parts:
-            if root := next(self._packages(parts[0]), None):
-                return f"looked for {root.path.joinpath(*parts[1:])}"
+            if roots := self._package_folders(parts[0]):
+                return f"looked for {roots[0].path.joinpath(*parts[1:])}"
             return (
                 f"found no package {parts[0]!r} in or above {self._home}, or in "
                 f"{_SEARCH_PATHS[0]} or {_SEARCH_PATHS[1]}; add its folder to {_SEARCH_PATHS[0]}"
@@ -79,7 +82,7 @@ class Locator:
         if not parts or scheme not in ("", "file", "package", "model"):
             return
         if scheme in ("package", "model"):
-            for package in self._packages(parts[0]):
+            for package in self._package_folders(parts[0]):
                 yield Found(package.path.joinpath(*parts[1:]), package.manifest)
         else:
             yield Found(self._home.joinpath(*parts))
@@ -87,36 +90,30 @@ class Locator:
             yield Found(self._mesh_folder.joinpath(*parts))
             yield Found(self._mesh_folder / parts[-1], is_guess=True)
         # Folders get renamed, moved and copied without their parents, so try ever shorter ends of the path.
-        parts = [part for part in parts if part not in ("/", "..")]
-        for start in range(len(parts)):
-            for folder in self._ancestors if start < len(parts) - 1 else [self._home]:
-                yield Found(folder.joinpath(*parts[start:]), is_guess=True)
+        for home in self._homes:
+            yield from (Found(place, is_guess=True) for place in moved_places(parts, home))
 
-    def _packages(self, name: str) -> Iterator[Found]:
-        """Folders that are the package, nearest first."""
-        for folder in self._ancestors:
-            if _package_name(folder) == name:
-                yield Found(folder, folder / "package.xml")
-            elif folder.name == name:
-                yield Found(folder)
-        for folder in (*self._ancestors, *self._search_path):
-            for layout in _PACKAGE_LAYOUTS:
-                if os.path.isdir(root := folder / layout.format(name)):  # noqa: PTH112 - it never raises.
-                    yield Found(root, existing_file(root / "package.xml"))
-        for root in self._manifests.get(name, []):
-            yield Found(root, root / "package.xml")
+    def _package_folders(self, name: str) -> list[Found]:
+        """The package, likeliest first: around the URDF, on the search path, or else anywhere close by."""
+        if name not in self._packages:
+            around = [folder for folder in self._ancestors if name in (folder.name, _package_name(folder))]
+            beside = (top / each.format(name) for top in (*self._ancestors, *self._search_path) for each in _LAYOUTS)
+            folders = [*around, *filter(os.path.isdir, beside)] or self._search(name)
+            self._packages[name] = [Found(folder, existing_file(folder / "package.xml")) for folder in folders]
+        return self._packages[name]
 
-    @cached_property
-    def _manifests(self) -> dict[str, list[Path]]:
-        """Packages by the name in their package.xml: those around the URDF's own, and those on the search path."""
+    def _search(self, name: str) -> list[Path]:
+        """Look through the search path, then the workspace, then the nearly empty folders above it.
+
+        The last are what a copy of a model's files looks like when its packages lay far apart.
+        """
         own = next((folder for folder in self._ancestors if _package_name(folder)), self._home)
-        nearby = [(own, 2), *zip(own.parents, (2, 2), strict=False)]
-        packages: dict[str, list[Path]] = {}
-        for top, depth in (*nearby, *((folder, _SEARCH_DEPTH) for folder in self._search_path)):
-            for folder in _folders_below(top, depth):
-                if name := _package_name(folder):
-                    packages.setdefault(name, []).append(folder)
-        return packages
+        close_by = [own, *own.parents[:1], *takewhile(_is_nearly_empty, own.parents[1:])]
+        for tops in (*([top] for top in self._search_path), close_by):
+            for folder in islice(_outwards(tops), _MOST_FOLDERS):
+                if _package_name(folder) == name or folder.parts[-2:] == ("share", name):
+                    return [folder]
+        return []
 
 
 def existing_file(path: Path) -> Path | None:
@@ -145,13 +142,23 @@ def _split(name: str) -> tuple[str, list[str]]:
 def _package_name(folder: Path) -> str | None:
     with suppress(OSError, InputError):
         if (folder / "package.xml").is_file():
-            return (read_document(folder / "package.xml").root.findtext("name") or "").strip()
+            return (read_xml(folder / "package.xml").findtext("name") or "").strip()
     return None
 
 
-def _folders_below(top: Path, depth: int) -> Iterator[Path]:
-    yield top
-    if depth:
-        with suppress(OSError), os.scandir(top) as entries:
-            for name in sorted(entry.name for entry in entries if entry.is_dir() and not entry.name.startswith(".")):
-                yield from _folders_below(top / name, depth - 1)
+def _is_nearly_empty(folder: Path) -> bool:
+    with suppress(OSError):
+        return folder != folder.parent and len(list(islice(folder.iterdir(), 5))) < 5
+    return False
+
+
+def _outwards(tops: list[Path]) -> Iterator[Path]:
+    """The folders below each of `tops` in turn, shallow ones first, without those inside a package."""
+    for top in tops:
+        waiting = deque([top])
+        while waiting:
+            yield (folder := waiting.popleft())
+            with suppress(OSError), os.scandir(folder) as entries:
+                names = {entry.name: entry.is_dir() for entry in entries if not entry.name.startswith(".")}
+                if "package.xml" not in names:
+                    waiting += [folder / name for name in sorted(names) if names[name] and folder / name not in tops]
