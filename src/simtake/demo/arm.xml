@@ -1,13 +1,13 @@
 <!-- A seven-joint arm with a parallel gripper. It stands on the origin and faces +X. -->
 <mujoco model="simtake arm">
-  <compiler angle="radian" inertiafromgeom="true" inertiagrouprange="3 3"/>
+  <compiler angle="radian"/>
   <option integrator="implicitfast" cone="elliptic" impratio="10"/>
 
   <default>
     <joint armature="0.1" damping="1"/>
     <position inheritrange="1"/>
     <default class="shell">
-      <geom type="mesh" material="shell" contype="0" conaffinity="0" group="2"/>
+      <geom type="mesh" material="shell" contype="0" conaffinity="0" group="2" density="0"/>
       <default class="graphite">
         <geom material="graphite"/>
       </default>

@@ -9,7 +9,6 @@ import numpy as np
 
 from simtake.core.errors import InputError
 from simtake.demo.robot import GRASP_SITE, Robot
-from simtake.physics.start import initial_data
 
 _ATTEMPTS = 20
 _ITERATIONS = 100
@@ -44,7 +43,7 @@ class Reacher:
         self._joints = [model.joint(name).id for name in robot.anatomy.joints]
         self._addresses = model.jnt_qposadr[self._joints]
         self._configuration = mink.Configuration(model)
-        self._qpos = initial_data(model).qpos.copy()
+        self._qpos = robot.qpos.copy()
         self._home = self._qpos[self._addresses]
         self._grasp = mink.FrameTask(GRASP_SITE, "site", position_cost=1.0, orientation_cost=0.3, lm_damping=0.1)
         self._posture = mink.PostureTask(model, cost=5e-3, gain=0.1)

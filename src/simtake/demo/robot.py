@@ -11,7 +11,7 @@ from simtake.core.poses import wxyzs_of
 from simtake.demo.anatomy import Anatomy, examine
 from simtake.physics.compiling import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything
-from simtake.physics.loading import load_spec
+from simtake.physics.loading import initial_data, load_spec
 
 GRASP_SITE = "demo_grasp"
 
@@ -28,6 +28,7 @@ class Robot:
     model: mujoco.MjModel
     anatomy: Anatomy
     cube_size: float
+    qpos: np.ndarray  # Of `model`: the pose that the file starts in.
 
 
 def load_robot(path: Path) -> Robot:
@@ -45,7 +46,7 @@ def load_robot(path: Path) -> Robot:
         warn(f"{path}: the demo uses only the arm, and leaves out {listing(each.name for each in others)}.")
     skies = [texture for texture in spec.textures if texture.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX]
     with reporting(path, quiet=True):
-        for element in (*others, *world.lights, *world.cameras, *skies):
+        for element in (*spec.keys, *others, *world.lights, *world.cameras, *skies):
             delete(spec, element)
     spec.body(anatomy.base).pos = np.zeros(3)
 
@@ -54,4 +55,6 @@ def load_robot(path: Path) -> Robot:
     # With the cube's centre here, the fingertips stop short of the table.
     centre = gripper.tip - gripper.axes[:, 2] * 0.3 * cube_size
     spec.body(gripper.hand).add_site(name=GRASP_SITE, pos=centre, quat=wxyzs_of(gripper.axes.T), group=_HIDDEN_GROUP)
-    return Robot(path, spec, compile_spec(spec.copy(), path, quiet=True), anatomy, cube_size)
+    arm, start = compile_spec(spec.copy(), path, quiet=True), initial_data(model)
+    qpos = np.concatenate([start.joint(arm.joint(joint).name).qpos for joint in range(arm.njnt)])
+    return Robot(path, spec, arm, anatomy, cube_size, qpos)

@@ -20,7 +20,7 @@
     <material name="room_floor" texture="room_floor" texrepeat="4 4" texuniform="true" specular="0"/>
     <material name="room_cube" specular="0.2" shininess="0.4" emission="0.25"/>
     <material name="table_top" rgba="0.85 0.73 0.57 1" specular="0.1" shininess="0.2"/>
-    <material name="table_mat" rgba="0.3 0.33 0.39 1" specular="0.05" shininess="0.1"/>
+    <material name="table_mat" rgba="0.16 0.155 0.15 1" specular="0.05" shininess="0.1"/>
     <material name="table_frame" rgba="0.12 0.13 0.15 1" specular="0.2" shininess="0.3"/>
   </asset>
 

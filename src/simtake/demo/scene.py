@@ -10,7 +10,7 @@ import numpy as np
 
 from simtake.core.poses import wxyzs_of
 from simtake.demo.robot import Robot
-from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.physics.compiling import compile_spec, reporting
 from simtake.physics.copies import env_prefix, place_copies
 from simtake.physics.loading import load_spec
 
@@ -41,7 +41,7 @@ _MAT = np.array([[0.3, -0.24], [0.68, 0.24]])
 _CUBES = np.array([[0.42, -0.16], [0.56, 0.16]])
 _READY = np.array([0.34, 0.0, 0.42])
 _TALLEST = 0.72
-_PITCH = np.array([2.2, 1.12])
+_PITCH = np.array([2.25, 1.18])
 _FACING = math.radians(-48)
 
 
@@ -108,8 +108,6 @@ def _station(robot: Robot) -> mujoco.MjSpec:
         name=CUBE, type=_BOX, size=[half] * 3, material="room_cube", density=_CUBE_DENSITY, condim=4, solref=[0.006, 1]
     )
     with reporting(robot.source, quiet=True):
-        for key in reversed(arm.keys):
-            delete(arm, key)
         room.attach(arm, prefix="", frame=room.worldbody.add_frame(**top))
     return room
 
