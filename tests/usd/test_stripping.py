@@ -47,8 +47,9 @@ def test_real_stages_lose_their_physics_and_nothing_else(shared, name):
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_the_validators_have_no_new_complaint(shared, name):
-    before, after = complaints(shared / name), complaints(stripped(shared / name))
+def test_the_validators_object_to_nothing_new_but_that_the_disabled_joints_have_no_rigid_body(shared, name):
+    before = complaints(shared / name)
+    after = [each for each in complaints(stripped(shared / name)) if "JointNoEnabledRigidBody" not in each]
     assert kinds(after) <= kinds(before)
     assert len(after) <= len(before)
 
@@ -72,5 +73,5 @@ def test_instances_unknown_joints_and_animated_switches_are_reached():
     assert link.GetPrimTypeInfo().GetAppliedAPISchemas() == ["PhysicsMassAPI"]
     assert [joint.GetAttribute("physics:jointEnabled").Get(2) for joint in (gear, hinge)] == [False, False]
     assert hinge.GetAttribute("state:angular:physics:position").Get(5) == 30
-    assert hinge.GetCustomDataByKey("simtake:jointType") == "PhysicsRevoluteJoint"
+    assert hinge.GetTypeName() == "PhysicsRevoluteJoint"
     assert not other.GetAuthoredAttributes()

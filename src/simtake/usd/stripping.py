@@ -19,9 +19,7 @@ _JOINT_ENABLED = "physics:jointEnabled"
 def strip_physics(layer: Sdf.Layer) -> None:
     """Remove the articulation roots and rigid bodies of a flattened layer, and disable its joints.
 
-    OpenUSD's validators reject a standard joint without a rigid body even when it is disabled, so each becomes a Scope
-    with its attributes intact and its type in `customData`. Colliders, masses, drives and joint states stay: they move
-    nothing, and they say what the scene was.
+    Colliders, masses, drives and joint states stay: they move nothing, and they say what the scene was.
     """
     with Sdf.ChangeBlock():
         for prim in prim_specs(layer):
@@ -53,6 +51,3 @@ def _disable(joint: Sdf.PrimSpec) -> None:
     if _JOINT_ENABLED in joint.properties:
         joint.RemoveProperty(joint.properties[_JOINT_ENABLED])  # Its samples would be stronger than a default.
     Sdf.AttributeSpec(joint, _JOINT_ENABLED, Sdf.ValueTypeNames.Bool).default = False
-    if Usd.SchemaRegistry.GetTypeFromSchemaTypeName(joint.typeName) != Tf.Type.Unknown:
-        joint.SetInfoDictionaryValue("customData", "simtake", {"jointType": joint.typeName})
-        joint.typeName = "Scope"
