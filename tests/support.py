@@ -62,3 +62,31 @@ def complaints(stage):
     """What all of OpenUSD's validators have to say about a stage."""
     context = UsdValidation.ValidationContext(UsdValidation.ValidationRegistry().GetOrLoadAllValidators())
     return [error.GetErrorAsString() for error in context.Validate(as_stage(stage))]
+
+
+def random_motion(rng, frames, bodies):
+    """Positions and wxyz orientations that have nothing in common from one frame to the next."""
+    return rng.uniform(-2, 2, (frames, bodies, 3)), random_wxyzs(rng, frames, bodies)
+
+
+def usda(path, body, *, units="metersPerUnit = 1", up="Z", more=""):
+    """Write a text stage whose default prim is /World. Braces need not have lines of their own."""
+    body = body.replace("{", "{\n").replace("}", "\n}\n")
+    path.write_text(f'#usda 1.0\n(\ndefaultPrim = "World"\n{units}\nupAxis = "{up}"\n{more}\n)\n{body}\n', "utf-8")
+    return path
+
+
+def visible_shapes(stage, code=0):
+    """The paths of the shapes that a viewer draws."""
+    stage = as_stage(stage)
+    shapes = [UsdGeom.Gprim(prim) for prim in stage.Traverse(Usd.TraverseInstanceProxies()) if prim.IsA(UsdGeom.Gprim)]
+    return [
+        str(shape.GetPath())
+        for shape in shapes
+        if shape.ComputeVisibility(code) != "invisible" and shape.ComputePurpose() in ("default", "render")
+    ]
+
+
+def contents(folder):
+    """Every file below a folder, to show that nothing changed."""
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}

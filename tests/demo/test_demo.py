@@ -1,11 +1,12 @@
 import mujoco
 import numpy as np
 import pytest
-from physics.model_files import joint, link, robot, shape, write
 
 from simtake.core.errors import InputError, SimtakeWarning, StateError
 from simtake.demo import build
 from simtake.demo.lifting import DEFAULT_ARM
+
+from physics.model_files import joint, link, robot, shape, write
 
 STATES = ["approach", "descend", "grasp", "lift", "hold"]
 

@@ -1,10 +1,11 @@
 import mujoco
 import numpy as np
 import pytest
-from physics.model_files import binary_stl, names, write
 
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.physics.loading import initial_data, load_model
+
+from physics.model_files import binary_stl, names, write
 
 SCENE = """<mujoco>
   <option timestep="0.004" gravity="0 0 -5" integrator="implicitfast"/>

@@ -4,6 +4,11 @@ from pathlib import Path
 import mujoco
 import numpy as np
 import pytest
+from PIL import Image
+
+from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
+from simtake.physics.loading import initial_data, load_model, load_spec, source_files, source_of
+
 from physics.model_files import (
     CORNERS,
     INERTIAL,
@@ -17,10 +22,6 @@ from physics.model_files import (
     obj,
     write,
 )
-from PIL import Image
-
-from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
-from simtake.physics.loading import initial_data, load_model, load_spec, source_files, source_of
 
 MJCF = """<mujoco>
   <asset><mesh name="part" file="pièce 1.stl"/></asset>

@@ -4,10 +4,11 @@ import mujoco
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from physics.model_files import INERTIAL, colour, joint, link, names, posed, robot, shape
 
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.physics.loading import initial_data, load_model
+
+from physics.model_files import INERTIAL, colour, joint, link, names, posed, robot, shape
 
 pytestmark = pytest.mark.filterwarnings("error::simtake.core.errors.SimtakeWarning")
 

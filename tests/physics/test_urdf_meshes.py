@@ -9,12 +9,13 @@ import mujoco
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from physics import model_files as files
-from physics.model_files import CORNERS, FACES, assert_corners, binary_stl, colour, link, mesh, robot, write
 from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
 from simtake.physics.loading import load_model, source_files
+
+from physics import model_files as files
+from physics.model_files import CORNERS, FACES, assert_corners, binary_stl, colour, link, mesh, robot, write
 
 pytestmark = pytest.mark.filterwarnings("error::simtake.core.errors.SimtakeWarning")
 

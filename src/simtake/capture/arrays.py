@@ -62,9 +62,10 @@ class ArrayRecorder(Recorder):
             properties: Values by USD attribute path, as for `set_property`.
         """
         self._steps += 1
-        if self._paused:
-            return
         time = checked_time(time)
+        if self._paused:
+            self._pass_over(time)
+            return
         order, quaternions = checks.one_order(wxyzs, xyzws)
         points, turns = self._poses(positions, "positions", "xyz"), self._poses(quaternions, order, order[:4])
         checks.check_poses(points, turns, lambda *index: self._place(index, time))

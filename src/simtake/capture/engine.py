@@ -123,6 +123,9 @@ class Engine:
         """Finish the folder. An episode that has not been ended is stored as cut short."""
         try:
             warnings = finish(self.folder, self.journal.close).warnings
+        except KeyboardInterrupt as stop:
+            stop.add_note(f"No frame is lost: run `simtake recover` on {self.folder} to finish it.")
+            raise
         finally:
             self.journal.close()
         for message in warnings:

@@ -31,7 +31,7 @@ class Recorder:
         self._engine = engine
         self._selection = selection
         self._paused = False
-        self._time: float | None = None  # Of the latest capture, unless a pause has come since.
+        self._time: float | None = None  # Of the latest capture, even one that a pause passed over.
         self._forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
 
     @property
@@ -120,10 +120,18 @@ class Recorder:
         try:
             self._engine.close()
         except SimtakeError as problem:
-            if isinstance(error, OSError):
-                error.add_note(f"To finish the recording afterwards, run `simtake recover` on {self.path}.")
-            else:
+            error.add_note(f"To finish the recording afterwards, run `simtake recover` on {self.path}.")
+            if not isinstance(error, OSError):
                 warn(str(problem))
+        else:
+            error.add_note(f"The frames so far are in {self.path}.")
+
+    def _pass_over(self, time: float) -> None:
+        """A capture during a pause: it records nothing, but a reset that it shows still ends the episode."""
+        with self._engine:
+            if self._time is not None and time < self._time:
+                self._engine.end()
+        self._time = time
 
     def _keep_last_state(self) -> None:
         """Add a frame for the latest capture, if it did not get one."""

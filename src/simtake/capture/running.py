@@ -66,7 +66,7 @@ def record_scene(
                 if diverged(data):
                     raise InputError(
                         f"{scene} diverged at {time:g} s: MuJoCo met huge or invalid accelerations. Try a smaller "
-                        f"timestep or softer drives. The frames until then are in {recorder.path}."
+                        "timestep or softer drives."
                     )
                 recorder.capture(channels={"actions": data.ctrl} if policy and model.nu else None)
                 advance(1)

@@ -40,7 +40,7 @@ class MujocoRecorder(Recorder):
         fps: float,
     ) -> None:
         super().__init__(engine)
-        self.tracks = (SimTimeRecordable(), BodiesRecordable(scene.paths, scene.joints))
+        self.tracks = (SimTimeRecordable(), BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints))
         self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
         self._scene, self._stored, self._fps = scene, stored, fps
         self._addresses = model.jnt_qposadr[scene.joint_ids]
@@ -63,7 +63,9 @@ class MujocoRecorder(Recorder):
                 which the step began.
             properties: Values by USD attribute path, as for `set_property`.
         """
-        if not self._paused:
+        if self._paused:
+            self._pass_over(self._data.time)
+        else:
             self._capture(channels, properties, edited=False)
 
     def checkpoint(self) -> None:
@@ -84,7 +86,7 @@ class MujocoRecorder(Recorder):
         if not now.is_finite():
             raise InputError(f"The state at {now.time:g} s is not finite (NaN or infinity): {now.first_broken()}.")
         time = now.time
-        began = time if self._time is None or self._after_pause else min(time, self._time)
+        began = time if self._time is None else min(time, self._time)
         steps = round((time - began) / self._model.opt.timestep)
         if not steps and self._time is not None and diverged(self._data):
             warn(f"The simulation diverged after {self._time:g} s, and MuJoCo reset it.")
@@ -99,7 +101,7 @@ class MujocoRecorder(Recorder):
                 if not ongoing:
                     engine.begin(time)
                     self._start, self._edits = time, np.empty((0, 2))
-                elif steps:
+                elif steps and not self._after_pause:
                     self._add_inputs(last, now, steps)
                 teleported = ongoing and time == last.time and not now.same_pose(last)
                 if teleported:
@@ -129,15 +131,19 @@ class MujocoRecorder(Recorder):
         snapshot.write(scratch)
         self._scene.update(scratch)
         positions, wxyzs = self._scene.poses(scratch)
-        checks.check_poses(positions, wxyzs, lambda body: f"{bodies.paths[body]} at {time:g} s")
+        checks.check_poses(positions, wxyzs, lambda body: f"{self._scene.paths[body]} at {time:g} s")
+        count = len(bodies.paths)
         clock.sim_time, clock.physics_step = time, round(time / self._model.opt.timestep)
         bodies.values = {
-            "positions": positions,
-            "orientations": wxyzs,
+            "positions": positions[:count],
+            "orientations": wxyzs[:count],
             "joint_positions": scratch.qpos[self._addresses],
         }
         self._add_simulation("state", time, snapshot.state)
-        for path, values in self._scene.deformed(scratch).items():
+        properties = self._scene.deformed(scratch)
+        for row, path in enumerate(self._scene.paths[count:], count):  # Cameras and lights that follow something.
+            properties |= {f"{path}.xformOp:translate": positions[row], f"{path}.xformOp:orient": wxyzs[row]}
+        for path, values in properties.items():
             self._engine.journal.add_sample("properties", path, time, values[None], "linear", None)
         self._engine.frame()
         self._kept_time = time

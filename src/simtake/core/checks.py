@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from simtake.core.errors import InputError, listing
-from simtake.core.poses import dot
 
 UNIT_TOLERANCE = 1e-2
 """How far a quaternion's length may be from 1: half precision and three typed decimals pass, a wrong array does not."""
 
+_ONES = np.ones(4, np.float32)
 _PRIM_PATH = re.compile(r"(/[^/]+)+")
 
 
@@ -68,9 +68,11 @@ def check_poses(positions: np.ndarray, quaternions: np.ndarray, place: Callable[
     """Refuse NaN, infinity and quaternions that are not of unit length. `place(*index)` names a pose."""
     if not positions.size:
         return
-    squares = dot(quaternions, quaternions)
+    # This runs on every capture, where each NumPy call counts. argmin finds a NaN too, and sooner than min does.
+    squares = (quaternions * quaternions) @ _ONES
     shortest, longest = (1 - UNIT_TOLERANCE) ** 2, (1 + UNIT_TOLERANCE) ** 2
-    if squares.min() >= shortest and squares.max() <= longest and np.isfinite(positions).all():
+    unit = squares.item(squares.argmin()) >= shortest and squares.item(squares.argmax()) <= longest
+    if unit and math.isfinite(positions.item(positions.argmin()) - positions.item(positions.argmax())):
         return
     for name, values in (("position", positions), ("orientation", quaternions)):
         broken = ~np.isfinite(values).all(axis=-1)

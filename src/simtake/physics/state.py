@@ -45,8 +45,8 @@ class Snapshot:
         if np.isfinite(self.qpos).all():
             return "the time or a mocap pose"
         address = int(np.argmin(np.isfinite(self.qpos)))
-        joint = self._model.joint(int(np.searchsorted(self._model.jnt_qposadr, address, "right")) - 1)
-        return f"qpos[{address}], which moves the body {self._model.body(joint.bodyid.item()).name!r}"
+        body = self._model.jnt_bodyid[np.searchsorted(self._model.jnt_qposadr, address, "right") - 1]
+        return f"qpos[{address}], which moves the body {self._model.body(body).name!r}"
 
     def _part(self, first: mujoco.mjtState, last: mujoco.mjtState) -> np.ndarray:
         """Components lie in the order of their bits, so one starts where all the lower bits end."""

@@ -11,7 +11,7 @@ from simtake.core.arranging import Arrangement
 from simtake.usd.crate import CrateLayer
 from simtake.usd.stages import units_of
 from simtake.usd.writing import attributes
-from simtake.usd.writing.binding import Binding
+from simtake.usd.writing.binding import Binding, laid_over
 from simtake.usd.writing.overs import Overs, time_codes
 from simtake.usd.writing.rig import Rig
 from simtake.usd.writing.transforms import write_transforms
@@ -59,9 +59,9 @@ def write_animation(
                 placed=placed,
             )
             properties, homeless = attributes.bound_properties(overs, binding)
-            ops = {key: series for key, series in properties.items() if key[1].startswith("xformOp")}
-            if posed and ops:
-                with attributes.ops_applied(overs, ops):
+            ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.feels(key[0])}
+            if ops:
+                with laid_over(stage, attributes.layer_of(overs, ops)):
                     write_transforms(overs, Rig(stage, binding.prim_paths), advance)
             elif posed:
                 write_transforms(overs, rig, advance)

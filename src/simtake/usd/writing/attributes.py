@@ -1,7 +1,6 @@
 """A take's joint values and properties as time samples."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -83,9 +82,8 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
     return [f"These properties are left out: {listing(unfit, 3)}."] * any(unfit)
 
 
-@contextmanager
-def ops_applied(overs: Overs, ops: Properties) -> Iterator[None]:
-    """Lay the take's own transform ops, such as a scale, over the stage, so that poses are converted under them."""
+def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
+    """The take's own transform ops, such as a scale, as a layer for the stage: poses are converted under them."""
     layer = Sdf.Layer.CreateAnonymous()
     layer.timeCodesPerSecond = overs.stage.GetTimeCodesPerSecond()
     for (prim, name), series in ops.items():
@@ -98,12 +96,7 @@ def ops_applied(overs: Overs, ops: Properties) -> Iterator[None]:
     for prim, order in _completed_orders(ops).items():
         owner = layer.GetPrimAtPath(prim.GetPath())
         Sdf.AttributeSpec(owner, "xformOpOrder", Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform).default = order
-    above = overs.stage.GetSessionLayer().subLayerPaths
-    above.append(layer.identifier)
-    try:
-        yield
-    finally:
-        above.remove(layer.identifier)
+    return layer
 
 
 def _completed_orders(properties: Properties) -> dict[Usd.Prim, list[str]]:

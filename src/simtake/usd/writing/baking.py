@@ -2,11 +2,12 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from pxr import Sdf, Usd
+from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.arranging import Arrangement
 from simtake.core.files import PARTIAL_PREFIX, atomic, writing
@@ -14,7 +15,7 @@ from simtake.usd.bundling import flattened, gather_assets, package
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
 from simtake.usd.writing.animation import root_metadata, write_animation
-from simtake.usd.writing.binding import Binding, scratch_stage
+from simtake.usd.writing.binding import Binding, laid_over, scratch_stage
 from simtake.usd.writing.environments import Environments
 from simtake.usd.writing.merging import merge_beneath
 
@@ -79,8 +80,22 @@ class Baker:
         return Environments(self._stage, self._binding.prim_paths, _origins(arrangement))
 
     def _scene(self, arrangement: Arrangement, fps: float) -> Sdf.Layer:
-        layer = _scenery(self._stage, fps, arrangement.start_time)
+        with _replaced_motion_hidden(self._stage, self._binding.prim_paths):
+            layer = _scenery(self._stage, fps, arrangement.start_time)
         return self._environments(arrangement).layer(layer) if arrangement.side_by_side else layer
+
+
+@contextmanager
+def _replaced_motion_hidden(stage: Usd.Stage, posed: Sequence[str]) -> Iterator[None]:
+    """Block the samples that a take replaces. Flattening would copy them all into memory, only to be thrown away."""
+    layer = Sdf.Layer.CreateAnonymous()
+    for xformable in (UsdGeom.Xformable(stage.GetPrimAtPath(path)) for path in posed):
+        if xformable.TransformMightBeTimeVarying():
+            owner = Sdf.CreatePrimInLayer(layer, xformable.GetPath())
+            for attribute in {op.GetAttr() for op in xformable.GetOrderedXformOps()}:
+                Sdf.AttributeSpec(owner, attribute.GetName(), attribute.GetTypeName()).default = Sdf.ValueBlock()
+    with laid_over(stage, layer):
+        yield
 
 
 def _origins(arrangement: Arrangement) -> dict[int, np.ndarray]:

@@ -1,7 +1,8 @@
 """Finding the prim that each recorded path means, and making the ones that a stage lacks."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -23,6 +24,20 @@ def scratch_stage(path: Path | None) -> Usd.Stage:
         stage = open_stage(path)
     stage.SetEditTarget(stage.GetSessionLayer())
     return stage
+
+
+@contextmanager
+def laid_over(stage: Usd.Stage, layer: Sdf.Layer) -> Iterator[None]:
+    """For the length of the block, `layer` is stronger than all of the stage's files."""
+    if layer.empty:  # Adding a layer recomposes the stage.
+        yield
+        return
+    above = stage.GetSessionLayer().subLayerPaths
+    above.insert(0, layer.identifier)
+    try:
+        yield
+    finally:
+        above.remove(layer.identifier)
 
 
 def enclosing_instances(prim: Usd.Prim) -> list[str]:

@@ -82,6 +82,10 @@ class Rig:
             positions[:, own], wxyzs[:, own], stretches = poses.decompose(transforms)
         return positions, wxyzs, stretches
 
+    def feels(self, prim: Usd.Prim) -> bool:
+        """Whether a prim is one of the rig's or above one, so that its transform matters."""
+        return prim in self._columns or prim in self._lineages
+
     def rests_at(self, column: int, translation: np.ndarray, wxyz: np.ndarray) -> bool:
         """Whether the stage keeps a prim at this local pose by itself, as nearly as float32 can say."""
         prim = self.prims[column]

@@ -1,0 +1,62 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import simtake
+from simtake import SimtakeError
+
+from support import contents
+
+
+@pytest.fixture
+def unfinished(tmp_path):
+    """A folder as a kill leaves it, and the journal's size after each capture."""
+    sizes = []
+    with simtake.record_arrays(["a"], tmp_path / "live", usd=False) as recorder:
+        for frame in range(4):
+            recorder.capture(frame, [[frame, 0, 0]], [[1, 0, 0, 0]], channels={"reward": frame})
+            sizes.append((recorder.path / "episodes.journal").stat().st_size)
+        return shutil.copytree(recorder.path, tmp_path / "killed") / "episodes.journal", sizes
+
+
+def test_a_journal_cut_at_any_byte_gives_the_frames_before_the_cut(unfinished):
+    journal, sizes = unfinished
+    whole = journal.read_bytes()
+    for size in range(sizes[0] - 60, len(whole) + 1):
+        journal.write_bytes(whole[:size])
+        with simtake.open(journal.parent) as recording:
+            assert sum(len(take.times) for take in recording) == np.searchsorted(sizes, size, "right")
+            assert not any("damaged" in warning for warning in recording.warnings)
+
+
+def test_damage_is_named_and_the_journal_is_kept(unfinished):
+    journal, sizes = unfinished
+    damaged = bytearray(journal.read_bytes())
+    damaged[sizes[2] - 1] ^= 1
+    journal.write_bytes(damaged)
+    result = simtake.recover(journal.parent)
+    assert result.frames == [2] and "is damaged" in result.warnings[0]
+    assert journal.with_name("episodes.journal.damaged").read_bytes() == damaged
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "holds no frames"),
+        (b"something else entirely", "not a simtake journal"),
+        (b"SIMTAKEJ\x09" + bytes(7), "version 9"),
+    ],
+)
+def test_what_is_not_a_journal_of_ours_is_refused_and_left_alone(unfinished, content, message):
+    journal, _ = unfinished
+    journal.write_bytes(content)
+    before = contents(journal.parent)
+    with pytest.raises(SimtakeError, match=message):
+        simtake.recover(journal.parent)
+    assert contents(journal.parent) == before
+
+
+def test_recovering_another_folder_says_so(tmp_path):
+    with pytest.raises(SimtakeError, match="not a recording folder"):
+        simtake.recover(tmp_path)
