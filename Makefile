@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench stress check-arrays format
+
+demo: $(VENV)/installed
+	$(BIN)/simtake demo
+
+test: lint
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix --select I .
+	$(BIN)/ruff format .
+
+bench: $(VENV)/installed
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+stress: $(VENV)/installed
+	SIMTAKE_KILLS=100 $(BIN)/pytest -n auto --maxprocesses 4 -k a_kill
+
+# Checks against libraries that are too large for every test run. Each has an environment of its own.
+check-arrays: .venv-arrays/installed
+	.venv-arrays/bin/pytest checks/test_array_libraries.py
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv-%/installed: checks/%.txt pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . pytest --requirement $<
+	touch $@

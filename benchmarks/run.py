@@ -1,0 +1,20 @@
+"""Print every ratio as a row of the table in docs/performance.md. Names on the command line choose some."""
+
+import platform
+import sys
+from importlib.metadata import version
+
+import capturing
+import usd_files
+
+BENCHMARKS = [usd_files.export, usd_files.read, capturing.capture, capturing.mujoco_recording, capturing.memory]
+
+if __name__ == "__main__":
+    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"No benchmark is called {', '.join(unknown)}. There are: {', '.join(known)}.")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("usd-core", "mujoco", "numpy", "h5py"))
+    print(f"{platform.machine()} {platform.system()}, Python {platform.python_version()}, {libraries}\n")
+    print("| Job | simtake | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or known:
+        print(known[name]().row(), flush=True)
