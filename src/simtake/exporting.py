@@ -57,7 +57,7 @@ def export(
 
     warnings = list(source.warnings) if isinstance(source, Recording) else []
     warnings += [warning for take in takes for warning in take.warnings]
-    warnings += Baker(takes[0].stage, takes[0].paths).write_standalone(arrangement, file, chosen, rate)
+    warnings += Baker(takes[0].stage, takes[0].paths, takes).write_standalone(arrangement, file, chosen, rate)
     if not any(lane.take.moves() for lane in arrangement.lanes):
         warnings.append(STILL_WARNING)
     left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]

@@ -20,14 +20,18 @@ def open(path: PathLike, *, stage: PathLike | None = None) -> Recording:
     """Open a recording folder, an HDF5 session or a USD file. Nothing is changed, and poses are read on demand.
 
     Args:
-        path: A folder whose recorder was killed, or is still running, gives the frames so far.
-        stage: The USD scene that the motion belongs to, if the file lacks one or another is wanted.
+        path: A folder whose recorder was killed, or is still running, gives the frames so far. A folder of Stage
+            Recorder takes gives one take for each.
+        stage: The USD scene that the motion belongs to, if the file lacks one or another is wanted. A layer of
+            overs finds a `Stage.usd` beside it unaided.
     """
     source = existing(path)
     scene = None if stage is None else existing(stage)
     if scene and scene.suffix.lower() not in _USD:
         raise InputError(f"The stage must be a USD file ({listing(_USD)}), and {stage} is not.")
     if source.is_dir():
+        if takes := _open_takes(source, scene):
+            return takes
         source = _main_file(source)
     if source.name == layout.JOURNAL:
         return _open_journal(source, scene)
@@ -68,6 +72,15 @@ def open_session(session: Session, stage: Path | None = None, *, check_assets: b
     kind = "journal" if session.path.name == layout.JOURNAL else "HDF5 session"
     takes = takes_of(session, stage, units)
     return Recording(session.path, kind, takes, metadata=header.metadata, warnings=warnings, close=session.close)
+
+
+def _open_takes(folder: Path, stage: Path | None) -> Recording | None:
+    """The Stage Recorder takes of a folder that has no session."""
+    if any((folder / name).is_file() for name in (layout.JOURNAL, layout.SESSION)):
+        return None
+    from simtake.formats.usd import open_takes
+
+    return open_takes(folder, stage)
 
 
 def _main_file(folder: Path) -> Path:

@@ -1,29 +1,115 @@
-"""A USD file as a recording of one take."""
+"""USD files as recordings: a whole stage, a take layer above its stage, or a folder of takes."""
 
-from dataclasses import replace
+import re
+from dataclasses import fields, replace
 from pathlib import Path
 
 from pxr import Sdf, Usd
 
-from simtake.core.take import Recording
+from simtake.core.errors import InputError
+from simtake.core.files import PARTIAL_PREFIX
+from simtake.core.take import Recording, Take
+from simtake.formats import folder as layout
 from simtake.usd.reading import read_take
-from simtake.usd.stages import open_stage, usd_errors
+from simtake.usd.stacking import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
+from simtake.usd.stages import SUFFIXES, open_stage, rate_of
+
+_ROOT_PREFIX = "Animation"
+_USD_DEFAULT_RATE = 24
 
 
 def open_usd(path: Path, stage: Path | None) -> Recording:
-    """With `stage`, the file is laid over that scene, whose unit and up axis count."""
+    """The file laid over `stage`, whose unit and up axis count. A take layer finds a `Stage.usd` beside it."""
+    return Recording(path, "USD", [_take(path, open_stage(path), stage)])
+
+
+def open_takes(folder: Path, stage: Path | None) -> Recording | None:
+    """A folder's Stage Recorder takes, in numeric order, or None if it has none.
+
+    A take layer that an `Animation` file stacks is read through that file, and not again.
+    """
+    files = [each for each in folder.iterdir() if _may_be_a_take(each) and each not in (stage, _stage_in(folder))]
+    found: dict[Path, Usd.Stage] = {}
+    warnings = []
+    for file in files:
+        named = file.name.startswith(_ROOT_PREFIX) or TAKE_NAME.fullmatch(file.stem)
+        try:
+            opened = open_stage(file)
+        except InputError as error:
+            warnings += [f"{error} That take is left out."] if named else []
+            continue
+        root = opened.GetRootLayer()
+        if named or (is_take_layer(root) and root.ListAllTimeSamples()):
+            found[file] = opened
+    used = {each.resolve() for opened in found.values() for each in _sublayers(opened.GetRootLayer())}
+    chosen = sorted((file for file in found if file.resolve() not in used), key=_numeric_order)
+    if warnings and not chosen:
+        raise InputError(warnings[0].removesuffix(" That take is left out."))
+    takes = [_folder_take(file, found[file], stage) for file in chosen]
+    return Recording(folder, "USD takes", takes, warnings=warnings) if takes else None
+
+
+def _take(path: Path, motion: Usd.Stage, stage: Path | None) -> Take:
+    if stage is None and is_take_layer(motion.GetRootLayer()) and (beside := _stage_in(path.parent)) != path:
+        if root := _shifting_root(path):
+            return read_take(root)
+        stage = beside
     if stage is None:
-        return Recording(path, "USD", [read_take(path)])
-    motion, scene = (open_stage(each).GetRootLayer() for each in (path, stage))
-    root = Sdf.Layer.CreateAnonymous()
-    for layer, keys in (
-        (scene, ("metersPerUnit", "upAxis", "defaultPrim", "timeCodesPerSecond", "framesPerSecond")),
-        (motion, ("timeCodesPerSecond", "framesPerSecond", "startTimeCode", "endTimeCode")),
-    ):
-        for key in filter(layer.pseudoRoot.HasInfo, keys):
-            root.pseudoRoot.SetInfo(key, layer.pseudoRoot.GetInfo(key))
-    root.subLayerPaths = [motion.identifier, scene.identifier]
-    with usd_errors(path):
-        take = read_take(Usd.Stage.Open(root), stage)
-    properties = {name: replace(series, in_stage=False) for name, series in take.properties.items()}
-    return Recording(path, "USD", [replace(take, properties=properties)])
+        return read_take(motion, path)
+    scene = open_stage(stage)
+    take = _layered(read_take(stacked(motion, scene), stage), [path])
+    if states_rate(motion.GetRootLayer()) or rate_of(scene) == _USD_DEFAULT_RATE:
+        return take
+    assumed = (
+        f"{path.name} states no rate, so it is read at that of {stage.name}, {rate_of(scene):g} time codes a second. "
+        f"Stacked by hand it plays at {_USD_DEFAULT_RATE}: set its timeCodesPerSecond, or use `simtake export`."
+    )
+    return replace(take, warnings=(*take.warnings, assumed))
+
+
+def _folder_take(path: Path, opened: Usd.Stage, stage: Path | None) -> Take:
+    """Roots that only stack takes on the folder's stage give takes of that stage, which can then play in turn."""
+    root = opened.GetRootLayer()
+    *layers, scene = _sublayers(root) or [None]
+    plain = not root.rootPrims and all(offset.IsIdentity() for offset in root.subLayerOffsets)
+    if not (plain and layers and scene and scene == _stage_in(path.parent) and all(map(Path.is_file, layers))):
+        return _take(path, opened, stage)
+    if stage and len(layers) == 1:
+        return _take(layers[0], open_stage(layers[0]), stage)
+    return _take(path, opened, stage) if stage else _layered(read_take(opened, scene), layers)
+
+
+def _layered(take: Take, layers: list[Path]) -> LayeredTake:
+    values = {each.name: getattr(take, each.name) for each in fields(take)}
+    values["properties"] = {name: replace(series, in_stage=False) for name, series in take.properties.items()}
+    return LayeredTake(**values, layers=tuple(layers))
+
+
+def _shifting_root(take: Path) -> Path | None:
+    """The take's `Animation` file, if it shifts the stage's own animation: the take alone does not say by how much."""
+    file = take.with_name(take.name.replace("TimeSample", _ROOT_PREFIX, 1))
+    if file == take or not file.is_file():
+        return None
+    opened = open_stage(file)
+    root = opened.GetRootLayer()
+    shifts = _sublayers(root)[:1] == [take] and not root.subLayerOffsets[len(root.subLayerPaths) - 1].IsIdentity()
+    return file if shifts and opened.GetLayerStack()[-1].ListAllTimeSamples() else None
+
+
+def _stage_in(folder: Path) -> Path | None:
+    names = ((folder / layout.STAGE).with_suffix(suffix) for suffix in SUFFIXES)
+    return next(filter(Path.is_file, names), None)
+
+
+def _sublayers(layer: Sdf.Layer) -> list[Path]:
+    return [Path(layer.realPath).parent / name for name in layer.subLayerPaths]
+
+
+def _may_be_a_take(file: Path) -> bool:
+    return file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith((".", PARTIAL_PREFIX))
+
+
+def _numeric_order(file: Path) -> tuple[int, list[str | int]]:
+    """By take number, then by name with its numbers compared as numbers."""
+    number = int(file.stem.rpartition("_tk")[2]) if TAKE_NAME.fullmatch(file.stem) else 0
+    return number, [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", file.name))]

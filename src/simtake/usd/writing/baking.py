@@ -11,7 +11,9 @@ from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.arranging import Arrangement
 from simtake.core.files import PARTIAL_PREFIX, atomic, writing
+from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, package
+from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
 from simtake.usd.writing.animation import root_metadata, write_animation
@@ -26,10 +28,14 @@ def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
 
 
 class Baker:
-    """Writes animations of the bodies `paths` on one stage file, or on markers if there is none."""
+    """Writes animations of the bodies `paths` on one stage file, or on markers if there is none.
 
-    def __init__(self, stage: Path | None, paths: Sequence[str]) -> None:
+    Those of `takes` that were read from layers above the stage bring all else that their layers say.
+    """
+
+    def __init__(self, stage: Path | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
         self._stage = scratch_stage(stage)
+        lay_takes_over(self._stage, takes)
         self._binding = Binding(self._stage, paths)
 
     def write_standalone(self, arrangement: Arrangement, file: Path, format: str, fps: float) -> list[str]:
