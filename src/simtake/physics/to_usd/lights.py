@@ -49,7 +49,8 @@ def write_lights(
     ambient, headlight = _headlight(model, rig.on)
     around = linear(ambient + headlight / 2)  # The view may move, so half of the headlight comes from all round.
     ahead, around = linear(ambient + headlight) - around, np.maximum(around - sky, 0)
-    gain = min(_MOST_GAIN, max(_EXPOSURE - sky, 0.2) / max((around + ahead).max() + rig.peak(), 1e-6))
+    exposure = _EXPOSURE if rig.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
+    gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + rig.peak(), 1e-6))
     _write_fill(layer, model, layout, gain * around, gain * ahead)
     positions, wxyzs = model.light_pos.copy(), compiled.turns_onto(_DOWN, model.light_dir)
     free = np.flatnonzero(roaming(model, "light"))
