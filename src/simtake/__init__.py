@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from simtake.capture.arrays import record_arrays as record_arrays
     from simtake.capture.recordable import Recordable as Recordable
     from simtake.capture.simulation import record as record
+    from simtake.capture.stage import StageRecorder as StageRecorder
+    from simtake.capture.stage import execute as execute
+    from simtake.capture.timeline import Timeline as Timeline
     from simtake.core.errors import SimtakeError as SimtakeError
     from simtake.core.errors import SimtakeWarning as SimtakeWarning
     from simtake.core.series import Event as Event
@@ -29,7 +32,10 @@ _HOMES = {
     "Series": "core.series",
     "SimtakeError": "core.errors",
     "SimtakeWarning": "core.errors",
+    "StageRecorder": "capture.stage",
     "Take": "core.take",
+    "Timeline": "capture.timeline",
+    "execute": "capture.stage",
     "export": "exporting",
     "load_model": "physics.loading",
     "open": "formats.opening",

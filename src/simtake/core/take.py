@@ -50,6 +50,9 @@ class Take:
         channels: Name to series: actions, rewards, images.
         properties: USD attribute path to series: visibility, scale, points, colours.
         simulation: The simulator's own state and inputs, as docs/formats.md lists them.
+        provenance: What produced it, where known: library `versions`, `timestep`, and the paths of the compiled
+            `model` and its `source`, each None if the file has gone.
+        number: Its place among the episodes as stored, dropped ones included.
         success: None when unknown.
         env: Which of several environments this is an episode of.
         origin: (3,) where that environment stands.
@@ -69,6 +72,8 @@ class Take:
     channels: Mapping[str, Series] = field(default_factory=dict)
     properties: Mapping[str, Series] = field(default_factory=dict)
     simulation: Mapping[str, Series] = field(default_factory=dict)
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    number: int | None = None
     events: Sequence[Event] = ()
     success: bool | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)

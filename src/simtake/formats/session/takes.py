@@ -13,6 +13,7 @@ from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.poses import Units
 from simtake.core.series import Series, checked_times
 from simtake.core.take import DEFAULT_FPS, JointPrim, Take
+from simtake.formats.folder import file_within
 from simtake.formats.session.model import Episode, Session
 
 _COLUMN_BYTES = 8 << 20
@@ -78,6 +79,8 @@ def _take(session: Session, number: int, stage: Path | None, units: Units) -> Ta
         joint_prims=joint_prims,
         **series,
         events=[event._replace(time=event.time - start) for event in episode.events],
+        provenance=_provenance(session.path.parent, header.facts),
+        number=number,
         success=episode.success,
         metadata=episode.metadata,
         env=episode.env,
@@ -85,6 +88,11 @@ def _take(session: Session, number: int, stage: Path | None, units: Units) -> Ta
         complete=episode.ended_at is not None,
         warnings=_cut_short(episode, number),
     )
+
+
+def _provenance(folder: Path, facts: Mapping[str, Any]) -> dict[str, Any]:
+    files = {key: file_within(folder, facts[key]) for key in ("model", "source") if key in facts}
+    return {key: facts[key] for key in ("versions", "timestep") if key in facts} | files
 
 
 def _cut_short(episode: Episode, number: int) -> list[str]:
