@@ -8,6 +8,7 @@ from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.errors import listing
 from simtake.usd import asset_files
+from simtake.usd.diagnosis import hidden_motion
 from simtake.usd.reading.source import Source, Track, is_animated
 from simtake.usd.reading.transforms import neutral
 from simtake.usd.values import layout_of
@@ -17,12 +18,11 @@ _JOINT_STATES: dict[str, Literal["angular", "linear"]] = {
     "state:linear:physics:position": "linear",
 }
 _ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
-_UNLISTED = "These ops have samples but are not in their prim's xformOpOrder, so they move nothing: {}."
 _NOT_XFORMABLE = "These prims have animated ops but no type that can be moved, such as Xform, so they stay still: {}."
 _MISTYPED = "These ops hold a type that does not suit their kind, so they move nothing: {}."
 _ONLY_OVERS = (
     "{} holds only overs: it is a layer to stack above a stage. Alone it shows nothing, "
-    "and its poses lack that stage's transforms and units."
+    "and its poses lack that stage's transforms and units. Name the stage with stage= (--stage)."
 )
 
 
@@ -75,6 +75,8 @@ class Survey:
         self._prototypes: dict[Sdf.Path, _Names] = {}
         self._problems: defaultdict[str, dict[str, None]] = defaultdict(dict)
         self._missing: list[str] = []
+        self._playing: set[str] = set()
+        self._unlisted: list[str] = []
         roots = [prim for prim in source.stage.GetPseudoRoot().GetAllChildren() if not prim.IsAbstract()]
         self._only_overs = bool(roots) and not any(prim.IsDefined() for prim in roots)
         self._walk()
@@ -83,7 +85,8 @@ class Survey:
     def warnings(self) -> list[str]:
         found = [message.format(listing(names)) for message, names in self._problems.items()]
         overs = [_ONLY_OVERS.format(self._source.name)] if self._only_overs else []
-        return [*overs, *found, *asset_files.missing_warnings(self._missing)]
+        hidden = hidden_motion(self._source.stage, self._playing, self._unlisted)
+        return [*overs, *hidden, *found, *asset_files.missing_warnings(self._missing)]
 
     def _walk(self) -> None:
         wanted = Usd.PrimIsActive & ~Usd.PrimIsAbstract if self._only_overs else Usd.PrimDefaultPredicate
@@ -123,6 +126,8 @@ class Survey:
 
     def _add(self, prim: Usd.Prim, names: _Names) -> None:
         tracks = {name: Track(self._source, prim.GetAttribute(name)) for name in names.animated}
+        if not prim.IsInstanceProxy():
+            self._playing.update(track.path for track in tracks.values())
         if names.joint_states:
             name = max(names.joint_states, key=lambda each: each in tracks)
             self.joints.append(Joint(prim, _JOINT_STATES[name], tracks.pop(name, None)))
@@ -144,7 +149,7 @@ class Survey:
         self.properties.extend(track for track, kind in used.items() if kind.startswith("scale"))
         for track in tracks.values():
             if track not in used and track.path not in self._problems.get(_MISTYPED, ()):
-                self._problems[_UNLISTED][track.path] = None
+                self._unlisted.append(track.path)
 
     def _enclosing(self, prim: Usd.Prim) -> Node | None:
         """The node whose world transform is the prim's. Ancestors that have none yet are constant."""
