@@ -1,5 +1,7 @@
 """The whole state of a simulation: all that MuJoCo needs to go on from it bit for bit."""
 
+import zlib
+
 import mujoco
 import numpy as np
 
@@ -13,6 +15,7 @@ class Snapshot:
 
     Attributes:
         applied: Every input but `ctrl`: applied forces, active equalities, mocap poses and user data.
+        inputs: `ctrl` and `applied` together.
     """
 
     def __init__(self, model: mujoco.MjModel) -> None:
@@ -21,7 +24,10 @@ class Snapshot:
         self.qpos = self._part(_State.mjSTATE_QPOS, _State.mjSTATE_QPOS)
         self.ctrl = self._part(_State.mjSTATE_CTRL, _State.mjSTATE_CTRL)
         self.applied = self._part(_State.mjSTATE_QFRC_APPLIED, _State.mjSTATE_USERDATA)
+        self.inputs = self._part(_State.mjSTATE_CTRL, _State.mjSTATE_USERDATA)
         self._mocap = self._part(_State.mjSTATE_MOCAP_POS, _State.mjSTATE_MOCAP_QUAT)
+        self._before_inputs = self.state[: start_of(model, _State.mjSTATE_CTRL)]
+        self._after_inputs = self.state[len(self._before_inputs) + len(self.inputs) :]
 
     @property
     def time(self) -> float:
@@ -32,6 +38,10 @@ class Snapshot:
 
     def write(self, data: mujoco.MjData) -> None:
         mujoco.mj_setState(self._model, data, self.state, INTEGRATION)
+
+    def checksums(self) -> tuple[int, int]:
+        """The CRC-32 of the inputs, and that of all the rest, which is what a step works out."""
+        return zlib.crc32(self.inputs.data), zlib.crc32(self._after_inputs.data, zlib.crc32(self._before_inputs.data))
 
     def same_pose(self, other: "Snapshot") -> bool:
         return np.array_equal(self.qpos, other.qpos) and np.array_equal(self._mocap, other._mocap)
@@ -49,9 +59,17 @@ class Snapshot:
         return f"qpos[{address}], which moves the body {self._model.body(body).name!r}"
 
     def _part(self, first: mujoco.mjtState, last: mujoco.mjtState) -> np.ndarray:
-        """Components lie in the order of their bits, so one starts where all the lower bits end."""
-        start, stop = (mujoco.mj_stateSize(self._model, bit - 1) for bit in (int(first), 2 * int(last)))
-        return self.state[start:stop]
+        return self.state[start_of(self._model, int(first)) : start_of(self._model, 2 * int(last))]
+
+
+def start_of(model: mujoco.MjModel, component: int) -> int:
+    """Components lie in the order of their bits, so one starts where all the lower bits end."""
+    return mujoco.mj_stateSize(model, int(component) - 1)
+
+
+def can_sleep(model: mujoco.MjModel) -> bool:
+    """Whether resting bodies fall asleep. Which of them have is not part of the state."""
+    return bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0)))
 
 
 def diverged(data: mujoco.MjData) -> bool:
