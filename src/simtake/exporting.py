@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from simtake.core.arranging import alone, arranged
+from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
+from simtake.core.editing import resampled
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import STILL_WARNING, Recording, Take
 
 FORMATS = ("usd", "usda", "usdc", "usdz")
+TARGETS = ("blender",)
 
 
 def export(
@@ -22,6 +24,7 @@ def export(
     resample: bool = False,
     envs: Iterable[int] | None = None,
     format: str | None = None,
+    target: str | None = None,
     overwrite: bool = False,
 ) -> list[str]:
     """Write a take, or all the takes of a recording, as a file that opens alone and plays.
@@ -38,6 +41,8 @@ def export(
         resample: Interpolate poses and joints onto whole frames.
         envs: Only these environments.
         format: Instead of the extension's. A `.usd` file can be `usda` (text) or `usdc` (binary, the default).
+        target: `blender` adds materials, lights and a camera, resamples, and works around what Blender's importer
+            ignores. Only a `.usdz` holds the textures too.
         overwrite: Replace an existing file.
 
     Returns:
@@ -45,25 +50,44 @@ def export(
     """
     file = Path(path).expanduser().absolute()
     chosen = _chosen_format(file, format)
+    if target is not None and target not in TARGETS:
+        raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     if not overwrite:
         refuse_existing(file)
     takes = _chosen_takes(source, envs)
     rate = checked_rate(takes[0].fps if fps is None else fps)
-    arrangement = (alone(source) if isinstance(source, Take) else arranged(takes)).window(start, end)
-    if resample:
+    queued = takes
+    if target and len(takes) > 1 and all(take.env is None for take in takes):
+        queued = [resampled(take, rate) for take in takes]  # Each then has its own first and last frame.
+    arrangement = (alone(source) if isinstance(source, Take) else arranged(queued)).window(start, end)
+    if resample or target:
         arrangement = arrangement.resampled(rate)
-
-    from simtake.usd.writing.baking import Baker
 
     warnings = list(source.warnings) if isinstance(source, Recording) else []
     warnings += [warning for take in takes for warning in take.warnings]
-    warnings += Baker(takes[0].stage, takes[0].paths, takes).write_standalone(arrangement, file, chosen, rate)
+    warnings += _write_usd(takes, arrangement, file, chosen, rate, target)
     if not any(lane.take.moves() for lane in arrangement.lanes):
         warnings.append(STILL_WARNING)
     left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]
     if left_out := left_out + ["events"] * any(take.events for take in takes):
         warnings.append(f"USD has no place for {listing(left_out)}; the source keeps them.")
     return list(dict.fromkeys(warnings))
+
+
+def _write_usd(
+    takes: Sequence[Take], arrangement: Arrangement, file: Path, format: str, fps: float, target: str | None
+) -> list[str]:
+    from simtake.usd.blender import adapt_for_blender
+    from simtake.usd.writing.baking import Baker
+
+    baker = Baker(takes[0].stage, takes[0].paths, takes)
+    warnings = baker.write_standalone(arrangement, file, format, fps, adapt_for_blender if target else None)
+    if target and format != "usdz" and (assets := file.with_name(f"{file.stem}_assets")).is_dir():
+        warnings.append(
+            f"A {file.suffix} file cannot hold textures, so they are in {assets}: keep it beside {file.name}, "
+            f"or export to {file.stem}.usdz, which holds everything."
+        )
+    return warnings
 
 
 def _chosen_format(file: Path, format: str | None) -> str:

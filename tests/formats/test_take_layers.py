@@ -130,6 +130,15 @@ def test_a_folder_has_each_take_once_in_numeric_order(tmp_path, roots):
     np.testing.assert_allclose(positions[:, 0, 0], [0.01, 0, 0.02, 0, 10], atol=1e-9)
 
 
+def test_takes_that_differ_on_a_constant_say_so_when_exported_together(tmp_path):
+    scene(tmp_path)
+    take(tmp_path / "a_tk001.usd", slide() + "double size = 5")
+    take(tmp_path / "a_tk002.usd")
+    with simtake.open(tmp_path) as recording:
+        (warning,) = simtake.export(recording, tmp_path / "all.usdc")
+    assert "/World/cube.size" in warning
+
+
 def test_a_folder_of_unnumbered_takes_uses_the_stage_given(tmp_path):
     stage = scene(tmp_path, name="cell.usda")
     for number in (10, 9):

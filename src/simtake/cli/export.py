@@ -1,5 +1,8 @@
 import re
 from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
 
 import simtake
 from simtake.cli import console
@@ -22,6 +25,7 @@ def export(
     fps: float | None = None,
     resample: Flag = False,
     format: str | None = None,
+    target: Annotated[Literal["blender"] | None, Parameter(name="--for")] = None,
     force: Flag = False,
 ) -> None:
     """Write a recording as one file that opens alone and plays.
@@ -37,6 +41,7 @@ def export(
         fps: Frames a second. By default the recording's own.
         resample: Put the samples on whole frames. By default they keep their exact times.
         format: Instead of the extension's: a .usd file can be usda (text) or usdc (binary).
+        target: Add materials, lights and a camera, and work around this viewer's limits. Use .usdz to hold textures.
         force: Replace an existing file.
     """
     if episode is not None and episode < 0:
@@ -51,6 +56,7 @@ def export(
             resample=resample,
             envs=None if envs is None else _numbers(envs),
             format=format,
+            target=target,
             overwrite=force,
         )
     for message in dict.fromkeys([*recording.warnings, *warnings]):

@@ -70,9 +70,10 @@ def _take(path: Path, motion: Usd.Stage, stage: Path | None) -> Take:
 def _folder_take(path: Path, opened: Usd.Stage, stage: Path | None) -> Take:
     """Roots that only stack takes on the folder's stage give takes of that stage, which can then play in turn."""
     root = opened.GetRootLayer()
-    *layers, scene = _sublayers(root) or [None]
+    stack, scene = _sublayers(root), _stage_in(path.parent)
+    layers = stack[:-1]
     plain = not root.rootPrims and all(offset.IsIdentity() for offset in root.subLayerOffsets)
-    if not (plain and layers and scene and scene == _stage_in(path.parent) and all(map(Path.is_file, layers))):
+    if not (plain and layers and stack[-1] == scene and all(map(Path.is_file, layers))):
         return _take(path, opened, stage)
     if stage and len(layers) == 1:
         return _take(layers[0], open_stage(layers[0]), stage)

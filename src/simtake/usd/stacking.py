@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdUtils
 
+from simtake.core.errors import listing
 from simtake.core.take import Take
 from simtake.usd.stages import fps_of, open_stage, prim_specs, rate_of, usd_errors
 
@@ -65,17 +66,35 @@ def stacked(motion: Usd.Stage, scene: Usd.Stage) -> Usd.Stage:
         return Usd.Stage.Open(root, scene.GetPathResolverContext())
 
 
-def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> None:
-    """Put the layers that the takes came from above `stage`, through its session layer.
+def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> list[str]:
+    """Put the layers that the takes came from above `stage`, through its session layer. Returns warnings.
 
     Takes that play in turn cannot all keep their samples there, so of several only the rest is laid over.
     """
     stacks = list(dict.fromkeys(take.layers for take in takes if isinstance(take, LayeredTake)))
     layers = [open_stage(file).GetRootLayer() for files in stacks for file in files]
+    disputed = []
     if len(stacks) > 1:
+        disputed = _disputed(layers, stage)
         layers = [_without_samples(layer, stage) for layer in layers]
     for layer in layers:
         _append(stage.GetSessionLayer(), layer, rate_of(stage))
+    message = f"The takes differ on values that stay constant, and one holds for all: {listing(disputed, 3)}."
+    return [f"{message} Export them one at a time."] if disputed else []
+
+
+def _disputed(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:
+    """The attributes that some take holds at one value, and another, or the scene under it, at another."""
+    specs = (each for layer in layers for prim in prim_specs(layer) for each in prim.attributes)
+    held = {each.path: each.default for each in specs if each.HasDefaultValue() and not each.HasInfo("timeSamples")}
+
+    def differs(layer: Sdf.Layer, path: Sdf.Path) -> bool:
+        if own := layer.GetAttributeAtPath(path):
+            return not own.HasInfo("timeSamples") and own.default != held[path]
+        below = scene.GetAttributeAtPath(path)
+        return bool(below) and below.Get() != held[path]
+
+    return [path for path in held if path.name != "xformOpOrder" and any(differs(layer, path) for layer in layers)]
 
 
 def _append(parent: Sdf.Layer, layer: Sdf.Layer, rate: float) -> None:

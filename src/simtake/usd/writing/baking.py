@@ -21,6 +21,9 @@ from simtake.usd.writing.binding import Binding, laid_over, scratch_stage
 from simtake.usd.writing.environments import Environments
 from simtake.usd.writing.merging import merge_beneath
 
+Adapter = Callable[[Sdf.Layer], list[str]]
+"""Edits a whole export, as one layer, to suit some viewer. Returns warnings."""
+
 
 def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
     """Write a stage as one layer with physics off, and the files that it names under `assets`. Returns warnings."""
@@ -35,10 +38,12 @@ class Baker:
 
     def __init__(self, stage: Path | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
         self._stage = scratch_stage(stage)
-        lay_takes_over(self._stage, takes)
+        self._layer_warnings = lay_takes_over(self._stage, takes)
         self._binding = Binding(self._stage, paths)
 
-    def write_standalone(self, arrangement: Arrangement, file: Path, format: str, fps: float) -> list[str]:
+    def write_standalone(
+        self, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None = None
+    ) -> list[str]:
         """Write one file with the scene and its motion. Textures go inside a `.usdz`, else into `<stem>_assets`."""
         with writing(file):
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -47,15 +52,18 @@ class Baker:
                 warnings = self._write_overs(arrangement, crate, fps)
                 scene = self._scene(arrangement, fps)
                 home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
-                warnings += gather_assets(scene, home, home.parent / assets)
-                _merge_into(crate, scene, file)
+                if not adapt:  # The scene alone is quicker to search, but an adapter changes what it names.
+                    warnings += gather_assets(scene, home, home.parent / assets)
+                with _merged(crate, scene, file) as layer:
+                    if adapt:
+                        warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets)
                 if format == "usdz":
                     package(crate, file)
                 elif format == "usda":
                     _export(Sdf.Layer.OpenAsAnonymous(str(crate)), file, format)
                 else:
                     crate.replace(file)
-        return composition_problems(self._stage) + self._binding.warnings + warnings
+        return composition_problems(self._stage) + self._layer_warnings + self._binding.warnings + warnings
 
     def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> list[str]:
         """Write the scene that environments side by side play on."""
@@ -122,10 +130,13 @@ def _default_prim(stage: Usd.Stage) -> str:
     return next((str(prim.GetPath())[1:] for prim in candidates if prim), "")
 
 
-def _merge_into(crate: Path, scene: Sdf.Layer, destination: Path) -> None:
+@contextmanager
+def _merged(crate: Path, scene: Sdf.Layer, destination: Path) -> Iterator[Sdf.Layer]:
+    """The crate with the scene beneath its overs, saved when the block ends."""
     with usd_errors(destination, writing=True):
         layer = Sdf.Layer.FindOrOpen(str(crate))
         merge_beneath(layer, scene)
+        yield layer
         layer.Save()
 
 
