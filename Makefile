@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench stress check-arrays format
+.PHONY: demo test lint bench stress check-arrays check-blender format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -29,6 +29,9 @@ stress: $(VENV)/installed
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
 check-arrays: .venv-arrays/installed
 	.venv-arrays/bin/pytest checks/test_array_libraries.py
+
+check-blender: .venv-blender/installed
+	.venv-blender/bin/pytest checks/test_blender.py
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
