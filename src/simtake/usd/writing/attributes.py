@@ -52,11 +52,21 @@ def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[s
     for path, series in overs.take.properties.items():
         if len(series) and not series.in_stage:
             source, _, name = path.rpartition(".")
-            if source and (prim_path := binding.find(source)) and Sdf.Path.IsValidNamespacedIdentifier(name):
+            if (
+                source
+                and (prim_path := _prim_path(overs, binding, source))
+                and Sdf.Path.IsValidNamespacedIdentifier(name)
+            ):
                 bound[overs.stage.GetPrimAtPath(prim_path), name] = series
             else:
                 homeless.append(path)
     return bound, [f"The stage has no place for these properties: {listing(homeless)}."] * any(homeless)
+
+
+def _prim_path(overs: Overs, binding: Binding, source: str) -> str | None:
+    """The prim that a path means. One spelled in Unicode, which a binding matches only if it can move, means itself."""
+    exact = not source.isascii() and Sdf.Path.IsValidPathString(source) and overs.stage.GetPrimAtPath(source)
+    return source if exact else binding.find(source)
 
 
 def write_properties(overs: Overs, properties: Properties) -> list[str]:
@@ -74,7 +84,9 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
                 rows, times = _keyframes(series, kind.interpolates)
                 samples = overs.values.samples(overs.times(times), reps[rows])
             uniform = bool(attribute) and attribute.GetVariability() == Sdf.VariabilityUniform
-            overs.attribute(prim, name, kind.name, int(reps[0]), samples, uniform=uniform)
+            # Readers ask for a uniform attribute without a time, so its default must be a value if it ever has one.
+            default = reps[np.argmax(reps != BLOCKED) if uniform else 0]
+            overs.attribute(prim, name, kind.name, int(default), samples, uniform=uniform)
         except InputError as error:
             unfit.append(f"{prim.GetPath()}.{name} ({error})")
     for prim, order in _completed_orders(properties).items():
@@ -156,4 +168,8 @@ def _reps(overs: Overs, kind: ValueType, values: Any) -> np.ndarray:
     if isinstance(values, np.ndarray | LazyArray):
         parts = blocks(len(values), row_bytes(values))
         return np.concatenate([overs.values.many(kind, values[part]) for part in parts])
-    return np.array([BLOCKED if value is None else overs.values.one(kind, value) for value in values], np.uint64)
+    return np.array([_rep(overs, kind, value) for value in values], np.uint64)
+
+
+def _rep(overs: Overs, kind: ValueType, value: Any) -> int:
+    return BLOCKED if value is None or isinstance(value, Sdf.ValueBlock) else overs.values.one(kind, value)

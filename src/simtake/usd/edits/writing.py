@@ -1,0 +1,164 @@
+"""The files of a take of a live stage: the scene as it began, the layer of changes, and the root that stacks them."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from pxr import Sdf, Usd
+
+from simtake.core.arranging import Arrangement, Lane
+from simtake.core.errors import listing
+from simtake.core.files import atomic
+from simtake.core.lazy import LazyArray, LazyList
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.usd.edits.prims import Prims
+from simtake.usd.edits.root_motion import bake_root_motion
+from simtake.usd.edits.skeletons import bind_recorded, disconnect_graphs
+from simtake.usd.edits.steps import keyframes
+from simtake.usd.edits.tracks import Tracks
+from simtake.usd.stages import prim_specs, rate_of, usd_errors
+from simtake.usd.values import is_interpolated, to_usd
+from simtake.usd.writing.animation import root_metadata, write_animation
+from simtake.usd.writing.baking import write_stage
+from simtake.usd.writing.binding import Binding, laid_over, scratch_stage
+from simtake.usd.writing.merging import merge_beneath
+from simtake.usd.writing.overs import time_codes
+
+LAYER_DATA = "simtake"
+"""The key in a take's `customLayerData` that names its stage and its target."""
+_NOT_IN_CRATES = ("timecode", "duration", "pathExpression")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edits:
+    """What happened below one target. Times are the stage's own, in seconds.
+
+    Attributes:
+        values: By attribute path, what it became and when.
+        declarations: The same by prim path, for declarations.
+        period: Seconds between neighbouring frames.
+        graphs: The prims that an animation graph drove.
+        restate: The take must also play over the stage as it ended.
+    """
+
+    target: str
+    times: np.ndarray
+    values: Mapping[str, Series]
+    declarations: Mapping[str, Series]
+    fps: float
+    period: float
+    graphs: Collection[str]
+    apply_root_anim: bool
+    restate: bool
+
+
+def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> tuple[list[str], list[str]]:
+    """Write a live stage with physics and animation graphs off. Returns the prims that had a graph, and warnings."""
+    warnings = write_stage(stage, file, assets)
+    with usd_errors(file, writing=True):
+        layer = Sdf.Layer.FindOrOpen(str(file))
+        if graphs := disconnect_graphs(layer):
+            layer.Save()
+    return graphs, warnings
+
+
+def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[str]:
+    """Write the changes to `file`, and an `animation` that stacks them on `scene` beside it. Returns warnings."""
+    stage, start, end = scratch_stage(scene), float(edits.times[0]), float(edits.times[-1])
+    prims = Prims(stage, edits.declarations, start, end, restate=edits.restate)
+    declared = Sdf.Layer.CreateAnonymous()
+    declared.TransferContent(prims.layer)
+    with atomic(file) as partial, usd_errors(file, writing=True):
+        with laid_over(stage, prims.layer):
+            tracks = Tracks(stage, edits.values, prims, start, end)
+            properties = {path: _playable(series, edits.period) for path, series in tracks.series.items()}
+            _move_rare_types(properties, declared, edits.fps, rate_of(stage))
+            bind_recorded(
+                declared, stage, dict.fromkeys(path.rpartition(".")[0] for path in tracks.series), edits.graphs
+            )
+            arrangement = _arrangement(edits, properties)
+            metadata = root_metadata(stage, arrangement, edits.fps)
+            metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
+            warnings = prims.warnings + tracks.warnings + _dangling(stage, prims.layer)
+            warnings += write_animation(partial, stage, Binding(stage, ()), arrangement, [str], metadata)
+        layer = Sdf.Layer.FindOrOpen(str(partial))
+        _merge(layer, declared)
+        if edits.apply_root_anim:
+            warnings += bake_root_motion(layer, stage)
+        layer.customLayerData = {LAYER_DATA: {"stage": scene.name, "target": edits.target}}
+        layer.Save()
+        del layer  # Windows cannot rename a file that is open.
+    root = Sdf.Layer.CreateAnonymous()
+    for key, value in metadata.items():
+        root.pseudoRoot.SetInfo(key, value)
+    root.defaultPrim = stage.GetRootLayer().defaultPrim
+    root.subLayerPaths = [f"./{file.name}", f"./{scene.name}"]
+    with atomic(animation) as partial:
+        partial.write_text(root.ExportToString(), "utf-8")
+    if not any(len(series) > 1 for series in tracks.series.values()):
+        warnings.append(
+            f"Nothing changes in {file.name}: every frame of {edits.target} is the same. If something should, check "
+            "that the target includes its children, and that the simulator writes to this USD stage."
+        )
+    return warnings
+
+
+def _merge(samples: Sdf.Layer, declared: Sdf.Layer) -> None:
+    """Connections go first, because they cannot be set as the other fields of a sampled attribute are."""
+    for attribute in (each for prim in prim_specs(declared) for each in prim.attributes):
+        if own := samples.GetAttributeAtPath(attribute.path):
+            own.custom = attribute.custom
+            if attribute.HasInfo("connectionPaths"):
+                own.connectionPathList.ClearEditsAndMakeExplicit()
+                own.connectionPathList.explicitItems = list(attribute.connectionPathList.explicitItems)
+    merge_beneath(samples, declared)
+
+
+def _playable(series: Series, period: float) -> Series:
+    """A series as the animation writer takes it, to which None would mean the stage's own value."""
+    if is_interpolated(Sdf.ValueTypeNames.Find(series.usd_type)):
+        series = keyframes(series, period)
+    values = series.values
+    if isinstance(values, np.ndarray | LazyArray):
+        return series
+    blocked = LazyList(len(values), lambda row: Sdf.ValueBlock() if (value := values[row]) is None else value)
+    return replace(series, values=blocked)
+
+
+def _move_rare_types(properties: dict[str, Series], layer: Sdf.Layer, fps: float, stage_rate: float) -> None:
+    """Write through OpenUSD the few types that need a newer crate version than the animation writer's."""
+    for path in [path for path, each in properties.items() if str(each.usd_type).removesuffix("[]") in _NOT_IN_CRATES]:
+        series, (owner, _, name) = properties.pop(path), path.rpartition(".")
+        type_name = Sdf.ValueTypeNames.Find(series.usd_type)
+        if not layer.GetAttributeAtPath(path):
+            Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, owner), name, type_name)
+        for code, value in zip(time_codes(series.times, fps).tolist(), series.values, strict=True):
+            if not isinstance(value, Sdf.ValueBlock):
+                # A time code is read in the layer's own rate, which may not be the stage's.
+                value = to_usd(np.multiply(value, fps / stage_rate) if is_interpolated(type_name) else value, type_name)
+            layer.SetTimeSample(path, code, value)
+
+
+def _arrangement(edits: Edits, properties: Mapping[str, Series]) -> Arrangement:
+    """One lane that starts where the recording did, so that the take's time codes are the stage's."""
+    start, frames = float(edits.times[0]), len(edits.times)
+    take = Take(
+        paths=(),
+        times=edits.times - start,
+        positions=np.empty((frames, 0, 3)),
+        wxyzs=np.empty((frames, 0, 4)),
+        fps=edits.fps,
+        properties={path: replace(series, times=series.times - start) for path, series in properties.items()},
+    )
+    return Arrangement([Lane(take, start)], False, 0.0)
+
+
+def _dangling(stage: Usd.Stage, declared: Sdf.Layer) -> list[str]:
+    """Names what new relationships point at, such as a material, if it was made outside the target."""
+    links = (link for prim in prim_specs(declared) for link in prim.relationships)
+    targets = dict.fromkeys(path.GetPrimPath() for link in links for path in link.targetPathList.explicitItems)
+    missing = [path for path in targets if not stage.GetPrimAtPath(path)]
+    message = f"Recorded prims refer to {listing(missing)}, which the take lacks. Record a target that includes both."
+    return [message] if missing else []
