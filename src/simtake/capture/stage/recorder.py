@@ -1,0 +1,222 @@
+"""The Stage Recorder: takes of whatever is done to a live USD stage."""
+
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from pxr import Usd
+
+from simtake.capture.recorder import checked_time
+from simtake.capture.stage import layering
+from simtake.capture.stage.journaling import TakeJournal
+from simtake.capture.stage.options import Options, checked_fps, checked_range, checked_targets, is_new_layer
+from simtake.capture.stage.pacing import LivePace, stage_code
+from simtake.capture.stage.watching import Watcher
+from simtake.capture.timeline import Timeline
+from simtake.core.editing import SAME_TIME
+from simtake.core.errors import InputError, StateError, warn
+from simtake.core.files import PathLike
+from simtake.formats import folder as layout
+from simtake.formats.stage_takes import naming
+from simtake.formats.stage_takes.finishing import StageTake
+from simtake.usd.edits.scope import Scope, present_prims
+from simtake.usd.edits.skeletons import animation_sources
+from simtake.usd.stages import name_of
+
+
+class StageRecorder:
+    """Records what changes on a stage, between `start` and `stop`, as time samples. It can make many takes.
+
+    A frame is safe once it is recorded: if the process dies, `simtake.recover(record_folder)` writes the take.
+
+    Args:
+        timeline: The one that lockstep follows; by default a new one.
+        clock: Gives the seconds that live mode follows; by default the system's.
+
+    Attributes:
+        takes: What the latest `stop` wrote.
+    """
+
+    def __init__(
+        self, stage: Usd.Stage, timeline: Timeline | None = None, *, clock: Callable[[], float] | None = None
+    ) -> None:
+        if not isinstance(stage, Usd.Stage):
+            raise InputError(f"A stage recorder needs an open Usd.Stage, not {stage!r}. Open one with Usd.Stage.Open.")
+        if timeline is not None and getattr(timeline, "stage", None) != stage:
+            raise InputError(f"timeline must be a simtake.Timeline of {name_of(stage)}, not {timeline!r}.")
+        if clock is not None and not callable(clock):
+            raise InputError(f"clock must be a function that returns seconds, such as time.monotonic, not {clock!r}.")
+        self.stage = stage
+        self.timeline = timeline or Timeline(stage)
+        self.takes: list[StageTake] = []
+        self._shares_timeline = timeline is not None
+        self._clock = clock or time.monotonic
+        self._run: _Run | None = None
+
+    @property
+    def is_recording(self) -> bool:
+        return self._run is not None
+
+    def start(
+        self,
+        target_paths: Iterable[Any] = (("/", True),),
+        *,
+        live_mode: bool = False,
+        use_frame_range: bool = False,
+        start_frame: int = 0,
+        end_frame: int = 100,
+        use_preroll: bool = False,
+        preroll_frame: int = 0,
+        record_to: str = "FILE",
+        take_name: str = naming.DEFAULT_NAME,
+        record_folder: PathLike | None = None,
+        increment_name: bool = True,
+        apply_root_anim: bool = False,
+        fps: float = 0,
+    ) -> Self:
+        """Begin a take of each target. The recorder is returned, for use in a `with` block that stops it.
+
+        Args:
+            target_paths: Pairs of a prim path and whether to include its children.
+            live_mode: Record edits as they happen, by the clock. Otherwise each step of the timeline is a frame.
+            use_frame_range: Keep only the frames from `start_frame` to `end_frame`, both included.
+            use_preroll: Keep no frame before `preroll_frame`, so that a simulation can settle.
+            record_to: `FILE`; or `NEW_LAYER`, which also lays the take above the live stage when it stops.
+            take_name: What the takes' file names start with.
+            record_folder: It may hold other files; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
+            increment_name: Number the takes, `_tk001` and on. False overwrites the take of that name.
+            apply_root_anim: Bake the motion of each SkelRoot and skeleton into its root joints.
+            fps: The take's time codes a second, and in live mode the most frames a second. 0 is the stage's rate.
+        """
+        if self._run:
+            raise StateError(f"{name_of(self.stage)} is being recorded already. Stop that take before the next.")
+        frames = (start_frame, end_frame) if use_frame_range else None
+        first, last = checked_range(frames, preroll_frame if use_preroll else None)
+        options = Options(
+            targets=checked_targets(self.stage, target_paths),
+            live=bool(live_mode),
+            fps=checked_fps(self.stage, fps),
+            first=first,
+            last=last,
+            new_layer=is_new_layer(record_to),
+            stem=naming.file_stem(take_name),
+            increment=bool(increment_name),
+            apply_root_anim=bool(apply_root_anim),
+        )
+        if options.new_layer and not self.stage.GetSessionLayer():
+            raise InputError(f"NEW_LAYER needs a session layer, and {name_of(self.stage)} was opened without one.")
+        if options.live:
+            checked_time(self._clock())
+        folder = Path(record_folder).expanduser().absolute() if record_folder else layout.create(None)
+        self._run = _Run(self.timeline, self._clock, self._shares_timeline, folder, options)
+        return self
+
+    def step(self) -> None:
+        """Record the stage as it stands at the timeline's frame, then advance one: `timeline.step()`."""
+        self.timeline.step()
+
+    def stop(self) -> list[StageTake]:
+        """Write the takes and return them: one for each target, in their order."""
+        if not self._run:
+            raise StateError(f"{name_of(self.stage)} is not being recorded, so there is no take to stop.")
+        run, self._run = self._run, None
+        self.takes = run.takes
+        for message in dict.fromkeys(run.stop()):
+            warn(message)
+        return self.takes
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._run:
+            self.stop()
+
+
+class _Run:
+    """All that lasts from one `start` to its `stop`."""
+
+    def __init__(
+        self, timeline: Timeline, clock: Callable[[], float], shares_timeline: bool, folder: Path, options: Options
+    ) -> None:
+        self.takes: list[StageTake] = []
+        self._stage, self._timeline, self._folder, self._options = timeline.stage, timeline, folder, options
+        self._warnings: list[str] = []
+        self._pace: LivePace | None = None
+        self._scopes = {path: self._scope(path, children) for path, children in options.targets.items()}
+        self._whole = Scope(root for scope in self._scopes.values() for root in scope.roots.items())
+        with ExitStack() as undo:
+            names = naming.names_for(folder, options.stem, list(self._scopes), options.increment)
+            for name in layering.earlier_takes(self._stage, self._whole, [file for file, _ in names.takes]):
+                above = self._stage.GetSessionLayer().subLayerPaths
+                undo.callback(above.insert, above.index(name), name)
+                above.remove(name)
+            self._begin()
+            undo.pop_all()
+        self._unsubscribe = timeline.subscribe(self._on_timeline)
+        if options.live:  # Its clock starts now, so that the time spent on saving the stage is no part of the take.
+            self._pace = LivePace(clock, timeline, options, shares_timeline)
+            self._on_edit()
+
+    def stop(self) -> list[str]:
+        """Finish the takes, and return warnings."""
+        self._unsubscribe()
+        self._on_edit()
+        latest = self._finish()
+        for take in latest if self._options.new_layer else ():
+            layering.lay_above(self._stage, take.path)
+        if not self.takes:
+            self._warnings.append(self._why_empty())
+        return self._warnings
+
+    def _scope(self, path: str, children: bool) -> Scope:
+        sources = animation_sources(present_prims(self._stage.GetPrimAtPath(path), children))
+        return Scope([(path, children), *((source, False) for source in sources)])
+
+    def _begin(self) -> None:
+        period = 1 / (self._options.fps if self._options.live else self._timeline.fps)
+        self._journal = TakeJournal(self._stage, self._folder, self._scopes, self._options, period)
+        self._watcher = Watcher(self._stage, self._whole, self._on_edit)
+
+    def _finish(self) -> list[StageTake]:
+        self._watcher.close()
+        takes, warnings = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
+        self.takes += takes
+        self._warnings += warnings if takes else []
+        layering.refresh(takes)
+        return takes
+
+    def _on_edit(self) -> None:
+        if self._pace:
+            try:
+                self._pace.record(self._watcher, self._journal)
+            except Exception as error:  # It would surface from the user's own edit, as an error of OpenUSD's.
+                if (message := f"Some edits were recorded late or not at all: {error}") not in self._warnings:
+                    self._warnings.append(message)
+
+    def _on_timeline(self, event: str) -> None:
+        if self._pace and event in ("seek", "step"):
+            self._pace.follows_timeline = True
+            self._pace.record(self._watcher, self._journal)
+        elif not self._pace and event == "step" and self._options.first <= self._timeline.frame <= self._options.last:
+            self._record_step(self._timeline.time)
+
+    def _record_step(self, seconds: float) -> None:
+        latest = self._journal.time
+        if latest is not None and seconds < latest - SAME_TIME:  # Time went backwards, which starts a new take.
+            self._finish()
+            self._options = replace(self._options, increment=True)
+            self._begin()
+        elif latest is not None and seconds <= latest + SAME_TIME:
+            seconds = latest
+        code = stage_code(self._timeline, seconds)
+        self._journal.add(seconds, code, self._watcher.changes(code))
+
+    def _why_empty(self) -> str:
+        options, cause = self._options, "the timeline never stepped. Call step() for each frame, or use live_mode=True"
+        if options.live or options.first > -float("inf"):
+            cause = f"none from {options.first:g} to {options.last:g} was reached, as the range and pre-roll ask"
+        return f"No frame of {', '.join(options.targets)} was recorded, so nothing was written: {cause}."

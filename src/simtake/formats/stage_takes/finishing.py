@@ -1,0 +1,121 @@
+"""From a take's journal to its files. Stopping a recorder and recovering a killed one are the same steps.
+
+Each step can be repeated, and the journal goes last, so a kill at any point leaves a take that `recover` finishes.
+"""
+
+import filecmp
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simtake.core.errors import InputError, MissingFileError
+from simtake.core.files import atomic, writing
+from simtake.core.series import Event, Series
+from simtake.formats.journal.reader import read_journal
+from simtake.formats.session.building import retire
+from simtake.formats.session.model import Episode, Session
+from simtake.formats.stage_takes import naming
+from simtake.usd.edits.scope import Scope
+from simtake.usd.edits.steps import steps
+from simtake.usd.edits.writing import Edits, write_take
+
+FACTS = "stage_takes"
+"""The key in the journal's facts that says which files to make of it."""
+PRIM_EVENT = "prim"
+CLOCK = "meta/time"
+
+
+@dataclass(frozen=True)
+class StageTake:
+    """The files of one take. As a path, it stands for the layer of changes.
+
+    Attributes:
+        target: The prim that was recorded.
+        path: The layer of changes, to be stacked above the stage.
+        animation: The file to open: the changes over `stage`.
+        stage: The scene as it began, with physics off.
+        complete: False when a kill cut the take short.
+    """
+
+    target: str
+    path: Path
+    animation: Path
+    stage: Path
+    frames: int
+    complete: bool
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def finish_takes(journal: Path, unlock: Callable[[], None]) -> tuple[list[StageTake], list[str]]:
+    """Write the takes of a journal that the caller has locked, then remove it. Returns them, and warnings."""
+    takes: list[StageTake] = []
+    warnings, damaged_bytes = [f"{journal.stem} has no frames, so nothing was written for it."], 0
+    if journal.stat().st_size:  # Its first record is written once the stage has been.
+        session, damaged_bytes = read_journal(journal)
+        with closing(session):
+            if session.episodes:
+                takes, warnings = _write(session, session.episodes[0])
+    retire(journal, unlock, bool(damaged_bytes))
+    with writing(journal):
+        naming.pending_scene(journal).unlink(missing_ok=True)
+    return takes, list(dict.fromkeys(warnings))
+
+
+def _write(session: Session, episode: Episode) -> tuple[list[StageTake], list[str]]:
+    facts = session.header.facts.get(FACTS)
+    if not facts:
+        raise InputError(f"Cannot read {session.path}: it is not the journal of a stage recorder.")
+    files = [(_inside(session, each["file"]), _inside(session, each["animation"])) for each in facts["takes"]]
+    scene = _place_scene(session.path, [animation for _, animation in files], facts["sources"])
+    times = np.unique(np.asarray(episode.tracks[CLOCK]["sim_time"]))
+    declarations = _declarations([event for event in episode.events if event.name == PRIM_EVENT])
+    takes, warnings = [], list(session.warnings)
+    for each, (file, animation) in zip(facts["takes"], files, strict=True):
+        scope = Scope(each["scope"])
+        edits = Edits(
+            target=each["target"],
+            times=times,
+            values=_within(scope, episode.series["properties"]),
+            declarations=_within(scope, declarations),
+            fps=session.header.facts["fps"],
+            **{key: facts[key] for key in ("period", "graphs", "apply_root_anim", "restate")},
+        )
+        warnings += write_take(edits, scene, file, animation)
+        takes.append(StageTake(edits.target, file, animation, scene, len(times), episode.ended_at is not None))
+    return takes, warnings
+
+
+def _inside(session: Session, name: str) -> Path:
+    if Path(name).name != name or not name.endswith(".usd"):
+        raise InputError(f"Cannot read {session.path}: it names {name!r}, which is no USD file in its folder.")
+    return session.path.parent / name
+
+
+def _place_scene(journal: Path, animations: list[Path], sources: list[str]) -> Path:
+    pending = naming.pending_scene(journal)
+    if not pending.is_file():
+        raise MissingFileError(f"Cannot finish {journal}: its stage, {pending.name}, is missing from the folder.")
+    filecmp.clear_cache()
+    scene = naming.scene_for(pending, animations, sources)
+    if not scene.exists() or not filecmp.cmp(scene, pending, shallow=False):
+        with atomic(scene) as partial:
+            shutil.copyfile(pending, partial)
+    return scene
+
+
+def _declarations(events: list[Event]) -> dict[str, Series]:
+    by_prim = defaultdict(list)
+    for event in events:
+        by_prim[event.data["path"]].append((event.time, event.data["usda"]))
+    return {path: steps([time for time, _ in said], [text for _, text in said]) for path, said in by_prim.items()}
+
+
+def _within(scope: Scope, by_path: Mapping[str, Series]) -> dict[str, Series]:
+    return {path: series for path, series in by_path.items() if path.partition(".")[0] in scope}
