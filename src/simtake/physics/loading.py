@@ -15,6 +15,7 @@ from simtake.physics.compiling import compile_spec, delete
 from simtake.physics.documents import read_bytes, read_xml
 from simtake.physics.grids import compile_grid
 from simtake.physics.start import initial_data
+from simtake.physics.texts import read_text
 
 __all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
 
@@ -23,11 +24,11 @@ SOURCE_NOTE = "simtake/source"
 
 _USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 _USD_SIGNATURES = (b"#usda", b"PXR-USDC")
-_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf")
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", *_USD_SUFFIXES)
 
 
 def load_spec(path: PathLike) -> mujoco.MjSpec:
-    """An editable spec from an MJCF or URDF file, told apart by the root element.
+    """An editable spec from a USD stage, or an MJCF or URDF file, which are told apart by the root element.
 
     Raises:
         MissingFileError: The file, or files that it needs, do not exist.
@@ -37,10 +38,11 @@ def load_spec(path: PathLike) -> mujoco.MjSpec:
 
 
 def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | None = None) -> mujoco.MjModel:
-    """Compile an MJCF or URDF file. The model remembers where it came from, so a recording keeps its source.
+    """Compile an MJCF, URDF or USD file. The model remembers where it came from, so a recording keeps its source.
 
     Args:
-        path: The file. A URDF keeps its visuals, and gets a position drive for each joint, named after it.
+        path: The file. A URDF keeps its visuals, and gets a position drive for each joint, named after it. A USD
+            stage is recorded onto its own prims, and its velocities and drive targets are the keyframe `start`.
         num_envs: Lay out this many copies on a grid; the elements of copy i are named `env_<i>/<name>`.
         spacing: Metres between copies. By default they are out of each other's reach.
 
@@ -61,11 +63,8 @@ def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | 
 
 def source_of(model: mujoco.MjModel) -> Path | None:
     """The file that `load_model` made this model from, or None if it was made another way."""
-    index = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, SOURCE_NOTE)
-    if index < 0:
-        return None
-    start = model.text_adr[index]
-    return Path(bytes(model.text_data[start : start + model.text_size[index] - 1]).decode())
+    text = read_text(model, SOURCE_NOTE)
+    return None if text is None else Path(text)
 
 
 def source_files(path: PathLike) -> list[Path]:
@@ -85,9 +84,13 @@ def _reader(path: PathLike) -> _Reader:
     file = _absolute(path)
     if file.is_dir():
         models = sorted(each.name for each in file.glob("*") if each.suffix.lower() in _MODEL_SUFFIXES)
-        raise InputError(f"{file} is a folder, not an MJCF or URDF file. Models in it: {listing(models)}.")
-    if file.suffix.lower() in _USD_SUFFIXES or read_bytes(file).startswith(_USD_SIGNATURES):
-        raise InputError(f"{file} is a USD file, and only MJCF and URDF can be simulated.")
+        raise InputError(f"{file} is a folder, not an MJCF, URDF or USD file. Models in it: {listing(models)}.")
+    if file.suffix.lower() in _USD_SUFFIXES:
+        from simtake.physics.from_usd import building  # OpenUSD and SciPy take a second to import.
+
+        return _Reader(partial(building.read_spec, file), partial(building.needed_files, file))
+    if read_bytes(file).startswith(_USD_SIGNATURES):
+        raise InputError(f"{file} is a USD file, so give it the extension .usd.")
     root = read_xml(file)
     if root.tag in ("mujoco", "mujocoinclude"):
         return _Reader(partial(mjcf.read_spec, root), partial(mjcf.needed_files, root))

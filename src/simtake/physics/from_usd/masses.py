@@ -1,0 +1,112 @@
+"""Mass properties, by the precedence that UsdPhysics lays down."""
+
+from dataclasses import dataclass, replace
+
+import mujoco
+import numpy as np
+from pxr import Usd, UsdPhysics
+
+from simtake.core.poses import wxyzs_of
+from simtake.physics.from_usd.colliders import Collider
+from simtake.physics.from_usd.solids import measure
+from simtake.physics.from_usd.source import Source
+
+DENSITY = 1000.0
+"""kg/m^3, where neither the collider, its body nor its material states one."""
+
+_BARE_RADIUS = 0.1
+_MARKER_MASS = 1e-6
+
+
+@dataclass(frozen=True)
+class Mass:
+    """Kilograms, the centre of mass in the body's frame, and the inertia tensor about that centre."""
+
+    mass: float
+    centre: np.ndarray
+    tensor: np.ndarray
+
+    def scaled(self, factor: float) -> "Mass":
+        return Mass(self.mass * factor, self.centre, self.tensor * factor)
+
+    def about(self, point: np.ndarray) -> np.ndarray:
+        """The inertia tensor about another point."""
+        arm = self.centre - point
+        return self.tensor + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
+
+
+def body_mass(source: Source, body: Usd.Prim, colliders: list[Collider], *, welded: bool) -> Mass:
+    """A body's mass. One that is `welded` to its parent and has nothing to weigh is a marker, such as a tool tip."""
+    parts = [part for collider in colliders if (part := _collider_mass(source, collider))]
+    if parts:
+        return _overridden(source, body, _combined(parts))
+    mass = _MARKER_MASS if welded else source.kilograms
+    if source.is_dynamic(body) and not welded and not _stated(source, body, "mass"):
+        source.lose("these bodies have neither a mass nor a collider, so each weighs one unit of mass", body)
+    ball = Mass(mass, np.zeros(3), np.eye(3) * 0.4 * mass * _BARE_RADIUS**2)
+    return _overridden(source, body, replace(ball, centre=_centre(source, body, ball.centre)))
+
+
+def set_mass(source: Source, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -> None:
+    """Give a body its mass, with the least change that makes the inertia one that MuJoCo accepts."""
+    moments, axes = np.linalg.eigh(mass.tensor)
+    if np.allclose(mass.tensor, np.diag(np.diag(mass.tensor)), rtol=0, atol=1e-9 * moments[2]):
+        moments, axes = np.diag(mass.tensor), np.eye(3)
+    moments = np.maximum(moments, max(1e-9 * moments.max(), 1e-14))
+    excess = 2 * moments.max() - moments.sum()
+    if excess > 1e-3 * moments.max() and source.is_dynamic(prim):
+        source.lose("these bodies have an inertia that no real body has, so its smaller moments are raised", prim)
+    if excess > -1e-12 * moments.max():
+        moments = np.where(moments < moments.max(), moments + excess / 2 + 1e-12 * moments.max(), moments)
+    body.explicitinertial, body.mass, body.ipos, body.inertia = True, mass.mass, mass.centre, moments
+    body.iquat = wxyzs_of(axes.T * np.sign(np.linalg.det(axes)))
+
+
+def _stated(source: Source, prim: Usd.Prim | None, name: str) -> float:
+    """A mass or a density, in the stage's units. Zero means that there is none."""
+    value = source.get(prim, f"physics:{name}", 0.0)
+    if not 0 <= value < np.inf:
+        raise source.error(prim, f"has a {name} of {value:g}, which must be positive, or 0 to leave it open")
+    return value
+
+
+def _collider_mass(source: Source, collider: Collider) -> Mass | None:
+    solids = [Mass(*measured) for measured in map(measure, collider.shapes) if measured[0] > 0]
+    if not solids:
+        return None
+    stated = (_stated(source, prim, "density") for prim in (collider.prim, collider.body, collider.material))
+    density = next(filter(None, stated), 0.0) * source.kilograms / source.metres**3
+    solid = _combined(solids).scaled(density or DENSITY)
+    return solid if collider.prim == collider.body else _overridden(source, collider.prim, solid)
+
+
+def _combined(parts: list[Mass]) -> Mass:
+    mass = sum(part.mass for part in parts)
+    centre = np.sum([part.mass * part.centre for part in parts], axis=0) / mass
+    return Mass(mass, centre, np.sum([part.about(centre) for part in parts], axis=0))
+
+
+def _centre(source: Source, prim: Usd.Prim, computed: np.ndarray) -> np.ndarray:
+    stated = np.array([*source.get(prim, "physics:centerOfMass", [-np.inf] * 3), 1.0])
+    if not np.isfinite(stated).all():
+        return computed
+    return (stated @ source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3]
+
+
+def _overridden(source: Source, prim: Usd.Prim, computed: Mass) -> Mass:
+    """What was computed from shapes, with whatever the prim's `MassAPI` states in its place."""
+    if not prim.HasAPI(UsdPhysics.MassAPI):
+        return computed
+    if mass := _stated(source, prim, "mass"):
+        computed = computed.scaled(mass * source.kilograms / computed.mass)
+    centre = _centre(source, prim, computed.centre)
+    tensor = computed.about(centre)
+    moments = source.vector(prim, "physics:diagonalInertia") * source.kilograms * source.metres**2
+    if (moments < 0).any():
+        raise source.error(prim, "has a negative physics:diagonalInertia")
+    if moments.any():
+        axes = source.rotation(prim, "physics:principalAxes")
+        turn = (source.frame(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3, :3]
+        turn = turn if axes is None else axes @ turn
+        tensor = turn.T @ np.diag(moments) @ turn
+    return Mass(computed.mass, centre, tensor)

@@ -1,0 +1,96 @@
+"""A gprim as it is drawn, under any scale: one of MuJoCo's primitives where that is exact, else a mesh."""
+
+import numpy as np
+from pxr import Usd
+
+from simtake.core import poses
+from simtake.physics.from_usd.solids import Shape, area_normals, hull
+from simtake.physics.from_usd.source import Source
+
+_ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
+TYPES = ("Mesh", "Cube", "Plane", *_ROUND)
+
+_SEGMENTS = 64
+_CIRCLE = np.exp(2j * np.pi * np.arange(_SEGMENTS) / _SEGMENTS).view(float).reshape(-1, 2)
+_CORNERS = np.array(np.meshgrid(*[[-1.0, 1.0]] * 3)).reshape(3, -1).T
+
+
+def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
+    """The shape of a prim of one of `TYPES`, in its body's frame. None if it has no size."""
+    kind = prim.GetTypeName()
+    matrix = source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim)))
+    if kind not in ("Mesh", "Cube", "Sphere"):  # MuJoCo's shapes lie along Z.
+        matrix[:3] = np.roll(matrix[:3], 2 - "XYZ".index(_axis(source, prim)), axis=0)
+    position, wxyz, stretch = poses.decompose(matrix)
+    frame, scale = poses.matrices(position, wxyz), np.abs(np.diag(stretch))
+    is_square = np.allclose(np.abs(stretch), np.diag(scale), rtol=0, atol=1e-5 * scale.max())
+    if kind == "Mesh":
+        return _mesh(source, prim, frame, stretch)
+    if kind == "Plane":
+        return _plane(source, prim, frame, stretch)
+    if kind == "Cube":
+        half = abs(source.get(prim, "size")) / 2
+        if not (half * scale).max() > 0:
+            return None
+        is_box = is_square and scale.min() > 0
+        return Shape("box", frame, tuple(half * scale)) if is_box else hull(half * _CORNERS @ stretch, frame)
+
+    radius = source.get(prim, "radius", 0.0)
+    top = 0.0 if kind == "Cone" else abs(source.get(prim, "radiusTop", radius))
+    bottom, half = abs(source.get(prim, "radiusBottom", radius)), abs(source.get(prim, "height", 0.0)) / 2
+    if not max(top, bottom) * scale.max() > 0:
+        return None
+    has_caps = kind.startswith(("Sphere", "Capsule"))
+    is_round, is_even = np.isclose(scale[0], scale[1:], rtol=1e-4, atol=0)
+    if is_square and top == bottom and scale.min() > 0:
+        if has_caps and not half:
+            return Shape("sphere", frame, (top * scale[0],)) if is_round and is_even else _ellipsoid(frame, top * scale)
+        if half and is_round and (is_even or not has_caps):
+            return Shape("capsule" if has_caps else "cylinder", frame, (top * scale[0], half * scale[2]))
+    ends = [_ring_stack(end, height, has_caps) for end, height in ((top, half), (bottom, -half))]
+    return hull(np.concatenate(ends) @ stretch, frame)
+
+
+def _axis(source: Source, prim: Usd.Prim) -> str:
+    if (axis := source.get(prim, "axis")) not in ("X", "Y", "Z"):
+        raise source.error(prim, f"has the axis {axis!r}, which is not X, Y or Z")
+    return axis
+
+
+def _ellipsoid(frame: np.ndarray, radii: np.ndarray) -> Shape:
+    return Shape("ellipsoid", frame, tuple(radii))
+
+
+def _ring_stack(radius: float, height: float, is_ball: bool) -> np.ndarray:
+    """Points on a disc, or on a ball, whose centre is on the Z axis."""
+    latitudes = np.linspace(-np.pi / 2, np.pi / 2, 25) if is_ball else np.zeros(1)
+    rings = [np.column_stack([np.cos(each) * _CIRCLE, np.full(_SEGMENTS, np.sin(each))]) for each in latitudes]
+    return radius * np.concatenate(rings) + [0, 0, height]
+
+
+def _plane(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Shape:
+    sides = [source.get(prim, "width"), source.get(prim, "length")]
+    halves = np.abs(sides if source.get(prim, "axis") == "Z" else sides[::-1]) * np.linalg.norm(stretch[:2], axis=1) / 2
+    if stretch[2, 2] < 0:  # A mirror has reversed every axis of the frame.
+        frame[1:3] *= -1
+    return Shape("plane", frame, (*halves, 1.0))
+
+
+def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Shape | None:
+    points = np.array(source.get(prim, "points", []), float).reshape(-1, 3) @ stretch
+    counts, indices = (np.array(source.get(prim, f"faceVertex{name}", []), int) for name in ("Counts", "Indices"))
+    if not np.isfinite(points).all():
+        raise source.error(prim, "has NaN or infinity in its points")
+    if not len(points):
+        return None
+    if (counts < 0).any() or counts.sum() != len(indices) or ((indices < 0) | (indices >= len(points))).any():
+        raise source.error(prim, "has faces that do not fit its points")
+    fans = np.maximum(counts - 2, 0)
+    fans[np.isin(np.arange(len(counts)), np.array(source.get(prim, "holeIndices", []), int))] = 0
+    firsts = np.repeat(np.cumsum(counts) - counts, fans)
+    steps = np.arange(fans.sum()) - np.repeat(np.cumsum(fans) - fans, fans)
+    faces = indices[np.column_stack([firsts, firsts + steps + 1, firsts + steps + 2])]
+    if (source.get(prim, "orientation") == "leftHanded") != (np.linalg.det(stretch) < 0):
+        faces = faces[:, ::-1]
+    faces = faces[np.linalg.norm(area_normals(points[faces]), axis=1) > 1e-14]
+    return Shape("mesh", frame, points=points, faces=faces)
