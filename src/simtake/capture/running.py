@@ -14,6 +14,7 @@ from simtake.core import checks, progress
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike
 from simtake.physics.compiling import mujoco_warnings
+from simtake.physics.from_usd.playing import user_stage
 from simtake.physics.loading import initial_data, load_model
 from simtake.physics.state import Snapshot, diverged
 
@@ -35,6 +36,8 @@ def record_scene(
 ) -> Path:
     """Run each episode from the first keyframe, if any, holding its controls unless there is a policy.
 
+    The kinematic bodies of a USD stage follow their animation.
+
     Returns:
         The recording's folder.
     """
@@ -46,6 +49,7 @@ def record_scene(
     model = load_model(scene, num_envs=num_envs)
     data, start = initial_data(model), Snapshot(model)
     start.read(data)
+    stage = user_stage(model) if model.nmocap else None
     steps = max(1, math.ceil(seconds / model.opt.timestep - 1e-6))
     with (
         record(model, data, out, fps=fps, usd=usd, overwrite=overwrite) as recorder,
@@ -60,6 +64,8 @@ def record_scene(
                 recorder.capture()
             for _ in range(steps):
                 time = data.time
+                if stage:
+                    stage.animate(data)
                 if policy and (controls := policy(model, data)) is not None:
                     data.ctrl[:] = _checked_controls(controls, model, num_envs or 1, time)
                 mujoco.mj_step(model, data)

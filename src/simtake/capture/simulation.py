@@ -14,9 +14,9 @@ from simtake.capture.recorder import Recorder
 from simtake.core import checks
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
-from simtake.core.poses import Units
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
+from simtake.physics.from_usd.playing import UserStage, user_stage
 from simtake.physics.loading import source_files, source_of
 from simtake.physics.state import Snapshot, diverged, looks
 from simtake.physics.stored import StoredModel, copy_files
@@ -35,7 +35,7 @@ class MujocoRecorder(Recorder):
         engine: Engine,
         model: mujoco.MjModel,
         data: mujoco.MjData,
-        scene: ModelStage,
+        scene: ModelStage | UserStage,
         stored: StoredModel,
         fps: float,
     ) -> None:
@@ -182,10 +182,12 @@ def record(
 ) -> MujocoRecorder:
     """Start recording your own MuJoCo loop. The state now is frame 0; call `capture` after each step.
 
+    A model that `load_model` made from a USD stage is recorded onto that stage.
+
     Args:
         out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
         fps: The first step at or after each 1/fps is kept as a frame, and so is an episode's last.
-        source: The MJCF or URDF file of the model, to keep a copy of. `load_model` has noted it already.
+        source: The MJCF, URDF or USD file of the model, to keep a copy of. `load_model` has noted it already.
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
@@ -198,9 +200,12 @@ def record(
     if not first.is_finite():
         raise InputError(f"The state to start from is not finite (NaN or infinity): {first.first_broken()}.")
     first.write(scratch)
+    own = user_stage(model)
     with new_engine(out, overwrite=overwrite, fsync=fsync) as engine:
         folder, assets = engine.folder, engine.folder / layout.ASSETS
-        scene = write_model_stage(model, scratch, folder / layout.STAGE, assets)
+        if own:
+            own.write(folder / layout.STAGE, assets)
+        scene = own or write_model_stage(model, scratch, folder / layout.STAGE, assets)
         stored = StoredModel(model, assets / "model.mjb")
         facts = {"timestep": model.opt.timestep, "model": f"{layout.ASSETS}/model.mjb"}
         if files:
@@ -209,7 +214,7 @@ def record(
         engine.open(
             recorder.tracks,
             stage=layout.STAGE,
-            units=Units(),
+            units=scene.units,
             fps=rate,
             bake=usd,
             metadata=metadata,

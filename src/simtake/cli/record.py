@@ -18,7 +18,7 @@ def record(
     no_usd: Flag = False,
     force: Flag = False,
 ) -> None:
-    """Simulate an MJCF or URDF model from its first keyframe, and record it.
+    """Simulate an MJCF or URDF model from its first keyframe, or a USD stage with physics, and record it.
 
     Args:
         scene: The model's file.

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simtake.core.poses import Poses
+from simtake.core.poses import Poses, Units
 from simtake.core.take import JointPrim
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.deformables import Deformable
@@ -31,6 +31,7 @@ class ModelStage:
         body_ids: The bodies that `paths` starts with.
         joint_ids: The hinges and slides.
         joints: In the same order, each one's name, or `joint_<id>` if it has none, and its prim.
+        units: Those of the stage, in which `poses` answers: metres, with Z up.
         warnings: What the stage does not show.
     """
 
@@ -46,6 +47,7 @@ class ModelStage:
         self.body_ids = np.arange(1, model.nbody)
         self.joint_ids = joint_ids
         self.joints = joints
+        self.units = Units()
         self.warnings = warnings
         self._model = model
         self._deformables = deformables
