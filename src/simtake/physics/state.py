@@ -67,6 +67,12 @@ def start_of(model: mujoco.MjModel, component: int) -> int:
     return mujoco.mj_stateSize(model, int(component) - 1)
 
 
+def is_data_of(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
+    """Whether the data has the sizes that the model needs."""
+    sizes = (len(data.qpos), len(data.qvel), len(data.xpos), len(data.ctrl), len(data.act), len(data.mocap_pos))
+    return sizes == (model.nq, model.nv, model.nbody, model.nu, model.na, model.nmocap)
+
+
 def can_sleep(model: mujoco.MjModel) -> bool:
     """Whether resting bodies fall asleep. Which of them have is not part of the state."""
     return bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0)))

@@ -7,6 +7,9 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from simtake.core.errors import InputError
+from simtake.physics.compiling import reporting
+
 _WORD = np.dtype("<u8")
 
 
@@ -32,6 +35,26 @@ class StoredModel:
         words = compiled_words(self._model)
         changed = np.flatnonzero(words != self._words)
         return np.stack([changed.astype(_WORD), words[changed]], axis=1)
+
+
+def load_compiled(file: Path, edits: np.ndarray | None = None) -> mujoco.MjModel:
+    """The model that `StoredModel` saved, after the `edits` that it reported.
+
+    Raises:
+        InputError: The file is damaged, or was saved by another version of MuJoCo.
+    """
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    if edits is not None and len(edits):
+        words = np.frombuffer(bytearray(content + bytes(-len(content) % _WORD.itemsize)), _WORD)
+        if edits.shape[1:] != (2,) or edits.dtype.kind != "u" or edits[:, 0].max() >= len(words):
+            raise InputError(f"The recorded edits of the model do not fit {file}, which has {len(words):,} words.")
+        words[edits[:, 0]] = edits[:, 1]
+        content = words.view(np.uint8)[: len(content)].tobytes()
+    with reporting(file, quiet=True):
+        return mujoco.MjModel.from_binary_path(file.name, {file.name: content})
 
 
 def copy_files(files: list[Path], folder: Path) -> Path:

@@ -1,0 +1,92 @@
+"""A difference between two runs, as `verify` and `diff` both report it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+from simtake.core.errors import InputError
+
+_MOST_EPISODES = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """One thing that differs at one moment.
+
+    Attributes:
+        quantity: Such as `position`, `orientation`, `joint position`, `velocity` or `channel`.
+        body: The body concerned, if one is.
+        name: The joint, actuator, channel or property concerned, if one is.
+        size: In `unit`. None when it is no amount, as with a missing body or two texts.
+        frame: The frame at which it was measured.
+        time: Seconds from the episode's start.
+        detail: What there is to say instead of a size.
+    """
+
+    quantity: str
+    body: str | None = None
+    name: str | None = None
+    size: float | None = None
+    unit: str = ""
+    frame: int | None = None
+    time: float | None = None
+    detail: str = ""
+
+    @property
+    def where(self) -> str:
+        """Such as `frame 5 (0.084 s)`; empty if it holds for the whole episode."""
+        if self.time is None:
+            return ""
+        return f"{self.time:g} s" if self.frame is None else f"frame {self.frame} ({self.time:g} s)"
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON, which has no infinity: that size is None."""
+        return asdict(self) | ({} if self.size is None or math.isfinite(self.size) else {"size": None})
+
+    def __str__(self) -> str:
+        if self.name:
+            subject = f"{self.quantity} {self.name!r}" + (f" on body {self.body!r}" if self.body else "")
+        else:
+            subject = f"{self.quantity} of body {self.body!r}" if self.body else self.quantity
+        if self.detail or self.size is None:
+            return f"{subject}: {self.detail or 'differs'}"
+        if not math.isfinite(self.size):
+            return f"{subject} is not a number on one side"
+        return f"{subject} is off by {self.size:.3g} {self.unit}".rstrip()
+
+
+class _Outcome(Protocol):
+    @property
+    def ok(self) -> bool: ...
+
+
+def report(episodes: Sequence[_Outcome], match: str) -> list[str]:
+    """Each episode's text and a last line, which says `match` if all did. Of very many, those that differ are shown."""
+    chosen = sorted(sorted(range(len(episodes)), key=lambda place: episodes[place].ok)[:_MOST_EPISODES])
+    lines = [str(episodes[place]) for place in chosen]
+    if hidden := len(episodes) - len(chosen):
+        lines.append(f"and {hidden:,} more; --json lists them all")
+    failed = sum(not each.ok for each in episodes)
+    if len(episodes) != 1 and (failed or match):
+        lines.append(f"Different: {failed:,} of {len(episodes):,}." if failed else f"All {len(episodes):,}: {match}.")
+    return lines
+
+
+def checked_tolerance(tolerance: float) -> float:
+    try:
+        if 0 <= tolerance < math.inf:
+            return float(tolerance)
+    except TypeError:
+        pass
+    raise InputError(f"The tolerance must be a number, 0 or more, not {tolerance!r}.")
+
+
+def checked_episode(episode: int) -> int:
+    if not hasattr(episode, "__index__") or episode < 0:
+        raise InputError(f"Episodes are counted from 0, so there is no episode {episode!r}.")
+    return int(episode)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,177 @@
+"""Running one episode again and finding where it parts from the recording."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simtake.core.errors import listing
+from simtake.core.progress import Advance as Progress
+from simtake.core.take import Take
+from simtake.physics.state import can_sleep
+from simtake.replay.findings import Difference, count
+from simtake.replay.simulation.elements import Elements
+from simtake.replay.simulation.measuring import Gauge, exceeds, is_physical
+from simtake.replay.simulation.player import Player
+from simtake.replay.simulation.script import Advance, Moment, moments
+from simtake.replay.simulation.verdicts import EpisodeVerdict
+
+_ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
+_FORGOTTEN = (
+    "If the state or the model was edited by hand there, call recorder.checkpoint() after each such edit. "
+    "Controls may change only between captures."
+)
+_ASLEEP = (
+    "Sleeping is enabled, and MuJoCo's state does not say which bodies sleep. So an episode is exact only if it starts "
+    "on new or reset data and is not paused."
+)
+_STALE = "The poses that play back are not those of the recorded state: the file was changed, or the model was edited."
+
+
+class Check:
+    """Call `run` once.
+
+    Args:
+        explained: Whether the model or the version is known to differ, so that no other cause need be suggested.
+    """
+
+    def __init__(
+        self, take: Take, episode: int, elements: Elements, player: Player, tolerance: float, explained: bool
+    ) -> None:
+        self._take, self._player, self._tolerance, self._explained = take, player, tolerance, explained
+        self._gauge = Gauge(elements, player)
+        self._verdict = EpisodeVerdict(episode=episode)
+        self._matched = 0  # The steps before this one are known to match.
+        self._parted: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
+        self._altered = False
+        self._last: Advance | None = None
+        self._end = 0.0  # When the last steps ended.
+
+    def run(self, what: str, progress: Progress) -> EpisodeVerdict:
+        verdict, stored = self._verdict, zip(self._take.positions, self._take.wxyzs, strict=True)
+        for moment in moments(self._take, self._player.state, what):
+            poses = [next(stored, None) for _ in moment.frames]
+            self._arrive(moment)
+            if verdict.ok and poses and poses[0] and moment.edits is None:
+                self._check_stored(moment, poses[0])
+            if not verdict.ok:
+                break
+            verdict.frames += len(poses)
+            progress(len(poses))
+            self._last = moment.advance
+            if moment.advance:
+                self._step(moment.time, moment.advance)
+        else:
+            self._leave_unmeasured()
+        progress(len(self._take.times) - verdict.frames)
+        verdict.hints += self._hints()
+        return verdict
+
+    def _step(self, time: float, advance: Advance) -> None:
+        player, verdict = self._player, self._verdict
+        player.advance(advance)
+        verdict.steps += advance.steps
+        self._end = time + advance.steps * player.reference.opt.timestep
+        if advance.checksums is None or self._parted:
+            return
+        if (checksums := player.state.checksums()) == advance.checksums:
+            self._matched = verdict.steps
+        else:
+            self._parted, self._altered = (self._matched, verdict.steps - 1), checksums[0] != advance.checksums[0]
+            verdict.exact = False
+
+    def _arrive(self, moment: Moment) -> None:
+        """Compare the result of the last steps, go on from any checkpoint, and compare the frames that follow it."""
+        frames = list(moment.frames)
+        if moment.checkpoints and self._last and abs(moment.time - self._end) < self._player.reference.opt.timestep / 2:
+            if frames and self._is_result(frames[0][1], moment):
+                self._compare(moment.time, *frames.pop(0))
+            else:
+                self._compare_with_checkpoint(moment)
+        if moment.checkpoints and self._verdict.ok:
+            self._leave_unmeasured()
+        if not self._verdict.ok:
+            return
+        self._player.resume(moment)
+        earlier = {state.tobytes() for state in moment.checkpoints[:-1]}
+        for frame, state in frames:
+            if self._verdict.ok and state.tobytes() not in earlier:
+                self._compare(moment.time, frame, state)
+
+    def _is_result(self, state: np.ndarray, moment: Moment) -> bool:
+        """Whether a frame was kept before the edits that were made at its time."""
+        if self._last and self._last.checksums == self._gauge.checksums(state):
+            return True
+        return all(state.tobytes() != each.tobytes() for each in moment.checkpoints)
+
+    def _compare_with_checkpoint(self, moment: Moment) -> None:
+        """No frame has the last steps' result. After a capture the checkpoint has its pose, or there would be one."""
+        state = moment.checkpoints[0]
+        if state.tobytes() == self._player.state.state.tobytes() and not self._parted:
+            self._matched = self._verdict.steps
+        elif self._last and self._last.checksums and self._matched < self._verdict.steps:
+            self._compare(moment.time, None, state, pose_only=True)
+
+    def _compare(self, time: float, frame: int | None, state: np.ndarray, *, pose_only: bool = False) -> None:
+        verdict = self._verdict
+        found = [replace(each, frame=frame, time=time) for each in self._gauge.differences(state, pose_only=pose_only)]
+        verdict.exact &= not found
+        if beyond := [each for each in found if exceeds(each, self._tolerance)]:
+            self._fail(beyond)
+        elif self._parted and not self._tolerance:
+            self._fail([self._unmeasured(time)])
+        else:
+            self._matched = verdict.steps
+            passed = [each for each in (verdict.largest, *found) if each and is_physical(each)]
+            verdict.largest = max(passed, key=lambda each: each.size or 0, default=None)
+
+    def _check_stored(self, moment: Moment, poses: tuple[np.ndarray, np.ndarray]) -> None:
+        frame, state = moment.frames[0]
+        found = [each for each in self._gauge.stored_differences(state, poses) if exceeds(each, self._tolerance)]
+        if found and frame and frame == len(self._take.times) - 1 and not self._explained:
+            # An episode's last pose is worked out when it ends, when the model may have been edited for the next.
+            self._verdict.hints.append(f"In the last frame, the {found[0]}. {_STALE}")
+        elif found:
+            self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
+            self._verdict.hints += [_STALE] * (not self._explained)
+
+    def _leave_unmeasured(self) -> None:
+        """Settle the steps that no state follows, before a checkpoint or the end."""
+        verdict = self._verdict
+        if self._parted and not self._tolerance:
+            self._fail([self._unmeasured(self._end)])
+        else:
+            verdict.unchecked += verdict.steps - self._matched
+            self._matched = verdict.steps
+
+    def _unmeasured(self, time: float) -> Difference:
+        detail = "its checksum differs, but no kept state shows by how much"
+        return Difference(quantity="input" if self._altered else "state", time=time, detail=detail)
+
+    def _fail(self, differences: list[Difference]) -> None:
+        verdict = self._verdict
+        verdict.differences, verdict.exact, verdict.largest = differences, False, None
+        if self._parted and not self._tolerance:
+            verdict.step_range = self._parted
+        elif self._matched < verdict.steps:
+            verdict.step_range = self._matched, verdict.steps - 1
+
+    def _hints(self) -> list[str]:
+        verdict, hints = self._verdict, []
+        if self._parted and self._tolerance and not verdict.ok:
+            first, last = self._parted
+            hints.append(f"The first bit differed at step {first}{f' to {last}' * (last > first)}.")
+        if self._parted and self._altered:
+            hints.append(_ALTERED.format(self._parted[0]))
+        elif verdict.step_range and not self._explained:
+            hints += [_FORGOTTEN, *[_ASLEEP] * can_sleep(self._player.model)]
+        if verdict.step_range and "checksums" not in self._take.simulation:
+            hints.append("The recording has no checksums, so steps can be told apart only from frame to frame.")
+        if verdict.unchecked:
+            hints.append(
+                f"Not checked: {count(verdict.unchecked, 'step')}, whose result was edited or lost before it was kept."
+            )
+        if self._player.homeless:
+            hints.append(f"These edits of the model have no place in the given one: {listing(self._player.homeless)}.")
+        if not self._take.complete:
+            hints.append("The episode was cut short; this is all that was recorded of it.")
+        return hints

@@ -1,0 +1,108 @@
+"""Carrying masses, frictions, options and the like from one model to another."""
+
+import re
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.physics.to_usd import compiled
+from simtake.replay.simulation.binding import matches
+from simtake.replay.simulation.elements import Elements
+
+_KINDS = ("body", "jnt", "geom", "site", "cam", "light", "mat", "tendon", "actuator", "eq", "pair", "sensor", "flex")
+_TEXTS = re.compile(r"name|text_|paths$|.*_pathadr$")
+_LINKS = re.compile(r".*(id|adr|num|signature)$")
+"""Fields that say where something else is in the same model, and so mean nothing in another."""
+
+
+def fields(model: mujoco.MjModel) -> list[str]:
+    """The names, such as `geom_friction` and `opt.gravity`, of all that a user can edit in a compiled model."""
+    own = [name for name in _public(model) if not _TEXTS.match(name)]
+    arrays = [name for name in own if isinstance(getattr(model, name), np.ndarray) or name.startswith("flg_")]
+    return arrays + [f"{part}.{name}" for part in ("opt", "stat") for name in _public(getattr(model, part))]
+
+
+def same_structure(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
+    """Whether two models have the same parts in the same order, so that they can differ only in their numbers."""
+    return all(compiled.names(a, kind) == compiled.names(b, kind) for kind in _KINDS) and all(
+        _get(a, field).shape == _get(b, field).shape for field in fields(a)
+    )
+
+
+def differing(a: mujoco.MjModel, b: mujoco.MjModel) -> list[str]:
+    """The fields in which two models of the same structure differ."""
+    return [field for field in fields(a) if _get(a, field).tobytes() != _get(b, field).tobytes()]
+
+
+def copy_fields(source: mujoco.MjModel, target: mujoco.MjModel, names: list[str]) -> None:
+    for field in names:
+        _set(target, field, _get(source, field))
+
+
+class Edits:
+    """Which values of a recorded model were edited, so that another model can be given them by name."""
+
+    def __init__(self, recorded: Elements) -> None:
+        self._recorded = recorded
+        self._edited: dict[str, np.ndarray] = {}
+
+    def add(self, edited: mujoco.MjModel) -> None:
+        """Take in one more edited version of the model."""
+        base = self._recorded.model
+        for field in differing(base, edited):
+            self._edited[field] = self._edited.get(field, False) | (_get(base, field) != _get(edited, field))
+
+    def carry(self, source: mujoco.MjModel, target: Elements) -> tuple[list[str], list[str]]:
+        """Give `target` those values as they are in `source`. Returns the fields changed, and those with no place."""
+        changed, homeless = [], []
+        for field, mask in self._edited.items():
+            values, before = _get(source, field), _get(target.model, field)
+            after = before.copy()
+            if "." in field or not values.ndim:
+                after = np.where(mask, values, before)
+            else:
+                rows = self._rows(field, target) if values.shape[1:] == before.shape[1:] else None
+                places = np.nonzero(mask)
+                if rows is None or len(rows) != len(values) or (rows[places[0]] < 0).any():
+                    homeless.append(field)
+                    continue
+                after[(rows[places[0]], *places[1:])] = values[places]
+            if after.tobytes() != before.tobytes():
+                _set(target.model, field, after)
+                changed.append(field)
+        return changed, homeless
+
+    def _rows(self, field: str, target: Elements) -> np.ndarray | None:
+        """For each row of a field, the row in `target` that is about the same element."""
+        kind = field.partition("_")[0]
+        if _LINKS.match(field):
+            return None
+        if kind in _KINDS:
+            return matches(self._recorded, target, kind)
+        if kind not in ("dof", "qpos0", "qpos"):
+            return None
+        model, address = self._recorded.model, "jnt_dofadr" if kind == "dof" else "jnt_qposadr"
+        starts = getattr(model, address)
+        shifts = getattr(target.model, address)[matches(self._recorded, target, "jnt")] - starts
+        rows = np.arange(model.nv if kind == "dof" else model.nq)
+        return rows + shifts[np.searchsorted(starts, rows, "right") - 1]
+
+
+def _public(owner: Any) -> Iterator[str]:
+    return (name for name in dir(owner) if isinstance(getattr(type(owner), name, None), property) and name[0] != "_")
+
+
+def _get(model: mujoco.MjModel, field: str) -> np.ndarray:
+    value: Any = reduce(getattr, field.split("."), model)
+    return np.asarray(value)
+
+
+def _set(model: mujoco.MjModel, field: str, value: np.ndarray) -> None:
+    if value.ndim:
+        _get(model, field)[...] = value
+    else:
+        part, _, name = field.rpartition(".")
+        setattr(getattr(model, part) if part else model, name, value.item())

@@ -1,0 +1,127 @@
+"""What `verify` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from simtake.replay.findings import Difference, count, report
+
+_MOST_QUANTITIES = 3
+_NEGLIGIBLE = 1e-6
+"""Beside the first difference, one that is smaller by this factor is rounding, and is not printed."""
+
+
+@dataclass(kw_only=True)
+class EpisodeVerdict:
+    """How one episode's re-simulation went. Steps are counted from 0 in each episode, leaving out paused ones.
+
+    Attributes:
+        steps: How many were taken, up to the first difference.
+        unchecked: How many of them the recording holds no result for.
+        exact: Whether all that was compared had the same bits.
+        step_range: The first and last step in which the difference can have arisen. They are equal if it is known.
+        differences: The largest in each quantity, at the first frame that differs. Empty if the episode matches.
+        largest: Of a match that is not exact, the largest difference that the tolerance let pass.
+        hints: Likely causes, and what could not be checked.
+    """
+
+    episode: int
+    steps: int = 0
+    frames: int = 0
+    unchecked: int = 0
+    exact: bool = True
+    step_range: tuple[int, int] | None = None
+    differences: list[Difference] = field(default_factory=list)
+    largest: Difference | None = None
+    hints: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.differences
+
+    @property
+    def step(self) -> int | None:
+        """The step at which it parted, or the first at which it can have."""
+        return self.step_range[0] if self.step_range else None
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.differences[0] if self.differences else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return vars(self) | {
+            "ok": self.ok,
+            "step": self.step,
+            "differences": [each.as_dict() for each in self.differences],
+            "largest": self.largest and self.largest.as_dict(),
+        }
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"Episode {self.episode}{self._outcome()}", *self._details(), *self.hints])
+
+    def _outcome(self) -> str:
+        if self.difference is None:
+            extent = f"{count(self.steps - self.unchecked, 'step')}, {count(self.frames, 'frame')}"
+            return f": {'bit-identical' if self.exact else 'within the tolerance'} ({extent})."
+        if self.step_range is None:
+            return f" differs at {self.difference.where}."
+        first, last = self.step_range
+        return f" differs at step {first}." if first == last else f" differs at one of the steps {first} to {last}."
+
+    def _details(self) -> list[str]:
+        if self.difference is None:
+            return [f"The largest difference, at {self.largest.where}: {self.largest}."] if self.largest else []
+        floor = _NEGLIGIBLE * (self.difference.size or 0)
+        shown = [self.difference, *(each for each in self.differences[1:] if (each.size or 0) >= floor)]
+        return [f"At {self.difference.where}:", *(f"  {each}" for each in shown[:_MOST_QUANTITIES])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification:
+    """The outcome of `verify`. It is true if every episode matches, and prints as a report.
+
+    Attributes:
+        mismatches: How the version, timestep, assets and model differ from the recorded ones. They explain a
+            difference, but are none themselves.
+    """
+
+    path: Path
+    tolerance: float
+    mismatches: Sequence[str]
+    episodes: Sequence[EpisodeVerdict]
+
+    @property
+    def ok(self) -> bool:
+        return all(episode.ok for episode in self.episodes)
+
+    @property
+    def bit_identical(self) -> bool:
+        return all(episode.ok and episode.exact for episode in self.episodes)
+
+    @property
+    def first(self) -> EpisodeVerdict | None:
+        """The first episode that differs."""
+        return next((episode for episode in self.episodes if not episode.ok), None)
+
+    @property
+    def outcome(self) -> str:
+        """The report without the mismatches."""
+        return "\n".join(report(self.episodes, "bit-identical" if self.bit_identical else f"within {self.tolerance:g}"))
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
+        return {
+            "path": str(self.path),
+            "ok": self.ok,
+            "bit_identical": self.bit_identical,
+            "tolerance": self.tolerance,
+            "mismatches": list(self.mismatches),
+            "episodes": [episode.as_dict() for episode in self.episodes],
+        }
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        return "\n".join([*(f"Mismatch: {each}" for each in self.mismatches), self.outcome])

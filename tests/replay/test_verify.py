@@ -1,0 +1,362 @@
+"""Re-simulation, held to runs that the tests make with MuJoCo alone."""
+
+import json
+import shutil
+import tracemalloc
+
+import h5py
+import mujoco
+import numpy as np
+import pytest
+
+import simtake
+from simtake import SimtakeError, SimtakeWarning
+
+from support import contents, need
+
+SCENE = """<mujoco><option timestep="0.002">{flags}</option><worldbody><geom name="floor" type="plane" size="2 2 1"
+    friction="{friction}"/><body name="puck" pos="0 0 0.15"><freejoint/>
+    <geom name="puck" type="box" size="0.1 0.1 0.1" friction="{friction}"/></body>
+    <body name="arm" pos="1 0 0.5"><joint name="swing" axis="0 1 0"/><geom size="0.05" pos="0.2 0 0"/></body>
+    <body name="target" mocap="true" pos="0 1 1"><geom size="0.02"/></body></worldbody>
+    <actuator><motor name="push" joint="swing"/><general joint="swing" dyntype="filter" dynprm="0.1"/>
+    </actuator></mujoco>"""
+CART = '<body name="cart" pos="0 0 1"><joint name="rail" type="slide" axis="1 0 0"/><geom size="0.1"/></body>'
+BALL = '<body name="ball" pos="0 1 1"><freejoint/><geom size="0.1"/></body>'
+MARKS = ['<body name="left" mocap="true" pos="0 5 0"/>', '<body name="right" mocap="true" pos="0 -5 0"/>']
+MOTORS = ['<motor name="drive" joint="rail"/>', '<general name="lag" joint="rail" gear="3" dyntype="filter"/>']
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def scene(friction=1.0, flags=""):
+    return SCENE.format(friction=friction, flags=flags)
+
+
+def compiled(xml):
+    model = mujoco.MjModel.from_xml_string(xml)
+    return model, mujoco.MjData(model)
+
+
+def control(step):
+    return np.sin(step / 7), np.cos(step / 5)
+
+
+def run(model, data, recorder, steps, each=1):
+    for step in range(steps):
+        data.ctrl = control(step)
+        mujoco.mj_step(model, data, each)
+        recorder.capture()
+
+
+def record(out, steps=100, xml=None, **options):
+    model, data = compiled(xml or scene())
+    data.qvel[0] = 1
+    with simtake.record(model, data, out, usd=False, **options) as recorder:
+        run(model, data, recorder, steps)
+    return out
+
+
+def simulation_group(out):
+    file = h5py.File(out / "episodes.hdf5", "r+")
+    return file, file["episodes/episode_00000/simtake/simulation"]
+
+
+def alter_control(out, step, *, checksums=True):
+    file, group = simulation_group(out)
+    with file:
+        group["ctrl/values"][step, 0] += 0.5
+        if not checksums:
+            del group["checksums"]
+
+
+def restate(out, change):
+    with h5py.File(out / "episodes.hdf5", "r+") as file:
+        facts = json.loads(file["manifest/simtake"][()])
+        change(facts)
+        del file["manifest/simtake"]
+        file["manifest/simtake"] = json.dumps(facts)
+
+
+def plain_run(xml, steps, altered=None):
+    """The state after each step, and the bodies' final positions."""
+    model, data = compiled(xml)
+    data.qvel[0], states = 1, []
+    for step in range(steps):
+        data.ctrl = np.add(control(step), [0.5 * (step == altered), 0])
+        mujoco.mj_step(model, data)
+        states.append(np.concatenate([data.qpos, data.qvel, data.qacc_warmstart]))
+    mujoco.mj_kinematics(model, data)
+    return np.array(states), data.xpos.copy()
+
+
+def test_a_moved_recording_is_bit_identical_and_left_alone(out, tmp_path):
+    moved = record(out).rename(tmp_path / "moved")
+    before = contents(moved)
+    result = simtake.verify(moved)
+    assert result and result.bit_identical and not result.mismatches
+    assert str(result) == "Episode 0: bit-identical (100 steps, 13 frames)."
+    assert contents(moved) == before
+
+
+@pytest.mark.parametrize("step", [0, 40, 41, 99])
+def test_one_altered_control_is_pinned_to_its_step(out, step):
+    alter_control(record(out), step)
+    episode = simtake.verify(out).first
+    assert (episode.step, episode.step_range) == (step, (step, step))
+    found = {each.quantity: each for each in episode.differences}
+    steps = round(episode.difference.time / 0.002)
+    truth = np.abs(plain_run(scene(), steps)[0] - plain_run(scene(), steps, step)[0])[-1]
+    assert step < steps <= step + 9
+    assert (episode.difference.body, found["position of joint"].name) == ("arm", "swing")
+    assert (found["position of joint"].size, found["velocity of joint"].size) == pytest.approx(truth[[7, 14]])
+    assert f"differs at step {step}." in str(episode) and "file was changed" in str(episode)
+
+
+def test_without_checksums_the_steps_between_two_frames_are_named(out):
+    alter_control(record(out), 40, checksums=False)
+    episode = simtake.verify(out).first
+    assert episode.step_range == (34, 41)  # Frames are kept after 34 and 42 steps.
+    assert "one of the steps 34 to 41" in str(episode)
+
+
+def test_a_tolerance_lets_small_differences_pass_and_names_the_largest(out):
+    alter_control(record(out), 40)
+    result = simtake.verify(out, tolerance=1)
+    assert result.ok and not result.bit_identical
+    assert 0.01 < result.episodes[0].largest.size < 1 and "within the tolerance" in str(result)
+    assert "first bit differed at step 40" in str(simtake.verify(out, tolerance=1e-9))
+
+
+def test_other_friction_is_reported_as_step_body_quantity_and_size(out, tmp_path):
+    (tmp_path / "icy.xml").write_text(scene(0.2))
+    episode = simtake.verify(record(out), model=tmp_path / "icy.xml").first
+    parted = (plain_run(scene(), 100)[0] != plain_run(scene(0.2), 100)[0]).any(axis=1).argmax()
+    ours, theirs = (plain_run(scene(each), round(episode.difference.time / 0.002))[1] for each in (1, 0.2))
+    assert parted > 40 and episode.step_range == (parted, parted)
+    assert (episode.difference.body, episode.difference.quantity, episode.hints) == ("puck", "position", [])
+    assert episode.difference.size == pytest.approx(np.linalg.norm(ours[1] - theirs[1]))
+
+
+def test_another_shape_is_found_although_the_joints_agree(out):
+    longer = compiled(scene().replace('name="arm" pos="1 0 0.5"', 'name="arm" pos="1 0 0.75"'))[0]
+    episode = simtake.verify(record(out), model=longer).first
+    assert (episode.difference.body, episode.difference.frame, episode.difference.size) == ("arm", 0, 0.25)
+
+
+def two_bodies(order=1, bodies=(CART, BALL), motors=MOTORS):
+    parts = "".join([*bodies, *MARKS][::order])
+    return f"<mujoco><worldbody>{parts}</worldbody><actuator>{''.join(motors[::order])}</actuator></mujoco>"
+
+
+def test_joints_actuators_mocap_and_edits_bind_by_name(out):
+    model, data = compiled(two_bodies())
+    data.qvel[:] = np.arange(7) / 7
+    with simtake.record(model, data, out, usd=False) as recorder:
+        data.mocap_pos[0, 2], data.xfrc_applied[2, 0], data.qfrc_applied[0] = 1, 3, 2
+        run(model, data, recorder, 30)
+        model.body("cart").mass, model.joint("rail").damping.flat[0], model.opt.gravity[2] = 9, 5, -1
+        recorder.checkpoint()
+        run(model, data, recorder, 30)
+    swapped = compiled(two_bodies(-1))[0]
+    result = simtake.verify(out, model=swapped, tolerance=1e-12)
+    assert result.ok and not result.mismatches and not result.episodes[0].hints
+    assert swapped.opt.gravity[2] == -9.81
+
+    renamed = two_bodies().replace('"rail"', '"track"').replace('"lag"', '"slow"').replace('"left"', '"port"')
+    with pytest.raises(KeyError, match=r"bodies 'left'; joints 'rail'; actuators 'lag'.*Instead.*'track'"):
+        simtake.verify(out, model=compiled(renamed)[0])
+    with pytest.raises(SimtakeError, match="'rail' was slide and is hinge"):
+        simtake.verify(out, model=compiled(two_bodies().replace("slide", "hinge"))[0])
+    with pytest.raises(SimtakeError, match="mocap position 'left'"):
+        simtake.verify(out, model=compiled(two_bodies().replace('"left" mocap="true"', '"left"'))[0])
+
+
+def test_randomised_resets_are_restored_from_the_folder_alone(out):
+    model, data = compiled(scene())
+    rng = np.random.default_rng()
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for _ in range(3):
+            run(model, data, recorder, 70)
+            recorder.end_episode()
+            mujoco.mj_resetData(model, data)
+            data.qpos[:2], data.qvel[:2], data.act = rng.uniform(0.1, 0.5, (2,)), rng.normal(size=2), rng.normal()
+            model.geom_friction[:, 0], model.body_mass[2] = rng.uniform(0.1, 0.9, 2)
+            recorder.capture()
+    result = simtake.verify(out)
+    assert result.bit_identical and [each.steps for each in result.episodes] == [70, 70, 70, 0]
+    assert [each.episode for each in simtake.verify(out, episode=2).episodes] == [2]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_mix_of_edits_pauses_and_inputs_is_bit_identical(out, seed):
+    model, data = compiled(scene())
+    rng = np.random.default_rng(seed)
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for _ in range(250):
+            match rng.integers(14):
+                case 0 | 1 | 2:
+                    edited = [data.qpos[:1], data.qvel[:1], model.geom_friction[:, 0], model.body_pos[2, :1]]
+                    edited[rng.integers(4)][:] = rng.uniform(0.5, 1)
+                    recorder.checkpoint()
+                case 3:
+                    recorder.pause()
+                    data.qvel[1] = rng.normal()
+                    run(model, data, recorder, rng.integers(3))
+                    recorder.resume()
+                    run(model, data, recorder, rng.integers(2))
+                case 4:
+                    data.xfrc_applied[1, 0], data.qfrc_applied[6] = rng.normal(size=2)
+                    recorder.capture()
+                case 5:
+                    data.mocap_pos[0, 0] = rng.normal()
+                    run(model, data, recorder, 1)
+                case 6:
+                    model.opt.timestep = rng.choice([0.001, 0.002])
+                    recorder.checkpoint()
+                case _:
+                    run(model, data, recorder, rng.integers(1, 4), each=rng.integers(1, 4))
+    result = simtake.verify(out)
+    assert result.bit_identical, str(result)
+    assert result.episodes[0].steps > 300 and not result.episodes[0].unchecked
+
+
+def test_a_result_that_was_edited_before_it_was_captured_is_not_called_checked(out):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 5)
+        mujoco.mj_step(model, data, 2)
+        data.qpos[0] = 1
+        recorder.checkpoint()
+        run(model, data, recorder, 5)
+    (episode,) = simtake.verify(out).episodes
+    assert episode.ok and (episode.steps, episode.unchecked) == (12, 2) and "Not checked: 2 steps" in str(episode)
+
+
+@pytest.mark.parametrize("later", [0, 20])
+def test_an_edit_without_a_checkpoint_is_named_with_a_hint(out, later):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 20)
+        data.qvel[0] = 2
+        run(model, data, recorder, 1 + later)
+        data.qvel[0] = 0  # This must not hide it, even before any frame has shown it.
+        recorder.checkpoint()
+        run(model, data, recorder, 20)
+    episode = simtake.verify(out).first
+    assert (episode.step, episode.difference.body) == (20, "puck") and "checkpoint()" in str(episode)
+    assert episode.difference.size == pytest.approx(2 * (episode.difference.time - 0.04))
+
+
+def test_an_altered_pose_is_found_although_the_states_agree(out):
+    with h5py.File(record(out) / "episodes.hdf5", "r+") as file:
+        file["episodes/episode_00000/state/bodies/positions"][5, 1, 2] += 0.01
+    found = simtake.verify(out).first.difference
+    assert (found.quantity, found.body, found.frame) == ("stored position", "arm", 5)
+    assert found.size == pytest.approx(0.01, abs=1e-6)
+
+
+def test_bodies_that_fall_asleep_and_wake_are_bit_identical(out):
+    need(hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP"), "this MuJoCo has no sleeping")
+    model, data = compiled(scene(flags='<flag sleep="enable"/>'))
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 400)
+        assert data.tree_asleep[0] >= 0
+        data.xfrc_applied[1, 0] = -0.0
+        run(model, data, recorder, 20)
+        assert data.tree_asleep[0] < 0
+        data.xfrc_applied[1, 0] = 0
+        run(model, data, recorder, 100)
+        recorder.end_episode()
+        run(model, data, recorder, 20)
+    first, second = simtake.verify(out).episodes
+    assert first.ok and first.exact
+    assert "Sleeping is enabled" in str(second)
+
+
+def test_a_killed_recording_is_checked_to_its_last_step(out, tmp_path):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 30)
+        killed = shutil.copytree(out, tmp_path / "killed")
+    with pytest.warns(SimtakeWarning, match="never closed"):
+        unfinished = simtake.verify(killed)
+    simtake.recover(killed)
+    for result in (unfinished, simtake.verify(killed)):
+        assert result.bit_identical and "30 steps" in str(result) and "cut short" in str(result)
+    alter_control(killed, 28)
+    assert simtake.verify(killed).first.step == 28
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda facts: facts["versions"].update(mujoco="2.3.7"), "version 2.3.7"),
+        (lambda facts: facts["versions"].pop("mujoco"), "not state its MuJoCo version"),
+        (lambda facts: facts.update(timestep=0.01), "timestep of 0.01 s"),
+        (lambda facts: facts.pop("timestep"), "not state its timestep"),
+        (lambda facts: facts["assets"].update({"assets/mesh.obj": "0"}), "missing.*mesh.obj"),
+        (lambda facts: facts["assets"].update({"assets/model.mjb": "0"}), "changed.*model.mjb"),
+    ],
+)
+def test_a_mismatch_is_reported_before_the_first_step(out, monkeypatch, change, message):
+    restate(record(out, 10), change)
+    order, step = [], mujoco.mj_step
+    monkeypatch.setattr(mujoco, "mj_step", lambda *arguments: (order.append("step"), step(*arguments)))
+    result = simtake.verify(out, on_mismatch=order.append)
+    assert order == [*result.mismatches, *["step"] * 10] and str(result).startswith("Mismatch: ")
+    with pytest.warns(SimtakeWarning, match=message):
+        assert simtake.verify(out).bit_identical
+
+
+def test_another_timestep_is_reported_and_runs_for_the_same_time(out):
+    finer = compiled(scene().replace("0.002", "0.001"))[0]
+    with pytest.warns(SimtakeWarning, match="timestep is 0.002 s.*0.001 s"):
+        result = simtake.verify(record(out, 40), model=finer, tolerance=0.01)
+    assert result.ok and not result.bit_identical
+
+
+def test_a_compiled_model_that_does_not_load_gives_way_to_its_source(out, tmp_path):
+    (tmp_path / "scene.xml").write_text(scene())
+    record(out, source=tmp_path / "scene.xml")
+    with (out / "assets/model.mjb").open("r+b") as file:
+        file.write(bytes(20))
+    result = simtake.verify(out, on_mismatch=str)
+    assert result.bit_identical and "does not load" in str(result) and "compiled instead" in str(result)
+    shutil.rmtree(out / "assets/source")
+    with pytest.raises(SimtakeError, match=r"does not load.*no source.*--model"):
+        simtake.verify(out)
+    result = simtake.verify(out, model=tmp_path / "scene.xml", on_mismatch=str)
+    assert result.bit_identical and "stands in" in str(result)
+
+
+def test_what_cannot_be_verified_is_refused(out, tmp_path):
+    with simtake.record_arrays(["/World/a"], tmp_path / "arrays", usd=False) as recorder:
+        recorder.capture(0, [[0, 0, 0]], [[1, 0, 0, 0]])
+        recorder.capture(1, [[1, 0, 0]], [[1, 0, 0, 0]])
+    with pytest.raises(SimtakeError, match=r"backend.*simtake diff"):
+        simtake.verify(tmp_path / "arrays")
+    record(out, 10)
+    for options, message in [({"tolerance": np.nan}, "tolerance"), ({"episode": 1}, "no episode 1")]:
+        with pytest.raises(SimtakeError, match=message):
+            simtake.verify(out, **options)
+    file, group = simulation_group(out)
+    with file:
+        del group["ctrl/values"]
+        group["ctrl/values"] = np.zeros((10, 3))
+    with pytest.raises(SimtakeError, match=r"episode 0 of .*'ctrl'"):
+        simtake.verify(out)
+
+
+def test_memory_does_not_follow_the_length(tmp_path):
+    xml, peaks = scene().replace("<worldbody>", '<size nuserdata="4000"/><worldbody>'), []
+    for steps in (150, 600):  # 5 and 19 MB of states.
+        out = record(tmp_path / str(steps), steps, xml, fps=500)
+        tracemalloc.start()
+        assert simtake.verify(out).bit_identical
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < peaks[0] + 1e6
