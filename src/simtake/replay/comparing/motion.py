@@ -1,0 +1,179 @@
+"""Comparing the poses and joints of two takes."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simtake.core import poses
+from simtake.core.errors import listing
+from simtake.core.lazy import Array, blocks
+from simtake.core.poses import Poses
+from simtake.core.take import JointPrim, blended_poses
+from simtake.replay.comparing.clocks import NEAR, Brackets, matched
+from simtake.replay.comparing.sides import Side
+from simtake.replay.comparing.tally import Tally, gaps
+from simtake.replay.findings import Difference
+
+_POSE_BYTES = 56
+_POSE_OPS = ("xformOp:translate", "xformOp:orient")
+
+
+class Block(NamedTuple):
+    """Some frames of a clock, and (frames, bodies) errors in metres and radians, with each body's distance from 0."""
+
+    rows: slice
+    distances: np.ndarray
+    angles: np.ndarray
+    reaches: np.ndarray
+
+
+class Bodies:
+    """The bodies of two takes, paired by path, else by what the stage has, else by a last name that only they have.
+
+    Attributes:
+        names: Of those that both sides have.
+        missing: Of the others, by the label of the side that lacks them.
+    """
+
+    def __init__(self, a: Side, b: Side) -> None:
+        self._sides = a, b
+        own = [side.named((path, column) for column, path in enumerate(side.take.paths)) for side in (a, b)]
+        pairs = {name: (name, name) for name in own[0] if name in own[1]}
+        left: list[list[str]] = [[], []]
+        for index, other in enumerate((b, a)):
+            operated = other.named(other.take.properties.items())
+            for name in (name for name in own[index] if name not in own[1 - index]):
+                if any(f"{name}.{op}" in operated for op in _POSE_OPS):
+                    continue  # Such as a camera that tracks a body. Its ops are compared as properties.
+                if other.on_stage(name):
+                    pairs[name] = name, name
+                else:
+                    left[index].append(name)
+        by_leaf = [_by_unique_leaf(names) for names in left]
+        pairs |= {name: (name, by_leaf[1][leaf]) for leaf, name in by_leaf[0].items() if leaf in by_leaf[1]}
+        paired = [{pair[index] for pair in pairs.values()} for index in (0, 1)]
+        self.names = list(pairs)
+        self.missing = {side.label: [n for n in left[i] if n not in paired[i]] for i, side in enumerate((b, a))}
+        self._readers = [_reader(self._sides[i], own[i], [pair[i] for pair in pairs.values()]) for i in (0, 1)]
+
+    def errors(self, times: np.ndarray) -> Iterator[Block]:
+        """At `times` on the shared clock, a block at a time."""
+        places = [matched(side.times, times) for side in self._sides]
+        width = max(len(self.names), *(len(side.take.paths) for side in self._sides))
+        for rows in blocks(len(times), _POSE_BYTES * width):
+            a, b = (read(times[rows], _part(each, rows)) for read, each in zip(self._readers, places, strict=True))
+            angles = np.where((a[1] == b[1]).all(axis=-1), 0, poses.angle_between(a[1], b[1]))
+            yield Block(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, np.linalg.norm(a[0], axis=-1))
+
+
+def compare_motion(a: Side, b: Side, bodies: Bodies, clock: Side, tolerance: float | None) -> Tally:
+    """Poses and joints, at the frames of `clock` that lie within both takes."""
+    tally = Tally(tolerance)
+    ends = [side.times[[0, -1]] for side in (a, b) if not is_still(side)] or [clock.times[[0, -1]]]
+    first = int(np.searchsorted(clock.times, max(each[0] for each in ends) - NEAR))
+    times = clock.times[first : np.searchsorted(clock.times, min(each[1] for each in ends) + NEAR, "right")]
+
+    def at(row: int, **facts: Any) -> Difference:
+        return Difference(frame=first + row, time=float(times[row]), **facts)
+
+    def of_bodies(quantity: str, unit: str, start: int) -> Callable[[int, int, float], Difference]:
+        return lambda row, body, size: at(start + row, quantity=quantity, body=bodies.names[body], size=size, unit=unit)
+
+    def of_joint(name: str, prim: JointPrim | None) -> Callable[[int, int, float], Difference]:
+        unit = {"angular": "rad", "linear": "m"}[prim.kind] if prim else ""
+        return lambda row, _, size: at(row, quantity="position of joint", name=name, size=size, unit=unit)
+
+    for block in bodies.errors(times):
+        tally.measure(block.distances, block.reaches, of_bodies("position", "m", block.rows.start))
+        tally.measure(block.angles, 0, of_bodies("orientation", "rad", block.rows.start))
+    places = [matched(side.times, times) for side in (a, b)]
+    for name, prim, pair in _joint_pairs(a, b, tally):
+        ours, theirs = (_blend(values, each)[:, None] for values, each in zip(pair, places, strict=True))
+        tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim))
+    return tally
+
+
+def is_still(side: Side) -> bool:
+    """A USD file in which nothing moves lists nothing, and its frames say nothing about its length."""
+    return side.take.stage is not None and not side.take.paths and not side.take.joints
+
+
+def _by_unique_leaf(paths: list[str]) -> dict[str, str]:
+    leaves = Counter(path.rpartition("/")[2] for path in paths)
+    return {leaf: path for path in paths if leaves[leaf := path.rpartition("/")[2]] == 1}
+
+
+def _part(brackets: Brackets, rows: slice) -> Brackets:
+    return brackets[0][rows], brackets[1][rows], brackets[2][rows]
+
+
+def _reader(side: Side, columns: dict[str, int], names: list[str]) -> Callable[[np.ndarray, Brackets], Poses]:
+    """Reads the named bodies. One that the take does not list is where its stage puts it, on any listed ancestor."""
+    listed = [place for place, name in enumerate(names) if name in columns]
+    sources = [columns[names[place]] for place in listed]
+    staged = []
+    for place, name in enumerate(names):
+        if name not in columns:
+            above = (name.rsplit("/", depth)[0] for depth in range(1, name.count("/")))
+            carrier = next((each for each in above if each in columns), None)
+            pose = side.scenery.pose(side.own_path(name), carrier and side.own_path(carrier))
+            staged.append((place, columns[carrier] if carrier else None, pose))
+
+    def read(times: np.ndarray, brackets: Brackets) -> Poses:
+        points, turns = blended_poses(side.take, *brackets)
+        positions, wxyzs = np.empty((len(times), len(names), 3)), np.empty((len(times), len(names), 4))
+        positions[:, listed], wxyzs[:, listed] = points[:, sources], turns[:, sources]
+        for place, column, pose in staged:
+            point, turn = pose(times + side.start)
+            if column is not None:
+                carried = poses.normalized(turns[:, column])
+                point, turn = points[:, column] + poses.rotate(carried, point), poses.multiply(carried, turn)
+            positions[:, place], wxyzs[:, place] = point, turn
+        return positions - side.origin, wxyzs
+
+    return read
+
+
+def _joints(side: Side) -> dict[str, tuple[JointPrim | None, Array]]:
+    """By name, each joint's prim under its shared path, and its values."""
+    take = side.take
+    shared = {name: path for path, name in side.named((p.path, name) for name, p in take.joint_prims.items()).items()}
+    return {
+        name: (take.joint_prims[name]._replace(path=shared[name]) if name in shared else None, values)
+        for name, values in take.joints.items()
+        if name in shared or not side.is_part
+    }
+
+
+def _joint_pairs(a: Side, b: Side, tally: Tally) -> Iterator[tuple[str, JointPrim | None, list[Array | float]]]:
+    """Each joint's values on both sides. Those that one side lacks are tallied."""
+    ours, theirs = _joints(a), _joints(b)
+    by_path = {prim.path: name for name, (prim, _) in theirs.items() if prim and name not in ours}
+    for name in list(ours):
+        prim = ours[name][0]
+        if (match := name if name in theirs else by_path.get(prim.path if prim else "")) in theirs:
+            yield name, prim, [ours.pop(name)[1], theirs.pop(str(match))[1]]
+    for side, alone in ((b, ours), (a, theirs)):
+        absent = []
+        for name, (prim, values) in alone.items():
+            known = prim and side.on_stage(prim.path)
+            still = side.scenery.joint(prim._replace(path=side.own_path(prim.path))) if prim and known else None
+            if still is None:
+                absent.append(name)
+            else:
+                yield name, prim, [values, still] if side is b else [still, values]
+        if absent and side.take.joints:
+            tally.add(Difference(quantity=f"joints missing from {side.label}", detail=listing(absent)))
+        elif absent:
+            tally.notes.append(f"{side.label} holds no joints, so these are not compared: {listing(absent)}.")
+
+
+def _blend(values: Array | float, brackets: Brackets) -> np.ndarray:
+    before, after, fractions = brackets
+    if isinstance(values, float):
+        return np.full(len(before), values)
+    column = np.asarray(values, np.float64)
+    with np.errstate(invalid="ignore"):
+        return np.where(fractions > 0, column[before] + fractions * (column[after] - column[before]), column[before])

@@ -1,0 +1,121 @@
+"""What `diff` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simtake.replay.findings import Difference, count, report
+
+
+class PoseErrors(NamedTuple):
+    """For each of T frames, the largest distance and the largest angle between a body and its namesake.
+
+    Attributes:
+        times: (T,) seconds.
+        distances: (T,) metres.
+        angles: (T,) radians.
+        bodies: The paths of those compared.
+        farthest: (T,) which of `bodies` has that distance.
+        most_turned: (T,) which has that angle.
+    """
+
+    times: np.ndarray
+    distances: np.ndarray
+    angles: np.ndarray
+    bodies: tuple[str, ...]
+    farthest: np.ndarray
+    most_turned: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeComparison:
+    """One pair of takes.
+
+    Attributes:
+        episode: None where a whole recording was compared with one file that plays all of its episodes.
+        env: Which environment of that file, if it shows several.
+        clock: `A` or `B`: whose frames they were compared at, and the differences are numbered by.
+        differences: The first that is beyond the tolerance in each quantity, earliest first.
+        largest: The largest in each quantity, even if it is within the tolerance.
+        notes: What was not compared.
+    """
+
+    episode: int | None
+    env: int | None
+    clock: str
+    frames: int
+    bodies: int
+    differences: Sequence[Difference]
+    largest: Sequence[Difference]
+    notes: Sequence[str]
+
+    @property
+    def ok(self) -> bool:
+        return not self.differences
+
+    @property
+    def difference(self) -> Difference | None:
+        return self.differences[0] if self.differences else None
+
+    def as_dict(self) -> dict[str, Any]:
+        lists = {name: [each.as_dict() for each in getattr(self, name)] for name in ("differences", "largest")}
+        return vars(self) | {"ok": self.ok} | lists
+
+    def __str__(self) -> str:
+        whole = "The whole recording" if self.env is None else f"Environment {self.env}"
+        title = whole if self.episode is None else f"Episode {self.episode}"
+        if self.ok:
+            bodies = f"{self.bodies:,} {'body' if self.bodies == 1 else 'bodies'}"
+            return "\n  ".join([f"{title}: equal ({bodies}, {count(self.frames, 'frame')}).", *self.notes])
+        failed = {each.quantity for each in self.differences}
+        largest = [each for each in self.largest if each.quantity in failed]
+        lines = [f"{title} differs.", "First:", *map(_line, self.differences)]
+        return "\n  ".join([*lines, *["Largest:"] * bool(largest), *map(_line, largest), *self.notes])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """The outcome of `diff`. It is true if the two are equal, and prints as a report.
+
+    Attributes:
+        tolerance: None for the default.
+        unpaired: Set if the two hold different numbers of episodes.
+        warnings: What is wrong with either recording.
+    """
+
+    tolerance: float | None
+    episodes: Sequence[EpisodeComparison]
+    unpaired: Difference | None = None
+    warnings: Sequence[str] = ()
+
+    @property
+    def ok(self) -> bool:
+        return self.unpaired is None and all(episode.ok for episode in self.episodes)
+
+    @property
+    def first(self) -> EpisodeComparison | None:
+        """The first episode that differs."""
+        return next((episode for episode in self.episodes if not episode.ok), None)
+
+    def as_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
+        return {
+            "ok": self.ok,
+            "tolerance": self.tolerance,
+            "warnings": list(self.warnings),
+            "unpaired": self.unpaired and self.unpaired.as_dict(),
+            "episodes": [episode.as_dict() for episode in self.episodes],
+        }
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        lines = report(self.episodes, "" if self.unpaired else "equal")
+        return "\n".join([*lines, *([f"Different {self.unpaired}."] if self.unpaired else [])])
+
+
+def _line(difference: Difference) -> str:
+    return f"  {difference}" + (f", at {difference.where}" if difference.where else "")

@@ -1,0 +1,68 @@
+"""What a take's stage says about the things that the take does not list."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pxr import Sdf, Usd, UsdGeom
+
+from simtake.core import poses
+from simtake.core.poses import Poses
+from simtake.core.take import JointPrim, Take
+from simtake.usd.stacking import lay_takes_over
+from simtake.usd.stages import open_stage, rate_of, units_of
+from simtake.usd.values import to_numpy
+
+
+class Scenery:
+    """Times are seconds on the take's clock."""
+
+    def __init__(self, take: Take) -> None:
+        self._stage = Usd.Stage.CreateInMemory() if take.stage is None else open_stage(take.stage)
+        lay_takes_over(self._stage, [take])
+        self._start, self._rate, self._units = take.start_time, rate_of(self._stage), units_of(self._stage)
+
+    def has(self, path: str) -> bool:
+        """Whether there is such a prim or attribute."""
+        return bool(Sdf.Path.IsValidPathString(path)) and path[0] == "/" and bool(self._stage.GetObjectAtPath(path))
+
+    def pose(self, path: str, carrier: str | None) -> Callable[[np.ndarray], Poses]:
+        """A prim's (N, 3) positions and (N, 4) orientations at N times, relative to the ancestor `carrier` if any."""
+        prim = self._stage.GetPrimAtPath(path)
+        below = [each for each in prim.GetPath().GetPrefixes() if not (carrier and Sdf.Path(carrier).HasPrefix(each))]
+        xformables = (UsdGeom.Xformable(self._stage.GetPrimAtPath(each)) for each in below)
+        moves = any(each and each.TransformMightBeTimeVarying() for each in xformables)
+
+        def at(times: np.ndarray) -> Poses:
+            positions, wxyzs = self._world(path, times)
+            if carrier is None:
+                return positions, wxyzs
+            origins, turns = self._world(carrier, times)
+            back = poses.conjugate(turns)
+            return poses.rotate(back, positions - origins), poses.multiply(back, wxyzs)
+
+        still = at(np.zeros(1))
+        return at if moves else lambda times: still
+
+    def value(self, path: str, time: float) -> Any:
+        """An attribute's raw value, or None."""
+        if not self.has(path) or not (attribute := self._stage.GetAttributeAtPath(path)):
+            return None
+        return to_numpy(attribute.Get((self._start + time) * self._rate), attribute.GetTypeName())
+
+    def joint(self, joint: JointPrim) -> float | None:
+        """The radians or metres of a joint that does not move, if the stage states them."""
+        if (value := self.value(f"{joint.path}.state:{joint.kind}:physics:position", 0)) is None:
+            return None
+        if joint.kind == "angular":
+            return float(np.radians(float(value)))
+        scale = np.cbrt(abs(np.linalg.det(self._matrices(joint.path, np.zeros(1))[0, :3, :3]))) or 1.0
+        return float(float(value) * scale * self._units.meters_per_unit)
+
+    def _matrices(self, path: str, times: np.ndarray) -> np.ndarray:
+        prim, codes = self._stage.GetPrimAtPath(path), (self._start + times) * self._rate
+        return np.array([UsdGeom.XformCache(code).GetLocalToWorldTransform(prim) for code in codes.tolist()])
+
+    def _world(self, path: str, times: np.ndarray) -> Poses:
+        positions, wxyzs, _ = poses.decompose(self._matrices(path, times))
+        return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)

@@ -1,0 +1,223 @@
+"""Comparing recordings, held to differences that the tests put in."""
+
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pxr import Usd
+from scipy.spatial.transform import Rotation
+
+import simtake
+from simtake import Series, SimtakeError, Take
+from simtake.replay.comparing.diffing import pose_errors
+
+from support import random_motion, usda
+
+PATHS = ["/World/a", "/World/b"]
+SCENE = """<mujoco><worldbody>
+    <body name="ball" pos="0 0 1"><freejoint/><geom size="0.1"/><camera name="chase" mode="track" pos="0 -2 1"/></body>
+    <body name="arm" pos="1 0 1"><joint name="the swing" axis="0 1 0"/><geom size="0.05" pos="0.2 0 0"/></body>
+    <body name="dial" pos="2 0 1"><joint name="idle" axis="0 0 1"/><geom size="0.05"/></body>
+    <body name="post" pos="3 0 0" euler="10 20 30"><geom size="0.1"/></body></worldbody></mujoco>"""
+
+
+def steady(fps, seconds=1, paths=PATHS, **fields):
+    """Bodies that move and turn evenly, so that interpolation is exact."""
+    times = np.arange(round(fps * seconds) + 1) / fps
+    positions = times[:, None, None] * [[1, 0, 0], [0, 2, 0]]
+    xyzws = np.repeat(Rotation.from_rotvec(times[:, None] * [0, 1, 1]).as_quat()[:, None], 2, axis=1)
+    return Take.from_arrays(paths, times, positions, xyzws=xyzws, fps=fps, **fields)
+
+
+def first(a, b, **options):
+    return simtake.diff(a, b, **options).first.difference
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Two episodes with a jump, properties, a channel, and a body and a joint that are still."""
+    out, model = tmp_path_factory.mktemp("diff") / "out", mujoco.MjModel.from_xml_string(SCENE)
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, out) as recorder:
+        for episode in range(2):
+            mujoco.mj_resetData(model, data)
+            data.qvel[:6], data.qpos[8] = 1 + episode, 0.5 + episode
+            recorder.checkpoint()
+            for step in range(101):
+                mujoco.mj_step(model, data)
+                recorder.capture(channels={"reward": step})
+                if step in (30, 60):
+                    data.qpos[0] += 1
+                    recorder.checkpoint()
+                    recorder.set_property("/World/post.visibility", step == 60)
+                    recorder.set_property("/World/post.heat", step / 7)
+            recorder.end_episode(success=True)
+    return out
+
+
+@pytest.mark.parametrize("options", [{}, {"fps": 24}])
+def test_a_recording_equals_its_own_export(recorded, tmp_path, options):
+    with simtake.open(recorded) as recording:
+        simtake.export(recording, tmp_path / "all.usda", **options)
+        simtake.export(recording[1], tmp_path / "one.usdz", **options)
+    for result in (
+        simtake.diff(recorded, tmp_path / "all.usda"),
+        simtake.diff(tmp_path / "all.usda", recorded),
+        simtake.diff(recorded, tmp_path / "one.usdz", episode=1),
+    ):
+        assert result and result.episodes[0].bodies == 4, str(result)
+    assert "B holds no channels" in str(result)
+    assert not simtake.diff(recorded, tmp_path / "one.usdz", episode=0)
+
+
+@pytest.mark.parametrize("fps", [24, 60, 200])
+def test_a_resampled_export_equals_its_source(tmp_path, fps):
+    times = np.array([0, 0, 0.013, 0.05, 0.05, 0.07, 0.1, 0.119])
+    take = Take.from_arrays(PATHS, times, *random_motion(np.random.default_rng(0), 8, 2))
+    simtake.export(take, tmp_path / "even.usdc", fps=fps, resample=True)
+    assert simtake.diff(take, tmp_path / "even.usdc")
+    take.positions[3:, 0, 0] += 1e-3
+    assert first(take, tmp_path / "even.usdc").body == "/World/a"
+
+
+def test_a_recording_equals_itself_and_its_own_takes(recorded):
+    assert str(simtake.diff(recorded, recorded / "episodes.hdf5", tolerance=0)).endswith("All 2: equal.")
+    for name in ("Animation_tk002.usd", "TimeSample_tk002.usd"):
+        assert simtake.diff(recorded, recorded / name, episode=1)
+
+
+@pytest.mark.parametrize(
+    ("attribute", "value", "quantity", "size"),
+    [
+        ("/World/post.xformOp:translate", (3, 0, 0.25), "position", 0.25),
+        ("/World/dial/idle.state:angular:physics:position", 0, "position of joint", 1.5),
+    ],
+)
+def test_what_is_still_in_a_usd_file_is_looked_up_on_its_stage(recorded, tmp_path, attribute, value, quantity, size):
+    with simtake.open(recorded) as recording:
+        simtake.export(recording[1], tmp_path / "one.usda")
+    stage = Usd.Stage.Open(str(tmp_path / "one.usda"))
+    stage.GetAttributeAtPath(attribute).Set(value)
+    stage.Save()
+    found = first(recorded, tmp_path / "one.usda", episode=1)
+    assert (found.quantity, found.frame, found.size) == (quantity, 0, pytest.approx(size))
+
+
+def test_a_body_that_rides_on_another_is_found_on_a_centimetre_stage(tmp_path):
+    moving = """def Xform "World" { def Xform "a" {
+        double3 xformOp:translate.timeSamples = {0: (0, 0, 0), 24: (100, 0, 0)}
+        uniform token[] xformOpOrder = ["xformOp:translate"]
+        def Xform "b" { double3 xformOp:translate = (0, 50, 0)
+        uniform token[] xformOpOrder = ["xformOp:translate"] } } }"""
+    file = usda(tmp_path / "ride.usda", moving, units="metersPerUnit = 0.01", up="Y")
+    positions = np.array([[[x, 0, 0], [x, 0, 0.5]] for x in (0, 0.5, 1)])
+    upright = np.broadcast_to([0.5**0.5, 0.5**0.5, 0, 0], (3, 2, 4))
+    assert simtake.diff(Take.from_arrays(["/World/a", "/World/a/b"], [0, 0.5, 1], positions, upright), file)
+
+
+def test_environments_are_found_in_an_export_that_lays_them_out(tmp_path):
+    out, rng = tmp_path / "out", np.random.default_rng(0)
+    with simtake.record_arrays(PATHS, out, origins=[[0, 0, 0], [5, 0, 0], [0, 5, 0]]) as recorder:
+        for frame in range(12):
+            positions, wxyzs = random_motion(rng, 3, 2)
+            positions[:, 1], wxyzs[:, 1] = 0.5, [0, 1, 0, 0]
+            recorder.capture(frame / 60, positions, wxyzs)
+            if frame == 5:
+                recorder.end_episode(envs=[1])
+    result = simtake.diff(out, out / "Animation_tk001.usd")
+    assert result and [each.env for each in result.episodes] == [0, 1, 2], str(result)
+    stage = Usd.Stage.Open(str(out / "Animation_tk001.usd"))
+    stage.GetAttributeAtPath("/World/envs/env_2/b.xformOp:translate").Set((0.5, 0.5, 1.5))
+    stage.Save()
+    episode = simtake.diff(out, out / "Animation_tk001.usd").first
+    assert (episode.env, episode.difference.body, episode.difference.size) == (2, "/World/b", pytest.approx(1))
+
+
+def test_isaac_sims_sessions_equal_their_exports(shared, tmp_path):
+    sessions = sorted((shared / "episodes").rglob("*.hdf5"))
+    assert len(sessions) >= 3
+    for number, session in enumerate(sessions):
+        with simtake.open(session) as recording:
+            simtake.export(recording, tmp_path / f"{number}.usdc")
+        result = simtake.diff(session, tmp_path / f"{number}.usdc")
+        assert result, f"{session}: {result}"
+
+
+def test_the_first_and_the_largest_difference_are_named():
+    a, b = steady(50), steady(50)
+    b.positions[20, 1, 2], b.positions[30, 0, 2] = 0.01, 0.5
+    b.wxyzs[25:, 0] = (Rotation.from_quat(a.wxyzs[25:, 0, [1, 2, 3, 0]]) * Rotation.from_rotvec([0.2, 0, 0])).as_quat()[
+        :, [3, 0, 1, 2]
+    ]
+    (episode,) = simtake.diff(a, b).episodes
+    assert [(each.quantity, each.body, each.frame) for each in episode.differences] == [
+        ("position", "/World/b", 20),
+        ("orientation", "/World/a", 25),
+    ]
+    assert [each.size for each in episode.largest] == pytest.approx([0.5, 0.2])
+    assert "position of body '/World/b' is off by 0.01 m, at frame 20 (0.4 s)" in str(episode)
+    assert first(a, b, tolerance=0.3).frame == 30 and simtake.diff(a, b, tolerance=0.5)
+    errors = pose_errors(a, b)
+    assert_allclose(errors.distances, np.bincount([20, 30], [0.01, 0.5], 51))
+    assert_allclose(errors.angles, 0.2 * (np.arange(51) >= 25), atol=1e-12)
+    assert errors.bodies[errors.farthest[20]] == "/World/b"
+
+
+def test_order_signs_clocks_and_roots_do_not_matter():
+    a, b = steady(60), steady(97)
+    b = replace(b, paths=("/Scene/b", "/Scene/a"), positions=b.positions[:, ::-1], wxyzs=-b.wxyzs)
+    result = simtake.diff(a, b, tolerance=1e-9)
+    assert result and "B is interpolated at the frames of A" in str(result)
+    assert pose_errors(b, a).distances.max() < 1e-9
+
+
+def test_what_one_side_lacks_is_a_difference():
+    a = steady(50, joints={"x": np.zeros(51), "y": np.zeros(51)})
+    assert str(first(a, steady(50, paths=["/World/a", "/World/c"]))) == "bodies missing from B: /World/b"
+    assert str(first(a, steady(50, joints={"x": np.zeros(51)}))) == "joints missing from B: y"
+    assert str(first(a, steady(50, 0.98))) == "duration: A lasts 1 s and B 0.98 s"
+    assert first(a, steady(30, 0.9)).quantity == "duration"
+    assert "B holds no joints" in str(simtake.diff(a, steady(50)))
+    result = simtake.diff([a, a], [a, a, a])
+    assert not result and "A has 2 and B has 3" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ours", "theirs", "text"),
+    [
+        ("channels", np.array([0, 0, 0], np.uint8), np.array([0, 200, 0], np.uint8), "is off by 200"),
+        ("channels", np.array([np.nan, 1, 2]), np.array([np.nan, np.nan, 2]), "not a number"),
+        ("channels", ["go", "go", "go"], ["go", "stop", "go"], "A has 'go' and B has 'stop'"),
+        ("channels", [np.ones(2)] * 3, [np.ones(2), np.ones(3), np.ones(2)], "shape (3,)"),
+        ("properties", np.array([1.0, 2, 3]), np.array([1.0, 2.5, 3]), "is off by 0.5"),
+    ],
+)
+def test_channels_and_properties_are_compared(kind, ours, theirs, text):
+    a, b = (steady(2, **{kind: {"/World/a.x": Series(np.arange(3) / 2, each)}}) for each in (ours, theirs))
+    found = first(a, b)
+    assert (found.name, found.time) == ("/World/a.x", 0.5) and text in str(found)
+    assert simtake.diff(a, a, tolerance=0)
+
+
+def test_series_on_other_clocks_and_outcomes_are_compared():
+    def with_channel(times, values, interpolation="linear"):
+        return steady(2, channels={"c": Series(np.array(times), np.array(values, float), interpolation)})
+
+    assert simtake.diff(with_channel([0, 1], [0, 4]), with_channel([0, 0.25, 1], [0, 1, 4]))
+    assert first(with_channel([0, 0.5], [0, 4], "held"), with_channel([0, 0.75], [0, 4], "held")).time == 0.5
+    assert first(with_channel([0], [0]), steady(2, number=0)).quantity == "channels missing from B"
+    assert first(steady(2, success=True), steady(2, number=0)).detail == "A is a success and B is not marked"
+    assert simtake.diff(steady(2, success=True), steady(2))
+
+
+def test_bad_arguments_are_refused(recorded):
+    for arguments, options, message in [
+        ((recorded, 3), {}, "needs a path"),
+        ((recorded, recorded), {"tolerance": -1}, "tolerance"),
+        ((recorded, recorded), {"episode": 2}, "no episode 2"),
+        ((steady(2), steady(2)), {"stage": recorded / "Stage.usd"}, "open already"),
+    ]:
+        with pytest.raises(SimtakeError, match=message):
+            simtake.diff(*arguments, **options)
