@@ -154,7 +154,9 @@ def test_a_floating_articulation_hangs_from_its_root_and_falls_as_one(tmp_path):
 
 @pytest.mark.parametrize(("unit", "units"), [(1, "metersPerUnit = 1"), (0.01, CENTIMETRES)])
 def test_a_force_drive_sags_by_hookes_law_with_gains_per_degree(tmp_path, unit, units):
-    bodies = [ball(name, KILO, radius=0.05 / unit, at=(1 / unit, 0, 0)) for name in "ab"]
+    bodies = [
+        ball(name, KILO, "bool physics:collisionEnabled = 0", radius=0.05 / unit, at=(1 / unit, 0, 0)) for name in "ab"
+    ]
     hinge = driven(
         "Revolute",
         "hinge",
@@ -338,3 +340,14 @@ def test_a_stage_from_mjcf_moves_as_the_mjcf_does(tmp_path):
     assert_allclose(
         run(model, data, 0.5, lambda: data.qpos), run(original, expected, 0.5, lambda: expected.qpos), atol=1e-5
     )
+
+
+def test_light_fingers_on_stiff_drives_hold_a_box_without_sinking_into_it(tmp_path):
+    gains = {"stiffness": 1e7, "damping": 1e5, "maxForce": 40}
+    prims = [box("held", size=0.04)]
+    for name, x in (("left", -0.03), ("right", 0.03)):
+        prims.append(box(name, "float physics:mass = 0.015", size=0.02, at=(x, 0, 0)))
+        prims.append(driven("Prismatic", f"{name}_", None, name, axis="X", pos1=(-x, 0, 0), targetPosition=-x, **gains))
+    model, data = load(tmp_path, *prims)
+    run(model, data, 2)
+    assert_allclose(data.qpos, [0, 0, 0, 0, 0, 1, 0, 0, 0], atol=5e-4)

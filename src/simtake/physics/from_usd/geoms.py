@@ -12,7 +12,7 @@ from simtake.physics.from_usd.mjc import copy_attributes
 from simtake.physics.from_usd.shapes import TYPES, read_shape
 from simtake.physics.from_usd.solids import Shape, coarsened
 from simtake.physics.from_usd.source import Source, placed, schemas, short_names
-from simtake.physics.from_usd.tree import Tree
+from simtake.physics.from_usd.tree import FIRM, Tree
 
 VISUAL_GROUP = 2
 COLLISION_GROUP = 3
@@ -82,6 +82,11 @@ class GeomWriter:
         source, material = self._source, collider.material
         time = max(_CONTACT_TIME, 2 * self._spec.option.timestep)
         geom.friction[0], geom.solref = FRICTION, [time, 1.0]
+        is_native = "MjcCollisionAPI" in schemas(collider.prim)
+        if is_native:
+            geom.solref = [2 * _CONTACT_TIME, 1.0]
+        else:
+            geom.solimp = FIRM  # Or a gripper's light fingers would sink millimetres into what they hold.
         if material:
             static, dynamic = (source.get(material, f"physics:{kind}Friction") for kind in ("static", "dynamic"))
             stated = [
@@ -97,7 +102,7 @@ class GeomWriter:
                 geom.friction[index] = source.get(material, f"mjc:{kind}friction", newton * source.metres)
             geom.condim = 3 if geom.friction[0] else 1
             # A material that somebody chose outranks the default on the other side of a contact.
-            geom.priority = int("MjcCollisionAPI" not in schemas(collider.prim))
+            geom.priority = int(not is_native)
             if (restitution := source.get(material, "physics:restitution")) > 0:
                 geom.solref = [-1 / time**2, -2 * _damping_ratio(restitution) / time]
         copy_attributes(source, collider.prim, geom, skip=("shellinertia", "inertia", "maxhullvert"))

@@ -39,6 +39,10 @@ class Notes:
         text = read_text(model, PRIMS_NOTE)
         return None if text is None else cls(**json.loads(text))
 
+    def body_ids(self, model: mujoco.MjModel) -> np.ndarray:
+        """The model's bodies in the order of a take's `paths`: that of the stage, copy after copy."""
+        return np.array([model.body(prefix + name).id for prefix in origins(model) for name in self.bodies])
+
 
 def origins(model: mujoco.MjModel) -> dict[str, np.ndarray]:
     """Where each copy of the stage stands, by the prefix of its names. That is empty if there are no copies."""

@@ -18,7 +18,9 @@ def set_options(source: Source, option: mujoco.MjOption) -> None:
             source.lose("all bodies are simulated in the first physics scene, so these are not used", prim)
     option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     if scene is None or "MjcSceneAPI" not in schemas(scene):
-        option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+        option.cone, option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0  # Friction that does not creep.
+        # Older versions give two meshes one point of contact, on which a box never comes to rest.
+        option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_MULTICCD", 0))
     if scene is None:
         return
     direction = source.vector(scene, "physics:gravityDirection") @ source.to_world[:3, :3]

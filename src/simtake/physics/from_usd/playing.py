@@ -39,12 +39,12 @@ class UserStage:
             self._copies = Environments(
                 self._stage, list(notes.bodies.values()), dict(enumerate(self._origins.values()))
             )
-        bodies: dict[str, int] = {}
+        paths: list[str] = []
         self.joints: dict[str, JointPrim] = {}
         self._states: dict[str, tuple[int, float]] = {}
         for env, prefix in enumerate(self._origins):
             place = self._copies.placement(env) if self._copies else str
-            bodies |= {place(path): model.body(prefix + name).id for name, path in notes.bodies.items()}
+            paths += map(place, notes.bodies.values())
             for name, (path, token) in notes.joints.items():
                 if token in ("angular", "linear"):
                     self.joints[prefix + name] = JointPrim(place(path), "angular" if token == "angular" else "linear")
@@ -52,7 +52,7 @@ class UserStage:
                     factor = 180 / np.pi if token.startswith("rot") else 1 / self.units.meters_per_unit
                     address = model.joint(prefix + name).qposadr[0]
                     self._states[f"{place(path)}.state:{token}:physics:position"] = address, factor
-        self.paths, self.body_ids = tuple(bodies), np.array(list(bodies.values()))
+        self.paths, self.body_ids = tuple(paths), notes.body_ids(model)
         self.joint_ids = np.array([model.joint(name).id for name in self.joints], int)
         kinematic = {name: self._stage.GetPrimAtPath(path) for name, path in notes.bodies.items()}
         self._animated = [

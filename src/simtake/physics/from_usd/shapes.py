@@ -25,7 +25,8 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
     frame, scale = poses.matrices(position, wxyz), np.abs(np.diag(stretch))
     is_square = np.allclose(np.abs(stretch), np.diag(scale), rtol=0, atol=1e-5 * scale.max())
     if kind == "Mesh":
-        return _mesh(source, prim, frame, stretch)
+        # Rounded, so that the instances of a mesh come out equal and are stored once.
+        return _mesh(source, prim, frame, stretch.round(7 - int(np.log10(scale.max() or 1))) + 0.0)
     if kind == "Plane":
         return _plane(source, prim, frame, stretch)
     if kind == "Cube":

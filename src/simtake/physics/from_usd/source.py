@@ -42,6 +42,7 @@ class Source:
         self.to_world[:3, :3] = units.positions_from_stage(np.eye(3))
         self.code = self.stage.GetStartTimeCode()
         self._cache = UsdGeom.XformCache(self.code)
+        self._frames: dict[Usd.Prim | None, np.ndarray] = {None: np.eye(4)}
         self._losses: dict[str, dict[str, None]] = defaultdict(dict)
         self.prims: list[Usd.Prim] = []
         self._owners: dict[Usd.Prim, Usd.Prim | None] = {}
@@ -107,7 +108,9 @@ class Source:
 
     def frame(self, prim: Usd.Prim | None) -> np.ndarray:
         """A prim's rigid pose in the world."""
-        return np.eye(4) if prim is None else poses.matrices(*poses.decompose(self.matrix(prim))[:2])
+        if prim not in self._frames:
+            self._frames[prim] = poses.matrices(*poses.decompose(self.matrix(prim))[:2])
+        return self._frames[prim].copy()
 
     def unit(self, angular: bool) -> tuple[float, float]:
         """In SI, the stage's units of a joint's position and of its effort."""
