@@ -10,15 +10,17 @@ demo: $(VENV)/installed
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4
 
-lint: $(VENV)/installed
+lint: $(VENV)/installed studio/node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+	npm run --silent --prefix studio lint
 
-format: $(VENV)/installed
+format: $(VENV)/installed studio/node_modules/installed
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
+	npm run --silent --prefix studio format
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ONLY)
@@ -33,7 +35,12 @@ check-arrays: .venv-arrays/installed
 check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py
 
-$(VENV)/installed: pyproject.toml constraints.txt
+studio/node_modules/installed: studio/package.json
+	npm install --silent --prefix studio --ignore-scripts --include=dev
+	touch $@
+
+# Installing builds the studio's page.
+$(VENV)/installed: pyproject.toml constraints.txt studio/package.json
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@

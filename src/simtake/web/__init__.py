@@ -1,0 +1,1 @@
+"""The studio: a page that plays takes, the server behind it, and the same page as one offline file."""

@@ -1,0 +1,64 @@
+"""A real Chromium, and a page in it that may neither log an error nor reach beyond the address it was opened at."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from support import need
+
+ROOT = Path(__file__).resolve().parents[2]
+CHROMIUM_FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
+
+
+@pytest.fixture(scope="session")
+def built():
+    """Builds the page if its sources are newer."""
+    studio, bundle = ROOT / "studio", ROOT / "src/simtake/web/static/studio.js"
+    newest = max(file.stat().st_mtime for file in [*studio.glob("*.*"), *studio.glob("src/**/*")])
+    if not bundle.exists() or bundle.stat().st_mtime < newest:
+        need(npm := shutil.which("npm"), "npm is needed to rebuild the page")
+        if not (studio / "node_modules").is_dir():
+            subprocess.run([npm, "install"], cwd=studio, check=True)
+        subprocess.run([npm, "run", "--silent", "build"], cwd=studio, check=True)
+
+
+@pytest.fixture(scope="session")
+def browser(built):
+    from playwright.sync_api import sync_playwright
+
+    need(chromium := shutil.which("chromium"), "there is no chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS)
+
+
+@pytest.fixture
+def allowed_errors():
+    """Patterns of the console errors that a test provokes on purpose."""
+    return []
+
+
+@pytest.fixture
+def page(browser, allowed_errors):
+    context = browser.new_context(viewport={"width": 1000, "height": 640})
+    page, errors, homes, strays = context.new_page(), [], set(), []
+    page.set_default_timeout(30_000)
+
+    def check(request):
+        address = urlsplit(request.url)
+        place = request.url.partition("#")[0] if address.scheme == "file" else address.netloc
+        if request.is_navigation_request() and address.hostname in (None, "127.0.0.1", "localhost"):
+            homes.add(place)
+        elif address.scheme not in ("data", "blob") and place not in homes:
+            strays.append(request.url)
+
+    page.on("request", check)
+    page.on("console", lambda message: errors.append(message.text) if message.type == "error" else None)
+    page.on("pageerror", lambda error: errors.append(error.stack or error.message))
+    yield page
+    context.close()
+    assert not [error for error in errors if not any(re.search(pattern, error) for pattern in allowed_errors)]
+    assert not strays
