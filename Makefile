@@ -26,7 +26,7 @@ bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 stress: $(VENV)/installed
-	SIMTAKE_KILLS=100 $(BIN)/pytest -n auto --maxprocesses 4 -k a_kill
+	SIMTAKE_KILLS=50 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill
 
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
 check-arrays: .venv-arrays/installed

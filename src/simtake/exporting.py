@@ -5,12 +5,12 @@ from pathlib import Path
 
 from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
-from simtake.core.editing import resampled
+from simtake.core.editing import resampled, window
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import STILL_WARNING, Recording, Take
 
-FORMATS = ("usd", "usda", "usdc", "usdz")
+FORMATS = ("usd", "usda", "usdc", "usdz", "hdf5")
 TARGETS = ("blender",)
 
 
@@ -18,6 +18,7 @@ def export(
     source: Take | Sequence[Take],
     path: PathLike,
     *,
+    episode: int | None = None,
     fps: float | None = None,
     start: float | None = None,
     end: float | None = None,
@@ -34,7 +35,9 @@ def export(
 
     Args:
         source: A take, a recording or a list of takes of one scene.
-        path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`.
+        path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`; or in `.hdf5` for a session in Isaac Sim's layout, which
+            keeps episodes apart and gets its stage beside it.
+        episode: Only this episode of a recording, by its number as stored.
         fps: Frames and time codes a second; by default the take's own. Samples keep their exact times.
         start: Seconds from the beginning. The export starts there, at time 0.
         end: Seconds from the beginning.
@@ -54,7 +57,18 @@ def export(
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     if not overwrite:
         refuse_existing(file)
+    recording = source if isinstance(source, Recording) else None
+    if episode is not None:
+        if recording is None:
+            raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
+        source = recording[recording.place_of(episode)]
     takes = _chosen_takes(source, envs)
+    if chosen == "hdf5":
+        if target:
+            raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
+        return _write_session(takes, recording, file, fps, start, end, resample)
+    if not (takes := [take for take in takes if len(take.times)]):
+        raise InputError("There is nothing to export: no take has a frame.")
     rate = checked_rate(takes[0].fps if fps is None else fps)
     queued = takes
     if target and len(takes) > 1 and all(take.env is None for take in takes):
@@ -63,7 +77,7 @@ def export(
     if resample or target:
         arrangement = arrangement.resampled(rate)
 
-    warnings = list(source.warnings) if isinstance(source, Recording) else []
+    warnings = list(recording.warnings) if recording else []
     warnings += [warning for take in takes for warning in take.warnings]
     warnings += _write_usd(takes, arrangement, file, chosen, rate, target)
     if not any(lane.take.moves() for lane in arrangement.lanes):
@@ -90,8 +104,35 @@ def _write_usd(
     return warnings
 
 
+def _write_session(
+    takes: Sequence[Take],
+    recording: Recording | None,
+    file: Path,
+    fps: float | None,
+    start: float | None,
+    end: float | None,
+    resample: bool,
+) -> list[str]:
+    """`start` and `end` apply to each episode."""
+    from simtake.formats.merging import as_part, write_session_file
+    from simtake.formats.session.bundling import part_of
+    from simtake.formats.session.takes import SessionRecording
+
+    if isinstance(recording, SessionRecording) and not resample:
+        part = as_part(recording).only([recording.place_of(take.number or 0) for take in takes], start, end)
+    else:
+        takes = [window(take, start, end) if len(take.times) else take for take in takes]
+        if resample:
+            takes = [resampled(take, checked_rate(fps or take.fps)) for take in takes if len(take.times)]
+        part = part_of(takes, file)
+    if fps is not None:
+        part = part.with_facts(fps=checked_rate(fps))
+    warnings = [*(recording.warnings if recording else ()), *(warning for take in takes for warning in take.warnings)]
+    return list(dict.fromkeys(warnings + write_session_file([part], file)))
+
+
 def _chosen_format(file: Path, format: str | None) -> str:
-    suffix = file.suffix.lower().removeprefix(".")
+    suffix = "hdf5" if file.suffix.lower() == ".h5" else file.suffix.lower().removeprefix(".")
     chosen = (format or suffix).lower().removeprefix(".")
     if chosen not in FORMATS:
         asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
@@ -113,6 +154,6 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
                 f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
             )
         takes = [take for take in takes if take.env in wanted]
-    if not (takes := [take for take in takes if len(take.times)]):
-        raise InputError("There is nothing to export: no take has a frame.")
+    if not takes:
+        raise InputError("There is nothing to export: there is no take.")
     return takes

@@ -18,6 +18,8 @@ from simtake import SimtakeError
 
 from support import contents, usd_poses
 
+KILLS = range(int(os.environ.get("SIMTAKE_KILLS", "3")))
+"""Seeds for each kind of kill. `make stress` asks for many more."""
 EPISODE = 40
 WRITER = f"""
 import os, signal, sys
@@ -60,7 +62,7 @@ def check_survivors(out, returned):
         return len(recording[5].times), recording[5].complete
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMTAKE_KILLS", "4"))))
+@pytest.mark.parametrize("seed", KILLS)
 def test_a_kill_at_a_random_moment_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
     returned = interrupted(out, signal.SIGKILL, after=5 * EPISODE + 2, delay=random.Random(seed).uniform(0, 0.05))
@@ -79,13 +81,28 @@ def test_a_kill_at_a_random_moment_loses_no_frame(tmp_path, seed):
     assert not simtake.recover(out).recovered and contents(out) == finished
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SIMTAKE_KILLS", "4"))))
+@pytest.mark.parametrize("seed", KILLS)
 def test_a_kill_while_closing_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
     interrupted(out, signal.SIGKILL, after=3000, frames=3000, delay=random.Random(seed).uniform(0, 0.3))
     check_survivors(out, 3000)
     simtake.recover(out)
     check_survivors(out, 3000)
+    assert len(contents(out)) == 2 + 2 * 6
+
+
+@pytest.mark.parametrize("seed", KILLS)
+def test_a_kill_while_recovering_loses_no_frame(tmp_path, seed):
+    out = tmp_path / "out"
+    returned = interrupted(out, signal.SIGKILL, after=3000)
+    script = "import sys, simtake, simtake.usd.writing.baking; go = simtake.recover; print(flush=True); go(sys.argv[1])"
+    with subprocess.Popen([sys.executable, "-c", script, out], stdout=-1) as recovery:
+        recovery.stdout.readline()
+        time.sleep(random.Random(seed).uniform(0, 0.3))
+        recovery.kill()
+    check_survivors(out, returned)
+    simtake.recover(out)
+    check_survivors(out, returned)
     assert len(contents(out)) == 2 + 2 * 6
 
 

@@ -70,11 +70,11 @@ def test_isaac_sims_session_opens_with_its_expected_poses(shared):
             assert_poses((take.positions[int(frame)], take.wxyzs[int(frame)]), truth, 2e-5)
 
 
-def test_info_loads_neither_mujoco_nor_openusd(session):
+def test_info_loads_neither_mujoco_nor_openusd(shared, session):
     check = (
         "import sys; from simtake.cli import run; run(sys.argv[1:]); assert not {'mujoco', 'pxr'} & set(sys.modules)"
     )
-    for arguments in (["info", session], ["--help"]):
+    for arguments in (["info", session], ["info", shared / "episodes/camera_and_attributes.hdf5"], ["--help"]):
         assert subprocess.run([sys.executable, "-c", check, *arguments], capture_output=True).returncode == 0
 
 
@@ -132,3 +132,52 @@ def test_a_closed_recording_says_why_it_cannot_be_read(session):
         pass
     with pytest.raises(SimtakeError, match="has been closed"):
         take.positions[0]
+
+
+def damaged(shared, tmp_path, damage):
+    path = tmp_path / "theirs.hdf5"
+    path.write_bytes((shared / "episodes/arm_and_box.hdf5").read_bytes())
+    with h5py.File(path, "r+") as file:
+        damage(file)
+    return path
+
+
+def test_an_unfinished_episode_is_named_and_the_finished_ones_open(shared, tmp_path):
+    def damage(file):
+        for name in ("num_frames", "ended_at"):
+            del file["episodes/episode_00003"].attrs[name]
+
+    with simtake.open(damaged(shared, tmp_path, damage)) as recording:
+        assert [take.complete for take in recording] == [True, True, True, False]
+        assert "Episode 3 was cut short" in recording[3].warnings[0] and "names no stage" in recording.warnings[0]
+
+
+def test_tracks_of_unequal_length_are_cut_to_the_shortest_and_named(shared, tmp_path):
+    path = damaged(shared, tmp_path, lambda file: file["episodes/episode_00000/state/Box/position"].resize(25, axis=0))
+    before = path.read_bytes()
+    with simtake.open(path) as recording:
+        take = recording[0]
+        assert np.asarray(take.wxyzs).shape == (25, 6, 4) and "state/Box/position has 25" in take.warnings[0]
+    assert path.read_bytes() == before
+
+
+def test_an_absurd_size_is_refused_without_being_read(shared, tmp_path):
+    path = damaged(
+        shared, tmp_path, lambda file: file["episodes/episode_00000/meta/time/sim_time"].resize(10**13, axis=0)
+    )
+    with simtake.open(path) as recording, pytest.raises(SimtakeError, match="sim_time claims the shape"):
+        recording[0]
+
+
+def test_a_foreign_file_is_named_as_one(tmp_path):
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file.create_group("data")
+    with pytest.raises(SimtakeError, match=r"not an episode recording.*demonstration"):
+        simtake.open(tmp_path / "demo.hdf5")
+
+
+def test_a_missing_stage_is_named(session):
+    (session.parent / "Stage.usd").unlink()
+    with simtake.open(session) as recording:
+        assert "its stage Stage.usd is missing" in recording.warnings[-1]
+        assert recording[0].stage is None

@@ -114,6 +114,7 @@ def record_arrays(
     usd: bool = True,
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    append: bool = False,
     fsync: bool = False,
 ) -> ArrayRecorder:
     """Start recording poses from any simulator. Arrays may be NumPy's, torch's, JAX's or Warp's.
@@ -129,6 +130,7 @@ def record_arrays(
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
+        append: Add to a recording of the same bodies that is in `out` already. Its stage is kept.
         fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
     """
     names, rate = checks.checked_paths(paths), checks.checked_rate(fps)
@@ -139,7 +141,7 @@ def record_arrays(
     with _usd_file(stage) as source:
         scene = scratch_stage(source)
         binding = Binding(scene, names, mark_empty=True, name=stage)
-        with new_engine(out, overwrite=overwrite, fsync=fsync) as engine:
+        with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
             file = engine.folder / (layout.ENVIRONMENT if selection else layout.STAGE)
             for message in binding.warnings + write_stage(scene, file, engine.folder / layout.ASSETS):
                 warn(message)

@@ -1,9 +1,9 @@
 """The one capture engine: it owns a recording folder, and turns frames, samples and episodes into journal records."""
 
 import os
-import secrets
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from simtake.capture.recordable import Recordable
-from simtake.core.errors import StateError, warn
-from simtake.core.files import PathLike, writing
+from simtake.core.errors import InputError, StateError, warn
+from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
 from simtake.core.poses import Units
 from simtake.formats import folder as layout
-from simtake.formats.finishing import finish
+from simtake.formats.finishing import finish, recover
 from simtake.formats.journal.records import Kind
 from simtake.formats.journal.writer import JournalWriter
+from simtake.formats.session.continuing import continuation
 from simtake.formats.session.model import Header, timestamp
 
 
@@ -28,11 +29,15 @@ class Engine:
 
     Attributes:
         active: For each row, whether an episode is under way.
+        earlier_episodes: How many the session had that this recording continues.
     """
 
-    def __init__(self, folder: Path, journal: JournalWriter) -> None:
+    def __init__(self, folder: Path, journal: JournalWriter, earlier: Path | None = None) -> None:
+        """With `earlier`, that session is continued."""
+        self._earlier = earlier
         self.folder = folder
         self.journal = journal
+        self.earlier_episodes = 0
         self.active = np.zeros(1, bool)
         self._changed: np.ndarray | None = None
         self._all_active = False
@@ -54,8 +59,6 @@ class Engine:
     ) -> None:
         """Fix the tracks. `stage` and the assets must be in the folder by now."""
         header = Header(
-            session_id=f"session_{secrets.token_hex(6)}",
-            created_at=timestamp(),
             tracks=[recordable.to_manifest() for recordable in recordables],
             metadata=dict(metadata or {}),
             stage=stage,
@@ -69,7 +72,20 @@ class Engine:
                 **(facts or {}),
             },
         )
+        self.describe(header, recordables, envs, origins)
+
+    def describe(
+        self,
+        header: Header,
+        recordables: Sequence[Recordable],
+        envs: list[int] | None = None,
+        origins: np.ndarray | None = None,
+    ) -> None:
+        """Fix the tracks, under a header that the caller has made."""
         channels = {recordable.group: recordable.describe_channels() for recordable in recordables}
+        if self._earlier:
+            header = continuation(self._earlier, header, self.folder, several=envs is not None)
+            self.folder, self.earlier_episodes = self._earlier.parent, header.facts["continues"]["episodes"]
         self.journal.describe(header, channels, envs, origins)
         self.journal.commit()
         self.active = np.zeros(1 if envs is None else len(envs), bool)
@@ -122,7 +138,7 @@ class Engine:
     def close(self) -> None:
         """Finish the folder. An episode that has not been ended is stored as cut short."""
         try:
-            warnings = finish(self.folder, self.journal.close).warnings
+            warnings = finish(self.folder, self.journal.close, self.journal.path.name).warnings
         except KeyboardInterrupt as stop:
             stop.add_note(f"No frame is lost: run `simtake recover` on {self.folder} to finish it.")
             raise
@@ -139,9 +155,16 @@ class Engine:
 
 
 @contextmanager
-def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool) -> Iterator[Engine]:
+def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bool = False) -> Iterator[Engine]:
     """Claim a folder and set up a recording in it. If the block fails, nothing is left behind."""
-    existed = out is not None and os.path.isdir(Path(out).expanduser())  # noqa: PTH112 - it never raises.
+    given = None if out is None else Path(out).expanduser().absolute()
+    if append and (overwrite or given is None):
+        raise InputError("append=True needs the folder to continue, and cannot go with overwrite=True.")
+    if append and given and any(os.path.isfile(given / name) for name in (layout.JOURNAL, layout.SESSION)):  # noqa: PTH113
+        with _continuing(given, fsync) as engine:
+            yield engine
+        return
+    existed = given is not None and os.path.isdir(given)  # noqa: PTH112 - it never raises.
     folder = layout.create(out, overwrite)
     journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
     try:
@@ -149,8 +172,31 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool) -> Iterato
             yield Engine(folder, journal)
     except BaseException:
         journal.close()
-        with suppress(OSError):
-            layout.clear(folder)
-            if not existed:
-                folder.rmdir()
+        layout.abandon(folder, existed)
+        raise
+
+
+@contextmanager
+def _continuing(folder: Path, fsync: bool) -> Iterator[Engine]:
+    """The caller sets up as for a new recording, in a scratch folder, from which only a new model is kept."""
+    if (folder / layout.JOURNAL).exists():
+        for message in recover(folder).warnings:
+            warn(message)
+    journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
+    with (
+        discarded_on_failure(journal),
+        writing(folder),
+        tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder) as scratch,
+    ):
+        yield Engine(Path(scratch), journal, folder / layout.SESSION)
+
+
+@contextmanager
+def discarded_on_failure(journal: JournalWriter) -> Iterator[None]:
+    """Remove a new journal if setting up its recording fails."""
+    try:
+        yield
+    except BaseException:
+        journal.close()
+        journal.path.unlink(missing_ok=True)
         raise

@@ -1,20 +1,39 @@
-"""The one plug-in protocol of capture, and the tracks that every recording has."""
+"""The one plug-in protocol of capture, its registry, and the tracks that every recording has."""
 
-import posixpath
+import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, StateError, UnknownNameError, listing
 from simtake.core.take import JointPrim
+from simtake.formats.session.from_takes import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
 from simtake.formats.session.model import ChannelDescriptor
+
+
+@dataclass(frozen=True)
+class ReplayPolicy:
+    """An unknown track, a missing prim or a failed write is a warning with `best_effort`, an error with `strict`."""
+
+    strictness: str = "best_effort"
+
+    def __post_init__(self) -> None:
+        if self.strictness not in ("best_effort", "strict"):
+            raise InputError(f"strictness is 'best_effort' or 'strict', not {self.strictness!r}.")
+
+    @property
+    def strict(self) -> bool:
+        return self.strictness == "strict"
 
 
 class Recordable(ABC):
     """A track of a session: channels of fixed shape that get a row on every frame.
+
+    To be replayed, a subclass also needs `apply` and `register_recordable`.
 
     Attributes:
         TYPE_ID: The track's `type` in the manifest.
@@ -25,10 +44,8 @@ class Recordable(ABC):
 
     def __init__(self, *, group: str) -> None:
         self.group = group.strip("/")
-        if not all(self.group.split("/")):
-            raise InputError(
-                f"A track's group is names joined by single slashes, such as 'state/robot', not {group!r}."
-            )
+        if not all(part not in ("", ".") for part in self.group.split("/")):
+            raise InputError(f"A group is names joined by single slashes, such as 'state/robot', not {group!r}.")
 
     @abstractmethod
     def describe_channels(self) -> Mapping[str, ChannelDescriptor]:
@@ -38,27 +55,92 @@ class Recordable(ABC):
     def sample(self) -> Mapping[str, Any]:
         """Each channel's value now. With several environments, a value may have a leading axis for them."""
 
+    def apply(self, frame: Mapping[str, Any], *, policy: ReplayPolicy) -> None:
+        """Put one recorded frame back."""
+        raise StateError(f"{type(self).__name__} has no `apply`, so its track cannot be replayed.")
+
     def to_manifest(self) -> dict[str, Any]:
         """The track's entry in the manifest."""
         return {"type": self.TYPE_ID, "group": self.group}
 
+    @classmethod
+    def from_manifest(cls, entry: Mapping[str, Any]) -> Self:
+        """The track that an entry describes. By default, the keys that the constructor names are passed to it."""
+        accepted = inspect.signature(cls).parameters
+        return cls(**{key: value for key, value in entry.items() if key in accepted})
 
+    def pose_paths(self) -> Sequence[str] | None:
+        """Prims whose world poses the recorder should hand to `consume_pose_batch` before each `sample`."""
+        return None
+
+    def consume_pose_batch(self, positions: np.ndarray, orientations: np.ndarray) -> None:  # noqa: B027
+        """Receives (N, 3) positions in the stage's units and (N, 4) `wxyz` orientations."""
+
+    def on_session_open(self, stage: Any) -> None:  # noqa: B027
+        """Called before the channels are described, and before a replay."""
+
+    def on_session_close(self) -> None:  # noqa: B027
+        """Called after the session, or a replay."""
+
+    def on_episode_start(self) -> None:  # noqa: B027
+        """Called before an episode's first frame."""
+
+    def on_episode_end(self) -> None:  # noqa: B027
+        """Called after an episode's last frame."""
+
+
+_Class = TypeVar("_Class", bound=type[Recordable])
+_registry: dict[str, type[Recordable]] = {}
+
+
+def register_recordable(cls: _Class) -> _Class:
+    """A class decorator that lets a replayer make the class's tracks. A file can name only classes registered so."""
+    if not (isinstance(cls, type) and issubclass(cls, Recordable) and hasattr(cls, "TYPE_ID")):
+        raise InputError(f"{cls!r} must be a subclass of Recordable with a TYPE_ID.")
+    if _registry.setdefault(cls.TYPE_ID, cls) is not cls:
+        raise StateError(f"The type {cls.TYPE_ID!r} belongs to {_registry[cls.TYPE_ID].__qualname__} already.")
+    return cls
+
+
+def unregister_recordable(type_id: str) -> None:
+    _registry.pop(type_id, None)
+
+
+def get_registered(type_id: str) -> type[Recordable] | None:
+    return _registry.get(type_id)
+
+
+def registered_types() -> list[str]:
+    return sorted(_registry)
+
+
+def rehydrate(entry: Mapping[str, Any]) -> Recordable:
+    """The track that a manifest's entry describes."""
+    if (cls := get_registered(entry["type"])) is None:
+        known = listing(registered_types(), 20)
+        raise UnknownNameError(f"No class is registered for the track type {entry['type']!r}. There are: {known}.")
+    return cls.from_manifest(entry)
+
+
+@register_recordable
 class SimTimeRecordable(Recordable):
-    """The clock. Whoever drives the recording sets `sim_time` and `physics_step`."""
+    """The clock. Whoever drives the recording sets `sim_time` and `physics_step`, and a replay sets them back."""
 
     TYPE_ID = "sim_time"
 
-    def __init__(self, *, group: str = "meta/time") -> None:
+    def __init__(self, *, group: str = CLOCK) -> None:
         super().__init__(group=group)
         self.sim_time = 0.0
         self.physics_step = 0
 
     def describe_channels(self) -> dict[str, ChannelDescriptor]:
-        seconds = ChannelDescriptor((), "f8", units="seconds")
-        return {"sim_time": seconds, "physics_step": ChannelDescriptor((), "i8"), "wall_time": seconds}
+        return dict(CLOCK_CHANNELS)
 
     def sample(self) -> dict[str, Any]:
         return {"sim_time": self.sim_time, "physics_step": self.physics_step, "wall_time": time.time()}
+
+    def apply(self, frame: Mapping[str, Any], *, policy: ReplayPolicy) -> None:
+        self.sim_time, self.physics_step = float(frame["sim_time"]), int(frame["physics_step"])
 
 
 class BodiesRecordable(Recordable):
@@ -66,28 +148,28 @@ class BodiesRecordable(Recordable):
 
     TYPE_ID = "articulation"
 
-    def __init__(self, paths: Sequence[str], joints: Mapping[str, JointPrim], *, group: str = "state/bodies") -> None:
+    def __init__(
+        self, paths: Sequence[str], joints: Mapping[str, JointPrim], *, group: str = BODIES, velocities: bool = False
+    ) -> None:
         super().__init__(group=group)
         self.paths = tuple(paths)
         self.joints = dict(joints)
         self.values: dict[str, np.ndarray] = {}
+        self._velocities = velocities
 
     def describe_channels(self) -> dict[str, ChannelDescriptor]:
-        channels = {
-            "positions": ChannelDescriptor((len(self.paths), 3), "f4", units="meters", space="world"),
-            "orientations": ChannelDescriptor((len(self.paths), 4), "f4", space="world", quaternion_order="wxyz"),
-        }
+        channels = dict(zip(("positions", "orientations"), pose_descriptors((len(self.paths),)), strict=True))
         if self.joints:
             channels["joint_positions"] = ChannelDescriptor((len(self.joints),), "f8")
+        if self.joints and self._velocities:
+            channels["joint_velocities"] = channels["joint_positions"]
+        if self._velocities:
+            for name, units in (("linear_velocities", "meters/second"), ("angular_velocities", "radians/second")):
+                channels[name] = ChannelDescriptor((len(self.paths), 3), "f4", units=units, space="world")
         return channels
 
     def sample(self) -> dict[str, np.ndarray]:
         return self.values
 
     def to_manifest(self) -> dict[str, Any]:
-        shared = posixpath.commonpath(self.paths).rstrip("/")
-        entry = {"prim_path": shared or self.paths[0], "link_paths": self.paths, "include_root": False}
-        if self.joints:
-            paths, kinds = zip(*self.joints.values(), strict=True)
-            entry |= {"joint_names": tuple(self.joints), "joint_paths": paths, "joint_kinds": kinds}
-        return super().to_manifest() | entry
+        return super().to_manifest() | bodies_entry(self.paths, self.joints)

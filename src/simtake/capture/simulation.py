@@ -1,5 +1,6 @@
 """Recording a MuJoCo loop that the user runs."""
 
+import copy
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,9 +19,10 @@ from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.physics.from_usd.playing import UserStage, user_stage
 from simtake.physics.loading import source_files, source_of
-from simtake.physics.state import Snapshot, diverged, looks
+from simtake.physics.state import Snapshot, diverged, is_data_of, looks
 from simtake.physics.stored import StoredModel, copy_files
 from simtake.physics.to_usd import ModelStage, write_model_stage
+from simtake.physics.velocities import body_velocities
 
 
 class MujocoRecorder(Recorder):
@@ -40,12 +42,14 @@ class MujocoRecorder(Recorder):
         fps: float,
     ) -> None:
         super().__init__(engine)
-        self.tracks = (SimTimeRecordable(), BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints))
+        bodies = BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True)
+        self.tracks = (SimTimeRecordable(), bodies)
         self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
         self._scene, self._stored, self._fps = scene, stored, fps
-        self._addresses = model.jnt_qposadr[scene.joint_ids]
+        self._addresses, self._dofs = model.jnt_qposadr[scene.joint_ids], model.jnt_dofadr[scene.joint_ids]
         self._latest, self._spare = Snapshot(model), Snapshot(model)
         self._looks = looks(model)
+        self._placing = (model.body_pos.copy(), model.body_quat.copy())
         self._edits = np.empty((0, 2))
         self._start = 0.0
         self._kept_time: float | None = None  # Of the latest frame.
@@ -103,11 +107,15 @@ class MujocoRecorder(Recorder):
                     self._start, self._edits = time, np.empty((0, 2))
                 elif steps and not self._after_pause:
                     self._add_inputs(last, now, steps)
-                teleported = ongoing and time == last.time and not now.same_pose(last)
+                    if not edited:  # Or the state may no longer be what the steps made of it.
+                        self._add_simulation("checksums", last.time, np.array(now.checksums(), np.uint32))
+                teleported = (
+                    ongoing and time == last.time and (not now.same_pose(last) or (edited and self._placed_anew()))
+                )
                 if teleported:
                     self._keep_last_state()
                 fresh = not ongoing or self._after_pause or teleported
-                if fresh or edited:
+                if fresh or edited or (not steps and now.state.tobytes() != last.state.tobytes()):
                     self._add_checkpoint(now)
                 if channels or properties:
                     self._add_extras(channels, properties, time, began)
@@ -124,20 +132,37 @@ class MujocoRecorder(Recorder):
 
     def _keep_last_state(self) -> None:
         if self._engine.active[0] and self._kept_time != self._latest.time:
-            self._add_frame(self._latest)
+            self._add_frame(self._latest, self._model_as_it_was())
 
-    def _add_frame(self, snapshot: Snapshot) -> None:
+    def _placed_anew(self) -> bool:
+        return not all(map(np.array_equal, self._placing, (self._model.body_pos, self._model.body_quat)))
+
+    def _model_as_it_was(self) -> mujoco.MjModel | None:
+        """If bodies have been placed anew since the latest frame, as for the next episode: a model without that."""
+        if not self._placed_anew():
+            return None
+        earlier = copy.copy(self._model)
+        earlier.body_pos, earlier.body_quat = self._placing
+        return earlier
+
+    def _add_frame(self, snapshot: Snapshot, earlier: mujoco.MjModel | None = None) -> None:
         (clock, bodies), scratch, time = self.tracks, self._scratch, snapshot.time
         snapshot.write(scratch)
         self._scene.update(scratch)
+        if earlier:
+            mujoco.mj_kinematics(earlier, scratch)
         positions, wxyzs = self._scene.poses(scratch)
         checks.check_poses(positions, wxyzs, lambda body: f"{self._scene.paths[body]} at {time:g} s")
         count = len(bodies.paths)
         clock.sim_time, clock.physics_step = time, round(time / self._model.opt.timestep)
+        linear, angular = body_velocities(self._model, scratch, self._scene.body_ids)
         bodies.values = {
             "positions": positions[:count],
             "orientations": wxyzs[:count],
             "joint_positions": scratch.qpos[self._addresses],
+            "joint_velocities": scratch.qvel[self._dofs],
+            "linear_velocities": linear,
+            "angular_velocities": angular,
         }
         self._add_simulation("state", time, snapshot.state)
         properties = self._scene.deformed(scratch)
@@ -146,12 +171,13 @@ class MujocoRecorder(Recorder):
         for path, values in properties.items():
             self._engine.journal.add_sample("properties", path, time, values[None], "linear", None)
         self._engine.frame()
+        self._placing = (self._model.body_pos.copy(), self._model.body_quat.copy())
         self._kept_time = time
 
     def _add_inputs(self, last: Snapshot, now: Snapshot, steps: int) -> None:
         self._add_simulation("steps", last.time, np.array(steps))
         self._add_simulation("ctrl", last.time, now.ctrl)
-        if not np.array_equal(now.applied, last.applied):
+        if now.applied.tobytes() != last.applied.tobytes():  # -0.0 is not 0.0: it wakes a sleeping body.
             self._add_simulation("applied", last.time, now.applied)
 
     def _add_checkpoint(self, snapshot: Snapshot) -> None:
@@ -178,6 +204,7 @@ def record(
     usd: bool = True,
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    append: bool = False,
     fsync: bool = False,
 ) -> MujocoRecorder:
     """Start recording your own MuJoCo loop. The state now is frame 0; call `capture` after each step.
@@ -191,6 +218,7 @@ def record(
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
+        append: Add to a recording of the same bodies that is in `out` already. Its stage is kept.
         fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
     """
     _check_simulation(model, data)
@@ -201,7 +229,7 @@ def record(
         raise InputError(f"The state to start from is not finite (NaN or infinity): {first.first_broken()}.")
     first.write(scratch)
     own = user_stage(model)
-    with new_engine(out, overwrite=overwrite, fsync=fsync) as engine:
+    with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
         folder, assets = engine.folder, engine.folder / layout.ASSETS
         if own:
             own.write(folder / layout.STAGE, assets)
@@ -233,8 +261,7 @@ def _check_simulation(model: Any, data: Any) -> None:
             f"record needs a mujoco.MjModel and its mujoco.MjData, not {type(model).__name__} and "
             f"{type(data).__name__}. Pass the ones inside a wrapper; for any other simulator use record_arrays."
         )
-    sizes = (len(data.qpos), len(data.qvel), len(data.xpos), len(data.ctrl), len(data.act), len(data.mocap_pos))
-    if sizes != (model.nq, model.nv, model.nbody, model.nu, model.na, model.nmocap):
+    if not is_data_of(model, data):
         raise InputError("The data was made for another model: their sizes differ. Use mujoco.MjData(model).")
     if model.nbody < 2:
         raise InputError("The model has no body but the world, so there is nothing to record.")

@@ -10,7 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import console, demo, export, info, record, recover
+from simtake.cli import console, demo, diff, episodes, export, info, merge, record, recover, verify
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 
@@ -19,7 +19,17 @@ BAD_INPUT = 2
 app = App(
     name="simtake", help="Record a robot simulation once, replay it anywhere.", version=lambda: simtake.__version__
 )
-_COMMANDS: list[Callable[..., int | None]] = [demo.demo, record.record, info.info, export.export, recover.recover]
+_COMMANDS: list[Callable[..., int | None]] = [
+    demo.demo,
+    record.record,
+    info.info,
+    export.export,
+    verify.verify,
+    diff.diff,
+    recover.recover,
+    merge.merge,
+    episodes.episodes,
+]
 for place, command in enumerate(_COMMANDS):
     app.command(command, sort_key=place)
 

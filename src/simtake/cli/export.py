@@ -1,4 +1,3 @@
-import re
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -6,10 +5,8 @@ from cyclopts import Parameter
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import Flag
+from simtake.cli.options import Flag, numbers
 from simtake.core.errors import InputError
-
-_MOST_ENVS = 1_000_000
 
 
 def export(
@@ -32,7 +29,7 @@ def export(
 
     Args:
         source: A recording folder, an HDF5 session or a USD file.
-        out: Ends in .usd, .usda, .usdc or .usdz.
+        out: Ends in .usd, .usda, .usdc, .usdz or .hdf5.
         stage: The USD scene that the motion belongs to, if the source lacks one.
         episode: Only this one, counted from 0. By default all play, one after another.
         envs: Only these environments, such as 0,3,8-15.
@@ -48,28 +45,18 @@ def export(
         raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
     with simtake.open(source, stage=stage) as recording:
         warnings = simtake.export(
-            recording if episode is None else recording[episode],
+            recording,
             out,
+            episode=episode,
             fps=fps,
             start=start,
             end=end,
             resample=resample,
-            envs=None if envs is None else _numbers(envs),
+            envs=None if envs is None else numbers(envs, "--envs"),
             format=format,
             target=target,
             overwrite=force,
         )
-    for message in dict.fromkeys([*recording.warnings, *warnings]):
+    for message in warnings:
         console.warning(message)
     console.say(f"Wrote {out}")
-
-
-def _numbers(text: str) -> list[int]:
-    numbers: list[int] = []
-    for part in re.split(r"[,\s]+", text.strip(" ,[]")):
-        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9}))?", part)
-        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
-        if not 0 < len(span) <= _MOST_ENVS:
-            raise InputError(f"--envs takes numbers and rising ranges, such as 0,3,8-15, not {part!r}.")
-        numbers += span
-    return numbers

@@ -46,11 +46,11 @@ def _print(facts: dict[str, Any]) -> None:
     with_envs = any(episode["env"] is not None for episode in episodes)
     if episodes:
         say(f"\n  episode{'    env' * with_envs}   frames   seconds  events  outcome")
-    for number, episode in enumerate(episodes[:_MOST_EPISODES]):
+    for episode in episodes[:_MOST_EPISODES]:
         outcome = {True: "success", False: "failure", None: "-"}[episode["success"]]
         env = f"{episode['env']!s:>7}" * with_envs
         sizes = f"{episode['frames']:>9,}{episode['duration']:>10.3f}{episode['events']:>8,}"
-        say(f"  {number:>7}{env}{sizes}  {outcome if episode['complete'] else 'cut short'}")
+        say(f"  {episode['episode']:>7}{env}{sizes}  {outcome if episode['complete'] else 'cut short'}")
     if more := episodes[_MOST_EPISODES:]:
         say(f"  and {len(more):,} more; --json lists them all")
     if facts["warnings"]:

@@ -30,12 +30,17 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
     before, after, fractions = bracket(take.times, times)
     before[len(head) : len(head) + len(inside)] = inside  # Both frames of a jump stay.
     start = float(times[0])
+
+    def part(series: Series, margin: bool = False) -> Series:
+        inside = series_within(series, start, end, margin=margin)
+        return replace(inside, times=inside.times - start)
+
     return replace(
         _blended(take, times - start, before, after, fractions),
         start_time=take.start_time + start,
-        channels={name: _within(each, start, end) for name, each in take.channels.items()},
-        simulation={name: _within(each, start, end) for name, each in take.simulation.items()},
-        properties={name: _within(each, start, end, margin=True) for name, each in take.properties.items()},
+        channels={name: part(each) for name, each in take.channels.items()},
+        simulation={name: part(each) for name, each in take.simulation.items()},
+        properties={name: part(each, margin=True) for name, each in take.properties.items()},
         events=[event._replace(time=event.time - start) for event in take.events if start <= event.time <= end],
     )
 
@@ -118,13 +123,13 @@ def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarra
     return replace(take, times=times, positions=positions, wxyzs=wxyzs, joints=joints)
 
 
-def _within(series: Series, start: float, end: float, margin: bool = False) -> Series:
+def series_within(series: Series, start: float, end: float, *, margin: bool = False) -> Series:
     """The samples of a window; with `margin`, also those on either side that decide the value at its bounds."""
     first, stop = np.searchsorted(series.times, [start - SAME_TIME, end + SAME_TIME])
     if margin:
         first, stop = max(first - 1, 0), min(stop + 1, len(series))
     rows = np.arange(first, stop)
-    return series.select(rows, series.times[rows] - start)
+    return series.select(rows, series.times[rows])
 
 
 def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mapping[str, Series]:

@@ -32,11 +32,16 @@ def _position(index: Any, length: int) -> int:
 
 
 class LazyArray(NDArrayOperatorsMixin):
-    """A read-only array whose rows come from `read(start, stop)` on demand. `np.asarray` loads all of it."""
+    """A read-only array whose rows come from `read(start, stop)` on demand. `np.asarray` loads all of it.
+
+    Attributes:
+        basis: Arrays that each row is a fixed function of, if any: it changes only where one of them does.
+    """
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, read: Callable[[int, int], np.ndarray]) -> None:
         self.shape = tuple(shape)
         self.dtype = np.dtype(dtype)
+        self.basis: Sequence[Array] = ()
         self._read = read
 
     @property
@@ -138,6 +143,11 @@ def lazy_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> t
         LazyArray((frames, bodies, 3), np.float64, lambda start, stop: latest(start, stop)[0].copy()),
         LazyArray((frames, bodies, 4), np.float64, lambda start, stop: latest(start, stop)[1].copy()),
     )
+
+
+def head(array: Array, rows: int) -> LazyArray:
+    """`array[:rows]`, without reading anything yet."""
+    return LazyArray((min(rows, len(array)), *array.shape[1:]), array.dtype, lambda start, stop: array[start:stop])
 
 
 def rows_of(array: Array, rows: np.ndarray) -> LazyArray:

@@ -1,6 +1,7 @@
 """A take: one episode of one scene. Every reader makes takes, and every writer consumes them."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from simtake.core import checks, poses
 from simtake.core.errors import InputError, OutOfRangeError
-from simtake.core.lazy import Array, blocks, row_bytes
+from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.poses import Poses
 from simtake.core.series import Event, Series, bracket, checked_times
 
@@ -153,6 +154,8 @@ def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: 
 
 
 def _changes(array: Array) -> bool:
+    if isinstance(array, LazyArray) and array.basis:
+        return any(map(_changes, array.basis))
     first = array[:1]
     return any((np.abs(array[block] - first) > STILL).any() for block in blocks(len(array), row_bytes(array)))
 
@@ -198,6 +201,20 @@ class Recording(Sequence[Take]):
 
     def __iter__(self) -> Iterator[Take]:
         return iter(self._takes)
+
+    def place_of(self, number: int) -> int:
+        """Where the episode that is stored as `number` is in this sequence, from which dropped ones are left out."""
+        place = bisect_left(range(len(self)), number, key=self._number)
+        if place == len(self) or self._number(place) != number:
+            dropped = " It may have been dropped: see `simtake episodes`." * (self.format != "USD")
+            raise OutOfRangeError(
+                f"{self.path} has no episode {number}: it holds {len(self)}, counted from 0.{dropped}"
+            )
+        return place
+
+    def _number(self, place: int) -> int:
+        number = self[place].number
+        return place if number is None else number
 
     def close(self) -> None:
         """Release the files."""

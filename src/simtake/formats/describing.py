@@ -18,10 +18,10 @@ def describe(recording: Recording) -> dict[str, Any]:
                 names.values(), (take.paths, take.joints, take.channels, take.properties), strict=True
             ):
                 known.update(dict.fromkeys(own))
-            episodes.append(_episode(take))
+            episodes.append(_episode(take, number))
             warnings += take.warnings
             if len(take.times) and not take.moves():
-                still.append(number)
+                still.append(episodes[-1]["episode"])
             advance(1)
     first = recording[0] if recording else None
     return {
@@ -42,8 +42,9 @@ def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
     return [which + STILL_WARNING] if numbers else []
 
 
-def _episode(take: Take) -> dict[str, Any]:
+def _episode(take: Take, place: int) -> dict[str, Any]:
     return {
+        "episode": place if take.number is None else take.number,
         "frames": len(take.times),
         "duration": take.duration,
         "start_time": take.start_time,

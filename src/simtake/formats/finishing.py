@@ -3,24 +3,26 @@
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from io import FileIO
+from itertools import accumulate, chain
 from pathlib import Path
 
 from simtake.core import progress
 from simtake.core.arranging import alone, arranged
 from simtake.core.errors import InputError, MissingFileError, WriteError
-from simtake.core.files import PathLike, existing, writing
+from simtake.core.files import PathLike, writing
 from simtake.core.take import Take
 from simtake.formats import folder as layout
+from simtake.formats import opening
 from simtake.formats.describing import still_warnings
-from simtake.formats.journal.lock import try_lock
-from simtake.formats.journal.reader import read_journal
-from simtake.formats.opening import open_session
+from simtake.formats.journal.lock import is_locked, try_lock
+from simtake.formats.opening import HDF5_SUFFIXES, open_session, session_in
+from simtake.formats.session.building import SUFFIX, build, journal_of, retire
 from simtake.formats.session.reader import read_session
-from simtake.formats.session.writer import write_session
+from simtake.formats.stage_takes import naming as stage_takes
 
 
 @dataclass(frozen=True)
@@ -46,46 +48,81 @@ def recover(path: PathLike) -> Recovery:
     Raises:
         StateError: The recorder is still running.
     """
-    folder = existing(path)
-    if folder.name in (layout.JOURNAL, layout.SESSION) and folder.is_file():
-        folder = folder.parent
-    if (folder / layout.JOURNAL).is_file():
-        with writing(folder), FileIO(folder / layout.JOURNAL, "r+") as lock:
-            if not try_lock(lock):
-                raise layout.being_recorded(folder)
+    given = Path(path).expanduser().absolute()
+    folder = given if given.is_dir() else session_in(path).parent
+    journals = (
+        sorted(folder.glob(f"*{SUFFIX}")) if given.is_dir() else [journal_of(given)] * journal_of(given).is_file()
+    )
+    journals += stage_takes.journals(folder) if given.is_dir() else []
+    if not journals:
+        return _already_finished(given)
+    idle = [journal for journal in journals if not is_locked(journal)]
+    if not idle:
+        raise layout.being_recorded(folder)
+    by_itself = len(idle) == len([*folder.glob(f"*{SUFFIX}"), *stage_takes.journals(folder)])
+    results = [_recover(journal, by_itself) for journal in idle]
+    busy = [f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle]
+    firsts = accumulate([0, *(len(result.frames) for result in results)])
+    return Recovery(
+        folder,
+        True,
+        [frames for result in results for frames in result.frames],
+        [first + number for result, first in zip(results, firsts, strict=False) for number in result.cut_short],
+        [warning for result in results for warning in result.warnings] + busy,
+    )
+
+
+def _recover(journal: Path, by_itself: bool) -> Recovery:
+    folder = journal.parent
+    with writing(folder), FileIO(journal, "r+") as lock:
+        if not try_lock(lock):
+            raise layout.being_recorded(folder)
+        if by_itself:  # Or they may be those of a recorder that is closing.
             layout.remove_partial_files(folder)
-            return finish(folder, lock.close)
-    if not (folder / layout.SESSION).is_file():
+        if journal.suffix == stage_takes.JOURNAL_SUFFIX:
+            return _recover_stage_takes(journal, lock.close)
+        return finish(folder, lock.close, journal.name)
+
+
+def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
+    from simtake.formats.stage_takes.finishing import finish_takes
+
+    takes, warnings = finish_takes(journal, unlock)
+    cut_short = [number for number, take in enumerate(takes) if not take.complete]
+    return Recovery(journal.parent, True, [take.frames for take in takes], cut_short, warnings)
+
+
+def _already_finished(path: Path) -> Recovery:
+    sessions = [each for each in sorted(path.glob("*")) if each.suffix in HDF5_SUFFIXES] if path.is_dir() else [path]
+    if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
+        with opening.open(path) as takes:
+            return _summary(path, False, takes, takes.warnings)
+    if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")
-    with open_session(read_session(folder / layout.SESSION)) as recording:
-        return _summary(folder, False, recording, recording.warnings)
+    with ExitStack() as stack:
+        recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
+        warnings = [warning for recording in recordings for warning in recording.warnings]
+        return _summary(sessions[0].parent, False, chain(*recordings), warnings)
 
 
-def finish(folder: Path, unlock: Callable[[], None]) -> Recovery:
+def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL) -> Recovery:
     """Build the session and the USD files of a folder whose journal the caller has locked, then remove the journal."""
-    journal = folder / layout.JOURNAL
+    journal = folder / name
     try:
-        journalled, damaged_bytes = read_journal(journal)
-        with closing(journalled):
-            write_session(journalled, folder / layout.SESSION)
-        session = read_session(folder / layout.SESSION)
+        built, warnings, damaged = build(journal)
+        session = read_session(built)
         with open_session(session, check_assets=False) as recording:
-            warnings = [*journalled.warnings, *_observations(recording)]
+            warnings += _observations(recording)
             if session.header.facts.get("bake"):
-                warnings += _bake(folder, recording)
+                warnings += bake(folder, recording, session.header.facts.get("baked", 0))
             summary = _summary(folder, True, recording, warnings)
     except WriteError as error:
         raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {folder}.") from error
-    unlock()  # Windows cannot remove a file that is open.
-    with writing(journal):
-        if damaged_bytes:
-            journal.replace(journal.with_name(f"{journal.name}.damaged"))
-        else:
-            journal.unlink(missing_ok=True)
+    retire(journal, unlock, damaged)
     return summary
 
 
-def _summary(folder: Path, recovered: bool, takes: Sequence[Take], warnings: Sequence[str]) -> Recovery:
+def _summary(folder: Path, recovered: bool, takes: Iterable[Take], warnings: Sequence[str]) -> Recovery:
     facts = [(len(take.times), take.complete) for take in takes]
     cut_short = [number for number, (_, complete) in enumerate(facts) if not complete]
     return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short, list(dict.fromkeys(warnings)))
@@ -98,7 +135,8 @@ def _observations(takes: Sequence[Take]) -> list[str]:
     return still_warnings(still, len(takes))
 
 
-def _bake(folder: Path, takes: Sequence[Take]) -> list[str]:
+def bake(folder: Path, takes: Sequence[Take], done: int = 0) -> list[str]:
+    """Write a folder's USD animations, except for those of the first `done` episodes that it has already."""
     from simtake.usd.writing.baking import Baker
 
     if not takes:
@@ -115,8 +153,9 @@ def _bake(folder: Path, takes: Sequence[Take]) -> list[str]:
         warnings = []
         with progress.task("Baking episodes", len(takes)) as advance:
             for number, take in enumerate(takes):
-                if len(take.times):
-                    warnings += baker.write_layered(alone(take), *layout.take_files(folder, number), scene, take.fps)
+                root, overs = layout.take_files(folder, number)
+                if len(take.times) and not (number < done and root.exists()):
+                    warnings += baker.write_layered(alone(take), root, overs, scene, take.fps)
                 advance(1)
         return warnings
     except InputError as error:  # Trying again would not help, and the session holds everything.

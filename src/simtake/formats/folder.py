@@ -4,16 +4,18 @@ import hashlib
 import re
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from simtake.core.errors import OutputExistsError, StateError, listing
-from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
+from simtake.core.files import PARTIAL_PREFIX, PathLike, atomic, writing
 from simtake.formats.journal.lock import is_locked
 
 JOURNAL = "episodes.journal"
 SESSION = "episodes.hdf5"
+EDITS = "episodes.edits.json"
 STAGE = "Stage.usd"
 ENVIRONMENT = "Environment.usd"
 """One of several environments. `Stage.usd` then lays out copies of it."""
@@ -59,9 +61,36 @@ def being_recorded(folder: Path) -> StateError:
 def clear(folder: Path) -> None:
     """Remove what a recording consists of, and leave whatever else is there."""
     for each in folder.iterdir():
-        if each.name in (JOURNAL, SESSION, STAGE, ENVIRONMENT, ASSETS) or _TAKE_FILE.fullmatch(each.name):
+        if each.name in (JOURNAL, SESSION, EDITS, STAGE, ENVIRONMENT, ASSETS) or _TAKE_FILE.fullmatch(each.name):
             _remove(each)
     remove_partial_files(folder)
+
+
+def abandon(folder: Path, existed: bool) -> None:
+    """Undo `create`, after a failure."""
+    with suppress(OSError):
+        clear(folder)
+        if not existed:
+            folder.rmdir()
+
+
+def adopt_model(model: Path | None, source: Path | None, folder: Path, assets: Path) -> dict[str, str | None]:
+    """Copy another recording's model, and the source beside it, unless `assets` has it. Returns their new names."""
+    if model is None:
+        return {"model": f"{assets.name}/missing.mjb", "source": None}
+    checksum, first = sha256(model), assets / model.name
+    home = assets if first.is_file() and sha256(first) == checksum else assets / "models" / checksum[:16]
+    sources = model.with_name("source")
+    copy = home / source.relative_to(model.parent) if source and source.is_relative_to(sources) else None
+    with writing(home):
+        home.mkdir(parents=True, exist_ok=True)
+        for file in [model, *(sources.rglob("*") if copy else [])]:
+            target = home / file.relative_to(model.parent)
+            if file.is_file() and not file.is_symlink() and not target.exists():
+                with atomic(target) as partial:
+                    shutil.copyfile(file, partial)
+    names = {"model": home / model.name, "source": copy}
+    return {key: file.relative_to(folder).as_posix() if file else None for key, file in names.items()}
 
 
 def remove_partial_files(folder: Path) -> None:
@@ -70,10 +99,13 @@ def remove_partial_files(folder: Path) -> None:
         _remove(each)
 
 
-def asset_hashes(folder: Path, stage: str) -> dict[str, str]:
+def asset_hashes(folder: Path, stage: str | None, assets: Path | None = None) -> dict[str, str]:
     """The SHA-256 of the stage and of each asset, by its path in the folder."""
-    files = [folder / stage, *sorted(each for each in (folder / ASSETS).rglob("*") if each.is_file())]
-    return {file.relative_to(folder).as_posix(): _sha256(file) for file in files}
+    files = [
+        *([folder / stage] if stage else []),
+        *sorted(each for each in (assets or folder / ASSETS).rglob("*") if each.is_file()),
+    ]
+    return {file.relative_to(folder).as_posix(): sha256(file) for file in files}
 
 
 def asset_problems(folder: Path, hashes: Mapping[str, str]) -> list[str]:
@@ -82,7 +114,7 @@ def asset_problems(folder: Path, hashes: Mapping[str, str]) -> list[str]:
     for name, recorded in hashes.items():
         if (file := file_within(folder, name)) is None:
             missing.append(name)
-        elif _sha256(file) != recorded:
+        elif sha256(file) != recorded:
             changed.append(name)
     found = {"are missing from": missing, "have changed in": changed}
     return [f"Files of the recording {what} {folder}: {listing(names)}." for what, names in found.items() if names]
@@ -118,6 +150,6 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _sha256(file: Path) -> str:
+def sha256(file: Path) -> str:
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

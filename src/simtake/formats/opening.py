@@ -1,22 +1,24 @@
 """`open`: any supported file or folder as a recording."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
-from simtake.core.poses import Units
 from simtake.core.take import Recording
 from simtake.formats import folder as layout
 from simtake.formats.journal.lock import is_locked
-from simtake.formats.journal.reader import read_journal
+from simtake.formats.session.building import SUFFIX, journal_of, read_unfinished
+from simtake.formats.session.edits import edited, load_edits
 from simtake.formats.session.model import Session
-from simtake.formats.session.takes import takes_of
+from simtake.formats.session.reader import read_session
+from simtake.formats.session.takes import SessionRecording
 
 _USD = (".usd", ".usda", ".usdc", ".usdz")
-_HDF5 = (".hdf5", ".h5")
+HDF5_SUFFIXES = (".hdf5", ".h5")
 
 
-def open(path: PathLike, *, stage: PathLike | None = None) -> Recording:
+def open(path: PathLike, *, stage: PathLike | None = None, edits: bool = True) -> Recording:
     """Open a recording folder, an HDF5 session or a USD file. Nothing is changed, and poses are read on demand.
 
     Args:
@@ -24,54 +26,61 @@ def open(path: PathLike, *, stage: PathLike | None = None) -> Recording:
             Recorder takes gives one take for each.
         stage: The USD scene that the motion belongs to, if the file lacks one or another is wanted. A layer of
             overs finds a `Stage.usd` beside it unaided.
+        edits: False gives the episodes as recorded, without the marks, trims and drops of `simtake episodes`.
     """
-    source = existing(path)
-    scene = None if stage is None else existing(stage)
+    source, scene = Path(path).expanduser().absolute(), None if stage is None else existing(stage)
     if scene and scene.suffix.lower() not in _USD:
         raise InputError(f"The stage must be a USD file ({listing(_USD)}), and {stage} is not.")
-    if source.is_dir():
+    if source.suffix.lower() not in HDF5_SUFFIXES and existing(path).is_dir():
         if takes := _open_takes(source, scene):
             return takes
-        source = _main_file(source)
-    if source.name == layout.JOURNAL:
-        return _open_journal(source, scene)
-    if source.suffix.lower() in _HDF5:
-        from simtake.formats.session.reader import read_session
-
-        return open_session(read_session(source), scene)
-    if source.suffix.lower() in _USD:
+    elif source.suffix.lower() in _USD:
         from simtake.formats.usd import open_usd
 
         return open_usd(source, scene)
-    hint = " To simulate a model, use `simtake record`." if source.suffix.lower() in (".xml", ".mjcf", ".urdf") else ""
-    raise InputError(f"Cannot open {path}: it is not a recording folder or a {listing(_USD + _HDF5)} file.{hint}")
+    return open_session(read_stored(session_in(path)), scene, edits=edits)
 
 
-def open_session(session: Session, stage: Path | None = None, *, check_assets: bool = True) -> Recording:
-    """A session as a recording, on `stage` or else its own. Closing the recording closes the session."""
-    header, folder = session.header, session.path.parent
+def read_stored(path: Path) -> Session:
+    """The session in a file; or, while it has a journal, all that the two hold together."""
+    journal = journal_of(path)
+    if not journal.is_file():
+        return read_session(path)
+    session = read_unfinished(journal)[0]
+    which = journal.parent if journal.name == layout.JOURNAL else journal
+    if is_locked(journal):
+        warning = f"{which} is still being recorded; these are its frames so far."
+    else:
+        warning = f"{which} was never closed. Run `simtake recover` on it to finish it."
+    return replace(session, warnings=[*session.warnings, warning])
+
+
+def session_in(path: PathLike) -> Path:
+    """The session file or journal that a path means."""
+    given = Path(path).expanduser().absolute()
+    if given.suffix.lower() in HDF5_SUFFIXES and journal_of(given).is_file():
+        return journal_of(given)
+    source = existing(path)
+    if source.is_dir():
+        return _main_file(source)
+    if source.suffix.lower() not in (*HDF5_SUFFIXES, SUFFIX):
+        hint = " To simulate a model, use `simtake record`." * (source.suffix.lower() in (".xml", ".mjcf", ".urdf"))
+        raise InputError(
+            f"Cannot open {path}: it is not a recording folder or a {listing(_USD + HDF5_SUFFIXES)} file.{hint}"
+        )
+    return source
+
+
+def open_session(
+    session: Session, stage: Path | None = None, *, check_assets: bool = True, edits: bool = False
+) -> SessionRecording:
+    """A session as a recording. It is closed with the recording, or at once if that cannot be made."""
     try:
-        warnings = list(session.warnings)
-        if check_assets:
-            warnings += layout.asset_problems(folder, header.facts.get("assets", {}))
-        stage = stage or (layout.file_within(folder, header.stage) if header.stage else None)
-        if "meters_per_unit" in header.facts:
-            units = Units(header.facts["meters_per_unit"], header.facts["up_axis"])
-        elif stage:
-            from simtake.usd.stages import open_stage, units_of
-
-            units = units_of(open_stage(stage))
-        else:
-            units = Units()
-            warnings.append(
-                f"{session.path} has no stage, so metres and Z up are assumed. Name it with stage= (--stage)."
-            )
+        shown = edited(session, load_edits(session)) if edits else session
+        return SessionRecording(shown, stage, check_assets=check_assets)
     except BaseException:
         session.close()
         raise
-    kind = "journal" if session.path.name == layout.JOURNAL else "HDF5 session"
-    takes = takes_of(session, stage, units)
-    return Recording(session.path, kind, takes, metadata=header.metadata, warnings=warnings, close=session.close)
 
 
 def _open_takes(folder: Path, stage: Path | None) -> Recording | None:
@@ -87,16 +96,10 @@ def _main_file(folder: Path) -> Path:
     for name in (layout.JOURNAL, layout.SESSION):
         if (folder / name).is_file():
             return folder / name
-    others = [each.name for each in sorted(folder.glob("*")) if each.suffix.lower() in _USD + _HDF5]
+    sessions = {each.stem: each for each in sorted(folder.glob("*")) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
+    if len(sessions) == 1:
+        return sessions.popitem()[1]
+    others = [each.name for each in sorted(folder.glob("*")) if each.suffix.lower() in _USD + HDF5_SUFFIXES]
     others += [each.parent.name for each in sorted(folder.glob(f"*/{layout.SESSION}"))]
     hint = f" Open one of these in it: {listing(others)}." if others else ""
     raise InputError(f"{folder} is not a recording folder: it has no {layout.SESSION}.{hint}")
-
-
-def _open_journal(journal: Path, stage: Path | None) -> Recording:
-    recording = open_session(read_journal(journal)[0], stage)
-    if is_locked(journal):
-        recording.warnings.append(f"{journal.parent} is still being recorded; these are its frames so far.")
-    else:
-        recording.warnings.append(f"{journal.parent} was never closed. Run `simtake recover` on it to finish it.")
-    return recording

@@ -10,6 +10,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import PARTIAL_PREFIX
 from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
+from simtake.formats.stage_takes.naming import journals
 from simtake.usd.reading import read_take
 from simtake.usd.stacking import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
 from simtake.usd.stages import SUFFIXES, open_stage, rate_of
@@ -43,6 +44,8 @@ def open_takes(folder: Path, stage: Path | None) -> Recording | None:
             found[file] = opened
     used = {each.resolve() for opened in found.values() for each in _sublayers(opened.GetRootLayer())}
     chosen = sorted((file for file in found if file.resolve() not in used), key=_numeric_order)
+    unfinished = "{} is a take that is still being recorded, or was killed. Run `simtake recover` on its folder."
+    warnings += map(unfinished.format, journals(folder))
     if warnings and not chosen:
         raise InputError(warnings[0].removesuffix(" That take is left out."))
     takes = [_folder_take(file, found[file], stage) for file in chosen]
@@ -50,7 +53,7 @@ def open_takes(folder: Path, stage: Path | None) -> Recording | None:
 
 
 def _take(path: Path, motion: Usd.Stage, stage: Path | None) -> Take:
-    if stage is None and is_take_layer(motion.GetRootLayer()) and (beside := _stage_in(path.parent)) != path:
+    if stage is None and is_take_layer(motion.GetRootLayer()) and (beside := _stage_of(motion.GetRootLayer())) != path:
         if root := _shifting_root(path):
             return read_take(root)
         stage = beside
@@ -95,6 +98,14 @@ def _shifting_root(take: Path) -> Path | None:
     root = opened.GetRootLayer()
     shifts = _sublayers(root)[:1] == [take] and not root.subLayerOffsets[len(root.subLayerPaths) - 1].IsIdentity()
     return file if shifts and opened.GetLayerStack()[-1].ListAllTimeSamples() else None
+
+
+def _stage_of(take: Sdf.Layer) -> Path | None:
+    """The stage that simtake noted in a take, since a folder may have several; or else the folder's own."""
+    folder, noted = Path(take.realPath).parent, take.customLayerData.get("simtake")
+    if isinstance(noted, dict) and isinstance(noted.get("stage"), str):
+        return layout.file_within(folder, noted["stage"])
+    return _stage_in(folder)
 
 
 def _stage_in(folder: Path) -> Path | None:

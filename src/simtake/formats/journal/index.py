@@ -39,6 +39,7 @@ class Span:
     first_frame: int
     first_byte: int
     begin: dict[str, Any]
+    layout: int
     stop_frame: int = 0
     stop_byte: int = 0
     end: dict[str, Any] = field(default_factory=dict)
@@ -55,7 +56,7 @@ class Index:
 
     def __init__(self, path: Path, file: BufferedReader) -> None:
         self.header: Header | None = None
-        self.channels: records.Channels = {}
+        self.layouts: list[records.Channels] = []
         self.envs: list[int] | None = None
         self.origins = np.empty((0, 3))
         self.rows = 1
@@ -113,7 +114,7 @@ class Index:
             _expect(len(payload) == self._frame_size, "a frame's size")
             self.frames.append(start)
         else:
-            _expect((self.header is None) == (kind == Kind.SESSION), "the order of records")
+            _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
             handlers = {
                 Kind.SESSION: self._session,
                 Kind.SCHEMA: self._schema,
@@ -124,25 +125,29 @@ class Index:
             handlers[Kind(kind)](json.loads(payload), start)
 
     def _session(self, document: dict[str, Any], start: int) -> None:
-        self.header = Header(**document["header"])
-        self.channels = {
+        """The header may be given again at any time, and so may the channels between the episodes of one row."""
+        first, self.header = self.header is None, Header(**document["header"])
+        channels = {
             group: {
-                name: ChannelDescriptor(tuple(each["shape"]), _number_type(each["dtype"]), attrs=each["attrs"])
+                name: ChannelDescriptor(tuple(each["shape"]), _value_type(each["dtype"]), attrs=each["attrs"])
                 for name, each in descriptors.items()
             }
             for group, descriptors in document["channels"].items()
         }
-        if document["envs"] is not None:
+        if first and document["envs"] is not None:
             self.envs = [int(env) for env in document["envs"]]
             self.rows = len(self.envs)
             self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
-        self._frame_size = records.frame_layout(self.channels, self.rows)[1]
+        if self.layouts[-1:] != [channels]:
+            _expect(first or (self.rows == 1 and not self._open), "a change of channels")
+            self.layouts.append(channels)
+            self._frame_size = records.frame_layout(channels, self.rows)[1]
 
     def _schema(self, document: dict[str, Any], start: int) -> None:
         _expect(document["kind"] in SERIES_KINDS and isinstance(document["name"], str), "a series' name")
         size = None
         if document["dtype"] != records.JSON_DTYPE:
-            size = self.rows * math.prod(document["shape"]) * _number_type(document["dtype"]).itemsize
+            size = self.rows * math.prod(document["shape"]) * _value_type(document["dtype"]).itemsize
         number = document.pop("number")
         self._numbered[number] = self.schemas.setdefault(json.dumps(document), Schema(document, size))
 
@@ -153,7 +158,9 @@ class Index:
         # A boundary can come twice: Ctrl+C may strike after it is written and before the recorder knows.
         for row in document["rows"]:
             _expect(row in range(self.rows), "an episode's row")
-            self._open.setdefault(row, Span(row, len(self.frames), self._ended_at.get(row, 0), document))
+            self._open.setdefault(
+                row, Span(row, len(self.frames), self._ended_at.get(row, 0), document, len(self.layouts) - 1)
+            )
 
     def _end(self, document: dict[str, Any], start: int) -> None:
         for row, success in zip(document["rows"], document["success"], strict=True):
@@ -165,8 +172,8 @@ class Index:
                 self.spans.append(span)
 
 
-def _number_type(code: str) -> np.dtype:
-    _expect(np.dtype(code).kind in "biuf", "a type of number")
+def _value_type(code: str) -> np.dtype:
+    _expect(np.dtype(code).kind in "biufS", "a type of value")
     return np.dtype(code)
 
 

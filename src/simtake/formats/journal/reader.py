@@ -4,7 +4,7 @@ import json
 import mmap
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
@@ -19,6 +19,7 @@ from simtake.core.series import Event, Series
 from simtake.formats.journal import records
 from simtake.formats.journal.index import Index, Schema, Span
 from simtake.formats.session.model import SERIES_KINDS, Episode, Session
+from simtake.formats.session.views import add_views
 
 _WINDOW_BYTES = 4 << 20
 _TILE_BYTES = 16 << 20
@@ -67,14 +68,16 @@ def _gather(file: BufferedReader, offsets: np.ndarray, size: int) -> np.ndarray:
 
 
 class _Table:
-    """Arrays of shape (rows, ...) that lie at `offsets`, read a row at a time.
+    """Arrays of shape (rows, ...) that lie `shift` bytes after `offsets`, read a row at a time.
 
     The file is in order of time. So that reading every environment does not mean a pass over it for each, a tile of
     neighbouring rows is read and kept.
     """
 
-    def __init__(self, file: BufferedReader, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int]) -> None:
-        self._file, self._offsets, self._rows = file, offsets, rows
+    def __init__(
+        self, file: BufferedReader, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
+    ) -> None:
+        self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
         self._dtype, self._shape = np.dtype(dtype), tuple(shape)
         self._size = np.dtype((dtype, self._shape)).itemsize
         self._tile_rows = min(rows, _TILE_BYTES // max(1, len(offsets) * self._size))
@@ -88,13 +91,14 @@ class _Table:
         if self._tile_rows > 1:
             raw = self._tile(row // self._tile_rows)[first:stop, row % self._tile_rows].copy()
         else:
-            raw = _gather(self._file, self._offsets[first:stop] + row * self._size, self._size)
+            raw = _gather(self._file, self._offsets[first:stop] + (self._shift + row * self._size), self._size)
         return raw.view(self._dtype).reshape(stop - first, *self._shape)
 
     def _read_tile(self, number: int) -> np.ndarray:
         first = number * self._tile_rows
         rows = min(self._tile_rows, self._rows - first)
-        return _gather(self._file, self._offsets + first * self._size, rows * self._size).reshape(-1, rows, self._size)
+        offsets = self._offsets + (self._shift + first * self._size)
+        return _gather(self._file, offsets, rows * self._size).reshape(-1, rows, self._size)
 
 
 class _Samples:
@@ -145,19 +149,25 @@ class _Samples:
 class _Episodes:
     def __init__(self, file: BufferedReader, index: Index) -> None:
         self._index = index
-        frames, starts = np.array(index.frames, np.int64), records.frame_layout(index.channels, index.rows)[0]
-        self._tracks = {
-            group: {
-                name: _Table(file, frames + starts[group, name], index.rows, each.dtype, each.shape)
-                for name, each in descriptors.items()
-            }
-            for group, descriptors in index.channels.items()
-        }
+        self._file, self._frames = file, np.array(index.frames, np.int64)
+        self._views = index.header.views if index.header else {}
+        self._tables = lru_cache(maxsize=1)(self._read_tables)
         by_name = defaultdict(list)
         for schema in index.schemas.values():
             if len(schema.offsets):
                 by_name[schema.description["kind"], schema.description["name"]].append(schema)
         self._samples = {key: _Samples(file, index.rows, schemas) for key, schemas in by_name.items()}
+
+    def _read_tables(self, layout: int) -> dict[str, dict[str, _Table]]:
+        channels, rows = self._index.layouts[layout], self._index.rows
+        starts = records.frame_layout(channels, rows)[0]
+        return {
+            group: {
+                name: _Table(self._file, self._frames, rows, each.dtype, each.shape, starts[group, name])
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in channels.items()
+        }
 
     def episode(self, number: int) -> Episode:
         index = self._index
@@ -175,15 +185,20 @@ class _Episodes:
             for _, each in index.events[first:stop]
             if each["rows"] is None or span.row in each["rows"]
         ]
+        tracks: dict[str, dict[str, Array]] = {
+            group: {name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()}
+            for group, tables in self._tables(span.layout).items()
+        }
+        add_views(tracks, self._views)
+
+        def labels(group: str, name: str) -> Mapping[str, Any]:
+            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels
+
         return Episode(
+            number=number,
             frames=span.stop_frame - span.first_frame,
-            tracks={
-                group: {
-                    name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()
-                }
-                for group, tables in self._tracks.items()
-            },
-            labels=lambda group, name: index.channels[group][name].labels,
+            tracks=tracks,
+            labels=labels,
             series=series,
             events=sorted(events, key=lambda event: event.time),
             started_at=span.begin["at"],

@@ -1,5 +1,6 @@
 """Appending to a journal."""
 
+import math
 import os
 import zlib
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from simtake.core.errors import StateError
 from simtake.core.files import write_error, writing
 from simtake.core.series import Interpolation
 from simtake.formats.journal import records
@@ -26,20 +28,24 @@ class JournalWriter:
         frame: After `describe`: group, then channel, to the (rows, ...) array that the next frame is made of.
     """
 
-    def __init__(self, path: Path, *, fsync: bool = False) -> None:
+    def __init__(self, path: Path, *, fsync: bool = False, sync_frames: int | None = None) -> None:
+        """`fsync` waits for the disk at every commit, and `sync_frames` after every so many frames."""
         self.path = path
         self.frame: dict[str, dict[str, np.ndarray]] = {}
-        self._fsync = fsync
+        self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
         self._queue: list[bytes] = [records.FILE_HEAD.pack(records.MAGIC, records.VERSION)]
         self._schemas: dict[tuple[Any, ...], int] = {}
         self._numbers = count()
         self._buffer = memoryview(bytearray())
         with writing(path):
-            self._file = FileIO(path, "x")
+            try:
+                self._file = FileIO(path, "x")
+            except FileExistsError:
+                raise StateError(f"{path} has just been made by another recorder.") from None
         try_lock(self._file)
 
     def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
-        """Queue the first record. With `envs`, each frame and sample has a row for each of them."""
+        """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
         described = {
             group: {
                 name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.labels}
@@ -67,6 +73,7 @@ class JournalWriter:
         """Queue what is in `frame`."""
         CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
         self._queue.append(bytes(self._buffer))
+        self._unsynced += 1
 
     def add_sample(
         self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
@@ -92,8 +99,8 @@ class JournalWriter:
             written = self._file.write(data)
             while written < len(data):
                 written += self._file.write(memoryview(data)[written:])
-            if self._fsync:
-                os.fsync(self._file.fileno())
+            if self._fsync or self._unsynced >= self._sync_frames:
+                self.sync()
         except BaseException as error:
             self.abort()
             with suppress(OSError, ValueError):
@@ -102,6 +109,11 @@ class JournalWriter:
             if isinstance(error, OSError):
                 raise write_error(self.path, error, "The frames captured before this one are safe.") from error
             raise
+
+    def sync(self) -> None:
+        """Wait until what has been committed would survive a power cut."""
+        os.fsync(self._file.fileno())
+        self._unsynced = 0
 
     def abort(self) -> None:
         """Forget the queue. A schema may have been in it, so each is declared again when it is next used."""

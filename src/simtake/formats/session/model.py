@@ -1,9 +1,11 @@
 """What a session holds. The journal and the HDF5 file are two ways to store it."""
 
 import json
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -12,9 +14,25 @@ import numpy as np
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array
 from simtake.core.series import Event, Series
+from simtake.core.take import DEFAULT_FPS
+from simtake.formats.session.views import Views, views_in
 
 SeriesKind = Literal["channels", "properties", "simulation"]
 SERIES_KINDS: tuple[SeriesKind, ...] = get_args(SeriesKind)
+
+
+EPISODE_FACTS = ("model", "source", "timestep", "versions")
+"""The facts that may differ from one episode of a session to the next."""
+CONVENTIONS = {"angle_units": "radians", "position_units": "meters", "quaternion_order": "wxyz"}
+
+
+def timestamp() -> str:
+    """Now, in ISO 8601."""
+    return datetime.now(UTC).isoformat()
+
+
+def new_session_id() -> str:
+    return f"session_{secrets.token_hex(6)}"
 
 
 @dataclass(frozen=True)
@@ -43,15 +61,22 @@ class Header:
         metadata: The user's own.
         stage: The name of the scene's file, which lies beside the session.
         facts: What simtake adds: rate, units, versions, hashes of the assets. Empty in another tool's file.
+        attributes: Any further attributes of the file's root.
     """
 
-    session_id: str
-    created_at: str
+    session_id: str = field(default_factory=new_session_id)
+    created_at: str = field(default_factory=timestamp)
     tracks: Sequence[Mapping[str, Any]]
     metadata: Mapping[str, Any] = field(default_factory=dict)
     sampling: Mapping[str, Any] = field(default_factory=lambda: {"decimation": 1, "mode": "physics_post_step"})
     stage: str | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
+    conventions: Mapping[str, Any] = field(default_factory=CONVENTIONS.copy)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def views(self) -> Views:
+        return views_in(self.facts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,19 +87,33 @@ class Episode:
         tracks: Group, then channel, to an array with a row per frame.
         labels: Group, then channel, to the attributes of its dataset.
         ended_at: None if a crash or an error cut the episode short.
+        facts: Those of the header's facts that are different for this episode, such as its model.
     """
 
+    number: int
     frames: int
     tracks: Mapping[str, Mapping[str, Array]]
     labels: Callable[[str, str], Mapping[str, Any]]
     series: Mapping[SeriesKind, Mapping[str, Series]]
-    events: Sequence[Event]
-    started_at: str | None
-    ended_at: str | None
-    success: bool | None
-    metadata: Mapping[str, Any]
-    env: int | None
-    origin: np.ndarray | None
+    events: Sequence[Event] = ()
+    started_at: str | None = None
+    ended_at: str | None = None
+    success: bool | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    env: int | None = None
+    origin: np.ndarray | None = None
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+
+    def clock(self, header: Header) -> np.ndarray:
+        """The time of each frame. Without a track of it, frames are taken to be evenly spaced."""
+        group = next((entry["group"] for entry in header.tracks if entry["type"] == "sim_time"), None)
+        if group is None or not self.frames:
+            return np.arange(self.frames) / header.facts.get("fps", DEFAULT_FPS)
+        times = np.asarray(self.tracks[group]["sim_time"], np.float64)
+        if times.ndim != 1 or not np.isfinite(times).all():
+            raise InputError(f"The sim_time of episode {self.number} is not a finite number for each frame.")
+        return times
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +122,7 @@ class Session:
 
     Attributes:
         fastest_order: The episodes' numbers in the order that reads all of them soonest.
+        names: The episodes' names in an HDF5 file.
     """
 
     path: Path
@@ -90,12 +130,8 @@ class Session:
     episodes: Sequence[Episode]
     fastest_order: Sequence[int]
     close: Callable[[], None]
+    names: Sequence[str] = ()
     warnings: Sequence[str] = ()
-
-
-def timestamp() -> str:
-    """Now, in ISO 8601."""
-    return datetime.now(UTC).isoformat()
 
 
 def to_json(value: Any, what: str = "The value", *, sort_keys: bool = False) -> str:

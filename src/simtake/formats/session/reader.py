@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,24 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyList
+from simtake.core.errors import InputError, listing
+from simtake.core.lazy import Array, LazyList, head
 from simtake.core.series import Event, Series
-from simtake.formats.session.guarded import GuardedFile
+from simtake.formats.session.guarded import DamagedError, GuardedFile
 from simtake.formats.session.model import SERIES_KINDS, Episode, Header, Session
+from simtake.formats.session.views import PACKED, add_views
 from simtake.formats.session.writer import FORMAT_VERSION, SCHEMA_VERSION
+
+_MOST_BARE_FRAMES = 10**7
+"""An episode with no dataset has only its own word for its length."""
+_OWN_ATTRIBUTES = (
+    "schema_version",
+    "simtake_format_version",
+    "session_id",
+    "created_at",
+    "num_episodes",
+    "stage_snapshot",
+)
 
 
 def read_session(path: Path) -> Session:
@@ -28,14 +40,25 @@ def read_session(path: Path) -> Session:
     except BaseException:
         file.close()
         raise
-    episodes = LazyList(len(names), lambda number: _episode(file, header, f"/episodes/{names[number]}"))
-    return Session(path=path, header=header, episodes=episodes, fastest_order=range(len(names)), close=file.close)
+
+    def episode(number: int) -> Episode:
+        try:
+            return _episode(file, header, f"/episodes/{names[number]}", number)
+        except DamagedError as error:
+            if number < len(names) - 1:
+                raise
+            return _lost(header, number, str(error))  # Isaac Sim's recorder leaves its last one so when it is killed.
+
+    episodes = LazyList(len(names), episode)
+    order = range(len(names))
+    return Session(path=path, header=header, episodes=episodes, fastest_order=order, close=file.close, names=names)
 
 
 def _header(file: GuardedFile) -> Header:
     root = file.attributes("")
     if "schema_version" not in root:
-        raise InputError(f"Cannot read {file.path}: it has no schema_version, so it is not an episode recording.")
+        kind = " It looks like an Isaac Lab or robomimic demonstration, which is another format." * file.has("/data")
+        raise InputError(f"Cannot read {file.path}: it has no schema_version, so it is not an episode recording.{kind}")
     if root["schema_version"] != SCHEMA_VERSION:
         raise file.error("/", f"has schema_version {root['schema_version']}, and only {SCHEMA_VERSION} is known")
     if (version := root.get("simtake_format_version", FORMAT_VERSION)) > FORMAT_VERSION:
@@ -43,31 +66,81 @@ def _header(file: GuardedFile) -> Header:
     tracks = file.document("/manifest/tracks")
     if not all(isinstance(entry["type"], str) and isinstance(entry["group"], str) for entry in tracks):
         raise file.error("/manifest/tracks", "has an entry without a type or a group")
+    metadata = dict(file.document("/manifest/session"))
     return Header(
         session_id=str(root.get("session_id", "")),
         created_at=str(root.get("created_at", "")),
         tracks=tracks,
-        metadata=dict(file.document("/manifest/session")),
+        metadata=metadata,
+        conventions=dict(file.document("/manifest/coord_conventions")),
+        attributes={key: value for key, value in root.items() if key not in (*_OWN_ATTRIBUTES, *metadata)},
         sampling=dict(file.document("/manifest/sampling")),
         stage=str(root["stage_snapshot"]) if "stage_snapshot" in root else None,
         facts=dict(file.document("/manifest/simtake")) if file.has("/manifest/simtake") else {},
     )
 
 
-def _episode(file: GuardedFile, header: Header, name: str) -> Episode:
+class _Tracks(dict[str, dict[str, Array]]):
+    """The manifest's tracks. A group that it does not list is still found when it is asked for by name."""
+
+    def __init__(self, read: Callable[[str], dict[str, Array]]) -> None:
+        self._read = read
+
+    def __missing__(self, group: str) -> dict[str, Array]:
+        if not (channels := self._read(group)):
+            raise KeyError(group)
+        return channels
+
+
+def _tracks(file: GuardedFile, header: Header, name: str, number: int, declared: int) -> tuple[_Tracks, int, list[str]]:
+    """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
+
+    def read(group: str) -> dict[str, Array]:
+        names = [each for each in file.names(f"{name}/{group}") if each not in header.views.get(group, ())]
+        return {channel: file.array(f"{name}/{group}/{channel}") for channel in names}
+
+    whole = {
+        group: read(group) for group in [*(entry["group"] for entry in header.tracks), *[PACKED] * bool(header.views)]
+    }
+    lengths = {f"{group}/{channel}": len(array) for group, arrays in whole.items() for channel, array in arrays.items()}
+    frames = max(0, min(declared, *lengths.values(), declared if lengths else _MOST_BARE_FRAMES))
+    tracks = _Tracks(read)
+    for group, arrays in whole.items():
+        tracks[group] = {each: array if len(array) == frames else head(array, frames) for each, array in arrays.items()}
+    add_views(tracks, header.views)
+    short = [f"{channel} has {length}" for channel, length in lengths.items() if length < declared]
+    warning = f"Episode {number} should have {declared} frames, but {listing(short, 3)}. Only {frames} are read."
+    return tracks, frames, [warning] * bool(short)
+
+
+def _lost(header: Header, number: int, cause: str) -> Episode:
+    return Episode(
+        number=number,
+        frames=0,
+        tracks={entry["group"]: {} for entry in header.tracks},
+        labels=lambda group, channel: {},
+        series={kind: {} for kind in SERIES_KINDS},
+        warnings=[cause],
+    )
+
+
+def _episode(file: GuardedFile, header: Header, name: str, number: int) -> Episode:
+    def labels(group: str, channel: str) -> Mapping[str, Any]:
+        view = header.views.get(group, {}).get(channel)
+        return view.labels if view else file.attributes(f"{name}/{group}/{channel}")
+
     with file.reading(name):
         attributes = file.attributes(name)
-        frames = int(attributes.get("num_frames", 0))
-        tracks = {}
-        for group in (entry["group"] for entry in header.tracks):
-            channels = file.names(f"{name}/{group}")
-            tracks[group] = {channel: file.array(f"{name}/{group}/{channel}", frames) for channel in channels}
+        tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)))
         own = f"{name}/simtake"
         events = file.document(f"{own}/events") if file.has(f"{own}/events") else []
         return Episode(
+            number=number,
             frames=frames,
             tracks=tracks,
-            labels=lambda group, channel: file.attributes(f"{name}/{group}/{channel}"),
+            labels=labels,
+            facts=dict(json.loads(attributes.get("simtake_facts", "{}"))),
+            warnings=warnings,
             series={
                 kind: {unquote(each): _series(file, f"{own}/{kind}/{each}") for each in file.names(f"{own}/{kind}")}
                 for kind in SERIES_KINDS

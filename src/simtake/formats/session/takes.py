@@ -1,124 +1,238 @@
 """A session's episodes as takes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from simtake.core.errors import InputError, SimtakeError
-from simtake.core.lazy import Array, LazyArray, LazyList
-from simtake.core.poses import Units
-from simtake.core.series import Series, checked_times
-from simtake.core.take import DEFAULT_FPS, JointPrim, Take
-from simtake.formats.folder import file_within
+from simtake.core.errors import InputError, SimtakeError, listing
+from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
+from simtake.core.poses import Poses, Units
+from simtake.core.series import Series
+from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Take
+from simtake.formats.folder import asset_problems, file_within
 from simtake.formats.session.model import Episode, Session
+from simtake.formats.session.tracks import CAMERA_ATTRIBUTES, KNOWN_TYPES, in_wxyz, pose_channels
+from simtake.formats.session.views import PACKED
 
 _COLUMN_BYTES = 8 << 20
 
 
-def takes_of(session: Session, stage: Path | None, units: Units) -> Sequence[Take]:
-    """A take for each episode. `units` are those that the poses are stored in."""
+class SessionRecording(Recording):
+    """A session as a recording, on `stage` or else its own. Closing it closes the session.
 
-    def take(number: int) -> Take:
+    Attributes:
+        session: The tracks themselves, for work that must keep every one of them.
+    """
+
+    def __init__(self, session: Session, stage: Path | None = None, *, check_assets: bool = True) -> None:
+        self.session = in_wxyz(session)
+        header, folder = session.header, session.path.parent
+        self.stage = stage or (file_within(folder, header.stage) if header.stage else None)
+        warnings = list(session.warnings)
+        if check_assets:
+            warnings += asset_problems(folder, header.facts.get("assets", {}))
+        if not self.stage:
+            cause = f"its stage {header.stage} is missing" if header.stage else "it names no stage"
+            assumed = ", and metres and Z up are assumed" * ("meters_per_unit" not in header.facts)
+            warnings.append(f"{session.path}: {cause}, so bodies show as axes{assumed}. Give stage= (--stage).")
+        if unknown := {entry["type"]: None for entry in header.tracks if entry["type"] not in KNOWN_TYPES}:
+            warnings.append(f"{session.path} has tracks of unknown type ({listing(unknown)}), read as plain channels.")
+        super().__init__(
+            session.path,
+            "journal" if session.path.suffix == ".journal" else "HDF5 session",
+            LazyList(len(session.episodes), self._take),
+            metadata=header.metadata,
+            warnings=warnings,
+            close=session.close,
+        )
+
+    @cached_property
+    def units(self) -> Units:
+        """Those that the poses are stored in. Isaac Sim's files do not say, so their stage is asked."""
+        facts = self.session.header.facts
+        if "meters_per_unit" in facts:
+            return Units(facts["meters_per_unit"], facts["up_axis"])
+        if not self.stage:
+            return Units()
+        from simtake.usd.stages import open_stage, units_of
+
+        return units_of(open_stage(self.stage))
+
+    def _take(self, place: int) -> Take:
+        episode = self.session.episodes[place]
         try:
-            return _take(session, number, stage, units)
+            return _Reading(self, episode).take()
         except SimtakeError:
             raise
         except (LookupError, ValueError, TypeError) as error:
             raise InputError(
-                f"Cannot read {session.path}: episode {number} does not hold what the manifest says ({error!r})."
+                f"Cannot read {self.path}: episode {episode.number} does not hold what the manifest says ({error!r})."
             ) from None
 
-    return LazyList(len(session.episodes), take)
 
+class _Reading:
+    """Sorts one episode's tracks into the parts of a take."""
 
-def _take(session: Session, number: int, stage: Path | None, units: Units) -> Take:
-    episode, header = session.episodes[number], session.header
-    fps = float(header.facts.get("fps", DEFAULT_FPS))
-    clock = np.arange(episode.frames) / fps
-    paths: list[str] = []
-    positions, wxyzs, unread = [], [], []
-    joints: dict[str, Array] = {}
-    joint_prims: dict[str, JointPrim] = {}
-    for entry in header.tracks:
-        track = episode.tracks[entry["group"]]
-        if entry["type"] == "sim_time":
-            clock = checked_times(track["sim_time"], f"In {session.path}, the times of episode {number}")
-        elif entry["type"] == "articulation":
-            paths += entry["link_paths"]
-            positions.append(track["positions"])
-            wxyzs.append(track["orientations"])
-            if names := entry.get("joint_names"):
-                joints |= zip(names, _columns(track["joint_positions"]), strict=True)
-                joint_prims |= zip(names, map(JointPrim, entry["joint_paths"], entry["joint_kinds"]), strict=True)
-        elif entry["type"] in ("rigid_body", "xform", "camera") and entry.get("space", "world") == "world":
-            paths.append(entry["prim_path"])
-            positions.append(track["position"])
-            wxyzs.append(track["orientation"])
-        else:
-            unread.append(entry["group"])
-    columns = {path: column for column, path in enumerate(paths)}  # Of two tracks for one prim, the later counts.
-    start = float(clock[0]) if len(clock) else 0.0
-    series: Any = {kind: _from(start, named) for kind, named in episode.series.items()}
-    for group in unread:
-        series["channels"] |= {
-            f"{group}/{name}": Series(clock - start, each) for name, each in episode.tracks[group].items()
+    def __init__(self, recording: SessionRecording, episode: Episode) -> None:
+        self._recording, self._episode, self._header = recording, episode, recording.session.header
+        self._warnings = list(episode.warnings)
+        self._tables: dict[tuple[str, str], tuple[int, Array, Array]] = {}  # First column, positions, orientations.
+        self._width = 0
+        self._columns: dict[str, int] = {}  # Of two tracks for one prim, the later counts.
+        self._local: set[str] = set()
+        self._joints: dict[str, Array] = {}
+        self._joint_prims: dict[str, JointPrim] = {}
+        clock = self._clock()
+        self._start = float(clock[0]) if len(clock) else 0.0
+        self._times = clock - self._start
+        self._series: Any = {
+            kind: {name: replace(series, times=series.times - self._start) for name, series in named.items()}
+            for kind, named in episode.series.items()
         }
-    return Take(
-        paths=tuple(columns),
-        times=clock - start,
-        positions=_side_by_side(positions, len(clock), list(columns.values()), 3, units.positions_from_stage),
-        wxyzs=_side_by_side(wxyzs, len(clock), list(columns.values()), 4, units.wxyzs_from_stage),
-        stage=stage,
-        start_time=start,
-        fps=fps,
-        joints=joints,
-        joint_prims=joint_prims,
-        **series,
-        events=[event._replace(time=event.time - start) for event in episode.events],
-        provenance=_provenance(session.path.parent, header.facts),
-        number=number,
-        success=episode.success,
-        metadata=episode.metadata,
-        env=episode.env,
-        origin=episode.origin,
-        complete=episode.ended_at is not None,
-        warnings=_cut_short(episode, number),
-    )
+
+    def take(self) -> Take:
+        episode, facts = self._episode, {**self._header.facts, **self._episode.facts}
+        for entry in self._header.tracks:
+            if episode.frames:
+                self._add(entry, dict(episode.tracks[entry["group"]]))
+            elif poses := pose_channels(entry):
+                self._columns |= dict.fromkeys(poses.paths, 0)
+        if episode.ended_at is None:
+            self._warnings.append(
+                f"Episode {episode.number} was cut short by a crash or an error, or is still going: "
+                f"it has {episode.frames} frames."
+            )
+        positions, wxyzs = self._poses()
+        files = {
+            key: file_within(self._recording.path.parent, facts[key]) for key in ("model", "source") if facts.get(key)
+        }
+        return Take(
+            paths=tuple(self._columns),
+            times=self._times,
+            positions=positions,
+            wxyzs=wxyzs,
+            stage=self._recording.stage,
+            start_time=self._start,
+            fps=float(facts.get("fps") or _usual_rate(self._times)),
+            joints=self._joints,
+            joint_prims=self._joint_prims,
+            **self._series,
+            provenance={key: facts[key] for key in ("versions", "timestep") if facts.get(key)} | files,
+            number=episode.number,
+            events=[event._replace(time=event.time - self._start) for event in episode.events],
+            success=episode.success,
+            metadata=episode.metadata,
+            env=episode.env,
+            origin=episode.origin,
+            complete=episode.ended_at is not None,
+            warnings=self._warnings,
+        )
+
+    def _clock(self) -> np.ndarray:
+        clock = self._episode.clock(self._header)
+        if (steps := np.diff(clock)).min(initial=0) < 0:  # Isaac Sim's recorder goes on through a reset.
+            self._warnings.append(f"In episode {self._episode.number} time goes backwards; each such step is a cut.")
+            clock = clock[0] + np.concatenate([[0], np.cumsum(np.maximum(steps, 0))])
+        return clock
+
+    def _add(self, entry: Mapping[str, Any], track: dict[str, Array]) -> None:
+        """Take out of `track` the channels that have a meaning here; any others are kept under their own names."""
+        kind, path, group = entry["type"], entry.get("prim_path"), entry["group"]
+        if kind == "sim_time":
+            return
+        if poses := pose_channels(entry):
+            first = self._place(group, poses.positions, track.pop(poses.positions), track.pop(poses.orientations))
+            if len(poses.paths) != self._episode.tracks[group][poses.positions].size // (3 * len(self._times)):
+                raise ValueError(f"{group} has another number of bodies")
+            self._columns |= {path: first + row for row, path in enumerate(poses.paths)}
+            self._local = self._local.union(poses.paths) if poses.local else self._local.difference(poses.paths)
+        if names := entry.get("joint_names"):
+            self._joints |= zip(names, _columns(track.pop("joint_positions")), strict=True)
+            prims = map(JointPrim, entry["joint_paths"], entry["joint_kinds"])
+            self._joint_prims |= {name: prim for name, prim in zip(names, prims, strict=True) if prim.path}
+        attributes: dict[str, Mapping[str, Any]] = {
+            "camera": CAMERA_ATTRIBUTES,
+            "usd_attribute": {"value": entry.get("attribute_name")},
+        }
+        for channel, name in attributes.get(kind, {}).items():
+            self._series["properties"][f"{path}.{name}"] = self._dense(track.pop(channel), entry.get("usd_type"))
+        for channel, values in track.items():
+            if channel.endswith("_velocities") and kind == "articulation":
+                self._series["simulation"][channel] = self._dense(values)
+            else:
+                self._series["channels"][f"{group}/{channel}"] = self._dense(values)
+
+    def _dense(self, values: Array, usd_type: str | None = None) -> Series:
+        if values.dtype.kind in "SO":
+            return Series(self._times, LazyList(len(values), lambda row: decoded(values[row])), "held", usd_type)
+        return Series(self._times, values, "linear" if values.dtype.kind == "f" else "held", usd_type)
+
+    def _place(self, group: str, channel: str, positions: Array, orientations: Array) -> int:
+        """The column of a track's first body, once all the tables stand side by side."""
+        key, offset = (group, channel), 0
+        if view := self._header.views.get(group, {}).get(channel):
+            tables = self._episode.tracks[PACKED]
+            key, offset, positions, orientations = (PACKED, ""), view.start, tables["positions"], tables["orientations"]
+        if (positions.shape[-1], *orientations.shape) != (3, *positions.shape[:-1], 4):
+            raise ValueError(f"{group} has poses of the wrong shape")
+        if key not in self._tables:
+            self._tables[key] = (self._width, positions, orientations)
+            self._width += positions.size // (3 * len(positions))
+        return self._tables[key][0] + offset
+
+    def _poses(self) -> tuple[LazyArray, LazyArray]:
+        recording, frames, paths = self._recording, len(self._times), tuple(self._columns)
+        columns = np.array(list(self._columns.values()), np.intp)
+        in_order = np.array_equal(columns, np.arange(self._width))
+        tables = [each[1] for each in self._tables.values()], [each[2] for each in self._tables.values()]
+
+        def stored(part: int, start: int, stop: int) -> np.ndarray:
+            rows = [table[start:stop].reshape(stop - start, -1, 3 + part) for table in tables[part]]
+            whole = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+            return whole if in_order else whole[:, columns]
+
+        def converted(part: int, start: int, stop: int) -> np.ndarray:
+            units = recording.units
+            return (units.positions_from_stage, units.wxyzs_from_stage)[part](stored(part, start, stop))
+
+        dtype = np.result_type(np.float32, *{table.dtype for table in tables[0]})
+        arrays = [LazyArray((frames, len(paths), 3 + part), dtype, partial(converted, part)) for part in (0, 1)]
+        if self._local:
+            lift = lru_cache(lambda: _lifter(recording.stage, paths, self._local))
+
+            def in_the_world(start: int, stop: int) -> Poses:
+                positions, wxyzs = lift()(stored(0, start, stop), stored(1, start, stop))
+                return recording.units.positions_from_stage(positions), recording.units.wxyzs_from_stage(wxyzs)
+
+            arrays = list(lazy_poses(frames, len(paths), in_the_world))
+        arrays[0].basis, arrays[1].basis = tables
+        return arrays[0], arrays[1]
 
 
-def _provenance(folder: Path, facts: Mapping[str, Any]) -> dict[str, Any]:
-    files = {key: file_within(folder, facts[key]) for key in ("model", "source") if key in facts}
-    return {key: facts[key] for key in ("versions", "timestep") if key in facts} | files
+def decoded(value: Any) -> Any:
+    """A stored text, or array of texts, as `str` or a list of them."""
+    if isinstance(value, np.ndarray):
+        return [decoded(item) for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _cut_short(episode: Episode, number: int) -> list[str]:
-    if episode.ended_at is not None:
-        return []
-    return [
-        f"Episode {number} was cut short by a crash or an error, or is still going: it has {episode.frames} frames."
-    ]
+def _lifter(stage: Path | None, paths: Sequence[str], local: set[str]) -> Any:
+    """A function that turns the poses of the prims in `local` into world poses, under the stage's own parents."""
+    from simtake.usd.writing.binding import Binding, scratch_stage
+    from simtake.usd.writing.rig import Rig
+
+    scene = scratch_stage(stage)
+    rig = Rig(scene, Binding(scene, paths).prim_paths)
+    return partial(rig.lifted, [column for column, path in enumerate(paths) if path in local])
 
 
-def _from(start: float, named: Mapping[str, Series]) -> dict[str, Series]:
-    return {name: replace(series, times=series.times - start) for name, series in named.items()}
-
-
-def _side_by_side(
-    parts: list[Array], frames: int, columns: list[int], width: int, convert: Callable[[np.ndarray], np.ndarray]
-) -> LazyArray:
-    """Tracks of one body, (T, width), or of several, (T, L, width), as one (T, B, width) array."""
-    if sum(part.size for part in parts) != frames * (max(columns, default=-1) + 1) * width:
-        raise ValueError("its pose tracks differ from it in length or in their number of bodies")
-
-    def read(start: int, stop: int) -> np.ndarray:
-        rows = [part[start:stop].reshape(stop - start, -1, width) for part in parts]
-        return convert(rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)[:, columns])
-
-    return LazyArray((frames, len(columns), width), np.result_type(np.float32, *{part.dtype for part in parts}), read)
+def _usual_rate(times: np.ndarray) -> float:
+    steps = np.diff(times)
+    return round(1 / float(np.median(steps[steps > 0])), 3) or DEFAULT_FPS if (steps > 0).any() else DEFAULT_FPS
 
 
 def _columns(table: Array) -> list[LazyArray]:

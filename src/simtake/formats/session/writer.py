@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -17,25 +17,27 @@ from simtake.core.files import atomic
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.formats.session.model import Episode, Header, Session, to_json
+from simtake.formats.session.views import PACKED, View, Views
 
 SCHEMA_VERSION = 2
 FORMAT_VERSION = 1
 """Of what simtake adds to the schema."""
 
-_CONVENTIONS = {"angle_units": "radians", "position_units": "meters", "quaternion_order": "wxyz"}
-
 
 def write_session(session: Session, path: Path) -> None:
-    """Write every episode, streaming. The file appears whole, and is on the disk itself by then."""
+    """Write every episode, streaming, and close the session. The file appears whole, and is on the disk by then."""
+    header, total = session.header, len(session.episodes)
     with (
         atomic(path) as partial,
+        closing(session),  # Before the rename: it may be reading from the file that is replaced.
         _created(partial) as (file, check),
-        progress.task("Writing episodes", len(session.episodes)) as advance,
+        progress.task("Writing episodes", total) as advance,
     ):
-        _write_header(file, session.header, len(session.episodes))
+        _write_header(file, header, total)
         episodes = file.create_group("episodes")
         for number in session.fastest_order:
-            _write_episode(episodes.create_group(f"episode_{number:05d}"), number, session.episodes[number], advance)
+            group = episodes.create_group(f"episode_{number:05d}")
+            _write_episode(group, number, session.episodes[number], header.views, advance)
             check()
 
 
@@ -79,23 +81,28 @@ def _created(path: Path) -> Iterator[tuple[h5py.File, Any]]:
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
+    version = header.facts.get("versions", {}).get("simtake")
     own = {
         "schema_version": SCHEMA_VERSION,
         "created_at": header.created_at,
         "session_id": header.session_id,
         "num_episodes": episodes,
         "stage_snapshot": header.stage,
-        "tool_version": f"simtake {header.facts['versions']['simtake']}" if "versions" in header.facts else None,
+        "tool_version": header.attributes.get("tool_version", version and f"simtake {version}"),
         "simtake_format_version": FORMAT_VERSION,
     }
     # The manifest holds all the metadata. Its copy among the attributes is for a glance in an HDF5 viewer.
-    copies = {key: _as_attribute(value) for key, value in header.metadata.items() if key and "\0" not in key}
-    _set_attributes(file, copies | own)
+    copies = {
+        key: _as_attribute(value) for key, value in header.metadata.items() if key not in ("", *own) and "\0" not in key
+    }
+    _set_attributes(
+        file, copies | dict(header.attributes) | {key: value for key, value in own.items() if value is not None}
+    )
     documents = {
         "tracks": header.tracks,
         "session": header.metadata,
         "sampling": header.sampling,
-        "coord_conventions": _CONVENTIONS,
+        "coord_conventions": header.conventions,
         "simtake": header.facts,
     }
     for name, document in documents.items():
@@ -113,7 +120,7 @@ def _set_attributes(node: h5py.HLObject, attributes: Mapping[str, Any]) -> None:
             node.attrs[key] = value
 
 
-def _write_episode(group: h5py.Group, number: int, episode: Episode, advance: progress.Advance) -> None:
+def _write_episode(group: h5py.Group, number: int, episode: Episode, views: Views, advance: progress.Advance) -> None:
     attributes = {
         "episode_index": number,
         "num_frames": episode.frames,
@@ -123,11 +130,16 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, advance: pr
         "user_metadata": to_json(episode.metadata) if episode.metadata else None,
         "simtake_env": episode.env,
         "simtake_origin": episode.origin,
+        "simtake_facts": to_json(episode.facts) if episode.facts else None,
     }
     _set_attributes(group, attributes)
     arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
     for track, name, array in arrays:
-        _set_attributes(_write_array(group, f"{track}/{name}", array), episode.labels(track, name))
+        if (view := views.get(track, {}).get(name)) and episode.frames:
+            dataset = _write_view(group, f"{track}/{name}", view, episode.tracks[PACKED][view.table], array)
+        else:
+            dataset = _write_array(group, f"{track}/{name}", array)
+        _set_attributes(dataset, episode.labels(track, name))
         advance(1 / len(arrays))
     for kind, named in episode.series.items():
         for name, series in named.items():
@@ -138,10 +150,17 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, advance: pr
 
 
 def _write_array(group: h5py.Group, name: str, array: Array) -> h5py.Dataset:
-    dataset = group.create_dataset(name, array.shape, array.dtype)
+    texts = {"S": h5py.string_dtype(length=array.dtype.itemsize or None), "O": h5py.string_dtype()}
+    dataset = group.create_dataset(name, array.shape, texts.get(array.dtype.kind, array.dtype))
     for block in blocks(len(array) if array.size else 0, row_bytes(array)):
-        dataset[block] = array[block]
+        dataset[block] = array[block].view(dataset.dtype) if array.dtype.kind == "S" else array[block]
     return dataset
+
+
+def _write_view(group: h5py.Group, name: str, view: View, table: Array, array: Array) -> h5py.Dataset:
+    layout = h5py.VirtualLayout(array.shape, array.dtype)
+    layout[...] = h5py.VirtualSource(".", f"{group.name}/{PACKED}/{view.table}", table.shape)[:, view.rows]
+    return group.create_virtual_dataset(name, layout)
 
 
 def _write_series(group: h5py.Group, series: Series) -> None:

@@ -50,6 +50,7 @@ class Rig:
         )
         self.varying = np.flatnonzero(varies)
         mounts, stretches = self._evaluate(np.arange(len(paths)), self._cache)
+        self._mounts = mounts.copy()
         mounts[varies] = np.eye(4)
         uneven = ~_is_similarity(mounts)
         self.unmounts = {int(column): np.linalg.pinv(mounts[column]) for column in np.flatnonzero(uneven)}
@@ -81,6 +82,16 @@ class Rig:
             transforms = transforms @ np.linalg.pinv(np.array([mount for mount, _ in frames]))
             positions[:, own], wxyzs[:, own], stretches = poses.decompose(transforms)
         return positions, wxyzs, stretches
+
+    def lifted(self, columns: Sequence[int], positions: np.ndarray, wxyzs: np.ndarray) -> poses.Poses:
+        """(N, B) poses, all in the world's frame, from ones where those in `columns` are in their parents'."""
+        positions, wxyzs = np.array(positions, np.float64), poses.normalized(wxyzs)
+        for column in sorted(columns, key=lambda column: self.prims[column].GetPath().pathElementCount):
+            world = poses.matrices(positions[:, column], wxyzs[:, column]) @ self._mounts[column]
+            if (anchor := self._anchors[column]) >= 0:
+                world = world @ poses.matrices(positions[:, anchor], wxyzs[:, anchor])
+            positions[:, column], wxyzs[:, column], _ = poses.decompose(world)
+        return positions, wxyzs
 
     def feels(self, prim: Usd.Prim) -> bool:
         """Whether a prim is one of the rig's or above one, so that its transform matters."""

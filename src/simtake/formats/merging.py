@@ -1,0 +1,85 @@
+"""Several recordings as one, and any recording as an HDF5 session."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from simtake.core.errors import InputError
+from simtake.core.files import PathLike, refuse_existing
+from simtake.core.take import Recording
+from simtake.formats import folder as layout
+from simtake.formats import opening
+from simtake.formats.finishing import bake
+from simtake.formats.session.bundling import Part, part_of, write_bundle
+from simtake.formats.session.joining import matched
+from simtake.formats.session.takes import SessionRecording
+
+
+def merge(
+    out: PathLike,
+    sources: Iterable[PathLike],
+    *,
+    stage: PathLike | None = None,
+    usd: bool = True,
+    overwrite: bool = False,
+) -> list[str]:
+    """Join recordings of one scene, in the order given, with their marks, trims and drops applied.
+
+    Tracks, bodies and joints are matched by name. Each episode keeps its own model, so it can still be verified.
+
+    Args:
+        out: A new recording folder, or a file that ends in `.hdf5`.
+        stage: The scene, for sources that lack one. By default the first source's is used.
+        usd: False skips baking a folder's animations.
+
+    Returns:
+        Warnings.
+    """
+    target = Path(out).expanduser().absolute()
+    if isinstance(sources, str | Path) or not (paths := list(sources)):
+        raise InputError("merge needs a list of the recordings to join.")
+    with ExitStack() as stack:
+        recordings = [stack.enter_context(opening.open(path, stage=stage)) for path in paths]
+        if any(target.resolve() in (each.path.resolve(), each.path.resolve().parent) for each in recordings):
+            raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")
+        parts = [as_part(recording) for recording in recordings]
+        for part in parts:
+            matched(parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}")
+        warnings = [warning for recording in recordings for warning in recording.warnings]
+        if len({_looks(part) for part in parts}) > 1:
+            warnings.append(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
+        if target.suffix.lower() in opening.HDF5_SUFFIXES:
+            if not overwrite:
+                refuse_existing(target)
+            return warnings + write_session_file(parts, target)
+        return warnings + _write_folder(parts, target, usd, overwrite)
+
+
+def as_part(recording: Recording) -> Part:
+    """A session keeps all its tracks, even those that only their author understands."""
+    if not isinstance(recording, SessionRecording):
+        return part_of(list(recording), recording.path)
+    part = Part(recording.session, recording.stage, recording[0].paths if recording else ())
+    return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
+
+
+def write_session_file(parts: Sequence[Part], file: Path) -> list[str]:
+    """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
+    return write_bundle(parts, file, file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets"))
+
+
+def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> list[str]:
+    existed, folder = target.is_dir(), layout.create(target, overwrite)
+    try:
+        several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
+        stage = folder / (layout.ENVIRONMENT if several else layout.STAGE)
+        warnings = write_bundle(parts, folder / layout.SESSION, stage, folder / layout.ASSETS)
+        with opening.open(folder) as recording:
+            return warnings + (bake(folder, recording) if usd else [])
+    except BaseException:
+        layout.abandon(folder, existed)
+        raise
+
+
+def _looks(part: Part) -> str | None:
+    return layout.sha256(part.stage) if part.stage else None

@@ -1,0 +1,80 @@
+"""From a journal to the session file beside it, which may be one that the journal continues."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from simtake.core.errors import InputError, WriteError
+from simtake.core.files import writing
+from simtake.core.lazy import LazyList
+from simtake.formats.journal.reader import read_journal
+from simtake.formats.session.edits import selected
+from simtake.formats.session.joining import joined
+from simtake.formats.session.model import Header, Session
+from simtake.formats.session.reader import read_session
+from simtake.formats.session.tracks import in_wxyz
+from simtake.formats.session.writer import write_session
+
+SUFFIX = ".journal"
+
+
+def journal_of(session: Path) -> Path:
+    return session.with_suffix(SUFFIX)
+
+
+def session_file(journal: Path, header: Header) -> Path:
+    return journal.with_suffix(".h5" if header.facts.get("suffix") == ".h5" else ".hdf5")
+
+
+def read_unfinished(journal: Path) -> tuple[Session, int]:
+    """All that the session will hold once it is built, and how many bytes of the journal are damaged.
+
+    A journal that continues a session says how many episodes that had. A session that has been rebuilt already has
+    more, and those are passed over, so building twice gives the same file.
+    """
+    session, damaged_bytes = read_journal(journal)
+    facts = dict(session.header.facts)
+    if (continues := facts.pop("continues", None)) is None:
+        return session, damaged_bytes
+    try:
+        earlier = in_wxyz(read_session(session_file(journal, session.header)))
+    except BaseException:
+        session.close()
+        raise
+    own = session.episodes
+    fresh = LazyList(len(own), lambda number: replace(own[number], facts=continues["facts"]))
+    whole = joined([selected(earlier, range(continues["episodes"])), replace(session, episodes=fresh)])
+    if len(earlier.episodes) < continues["episodes"] or earlier.header.session_id != session.header.session_id:
+        whole.close()
+        raise InputError(f"{journal} continues another session than the one that is now in {earlier.path}.")
+    facts |= {"baked": continues["episodes"], "views": whole.header.facts.get("views", {})}
+    header = replace(whole.header, metadata=session.header.metadata, facts=facts)
+    return replace(whole, path=journal, header=header), damaged_bytes
+
+
+def build(journal: Path) -> tuple[Path, list[str], bool]:
+    """Write the session. Returns its path, warnings, and whether the journal was damaged."""
+    session, damaged_bytes = read_unfinished(journal)
+    path = session_file(journal, session.header)
+    write_session(session, path)
+    return path, list(session.warnings), bool(damaged_bytes)
+
+
+def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
+    """Remove a journal whose session has been built. A damaged one may hold more than was read, so it is kept."""
+    unlock()  # Windows cannot remove a file that is open.
+    with writing(journal):
+        if damaged:
+            journal.replace(journal.with_name(f"{journal.name}.damaged"))
+        else:
+            journal.unlink(missing_ok=True)
+
+
+def finish_session(journal: Path, unlock: Callable[[], None]) -> list[str]:
+    """Build a session that has no USD files to go with it, from a journal that the caller has locked."""
+    try:
+        _, warnings, damaged = build(journal)
+    except WriteError as error:
+        raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {journal.parent}.") from error
+    retire(journal, unlock, damaged)
+    return warnings

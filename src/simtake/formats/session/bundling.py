@@ -1,0 +1,94 @@
+"""Writing recordings of any kind as one session that stands alone, with its stage and its models beside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+from simtake.core.errors import InputError
+from simtake.core.lazy import LazyList
+from simtake.core.take import Take
+from simtake.formats import folder as layout
+from simtake.formats.session.edits import edits_file, selected, trimmed
+from simtake.formats.session.from_takes import session_of
+from simtake.formats.session.joining import joined
+from simtake.formats.session.model import EPISODE_FACTS, Episode, Session, new_session_id
+from simtake.formats.session.writer import write_session
+from simtake.usd.stages import units_of
+from simtake.usd.writing.baking import write_stage
+from simtake.usd.writing.binding import Binding, scratch_stage
+
+
+@dataclass(frozen=True)
+class Part:
+    """Episodes to write, and the stage and bodies that they belong to."""
+
+    session: Session
+    stage: Path | None
+    paths: Sequence[str]
+    stored: bool = True
+
+    def only(self, places: Sequence[int], start: float | None, end: float | None) -> "Part":
+        """Some of the episodes, each from `start` to `end` seconds."""
+        some = selected(self.session, places)
+
+        def episode(place: int) -> Episode:
+            whole = some.episodes[place]
+            return trimmed(whole, some.header, start, end) if whole.frames else whole
+
+        return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
+
+    def with_facts(self, **facts: object) -> "Part":
+        header = replace(self.session.header, facts={**self.session.header.facts, **facts})
+        return replace(self, session=replace(self.session, header=header))
+
+
+def part_of(takes: Sequence[Take], path: Path) -> Part:
+    """Takes that are not from a session. `path` names them in messages."""
+    stage = scratch_stage(takes[0].stage)
+    prim_paths = Binding(stage, takes[0].paths).prim_paths
+    return Part(session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False)
+
+
+def write_bundle(parts: Sequence[Part], file: Path, stage_file: Path, assets: Path) -> list[str]:
+    """Write the parts' episodes in order, on the first one's stage. The session goes last. Returns warnings."""
+    first, folder = parts[0], file.parent
+    sessions = [_with_models(part, folder, assets) for part in parts]
+    whole = joined([replace(session, close=lambda: None) for session in sessions])  # They are the caller's to close.
+    if len({episode.env is None for episode in whole.episodes}) > 1:
+        raise InputError("Recordings of several environments cannot be merged with recordings of one.")
+    stage = scratch_stage(first.stage)
+    units = units_of(stage)
+    facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
+    facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
+    warnings = Binding(stage, first.paths).warnings + write_stage(stage, stage_file, assets)
+    warnings += [warning for episode in whole.episodes for warning in episode.warnings]
+    facts |= {
+        "versions": {"simtake": version("simtake")},
+        "assets": layout.asset_hashes(folder, stage_file.name, assets),
+    }
+    header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
+    write_session(replace(whole, header=header), file)
+    edits_file(file).unlink(missing_ok=True)
+    return list(dict.fromkeys(warnings))
+
+
+def _with_models(part: Part, folder: Path, assets: Path) -> Session:
+    """Each episode with its own facts, and with its model and that model's source copied into `assets`."""
+    session = part.session
+
+    def locate(name: str | None) -> Path | None:
+        """A stored session may name only files in its own folder. Takes in memory have checked theirs already."""
+        return None if not name else layout.file_within(session.path.parent, name) if part.stored else Path(name)
+
+    @cache
+    def adopted(model: str | None, source: str | None) -> dict[str, str | None]:
+        return layout.adopt_model(locate(model), locate(source), folder, assets) if model else {}
+
+    def episode(number: int) -> Episode:
+        found = session.episodes[number]
+        facts = {key: value for key, value in {**session.header.facts, **found.facts}.items() if key in EPISODE_FACTS}
+        return replace(found, facts=facts | adopted(facts.get("model"), facts.get("source")))
+
+    return replace(session, episodes=LazyList(len(session.episodes), episode))

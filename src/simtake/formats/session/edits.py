@@ -1,0 +1,135 @@
+"""Marks, trims and drops. They are kept in a small file beside the session, so that each can be undone."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core.editing import SAME_TIME, checked_window, series_within
+from simtake.core.errors import InputError
+from simtake.core.files import atomic
+from simtake.core.lazy import LazyList, rows_of
+from simtake.formats.session.model import Episode, Header, Session
+
+FORMAT_VERSION = 1
+OUTCOMES = {"success": True, "failure": False, "unknown": None}
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What has been changed about one episode. None leaves a thing as it was recorded.
+
+    Attributes:
+        outcome: `success`, `failure` or `unknown`.
+        start: Keep the frames from this many seconds into the episode as recorded.
+        end: Keep the frames until this many seconds into it.
+    """
+
+    outcome: str | None = None
+    task: str | None = None
+    start: float | None = None
+    end: float | None = None
+    dropped: bool = False
+
+    def __post_init__(self) -> None:
+        valid = (
+            self.outcome in (None, *OUTCOMES)
+            and isinstance(self.task, str | None)
+            and all(isinstance(bound, int | float | None) for bound in (self.start, self.end))
+            and isinstance(self.dropped, bool)
+        )
+        if not valid:
+            raise InputError(
+                f"{self} is not valid: the outcome is one of {', '.join(OUTCOMES)}, and bounds are seconds."
+            )
+
+    def changes(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
+
+    def applied_to(self, episode: Episode, header: Header) -> Episode:
+        if self.outcome:
+            episode = replace(episode, success=OUTCOMES[self.outcome])
+        if self.task is not None:
+            episode = replace(episode, metadata={**episode.metadata, "task": self.task})
+        return trimmed(episode, header, self.start, self.end)
+
+
+def edits_file(session: Path) -> Path:
+    return session.with_suffix(".edits.json")
+
+
+def load_edits(session: Session) -> dict[int, Edit]:
+    """The edits by episode number."""
+    file = edits_file(session.path)
+    if not file.is_file():
+        return {}
+    try:
+        document = json.loads(file.read_bytes())
+        if (version := document["format_version"]) != FORMAT_VERSION:
+            raise InputError(f"it has format version {version}. Upgrade simtake to open it")
+        if document["session_id"] != session.header.session_id:
+            raise InputError("it belongs to another recording. Delete it to use this one as it was recorded")
+        return {int(number): Edit(**edit) for number, edit in document["episodes"].items()}
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = error if isinstance(error, ValueError | OSError) else f"it is not laid out as expected ({error!r})"
+        raise InputError(f"Cannot read {file}: {str(cause).rstrip('.')}.") from None
+
+
+def save_edits(session: Session, edits: Mapping[int, Edit]) -> None:
+    """With no edit left, the file goes, and the folder is as it was recorded."""
+    file = edits_file(session.path)
+    changed = {str(number): edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
+    with atomic(file) as partial:
+        document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
+        partial.write_text(json.dumps(document, indent=2) + "\n")
+    if not changed:
+        file.unlink()
+
+
+def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
+    """The session without its dropped episodes, and with the others marked and trimmed."""
+    if not edits:
+        return session
+
+    def episode(number: int) -> Episode:
+        return edits.get(number, Edit()).applied_to(session.episodes[number], session.header)
+
+    kept = [number for number in range(len(session.episodes)) if not edits.get(number, Edit()).dropped]
+    return selected(replace(session, episodes=LazyList(len(session.episodes), episode)), kept)
+
+
+def selected(session: Session, places: Iterable[int]) -> Session:
+    """Only some of the episodes."""
+    kept = list(places)
+    episodes = LazyList(len(kept), lambda place: session.episodes[kept[place]])
+    return replace(session, episodes=episodes, fastest_order=range(len(kept)))
+
+
+def trimmed(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
+    """The frames from `start` to `end` seconds into an episode, and what happened during them."""
+    if start is None and end is None:
+        return episode
+    clock = episode.clock(header)
+    times = np.concatenate([[0.0], np.cumsum(np.maximum(np.diff(clock), 0))])[: len(clock)]
+    start, end = checked_window(start, end, times.max(initial=0))
+    rows = np.arange(*np.searchsorted(times, [start - SAME_TIME, end + SAME_TIME]))
+    if not len(rows):
+        raise InputError(f"Episode {episode.number} has no frame between {start:g} s and {end:g} s.")
+    first, last = clock[rows[[0, -1]]]
+    series: Any = {
+        kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
+        for kind, named in episode.series.items()
+    }
+    return replace(
+        episode,
+        frames=len(rows),
+        tracks={
+            group: {name: rows_of(array, rows) for name, array in channels.items()}
+            for group, channels in episode.tracks.items()
+        },
+        series=series,
+        events=[event for event in episode.events if first <= event.time <= last],
+    )
