@@ -5,9 +5,21 @@ import sys
 from importlib.metadata import version
 
 import capturing
+import sessions
+import stage_recording
 import usd_files
 
-BENCHMARKS = [usd_files.export, usd_files.read, capturing.capture, capturing.mujoco_recording, capturing.memory]
+BENCHMARKS = [
+    usd_files.export,
+    usd_files.read,
+    capturing.capture,
+    capturing.mujoco_recording,
+    capturing.memory,
+    stage_recording.stage_frame,
+    sessions.session_recording,
+    sessions.random_frame,
+    sessions.session_size,
+]
 
 if __name__ == "__main__":
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

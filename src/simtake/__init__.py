@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from simtake.capture.arrays import record_arrays as record_arrays
     from simtake.capture.recordable import Recordable as Recordable
+    from simtake.capture.recordable import register_recordable as register_recordable
     from simtake.capture.simulation import record as record
     from simtake.capture.stage import StageRecorder as StageRecorder
     from simtake.capture.stage import execute as execute
@@ -20,10 +21,18 @@ if TYPE_CHECKING:
     from simtake.core.series import Series as Series
     from simtake.core.take import Recording as Recording
     from simtake.core.take import Take as Take
+    from simtake.episodes import EpisodeRecorder as EpisodeRecorder
+    from simtake.episodes import EpisodeReplayer as EpisodeReplayer
     from simtake.exporting import export as export
+    from simtake.formats.curating import edit_episodes as edit_episodes
     from simtake.formats.finishing import recover as recover
+    from simtake.formats.merging import merge as merge
     from simtake.formats.opening import open as open
+    from simtake.physics.loading import initial_data as initial_data
     from simtake.physics.loading import load_model as load_model
+    from simtake.replay.comparing.diffing import diff as diff
+    from simtake.replay.simulation.restoring import restore as restore
+    from simtake.replay.simulation.verifying import verify as verify
 
 _HOMES = {
     "Event": "core.series",
@@ -35,6 +44,13 @@ _HOMES = {
     "StageRecorder": "capture.stage",
     "Take": "core.take",
     "Timeline": "capture.timeline",
+    "EpisodeRecorder": "episodes",
+    "EpisodeReplayer": "episodes",
+    "register_recordable": "episodes",
+    "diff": "replay.comparing.diffing",
+    "edit_episodes": "formats.curating",
+    "merge": "formats.merging",
+    "initial_data": "physics.loading",
     "execute": "capture.stage",
     "export": "exporting",
     "load_model": "physics.loading",
@@ -42,6 +58,8 @@ _HOMES = {
     "record": "capture.simulation",
     "record_arrays": "capture.arrays",
     "recover": "formats.finishing",
+    "restore": "replay.simulation.restoring",
+    "verify": "replay.simulation.verifying",
 }
 
 __all__ = [name for name in _HOMES if name != "open"]  # A star import must not hide the built-in open.

@@ -1,0 +1,72 @@
+"""The `mujoco` pose backend: prims' poses from the simulator's own state, so that nobody has to update the stage."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import mujoco
+import numpy as np
+from pxr import Usd
+
+from simtake.capture.episodes.sampling import PoseSource
+from simtake.core import poses
+from simtake.core.errors import InputError, listing
+from simtake.core.poses import Poses
+from simtake.usd.posing import world_poses
+from simtake.usd.stages import units_of
+
+
+def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel, data: mujoco.MjData) -> PoseSource:
+    """A prim that is no body rides on the nearest body above it, as the stage has it now, or else stands still."""
+    prims, units = [stage.GetPrimAtPath(path) for path in paths], units_of(stage)
+    bodies = _bodies(stage, model)
+    carriers = [
+        next((above for above in prim.GetPath().GetAncestorsRange() if above in bodies), None) for prim in prims
+    ]
+    if not any(carriers):
+        names = listing(model.body(body).name for body in range(1, model.nbody))
+        raise InputError(f"No recorded prim ({listing(paths, 3)}) is one of the model's bodies. It has: {names}.")
+    ids = np.array([bodies[carrier] if carrier else 0 for carrier in carriers])
+    riders = np.flatnonzero([carrier != prim.GetPath() for carrier, prim in zip(carriers, prims, strict=True)])
+    offsets = [_offset(prims[row], carriers[row] and stage.GetPrimAtPath(carriers[row]), units) for row in riders]
+    shifts, turns = (np.array([offset[part] for offset in offsets]).reshape(-1, 3 + part) for part in (0, 1))
+    scratch = mujoco.MjData(model)
+
+    def read(code: float) -> Poses:
+        # After mj_step, the data's own xpos is a step behind its qpos.
+        scratch.qpos, scratch.mocap_pos, scratch.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+        mujoco.mj_kinematics(model, scratch)
+        positions, wxyzs = scratch.xpos.take(ids, axis=0), scratch.xquat.take(ids, axis=0)
+        if len(riders):
+            positions[riders] += poses.rotate(wxyzs[riders], shifts)
+            wxyzs[riders] = poses.multiply(wxyzs[riders], turns)
+        return units.positions_to_stage(positions), units.wxyzs_to_stage(wxyzs)
+
+    return read
+
+
+def _bodies(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
+    """Each body's prim: the one with its name as its path, as `env_<i>/name`, or as a name that only one prim has."""
+    ids = {model.body(body).name: body for body in range(1, model.nbody)}
+    prims = list(stage.Traverse(Usd.TraverseInstanceProxies()))
+    names = [prim.GetMetadata("displayName") or prim.GetName() for prim in prims]
+    depths = {name: prim.GetPath().pathElementCount for name, prim in zip(names[::-1], prims[::-1], strict=True)}
+    # A body's shape is often named after it, so only the prims as high up as the first of a name count.
+    highest = [prim.GetPath().pathElementCount == depths[name] for name, prim in zip(names, prims, strict=True)]
+    uses = Counter(name for name, counts in zip(names, highest, strict=True) if counts)
+    found = {}
+    for prim, name, counts in zip(prims, names, highest, strict=True):
+        path = str(prim.GetPath())
+        parts = path.removeprefix("/World/envs/").split("/")
+        options = [path, *[f"{parts[0]}/{name}"] * counts, *[name] * (counts and uses[name] == 1)]
+        if match := next((option for option in options if option in ids), None):
+            found[prim.GetPath()] = ids[match]
+    return found
+
+
+def _offset(prim: Usd.Prim, carrier: Usd.Prim | None, units: poses.Units) -> Poses:
+    positions, wxyzs = world_poses([prim, *[carrier] * bool(carrier)], Usd.TimeCode.EarliestTime())
+    positions, wxyzs = units.positions_from_stage(positions), units.wxyzs_from_stage(wxyzs)
+    if not carrier:
+        return positions[0], wxyzs[0]
+    back = poses.conjugate(wxyzs[1])
+    return poses.rotate(back, positions[0] - positions[1]), poses.multiply(back, wxyzs[0])

@@ -1,0 +1,116 @@
+"""Reading and setting poses on a live stage, in the stage's own units."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from pxr import Gf, Sdf, Usd, UsdGeom, Vt
+
+from simtake.core import poses
+from simtake.core.poses import Poses
+from simtake.usd.writing.binding import enclosing_instances
+from simtake.usd.writing.rig import scale_and_shear
+
+_Types = Sdf.ValueTypeNames
+
+
+def world_poses(prims: Sequence[Usd.Prim], time: Usd.TimeCode | float) -> Poses:
+    """(N, 3) positions and (N, 4) `wxyz` orientations, with scale and shear removed."""
+    return poses.decompose(_stacked(list(map(UsdGeom.XformCache(time).GetLocalToWorldTransform, prims))))[:2]
+
+
+def local_pose(prim: Usd.Prim, time: Usd.TimeCode | float) -> Poses:
+    return poses.decompose(np.array(UsdGeom.Xformable(prim).GetLocalTransformation(time)))[:2]
+
+
+def _stacked(matrices: list[Gf.Matrix4d]) -> np.ndarray:
+    return np.array(Vt.Matrix4dArray(matrices)).reshape(-1, 4, 4)
+
+
+def editable(prim: Usd.Prim) -> Usd.Prim:
+    """The prim, once the instances above it have been opened in the edit target so that it takes opinions."""
+    stage, path = prim.GetStage(), prim.GetPath()
+    for instance in reversed(enclosing_instances(prim)):
+        stage.GetPrimAtPath(instance).SetInstanceable(False)
+    return stage.GetPrimAtPath(path)
+
+
+class PoseWriter:
+    """Sets poses as default values in the stage's present edit target. Each prim keeps its scale.
+
+    Attributes:
+        tiers: The prims' numbers, grouped by how many of the others are above them.
+    """
+
+    def __init__(self, stage: Usd.Stage, paths: Sequence[str]) -> None:
+        for path in paths:
+            editable(stage.GetPrimAtPath(path))
+        self._prims = [stage.GetPrimAtPath(path) for path in paths]
+        layer = stage.GetEditTarget().GetLayer()
+        stacks = [_new_stack(UsdGeom.Xformable(prim)) for prim in self._prims]
+        with Sdf.ChangeBlock():
+            self._specs = [_author(layer, prim, stack) for prim, stack in zip(self._prims, stacks, strict=True)]
+        posed, tiers = set(map(Sdf.Path, paths)), defaultdict(list)
+        for number, prim in enumerate(self._prims):
+            tiers[len(posed.intersection(prim.GetPath().GetPrefixes()))].append(number)
+        self.tiers = [tiers[depth] for depth in sorted(tiers)]
+
+    def set_local(self, positions: np.ndarray, wxyzs: np.ndarray) -> None:
+        self._set(range(len(self._prims)), positions, poses.normalized(wxyzs))
+
+    def set_world(self, positions: np.ndarray, wxyzs: np.ndarray, time: Usd.TimeCode | float) -> None:
+        """Parents go first, so that a child is right in the same frame. `time` is for parents that are animated."""
+        wanted = poses.matrices(np.asarray(positions, np.float64), poses.normalized(wxyzs))
+        for tier in self.tiers:
+            cache = UsdGeom.XformCache(time)
+            parents = _stacked([cache.GetParentToWorldTransform(self._prims[number]) for number in tier])
+            try:
+                inverses = np.linalg.inv(parents)
+            except np.linalg.LinAlgError:  # A parent that is scaled to nothing.
+                inverses = np.linalg.pinv(parents)
+            self._set(tier, *poses.decompose(wanted[tier] @ inverses)[:2])
+
+    def _set(self, numbers: Sequence[int], positions: np.ndarray, wxyzs: np.ndarray) -> None:
+        with Sdf.ChangeBlock():
+            for number, position, wxyz in zip(numbers, positions.tolist(), wxyzs.tolist(), strict=True):
+                translate, orient = self._specs[number]
+                translate.default, orient.default = Gf.Vec3d(*position), Gf.Quatd(*wxyz)
+
+
+_Op = tuple[str, Sdf.ValueTypeName | None, object]
+"""An op's name, and its type and value unless it stays as the stage has it."""
+
+
+def _new_stack(xformable: UsdGeom.Xformable) -> list[_Op]:
+    """Translate and orient in double precision, and then whatever gives the prim its shape."""
+    prim, ops = xformable.GetPrim(), xformable.GetOrderedXformOps()
+
+    def op(kind: str, type_name: Sdf.ValueTypeName, value: object) -> _Op:
+        name = f"xformOp:{kind}"
+        while (declared := prim.GetAttribute(name)) and declared.GetTypeName() != type_name:
+            name += ":simtake"
+        return name, type_name, value
+
+    position, wxyz, stretch = poses.decompose(np.array(xformable.GetLocalTransformation(Usd.TimeCode.EarliestTime())))
+    stack = [op("translate", _Types.Double3, Gf.Vec3d(*position)), op("orient", _Types.Quatd, Gf.Quatd(*wxyz))]
+    shaping = [each.GetOpName() for each in ops if each.GetOpName().split(":")[1].startswith(("scale", "transform"))]
+    if shaping == ["xformOp:scale"]:  # It may be animated, or be replayed by a track of its own.
+        return [*stack, ("xformOp:scale", None, None)]
+    scale, shear = scale_and_shear(stretch)
+    if not np.allclose(scale, 1, atol=1e-9, rtol=0):
+        stack.append(op("scale", _Types.Double3, Gf.Vec3d(*scale)))
+    if not np.allclose(shear, np.eye(4), atol=1e-9, rtol=0):
+        stack.append(op("transform:shear", _Types.Matrix4d, Gf.Matrix4d(shear)))
+    return stack
+
+
+def _author(layer: Sdf.Layer, prim: Usd.Prim, stack: list[_Op]) -> list[Sdf.AttributeSpec]:
+    owner, specs = Sdf.CreatePrimInLayer(layer, prim.GetPath()), []
+    for name, type_name, value in stack:
+        if type_name:
+            specs.append(owner.attributes.get(name) or Sdf.AttributeSpec(owner, name, type_name))
+            specs[-1].default = value
+    order = owner.attributes.get("xformOpOrder")
+    order = order or Sdf.AttributeSpec(owner, "xformOpOrder", _Types.TokenArray, Sdf.VariabilityUniform)
+    order.default = [name for name, _, _ in stack]
+    return specs[:2]
