@@ -40,7 +40,7 @@ def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
         for spec in attribute.GetPropertyStack(code):
             candidate = spec.layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
             if _files(candidate):
-                return candidate
+                return str(Path(candidate).absolute())  # An in-memory layer leaves it relative.
     return path
 
 

@@ -11,6 +11,7 @@ from simtake.physics.state import can_sleep
 from simtake.replay.findings import Difference, count
 from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.measuring import Gauge, exceeds, is_physical
+from simtake.replay.simulation.models import recorded_bodies
 from simtake.replay.simulation.player import Player
 from simtake.replay.simulation.script import Advance, Moment, moments
 from simtake.replay.simulation.verdicts import EpisodeVerdict
@@ -38,7 +39,7 @@ class Check:
         self, take: Take, episode: int, elements: Elements, player: Player, tolerance: float, explained: bool
     ) -> None:
         self._take, self._player, self._tolerance, self._explained = take, player, tolerance, explained
-        self._gauge = Gauge(elements, player)
+        self._gauge = Gauge(elements, player, recorded_bodies(elements.model, take))
         self._verdict = EpisodeVerdict(episode=episode)
         self._matched = 0  # The steps before this one are known to match.
         self._parted: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
@@ -127,10 +128,7 @@ class Check:
     def _check_stored(self, moment: Moment, poses: tuple[np.ndarray, np.ndarray]) -> None:
         frame, state = moment.frames[0]
         found = [each for each in self._gauge.stored_differences(state, poses) if exceeds(each, self._tolerance)]
-        if found and frame and frame == len(self._take.times) - 1 and not self._explained:
-            # An episode's last pose is worked out when it ends, when the model may have been edited for the next.
-            self._verdict.hints.append(f"In the last frame, the {found[0]}. {_STALE}")
-        elif found:
+        if found:
             self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
             self._verdict.hints += [_STALE] * (not self._explained)
 

@@ -40,8 +40,9 @@ class Kinematics:
 class Gauge:
     """Compares a player's state with recorded ones."""
 
-    def __init__(self, elements: Elements, player: Player) -> None:
-        self._elements, self._player = elements, player
+    def __init__(self, elements: Elements, player: Player, bodies: np.ndarray) -> None:
+        """`bodies` are the ids of those whose poses are stored, in the stored order."""
+        self._elements, self._player, self._bodies = elements, player, bodies
         self._recorded = Snapshot(elements.model)
         self._was, self._now = Kinematics(), Kinematics()
         self._starts = np.array([slot.start for slot in elements.slots])
@@ -68,7 +69,7 @@ class Gauge:
 
     def stored_differences(self, state: np.ndarray, stored: Poses) -> list[Difference]:
         """Whether the poses that play back are those of the recorded state."""
-        positions, wxyzs = (part[1:] for part in self._poses_of(state))
+        positions, wxyzs = (part[self._bodies] for part in self._poses_of(state))
         slack = _STORED_ROUNDING * np.maximum(1, np.abs(positions).max(axis=-1))
         if (np.abs(stored[0] - positions).max(axis=-1) <= slack).all() and (
             np.abs(stored[1] - wxyzs) <= _STORED_ROUNDING / 4
@@ -76,7 +77,9 @@ class Gauge:
             return []
         distances, angles = _apart((positions, wxyzs), stored)
         distances[distances <= 2 * slack], angles[angles <= _STORED_ROUNDING] = 0, 0
-        found = self._largest(np.append(0, distances), np.append(0, angles))
+        by_body = np.zeros((2, self._elements.model.nbody))
+        by_body[:, self._bodies] = distances, angles
+        found = self._largest(*by_body)
         return [replace(each, quantity=f"stored {each.quantity}") for each in found]
 
     def _poses_of(self, state: np.ndarray) -> Poses:

@@ -9,6 +9,7 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import Take
+from simtake.physics.from_usd.notes import Notes
 from simtake.physics.loading import load_model
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored import load_compiled
@@ -66,7 +67,7 @@ class RecordedModel:
             except InputError:
                 reason = f"{self._file} does not load in MuJoCo {mujoco.__version__}."
             else:
-                if _fits(model, take):
+                if _fits(model, take, own=True):
                     self.exact = True
                     return model
                 reason = f"{self._file} does not have the recorded bodies and joints."
@@ -111,13 +112,28 @@ def _from_source(take: Take) -> mujoco.MjModel:
     return model
 
 
-def _fits(model: mujoco.MjModel, take: Take) -> bool:
-    """Whether a model has the take's bodies and joints, in the order and with the state that the take has."""
+def recorded_bodies(model: mujoco.MjModel, take: Take) -> np.ndarray:
+    """The id of the body that each of the take's paths stands for. It is empty if the model has other bodies."""
+    if notes := Notes.of(model):  # Its bodies are the prims of a user's stage, in that stage's order.
+        ids = notes.body_ids(model)
+        return ids if len(ids) == len(take.paths) else ids[:0]
+    known = {place.path: body for body, place in enumerate(Layout(model).places["body"]) if body}
+    return np.array([known[path] for path in take.paths] if known.keys() == set(take.paths) else [], int)
+
+
+def _fits(model: mujoco.MjModel, take: Take, *, own: bool = False) -> bool:
+    """Whether a model has the take's bodies and joints, and a state of its size.
+
+    They must be in the take's order too, as that is all that says how the state is laid out, unless the model is the
+    take's `own`: merging may have put the take's in another order.
+    """
     if np.shape(take.simulation["state"].values[0]) != (mujoco.mj_stateSize(model, INTEGRATION),):
         return False
-    places = Layout(model).places
+    if not len(ids := recorded_bodies(model, take)) or own:
+        return len(ids) > 0
+    if Notes.of(model):
+        return take.joints.keys() <= {model.joint(joint).name for joint in range(model.njnt)}
     joints = [prim.path for prim in take.joint_prims.values()]
     recorded = set(joints)
-    return tuple(place.path for place in places["body"][1:]) == take.paths and joints == [
-        place.path for place in places["jnt"] if place.path in recorded
-    ]
+    in_order = joints == [place.path for place in Layout(model).places["jnt"] if place.path in recorded]
+    return in_order and bool((np.diff(ids) > 0).all())

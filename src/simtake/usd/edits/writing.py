@@ -106,13 +106,9 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
 
 
 def _merge(samples: Sdf.Layer, declared: Sdf.Layer) -> None:
-    """Connections go first, because they cannot be set as the other fields of a sampled attribute are."""
     for attribute in (each for prim in prim_specs(declared) for each in prim.attributes):
         if own := samples.GetAttributeAtPath(attribute.path):
             own.custom = attribute.custom
-            if attribute.HasInfo("connectionPaths"):
-                own.connectionPathList.ClearEditsAndMakeExplicit()
-                own.connectionPathList.explicitItems = list(attribute.connectionPathList.explicitItems)
     merge_beneath(samples, declared)
 
 

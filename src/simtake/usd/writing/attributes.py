@@ -82,7 +82,7 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
             samples = 0
             if changes:
                 rows, times = _keyframes(series, kind.interpolates)
-                samples = overs.values.samples(overs.times(times), reps[rows])
+                samples = overs.values.samples(overs.times(times, stepped=not kind.interpolates), reps[rows])
             uniform = bool(attribute) and attribute.GetVariability() == Sdf.VariabilityUniform
             # Readers ask for a uniform attribute without a time, so its default must be a value if it ever has one.
             default = reps[np.argmax(reps != BLOCKED) if uniform else 0]

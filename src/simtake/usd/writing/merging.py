@@ -31,7 +31,9 @@ def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
     for theirs in weak.properties:
         if own := overs.GetPropertyAtPath(theirs.path):
             for key in theirs.ListInfoKeys():
-                if key not in _VALUES and not own.HasInfo(key):
+                if key == "connectionPaths":
+                    own.connectionPathList.explicitItems = list(theirs.connectionPathList.GetAddedOrExplicitItems())
+                elif key not in _VALUES and not own.HasInfo(key):
                     own.SetInfo(key, theirs.GetInfo(key))
         elif not (order and theirs.name.startswith("xformOp:") and theirs.name not in order.default):
             Sdf.CopySpec(flat, theirs.path, overs, theirs.path)

@@ -56,9 +56,16 @@ class Overs:
         self._stage_start = stage_start
         self._placed = placed
 
-    def times(self, seconds: np.ndarray) -> int:
-        """Write times on the take's clock as codes, and return their rep."""
-        return self.values.times(time_codes(seconds + self._start, self._fps))
+    def times(self, seconds: np.ndarray, *, stepped: bool = False) -> int:
+        """Write times on the take's clock as codes, and return their rep.
+
+        A `stepped` value changes at once, so rounding must not make it late for a reader who asks at its very time.
+        """
+        codes = time_codes(seconds + self._start, self._fps)
+        exact = (seconds + self._start) * self._fps
+        if stepped and (np.diff(early := np.minimum(codes, exact)) > 0).all():
+            codes = early
+        return self.values.times(codes)
 
     @cached_property
     def frames(self) -> int:
