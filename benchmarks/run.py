@@ -16,7 +16,8 @@ BENCHMARKS = [
     capturing.mujoco_recording,
     capturing.memory,
     stage_recording.stage_frame,
-    sessions.session_recording,
+    sessions.session_of_arrays,
+    sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
 ]

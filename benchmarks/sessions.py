@@ -77,9 +77,26 @@ def _append(folder: Path, frames: int) -> float:
     return time.perf_counter() - start
 
 
-def session_recording() -> Result:
-    own, baseline = best_of(2, lambda folder: _record(folder, 10_000), lambda folder: _append(folder, 10_000))
-    return Result("Record a session of 516 tracks, speed-up", seconds(own), seconds(baseline), baseline / own, 5)
+def _record_arrays(folder: Path, frames: int) -> float:
+    """The same poses through `record_arrays`, which keeps them as one track."""
+    model, data, _ = _simulation()
+    start = time.perf_counter()
+    with simtake.record_arrays([f"b{number}" for number in range(POSES)], folder, usd=False) as recorder:
+        for frame in range(frames):
+            data.qpos[2::7] = frame / 60
+            mujoco.mj_kinematics(model, data)
+            recorder.capture(frame / 60, data.xpos[1:], data.xquat[1:])
+    return time.perf_counter() - start
+
+
+def session_of_arrays() -> Result:
+    own, baseline = best_of(3, lambda folder: _record_arrays(folder, 10_000), lambda folder: _append(folder, 10_000))
+    return Result("Record a session with `record_arrays`, speed-up", seconds(own), seconds(baseline), baseline / own, 5)
+
+
+def session_of_tracks() -> Result:
+    own, baseline = best_of(3, lambda folder: _record(folder, 10_000), lambda folder: _append(folder, 10_000))
+    return Result("The same with `EpisodeRecorder`, speed-up", seconds(own), seconds(baseline), baseline / own, 5)
 
 
 def random_frame() -> Result:

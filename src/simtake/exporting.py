@@ -119,7 +119,7 @@ def _write_session(
     from simtake.formats.session.takes import SessionRecording
 
     if isinstance(recording, SessionRecording) and not resample:
-        part = as_part(recording).only([recording.place_of(take.number or 0) for take in takes], start, end)
+        part = as_part(recording).only({take.number for take in takes}, start, end)
     else:
         takes = [window(take, start, end) if len(take.times) else take for take in takes]
         if resample:

@@ -3,8 +3,10 @@
 import errno
 import os
 import secrets
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 from simtake.core.errors import MissingFileError, OutputExistsError, SimtakeError, WriteError, suggestion
@@ -58,6 +60,16 @@ def write_error(path: Path, error: OSError, afterwards: str = "") -> WriteError:
     """The error to raise when the system refused to write `path`."""
     parts = [f"Cannot write {path}: {error.strerror or error}.", _ADVICE.get(error.errno or 0, ""), afterwards]
     return WriteError(" ".join(filter(None, parts)))
+
+
+def sync_soon(path: Path) -> None:
+    """Start flushing a file to the disk, without waiting for that. A later `fsync` reports any failure."""
+
+    def flush() -> None:
+        with suppress(OSError), FileIO(path, "r+") as file:  # Its own, so that it holds nobody's lock.
+            os.fsync(file.fileno())
+
+    threading.Thread(target=flush, daemon=True).start()
 
 
 @contextmanager

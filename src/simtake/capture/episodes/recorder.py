@@ -41,7 +41,7 @@ class EpisodeRecorder:
         output_dir: Where the session goes, as `<file_prefix>_<UTC time>.hdf5`.
         stage: What the tracks read.
         timeline: By default a new one for the stage, as the attribute `timeline`.
-        buffer_frames: The journal is flushed to the disk after this many frames, which bounds what a power cut loses.
+        buffer_frames: A flush to the disk is started after this many frames, which bounds what a power cut loses.
         fsync: Flush it after every frame.
         link_stage_snapshot: Name the `stage_snapshot.usd` that `output_dir` holds when the session opens, if any.
         pose_backend: `usd` reads poses from the stage, and `mujoco` from `model` and `data`.

@@ -79,7 +79,7 @@ class Sampler:
 
     def sample(self, code: float) -> None:
         if self._read:
-            positions, wxyzs = self._read(code)
+            positions, wxyzs = (part.astype(np.float32) for part in self._read(code))
             checks.check_poses(positions, wxyzs, lambda row: self._paths[row])
             self._table.values = {"positions": positions, "orientations": wxyzs}
         for recordable, rows, stored in self._jobs:
@@ -87,7 +87,7 @@ class Sampler:
                 if isinstance(recordable, PrimRecordable):
                     recordable.time_code = code
                 if rows:
-                    recordable.consume_pose_batch(positions[rows].astype(np.float32), wxyzs[rows].astype(np.float32))
+                    recordable.consume_pose_batch(positions[rows].copy(), wxyzs[rows].copy())
                 stored.values = checked_frame(stored.group, stored.channels, recordable.sample())
             except Exception as error:
                 raise InputError(f"the track {stored.group} failed: {error}") from error

@@ -4,7 +4,7 @@ import math
 import os
 import zlib
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import fields
 from io import FileIO
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from simtake.core.errors import StateError
-from simtake.core.files import write_error, writing
+from simtake.core.files import sync_soon, write_error, writing
 from simtake.core.series import Interpolation
 from simtake.formats.journal import records
 from simtake.formats.journal.lock import try_lock
@@ -29,7 +29,7 @@ class JournalWriter:
     """
 
     def __init__(self, path: Path, *, fsync: bool = False, sync_frames: int | None = None) -> None:
-        """`fsync` waits for the disk at every commit, and `sync_frames` after every so many frames."""
+        """`fsync` waits for the disk at every commit. `sync_frames` starts a flush after every so many frames."""
         self.path = path
         self.frame: dict[str, dict[str, np.ndarray]] = {}
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
@@ -53,7 +53,15 @@ class JournalWriter:
             }
             for group, descriptors in channels.items()
         }
-        self.add(Kind.SESSION, {"header": asdict(header), "channels": described, "envs": envs, "origins": origins})
+        self.add(
+            Kind.SESSION,
+            {
+                "header": {each.name: getattr(header, each.name) for each in fields(header)},
+                "channels": described,
+                "envs": envs,
+                "origins": origins,
+            },
+        )
         rows = 1 if envs is None else len(envs)
         starts, size = records.frame_layout(channels, rows)
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
@@ -99,8 +107,11 @@ class JournalWriter:
             written = self._file.write(data)
             while written < len(data):
                 written += self._file.write(memoryview(data)[written:])
-            if self._fsync or self._unsynced >= self._sync_frames:
+            if self._fsync:
                 self.sync()
+            elif self._unsynced >= self._sync_frames:
+                self._unsynced = 0
+                sync_soon(self.path)
         except BaseException as error:
             self.abort()
             with suppress(OSError, ValueError):

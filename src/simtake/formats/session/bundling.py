@@ -1,6 +1,6 @@
 """Writing recordings of any kind as one session that stands alone, with its stage and its models beside it."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -29,8 +29,9 @@ class Part:
     paths: Sequence[str]
     stored: bool = True
 
-    def only(self, places: Sequence[int], start: float | None, end: float | None) -> "Part":
+    def only(self, numbers: Container[int | None], start: float | None, end: float | None) -> "Part":
         """Some of the episodes, each from `start` to `end` seconds."""
+        places = [place for place, episode in enumerate(self.session.episodes) if episode.number in numbers]
         some = selected(self.session, places)
 
         def episode(place: int) -> Episode:

@@ -95,7 +95,11 @@ class _Tracks(dict[str, dict[str, Array]]):
 def _tracks(file: GuardedFile, header: Header, name: str, number: int, declared: int) -> tuple[_Tracks, int, list[str]]:
     """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
 
+    cameras = {entry["group"] for entry in header.tracks if entry["type"] == "camera"}
+
     def read(group: str) -> dict[str, Array]:
+        if group in header.views and group not in cameras:  # It has nothing but its views.
+            return {}
         names = [each for each in file.names(f"{name}/{group}") if each not in header.views.get(group, ())]
         return {channel: file.array(f"{name}/{group}/{channel}") for channel in names}
 

@@ -70,7 +70,7 @@ class SessionStorage:
     than the others are cut.
 
     Args:
-        buffer_frames: The journal is flushed to the disk after this many frames, which bounds what a power cut can
+        buffer_frames: A flush to the disk is started after this many frames, which bounds what a power cut can
             lose. A killed process loses nothing.
         overwrite: Replace an existing file.
     """

@@ -13,7 +13,7 @@ import h5py
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.files import atomic
+from simtake.core.files import atomic, sync_soon
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.formats.session.model import Episode, Header, Session, to_json
@@ -22,6 +22,7 @@ from simtake.formats.session.views import PACKED, View, Views
 SCHEMA_VERSION = 2
 FORMAT_VERSION = 1
 """Of what simtake adds to the schema."""
+_SYNC_BYTES = 32 << 20
 
 
 def write_session(session: Session, path: Path) -> None:
@@ -45,6 +46,7 @@ class _ForgivingFile(FileIO):
     """Notes a failed write instead of reporting it. HDF5 cannot close a file after one, and may crash at exit."""
 
     failure: OSError | None = None
+    _unsynced = 0
 
     def write(self, data: Any) -> int:
         view = memoryview(data).cast("B")
@@ -55,6 +57,10 @@ class _ForgivingFile(FileIO):
         except OSError as error:
             self.failure = error
         self.seek(end)
+        self._unsynced += len(view)
+        if self._unsynced > _SYNC_BYTES:  # The disk then works alongside, and the last flush has little left to do.
+            self._unsynced = 0
+            sync_soon(Path(self.name))
         return len(view)
 
     def truncate(self, size: int | None = None) -> int:
@@ -134,12 +140,12 @@ def _write_episode(group: h5py.Group, number: int, episode: Episode, views: View
     }
     _set_attributes(group, attributes)
     arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
+    write_view = _ViewWriter(group, episode.tracks.get(PACKED, {}))
     for track, name, array in arrays:
         if (view := views.get(track, {}).get(name)) and episode.frames:
-            dataset = _write_view(group, f"{track}/{name}", view, episode.tracks[PACKED][view.table], array)
+            write_view(f"{track}/{name}", view, array)
         else:
-            dataset = _write_array(group, f"{track}/{name}", array)
-        _set_attributes(dataset, episode.labels(track, name))
+            _set_attributes(_write_array(group, f"{track}/{name}", array), episode.labels(track, name))
         advance(1 / len(arrays))
     for kind, named in episode.series.items():
         for name, series in named.items():
@@ -157,10 +163,32 @@ def _write_array(group: h5py.Group, name: str, array: Array) -> h5py.Dataset:
     return dataset
 
 
-def _write_view(group: h5py.Group, name: str, view: View, table: Array, array: Array) -> h5py.Dataset:
-    layout = h5py.VirtualLayout(array.shape, array.dtype)
-    layout[...] = h5py.VirtualSource(".", f"{group.name}/{PACKED}/{view.table}", table.shape)[:, view.rows]
-    return group.create_virtual_dataset(name, layout)
+class _ViewWriter:
+    """Makes virtual datasets through HDF5's own calls. There may be thousands, and h5py's take five times as long."""
+
+    def __init__(self, episode: h5py.Group, tables: Mapping[str, Array]) -> None:
+        self._episode, self._home, self._tables = episode.id, f"{episode.name}/{PACKED}", tables
+        self._links = h5py.h5p.create(h5py.h5p.LINK_CREATE)
+        self._links.set_create_intermediate_group(True)
+        self._links.set_char_encoding(h5py.h5t.CSET_UTF8)
+        self._scalar, text = h5py.h5s.create(h5py.h5s.SCALAR), h5py.string_dtype()
+        self._text, self._stored_text, self._held_text = (
+            text,
+            *(h5py.h5t.py_create(text, each) for each in (True, False)),
+        )
+
+    def __call__(self, name: str, view: View, array: Array) -> None:
+        frames, _, width = shape = self._tables[view.table].shape
+        source, space = h5py.h5s.create_simple(shape), h5py.h5s.create_simple(array.shape)
+        source.select_hyperslab((0, view.start, 0), (1, 1, 1), block=(frames, array.size // (frames * width), width))
+        options = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        options.set_obj_track_times(False)
+        options.set_virtual(space, b".", f"{self._home}/{view.table}".encode(), source)
+        stored = h5py.h5t.py_create(array.dtype)
+        dataset = h5py.h5d.create(self._episode, name.encode(), stored, space, dcpl=options, lcpl=self._links)
+        for key, label in view.labels.items():
+            attribute = h5py.h5a.create(dataset, key.encode(), self._stored_text, self._scalar)
+            attribute.write(np.array(str(label), self._text), mtype=self._held_text)
 
 
 def _write_series(group: h5py.Group, series: Series) -> None:
