@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import simtake
 
+from support import usd_poses, visible_shapes
+
 GOLDEN = Path(__file__).with_name("golden")
 
 
@@ -32,3 +34,22 @@ def test_a_stored_recording_opens_whole(tmp_path, name):
         assert list(take.channels["note"].values) == ["b", "b"]
         assert list(take.properties["/World/cube.visibility"].values) == ["invisible", "inherited"]
         assert take.events == [(0.25, "grasp", {"force": 2})]
+
+
+def test_stored_edits_apply(tmp_path):
+    for suffix in (".hdf5", ".edits.json"):
+        shutil.copy(GOLDEN / f"version_1{suffix}", tmp_path / f"episodes{suffix}")
+    with simtake.open(tmp_path) as (first, last):
+        assert (first.success, first.metadata, first.start_time, last.number) == (False, {"task": "größe"}, 1.25, 2)
+
+
+def test_a_session_whose_tracks_share_a_table_opens():
+    with simtake.open(GOLDEN / "version_1_views.hdf5") as (take,):
+        assert_allclose(take.positions[1], [[body, 1, 0] for body in range(9)])
+
+
+def test_a_killed_stage_take_is_recovered(tmp_path):
+    folder = shutil.copytree(GOLDEN / "version_1_take", tmp_path / "take")
+    assert simtake.recover(folder).frames == [3]
+    assert_allclose(usd_poses(folder / "Animation_tk001.usd", ["/World/b0"], [2 / 24])[0], [[[2, 0, 0]]])
+    assert ["/World/new" in visible_shapes(folder / "Animation_tk001.usd", code) for code in (0, 1)] == [False, True]
