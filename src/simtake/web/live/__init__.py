@@ -1,12 +1,75 @@
 """The studio's live side: simulating a scene under the recorders, and watching a recording as it is made."""
 
+import os
 from pathlib import Path
 
+from pxr import Usd, UsdPhysics
+
+from simtake.capture.episodes.recorder import EpisodeRecorder
+from simtake.capture.recorder import Recorder
+from simtake.core.errors import InputError, StateError
+from simtake.core.files import existing
+from simtake.formats.journal.lock import is_locked
+from simtake.formats.session.building import SUFFIX, journal_of
+from simtake.usd.reading import read_take
+from simtake.usd.stages import SUFFIXES, open_stage
 from simtake.web.live.source import LiveSource
+from simtake.web.live.watching import Watch
 
 __all__ = ["LiveSource", "live_source"]
 
+_MODELS = (".xml", ".mjcf", ".urdf")
+
 
 def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource | None:
-    """What to show live, or None if `source` should be opened as a recording."""
-    return None
+    """What to show live, or None if `source` should be opened as a recording.
+
+    Args:
+        source: A scene, a recorder, or a recording that is still being made.
+        out: The folder for all that is recorded of a scene; by default `recordings`.
+        simulate: Take a USD file as a scene even if it is animated, or has no rigid body.
+    """
+    if isinstance(source, EpisodeRecorder):
+        if source.hdf5_path is None:
+            raise StateError("There is nothing to watch until the recorder has a session: call open_session first.")
+        return _watching(Path(source.hdf5_path))
+    if isinstance(source, Recorder):
+        return _watching(source.path)
+    path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
+    if path and path.suffix.lower() in (*_MODELS, *SUFFIXES) and not path.is_dir():
+        return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)
+    if simulate:
+        raise InputError(f"Only an MJCF, URDF or USD file can be simulated, and {source} is none of those.")
+    return _watching(path) if path and any(map(is_locked, _journals(path))) else None
+
+
+def _journals(path: Path) -> list[Path]:
+    return sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [journal_of(path)]
+
+
+def _watching(path: Path) -> LiveSource:
+    running = [journal for journal in _journals(path) if is_locked(journal)]
+    if len(running) > 1:
+        raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")
+    return LiveSource(
+        Watch(running[0] if running else path / f"episodes{SUFFIX}" if path.is_dir() else journal_of(path))
+    )
+
+
+def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:
+    physics = True
+    if scene.suffix.lower() in SUFFIXES:
+        stage = open_stage(scene)
+        physics = any(map(_is_body, stage.Traverse(Usd.TraverseInstanceProxies())))
+        if not simulate and (not physics or len(read_take(stage).times) > 1):
+            return None
+    from simtake.web.live.bench import Bench  # Only now is MuJoCo worth its time to import.
+
+    bench = Bench(scene, out, physics=physics)
+    bench.start()
+    return LiveSource(bench)
+
+
+def _is_body(prim: Usd.Prim) -> bool:
+    body = UsdPhysics.RigidBodyAPI(prim)
+    return bool(body and body.GetRigidBodyEnabledAttr().Get())

@@ -1,0 +1,181 @@
+"""A scene that plays in real time under the three recorders."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from simtake.core.arranging import alone
+from simtake.core.errors import InputError, StateError
+from simtake.web.live.actuators import sliders
+from simtake.web.live.animation import AnimationDesk
+from simtake.web.live.arguments import checked_call
+from simtake.web.live.player import Player
+from simtake.web.live.results import Results, relayed
+from simtake.web.live.sessions import SessionDesk
+from simtake.web.live.takes import TakeDesk
+from simtake.web.live.worlds import PhysicsWorld, World
+from simtake.web.scene import Display
+
+_STRETCH = 1 / 120
+"""Seconds between two stretches of play, and the most that one may take."""
+_MOST_BEHIND = 0.1
+"""Seconds that are made up for after a delay. A scene that is too heavy plays slowly, and never leaps."""
+
+
+class Bench:
+    """The page's requests, the command bus and the thread that plays take turns at the one simulation."""
+
+    def __init__(self, scene: Path, out: Path, *, physics: bool = True) -> None:
+        self.title, self.results, self._out = scene.name, Results(), out
+        self._lock, self._closing = threading.RLock(), threading.Event()
+        self._thread = threading.Thread(target=self._play, name="simtake studio", daemon=True)
+        self._owed, self._speed, self._closed = 0.0, 1.0, False
+        with ExitStack() as resources:
+            scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+            self.player = player = Player(PhysicsWorld(scene, scratch) if physics else World(scene))
+            self._sliders = sliders(player.physics.model, player.physics.data) if player.physics else []
+            self._take = player.world.sample_take()
+            self._root = _root_of(player.world)
+            self._animation = AnimationDesk(player, out, self.results)
+            self._takes = TakeDesk(player, out, self.results, self._root)
+            self._sessions = SessionDesk(player, out, self.results, self._root, self._turn)
+            resources.enter_context(relayed())
+            self._resources = resources.pop_all()
+        transport = (player.play, player.pause, player.toggle, player.reset, player.next_frame)
+        own = (*transport, self.control, self.mark, self.results.replay)
+        self._commands = {method.__name__: method for method in own}
+        for desk in (self._animation, self._takes, self._sessions):
+            self._commands |= desk.commands()
+        self._state, self._picture = self._read_state(), player.world.picture()
+
+    def start(self) -> None:
+        """Follow the wall clock from now on. The scene waits for `play`."""
+        self._thread.start()
+
+    def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
+        call = checked_call(self._commands, command, arguments)
+        with self._turn():
+            if self._closed:
+                raise StateError("The studio is closing.")
+            if command in ("animation.start", "session.start"):  # They record the simulation, so show that.
+                self._takes.remove_layers()
+            result = call()
+            self._takes.follow()
+            return result
+
+    def advance(self, seconds: float, *, deadline: float = float("inf")) -> None:
+        """Let some time pass. If the scene is playing it is stepped, until `time.monotonic` reaches `deadline`."""
+        player, world = self.player, self.player.world
+        with self._turn():
+            player.now += seconds
+            self._owed = self._owed + seconds if player.timeline.is_playing else 0.0
+            while player.timeline.is_playing and self._owed >= world.timestep - 1e-9:
+                self._owed -= world.timestep
+                player.step()
+                if time.monotonic() > deadline:
+                    self._owed = min(self._owed, max(_MOST_BEHIND, world.timestep))
+                    break
+            self._takes.follow()
+
+    def control(self, index: int, value: float) -> None:
+        if not self.player.physics or index not in range(len(self._sliders)):
+            raise InputError(f"There is no control {index}: the model has {len(self._sliders)}.")
+        slider = self._sliders[index]
+        self.player.physics.data.ctrl[index] = min(max(value, slider["low"]), slider["high"])
+
+    def mark(self, verdict: Literal["good", "bad", "dropped"]) -> None:
+        """End the episode under way, and pause, so that the scene can be reset before the next."""
+        desks = (self._animation, self._sessions)
+        ended = [desk.end_episode(verdict == "good", discard=verdict == "dropped") for desk in desks]
+        if any(ended):
+            self.player.pause()
+        message = "Dropped the episode." if verdict == "dropped" else f"Marked the episode {verdict}."
+        self.results.tell("info", message if any(ended) else "No episode is under way.")
+
+    def state(self) -> dict[str, Any]:
+        with self._turn_if_free() as free:
+            if free:
+                self._state = self._read_state()
+        return self._state | self.results.state()
+
+    def scene(self) -> bytes:
+        return self._display.scene()
+
+    def picture(self) -> bytes:
+        with self._turn_if_free() as free:
+            if free:
+                physics = self.player.physics if self._takes.layers else None
+                self._picture = physics.picture(of_stage=True) if physics else self.player.world.picture()
+        return self._display.live_frame(*self._picture[1:])
+
+    def close(self) -> None:
+        self._closing.set()
+        with self._lock, self._resources:
+            if not self._closed:
+                self._closed = True
+                self.player.pause()
+                for finish in (self._animation.stop, self._takes.stop, self._sessions.close):
+                    with self._turn():
+                        finish()
+
+    @cached_property
+    def _display(self) -> Display:
+        return Display(alone(self._take))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock, self.results.reporting():
+            yield
+
+    @contextmanager
+    def _turn_if_free(self) -> Iterator[bool]:
+        """Saving a long recording takes a while, during which the page goes on with what it had."""
+        free = self._lock.acquire(timeout=0.25)
+        try:
+            yield free
+        finally:
+            if free:
+                self._lock.release()
+
+    def _play(self) -> None:
+        latest, spent = time.monotonic(), 0.0
+        while not self._closing.wait(max(_STRETCH - spent, 0.001)):
+            with self._lock:
+                start, before = time.monotonic(), self.player.world.time
+                if not self._closed:
+                    self.advance(start - latest, deadline=start + _STRETCH)
+                if self.player.timeline.is_playing:
+                    weight = min(start - latest, 1.0)
+                    self._speed += max(self.player.world.time - before, 0.0) - weight * self._speed
+            latest, spent = start, time.monotonic() - start
+
+    def _read_state(self) -> dict[str, Any]:
+        player = self.player
+        return {
+            "kind": "scene",
+            "scene": 1,
+            "picture": player.changes,
+            "playing": player.timeline.is_playing,
+            "time": player.world.time,
+            "frame": player.frame,
+            "speed": self._speed,
+            "physics": bool(player.physics),
+            "out": str(self._out),
+            "root": self._root,
+            "sliders": self._sliders,
+            "controls": player.physics.data.ctrl.tolist() if player.physics else [],
+            "animation": self._animation.state(),
+            "take": self._takes.state(),
+            "session": self._sessions.state(),
+        }
+
+
+def _root_of(world: World) -> str:
+    """The top prim that holds all that moves, if there is one."""
+    tops = {path.split("/")[1] if path.count("/") > 1 else "" for path in world.paths}
+    return f"/{tops.pop()}" if len(tops) == 1 else "/"
