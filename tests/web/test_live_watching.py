@@ -54,7 +54,7 @@ def test_the_latest_frame_is_shown_in_metres_and_then_the_recording_is_offered(w
     with simtake.record_arrays(PATHS, tmp_path / "out", stage=stage, usd=False) as recorder:
         show, offered = watch(recorder), []
         show.results.offer = offered.append
-        assert show.state()["scene"] == 0
+        assert not show.state()["ready"]
         for frame in range(2000):
             recorder.capture(frame / 10, positions[frame], wxyzs[frame], channels={"reward": frame})
             if frame in (0, 1, 1999):

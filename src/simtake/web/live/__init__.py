@@ -9,6 +9,7 @@ from simtake.capture.episodes.recorder import EpisodeRecorder
 from simtake.capture.recorder import Recorder
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import existing
+from simtake.formats.folder import JOURNAL
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of
 from simtake.usd.reading import read_take
@@ -32,28 +33,23 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
     if isinstance(source, EpisodeRecorder):
         if source.hdf5_path is None:
             raise StateError("There is nothing to watch until the recorder has a session: call open_session first.")
-        return _watching(Path(source.hdf5_path))
+        return LiveSource(Watch(journal_of(Path(source.hdf5_path)), nearby=True))
     if isinstance(source, Recorder):
-        return _watching(source.path)
+        return LiveSource(Watch(source.path / JOURNAL, nearby=True))
     path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() in (*_MODELS, *SUFFIXES) and not path.is_dir():
         return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)
     if simulate:
         raise InputError(f"Only an MJCF, URDF or USD file can be simulated, and {source} is none of those.")
-    return _watching(path) if path and any(map(is_locked, _journals(path))) else None
+    return _watching(path) if path else None
 
 
-def _journals(path: Path) -> list[Path]:
-    return sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [journal_of(path)]
-
-
-def _watching(path: Path) -> LiveSource:
-    running = [journal for journal in _journals(path) if is_locked(journal)]
+def _watching(path: Path) -> LiveSource | None:
+    journals = sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [journal_of(path)]
+    running = [journal for journal in journals if is_locked(journal)]
     if len(running) > 1:
         raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")
-    return LiveSource(
-        Watch(running[0] if running else path / f"episodes{SUFFIX}" if path.is_dir() else journal_of(path))
-    )
+    return LiveSource(Watch(running[0])) if running else None
 
 
 def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from simtake.core.arranging import alone
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError, StateError, warn
 from simtake.web.live.actuators import sliders
 from simtake.web.live.animation import AnimationDesk
 from simtake.web.live.arguments import checked_call
@@ -36,15 +36,18 @@ class Bench:
         self._thread = threading.Thread(target=self._play, name="simtake studio", daemon=True)
         self._owed, self._speed, self._closed = 0.0, 1.0, False
         with ExitStack() as resources:
+            resources.enter_context(relayed())
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-            self.player = player = Player(PhysicsWorld(scene, scratch) if physics else World(scene))
+            with self.results.listening():
+                self.player = player = Player(PhysicsWorld(scene, scratch) if physics else World(scene))
+                for message in player.world.warnings:
+                    warn(message)
             self._sliders = sliders(player.physics.model, player.physics.data) if player.physics else []
             self._take = player.world.sample_take()
             self._root = _root_of(player.world)
             self._animation = AnimationDesk(player, out, self.results)
             self._takes = TakeDesk(player, out, self.results, self._root)
             self._sessions = SessionDesk(player, out, self.results, self._root, self._turn)
-            resources.enter_context(relayed())
             self._resources = resources.pop_all()
         transport = (player.play, player.pause, player.toggle, player.reset, player.next_frame)
         own = (*transport, self.control, self.mark, self.results.replay)
@@ -158,7 +161,8 @@ class Bench:
         player = self.player
         return {
             "kind": "scene",
-            "scene": 1,
+            "ready": True,
+            "rate": 120,
             "picture": player.changes,
             "playing": player.timeline.is_playing,
             "time": player.world.time,

@@ -30,7 +30,7 @@ class Frame(NamedTuple):
         return Frame(time, between(self.positions, later.positions), wxyzs, properties)
 
 
-def still_take(paths: Sequence[str], stage: Path | None, frame: Frame, **fields: Any) -> Take:
+def still_take(paths: Sequence[str], stage: Path | None, frame: Frame) -> Take:
     """A take of just one frame."""
     start = np.zeros(1)
     return Take(
@@ -40,5 +40,4 @@ def still_take(paths: Sequence[str], stage: Path | None, frame: Frame, **fields:
         wxyzs=frame.wxyzs[None],
         stage=stage,
         properties={path: Series(start, [value], "held") for path, value in frame.properties.items()},
-        **fields,
     )

@@ -15,7 +15,7 @@ from simtake.core.errors import InputError, SimtakeError, SimtakeWarning
 Kind = Literal["info", "success", "warning", "error"]
 
 log = logging.getLogger("simtake")
-_reporting = threading.local()
+_listening = threading.local()
 
 
 class Results:
@@ -58,23 +58,29 @@ class Results:
         return {"notices": list(self._notices), "recordings": list(map(str, self.recordings)), "saved": self._saved}
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Turn what this thread raises, warns of or logs in the block into messages. An error goes no further."""
-        outer, _reporting.results = getattr(_reporting, "results", None), self
+    def listening(self) -> Iterator[None]:
+        """Turn what this thread warns of or logs inside the block into messages."""
+        outer, _listening.results = getattr(_listening, "results", None), self
         try:
             yield
+        finally:
+            _listening.results = outer
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
+        """As `listening`, and an error becomes a message too, and goes no further."""
+        try:
+            with self.listening():
+                yield
         except Exception as error:
             expected = isinstance(error, SimtakeError)
             self.tell("error", text := str(error) if expected else f"The studio failed: {error!r}.")
-            _reporting.results = None
             log.error("%s", text, exc_info=not expected)  # The page may have gone, as it has on closing.
-        finally:
-            _reporting.results = outer
 
 
 @contextmanager
 def relayed() -> Iterator[None]:
-    """Have warnings and logged errors reach `Results.reporting`, as well as wherever they go already.
+    """Have warnings and logged errors reach `Results.listening`, as well as wherever they go already.
 
     `warnings.catch_warnings` would take those of other threads too, such as the user's own.
     """
@@ -102,5 +108,5 @@ def relayed() -> Iterator[None]:
 
 
 def _tell(kind: Kind, text: str) -> None:
-    if results := getattr(_reporting, "results", None):
+    if results := getattr(_listening, "results", None):
         results.tell(kind, text)

@@ -23,7 +23,7 @@ class Show(Protocol):
     results: Results
 
     def state(self) -> dict[str, Any]:
-        """All that the controls show. `scene` and `picture` are numbers that change when those do."""
+        """All that the controls show. `ready` says that there is a scene, and `picture` changes with the picture."""
 
     def scene(self) -> bytes: ...
 

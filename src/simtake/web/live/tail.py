@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from simtake.core.errors import StateError
 from simtake.core.take import Take
 from simtake.formats.journal import records
 from simtake.formats.journal.index import Index
@@ -20,8 +21,8 @@ from simtake.formats.session.takes import SessionRecording
 from simtake.formats.session.views import add_views
 from simtake.web.live.frames import Frame
 
-_BLOCK = 1 << 16
-_MOST_BLOCKS = 512
+_BLOCK = 1 << 18
+_MOST_BLOCKS = 128
 """In one look, so that a long journal is caught up with in steps."""
 _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)
 
@@ -40,8 +41,13 @@ class Tail:
         self.frames = self.episodes = 0
         self._place = FILE_HEAD.size
         self._frame = b""
+        self._stage: Path | None = None
         self._schemas: dict[int, dict[str, Any]] = {}  # Of properties alone.
         self._samples: dict[str, tuple[dict[str, Any], bytes]] = {}
+
+    @property
+    def has_frame(self) -> bool:
+        return bool(self._frame)
 
     def look(self) -> None:
         """The file is open only meanwhile, since Windows would not let the recorder remove it."""
@@ -58,10 +64,10 @@ class Tail:
                 if payload := _payload(file, place):
                     self._samples[self._schemas[number]["name"]] = self._schemas[number], payload[SAMPLE_HEAD.size :]
 
-    def latest(self) -> tuple[Take, list[Frame]] | None:
-        """A take that tells the paths and the stage, and the latest frame of each environment."""
+    def latest(self, most: int) -> tuple[Take, list[Frame]]:
+        """A take that tells the paths and the stage, and the latest frame of each of the first `most` environments."""
         if not (self.index and self.index.header and self._frame):
-            return None
+            raise StateError(f"{self.path} has no frame yet.")
         header, channels, rows = self.index.header, self.index.layouts[0], self.index.rows
         starts = records.frame_layout(channels, rows)[0]
         tracks: dict[str, Any] = {
@@ -75,15 +81,17 @@ class Tail:
         # The environments pass for the frames of one episode, and so are converted all at once.
         series: Any = {kind: {} for kind in SERIES_KINDS}
         episode = Episode(number=0, frames=rows, tracks=tracks, labels=lambda *_: {}, series=series)
+        # Each call to the system hands the interpreter to and fro, so the model's files are not looked for.
+        header = replace(header, facts={**header.facts, "model": None, "source": None})
         session = Session(path=self.path, header=header, episodes=[episode], fastest_order=[0], close=lambda: None)
-        recording = SessionRecording(session, check_assets=False)
-        take = replace(recording[0], warnings=recording.warnings)
+        recording = SessionRecording(session, self._stage, check_assets=False)
+        take, self._stage = recording[0], recording.stage
         positions, wxyzs = np.asarray(take.positions), np.asarray(take.wxyzs)
         values = {path: each.values for path, each in take.properties.items()}
         values |= {path: _values(*sample, rows) for path, sample in self._samples.items()}
         return take, [
             Frame(take.start_time, positions[row], wxyzs[row], {path: each[row] for path, each in values.items()})
-            for row in range(rows)
+            for row in range(min(rows, most))
         ]
 
     def _pass_block(self, file: BinaryIO, total: int, samples: dict[int, int]) -> int:

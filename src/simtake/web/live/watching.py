@@ -4,17 +4,16 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from simtake.core.arranging import Arrangement, Lane, alone
-from simtake.core.errors import StateError
-from simtake.core.take import Take
 from simtake.formats import folder as layout
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import session_file
 from simtake.web.live.arguments import checked_call
-from simtake.web.live.frames import Frame, still_take
+from simtake.web.live.frames import still_take
 from simtake.web.live.results import Results
 from simtake.web.live.tail import Tail
 from simtake.web.scene import Display
@@ -25,45 +24,50 @@ _MOST_ENVIRONMENTS = 64
 
 
 class Watch:
-    """The journal is read only when the page asks, so without a page nothing is done at all."""
+    """The journal is read only when the page asks, so without a page nothing is done at all.
 
-    def __init__(self, journal: Path) -> None:
+    Args:
+        nearby: The loop runs in this process. It then waits while the server has the interpreter, so the page is
+            told to ask less often.
+    """
+
+    def __init__(self, journal: Path, *, nearby: bool = False) -> None:
+        self._rate = 10 if nearby else 60
         self._journal, self._tail, self._lock = journal, Tail(journal), threading.Lock()
         self.title = journal.parent.name if journal.name == layout.JOURNAL else journal.stem
         self.results = Results()
         self._status, self._unlocked_at = "recording", float("inf")
-        self._take: Take | None = None
-        self._frames: list[Frame] = []
-        self._display: Display | None = None
-        self._scenes = self._shown = 0
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            self._follow()
+            tail = self._tail
+            tail.look()
             self._check_recorder()
+            environments = tail.index.rows if tail.index else 1
             return self.results.state() | {
                 "kind": "watch",
-                "scene": self._scenes,
-                "picture": self._shown,
+                "ready": tail.has_frame,
+                "picture": tail.frames,
+                "rate": self._rate,
                 "status": self._status,
                 "path": str(self._result()),
-                "time": self._frames[0].time if self._frames else None,
-                "frames": self._tail.frames,
-                "episodes": self._tail.episodes,
-                "environments": self._tail.index.rows if self._tail.index else 1,
-                "drawn": len(self._frames),
+                "time": tail.latest(1)[1][0].time if tail.has_frame else None,
+                "frames": tail.frames,
+                "episodes": tail.episodes,
+                "environments": environments,
+                "drawn": min(environments, _MOST_ENVIRONMENTS),
             }
 
     def scene(self) -> bytes:
         with self._lock:
-            return self._displayed().scene()
+            return self._display.scene()
 
     def picture(self) -> bytes:
+        """A live frame has one set of properties, so environments, which each have their own, show only poses."""
         with self._lock:
-            display, scenes = self._displayed(), self._scenes
-            frames = self._frames
-            self._follow()
-            return _picture(display, self._frames if self._scenes == scenes else frames)
+            self._tail.look()
+            _, positions, wxyzs, properties = zip(*self._tail.latest(_MOST_ENVIRONMENTS)[1], strict=True)
+            return self._display.live_frame(positions, wxyzs, properties[0] if len(properties) == 1 else None)
 
     def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
         return checked_call({"replay": self.results.replay}, command, arguments)()
@@ -71,25 +75,14 @@ class Watch:
     def close(self) -> None:
         """The recording is its owner's to close."""
 
-    def _follow(self) -> None:
-        self._tail.look()
-        if self._tail.frames == self._shown or not (latest := self._tail.latest()):
-            return
-        take, frames = latest[0], latest[1][:_MOST_ENVIRONMENTS]
-        if not self._frames or frames[0].properties.keys() != self._frames[0].properties.keys():
-            self._display, self._scenes = None, self._scenes + 1
-        self._take, self._frames, self._shown = take, frames, self._tail.frames
-
-    def _displayed(self) -> Display:
-        take, index = self._take, self._tail.index
-        if not (take and index):
-            raise StateError(f"{self.title} has no frame yet.")
-        if self._display is None:
-            takes = [still_take(take.paths, take.stage, frame, warnings=take.warnings) for frame in self._frames]
-            places = zip(takes, index.envs or (), index.origins, strict=False)
-            lanes = [Lane(replace(each, env=env, origin=origin)) for each, env, origin in places]
-            self._display = Display(Arrangement(lanes, True, 0.0) if lanes else alone(takes[0]))
-        return self._display
+    @cached_property
+    def _display(self) -> Display:
+        (take, frames), index = self._tail.latest(_MOST_ENVIRONMENTS), self._tail.index
+        takes = [still_take(take.paths, take.stage, frame) for frame in frames]
+        if not (index and index.envs):
+            return Display(alone(takes[0]))
+        places = zip(takes, index.envs, index.origins, strict=False)
+        return Display(Arrangement([Lane(replace(each, env=env, origin=at)) for each, env, at in places], True, 0.0))
 
     def _check_recorder(self) -> None:
         if self._status != "recording":
@@ -110,9 +103,3 @@ class Watch:
         if journal.name == layout.JOURNAL:
             return journal.parent
         return session_file(journal, header) if header else journal.with_suffix(".hdf5")
-
-
-def _picture(display: Display, frames: list[Frame]) -> bytes:
-    """A live frame has one set of properties, so environments, which each have their own, show only poses."""
-    positions, wxyzs = [frame.positions for frame in frames], [frame.wxyzs for frame in frames]
-    return display.live_frame(positions, wxyzs, frames[0].properties if len(frames) == 1 else None)

@@ -34,6 +34,7 @@ class World:
         stage: The live stage. What is done to it never reaches the file.
         paths: The prims that `picture` poses.
         end: The time at which there is no more to play.
+        warnings: What the stage does not show.
     """
 
     def __init__(self, file: Path) -> None:
@@ -44,6 +45,7 @@ class World:
         self.stage.SetEditTarget(self._edits)
         self.paths, self.timestep = self._take.paths, 1 / fps_of(self.stage)
         self.end = self._take.start_time + self._take.duration if self._take.duration else math.inf
+        self.warnings = list(self._take.warnings)
         self._steps = 0
 
     @property
@@ -91,6 +93,7 @@ class PhysicsWorld(World):
         self._writer = PoseWriter(self.stage, self._scene.paths)
         self._scenery = [row for row, path in enumerate(self._take.paths) if not self.body_of(path)]
         self.paths = (*self._scene.paths, *(self._take.paths[row] for row in self._scenery))
+        self.warnings = list(self._scene.warnings)
         self._complaints: set[str] = set()
         self.reset()
 
@@ -153,4 +156,4 @@ class PhysicsWorld(World):
         )
 
     def sample_take(self) -> Take:
-        return still_take(self.paths, self.file, self.picture(), warnings=self._scene.warnings)
+        return still_take(self.paths, self.file, self.picture())
