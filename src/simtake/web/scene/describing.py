@@ -1,0 +1,59 @@
+"""The parts of a scene's description that list its shapes, and the copies of it that stand side by side."""
+
+import json
+from typing import Any
+
+import numpy as np
+from pxr import Usd
+
+from simtake.core.arranging import Arrangement
+from simtake.usd.writing.environments import Environments, _fills_the_world
+from simtake.web.scene.shapes import Shapes
+from simtake.web.scene.tree import REST, Tree
+
+
+def described_lanes(tree: Tree, arrangement: Arrangement, origins: np.ndarray) -> dict[str, Any]:
+    """Where each lane stands, and what its prims are called: its `home`, then one of `paths`, as in an export."""
+    paths, homes = list(map(str, tree.paths)), [""]
+    if arrangement.side_by_side:
+        layout = Environments(tree.stage, [paths[node] for node in tree.bodies], {})
+        homes = [f"/World/envs/env_{lane.take.env or 0}" for lane in arrangement.lanes]
+        placed = layout.placement(arrangement.lanes[0].take.env or 0)
+        paths = [placed(path).removeprefix(homes[0]) for path in paths]
+    return {"paths": paths, "homes": homes, "origins": origins[: len(homes)]}
+
+
+def described_shapes(stage: Usd.Stage, shapes: Shapes) -> dict[str, Any]:
+    """The shapes at rest, with each distinct geometry, look and image listed once."""
+    geometries: dict[int, tuple[int, Any]] = {}
+    looks: dict[str, int] = {}
+    described = []
+    for shape in shapes.all:
+        prim, geometry = stage.GetPrimAtPath(shape.path), shapes.resting_geometry(shape)
+        shadowless = prim.GetAttribute("primvars:doNotCastShadows")
+        flags = {
+            "shared": _fills_the_world(prim),
+            "marker": _is_marker(prim),
+            "shadowless": bool(shadowless and shadowless.Get(REST)),
+        }
+        described.append(
+            {
+                "node": shape.node,
+                "geometry": geometries.setdefault(id(geometry), (len(geometries), geometry))[0],
+                "looks": [looks.setdefault(json.dumps(look), len(looks)) for look in shapes.looks(shape)],
+                **({"copies": shapes.copies(shape, REST)} if shape.copiers else {}),
+                **{name: True for name, flag in flags.items() if flag},
+            }
+        )
+    shapes.textures.close()
+    return {
+        "shapes": described,
+        "geometries": [geometry for _, geometry in geometries.values()],
+        "looks": list(map(json.loads, looks)),
+        "images": shapes.textures.images,
+    }
+
+
+def _is_marker(prim: Usd.Prim) -> bool:
+    """Whether a shape is the axes that stand for a body without geometry."""
+    return prim.GetName() == "axes" and any(spec.path.HasPrefix("/SimtakeMarker") for spec in prim.GetPrimStack())

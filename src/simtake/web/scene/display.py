@@ -1,0 +1,152 @@
+"""What the page needs to draw an arrangement: one scene, and its frames in chunks."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pxr import Sdf, Usd
+
+from simtake.core.arranging import Arrangement
+from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core.series import Series
+from simtake.usd.stacking import lay_takes_over
+from simtake.usd.stages import composition_problems, name_of, rate_of, usd_errors
+from simtake.usd.writing.binding import Binding, scratch_stage
+from simtake.web.scene.clock import Clock
+from simtake.web.scene.describing import described_lanes, described_shapes
+from simtake.web.scene.notes import Notes
+from simtake.web.scene.overrides import Bound, Overrides
+from simtake.web.scene.packing import packed
+from simtake.web.scene.shapes import Shapes
+from simtake.web.scene.tracks import Tracks
+from simtake.web.scene.tree import Tree, stage_changes
+
+
+class Display:
+    """One take, or environments side by side, in the form that the viewport draws. Any thread may use it.
+
+    Attributes:
+        times: (N,) seconds of its frames, never decreasing. Two equal times are a jump.
+    """
+
+    def __init__(self, arrangement: Arrangement) -> None:
+        self._arrangement = arrangement
+        self._clock = Clock(arrangement)
+        self.times = self._clock.times
+        self._lock = threading.Lock()
+        self._notes = Notes()
+        self._tracks: dict[frozenset[Sdf.Path], Tracks] = {}
+        takes = [lane.take for lane in arrangement.lanes]
+        if any(take.paths != takes[0].paths for take in takes):
+            raise InputError("These environments record different bodies, so they cannot be shown together.")
+        placed = [take.origin if arrangement.side_by_side else None for take in takes]
+        self._origins = np.array([np.zeros(3) if origin is None else origin for origin in placed], np.float64)
+        self._stage = stage = scratch_stage(takes[0].stage)
+        with self._reading():
+            self._problems = composition_problems(stage) + lay_takes_over(stage, takes)
+            binding = Binding(stage, takes[0].paths, mark_empty=True)
+            self._problems += binding.warnings
+            self._tree = Tree(stage, binding.prim_paths)
+            self._shapes = Shapes(self._tree, self._notes)
+            self._changes = stage_changes(stage)
+            self._scene = packed(
+                self._tree.described()
+                | described_lanes(self._tree, arrangement, self._origins)
+                | described_shapes(stage, self._shapes)
+                | {"bodyPaths": takes[0].paths, "moved": np.array(self._tracks_for({}).moved, np.int32)}
+            )
+            self._overrides = Overrides(stage, binding, self._notes)
+            self._bound = [self._overrides.bind(take.properties) for take in takes]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is missing or cannot be drawn, once for each kind."""
+        with self._lock:
+            return self._problems + self._notes.warnings()
+
+    @cached_property
+    def frame_bytes(self) -> int:
+        """About how much one more frame adds to a chunk."""
+        poses = 7 * 4 * len(self._origins) * len(self._tree.bodies)
+        if len(self.times) < 2:
+            return max(poses, 1)
+        first = (len(self.times) - 2) // 2
+        return max(len(self.chunk(first, first + 2)) - len(self.chunk(first, first + 1)), poses, 1)
+
+    def scene(self) -> bytes:
+        """The tree, geometry, materials, textures and cameras. They depend only on the stage and the bodies."""
+        return self._scene
+
+    def chunk(self, start: int, stop: int) -> bytes:
+        """The frames from `start` to just before `stop`: poses, and whatever else is animated."""
+        if not 0 <= start <= stop <= len(self.times):
+            raise OutOfRangeError(f"There are no frames {start} to {stop}: there are {len(self.times)}, from 0.")
+        frames, lanes = slice(start, stop), self._arrangement.lanes
+        poses = np.full((stop - start, len(lanes), len(self._tree.bodies), 7), np.nan, np.float32)
+        with self._lock:
+            for place, lane in enumerate(lanes):
+                if poses.size and len(lane.take.times):
+                    positions, poses[:, place, :, 3:] = self._clock.poses(lane, frames)
+                    poses[:, place, :, :3] = positions + self._origins[place]
+            return self._packed(poses, self.times[frames], self._clock.leaving[frames], self._bound)
+
+    def live_frame(self, positions: ArrayLike, wxyzs: ArrayLike, properties: Mapping[str, Any] | None = None) -> bytes:
+        """A chunk of one frame, from the poses of the take's paths and values by attribute path.
+
+        Poses are (B, 3) and (B, 4); for environments side by side (E, B, 3) and (E, B, 4), each from its origin.
+        """
+        shape = (len(self._origins), len(self._tree.bodies))
+        try:
+            points, turns = np.reshape(positions, (*shape, 3)), np.reshape(wxyzs, (*shape, 4))
+        except ValueError:
+            raise InputError(
+                f"A live frame needs {shape[0] * shape[1]} poses, "
+                f"not positions of shape {np.shape(positions)} and wxyzs of shape {np.shape(wxyzs)}."
+            ) from None
+        now = np.zeros(1)
+        series = {name: Series(now, [value]) for name, value in (properties or {}).items()}
+        poses = np.concatenate([points + self._origins[:, None], turns], axis=-1, dtype=np.float32)[None]
+        with self._lock:
+            return self._packed(poses, now, np.zeros(1, bool), [self._overrides.bind(series)] * shape[0])
+
+    def _packed(self, poses: np.ndarray, times: np.ndarray, leaving: np.ndarray, bounds: Sequence[Bound]) -> bytes:
+        """Lanes without properties of their own differ only in their poses, so they share their tracks."""
+        plain = [place for place, bound in enumerate(bounds) if not bound]
+        groups = [plain] * bool(plain) + [[place] for place, bound in enumerate(bounds) if bound]
+        tracked = []
+        with self._reading():
+            for places in groups if len(times) else ():
+                bound = bounds[places[0]]
+                if tracks := self._tracks_for(bound):
+                    start = self._arrangement.lanes[places[0]].start
+                    tracked.append({"lanes": places} | tracks.read(self._codes(tracks, bound, start, times, leaving)))
+        return packed({"frames": len(times), "jumps": leaving, "poses": poses, "tracks": tracked})
+
+    def _codes(
+        self, tracks: Tracks, bound: Bound, start: float, times: np.ndarray, leaving: np.ndarray
+    ) -> Iterator[Usd.TimeCode]:
+        """The stage's time at each frame, with the stage made ready for it."""
+        codes = (times + self._arrangement.start_time) * rate_of(self._stage)
+        # Rounding must not put a frame just before the sample that it stands for, or a held value would be late.
+        codes += np.where(leaving, -1, 1) * 1e-9 * np.maximum(np.abs(codes), 1)
+        for time, code, early in zip(times.tolist(), codes.tolist(), leaving.tolist(), strict=True):
+            if self._overrides.apply(bound, time - start, early) and tracks.skeletal:
+                self._shapes.forget_skins()
+            yield Usd.TimeCode(code)
+
+    def _tracks_for(self, bound: Bound) -> Tracks:
+        if (key := frozenset(bound)) not in self._tracks:
+            if bound:  # Tracks compare with the stage at rest.
+                self._overrides.apply({}, 0.0, False)
+            changes = {path: set(names) for path, names in self._changes.items()}
+            for path in bound:
+                changes.setdefault(path.GetPrimPath(), set()).add(path.name)
+            self._tracks[key] = Tracks(self._tree, self._shapes, changes)
+        return self._tracks[key]
+
+    def _reading(self) -> AbstractContextManager[None]:
+        return usd_errors(name_of(self._stage))

@@ -1,0 +1,182 @@
+"""USD's materials as the numbers and images of a metal and roughness surface."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from pxr import Sdf, Usd, UsdShade
+
+from simtake.usd.blender import materials as foreign
+from simtake.web.scene.notes import Notes
+from simtake.web.scene.textures import Textures
+from simtake.web.scene.tree import REST
+
+_PREVIEW = {
+    "diffuseColor": ("color", [0.18] * 3),
+    "emissiveColor": ("emissive", [0.0] * 3),
+    "roughness": ("roughness", 0.5),
+    "metallic": ("metalness", 0.0),
+    "opacity": ("opacity", 1.0),
+    "occlusion": ("occlusion", None),
+    "normal": ("normal", None),
+}
+"""For each input of a preview surface, our name for it and its default. Those without one count only as images."""
+
+_ROLES = {"color": "colors", "opacity": "opacities"}
+_GLASS = 0.25
+_NO_COLOUR = "No colour was found in these materials, so their shapes have their display colours: {}."
+
+
+@dataclass
+class Material:
+    """What a material says.
+
+    Attributes:
+        look: Any of `color`, `emissive`, `roughness`, `metalness`, `opacity` and `cutoff`. Each multiplies its map.
+        maps: Images for some of those, or for `normal` and `occlusion`.
+        plain: What stands in for the maps on a shape without texture coordinates.
+        primvars: For `colors` and `opacities`, the shape's primvar that supplies them.
+        coordinates: The primvar that the maps are laid out by.
+    """
+
+    look: dict[str, Any] = field(default_factory=dict)
+    maps: dict[str, dict[str, Any]] = field(default_factory=dict)
+    plain: dict[str, Any] = field(default_factory=dict)
+    primvars: dict[str, str] = field(default_factory=dict)
+    coordinates: str | None = None
+
+
+UNBOUND = Material(primvars={"colors": "displayColor", "opacities": "displayOpacity"})
+
+
+def read_material(material: UsdShade.Material, code: Usd.TimeCode, textures: Textures, notes: Notes) -> Material:
+    """A preview surface if there is one, else as much as the inputs of an MDL or MaterialX surface say."""
+    sources = [shader for context in ("", "mdl", "mtlx") if (shader := material.ComputeSurfaceSource(context)[0])]
+    if preview := next((each for each in sources if "UsdPreviewSurface" in (each.GetShaderId() or "")), None):
+        return _preview(preview, code, textures)
+    found = _foreign(sources[0], code, textures) if sources else Material()
+    if "color" not in found.look:
+        found.primvars = UNBOUND.primvars
+        if sources:
+            notes.add(_NO_COLOUR, material.GetPath())
+    return found
+
+
+def _preview(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -> Material:
+    found = Material()
+    for theirs, (name, default) in _PREVIEW.items():
+        shader, output = _upstream(surface, theirs)
+        if default is not None:
+            found.look[name] = _numbers(surface, theirs, code, default)
+        if shader and shader.GetInput("varname") and name in _ROLES:
+            found.primvars[_ROLES[name]] = str(_value(shader, "varname", code))
+            found.look[name] = _numbers(shader, "fallback", code, found.look[name])
+        elif shader and (file := _source(shader, "file")):
+            scale, bias = _numbers(shader, "scale", code, [1.0] * 4), _numbers(shader, "bias", code, [0.0] * 4)
+            band = "rgba".find(output) if len(output) == 1 else -1
+            scalar = name not in ("color", "emissive", "normal")
+            band = max(band, 0) if scalar else band
+            factors = (scale[band], bias[band]) if scalar else (1.0, 0.0)
+            if not (image := textures.find(file, ("rgba"[band], *factors) if band >= 0 else None)):
+                continue
+            transform, found.coordinates = _layout(shader, code)
+            wraps = [str(_value(shader, each, code)) for each in ("wrapS", "wrapT")]
+            srgb = name in ("color", "emissive") and _value(shader, "sourceColorSpace", code) != "raw"
+            found.maps[name] = _map(image, transform, wraps, srgb)
+            if default is not None:
+                found.plain[name] = found.look[name]
+                found.look[name] = 1.0 if scalar else np.add(scale, bias)[:3].tolist()
+    if cutoff := _numbers(surface, "opacityThreshold", code, 0.0):
+        found.look["cutoff"] = cutoff
+    return found
+
+
+def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -> Material:
+    def first(names: tuple[str, ...], like: Any) -> Any:
+        fitting = (
+            name
+            for name in names
+            if np.shape(value := _value(surface, name, code)) == np.shape(like) and value is not None
+        )
+        return next((_numbers(surface, name, code, like) for name in fitting), None)
+
+    white = [1.0] * 3
+    found, tint = Material(), _numbers(surface, "diffuse_tint", code, white)
+    if (colour := first(foreign._COLOURS, white)) is not None:
+        found.look["color"] = np.multiply(colour, tint).tolist()
+    for theirs, name in (("metallic", "metalness"), ("roughness", "roughness")):
+        if (number := first(foreign._NUMBERS[theirs], 0.5)) is not None:
+            found.look[name] = number
+    files = filter(None, (_source(surface, name) for name in foreign._TEXTURES))
+    if image := next(filter(None, map(textures.find, files)), None):
+        found.maps["color"] = _map(
+            image,
+            _transform(surface, code, "texture_scale", "texture_rotate", "texture_translate"),
+            ["repeat"] * 2,
+            True,
+        )
+        found.plain["color"], found.look["color"] = found.look.get("color", [0.5] * 3), tint
+    if _value(surface, "enable_emission", code):
+        found.look["emissive"] = _numbers(surface, "emissive_color", code, white)
+    if "Glass" in (surface.GetSourceAssetSubIdentifier("mdl") or ""):
+        found.look = {"color": white, "roughness": 0.1, "opacity": _GLASS} | found.look
+    elif _value(surface, "enable_opacity", code):
+        found.look["opacity"] = _numbers(surface, "opacity_constant", code, 1.0)
+    return found
+
+
+def _map(image: tuple[int, tuple[int, int]], transform: np.ndarray, wraps: list[str], srgb: bool) -> dict[str, Any]:
+    number, tiles = image
+    return {"image": number, "transform": (transform[:, :2] / tiles).ravel().tolist(), "wraps": wraps, "srgb": srgb}
+
+
+def _layout(texture: UsdShade.Shader, code: Usd.TimeCode) -> tuple[np.ndarray, str | None]:
+    """The matrix that a texture's coordinates go through, and the primvar that they come from."""
+    transform, seen = np.eye(3), set()
+    shader, _ = _upstream(texture, "st")
+    while shader and shader.GetShaderId() == "UsdTransform2d" and shader.GetPath() not in seen:
+        seen.add(shader.GetPath())
+        transform = _transform(shader, code, "scale", "rotation", "translation") @ transform
+        shader, _ = _upstream(shader, "in")
+    return transform, _value(shader, "varname", code) if shader else None
+
+
+def _transform(shader: UsdShade.Shader, code: Usd.TimeCode, scale: str, rotation: str, shift: str) -> np.ndarray:
+    """A 3 x 3 matrix for row vectors, from the inputs with these names."""
+    (x, y), angle = _numbers(shader, scale, code, [1.0, 1.0]), np.radians(_numbers(shader, rotation, code, 0.0))
+    cos, sin = np.cos(angle), np.sin(angle)
+    return np.array([[x * cos, x * sin, 0], [-y * sin, y * cos, 0], [*_numbers(shader, shift, code, [0.0, 0.0]), 1]])
+
+
+def _source(shader: UsdShade.Shader, name: str) -> Usd.Attribute | None:
+    """The attribute that decides an input: itself, an input of the material, or another shader's output."""
+    own = shader.GetInput(name)
+    return next(iter(own.GetValueProducingAttributes()), None) if own else None
+
+
+def _upstream(shader: UsdShade.Shader, name: str) -> tuple[UsdShade.Shader | None, str]:
+    """The shader that feeds an input, and the name of its output."""
+    source = _source(shader, name)
+    if source and UsdShade.Output.IsOutput(source):
+        return UsdShade.Shader(source.GetPrim()), source.GetBaseName()
+    return None, ""
+
+
+def _value(shader: UsdShade.Shader, name: str, code: Usd.TimeCode = REST) -> Any:
+    """An input's value; for one that a shader feeds, what it would be without that."""
+    source = _source(shader, name)
+    if source and UsdShade.Output.IsOutput(source):
+        source = shader.GetInput(name).GetAttr()
+    return source.Get(code) if source else None
+
+
+def _numbers(shader: UsdShade.Shader, name: str, code: Usd.TimeCode, default: Any) -> Any:
+    """An input as a number or a list like `default`, which stands in for whatever does not fit."""
+    value = _value(shader, name, code)
+    if value is None or isinstance(value, str | Sdf.AssetPath):
+        return default
+    try:
+        numbers = np.broadcast_to(np.asarray(value, np.float64), np.shape(default))
+    except (TypeError, ValueError):
+        return default
+    return numbers.round(6).tolist() if np.isfinite(numbers).all() else default
