@@ -1,0 +1,186 @@
+/** One scene as three.js objects, moved by chunks. */
+
+import { type Box3, BufferGeometry, Color, Group, type MeshStandardMaterial, type Raycaster } from "three";
+import type { Batch, NodeTest, Placement } from "./batch";
+import { CloudBatch } from "./clouds";
+import { decodeScene, type Look, type Moment, type SceneData, type ShapeTrack } from "./format";
+import { blendGeometry, fixedGeometry } from "./geometry";
+import { isTranslucent, Palette } from "./materials";
+import { blendArrays } from "./matrices";
+import { MeshBatch } from "./meshes";
+import { Nodes } from "./nodes";
+import { Prims } from "./prims";
+
+/** A shape that chunks change, drawn apart from the batch that holds its resting form. */
+interface Changing {
+  batch: Batch;
+  materials: MeshStandardMaterial[];
+  replaced: Placement[];
+}
+
+export class Model extends Group {
+  readonly nodes: Nodes;
+  readonly prims: Prims;
+  private readonly geometries: BufferGeometry[];
+  private readonly batches: Batch[] = [];
+  /** By shape, then by lane. */
+  private readonly placements: (Placement | undefined)[][];
+  private readonly changing = new Map<string, Changing>();
+  private playing: Changing[] = [];
+  private selected: NodeTest | null = null;
+  private moving: Batch[] = [];
+  private revision = -1;
+
+  /** A ghost has only what moves, in one translucent colour. */
+  static async load(bytes: ArrayBuffer, ghostly: boolean): Promise<Model> {
+    const scene = decodeScene(bytes);
+    const palette = new Palette(ghostly);
+    if (!ghostly) await palette.decode(scene.images);
+    return new Model(bytes, scene, palette);
+  }
+
+  private constructor(
+    readonly bytes: ArrayBuffer,
+    readonly scene: SceneData,
+    readonly palette: Palette,
+  ) {
+    super();
+    this.nodes = new Nodes(scene);
+    this.prims = new Prims(scene, this.nodes);
+    this.geometries = scene.geometries.map(fixedGeometry);
+    this.placements = this.placeShapes();
+    this.refresh();
+  }
+
+  show(moment: Moment): void {
+    this.nodes.pose(moment);
+    const tracks = moment.chunk.tracks.flatMap(({ lanes, shapes }) =>
+      shapes.filter((track) => track.shape < this.scene.shapes.length).map((track) => ({ lanes, track })),
+    );
+    const playing = tracks.map(({ lanes, track }) => this.change(track, lanes, moment));
+    if (playing.length !== this.playing.length || playing.some((each, index) => each !== this.playing[index])) {
+      this.swap(
+        playing,
+        tracks.some(({ track }) => track.geometries),
+      );
+    }
+    this.refresh();
+  }
+
+  select(path: string | null): void {
+    this.selected = path === null ? null : this.prims.within(path);
+    this.revision = -1;
+    this.refresh();
+  }
+
+  /** The node of the nearest shape that a ray hits. */
+  pick(ray: Raycaster): number | undefined {
+    const hits = this.batches.flatMap((batch) => batch.pick(ray) ?? []);
+    return hits.sort((a, b) => a.distance - b.distance)[0]?.node;
+  }
+
+  /** The world's box around each shape that is drawn now, and whether the shape can move or change. */
+  boxes(): { node: number; box: Box3; lively: boolean }[] {
+    const changing = new Set(this.playing.map(({ batch }) => batch));
+    return this.batches.flatMap((batch) =>
+      batch
+        .boxes()
+        .map(([{ node }, box]) => ({ node, box, lively: changing.has(batch) || this.nodes.moving[node] > 0 })),
+    );
+  }
+
+  release(): void {
+    this.removeFromParent();
+    this.palette.dispose();
+    for (const batch of this.batches) {
+      batch.release();
+      batch.geometry.dispose();
+    }
+  }
+
+  /** Batches in which nothing moves are left alone until something appears, disappears or is selected. */
+  private refresh(): void {
+    const stale = this.revision !== this.nodes.revision;
+    if (stale) {
+      const moves = (batch: Batch) => batch.placements.some(({ node }) => this.nodes.moving[node]);
+      this.moving = [...new Set([...this.batches.filter(moves), ...this.playing.map(({ batch }) => batch)])];
+      this.revision = this.nodes.revision;
+    }
+    for (const batch of stale ? this.batches : this.moving) batch.refresh(this.selected);
+  }
+
+  private placeShapes(): (Placement | undefined)[][] {
+    const { scene, nodes, palette } = this;
+    const batches = new Map<string, Batch>();
+    return scene.shapes.map((shape, number) => {
+      let looks = shape.looks.map((look) => scene.looks[look]);
+      const apart = looks.length > 1 || isTranslucent(looks[0]) || scene.geometries[shape.geometry].sizes;
+      const color = apart || palette.ghostly ? undefined : new Color(...looks[0].color);
+      if (color) looks = [{ ...looks[0], color: [1, 1, 1] }];
+      const alone = looks.some(isTranslucent) && number;
+      const key = JSON.stringify([shape.geometry, looks, shape.shadowless, alone]);
+      return scene.homes.map((_, lane) => {
+        const node = lane * nodes.size + shape.node;
+        if ((shape.shared && lane > 0) || (palette.ghostly && !nodes.moving[node])) return undefined;
+        const batch = batches.get(key) ?? this.addBatch(number, this.geometries[shape.geometry], looks).batch;
+        const placement = { node, shape, copies: shape.copies, color, hidden: false };
+        batches.set(key, batch);
+        batch.placements.push(placement);
+        return placement;
+      });
+    });
+  }
+
+  private addBatch(shape: number, geometry: BufferGeometry, looks: Look[]) {
+    const materials = looks.map((look) => this.palette.material(look));
+    const { shadowless, geometry: resting } = this.scene.shapes[shape];
+    const batch = this.scene.geometries[resting].sizes
+      ? new CloudBatch(geometry, this.nodes, materials[0])
+      : new MeshBatch(geometry, this.nodes, materials, !shadowless);
+    this.batches.push(batch);
+    this.add(batch);
+    return { batch, materials };
+  }
+
+  private change(track: ShapeTrack, lanes: number[], { frame, next, fraction }: Moment): Changing {
+    const { geometries, looks, copies } = track;
+    const key = [track.shape, !geometries, !looks, !copies, lanes].join();
+    const changing = this.changing.get(key) ?? this.addChanging(track, lanes);
+    this.changing.set(key, changing);
+    if (geometries) blendGeometry(changing.batch.geometry, geometries[frame], geometries[next], fraction);
+    for (const [part, material] of changing.materials.entries()) {
+      if (looks) this.palette.paint(material, looks[frame][part], looks[next][part], fraction);
+    }
+    if (copies) {
+      const blended = blendArrays(new Float32Array(copies[frame].length), copies[frame], copies[next], fraction);
+      for (const placement of changing.batch.placements) placement.copies = blended;
+    }
+    return changing;
+  }
+
+  private addChanging(track: ShapeTrack, lanes: number[]): Changing {
+    const shape = this.scene.shapes[track.shape];
+    const geometry = track.geometries ? new BufferGeometry() : this.geometries[shape.geometry];
+    const looks = shape.looks.map((look) => this.scene.looks[look]);
+    const { batch, materials } = this.addBatch(track.shape, geometry, looks);
+    const shown = lanes.filter((lane) => lane < (shape.shared ? 1 : this.scene.homes.length));
+    for (const lane of shown) {
+      batch.placements.push({ node: lane * this.nodes.size + shape.node, shape, copies: shape.copies, hidden: true });
+    }
+    return { batch, materials, replaced: shown.flatMap((lane) => this.placements[track.shape][lane] ?? []) };
+  }
+
+  /** Draw `playing` in place of their resting forms. Where shapes deform, bare bodies are their points: no axes. */
+  private swap(playing: Changing[], deforms: boolean): void {
+    for (const placement of this.placements.flat()) {
+      if (placement) placement.hidden = deforms && Boolean(placement.shape.marker);
+    }
+    for (const { batch } of this.playing) for (const placement of batch.placements) placement.hidden = true;
+    for (const { batch, replaced } of playing) {
+      for (const placement of batch.placements) placement.hidden = false;
+      for (const placement of replaced) placement.hidden = true;
+    }
+    this.playing = playing;
+    this.revision = -1;
+  }
+}
