@@ -147,8 +147,8 @@ def test_the_journalled_inputs_and_edits_reproduce_the_run_bit_for_bit(out):
     again = mujoco.MjModel.from_binary_path(str(out / "assets/model.mjb"))
     replay, applied = mujoco.MjData(again), int(mujoco.mjtState.mjSTATE_USER) & ~int(mujoco.mjtState.mjSTATE_CTRL)
     for time, steps in log["steps"].items():
-        for number, word in log["model_edits"].get(time, []):
-            words[8 * number : 8 * number + 8] = np.array([word]).view(np.uint8)
+        for number, word in log["model_edits"].get(time, np.empty(0)).tolist():
+            words[8 * number : 8 * number + 8] = np.array([word], np.uint64).view(np.uint8)
             again = mujoco.MjModel.from_binary_path("edited.mjb", {"edited.mjb": words.tobytes()})
         if time in log["checkpoint"]:
             mujoco.mj_setState(again, replay, log["checkpoint"][time], INTEGRATION)

@@ -3,6 +3,7 @@
 import errno
 import os
 import secrets
+import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -60,6 +61,20 @@ def write_error(path: Path, error: OSError, afterwards: str = "") -> WriteError:
     """The error to raise when the system refused to write `path`."""
     parts = [f"Cannot write {path}: {error.strerror or error}.", _ADVICE.get(error.errno or 0, ""), afterwards]
     return WriteError(" ".join(filter(None, parts)))
+
+
+@contextmanager
+def removed_on_failure(*paths: Path) -> Iterator[None]:
+    """If the block fails, remove those of some files and folders that it made."""
+    new = [path for path in paths if not os.path.lexists(path)]
+    try:
+        yield
+    except BaseException:
+        for path in new:
+            shutil.rmtree(path, ignore_errors=True)
+            with suppress(OSError):
+                path.unlink()
+        raise
 
 
 def sync_soon(path: Path) -> None:

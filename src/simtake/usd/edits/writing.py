@@ -90,7 +90,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
         layer.customLayerData = {LAYER_DATA: {"stage": scene.name, "target": edits.target}}
         layer.Save()
         del layer  # Windows cannot rename a file that is open.
-    root = Sdf.Layer.CreateAnonymous()
+    root = Sdf.Layer.CreateAnonymous(".usda")
     for key, value in metadata.items():
         root.pseudoRoot.SetInfo(key, value)
     root.defaultPrim = stage.GetRootLayer().defaultPrim

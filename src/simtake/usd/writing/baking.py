@@ -10,7 +10,7 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.arranging import Arrangement
-from simtake.core.files import PARTIAL_PREFIX, atomic, writing
+from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writing
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, package
 from simtake.usd.stacking import lay_takes_over
@@ -45,7 +45,7 @@ class Baker:
         self, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None = None
     ) -> list[str]:
         """Write one file with the scene and its motion. Textures go inside a `.usdz`, else into `<stem>_assets`."""
-        with writing(file):
+        with writing(file), removed_on_failure(file.with_name(f"{file.stem}_assets")):
             file.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=file.parent) as folder:
                 crate = Path(folder, "take.usdc")
@@ -73,7 +73,7 @@ class Baker:
         """Write the motion as `overs`, and a `root` beside it that stacks them on the existing file `scene`."""
         with atomic(overs) as partial:
             warnings = self._write_overs(arrangement, partial, fps)
-        layer = Sdf.Layer.CreateAnonymous()
+        layer = Sdf.Layer.CreateAnonymous(".usda")
         for key, value in root_metadata(self._stage, arrangement, fps).items():
             layer.pseudoRoot.SetInfo(key, value)
         layer.defaultPrim = "World" if arrangement.side_by_side else _default_prim(self._stage)
