@@ -10,7 +10,7 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import STILL_WARNING, Recording, Take
 
-FORMATS = ("usd", "usda", "usdc", "usdz", "hdf5")
+FORMATS = ("usd", "usda", "usdc", "usdz", "hdf5", "html")
 TARGETS = ("blender",)
 
 
@@ -36,7 +36,8 @@ def export(
     Args:
         source: A take, a recording or a list of takes of one scene.
         path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`; or in `.hdf5` for a session in Isaac Sim's layout, which
-            keeps episodes apart and gets its stage beside it.
+            keeps episodes apart and gets its stage beside it; or in `.html` for the studio's player in one offline
+            file, which keeps them apart too and is resampled if `fps` is given.
         episode: Only this episode of a recording, by its number as stored.
         fps: Frames and time codes a second; by default the take's own. Samples keep their exact times.
         start: Seconds from the beginning. The export starts there, at time 0.
@@ -66,10 +67,16 @@ def export(
     if chosen == "hdf5":
         if target:
             raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
-        return _write_session(takes, recording, file, fps, start, end, resample)
+        return _write_session(takes, recording, file, fps, start, end, resample, overwrite)
     if not (takes := [take for take in takes if len(take.times)]):
         raise InputError("There is nothing to export: no take has a frame.")
     rate = checked_rate(takes[0].fps if fps is None else fps)
+    if chosen == "html":
+        from simtake.web.page import write_html
+
+        if target:
+            raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
+        return write_html(takes, recording, file, start, end, rate if resample or fps is not None else None)
     queued = takes
     if target and len(takes) > 1 and all(take.env is None for take in takes):
         queued = [resampled(take, rate) for take in takes]  # Each then has its own first and last frame.
@@ -112,6 +119,7 @@ def _write_session(
     start: float | None,
     end: float | None,
     resample: bool,
+    overwrite: bool,
 ) -> list[str]:
     """`start` and `end` apply to each episode."""
     from simtake.formats.merging import as_part, write_session_file
@@ -128,7 +136,7 @@ def _write_session(
     if fps is not None:
         part = part.with_facts(fps=checked_rate(fps))
     warnings = [*(recording.warnings if recording else ()), *(warning for take in takes for warning in take.warnings)]
-    return list(dict.fromkeys(warnings + write_session_file([part], file)))
+    return list(dict.fromkeys(warnings + write_session_file([part], file, overwrite)))
 
 
 def _chosen_format(file: Path, format: str | None) -> str:

@@ -20,7 +20,8 @@ def describe(recording: Recording) -> dict[str, Any]:
                 known.update(dict.fromkeys(own))
             episodes.append(_episode(take, number))
             warnings += take.warnings
-            if len(take.times) and not take.moves():
+            static_file = len(recording) == len(take.times) == 1
+            if (len(take.times) > 1 or static_file) and not take.moves():
                 still.append(episodes[-1]["episode"])
             advance(1)
     first = recording[0] if recording else None

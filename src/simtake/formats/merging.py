@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from simtake.core.errors import InputError
-from simtake.core.files import PathLike, refuse_existing
+from simtake.core.files import PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
 from simtake.formats import folder as layout
 from simtake.formats import opening
@@ -49,9 +49,7 @@ def merge(
         if len({_looks(part) for part in parts}) > 1:
             warnings.append(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
         if target.suffix.lower() in opening.HDF5_SUFFIXES:
-            if not overwrite:
-                refuse_existing(target)
-            return warnings + write_session_file(parts, target)
+            return warnings + write_session_file(parts, target, overwrite)
         return warnings + _write_folder(parts, target, usd, overwrite)
 
 
@@ -63,9 +61,13 @@ def as_part(recording: Recording) -> Part:
     return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
 
 
-def write_session_file(parts: Sequence[Part], file: Path) -> list[str]:
+def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> list[str]:
     """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
-    return write_bundle(parts, file, file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets"))
+    stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
+    for each in () if overwrite else (file, stage):
+        refuse_existing(each)
+    with removed_on_failure(stage, assets):
+        return write_bundle(parts, file, stage, assets)
 
 
 def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> list[str]:
