@@ -1,0 +1,36 @@
+/** A slider for each of the model's controls. */
+
+import { h, section } from "../shell";
+import { setText } from "../ui/dom";
+import type { SceneLink } from "./parts";
+
+export function actuatorSection(link: SceneLink): HTMLElement {
+  const rows = link.state.sliders.map(({ name, low, high }, index) => {
+    const range = h("input", { type: "range", min: String(low), max: String(high), step: "any", ariaLabel: name });
+    const value = h("span", "mono muted");
+    const digits = high - low > 50 ? 0 : high - low > 0.5 ? 2 : 3;
+    const show = (control: number) => setText(value, (Number(control.toFixed(digits)) + 0).toFixed(digits));
+    let sending = false;
+    // A drag makes many values. Only the latest is sent, once the one before has arrived.
+    range.oninput = async () => {
+      show(range.valueAsNumber);
+      if (sending) return;
+      sending = true;
+      for (let sent = Number.NaN; sent !== range.valueAsNumber; ) {
+        sent = range.valueAsNumber;
+        await link.send("control", { index, value: sent });
+      }
+      sending = false;
+    };
+    link.onState(({ controls }) => {
+      const control = controls[index] ?? 0;
+      if (sending) return;
+      if (range.valueAsNumber !== control) range.valueAsNumber = control;
+      show(control);
+    });
+    return h("div", "actuator", h("span", { className: "muted ellipsis", title: name }, name), range, value);
+  });
+  const whole = section("Actuators", h("div", "actuators", ...rows));
+  whole.hidden = !rows.length;
+  return whole;
+}

@@ -1,0 +1,111 @@
+/** The controls of a scene that is being simulated: the record button, the transport, the panel and the keys. */
+
+import { button, h, type IconName, iconButton, section, setIcon, setPressed } from "../shell";
+import { setText } from "../ui/dom";
+import { actuatorSection } from "./actuators";
+import { onChange, recordingsSection, type SceneLink, slowButton } from "./parts";
+import { isUnderWay, sessionPanel } from "./sessions";
+import type { SceneState } from "./state";
+import { takeButtonLook, takePanel } from "./takes";
+
+const MARKS: [verdict: string, label: string, key: string, picture: IconName][] = [
+  ["good", "Good", "g", "check"],
+  ["bad", "Bad", "b", "close"],
+  ["dropped", "Drop", "x", "trash"],
+];
+
+export function mountScene(link: SceneLink): void {
+  const { shell } = link;
+  const record = slowButton(link, animationLook);
+  record.title = `Record into ${link.state.out} (R)`;
+  shell.toolbar.append(record);
+  shell.addShortcut("r", "Record, or stop recording", () => record.click());
+  shell.dock.append(h("div", "row grow", ...transport(link), h("span", "grow"), underWay(link)));
+  shell.panel.append(h("div", "record-panel", recordingsSection(link), actuatorSection(link), recorders(link)));
+  shell.onMode((mode) => {
+    record.hidden = mode !== "live";
+    if (mode !== "live") void link.send("pause");
+  });
+  // The panel works during playback too, and whoever starts recording there wants to see it.
+  onChange(link, isRecording, (recording) => recording && shell.mode !== "live" && shell.setMode("live"));
+}
+
+const isRecording = ({ animation, take, session }: SceneState) =>
+  typeof animation?.seconds === "number" || take.progress !== null || isUnderWay(session);
+
+/** Without physics there is no state to record, so the button makes a take of the stage. */
+function animationLook(state: SceneState) {
+  if (!state.physics) return takeButtonLook(state, "Record Animation");
+  return state.animation
+    ? { label: "Stop Recording", busy: "Saving…", active: true, command: "animation.stop" }
+    : { label: "Record Animation", busy: "Starting…", active: false, command: "animation.start" };
+}
+
+function transport(link: SceneLink): HTMLElement[] {
+  const actions = {
+    toggle: () => link.send("toggle"),
+    reset: () => link.send("reset"),
+    next: () => link.send("next_frame"),
+  };
+  link.shell.addShortcut(" ", "Play or pause the simulation", actions.toggle);
+  link.shell.addShortcut("Home", "Reset the simulation", actions.reset);
+  link.shell.addShortcut("ArrowRight", "Simulate one frame", actions.next);
+  const play = iconButton("play", "Play", actions.toggle, "Space");
+  const clock = h("output", { className: "mono record-clock", ariaLabel: "Simulated time", ariaLive: "off" });
+  const frame = h("span", "mono muted");
+  const slow = h("span", { className: "badge warn", title: "This scene takes longer to simulate than to happen" });
+  link.onState((state) => {
+    const label = state.playing ? "Pause" : "Play";
+    if (play.ariaLabel !== label) {
+      setIcon(play, state.playing ? "pause" : "play");
+      Object.assign(play, { ariaLabel: label, title: `${label} (Space)` });
+    }
+    setText(clock, `${state.time.toFixed(2)} s`);
+    setText(frame, `frame ${state.frame}`);
+    slow.hidden = !state.playing || state.speed > 0.85;
+    setText(slow, `${state.speed.toFixed(2)}× real time`);
+  });
+  const reset = iconButton("reset", "Reset", actions.reset, "Home");
+  return [reset, play, iconButton("next", "Simulate one frame", actions.next, "→"), clock, frame, slow];
+}
+
+/** What is being recorded, and the buttons that end its episode. */
+function underWay(link: SceneLink): HTMLElement {
+  const text = h("span", "record-light ellipsis");
+  const marks = MARKS.map(([verdict, label, key, icon]) => {
+    const mark = () => link.send("mark", { verdict });
+    const description = verdict === "dropped" ? "Drop the episode under way" : `End the episode as ${verdict}`;
+    link.shell.addShortcut(key, description, mark);
+    return button(label, mark, { icon, kind: "quiet", title: `${description} (${key.toUpperCase()})` });
+  });
+  link.onState(({ animation, session, take, playing }) => {
+    const seconds = animation?.seconds ?? null;
+    const parts = [
+      animation && `Episode ${animation.episode}${seconds === null ? " begins on play" : `, ${seconds.toFixed(1)} s`}`,
+      take.progress && "Take",
+      isUnderWay(session) && `Session episode ${session.count}`,
+    ].filter(Boolean);
+    text.hidden = !parts.length;
+    text.classList.toggle("running", playing);
+    setText(text, parts.join(" · "));
+    for (const mark of marks) mark.hidden = seconds === null && !isUnderWay(session);
+  });
+  return h("div", "row record-marks", text, ...marks);
+}
+
+/** The two recorders' windows, one at a time. */
+function recorders(link: SceneLink): HTMLElement {
+  const pages = [
+    { label: "Stage", title: "Time-sampled USD of the prims that you choose", body: takePanel(link) },
+    { label: "Episodes", title: "An HDF5 session of many episodes", body: sessionPanel(link) },
+  ].map(({ label, title, body }, place) => ({ body, tab: button(label, () => show(place), { title }) }));
+  const show = (shown: number) => {
+    for (const [place, { tab, body }] of pages.entries()) {
+      setPressed(tab, place === shown);
+      body.hidden = place !== shown;
+    }
+  };
+  show(link.state.session.open ? 1 : 0);
+  const tabs = h("div", "segments row even", ...pages.map(({ tab }) => tab));
+  return section("Recorder", tabs, ...pages.map(({ body }) => body));
+}

@@ -1,0 +1,74 @@
+/** What the server says about the live scene or recording. `simtake.web.live` writes it. */
+
+import type { NoticeKind } from "../shell";
+
+export interface Target {
+  path: string;
+  kind: "articulation" | "rigid_body" | "camera" | "xform" | "prim";
+  ticked: boolean;
+  children: boolean;
+  links: number;
+}
+
+export type Settings = Record<string, string | number | boolean>;
+
+export interface TakeState {
+  settings: Settings;
+  targets: Target[];
+  progress: { frame: number; first: number; last: number | null; fps: number } | null;
+  layers: string[];
+}
+
+export interface SessionState {
+  settings: Settings;
+  targets: Target[];
+  id: string;
+  open: { path: string; tracks: string[]; frames: number | null; paused: boolean } | null;
+  count: number;
+  episodes: { number: number; success: boolean | null; frames: number }[];
+  /** The latest commands that other code sent. */
+  heard: string[];
+  bindings: { source: string; label: string; command: string }[];
+}
+
+interface Common {
+  /** Whether there is a scene to draw. */
+  ready: boolean;
+  /** Changes when the latest frame does. */
+  picture: number;
+  /** The most pictures to ask for in a second. */
+  rate: number;
+  notices: { number: number; kind: NoticeKind; text: string }[];
+  recordings: string[];
+  /** Counts the recordings that were saved, even under a name that one had before. */
+  saved: number;
+}
+
+export interface SceneState extends Common {
+  kind: "scene";
+  playing: boolean;
+  time: number;
+  frame: number;
+  speed: number;
+  physics: boolean;
+  out: string;
+  root: string;
+  sliders: { name: string; low: number; high: number }[];
+  controls: number[];
+  animation: { folder: string; episode: number; seconds: number | null } | null;
+  take: TakeState;
+  session: SessionState;
+}
+
+export interface WatchState extends Common {
+  kind: "watch";
+  status: "recording" | "finished" | "interrupted";
+  path: string;
+  time: number | null;
+  frames: number;
+  episodes: number;
+  environments: number;
+  drawn: number;
+}
+
+export type State = SceneState | WatchState;
