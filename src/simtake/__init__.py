@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from simtake.replay.comparing.diffing import diff as diff
     from simtake.replay.simulation.restoring import restore as restore
     from simtake.replay.simulation.verifying import verify as verify
+    from simtake.viewing import studio as studio
 
 _HOMES = {
     "Event": "core.series",
@@ -59,6 +60,7 @@ _HOMES = {
     "record_arrays": "capture.arrays",
     "recover": "formats.finishing",
     "restore": "replay.simulation.restoring",
+    "studio": "viewing",
     "verify": "replay.simulation.verifying",
 }
 

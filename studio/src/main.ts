@@ -1,1 +1,74 @@
-export {};
+/** Puts the page together. */
+
+import { connected, get, isOffline, watchConnection } from "./data/server";
+import type { StudioFacts } from "./data/types";
+import { timelineDock } from "./dock";
+import { exposeHandle } from "./handle";
+import { mountLive } from "./live";
+import { channelsSection } from "./panels/channels";
+import { comparisonSection, episodeSection, eventsSection } from "./panels/details";
+import { episodesPanel } from "./panels/episodes";
+import { exportButton } from "./panels/exporting";
+import { selectionSection } from "./panels/selection";
+import { treePanel } from "./panels/tree";
+import { comparisonTools, viewTools } from "./panels/view";
+import { warningsButton } from "./panels/warnings";
+import { Studio } from "./play/studio";
+import { button, fill, h, iconButton } from "./ui/dom";
+import { icon } from "./ui/icons";
+import { Layout } from "./ui/layout";
+import { messageOf } from "./ui/notices";
+
+const OFFLINE: StudioFacts = { title: "", live: false, revision: 1, formats: [], out: null };
+
+async function start(layout: Layout): Promise<void> {
+  const facts = isOffline ? OFFLINE : await get<StudioFacts>("api/studio");
+  const studio = new Studio(facts, layout);
+  const { viewport, shortcuts } = studio;
+  exposeHandle(studio);
+
+  const timeline = timelineDock(studio);
+  const parts = [comparisonSection, selectionSection, channelsSection, episodeSection, eventsSection];
+  const details = h("div", "scroll", ...parts.map((part) => part(studio)));
+  const help = () => shortcuts.showHelp();
+  layout.dock.append(timeline);
+  layout.right.append(details);
+  if (viewport) layout.view.append(viewTools(studio, viewport));
+  layout.left.append(episodesPanel(studio), treePanel(studio));
+  fill(
+    layout.actions,
+    warningsButton(studio),
+    !isOffline && exportButton(studio),
+    iconButton("help", "Keyboard shortcuts", help, "?"),
+  );
+  shortcuts.add("View", "This help", { "?": help }, "both");
+
+  if (facts.live) {
+    if (viewport) mountLive(studio, viewport, details, timeline);
+    else studio.goLive();
+  }
+  const recording = await studio.list();
+  const compared = recording?.compared;
+  fill(
+    layout.title,
+    h("h1", "ellipsis", facts.title || recording?.title),
+    compared && h("span", "muted ellipsis", `compared with ${compared}`),
+  );
+  if (compared) layout.view.append(comparisonTools(studio));
+  if (recording && !facts.live) await studio.open(recording.first);
+}
+
+function announceLostConnection({ banner }: Layout): void {
+  const text = "The connection to the studio was lost. What is loaded still plays; start it again for the rest.";
+  const reload = button("Reload", () => location.reload());
+  fill(banner, icon("warning"), h("span", "grow", text), reload);
+  connected.onChange((now) => {
+    banner.hidden = now;
+  });
+  watchConnection();
+}
+
+const layout = new Layout();
+layout.sayLoading();
+if (!isOffline) announceLostConnection(layout);
+start(layout).catch((error) => layout.say("The studio cannot start", messageOf(error)));

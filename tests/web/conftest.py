@@ -3,12 +3,16 @@
 import re
 import shutil
 import subprocess
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 
-from support import need
+import simtake
+
+from support import need, usda
 
 ROOT = Path(__file__).resolve().parents[2]
 CHROMIUM_FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-quic"]
@@ -62,3 +66,39 @@ def page(browser, allowed_errors):
     context.close()
     assert not [error for error in errors if not any(re.search(pattern, error) for pattern in allowed_errors)]
     assert not strays
+
+
+@pytest.fixture
+def serve(built):
+    """Starts studios, which stop after the test."""
+    with ExitStack() as running:
+        yield lambda source, **options: running.enter_context(
+            simtake.studio(source, open_browser=False, port=0, **options)
+        )
+
+
+@pytest.fixture
+def record_slides(tmp_path):
+    """Records three episodes, of 2, 1 and 1 s at 20 fps.
+
+    In episode `e` the cube is at (t, e, 0.5), turned by t radians about Z; from `swerve` seconds on, 0.25 m higher.
+    """
+    shapes = """def Cube "cube" { double size = 0.6 } def Sphere "ball" { double radius = 0.2 }"""
+    stage = usda(tmp_path / "scene.usda", f'def Xform "World" {{ {shapes} }}')
+
+    def record(name="slides", swerve=np.inf, words="pick"):
+        folder = tmp_path / name
+        with simtake.record_arrays(["/World/cube", "/World/ball"], folder, stage=stage, fps=20) as recorder:
+            for episode, (frames, success) in enumerate([(41, True), (21, False), (21, None)]):
+                for t in np.arange(frames) / 20:
+                    positions = [[t, episode, 0.5 + 0.25 * (t >= swerve)], [0, -1, 0.2]]
+                    wxyzs = [[np.cos(t / 2), 0, 0, np.sin(t / 2)], [1, 0, 0, 0]]
+                    picture = np.full((12, 16, 3), (200, 0, 0) if t < 1 else (0, 0, 200), np.uint8)
+                    channels = {"reward": 3 * t, "wrist": picture, "goal": words if t < 1 else "place"}
+                    recorder.capture(t, positions, wxyzs, channels=channels)
+                    if t == 0.75:
+                        recorder.event(words, {"force": 12})
+                recorder.end_episode(success=success, metadata={"task": words})
+        return folder
+
+    return record

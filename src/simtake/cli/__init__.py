@@ -10,7 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import console, demo, diff, episodes, export, info, merge, record, recover, verify
+from simtake.cli import console, demo, diff, episodes, export, info, merge, record, recover, studio, verify
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 
@@ -22,6 +22,7 @@ app = App(
 _COMMANDS: list[Callable[..., int | None]] = [
     demo.demo,
     record.record,
+    studio.studio,
     info.info,
     export.export,
     verify.verify,

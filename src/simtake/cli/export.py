@@ -29,7 +29,7 @@ def export(
 
     Args:
         source: A recording folder, an HDF5 session or a USD file.
-        out: Ends in .usd, .usda, .usdc, .usdz or .hdf5.
+        out: Ends in .usd, .usda, .usdc, .usdz, .hdf5 or .html.
         stage: The USD scene that the motion belongs to, if the source lacks one.
         episode: Only this one, counted from 0. By default all play, one after another.
         envs: Only these environments, such as 0,3,8-15.

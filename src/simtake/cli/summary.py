@@ -23,7 +23,9 @@ def list_files(folder: Path) -> None:
             say(f"  {name:<22}{_size(folder / name):>9}  {note}")
     say()
     if takes:
-        say("Play it in any USD viewer (usdview, Blender's USD import, Isaac Sim):")
+        say("Play it in the browser:")
+        say(f"  simtake studio {quoted(folder)}")
+        say("Or in any USD viewer (usdview, Blender's USD import, Isaac Sim):")
         say(f"  usdview {quoted(animation)}")
     say("See what it holds, or make one file to send:")
     say(f"  simtake info {quoted(folder)}")

@@ -1,0 +1,78 @@
+"""`studio`: play, compare and record in the browser."""
+
+import os
+import webbrowser
+from contextlib import ExitStack
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+from simtake.core.errors import InputError
+from simtake.core.files import PathLike
+from simtake.exporting import export
+from simtake.formats.session.takes import SessionRecording
+from simtake.web.library import Library, Source
+from simtake.web.live import live_source
+from simtake.web.saving import Saver
+from simtake.web.server import Studio, listen
+from simtake.web.site import Site
+
+
+def studio(
+    source: Any,
+    block: bool = False,
+    open_browser: bool = True,
+    *,
+    port: int | None = None,
+    compare: Source | None = None,
+    stage: PathLike | None = None,
+    out: PathLike | None = None,
+    simulate: bool = False,
+) -> Studio:
+    """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
+
+    Args:
+        source: A path, a recording, a take or a list of takes to play; a scene to simulate; or a running recorder
+            to watch. Takes read from their recording, so keep that open.
+        block: Return only after Ctrl+C.
+        open_browser: Show the page in the default browser.
+        port: By default 8420, or the next free one.
+        compare: Another recording, to draw as a ghost.
+        stage: The USD scene that the motion belongs to, if a file lacks one.
+        out: The folder that the page records and exports into. Without one, exports are downloaded.
+        simulate: Simulate a USD file even if it has animation of its own.
+    """
+    folder = None if out is None else Path(out).expanduser().absolute()
+    with ExitStack() as started:
+        listener = started.enter_context(listen(port))
+        live = live_source(source, folder, simulate)
+        shown = live or _library(source, stage)
+        started.callback(shown.close)
+        if live and stage is not None:
+            raise InputError("stage (--stage) is for a recording that lacks one, and this is a scene to watch live.")
+        other = None if compare is None else _other(compare, stage)
+        if other:
+            started.callback(other.close)
+        handle = Studio(Site(shown, other, Saver(export, folder)), listener)
+        started.pop_all()
+    if open_browser:
+        Thread(target=webbrowser.open, args=(handle.url,), daemon=True).start()  # Some browsers do not return.
+    if block:
+        handle.wait()
+    return handle
+
+
+def _library(source: Source, stage: PathLike | None) -> Library:
+    """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
+    if isinstance(source, SessionRecording):
+        return Library(source.path, stage or source.stage)
+    return Library(source, stage)
+
+
+def _other(source: Source, stage: PathLike | None) -> Library:
+    """It may well be an export, which is its own stage."""
+    other = _library(source, None)
+    if stage is None or not isinstance(source, str | os.PathLike) or not other.takes or other.takes[0].stage:
+        return other
+    other.close()
+    return Library(source, stage)

@@ -1,0 +1,107 @@
+"""The episodes that the page lists, dropped ones too, and marking them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.core.files import PathLike
+from simtake.core.take import Recording, Take
+from simtake.formats import folder as layout
+from simtake.formats import opening
+from simtake.formats.curating import edit_episodes
+from simtake.formats.session.edits import Edit, edited, load_edits
+from simtake.formats.session.model import Session
+from simtake.formats.session.takes import SessionRecording
+
+Source = PathLike | Take | Sequence[Take]
+
+
+class Library:
+    """Takes by their place in the list. It closes only what it opened itself.
+
+    Attributes:
+        path: The file or folder that they come from, if any.
+    """
+
+    def __init__(self, source: Source, stage: PathLike | None = None) -> None:
+        self._session: Session | None = None
+        self._edits: Mapping[int, Edit] = {}
+        with ExitStack() as opened:
+            if isinstance(source, str | os.PathLike):
+                source = opened.enter_context(opening.open(source, stage=stage))
+                if isinstance(source, SessionRecording):
+                    self._session = opening.read_stored(opening.session_in(source.path))
+                    self._stage = source.stage
+                    opened.close()
+                    opened.callback(self._session.close)
+            elif stage is not None:
+                raise InputError(
+                    "stage is for opening files, and these takes are open already. Pass it to simtake.open."
+                )
+            self.takes = _checked(source)
+            recording = source if isinstance(source, Recording) else None
+            self.path = recording.path if recording is not None else None
+            self.format = recording.format if recording is not None else "In memory"
+            self.metadata = recording.metadata if recording is not None else {}
+            self.warnings = list(recording.warnings) if recording is not None else []
+            if self._session:
+                self._read_edits(self._session)
+            self.close = opened.pop_all().close
+
+    @property
+    def title(self) -> str:
+        if self.path is None:
+            return "Takes"
+        return self.path.parent.name if self.path.name in (layout.SESSION, layout.JOURNAL) else self.path.name
+
+    @property
+    def markable(self) -> bool:
+        return self._session is not None
+
+    def is_dropped(self, place: int) -> bool:
+        return self._edits.get(place, Edit()).dropped
+
+    def kept(self) -> list[Take]:
+        """Those that are neither dropped nor empty."""
+        takes = (self.takes[place] for place in range(len(self.takes)) if not self.is_dropped(place))
+        return [take for take in takes if len(take.times)]
+
+    def row(self, place: int) -> dict[str, Any]:
+        """One line of the list. An episode that cannot be read has one too, and says why when it is chosen."""
+        row = {"place": place, "number": place, "dropped": self.is_dropped(place)}
+        try:
+            take = self.takes[place]
+        except SimtakeError:
+            return row | {"unreadable": True}
+        return row | {
+            "number": place if take.number is None else take.number,
+            "frames": len(take.times),
+            "duration": take.duration,
+            "success": None if take.success is None else bool(take.success),
+            "complete": take.complete,
+            "env": take.env,
+        }
+
+    def mark(self, place: int, outcome: str | None, dropped: bool | None) -> None:
+        if self._session is None:
+            raise StateError("Only the episodes of a recording folder or an HDF5 session can be marked.")
+        edit_episodes(self._session.path, place, outcome=outcome, dropped=dropped)
+        self._read_edits(self._session)
+
+    def _read_edits(self, session: Session) -> None:
+        self._edits = load_edits(session)
+        all_kept = {number: replace(edit, dropped=False) for number, edit in self._edits.items()}
+        self.takes = SessionRecording(edited(session, all_kept), self._stage, check_assets=False)
+
+
+def _checked(source: object) -> Sequence[Take]:
+    if isinstance(source, Take):
+        return [source]
+    if isinstance(source, Recording):
+        return source
+    if isinstance(source, Sequence) and source and all(isinstance(take, Take) for take in source):
+        return list(source)
+    raise InputError(f"The studio needs a path, a recording, a take or a list of takes, not {source!r}.")

@@ -1,0 +1,129 @@
+"""A take's numbers as plots, thinned so that no peak is lost."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
+from simtake.core.series import Series
+from simtake.core.take import Take
+
+MOST_LINES = 10
+MOST_COLUMNS = 400
+"""A channel with more numbers in a sample is shown as text."""
+_ROWS_AT_ONCE = 1 << 18
+
+
+@dataclass(frozen=True)
+class Plot:
+    """Up to `MOST_LINES` lines on one clock.
+
+    Attributes:
+        read: Gives rows `start` to `stop`, with a column for each line.
+        start: Where on the timeline `times` begin to count.
+        body: The prim whose position it is, if it is one.
+    """
+
+    title: str
+    unit: str
+    lines: Sequence[str]
+    times: np.ndarray
+    read: Callable[[int, int], np.ndarray]
+    held: bool = False
+    start: float = 0.0
+    body: str | None = None
+
+    def facts(self) -> dict[str, Any]:
+        return {"title": self.title, "unit": self.unit, "lines": self.lines, "held": self.held, "body": self.body}
+
+    def thinned(self, start: float, end: float, most: int) -> bytes:
+        """At most about `most` points that cover a span: float64 1 if it is thinned, else 0; times; float32 lines.
+
+        Of each run of samples it keeps every line's least and greatest value, in the order in which they came.
+        """
+        first, stop = np.searchsorted(self.times, [start - self.start, end - self.start])
+        first, stop = max(first - 1, 0), min(stop + 1, len(self.times))
+        run = 1 if stop - first <= most else math.ceil(2 * (stop - first) / most)
+        step = run * max(1, _ROWS_AT_ONCE // run)
+        times, values = [np.empty(0)], [np.empty((0, len(self.lines)))]
+        for low in range(first, stop, step):
+            high = min(low + step, stop)
+            clock, rows = self.times[low:high], np.asarray(self.read(low, high), np.float64)
+            if run > 1:
+                clock, rows = _extremes(clock, rows, run)
+            times.append(clock + self.start)
+            values.append(rows)
+        with np.errstate(over="ignore"):
+            lines = np.concatenate(values).T.astype("<f4")
+        return np.concatenate([[run > 1], *times]).astype("<f8").tobytes() + lines.tobytes()
+
+
+def _extremes(times: np.ndarray, rows: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:
+    places = np.minimum(np.arange(math.ceil(len(rows) / run) * run), len(rows) - 1).reshape(-1, run)
+    runs = rows[places]
+    finite = np.isfinite(runs)
+    chosen = np.stack([np.where(finite, runs, np.inf).argmin(1), np.where(finite, runs, -np.inf).argmax(1)], axis=1)
+    values = np.take_along_axis(runs, np.sort(chosen, axis=1), axis=1)
+    return times[places[:, [0, -1]]].ravel(), values.reshape(-1, rows.shape[1])
+
+
+def is_plottable(series: Series) -> bool:
+    values = series.values
+    if not isinstance(values, np.ndarray | LazyArray) or values.dtype.kind not in "biuf":
+        return False
+    is_picture = values.ndim > 2 and min(values.shape[1:3]) > 4 and values.dtype == np.uint8
+    return not is_picture and 0 < math.prod(values.shape[1:]) <= MOST_COLUMNS
+
+
+def joint_plots(take: Take) -> Iterator[Plot]:
+    """Joints whose names begin alike, such as one robot's, share a plot."""
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name in take.joints:
+        prefix = re.match(r"/?[^/]+/(?=[^/]+$)|.*/(?=[^/]+/[^/]+$)|[^\W\d_]+_?\d+_", name)
+        groups[prefix[0] if prefix and len(take.joints) > MOST_LINES else ""].append(name)
+    for owner in [owner for owner, names in groups.items() if owner and len(names) == 1]:
+        groups[""] += groups.pop(owner)
+    for owner, names in groups.items():
+        for part in _parts(len(names)):
+            kinds = {prim.kind if (prim := take.joint_prims.get(name)) else "" for name in names[part]}
+            unit = "" if "" in kinds else ", ".join({"angular": "rad", "linear": "m"}[kind] for kind in sorted(kinds))
+            title = f"{owner.strip('/_')} joints" if owner else "Joints"
+            read = partial(_side_by_side, [take.joints[name] for name in names[part]])
+            yield Plot(title, unit, [name.removeprefix(owner) for name in names[part]], take.times, read)
+
+
+def channel_plots(take: Take) -> Iterator[Plot]:
+    for name, series in take.channels.items():
+        if len(series) and is_plottable(series):
+            values: Any = series.values
+            lines = [str(list(index)) if index else "value" for index in np.ndindex(values.shape[1:])]
+            held = series.interpolation == "held" or values.dtype.kind != "f"
+            for part in _parts(len(lines)):
+                yield Plot(name, "", lines[part], series.times, partial(_columns, values, part), held)
+
+
+def body_plots(take: Take) -> Iterator[Plot]:
+    for column, path in enumerate(take.paths):
+        read = partial(_columns, take.positions, slice(3 * column, 3 * column + 3))
+        yield Plot(f"{path.rpartition('/')[2]} position", "m", ["x", "y", "z"], take.times, read, body=path)
+
+
+def _parts(count: int) -> list[slice]:
+    """As few as will hold `count` lines, of about one size."""
+    size = math.ceil(count / math.ceil(count / MOST_LINES))
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def _side_by_side(arrays: Sequence[Array], start: int, stop: int) -> np.ndarray:
+    return np.stack([array[start:stop] for array in arrays], axis=1)
+
+
+def _columns(array: Array, columns: slice, start: int, stop: int) -> np.ndarray:
+    parts = (array[start + block.start : start + block.stop] for block in blocks(stop - start, row_bytes(array)))
+    return np.concatenate([part.reshape(len(part), -1)[:, columns].copy() for part in parts])

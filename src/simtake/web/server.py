@@ -1,0 +1,90 @@
+"""Running the studio's site on a thread of its own."""
+
+import atexit
+import errno
+import os
+import socket
+import time
+from threading import Lock, Thread
+from typing import Self
+
+import uvicorn
+
+from simtake.core.errors import InputError, StateError
+from simtake.web.site import Site
+
+HOST = "127.0.0.1"
+USUAL_PORTS = range(8420, 8440)
+"""The first free one is taken, so that the address is usually the same as last time."""
+
+
+def listen(port: int | None) -> socket.socket:
+    """A socket on the loopback address. Port 0 is any free one."""
+    if port is not None and not (isinstance(port, int) and 0 <= port <= 65535):
+        raise InputError(f"The port must be a number from 0 to 65535, not {port!r}.")
+    for each in [*USUAL_PORTS, 0] if port is None else [port]:
+        try:
+            return socket.create_server((HOST, each))
+        except OSError as error:
+            reason = "another program is using it" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+    raise StateError(f"Cannot serve on port {each}: {reason}. Choose another with --port, or leave that out.")
+
+
+class Studio:
+    """A running studio. It stops at the end of a `with` block, or of the program.
+
+    Attributes:
+        url: Where the page is.
+        token: What a request that changes anything must send as its `X-Simtake-Token` header.
+    """
+
+    def __init__(self, site: Site, listener: socket.socket) -> None:
+        self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        self.token = site.token
+        self._site: Site | None = site
+        self._lock = Lock()
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small answer waits 40 ms.
+        config = uvicorn.Config(
+            site.app,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            proxy_headers=False,
+            timeout_graceful_shutdown=3,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = Thread(target=self._server.run, args=([listener],), name="simtake studio", daemon=True)
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise StateError("The studio's server did not start.")
+            time.sleep(0.002)
+        atexit.register(self.stop)
+
+    def wait(self) -> None:
+        """Serve until Ctrl+C or `stop()`."""
+        try:
+            while self._thread.is_alive():
+                time.sleep(0.1)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """Stop serving, finish whatever is being recorded, and close the files."""
+        with self._lock:
+            if site := self._site:
+                self._site, self._server.should_exit = None, True
+                atexit.unregister(self.stop)
+                self._thread.join()
+                site.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Studio({self.url!r})"

@@ -1,0 +1,132 @@
+"""The studio's addresses. None of them names a file: all that is served is made from the recording."""
+
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import FileResponse, HTMLResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.web.answers import ALL, Answers, as_json
+from simtake.web.guards import Guard, on_failure, on_refusal
+from simtake.web.library import Library
+from simtake.web.live import LiveSource
+from simtake.web.page import built, served_page
+from simtake.web.saving import FORMATS, Saver
+
+_KEPT_REVISIONS = 3
+"""A page goes on playing a recording for a while after a newer one is finished."""
+
+
+class Site:
+    """Shows a recording, or something live and what it has recorded. Closing it closes all that it was given."""
+
+    def __init__(self, shown: Library | LiveSource, other: Library | None, saver: Saver) -> None:
+        self.token = secrets.token_urlsafe(24)
+        self._title, self._other, self._saver = shown.title, other, saver
+        self._revisions: dict[int, Answers] = {}
+        self._lock = Lock()
+        self._live = None if isinstance(shown, Library) else shown
+        routes: list[BaseRoute] = [
+            Route("/", self._page),
+            Route("/studio.js", _constant(built("studio.js"), "text/javascript")),
+            Route("/studio.css", _constant(built("studio.css"), "text/css")),
+            Route("/api/studio", self._studio),
+            Route("/api/download", self._download),
+            Route("/api/mark", self._mark, methods=["POST"]),
+            Route("/api/export", self._export, methods=["POST"]),
+            WebSocketRoute("/api/presence", _presence),
+            Route("/api/{name}", self._answer),
+        ]
+        if isinstance(shown, Library):
+            self._add(shown)
+        else:
+            shown.on_recorded = self._on_recorded
+            routes.append(Mount("/live", routes=shown.routes))
+        handlers: Any = {SimtakeError: on_refusal, HTTPException: on_refusal, Exception: on_failure}
+        self.app = Guard(Starlette(routes=routes, exception_handlers=handlers), self.token)
+
+    def close(self) -> None:
+        try:
+            if self._live:
+                self._live.close()
+        finally:
+            for each in (self._saver, *self._revisions.values(), self._other):
+                if each:
+                    each.close()
+
+    def _on_recorded(self, path: Path) -> None:
+        self._add(Library(path))
+
+    def _add(self, library: Library) -> None:
+        with self._lock:
+            revision = max(self._revisions, default=0) + 1
+            self._revisions[revision] = Answers(library, self._other)
+            if old := self._revisions.pop(revision - _KEPT_REVISIONS, None):
+                old.close()
+
+    def _answers(self, request: Request) -> Answers:
+        """Those of the revision that the page is showing; by default the latest."""
+        with self._lock:
+            by_name = {str(revision): answers for revision, answers in self._revisions.items()}
+            name = request.query_params.get("revision", str(max(self._revisions, default=0)))
+        if name not in by_name:
+            raise StateError("There is a newer recording. Reload the page." if by_name else "Nothing is recorded yet.")
+        return by_name[name]
+
+    def _page(self, request: Request) -> Response:
+        return HTMLResponse(served_page(self._title, self.token).encode(errors="replace"))
+
+    def _studio(self, request: Request) -> Response:
+        with self._lock:
+            revision = max(self._revisions, default=0)
+        facts = {"title": self._title, "live": self._live is not None, "revision": revision, "formats": FORMATS}
+        return _json(facts | {"out": self._saver.folder and str(self._saver.folder)})
+
+    def _answer(self, request: Request) -> Response:
+        answer = self._answers(request).answer(request.path_params["name"], request.query_params)
+        return Response(answer, media_type="application/octet-stream")
+
+    async def _mark(self, request: Request) -> Response:
+        body, answers = await _body(request), self._answers(request)
+        return _json(await run_in_threadpool(answers.mark, body["take"], body.get("outcome"), body.get("dropped")))
+
+    async def _export(self, request: Request) -> Response:
+        body, answers = await _body(request), self._answers(request)
+        name = Path(answers.library.title).stem + ("" if body["take"] == ALL else f"_episode{body['take']}")
+        return _json(await run_in_threadpool(lambda: self._saver.save(answers.takes(body["take"]), name, body)))
+
+    def _download(self, request: Request) -> Response:
+        file = self._saver.download()
+        return FileResponse(file, filename=file.name, media_type="application/octet-stream")
+
+
+async def _presence(socket: WebSocket) -> None:
+    """Says nothing. The page learns that the studio has gone when this closes."""
+    await socket.accept()
+    with suppress(WebSocketDisconnect):
+        await socket.receive()
+
+
+async def _body(request: Request) -> dict[str, Any]:
+    with suppress(ValueError, RecursionError):
+        if isinstance(body := await request.json(), dict) and isinstance(body.get("take"), str):
+            return body
+    raise InputError("The request must be a JSON object that names a take.")
+
+
+def _json(value: Any) -> Response:
+    return Response(as_json(value), media_type="application/json")
+
+
+def _constant(content: bytes, media_type: str) -> Callable[[Request], Response]:
+    return lambda request: Response(content, media_type=media_type)

@@ -1,0 +1,40 @@
+/** Requests to the studio's server. An exported page has none. */
+
+import { Value } from "../ui/value";
+
+const token = document.querySelector<HTMLMetaElement>('meta[name="simtake-token"]')?.content;
+
+export const isOffline = token === undefined;
+export const connected = new Value(true);
+
+export class ConnectionLost extends Error {
+  constructor() {
+    super("The connection to the studio was lost.");
+  }
+}
+
+async function request(path: string, options?: RequestInit): Promise<Response> {
+  const response = await fetch(path, options).catch(() => {
+    connected.set(false);
+    throw new ConnectionLost();
+  });
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => ({}));
+  throw new Error(refusal.error ?? `The studio answered ${response.status} ${response.statusText}.`);
+}
+
+export const getBytes = async (path: string): Promise<ArrayBuffer> => (await request(path)).arrayBuffer();
+
+export const get = async <Answer>(path: string): Promise<Answer> => (await request(path)).json();
+
+export async function post<Answer>(path: string, body: unknown = {}): Promise<Answer> {
+  const headers = { "Content-Type": "application/json", "X-Simtake-Token": token ?? "" };
+  const text = await (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).text();
+  return JSON.parse(text || "null");
+}
+
+/** Keeps a silent socket open, to hear at once when the server goes. */
+export function watchConnection(): void {
+  const socket = new WebSocket(`ws://${location.host}/api/presence`);
+  socket.onopen = () => socket.addEventListener("close", () => connected.set(false));
+}

@@ -1,0 +1,43 @@
+/** Where a recording's data comes from: the server, or the answers that an export has put into the page. */
+
+import { getBytes, isOffline, post } from "./server";
+
+export type Query = Record<string, string | number>;
+
+export class Source {
+  constructor(
+    private readonly revision: number,
+    private readonly fixed: Query = {},
+  ) {}
+
+  /** The same, with `query` added to every question. */
+  about(query: Query): Source {
+    return new Source(this.revision, { ...this.fixed, ...query });
+  }
+
+  bytes(name: string, query: Query = {}): Promise<ArrayBuffer> {
+    const text = Object.entries({ ...this.fixed, ...query })
+      .map(([key, value]) => `${key}=${encodeURIComponent(value)}`)
+      .join("&");
+    return isOffline ? embedded(`${name}?${text}`) : getBytes(`api/${name}?revision=${this.revision}&${text}`);
+  }
+
+  async json<Answer>(name: string, query: Query = {}): Promise<Answer> {
+    return JSON.parse(new TextDecoder().decode(await this.bytes(name, query)));
+  }
+
+  scene(digest: string): Promise<ArrayBuffer> {
+    return isOffline ? embedded(`scene?${digest}`) : this.bytes("scene");
+  }
+
+  post<Answer>(name: string, body: object): Promise<Answer> {
+    return post(`api/${name}?revision=${this.revision}`, { ...this.fixed, ...body });
+  }
+}
+
+async function embedded(id: string): Promise<ArrayBuffer> {
+  const text = document.getElementById(id)?.textContent;
+  if (!text) throw new Error("Part of this file is missing. Export it again.");
+  const packed = await (await fetch(`data:application/octet-stream;base64,${text}`)).blob();
+  return new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+}

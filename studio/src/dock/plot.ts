@@ -1,0 +1,162 @@
+/** One plot: its lines under the ruler, and beside them their values at the playhead. */
+
+import uPlot from "uplot";
+import { lastAtOrBefore } from "../data/pages";
+import { isOffline } from "../data/server";
+import type { Source } from "../data/source";
+import type { PlotFacts } from "../data/types";
+import { h, setPressed, setText } from "../ui/dom";
+import { messageOf } from "../ui/notices";
+import { brief, fixed } from "../ui/numbers";
+import type { Axis } from "./axis";
+
+export const PLOT_HEIGHT = 100;
+
+const COLOURS = "#ff7b72 #6fd08c #62a8ff #f2c14e #c792ea #4fd6d0 #ff9f5a #f48fc0 #b5d55f #aab4c8".split(" ");
+const REFINE_AFTER_MS = 150;
+
+interface Points {
+  thinned: boolean;
+  times: Float64Array;
+  lines: Float32Array[];
+}
+
+export class Plot {
+  readonly element: HTMLElement;
+  private readonly top = h("span", "bound top");
+  private readonly bottom = h("span", "bound bottom");
+  private readonly lane = h("div", "lane", this.top, this.bottom);
+  private readonly values: HTMLElement[];
+  private chart?: uPlot;
+  private whole?: Points;
+  private points?: Points;
+  private time = 0;
+  private timer = 0;
+  private gone = false;
+
+  constructor(
+    private readonly facts: PlotFacts,
+    private readonly source: Source,
+    private readonly axis: Axis,
+  ) {
+    this.values = facts.lines.map(() => h("span", "mono"));
+    const title = h("span", { className: "ellipsis", title: facts.body ?? facts.title }, facts.title);
+    const legend = h("div", `legend ${facts.lines.length > 5 ? "double" : ""}`, ...facts.lines.map(this.entry, this));
+    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit)), legend);
+    this.element = h("div", { className: "plot", role: "figure", ariaLabel: facts.title }, gutter, this.lane);
+    axis.attach(this.lane);
+    this.fetch({}, (points) => {
+      this.whole = points;
+      this.follow();
+    });
+  }
+
+  /** Draws the axis's span at once from what is here, and asks for finer points if there are any. */
+  follow(): void {
+    if (!this.whole) return;
+    const span = this.axis.span.now;
+    this.draw(this.whole);
+    clearTimeout(this.timer);
+    if (!this.whole.thinned || !this.axis.isZoomed || isOffline) return;
+    const refine = (points: Points) => span === this.axis.span.now && this.draw(points);
+    this.timer = setTimeout(() => this.fetch({ start: span[0], end: span[1] }, refine), REFINE_AFTER_MS);
+  }
+
+  showValuesAt(time: number): void {
+    this.time = time;
+    if (!this.points) return;
+    const { times, lines, thinned } = this.points;
+    const row = lastAtOrBefore(times, time);
+    const gap = times[row + 1] - times[row];
+    const fraction = !this.facts.held && gap > 0 ? (time - times[row]) / gap : 0;
+    lines.forEach((line, index) => {
+      const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
+      const text = row < 0 ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : brief(value);
+      setText(this.values[index], thinned && text ? `~${text}` : text);
+    });
+  }
+
+  dispose(): void {
+    this.gone = true;
+    clearTimeout(this.timer);
+    this.chart?.destroy();
+  }
+
+  private entry(name: string, index: number): HTMLElement {
+    const swatch = h("span", "swatch");
+    swatch.style.background = COLOURS[index];
+    const label = h("span", "ellipsis grow", name);
+    const entry = h(
+      "button",
+      { className: "row", title: name, ariaPressed: "true" },
+      swatch,
+      label,
+      this.values[index],
+    );
+    entry.onclick = () => {
+      const show = entry.ariaPressed !== "true";
+      setPressed(entry, show);
+      this.chart?.setSeries(index + 1, { show });
+    };
+    return entry;
+  }
+
+  private async fetch(span: Record<string, number>, use: (points: Points) => void): Promise<void> {
+    try {
+      const bytes = await this.source.bytes("plot", span);
+      if (!this.gone) use(decodePoints(bytes, this.facts.lines.length));
+    } catch (error) {
+      if (!this.whole) this.lane.append(h("p", "hint", messageOf(error)));
+    }
+  }
+
+  private draw(points: Points): void {
+    const size = { width: this.axis.width.now, height: PLOT_HEIGHT - 1 };
+    this.chart ??= new uPlot({ ...size, ...this.options() }, [[]], this.lane);
+    const chart = this.chart;
+    chart.batch(() => {
+      if (chart.width !== size.width) chart.setSize(size);
+      if (points !== this.points) {
+        const lines = points.lines.map((line) => Array.from(line, (value) => (Number.isFinite(value) ? value : null)));
+        chart.setData([points.times, ...lines], false);
+      }
+      chart.setScale("x", { min: this.axis.span.now[0], max: this.axis.span.now[1] });
+    });
+    this.points = points;
+    this.showValuesAt(this.time);
+  }
+
+  private options(): Omit<uPlot.Options, "width" | "height"> {
+    const range = (_: uPlot, low: number | null, high: number | null): uPlot.Range.MinMax => {
+      setText(this.top, high === null ? "" : brief(high));
+      setText(this.bottom, low === null || low === high ? "" : brief(low));
+      if (low === null || high === null) return [0, 1];
+      return low === high ? [low - 1, high + 1] : [low, high];
+    };
+    const paths = this.facts.held ? uPlot.paths.stepped?.({ align: 1 }) : uPlot.paths.linear?.();
+    const points = { show: this.whole?.times.length === 1 };
+    return {
+      padding: [10, 0, 10, 0],
+      legend: { show: false },
+      cursor: { show: false },
+      scales: { x: { time: false, auto: false }, y: { range } },
+      axes: [{ show: false }, { show: false }],
+      series: [{}, ...this.facts.lines.map((_, index) => ({ stroke: COLOURS[index], width: 1.25, paths, points }))],
+    };
+  }
+}
+
+/** Whether a value is as good as zero on its plot's scale, where an exponent would only distract. */
+function isDwarfed(value: number, chart?: uPlot): boolean {
+  const { min, max } = chart?.scales.y ?? {};
+  return value !== 0 && Math.abs(value) < 1e-3 && (max ?? 1) - (min ?? 0) > 0.1;
+}
+
+function decodePoints(bytes: ArrayBuffer, lines: number): Points {
+  const count = (bytes.byteLength - 8) / (8 + 4 * lines);
+  return {
+    thinned: new Float64Array(bytes, 0, 1)[0] > 0,
+    times: new Float64Array(bytes, 8, count),
+    lines: Array.from({ length: lines }, (_, line) => new Float32Array(bytes, 8 + count * (8 + 4 * line), count)),
+  };
+}

@@ -1,0 +1,72 @@
+/** Channels of images or text, each showing its sample at the playhead. */
+
+import { lastAtOrBefore, Pages } from "../data/pages";
+import type { Source } from "../data/source";
+import type { ChannelFacts } from "../data/types";
+import type { Studio } from "../play/studio";
+import { fill, h, section, setText } from "../ui/dom";
+import { report } from "../ui/notices";
+
+const KEPT_PAGES = 32;
+
+export function channelsSection({ contents, take, player }: Studio): HTMLElement {
+  const body = h("div", "stack");
+  const element = section("Channels", body);
+  const channels = new Map<Element, Channel>();
+  const inSight = new IntersectionObserver((changes) => {
+    for (const { target, isIntersecting } of changes) channels.get(target)?.setInSight(isIntersecting);
+  });
+  contents.watch((now) => {
+    inSight.disconnect();
+    channels.clear();
+    for (const [index, facts] of (now?.channels ?? []).entries()) {
+      if (!take.now) break;
+      const channel = new Channel(facts, take.now.source.about({ index }), () => player.time);
+      channels.set(channel.element, channel);
+      inSight.observe(channel.element);
+    }
+    element.hidden = !channels.size;
+    fill(body, ...channels.keys());
+  });
+  player.moment.onChange(() => {
+    for (const channel of channels.values()) channel.show();
+  });
+  return element;
+}
+
+class Channel {
+  readonly element: HTMLElement;
+  private readonly sample: HTMLElement;
+  private readonly pages: Pages<string[]>;
+  private readonly clock: Pages<Float64Array>;
+  private inSight = false;
+
+  constructor(
+    private readonly facts: ChannelFacts,
+    source: Source,
+    private readonly time: () => number,
+  ) {
+    this.sample = facts.kind === "image" ? h("img", { alt: facts.name }) : h("p", "sample");
+    this.element = h("figure", "channel", h("figcaption", "muted ellipsis", facts.name), this.sample);
+    const show = () => this.show();
+    this.pages = new Pages((page) => source.json<string[]>("samples", { page }), KEPT_PAGES, show, report);
+    this.clock = new Pages(async () => new Float64Array(await source.bytes("clock")), 1, show, report);
+  }
+
+  setInSight(inSight: boolean): void {
+    this.inSight = inSight;
+    this.show();
+  }
+
+  show(): void {
+    const times = this.inSight && this.clock.want(0);
+    if (!times) return;
+    const row = lastAtOrBefore(times, this.time() + 1e-9);
+    const { page, kind } = this.facts;
+    const sample = row < 0 ? "" : this.pages.want(Math.floor(row / page))?.[row % page];
+    if (sample === undefined) return;
+    if (kind === "text") setText(this.sample, sample);
+    else if (!sample) this.sample.removeAttribute("src");
+    else if (this.sample.getAttribute("src") !== sample) this.sample.setAttribute("src", sample);
+  }
+}
