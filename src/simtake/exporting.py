@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
@@ -14,8 +15,15 @@ FORMATS = ("usd", "usda", "usdc", "usdz", "hdf5", "html")
 TARGETS = ("blender",)
 
 
+@runtime_checkable
+class TakeMaker(Protocol):
+    """Something that is not recorded but can be sampled, such as a robot cell or its cycle."""
+
+    def to_take(self, fps: float | None = None) -> Take: ...
+
+
 def export(
-    source: Take | Sequence[Take],
+    source: Take | Sequence[Take] | TakeMaker,
     path: PathLike,
     *,
     episode: int | None = None,
@@ -34,7 +42,7 @@ def export(
     `/World/envs/env_<i>`. The file appears only when it is whole.
 
     Args:
-        source: A take, a recording or a list of takes of one scene.
+        source: A take, a recording or a list of takes of one scene; or a robot cell's `Scene` or timeline.
         path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`; or in `.hdf5` for a session in Isaac Sim's layout, which
             keeps episodes apart and gets its stage beside it; or in `.html` for the studio's player in one offline
             file, which keeps them apart too and is resampled if `fps` is given.
@@ -58,6 +66,8 @@ def export(
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     if not overwrite:
         refuse_existing(file)
+    if isinstance(source, TakeMaker):
+        source = source.to_take(fps)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
