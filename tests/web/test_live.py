@@ -2,6 +2,8 @@
 
 import errno
 import json
+import subprocess
+import sys
 import threading
 
 import h5py
@@ -26,6 +28,16 @@ SCENE = """<mujoco><option timestep="0.004"/><worldbody>
   <geom name="rod" type="capsule" fromto="0 0 0 0 0 .3" size=".02"/></body></body>
 <body name="ball" pos="1 0 9"><freejoint/><geom name="skin" size=".1"/></body>
 </worldbody><actuator><position name="elbow" joint="elbow" kp="9" ctrlrange="-1 1"/></actuator></mujoco>"""
+INTERRUPTED = """
+import signal, time
+from simtake.web.live import live_source
+show = live_source("scene.xml", None, False).show
+for recorder in ("animation", "take", "session"):
+    show.run(f"{recorder}.start", {})
+while show.state()["frame"] < 3:
+    time.sleep(0.01)
+signal.default_int_handler(signal.SIGINT, None)
+"""
 BOXES = "robots/usd/physx_tests/boxes_falling_on_groundplane.usda"
 
 
@@ -162,6 +174,17 @@ def test_a_usd_scene_is_recorded_onto_its_own_prims_by_all_three_at_once(opened,
         assert_poses(recording[0].sample(0.5), expected, 1e-4)
 
 
+def test_a_robot_whose_joints_are_named_like_its_links_is_recorded_where_it_is(opened, shared):
+    desk = opened(shared / "robots/usd/newton_examples/ant.usda")
+    desk("session.start"), desk.wait(0.2), desk.bench.close()
+    world = desk.bench.player.world
+    mujoco.mj_kinematics(world.model, world.data)
+    assert desk.targets("session") == {"/ant": "articulation"}
+    with simtake.open(desk.offered[0]) as (take,):
+        foot = take.positions[-1, take.paths.index("/ant/front_left_foot")]
+        np.testing.assert_allclose(foot, world.data.body("front_left_foot").xpos, atol=1e-6)
+
+
 @pytest.mark.parametrize("bake", [False, True])
 def test_a_stage_without_physics_is_recorded_until_its_animation_ends(opened, shared, bake):
     source = Usd.Stage.Open(str(shared / "animated/RiggedSimple.usdz"))
@@ -283,6 +306,14 @@ def test_a_failed_write_is_told_and_pauses(desk, monkeypatch):
     desk.bench.close()
     with simtake.open(desk.offered[0]) as (take,):
         assert 0.1 <= take.duration < 0.11
+
+
+def test_ctrl_c_finishes_what_is_being_recorded(tmp_path):
+    (tmp_path / "scene.xml").write_text(SCENE)
+    done = subprocess.run([sys.executable, "-c", INTERRUPTED], cwd=tmp_path, capture_output=True, text=True)
+    assert "KeyboardInterrupt" in done.stderr
+    found = sorted(file.suffix for file in tmp_path.glob("recordings/*/episode*"))
+    assert found == [".hdf5", ".hdf5"] and list(tmp_path.glob("recordings/*_takes/Animation_tk001.usd"))
 
 
 def test_a_warning_is_shown_each_time(desk):

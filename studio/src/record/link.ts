@@ -19,6 +19,7 @@ export class Link<Shown extends State> {
   private answered = 0;
   private loaded = false;
   private drawn = -1;
+  private shown = new Uint8Array();
   private told = 0;
   private listed = 0;
 
@@ -107,7 +108,10 @@ export class Link<Shown extends State> {
     if (!moving && this.drawn === state.picture) return;
     const picture = await shell.getBytes("/live/picture");
     if (shell.mode !== "live" || !this.loaded) return;
-    shell.viewport.show(decodeChunk(picture), 0, 0);
+    const bytes = new Uint8Array(picture);
+    const same = bytes.length === this.shown.length && bytes.every((byte, place) => byte === this.shown[place]);
+    if (this.drawn < 0 || !same) shell.viewport.show(decodeChunk(picture), 0, 0); // A scene at rest is not redrawn.
+    this.shown = bytes;
     this.drawn = state.picture;
   }
 

@@ -31,7 +31,7 @@ const RULES = `
 .record-list .button.square { width: 20px; padding: 0; }
 .record-list .button[aria-pressed="false"] { color: var(--muted); text-decoration: line-through; }
 .record-list .hint { padding: 3px 6px; }
-.record-list.episodes .item { background: none; cursor: default; }
+.record-list.ended .item { background: none; cursor: default; }
 .record-list.matches { margin: 0; border: 1px solid var(--line); border-radius: 5px; background: var(--deep); }
 .actuators {
   display: grid; grid-template-columns: fit-content(40%) minmax(0, 1fr) 36px; align-items: center; gap: 4px 8px;

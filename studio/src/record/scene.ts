@@ -21,7 +21,11 @@ export function mountScene(link: SceneLink): void {
   shell.toolbar.append(record);
   shell.addShortcut("r", "Record, or stop recording", () => record.click());
   shell.dock.append(h("div", "row grow", ...transport(link), h("span", "grow"), underWay(link)));
-  shell.panel.append(h("div", "record-panel", recordingsSection(link), actuatorSection(link), recorders(link)));
+  const panel = h("div", "record-panel", actuatorSection(link), recorders(link), recordingsSection(link));
+  // A slider or a tick box that was clicked must not keep the space bar.
+  panel.onpointerup = () =>
+    setTimeout(() => panel.querySelector<HTMLElement>(":is([type=range], [type=checkbox]):focus")?.blur());
+  shell.panel.append(panel);
   shell.onMode((mode) => {
     record.hidden = mode !== "live";
     if (mode !== "live") void link.send("pause");

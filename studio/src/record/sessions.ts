@@ -71,7 +71,7 @@ function described({ open, count }: SessionState): string {
 }
 
 function episodes(link: SceneLink): HTMLElement {
-  const list = h("div", "list record-list episodes");
+  const list = h("div", "list record-list ended");
   const row = ({ number, frames, success }: SessionState["episodes"][number]) =>
     h(
       "div",
@@ -93,7 +93,7 @@ function episodes(link: SceneLink): HTMLElement {
 
 /** What other code has attached to the command bus, and has sent over it. */
 function bus(link: SceneLink): HTMLElement {
-  const whole = h("div", "stack bus");
+  const whole = h("div", "stack");
   const badge = ({ source, label, command }: SessionState["bindings"][number]) =>
     h("span", { className: "badge ellipsis", title: source }, [label || source, command].filter(Boolean).join(": "));
   onChange(

@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from pxr import UsdPhysics
+
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, StateError, warn
 from simtake.web.live.actuators import sliders
@@ -44,9 +46,11 @@ class Bench:
                     warn(message)
             self._sliders = sliders(player.physics.model, player.physics.data) if player.physics else []
             self._take = player.world.sample_take()
-            self._root = _root_of(player.world)
+            top = _top_of(player.world)
+            is_robot = player.world.stage.GetPrimAtPath(top).HasAPI(UsdPhysics.ArticulationRootAPI)
+            self._root = "/" if is_robot else top  # Discovery looks only below its root.
             self._animation = AnimationDesk(player, out, self.results)
-            self._takes = TakeDesk(player, out, self.results, self._root)
+            self._takes = TakeDesk(player, out, self.results, top)
             self._sessions = SessionDesk(player, out, self.results, self._root, self._turn)
             self._resources = resources.pop_all()
         transport = (player.play, player.pause, player.toggle, player.reset, player.next_frame)
@@ -179,7 +183,7 @@ class Bench:
         }
 
 
-def _root_of(world: World) -> str:
+def _top_of(world: World) -> str:
     """The top prim that holds all that moves, if there is one."""
     tops = {path.split("/")[1] if path.count("/") > 1 else "" for path in world.paths}
     return f"/{tops.pop()}" if len(tops) == 1 else "/"

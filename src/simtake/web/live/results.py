@@ -75,7 +75,8 @@ class Results:
         except Exception as error:
             expected = isinstance(error, SimtakeError)
             self.tell("error", text := str(error) if expected else f"The studio failed: {error!r}.")
-            log.error("%s", text, exc_info=not expected)  # The page may have gone, as it has on closing.
+            # The page may have gone, as it has on closing.
+            log.error("%s", text, exc_info=not expected, extra={"told": True})
 
 
 @contextmanager
@@ -92,7 +93,7 @@ def relayed() -> Iterator[None]:
         show(message, category, *place, **more)
 
     def on_log(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.ERROR:
+        if record.levelno >= logging.ERROR and not hasattr(record, "told"):
             _tell("error", record.getMessage() + (f" {record.exc_info[1]!r}" if record.exc_info else ""))
         return True
 

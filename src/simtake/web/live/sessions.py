@@ -19,7 +19,6 @@ from simtake.capture.recordable import Recordable
 from simtake.core.errors import InputError, StateError
 from simtake.formats.session.manifest import SamplingConfig
 from simtake.formats.session.model import new_session_id
-from simtake.physics.to_usd.compiled import names
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import open_stage
 from simtake.web.live.arguments import Commands, checked_arguments
@@ -175,8 +174,8 @@ class SessionDesk:
     def _open(self, payload: dict[str, Any]) -> None:
         player, settings, folder, targets = self._player, self._settings, self._folder(), self._targets.ticked
         physics = player.physics
-        # The mujoco backend finds a prim's body by its name.
-        by_name = physics and all(names(physics.model, "body")) and any(map(self._has_body, targets))
+        player.pose_stage()
+        by_name = physics and physics.is_told_by_names() and any(map(self._has_body, targets))
         recorder = EpisodeRecorder(
             folder,
             stage=player.world.stage,
@@ -194,7 +193,6 @@ class SessionDesk:
         hooks.apply_session_injectors(recorder)
         if not (folder / f"{snapshot.BASENAME}.usd").exists():
             self._export(folder)
-        player.pose_stage()
         recorder.obey("open_session", payload)
         self._recorder, self._episodes = recorder, []
         recorder.events.add_episode_started(lambda number: self._tick())

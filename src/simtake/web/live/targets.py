@@ -56,7 +56,8 @@ class Targets:
     def discover(self, root: str, xforms: bool = False) -> int:
         """Add the robots and rigid bodies below `root`, and with `xforms` the other transforms. Returns how many."""
         root = str(discovery.prim_at(self._world.stage, root).GetPath())
-        found = list(self._discovered(root, xforms))
+        order = {str(prim.GetPath()): place for place, prim in enumerate(self._prims())}
+        found = sorted(self._discovered(root, xforms), key=lambda target: order[target.path])
         for target in found:
             self._targets.setdefault(target.path, target)
         return len(found)
@@ -64,8 +65,7 @@ class Targets:
     def search(self, text: str) -> list[str]:
         """Paths that hold every word of `text` and could be added, those whose own name does first."""
         words = text.casefold().split()
-        prims = self._world.stage.Traverse(Usd.TraverseInstanceProxies())
-        paths = [str(prim.GetPath()) for prim in prims if not self._posed or prim.IsA(UsdGeom.Xformable)]
+        paths = [str(prim.GetPath()) for prim in self._prims() if not self._posed or prim.IsA(UsdGeom.Xformable)]
         found = [path for path in paths if path not in self._targets and all(each in path.casefold() for each in words)]
         found.sort(key=lambda path: not all(word in path.rpartition("/")[2].casefold() for word in words))
         return found[:_MOST_MATCHES]
@@ -94,6 +94,9 @@ class Targets:
     def remove(self, path: str) -> None:
         self._targets.pop(path, None)
 
+    def _prims(self) -> Usd.PrimRange:
+        return self._world.stage.Traverse(Usd.TraverseInstanceProxies())
+
     def _kind(self, prim: Usd.Prim) -> Kind:
         if prim.HasAPI(UsdPhysics.ArticulationRootAPI):
             return "articulation"
@@ -104,7 +107,7 @@ class Targets:
     def _discovered(self, root: str, xforms: bool) -> Iterator[Target]:
         stage, physics = self._world.stage, self._physics
         robots, others = discovery.discover_all_under(root, stage=stage, include_loose_xforms=xforms)
-        groups = {path: discovery.articulation_links(stage.GetPrimAtPath(path)) for path in sorted(robots.values())}
+        groups = {path: discovery.articulation_links(stage.GetPrimAtPath(path)) for path in robots.values()}
         loose = list(others.values())
         if physics and not physics.from_usd:
             trees = [tree for tree in _trees(physics) if _is_below(tree[0], root)]
@@ -120,7 +123,7 @@ class Targets:
             else:  # A take holds what is below its target, and a robot's links may lie beside its root.
                 tops = Sdf.Path.RemoveDescendentPaths(list(map(Sdf.Path, links)))
                 yield from (Target(str(top), self._kind(stage.GetPrimAtPath(top))) for top in tops)
-        yield from (Target(path, self._kind(stage.GetPrimAtPath(path))) for path in sorted(set(loose)))
+        yield from (Target(path, self._kind(stage.GetPrimAtPath(path))) for path in set(loose))
 
 
 def _trees(world: PhysicsWorld) -> list[list[str]]:
