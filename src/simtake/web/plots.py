@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -83,19 +83,29 @@ def is_plottable(series: Series) -> bool:
 
 def joint_plots(take: Take) -> Iterator[Plot]:
     """Joints whose names begin alike, such as one robot's, share a plot."""
-    groups: dict[str, list[str]] = defaultdict(list)
-    for name in take.joints:
-        prefix = re.match(r"/?[^/]+/(?=[^/]+$)|.*/(?=[^/]+/[^/]+$)|[^\W\d_]+_?\d+_", name)
-        groups[prefix[0] if prefix and len(take.joints) > MOST_LINES else ""].append(name)
-    for owner in [owner for owner, names in groups.items() if owner and len(names) == 1]:
-        groups[""] += groups.pop(owner)
-    for owner, names in groups.items():
-        for part in _parts(len(names)):
-            kinds = {prim.kind if (prim := take.joint_prims.get(name)) else "" for name in names[part]}
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, (owner, label) in zip(take.joints, _owners(list(take.joints)), strict=True):
+        groups[owner][name] = label
+    for owner, labels in groups.items():
+        for part in _parts(len(labels)):
+            names = list(labels)[part]
+            kinds = {prim.kind if (prim := take.joint_prims.get(name)) else "" for name in names}
             unit = "" if "" in kinds else ", ".join({"angular": "rad", "linear": "m"}[kind] for kind in sorted(kinds))
-            title = f"{owner.strip('/_')} joints" if owner else "Joints"
-            read = partial(_side_by_side, [take.joints[name] for name in names[part]])
-            yield Plot(title, unit, [name.removeprefix(owner) for name in names[part]], take.times, read)
+            read = partial(_side_by_side, [take.joints[name] for name in names])
+            yield Plot(f"{owner} joints" if owner else "Joints", unit, list(labels.values())[part], take.times, read)
+
+
+def _owners(names: Sequence[str]) -> list[tuple[str, str]]:
+    """Each joint's owner, and its name within that. Paths belong to the highest prims that tell them apart."""
+    if names and all(name.startswith("/") for name in names):
+        paths = [name.split("/")[1:] for name in names]
+        for depth in range(max(map(len, paths))):
+            if len(set(owners := [("/".join(path[:-1][:depth]), path[-1]) for path in paths])) == len(names):
+                return owners
+    matches = [re.fullmatch(r"(.+)/(.+)|([^\W\d_]+_?\d+)_(.+)", name) for name in names]
+    owners = [(found[1] or found[3], found[2] or found[4]) if found else ("", "") for found in matches]
+    sizes = Counter(owner for owner, _ in owners)
+    return [pair if pair[0] and sizes[pair[0]] > 1 else ("", name) for pair, name in zip(owners, names, strict=True)]
 
 
 def channel_plots(take: Take) -> Iterator[Plot]:

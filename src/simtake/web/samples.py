@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def as_text(value: Any) -> str:
         text = np.array2string(value, precision=4, threshold=60, separator=", ", suppress_small=True)
     elif isinstance(value, str):
         text = value
+    elif isinstance(value, Mapping):
+        text = ", ".join(f"{key}: {as_text(each)}" for key, each in value.items())
     else:
         try:
             text = json.dumps(value, ensure_ascii=False, default=lambda each: getattr(each, "tolist", each.__str__)())

@@ -58,6 +58,9 @@ export class Pages<Page> {
   }
 }
 
+/** Seconds within which two times are one: a simulator's clock is a long sum of steps, each rounded. */
+export const SAME_TIME = 1e-9;
+
 /** The last of some sorted values that is at most `wanted`; -1 if there is none. */
 export function lastAtOrBefore(values: ArrayLike<number>, wanted: number): number {
   let [low, high] = [0, values.length];

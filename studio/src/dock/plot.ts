@@ -136,6 +136,7 @@ export class Plot {
     const paths = this.facts.held ? uPlot.paths.stepped?.({ align: 1 }) : uPlot.paths.linear?.();
     const points = { show: this.whole?.times.length === 1 };
     return {
+      pxAlign: false,
       padding: [10, 0, 10, 0],
       legend: { show: false },
       cursor: { show: false },

@@ -1,6 +1,6 @@
 /** Channels of images or text, each showing its sample at the playhead. */
 
-import { lastAtOrBefore, Pages } from "../data/pages";
+import { lastAtOrBefore, Pages, SAME_TIME } from "../data/pages";
 import type { Source } from "../data/source";
 import type { ChannelFacts } from "../data/types";
 import type { Studio } from "../play/studio";
@@ -61,7 +61,7 @@ class Channel {
   show(): void {
     const times = this.inSight && this.clock.want(0);
     if (!times) return;
-    const row = lastAtOrBefore(times, this.time() + 1e-9);
+    const row = lastAtOrBefore(times, this.time() + SAME_TIME);
     const { page, kind } = this.facts;
     const sample = row < 0 ? "" : this.pages.want(Math.floor(row / page))?.[row % page];
     if (sample === undefined) return;

@@ -15,7 +15,7 @@ export function selectionSection({ selection, scene, viewport, drawn, player }: 
 
   selection.watch((path) => {
     const prim = scene.now?.prims.find((each) => each.path === path);
-    if (!prim) return fill(body, h("p", "hint", "Click something in the view or in the stage tree."));
+    if (!prim) return fill(body, h("p", "hint", "Click something in the view or the tree."));
     const type = prim.type && h("span", "badge", prim.type);
     const name = h("div", "row", icon(iconOf(prim.type)), h("strong", "ellipsis grow", prim.name), hidden, type);
     fill(body, name, h("p", "muted path", prim.path), position.element, orientation.element);

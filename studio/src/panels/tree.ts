@@ -134,6 +134,7 @@ export function iconOf(type: string): IconName {
   if (type === "Camera") return "camera";
   if (type.includes("Light")) return "light";
   if (type.includes("Curves")) return "trail";
+  if (type.endsWith("Joint")) return "joint";
   if (type === "Xform" || type.startsWith("Skel")) return "axes";
   return type === "Scope" || !type ? "folder" : "cube";
 }

@@ -1,6 +1,6 @@
 /** One take's frames. Its chunks are loaded as they are needed, and only so many are kept. */
 
-import { lastAtOrBefore, Pages } from "../data/pages";
+import { lastAtOrBefore, Pages, SAME_TIME } from "../data/pages";
 import type { Source } from "../data/source";
 import type { TakeFacts } from "../data/types";
 import { report } from "../ui/notices";
@@ -44,9 +44,10 @@ export class Track {
 
   momentAt(wanted: number): Moment {
     const time = clamp(wanted, 0, this.duration);
-    const frame = Math.max(lastAtOrBefore(this.times, time), 0);
+    const frame = Math.max(lastAtOrBefore(this.times, time + SAME_TIME), 0);
     const gap = (this.times[frame + 1] ?? time) - this.times[frame];
-    return { time, frame, fraction: gap > 0 ? clamp((time - this.times[frame]) / gap, 0, 1) : 0 };
+    const past = time - this.times[frame];
+    return { time, frame, fraction: past > SAME_TIME && gap > 0 ? past / gap : 0 };
   }
 
   chunkOf(frame: number): number {

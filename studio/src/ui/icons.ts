@@ -38,6 +38,7 @@ const OUTLINED = {
   plot: "M2 2.5v11h12M4.5 10l2.5-4 2.5 2.5L13 4",
   cube: "M8 2l5.2 3v6L8 14l-5.2-3V5zM2.8 5L8 8l5.2-3M8 8v6",
   axes: "M6.5 9.5v-7M6.5 9.5h7M6.5 9.5l-4 4",
+  joint: `${circle(8, 6, 2.2)}M6.6 7.8L3 13M10.2 6H14`,
   folder: "M2 4h4.5L8 5.5h6V12.5H2z",
   light: `${circle(8, 8, 2.5)}M8 2v1M8 13v1M2 8h1M13 8h1M3.8 3.8l.7.7M11.5 11.5l.7.7M3.8 12.2l.7-.7M11.5 4.5l.7-.7`,
   diverge: "M2 8h4c3 0 3-4 8-4M6 8c3 0 3 4 8 4",

@@ -1,0 +1,287 @@
+import io
+import re
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+from playwright.sync_api import expect
+
+import simtake
+from simtake.core.lazy import LazyList
+
+from support import assert_poses, usd_poses, usda
+
+MARKUP = '</script><img src="x" onerror="console.error(1)"><!--'
+
+expect.set_options(timeout=30_000)
+
+
+def visit(page, address):
+    page.goto(address)
+    settle(page)
+
+
+def settle(page):
+    page.wait_for_function("() => window.simtake?.ready")
+
+
+def state(page, name):
+    return page.evaluate("simtake.state")[name]
+
+
+def drawn(page, path="/World/cube"):
+    settle(page)
+    pose = page.evaluate("(path) => simtake.poseOf(path)", path)
+    return pose["position"], pose["wxyz"]
+
+
+def assert_cube(page, time, episode=0):
+    assert_poses(drawn(page), ([time, episode, 0.5], [np.cos(time / 2), 0, 0, np.sin(time / 2)]), 1e-4)
+
+
+def point(lane, fraction):
+    box = lane.bounding_box()
+    return box["x"] + fraction * box["width"], box["y"] + 8
+
+
+def drag(page, start, end):
+    ruler = page.get_by_role("slider", name="Time")
+    page.mouse.move(*point(ruler, start))
+    page.mouse.down()
+    page.mouse.move(*point(ruler, end), steps=2)
+    page.mouse.up()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def tiny(frames=3, **fields):
+    positions = np.arange(frames)[:, None, None] * [1.0, 0, 0]
+    wxyzs = np.tile([1.0, 0, 0, 0], (frames, 1, 1))
+    return simtake.Take.from_arrays(["/World/cube"], np.arange(frames) / 10, positions, wxyzs, **fields)
+
+
+def test_scrubbing_stepping_and_playing(page, serve, record_slides):
+    visit(page, serve(record_slides()).url)
+    assert_cube(page, 0)
+    drag(page, 0.1, 0.615)
+    assert state(page, "time") == pytest.approx(1.23, abs=0.01)
+    assert_cube(page, state(page, "time"))
+    for key, time in [("ArrowLeft", 1.2), ("ArrowRight", 1.25), ("Shift+ArrowLeft", 0.75), ("End", 2), ("Home", 0)]:
+        press(page, key)
+        assert_cube(page, time)
+    expect(page.get_by_role("figure", name="reward")).to_be_visible()
+    press(page, "]")
+    assert_cube(page, 0.75)
+    expect(page.locator(".readout")).to_contain_text("frame 15")
+
+    page.get_by_role("button", name="Loop").click()
+    press(page, "+", "+", "+", "+", "Space")
+    page.wait_for_function("() => simtake.state.time === 2 && !simtake.state.playing")
+    assert state(page, "speed") == 8
+    assert_cube(page, 2)
+
+    page.keyboard.down("Shift")
+    drag(page, 0.25, 0.5)
+    page.keyboard.up("Shift")
+    press(page, "l", "Space")
+    times = page.evaluate(
+        """async () => {
+            const times = [];
+            while (times.length < 3 || times.at(-1) >= times.at(-2)) {
+                await new Promise(requestAnimationFrame);
+                times.push(simtake.state.time);
+            }
+            return times;
+        }"""
+    )
+    assert min(times) > 0.49 and max(times) < 1.01
+    press(page, "Space", "?")
+    assert not state(page, "playing")
+    expect(page.get_by_role("dialog")).to_contain_text("Play or pause")
+
+
+def test_selection_plots_and_channels_follow_the_playhead(page, serve, record_slides):
+    page.set_viewport_size({"width": 1200, "height": 800})
+    visit(page, serve(record_slides(words=MARKUP)).url)
+    reward = page.get_by_role("figure", name="reward")
+    expect(page.locator(".sample")).to_have_text(MARKUP)
+    page.mouse.click(*point(reward.locator(".lane"), 0.75))
+    time = state(page, "time")
+    assert time == pytest.approx(1.5, abs=0.01)
+    expect(reward.locator(".legend .mono")).to_have_text(f"{3 * time:.3f}")
+    expect(page.locator(".sample")).to_have_text("place")
+    picture = Image.open(io.BytesIO(page.get_by_role("img", name="wrist").screenshot())).convert("RGB")
+    assert_allclose(picture.getpixel((picture.width // 2, picture.height // 2)), (0, 0, 200), atol=6)
+
+    press(page, "/")
+    page.keyboard.type("cub")
+    expect(page.get_by_role("treeitem")).to_have_count(1)
+    page.get_by_role("treeitem").click()
+    expect(page.get_by_role("group", name="Position")).to_contain_text(f"x{time:.4f}y0.0000z0.5000")
+    expect(page.get_by_role("figure", name="cube position")).to_be_visible()
+
+    press(page, "t", "w", "f", "Escape")
+    assert state(page, "selection") is None
+    page.locator(".host").click()
+    expect(page.get_by_role("treeitem", selected=True)).to_contain_text("cube")
+
+
+def test_switching_marking_and_exporting_episodes(page, serve, record_slides):
+    visit(page, serve(folder := record_slides()).url)
+    rows = page.get_by_role("listbox", name="Episodes").get_by_role("option")
+    expect(rows).to_have_text([re.compile(text) for text in ("0.*2.00 s", "1.*1.00 s", "2.*1.00 s")])
+    expect(rows.nth(1).get_by_role("img")).to_have_accessible_name("Failure")
+    rows.nth(1).click()
+    assert_cube(page, 0, episode=1)
+
+    def mark(key, row, look):
+        press(page, key)
+        expect(rows.nth(row).get_by_role("img")).to_have_accessible_name(look)
+        with simtake.open(folder) as recording:
+            return {take.number: take.success for take in recording}
+
+    assert mark("g", 1, "Success") == {0: True, 1: True, 2: None}
+    assert mark("d", 1, "Dropped") == {0: True, 2: None}
+    visit(page, serve(folder).url)
+    press(page, "ArrowDown")
+    assert_cube(page, 0, episode=1)
+    assert mark("d", 1, "Success") == {0: True, 1: True, 2: None}
+    press(page, "ArrowDown")
+    assert mark("b", 2, "Failure") == {0: True, 1: True, 2: False}
+
+    settle(page)
+    press(page, "Shift+ArrowRight", "i", "ArrowRight", "ArrowRight", "o", "e")
+    page.get_by_label("Format").select_option("usdz")
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download").click()
+    download.value.save_as(file := folder.parent / download.value.suggested_filename)
+    assert_allclose(usd_poses(file, ["/World/cube"], [0, 9])[0][:, 0], [[0.5, 2, 0.5], [0.6, 2, 0.5]], atol=1e-6)
+
+
+def test_a_comparison_opens_at_the_first_divergence(page, serve, record_slides):
+    visit(page, serve(record_slides(), compare=record_slides("other", swerve=1.3)).url)
+    verdict = page.get_by_role("button", name="Diverges at 1.300 s")
+    expect(verdict).to_be_visible()
+    assert_cube(page, 1.3)
+    assert state(page, "selection") == "/World/cube"
+    error = page.get_by_role("figure", name="Position error").locator(".legend .mono")
+    expect(error).to_have_text("0.250")
+    press(page, "ArrowLeft")
+    expect(error).to_have_text("0")
+    verdict.click()
+
+    def picture():
+        return np.asarray(Image.open(io.BytesIO(page.locator(".host").screenshot())).convert("L"), int)[60:]
+
+    with_ghost = picture()
+    press(page, "h")
+    assert any((np.abs(picture() - with_ghost) > 10).sum() > 100 for _ in range(5))
+    press(page, "ArrowDown")
+    expect(page.get_by_role("button", name="Equal")).to_be_visible()
+
+
+def test_the_html_export_plays_offline_and_keeps_text_as_text(page, built, record_slides, tmp_path):
+    file = tmp_path / "a&amp;b.html"
+    with simtake.open(record_slides(words=MARKUP)) as recording:
+        assert not simtake.export(recording, file, start=0.5)
+    assert b"three.js authors" in file.read_bytes() and b"Leon Sorokin" in file.read_bytes()
+    page.set_viewport_size({"width": 1200, "height": 640})
+    page.context.set_offline(True)
+    visit(page, file.as_uri())
+    assert page.title().startswith("a&amp;b")
+    assert_cube(page, 0.5)
+    expect(page.locator(".facts").last).to_contain_text(MARKUP)
+    expect(page.locator(".sample")).to_have_text(MARKUP)
+    expect(page.get_by_role("figure", name="reward").locator(".legend .mono")).to_have_text("1.500")
+    press(page, "ArrowDown")
+    settle(page)
+    press(page, "l", "Space")
+    page.wait_for_function("() => simtake.state.time === 0.5")
+    assert_cube(page, 1, episode=1)
+
+
+def test_a_usd_file_is_drawn_as_openusd_evaluates_it(page, serve, shared):
+    file = shared / "baked/two_robots.usda"
+    with simtake.open(file) as (take,):
+        paths, time = take.paths, take.times[len(take.times) // 2]
+    visit(page, serve(file).url)
+    page.evaluate("(time) => simtake.seek(time)", time)
+    positions, wxyzs = usd_poses(file, paths, [time])
+    assert_poses(tuple(zip(*(drawn(page, path) for path in paths), strict=True)), (positions[0], wxyzs[0]), 1e-4)
+
+
+def test_environments_stand_side_by_side_and_alone(page, serve, tmp_path):
+    takes = [tiny(env=env, origin=np.array([0, 5.0 * env, 0])) for env in range(2)]
+    simtake.export(takes, file := tmp_path / "envs.html", start=0.1)
+    for address, x in [(file.as_uri(), 1), (serve(takes).url, 0)]:
+        visit(page, address)
+        assert state(page, "episode") == "all"
+        path = page.evaluate("simtake.viewport.prims.findLast((prim) => prim.name === 'cube').path")
+        assert_allclose(drawn(page, path)[0], [x, 5, 0], atol=1e-5)
+    page.get_by_role("option", name="Episode 1").click()
+    assert_allclose(drawn(page)[0], [0, 0, 0])
+
+
+def test_long_lists_and_takes_are_loaded_in_parts(page, serve, tmp_path):
+    long, read = tiny(5000), set()
+    takes = LazyList(10_000, lambda place: read.add(place) or long)
+    visit(page, serve(simtake.Recording(tmp_path, "made up", takes)).url)
+    episodes = page.get_by_role("listbox", name="Episodes")
+    episodes.evaluate("(list) => list.scrollTo(0, list.scrollHeight)")
+    expect(episodes).to_contain_text("Episode 9999")
+    assert episodes.get_by_role("option").count() < 30 and len(read) <= 100
+
+    chunks = []
+    page.on("request", lambda request: "chunk" in request.url and chunks.append(request.url))
+    for time in (51.15, 499.85, 51.2, 499.8, 0.3):
+        page.evaluate("(time) => simtake.seek(time)", time)
+        assert drawn(page)[0][0] == pytest.approx(10 * time, abs=1e-2)
+    assert len(chunks) == len(set(chunks)) <= 3
+
+    legend = page.get_by_role("figure", name="cube position").locator(".legend .mono").first
+    expect(legend).to_contain_text("~")
+    page.mouse.move(*point(page.get_by_role("slider", name="Time"), 0))
+    page.mouse.wheel(0, -1500)
+    expect(legend).to_have_text("3")
+
+
+def test_troubles_are_told(page, serve, tmp_path, allowed_errors):
+    material = """def Material "paint" { token outputs:surface.connect = </World/paint/surface.outputs:surface>
+        def Shader "surface" { uniform token info:id = "UsdPreviewSurface"
+            color3f inputs:diffuseColor.connect = </World/paint/map.outputs:rgb>
+            token outputs:surface }
+        def Shader "map" { uniform token info:id = "UsdUVTexture"
+            asset inputs:file = @absent.png@
+            float3 outputs:rgb } }"""
+    cube = 'def Cube "cube" (apiSchemas = ["MaterialBindingAPI"]) { rel material:binding = </World/paint> }'
+    stage = usda(tmp_path / "scene.usda", f'def Xform "World" {{ {cube} {material} }}')
+    studio = serve([tiny(stage=stage), tiny(0), tiny()])
+    visit(page, studio.url)
+    page.get_by_role("button", name="warning").click()
+    expect(page.get_by_role("dialog")).to_contain_text("absent.png")
+    press(page, "Escape")
+    page.get_by_role("option", name="Episode 1").click()
+    expect(page.get_by_text("This episode is empty")).to_be_visible()
+    allowed_errors.append("ERR_CONNECTION")
+    studio.stop()
+    expect(page.locator(".banner")).to_be_visible()
+    page.get_by_role("option", name="Episode 2").click()
+    expect(page.locator(".cover")).to_contain_text("connection to the studio was lost")
+
+
+def test_without_webgl_there_is_a_message_and_the_plots_still_work(page, serve, record_slides, allowed_errors):
+    allowed_errors.append("WebGL")
+    page.add_init_script(
+        """const real = HTMLCanvasElement.prototype.getContext;
+        HTMLCanvasElement.prototype.getContext = function (kind, ...rest) {
+            return kind.startsWith("webgl") ? null : real.call(this, kind, ...rest);
+        };"""
+    )
+    visit(page, serve(record_slides()).url)
+    expect(page.locator(".cover")).to_contain_text("WebGL")
+    press(page, "End")
+    expect(page.get_by_role("figure", name="reward").locator(".legend .mono")).to_have_text("6")
