@@ -15,8 +15,13 @@ if TYPE_CHECKING:
     from simtake.capture.stage import StageRecorder as StageRecorder
     from simtake.capture.stage import execute as execute
     from simtake.capture.timeline import Timeline as Timeline
+    from simtake.cell import Robot as Robot
+    from simtake.cell import Scene as Scene
+    from simtake.cell import Trajectory as Trajectory
+    from simtake.cell import teach_grasp as teach_grasp
     from simtake.core.errors import SimtakeError as SimtakeError
     from simtake.core.errors import SimtakeWarning as SimtakeWarning
+    from simtake.core.pose import Pose as Pose
     from simtake.core.series import Event as Event
     from simtake.core.series import Series as Series
     from simtake.core.take import Recording as Recording
@@ -37,6 +42,11 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Event": "core.series",
+    "Pose": "core.pose",
+    "Robot": "cell",
+    "Scene": "cell",
+    "Trajectory": "cell",
+    "teach_grasp": "cell",
     "Recordable": "capture.recordable",
     "Recording": "core.take",
     "Series": "core.series",

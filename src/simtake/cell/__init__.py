@@ -1,0 +1,9 @@
+"""Robot cells: robots among obstacles, inverse kinematics, planned motion, cycles, and their way to and from USD."""
+
+from simtake.cell.robot import Robot
+from simtake.cell.scene import Scene
+from simtake.cell.teaching import teach_grasp
+from simtake.cell.trajectory import Trajectory
+from simtake.core.pose import Pose
+
+__all__ = ["Pose", "Robot", "Scene", "Trajectory", "teach_grasp"]

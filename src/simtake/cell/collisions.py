@@ -1,0 +1,147 @@
+"""A scene as a MuJoCo model that holds nothing but what collides."""
+
+import threading
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import mujoco
+import numpy as np
+
+from simtake.cell.parts import RobotInstance
+from simtake.cell.solids import TOUCHING, Solid, robot_solids, shape_solids
+from simtake.core.pose import Pose
+from simtake.physics.compiling import compile_spec
+
+if TYPE_CHECKING:
+    from simtake.cell.state import State
+
+Part = tuple[str | None, str]
+"""A link as `(robot, link)`, or an obstacle as `(None, name)`."""
+
+_KEPT = 8
+_MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
+
+
+class World:
+    """Puts a model together.
+
+    Attributes:
+        parts: The part that each geom belongs to, once it is compiled.
+        bodies: The parts that have bodies of their own.
+    """
+
+    def __init__(self) -> None:
+        self.spec = mujoco.MjSpec()
+        self.spec.compiler.degree = False
+        self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+        off = mujoco.mjtDisableBit
+        self.spec.option.disableflags = int(off.mjDSBL_FILTERPARENT) | int(getattr(off, "mjDSBL_MULTICCD", 0))
+        self.bodies: dict[Part, mujoco.MjsBody] = {}
+        self.parts: list[Part] = []
+        self._geoms: list[tuple[mujoco.MjsGeom, Part]] = []
+        self._meshes: dict[Solid, str] = {}
+        self._excluded: set[frozenset[Part]] = set()
+
+    def add_body(self, part: Part, parent: mujoco.MjsBody, **place: Any) -> mujoco.MjsBody:
+        self.bodies[part] = parent.add_body(name=str(len(self.bodies)), **place, **_MASS)
+        return self.bodies[part]
+
+    def add_solids(
+        self, part: Part, body: mujoco.MjsBody, solids: Iterable[Solid], pose: Pose | None = None, *, moves: bool
+    ) -> None:
+        """Solids that do not move are not checked against each other."""
+        for solid in solids:
+            place = solid.pose if pose is None else pose @ solid.pose
+            geom = body.add_geom(
+                type=solid.kind, size=solid.size, pos=place.position, quat=place.wxyz, contype=int(moves)
+            )
+            if solid.points is not None:
+                if solid not in self._meshes:
+                    name = self._meshes[solid] = str(len(self._meshes))
+                    self.spec.add_mesh(name=name, uservert=solid.points.ravel().tolist())
+                geom.meshname = self._meshes[solid]
+            self._geoms.append((geom, part))
+
+    def add_robot(self, instance: RobotInstance, base: mujoco.MjsBody) -> None:
+        """The links and joints, in the order of the robot's own model."""
+        robot, model, solids = instance.robot, instance.robot.model, robot_solids(instance.robot)
+        parts = dict(enumerate([(instance.name, link) for link in robot.link_names], 1))
+        for index, part in parts.items():
+            parent = self.bodies[parts[above]] if (above := model.body_parentid[index]) else base
+            body = self.add_body(part, parent, pos=model.body_pos[index], quat=model.body_quat[index])
+            for joint in range(model.body_jntadr[index], model.body_jntadr[index] + model.body_jntnum[index]):
+                place = {"pos": model.jnt_pos[joint], "axis": model.jnt_axis[joint], "ref": model.qpos0[joint]}
+                body.add_joint(type=int(model.jnt_type[joint]), **place)
+            self.add_solids(part, body, solids.bodies.get(index, ()), moves=True)
+        self._excluded |= {frozenset([parts[first], parts[second]]) for first, second in solids.ignored}
+
+    def compile(self, scene: "State") -> mujoco.MjModel:
+        pairs = self._excluded | scene.allowed
+        for name, held in scene.attachments.items():
+            pairs |= {frozenset([(None, name), (held.robot, link)]) for link in held.touch_links}
+        named = [sorted(self.bodies[part].name for part in pair) for pair in pairs if pair <= self.bodies.keys()]
+        for names in sorted(named):
+            self.spec.add_exclude(bodyname1=names[0], bodyname2=names[-1])
+        model = compile_spec(self.spec, "the scene", quiet=True)
+        self.parts = [part for _, part in sorted(self._geoms, key=lambda each: each[0].id)]
+        return model
+
+
+def overlaps(data: mujoco.MjData, parts: list[Part], depth: float = TOUCHING) -> list[tuple[Part, Part]]:
+    """The pairs of parts in `data`'s contacts that overlap by more than `depth`, links before obstacles."""
+    if not data.ncon:
+        return []
+    geoms = np.sort(data.contact.geom[data.contact.dist < -depth], axis=1).tolist()
+    pairs = ((parts[first], parts[second]) for first, second in sorted(geoms))
+    return list(dict.fromkeys((b, a) if a[0] is None and b[0] is not None else (a, b) for a, b in pairs))
+
+
+class Contacts:
+    """Finds what collides in a scene and its copies. A model serves until parts come or go, or change hands."""
+
+    def __init__(self) -> None:
+        self._models: dict[Hashable, tuple[mujoco.MjModel, mujoco.MjData, list[Part]]] = {}
+        self._lock = threading.Lock()
+
+    def find(self, scene: "State") -> list[tuple[Part, Part]]:
+        instances = [scene.instance(name) for name in scene.robots]
+        obstacles = [each for each in scene.obstacles.values() if each.enabled]
+        key = (
+            tuple((each.name, each.robot) for each in instances),
+            tuple((each.name, each.shape) for each in obstacles),
+            frozenset((name, held.robot, held.touch_links) for name, held in scene.attachments.items()),
+            frozenset(scene.allowed),
+        )
+        state = [(each.base.position, each.base.wxyz, each.robot.qpos_of(each.q)) for each in instances]
+        held = [(each.pose.position, each.pose.wxyz) for each in obstacles if each.name in scene.attachments]
+        loose = [each.pose for each in obstacles if each.name not in scene.attachments]
+        if not instances:
+            return []
+        with self._lock:
+            model, data, parts = self._models[key] = self._models.pop(key, None) or _movable(scene)
+            if len(self._models) > _KEPT:
+                del self._models[next(iter(self._models))]
+            data.qpos[:] = np.concatenate([values for each in (*state, *held) for values in each])
+            if loose:
+                data.mocap_pos[:], data.mocap_quat[:] = [each.position for each in loose], [each.wxyz for each in loose]
+            mujoco.mj_kinematics(model, data)
+            mujoco.mj_collision(model, data)
+            return overlaps(data, parts)
+
+
+def _movable(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]:
+    """A model in which every base and obstacle can be put anywhere."""
+    world = World()
+    for name in scene.robots:
+        base = world.spec.worldbody.add_body(**_MASS)
+        base.add_freejoint()
+        world.add_robot(scene.instance(name), base)
+    for name, obstacle in scene.obstacles.items():
+        if obstacle.enabled:
+            is_held = name in scene.attachments
+            body = world.add_body((None, name), world.spec.worldbody, mocap=not is_held)
+            if is_held:
+                body.add_freejoint()
+            world.add_solids((None, name), body, shape_solids(obstacle.shape), moves=is_held)
+    model = world.compile(scene)
+    return model, mujoco.MjData(model), world.parts

@@ -1,0 +1,154 @@
+"""A robot cell, and what can be done with one: plan, run a cycle, export, and play back."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, Literal
+
+from simtake.cell import ik
+from simtake.cell.layout import check_new
+from simtake.cell.naming import named
+from simtake.cell.parts import Motion, Segment
+from simtake.cell.robot import Robot
+from simtake.cell.state import State
+from simtake.cell.teaching import reach, teach_grasp
+from simtake.cell.trajectory import Trajectory
+from simtake.core.errors import InputError
+from simtake.core.files import PathLike
+from simtake.core.pose import Pose
+
+
+class Scene(State):
+    """Robots among obstacles, in metres and radians with Z up. The arguments are those of `add_robot`.
+
+    Attributes:
+        motions: The named motions that `add_segment` has made.
+        listeners: Functions that are called with each `Trajectory` that is planned and each `Take` that is played.
+    """
+
+    def __init__(
+        self,
+        robot: Robot | None = None,
+        base_position: Any = None,
+        base_quaternion: None = None,
+        name: str | None = None,
+        **pose: Any,
+    ) -> None:
+        super().__init__()
+        self.motions: dict[str, Motion] = {}
+        self.listeners: list[Callable[[Any], None]] = []
+        if robot is not None:
+            self.add_robot(robot, name, base_position, base_quaternion, **pose)
+        elif pose or any(each is not None for each in (base_position, base_quaternion, name)):
+            raise InputError("A name and a base pose are those of the scene's first robot, so they need a robot.")
+
+    def copy(self) -> "Scene":
+        """A scene that starts as this one is and changes by itself, unheard by this one's listeners."""
+        twin = super().copy()
+        twin.listeners = []
+        return twin
+
+    def teach_grasp(
+        self, frame: Pose | str, standoff: float = 0.0, *, link: str | None = None, robot: str | None = None
+    ) -> list[float]:
+        """Put the TCP link `standoff` metres back from a frame, and return the joint values."""
+        return teach_grasp(self, frame, standoff, link=link, robot=robot)
+
+    def plan(
+        self,
+        goal: Any,
+        max_iters: int = 10_000,
+        seed: int | None = None,
+        broadcast: bool = True,
+        robot: str | None = None,
+    ) -> Trajectory:
+        """A timed motion from where a robot stands to (dof,) joint values, free of collisions. The scene stays put.
+
+        Args:
+            max_iters: How many random poses to try before giving up.
+            seed: Chooses among the ways there. The same seed, or none, gives the same motion every time.
+            broadcast: Whether to tell the `listeners`, such as an open studio.
+
+        Raises:
+            PlanningError: The start or the goal is out of limits or in collision, or no way was found.
+        """
+        instance = self.instance(robot)
+        segment = Segment(instance.robot.checked(goal, "The goal"), "joint")
+        return self._plan(Motion("", instance.name, (segment,)), max_iters, seed, broadcast)
+
+    def plan_to_pose(
+        self,
+        position: Any,
+        quaternion: None = None,
+        link: str | None = None,
+        max_iters: int = 10_000,
+        seed: int | None = None,
+        broadcast: bool = True,
+        robot: str | None = None,
+        *,
+        wxyz: Any = None,
+        xyzw: Any = None,
+    ) -> Trajectory:
+        """As `plan`, to joint values that IK finds for a link's world position, or whole pose."""
+        goal = reach(self, ik.Target.given(position, quaternion, wxyz, xyzw), link, robot)
+        return self.plan(goal, max_iters, seed, broadcast, robot)
+
+    def add_segment(
+        self,
+        motion: str,
+        goal: Any = None,
+        kind: Literal["joint", "cartesian_line"] = "joint",
+        *,
+        robot: str | None = None,
+    ) -> None:
+        """Append a move to a named motion, which the first one creates.
+
+        Args:
+            goal: Joint values; by default those that the robot has now.
+            kind: `joint` goes by any free way, and `cartesian_line` keeps the TCP link on a straight line.
+        """
+        check_new(motion, {}, "a motion")
+        if kind not in ("joint", "cartesian_line"):
+            raise InputError(f"A segment's kind is 'joint' or 'cartesian_line', not {kind!r}.")
+        before = self.motions.get(motion)
+        instance = self.instance(before.robot if before and robot is None else robot)
+        if before and before.robot != instance.name:
+            raise InputError(f"Motion {motion!r} is for {before.robot!r}, so {instance.name!r} needs another.")
+        segment = Segment(instance.robot.checked(instance.q if goal is None else goal, "The goal"), kind)
+        self.motions[motion] = Motion(motion, instance.name, (*(before.segments if before else ()), segment))
+
+    def plan_motion(
+        self, motion: str, seed: int | None = None, broadcast: bool = True, *, max_iters: int = 10_000
+    ) -> Trajectory:
+        """As `plan`, through the goals of a named motion, stopping at each."""
+        return self._plan(named(self.motions, motion, "motion"), max_iters, seed, broadcast)
+
+    def export_usd(self, path: PathLike, traj: Trajectory | None = None, fps: float = 60, **options: Any) -> list[str]:
+        """Bake a trajectory to USD with the whole cell, or without one the cell as it stands. Returns warnings."""
+        traj = options.pop("trajectory", None) if traj is None else traj
+        return import_module("simtake.cell.baking").export_scene(self, path, traj, fps=fps, **options)
+
+    def play_usd_animation(
+        self, path: PathLike, force_transforms: bool = False, robot_roots: dict[str, str] | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """Play a recording onto this cell's robots and obstacles, and return the motion."""
+        playback = import_module("simtake.cell.playback")
+        return playback.play(self, path, force_transforms=force_transforms, robot_roots=robot_roots, **options)
+
+    def sequence(self, name: str) -> Any:
+        """Start a cycle of steps."""
+        return import_module("simtake.cell.cycles").sequence(self, name)
+
+    def timeline_from_trajectory(
+        self, trajectory: Trajectory, robot: str | None = None, label: str = "trajectory"
+    ) -> Any:
+        """A trajectory as a cycle of one step."""
+        return import_module("simtake.cell.cycles").timeline_from_trajectory(self, trajectory, robot=robot, label=label)
+
+    def __repr__(self) -> str:
+        return f"<Scene of {len(self.robots)} robots and {len(self.obstacles)} obstacles>"
+
+    def _plan(self, motion: Motion, max_iters: int, seed: int | None, broadcast: bool) -> Trajectory:
+        trajectory = import_module("simtake.cell.planning").plan(self, motion, max_iters, seed)
+        for listener in tuple(self.listeners) if broadcast else ():
+            listener(trajectory)
+        return trajectory
