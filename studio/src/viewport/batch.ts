@@ -2,6 +2,7 @@
 
 import { Box3, type BufferGeometry, type Color, Group, type Intersection, Matrix4, type Raycaster } from "three";
 import type { Shape } from "./format";
+import { boxOf } from "./geometry";
 import type { Nodes } from "./nodes";
 
 /** The layer that holds what is selected, for the outline to draw alone. */
@@ -47,11 +48,10 @@ export abstract class Batch extends Group {
 
   /** The world's box around each placement that is drawn. */
   boxes(): [Placement, Box3][] {
-    if (!this.geometry.boundingBox) this.geometry.computeBoundingBox();
     const boxes = new Map<Placement, Box3>();
     const box = new Box3();
     this.visit((placement, world) => {
-      box.copy(this.geometry.boundingBox ?? box).applyMatrix4(world);
+      box.copy(boxOf(this.geometry)).applyMatrix4(world);
       if (Number.isFinite(box.min.distanceTo(box.max)))
         boxes.set(placement, box.clone().union(boxes.get(placement) ?? box));
     });

@@ -41,8 +41,9 @@ export interface Shape {
   looks: number[];
   /** The matrices of a point instancer, in the node's frame. */
   copies?: Float32Array;
-  /** An endless floor, of which one serves all lanes. */
+  /** A floor, of which one serves all lanes; and whether its edges are only there because a mesh must end. */
   shared?: boolean;
+  endless?: boolean;
   /** Axes that stand for a body without geometry. */
   marker?: boolean;
   shadowless?: boolean;
@@ -90,6 +91,8 @@ export interface ShapeTrack {
 /** What changes in some lanes besides poses. A row of `locals` is a pose and then a 3 x 3 scale. */
 export interface Tracks {
   lanes: number[];
+  /** Whether the values change in steps, and so are not blended. */
+  held: boolean;
   locals: Track;
   stretches: Track;
   visible: Track<Uint8Array>;
@@ -121,6 +124,10 @@ export function momentOf(chunk: Chunk, wanted: number, fraction: number): Moment
   const blends = fraction > 0 && frame + 1 < chunk.frames && !chunk.jumps[frame];
   return { chunk, frame, next: blends ? frame + 1 : frame, fraction: blends ? Math.min(fraction, 1) : 0 };
 }
+
+/** The moment at which to read some tracks. */
+export const momentFor = ({ held }: Tracks, moment: Moment): Moment =>
+  held ? { ...moment, next: moment.frame, fraction: 0 } : moment;
 
 export const decodeChunk = (data: ArrayBuffer): Chunk => unpack(data) as Chunk;
 export const decodeScene = (data: ArrayBuffer): SceneData => unpack(data) as SceneData;

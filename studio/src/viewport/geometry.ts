@@ -1,6 +1,6 @@
 /** A scene's geometry on the graphics card. */
 
-import { BufferAttribute, BufferGeometry, DynamicDrawUsage } from "three";
+import { type Box3, BufferAttribute, BufferGeometry, DynamicDrawUsage } from "three";
 import type { Geometry } from "./format";
 import { blendArrays } from "./matrices";
 
@@ -45,6 +45,11 @@ export function blendGeometry(geometry: BufferGeometry, from: Geometry, to: Geom
     geometry.attributes[name].needsUpdate = true;
   }
   geometry.boundingBox = geometry.boundingSphere = null;
+}
+
+export function boxOf(geometry: BufferGeometry): Box3 {
+  if (!geometry.boundingBox) geometry.computeBoundingBox();
+  return geometry.boundingBox as Box3;
 }
 
 function setTriangles(geometry: BufferGeometry, { indices, groups }: Geometry): void {

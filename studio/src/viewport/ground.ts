@@ -51,11 +51,11 @@ export class Ground extends Group {
     }
   }
 
-  lay(height: number, eye: Vector3, focus: Vector3, distance: number, sight: number): void {
+  lay(height: number, eye: Vector3, focus: Vector3, distance: number): void {
     const { uniforms } = this.grid;
     const away = Math.max(distance, Math.abs(eye.z - height));
     uniforms.focus.value.copy(focus);
-    uniforms.reach.value = Math.min(2.6 * away, sight - distance);
+    uniforms.reach.value = 2.6 * away;
     uniforms.level.value = Math.log10(away / 20);
     this.position.set(focus.x, focus.y, height);
     this.scale.setScalar(uniforms.reach.value);

@@ -6,7 +6,7 @@ import { Gizmo } from "./gizmo";
 import { type Frame, Lens } from "./lens";
 import { type Pose, rigidPose } from "./matrices";
 import { Model } from "./model";
-import { OPENING, Orbit } from "./orbit";
+import { Orbit } from "./orbit";
 import type { PrimNode } from "./prims";
 import { Screen } from "./screen";
 import { Surroundings } from "./surroundings";
@@ -83,13 +83,14 @@ export class Viewport {
   /** Show a frame of a chunk, blended `fraction` of the way to the next. */
   show(chunk: Chunk, frame: number, fraction: number): void {
     if (!this.model || !chunk.frames) return;
-    this.model.show(momentOf(chunk, frame, fraction));
     if (!this.posed) {
       // A take's bodies need not be anywhere near where its stage has them.
       this.posed = true;
+      this.model.show(momentOf(chunk, 0, 0));
       this.survey = survey(this.model, chunk);
       this.fit();
     }
+    this.model.show(momentOf(chunk, frame, fraction));
     this.screen.invalidate();
   }
 
@@ -187,7 +188,7 @@ export class Viewport {
   /** Suit the camera to the canvas and, until the user takes over, to the scene. */
   private fit(): void {
     this.orbit.camera.aspect = this.screen.whole.width / this.screen.whole.height;
-    if (this.survey && !this.orbit.chosen) this.orbit.frame(this.survey.parts, OPENING);
+    if (this.survey && !this.orbit.chosen) this.orbit.open(this.survey.parts);
     this.screen.invalidate();
   }
 
@@ -198,13 +199,9 @@ export class Viewport {
     if (node !== undefined && lens) {
       const eye = new Vector3().setFromMatrixPosition(model.nodes.worlds[node]);
       const centre = survey.subject.getCenter(new Vector3());
-      const sight = this.surroundings.arrange(
-        survey,
-        eye,
-        centre,
-        Math.max(eye.distanceTo(centre), this.subjectSize()),
-      );
-      return this.lens.through(model.nodes.worlds[node], lens, this.screen.whole, sight);
+      const size = this.subjectSize();
+      this.surroundings.arrange(survey, eye, centre, Math.max(eye.distanceTo(centre), size));
+      return this.lens.through(model.nodes.worlds[node], lens, this.screen.whole, size);
     }
     const { camera, controls, distance } = this.orbit;
     const place = this.followed && this.placeOf(this.followed.path);
@@ -212,7 +209,8 @@ export class Viewport {
       this.orbit.shift(place.clone().sub(this.followed.place));
       this.followed.place = place;
     }
-    camera.far = this.surroundings.arrange(survey, camera.position, controls.target, distance);
+    this.surroundings.arrange(survey, camera.position, controls.target, distance);
+    camera.far = 1000 * (distance + this.subjectSize());
     camera.near = distance / 100;
     camera.updateProjectionMatrix();
     camera.updateMatrixWorld();

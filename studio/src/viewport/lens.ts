@@ -11,19 +11,18 @@ export interface Frame {
   height: number;
 }
 
-/** Beyond this ratio of far to near, the depth buffer cannot tell surfaces apart. */
-const DEPTH_RANGE = 1e5;
+/** The nearest that a camera sees, as a part of the scene's size. Nearer, and depths could not be told apart. */
+const NEAREST = 1e-4;
 
 export class Lens {
   private readonly perspective = new PerspectiveCamera();
   private readonly orthographic = new OrthographicCamera();
 
   /** The camera at `world` with a lens as `Nodes.lens` gives it, and the largest frame of its shape that fits. */
-  through(world: Matrix4, lens: Float32Array, canvas: Frame, sight: number) {
-    const [focal, filmWidth, filmHeight, shiftX, shiftY, ownNear, ownFar, flat] = lens;
+  through(world: Matrix4, lens: Float32Array, canvas: Frame, sceneSize: number) {
+    const [focal, filmWidth, filmHeight, shiftX, shiftY, ownNear, far, flat] = lens;
     const camera = flat ? this.orthographic : this.perspective;
-    const far = Math.min(ownFar, sight);
-    const near = flat ? ownNear : Math.max(ownNear, far / DEPTH_RANGE);
+    const near = flat ? ownNear : Math.max(ownNear, NEAREST * sceneSize);
     const scale = flat ? 1 : near / focal;
     const [left, right] = [-1, 1].map((side) => scale * (shiftX + (side * filmWidth) / 2));
     const [bottom, top] = [-1, 1].map((side) => scale * (shiftY + (side * filmHeight) / 2));

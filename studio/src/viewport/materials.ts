@@ -55,7 +55,7 @@ export class Palette {
 
   material(look: Look): MeshStandardMaterial {
     // Robots' meshes are often open or inside out, and a hole would look like a fault of the recording.
-    const material = new MeshStandardMaterial({ side: DoubleSide, forceSinglePass: true });
+    const material = new MeshStandardMaterial({ side: DoubleSide, forceSinglePass: true, fog: false });
     this.materials.push(material);
     if (this.ghostly) {
       material.setValues({ color: GHOST_COLOR, emissive: GHOST_COLOR, emissiveIntensity: 0.3, roughness: 0.7 });

@@ -3,8 +3,9 @@
 import { type Box3, BufferGeometry, Color, Group, type MeshStandardMaterial, type Raycaster } from "three";
 import type { Batch, NodeTest, Placement } from "./batch";
 import { CloudBatch } from "./clouds";
-import { decodeScene, type Look, type Moment, type SceneData, type ShapeTrack } from "./format";
+import { decodeScene, type Look, type Moment, momentFor, type SceneData, type Shape, type ShapeTrack } from "./format";
 import { blendGeometry, fixedGeometry } from "./geometry";
+import { fadeAtRim, isWideFloor } from "./horizon";
 import { isTranslucent, Palette } from "./materials";
 import { blendArrays } from "./matrices";
 import { MeshBatch } from "./meshes";
@@ -54,10 +55,10 @@ export class Model extends Group {
 
   show(moment: Moment): void {
     this.nodes.pose(moment);
-    const tracks = moment.chunk.tracks.flatMap(({ lanes, shapes }) =>
-      shapes.filter((track) => track.shape < this.scene.shapes.length).map((track) => ({ lanes, track })),
+    const tracks = moment.chunk.tracks.flatMap((group) =>
+      group.shapes.filter((track) => track.shape < this.scene.shapes.length).map((track) => ({ group, track })),
     );
-    const playing = tracks.map(({ lanes, track }) => this.change(track, lanes, moment));
+    const playing = tracks.map(({ group, track }) => this.change(track, group.lanes, momentFor(group, moment)));
     if (playing.length !== this.playing.length || playing.some((each, index) => each !== this.playing[index])) {
       this.swap(
         playing,
@@ -80,12 +81,12 @@ export class Model extends Group {
   }
 
   /** The world's box around each shape that is drawn now, and whether the shape can move or change. */
-  boxes(): { node: number; box: Box3; lively: boolean }[] {
+  boxes(): { node: number; box: Box3; lively: boolean; endless?: boolean }[] {
     const changing = new Set(this.playing.map(({ batch }) => batch));
     return this.batches.flatMap((batch) =>
-      batch
-        .boxes()
-        .map(([{ node }, box]) => ({ node, box, lively: changing.has(batch) || this.nodes.moving[node] > 0 })),
+      batch.boxes().map(([{ node, shape }, box]) => {
+        return { node, box, lively: changing.has(batch) || this.nodes.moving[node] > 0, endless: shape.endless };
+      }),
     );
   }
 
@@ -118,11 +119,11 @@ export class Model extends Group {
       const color = apart || palette.ghostly ? undefined : new Color(...looks[0].color);
       if (color) looks = [{ ...looks[0], color: [1, 1, 1] }];
       const alone = looks.some(isTranslucent) && number;
-      const key = JSON.stringify([shape.geometry, looks, shape.shadowless, alone]);
+      const key = JSON.stringify([shape.geometry, looks, shape.shadowless, shape.endless, this.isFloor(shape), alone]);
       return scene.homes.map((_, lane) => {
         const node = lane * nodes.size + shape.node;
         if ((shape.shared && lane > 0) || (palette.ghostly && !nodes.moving[node])) return undefined;
-        const batch = batches.get(key) ?? this.addBatch(number, this.geometries[shape.geometry], looks).batch;
+        const batch = batches.get(key) ?? this.addBatch(shape, this.geometries[shape.geometry], looks).batch;
         const placement = { node, shape, copies: shape.copies, color, hidden: false };
         batches.set(key, batch);
         batch.placements.push(placement);
@@ -131,12 +132,23 @@ export class Model extends Group {
     });
   }
 
-  private addBatch(shape: number, geometry: BufferGeometry, looks: Look[]) {
+  private isFloor({ geometry, node, copies }: Shape): boolean {
+    return (
+      !copies &&
+      !this.scene.geometries[geometry].sizes &&
+      isWideFloor(this.geometries[geometry], this.nodes.worlds[node])
+    );
+  }
+
+  private addBatch(shape: Shape, geometry: BufferGeometry, looks: Look[]) {
     const materials = looks.map((look) => this.palette.material(look));
-    const { shadowless, geometry: resting } = this.scene.shapes[shape];
-    const batch = this.scene.geometries[resting].sizes
+    for (const material of materials) {
+      if (shape.endless) fadeAtRim(material, this.geometries[shape.geometry]);
+      else material.fog = this.isFloor(shape);
+    }
+    const batch = this.scene.geometries[shape.geometry].sizes
       ? new CloudBatch(geometry, this.nodes, materials[0])
-      : new MeshBatch(geometry, this.nodes, materials, !shadowless);
+      : new MeshBatch(geometry, this.nodes, materials, !shape.shadowless && !materials[0].fog);
     this.batches.push(batch);
     this.add(batch);
     return { batch, materials };
@@ -162,7 +174,7 @@ export class Model extends Group {
     const shape = this.scene.shapes[track.shape];
     const geometry = track.geometries ? new BufferGeometry() : this.geometries[shape.geometry];
     const looks = shape.looks.map((look) => this.scene.looks[look]);
-    const { batch, materials } = this.addBatch(track.shape, geometry, looks);
+    const { batch, materials } = this.addBatch(shape, geometry, looks);
     const shown = lanes.filter((lane) => lane < (shape.shared ? 1 : this.scene.homes.length));
     for (const lane of shown) {
       batch.placements.push({ node: lane * this.nodes.size + shape.node, shape, copies: shape.copies, hidden: true });

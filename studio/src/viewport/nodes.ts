@@ -1,7 +1,7 @@
 /** Where each prim of each lane is, and whether it is visible. Node `i` of lane `l` is numbered `l * size + i`. */
 
 import { Matrix4 } from "three";
-import { type Moment, POSE_SIZE, type SceneData, type Track, type Tracks } from "./format";
+import { type Moment, momentFor, POSE_SIZE, type SceneData, type Track, type Tracks } from "./format";
 import { blendArrays, blendPose, blendStretch } from "./matrices";
 
 const LOCAL_SIZE = POSE_SIZE + 9;
@@ -154,8 +154,9 @@ export class Nodes {
     const rows = new Map<number, Rows>();
     for (const tracks of moment.chunk.tracks) {
       const { nodes, values } = pick(tracks);
+      const { frame: first, next } = momentFor(tracks, moment);
       for (const [column, index] of nodes.entries()) {
-        const [from, to] = [moment.frame, moment.next].map((frame) => (frame * nodes.length + column) * width);
+        const [from, to] = [first, next].map((frame) => (frame * nodes.length + column) * width);
         for (const lane of tracks.lanes) rows.set(lane * this.size + index, { values, from, to });
       }
     }

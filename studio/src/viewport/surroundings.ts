@@ -18,17 +18,17 @@ import { type Survey, sizeOf } from "./survey";
 
 export const BACKGROUND = new Color("#15171b");
 
-const KEY = new Vector3(0.45, -0.35, 0.82).normalize();
+const KEY = new Vector3(-0.12, -0.62, 0.78).normalize();
 const SHADOW_PIXELS = 2048;
 /** Direction, sharpness and colour of each soft light in the sky. */
 const PANELS = [
-  { towards: KEY, sharpness: 12, color: [2.2, 2.1, 2.0] },
-  { towards: new Vector3(-0.7, -0.6, 0.35).normalize(), sharpness: 9, color: [1.0, 1.1, 1.25] },
-  { towards: new Vector3(-0.1, 0.9, 0.4).normalize(), sharpness: 14, color: [1.6, 1.65, 1.8] },
+  { towards: KEY, sharpness: 12, color: [1.5, 1.45, 1.4] },
+  { towards: new Vector3(0.9, 0.05, 0.4).normalize(), sharpness: 9, color: [1.0, 1.1, 1.25] },
+  { towards: new Vector3(-0.6, 0.6, 0.5).normalize(), sharpness: 14, color: [1.0, 1.05, 1.15] },
 ];
 
 export class Surroundings extends Scene {
-  private readonly key = new DirectionalLight(0xfff6ea, 1.7);
+  private readonly key = new DirectionalLight(0xfff8f0, 2);
   private readonly haze = new Fog(BACKGROUND);
   private readonly ground = new Ground();
 
@@ -44,11 +44,11 @@ export class Surroundings extends Scene {
     this.add(this.key, this.key.target, this.ground);
   }
 
-  /** Suit shadows, haze and grid to a view of `focus` from `distance`. Returns how far one can see. */
-  arrange({ subject, ground }: Survey, eye: Vector3, focus: Vector3, distance: number): number {
+  /** Suit shadows, haze and grid to a view of `focus` from `distance`. */
+  arrange({ subject, ground }: Survey, eye: Vector3, focus: Vector3, distance: number): void {
     const size = sizeOf(subject).length();
-    this.haze.near = 1.2 * distance + 0.6 * size;
-    this.haze.far = 2.4 * this.haze.near;
+    this.haze.near = distance + 0.3 * size;
+    this.haze.far = 1.5 * distance + 1.3 * size;
     // Whole steps of size and place keep the shadows' edges from crawling as the view moves.
     const radius = 1.5 ** Math.ceil(Math.log(Math.min(1.1 * distance + 0.1 * size, size)) / Math.log(1.5));
     const { shadow, target, position } = this.key;
@@ -71,8 +71,7 @@ export class Surroundings extends Scene {
     shadow.normalBias = (5 * radius) / SHADOW_PIXELS;
     shadow.bias = (-2 * radius) / SHADOW_PIXELS / depth;
     this.ground.visible = ground !== null;
-    this.ground.lay(ground ?? 0, eye, focus, distance, this.haze.far);
-    return this.haze.far;
+    this.ground.lay(ground ?? 0, eye, focus, distance);
   }
 
   release(): void {
@@ -91,7 +90,7 @@ function sky(): DataTexture {
     const around = (((pixel % width) + 0.5) / width - 0.5) * 2 * Math.PI;
     const up = ((Math.floor(pixel / width) + 0.5) / height - 0.5) * Math.PI;
     direction.set(Math.cos(up) * Math.cos(around), Math.sin(up), Math.cos(up) * Math.sin(around));
-    const room = 0.27 + 0.13 * Math.tanh(3 * direction.z);
+    const room = 0.23 + 0.1 * Math.tanh(3 * direction.z);
     for (let channel = 0; channel < 3; channel++) {
       const lights = PANELS.map(
         (each) => each.color[channel] * Math.exp(each.sharpness * (direction.dot(each.towards) - 1)),

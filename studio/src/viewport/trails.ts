@@ -95,7 +95,7 @@ function liveliest(nodes: Nodes, moments: Moment[]): number[] {
     if (chosen.length === MOST_TRAILS || each.range < 0.2 * candidates[0].range) break;
     const alongside = chosen.some(({ line, range }) => {
       const gaps = line.map((point, i) => point.distanceTo(each.line[i]));
-      return Math.min(...gaps) < range && Math.max(...gaps) - Math.min(...gaps) < 0.25 * range;
+      return Math.min(...gaps) < 0.4 * range && Math.max(...gaps) - Math.min(...gaps) < 0.25 * range;
     });
     if (!alongside) chosen.push(each);
   }

@@ -33,6 +33,7 @@ def described_shapes(stage: Usd.Stage, shapes: Shapes) -> dict[str, Any]:
         shadowless = prim.GetAttribute("primvars:doNotCastShadows")
         flags = {
             "shared": _fills_the_world(prim),
+            "endless": bool(prim.GetCustomDataByKey("simtake:shared")),
             "marker": _is_marker(prim),
             "shadowless": bool(shadowless and shadowless.Get(REST)),
         }

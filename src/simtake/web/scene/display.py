@@ -123,7 +123,9 @@ class Display:
                 bound = bounds[places[0]]
                 if tracks := self._tracks_for(bound):
                     start = self._arrangement.lanes[places[0]].start
-                    tracked.append({"lanes": places} | tracks.read(self._codes(tracks, bound, start, times, leaving)))
+                    held = not self._changes and all(each.interpolation == "held" for each in bound.values())
+                    codes = self._codes(tracks, bound, start, times, leaving)
+                    tracked.append({"lanes": places, "held": held} | tracks.read(codes))
         return packed({"frames": len(times), "jumps": leaving, "poses": poses, "tracks": tracked})
 
     def _codes(

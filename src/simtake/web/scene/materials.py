@@ -76,8 +76,8 @@ def _preview(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -
             band = "rgba".find(output) if len(output) == 1 else -1
             scalar = name not in ("color", "emissive", "normal")
             band = max(band, 0) if scalar else band
-            factors = (scale[band], bias[band]) if scalar else (1.0, 0.0)
-            if not (image := textures.find(file, ("rgba"[band], *factors) if band >= 0 else None)):
+            gain, shift = (scale[band], bias[band]) if scalar else (1.0, 0.0)
+            if not (image := textures.find(file, ("rgba"[band], gain, shift) if band >= 0 else None)):
                 continue
             transform, found.coordinates = _layout(shader, code)
             wraps = [str(_value(shader, each, code)) for each in ("wrapS", "wrapT")]

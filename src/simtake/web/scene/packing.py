@@ -1,7 +1,7 @@
 """The container of scenes and chunks, which `studio/src/viewport/format.ts` reads.
 
 A little-endian uint32 gives the length of a JSON text that follows it, and the arrays follow that. In the JSON, an
-array is `{"$": [type, offset, count]}`, with its offset in bytes from the end of the text. Equal arrays are stored once.
+array is `{"$": [type, offset, count]}`, at that many bytes past the text. Equal arrays are stored once.
 """
 
 import hashlib

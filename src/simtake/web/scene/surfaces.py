@@ -11,7 +11,7 @@ from simtake.web.scene.packing import digest
 from simtake.web.scene.polygons import point_normals, triangulated, unit
 
 Geometry = dict[str, Any]
-"""`positions` and any of `normals`, `uvs` and `colors` by vertex; then `indices` and `groups`, or for points `sizes`."""
+"""`positions` and any of `normals`, `uvs` and `colors`; then `indices` and `groups`, or for points `sizes`."""
 
 _BY_POINT = ("vertex", "varying")
 _MIXERS = np.random.default_rng(0).integers(1 << 62, 1 << 63, 16, np.uint64) * np.uint64(2) + np.uint64(1)
