@@ -5,8 +5,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from simtake.cell.naming import index_of
+from simtake.cell.state import State
+from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import checked_rate
 from simtake.core.editing import SAME_TIME, checked_window
+from simtake.core.errors import InputError, listing
 from simtake.core.poses import Poses
 from simtake.core.series import Event, Series
 
@@ -22,6 +26,7 @@ class CellMotion:
         objects: Obstacle name to world poses. One that the scene has attached, and that is not here, rides its link.
         visibility: Obstacle name to booleans, each held until the next.
         events: What happened, for the studio's timeline.
+        links: Instance name to (T, links) world poses, to show instead of those that its joints and base give.
     """
 
     times: np.ndarray
@@ -30,6 +35,7 @@ class CellMotion:
     objects: dict[str, Poses] = field(default_factory=dict)
     visibility: dict[str, Series] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+    links: dict[str, Poses] = field(default_factory=dict)
 
 
 def frame_times(duration: float, fps: float, start: float | None = None, end: float | None = None) -> np.ndarray:
@@ -41,3 +47,23 @@ def frame_times(duration: float, fps: float, start: float | None = None, end: fl
     first, last = (0.0, duration) if start is None and end is None else checked_window(start, end, duration)
     whole = first + np.arange(math.ceil((last - first) * rate)) / rate
     return np.append(whole[whole < last - SAME_TIME], last)
+
+
+def trajectory_motion(scene: State, trajectory: Trajectory, fps: float, robot: str | None = None) -> CellMotion:
+    """One robot following a trajectory. If that names its joints they are bound by name, and the others stay."""
+    if not isinstance(trajectory, Trajectory):
+        raise InputError(f"The motion must be a Trajectory, such as scene.plan(goal) gives, not {trajectory!r}.")
+    instance = scene.instance(trajectory.robot if robot is None and len(scene.robots) > 1 else robot)
+    known, given = instance.robot.joint_names, trajectory.joint_names
+    if given is None and trajectory.positions.shape[1] != len(known):
+        raise InputError(
+            f"The trajectory has {trajectory.positions.shape[1]} joints, and {instance.name!r} has {len(known)}: "
+            f"{listing(known, 12)}. To move only some, give the trajectory their joint_names."
+        )
+    columns = [index_of(name, known, "joint", instance.name) for name in given or known]
+    if len(set(columns)) < len(columns):
+        raise InputError(f"The trajectory names a joint twice: {listing(given or (), 12)}.")
+    times = frame_times(trajectory.duration, fps)
+    q = np.tile(instance.q, (len(times), 1))
+    q[:, columns] = trajectory.sample(times)
+    return CellMotion(times, {instance.name: q})

@@ -1,0 +1,54 @@
+"""A cell and its motion as one USD file."""
+
+import os
+from pathlib import Path
+
+from simtake.cell.baking.motion import CellMotion, trajectory_motion
+from simtake.cell.baking.takes import cell_take
+from simtake.cell.state import State
+from simtake.cell.trajectory import Trajectory
+from simtake.core.arranging import alone
+from simtake.core.errors import InputError, listing
+from simtake.core.files import PathLike, refuse_existing
+from simtake.core.take import DEFAULT_FPS
+from simtake.usd.stages import SUFFIXES
+from simtake.usd.writing.baking import Baker
+
+
+def export_scene(
+    scene: State,
+    path: PathLike,
+    traj: Trajectory | None = None,
+    *,
+    fps: float = DEFAULT_FPS,
+    robot: str | None = None,
+    overwrite: bool = False,
+) -> list[str]:
+    """Write the cell with one robot following a trajectory, or as it stands. Returns warnings.
+
+    Args:
+        robot: The one that moves, if the scene has several and the trajectory does not say.
+        overwrite: Replace an existing file.
+    """
+    if traj is None and robot is not None:
+        raise InputError(f"robot={robot!r} says which robot follows the trajectory, and there is no trajectory.")
+    motion = None if traj is None else trajectory_motion(scene, traj, fps, robot)
+    return export_motion(scene, motion, path, fps=fps, overwrite=overwrite)
+
+
+def export_motion(
+    scene: State, motion: CellMotion | None, path: PathLike, *, fps: float = DEFAULT_FPS, overwrite: bool = False
+) -> list[str]:
+    """Write a `.usd`, `.usda`, `.usdc` or `.usdz` file that plays by itself. Returns warnings."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The file to write comes first, as in export_usd('cell.usdc', traj), not {path!r}.")
+    file = Path(path).expanduser().absolute()
+    if (suffix := file.suffix.lower()) not in SUFFIXES:
+        raise InputError(
+            f"Cannot export to {file}: a USD file's name ends in one of {listing(SUFFIXES)}. "
+            "simtake.export writes a cell in the other formats."
+        )
+    if not overwrite:
+        refuse_existing(file)
+    take = cell_take(scene, motion, fps)
+    return [*take.warnings, *Baker(take.stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)]

@@ -1,0 +1,142 @@
+"""A robot in a cell's stage: its own USD by reference, or else the shapes of its model."""
+
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+import mujoco
+import numpy as np
+from pxr import Sdf, Usd, UsdGeom, UsdPhysics
+
+from simtake.cell.baking.grafting import Grafts, SourceStage
+from simtake.cell.baking.paths import WORLD, siblings
+from simtake.cell.baking.scratch import Scratch
+from simtake.cell.parts import UsdSource
+from simtake.cell.robot import Robot
+from simtake.core.pose import Pose
+from simtake.core.take import JointPrim
+from simtake.physics.to_usd import specs, write_model_stage
+from simtake.usd.stages import prim_specs
+
+_MODEL_FILE = "robot.usdc"
+
+
+@dataclass(frozen=True)
+class RobotPrims:
+    """Where a robot's parts are in a stage.
+
+    Attributes:
+        links: In the order of `link_names`.
+        joints: By name, mimic joints included. A joint of several axes has no place for its values, and is not here.
+        root_offset: The robot's own prim in the frame of its base, if it has shapes that belong to no link.
+        folder: The files that were written for it, if any.
+    """
+
+    root: str
+    links: list[str]
+    joints: dict[str, JointPrim]
+    root_offset: Pose | None = None
+    folder: Scratch | None = None
+    warnings: tuple[str, ...] = ()
+
+
+_written: WeakKeyDictionary[Robot, RobotPrims] = WeakKeyDictionary()
+
+
+def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: Grafts) -> RobotPrims:
+    """Define a robot's prim, with all of the robot below it."""
+    prim, usd = specs.define(layer, place, "Xform"), robot.usd_source
+    if usd and (source := grafts.source(usd.file, *usd.links.values(), *usd.joints.values())):
+        return _referenced(prim, robot, usd, source, grafts)
+    if robot not in _written:
+        _written[robot] = _write_model(robot)
+    own = _written[robot]
+    assert own.folder
+    prim.referenceList.Prepend(Sdf.Reference(str(own.folder.path / _MODEL_FILE)))
+    links = [place.path + path.removeprefix(WORLD) for path in own.links]
+    joints = {name: JointPrim(place.path + path.removeprefix(WORLD), kind) for name, (path, kind) in own.joints.items()}
+    return RobotPrims(place.path, links, joints, None, own.folder, own.warnings)
+
+
+def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: SourceStage, grafts: Grafts) -> RobotPrims:
+    """The robot's prim turns the stage's unit and up axis into the cell's."""
+    layer, root, stage = prim.layer, str(prim.path), source.stage
+    links = [usd.links[name] for name in robot.link_names]
+
+    def moved(path: object) -> str:
+        return root + str(path).removeprefix(usd.root.rstrip("/"))
+
+    tops = [usd.root]
+    if usd.root == "/":  # No reference can name that.
+        tops = list(dict.fromkeys("/" + path.split("/")[1] for path in (*links, *usd.joints.values())))
+        for top in tops:
+            specs.define(layer, specs.Place(moved(top)), "")
+    grafts.add(source, {top: moved(top) for top in tops})
+    position, wxyz, stretch = source.placement(usd.root)
+    offset = Pose(position - source.placement(links[0])[0], wxyz)
+    specs.pose(prim, np.zeros(3), wxyz, np.diag(stretch).tolist())
+
+    has_loose_shapes, own = False, set(links)
+    for top in tops:
+        walk = iter(Usd.PrimRange(stage.GetPrimAtPath(top), Usd.TraverseInstanceProxies()))
+        for each in walk:
+            path = str(each.GetPath())
+            if path in own:
+                walk.PruneChildren()
+            elif each.HasAPI(UsdPhysics.RigidBodyAPI) and not any(link.startswith(f"{path}/") for link in links):
+                Sdf.CreatePrimInLayer(layer, moved(path)).active = False  # It only stood beside the robot.
+                walk.PruneChildren()
+            else:
+                has_loose_shapes |= each.IsA(UsdGeom.Gprim)
+    kinds = {UsdPhysics.RevoluteJoint: "angular", UsdPhysics.PrismaticJoint: "linear"}
+    joints = {
+        name: JointPrim(moved(path), "angular" if kind == "angular" else "linear")
+        for name, path in usd.joints.items()
+        for schema, kind in kinds.items()
+        if stage.GetPrimAtPath(path).IsA(schema)
+    }
+    return RobotPrims(root, list(map(moved, links)), joints, offset if has_loose_shapes else None)
+
+
+def _write_model(robot: Robot) -> RobotPrims:
+    """The stage that a recording of the model would have, with prims named after links and no lights or view."""
+    folder, data = Scratch(), mujoco.MjData(robot.model)
+    file = folder.path / _MODEL_FILE
+    written = write_model_stage(robot.model, data, file, folder.path)
+    layer = Sdf.Layer.FindOrOpen(str(file))
+    bodies = written.paths[: len(robot.link_names)]
+    world = layer.GetPrimAtPath(WORLD)
+    for child in list(world.nameChildren):
+        if str(child.path) not in bodies and child.typeName != "Scope" and child.name != "envs":
+            del world.nameChildren[child.name]
+    for light in [prim for prim in prim_specs(layer) if prim.typeName.endswith("Light")]:
+        del light.nameParent.nameChildren[light.name]
+    renamed = _name_after_links(layer, dict(zip(bodies, robot.link_names, strict=True)))
+    layer.Save()
+
+    def moved(joint: JointPrim) -> JointPrim:
+        body, _, name = joint.path.rpartition("/")
+        return joint._replace(path=f"{renamed[body]}/{name}")
+
+    by_id = dict(zip(written.joint_ids.tolist(), written.joints.values(), strict=True))
+    joints = {name: moved(by_id[joint]) for name, joint in robot.joint_ids.items()}
+    return RobotPrims(WORLD, list(renamed.values()), joints, None, folder, tuple(written.warnings))
+
+
+def _name_after_links(layer: Sdf.Layer, links: dict[str, str]) -> dict[str, str]:
+    """Rename the bodies that the model calls something else, as it does a tool's. Returns each one's new path."""
+    renamed = {}
+    for path, link in links.items():
+        prim = layer.GetPrimAtPath(path)
+        others = set(prim.nameParent.nameChildren.keys()) - {prim.name}
+        (place,) = siblings(str(prim.nameParent.path), [link], others)
+        prim.name, renamed[path] = place.path.rpartition("/")[2], place.path
+        if prim.name == link:
+            prim.ClearInfo("displayName")
+        else:
+            prim.SetInfo("displayName", link)
+    for prim in prim_specs(layer):
+        for name in ("physics:body0", "physics:body1"):
+            if relationship := prim.relationships.get(name):
+                targets = relationship.targetPathList
+                targets.explicitItems = [renamed.get(str(each), each) for each in targets.explicitItems]
+    return renamed

@@ -1,0 +1,19 @@
+"""Temporary folders that last as long as anything needs them."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+
+class Scratch:
+    """A folder that is removed when nobody holds this any more.
+
+    Attributes:
+        needs: Others that its files refer to.
+    """
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="simtake-cell-"))
+        self.needs: list[Scratch] = []
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
