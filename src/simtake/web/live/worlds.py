@@ -93,7 +93,7 @@ class PhysicsWorld(World):
         self.bodies = dict(zip(self._scene.paths, map(int, self._scene.body_ids), strict=False))
         self._writer = PoseWriter(self.stage, self._scene.paths)
         self._scenery = [row for row, path in enumerate(self._take.paths) if not self.body_of(path)]
-        self.paths = (*self._scene.paths, *(self._take.paths[row] for row in self._scenery))
+        self.paths = (*self.bodies, *(self._take.paths[row] for row in self._scenery))
         self.warnings = list(self._scene.warnings)
         self._complaints: set[str] = set()
         self.reset()
@@ -161,11 +161,13 @@ class PhysicsWorld(World):
             code = self.time * rate_of(self.stage)
             positions, wxyzs = world_poses(list(map(self.stage.GetPrimAtPath, self._scene.paths)), code)
             properties = {path: values.to_numpy(self.stage.GetAttributeAtPath(path).Get(code)) for path in properties}
-        units, rest = self._scene.units, super().picture()
+        units, rest, count = self._scene.units, super().picture(), len(self.bodies)
+        for row, path in enumerate(self._scene.paths[count:], count):  # Lights and cameras are not drawn as bodies.
+            properties |= {f"{path}.xformOp:translate": positions[row], f"{path}.xformOp:orient": wxyzs[row]}
         return Frame(
             self.time,
-            np.concatenate([units.positions_from_stage(positions), rest.positions[self._scenery]]),
-            np.concatenate([units.wxyzs_from_stage(wxyzs), rest.wxyzs[self._scenery]]),
+            np.concatenate([units.positions_from_stage(positions[:count]), rest.positions[self._scenery]]),
+            np.concatenate([units.wxyzs_from_stage(wxyzs[:count]), rest.wxyzs[self._scenery]]),
             rest.properties | properties,
         )
 
