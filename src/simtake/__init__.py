@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from simtake.cell import Scene as Scene
     from simtake.cell import Trajectory as Trajectory
     from simtake.cell import teach_grasp as teach_grasp
+    from simtake.cell.cycles import SequenceTimeline as SequenceTimeline
+    from simtake.cell.cycles import seq as seq
     from simtake.core.errors import SimtakeError as SimtakeError
     from simtake.core.errors import SimtakeWarning as SimtakeWarning
     from simtake.core.pose import Pose as Pose
@@ -49,6 +51,7 @@ _HOMES = {
     "teach_grasp": "cell",
     "Recordable": "capture.recordable",
     "Recording": "core.take",
+    "SequenceTimeline": "cell.cycles",
     "Series": "core.series",
     "SimtakeError": "core.errors",
     "SimtakeWarning": "core.errors",
@@ -70,6 +73,7 @@ _HOMES = {
     "record_arrays": "capture.arrays",
     "recover": "formats.finishing",
     "restore": "replay.simulation.restoring",
+    "seq": "cell.cycles",
     "studio": "viewing",
     "verify": "replay.simulation.verifying",
 }

@@ -1,0 +1,136 @@
+"""A cycle that has run."""
+
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from simtake.cell.baking import CellMotion, cell_take, export_motion, frame_times
+from simtake.cell.cycles.history import History
+from simtake.cell.cycles.tracks import as_pose, as_poses
+from simtake.cell.errors import NotInCellError
+from simtake.core.checks import numbers
+from simtake.core.errors import InputError, suggestion
+from simtake.core.files import PathLike
+from simtake.core.pose import Pose, finite_vector
+from simtake.core.take import DEFAULT_FPS, Take
+
+
+class SequenceTimeline:
+    """Everything in a cell at any time of its cycle. Before the start and after the end it holds still.
+
+    Attributes:
+        duration: Seconds.
+        scene: A copy of the cell as it stood at the start. Cameras and toolpaths added to it are exported.
+        step_spans: `(name, start, end)` of each step, in the order in which they began.
+        collisions: `(time, pair, end)` of each overlap that involves a robot or what it holds, earliest first.
+        signals: Each signal and sensor as a series of booleans, with a sample at each change.
+        events: The steps, grasps, releases and collisions.
+    """
+
+    def __init__(self, history: History, duration: float) -> None:
+        self._history, self.duration, self.scene = history, duration, history.scene
+        self.step_spans, self.collisions, self.events = history.steps, history.collisions, history.events
+        self.signals = {name: switch.series() for name, switch in history.signals.items()}
+
+    @property
+    def waiting_times(self) -> dict[str, float]:
+        """Each robot's `waiting_time`."""
+        return {robot: self.waiting_time(robot) for robot in self.scene.robots}
+
+    def waiting_time(self, robot: str | None = None) -> float:
+        """The seconds in which a robot neither moves a joint nor rides a vehicle that is driving."""
+        name, waited, reached = self.scene.instance(robot).name, 0.0, 0.0
+        for activity in self._history.activities:
+            if name in activity.robots:
+                waited, reached = waited + max(activity.start - reached, 0), max(reached, activity.end)
+        return waited + self.duration - reached
+
+    def sample(self, t: Any, robot: str | None = None) -> np.ndarray:
+        """A robot's (dof,) joint values at a time, or (..., dof) at an array of times."""
+        times = numbers(t, "t")
+        if np.isnan(times).any():
+            raise InputError("t must be seconds, not NaN.")
+        values = self._history.joints[self.scene.instance(robot).name](np.clip(times.ravel(), 0.0, self.duration))
+        return values.reshape(*times.shape, values.shape[1])
+
+    def base_pose(self, t: float, robot: str | None = None) -> Pose:
+        """The world pose of a robot's base."""
+        return as_pose(self._history.bases[self.scene.instance(robot).name].at(self._within(t)))
+
+    def link_pose(self, link: str | None, t: float, robot: str | None = None) -> Pose:
+        """The world pose of a link. None is the TCP link."""
+        return as_pose(self._history.link(robot, link)(np.array([self._within(t)]))[0])
+
+    def object_pose(self, name: str, t: float) -> Pose:
+        """The world pose of an obstacle."""
+        return as_pose(self._history.objects[self.scene.obstacle(name).name].at(self._within(t)))
+
+    def object_visible(self, name: str, t: float) -> bool:
+        """Whether an obstacle is shown."""
+        return bool(self._history.visible[self.scene.obstacle(name).name].series().at(self._within(t)))
+
+    def signal(self, name: str, t: float) -> bool:
+        """The value of a signal or a sensor."""
+        if name not in self.signals:
+            raise NotInCellError(f"The cycle has no signal {name!r}. {suggestion(str(name), list(self.signals))}")
+        return bool(self.signals[name].at(self._within(t)))
+
+    def trace(
+        self,
+        name: str,
+        start: float | None = None,
+        end: float | None = None,
+        *,
+        robot: str | None = None,
+        link: str | None = None,
+        kind: Literal["feed", "rapid"] = "feed",
+    ) -> np.ndarray:
+        """Draw the way that a link goes between two times, as a toolpath of that name. Returns its (N, 3) points."""
+        points = self._history.link(robot, link)(frame_times(self.duration, DEFAULT_FPS, start, end))[:, :3]
+        self.scene.add_toolpath(name, points, kind)
+        return points
+
+    def export_usd(
+        self,
+        path: PathLike,
+        fps: float = DEFAULT_FPS,
+        start: float | None = None,
+        end: float | None = None,
+        *,
+        overwrite: bool = False,
+    ) -> list[str]:
+        """Bake the cycle, or the part from `start` to `end` seconds, which then begins at 0. Returns warnings."""
+        warnings = export_motion(self.scene, self._motion(fps, start, end), path, fps=fps, overwrite=overwrite)
+        return warnings + self._warnings(start or 0.0, self.duration if end is None else end)
+
+    def to_take(self, fps: float | None = None) -> Take:
+        """The cycle as a take, with its events, and with each signal as the channel `signals/<name>`."""
+        take = cell_take(self.scene, self._motion(DEFAULT_FPS if fps is None else fps), fps)
+        channels = {f"signals/{name}": series for name, series in self.signals.items()}
+        warnings = [*take.warnings, *self._warnings(0.0, self.duration)]
+        return replace(take, channels=channels, events=list(self.events), warnings=warnings)
+
+    def __repr__(self) -> str:
+        return f"<Timeline of {self.duration:.3g} s: {len(self.step_spans)} steps, {len(self.collisions)} collisions>"
+
+    def _within(self, t: float) -> float:
+        return float(np.clip(finite_vector([t], 1, "t")[0], 0.0, self.duration))
+
+    def _motion(self, fps: float, start: float | None = None, end: float | None = None) -> CellMotion:
+        history, times = self._history, frame_times(self.duration, fps, start, end)
+        switched = (name for name, switch in history.visible.items() if switch.changes)
+        return CellMotion(
+            times - times[0],
+            joints={name: track(times) for name, track in history.joints.items()},
+            bases={name: as_poses(track(times)) for name, track in history.bases.items() if track.changes},
+            objects={name: as_poses(track(times)) for name, track in history.objects.items() if track.changes},
+            visibility={name: history.visible[name].series(times[0], times[-1]) for name in switched},
+        )
+
+    def _warnings(self, start: float, end: float) -> list[str]:
+        hits = [each for each in self.collisions if each.time <= end and each.end >= start]
+        if not hits:
+            return []
+        more = f", and the timeline's collisions list {len(hits) - 1} more" * (len(hits) > 1)
+        return [f"{' collides with '.join(hits[0].pair)} at {hits[0].time:.2f} s of the cycle{more}."]
