@@ -3,6 +3,7 @@
 import { type BufferGeometry, type Matrix4, type MeshStandardMaterial, Vector3 } from "three";
 
 import { boxOf } from "./geometry";
+import { lightFromSky } from "./sky";
 
 /** Metres. */
 const WIDE = 5;
@@ -19,6 +20,7 @@ export function fadeAtRim(material: MeshStandardMaterial, geometry: BufferGeomet
   material.fog = true;
   material.customProgramCacheKey = () => "rim";
   material.onBeforeCompile = (shader) => {
+    lightFromSky(shader);
     shader.uniforms.rim = { value: [...box.getCenter(new Vector3()), side / 2] };
     shader.vertexShader = `uniform vec4 rim;\nvarying vec3 outward;\n${shader.vertexShader}`.replace(
       "#include <fog_vertex>",

@@ -14,6 +14,7 @@ import {
   type Wrapping,
 } from "three";
 import type { ImageMap, Look, MapName, SceneData } from "./format";
+import { lightFromSky } from "./sky";
 
 export const GHOST_COLOR = new Color("#4cc9f0");
 export const GHOST_OPACITY = 0.38;
@@ -56,6 +57,7 @@ export class Palette {
   material(look: Look): MeshStandardMaterial {
     // Robots' meshes are often open or inside out, and a hole would look like a fault of the recording.
     const material = new MeshStandardMaterial({ side: DoubleSide, forceSinglePass: true, fog: false });
+    material.onBeforeCompile = lightFromSky;
     this.materials.push(material);
     if (this.ghostly) {
       material.setValues({ color: GHOST_COLOR, emissive: GHOST_COLOR, emissiveIntensity: 0.3, roughness: 0.7 });
@@ -103,7 +105,7 @@ export class Palette {
     texture.matrixAutoUpdate = texture.flipY = false;
     [texture.wrapS, texture.wrapT] = map.wraps.map((wrap) => WRAPS[wrap] ?? RepeatWrapping);
     texture.colorSpace = map.srgb ? SRGBColorSpace : NoColorSpace;
-    texture.anisotropy = 8;
+    texture.anisotropy = 4;
     this.textures.set(key, texture);
     return texture;
   }
