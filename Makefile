@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench stress check-arrays check-blender format
+.PHONY: demo test lint bench bench-cells stress check-arrays check-blender format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -24,6 +24,10 @@ format: $(VENV)/installed studio/node_modules/installed
 
 bench: $(VENV)/installed
 	$(BIN)/python benchmarks/run.py $(ONLY)
+
+# Beside botrail, which is not under an open licence and so is never a dependency.
+bench-cells: .venv-cells/installed
+	.venv-cells/bin/python benchmarks/planning.py
 
 stress: $(VENV)/installed
 	SIMTAKE_KILLS=50 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill

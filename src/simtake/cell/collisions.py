@@ -1,7 +1,7 @@
 """A scene as a MuJoCo model that holds nothing but what collides."""
 
 import threading
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import mujoco
@@ -23,14 +23,15 @@ _MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "expl
 
 
 class World:
-    """Puts a model together.
+    """Puts a model together. `convert` is applied to each solid that moves.
 
     Attributes:
         parts: The part that each geom belongs to, once it is compiled.
         bodies: The parts that have bodies of their own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, convert: Callable[[Solid], Solid] = lambda solid: solid) -> None:
+        self._convert = convert
         self.spec = mujoco.MjSpec()
         self.spec.compiler.degree = False
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
@@ -50,7 +51,7 @@ class World:
         self, part: Part, body: mujoco.MjsBody, solids: Iterable[Solid], pose: Pose | None = None, *, moves: bool
     ) -> None:
         """Solids that do not move are not checked against each other."""
-        for solid in solids:
+        for solid in map(self._convert, solids) if moves else solids:
             place = solid.pose if pose is None else pose @ solid.pose
             geom = body.add_geom(
                 type=solid.kind, size=solid.size, pos=place.position, quat=place.wxyz, contype=int(moves)
@@ -62,13 +63,14 @@ class World:
                 geom.meshname = self._meshes[solid]
             self._geoms.append((geom, part))
 
-    def add_robot(self, instance: RobotInstance, base: mujoco.MjsBody) -> None:
-        """The links and joints, in the order of the robot's own model."""
+    def add_robot(self, instance: RobotInstance, parent: mujoco.MjsBody, pose: Pose) -> None:
+        """The links and joints, in the order of the robot's own model, with its base at `pose` in `parent`."""
+        base = parent.add_body(pos=pose.position, quat=pose.wxyz, **_MASS)
         robot, model, solids = instance.robot, instance.robot.model, robot_solids(instance.robot)
         parts = dict(enumerate([(instance.name, link) for link in robot.link_names], 1))
         for index, part in parts.items():
-            parent = self.bodies[parts[above]] if (above := model.body_parentid[index]) else base
-            body = self.add_body(part, parent, pos=model.body_pos[index], quat=model.body_quat[index])
+            carrier = self.bodies[parts[above]] if (above := model.body_parentid[index]) else base
+            body = self.add_body(part, carrier, pos=model.body_pos[index], quat=model.body_quat[index])
             for joint in range(model.body_jntadr[index], model.body_jntadr[index] + model.body_jntnum[index]):
                 place = {"pos": model.jnt_pos[joint], "axis": model.jnt_axis[joint], "ref": model.qpos0[joint]}
                 body.add_joint(type=int(model.jnt_type[joint]), **place)
@@ -135,7 +137,7 @@ def _movable(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]
     for name in scene.robots:
         base = world.spec.worldbody.add_body(**_MASS)
         base.add_freejoint()
-        world.add_robot(scene.instance(name), base)
+        world.add_robot(scene.instance(name), base, Pose())
     for name, obstacle in scene.obstacles.items():
         if obstacle.enabled:
             is_held = name in scene.attachments

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any, Literal
 
-from simtake.cell import ik
+from simtake.cell import ik, planning
 from simtake.cell.layout import check_new
 from simtake.cell.naming import named
 from simtake.cell.parts import Motion, Segment
@@ -148,7 +148,7 @@ class Scene(State):
         return f"<Scene of {len(self.robots)} robots and {len(self.obstacles)} obstacles>"
 
     def _plan(self, motion: Motion, max_iters: int, seed: int | None, broadcast: bool) -> Trajectory:
-        trajectory = import_module("simtake.cell.planning").plan(self, motion, max_iters, seed)
+        trajectory = planning.plan(self, motion, max_iters, seed)
         for listener in tuple(self.listeners) if broadcast else ():
             listener(trajectory)
         return trajectory

@@ -1,0 +1,160 @@
+"""Where one robot can go while the rest of its scene stands still."""
+
+from collections import Counter
+from dataclasses import replace
+from functools import cache, lru_cache
+from itertools import product
+
+import mujoco
+import numpy as np
+
+from simtake.cell.collisions import Part, World, overlaps
+from simtake.cell.parts import RobotInstance
+from simtake.cell.planning.levers import approach_rates
+from simtake.cell.solids import TOUCHING, Solid, robot_solids, shape_solids
+from simtake.cell.state import State
+from simtake.core.pose import Pose
+
+CLEARANCE = 2.5e-4
+"""Metres. A curve is given up where it comes nearer than this to anything, which bounds the work of a proof."""
+
+_SIGHT = 0.05
+"""Metres within which a proof measures distances. More means fewer steps, each slower."""
+_BERTH = 0.008
+"""Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
+_STRIDE = 0.1
+"""The farthest that any point of the robot can move between two of those looks."""
+_CORNERS = np.array(list(product([-1.0, 1.0], repeat=3)))
+
+
+class Space:
+    """Checks of poses, edges and curves, on a model in which only that robot has joints.
+
+    Attributes:
+        bounds: (dof, 2) the joint limits, or half a turn or a metre beyond the stops where there are none.
+        blocked: How often each pair of geoms has stopped a check.
+    """
+
+    def __init__(self, scene: State, instance: RobotInstance, stops: np.ndarray) -> None:
+        robot = self._robot = instance.robot
+        self._scene, world = scene, _world(scene, instance)
+        model = self._model = world.compile(scene)
+        model.opt.enableflags |= int(mujoco.mjtEnableBit.mjENBL_OVERRIDE)
+        self._parts, self._data, self._option = world.parts, mujoco.MjData(model), model.opt
+        self._qpos, self._bodies = self._data.qpos, model.geom_bodyid.tolist()
+        beyond = np.where(np.array(robot.joint_kinds) == "prismatic", 1.0, np.pi)
+        around = np.column_stack([stops.min(axis=0) - beyond, stops.max(axis=0) + beyond])
+        self.bounds = np.where(np.isfinite(robot.joint_limits), robot.joint_limits, around)
+        travel = np.abs(robot.qpos_of(self.bounds.T) - model.qpos0).max(axis=0)
+        self._rates = approach_rates(model, travel) @ np.abs(robot.coupling)
+        self._levers = self._rates.max(axis=(0, 1))
+        self._rest, self._coupling = robot.qpos_of(np.zeros(robot.dof)), robot.coupling.T
+        self._nearest: dict[tuple[int, int], float] = {}
+        self._proved: dict[bytes, bool] = {}
+        self.blocked: Counter[tuple[int, int]] = Counter()
+
+    def admit(self, q: np.ndarray) -> list[tuple[Part, Part]]:
+        """What collides at a start or goal. What is merely near there, as a box is to its table, may be as near again."""
+        self._option.o_margin = _BERTH
+        for distance, pair in self._near(self._robot.qpos_of(q)):
+            self._nearest[pair] = min(distance, self._nearest.get(pair, _BERTH))
+        return overlaps(self._data, self._parts)
+
+    def seems_free(self, start: np.ndarray, end: np.ndarray) -> bool:
+        """Whether an edge is clear at some places: its end, its middle, and so on, to meet an obstacle soonest."""
+        self._option.o_margin = _BERTH
+        change = end - start
+        shares = _bisection(int(np.abs(change) @ self._levers / _STRIDE) + 1)
+        for qpos in self._rest + (start + shares * change) @ self._coupling:
+            for distance, pair in self._near(qpos):
+                if pair not in self._nearest or distance < self._nearest[pair] / 2 - TOUCHING:
+                    self.blocked[pair] += 1
+                    return False
+        return True
+
+    def is_free(self, start: np.ndarray, end: np.ndarray, control: np.ndarray | None = None) -> bool:
+        """Prove an edge free, or the parabola that leaves `start` towards `control` and arrives from there.
+
+        Nothing can close a gap faster than its levers allow, so the gaps at one pose clear a stretch on either side of
+        it. The middle of what is left is looked at next, until nothing is left.
+        """
+        points = np.array([start, (start + end) / 2 if control is None else control, end])
+        if (key := points.tobytes()) not in self._proved:
+            self._proved[key] = self._prove(points)
+        return self._proved[key]
+
+    def culprit(self) -> str:
+        """The two parts that have stopped most checks."""
+        geoms = self.blocked.most_common(1)[0][0]
+        parts = sorted((self._parts[geom] for geom in geoms), key=lambda part: part[0] is None)
+        return " with ".join(repr(self._scene.label(part)) for part in parts)
+
+    def _prove(self, points: np.ndarray) -> bool:
+        self._option.o_margin = _SIGHT
+        table = self._rates @ (2 * np.abs(points[1:] - points[:-1]).max(axis=0)) + 1e-12
+        rates, unseen, bodies = table.tolist(), _SIGHT / table.max(), self._bodies
+        qposes, gaps = self._rest + points @ self._coupling, [(0.0, 1.0)]
+        for low, high in gaps:
+            at, cleared = (low + high) / 2, unseen
+            for distance, pair in self._near(np.dot(((1 - at) ** 2, 2 * at * (1 - at), at**2), qposes)):
+                if distance < CLEARANCE:
+                    if distance < -TOUCHING or self._nearest.get(pair, _BERTH) > 2 * CLEARANCE:
+                        self.blocked[pair] += 1
+                        return False
+                    distance = max(distance + TOUCHING, TOUCHING)
+                cleared = min(cleared, distance / rates[bodies[pair[0]]][bodies[pair[1]]])
+            if at - cleared > low:
+                gaps += [(low, at - cleared), (at + cleared, high)]
+        return True
+
+    def _near(self, qpos: np.ndarray) -> list[tuple[float, tuple[int, int]]]:
+        """The distance and the geoms of each pair that is within the margin."""
+        data = self._data
+        self._qpos[:] = qpos
+        mujoco.mj_kinematics(self._model, data)
+        mujoco.mj_collision(self._model, data)
+        if not data.ncon:
+            return []
+        contacts = data.contact
+        return list(zip(contacts.dist.tolist(), map(tuple, contacts.geom.tolist()), strict=True))
+
+
+@cache
+def _bisection(count: int) -> np.ndarray:
+    """(count, 1) evenly spaced shares of an edge: 1, and then each as far as can be from those before."""
+    steps = sorted(range(1, count), key=lambda step: -(step & -step))
+    return np.array([count, *steps])[:, None] / count
+
+
+@lru_cache(maxsize=1024)
+def _measurable(solid: Solid) -> Solid:
+    """A box as a mesh. Between two boxes that do not touch, MuJoCo's contacts are millimetres out, or missing."""
+    if solid.kind != int(mujoco.mjtGeom.mjGEOM_BOX):
+        return solid
+    return replace(solid, kind=int(mujoco.mjtGeom.mjGEOM_MESH), points=_CORNERS * solid.size)
+
+
+def _world(scene: State, mover: RobotInstance) -> World:
+    """What stands still is part of the world's body, where MuJoCo finds it soonest, unless it is allowed to touch."""
+    world = World(_measurable)
+    ground = world.spec.worldbody
+    world.add_robot(mover, ground, mover.base)
+    apart = {part for pair in scene.allowed for part in pair}
+
+    def add_still(part: Part, solids: list[Solid], pose: Pose) -> None:
+        world.add_solids(part, world.add_body(part, ground) if part in apart else ground, solids, pose, moves=False)
+
+    for other in (scene.instance(name) for name in scene.robots if name != mover.name):
+        positions, wxyzs = other.base.apply(*other.robot.link_poses(other.q))
+        for body, solids in robot_solids(other.robot).bodies.items():
+            add_still(
+                (other.name, other.robot.link_names[body - 1]), solids, Pose(positions[body - 1], wxyzs[body - 1])
+            )
+    for name, obstacle in scene.obstacles.items():
+        held = scene.attachments.get(name)
+        if obstacle.enabled and held and held.robot == mover.name:
+            hand = world.add_body((None, name), world.bodies[held.robot, held.link])
+            world.add_solids((None, name), hand, shape_solids(obstacle.shape), held.offset, moves=True)
+        elif obstacle.enabled:
+            add_still((None, name), shape_solids(obstacle.shape), obstacle.pose)
+    return world
