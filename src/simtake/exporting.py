@@ -1,8 +1,9 @@
 """`export`: any takes to any file, by its extension."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
@@ -10,6 +11,9 @@ from simtake.core.editing import resampled, window
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import STILL_WARNING, Recording, Take
+
+if TYPE_CHECKING:
+    from simtake.cell import Scene
 
 FORMATS = ("usd", "usda", "usdc", "usdz", "hdf5", "html")
 TARGETS = ("blender",)
@@ -22,8 +26,21 @@ class TakeMaker(Protocol):
     def to_take(self, fps: float | None = None) -> Take: ...
 
 
+def sampled(source: Any, fps: float | None = None) -> Any:
+    """The take of a robot cell, or of anything else that can make one. Other sources are returned as they are."""
+    if isinstance(source, TakeMaker):
+        return source.to_take(fps)
+    if "simtake.cell" in sys.modules:  # Or there can be no scene, and MuJoCo need not be imported.
+        from simtake.cell import Scene
+        from simtake.cell.baking import cell_take
+
+        if isinstance(source, Scene):
+            return cell_take(source, None, fps)
+    return source
+
+
 def export(
-    source: Take | Sequence[Take] | TakeMaker,
+    source: "Take | Sequence[Take] | TakeMaker | Scene",
     path: PathLike,
     *,
     episode: int | None = None,
@@ -66,8 +83,7 @@ def export(
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     if not overwrite:
         refuse_existing(file)
-    if isinstance(source, TakeMaker):
-        source = source.to_take(fps)
+    source = sampled(source, fps)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:

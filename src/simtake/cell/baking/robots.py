@@ -1,6 +1,7 @@
 """A robot in a cell's stage: its own USD by reference, or else the shapes of its model."""
 
 from dataclasses import dataclass
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 import mujoco
@@ -18,6 +19,7 @@ from simtake.physics.to_usd import specs, write_model_stage
 from simtake.usd.stages import prim_specs
 
 _MODEL_FILE = "robot.usdc"
+_KINDS: dict[str, Literal["angular", "linear"]] = {"PhysicsRevoluteJoint": "angular", "PhysicsPrismaticJoint": "linear"}
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,10 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
                 walk.PruneChildren()
             else:
                 has_loose_shapes |= each.IsA(UsdGeom.Gprim)
-    kinds = {UsdPhysics.RevoluteJoint: "angular", UsdPhysics.PrismaticJoint: "linear"}
     joints = {
-        name: JointPrim(moved(path), "angular" if kind == "angular" else "linear")
+        name: JointPrim(moved(path), kind)
         for name, path in usd.joints.items()
-        for schema, kind in kinds.items()
-        if stage.GetPrimAtPath(path).IsA(schema)
+        if (kind := _KINDS.get(stage.GetPrimAtPath(path).GetTypeName()))
     }
     return RobotPrims(root, list(map(moved, links)), joints, offset if has_loose_shapes else None)
 
@@ -110,33 +110,26 @@ def _write_model(robot: Robot) -> RobotPrims:
             del world.nameChildren[child.name]
     for light in [prim for prim in prim_specs(layer) if prim.typeName.endswith("Light")]:
         del light.nameParent.nameChildren[light.name]
-    renamed = _name_after_links(layer, dict(zip(bodies, robot.link_names, strict=True)))
-    layer.Save()
-
-    def moved(joint: JointPrim) -> JointPrim:
-        body, _, name = joint.path.rpartition("/")
-        return joint._replace(path=f"{renamed[body]}/{name}")
-
     by_id = dict(zip(written.joint_ids.tolist(), written.joints.values(), strict=True))
-    joints = {name: moved(by_id[joint]) for name, joint in robot.joint_ids.items()}
-    return RobotPrims(WORLD, list(renamed.values()), joints, None, folder, tuple(written.warnings))
+    joints = {name: by_id[joint] for name, joint in robot.joint_ids.items()}
+    joint_prims = {name: _renamed(layer.GetPrimAtPath(joint.path), name) for name, joint in joints.items()}
+    links = {
+        path: _renamed(layer.GetPrimAtPath(path), name) for path, name in zip(bodies, robot.link_names, strict=True)
+    }
+    for prim in joint_prims.values():
+        for targets in (relationship.targetPathList for relationship in prim.relationships):
+            targets.explicitItems = [links[str(each)].path for each in targets.explicitItems]
+    layer.Save()
+    joints = {name: joints[name]._replace(path=str(prim.path)) for name, prim in joint_prims.items()}
+    return RobotPrims(WORLD, [str(prim.path) for prim in links.values()], joints, None, folder, tuple(written.warnings))
 
 
-def _name_after_links(layer: Sdf.Layer, links: dict[str, str]) -> dict[str, str]:
-    """Rename the bodies that the model calls something else, as it does a tool's. Returns each one's new path."""
-    renamed = {}
-    for path, link in links.items():
-        prim = layer.GetPrimAtPath(path)
-        others = set(prim.nameParent.nameChildren.keys()) - {prim.name}
-        (place,) = siblings(str(prim.nameParent.path), [link], others)
-        prim.name, renamed[path] = place.path.rpartition("/")[2], place.path
-        if prim.name == link:
-            prim.ClearInfo("displayName")
-        else:
-            prim.SetInfo("displayName", link)
-    for prim in prim_specs(layer):
-        for name in ("physics:body0", "physics:body1"):
-            if relationship := prim.relationships.get(name):
-                targets = relationship.targetPathList
-                targets.explicitItems = [renamed.get(str(each), each) for each in targets.explicitItems]
-    return renamed
+def _renamed(prim: Sdf.PrimSpec, name: str) -> Sdf.PrimSpec:
+    """Name a prim after its link or joint, which the model may call something else, as it does a tool's."""
+    others = set(prim.nameParent.nameChildren.keys()) - {prim.name}
+    prim.name = siblings("", [name], others)[0].path[1:]
+    if prim.name == name:
+        prim.ClearInfo("displayName")
+    else:
+        prim.SetInfo("displayName", name)
+    return prim
