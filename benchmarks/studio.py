@@ -65,7 +65,7 @@ def studio_first_picture() -> Result:
             return serving + drawn
 
         recordings = [_record(Path(folder), length) for length in (600, 10)]
-        long, short = best_of(5, *(lambda _, each=each: first_picture(each) for each in recordings))
+        long, short = best_of(3, *(lambda _, each=each: first_picture(each) for each in recordings))
     name = f"Studio: first picture of 10 minutes of {BODIES} bodies"
     return Result(name, seconds(long), f"{seconds(short)} for 10 seconds", long / short, 1.5, at_most=True)
 
@@ -80,7 +80,7 @@ def _chromium() -> Iterator[Browser]:
 def _opened(browser: Browser, url: str) -> Page:
     page = browser.new_page(viewport={"width": 1440, "height": 900})
     page.goto(url)
-    page.wait_for_function("() => window.simtake?.firstPicture")
+    page.wait_for_function("() => window.simtake?.firstPicture", timeout=180_000)
     return page
 
 

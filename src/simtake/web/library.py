@@ -54,7 +54,7 @@ class Library:
     @property
     def title(self) -> str:
         if self.path is None:
-            return "Takes"
+            return "takes in memory"
         return self.path.parent.name if self.path.name in (layout.SESSION, layout.JOURNAL) else self.path.name
 
     @property

@@ -85,7 +85,7 @@ def joint_plots(take: Take) -> Iterator[Plot]:
     """Joints whose names begin alike, such as one robot's, share a plot."""
     groups: dict[str, dict[str, str]] = defaultdict(dict)
     for name, (owner, label) in zip(take.joints, _owners(list(take.joints)), strict=True):
-        groups[owner][name] = label
+        groups[owner][name] = label.removesuffix("_joint")
     for owner, labels in groups.items():
         for part in _parts(len(labels)):
             names = list(labels)[part]

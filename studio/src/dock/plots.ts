@@ -28,7 +28,7 @@ export function plotList(studio: Studio, axis: Axis): { search: HTMLElement; lis
   });
   const nothing = h("p", "hint");
 
-  /** A body's plot comes first while it is selected, after any errors; the others only if there is nothing else. */
+  /** The selected body's plot moves to the top, after a comparison's errors. */
   const choose = (): number[] => {
     const all = (contents.now?.plots ?? []).map((plot, index) => ({ ...plot, index }));
     if (words.length) {
@@ -39,8 +39,7 @@ export function plotList(studio: Studio, axis: Axis): { search: HTMLElement; lis
       .filter(({ body }) => body && `${selection.now}/`.startsWith(`${body}/`))
       .sort((a, b) => (b.body?.length ?? 0) - (a.body?.length ?? 0))
       .slice(0, 1);
-    const signals = all.filter(({ body }) => !body);
-    const rest = signals.length ? signals : all.filter((plot) => plot !== selected[0]);
+    const rest = all.filter((plot) => plot !== selected[0]);
     return rest.toSpliced(take.now?.ghost?.frames ? 2 : 0, 0, ...selected).map(({ index }) => index);
   };
   const update = () => {

@@ -4,7 +4,7 @@ import type { Studio } from "../play/studio";
 import { openDialog } from "../ui/controls";
 import { button, choice, field, fill, h } from "../ui/dom";
 import { messageOf, notify } from "../ui/notices";
-import { clock } from "../ui/numbers";
+import { fixed } from "../ui/numbers";
 
 const LABELS: Record<string, string> = {
   html: "HTML: this player, in one offline file",
@@ -35,7 +35,7 @@ export function exportButton(studio: Studio): HTMLElement {
 
 function exportDialog({ player, facts, take, chosen }: Studio): void {
   const range = player.range.now;
-  const span = (range ?? [0, player.duration]).map((time) => clock(time, 3, player.duration)).join(" to ");
+  const span = (range ?? [0, player.duration]).map((time) => `${fixed(time, 3)} s`).join(" to ");
   const format = choice(facts.formats.map((name) => [name, LABELS[name] ?? name]));
   const status = h("div", { className: "grow", role: "status" });
 
