@@ -218,9 +218,11 @@ def test_isaac_sims_session_plays_each_episode(shared):
                 scene.play_usd_animation(folder / "arm_and_box.hdf5", episode=number)
             continue
         result = scene.play_usd_animation(folder / "arm_and_box.hdf5", episode=number)
-        assert (result["mode"], result["object_tracks"]) == ("transforms", ["/World/Box"])
+        moves = len({str(facts["world"]["/World/Box"]) for facts in episode["frames"].values()}) > 1
+        assert (result["mode"], result["object_tracks"]) == ("transforms", ["/World/Box"] * moves)
+        pairs = [("/World/Arm/hand", "/World/lifter/hand"), ("/World/Box", "/World/Env/World/Box")][: 1 + moves]
         for frame, facts in episode["frames"].items():
-            for theirs, ours in (("/World/Arm/hand", "/World/lifter/hand"), ("/World/Box", "/World/Env/World/Box")):
+            for theirs, ours in pairs:
                 pose = facts["world"][theirs]
                 assert_poses(body_pose(result["take"], ours, int(frame)), (pose["position"], pose["orientation_wxyz"]))
     with pytest.raises(ValueError, match="no episode 9"):

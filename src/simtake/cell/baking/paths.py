@@ -9,8 +9,8 @@ from simtake.usd.names import unique_identifiers
 
 WORLD = "/World"
 ENV, TOOLPATHS, CAMERAS, LOOKS = (f"{WORLD}/{name}" for name in ("Env", "Toolpaths", "Cameras", "Looks"))
-OVERVIEW = f"{WORLD}/main_cam"
-"""The camera that OpenUSD's tools look through unless told otherwise."""
+OVERVIEW = "/main_cam"
+"""The camera that OpenUSD's tools look through unless told otherwise. It is no part of the cell."""
 SHAPE = "geom"
 """The child that holds the shape of an obstacle which has others below it."""
 
@@ -27,7 +27,7 @@ def siblings(parent: str, names: Sequence[str], taken: Iterable[str] = ()) -> li
 
 
 def robot_places(names: Sequence[str]) -> dict[str, Place]:
-    taken = [path.rpartition("/")[2] for path in (ENV, TOOLPATHS, CAMERAS, LOOKS, OVERVIEW)]
+    taken = [path.rpartition("/")[2] for path in (ENV, TOOLPATHS, CAMERAS, LOOKS)]
     return dict(zip(names, siblings(WORLD, names, taken), strict=True))
 
 

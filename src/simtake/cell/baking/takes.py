@@ -9,6 +9,7 @@ from pxr import Sdf
 from simtake.cell.baking import paths, rigid, scenery
 from simtake.cell.baking.grafting import Grafts
 from simtake.cell.baking.motion import CellMotion
+from simtake.cell.baking.overview import add_overview
 from simtake.cell.baking.robots import RobotPrims, add_robot
 from simtake.cell.baking.scratch import Scratch
 from simtake.cell.parts import Attachment, Camera, RobotInstance
@@ -122,6 +123,7 @@ class _Baking:
         positions, wxyzs = (np.empty((len(times), len(self._tracks), width)) for width in (3, 4))
         for column, track in enumerate(self._tracks.values()):
             positions[:, column], wxyzs[:, column] = track
+        add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
         layer.timeCodesPerSecond = layer.framesPerSecond = fps
         layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
         layer.pseudoRoot.SetInfo("upAxis", "Z")
