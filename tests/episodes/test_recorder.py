@@ -359,6 +359,22 @@ def test_the_mujoco_backend_needs_no_updates_to_the_stage_and_many_tracks_read_a
         assert_allclose(take.positions[1, take.paths.index("/World/ball0")], [0, 0, 1.004], atol=1e-6)
 
 
+def test_the_mujoco_backend_does_not_take_a_joint_for_the_link_of_its_name(shared, tmp_path):
+    file = shared / "robots/usd/newton_examples/ant.usda"
+    model, stage = simtake.load_model(file), Usd.Stage.Open(str(file))
+    links = list(
+        episodes.discover_rigid_bodies_under("/", stage=stage, exclude_articulation_descendants=False).values()
+    )
+    with EpisodeRecorder(
+        tmp_path, stage=stage, pose_backend="mujoco", model=model, data=mujoco.MjData(model)
+    ) as recorder:
+        recorder.add(episodes.ArticulationRecordable(group="ant", prim_path=links[0], link_paths=links))
+        recorder.open_session()
+        recorder.start_episode()
+        recorder.step()
+    assert_allclose(stored(recorder, "ant", "positions")[0], usd_poses(stage, links, [0])[0], atol=1e-5)
+
+
 def test_kits_backends_warn_and_use_usd(tmp_path):
     with pytest.warns(SimtakeWarning, match="'fabric' is not available"):
         assert EpisodeRecorder(tmp_path, pose_backend="fabric").pose_backend == "usd"

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import mujoco
 import numpy as np
-from pxr import Usd
+from pxr import Sdf, Usd, UsdGeom
 
 from simtake.capture.episodes.sampling import PoseSource
 from simtake.core import poses
 from simtake.core.errors import InputError, listing
 from simtake.core.poses import Poses
+from simtake.physics.from_usd.notes import Notes
+from simtake.physics.to_usd.layout import Layout
 from simtake.usd.posing import world_poses
 from simtake.usd.stages import units_of
 
@@ -45,9 +47,19 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
 
 
 def _bodies(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
-    """Each body's prim: the one with its name as its path, as `env_<i>/name`, or as a name that only one prim has."""
+    """Each body's prim. A model from a stage says which, and so does simtake's own stage of a model."""
+    notes = Notes.of(model)
+    paths = list(notes.bodies.values()) if notes else [place.path for place in Layout(model).places["body"][1:]]
+    ids = notes.body_ids(model).tolist() if notes else range(1, model.nbody)
+    if len(paths) == len(ids) and all(UsdGeom.Xformable(stage.GetPrimAtPath(path)) for path in paths):
+        return dict(zip(map(Sdf.Path, paths), ids, strict=True))
+    return _by_name(stage, model)
+
+
+def _by_name(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
+    """The prim with a body's name as its path, as `env_<i>/name`, or as a name that only one prim has."""
     ids = {model.body(body).name: body for body in range(1, model.nbody)}
-    prims = list(stage.Traverse(Usd.TraverseInstanceProxies()))
+    prims = [prim for prim in stage.Traverse(Usd.TraverseInstanceProxies()) if prim.IsA(UsdGeom.Xformable)]
     names = [prim.GetMetadata("displayName") or prim.GetName() for prim in prims]
     depths = {name: prim.GetPath().pathElementCount for name, prim in zip(names[::-1], prims[::-1], strict=True)}
     # A body's shape is often named after it, so only the prims as high up as the first of a name count.

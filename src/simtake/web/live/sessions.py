@@ -175,7 +175,7 @@ class SessionDesk:
         player, settings, folder, targets = self._player, self._settings, self._folder(), self._targets.ticked
         physics = player.physics
         player.pose_stage()
-        by_name = physics and physics.is_told_by_names() and any(map(self._has_body, targets))
+        by_name = physics and any(map(self._has_body, targets))
         recorder = EpisodeRecorder(
             folder,
             stage=player.world.stage,

@@ -7,7 +7,6 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
-from simtake.capture.episodes.mujoco_poses import mujoco_source
 from simtake.core.errors import InputError, StateError, warn
 from simtake.core.take import Take
 from simtake.formats import folder as layout
@@ -105,19 +104,6 @@ class PhysicsWorld(World):
     def body_of(self, path: str) -> str | None:
         """The body that a prim is, or is part of."""
         return next((each for each in map(str, Sdf.Path(path).GetAncestorsRange()) if each in self.bodies), None)
-
-    def is_told_by_names(self) -> bool:
-        """Whether the episode recorder's mujoco backend, which goes by names, finds the right prim for every body."""
-        model, data, paths = self.model, mujoco.MjData(self.model), list(self.bodies)
-        generator = np.random.default_rng(0)
-        mujoco.mj_integratePos(model, data.qpos, generator.uniform(0.5, 1, model.nv), 1.0)
-        data.mocap_pos += generator.uniform(0.5, 1, data.mocap_pos.shape)
-        try:
-            found = mujoco_source(self.stage, paths, model, data)(0.0)
-        except InputError:
-            return False
-        self._scene.update(data)
-        return all(np.allclose(a, b[: len(paths)]) for a, b in zip(found, self._scene.poses(data), strict=True))
 
     def step(self) -> None:
         time = self.data.time
