@@ -7,10 +7,13 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
-from simtake.core.errors import InputError
+from simtake.capture.episodes.recorder import EpisodeRecorder
+from simtake.capture.recorder import Recorder
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.exporting import export
 from simtake.formats.session.takes import SessionRecording
+from simtake.web.apart import StudioProcess
 from simtake.web.library import Library, Source
 from simtake.web.live import live_source
 from simtake.web.saving import Saver
@@ -28,7 +31,7 @@ def studio(
     stage: PathLike | None = None,
     out: PathLike | None = None,
     simulate: bool = False,
-) -> Studio:
+) -> Studio | StudioProcess:
     """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
 
     Args:
@@ -43,6 +46,33 @@ def studio(
         simulate: Simulate a USD file even if it has animation of its own.
     """
     folder = None if out is None else Path(out).expanduser().absolute()
+    handle: Studio | StudioProcess
+    if isinstance(source, Recorder | EpisodeRecorder):
+        if not isinstance(compare, str | os.PathLike | None):
+            raise InputError("A running recorder is watched from another process, so compare must be a path.")
+        handle = StudioProcess(
+            _place_of(source), port=port, compare=compare, stage=stage, out=folder, simulate=simulate
+        )
+    else:
+        handle = _serve(source, port, compare, stage, folder, simulate)
+    if open_browser:
+        Thread(target=webbrowser.open, args=(handle.url,), daemon=True).start()  # Some browsers do not return.
+    if block:
+        handle.wait()
+    return handle
+
+
+def _place_of(recorder: Recorder | EpisodeRecorder) -> str:
+    if isinstance(recorder, Recorder):
+        return str(recorder.path)
+    if recorder.hdf5_path is None:
+        raise StateError("There is nothing to watch until the recorder has a session: call open_session first.")
+    return recorder.hdf5_path
+
+
+def _serve(
+    source: Any, port: int | None, compare: Source | None, stage: PathLike | None, folder: Path | None, simulate: bool
+) -> Studio:
     with ExitStack() as started:
         listener = started.enter_context(listen(port))
         live = live_source(source, folder, simulate)
@@ -55,10 +85,6 @@ def studio(
             started.callback(other.close)
         handle = Studio(Site(shown, other, Saver(export, folder)), listener)
         started.pop_all()
-    if open_browser:
-        Thread(target=webbrowser.open, args=(handle.url,), daemon=True).start()  # Some browsers do not return.
-    if block:
-        handle.wait()
     return handle
 
 

@@ -5,11 +5,8 @@ from pathlib import Path
 
 from pxr import Usd, UsdPhysics
 
-from simtake.capture.episodes.recorder import EpisodeRecorder
-from simtake.capture.recorder import Recorder
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError
 from simtake.core.files import existing
-from simtake.formats.folder import JOURNAL
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of
 from simtake.usd.reading import read_take
@@ -26,16 +23,10 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
     """What to show live, or None if `source` should be opened as a recording.
 
     Args:
-        source: A scene, a recorder, or a recording that is still being made.
+        source: A scene, or a recording that is still being made.
         out: The folder for all that is recorded of a scene; by default `recordings`.
         simulate: Take a USD file as a scene even if it is animated, or has no rigid body.
     """
-    if isinstance(source, EpisodeRecorder):
-        if source.hdf5_path is None:
-            raise StateError("There is nothing to watch until the recorder has a session: call open_session first.")
-        return LiveSource(Watch(journal_of(Path(source.hdf5_path)), nearby=True))
-    if isinstance(source, Recorder):
-        return LiveSource(Watch(source.path / JOURNAL, nearby=True))
     path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() in (*_MODELS, *SUFFIXES) and not path.is_dir():
         return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)

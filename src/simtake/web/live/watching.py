@@ -22,17 +22,14 @@ _GRACE = 1.0
 """Seconds that a journal may lie unlocked before its recorder counts as dead: closing unlocks it, then removes it."""
 _MOST_ENVIRONMENTS = 64
 
+_RATE = 30
+"""Pictures a second that the page asks for."""
+
 
 class Watch:
-    """The journal is read only when the page asks, so without a page nothing is done at all.
+    """The journal is read only when the page asks, so without a page nothing is done at all."""
 
-    Args:
-        nearby: The loop runs in this process. It then waits while the server has the interpreter, so the page is
-            told to ask less often.
-    """
-
-    def __init__(self, journal: Path, *, nearby: bool = False) -> None:
-        self._rate = 10 if nearby else 60
+    def __init__(self, journal: Path) -> None:
         self._journal, self._tail, self._lock = journal, Tail(journal), threading.Lock()
         self.title = journal.parent.name if journal.name == layout.JOURNAL else journal.stem
         self.results = Results()
@@ -48,7 +45,7 @@ class Watch:
                 "kind": "watch",
                 "ready": tail.has_frame,
                 "picture": tail.frames,
-                "rate": self._rate,
+                "rate": _RATE,
                 "status": self._status,
                 "path": str(self._result()),
                 "time": tail.latest(1)[1][0].time if tail.has_frame else None,
