@@ -39,7 +39,7 @@ def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
     if needs_anchor(path):
         for spec in attribute.GetPropertyStack(code):
             candidate = spec.layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
-            if _files(candidate):
+            if files_named(candidate):
                 return str(Path(candidate).absolute())  # An in-memory layer leaves it relative.
     return path
 
@@ -47,7 +47,7 @@ def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
 def is_missing(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> bool:
     """Whether a path of an attribute, which OpenUSD did not resolve, should have named a file."""
     found = anchored(attribute, path, code)
-    return needs_anchor(found) or (Path(found).is_absolute() and not _files(found))
+    return needs_anchor(found) or (Path(found).is_absolute() and not files_named(found))
 
 
 def missing_warnings(paths: Iterable[str]) -> list[str]:
@@ -74,7 +74,7 @@ class Gatherer:
 
     def _gather(self, path: str) -> str:
         source = Path(os.path.normpath(self._home / path)).as_posix()
-        files = _files(source)
+        files = files_named(source)
         if not files:
             self.missing.append(path)
             return path
@@ -90,7 +90,7 @@ class Gatherer:
         folder = next(each for each in folders if _has_room(each, name, copies))
         for target, file in copies.items():
             if not (folder / target).exists():
-                with _opened(file) as stream, atomic(folder / target) as unfinished, unfinished.open("wb") as copy:
+                with open_asset(file) as stream, atomic(folder / target) as unfinished, unfinished.open("wb") as copy:
                     shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
         return self._relative(folder / name)
 
@@ -111,7 +111,7 @@ def _can_hold(target: Path, file: str) -> bool:
         return target.name.casefold() not in map(str.casefold, _listed(str(target.parent)))
     if not target.is_file():
         return False
-    with _opened(file) as first, _opened(str(target)) as second:
+    with open_asset(file) as first, open_asset(str(target)) as second:
         while (chunk := first.read(_CHUNK_BYTES)) == second.read(_CHUNK_BYTES):
             if not chunk:
                 return True
@@ -124,13 +124,13 @@ def _module_files(module: str) -> list[str]:
     for file in files:
         if not _inner(file).lower().endswith(".mdl"):
             continue
-        with _opened(file) as stream:
+        with open_asset(file) as stream:
             text = stream.read().decode(errors="replace")
         imports = [name.split("::") for name in _MDL_IMPORT.findall(text)]
         names = ["/".join(parts) + ".mdl" for each in imports for parts in (each, each[:-1]) if parts]
         names += [name for name in _MDL_RESOURCE.findall(text) if not (_URL.match(name) or name.startswith("/"))]
         for name in names:
-            files.extend(each for each in _files(_beside(file, name)) if each not in files)
+            files.extend(each for each in files_named(_beside(file, name)) if each not in files)
     return files
 
 
@@ -139,7 +139,7 @@ def _is_search_path(path: str) -> bool:
     return not (path.startswith(("./", "../")) or Path(path).is_absolute())
 
 
-def _files(path: str) -> list[str]:
+def files_named(path: str) -> list[str]:
     """The files that exist for a path: one, or its tiles."""
     return _tiles(path) if UDIM in path else [path] * _exists(path)
 
@@ -185,7 +185,7 @@ def _members(path: str) -> list[str]:
     package = Ar.SplitPackageRelativePathInner(path)[0]
     if not _exists(package):
         return []
-    with _opened(package) as stream:
+    with open_asset(package) as stream:
         try:
             return zipfile.ZipFile(stream).namelist()
         except zipfile.BadZipFile:
@@ -193,12 +193,12 @@ def _members(path: str) -> list[str]:
 
 
 @contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
+def open_asset(path: str) -> Iterator[IO[bytes]]:
     with ExitStack() as stack:
         try:
             if Ar.IsPackageRelativePath(path):
                 package, member = Ar.SplitPackageRelativePathInner(path)
-                stream = stack.enter_context(zipfile.ZipFile(stack.enter_context(_opened(package))).open(member))
+                stream = stack.enter_context(zipfile.ZipFile(stack.enter_context(open_asset(package))).open(member))
             else:
                 stream = stack.enter_context(Path(path).open("rb"))
             yield stream

@@ -11,9 +11,9 @@ import numpy as np
 from pxr import Gf, Sdf
 
 from simtake.core import poses
+from simtake.core.colours import linear
 from simtake.physics.to_usd import cameras, compiled, specs, textures
 from simtake.physics.to_usd.layout import WORLD, Layout, roaming
-from simtake.physics.to_usd.materials import linear
 from simtake.physics.to_usd.specs import Place, Types
 
 _SPOT, _DIRECTIONAL, _POINT, _IMAGE = range(4)  # As in mjtLightType, which older versions lack.

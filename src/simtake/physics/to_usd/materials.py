@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 from pxr import Gf, Sdf, Vt
 
+from simtake.core.colours import linear
 from simtake.physics.to_usd import compiled, specs, textures
 from simtake.physics.to_usd.layout import WORLD, Layout
 from simtake.physics.to_usd.mapping import Mapping
@@ -43,12 +44,6 @@ class _Finish(NamedTuple):
     metallic: float = -1.0
     roughness: float = -1.0
     layers: tuple[tuple[str, str, str], ...] = ()
-
-
-def linear(colours: np.ndarray) -> np.ndarray:
-    """MuJoCo sends its colours to the screen as they are, which makes them sRGB. USD's shaders take linear ones."""
-    colours = np.maximum(colours, 0.0)
-    return np.where(colours <= 0.04045, colours / 12.92, ((colours + 0.055) / 1.055) ** 2.4)
 
 
 class Materials:

@@ -15,9 +15,9 @@ _GREY = (0.5, 0.5, 0.5)
 _ROUGHNESS = 0.5
 
 # What OmniPBR, OmniGlass, OmniSurface and MaterialX's surfaces call the inputs of a preview surface.
-_COLOURS = ("diffuse_color_constant", "glass_color", "diffuse_reflection_color", "base_color", "diffuseColor")
-_TEXTURES = ("diffuse_texture", "diffuse_reflection_color_image")
-_NUMBERS = {
+COLOUR_INPUTS = ("diffuse_color_constant", "glass_color", "diffuse_reflection_color", "base_color", "diffuseColor")
+TEXTURE_INPUTS = ("diffuse_texture", "diffuse_reflection_color_image")
+NUMBER_INPUTS = {
     "metallic": ("metallic_constant", "metalness", "base_metalness", "metallic"),
     "roughness": (
         "reflection_roughness_constant",
@@ -108,13 +108,13 @@ def _translate(material: UsdShade.Material, fallback: tuple[float, ...], coordin
         return next((inputs[name] for name in names if isinstance(inputs.get(name), kind)), None)
 
     surface = _surface(material)
-    colour, texture = first(_COLOURS, Gf.Vec3f), first(_TEXTURES, Sdf.AssetPath)
+    colour, texture = first(COLOUR_INPUTS, Gf.Vec3f), first(TEXTURE_INPUTS, Sdf.AssetPath)
     tint = np.broadcast_to(inputs.get("diffuse_tint", 1.0), 3)
     diffuse = surface.CreateInput("diffuseColor", _TYPES.Color3f)
     diffuse.Set(Gf.Vec3f(*(tint * (fallback if colour is None else colour)).tolist()))
     if textured := bool(texture and texture.path and coordinates):
         diffuse.ConnectToSource(_texture(material, texture.path, str(coordinates), tint))
-    for name, theirs in _NUMBERS.items():
+    for name, theirs in NUMBER_INPUTS.items():
         if (number := first(theirs, float)) is not None:
             surface.CreateInput(name, _TYPES.Float).Set(number)
     if inputs.get("enable_emission") and (glow := first(("emissive_color",), Gf.Vec3f)) is not None:

@@ -8,15 +8,15 @@ from simtake.usd.blender.scene import Scene
 _SIDES = 48
 _ARC = np.linspace(0, np.pi / 2, 13)
 _CREASE = np.cos(np.radians(30))
-_SIZES = ("size", "radius", "radiusTop", "radiusBottom", "height", "width", "length")
-_PRIMITIVES = ("Cube", "Plane", "Sphere", "Cone", "Cylinder", "Cylinder_1", "Capsule", "Capsule_1")
-_AXES = {"X": [2, 0, 1], "Y": [1, 2, 0], "Z": [0, 1, 2]}
+SIZES = ("size", "radius", "radiusTop", "radiusBottom", "height", "width", "length")
+PRIMITIVES = ("Cube", "Plane", "Sphere", "Cone", "Cylinder", "Cylinder_1", "Capsule", "Capsule_1")
+AXES = {"X": [2, 0, 1], "Y": [1, 2, 0], "Z": [0, 1, 2]}
 _CUBE_FACES = np.array([[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]])
 
 
 def adapt_shapes(scene: Scene) -> None:
     for prim in scene.shapes:
-        if prim.GetTypeName() in _PRIMITIVES:
+        if prim.GetTypeName() in PRIMITIVES:
             _tessellate(prim)
         if mesh := UsdGeom.Mesh(prim):
             _add_normals(mesh)
@@ -24,10 +24,13 @@ def adapt_shapes(scene: Scene) -> None:
 
 def _tessellate(prim: Usd.Prim) -> None:
     kind = prim.GetTypeName()
-    sizes = [prim.GetAttribute(name) for name in prim.GetPrimDefinition().GetPropertyNames() if name in _SIZES]
-    axis = _AXES.get(prim.GetAttribute("axis").Get() if kind not in ("Cube", "Sphere") else "Z", _AXES["Z"])
+    sizes = [prim.GetAttribute(name) for name in prim.GetPrimDefinition().GetPropertyNames() if name in SIZES]
+    axis = AXES.get(prim.GetAttribute("axis").Get() if kind not in ("Cube", "Sphere") else "Z", AXES["Z"])
     codes = Usd.Attribute.GetUnionedTimeSamples(sizes)
-    shapes = [_surface(kind, {each.GetName(): each.Get(code) or 0.0 for each in sizes}, axis) for code in codes or [0]]
+    shapes = [
+        primitive_surface(kind, {each.GetName(): each.Get(code) or 0.0 for each in sizes}, axis)
+        for code in codes or [0]
+    ]
     for name in (*(each.GetName() for each in sizes), "axis", "extent"):
         prim.RemoveProperty(name)
     prim.SetTypeName("Mesh")
@@ -42,12 +45,12 @@ def _tessellate(prim: Usd.Prim) -> None:
         mesh.CreateExtentAttr().Set(_vectors(np.array([points.min(axis=0), points.max(axis=0)])), code)
 
 
-def _surface(kind: str, sizes: dict[str, float], axis: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def primitive_surface(kind: str, sizes: dict[str, float], axis: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """(N, 3) points and (F, 4) quads."""
     if kind == "Cube":
         return (np.array(list(np.ndindex(2, 2, 2))) - 0.5) * sizes["size"], _CUBE_FACES
     if kind == "Plane":  # Its width runs along X, or along Z where it faces X.
-        sides = [sizes["width"], sizes["length"]][:: 1 if axis == _AXES["Z"] else -1]
+        sides = [sizes["width"], sizes["length"]][:: 1 if axis == AXES["Z"] else -1]
         corners = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * [*sides, 0] / 2
         return corners[:, axis], np.arange(4)[None]
     bottom, top = (sizes.get(name, sizes.get("radius", 0.0)) for name in ("radiusBottom", "radiusTop"))
@@ -83,13 +86,13 @@ def _add_normals(mesh: UsdGeom.Mesh) -> None:
     points, counts, indices = (np.asarray(each.Get(0)) for each in parts)
     if counts.sum() != len(indices) or counts.min() < 1 or indices.min() < 0 or indices.max() >= len(points):
         return
-    normals = _corner_normals(points.astype(np.float64), counts, indices)
+    normals = creased_normals(points.astype(np.float64), counts, indices)
     mesh.CreateNormalsAttr(_vectors(-normals if mesh.GetOrientationAttr().Get() == "leftHanded" else normals))
     mesh.SetNormalsInterpolation(UsdGeom.Tokens.faceVarying)
     mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
 
 
-def _corner_normals(points: np.ndarray, counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
+def creased_normals(points: np.ndarray, counts: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """For each corner, the mean normal of those faces at its point that lie nearly flat with its own."""
     starts = np.cumsum(counts) - counts
     following = np.arange(1, len(indices) + 1)

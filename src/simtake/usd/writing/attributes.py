@@ -76,7 +76,7 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
         try:
             attribute = prim.GetAttribute(name)
             series = _from_the_start(overs, attribute, series)
-            kind = value_type(str(_type_of(attribute, series)))
+            kind = value_type(str(type_of(attribute, series)))
             changes = series.changes()
             reps = _reps(overs, kind, series.values if changes else series.values[:1])
             samples = 0
@@ -89,7 +89,7 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
             overs.attribute(prim, name, kind.name, int(default), samples, uniform=uniform)
         except InputError as error:
             unfit.append(f"{prim.GetPath()}.{name} ({error})")
-    for prim, order in _completed_orders(properties).items():
+    for prim, order in completed_orders(properties).items():
         overs.op_order(prim, order)
     return [f"These properties are left out: {listing(unfit, 3)}."] * any(unfit)
 
@@ -101,17 +101,17 @@ def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
     for (prim, name), series in ops.items():
         attribute = prim.GetAttribute(name)
         series = _from_the_start(overs, attribute, series)
-        spec = Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, prim.GetPath()), name, _type_of(attribute, series))
+        spec = Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, prim.GetPath()), name, type_of(attribute, series))
         rows, times = _keyframes(series, interpolates=True)
         for row, code in zip(rows, overs.stage_codes(times).tolist(), strict=True):
             layer.SetTimeSample(spec.path, code, to_usd(series.values[row], spec.typeName))
-    for prim, order in _completed_orders(ops).items():
+    for prim, order in completed_orders(ops).items():
         owner = layer.GetPrimAtPath(prim.GetPath())
         Sdf.AttributeSpec(owner, "xformOpOrder", Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform).default = order
     return layer
 
 
-def _completed_orders(properties: Properties) -> dict[Usd.Prim, list[str]]:
+def completed_orders(properties: Properties) -> dict[Usd.Prim, list[str]]:
     """New op orders for prims with a sampled op that their order lacks, which USD would ignore."""
     orders: dict[Usd.Prim, list[str]] = {}
     for prim, name in properties:
@@ -129,7 +129,7 @@ def _rank(op: str) -> int:
     return 0 if op.startswith(("!reset", "xformOp:translate")) else 2 if op.startswith("xformOp:scale") else 1
 
 
-def _type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:
+def type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:
     if attribute and attribute.GetTypeName():
         return attribute.GetTypeName()
     if not series.usd_type:

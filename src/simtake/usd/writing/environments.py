@@ -47,7 +47,7 @@ class Environments:
         world = Sdf.PrimSpec(layer, "World", Sdf.SpecifierDef, "Xform")
         envs = Sdf.PrimSpec(world, "envs", Sdf.SpecifierDef, "Xform")
         units = units_of(self._stage)
-        shared = [str(prim.GetPath()) for prim in self._stage.Traverse() if _fills_the_world(prim)]
+        shared = [str(prim.GetPath()) for prim in self._stage.Traverse() if fills_the_world(prim)]
         with Sdf.ChangeBlock():
             for place, (env, origin) in enumerate(self._origins.items()):
                 prim = Sdf.PrimSpec(envs, f"env_{env}", Sdf.SpecifierDef, "Xform")
@@ -85,7 +85,7 @@ def _is_plain_group(prim: Usd.Prim) -> bool:
     )
 
 
-def _fills_the_world(prim: Usd.Prim) -> bool:
+def fills_the_world(prim: Usd.Prim) -> bool:
     """A sun, a sky or an endless floor: one serves all the copies, and more would glare or flicker."""
     kinds = (UsdLux.DistantLight, UsdLux.DomeLight, UsdGeom.Plane)
     return any(map(prim.IsA, kinds)) or bool(prim.GetCustomDataByKey("simtake:shared"))

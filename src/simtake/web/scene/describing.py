@@ -7,7 +7,7 @@ import numpy as np
 from pxr import Usd
 
 from simtake.core.arranging import Arrangement
-from simtake.usd.writing.environments import Environments, _fills_the_world
+from simtake.usd.writing.environments import Environments, fills_the_world
 from simtake.web.scene.shapes import Shapes
 from simtake.web.scene.tree import REST, Tree
 
@@ -32,7 +32,7 @@ def described_shapes(stage: Usd.Stage, shapes: Shapes) -> dict[str, Any]:
         prim, geometry = stage.GetPrimAtPath(shape.path), shapes.resting_geometry(shape)
         shadowless = prim.GetAttribute("primvars:doNotCastShadows")
         flags = {
-            "shared": _fills_the_world(prim),
+            "shared": fills_the_world(prim),
             "endless": bool(prim.GetCustomDataByKey("simtake:shared")),
             "marker": _is_marker(prim),
             "shadowless": bool(shadowless and shadowless.Get(REST)),

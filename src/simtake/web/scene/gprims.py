@@ -3,17 +3,17 @@
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdShade
 
-from simtake.physics.to_usd.materials import linear
+from simtake.core.colours import linear
 from simtake.usd.blender import shapes as primitives
 from simtake.web.scene.curves import tubes
 from simtake.web.scene.surfaces import Geometry, Surface, Values, of_quads, with_opacity
 
-PRIMITIVES = primitives._PRIMITIVES
+PRIMITIVES = primitives.PRIMITIVES
 CURVES = ("BasisCurves", "NurbsCurves")
 DRAWN_TYPES = ("Mesh", "Points", *CURVES, *PRIMITIVES)
 SHAPING = frozenset(
     (
-        *primitives._SIZES,
+        *primitives.SIZES,
         *("points", "normals", "primvars:normals", "faceVertexCounts", "faceVertexIndices", "holeIndices"),
         *("widths", "primvars:widths", "curveVertexCounts"),
     )
@@ -59,9 +59,9 @@ def points_of(prim: Usd.Prim, code: Usd.TimeCode) -> np.ndarray:
 def primitive(prim: Usd.Prim, code: Usd.TimeCode) -> Surface:
     """A cube, sphere, plane, cone, cylinder or capsule."""
     kind = prim.GetTypeName()
-    sizes = {name: each.Get(code) or 0.0 for name in primitives._SIZES if (each := prim.GetAttribute(name))}
+    sizes = {name: each.Get(code) or 0.0 for name in primitives.SIZES if (each := prim.GetAttribute(name))}
     axis = prim.GetAttribute("axis").Get() if kind not in ("Cube", "Sphere") else "Z"
-    points, quads = primitives._surface(kind, sizes, primitives._AXES.get(axis, primitives._AXES["Z"]))
+    points, quads = primitives.primitive_surface(kind, sizes, primitives.AXES.get(axis, primitives.AXES["Z"]))
     return of_quads(np.nan_to_num(points, posinf=0, neginf=0), quads)
 
 

@@ -102,12 +102,12 @@ def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -
 
     white = [1.0] * 3
     found, tint = Material(), _numbers(surface, "diffuse_tint", code, white)
-    if (colour := first(foreign._COLOURS, white)) is not None:
+    if (colour := first(foreign.COLOUR_INPUTS, white)) is not None:
         found.look["color"] = np.multiply(colour, tint).tolist()
     for theirs, name in (("metallic", "metalness"), ("roughness", "roughness")):
-        if (number := first(foreign._NUMBERS[theirs], 0.5)) is not None:
+        if (number := first(foreign.NUMBER_INPUTS[theirs], 0.5)) is not None:
             found.look[name] = number
-    files = filter(None, (_source(surface, name) for name in foreign._TEXTURES))
+    files = filter(None, (_source(surface, name) for name in foreign.TEXTURE_INPUTS))
     if image := next(filter(None, map(textures.find, files)), None):
         found.maps["color"] = _map(
             image,

@@ -64,11 +64,11 @@ class Overrides:
             return None
         prim = self._stage.GetPrimAtPath(path)
         try:
-            kind = attributes._type_of(prim.GetAttribute(name), series)
+            kind = attributes.type_of(prim.GetAttribute(name), series)
         except InputError:
             self._notes.add(_UNFIT, property_path)
             return None
-        order = attributes._completed_orders({(prim, name): series}).get(prim)
+        order = attributes.completed_orders({(prim, name): series}).get(prim)
         instances = enclosing_instances(prim)
         above = self._stage.GetSessionLayer().subLayerPaths
         if self._layer.identifier not in above:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simtake.usd.blender.shapes import _corner_normals as creased_normals
+from simtake.usd.blender.shapes import creased_normals
 from simtake.web.scene.packing import digest
 from simtake.web.scene.polygons import point_normals, triangulated, unit
 

@@ -50,7 +50,7 @@ class Textures:
         return self._found.get((path, channel))
 
     def _read(self, path: str, name: str, channel: Channel | None) -> tuple[int, tuple[int, int]] | None:
-        files = [] if asset_files.needs_anchor(path) else asset_files._files(path)
+        files = [] if asset_files.needs_anchor(path) else asset_files.files_named(path)
         if not files:
             self._notes.add(_MISSING, name)
             return None
@@ -77,7 +77,7 @@ class Textures:
 
 
 def _decoded(file: str) -> Image.Image:
-    with asset_files._opened(file) as stream, warnings.catch_warnings():
+    with asset_files.open_asset(file) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         image: Image.Image = Image.open(stream, formats=_FORMATS)
         image.load()
