@@ -120,7 +120,8 @@ class Contacts:
         if not instances:
             return []
         with self._lock:
-            model, data, parts = self._models[key] = self._models.pop(key, None) or _movable(scene)
+            known = self._models.pop(key, None)
+            model, data, parts = self._models[key] = known or _movable(scene)
             if len(self._models) > _KEPT:
                 del self._models[next(iter(self._models))]
             data.qpos[:] = np.concatenate([values for each in (*state, *held) for values in each])

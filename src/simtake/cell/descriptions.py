@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -96,6 +97,7 @@ def described(spec: mujoco.MjSpec, file: Path, name: str, others: list[Any] | No
             warn(f"{file}: a cell moves only hinges and slides, so these ball joints are locked: {listing(balls)}.")
         for joint in [joint for joint in spec.joints if int(joint.type) in (_FREE, _BALL)]:
             delete(spec, joint)
+    _restore_self_collision(spec)
     for body in spec.worldbody.bodies:
         body.mocap = False
     if not spec.worldbody.bodies:
@@ -133,6 +135,15 @@ def joined(arm: Description, tool: Description, flange: str, place: Pose, prefix
         usd_source=None,
         tcp=f"{inner}{tool.tcp}",
     )
+
+
+def _restore_self_collision(spec: mujoco.MjSpec) -> None:
+    """Simulation assets often switch it off altogether, for speed. A real arm would still hit itself."""
+    solid = [body.name for body in spec.bodies if any(geom.contype or geom.conaffinity for geom in body.geoms)]
+    excluded = {frozenset([each.bodyname1, each.bodyname2]) for each in spec.excludes}
+    if all(frozenset(pair) in excluded for pair in combinations(solid, 2)):
+        for exclude in spec.excludes:
+            delete(spec, exclude)
 
 
 def _xml_file(path: PathLike, tag: str, kind: str) -> Path:

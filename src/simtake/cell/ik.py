@@ -26,6 +26,10 @@ _LEVER = 0.3
 """Metres of error that weigh as much as a radian."""
 _LARGEST_STEP = 0.5
 _PATIENCE = 8
+_FAR_ROUND = np.pi / 3
+_ON_AXIS = 0.02
+_AS_NEAR = 1e-3
+"""Metres. A miss from another start must be this much nearer, to be worth the change of posture."""
 _local = threading.local()
 
 
@@ -83,12 +87,13 @@ def solve(
         if not isinstance(value, int | np.integer) or value < least:
             raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
     chain, results = Chain(robot, link), []
-    for guess in chain.guesses(start, restarts):
+    for guess in chain.guesses(target, start, restarts):
         results.append(result := chain.descend(target, guess, max_iters))
         if result.converged and (is_free is None or is_free(result.q)):
             break
     else:
-        result = min(results, key=lambda each: 0 if each.converged else each.pos_error + _LEVER * each.rot_error)
+        misses = np.array([-1 if each.converged else each.pos_error + _LEVER * each.rot_error for each in results])
+        result = results[int((misses < misses.min() + _AS_NEAR).argmax())]
     return replace(result, iters=sum(each.iters for each in results))
 
 
@@ -105,13 +110,16 @@ class Chain:
         while body:
             above.append(body)
             body = model.body_parentid[body]
-        self.moving = robot.coupling[np.isin(model.jnt_bodyid, above)].any(axis=0)
+        joints = np.flatnonzero(np.isin(model.jnt_bodyid, above))
+        self.moving: np.ndarray = np.abs(robot.coupling[joints]).sum(axis=0) > 0
         self._data, self._jacobian = scratch(model), np.zeros((6, model.nv))
 
-    def guesses(self, start: np.ndarray, restarts: int) -> Iterator[np.ndarray]:
+    def guesses(self, target: Target, start: np.ndarray, restarts: int) -> Iterator[np.ndarray]:
         """`start` within the limits, and then others."""
         lower, upper = self._robot.joint_limits.T
         start = np.where(self.moving, np.clip(start, lower, upper), start)
+        if restarts and (swung := self._swung(target, start)) is not None:
+            yield swung
         yield start
         random = np.random.default_rng(0)
         low, high = np.maximum(lower, start - 2 * np.pi), np.minimum(upper, start + 2 * np.pi)
@@ -134,6 +142,27 @@ class Chain:
         q, error = best
         distance, angle = float(np.linalg.norm(error[:3])), float(np.linalg.norm(error[3:])) / _LEVER
         return IkResult(q.copy(), distance < POSITION_TOLERANCE and angle < ROTATION_TOLERANCE, distance, angle, steps)
+
+    def _swung(self, target: Target, q: np.ndarray) -> np.ndarray | None:
+        """`q` with its first hinge turned to face a target that is far round it, if one is.
+
+        Straight downhill, an arm gets to what is behind it by bending over backwards.
+        """
+        robot, data = self._robot, self._data
+        hinges = [each for each in np.flatnonzero(self.moving) if robot.joint_kinds[each] != "prismatic"]
+        if not hinges:
+            return None
+        self._error(target, q)
+        joint, (lower, upper) = robot.joint_ids[robot.joint_names[hinges[0]]], robot.joint_limits[hinges[0]]
+        ends = np.array([data.xpos[self._body], target.pose.position]) - data.xanchor[joint]
+        here, there = np.cross(data.xaxis[joint], ends)
+        angle = np.arctan2(np.cross(here, there) @ data.xaxis[joint], here @ there)
+        if abs(angle) < _FAR_ROUND or min(here @ here, there @ there) < _ON_AXIS**2:
+            return None
+        ways = q[hinges[0]] + np.array([angle, angle - np.copysign(2 * np.pi, angle)])
+        swung = q.copy()
+        swung[hinges[0]] = np.clip(min(ways, key=lambda way: max(lower - way, way - upper, 0)), lower, upper)
+        return swung
 
     def _error(self, target: Target, q: np.ndarray) -> np.ndarray:
         data, error = self._data, np.zeros(6)

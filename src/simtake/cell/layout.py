@@ -106,7 +106,8 @@ class Layout:
         """
         from simtake.cell.meshes import mesh_shape  # The mesh libraries take a second to import.
 
-        factors = _lengths(np.full(3, scale or 1) if np.ndim(scale) == 0 and scale != 0 else scale, 3, "scale")
+        scale = 1 if scale is None else scale
+        factors = _lengths([scale] * 3 if np.ndim(scale) == 0 else scale, 3, "scale")
         pose = given_pose(position, quaternion, wxyz, xyzw)
         return self._add(name, mesh_shape(name, path, np.array(factors)), pose, color)
 

@@ -1,7 +1,7 @@
 """Links and obstacles as the convex pieces that MuJoCo collides, and which links of a robot can meet."""
 
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -60,10 +60,11 @@ def robot_solids(robot: "Robot") -> RobotSolids:
         model = robot.model
         colliding = (model.geom_contype | model.geom_conaffinity) != 0
         bounded = ~np.isin(model.geom_type, [int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_HFIELD)])
-        bodies: dict[int, list[Solid]] = {}
+        geoms: dict[int, list[int]] = {}
         for geom in np.flatnonzero(bounded & (colliding | ~colliding.any())):
-            bodies.setdefault(int(model.geom_bodyid[geom]), []).append(_solid(model, geom))
-        _of_robot[robot] = RobotSolids(bodies, _ignored(robot, sorted(bodies)))
+            geoms.setdefault(int(model.geom_bodyid[geom]), []).append(int(geom))
+        bodies = {body: [_solid(model, geom) for geom in own] for body, own in geoms.items()}
+        _of_robot[robot] = RobotSolids(bodies, _ignored(robot, geoms))
     return _of_robot[robot]
 
 
@@ -77,27 +78,24 @@ def _solid(model: mujoco.MjModel, geom: int) -> Solid:
     return Solid(kind, tuple(model.geom_size[geom]), Pose(model.geom_pos[geom], model.geom_quat[geom]), points)
 
 
-def _ignored(robot: "Robot", bodies: list[int]) -> list[tuple[int, int]]:
-    """Links that a joint ties together, that the file keeps apart, or that overlap at home, as a tool's may."""
+def _ignored(robot: "Robot", geoms: dict[int, list[int]]) -> list[tuple[int, int]]:
+    """Links that a joint ties together, that the file excludes, or that overlap at home, as a tool's may."""
     model, data = robot.model, mujoco.MjData(robot.model)
     data.qpos[:] = robot.qpos_of(robot.home)
     mujoco.mj_kinematics(model, data)
-    mujoco.mj_collision(model, data)
-    overlapping = model.geom_bodyid[data.contact.geom[data.contact.dist < -TOUCHING]].reshape(-1, 2)
-    apart = {tuple(sorted(pair)) for pair in overlapping.tolist()}
-    apart |= {tuple(sorted(divmod(int(signature), 1 << 16))) for signature in model.exclude_signature}
+    excluded = {tuple(sorted(divmod(int(signature), 1 << 16))) for signature in model.exclude_signature}
     welds = model.body_weldid
-    solid = {0, *welds[bodies]}
+    solid = {0, *welds[list(geoms)]}
 
     def carrier(body: int) -> int:
         """The nearest rigid group above that has a shape."""
         above = welds[model.body_parentid[welds[body]]]
         return above if above in solid else carrier(above)
 
-    def can_meet(first: int, second: int) -> bool:
-        if (first, second) in apart or welds[first] in (welds[second], carrier(second)):
-            return False
-        types, affinities = model.body_contype, model.body_conaffinity
-        return bool(types[first] & affinities[second] or types[second] & affinities[first])
+    def is_ignored(first: int, second: int) -> bool:
+        if (first, second) in excluded or welds[first] in (welds[second], carrier(second)):
+            return True
+        pairs = product(geoms[first], geoms[second])
+        return any(mujoco.mj_geomDistance(model, data, *pair, TOUCHING, None) < -TOUCHING for pair in pairs)
 
-    return [pair for pair in combinations(bodies, 2) if not can_meet(*pair)]
+    return [pair for pair in combinations(sorted(geoms), 2) if is_ignored(*pair)]

@@ -16,7 +16,7 @@ from simtake.cell.naming import named
 from simtake.cell.parts import Attachment, Camera, RobotInstance
 from simtake.cell.robot import Robot
 from simtake.core import poses
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.pose import Pose, finite_vector, given_pose
 
 
@@ -177,8 +177,15 @@ class State(Layout):
         def part(name: str) -> tuple[str | None, str]:
             if name in self.obstacles:
                 return None, name
-            return self.instance(robot).name, self.instance(robot).robot.link_name(name)
+            instance = self.instance(robot)
+            try:
+                return instance.name, instance.robot.link_name(name)
+            except NotInCellError:
+                known = suggestion(str(name), [*self.obstacles, *instance.robot.link_names])
+                raise NotInCellError(f"The scene has no obstacle or link {name!r}. {known}") from None
 
+        if part(link) == part(other):
+            raise InputError(f"allow_collision needs two different things, not {link!r} twice.")
         self.allowed.add(frozenset([part(link), part(other)]))
 
     def collisions(self) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from simtake.core.checks import check_shape, numbers
 from simtake.core.errors import InputError
-from simtake.core.files import PathLike, atomic
+from simtake.core.files import PathLike, atomic, refuse_existing
 
 
 class Trajectory:
@@ -71,17 +72,17 @@ class Trajectory:
             values += part * (1 - part) * ((1 - part) * leaving - part * arriving)
         return values
 
-    def export_csv(self, path: PathLike, dt: float | None = None) -> None:
+    def export_csv(self, path: PathLike, dt: float | None = None, *, overwrite: bool = False) -> None:
         """Write a column of times and one for each joint: the trajectory's own samples, or one every `dt` seconds."""
         if dt is not None and not 0 < dt < np.inf:
             raise InputError(f"dt must be a positive number of seconds, not {dt!r}.")
         times = self.times if dt is None else np.append(np.arange(0, self.duration - 1e-9, dt), self.duration)
         names = self.joint_names or [f"q{index}" for index in range(self.positions.shape[1])]
-        with atomic(Path(path)) as file:
+        with _writing(Path(path), overwrite) as file:
             rows = np.column_stack([times, self.sample(times)])
             np.savetxt(file, rows, "%.12g", ",", header=",".join(["t", *names]), comments="", encoding="utf-8")
 
-    def export_json(self, path: PathLike) -> None:
+    def export_json(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the arguments that make this trajectory again, as in `Trajectory(**json.load(file))`."""
         fields = {
             "times": self.times.tolist(),
@@ -90,11 +91,17 @@ class Trajectory:
             "joint_names": self.joint_names,
             "robot": self.robot,
         }
-        with atomic(Path(path)) as file:
+        with _writing(Path(path), overwrite) as file:
             file.write_text(json.dumps(fields), "utf-8")
 
     def __repr__(self) -> str:
         return f"<Trajectory of {self.positions.shape[1]} joints: {self.duration:.3g} s, {len(self.times)} samples>"
+
+
+def _writing(path: Path, overwrite: bool) -> AbstractContextManager[Path]:
+    if not overwrite:
+        refuse_existing(path)
+    return atomic(path)
 
 
 def _finite(value: Any, name: str) -> np.ndarray:

@@ -101,8 +101,10 @@ def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -
     roundness = np.ones(len(path))
     while True:
         pieces = timed(path, robot.velocity_limits, robot.acceleration_limits, roundness)
-        corners = [piece for piece in pieces if piece.corner is not None]
-        failed = [piece.corner for piece in corners if not space.is_free(piece.start, piece.end, piece.control)]
+        corners = {piece.corner: piece for piece in pieces if piece.corner is not None}
+        failed = [
+            corner for corner, piece in corners.items() if not space.is_free(piece.start, piece.end, piece.control)
+        ]
         if not failed:
             break
         roundness[failed] = np.where(roundness[failed] > _TIGHTEST, roundness[failed] * _TIGHTER, 0)

@@ -6,12 +6,14 @@ import numpy as np
 
 EdgeCheck = Callable[[np.ndarray, np.ndarray], bool]
 
-_STEP = 0.12
+_STEP = 0.07
 """The longest edge of a tree, as a share of the diagonal of the joint limits."""
 _STEP_SHARES = (1.0, 1.0, 0.3, 0.05)
 """Edges take these lengths in turn, so that a tree can also grow out of a tight place."""
+_EASY = 200
+"""After this many iterations, some poses are drawn near those that have been reached."""
 _ARM_ONLY = 500
-_SHORTCUTS = 16
+_SHORTCUTS = 20
 _WORTHWHILE = 0.02
 
 
@@ -52,6 +54,8 @@ class Search:
             self.iterations += 1
             growing, other = trees[side], trees[1 - side]
             target = lower + (upper - lower) * self._random.random(len(lower))
+            if self.iterations > _EASY and turn % 3 == 0:
+                target = self._near(growing.any_node(self._random), target - (lower + upper) / 2).clip(lower, upper)
             if (grown := growing.extend(growing.nearest(target), target, step, is_free)) is None:
                 continue
             target = growing.nodes[grown]
@@ -63,6 +67,10 @@ class Search:
                 return path[::-1] if side else path
         return None
 
+    def _near(self, q: np.ndarray, offset: np.ndarray) -> np.ndarray:
+        """A pose close to `q`. Far ones pull a tree only a few ways, which in a tight place are into the walls."""
+        return q + offset * 10 ** self._random.uniform(-2.5, -0.5)
+
 
 class _Tree:
     def __init__(self, root: np.ndarray, speeds: np.ndarray) -> None:
@@ -70,6 +78,9 @@ class _Tree:
 
     def nearest(self, q: np.ndarray) -> int:
         return int(((self.nodes[: len(self._parents)] - q) ** 2 @ self._weights).argmin())
+
+    def any_node(self, random: np.random.Generator) -> np.ndarray:
+        return self.nodes[random.integers(len(self._parents))]
 
     def extend(self, node: int, target: np.ndarray, step: float, is_free: EdgeCheck) -> int | None:
         """Add a node at most `step` from another towards `target`, unless something is in the way."""

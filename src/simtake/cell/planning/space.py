@@ -18,11 +18,11 @@ from simtake.core.pose import Pose
 CLEARANCE = 2.5e-4
 """Metres. A curve is given up where it comes nearer than this to anything, which bounds the work of a proof."""
 
-_SIGHT = 0.05
+_SIGHT = 0.04
 """Metres within which a proof measures distances. More means fewer steps, each slower."""
 _BERTH = 0.008
 """Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
-_STRIDE = 0.1
+_STRIDE = 0.2
 """The farthest that any point of the robot can move between two of those looks."""
 _CORNERS = np.array(list(product([-1.0, 1.0], repeat=3)))
 
@@ -54,7 +54,7 @@ class Space:
         self.blocked: Counter[tuple[int, int]] = Counter()
 
     def admit(self, q: np.ndarray) -> list[tuple[Part, Part]]:
-        """What collides at a start or goal. What is merely near there, as a box is to its table, may be as near again."""
+        """What collides at a start or goal. What is only near there, as a box to its table, may be so again."""
         self._option.o_margin = _BERTH
         for distance, pair in self._near(self._robot.qpos_of(q)):
             self._nearest[pair] = min(distance, self._nearest.get(pair, _BERTH))
