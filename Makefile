@@ -28,6 +28,7 @@ bench: $(VENV)/installed
 # Beside botrail, which is not under an open licence and so is never a dependency.
 bench-cells: .venv-cells/installed
 	.venv-cells/bin/python benchmarks/planning.py
+	.venv-cells/bin/python benchmarks/cell_files.py
 
 stress: $(VENV)/installed
 	SIMTAKE_KILLS=50 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill

@@ -14,7 +14,7 @@ from simtake.cell import Pose, Robot, Scene, Trajectory
 from simtake.cell.baking import CellMotion, cell_take, export_motion, frame_times
 from simtake.core.series import Event, Series
 
-from support import assert_poses, complaints, contents, usd_matrices, usd_poses, usda, visible_shapes
+from support import assert_poses, complaints, contents, random_wxyzs, usd_matrices, usd_poses, usda, visible_shapes
 
 SWEEP = Trajectory([0, 1.01], [[0, 0, 0, 0], [1.2, 0.6, 0.9, 0.1]])
 
@@ -293,6 +293,13 @@ def test_bad_arguments_are_explained_and_nothing_is_written(arm, tmp_path, name,
     with pytest.raises(simtake.SimtakeError, match=words):
         Scene(arm).export_usd(tmp_path / name, **arguments)
     assert not contents(tmp_path)
+
+
+def test_links_are_where_mujoco_puts_them(panda):
+    robot, rng = Robot.from_mjcf(panda), np.random.default_rng(0)
+    q, base = rng.uniform(-2, 2, (20, robot.dof)), Pose((1, 2, 3), random_wxyzs(rng))
+    take = cell_take(Scene(robot, base, name="r"), CellMotion(np.arange(20.0), {"r": q}))
+    assert_poses((take.positions, take.wxyzs), base.apply(*robot.link_poses(q)), 1e-12)
 
 
 def test_frames_are_whole_but_for_the_last():

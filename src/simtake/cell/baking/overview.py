@@ -14,7 +14,9 @@ from simtake.core.pose import Pose
 from simtake.physics.to_usd.specs import Place
 from simtake.usd.blender.cameras import aimed
 
-_AZIMUTH, _ELEVATION, _FOV = 50.0, 27.0, 40.0
+_WXYZ = aimed(azimuth=50, elevation=27)
+_AXES = poses.rotation_matrices(_WXYZ)
+_FOV = 40.0
 _RESOLUTION = (1280, 960)
 _MOST_FRAMES = 100
 _LINK_REACH = 0.15
@@ -33,12 +35,12 @@ def add_overview(layer: Sdf.Layer, positions: np.ndarray, obstacles: Iterable[Ob
     centres = np.concatenate([moving, still[:, :3]])
     if not len(centres):
         return
-    wxyz, radii = aimed(_AZIMUTH, _ELEVATION), np.append(np.full(len(moving), _LINK_REACH), still[:, 3])[:, None]
-    seen = poses.rotate(poses.conjugate(wxyz), centres)
+    radii = np.append(np.full(len(moving), _LINK_REACH), still[:, 3])[:, None]
+    seen = centres @ _AXES.T
     middle = ((seen - radii).min(axis=0) + (seen + radii).max(axis=0)) / 2
     slopes = math.tan(math.radians(_FOV) / 2) * np.divide(_RESOLUTION, _RESOLUTION[0])
     distance = float(((seen - middle)[:, 2:] + (np.abs(seen - middle)[:, :2] + radii) / slopes).max())
-    pose = Pose(poses.rotate(wxyz, middle + np.array([0, 0, distance])), wxyz)
+    pose = Pose((middle + np.array([0, 0, distance])) @ _AXES, _WXYZ)
     camera = Camera("", pose, None, None, _FOV, _RESOLUTION)
     add_camera(layer, Place(paths.OVERVIEW), camera, (distance / 100, distance * 100))
 

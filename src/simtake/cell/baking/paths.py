@@ -20,6 +20,11 @@ def sanitised(name: str) -> str:
     return "_" * (not re.match(r"[A-Za-z_]", name)) + re.sub(r"[^A-Za-z0-9_]", "_", name)
 
 
+def lineage(path: str) -> list[str]:
+    """A prim's path and those of its ancestors, nearest first."""
+    return [path.rsplit("/", steps)[0] for steps in range(path.count("/"))]
+
+
 def siblings(parent: str, names: Sequence[str], taken: Iterable[str] = ()) -> list[Place]:
     """A distinct child of `parent` for each name."""
     chosen = unique_identifiers([sanitised(name) for name in names], taken)

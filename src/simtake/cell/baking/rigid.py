@@ -17,6 +17,27 @@ def compose(frame: Poses, local: Poses) -> Poses:
     return frame[0] + poses.rotate(frame[1], local[0]), poses.multiply(frame[1], local[1])
 
 
+def carried(frame: Poses, position: np.ndarray, wxyz: np.ndarray) -> Poses:
+    """As `compose` for (T,) poses and one that is fixed in them, and much quicker."""
+    return frame[0] + pointing(frame[1], position), turned(frame[1], wxyz)
+
+
+def turned(wxyzs: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
+    """(T, 4) quaternions, each times one more. That is linear in them, so it is one matrix product."""
+    w, x, y, z = wxyz.tolist()
+    return wxyzs @ np.array([[w, x, y, z], [-x, w, -z, y], [-y, z, w, -x], [-z, -y, x, w]])
+
+
+def pointing(wxyzs: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """(T, 3) one vector under each of (T, 4) rotations."""
+    w, x, y, z = wxyzs.T
+    a, b, c = (2 * vector).tolist()
+    i, j, k = y * c - z * b, z * a - x * c, x * b - y * a
+    return np.column_stack(
+        [a / 2 + w * i + y * k - z * j, b / 2 + w * j + z * i - x * k, c / 2 + w * k + x * j - y * i]
+    )
+
+
 def inverse(given: Poses) -> Poses:
     back = poses.conjugate(given[1])
     return -poses.rotate(back, given[0]), back

@@ -74,7 +74,6 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
             specs.define(layer, specs.Place(moved(top)), "")
     grafts.add(source, {top: moved(top) for top in tops})
     position, wxyz, stretch = source.placement(usd.root)
-    offset = Pose(position - source.placement(links[0])[0], wxyz)
     specs.pose(prim, np.zeros(3), wxyz, np.diag(stretch).tolist())
 
     has_loose_shapes, own = False, set(links)
@@ -94,7 +93,8 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
         for name, path in usd.joints.items()
         if (kind := _KINDS.get(stage.GetPrimAtPath(path).GetTypeName()))
     }
-    return RobotPrims(root, list(map(moved, links)), joints, offset if has_loose_shapes else None)
+    offset = Pose(position - source.placement(links[0])[0], wxyz) if has_loose_shapes else None
+    return RobotPrims(root, list(map(moved, links)), joints, offset)
 
 
 def _write_model(robot: Robot) -> RobotPrims:

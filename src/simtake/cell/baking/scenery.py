@@ -41,8 +41,9 @@ def add_obstacles(layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: G
             specs.pose(specs.define(layer, place, "Xform"), local.position, local.wxyz)
             local, shape, frames[place.path] = Pose(), Place(f"{place.path}/{paths.SHAPE}"), obstacle.pose
         prim = specs.define(layer, shape, "")
-        scale = _referenced(prim, obstacle, grafts) or _write_shape(prim, obstacle.shape, obstacle.color)
-        specs.pose(prim, local.position, local.wxyz, scale)
+        scale = _referenced(prim, obstacle, grafts)
+        with Sdf.ChangeBlock():
+            specs.pose(prim, local.position, local.wxyz, scale or _write_shape(prim, obstacle.shape, obstacle.color))
         prims[obstacle.name] = place.path, shape.path
     return prims
 

@@ -8,6 +8,7 @@ from pxr import Sdf
 
 from simtake.cell.baking import paths, rigid, scenery
 from simtake.cell.baking.grafting import Grafts
+from simtake.cell.baking.kinematics import body_tracks
 from simtake.cell.baking.motion import CellMotion
 from simtake.cell.baking.overview import add_overview
 from simtake.cell.baking.robots import RobotPrims, add_robot
@@ -56,7 +57,7 @@ class _Baking:
         self.layer = Sdf.Layer.CreateAnonymous(".usdc")
         self.layer.defaultPrim = specs.define(self.layer, specs.Place(paths.WORLD), "Xform").name
         self._grafts = Grafts(self.layer)
-        self._links: dict[str, Poses] = {}
+        self._links: dict[str, list[Poses]] = {}
         self._tracks: dict[str, Poses] = {}
         self._joints: dict[str, np.ndarray] = {}
         self._joint_prims: dict[str, JointPrim] = {}
@@ -69,17 +70,16 @@ class _Baking:
         self._folder.needs += [prims.folder] if prims.folder else []
         self._warnings += prims.warnings
         q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.held(instance.base))
+        qpos = robot.qpos_of(q)
         if name in motion.links:
-            links = motion.links[name]
-        elif name in motion.bases:
-            links = rigid.compose((base[0][:, None], base[1][:, None]), robot.link_poses(q))
+            links = [rigid.column(motion.links[name], index) for index in range(len(prims.links))]
         else:
-            links = instance.base.apply(*robot.link_poses(q))
+            links = body_tracks(robot.model, qpos, base)
         self._links[name] = links
         if prims.root_offset:
             self._tracks[prims.root] = rigid.compose(base, rigid.held(prims.root_offset))
-        self._tracks |= {path: rigid.column(links, index) for index, path in enumerate(prims.links)}
-        self._add_joints(instance, prims, robot.qpos_of(q))
+        self._tracks |= zip(prims.links, links, strict=True)
+        self._add_joints(instance, prims, qpos)
 
     def _add_joints(self, instance: RobotInstance, prims: RobotPrims, qpos: np.ndarray) -> None:
         robot, prefix = instance.robot, f"{instance.name}/" * (len(self._scene.robots) > 1)
@@ -99,7 +99,7 @@ class _Baking:
                 self._tracks[posed] = motion.objects[name]
             elif held := scene.attachments.get(name):
                 self._tracks[posed] = self._riding(held, held.offset)
-            elif any(str(above) in self._tracks for above in Sdf.Path(posed).GetPrefixes()):
+            elif any(above in self._tracks for above in paths.lineage(posed)):
                 self._tracks[posed] = rigid.held(shown[name].pose)  # Or it would go along with its parent prim.
             if (series := motion.visibility.get(name)) is not None:
                 times, values = series.times, list(series.values)
@@ -115,8 +115,8 @@ class _Baking:
 
     def _riding(self, rider: Attachment | Camera, offset: Pose) -> Poses:
         instance = self._scene.instance(rider.robot)
-        link = rigid.column(self._links[instance.name], instance.robot.link_index(rider.link))
-        return rigid.compose(link, rigid.held(offset))
+        link = self._links[instance.name][instance.robot.link_index(rider.link)]
+        return rigid.carried(link, offset.position, offset.wxyz)
 
     def take(self, fps: float) -> Take:
         layer, file, times = self.layer, self._folder.path / "cell.usdc", np.array(self._motion.times, np.float64)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
-from pxr import Sdf, UsdGeom
+from pxr import UsdGeom
 
 from simtake.cell.baking import paths
 from simtake.cell.errors import NotInCellError
@@ -98,7 +98,7 @@ def _matches(recorded: Recorded, robot: Robot) -> dict[str, dict[str, str]]:
         return {usd.root: _links(recorded, robot, usd.root)}
     found: dict[str, dict[str, str]] = {}
     for first in (path for name in _spellings(robot.link_names[0]) for path in recorded.named(name)):
-        for root in [*map(str, reversed(Sdf.Path(first).GetPrefixes())), "/"]:
+        for root in [*paths.lineage(first), "/"]:
             if len(links := _links(recorded, robot, root)) == count:
                 if not any(links == other for other in found.values()):
                     found[root] = links

@@ -11,6 +11,7 @@ import numpy as np
 from pxr import UsdGeom
 
 from simtake.cell.baking import CellMotion, cell_take, rigid
+from simtake.cell.baking.paths import lineage
 from simtake.cell.playback.following import follow
 from simtake.cell.playback.locating import Located, locate_obstacles, locate_robots, shape_of
 from simtake.cell.playback.recorded import Recorded
@@ -112,11 +113,11 @@ def _moves(track: poses.Poses) -> bool:
 def _unplayed(recorded: Recorded, robots: list[Located], obstacles: list[str]) -> list[str]:
     """The moving prims that are no part of what was found, and carry none of it. Cameras are not things to miss."""
     found = {*obstacles, *(path for robot in robots for path in robot.links)}
-    carriers = {path[:end] for path in found for end in range(1, len(path)) if path[end] == "/"}
+    carriers = {above for path in found for above in lineage(path)}
     return [
         path
         for path in recorded.moving
-        if path not in found and path not in carriers and not any(path.startswith(f"{each}/") for each in found)
+        if path not in carriers and found.isdisjoint(lineage(path))
         if not recorded.stage.GetPrimAtPath(path).IsA(UsdGeom.Camera) and _moves(recorded.poses(path))
     ]
 

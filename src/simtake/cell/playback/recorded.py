@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
+from simtake.cell.baking.paths import lineage
 from simtake.cell.baking.rigid import compose, relative
 from simtake.core import poses
 from simtake.core.poses import Poses
@@ -52,7 +53,7 @@ class Recorded:
 
     def carrier(self, path: str) -> str | None:
         """The prim itself if the take has poses for it, else its nearest ancestor that it does."""
-        return next((each for each in _lineage(path) if each in self.moving), None)
+        return next((each for each in lineage(path) if each in self.moving), None)
 
     def poses(self, path: str) -> Poses:
         """A prim's world poses: (T, 3) and (T, 4), or (1, 3) and (1, 4) if nothing that carries it is recorded."""
@@ -89,7 +90,7 @@ class Recorded:
 
     def visibility(self, path: str) -> Series:
         """Whether a prim shows, which it does not while an ancestor is invisible."""
-        tracks = [self._own_visibility(each) for each in _lineage(path)]
+        tracks = [self._own_visibility(each) for each in lineage(path)]
         times = np.unique(np.concatenate([track.times for track in tracks]).clip(0, self.take.duration))
         shown = np.all([[track.at(time) for time in times] for track in tracks], axis=0)
         changes = np.append(True, shown[1:] != shown[:-1])
@@ -125,8 +126,3 @@ class Recorded:
             for name in {prim.GetName(), prim.GetMetadata("displayName")} - {None}:
                 paths[name].append(str(prim.GetPath()))
         return paths
-
-
-def _lineage(path: str) -> list[str]:
-    """A path and its ancestors, nearest first."""
-    return [str(each) for each in reversed(Sdf.Path(path).GetPrefixes())]

@@ -4,12 +4,13 @@ import mujoco
 import numpy as np
 
 from simtake.cell.baking import rigid
+from simtake.cell.baking.kinematics import HINGE, articulated
 from simtake.cell.robot import Robot
 from simtake.core import poses
+from simtake.core.pose import Pose
 from simtake.core.poses import Poses
 
 _TURN = 2 * np.pi
-_HINGE = int(mujoco.mjtJoint.mjJNT_HINGE)
 _MOST_STEPS = 50
 _NUDGE = 1e-6
 
@@ -39,7 +40,7 @@ def recovered_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) 
 
 def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarray:
     """(T, J) how far one body's joints are from their reference, given the body's poses in its frame at rest."""
-    axes, hinges = model.jnt_axis[joints], model.jnt_type[joints] == _HINGE
+    axes, hinges = model.jnt_axis[joints], model.jnt_type[joints] == HINGE
     turns = moved[1] * np.where(moved[1][:, :1] < 0, -1, 1)
     values = np.where(hinges, 2 * np.arctan2(turns[:, 1:] @ axes.T, turns[:, :1]), moved[0] @ axes.T)
     if len(joints) == 1:
@@ -57,14 +58,7 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
 
 def _miss(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
     """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached: Poses = (np.zeros(3), poses.IDENTITY_WXYZ)
-    for joint, value in zip(joints, values.T[..., None], strict=True):
-        axis, anchor = model.jnt_axis[joint], model.jnt_pos[joint]
-        if model.jnt_type[joint] == _HINGE:
-            turn = np.hstack([np.cos(value / 2), np.sin(value / 2) * axis])
-            reached = rigid.compose(reached, (anchor - poses.rotate(turn, anchor), turn))
-        else:
-            reached = rigid.compose(reached, (value * axis, poses.IDENTITY_WXYZ))
+    reached = articulated(model, rigid.held(Pose()), joints, values.T)
     turned = poses.rotation_matrices(reached[1]) - poses.rotation_matrices(wanted[1])
     return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
 
