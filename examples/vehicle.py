@@ -26,8 +26,8 @@ def build_scene(robot):
     workshop.add_table(scene, "/World/Bench", (0.35, 0.6), (2.0, 1.3, 0.4))
     scene.add_box(BOX, BOX_SIZE, on(0, -0.5, 0.4), color=workshop.BLUE)
     scene.add_toolpath("route", [(x, y, 0.002) for x, y in CART.path])
-    scene.add_camera("overview", (-2.7, -1.4, 2.4), look_at=(0.7, 0.3, 0.25), fov=55)
-    scene.add_camera("wrist", (0.06, 0, 0.03), look_at=(0, 0, 0.3), robot="arm")
+    scene.add_camera("overview", (3.3, -2.3, 2.4), look_at=(0.8, 0.3, 0.3), fov=55)
+    scene.add_camera("wrist", (0.14, 0, 0), look_at=(0, 0, 0.18), robot="arm", fov=90)
     return scene
 
 
