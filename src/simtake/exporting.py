@@ -83,7 +83,7 @@ def export(
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     if not overwrite:
         refuse_existing(file)
-    source = sampled(source, fps)
+    is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
@@ -113,7 +113,7 @@ def export(
     warnings = list(recording.warnings) if recording else []
     warnings += [warning for take in takes for warning in take.warnings]
     warnings += _write_usd(takes, arrangement, file, chosen, rate, target)
-    if not any(lane.take.moves() for lane in arrangement.lanes):
+    if is_recorded and not any(lane.take.moves() for lane in arrangement.lanes):
         warnings.append(STILL_WARNING)
     left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]
     if left_out := left_out + ["events"] * any(take.events for take in takes):

@@ -198,6 +198,40 @@ def test_real_usd_robots_keep_every_shape_and_round_trip(shared, tmp_path, file)
         np.testing.assert_allclose(result["joint_positions"]["r"], np.linspace(robot.home, goal, 6), atol=1e-6)
 
 
+def body(name, height, inside="", schemas=""):
+    return f"""def Xform "{name}" (prepend apiSchemas = ["PhysicsRigidBodyAPI" {schemas}]) {{
+        double3 xformOp:translate = (0, 0, {height})
+        uniform token[] xformOpOrder = ["xformOp:translate"]
+        def Cube "shape" (prepend apiSchemas = ["PhysicsCollisionAPI"]) {{ double size = 0.1 }} {inside} }}"""
+
+
+def hinge(parent, child):
+    return f"""def PhysicsRevoluteJoint "hinge" {{ rel physics:body0 = {parent}
+        rel physics:body1 = <{child}>
+        point3f physics:localPos1 = (0, 0, -0.5) }}"""
+
+
+ROOT = '"PhysicsArticulationRootAPI"'
+ODD_ROOTS = {
+    "links at the top of the stage": body("World", 0, "", f",{ROOT}") + body("tip", 0.5) + hinge("</World>", "/tip"),
+    "a link as the root": body("World", 7, body("tip", 0.5) + hinge("</World>", "/World/tip"), f",{ROOT}"),
+    "a loose body under the root": f"""def Xform "World" (prepend apiSchemas = [{ROOT}]) {{
+        {body("foot", 0)} {body("tip", 0.5)} {body("ball", 3)} {hinge("</World/foot>", "/World/tip")} }}""",
+}
+
+
+@pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
+@pytest.mark.parametrize("case", ODD_ROOTS)
+def test_a_usd_robot_is_exported_whatever_its_root_is(tmp_path, case):
+    scene = Scene(Robot.from_usd(usda(tmp_path / "robot.usda", ODD_ROOTS[case])), (1, 2, 3), name="r")
+    file = tmp_path / "cell.usdc"
+    assert scene.export_usd(file, Trajectory([0, 1], [[0], [np.pi / 2]]), 2) == []
+    assert len(visible_shapes(file)) == 2
+    np.testing.assert_allclose(usd_poses(file, ["/World/r/tip/shape"], [1])[0], [[[1, 1.5, 3]]], atol=1e-7)
+    for forced in (False, True):
+        assert scene.play_usd_animation(file, forced)["joint_positions"]["r"][-1] == pytest.approx([np.pi / 2])
+
+
 def test_a_composite_robot_keeps_its_joint_values_under_its_links_names(arm, scara, tmp_path):
     scene, goal = Scene(arm.attach_tool(scara), name="both"), [1, 0.5, 0.2, 0.1, -1, 2, -0.1]
     assert scene.export_usd(tmp_path / "both.usdc", Trajectory([0, 1], [np.zeros(7), goal]), fps=4) == []
@@ -319,6 +353,7 @@ def test_a_takes_stage_lasts_as_long_as_any_copy_of_the_take(scara):
 
 
 def test_export_takes_a_scene_to_any_format(arm, tmp_path):
+    assert simtake.export(Scene(arm), tmp_path / "cell.usda") == []
     simtake.export(Scene(arm, (0, 0, 2)), tmp_path / "cell.hdf5")
     with simtake.open(tmp_path / "cell.hdf5") as recording:
         assert recording[0].positions[0, 0] == pytest.approx([0, 0, 2])

@@ -104,15 +104,15 @@ def test_visibility_is_followed_also_that_of_an_ancestor(baked, arm, scara, tmp_
 
 def test_new_scenery_stays_static_with_one_warning_each_and_the_scene_is_unchanged(baked, arm):
     scene = Scene(arm)
-    for name in ("fence", "/World/Cabinet", "hidden"):
+    for name in ("fence", "/World/Bench", "hidden"):
         scene.add_box(name, (1, 1, 1), (3, 0, 0))
     scene.set_obstacle_visible("hidden", False)
     scene.attach("fence")
     heard, before = [], scene.joint_positions
     scene.listeners.append(heard.append)
     result = scene.play_usd_animation(baked / "usd_carry.usdc")
-    fence, cabinet, crate = result["warnings"]
-    assert "'fence'" in fence and "'/World/Cabinet'" in cabinet and "/World/Env/crate" in crate
+    fence, bench, crate = result["warnings"]
+    assert "'fence'" in fence and "'/World/Bench'" in bench and "/World/Env/crate" in crate
     assert "/World/Env/fence" not in result["take"].paths
     assert (heard, scene.joint_positions, list(scene.attachments)) == ([result["take"]], before, ["fence"])
 

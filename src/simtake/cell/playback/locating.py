@@ -70,7 +70,7 @@ def locate_obstacles(scene: State, recorded: Recorded, robots: Iterable[Located]
     for name, obstacle in scene.obstacles.items():
         recorded_by_name = _labelled(recorded, Place(f"{paths.WORLD}/{paths.sanitised(name)}", name))
         for path in (name, _labelled(recorded, places[name]), obstacle.source_prim or "", recorded_by_name):
-            if recorded.has(path) and recorded.can_move(path) and path not in taken:
+            if recorded.has(path) and recorded.can_move(path) and path not in taken and not _is_group(recorded, path):
                 found[name] = path
                 break
     return found
@@ -80,6 +80,13 @@ def shape_of(recorded: Recorded, path: str) -> str:
     """The prim whose visibility is an obstacle's."""
     child = f"{path}/{paths.SHAPE}"
     return child if recorded.has(child) and not recorded.stage.GetPrimAtPath(path).IsA(UsdGeom.Gprim) else path
+
+
+def _is_group(recorded: Recorded, path: str) -> bool:
+    """Whether a prim is only there because of a slash in the name of another obstacle."""
+    prim = recorded.stage.GetPrimAtPath(path)
+    is_posed = path in recorded.moving or prim.GetAttribute("xformOpOrder").HasAuthoredValue()
+    return _is_below(path, paths.ENV) and not (is_posed or prim.IsA(UsdGeom.Gprim))
 
 
 def _labelled(recorded: Recorded, place: Place) -> str:
