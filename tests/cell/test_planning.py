@@ -90,6 +90,12 @@ def test_a_way_is_found_out_of_a_bent_corridor(tmp_path):
         assert np.linalg.norm(np.maximum(np.abs(q - centre) - np.divide(size, 2), 0), axis=1).min() >= 0.01
 
 
+def test_a_straight_way_is_taken_however_narrowly_it_is_free(tmp_path):
+    scene = gantry(tmp_path)
+    scene.add_sphere("stone", 0.1, (0.5, 0.111, 0))
+    assert not scene.plan([1, 0]).positions[:, 1].any()
+
+
 def test_no_way_names_what_is_in_it(tmp_path):
     scene = gantry(tmp_path)
     scene.add_box("foil", (1e-3, 3, 1), (0.03, 0, 0))

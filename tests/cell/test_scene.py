@@ -157,6 +157,13 @@ def test_a_copy_changes_by_itself_and_moving_things_compiles_nothing(tmp_path, m
     assert (scene.joint_positions, scene.frames) == ([0, 0], {})
 
 
+def test_a_scene_may_have_thousands_of_obstacles(tmp_path):
+    scene = gantry(tmp_path)
+    for index in range(2500):
+        scene.add_sphere(f"bolt{index}", 0.01, (index // 50 * 0.1, index % 50 * 0.1, 0))
+    assert scene.collisions() == [("ball", "bolt0")]
+
+
 def test_a_target_is_in_the_world_and_a_miss_is_applied(panda):
     scene = Scene(robot(panda), base_position=(1, 0, 0))
     assert scene.set_tcp_target((1.4, 0.1, 0.3), wxyz=DOWN).converged

@@ -44,10 +44,9 @@ def read_usd(path: PathLike, articulation_root: str | None) -> Description:
     source = UsdSource(
         file, str(root), {path: path for path in links.values()}, {joints[name]: prim_paths[name] for name in joints}
     )
-    speeds = {name: speed for name in joints if (speed := _speed(stage, *notes.joints[name]))}
-    return replace(
-        description, name=root.name or file.stem, links=links, joints=joints, speeds=speeds, usd_source=source
-    )
+    name = root.name if root.name and str(root) not in links.values() else file.stem
+    speeds = {key: speed for key in joints if (speed := _speed(stage, *notes.joints[key]))}
+    return replace(description, name=name, links=links, joints=joints, speeds=speeds, usd_source=source)
 
 
 def _chosen(stage: Usd.Stage, file: Path, marked: list[Sdf.Path], asked: str | None) -> Sdf.Path:

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import RobotInstance
-from simtake.cell.solids import TOUCHING, Solid, robot_solids, shape_solids
+from simtake.cell.solids import ORIGIN, TOUCHING, Solid, robot_solids, shape_solids
 from simtake.core.pose import Pose
 from simtake.physics.compiling import compile_spec
 
@@ -19,6 +19,7 @@ Part = tuple[str | None, str]
 """A link as `(robot, link)`, or an obstacle as `(None, name)`."""
 
 _KEPT = 8
+_MEMORY = 1 << 24
 _MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
 
 
@@ -48,14 +49,14 @@ class World:
         return self.bodies[part]
 
     def add_solids(
-        self, part: Part, body: mujoco.MjsBody, solids: Iterable[Solid], pose: Pose | None = None, *, moves: bool
+        self, part: Part, body: mujoco.MjsBody, solids: Iterable[Solid], pose: Pose = ORIGIN, *, moves: bool
     ) -> None:
         """Solids that do not move are not checked against each other."""
         for solid in map(self._convert, solids) if moves else solids:
-            place = solid.pose if pose is None else pose @ solid.pose
-            geom = body.add_geom(
-                type=solid.kind, size=solid.size, pos=place.position, quat=place.wxyz, contype=int(moves)
-            )
+            place = solid.pose if pose is ORIGIN else pose if solid.pose is ORIGIN else pose @ solid.pose
+            geom = body.add_geom()  # Setting attributes is quicker than passing keywords.
+            geom.type, geom.size, geom.contype = solid.kind, solid.size, int(moves)
+            geom.pos, geom.quat = place.position, place.wxyz
             if solid.points is not None:
                 if solid not in self._meshes:
                     name = self._meshes[solid] = str(len(self._meshes))
@@ -84,6 +85,7 @@ class World:
         named = [sorted(self.bodies[part].name for part in pair) for pair in pairs if pair <= self.bodies.keys()]
         for names in sorted(named):
             self.spec.add_exclude(bodyname1=names[0], bodyname2=names[-1])
+        self.spec.memory = _MEMORY + 8 * len(self.bodies) ** 2  # The broad phase makes room for every pair.
         model = compile_spec(self.spec, "the scene", quiet=True)
         self.parts = [part for _, part in sorted(self._geoms, key=lambda each: each[0].id)]
         return model
@@ -138,7 +140,7 @@ def _movable(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]
     for name in scene.robots:
         base = world.spec.worldbody.add_body(**_MASS)
         base.add_freejoint()
-        world.add_robot(scene.instance(name), base, Pose())
+        world.add_robot(scene.instance(name), base, ORIGIN)
     for name, obstacle in scene.obstacles.items():
         if obstacle.enabled:
             is_held = name in scene.attachments

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 TOUCHING = 1e-4
 """Metres. Shapes that overlap by less only touch, as a box on a table does."""
 
+ORIGIN = Pose()
+
 _GEOM = mujoco.mjtGeom
-_HERE = Pose()
 _of_shape: "WeakKeyDictionary[Shape, list[Solid]]" = WeakKeyDictionary()
 _of_robot: "WeakKeyDictionary[Robot, RobotSolids]" = WeakKeyDictionary()
 
@@ -29,7 +30,7 @@ class Solid:
 
     kind: int
     size: tuple[float, ...]
-    pose: Pose = _HERE
+    pose: Pose = ORIGIN
     points: np.ndarray | None = None
 
 

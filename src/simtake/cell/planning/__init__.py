@@ -67,6 +67,8 @@ def _check_limits(robot: Robot, q: np.ndarray, what: str) -> None:
 def _any_way(
     space: Space, robot: Robot, start: np.ndarray, goal: np.ndarray, max_iters: int, random: np.random.Generator
 ) -> list[Piece]:
+    if space.is_free(start, goal):
+        return _free_curve(space, robot, np.array([start, goal]), is_proved=True) or []
     search = Search(start, goal, space.bounds, ik.Chain(robot, None).moving, robot.velocity_limits, random)
     quick = min(max_iters // 2, _QUICK_ITERATIONS)
     for _ in range(_QUICK_TRIES):

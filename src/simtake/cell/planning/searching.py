@@ -9,9 +9,9 @@ EdgeCheck = Callable[[np.ndarray, np.ndarray], bool]
 _STEP = 0.07
 """The longest edge of a tree, as a share of the diagonal of the joint limits."""
 _STEP_SHARES = (1.0, 1.0, 0.3, 0.05)
-"""Edges take these lengths in turn, so that a tree can also grow out of a tight place."""
 _EASY = 200
-"""After this many iterations, some poses are drawn near those that have been reached."""
+"""After this many iterations a tree may be in a tight place. Its edges then take each of `_STEP_SHARES` in turn, and
+some poses are drawn near those that it has reached."""
 _ARM_ONLY = 500
 _SHORTCUTS = 20
 _WORTHWHILE = 0.02
@@ -44,13 +44,11 @@ class Search:
 
     def run(self, is_free: EdgeCheck, until: int) -> np.ndarray | None:
         """(N, dof) waypoints, or None once `iterations` has reached `until`."""
-        if is_free(self._start, self._goal):
-            return np.array([self._start, self._goal])
         trees = [_Tree(self._start, self._speeds), _Tree(self._goal, self._speeds)]
         while self.iterations < until:
             lower, upper = self._narrow if self.iterations < _ARM_ONLY else self._wide
             side, turn = self.iterations % 2, self.iterations // 2
-            step = self._step * _STEP_SHARES[turn % len(_STEP_SHARES)]
+            step = self._step * (_STEP_SHARES[turn % len(_STEP_SHARES)] if self.iterations > _EASY else 1)
             self.iterations += 1
             growing, other = trees[side], trees[1 - side]
             target = lower + (upper - lower) * self._random.random(len(lower))

@@ -18,11 +18,11 @@ from simtake.core.pose import Pose
 CLEARANCE = 2.5e-4
 """Metres. A curve is given up where it comes nearer than this to anything, which bounds the work of a proof."""
 
-_SIGHT = 0.04
+_SIGHT = 0.05
 """Metres within which a proof measures distances. More means fewer steps, each slower."""
-_BERTH = 0.008
+_BERTH = 0.012
 """Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
-_STRIDE = 0.2
+_STRIDE = 0.3
 """The farthest that any point of the robot can move between two of those looks."""
 _CORNERS = np.array(list(product([-1.0, 1.0], repeat=3)))
 
