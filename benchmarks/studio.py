@@ -52,18 +52,16 @@ def studio_seek() -> Result:
 
 
 def studio_first_picture() -> Result:
-    """From the call to `simtake.studio` until the page has drawn the take."""
-    with tempfile.TemporaryDirectory() as folder, _chromium() as browser:
+    """From the call to `simtake.studio` until the page has drawn the take, each time in a new browser."""
 
-        def first_picture(recording: Path) -> float:
+    def first_picture(recording: Path) -> float:
+        with _chromium() as browser:
             start = time.perf_counter()
             with simtake.studio(recording, open_browser=False, port=0) as studio:
                 serving = time.perf_counter() - start
-                page = _opened(browser, studio.url)
-                drawn = page.evaluate("simtake.firstPicture") / 1000
-                page.close()
-            return serving + drawn
+                return serving + _opened(browser, studio.url).evaluate("simtake.firstPicture") / 1000
 
+    with tempfile.TemporaryDirectory() as folder:
         recordings = [_record(Path(folder), length) for length in (600, 10)]
         long, short = best_of(3, *(lambda _, each=each: first_picture(each) for each in recordings))
     name = f"Studio: first picture of 10 minutes of {BODIES} bodies"
