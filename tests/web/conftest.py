@@ -46,7 +46,8 @@ def allowed_errors():
 
 
 @pytest.fixture
-def page(browser, allowed_errors):
+def page(browser, allowed_errors, serve):
+    """It depends on `serve` so as to close before the studios stop, and not in the middle of a request."""
     context = browser.new_context(viewport={"width": 1000, "height": 640})
     page, errors, homes, strays = context.new_page(), [], set(), []
     page.set_default_timeout(30_000)
