@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, TypeGuard, runtime_checkable
 
 from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
@@ -26,16 +26,19 @@ class TakeMaker(Protocol):
     def to_take(self, fps: float | None = None) -> Take: ...
 
 
+def is_cell(source: object) -> "TypeGuard[Scene]":
+    """Whether something is a robot cell. Unless that package is loaded it cannot be, and MuJoCo is not imported."""
+    return "simtake.cell" in sys.modules and isinstance(source, sys.modules["simtake.cell"].Scene)
+
+
 def sampled(source: Any, fps: float | None = None) -> Any:
     """The take of a robot cell, or of anything else that can make one. Other sources are returned as they are."""
     if isinstance(source, TakeMaker):
         return source.to_take(fps)
-    if "simtake.cell" in sys.modules:  # Or there can be no scene, and MuJoCo need not be imported.
-        from simtake.cell import Scene
+    if is_cell(source):
         from simtake.cell.baking import cell_take
 
-        if isinstance(source, Scene):
-            return cell_take(source, None, fps)
+        return cell_take(source, None, fps)
     return source
 
 

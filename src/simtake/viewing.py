@@ -2,16 +2,19 @@
 
 import os
 import webbrowser
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from simtake.capture.episodes.recorder import EpisodeRecorder
 from simtake.capture.recorder import Recorder
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
-from simtake.exporting import export
+from simtake.core.take import DEFAULT_FPS, Take
+from simtake.exporting import export, is_cell, sampled
 from simtake.formats.session.takes import SessionRecording
 from simtake.web.apart import StudioProcess
 from simtake.web.library import Library, Source
@@ -19,6 +22,9 @@ from simtake.web.live import live_source
 from simtake.web.saving import Saver
 from simtake.web.server import Studio, listen
 from simtake.web.site import Site
+
+if TYPE_CHECKING:
+    from simtake.cell import Scene
 
 
 def studio(
@@ -36,7 +42,8 @@ def studio(
 
     Args:
         source: A path, a recording, a take or a list of takes to play; a scene to simulate; or a running recorder
-            to watch. Takes read from their recording, so keep that open.
+            to watch. Takes read from their recording, so keep that open. A robot cell's `Scene` is shown as it
+            stands, and then each motion that it plans or plays; a cell's timeline is played.
         block: Return only after Ctrl+C.
         open_browser: Show the page in the default browser.
         port: By default 8420, or the next free one.
@@ -76,16 +83,32 @@ def _serve(
     with ExitStack() as started:
         listener = started.enter_context(listen(port))
         live = live_source(source, folder, simulate)
-        shown = live or _library(source, stage)
+        shown = live or _library(sampled(source), stage)
         started.callback(shown.close)
         if live and stage is not None:
             raise InputError("stage (--stage) is for a recording that lacks one, and this is a scene to watch live.")
-        other = None if compare is None else _other(compare, stage)
+        other = None if compare is None else _other(sampled(compare), stage)
         if other:
             started.callback(other.close)
-        handle = Studio(Site(shown, other, Saver(export, folder)), listener)
+        feed = partial(_subscribe, source) if is_cell(source) else None
+        handle = Studio(Site(shown, other, Saver(export, folder), feed), listener)
         started.pop_all()
     return handle
+
+
+def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], None]:
+    """A plan is baked at once, while the scene is as it was planned in."""
+    from simtake.cell.baking import cell_take, trajectory_motion
+
+    def hear(news: Any) -> None:
+        show(news if isinstance(news, Take) else cell_take(scene, trajectory_motion(scene, news, DEFAULT_FPS)))
+
+    def unsubscribe() -> None:
+        with suppress(ValueError):
+            scene.listeners.remove(hear)
+
+    scene.listeners.append(hear)
+    return unsubscribe
 
 
 def _library(source: Source, stage: PathLike | None) -> Library:

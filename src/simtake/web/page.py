@@ -45,9 +45,9 @@ def content_policy(script: str, origin: str) -> str:
     )
 
 
-def served_page(title: str, token: str) -> str:
+def served_page(title: str, token: str, scripts: str = "") -> str:
     head = f'<meta name="simtake-token" content="{token}"><link rel="stylesheet" href="studio.css">'
-    return _opening(title, head) + '<script src="studio.js"></script></body></html>'
+    return _opening(title, head) + f'<script src="studio.js"></script>{scripts}</body></html>'
 
 
 def write_html(

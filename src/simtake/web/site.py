@@ -16,6 +16,8 @@ from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.core.take import Take
+from simtake.web import following
 from simtake.web.answers import ALL, Answers, as_json
 from simtake.web.guards import Guard, on_failure, on_refusal
 from simtake.web.library import Library
@@ -28,9 +30,15 @@ _KEPT_REVISIONS = 3
 
 
 class Site:
-    """Shows a recording, or something live and what it has recorded. Closing it closes all that it was given."""
+    """Shows a recording, or something live and what it has recorded. Closing it closes all that it was given.
 
-    def __init__(self, shown: Library | LiveSource, other: Library | None, saver: Saver) -> None:
+    Args:
+        feed: Of newer takes, each of which replaces what is shown.
+    """
+
+    def __init__(
+        self, shown: Library | LiveSource, other: Library | None, saver: Saver, feed: following.Feed | None = None
+    ) -> None:
         self.token = secrets.token_urlsafe(24)
         self._title, self._other, self._saver = shown.title, other, saver
         self._revisions: dict[int, Answers] = {}
@@ -52,10 +60,15 @@ class Site:
         else:
             shown.on_recorded = self._on_recorded
             routes.append(Mount("/live", routes=shown.routes))
+        if feed:
+            routes += following.routes(self._latest)
+        self._unsubscribe = feed(self._on_take) if feed else None
         handlers: Any = {SimtakeError: on_refusal, HTTPException: on_refusal, Exception: on_failure}
         self.app = Guard(Starlette(routes=routes, exception_handlers=handlers), self.token)
 
     def close(self) -> None:
+        if self._unsubscribe:
+            self._unsubscribe()
         try:
             if self._live:
                 self._live.close()
@@ -66,6 +79,13 @@ class Site:
 
     def _on_recorded(self, path: Path) -> None:
         self._add(Library(path))
+
+    def _on_take(self, take: Take) -> None:
+        self._add(Library(take))
+
+    def _latest(self) -> int:
+        with self._lock:
+            return max(self._revisions, default=0)
 
     def _add(self, library: Library) -> None:
         with self._lock:
@@ -84,11 +104,11 @@ class Site:
         return by_name[name]
 
     def _page(self, request: Request) -> Response:
-        return HTMLResponse(served_page(self._title, self.token).encode(errors="replace"))
+        scripts = following.script_tag(self._latest()) if self._unsubscribe else ""
+        return HTMLResponse(served_page(self._title, self.token, scripts).encode(errors="replace"))
 
     def _studio(self, request: Request) -> Response:
-        with self._lock:
-            revision = max(self._revisions, default=0)
+        revision = self._latest()
         facts = {"title": self._title, "live": self._live is not None, "revision": revision, "formats": FORMATS}
         return _json(facts | {"out": self._saver.folder and str(self._saver.folder)})
 
