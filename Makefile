@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-cells stress check-arrays check-blender format
+.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -10,12 +10,19 @@ demo: $(VENV)/installed
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4
 
-lint: $(VENV)/installed studio/node_modules/installed
+lint: $(VENV)/installed lint-studio
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+ifeq ($(shell command -v npm)$(CI),)
+lint-studio:
+	@echo "The studio's TypeScript is not checked: there is no npm."
+else
+lint-studio: studio/node_modules/installed
 	npm run --silent --prefix studio lint
+endif
 
 format: $(VENV)/installed studio/node_modules/installed
 	$(BIN)/ruff check --fix --select I .
@@ -31,7 +38,7 @@ bench-cells: .venv-cells/installed
 	.venv-cells/bin/python benchmarks/cell_files.py
 
 stress: $(VENV)/installed
-	SIMTAKE_KILLS=50 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill
+	SIMTAKE_KILLS=67 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill
 
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
 check-arrays: .venv-arrays/installed

@@ -7,6 +7,7 @@ from importlib.metadata import version
 import capturing
 import sessions
 import stage_recording
+import studio
 import usd_files
 
 BENCHMARKS = [
@@ -20,6 +21,8 @@ BENCHMARKS = [
     sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
+    studio.studio_seek,
+    studio.studio_first_picture,
 ]
 
 if __name__ == "__main__":
