@@ -3,7 +3,6 @@
 import shutil
 from itertools import product
 
-import blender_scenes as scenes
 import bpy
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from pxr import Usd
 import simtake
 from simtake.demo.recording import record_demo
 
+import blender_scenes as scenes
 from support import SHARED_DATA, assert_poses, usd_matrices, usda, visible_shapes
 
 

@@ -2,7 +2,6 @@
 
 import zipfile
 
-import blender_scenes as scenes
 import numpy as np
 import pytest
 import trimesh
@@ -12,6 +11,7 @@ import simtake
 from simtake.cli import run
 from simtake.core.errors import InputError
 
+import blender_scenes as scenes
 from support import complaints, usd_matrices, usd_poses, usda, visible_shapes
 
 
