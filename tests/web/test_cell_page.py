@@ -52,7 +52,8 @@ def test_an_open_page_plays_each_plan_and_recording_and_a_later_one_gets_the_lat
 
 def test_a_cycle_opens_with_its_steps_as_events(page, serve, scene):
     timeline = scene.timeline_from_trajectory(scene.plan([1, 0, 0, 0]), label="swing round")
+    page.set_viewport_size({"width": 1300, "height": 700})  # A narrow window starts without the list of events.
     page.goto(serve(timeline).url)
-    page.get_by_text("swing round").first.wait_for(state="attached")
+    page.get_by_text("swing round").first.wait_for()
     assert page.evaluate("simtake.state.duration") == pytest.approx(timeline.duration)
     page.goto("about:blank")
