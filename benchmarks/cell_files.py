@@ -19,7 +19,7 @@ DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PROBLEM = json.loads((DATA / "planning" / "plan_problems.json").read_text())["problems"][0]
 BASELINE = f"botrail {version('botrail')}"
 SECONDS, FPS, RAMP_SECONDS = 100, 60, 5
-REPEATS = 5
+REPEATS = 15
 
 
 def cell(library, file="planning/arm7.usda"):
