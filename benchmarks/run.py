@@ -5,9 +5,9 @@ import sys
 from importlib.metadata import version
 
 import capturing
+import playing
 import sessions
 import stage_recording
-import studio
 import usd_files
 
 BENCHMARKS = [
@@ -21,8 +21,8 @@ BENCHMARKS = [
     sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
-    studio.studio_seek,
-    studio.studio_first_picture,
+    playing.studio_seek,
+    playing.studio_first_picture,
 ]
 
 if __name__ == "__main__":

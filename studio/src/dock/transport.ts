@@ -33,9 +33,9 @@ export function transport(studio: Studio): HTMLElement {
     setText(length, `/ ${clock(longest, 3)}${longest < 60 ? " s" : ""}`);
     setText(frame, track ? `frame ${player.moment.now.frame}` : "");
   });
-  const spinner = h("span", "spinner small");
+  const loading = h("span", "waiting", "loading…");
   player.waiting.watch((waiting) => {
-    spinner.hidden = !waiting;
+    loading.hidden = !waiting;
   });
 
   const span = h("span", "mono");
@@ -54,7 +54,7 @@ export function transport(studio: Studio): HTMLElement {
     iconButton("next", "Next frame", () => player.step(1), "→"),
     toggleButton("loop", "Loop", player.looping, "L"),
     speed,
-    h("span", "row grow readout", time, length, frame, spinner),
+    h("span", "row grow readout", time, length, frame, loading),
     chip,
     iconButton("rangeStart", "Start the range here", () => player.setRangeStart(), "I"),
     iconButton("rangeEnd", "End the range here", () => player.setRangeEnd(), "O"),

@@ -59,9 +59,9 @@ export class Layout {
     this.cover.hidden = false;
   }
 
-  /** The spinner fades in, so that a short wait shows nothing. */
+  /** The word comes late, so that a short wait shows nothing. */
   sayLoading(): void {
-    fill(this.cover, h("div", { className: "spinner", role: "progressbar", ariaLabel: "Loading" }));
+    fill(this.cover, h("div", { className: "waiting", role: "status" }, "Loading…"));
     this.cover.className = "cover loading";
     this.cover.hidden = false;
   }
