@@ -133,17 +133,22 @@ export class Studio {
       this.layout.say("This episode is empty", "It ended before a frame was recorded.");
       return;
     }
-    const [track, ghost] = await Promise.all([
+    const [track, ghost, scene] = await Promise.all([
       Track.open(source, take),
       take.ghost?.frames ? Track.open(source.about({ ghost: 1 }), take.ghost) : null,
-      this.inTurn(async () => {
-        if (isWanted() && this.digests.scene !== take.scene)
-          await this.putScene(await source.scene(take.scene), take.scene);
-        if (isWanted()) await this.putGhost(take);
-      }),
+      this.digests.scene === take.scene ? null : source.scene(take.scene),
     ]);
+    await this.inTurn(async () => {
+      if (isWanted() && this.digests.scene !== take.scene) {
+        await this.putScene(scene ?? (await source.scene(take.scene)), take.scene);
+      }
+      if (!isWanted()) return;
+      // No picture may come between a scene and its first frame: a stage can have all its bodies in one place.
+      this.player.load(track, ghost);
+      await this.putGhost(take);
+      if (ghost) this.player.seek(this.player.time);
+    });
     if (!isWanted()) return;
-    this.player.load(track, ghost);
     this.take.set(take);
     this.uncover();
     await new Promise(requestAnimationFrame); // The picture comes first.
