@@ -51,8 +51,15 @@ def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def rotate(wxyzs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Turn vectors by unit quaternions."""
-    twice = 2 * np.cross(wxyzs[..., 1:], vectors)
-    return vectors + wxyzs[..., :1] * twice + np.cross(wxyzs[..., 1:], twice)
+    twice = 2 * _cross(wxyzs[..., 1:], vectors)
+    return vectors + wxyzs[..., :1] * twice + _cross(wxyzs[..., 1:], twice)
+
+
+def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """`np.cross`, without the checks that make it slow for small arrays."""
+    a, b = np.asarray(a), np.asarray(b)
+    ax, ay, az, bx, by, bz = a[..., 0], a[..., 1], a[..., 2], b[..., 0], b[..., 1], b[..., 2]
+    return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=-1)
 
 
 def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -73,7 +80,19 @@ def slerp(a: np.ndarray, b: np.ndarray, fractions: np.ndarray) -> np.ndarray:
 
 def rotation_matrices(wxyzs: np.ndarray) -> np.ndarray:
     """(..., 3, 3) matrices of unit quaternions."""
-    return rotate(wxyzs[..., None, :], np.eye(3))
+    products = wxyzs[..., :, None] * wxyzs[..., None, :]
+    return np.eye(3) + (products.reshape(*wxyzs.shape[:-1], 16) @ _ROTATION_TERMS).reshape(*wxyzs.shape[:-1], 3, 3)
+
+
+def _rotation_terms() -> np.ndarray:
+    """(16, 9) what each product of two components adds to a matrix: v turns into v + 2w (u x v) + 2u x (u x v)."""
+    axes, terms = np.eye(3), np.zeros((4, 4, 3, 3))
+    terms[0, 1:] = 2 * _cross(axes[:, None], axes)
+    terms[1:, 1:] = 2 * _cross(axes[:, None, None], _cross(axes[:, None], axes))
+    return terms.reshape(16, 9)
+
+
+_ROTATION_TERMS = _rotation_terms()
 
 
 def matrices(positions: np.ndarray, wxyzs: np.ndarray) -> np.ndarray:

@@ -33,16 +33,20 @@ class SampleStream:
             self.first = block[0].copy()
             self._places = np.full(block.shape[1], -1)
         if len(waiting := np.flatnonzero(self._places < 0)):
-            change = np.abs(block[:, waiting] - self.first[waiting]).max(axis=0)
-            changed = waiting[change.reshape(len(waiting), -1).max(axis=1) > ROUNDING]
-            self._places[changed] = len(self._written) + np.arange(len(changed))
-            self._written = np.concatenate([self._written, changed])
+            changed = self._changed(block[-1:], waiting)  # Most that move show it in the last frame alone.
+            changed[~changed] = self._changed(block, waiting[~changed])
+            self._places[waiting[changed]] = len(self._written) + np.arange(changed.sum())
+            self._written = np.concatenate([self._written, waiting[changed]])
         rep = 0
         if len(self._written):
             in_order = np.array_equal(self._written, np.arange(block.shape[1]))
-            moving = block if in_order else block[:, self._written]
+            moving = block if in_order else block.take(self._written, axis=1)
             rep = self._values.run(self._kind, moving.reshape(-1, *self._kind.shape))
         self._blocks.append((rep, len(block), len(self._written)))
+
+    def _changed(self, block: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        by_column = block.swapaxes(0, 1)[columns] - self.first[columns, None]
+        return np.abs(by_column, out=by_column).max(axis=tuple(range(1, block.ndim)), initial=0) > ROUNDING
 
     def changes(self, column: int) -> bool:
         """Whether a column has changed so far."""

@@ -172,7 +172,7 @@ class ValueWriter:
             return np.array(numbers, kind.dtype).reshape(values.shape)
         if values.dtype.kind not in "fiub":
             raise InputError(f"a {kind.name} value must be made of numbers")
-        stored = np.ascontiguousarray(values[..., WXYZ_TO_XYZW] if kind.is_quaternion else values, kind.dtype)
+        stored = np.ascontiguousarray(values.take(WXYZ_TO_XYZW, axis=-1) if kind.is_quaternion else values, kind.dtype)
         if not kind.interpolates and not np.array_equal(stored, values):
             raise InputError(f"some values do not fit a {kind.name}")
         return stored

@@ -62,7 +62,7 @@ def _keep_signs(wxyzs: np.ndarray, previous: np.ndarray) -> np.ndarray:
     """Flip quaternions in place so that each is on the same side as the one before. Returns the last frame."""
     flips = np.concatenate([[poses.dot(wxyzs[0], previous)], poses.dot(wxyzs[1:], wxyzs[:-1])]) < 0
     if flips.any():
-        wxyzs *= (1.0 - 2.0 * np.logical_xor.accumulate(flips, axis=0))[..., None]
+        wxyzs *= np.where(np.logical_xor.accumulate(flips, axis=0), -1.0, 1.0)[..., None]
     return wxyzs[-1]
 
 
