@@ -19,21 +19,6 @@ from support import assert_poses, complaints, contents, random_wxyzs, usd_matric
 SWEEP = Trajectory([0, 1.01], [[0, 0, 0, 0], [1.2, 0.6, 0.9, 0.1]])
 
 
-@pytest.fixture(scope="module")
-def baked(shared):
-    return shared / "baked"
-
-
-@pytest.fixture(scope="module")
-def arm(baked):
-    return Robot.from_usd(baked / "robots/arm4.usda")
-
-
-@pytest.fixture(scope="module")
-def scara(baked):
-    return Robot.from_urdf(baked / "robots/scara.urdf")
-
-
 def opened(file):
     return Usd.Stage.Open(str(file))
 

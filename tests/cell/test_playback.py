@@ -16,21 +16,6 @@ from support import assert_poses, usda
 STEMS = ["usd_carry", "urdf_move", "two_robots"]
 
 
-@pytest.fixture(scope="module")
-def baked(shared):
-    return shared / "baked"
-
-
-@pytest.fixture(scope="module")
-def arm(baked):
-    return Robot.from_usd(baked / "robots/arm4.usda")
-
-
-@pytest.fixture(scope="module")
-def scara(baked):
-    return Robot.from_urdf(baked / "robots/scara.urdf")
-
-
 def pose_of(entry):
     return entry["position"], np.roll(entry["quaternion_xyzw"], 1)
 

@@ -60,6 +60,12 @@ def test_sampling_moves_and_turns_evenly():
     assert_allclose(angles(wxyzs[:, 0], UPRIGHT), [0, np.pi / 8, np.pi / 2], atol=1e-12)
 
 
+def test_channels_count_as_motion_only_where_there_is_nothing_else():
+    channels = {"reward": Series([0, 1], np.arange(2))}
+    assert not slide([0, 1], [0, 0], channels=channels).moves()
+    assert Take.from_arrays([], [0, 1], np.empty((2, 0, 3)), np.empty((2, 0, 4)), channels=channels).moves()
+
+
 def test_a_series_blends_only_what_can_be_blended():
     assert Series([0, 2], np.array([1.0, 3.0])).at(0.5) == 1.5
     assert Series([0, 2], np.array([1.0, 3.0]), "held").at(1.9) == 1

@@ -133,9 +133,10 @@ class Take:
         return blended_poses(self, *bracket(self.times, np.atleast_1d(np.asarray(times, np.float64))))
 
     def moves(self) -> bool:
-        """Whether any pose, joint or property changes. It stops reading at the first change."""
+        """Whether any pose, joint or property changes, or if it has none, any channel. It stops at the first."""
         arrays = [self.positions, self.wxyzs, *self.joints.values()]
-        return any(map(_changes, arrays)) or any(series.changes() for series in self.properties.values())
+        series = self.properties if self.paths or self.properties else self.channels
+        return any(map(_changes, arrays)) or any(each.changes() for each in series.values())
 
     def __repr__(self) -> str:
         return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
