@@ -93,9 +93,9 @@ def export(
             raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
         source = recording[recording.place_of(episode)]
     takes = _chosen_takes(source, envs)
+    if target and chosen in ("hdf5", "html"):
+        raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
     if chosen == "hdf5":
-        if target:
-            raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
         return _write_session(takes, recording, file, fps, start, end, resample, overwrite)
     if not (takes := [take for take in takes if len(take.times)]):
         raise InputError("There is nothing to export: no take has a frame.")
@@ -103,8 +103,6 @@ def export(
     if chosen == "html":
         from simtake.web.page import write_html
 
-        if target:
-            raise InputError(f"Cannot export {file} for {target}: that needs a USD file.")
         return write_html(takes, recording, file, start, end, rate if resample or fps is not None else None)
     queued = takes
     if target and len(takes) > 1 and all(take.env is None for take in takes):

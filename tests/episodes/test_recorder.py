@@ -226,9 +226,11 @@ def test_injectors_add_teleoperation_tracks_and_a_faulty_one_is_passed_over(reco
     recorder.start_episode()
     recorder.step()
     devices.set_controller("right", trigger=0.5, primary_click=True)
+    devices.set_aim("left", [4, 5, 6], wxyz=[0, 1, 0, 0])
     devices.set_head([1, 2, 3], xyzw=[0.6, 0, 0, 0.8])
     recorder.step()
     assert stored(recorder, "teleop/right", "trigger") == [[0, 0.5]]
+    assert stored(recorder, "teleop/left", "aim_position") == [[[0, 0, 0], [4, 5, 6]]]
     assert_allclose(stored(recorder, "teleop/head", "orientation"), [[[0, 0, 0, 0], [0.8, 0.6, 0, 0]]])
 
 

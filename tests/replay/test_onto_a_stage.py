@@ -152,6 +152,11 @@ def test_stepping_pauses_clamps_and_seeks_the_timeline(scene, session):
         replayer.update()
         replayer.update(0.25)
         assert replayer.current_frame == 2
+        replayer.set_speed(0.25)
+        replayer.update(0.1)
+        assert replayer.current_frame == 2
+        replayer.update(0.1)
+        assert replayer.current_frame == 3
 
 
 def test_seeking_by_time_blends_what_can_be_blended(scene, session):

@@ -95,6 +95,11 @@ def checked_times(times: Any, what: str) -> np.ndarray:
     return times
 
 
+def elapsed(clock: np.ndarray) -> np.ndarray:
+    """Seconds since a clock's first reading. Where it goes backwards, no time passes."""
+    return np.concatenate([[0.0], np.cumsum(np.maximum(np.diff(clock), 0))])[: len(clock)]
+
+
 def bracket(times: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each wanted time: the sample at or before it, the next one, and how far it lies between them."""
     before = np.clip(np.searchsorted(times, wanted, "right") - 1, 0, len(times) - 1)

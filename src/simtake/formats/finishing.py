@@ -12,7 +12,7 @@ from pathlib import Path
 
 from simtake.core import progress
 from simtake.core.arranging import alone, arranged
-from simtake.core.errors import InputError, MissingFileError, WriteError
+from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import PathLike, writing
 from simtake.core.take import Take
 from simtake.formats import folder as layout
@@ -20,7 +20,7 @@ from simtake.formats import opening
 from simtake.formats.describing import still_warnings
 from simtake.formats.journal.lock import is_locked, try_lock
 from simtake.formats.opening import HDF5_SUFFIXES, open_session, session_in
-from simtake.formats.session.building import SUFFIX, build, journal_of, retire
+from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
 from simtake.formats.session.reader import read_session
 from simtake.formats.stage_takes import naming as stage_takes
 
@@ -50,16 +50,14 @@ def recover(path: PathLike) -> Recovery:
     """
     given = Path(path).expanduser().absolute()
     folder = given if given.is_dir() else session_in(path).parent
-    journals = (
-        sorted(folder.glob(f"*{SUFFIX}")) if given.is_dir() else [journal_of(given)] * journal_of(given).is_file()
-    )
-    journals += stage_takes.journals(folder) if given.is_dir() else []
+    in_folder = [*sorted(folder.glob(f"*{SUFFIX}")), *stage_takes.journals(folder)]
+    journals = in_folder if given.is_dir() else [each for each in [journal_of(given)] if each.is_file()]
     if not journals:
         return _already_finished(given)
     idle = [journal for journal in journals if not is_locked(journal)]
     if not idle:
         raise layout.being_recorded(folder)
-    by_itself = len(idle) == len([*folder.glob(f"*{SUFFIX}"), *stage_takes.journals(folder)])
+    by_itself = len(idle) == len(in_folder)
     results = [_recover(journal, by_itself) for journal in idle]
     busy = [f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle]
     firsts = accumulate([0, *(len(result.frames) for result in results)])
@@ -108,7 +106,7 @@ def _already_finished(path: Path) -> Recovery:
 def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL) -> Recovery:
     """Build the session and the USD files of a folder whose journal the caller has locked, then remove the journal."""
     journal = folder / name
-    try:
+    with recoverable(folder):
         built, warnings, damaged = build(journal)
         session = read_session(built)
         with open_session(session, check_assets=False) as recording:
@@ -116,8 +114,6 @@ def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL)
             if session.header.facts.get("bake"):
                 warnings += bake(folder, recording, session.header.facts.get("baked", 0))
             summary = _summary(folder, True, recording, warnings)
-    except WriteError as error:
-        raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {folder}.") from error
     retire(journal, unlock, damaged)
     return summary
 

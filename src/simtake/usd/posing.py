@@ -9,7 +9,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom, Vt
 from simtake.core import poses
 from simtake.core.poses import Poses
 from simtake.usd.writing.binding import enclosing_instances
-from simtake.usd.writing.rig import scale_and_shear
+from simtake.usd.writing.rig import op_name, scale_and_shear
 
 _Types = Sdf.ValueTypeNames
 
@@ -86,10 +86,7 @@ def _new_stack(xformable: UsdGeom.Xformable) -> list[_Op]:
     prim, ops = xformable.GetPrim(), xformable.GetOrderedXformOps()
 
     def op(kind: str, type_name: Sdf.ValueTypeName, value: object) -> _Op:
-        name = f"xformOp:{kind}"
-        while (declared := prim.GetAttribute(name)) and declared.GetTypeName() != type_name:
-            name += ":simtake"
-        return name, type_name, value
+        return op_name(prim, kind, type_name), type_name, value
 
     position, wxyz, stretch = poses.decompose(np.array(xformable.GetLocalTransformation(Usd.TimeCode.EarliestTime())))
     stack = [op("translate", _Types.Double3, Gf.Vec3d(*position)), op("orient", _Types.Quatd, Gf.Quatd(*wxyz))]

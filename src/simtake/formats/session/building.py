@@ -1,6 +1,7 @@
 """From a journal to the session file beside it, which may be one that the journal continues."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,6 +61,15 @@ def build(journal: Path) -> tuple[Path, list[str], bool]:
     return path, list(session.warnings), bool(damaged_bytes)
 
 
+@contextmanager
+def recoverable(folder: Path) -> Iterator[None]:
+    """A write that fails while a journal is being finished leaves the journal, and its error says so."""
+    try:
+        yield
+    except WriteError as error:
+        raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {folder}.") from error
+
+
 def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
     """Remove a journal whose session has been built. A damaged one may hold more than was read, so it is kept."""
     unlock()  # Windows cannot remove a file that is open.
@@ -72,9 +82,7 @@ def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
 
 def finish_session(journal: Path, unlock: Callable[[], None]) -> list[str]:
     """Build a session that has no USD files to go with it, from a journal that the caller has locked."""
-    try:
+    with recoverable(journal.parent):
         _, warnings, damaged = build(journal)
-    except WriteError as error:
-        raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {journal.parent}.") from error
     retire(journal, unlock, damaged)
     return warnings

@@ -12,6 +12,7 @@ from simtake.core.editing import SAME_TIME, checked_window, series_within
 from simtake.core.errors import InputError
 from simtake.core.files import atomic
 from simtake.core.lazy import LazyList, rows_of
+from simtake.core.series import elapsed
 from simtake.formats.session.model import Episode, Header, Session
 
 FORMAT_VERSION = 1
@@ -113,7 +114,7 @@ def trimmed(episode: Episode, header: Header, start: float | None, end: float | 
     if start is None and end is None:
         return episode
     clock = episode.clock(header)
-    times = np.concatenate([[0.0], np.cumsum(np.maximum(np.diff(clock), 0))])[: len(clock)]
+    times = elapsed(clock)
     start, end = checked_window(start, end, times.max(initial=0))
     rows = np.arange(*np.searchsorted(times, [start - SAME_TIME, end + SAME_TIME]))
     if not len(rows):

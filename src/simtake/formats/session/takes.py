@@ -11,7 +11,7 @@ import numpy as np
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
 from simtake.core.poses import Poses, Units
-from simtake.core.series import Series
+from simtake.core.series import Series, elapsed
 from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Take
 from simtake.formats.folder import asset_problems, file_within
 from simtake.formats.session.model import Episode, Session
@@ -134,9 +134,9 @@ class _Reading:
 
     def _clock(self) -> np.ndarray:
         clock = self._episode.clock(self._header)
-        if (steps := np.diff(clock)).min(initial=0) < 0:  # Isaac Sim's recorder goes on through a reset.
+        if np.diff(clock).min(initial=0) < 0:  # Isaac Sim's recorder goes on through a reset.
             self._warnings.append(f"In episode {self._episode.number} time goes backwards; each such step is a cut.")
-            clock = clock[0] + np.concatenate([[0], np.cumsum(np.maximum(steps, 0))])
+            clock = clock[0] + elapsed(clock)
         return clock
 
     def _add(self, entry: Mapping[str, Any], track: dict[str, Array]) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from simtake.core import lazy, poses
+from simtake.core.series import elapsed
 from simtake.formats.session.browsing import as_values
 from simtake.formats.session.model import Episode, Header
 from simtake.formats.session.views import PACKED
@@ -22,8 +23,7 @@ class Frames:
 
     def __init__(self, episode: Episode, header: Header) -> None:
         self._episode, self._views = episode, header.views
-        clock = episode.clock(header)
-        self.times = np.concatenate([[0.0], np.cumsum(np.maximum(np.diff(clock), 0))])[: len(clock)]
+        self.times = elapsed(episode.clock(header))
         size = sum(lazy.row_bytes(array) for channels in episode.tracks.values() for array in channels.values())
         self._length = max(1, _BLOCK_BYTES // max(1, size))
         self._start = -1

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pxr import Usd, UsdGeom
+from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core import poses
 
@@ -166,6 +166,14 @@ def _reshapes(xformable: UsdGeom.Xformable) -> bool:
         return any(op.MightBeTimeVarying() for op in shaping)
     stretches = poses.decompose(np.array([xformable.GetLocalTransformation(ops, code) for code in codes]))[2]
     return bool(np.ptp(stretches, axis=0).max() > _FLOAT32_NOISE * np.abs(stretches).max())
+
+
+def op_name(prim: Usd.Prim, op: str, type_name: str | Sdf.ValueTypeName) -> str:
+    """What to call a new op. A value must have the type that its op declares, so one of another type is replaced."""
+    name = f"xformOp:{op}"
+    while (declared := prim.GetAttribute(name)) and declared.GetTypeName() != type_name:
+        name += ":simtake"
+    return name
 
 
 def scale_and_shear(stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

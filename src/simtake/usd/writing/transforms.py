@@ -8,7 +8,7 @@ from simtake.usd.crate import SampleStream
 from simtake.usd.crate.values import value_type
 from simtake.usd.stages import units_of
 from simtake.usd.writing.overs import Overs
-from simtake.usd.writing.rig import Rig, scale_and_shear
+from simtake.usd.writing.rig import Rig, op_name, scale_and_shear
 
 _POSE_BYTES = 7 * 8
 
@@ -84,9 +84,6 @@ class _Stack:
         self._add(op, stream.type_name, default, samples)
 
     def _add(self, op: str, type_name: str, default: int, samples: int) -> None:
-        # A sample must have the type that its op declares, and a quatf is not exact enough: such an op is replaced.
-        name = f"xformOp:{op}"
-        while (declared := self._prim.GetAttribute(name)) and declared.GetTypeName() != type_name:
-            name += ":simtake"
+        name = op_name(self._prim, op, type_name)
         self._overs.attribute(self._prim, name, type_name, default, samples)
         self.order.append(name)
