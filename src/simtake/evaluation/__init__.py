@@ -1,0 +1,1 @@
+"""Running policies on layouts, and reporting how they did."""

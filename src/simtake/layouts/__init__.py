@@ -1,0 +1,1 @@
+"""Settled starting layouts: solve, settle, record and replay them."""

@@ -1,0 +1,98 @@
+"""A scene that layouts are made for: a compiled model, the things in it, and how they should be placed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import mujoco
+import numpy as np
+
+from simtake.core.pose import Pose
+from simtake.physics.start import initial_data
+
+if TYPE_CHECKING:
+    from simtake.layouts.placement.params import PlacerParams
+    from simtake.layouts.placement.relations import Relation
+
+
+@dataclass(frozen=True, eq=False)
+class Asset:
+    """One thing in a scene."""
+
+    key: str
+    """Its name in a layout, and in `Environment.relations`."""
+    body: str
+    """Its root body in the model. For a reference, the root body of its parent."""
+    role: Literal["background", "object", "embodiment", "reference"]
+    motion: Literal["free", "kinematic", "fixed"]
+    """How its root is held: by a free joint, as a mocap body, or welded to the world."""
+    bounds: np.ndarray
+    """(2, 3): the low and high corner of its collision shapes, in its own frame, with its joints as they start."""
+    pose: Pose = field(default_factory=Pose)
+    """Where it starts if nothing places it. For a reference, where it is in its parent's frame."""
+    articulated: bool = False
+    parent: str | None = None
+    """For a reference, the key of the asset that it is a part of."""
+    geoms: tuple[int, ...] = ()
+    """Its collision shapes in the model."""
+    cavity: np.ndarray | None = None
+    """(2, 3): the largest upright box that fits in its hollow, up to the rim, or None if it has none."""
+    flat_top: bool = True
+    """Whether a flat surface covers the top of `bounds`."""
+    digest: str = ""
+    """A hash of its shapes and physical properties."""
+
+
+@dataclass(frozen=True)
+class Subtask:
+    """One step of a task. Assets in `params` are named by their keys."""
+
+    kind: str
+    params: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a policy is asked to do."""
+
+    composition: Literal["atomic", "parallel", "sequential"] = "atomic"
+    description: str = ""
+    subtasks: tuple[Subtask, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Environment:
+    """A model and its placement rules. It holds no state, so any number of simulations can share one."""
+
+    name: str
+    model: mujoco.MjModel
+    assets: Mapping[str, Asset]
+    relations: "tuple[Relation, ...]"
+    placer_params: "PlacerParams"
+    task: Task | None = None
+    decimation: int = 8
+    """Physics steps in one step of the environment."""
+    files: tuple[Path, ...] = ()
+    """Every file that it was built from, the spec first."""
+    unrecordable: tuple[str, ...] = ()
+    """Why its layouts cannot be recorded and replayed, a sentence for each cause."""
+
+    @property
+    def embodiment(self) -> Asset | None:
+        """The robot, if there is one."""
+        return next((asset for asset in self.assets.values() if asset.role == "embodiment"), None)
+
+    @property
+    def roots(self) -> dict[str, Asset]:
+        """The assets that a layout holds a pose for, sorted by key: all that can move, and the robot."""
+        held = {key: asset for key, asset in self.assets.items() if asset.role != "reference"}
+        return {key: held[key] for key in sorted(held) if held[key].motion != "fixed" or held[key].articulated}
+
+    def get_placement_assets(self) -> list[Asset]:
+        """Every asset, for `scene_assets=`."""
+        return list(self.assets.values())
+
+    def make_data(self) -> mujoco.MjData:
+        """A new simulation, with every asset at its starting pose and every drive holding its joint."""
+        return initial_data(self.model)
