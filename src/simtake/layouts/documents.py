@@ -1,0 +1,205 @@
+"""YAML that people type, read safely and checked against a model of what it may hold."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from simtake.core.errors import InputError, suggestion
+from simtake.core.files import PathLike, existing
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 64
+MAX_NODES = 1_000_000
+_MOST_FAULTS = 8
+_TAG = "tag:yaml.org,2002:"
+
+ModelT = TypeVar("ModelT", bound=BaseModel)
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    """The mapping that a YAML file holds."""
+    try:
+        with existing(path).open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except (IsADirectoryError, PermissionError) as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Name a YAML file that you may read.") from error
+    if len(content) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a file of settings.")
+    document = parse_yaml(_decoded(content, str(path)), str(path))
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold `key: value` lines, but {'is empty' if document is None else 'does not'}.")
+    return document
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    """The value that some YAML stands for. Only `true` and `false` are booleans, and `1e-3` is a number."""
+    try:
+        _refuse_excess(yaml.parse(text, _Loader))
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
+        context = f" ({error.context}{start})" if error.context else ""
+        raise InputError(f"{source}{line}: {error.problem}{context}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{source} is not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _decoded(content: bytes, source: str) -> str:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def _refuse_excess(events: Iterable[Any]) -> None:
+    """Measure a document with its aliases written out, before anything is built from it."""
+    nodes = 0
+    anchored: dict[str | None, tuple[int, int]] = {}  # The size and depth of what an alias stands for.
+    unclosed: list[tuple[str | None, int]] = []
+    deepest = [0]
+    for event in events:
+        if isinstance(event, yaml.CollectionStartEvent):
+            unclosed.append((event.anchor, nodes))
+            deepest.append(len(unclosed))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            (anchor, before), depth = unclosed.pop(), deepest.pop()
+            anchored[anchor] = nodes - before, depth - len(unclosed)
+            deepest[-1] = max(deepest[-1], depth)
+        elif isinstance(event, yaml.AliasEvent):
+            if any(anchor == event.anchor for anchor, _ in unclosed):
+                raise _fault(f"the alias *{event.anchor} is inside what it stands for", event.start_mark)
+            size, depth = anchored.get(event.anchor, (1, 0))
+            nodes += size
+            deepest[-1] = max(deepest[-1], len(unclosed) + depth)
+        elif isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+        if deepest[-1] > MAX_DEPTH:
+            raise _fault(f"values are nested more than {MAX_DEPTH} deep", event.start_mark)
+        if nodes > MAX_NODES:
+            raise _fault(f"with its aliases written out, this has over {MAX_NODES:,} values", event.start_mark)
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Reads scalars as YAML 1.2 does, and builds only mappings, lists, text, numbers, booleans and null."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
+    yaml_constructors: ClassVar[dict[Any, Any]] = {
+        _TAG + name: yaml.SafeLoader.yaml_constructors[_TAG + name] for name in ("map", "seq", "str", "float", "null")
+    }
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Refuse a repeated key, then bring in those of `<<`."""
+        lines: dict[str, int] = {}
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _fault("a key must be plain text", key.start_mark)
+            if key.value in lines:
+                raise _fault(f"the key {key.value!r} is given already, on line {lines[key.value]}", key.start_mark)
+            lines[key.value] = key.start_mark.line + 1
+        super().flatten_mapping(node)
+        node.value = list({key.value: (key, value) for key, value in node.value}.values())
+
+    def refuse_tag(self, node: yaml.Node) -> None:
+        raise _fault(f"the tag {node.tag.replace(_TAG, '!!')} is not allowed: write a plain value", node.start_mark)
+
+
+_Loader.add_constructor(None, _Loader.refuse_tag)
+_Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_scalar(node)))
+_Loader.add_constructor(_TAG + "bool", lambda loader, node: loader.construct_scalar(node).lower() == "true")
+for _name, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?[0-9]+(_[0-9]{3})*",
+    "float": r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(_TAG + _name, re.compile(rf"(?:{_pattern})\Z"), None)
+
+
+class Settings(BaseModel):
+    """A block of a user's settings. It refuses unknown keys, numbers that are not finite, and booleans as numbers."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if isinstance(data, Mapping) and cls.model_config.get("extra") == "forbid":
+            known = [key for name, field in cls.model_fields.items() for key in _spellings(name, field)]
+            if faults := [unknown_key(key, known) for key in data if key not in known]:
+                raise PydanticCustomError("unknown_key", "{text}", {"text": " ".join(faults[:_MOST_FAULTS])})
+        return data
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        value = validate(given)
+        if _counted_a_boolean(given, value):
+            raise ValueError("it must be a number, not true or false")
+        return value
+
+
+def unknown_key(key: object, known: Iterable[str]) -> str:
+    """Sentences that say that a key does not exist, and which is the nearest."""
+    return f"there is no key {key!r}. {suggestion(str(key), list(known))}"
+
+
+def _spellings(name: str, field: Any) -> list[str]:
+    aliases = getattr(field.validation_alias, "choices", [field.validation_alias])
+    return list(dict.fromkeys([*(alias for alias in aliases if isinstance(alias, str)), name]))
+
+
+def _counted_a_boolean(given: Any, value: Any) -> bool:
+    if isinstance(given, list | tuple) and isinstance(value, list | tuple):
+        return any(map(_counted_a_boolean, given, value))
+    if isinstance(given, Mapping) and isinstance(value, Mapping):
+        return any(map(_counted_a_boolean, given.values(), value.values()))
+    return isinstance(given, bool) and type(value) in (int, float)
+
+
+def validated(model: type[ModelT], data: Any, where: str) -> ModelT:
+    """`data` as a `model`, or one error that lists its faults. `where` names the file and the place in it."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        faults = list(dict.fromkeys(_described(fault, data) for fault in error.errors()))
+        raise InputError("\n".join(f"{where}: {fault}" for fault in faults[:_MOST_FAULTS])) from None
+
+
+def _described(fault: ErrorDetails, data: Any) -> str:
+    path = _key_path(fault["loc"], data)
+    given, text = fault["input"], fault["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
+    if fault["type"] == "missing":
+        last = fault["loc"][-1]
+        text = f"it needs more than {len(given)} values" if isinstance(last, int) else f"the key {last!r} is missing"
+    elif fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
+        text = f"it must hold `key: value` pairs, not {given!r:.60}"
+    elif text.startswith("Input should"):
+        text = f"it must{text.removeprefix('Input should').replace('tuple', 'list')}, not {given!r:.60}"
+    elif fault["type"] == "too_long":
+        text = f"it has {fault['ctx']['actual_length']} values, and takes {fault['ctx']['max_length']} at most"
+    return (f"{path}: " if path else "") + (text if text.endswith((".", "?")) else f"{text}.")
+
+
+def _key_path(location: tuple[int | str, ...], data: Any) -> str:
+    """As the user wrote it, without the names that pydantic gives to the members of a union."""
+    path = ""
+    for part in location:
+        if isinstance(data, Mapping) and part in data:
+            path, data = f"{path}.{part}", data[part]
+        elif isinstance(data, list | tuple) and isinstance(part, int) and part < len(data):
+            path, data = f"{path}[{part}]", data[part]
+    return path.removeprefix(".")

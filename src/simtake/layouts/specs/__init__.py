@@ -1,0 +1,1 @@
+"""Environment specs: from YAML to a checked description of a scene."""
