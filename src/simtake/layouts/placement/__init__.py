@@ -1,0 +1,1 @@
+"""Solving relations for poses, and checking them."""
