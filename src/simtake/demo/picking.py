@@ -9,6 +9,7 @@ import numpy as np
 from simtake.demo.reaching import Goal, Reacher
 from simtake.demo.robot import GRASP_SITE, Robot
 from simtake.demo.scene import CUBE, facing
+from simtake.physics.arms.drives import Drives, ease
 from simtake.physics.copies import env_prefix
 from simtake.physics.start import control_addresses
 
@@ -56,13 +57,12 @@ class Picker:
         self._cube_geom = model.geom(prefix + CUBE).id
         self._fingers = [{model.body(prefix + name).id for name in side} for side in gripper.fingers]
         joints = [model.joint(prefix + name).id for name in robot.anatomy.joints]
-        self._addresses, self._dofs = model.jnt_qposadr[joints], model.jnt_dofadr[joints]
-        self._drives = [model.actuator(prefix + name).id for name in robot.anatomy.actuators]
-        outputs = getattr(model, "actuator_outadr", control_addresses(model))
-        self._gears = model.actuator_gear[outputs[self._drives], 0]
+        self._addresses = model.jnt_qposadr[joints]
+        drives = [model.actuator(prefix + name).id for name in robot.anatomy.actuators]
+        self._drives = Drives(model, joints, drives)
         self._finger_joints = {prefix + name: position for name, position in gripper.open_positions.items()}
         self.controls = control_addresses(model)[
-            [*self._drives, *(model.actuator(prefix + name).id for name in gripper.actuators)]
+            [*drives, *(model.actuator(prefix + name).id for name in gripper.actuators)]
         ]
 
         self.state = State.WAIT
@@ -81,11 +81,13 @@ class Picker:
         if self._data.time >= self._began + self._seconds and self._is_done():
             self._advance()
         progress = min(1.0, (self._data.time + TICK - self._began) / self._seconds)
-        eased = progress**3 * (10 - 15 * progress + 6 * progress**2)
+        eased = ease(progress)
         before, self._angles = self._angles, self._reacher.step(self._angles, self._from.towards(self._to, eased))
         grip = {State.GRASP: eased, State.LIFT: 1.0, State.HOLD: 1.0}.get(self.state, 0.0)
         fingers = (1 - grip) * self._gripper.open_controls + grip * self._gripper.closed_controls
-        return np.concatenate([self._drive_controls((self._angles - before) / TICK), fingers])
+        return np.concatenate(
+            [self._drives.controls(self._data, self._angles, (self._angles - before) / TICK), fingers]
+        )
 
     def _is_done(self) -> bool:
         match self.state:
@@ -124,10 +126,3 @@ class Picker:
         pairs = self._data.contact.geom
         touching = set(self._model.geom_bodyid[pairs[(pairs == self._cube_geom).any(axis=1)]].flat)
         return all(side & touching for side in self._fingers)
-
-    def _drive_controls(self, speeds: np.ndarray) -> np.ndarray:
-        """Controls at which the drives carry the arm's weight while on target, so that it neither sags nor lags."""
-        constant, stiffness, damping = self._model.actuator_biasprm[self._drives, :3].T
-        load = self._data.qfrc_bias[self._dofs] - self._data.qfrc_gravcomp[self._dofs]
-        bias = constant + self._gears * (stiffness * self._angles + damping * speeds)
-        return (load / self._gears - bias) / self._model.actuator_gainprm[self._drives, 0]

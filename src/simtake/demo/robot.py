@@ -8,7 +8,8 @@ import numpy as np
 
 from simtake.core.errors import listing, warn
 from simtake.core.poses import wxyzs_of
-from simtake.demo.anatomy import Anatomy, examine
+from simtake.physics.arms.anatomy import examine
+from simtake.physics.arms.parts import Anatomy, by_name
 from simtake.physics.compiling import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything
 from simtake.physics.loading import initial_data, load_spec
@@ -17,6 +18,7 @@ GRASP_SITE = "demo_grasp"
 
 _LARGEST_CUBE = 0.05
 _HIDDEN_GROUP = 4
+_ADVICE = "To record this robot as it is, use `simtake record`."
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Robot:
     source: Path
     spec: mujoco.MjSpec
     model: mujoco.MjModel
-    anatomy: Anatomy
+    anatomy: Anatomy[str]
     cube_size: float
     qpos: np.ndarray  # Of `model`: the pose that the file starts in.
 
@@ -36,9 +38,8 @@ def load_robot(path: Path) -> Robot:
     spec = load_spec(path)
     name_everything(spec)
     model = compile_spec(spec.copy(), path, quiet=True)
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)  # So that nothing stops the fingers.
     with reporting(path):
-        anatomy = examine(model, path)
+        anatomy = by_name(examine(model, path, "the demo", advice=_ADVICE), model)
 
     world = spec.worldbody
     others = [*world.geoms, *(body for body in world.bodies if body.name != anatomy.base)]

@@ -1,0 +1,1 @@
+"""Robot arms: finding one in a model, and steering its gripper."""
