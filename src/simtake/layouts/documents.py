@@ -184,7 +184,7 @@ def _described(fault: ErrorDetails, data: Any) -> str:
     given, text = fault["input"], fault["msg"].removeprefix("Value error, ").removeprefix("Assertion failed, ")
     if fault["type"] == "missing":
         last = fault["loc"][-1]
-        text = f"it needs more than {len(given)} values" if isinstance(last, int) else f"the key {last!r} is missing"
+        text = "it has too few values" if isinstance(last, int) else f"the key {last!r} is missing"
     elif fault["type"] in ("model_type", "dict_type", "model_attributes_type"):
         text = f"it must hold `key: value` pairs, not {given!r:.60}"
     elif text.startswith("Input should"):
