@@ -1,5 +1,7 @@
 """What an environment's robot can reach, for `within_reach` and `ik_reachable`."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from simtake.core.errors import InputError, suggestion
@@ -11,6 +13,7 @@ from simtake.physics.arms.chain import frames, inverted, pointing_down
 _DEPTH = 0.03  # Metres that the fingertips go below an object's top, at most.
 _HOVER = 0.1  # Metres above the grasp.
 _TRIES = ((0, 0), (1, 1), (0, 2))  # Which side of the object, the narrowest being 0, and which first guess.
+_ARMS: WeakKeyDictionary[Environment, Arm] = WeakKeyDictionary()
 
 
 def find_arm(environment: Environment, user: str) -> Arm:
@@ -18,7 +21,10 @@ def find_arm(environment: Environment, user: str) -> Arm:
     source = environment.files[0] if environment.files else environment.name
     if (robot := environment.embodiment) is None:
         raise InputError(f"{source}: {user} needs a robot, and there is no `embodiment`.")
-    return Arm(environment.model, environment.model.body(robot.body).id, f"{source}: {robot.key!r}", user)
+    if environment not in _ARMS:
+        root = environment.model.body(robot.body).id
+        _ARMS[environment] = Arm(environment.model, root, f"{source}: {robot.key!r}", user)
+    return _ARMS[environment]
 
 
 class Reach:

@@ -1,0 +1,78 @@
+"""Moving an arm and its fingers, as a series of controls: one for each step of the environment."""
+
+import math
+from collections.abc import Iterator
+
+import mujoco
+import numpy as np
+
+from simtake.physics.arms.drives import Drives, ease
+from simtake.physics.arms.parts import Anatomy
+from simtake.physics.start import control_addresses, position_drives
+
+Controls = Iterator[np.ndarray]
+
+_SPEED = 1.2  # Radians a second, on average, of the joint that moves most.
+_LEAST_SECONDS = 0.6
+_GRIP_SECONDS = 0.4
+_PATIENCE = 1.0  # Seconds to wait for the arm to arrive.
+_ARRIVED = 0.004  # Radians.
+
+
+class Mover:
+    """Remembers where the arm has been sent. Controls that are not the arm's stay as they were at the start."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, anatomy: Anatomy[int], tick: float) -> None:
+        self._data, self._tick, self._gripper = data, tick, anatomy.gripper
+        self._drives = Drives(model, anatomy.joints, anatomy.actuators)
+        self._addresses = model.jnt_qposadr[anatomy.joints]
+        self._arm, self._fingers = (
+            control_addresses(model)[each] for each in (anatomy.actuators, self._gripper.actuators)
+        )
+        self._opens_partly = bool(np.isin(self._gripper.actuators, position_drives(model)).all())
+        self._controls, self._angles = data.ctrl.copy(), data.qpos[self._addresses]
+
+    def hold(self) -> np.ndarray:
+        """The controls that keep everything where it was last sent."""
+        return self._towards(self._angles)
+
+    def follow(self, path: np.ndarray, pace: float = 1.0) -> Controls:
+        """Go through the joint angles `path` (K, J), from rest to rest."""
+        path = np.vstack([self._angles, path])
+        lengths = np.append(0.0, np.abs(np.diff(path, axis=0)).max(axis=1).cumsum())
+        steps = self._steps((_LEAST_SECONDS + lengths[-1] / _SPEED / 1.5) / pace)
+        for step in range(steps):
+            length = lengths[-1] * ease((step + 1) / steps)
+            yield self._towards(np.array([np.interp(length, lengths, joint) for joint in path.T]))
+
+    def arrive(self) -> Controls:
+        """Wait, though not for ever, until the arm is where it was sent."""
+        for _ in range(self._steps(_PATIENCE)):
+            if np.abs(self._data.qpos[self._addresses] - self._angles).max() < _ARRIVED:
+                return
+            yield self.hold()
+
+    def set_fingers(self, openness: float) -> None:
+        """Send the fingers at once to an `openness` from 0, shut, to 1."""
+        share = openness if self._opens_partly else math.ceil(openness)
+        self._controls[self._fingers] = (
+            1 - share
+        ) * self._gripper.closed_controls + share * self._gripper.open_controls
+
+    def grip(self, start: float, end: float) -> Controls:
+        """Move the fingers gently from one openness to another, and let them come to rest."""
+        steps = self._steps(_GRIP_SECONDS)
+        for step in range(steps + self._steps(_GRIP_SECONDS / 2)):
+            self.set_fingers(start + (end - start) * min(1.0, (step + 1) / steps))
+            yield self.hold()
+
+    def _towards(self, angles: np.ndarray) -> np.ndarray:
+        """A control is held for a whole step, so it aims at the middle of that step's motion."""
+        before, self._angles = self._angles, angles
+        self._controls[self._arm] = self._drives.controls(
+            self._data, (before + angles) / 2, (angles - before) / self._tick
+        )
+        return self._controls.copy()
+
+    def _steps(self, seconds: float) -> int:
+        return math.ceil(seconds / self._tick)

@@ -1,0 +1,137 @@
+"""The script: approach, grasp, lift, carry, lower, release and withdraw, for each object in turn."""
+
+from collections.abc import Generator
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, StateError, suggestion
+from simtake.evaluation.scripted.grasps import Grasp
+from simtake.evaluation.scripted.motions import Controls, Mover
+from simtake.evaluation.scripted.planning import Planner, Plunge
+from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.reach import find_arm
+
+_USER = "the scripted policy"
+_ATTEMPTS = 4
+_SETTLING_SECONDS = 1.0
+_STILL = 0.01  # Metres a second.
+
+
+class PickAndPlace:
+    """Does an environment's pick-and-place subtasks in turn, and then holds still. It grasps from above.
+
+    Attributes:
+        failures: For each object given up on since `reset`, why.
+
+    Raises:
+        InputError: If the environment has no arm with a gripper, or no such subtask.
+    """
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment, self._moves = environment, _moves_of(environment)
+        self._arm = find_arm(environment, _USER)
+        self._tick = environment.decimation * environment.model.opt.timestep
+        self._data: mujoco.MjData | None = None
+        self.failures: dict[str, str] = {}
+
+    def reset(self, data: mujoco.MjData) -> None:
+        """Start again, in a simulation that has just been reset."""
+        self._data, self.failures = data, {}
+        self._mover = Mover(self._environment.model, data, self._arm.anatomy, self._tick)
+        self._planner = Planner(self._environment, self._arm, data)
+        self._script = self._run(data)
+
+    def __call__(self, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+        """All of `data.ctrl` for the next step of the environment."""
+        if data is not self._data:
+            raise StateError("Call reset(data) with this simulation before asking for its controls.")
+        return next(self._script)
+
+    def _run(self, data: mujoco.MjData) -> Controls:
+        for place, (target, destination) in enumerate(self._moves):
+            is_shared = any(later is destination for _, later in self._moves[place + 1 :])
+            failed: list[Grasp] = []
+            for _ in range(_ATTEMPTS):
+                yield from self._wait_for(data, target)
+                if not (failure := (yield from self._attempt(data, target, destination, failed, is_shared))):
+                    break
+            else:
+                self.failures[target.key] = failure
+        while True:
+            yield self._mover.hold()
+
+    def _attempt(
+        self, data: mujoco.MjData, target: Asset, destination: Asset, failed: list[Grasp], is_shared: bool
+    ) -> Generator[np.ndarray, None, str]:
+        """One try at one object. It returns what went wrong, if anything did."""
+        if (plan := self._planner.pick(target, destination, failed)) is None:
+            return "no grasp fits the gripper, is within reach and is clear of other things"
+        (down, grasp), mover = plan, self._mover
+        failed.append(grasp)
+        mover.set_fingers(down.openness)
+        yield from mover.follow(down.path[:1])
+        yield from self._lower(down)
+        yield from mover.grip(down.openness, 0.0)
+        yield from mover.follow(down.path[::-1], pace=0.8)
+        if not self._is_held(data, target):
+            return "it slipped from the fingers"
+        if (drop := self._planner.place(target, destination, grasp.width, is_shared=is_shared)) is None:
+            yield from self._put_down(down)
+            return f"there is no clear way down to {destination.key!r} within reach"
+        yield from mover.follow(drop.path[:1], pace=0.8)
+        if not self._is_held(data, target):
+            return "it slipped from the fingers"
+        yield from self._put_down(drop)
+        return ""
+
+    def _lower(self, plunge: Plunge) -> Controls:
+        yield from self._mover.follow(plunge.path)
+        yield from self._mover.arrive()
+
+    def _put_down(self, plunge: Plunge) -> Controls:
+        yield from self._lower(plunge)
+        yield from self._mover.grip(0.0, plunge.openness)
+        yield from self._mover.follow(plunge.path[::-1])
+
+    def _wait_for(self, data: mujoco.MjData, target: Asset) -> Controls:
+        """Let an object come to rest. Even one that is about to fall starts still, so this takes a step at least."""
+        start = self._environment.model.body(target.body).dofadr[0]
+        for _ in range(max(1, round(_SETTLING_SECONDS / self._tick))):
+            yield self._mover.hold()
+            if np.linalg.norm(data.qvel[start : start + 6] * [1, 1, 1, 0.05, 0.05, 0.05]) < _STILL:
+                return
+
+    def _is_held(self, data: mujoco.MjData, target: Asset) -> bool:
+        pairs = data.contact.geom
+        touching = self._environment.model.geom_bodyid[pairs[np.isin(pairs, target.geoms).any(axis=1)]]
+        return all(np.isin(side, touching).any() for side in self._arm.anatomy.gripper.fingers)
+
+
+def _moves_of(environment: Environment) -> list[tuple[Asset, Asset]]:
+    """Each object to pick up, and its destination."""
+    subtasks = environment.task.subtasks if environment.task else ()
+    moves = []
+    for subtask in subtasks:
+        if subtask.kind.lower().replace("_", "") in ("pickandplacetask", "pickandplace"):
+            target, destination = (
+                _asset(environment, name, subtask.params.get(name))
+                for name in ("pick_up_object", "destination_location")
+            )
+            if target.motion != "free" or target.role != "object" or not target.geoms or target is destination:
+                raise InputError(
+                    f"{environment.name}: {target.key!r} cannot be picked up and put on {destination.key!r}."
+                )
+            moves.append((target, destination))
+    if not moves:
+        raise InputError(f"{environment.name}: {_USER} needs a subtask of kind PickAndPlaceTask, and there is none.")
+    return moves
+
+
+def _asset(environment: Environment, parameter: str, key: object) -> Asset:
+    if key is None:
+        raise InputError(f"{environment.name}: a PickAndPlaceTask needs {parameter} in its params.")
+    if str(key) not in environment.assets:
+        known = suggestion(str(key), list(environment.assets))
+        raise InputError(f"{environment.name}: {parameter} is {key!r}, and there is no such asset. {known}")
+    return environment.assets[str(key)]
