@@ -111,6 +111,11 @@ def test_properties_go_beside_params_or_under_it():
     assert (asset.colour, asset.pose) == ((1, 0, 0, 1), Pose((1, 2, 3), wxyz=(0.8, 0, 0, 0.6)))
 
 
+def test_arenas_base_objects_are_fixed():
+    assert one(registry_name="bin", params={"object_type": "BASE"}).motion == "fixed"
+    assert one(registry_name="bin", params={"object_type": "rigid"}).motion is None
+
+
 def test_a_spec_overrides_its_registry_and_scales_multiply():
     entry = {"registry_name": "cabinet", "scale": [1, 2, 3], "offset": [0, 0, 1], "mass": 5, "friction": 0.3}
     entry |= {"joints": {"door": 1, "drawer": 0.1}, "initial_pose": {"position_xyz": [1, 0, 0]}}
@@ -275,6 +280,7 @@ def test_all_missing_registry_names_are_listed_at_once():
         ({"registry_name": "hamer"}, "'hamer' is not a built-in asset. Did you mean 'hammer'"),
         ({"asset": {"box": 1}, "mas": 1}, "Did you mean 'mass'"),
         ({"asset": {"box": 1}, "initial_pose": {"rpy_max": [0, 0, 1]}}, "one fixed pose"),
+        (None, "must hold `key: value` pairs"),
     ],
 )
 def test_a_bad_registry_entry_is_refused_by_name(entry, message):

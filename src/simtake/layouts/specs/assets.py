@@ -1,7 +1,7 @@
 """The things in a spec: its background, embodiment, objects, object sets and references, and their keys."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
@@ -12,9 +12,9 @@ from simtake.layouts.specs.properties import (
     ARENA_PARAMS,
     Described,
     Name,
+    ObjectType,
     Params,
     Properties,
-    Word,
     read_pose,
     read_source,
 )
@@ -42,7 +42,7 @@ class _Reference(Settings):
     id: Name
     parent_id: Name
     prim_path: Name
-    object_type: Annotated[Literal["base", "rigid", "articulation"], Word] = "base"
+    object_type: ObjectType = "base"
     params: dict[str, Any] | None = None
 
 
@@ -131,11 +131,13 @@ def _asset(listed: _Listed, registry: Registry, remarks: Remarks) -> AssetSpec:
         if getattr(given, name) is not None and getattr(params, name) is not None:
             raise InputError(f"{entry.where}: {name} is given both beside `params` and under it. Keep one.")
     key = params.instance_name or params.name or _usual_key(given, role)
-    name = given.registry_name
-    asset = registry.asset(name) if name else AssetSpec(key, role, read_source(entry["asset"]))
+    registered = given.registry_name
+    asset = registry.asset(registered) if registered else AssetSpec(key, role, read_source(entry["asset"]))
     pose, varies = read_pose(entry["initial_pose"] or entry["params"]["initial_pose"])
     remarks.unused += [f"{given.id}.params.{name}" for name in ARENA_PARAMS if entry["params"][name]]
     _note_resets(given.id, params, varies, remarks)
+    if params.object_type == "base":
+        asset = replace(asset, motion="fixed")
     asset = adjusted(adjusted(asset, given), params)
     return replace(asset, key=key, role=role, pose=pose or asset.pose, where=f"{entry.where} ({given.id})")
 

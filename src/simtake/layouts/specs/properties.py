@@ -23,7 +23,6 @@ ARENA_PARAMS = (
     "is_tiled_camera",
     "lock_waist",
     "object_min_z",
-    "object_type",
     "placement_bbox_stand_only",
     "prim_path",
     "repair_collision_mesh_non_watertight",
@@ -52,6 +51,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Extents = Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(_per_axis)]
 Lengths = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_listed)]
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
 
 
 class Properties(Settings):
@@ -64,7 +64,7 @@ class Properties(Settings):
     collision: Annotated[Literal["convex", "concave"] | None, Word] = None
     motion: Annotated[Motion | None, Word] = None
     colour: Annotated[tuple[Fraction, Fraction, Fraction, Fraction] | None, BeforeValidator(_opaque)] = Field(
-        None, validation_alias=AliasChoices("colour", "color")
+        default=None, validation_alias=AliasChoices("colour", "color")
     )
     joints: dict[Name, float] | None = None
     initial_pose: Any = None
@@ -97,6 +97,7 @@ class Params(Properties):
     name: Name | None = None
     initial_velocity: Velocity | None = None
     reset_pose: bool = True
+    object_type: ObjectType | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -8,7 +8,8 @@ from typing import Any
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.files import PathLike
 from simtake.layouts.building.builtins import BUILTINS
-from simtake.layouts.specs.entries import Entry, document
+from simtake.layouts.documents import validated
+from simtake.layouts.specs.entries import document
 from simtake.layouts.specs.properties import Described, Properties, read_pose, read_source
 from simtake.layouts.specs.types import AssetSpec, BuiltinSource, Vector
 
@@ -20,7 +21,12 @@ class Registry:
 
     def __init__(self, source: PathLike | Mapping[str, Any] | None) -> None:
         self._document = document({} if source is None else source, "The registry")
-        self._entries = {name: self._document[name].read(Described) for name in self._document.value}
+        where = self._document.where
+        if numbers := [name for name in self._document.value if not isinstance(name, str)]:
+            raise InputError(f"{where}: put the name {numbers[0]} in quotes, so that it is text.")
+        self._entries = {
+            name: validated(Described, value, f"{where}, {name}") for name, value in self._document.value.items()
+        }
         self.files = self._document.files
 
     def is_light(self, name: object) -> bool:
@@ -29,7 +35,7 @@ class Registry:
 
     def require(self, names: Iterable[str], where: str) -> None:
         """Refuse all the names that stand for nothing, in one message."""
-        known = [*map(str, self._entries), *BUILTINS]
+        known = [*self._entries, *BUILTINS]
         missing = [_with_nearest(name, known) for name in dict.fromkeys(names) if name not in known]
         if missing:
             advice = "Add each to " + (
