@@ -2,7 +2,7 @@
 
 import os
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -25,6 +25,8 @@ from simtake.web.site import Site
 
 if TYPE_CHECKING:
     from simtake.cell import Scene
+    from simtake.layouts.environment import Environment
+    from simtake.layouts.layout import Layout
 
 
 def studio(
@@ -43,7 +45,8 @@ def studio(
     Args:
         source: A path, a recording, a take or a list of takes to play; a scene to simulate; or a running recorder
             to watch. Takes read from their recording, so keep that open. A robot cell's `Scene` is shown as it
-            stands, and then each motion that it plans or plays; a cell's timeline is played.
+            stands, and then each motion that it plans or plays; a cell's timeline is played. A `.jsonl` file
+            is browsed as layouts.
         block: Return only after Ctrl+C.
         open_browser: Show the page in the default browser.
         port: By default 8420, or the next free one.
@@ -62,11 +65,50 @@ def studio(
         )
     else:
         handle = _serve(source, port, compare, stage, folder, simulate)
+    _present(handle, open_browser, block)
+    return handle
+
+
+def show_layouts(
+    layouts: "Sequence[Layout] | PathLike",
+    environment: "Environment | PathLike | None" = None,
+    *,
+    assets: PathLike | None = None,
+    eye: Sequence[float] | None = None,
+    lookat: Sequence[float] | None = None,
+    port: int | None = None,
+    open_browser: bool = True,
+    block: bool = True,
+) -> Studio:
+    """Browse layouts in the studio, the rejected ones with their reasons, and return its handle.
+
+    Args:
+        layouts: Or their file, whose rejected candidates are then shown too.
+        environment: Or its spec; for a file, by default the spec that it records. Without one, poses are markers.
+        assets: The registry for a spec.
+        eye: Where the camera starts. It needs `lookat`.
+        lookat: The point that it faces.
+        port: By default 8420, or the next free one.
+        open_browser: Show the page in the default browser.
+        block: Return only after Ctrl+C.
+    """
+    from simtake.web.layouts import open_layouts
+
+    with ExitStack() as started:
+        listener = started.enter_context(listen(port))
+        shown = open_layouts(layouts, environment, assets, eye, lookat)
+        started.callback(shown.close)
+        handle = Studio(Site(shown, None, Saver(export, None)), listener)
+        started.pop_all()
+    _present(handle, open_browser, block)
+    return handle
+
+
+def _present(handle: Studio | StudioProcess, open_browser: bool, block: bool) -> None:
     if open_browser:
         Thread(target=webbrowser.open, args=(handle.url,), daemon=True).start()  # Some browsers do not return.
     if block:
         handle.wait()
-    return handle
 
 
 def _place_of(recorder: Recorder | EpisodeRecorder) -> str:
@@ -115,6 +157,10 @@ def _library(source: Source, stage: PathLike | None) -> Library:
     """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
     if isinstance(source, SessionRecording):
         return Library(source.path, stage or source.stage)
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".jsonl":
+        from simtake.web.layouts import open_layouts  # Only now is MuJoCo worth its time to import.
+
+        return open_layouts(source, stage=stage)
     return Library(source, stage)
 
 
@@ -124,4 +170,4 @@ def _other(source: Source, stage: PathLike | None) -> Library:
     if stage is None or not isinstance(source, str | os.PathLike) or not other.takes or other.takes[0].stage:
         return other
     other.close()
-    return Library(source, stage)
+    return _library(source, stage)

@@ -9,6 +9,7 @@ import { channelsSection } from "./panels/channels";
 import { comparisonSection, episodeSection, eventsSection } from "./panels/details";
 import { episodesPanel } from "./panels/episodes";
 import { exportButton } from "./panels/exporting";
+import { rejectionCard } from "./panels/layouts";
 import { selectionSection } from "./panels/selection";
 import { treePanel } from "./panels/tree";
 import { comparisonTools, viewTools } from "./panels/view";
@@ -55,6 +56,11 @@ async function start(layout: Layout): Promise<void> {
     compared && h("span", "muted ellipsis", `compared with ${compared}`),
   );
   if (compared) layout.view.append(comparisonTools(studio));
+  if (recording?.layouts) {
+    layout.dock.hidden = true;
+    layout.view.append(rejectionCard(studio));
+    if (recording.layouts.camera) viewport?.lookFrom(...recording.layouts.camera);
+  }
   if (recording && !facts.live) await studio.open(recording.first);
 }
 

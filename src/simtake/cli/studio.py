@@ -1,8 +1,13 @@
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import simtake
 from simtake.cli.options import Flag
+
+if TYPE_CHECKING:
+    from simtake.web.apart import StudioProcess
+    from simtake.web.server import Studio
 
 
 def studio(
@@ -19,7 +24,7 @@ def studio(
     """Play a recording in the browser, or simulate a scene there and record it. Prints the page's address.
 
     Args:
-        path: A recording folder, an HDF5 session or a USD file; or an MJCF, URDF or USD scene to simulate.
+        path: A recording folder, an HDF5 session, a USD file or a layout file; or an MJCF, URDF or USD scene to simulate.
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
         compare: Another recording, to draw as a ghost.
@@ -27,9 +32,15 @@ def studio(
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
     """
-    with simtake.studio(
+    running = simtake.studio(
         path, open_browser=not no_open, port=port, compare=compare, stage=stage, out=out, simulate=simulate
-    ) as running:
+    )
+    announce(running)
+
+
+def announce(running: "Studio | StudioProcess") -> None:
+    """Print where a studio is, and serve until Ctrl+C."""
+    with running:
         print(running.url, flush=True)
         print("The studio is running. Ctrl+C stops it.", file=sys.stderr)
         running.wait()

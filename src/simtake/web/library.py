@@ -61,6 +61,11 @@ class Library:
     def markable(self) -> bool:
         return self._session is not None
 
+    @property
+    def layout_facts(self) -> dict[str, Any] | None:
+        """What the page needs to list layouts, if these takes are layouts."""
+        return None
+
     def is_dropped(self, place: int) -> bool:
         return self._edits.get(place, Edit()).dropped
 

@@ -19,9 +19,16 @@ export interface RecordingFacts {
   environments: boolean;
   first: string;
   markable: boolean;
+  layouts: LayoutFacts | null;
   compared: string | null;
   metadata: Pairs;
   warnings: string[];
+}
+
+export interface LayoutFacts {
+  rejected: number;
+  firstRejected: number | null;
+  camera: [eye: number[], target: number[]] | null;
 }
 
 export interface EpisodeRow {
@@ -34,6 +41,8 @@ export interface EpisodeRow {
   success?: boolean | null;
   complete?: boolean;
   env?: number | null;
+  layout?: string;
+  rejection?: string | null;
 }
 
 export interface TakeFacts {

@@ -47,6 +47,7 @@ export function episodeSection({ take, recording }: Studio): HTMLElement {
   take.watch((now) => {
     element.hidden = !now;
     if (!now || !recording.now) return;
+    if (recording.now.layouts) return fill(body, facts(now.metadata.filter(([name]) => name !== "Rejected")));
     const pairs = facts([
       ["Format", recording.now.format],
       ["Stage", now.stage ?? "none"],

@@ -4,11 +4,12 @@ import { Pages } from "../data/pages";
 import { isOffline } from "../data/server";
 import { ALL, type EpisodeRow } from "../data/types";
 import type { Studio } from "../play/studio";
-import { fill, h, iconButton, setPressed } from "../ui/dom";
+import { button, fill, h, iconButton, setPressed } from "../ui/dom";
 import { icon } from "../ui/icons";
 import { VirtualList } from "../ui/list";
 import { notify, report } from "../ui/notices";
 import { clamp, count, duration } from "../ui/numbers";
+import { layoutCells } from "./layouts";
 
 const ROW_HEIGHT = 26;
 const KEPT_PAGES = 20;
@@ -33,7 +34,7 @@ export function episodesPanel(studio: Studio): HTMLElement {
     const item = h("div", { className, role: "option", ariaSelected: String(selected) });
     item.onclick = () => studio.open(name);
     if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", "All environments"));
-    else if (row) fill(item, ...cells(row));
+    else if (row) fill(item, ...(recording.now?.layouts ? layoutCells(row) : cells(row)));
     return item;
   });
   list.element.role = "listbox";
@@ -71,7 +72,9 @@ export function episodesPanel(studio: Studio): HTMLElement {
   }
 
   const total = h("span", "muted grow");
-  const panel = h("section", "episodes", h("header", "row", h("h2", "", "Episodes"), total, ...buttons), list.element);
+  const heading = h("h2", "", "Episodes");
+  const header = h("header", "row", heading, total, ...buttons);
+  const panel = h("section", "episodes", header, list.element);
 
   function refresh(): void {
     const row = rowOf(chosen.now);
@@ -87,7 +90,13 @@ export function episodesPanel(studio: Studio): HTMLElement {
     const read = (page: number) => now?.source.json<EpisodeRow[]>("episodes", { page }) ?? Promise.resolve([]);
     pages = new Pages(read, KEPT_PAGES, refresh, report);
     panel.hidden = !length();
-    total.textContent = now?.episodes ? now.episodes.toLocaleString("en") : "";
+    const { rejected = 0, firstRejected = null } = now?.layouts ?? {};
+    heading.textContent = list.element.ariaLabel = now?.layouts ? "Layouts" : "Episodes";
+    total.textContent = now?.episodes ? (now.episodes - rejected).toLocaleString("en") : "";
+    if (rejected) {
+      const show = () => studio.open(String(firstRejected));
+      fill(header, heading, total, button(`${rejected.toLocaleString("en")} rejected`, show, { kind: "quiet" }));
+    }
     list.element.style.height = `${length() * ROW_HEIGHT}px`;
     refresh();
   });

@@ -72,7 +72,8 @@ export class Viewport {
     this.model = model;
     this.surroundings.add(model);
     this.trails.clear();
-    this.orbit.chosen &&= before.length === this.prims.length && before.every(({ path }) => model.prims.has(path));
+    const same = before.length === this.prims.length && before.every(({ path }) => model.prims.has(path));
+    this.orbit.chosen &&= same || !before.length;
     this.posed = false;
     this.survey = survey(model);
     this.select(this.selected);
@@ -141,6 +142,12 @@ export class Viewport {
     this.orbit.frame(boxes.length ? boxes : survey(this.model).parts);
     this.orbit.chosen = true;
     if (this.followed) this.followed.place = this.placeOf(this.followed.path) ?? this.followed.place;
+    this.screen.invalidate();
+  }
+
+  /** Put the user's camera at `eye`, facing `target`. It stays there when the first scene is loaded. */
+  lookFrom(eye: number[], target: number[]): void {
+    this.orbit.lookFrom(new Vector3(...eye), new Vector3(...target));
     this.screen.invalidate();
   }
 

@@ -67,6 +67,12 @@ export class Orbit {
     this.chosen = true;
   }
 
+  /** Stand at `eye`, facing `target`. */
+  lookFrom(eye: Vector3, target: Vector3): void {
+    this.aim(target, eye.clone().sub(target), 1);
+    this.chosen = true;
+  }
+
   /** Move camera and target together. */
   shift(by: Vector3): void {
     this.camera.position.add(by);
