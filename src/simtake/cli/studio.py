@@ -24,7 +24,7 @@ def studio(
     """Play a recording in the browser, or simulate a scene there and record it. Prints the page's address.
 
     Args:
-        path: A recording folder, an HDF5 session, a USD file or a layout file; or an MJCF, URDF or USD scene to simulate.
+        path: A recording folder, HDF5 session, USD file or layout file; or an MJCF, URDF or USD scene to simulate.
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
         compare: Another recording, to draw as a ghost.

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+from simtake.core.pose import Pose
+from simtake.layouts.jsonl import format_row, load_layouts
+from simtake.layouts.layout import Layout
+
+GOLDEN = Path(__file__).parent / "golden/layouts-v1.jsonl"
+LAYOUTS = [
+    Layout(
+        "layout_000000",
+        {"jar": Pose((0.25, -0.125, 0.75), (0.8, 0, 0, 0.6)), "robot": Pose()},
+        joints={"robot/elbow": (1.0,)},
+        targets={"robot/elbow": (1.25,)},
+        activations={"robot/elbow": (1.125,)},
+        source="settled",
+        validation={"pre_physics": {"no_overlap": True}},
+        provenance={"seed": 42, "candidate": 0, "assets": {"jar": "5f0c"}, "versions": {"mujoco": "4.2.0"}}
+        | {"env_spec": "../desk.yaml", "registry": "assets.yaml"},
+    ),
+    Layout(
+        "candidate_000001",
+        {"jar": Pose((0.5, 0, 0), (0, 1, 0, 0)), "robot": Pose()},
+        rejection="physics_settled: objects exceed final velocity limits",
+    ),
+]
+
+
+def test_version_1_is_read():
+    assert load_layouts(GOLDEN) == LAYOUTS
+
+
+def test_version_1_is_written():
+    assert "".join(map(format_row, LAYOUTS)) == GOLDEN.read_text()
