@@ -20,11 +20,16 @@ def initial_data(model: mujoco.MjModel) -> mujoco.MjData:
             mujoco.mj_resetDataKeyframe(model, data, 0)
         else:
             _enter_limits(model, data)
-            _follow_leaders(model, data)
-            mujoco.mj_fwdPosition(model, data)
-            _hold(model, data)
+            hold_joints(model, data)
         mujoco.mj_forward(model, data)
     return data
+
+
+def hold_joints(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """Make coupled joints follow their leaders, and set the position drives to hold the joints where they are."""
+    _follow_leaders(model, data)
+    mujoco.mj_fwdPosition(model, data)
+    _hold(model, data)
 
 
 def _enter_limits(model: mujoco.MjModel, data: mujoco.MjData) -> None:

@@ -1,1 +1,45 @@
-"""An environment as a MuJoCo model."""
+"""An environment as a MuJoCo model: from a spec, or from a model that a user has already."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from simtake.core.files import PathLike
+
+if TYPE_CHECKING:
+    from simtake.layouts.building.adopting import environment_of
+    from simtake.layouts.building.assembling import build
+    from simtake.layouts.environment import Environment
+
+__all__ = ["build", "environment_of", "load_environment"]
+
+_MODULES = {"build": "assembling", "environment_of": "adopting"}
+
+
+def __getattr__(name: str) -> Any:
+    """The spec reader imports the built-ins' names, which must not cost it the import of MuJoCo."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def load_environment(
+    source: PathLike | Mapping[str, Any], assets: PathLike | Mapping[str, Any] | None = None
+) -> "Environment":
+    """Read an environment spec, compile it, and check that its relations can be met.
+
+    Args:
+        source: A YAML file, or its content.
+        assets: A registry that says what each `registry_name` is, as a file or its content.
+
+    Raises:
+        MissingFileError: The spec, or a file that it needs, does not exist.
+        InputError: It is not valid, an asset cannot be built, or the objects cannot be placed.
+    """
+    from simtake.layouts.building.assembling import build
+    from simtake.layouts.placement import check_placeable
+    from simtake.layouts.specs import read_spec
+
+    environment = build(read_spec(source, assets))
+    check_placeable(environment)
+    return environment

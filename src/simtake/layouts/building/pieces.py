@@ -89,5 +89,5 @@ def model(colour: Vector, *pieces: str, mesh: str = "") -> str:
     assets = "".join(
         f'<material name="{n}" rgba="{rgba}" specular="{shine}"/>' for n, (rgba, shine) in materials.items()
     )
-    body = f'<worldbody><body name="body">{"".join(pieces)}</body></worldbody>'
+    body = f"<worldbody>{''.join(pieces)}</worldbody>"
     return f'<mujoco><compiler angle="radian"/><asset>{assets}{mesh}</asset>{body}</mujoco>'

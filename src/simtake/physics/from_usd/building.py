@@ -29,7 +29,12 @@ def read_spec(file: Path) -> mujoco.MjSpec:
     """The spec of a stage, in metres with Z up. It holds its meshes itself."""
     source = Source(file)
     _check_bodies(source)
-    spec = mujoco.MjSpec()
+    return spec_of(source)
+
+
+def spec_of(source: Source) -> mujoco.MjSpec:
+    """The spec of an open stage, which need have no rigid body."""
+    file, spec = source.file, mujoco.MjSpec()
     spec.modelname, spec.compiler.degree = file.stem, False
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     with usd_errors(file), reporting(file, quiet=True):

@@ -1,12 +1,11 @@
 """Mesh colliders. MuJoCo collides only convex shapes and height fields, so any other mesh is cut into those."""
 
-from functools import lru_cache
-
 import numpy as np
 from pxr import Usd
 from scipy.interpolate import LinearNDInterpolator
 
 from simtake.core.poses import IDENTITY_WXYZ, dot, matrices
+from simtake.physics.decomposition import convex_parts
 from simtake.physics.from_usd.solids import THINNEST, Shape, area_normals, hull
 from simtake.physics.from_usd.source import Source
 
@@ -44,7 +43,7 @@ def approximate(source: Source, prim: Usd.Prim, mesh: Shape) -> list[Shape]:
     if wanted in _TRIANGLES and (pieces := _surface(source, prim, mesh, whole)):
         return pieces
     try:
-        parts = _decomposed(mesh.points.tobytes(), np.ascontiguousarray(mesh.faces, np.int64).tobytes())
+        parts = convex_parts(mesh.points, mesh.faces)
     except ImportError:
         source.lose('these collide as their convex hulls until CoACD is there (pip install ".[concave]")', prim)
         return [whole]
@@ -62,17 +61,6 @@ def _fills(mesh: Shape, whole: Shape) -> bool:
     centre = whole.points.mean(axis=0)
     own, full = (abs(np.linalg.det(each.points[each.faces] - centre).sum()) for each in (mesh, whole))
     return bool(np.isclose(own, full, rtol=2e-3, atol=0) and np.isclose(_area(mesh), _area(whole), rtol=2e-3, atol=0))
-
-
-@lru_cache(maxsize=64)
-def _decomposed(points: bytes, faces: bytes) -> list[np.ndarray]:
-    """The vertices of each convex part. It takes seconds, and instances repeat their meshes."""
-    import coacd
-
-    coacd.set_log_level("off")
-    mesh = coacd.Mesh(np.frombuffer(points).reshape(-1, 3).copy(), np.frombuffer(faces, np.int64).reshape(-1, 3).copy())
-    parts = coacd.run_coacd(mesh, max_convex_hull=32, mcts_nodes=10, mcts_iterations=40, mcts_max_depth=2, seed=0)
-    return [np.array(vertices) for vertices, _ in parts]
 
 
 def _surface(source: Source, prim: Usd.Prim, mesh: Shape, whole: Shape) -> list[Shape]:

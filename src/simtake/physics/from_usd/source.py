@@ -29,9 +29,9 @@ class Source:
         to_world: From the stage's coordinates to the model's.
     """
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, stage: Usd.Stage | None = None) -> None:
         self.file = file
-        self.stage = open_stage(file)
+        self.stage = stage or open_stage(file)
         if problems := composition_problems(self.stage):
             raise InputError(f"Cannot simulate {file}, since part of it is not there. {' '.join(problems[:5])}")
         units = units_of(self.stage)

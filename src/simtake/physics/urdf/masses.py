@@ -10,7 +10,7 @@ from simtake.core.errors import listing, warn
 from simtake.core.poses import rotate, wxyzs_of
 from simtake.physics.urdf.assets import Assets
 from simtake.physics.urdf.description import Description, Inertial, Link, Shape
-from simtake.physics.urdf.geoms import THINNEST
+from simtake.physics.urdf.parts import THINNEST
 
 DENSITY = 1000.0
 """kg/m^3, of a moving link that states no mass. It is MuJoCo's own default."""

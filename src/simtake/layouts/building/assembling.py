@@ -1,0 +1,162 @@
+"""Putting the assets of a spec into one model."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError
+from simtake.core.pose import Pose
+from simtake.layouts.building import contacts, scenery
+from simtake.layouts.building.masses import set_total
+from simtake.layouts.building.measuring import measured
+from simtake.layouts.building.preparing import Prepared, prepare
+from simtake.layouts.building.references import reference_of
+from simtake.layouts.building.shapes import bounds_of, colliders
+from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.placement.relations import Spatial
+from simtake.layouts.specs.types import AssetSpec, EnvironmentSpec
+from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.physics.start import initial_data
+
+_GAP = 0.1
+_TIES = (mujoco.mjtEq.mjEQ_WELD, mujoco.mjtEq.mjEQ_CONNECT)
+
+
+def build(spec: EnvironmentSpec) -> Environment:
+    """Compile a spec. Each asset's root body is named by its key, and its other elements `<key>/<name>`.
+
+    Keyframe 0 is the starting state. In it the objects that only a relation gives a place wait on the floor, in a row
+    behind the scene.
+
+    Raises:
+        InputError: An asset cannot be read, or cannot be made as the spec asks.
+    """
+    placed = {relation.subject for relation in spec.relations if isinstance(relation, Spatial)}
+    timestep, decimation = contacts.stepping(spec.timestep, spec.decimation)
+    scene, parts = mujoco.MjSpec(), {}
+    scene.modelname = spec.name
+    contacts.set_options(scene.option, timestep)
+    for index, asset in enumerate(spec.assets):
+        with _naming(asset):
+            parts[asset.key] = prepare(asset, index, is_placed=asset.key in placed)
+            _attach(scene, parts[asset.key])
+    waiting = [
+        each.key for each in spec.assets if each.key in placed and each.pose is None and each.role != "embodiment"
+    ]
+    model = _finish(scene, spec, parts, waiting)
+    data = initial_data(model)
+    assets = {key: _asset(part, model, data) for key, part in parts.items()}
+    for each in spec.references:
+        assets[each.key] = reference_of(each, assets[each.parent], parts[each.parent].prims, model, data)
+    files = tuple(dict.fromkeys([*spec.files, *(file for part in parts.values() for file in part.files)]))
+    return Environment(
+        spec.name, model, assets, spec.relations, spec.placer_params, spec.task, decimation, files, spec.unrecordable
+    )
+
+
+@contextmanager
+def _naming(asset: AssetSpec) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{asset.where or 'The spec'}: cannot build {asset.key!r}: {error}") from None
+
+
+def _attach(scene: mujoco.MjSpec, part: Prepared) -> None:
+    """Hang an asset from a new body, which takes the place of its file's world."""
+    key, spec = part.asset.key, part.spec
+    if key == "world":
+        raise InputError("MuJoCo keeps that name for itself. Choose another id.")
+    root = scene.worldbody.add_body(name=key)
+    for exclude in [each for each in spec.excludes if "world" in (each.bodyname1, each.bodyname2)]:
+        first, second = (key if name == "world" else f"{key}/{name}" for name in (exclude.bodyname1, exclude.bodyname2))
+        scene.add_exclude(bodyname1=first, bodyname2=second)
+        delete(spec, exclude)
+    ties = [each for each in spec.equalities if each.type in _TIES and each.name2 in ("", "world")]
+    names = [f"{key}/{tie.name}" for tie in ties]
+    for tie in ties:
+        tie.name2 = ""
+    spec.option = scene.option  # One scene has one solver, and MuJoCo would warn of each difference.
+    with reporting("it", quiet=True):
+        scene.attach(spec, prefix=f"{key}/", frame=root.add_frame(pos=part.asset.offset))
+    for tie in scene.equalities:
+        if tie.name in names:
+            tie.name2 = key
+
+
+def _finish(
+    scene: mujoco.MjSpec, spec: EnvironmentSpec, parts: Mapping[str, Prepared], waiting: list[str]
+) -> mujoco.MjModel:
+    """Add all that depends on the assets' sizes, which a first compilation tells."""
+    source = spec.files[0] if spec.files else spec.name
+    draft = compile_spec(scene.copy(), source, quiet=True)
+    bounds = _bounds(draft, parts)
+    poses = {key: part.asset.pose or Pose() for key, part in parts.items() if key not in waiting}
+    corners = np.array([_world_box(pose, bounds[key]) for key, pose in poses.items()] or [np.zeros((2, 3))])
+    low, high = corners[:, 0].min(axis=0), corners[:, 1].max(axis=0)
+    poses |= _in_a_row({key: bounds[key] for key in waiting}, low)
+    for key, part in parts.items():
+        root = scene.body(key)
+        root.pos, root.quat, root.mocap = poses[key].position, poses[key].wxyz, part.motion == "kinematic"
+        set_total(root, draft, part.mass, bounds[key])
+        if part.motion == "free":
+            root.add_freejoint(name=key)
+    groups = [scene.body(key).find_all(mujoco.mjtObj.mjOBJ_GEOM) for key in parts]
+    if not (draft.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)).any():
+        groups.append([scenery.add_floor(scene, low[2])])
+        contacts.set_surface(groups[-1][0])
+    contacts.share_masks(groups)
+    scenery.add_view(scene, low, high, spec.viewer)
+    _add_start(scene, draft, parts, poses)
+    return compile_spec(scene, source)
+
+
+def _bounds(draft: mujoco.MjModel, parts: Mapping[str, Prepared]) -> dict[str, np.ndarray]:
+    data, bounds = mujoco.MjData(draft), {}
+    for key, part in parts.items():
+        for name, position in part.joints.items():
+            data.joint(f"{key}/{name}").qpos = position
+    mujoco.mj_kinematics(draft, data)
+    for key, part in parts.items():
+        root = draft.body(key).id
+        with _naming(part.asset):
+            if not (geoms := colliders(draft, root)):
+                raise InputError("it has no shape that collides.")
+        bounds[key] = bounds_of(draft, data, geoms, root)
+    return bounds
+
+
+def _world_box(pose: Pose, bounds: np.ndarray) -> np.ndarray:
+    corners = pose.apply(np.array(np.meshgrid(*bounds.T)).reshape(3, -1).T, pose.wxyz)[0]
+    return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+def _in_a_row(bounds: Mapping[str, np.ndarray], corner: np.ndarray) -> dict[str, Pose]:
+    """Poses on the floor, along +Y, clear of the scene whose low corner is given."""
+    poses, (x, y, z) = {}, corner
+    for key, (low, high) in bounds.items():
+        poses[key] = Pose((x - 1 - high[0], y - low[1], z - low[2]))
+        y += high[1] - low[1] + _GAP
+    return poses
+
+
+def _add_start(
+    scene: mujoco.MjSpec, draft: mujoco.MjModel, parts: Mapping[str, Prepared], poses: Mapping[str, Pose]
+) -> None:
+    """The model holds the assets in order, each with its free joint first."""
+    qpos: list[float] = []
+    for key, part in parts.items():
+        qpos += [*poses[key].position, *poses[key].wxyz] if part.motion == "free" else []
+        for joint in np.flatnonzero(draft.body_rootid[draft.jnt_bodyid] == draft.body(key).id):
+            qpos += part.joints[draft.joint(joint).name.removeprefix(f"{key}/")].tolist()
+    ctrl, act = ([value for part in parts.values() for value in getattr(part, name)] for name in ("ctrl", "act"))
+    scene.add_key(name="start", qpos=qpos, ctrl=ctrl, act=act)
+
+
+def _asset(part: Prepared, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
+    key, pose = part.asset.key, part.asset.pose or Pose()
+    geoms = colliders(model, model.body(key).id)
+    asset = Asset(key, key, part.asset.role, part.motion, np.zeros((2, 3)), pose, bool(part.joints), geoms=geoms)
+    return measured(asset, model, data)

@@ -1,0 +1,68 @@
+"""Mesh files as assets, and meshes that collide as they look."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import trimesh
+
+from simtake.core.errors import listing, warn
+from simtake.layouts.building.cutting import cached_parts
+from simtake.layouts.building.shapes import kind_of, triangles
+from simtake.physics.from_usd.solids import hull
+from simtake.physics.urdf.geoms import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.urdf.meshes import Part, read_mesh
+from simtake.physics.urdf.parts import add_mesh, add_texture, drawable, solid
+
+_MESH = mujoco.mjtGeom.mjGEOM_MESH
+_SURFACE = ("contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "density")
+
+
+def read_mesh_file(path: Path, colour: tuple[float, ...]) -> tuple[mujoco.MjSpec, list[Path]]:
+    """A spec that shows each part of a file and collides as their one hull, and the files that it drew on."""
+    file, spec = read_mesh(path), mujoco.MjSpec()
+    for index, part in enumerate(file.parts):
+        if name := add_mesh(spec, f"look_{index}", drawable(part)):
+            material = spec.add_material(name=name, rgba=colour if part.rgba is None else part.rgba, specular=0.2)
+            if part.image is not None and part.uvs is not None:
+                material.textures[int(mujoco.mjtTextureRole.mjTEXROLE_RGB)] = add_texture(spec, name, part.image)
+            spec.worldbody.add_geom(
+                name=name, type=_MESH, meshname=name, material=name, contype=0, conaffinity=0, group=VISUAL_GROUP
+            )
+    whole = trimesh.util.concatenate([trimesh.Trimesh(each.vertices, each.faces, process=False) for each in file.parts])
+    name = add_solid(spec, "collision", solid(Part(np.array(whole.vertices), np.array(whole.faces))))
+    spec.worldbody.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP)
+    if file.missing:
+        warn(f"{path}: these textures or material files are missing, so its shapes are plain: {listing(file.missing)}.")
+    if file.has_vertex_colours:
+        warn(f"{path} has a colour for each vertex, and is drawn in the mean of them.")
+    return spec, [path, *file.companions]
+
+
+def add_solid(spec: mujoco.MjSpec, name: str, part: Part) -> str:
+    """Add a mesh that weighs what its hull does."""
+    add_mesh(spec, name, part)
+    spec.meshes[-1].inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
+    return name
+
+
+def cut_meshes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
+    """Make each mesh that collides do so as its convex parts. `model` is the spec, compiled."""
+    for geom in spec.geoms:
+        index = model.geom(geom.name).id
+        if kind_of(model, index) != "mesh" or not (geom.contype or geom.conaffinity):
+            continue
+        part = triangles(model, index)
+        welded = trimesh.Trimesh(part.vertices, part.faces)
+        if welded.is_convex:
+            continue
+        turn = np.zeros(9)
+        mujoco.mju_quat2Mat(turn, model.geom_quat[index])
+        # In the body's frame, where walls tend to lie along the axes that CoACD cuts across.
+        points = (welded.vertices @ turn.reshape(3, 3).T + model.geom_pos[index]).round(7)
+        for number, corners in enumerate(cached_parts(points, np.array(welded.faces))):
+            piece = hull(corners, np.eye(4))
+            name = add_solid(spec, f"{geom.name}:part_{number}", Part(piece.points, piece.faces))
+            settings = {each: getattr(geom, each) for each in _SURFACE}
+            geom.parent.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP, **settings)
+        geom.contype = geom.conaffinity = 0
