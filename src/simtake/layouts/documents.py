@@ -17,6 +17,11 @@ MAX_DEPTH = 64
 MAX_NODES = 1_000_000
 _MOST_FAULTS = 8
 _TAG = "tag:yaml.org,2002:"
+_SLIPS = {
+    r"^ *\t": "is indented with a tab: use spaces",
+    r"^```": "is a Markdown fence: remove it",
+    r"\xa0": "has a no-break space: type a plain one",
+}
 
 ModelT = TypeVar("ModelT", bound=BaseModel)
 
@@ -45,9 +50,18 @@ def parse_yaml(text: str, source: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
         context = f" ({error.context}{start})" if error.context else ""
-        raise InputError(f"{source}{line}: {error.problem}{context}.") from None
+        raise InputError(f"{source}{line}: {error.problem}{context}.{_advice(text)}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source} is not YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _advice(text: str) -> str:
+    """What to do about the slips that are hard to see, or that come with pasted text."""
+    for pattern, advice in _SLIPS.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.start()) + 1
+            return f" Line {line} {advice}."
+    return ""
 
 
 def _decoded(content: bytes, source: str) -> str:
