@@ -56,9 +56,9 @@ def test_case_26_an_object_saved_above_its_support_is_reported(saved, spec):
 
 def test_each_of_many_layouts_is_measured_in_its_own_scene(saved):
     slabs = [Pose((0, 0, -1 if index % 9 == 0 else 0)) for index in range(70)]
-    report = check_layouts(saved(*(lifted(0, slab=slab) for slab in slabs)), seconds=0.2)
+    report = check_layouts(saved(*(lifted(0, slab=slab) for slab in slabs)), seconds=0.1)
     assert [each.index for each in report.drifted] == list(range(0, 70, 9))
-    assert report.largest.metres == pytest.approx(9.81 * 0.2**2 / 2, rel=0.05)
+    assert report.largest.metres == pytest.approx(9.81 * 0.1**2 / 2, rel=0.05)
 
 
 def test_a_divergence_is_not_taken_for_rest(saved, monkeypatch, tmp_path):

@@ -99,8 +99,8 @@ def _numbers(values: Any, where: str, length: int | None = None) -> tuple[float,
 
 def _extras(written: Any) -> dict[str, Any]:
     version = written.get("version") if isinstance(written, dict) else None
-    if type(version) is not int or version < 1:
-        raise InputError("'simtake' must be an object with a whole number as its 'version'.")
+    if isinstance(version, bool) or not isinstance(version, int | float) or not version >= 1:
+        raise InputError("'simtake' must be an object whose 'version' is a number from 1 up.")
     if version > VERSION:
         raise InputError(f"the layout has format version {version}, and this simtake reads {VERSION}. Upgrade simtake.")
     kinds = dict.fromkeys(("source", "rejection", "env_spec", "registry"), (str, "text"))

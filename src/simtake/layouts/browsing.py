@@ -59,7 +59,7 @@ def layouts_recording(
     def take(place: int) -> Take:
         layout = layouts[place]
         paths, positions, wxyzs, file = posed(layout)
-        fields = {"number": place, "success": layout.rejection is None, "metadata": _facts(layout)}
+        fields: dict[str, Any] = {"number": place, "success": layout.rejection is None, "metadata": _facts(layout)}
         return Take.from_arrays(paths, [0.0], positions[None], wxyzs[None], file, **fields)
 
     return Recording(folder, FORMAT, LazyList(len(layouts), take), warnings=notes)
