@@ -10,7 +10,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import console, demo, diff, episodes, export, info, merge, record, recover, studio, verify
+from simtake.cli import console, demo, diff, episodes, evaluate, export, info, layouts, merge, record, recover, studio, verify
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 
@@ -19,7 +19,7 @@ BAD_INPUT = 2
 app = App(
     name="simtake", help="Record a robot simulation once, replay it anywhere.", version=lambda: simtake.__version__
 )
-_COMMANDS: list[Callable[..., int | None]] = [
+_COMMANDS: list[Callable[..., int | None] | App] = [
     demo.demo,
     record.record,
     studio.studio,
@@ -30,9 +30,15 @@ _COMMANDS: list[Callable[..., int | None]] = [
     recover.recover,
     merge.merge,
     episodes.episodes,
+    layouts.app,
+    evaluate.evaluate,
 ]
 for place, command in enumerate(_COMMANDS):
-    app.command(command, sort_key=place)
+    if isinstance(command, App):
+        command.sort_key = place
+        app.command(command)
+    else:
+        app.command(command, sort_key=place)
 
 
 class _Terminated(KeyboardInterrupt):

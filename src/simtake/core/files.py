@@ -40,6 +40,13 @@ def existing(path: PathLike) -> Path:
     return found
 
 
+def path_from(folder: Path, target: Path) -> str:
+    """How a file in `folder` should name `target`: relatively, unless it is on another drive."""
+    start, end = (path.expanduser().absolute() for path in (folder, target))
+    start, end = start.resolve(), end.parent.resolve() / end.name
+    return Path(os.path.relpath(end, start) if start.anchor == end.anchor else end).as_posix()
+
+
 def refuse_existing(path: Path) -> None:
     """Stop before `path` is replaced."""
     if os.path.lexists(path):

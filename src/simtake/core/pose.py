@@ -32,6 +32,18 @@ class Pose:
         self._position, self._wxyz = finite_vector(position, 3, "position"), turn
         self._position.flags.writeable = self._wxyz.flags.writeable = False
 
+    @classmethod
+    def each_of(cls, positions: np.ndarray, wxyzs: np.ndarray) -> list["Pose"]:
+        """A pose for each row of (N, 3) and (N, 4), checked together, which is far quicker than one by one."""
+        rows = np.concatenate([positions, wxyzs], axis=1, dtype=np.float64)
+        if rows.shape[1] != 7 or not np.isfinite(rows).all() or (abs(poses.dot(wxyzs, wxyzs) - 1) > 1e-12).any():
+            return [cls(*each) for each in zip(positions, wxyzs, strict=True)]
+        rows.flags.writeable = False
+        made = [cls.__new__(cls) for _ in rows]
+        for pose, row in zip(made, rows, strict=True):
+            pose._position, pose._wxyz = row[:3], row[3:]
+        return made
+
     @property
     def position(self) -> np.ndarray:
         """(3,) metres."""

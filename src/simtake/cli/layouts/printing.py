@@ -1,0 +1,38 @@
+"""The recorder's console lines, in the form that Isaac Lab Arena prints them."""
+
+import sys
+from collections import Counter
+
+from simtake.cli import console
+from simtake.layouts.collecting import Observer, RecordingSummary
+from simtake.layouts.config import Job
+from simtake.layouts.environment import Environment
+from simtake.layouts.jsonl import rejected_path
+
+_MOST_REASONS = 20
+
+
+class Printer(Observer):
+    environment: Environment | None = None
+
+    def settled(self, steps: int, most: int) -> None:
+        console.say(f"[placement] {steps}/{most} physics steps")
+
+    def batch_ended(self, batch: int, most: int, accepted: int, wanted: int) -> None:
+        console.say(f"[recording] batch {batch}/{most}: {accepted}/{wanted} collected")
+        sys.stdout.flush()
+
+    def ended(self, summary: RecordingSummary, job: Job, environment: Environment) -> None:
+        self.environment = environment
+        if not summary.is_short:
+            console.say(f"Saved {summary.accepted}/{summary.attempted} accepted layouts: {job.output}")
+        reasons = Counter(summary.rejections.values()).most_common()
+        for reason, times in reasons[:_MOST_REASONS]:
+            console.say(f"Rejected {times}: {reason}")
+        if others := sum(times for _, times in reasons[_MOST_REASONS:]):
+            console.say(f"Rejected {others}: other reasons, listed in {rejected_path(job.output)}")
+        if reasons:
+            console.say(f"See them with: simtake layouts view {console.quoted(job.output)}")
+        sys.stdout.flush()
+        if summary.is_short:
+            console.error(summary.shortfall)

@@ -1,0 +1,124 @@
+"""What one run of the recorder is asked to do."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from simtake.core.files import PathLike
+from simtake.layouts.documents import Settings, validated
+from simtake.layouts.settling.params import SettledPlacementParams, Settling
+
+Point = tuple[float, float, float]
+
+_ATTEMPTS_PER_LAYOUT = 10
+_FEWEST_ATTEMPTS = 50
+
+
+@dataclass
+class PlacementRecordingCfg:
+    """The settings of `simtake layouts record`, under the same names.
+
+    Attributes:
+        env_spec: The environment's YAML file. It may be left out when `arena_env=` is given.
+        output: The JSONL file to make.
+        num_envs: Attempts in one batch. It changes how they are counted, never the layouts or the speed.
+        env_spacing: Has no use here, since each attempt is a simulation of its own.
+        min_layouts: How many to collect.
+        max_batches: Give up after this many batches. By default, after ten attempts for each layout, and 50 at least.
+        layouts_per_env: Has no use here, since each attempt is solved from its own seed.
+        seed: Attempt k is drawn from `(seed, k)`.
+        presets: Has no use here, since physics is MuJoCo's.
+        render: Show the result in the studio; only the command does.
+        viewer_eye: Where the studio's camera starts.
+        viewer_lookat: What it looks at.
+        settle: How long to settle, and what to accept.
+        assets: The registry that `registry_name` is looked up in.
+        format: `arena-0.3` or `arena-0.4`.
+        strict: Treat a shortfall as a failure.
+        resume: Continue a run that was killed or fell short.
+        threads: How many cores to settle on. By default all.
+    """
+
+    env_spec: PathLike | None = None
+    output: PathLike | None = None
+    num_envs: int = 1
+    env_spacing: float | None = None
+    min_layouts: int = 1
+    max_batches: int | None = None
+    layouts_per_env: int | None = None
+    seed: int = 42
+    presets: str | None = None
+    render: bool = False
+    viewer_eye: Point | None = None
+    viewer_lookat: Point | None = None
+    settle: SettledPlacementParams = field(default_factory=SettledPlacementParams)
+    assets: PathLike | None = None
+    format: str = "arena-0.3"
+    strict: bool = False
+    resume: bool = False
+    threads: int | None = None
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        """From a nested mapping, such as the command line's."""
+        job = validated(Job, settings, "layouts record")
+        return cls(**{**dict(job), "settle": SettledPlacementParams(**job.settle.model_dump())})
+
+    def checked(self) -> "Job":
+        """The settings as they are now, or an error that names the faulty ones."""
+        settle = vars(self.settle) if isinstance(self.settle, SettledPlacementParams) else self.settle
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return validated(Job, given | {"settle": settle}, "layouts record")
+
+
+class Job(Settings):
+    """`PlacementRecordingCfg`, checked."""
+
+    env_spec: Path | None = None
+    output: Path
+    num_envs: PositiveInt = 1
+    env_spacing: PositiveFloat | None = None
+    min_layouts: PositiveInt = 1
+    max_batches: PositiveInt | None = None
+    layouts_per_env: PositiveInt | None = None
+    seed: int = Field(42, ge=0, lt=2**63)
+    presets: str | None = Field(None, pattern="(?i)^(physx|newton)$")
+    render: bool = False
+    viewer_eye: Point | None = None
+    viewer_lookat: Point | None = None
+    settle: Settling = Field(default_factory=Settling)
+    assets: Path | None = None
+    format: Literal["arena-0.3", "arena-0.4"] = "arena-0.3"
+    strict: bool = False
+    resume: bool = False
+    threads: PositiveInt | None = Field(None, le=1024)
+
+    @field_validator("env_spec", "output", "assets")
+    @classmethod
+    def _from_home(cls, path: Path | None) -> Path | None:
+        """A shell leaves the `~` of `output=~/layouts.jsonl` alone."""
+        return path and Path(os.path.expanduser(path))  # noqa: PTH111 - unlike Path.expanduser, it never raises.
+
+    @model_validator(mode="after")
+    def _agrees(self) -> Self:
+        if (self.viewer_eye is None) != (self.viewer_lookat is None):
+            raise ValueError("give both viewer_eye and viewer_lookat, or neither")
+        if self.format == "arena-0.4" and self.output.suffix.lower() != ".jsonl":
+            raise ValueError(f"Arena 0.4 reads only files whose names end in .jsonl, which {self.output} does not")
+        if not self.resume and (attempts := self.batches * self.num_envs) < self.min_layouts:
+            raise ValueError(
+                f"max_batches * num_envs must reach min_layouts, but {self.max_batches} * {self.num_envs} allows "
+                f"{attempts} attempts for {self.min_layouts} layouts. Raise one, or leave max_batches out"
+            )
+        return self
+
+    @property
+    def batches(self) -> int:
+        """The most batches to try."""
+        attempts = max(_FEWEST_ATTEMPTS, _ATTEMPTS_PER_LAYOUT * self.min_layouts)
+        return self.max_batches or max(5, math.ceil(attempts / self.num_envs))

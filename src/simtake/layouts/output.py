@@ -1,0 +1,122 @@
+"""The files of a run of the recorder. Rows are appended as they are made, so a killed run can be continued."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from simtake.core.errors import InputError, OutputExistsError, StateError, warn
+from simtake.core.files import writing
+from simtake.formats.journal.lock import is_locked, try_lock
+from simtake.layouts.jsonl import format_row, load_layouts, rejected_path, write_layouts
+from simtake.layouts.layout import Layout
+
+_SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
+_KEPT = "What was accepted so far is kept: run it again with resume=true."
+
+
+def unfinished_path(path: Path) -> Path:
+    """Where the rows of a file are until its run ends."""
+    return path.with_name(f"{path.stem}.unfinished.jsonl")
+
+
+def refuse_taken(output: Path, resume: bool) -> None:
+    """Stop before a run would replace another's layouts."""
+    unfinished = unfinished_path(output)
+    if os.path.isdir(output):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
+        raise OutputExistsError(f"{output} is a folder. Name a file to make, such as {output / 'layouts.jsonl'}.")
+    if is_locked(unfinished):
+        raise StateError(f"Another run is writing {output}. Wait for it, or choose another name.")
+    if not resume and os.path.lexists(output):
+        raise OutputExistsError(f"{output} exists already. Choose another name, or add to it with resume=true.")
+    if not resume and os.path.lexists(unfinished):
+        raise OutputExistsError(f"{unfinished} holds a run that did not end. Go on with resume=true, or delete it.")
+
+
+class Output:
+    """Accepted layouts and rejected candidates, on their way to their two files."""
+
+    def __init__(self, files: Sequence[BinaryIO], format: str, accepted: int, next_candidate: int) -> None:
+        self._files, self._format = files, format
+        self.accepted = accepted
+        self.next_candidate = next_candidate
+        """The first attempt that had no row when the files were opened."""
+
+    def add(self, layouts: Sequence[Layout]) -> None:
+        """Append some attempts, in order."""
+        # Rejections go first: resuming drops those that are ahead, but would not look for any that are behind.
+        for file, rejected in ((self._files[1], True), (self._files[0], False)):
+            rows = (format_row(each, self._format) for each in layouts if (each.rejection is not None) == rejected)
+            file.write("".join(rows).encode())
+            file.flush()
+        self.accepted += sum(layout.rejection is None for layout in layouts)
+
+
+@contextmanager
+def opened(output: Path, format: str, provenance: Mapping[str, Any], resume: bool) -> Iterator[Output]:
+    """The files get their names when the block ends well. One that would be empty is not made."""
+    refuse_taken(output, resume)
+    finals = [output, rejected_path(output)]
+    drafts = [unfinished_path(final) for final in finals]
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        accepted, next_candidate = _continued(finals, format, provenance) if resume else (0, 0)
+    with writing(output, _KEPT):
+        try:
+            with ExitStack() as stack:
+                files = [stack.enter_context(draft.open("ab" if resume else "wb")) for draft in drafts]
+                try_lock(stack.enter_context(FileIO(drafts[0])))
+                yield Output(files, format, accepted, next_candidate)
+                for file in files:
+                    os.fsync(file.fileno())
+        except KeyboardInterrupt as stop:
+            stop.add_note(_KEPT)
+            raise
+        finally:
+            for draft in drafts:
+                if draft.exists() and not draft.stat().st_size:
+                    draft.unlink()
+        finals[1].unlink(missing_ok=True)  # It may list the rejections of an earlier run that accepted nothing.
+        for draft, final in zip(reversed(drafts), reversed(finals), strict=True):
+            if draft.exists():
+                draft.replace(final)
+
+
+def _continued(finals: list[Path], format: str, provenance: Mapping[str, Any]) -> tuple[int, int]:
+    """Start the unfinished files from what is there. The number of layouts, and the first attempt without a row."""
+    kept, refused = map(_rows_so_far, finals)
+    for layout in (*kept, *refused):
+        _require_same_run(finals[0], layout, provenance)
+    known = {layout.provenance["candidate"] for layout in refused}
+    after_last = max((layout.provenance["candidate"] + 1 for layout in kept), default=0)
+    next_candidate = next(candidate for candidate in count(after_last) if candidate not in known)
+    refused = [layout for layout in refused if layout.provenance["candidate"] < next_candidate]
+    for final, layouts in zip(finals, (kept, refused), strict=True):
+        if layouts:
+            write_layouts(unfinished_path(final), layouts, format, overwrite=True)
+        else:
+            unfinished_path(final).unlink(missing_ok=True)
+    return len(kept), next_candidate
+
+
+def _rows_so_far(final: Path) -> list[Layout]:
+    draft = unfinished_path(final)
+    if draft.exists():
+        os.truncate(draft, draft.read_bytes().rfind(b"\n") + 1)  # A kill may have cut the last row short.
+    found = next((path for path in (draft, final) if path.exists() and path.stat().st_size), None)
+    return load_layouts(found) if found else []
+
+
+def _require_same_run(output: Path, layout: Layout, provenance: Mapping[str, Any]) -> None:
+    made = layout.provenance
+    if type(made.get("candidate")) is not int:
+        raise InputError(f"Cannot resume {output}: {layout.layout_id} was not made by `simtake layouts record`.")
+    for key, difference in _SAME.items():
+        if made.get(key) != provenance[key]:
+            was = f" ({made.get(key)})" * (key == "seed")
+            raise InputError(f"Cannot resume {output}: it was recorded with {difference}{was}. Choose another name.")
+    if made.get("versions") != provenance["versions"]:
+        warn(f"{output} was begun with {made.get('versions')}, so it may differ from a run made in one go.")

@@ -1,0 +1,199 @@
+"""Recording settled layouts, under the names that Isaac Lab Arena gives these functions."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import mujoco
+
+from simtake.core.errors import InputError, suggestion, warn
+from simtake.core.files import PathLike, path_from
+from simtake.core.pose import Pose
+from simtake.layouts import output as files
+from simtake.layouts.building import environment_of, load_environment
+from simtake.layouts.collecting import Collector, Observer, RecordingSummary, Rejections, ShortfallError
+from simtake.layouts.config import Job, PlacementRecordingCfg
+from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.layout import Layout
+from simtake.layouts.settling.params import SettledPlacementParams
+from simtake.layouts.settling.trials import Reset, Trials
+
+Scene = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
+"""A built environment, a model of your own, or a spec: its file, or a mapping of the same shape."""
+
+_UNUSED = {
+    "env_spacing": "each attempt is a simulation of its own",
+    "layouts_per_env": "each attempt is solved from its own seed",
+    "presets": "physics is MuJoCo's",
+}
+
+
+@dataclass(frozen=True)
+class SettledPlacements:
+    """What `collect_settled_placements` found."""
+
+    layouts: list[Layout]
+    attempted: int
+    rejections: Rejections
+
+    @property
+    def accepted(self) -> int:
+        """How many layouts there are."""
+        return len(self.layouts)
+
+    @property
+    def poses(self) -> list[Mapping[str, Pose]]:
+        """Each layout's."""
+        return [layout.poses for layout in self.layouts]
+
+    @property
+    def validation(self) -> list[Mapping[str, Any] | None]:
+        """Each layout's reports."""
+        return [layout.validation for layout in self.layouts]
+
+
+def record_settled_placement_layouts(
+    cfg: PlacementRecordingCfg,
+    device: str = "cpu",
+    arena_env: Scene | None = None,
+    *,
+    observer: Observer | None = None,
+) -> RecordingSummary:
+    """Build an environment and record layouts of it, as `simtake layouts record` does.
+
+    Args:
+        cfg: The settings.
+        device: Anything but `cpu` warns, since MuJoCo settles on the CPU.
+        arena_env: The environment, in place of `cfg.env_spec`.
+        observer: Is told of progress.
+
+    Raises:
+        ShortfallError: With `cfg.strict`, too few were accepted. They are in the file all the same.
+    """
+    job = cfg.checked()
+    files.refuse_taken(job.output, job.resume)
+    unused = [f"{name} ({why})" for name, why in _UNUSED.items() if getattr(job, name) is not None]
+    unused += [f"device {device} (MuJoCo settles on the CPU)"] * (str(device).lower() != "cpu")
+    unused += ["viewer_eye and viewer_lookat (render is off)"] * (job.viewer_eye is not None and not job.render)
+    unused += ["render (call simtake.studio on the output)"] * (job.render and observer is None)
+    if unused:
+        warn(f"These have no effect here: {'; '.join(unused)}.")
+    source = job.env_spec if arena_env is None else arena_env
+    if source is None:
+        raise InputError("Say which environment to record, with env_spec=<its YAML file>.")
+    if isinstance(source, Environment | mujoco.MjModel):
+        if job.assets is not None:
+            raise InputError("assets is the registry for reading a spec, but arena_env is built already.")
+        return _record(_built(source), job, observer or Observer())
+    spec = None if isinstance(source, Mapping) else Path(source)
+    return _record(load_environment(source, job.assets), job, observer or Observer(), spec)
+
+
+def record_placements_to_jsonl(
+    env: Scene,
+    output: PathLike,
+    min_layouts: int = 1,
+    max_batches: int | None = None,
+    *,
+    params: SettledPlacementParams | None = None,
+    scene_assets: Iterable[Asset] | None = None,
+    relations: Sequence[Mapping[str, Any]] = (),
+    reset: Reset | None = None,
+    num_envs: int = 1,
+    seed: int = 42,
+    format: str = "arena-0.3",
+    resume: bool = False,
+    threads: int | None = None,
+) -> RecordingSummary:
+    """Record layouts of an environment that you own, or of your own MuJoCo model. Neither is changed.
+
+    Args:
+        env: The scene.
+        output: The JSONL file to make.
+        min_layouts: How many to collect.
+        max_batches: Give up after this many batches of `num_envs` attempts. By default it grows to fit.
+        params: How long to settle, and what to accept.
+        scene_assets: Assets that replace, or add to, those that `env` has under the same keys.
+        relations: For a model: where its bodies go, as in a spec's `relations`, by the bodies' names.
+        reset: Called as `reset(model, data, rng)` on each placed candidate, to randomise it further.
+        num_envs: See `PlacementRecordingCfg`, as for the rest.
+        seed: Attempt k is drawn from `(seed, k)`.
+        format: `arena-0.3` or `arena-0.4`.
+        resume: Continue a run that was killed or fell short.
+        threads: How many cores to settle on.
+    """
+    settle = params or SettledPlacementParams()
+    cfg = PlacementRecordingCfg(output=output, num_envs=num_envs, min_layouts=min_layouts, max_batches=max_batches)
+    job = replace(cfg, seed=seed, settle=settle, format=format, resume=resume, threads=threads).checked()
+    files.refuse_taken(job.output, job.resume)
+    return _record(_built(env, scene_assets, relations), job, Observer(), reset=reset)
+
+
+def collect_settled_placements(
+    env: Scene,
+    num_batches: int = 1,
+    *,
+    params: SettledPlacementParams | None = None,
+    scene_assets: Iterable[Asset] | None = None,
+    relations: Sequence[Mapping[str, Any]] = (),
+    reset: Reset | None = None,
+    num_envs: int = 1,
+    seed: int = 42,
+    threads: int | None = None,
+) -> SettledPlacements:
+    """Make `num_batches * num_envs` attempts, and return them without writing a file or minding replay's limits.
+
+    The arguments are those of `record_placements_to_jsonl`.
+    """
+    cfg = PlacementRecordingCfg(output=os.devnull, num_envs=num_envs, max_batches=num_batches, seed=seed)
+    job = replace(cfg, settle=params or SettledPlacementParams(), threads=threads).checked()
+    trials = Trials(_built(env, scene_assets, relations), job.settle, job.seed, threads=job.threads, reset=reset)
+    summary = RecordingSummary(wanted=job.batches * job.num_envs)
+    made = [layout for some in Collector(trials, summary, job, trials.most_steps) for layout in some]
+    return SettledPlacements([each for each in made if each.rejection is None], summary.attempted, summary.rejections)
+
+
+def _record(
+    environment: Environment, job: Job, observer: Observer, spec: Path | None = None, reset: Reset | None = None
+) -> RecordingSummary:
+    if environment.unrecordable:
+        raise InputError(f"Cannot record {environment.name!r}. {' '.join(environment.unrecordable)}")
+    if not environment.roots:
+        raise InputError(f"Cannot record {environment.name!r}: nothing in it can move, so it has only one layout.")
+    trials = Trials(environment, job.settle, job.seed, threads=job.threads, reset=reset)
+    sources = {"env_spec": spec, "registry": job.assets}
+    trials.provenance |= {key: path_from(job.output.parent, path) for key, path in sources.items() if path}
+    with files.opened(job.output, job.format, trials.provenance, job.resume) as output:
+        summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
+        for layouts in Collector(trials, summary, job, trials.most_steps, observer):
+            output.add(layouts)
+    summary.output = job.output if summary.accepted else None
+    observer.ended(summary, job, environment)
+    if job.strict and summary.is_short:
+        raise ShortfallError(summary.shortfall)
+    return summary
+
+
+def _built(
+    scene: Scene, assets: Iterable[Asset] | None = None, relations: Sequence[Mapping[str, Any]] = ()
+) -> Environment:
+    if isinstance(scene, mujoco.MjModel):
+        environment = environment_of(scene, relations=relations)
+    elif relations:
+        raise InputError("relations= is for a model of your own. An environment or a spec has its own.")
+    elif isinstance(scene, Environment):
+        environment = scene
+    elif isinstance(scene, Mapping | str | os.PathLike):
+        environment = load_environment(scene)
+    else:
+        raise InputError(f"Expected an Environment, an MjModel or a spec, not {type(scene).__name__}.")
+    given = list(assets or ())
+    bodies = [environment.model.body(body).name for body in range(environment.model.nbody)]
+    for asset in given:
+        if not isinstance(asset, Asset):
+            raise InputError(f"scene_assets takes what get_placement_assets() returns, not {asset!r}.")
+        if asset.body not in bodies:
+            raise InputError(f"scene_assets: the model has no body {asset.body!r}. {suggestion(asset.body, bodies)}")
+    return replace(environment, assets={**environment.assets, **{asset.key: asset for asset in given}})

@@ -1,0 +1,143 @@
+"""Stepping many candidates until each is at rest."""
+
+import copy
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import StateError
+from simtake.core.poses import Poses
+from simtake.layouts.environment import Environment
+from simtake.layouts.settling.states import FIELDS, States
+from simtake.layouts.settling.verdicts import motion
+
+# At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
+_CREEP, _TURN = 2e-4, 2e-3
+# and no faster than this at its end, which rules out a swing that happened to come back.
+_SPEED = 0.02
+
+_IMMOVABLE = 1e9
+
+
+@dataclass(frozen=True)
+class Settled:
+    """Where N simulations ended. One that diverged has NaN for its positions."""
+
+    states: States
+    steps: np.ndarray  # (N,) physics steps that each took.
+    at_rest: np.ndarray  # (N,)
+
+
+class Settler:
+    """Simulates copies of one environment on all cores. Each result depends on its own starting state alone."""
+
+    def __init__(self, environment: Environment, *, hold_robot: bool, threads: int | None = None) -> None:
+        self._decimation, self._threads = environment.decimation, threads or 0
+        self._model = model = copy.copy(environment.model)
+        model.opt.enableflags &= ~int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))  # It would hide creep.
+        robot = environment.embodiment
+        held = model.body_rootid == (model.body(robot.body).id if robot and hold_robot else -1)
+        self._held_dofs, self._held_qpos = held[model.dof_bodyid], held[model.jnt_bodyid[_joint_of_qpos(model)]]
+        model.dof_armature[self._held_dofs] += _IMMOVABLE
+        model.dof_M0[self._held_dofs] += _IMMOVABLE  # Without mj_setConst, which would rescale the solver's tolerance.
+        self.seconds_per_step = environment.decimation * model.opt.timestep
+        self._stillness = np.where(self._held_qpos, np.inf, _rates_at_rest(model) * self.seconds_per_step)
+        self._batch: Any = None
+
+    def settle(self, start: States, most_steps: int, speed: float = _SPEED) -> Settled:
+        """Step each until it is at rest, with no velocity above `speed`, or for `most_steps` of the environment."""
+        at_rest = np.zeros(len(start), bool)
+        before = start.qpos.copy()
+
+        def goes_on(rows: np.ndarray, now: States) -> np.ndarray:
+            still = (np.abs(now.qpos - before[rows]) <= self._stillness).all(axis=1)
+            at_rest[rows] = still & (np.abs(now.qvel) < min(speed, _SPEED)).all(axis=1)
+            before[rows] = now.qpos
+            return ~at_rest[rows]
+
+        return Settled(*self._run(start, most_steps, goes_on), at_rest)
+
+    def drift(
+        self, start: States, seconds: float, poses_of: Callable[[States], Poses]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Hold each from rest. The farthest that each of its `poses_of` ever gets, in metres and in degrees."""
+        first = poses_of(start)
+        farthest = np.zeros((2, *first[0].shape[:2]))
+
+        def goes_on(rows: np.ndarray, now: States) -> np.ndarray:
+            farthest[:, rows] = np.maximum(farthest[:, rows], motion((first[0][rows], first[1][rows]), poses_of(now)))
+            return np.ones(len(rows), bool)
+
+        at_rest = replace(start, qvel=np.zeros_like(start.qvel))
+        self._run(at_rest, math.ceil(seconds / self.seconds_per_step - 1e-9), goes_on)
+        return farthest[0], farthest[1]
+
+    def _run(
+        self, start: States, most_steps: int, goes_on: Callable[[np.ndarray, States], np.ndarray]
+    ) -> tuple[States, np.ndarray]:
+        """The final states, and the physics steps to each. After a step `goes_on(rows, their states)` picks rows."""
+        if not len(start):
+            return start, np.zeros(0, int)
+        batch, live = self._loaded(start)
+        rows, steps, clock = np.arange(len(start)), np.zeros(len(start), int), batch.bind("time")
+        for step in range(1, most_steps + 1):
+            if not len(rows):
+                break
+            batch.step(rows, self._decimation)
+            steps[rows] = step * self._decimation
+            # MuJoCo answers a divergence by resetting the simulation, which shows on its clock.
+            sound = clock[rows].ravel() > (steps[rows] - 0.5) * self._model.opt.timestep
+            live.qpos[rows[~sound]] = np.nan
+            rows = rows[sound & goes_on(rows, live[rows])]
+        end = live[np.arange(len(start))]
+        end.qpos[:, self._held_qpos], end.qvel[:, self._held_dofs] = start.qpos[:, self._held_qpos], 0.0
+        return end, steps
+
+    def body_poses(self, states: States) -> Poses:
+        """(N, B, 3) and (N, B, 4) of every body in the model."""
+        model, data = self._model, mujoco.MjData(self._model)
+        positions, wxyzs = np.empty((len(states), model.nbody, 3)), np.empty((len(states), model.nbody, 4))
+        for row in range(len(states)):
+            states.load(row, data)
+            mujoco.mj_kinematics(model, data)
+            positions[row], wxyzs[row] = data.xpos, data.xquat
+        return positions, wxyzs
+
+    def _loaded(self, start: States) -> tuple[Any, States]:
+        if self._batch is None or self._batch.nsim < len(start):
+            self._batch = _new_batch(self._model, len(start), self._threads)
+        self._batch.reset(stage=int(mujoco.mjtStage.mjSTAGE_NONE))
+        live = States(*(self._batch.bind(name) for name in FIELDS))
+        for name in FIELDS:
+            getattr(live, name)[: len(start)] = getattr(start, name)
+        return self._batch, live
+
+
+def _new_batch(model: mujoco.MjModel, count: int, threads: int) -> Any:
+    try:
+        from mujoco.batch import Batch
+    except ImportError:
+        raise StateError(
+            f'Settling needs MuJoCo 4.2 or newer, and this is {mujoco.__version__}. Run: pip install "mujoco>=4.2"'
+        ) from None
+    return Batch(model, count, threads)
+
+
+def _joint_of_qpos(model: mujoco.MjModel) -> np.ndarray:
+    return np.repeat(np.arange(model.njnt), np.diff(model.jnt_qposadr, append=model.nq))
+
+
+def _rates_at_rest(model: mujoco.MjModel) -> np.ndarray:
+    """How fast each number of `qpos` may change. A quaternion's changes at half the rate of its angle."""
+    kinds = mujoco.mjtJoint
+    rates = {
+        int(kinds.mjJNT_FREE): [_CREEP] * 3 + [_TURN / 2] * 4,
+        int(kinds.mjJNT_BALL): [_TURN / 2] * 4,
+        int(kinds.mjJNT_SLIDE): [_CREEP],
+        int(kinds.mjJNT_HINGE): [_TURN],
+    }
+    return np.array([rate for kind in model.jnt_type.tolist() for rate in rates[kind]])
