@@ -11,10 +11,10 @@ from simtake.core.pose import Pose
 from simtake.layouts.building.contacts import ENVIRONMENT_STEP
 from simtake.layouts.building.measuring import is_articulated, measured
 from simtake.layouts.building.shapes import colliders
+from simtake.layouts.documents import validated
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import Relation, parse_relation
-from simtake.layouts.settings import parse
 from simtake.physics.loading import source_files, source_of
 from simtake.physics.start import initial_data
 
@@ -52,7 +52,7 @@ def environment_of(
     assets |= {keys[name]: _geom_asset(keys[name], model, data, geom) for name, geom in geoms.items()}
     rules = tuple(_relation(each, f"relations[{index}]", list(assets)) for index, each in enumerate(relations))
     if not isinstance(placer_params, PlacerParams):
-        placer_params = parse(PlacerParams, placer_params or {}, "placer_params")
+        placer_params = validated(PlacerParams, placer_params or {}, "placer_params")
     source, name = source_of(model), model.names.partition(b"\0")[0].decode()
     files = tuple(source_files(source)) if source and source.exists() else ()
     decimation = max(1, round(ENVIRONMENT_STEP / model.opt.timestep))
@@ -62,9 +62,7 @@ def environment_of(
 def _robot(model: mujoco.MjModel, bodies: Mapping[str, int], named: str | None) -> str | None:
     if named is not None:
         if named not in bodies:
-            raise InputError(
-                f"The world has no child body {named!r} to be the robot. {suggestion(named, list(bodies))}"
-            )
+            raise InputError(f"The world has no child body {named!r}. {suggestion(named, list(bodies))}")
         return named
     on_joint = np.isin(model.actuator_trntype, [int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)])
     roots = model.body_rootid[model.jnt_bodyid[model.actuator_trnid[on_joint, 0]]]

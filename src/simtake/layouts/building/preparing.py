@@ -121,13 +121,9 @@ def _weld(spec: mujoco.MjSpec, model: mujoco.MjModel, asset: AssetSpec, free: li
     bodies = [joint.parent for joint in free]
     names = listing(body.name for body in bodies)
     if asset.role == "background" and bodies:
-        warn(
-            f"{asset.key!r}: these bodies of the background are held still: {names}. List one as an object to free it."
-        )
+        warn(f"{asset.key!r}: these bodies of the background are held still: {names}. Only objects are loose.")
     elif len(bodies) > 1:
-        raise InputError(
-            f"its file has {len(bodies)} loose bodies ({names}), but an asset has one root. Split the file."
-        )
+        raise InputError(f"its file has several loose bodies ({names}), but an asset has one. Split the file.")
     elif bodies:
         bodies[0].pos = np.zeros(3)
     for body in spec.bodies[1:]:
