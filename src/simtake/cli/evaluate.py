@@ -1,0 +1,57 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from simtake.cli import console
+from simtake.cli.options import Flag
+from simtake.core.errors import warn
+
+if TYPE_CHECKING:
+    from simtake.evaluation import RunResult
+
+
+def evaluate(
+    *,
+    experiment_config: Annotated[Path, Parameter(alias="--experiment_config")],
+    output_base_dir: Annotated[Path, Parameter(alias="--output_base_dir")] = Path("outputs"),
+    assets: Path | None = None,
+    allow_code: Annotated[Flag, Parameter(alias="--allow_code")] = False,
+    keep: Literal["failures", "all", "none"] = "failures",
+    device: str = "cpu",
+    viz: str = "none",
+) -> int:
+    """Run the policies of an experiment on its layouts, and write their results and a report.
+
+    Args:
+        experiment_config: The experiment's definition, in Isaac Lab Arena's YAML.
+        output_base_dir: The results go into a new folder in this one, named by date and time.
+        assets: A registry of assets, for the runs that name none of their own.
+        allow_code: Run the policies and success functions that the definition and its specs name.
+        keep: Which episodes to keep a recording of.
+        device: Physics runs on the CPU; anything else warns.
+        viz: Anything but `none` opens the report in the browser afterwards.
+    """
+    import webbrowser
+
+    from simtake import evaluation
+
+    if device.lower() != "cpu":
+        warn(f"--device {device} is not used: MuJoCo runs on the CPU.")
+    result = evaluation.evaluate(experiment_config, output_base_dir, assets=assets, allow_code=allow_code, keep=keep)
+    for run in result.runs.values():
+        console.say(f"{run.name}: {run.status}, {_score(run)}")
+        if run.error:
+            console.error(f"{run.name}: {run.error}")
+    console.say(f"Report: {console.shown(result.report)}")
+    if viz.lower() != "none" and not webbrowser.open(result.report.as_uri()):
+        warn(f"--viz {viz} shows the report in a browser, and there is none here.")
+    return int(not result.ok)
+
+
+def _score(run: "RunResult") -> str:
+    episodes = console.count(len(run.episodes), "episode")
+    if run.interval is None:
+        return episodes
+    low, high = run.interval
+    return f"{run.successes:,} of {episodes} succeeded: {run.success_rate:.0%} (95% interval {low:.0%} to {high:.0%})"

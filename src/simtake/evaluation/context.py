@@ -1,0 +1,59 @@
+"""What a user's policy or success function is told about the episode that it is in."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError
+from simtake.core.functions import load_function
+from simtake.layouts.environment import Environment
+
+
+@dataclass(eq=False)
+class Episode:
+    """The optional third argument of a policy or a success function. Each episode gets a new one."""
+
+    environment: Environment
+    index: int
+    """Its number in its rebuild, from 0."""
+    rebuild: int
+    layout_id: str
+    instruction: str
+    seed: int
+    """Its own, made from the run's seed, `rebuild` and `index`."""
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The run's `policy.params`."""
+    step: int = 0
+    """Steps of the environment so far."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """Empty at first, for whatever should last from one step to the next."""
+    rng: np.random.Generator = field(init=False)
+    """Seeded with `seed`."""
+
+    def __post_init__(self) -> None:
+        self.rng = np.random.default_rng(self.seed)
+
+
+StepFunction = Callable[[mujoco.MjModel, mujoco.MjData, Episode], Any]
+
+
+def names_code(name: str) -> bool:
+    """Whether a name is `module:function` or `file.py:function`, and not that of something built in."""
+    return ":" in name
+
+
+def step_function(reference: str, what: str) -> StepFunction:
+    """A user's function of (model, data) or of (model, data, episode), as the second."""
+    function = load_function(reference, what)
+    parameters = inspect.signature(function).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    needed = sum(each.default is each.empty for each in positional)
+    if needed > 3 or (len(positional) < 2 and not any(each.kind == each.VAR_POSITIONAL for each in parameters)):
+        raise InputError(f"{what} {reference} must take (model, data) or (model, data, episode).")
+    if needed == 3 or [each.name for each in positional[2:3]] == ["episode"]:
+        return function
+    return lambda model, data, episode: function(model, data)

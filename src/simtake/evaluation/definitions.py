@@ -1,0 +1,168 @@
+"""An experiment definition, in Isaac Lab Arena's shape: named runs, and defaults that they share."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
+
+from simtake.core.errors import InputError, warn
+from simtake.core.files import PathLike, existing
+from simtake.layouts.documents import Settings, read_yaml, validated
+
+Seed = Annotated[int, Field(ge=0)]
+
+_FOLDER_NAME = re.compile(r"\w([\w .,+=@()-]{0,98}[\w)])?")
+_TAKEN_NAMES = ("index.html", "arena_experiment_result.json")
+
+
+class EnvironmentChoice(Settings):
+    type: str
+
+
+class Builder(Settings):
+    """Where a run's layouts come from."""
+
+    num_envs: PositiveInt = 1
+    seed: Seed = 42
+    placement_seed: Seed | None = None
+    resolve_on_reset: bool | None = None
+    solve_relations: bool = True
+    restore_joints: bool = True
+    placement_layouts_path: str | None = None
+    recorded_variation_samples_path: str | None = None
+    language_instruction: str | None = None
+    assets: str | None = None
+    env_spacing: PositiveFloat | None = None
+    presets: str | None = None
+    device: str | None = None
+
+
+class PolicyChoice(Settings):
+    type: str
+    path: str | None = Field(None, validation_alias=AliasChoices("path", "replay_file_path"))
+    params: dict[str, Any] = Field(default_factory=dict)
+
+
+class TaskChanges(Settings):
+    """What a run changes in the task of its spec."""
+
+    success: str | None = None
+    episode_length_s: PositiveFloat | None = None
+
+
+class RolloutLimit(Settings):
+    num_steps: PositiveInt | None = None
+    num_episodes: PositiveInt | None = None
+    num_episodes_per_rebuild: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if len(given := list(self.model_dump(exclude_none=True))) > 1:
+            raise ValueError(f"give one limit, not {' and '.join(given)}")
+        return self
+
+
+class Run(Settings):
+    """One policy on one environment."""
+
+    environment: EnvironmentChoice
+    policy: PolicyChoice
+    environment_builder: Builder = Builder()
+    rollout_limit: RolloutLimit = RolloutLimit()
+    task: TaskChanges = TaskChanges()
+    num_rebuilds: PositiveInt = 1
+    recorded_variation_samples_paths: list[str] | None = None
+    variations: dict[str, Any] | None = None
+    assets: str | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        builder, each = self.environment_builder, self.recorded_variation_samples_paths
+        if self.variations:
+            raise ValueError(f"variations are not supported, and the run names {', '.join(self.variations)}")
+        sources = (builder.placement_layouts_path, builder.recorded_variation_samples_path, each)
+        if sum(source is not None for source in sources) > 1:
+            raise ValueError(
+                "give only one of placement_layouts_path, recorded_variation_samples_path and "
+                "recorded_variation_samples_paths"
+            )
+        if each is not None and len(each) != self.num_rebuilds:
+            raise ValueError(
+                f"recorded_variation_samples_paths needs a file for each rebuild: it has {len(each)}, and "
+                f"num_rebuilds is {self.num_rebuilds}"
+            )
+        if (episodes := self.rollout_limit.num_episodes) and episodes < self.num_rebuilds:
+            raise ValueError(f"num_episodes is {episodes}, too few to share between {self.num_rebuilds} rebuilds")
+        if self.assets and builder.assets:
+            raise ValueError("give assets once: in the run or in its environment_builder")
+        return self
+
+    @property
+    def replay_paths(self) -> list[str]:
+        """A layouts file for each rebuild, or none if the run places its own."""
+        builder = self.environment_builder
+        one = builder.recorded_variation_samples_path or builder.placement_layouts_path
+        return self.recorded_variation_samples_paths or ([one] * self.num_rebuilds if one else [])
+
+
+class _Document(Settings):
+    runs: dict[Any, dict[str, Any] | None]
+    shared: dict[str, Any] | None = None
+    name: str | None = None
+    kpi_exporters: Any = None
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A checked definition. `source` names it in messages, and `folder` is where it lies."""
+
+    name: str
+    source: str
+    folder: Path
+    runs: Mapping[str, Run]
+
+    def find(self, path: str) -> Path:
+        """A file that it names: from the working directory, as in Arena, or else from the definition."""
+        here, beside = Path(path).expanduser(), self.folder / path
+        return existing(beside if not here.exists() and beside.exists() else here)
+
+
+def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:
+    """Read a definition, from a YAML file or from what one would hold."""
+    if isinstance(definition, Mapping):
+        data, source, file = dict(definition), "The experiment", Path.cwd() / "experiment"
+    else:
+        data, source, file = read_yaml(definition), str(definition), existing(definition)
+    document = validated(_Document, data, source)
+    if not document.runs:
+        raise InputError(f"{source}: runs is empty, so there is nothing to evaluate.")
+    if document.kpi_exporters:
+        warn(f"{source}: kpi_exporters is not used. The results are in arena_experiment_result.json.")
+    _check_names([str(name) for name in document.runs], source)
+    runs = {
+        str(name): validated(Run, _merged(document.shared or {}, run or {}), f"{source}: runs.{name}")
+        for name, run in document.runs.items()
+    }
+    return Experiment(document.name or file.stem, source, file.parent, runs)
+
+
+def _check_names(names: list[str], source: str) -> None:
+    taken = set(_TAKEN_NAMES)
+    for name in names:
+        if not _FOLDER_NAME.fullmatch(name):
+            raise InputError(f"{source}: the run {name!r} names a folder, so use letters, digits, spaces, _ and -.")
+        if name.casefold() in taken:
+            raise InputError(f"{source}: the run {name!r} needs another name, since that of its folder is taken.")
+        taken.add(name.casefold())
+
+
+def _merged(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's own values win, key by key at every depth. Its own limit replaces a shared one of any kind."""
+    merged = {**shared, **own}
+    for key in (shared.keys() & own.keys()) - {"rollout_limit"}:
+        if isinstance(shared[key], Mapping) and isinstance(own[key], Mapping):
+            merged[key] = _merged(shared[key], own[key])
+    return merged

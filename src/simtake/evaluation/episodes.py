@@ -1,0 +1,142 @@
+"""Running one episode. Its result depends on nothing but its job."""
+
+import copy
+import warnings
+from contextlib import ExitStack
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mujoco
+import numpy as np
+
+from simtake.capture.running import _checked_controls as checked_controls
+from simtake.capture.simulation import MujocoRecorder, record
+from simtake.core.errors import InputError, SimtakeError
+from simtake.core.pose import Pose
+from simtake.evaluation.context import Episode, StepFunction
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, loaded
+from simtake.evaluation.report.outlines import outlines
+from simtake.evaluation.results import Row
+from simtake.evaluation.tasks import Judge, Move
+from simtake.layouts.environment import Environment
+from simtake.layouts.jsonl import placement_block
+from simtake.layouts.layout import Layout
+from simtake.layouts.matching import body_names
+from simtake.physics.compiling import mujoco_warnings
+from simtake.physics.state import Snapshot, diverged
+
+_FPS = 30.0
+
+
+def run_episode(job: EpisodeJob) -> EpisodeResult:
+    """Reset to the job's layout, run its policy until the task is decided, and return the row and the recording."""
+    with warnings.catch_warnings(record=True) as caught, mujoco_warnings() as complaints:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            with TemporaryDirectory(prefix="simtake-") as scratch:
+                result = _run(job, Path(scratch) / "take")
+        except SimtakeError as error:
+            place = f"Episode {job.index} of rebuild {job.rebuild}, on {job.layout.layout_id}"
+            raise InputError(f"{place}: {error}") from error
+    told = [str(each.message) for each in caught] + [f"MuJoCo warns: {each}" for each in complaints]
+    return replace(result, warnings=tuple(dict.fromkeys(told)))
+
+
+def reset(environment: Environment, layout: Layout, restore_joints: bool) -> tuple[Environment, mujoco.MjData]:
+    """A simulation in a layout. It has a model of its own, since a layout or a policy may edit that."""
+    own = replace(environment, model=copy.copy(environment.model))
+    data = own.make_data()
+    if layout.poses:
+        layout.apply(own.model, data, body_names(own), restore_joints)
+    return own, data
+
+
+def _run(job: EpisodeJob, folder: Path) -> EpisodeResult:
+    setup, (shared, policy, goals) = job.setup, loaded(job.setup)
+    environment, data = reset(shared, job.layout, setup.restore_joints)
+    seed = int(np.random.SeedSequence([setup.seed, job.rebuild, job.index]).generate_state(1)[0])
+    params = copy.deepcopy(setup.policy.params)
+    episode = Episode(environment, job.index, job.rebuild, job.layout.layout_id, setup.instruction, seed, params)
+    start, judge = _read_back(job, environment, data), Judge(goals, data, episode)
+    view = outlines(environment, data, [(goal.target, goal.destination) for goal in goals.goals if type(goal) is Move])
+    with ExitStack() as stack:
+        recorder = None
+        if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
+            recorder = stack.enter_context(record(environment.model, data, folder, fps=_FPS, usd=False))
+        _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
+        row = _row(job, episode, judge, start)
+        is_kept = setup.keep == "all" or judge.success is False
+        if recorder:
+            labels = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
+            recorder.end_episode(judge.success, metadata={key: row[key] for key in labels if row[key] is not None})
+    files = sorted(file for file in folder.rglob("*") if file.is_file()) if is_kept else []
+    return EpisodeResult(row, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}, view)
+
+
+def _roll_out(
+    policy: StepFunction,
+    data: mujoco.MjData,
+    episode: Episode,
+    judge: Judge,
+    recorder: MujocoRecorder | None,
+    most: int,
+) -> None:
+    model, state = episode.environment.model, Snapshot(episode.environment.model)
+
+    def simulated() -> int:
+        state.read(data)
+        return state.checksums()[1]
+
+    stepped = simulated()
+    while episode.step < most:
+        time = data.time
+        if (controls := policy(model, data, episode)) is not None:
+            data.ctrl[:] = checked_controls(controls, model, 1, time)
+        if recorder and simulated() != stepped:  # The user's code has edited the state.
+            recorder.checkpoint()
+        mujoco.mj_step(model, data, episode.environment.decimation)
+        if diverged(data):
+            raise InputError(f"the simulation diverged at {time:g} s: MuJoCo met huge or invalid numbers.")
+        if recorder:
+            recorder.capture(channels={"actions": data.ctrl} if model.nu else None)
+            stepped = simulated()
+        mujoco.mj_forward(model, data)  # Poses and contacts are a step behind the state until then.
+        episode.step += 1
+        if judge.is_over():
+            return
+
+
+def _read_back(job: EpisodeJob, environment: Environment, data: mujoco.MjData) -> Layout:
+    """The poses that the simulator has. `apply` has compared the joints already."""
+    bodies = {key: data.body(environment.assets[key].body) for key in sorted({*environment.roots, *job.layout.poses})}
+    start = Layout(job.layout.layout_id, {key: Pose(body.xpos, body.xquat) for key, body in bodies.items()})
+    if not job.setup.restore_joints:
+        return start
+    return replace(start, joints=job.layout.joints, targets=job.layout.targets, activations=job.layout.activations)
+
+
+def _row(job: EpisodeJob, episode: Episode, judge: Judge, start: Layout) -> Row:
+    setup, environment, (termination, failure) = job.setup, episode.environment, judge.ending()
+    row = {
+        "job_name": setup.name,
+        "env_id": job.index % setup.num_envs,
+        "episode_in_env": job.index // setup.num_envs,
+        "seed": setup.seed,
+        "success": judge.success,
+        "episode_length": episode.step,
+        "language_instruction": setup.instruction,
+        "timestamp": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "rebuild": job.rebuild,
+        "episode_index": job.index,
+        "episode_seed": episode.seed,
+        "layout_id": start.layout_id,
+        "duration_s": round(episode.step * environment.decimation * environment.model.opt.timestep, 9),
+        "termination": termination,
+        "failure": failure or None,
+        "subtasks": judge.reached,
+        "recording": None,
+        "placement": placement_block(start, "arena-0.4"),
+    }
+    return row if job.source_index is None else row | {"replay_source_record_index": job.source_index}

@@ -1,0 +1,67 @@
+"""The files that a run writes as its episodes finish."""
+
+import hashlib
+import itertools
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
+from simtake.evaluation.jobs import EpisodeResult
+from simtake.evaluation.results import Row
+from simtake.formats.folder import ASSETS
+
+
+def new_folder(base: PathLike) -> Path:
+    """Make `<base>/<date and time>`, with a number after it if another evaluation has that second."""
+    parent, stamp = Path(base).expanduser().absolute(), datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for name in itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2))):
+            with suppress(FileExistsError):
+                (parent / name).mkdir()
+                break
+    return parent / name
+
+
+class RunFolder:
+    """A row is written only once its recording is whole, and in one piece, so a kill loses no finished episode."""
+
+    def __init__(self, root: Path, name: str) -> None:
+        self._root, self._name = root, name
+        self._assets: dict[bytes, Path] = {}
+
+    def begin(self, rebuild: int) -> None:
+        """Make a rebuild's file of rows."""
+        with writing(file := self._rows(rebuild)):
+            file.parent.mkdir(exist_ok=True)
+            file.touch()
+
+    def add(self, episode: EpisodeResult) -> Row:
+        """Store an episode, and return its row, which now says where the recording is."""
+        row = dict(episode.row)
+        if episode.files:
+            row["recording"] = f"{self._name}/takes/rebuild{row['rebuild']}_episode{row['episode_index']:06d}"
+            self._store(self._root / row["recording"], episode.files)
+        with writing(file := self._rows(row["rebuild"])), file.open("ab", buffering=0) as rows:
+            rows.write(json.dumps(row).encode() + b"\n")
+        return row
+
+    def _rows(self, rebuild: int) -> Path:
+        return self._root / self._name / f"episode_results_rebuild{rebuild}.jsonl"
+
+    def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
+        """The model and meshes that recordings have in common take their room on the disk once."""
+        partial = folder.with_name(PARTIAL_PREFIX + folder.name)
+        digests = {name: hashlib.sha256(files[name]).digest() for name in files if name.startswith(f"{ASSETS}/")}
+        with writing(folder):
+            for name, content in files.items():
+                (file := partial / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    file.hardlink_to(self._assets[digests[name]])
+                except (KeyError, OSError):
+                    file.write_bytes(content)
+            partial.rename(folder)
+        self._assets |= {digest: folder / name for name, digest in digests.items()}

@@ -1,0 +1,84 @@
+"""Fitting a scene's outlines into a picture, and finding room for their labels."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from simtake.evaluation.report.outlines import Outline
+
+WIDTH, HEIGHT = 360, 270
+_MARGIN = 26
+_LETTER = (5.7, 12.0)
+"""The width and height of a label's character."""
+_LONGEST_LABEL = 22
+_FIRST_LABELLED = ("target", "destination", "object", "embodiment")
+_AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+
+
+class Shape(NamedTuple):
+    key: str
+    kind: str
+    paths: list[str]
+
+
+class Label(NamedTuple):
+    text: str
+    kind: str
+    x: int
+    y: int
+    leader: str
+    """A path to its asset, if it had to stand apart from it."""
+
+
+class Frame:
+    """The part of the world that all of a run's pictures show: its objects, with X to the right and Y up."""
+
+    def __init__(self, scenes: Iterable[Sequence[Outline]]) -> None:
+        everything = [outline for scene in scenes for outline in scene]
+        shown = [outline for outline in everything if outline.kind != "background"] or everything
+        points = np.array([corner for each in shown for polygon in each.polygons for corner in polygon] or [(0, 0)])
+        self._centre = (points.min(0) + points.max(0)) / 2
+        self._scale = float(((np.array([WIDTH, HEIGHT]) - 2 * _MARGIN) / np.maximum(np.ptp(points, axis=0), 300)).min())
+
+    @property
+    def ruler(self) -> tuple[int, str]:
+        """The length and the caption of a scale bar."""
+        millimetres = next((each for each in (100, 200, 500, 1000, 2000) if each * self._scale > 24), 5000)
+        return round(millimetres * self._scale), f"{millimetres / 1000:g} m"
+
+    def shapes(self, scene: Sequence[Outline]) -> list[Shape]:
+        return [Shape(each.key, each.kind, [_path(self._seen(part)) + "z" for part in each.polygons]) for each in scene]
+
+    def labels(self, scene: Sequence[Outline]) -> list[Label]:
+        """Each stands beside its asset, where it covers the least."""
+        named = [each for kind in _FIRST_LABELLED for each in scene if each.kind == kind]
+        seen = [np.concatenate([self._seen(polygon) for polygon in each.polygons]) for each in named]
+        boxes = [np.array([points.min(0), points.max(0)]) for points in seen]
+        taken, weights, labels = list(boxes), [0.2 if each.kind == "embodiment" else 1.0 for each in named], []
+        for outline, box in zip(named, boxes, strict=True):
+            text = outline.key if len(outline.key) <= _LONGEST_LABEL else outline.key[: _LONGEST_LABEL - 1] + "…"
+            half = np.array([len(text) * _LETTER[0], _LETTER[1]]) / 2
+            spot, is_apart = _clearest(box, half, np.array(taken), np.array(weights))
+            taken.append(np.array([spot - half, spot + half]))
+            weights.append(8.0)
+            leader = _path(np.array([np.clip(box.mean(0), *taken[-1]), box.mean(0)])) if is_apart else ""
+            labels.append(Label(text, outline.kind, round(spot[0]), round(spot[1]), leader))
+        return labels
+
+    def _seen(self, polygon: Sequence[tuple[int, int]]) -> np.ndarray:
+        return (np.array(polygon) - self._centre) * (self._scale, -self._scale) + (WIDTH / 2, HEIGHT / 2)
+
+
+def _clearest(box: np.ndarray, half: np.ndarray, taken: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The middle of a label, and whether it needs a line to its box. The first four places touch a side."""
+    reach = (box[1] - box[0]) / 2 + half + 1
+    spots = np.concatenate([box.mean(0) + _AROUND * (reach + gap) for gap in (0, 12, 26)])
+    spots = np.clip(spots, half + 2, (WIDTH, HEIGHT) - half - 2)
+    sides = np.minimum(spots[:, None] + half, taken[:, 1]) - np.maximum(spots[:, None] - half, taken[:, 0])
+    best = int(np.argmin(sides.clip(0).prod(-1) @ weights + 3 * np.arange(len(spots))))
+    return spots[best], best >= 4
+
+
+def _path(points: np.ndarray) -> str:
+    return "M" + " ".join(f"{x:g},{y:g}" for x, y in points.round(1).tolist())

@@ -1,0 +1,100 @@
+"""What an evaluation found, and `arena_experiment_result.json`."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import NormalDist
+from typing import Any, Literal
+
+from simtake.core.files import atomic
+
+FORMAT_VERSION = 1
+RESULT_FILE = "arena_experiment_result.json"
+REPORT_FILE = "index.html"
+
+Row = dict[str, Any]
+
+
+def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+    """Wilson's 95% score interval for a success rate."""
+    z = NormalDist().inv_cdf(0.975)
+    centre = (successes + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(successes * (trials - successes) / trials + z * z / 4) / (trials + z * z)
+    return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+@dataclass
+class RunResult:
+    """One run. A failed one has its `error`, and the rows of the episodes that finished before it."""
+
+    name: str
+    environment: str
+    definition: str
+    policy: str
+    status: Literal["completed", "failed"] = "failed"
+    error: str | None = None
+    rebuilds: list[list[Row]] = field(default_factory=list)
+    start_timestamp_ns: int = 0
+    end_timestamp_ns: int = 0
+
+    @property
+    def episodes(self) -> list[Row]:
+        """The rows of every rebuild."""
+        return [row for rows in self.rebuilds for row in rows]
+
+    @property
+    def successes(self) -> int:
+        return sum(row["success"] is True for row in self.episodes)
+
+    @property
+    def judged(self) -> int:
+        """How many episodes had a task."""
+        return sum(row["success"] is not None for row in self.episodes)
+
+    @property
+    def success_rate(self) -> float | None:
+        return self.successes / self.judged if self.judged else None
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Where the true success rate lies, with 95% confidence."""
+        return wilson_interval(self.successes, self.judged) if self.judged else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "environment": {"name": self.environment, "definition": self.definition},
+            "policy_variant": self.policy,
+            "status": self.status,
+            "error": self.error,
+            "start_timestamp_ns": self.start_timestamp_ns,
+            "end_timestamp_ns": self.end_timestamp_ns,
+            "success_rate": self.success_rate,
+            "success_interval": self.interval,
+            "rebuilds": [{"index": index, "episodes": rows} for index, rows in enumerate(self.rebuilds)],
+        }
+
+
+@dataclass
+class Evaluation:
+    """The runs of an experiment, by name and in order, and the folder that holds their files."""
+
+    name: str
+    path: Path
+    runs: dict[str, RunResult] = field(default_factory=dict)
+
+    @property
+    def ok(self) -> bool:
+        """Whether every run completed, however its policy did."""
+        return all(run.status == "completed" for run in self.runs.values())
+
+    @property
+    def report(self) -> Path:
+        return self.path / REPORT_FILE
+
+    def save(self) -> None:
+        """Write `arena_experiment_result.json`."""
+        runs = {name: run.as_dict() for name, run in self.runs.items()}
+        document = {"simtake_format_version": FORMAT_VERSION, "experiment_name": self.name, "runs": runs}
+        with atomic(self.path / RESULT_FILE) as partial:
+            partial.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
