@@ -1,7 +1,7 @@
 # Shapes that stand in for Arena's assets, whose meshes are not distributed with its specs.
 # Sizes and offsets are such that the poses which Arena recorded rest on these tables.
 
-franka_ik: {registry_name: arm}
+franka_ik: {registry_name: arm, offset: [0, 0, 0.53]}  # Level with the office table, so that it reaches the cubes.
 droid_abs_joint_pos: {registry_name: arm}
 
 # Tops at z = 0.003 and z = 0.530645.
