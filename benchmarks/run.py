@@ -7,6 +7,8 @@ from importlib.metadata import version
 import capturing
 import playing
 import sessions
+import settling
+import solving
 import stage_recording
 import usd_files
 
@@ -23,6 +25,8 @@ BENCHMARKS = [
     sessions.session_size,
     playing.studio_seek,
     playing.studio_first_picture,
+    solving.solving,
+    settling.settling,
 ]
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from simtake.core.poses import Poses
 from simtake.layouts.environment import Environment
 from simtake.layouts.settling.states import FIELDS, States
 from simtake.layouts.settling.verdicts import motion
+from simtake.physics.compiling import mujoco_warnings
 
 # At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
 _CREEP, _TURN = 2e-4, 2e-3
@@ -21,6 +22,7 @@ _CREEP, _TURN = 2e-4, 2e-3
 _SPEED = 0.02
 
 _IMMOVABLE = 1e9
+_START = 1.0  # Not 0, or a reset in the first step would leave no trace.
 
 
 @dataclass(frozen=True)
@@ -84,13 +86,15 @@ class Settler:
             return start, np.zeros(0, int)
         batch, live = self._loaded(start)
         rows, steps, clock = np.arange(len(start)), np.zeros(len(start), int), batch.bind("time")
+        clock[:] = _START
         for step in range(1, most_steps + 1):
             if not len(rows):
                 break
-            batch.step(rows, self._decimation)
+            with mujoco_warnings():
+                batch.step(rows, self._decimation)
             steps[rows] = step * self._decimation
             # MuJoCo answers a divergence by resetting the simulation, which shows on its clock.
-            sound = clock[rows].ravel() > (steps[rows] - 0.5) * self._model.opt.timestep
+            sound = clock[rows].ravel() > _START + (steps[rows] - 0.5) * self._model.opt.timestep
             live.qpos[rows[~sound]] = np.nan
             rows = rows[sound & goes_on(rows, live[rows])]
         end = live[np.arange(len(start))]

@@ -1,0 +1,405 @@
+"""Recording settled layouts. Whether one is at rest is judged by plain `mj_step`, from the file's own numbers."""
+
+import json
+import logging
+import re
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import pytest
+import yaml
+
+from simtake import SimtakeError, SimtakeWarning
+from simtake.cli import run
+from simtake.layouts import (
+    PlacementRecordingCfg,
+    SettledPlacementParams,
+    ShortfallError,
+    collect_settled_placements,
+    load_environment,
+    load_layouts,
+    record_placements_to_jsonl,
+    record_settled_placement_layouts,
+)
+
+EXAMPLES = Path(__file__).parents[2] / "examples/layouts"
+STAND_INS = Path(__file__).with_name("stand_ins.yaml")
+
+
+def spec(objects, relations, **more):
+    return {
+        "env_name": "test",
+        "background": {"id": "table", "asset": {"box": [1, 1, 0.1]}},
+        "objects": objects,
+        "relations": [{"kind": "is_anchor", "subject": "table"}, *relations],
+        **more,
+    }
+
+
+def box(name, size=(0.05, 0.05, 0.05), **params):
+    return {"id": name, "asset": {"box": list(size)}, "params": params}
+
+
+def relation(kind, subject, reference="table", **params):
+    return {"kind": kind, "subject": subject, "reference": reference, "params": params}
+
+
+CUBES = spec([box("a"), box("b")], [relation("on", "a"), relation("on", "b")])
+
+# A post that leans by a random angle falls over once its middle is beyond its foot.
+POST = mujoco.MjModel.from_xml_string("""
+<mujoco><worldbody><geom name="floor" type="plane" size="1 1 1"/>
+<body name="post" pos="0 0 0.1"><freejoint/><geom type="box" size="0.02 0.02 0.1"/></body></worldbody></mujoco>""")
+
+
+def lean(model, data, rng):
+    angle = 0.4 * (rng.random() < 0.4)
+    data.qpos[:] = [*rng.uniform(-0.3, 0.3, 2), 0.1, np.cos(angle / 2), np.sin(angle / 2), 0, 0]
+
+
+def blocks(path):
+    return [json.loads(line)["variations"]["scene.relation_placement"] for line in path.read_text().splitlines()]
+
+
+def largest_drift(environment, layout, seconds=2.0):
+    model, data = environment.model, environment.make_data()
+    layout.apply(model, data)
+    bodies = [model.body(asset.body).id for asset in environment.roots.values()]
+    start, most = data.xpos[bodies].copy(), 0.0
+    for _ in range(20):
+        mujoco.mj_step(model, data, round(seconds / 20 / model.opt.timestep))
+        most = max(most, np.linalg.norm(data.xpos[bodies] - start, axis=1).max())
+    return most
+
+
+def command(*settings):
+    return run(["layouts", "record", *map(str, settings)])
+
+
+@pytest.fixture
+def cubes(tmp_path):
+    (path := tmp_path / "cubes é.yaml").write_text(yaml.safe_dump(CUBES))
+    return path
+
+
+@pytest.mark.parametrize(("name", "rate"), [("tools_beside_bins", 0.9), ("desk", 0.9), ("bowl_clutter", 0.3)])
+def test_an_example_reaches_sixteen_layouts_untuned_and_each_stays_put(tmp_path, name, rate):
+    cfg = PlacementRecordingCfg(EXAMPLES / f"{name}.yaml", tmp_path / "out.jsonl", min_layouts=16)
+    summary = record_settled_placement_layouts(cfg)
+    assert summary.accepted == 16 and summary.accepted / summary.attempted >= rate
+    environment, layouts = load_environment(cfg.env_spec), load_layouts(summary.output)
+    assert len({tuple(layout.poses.values()) for layout in layouts}) == 16
+    assert max(largest_drift(environment, layout) for layout in layouts) < 1e-3
+
+
+def test_the_rejections_example_prints_its_reasons_and_keeps_them(tmp_path, capsys):
+    output = tmp_path / "out.jsonl"
+    assert command(f"env_spec={EXAMPLES / 'rejections.yaml'}", f"output={output}", "min_layouts=16") == 0
+    printed = capsys.readouterr().out
+    attempted = int(re.search(r"Saved 16/(\d+) accepted", printed)[1])
+    assert sum(map(int, re.findall(r"^Rejected (\d+): ", printed, re.M))) == attempted - 16 > 0
+    assert re.search(r"pose_shift: \w+: moved \d\.\d{6} m and rotated \d+\.\d{3} deg; limits 0.015 m, 2 deg", printed)
+    assert len([each for each in load_layouts(tmp_path / "out.rejected.jsonl") if each.rejection]) == attempted - 16
+
+
+def test_arenas_documented_command_runs_and_prints_its_lines(shared, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    settings = shlex.split(
+        "output=outputs/placements/clamp.jsonl num_envs=4 env_spacing=2 min_layouts=16 max_batches=5 seed=42 "
+        "'viewer_eye=[4.0,4.0,6.3]' 'viewer_lookat=[0.6,0.6,0.3]' settle.num_steps=120 "
+        "settle.validators.pose_shift.max_translation_m=0.015 render=false --device cpu --viz none"
+    )
+    task = shared / "layouts/robolab/tasks/clamp_in_right_bin.yaml"
+    assert command(f"env_spec={task}", f"assets={STAND_INS}", *settings) == 0
+    printed = capsys.readouterr()
+    assert re.search(r"^\[placement\] \d+/\d+ physics steps$", printed.out, re.M)
+    assert "[recording] batch 1/5: 4/16 collected\n" in printed.out
+    assert re.search(r"^Saved 16/\d+ accepted layouts: outputs.placements.clamp.jsonl$", printed.out, re.M)
+    assert "env_spacing" in printed.err
+
+    ours = blocks(tmp_path / "outputs/placements/clamp.jsonl")
+    theirs = json.loads((shared / "layouts/clamp_placement_replay.jsonl").read_text().splitlines()[0])["placement"]
+    assert [block["layout_id"] for block in ours] == [f"layout_{index:06d}" for index in range(16)]
+    assert list(ours[0]["poses"]) == list(theirs["poses"]) and ours[0]["source"] == "settled"
+    assert ours[0]["validation"]["post_physics"] == theirs["validation"]["post_physics"]
+    assert ours[0]["validation"]["pre_physics"].items() >= theirs["validation"]["pre_physics"].items()
+    assert ours[0]["validation"]["sampling"].keys() >= theirs["validation"]["sampling"].keys()
+
+
+@pytest.mark.parametrize("name", ["franka_three_cubes_in_bowl_no_task", "franka_three_hammers_and_clamp_no_task"])
+@pytest.mark.filterwarnings("ignore::simtake.SimtakeWarning")
+def test_arenas_clutter_gains_the_containment_check(shared, tmp_path, name):
+    settle = SettledPlacementParams(num_steps=480)
+    settle.validators["pose_shift"]["max_rotation_deg"] = 3
+    cfg = PlacementRecordingCfg(shared / f"layouts/clutter/{name}.yaml", tmp_path / "out.jsonl", assets=STAND_INS)
+    cfg.settle = settle
+    reports = blocks(record_settled_placement_layouts(cfg).output)[0]["validation"]["post_physics"]
+    assert [report["passed"] for report in reports] == [True, True, None, True]
+    assert reports[1]["configuration"]["max_rotation_deg"] == 3 and reports[3]["check"] == "support_containment"
+
+
+def test_a_cube_ends_on_the_table_and_settling_stops_at_rest():
+    (layout,) = collect_settled_placements(CUBES).layouts
+    assert layout.poses["a"].position[2] == pytest.approx(0.05 + 0.025, abs=2e-4)
+    sampling = layout.validation["sampling"]
+    fall = np.sqrt(2 * 0.01 / 9.81)
+    assert fall < sampling["physics_steps_taken"] * sampling["physics_dt_s"] < 0.5
+
+
+@pytest.mark.parametrize(("num_envs", "threads"), [(1, 1), (4, 2), (7, 3)])
+def test_the_layouts_depend_on_neither_environments_nor_threads(tmp_path, num_envs, threads):
+    record_placements_to_jsonl(POST, tmp_path / "plain.jsonl", 9, reset=lean)
+    summary = record_placements_to_jsonl(
+        POST, tmp_path / "out.jsonl", 9, reset=lean, num_envs=num_envs, threads=threads
+    )
+    assert (tmp_path / "out.jsonl").read_bytes() == (tmp_path / "plain.jsonl").read_bytes()
+    leaning = [k for k in range(summary.attempted) if np.random.default_rng([42, k]).random() < 0.4]
+    assert leaning and sorted(summary.rejections) == sorted((k % num_envs, k // num_envs) for k in leaning)
+
+
+def test_another_seed_gives_other_layouts():
+    first, second = (collect_settled_placements(CUBES, seed=seed).poses for seed in (1, 2))
+    assert first != second
+
+
+def test_a_users_model_is_placed_by_relations_and_left_unchanged(tmp_path):
+    model = mujoco.MjModel.from_xml_string("""
+    <mujoco><worldbody><body name="desk"><geom type="box" size=".4 .4 .05"/></body>
+    <body name="mug" pos="2 0 0"><freejoint/><geom type="cylinder" size=".04 .05"/></body></worldbody></mujoco>""")
+    before = model.dof_armature.copy()
+    relations = [{"kind": "is_anchor", "subject": "desk"}, relation("on", "mug", "desk")]
+    record_placements_to_jsonl(model, tmp_path / "out.jsonl", 3, relations=relations, format="arena-0.4")
+    data = mujoco.MjData(model)
+    load_layouts(tmp_path / "out.jsonl")[2].apply(model, data)
+    assert data.body("mug").xpos[2] == pytest.approx(0.1, abs=1e-3) and abs(data.body("mug").xpos[0]) < 0.4
+    assert "placement" in json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0])
+    np.testing.assert_array_equal(model.dof_armature, before)
+
+
+def test_scene_assets_replace_those_of_the_environment():
+    from dataclasses import replace
+
+    environment = load_environment(CUBES)
+    assets = environment.get_placement_assets()
+    assert collect_settled_placements(environment, 2, scene_assets=assets).accepted == 2
+    narrow = [replace(each, bounds=each.bounds * [0.3, 0.3, 1]) if each.key == "table" else each for each in assets]
+    poses = collect_settled_placements(environment, 12, scene_assets=narrow).poses
+    assert len(poses) == 12 and max(abs(each["a"].position[:2]).max() for each in poses) < 0.15
+    with pytest.raises(SimtakeError, match="no body 'nowhere'"):
+        collect_settled_placements(environment, scene_assets=[replace(assets[0], body="nowhere")])
+
+
+def test_case_26_an_object_still_in_the_air_is_rejected():
+    high = spec([box("a")], [relation("on", "a", clearance_m=0.1)])
+    (reason,) = collect_settled_placements(high, params=SettledPlacementParams(num_steps=1)).rejections.values()
+    assert reason == "physics_settled: objects exceed final velocity limits"
+
+    lax = SettledPlacementParams(1, {"physics_settled": {"enabled": False}, "settled_relations": {"enabled": False}})
+    (reason,) = collect_settled_placements(high, params=lax).rejections.values()
+    assert reason.startswith("reload_drift: a: moved 0.07")
+
+
+def test_a_given_shift_limit_counts_the_drop_as_arena_does():
+    params = SettledPlacementParams(validators={"pose_shift": {"max_translation_m": 0.002}})
+    (reason,) = collect_settled_placements(CUBES, params=params).rejections.values()
+    assert re.fullmatch(r"pose_shift: a: moved 0.010\d+ m and rotated 0.000 deg; limits 0.002 m, 2 deg", reason)
+
+
+def test_a_disabled_check_is_reported_as_skipped_but_one_must_apply():
+    params = SettledPlacementParams()
+    params.validators["pose_shift"]["enabled"] = False
+    report = collect_settled_placements(CUBES, params=params).validation[0]["post_physics"][1]
+    assert (report["passed"], report["reason"]) == (None, "disabled by configuration")
+    params.validators["physics_settled"]["enabled"] = False
+    with pytest.raises(SimtakeError, match="At least one check must apply"):
+        collect_settled_placements(CUBES, params=params)
+
+
+ARM = """<body name="arm" pos="1 0 1"><body><joint name="shoulder" axis="0 1 0" damping="0.3"/>
+<geom type="capsule" fromto="0 0 0 .3 0 0" size=".02"/></body></body>"""
+WITH_CUBE = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
+<body name="cube" pos="0 0 .05"><freejoint/><geom type="box" size=".05 .05 .05"/></body>{}</worldbody>{}</mujoco>"""
+
+
+def test_a_link_that_swings_is_rejected():
+    (reason,) = collect_settled_placements(
+        mujoco.MjModel.from_xml_string(WITH_CUBE.format(ARM, ""))
+    ).rejections.values()
+    assert re.match(r"articulation_link_shift: arm: moved 0.0+ m and rotated (89|90)\.", reason)
+
+
+@pytest.mark.parametrize(("hold", "angle"), [(True, 0), (False, np.pi / 2)])
+def test_a_limp_robot_is_held_unless_asked(hold, angle):
+    model = mujoco.MjModel.from_xml_string(
+        WITH_CUBE.format(ARM, '<actuator><motor name="m" joint="shoulder"/></actuator>')
+    )
+    (layout,) = collect_settled_placements(model, params=SettledPlacementParams(hold_robot=hold)).layouts
+    assert layout.joints["shoulder"][0] == pytest.approx(angle, abs=0.01) and layout.targets == {"m": (0.0,)}
+
+
+def test_a_relation_that_settling_breaks_is_caught():
+    def slide(model, data, rng):
+        data.qvel[0] = 2.0
+
+    near = spec([box("a")], [relation("on", "a"), relation("at_position", "a", None, x=-0.3, y=0)])
+    params = SettledPlacementParams(validators={"pose_shift": {"enabled": False}})
+    (reason,) = collect_settled_placements(near, params=params, reset=slide).rejections.values()
+    assert reason.startswith("settled_relations: no longer met: ") and "at_position" in reason
+
+
+def dropped_on(support, piece, **params):
+    return spec(
+        [support, piece], [{"kind": "is_anchor", "subject": "under"}, relation("clutter_on", "a", "under", **params)]
+    )
+
+
+BOWL = {
+    "id": "under",
+    "registry_name": "bowl",
+    "params": {"motion": "kinematic", "initial_pose": {"position_xyz": [0, 0, 0.05]}},
+}
+
+
+def test_clutter_on_the_table_under_a_bowls_rim_has_fallen_off():
+    environment = load_environment(dropped_on(BOWL, box("a", (0.01, 0.01, 0.01)), random_yaw=False))
+    corner = environment.assets["under"].bounds[1, :2] - 0.01
+
+    def beside(model, data, rng):
+        data.qpos[:3] = [*corner, 0.06]
+
+    assert collect_settled_placements(environment).accepted == 1
+    (reason,) = collect_settled_placements(environment, reset=beside).rejections.values()
+    assert reason == "support_containment: support under: fell off: a"
+
+
+def test_clutter_below_the_given_floor_has_fallen_through():
+    scene = dropped_on(BOWL, box("a", (0.02, 0.02, 0.02)))
+    params = SettledPlacementParams(validators={"support_containment": {"minimum_resting_heights_m": {"under": 0.04}}})
+    (reason,) = collect_settled_placements(scene, params=params).rejections.values()
+    assert reason == "support_containment: support under: fell through: a"
+    params.validators["support_containment"]["minimum_resting_heights_m"] = {"undr": 0.04}
+    with pytest.raises(SimtakeError, match="Did you mean 'under'"):
+        collect_settled_placements(scene, params=params)
+
+
+def test_a_diverging_candidate_is_rejected_and_the_rest_go_on(tmp_path, monkeypatch):
+    def explode(model, data, rng):
+        data.qvel[0] = 1e12 * (rng.random() < 0.5)
+
+    monkeypatch.chdir(tmp_path)
+    found = collect_settled_placements(POST, 8, reset=explode)
+    assert 0 < found.accepted < 8 and all(
+        "pose_shift: post: non-finite pose" in why for why in found.rejections.values()
+    )
+
+
+def test_a_shortfall_keeps_what_passed_and_resume_completes_it(tmp_path, caplog):
+    whole, output = tmp_path / "whole.jsonl", tmp_path / "out.jsonl"
+    record_placements_to_jsonl(POST, whole, 10, reset=lean)
+    with caplog.at_level(logging.ERROR):
+        short = record_placements_to_jsonl(POST, output, 10, 10, reset=lean)
+    assert short.output == output and 0 < short.accepted == len(blocks(output)) < 10
+    assert f"Only {short.accepted} of 10" in caplog.text
+    with pytest.raises(SimtakeError, match=r"another seed \(42\)"):
+        record_placements_to_jsonl(POST, output, 10, reset=lean, resume=True, seed=1)
+    assert record_placements_to_jsonl(POST, output, 10, reset=lean, resume=True).accepted == 10
+    assert output.read_bytes() == whole.read_bytes()
+    assert (tmp_path / "out.rejected.jsonl").read_bytes() == (tmp_path / "whole.rejected.jsonl").read_bytes()
+
+
+def test_when_nothing_passes_there_is_no_file_and_only_strict_fails(tmp_path, cubes, capsys):
+    output = tmp_path / "out.jsonl"
+    settings = [
+        f"env_spec={cubes}",
+        f"output={output}",
+        "max_batches=2",
+        "+settle.validators.pose_shift.max_translation_m=0",
+    ]
+    assert command(*settings) == 0
+    assert "no file was written" in capsys.readouterr().err and not output.exists()
+    assert command(*settings, "strict=true") == 1
+    settle = SettledPlacementParams(validators={"pose_shift": {"max_translation_m": 0}})
+    with pytest.raises(ShortfallError):
+        record_settled_placement_layouts(
+            PlacementRecordingCfg(cubes, output, max_batches=1, settle=settle, strict=True)
+        )
+    assert command(*settings[:2]) == 0
+    assert sorted(each.name for each in tmp_path.glob("*.jsonl")) == ["out.jsonl"]
+
+
+def test_a_killed_run_resumes_to_the_same_file(tmp_path, cubes):
+    output, draft = tmp_path / "out.jsonl", tmp_path / "out.unfinished.jsonl"
+    settings = [f"env_spec={cubes}", f"output={output}"]
+    words = [sys.executable, "-m", "simtake", "layouts", "record", *settings, "min_layouts=1000000"]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
+        try:
+            while not (draft.exists() and draft.stat().st_size) and process.poll() is None:
+                time.sleep(0.005)
+            assert command(*settings, "resume=true") == 2  # It is still being written.
+        finally:
+            process.kill()
+    wanted = f"min_layouts={draft.read_bytes().count(b'layout_id') + 3}"
+    draft.write_bytes(draft.read_bytes()[:-100])
+    assert not output.exists() and command(*settings) == 2
+    assert command(*settings, wanted, "resume=true") == 0
+    assert command(settings[0], f"output={tmp_path / 'whole.jsonl'}", wanted) == 0
+    assert output.read_bytes() == (tmp_path / "whole.jsonl").read_bytes() and not draft.exists()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("min_layout=3", "Did you mean 'min_layouts'"),
+        ("settle.validators.pose_shif.enabled=false", "Did you mean 'pose_shift'"),
+        ("settle.validators.pose_shift.max_translation=1", "Did you mean 'max_translation_m'"),
+        ("settle.validators.pose_shift._target_=os.system", "cannot be replaced"),
+        ("min_layouts=9 max_batches=2 num_envs=4", "max_batches * num_envs"),
+        ("viewer_eye=[1,1,1]", "both viewer_eye and viewer_lookat"),
+        ("num_envs=0", "greater than 0"),
+        ("format=csv", "arena-0.4"),
+        ("seed", "key=value"),
+    ],
+)
+def test_a_bad_setting_is_named_and_nothing_is_written(tmp_path, cubes, capsys, setting, message):
+    assert command(f"env_spec={cubes}", f"output={tmp_path / 'new/out.jsonl'}", *setting.split()) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "new").exists()
+
+
+def test_an_existing_output_is_kept(tmp_path, cubes, capsys):
+    (output := tmp_path / "out.jsonl").write_text("mine\n")
+    assert command(f"env_spec={cubes}", f"output={output}") == 2
+    assert "exists already" in capsys.readouterr().err
+    assert command(f"env_spec={cubes}", f"output={output}", "resume=true") == 2
+    assert output.read_text() == "mine\n"
+
+
+def test_what_cannot_be_replayed_is_refused_by_name_but_can_be_collected(tmp_path):
+    shaken = spec([box("a")], [relation("on", "a"), relation("random_around_solution", "a", None, x_half_m=0.01)])
+    with pytest.raises(SimtakeError, match="random_around_solution"):
+        record_settled_placement_layouts(PlacementRecordingCfg(output=tmp_path / "out.jsonl"), arena_env=shaken)
+    assert collect_settled_placements(shaken).accepted == 1
+
+
+def test_settings_that_cannot_apply_warn(tmp_path):
+    cfg = PlacementRecordingCfg(output=tmp_path / "out.jsonl", presets="newton", layouts_per_env=2, render=True)
+    with pytest.warns(SimtakeWarning, match="layouts_per_env.*presets.*cuda:0.*render"):
+        assert record_settled_placement_layouts(cfg, device="cuda:0", arena_env=load_environment(CUBES)).accepted == 1
+
+
+def test_render_serves_the_result_in_the_studio(tmp_path, cubes):
+    from urllib.request import urlopen
+
+    settings = [f"env_spec={cubes}", f"output={tmp_path / 'out.jsonl'}", "render=true", "--viz", "kit", "--no-open"]
+    words = [sys.executable, "-m", "simtake", "layouts", "record", *settings, "--port", "0"]
+    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        try:
+            address = next(line for line in process.stdout if line.startswith("http://127.0.0.1"))
+            with urlopen(address.strip()) as page:
+                assert b"simtake" in page.read()
+        finally:
+            process.terminate()
