@@ -20,7 +20,9 @@ class Drawer:
         self._bounds = plan.slots[step.slot].bounds[..., None]
         self._low, self._high = envelope[0][:, None], envelope[1][:, None]
         self._heading = _heading(self._start, 0)
-        self._skew = step.support is not None and len(step.guides) == 1 and _is_skew(plan, step.support)
+        followed = any(rule.reference in step.family and rule.subject != rule.reference for rule in plan.rules)
+        alone = step.support is not None and len(step.guides) == 1
+        self._in_support_frame = alone and (not followed or _is_skew(plan, step.guides[0].reference))
 
     def draw(self, scene: Boxes, rows: np.ndarray, draws: np.ndarray, fussy: bool, tidy: bool) -> Boxes:
         """(M,) boxes, trial m in the layout `rows[m]`. `tidy` squares half of the random yaws up with the support."""
@@ -51,12 +53,14 @@ class Drawer:
         if not self._step.positioned:
             boxes.shift(self._start.origin)
             return boxes
-        low, high = self._region(boxes, references, fussy)
-        centre = low + (high - low) * draws[:3]
-        if support := self._step.support:
+        support = self._step.support
+        if support and self._in_support_frame:
+            centre = _anywhere_on(support, boxes, references[0], draws)
+        else:
+            low, high = self._region(boxes, references, fussy)
+            centre = low + (high - low) * draws[:3]
+        if support:
             below = references[self._step.guides.index(support)]
-            if self._skew:
-                centre = _on_skew(support, boxes, below, draws)
             centre[2] = support.surface(below) + support.relation.clearance_m + boxes.extent[2]
         boxes.shift(centre - boxes.centre)
         return boxes
@@ -87,14 +91,14 @@ def _heading(boxes: Boxes, axis: int) -> np.ndarray:
     return np.arctan2(boxes.axes[1, axis], boxes.axes[0, axis])
 
 
-def _is_skew(plan: Plan, support: Support) -> bool:
+def _is_skew(plan: Plan, slot: int) -> bool:
     """Whether a support's edges can be at an angle to the world's axes."""
-    step = plan.step_of(support.reference)
-    square = np.abs(plan.start[support.reference, 0].axes).max(axis=0).min() > 1 - 1e-9
+    step = plan.step_of(slot)
+    square = np.abs(plan.start[slot, 0].axes).max(axis=0).min() > 1 - 1e-9
     return not square or (step is not None and step.turns)
 
 
-def _on_skew(support: Support, boxes: Boxes, below: Boxes, draws: np.ndarray) -> np.ndarray:
+def _anywhere_on(support: Support, boxes: Boxes, below: Boxes, draws: np.ndarray) -> np.ndarray:
     """Centres drawn in the support's own frame, where none is wasted."""
     room = support.offered(below) * 0.9 if support.overhangs else support.room(boxes, below)
     (first, second), offset = support.level_axes, room * (2 * draws[:2] - 1)

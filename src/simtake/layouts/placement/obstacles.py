@@ -16,8 +16,8 @@ def obstacles(plan: Plan, step: Step, low: np.ndarray, high: np.ndarray) -> np.n
     earlier = np.array([one.solid for one in plan.slots.all]) & (plan.ranks < plan.ranks[slot])
     size = np.append([np.linalg.norm(start.half[:, slot])] * 2, start.extent[2, slot])
     size += _SPARE + plan.params.solver_params.clearance_m + _jitter(plan)
-    beyond = (start.centre - start.extent).T > high[slot] + size
-    beyond |= (start.centre + start.extent).T < low[slot] - size
+    beyond = high[slot] + size < (start.centre - start.extent).T
+    beyond |= low[slot] - size > (start.centre + start.extent).T
     return np.flatnonzero(earlier & ~(beyond.any(axis=1) & (plan.ranks < 0)) & ~_beneath(plan, step))
 
 

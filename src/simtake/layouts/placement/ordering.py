@@ -13,6 +13,10 @@ from simtake.layouts.placement.slots import whole_of
 _PLACING = (kinds.Spatial, kinds.FaceTo, kinds.RotateAroundSolution, kinds.RandomAroundSolution)
 _FOLLOWING = (kinds.Supported, kinds.NextTo, kinds.AlignWith)
 """The subject of these can only be drawn once the reference has its place."""
+_CONFINING = {
+    *(kinds.NextTo, kinds.AlignWith, kinds.PositionLimitsBox, kinds.PositionLimitsCylindrical),
+    *(kinds.WithinReach, kinds.RequiresReachability),
+}
 
 
 def placing_order(environment: Environment) -> list[str]:
@@ -65,7 +69,7 @@ def _path(before: dict[str, list[str]], start: str, end: str) -> list[str]:
 def _ease(environment: Environment, key: str) -> tuple[bool, bool, bool, bool, float]:
     own = {type(rule) for rule in environment.relations if rule.subject == key}
     asset = environment.assets[key]
-    free = own <= {kinds.On, kinds.Inside, kinds.ClutterOn, kinds.RotateAroundSolution, kinds.RandomAroundSolution}
+    free = not own & _CONFINING
     area = float(np.ptp(asset.bounds, axis=0)[:2].prod())
     return kinds.ClutterOn in own, kinds.AtPosition not in own, asset.role != "embodiment", free, -area
 

@@ -26,7 +26,6 @@ _PLAIN_RULES: dict[type, type[Rule[Any]]] = {
     kinds.PositionLimitsCylindrical: rules.LimitsRing,
     kinds.FaceTo: rules.FaceTo,
 }
-NEAR_ARM = "near_arm"
 
 
 @dataclass(eq=False)
@@ -121,7 +120,7 @@ class Plan:
             return rules.WithinReach(relation, relation.kind, subject, reference, spheres)
         if isinstance(relation, kinds.RequiresReachability) and spheres is not None and robot:
             near = kinds.WithinReach(subject=relation.subject, reference=robot.key)
-            return rules.NearArm(near, NEAR_ARM, subject, self.slots.of[robot.key], spheres)
+            return rules.NearArm(near, relation.kind, subject, self.slots.of[robot.key], spheres)
         plain = _PLAIN_RULES.get(type(relation))
         return plain(relation, relation.kind, subject, reference) if plain else None
 

@@ -213,6 +213,10 @@ class NearArm(WithinReach):
     def span(self, subject: Boxes, reference: Boxes) -> None:
         return None
 
+    def shrunk(self, share: float) -> Slack:
+        """The slack that leaves this share of the reach."""
+        return Slack(edge=(share - 1) * self.spheres[:, 3].min())
+
 
 class FaceTo(Rule[relations.FaceTo]):
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
