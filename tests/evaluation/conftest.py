@@ -25,6 +25,10 @@ def carry(model, data, episode):
             start = model.jnt_qposadr[model.body(episode.environment.assets[key].body).jntadr[0]]
             data.qpos[start : start + 3] = position
 
+def heavier(model, data, episode):
+    if episode.step == 0:
+        model.body_mass[:] *= 1.5
+
 def breaks(model, data, episode):
     return 1 / (episode.index - 1) * data.ctrl
 

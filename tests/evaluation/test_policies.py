@@ -20,10 +20,10 @@ def test_zero_action_holds_the_arm_where_it_starts(bench):
     assert np.ptp(joints, axis=1).max() < 0.01
 
 
-def test_failures_are_recorded_and_verify_even_if_the_policy_edits_the_state(bench):
+def test_failures_are_recorded_and_verify_even_if_the_policy_edits_the_state_or_model(bench):
     policy = {"type": "mine.py:carry", "params": {"moves": [(1, "cube", [0.5, 0, 0.2])]}}
     task = {"success": "mine.py:in_even_episodes"}
-    result = bench.evaluate("failures", a=bench.run(policy, 2, task=task), b=bench.run("mine.py:noisy", 1))
+    result = bench.evaluate("failures", a=bench.run(policy, 2, task=task), b=bench.run("mine.py:heavier", 1))
     assert [row["recording"] for row in result.runs["a"].episodes] == [None, "a/takes/rebuild0_episode000001"]
     for folder in ("a/takes/rebuild0_episode000001", "b/takes/rebuild0_episode000000"):
         assert simtake.verify(result.path / folder).ok
@@ -50,6 +50,12 @@ def test_an_array_gives_a_row_to_each_step_and_its_last_is_held(bench):
     run = bench.run({"type": "replay", "path": "actions.npy"}, 1, task={"episode_length_s": 0.3})
     controls = states(bench.evaluate("all", a=run), "a", series="ctrl")
     np.testing.assert_array_equal(controls, actions[np.arange(len(controls)).clip(max=2)])
+
+
+def test_an_edit_of_the_model_stays_in_its_episode(bench):
+    bench.write_layouts("layouts.jsonl", bench.cubes[:1])
+    result = bench.evaluate("all", a=bench.run("mine.py:heavier"))
+    np.testing.assert_array_equal(states(result, "a", 0), states(result, "a", 1))
 
 
 def test_the_wrong_number_of_controls_fails_the_run(bench):

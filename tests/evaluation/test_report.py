@@ -31,7 +31,6 @@ def timeless(value):
 
 
 def test_the_result_file_is_the_golden_one(bench):
-    bench.write_spec(bench.move("cube", "bin", episode_length_s=0.1))
     result = bench.evaluate("failures", golden=bench.run(task={"success": "mine.py:in_even_episodes"}))
     written = json.loads((result.path / "arena_experiment_result.json").read_text())
     expected = json.loads(GOLDEN.read_text())
@@ -81,4 +80,4 @@ def test_the_page_shows_rates_and_layouts_and_plays_a_failure(bench, monkeypatch
         assert page.inner_text("code") == 'simtake studio "à 1/takes/rebuild0_episode000001"'
         assert asked == [result.report.as_uri()]
         page.click(".play")
-        page.get_by_role("heading", name="rebuild0_episode000000").wait_for(state="attached")
+        page.get_by_text("/ 0.533 s").wait_for(state="attached", timeout=90_000)

@@ -15,6 +15,7 @@ from simtake.capture.running import _checked_controls as checked_controls
 from simtake.capture.simulation import MujocoRecorder, record
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.pose import Pose
+from simtake.core.take import STILL_WARNING
 from simtake.evaluation.context import Episode, StepFunction
 from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, loaded
 from simtake.evaluation.report.outlines import outlines
@@ -27,7 +28,7 @@ from simtake.layouts.matching import body_names
 from simtake.physics.compiling import mujoco_warnings
 from simtake.physics.state import Snapshot, diverged
 
-_FPS = 30.0
+_MOST_FPS = 30.0
 
 
 def run_episode(job: EpisodeJob) -> EpisodeResult:
@@ -40,7 +41,8 @@ def run_episode(job: EpisodeJob) -> EpisodeResult:
         except SimtakeError as error:
             place = f"Episode {job.index} of rebuild {job.rebuild}, on {job.layout.layout_id}"
             raise InputError(f"{place}: {error}") from error
-    told = [str(each.message) for each in caught] + [f"MuJoCo warns: {each}" for each in complaints]
+    told = [str(each.message) for each in caught if str(each.message) != STILL_WARNING]  # A policy may do nothing.
+    told += [f"MuJoCo warns: {each}" for each in complaints]
     return replace(result, warnings=tuple(dict.fromkeys(told)))
 
 
@@ -64,7 +66,8 @@ def _run(job: EpisodeJob, folder: Path) -> EpisodeResult:
     with ExitStack() as stack:
         recorder = None
         if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
-            recorder = stack.enter_context(record(environment.model, data, folder, fps=_FPS, usd=False))
+            fps = min(round(1 / (environment.decimation * environment.model.opt.timestep), 6), _MOST_FPS)
+            recorder = stack.enter_context(record(environment.model, data, folder, fps=fps, usd=False))
         _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
         row = _row(job, episode, judge, start)
         is_kept = setup.keep == "all" or judge.success is False
@@ -94,7 +97,7 @@ def _roll_out(
         time = data.time
         if (controls := policy(model, data, episode)) is not None:
             data.ctrl[:] = checked_controls(controls, model, 1, time)
-        if recorder and simulated() != stepped:  # The user's code has edited the state.
+        if recorder and (not episode.step or simulated() != stepped):  # Users may edit the model, or the state.
             recorder.checkpoint()
         mujoco.mj_step(model, data, episode.environment.decimation)
         if diverged(data):

@@ -56,7 +56,8 @@ def evaluate(
             _run(plan, result, RunFolder(evaluation.path, name), galleries[name], map)
             evaluation.save()
     except KeyboardInterrupt as stop:
-        stop.add_note(f"The episodes that finished are in {evaluation.path}.")
+        # A recorder's note would name a scratch folder, which has gone.
+        stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
         evaluation.save()
         write_report(evaluation, galleries, players=False)
         raise
@@ -80,7 +81,7 @@ def _run(plan: Plan, result: RunResult, folder: RunFolder, gallery: Gallery, map
                     told.add(message)
                     warn(message)
         result.status, result.error = "completed", None
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         result.error = str(error) if isinstance(error, SimtakeError) else f"{type(error).__name__}: {error}"
     finally:
         result.end_timestamp_ns = time.time_ns()

@@ -47,7 +47,7 @@ def outlines(environment: Environment, data: mujoco.MjData, moves: Sequence[tupl
 def _parts(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset) -> list[np.ndarray]:
     """Clouds of world points, the lowest first, each of which is drawn as its hull."""
     solid = [geom for geom in asset.geoms if model.geom_type[geom] != mujoco.mjtGeom.mjGEOM_PLANE]
-    parts = []
+    parts: list[np.ndarray] = []
     for _, geoms in itertools.groupby(solid, model.geom_bodyid.__getitem__):
         clouds = [_points(model, geom) @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom] for geom in geoms]
         parts += clouds if len(clouds) <= _MOST_PARTS else [np.concatenate(clouds)]

@@ -8,8 +8,8 @@ import numpy as np
 from simtake.evaluation.report.outlines import Outline
 
 WIDTH, HEIGHT = 360, 270
-_MARGIN = 26
-_LETTER = (5.7, 12.0)
+_MARGIN = 20
+_LETTER = (6.3, 13.0)
 """The width and height of a label's character."""
 _LONGEST_LABEL = 22
 _FIRST_LABELLED = ("target", "destination", "object", "embodiment")
@@ -72,7 +72,7 @@ class Frame:
 
 def _clearest(box: np.ndarray, half: np.ndarray, taken: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, bool]:
     """The middle of a label, and whether it needs a line to its box. The first four places touch a side."""
-    reach = (box[1] - box[0]) / 2 + half + 1
+    reach = (box[1] - box[0]) / 2 + half + 2
     spots = np.concatenate([box.mean(0) + _AROUND * (reach + gap) for gap in (0, 12, 26)])
     spots = np.clip(spots, half + 2, (WIDTH, HEIGHT) - half - 2)
     sides = np.minimum(spots[:, None] + half, taken[:, 1]) - np.maximum(spots[:, None] - half, taken[:, 0])
