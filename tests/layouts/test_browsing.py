@@ -1,0 +1,34 @@
+import json
+from urllib.request import urlopen
+
+import pytest
+
+import simtake
+from simtake.core.pose import Pose
+from simtake.layouts.browsing import layouts_recording
+from simtake.layouts.building import load_environment
+from simtake.layouts.jsonl import load_layouts, write_layouts
+from simtake.layouts.layout import Layout
+
+from support import assert_poses, usd_poses, usda
+
+
+def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared, tmp_path, request):
+    file = shared / "layouts/placement_replay.jsonl"
+    environment = load_environment(file.with_suffix(".yaml"), assets=request.path.with_name("stand_ins.yaml"))
+    takes = layouts_recording(load_layouts(file), environment, tmp_path)
+    simtake.export(takes[7], tmp_path / "out/seven.usda")
+    poses = json.loads(file.read_text().splitlines()[7])["variations"]["scene.relation_placement"]["poses"]
+    expected = [[pose["position_xyz"] for pose in poses.values()]], [[[1, 0, 0, 0]] * len(poses)]
+    assert len(takes) == 10
+    assert_poses(usd_poses(tmp_path / "out/seven.usda", [f"/World/{key}" for key in poses], [0]), expected)
+
+
+@pytest.mark.filterwarnings("ignore:No environment is recorded")
+def test_two_files_are_compared_on_a_users_stage(tmp_path):
+    stage = usda(tmp_path / "scene.usda", 'def Xform "World" { def Xform "shelf" { def Cube "jar" {} } }')
+    first, second = (write_layouts(tmp_path / f"{x}.jsonl", [Layout("a", {"jar": Pose((x, 0, 0))})]) for x in (1, 2))
+    with simtake.studio(first, open_browser=False, port=0, compare=second, stage=stage) as studio:
+        take, found = (json.load(urlopen(f"{studio.url}api/{name}?take=0")) for name in ("take", "comparison"))
+    assert (take["stage"], take["ghost"]["stage"], take["warnings"]) == ("scene.usda", "scene.usda", [])
+    assert any("jar" in difference["text"] for difference in found["differences"])
