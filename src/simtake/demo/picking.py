@@ -9,7 +9,7 @@ import numpy as np
 from simtake.demo.reaching import Goal, Reacher
 from simtake.demo.robot import GRASP_SITE, Robot
 from simtake.demo.scene import CUBE, facing
-from simtake.physics.arms.drives import Drives, ease
+from simtake.physics.arms.drives import Drives
 from simtake.physics.copies import env_prefix
 from simtake.physics.start import control_addresses
 
@@ -81,7 +81,7 @@ class Picker:
         if self._data.time >= self._began + self._seconds and self._is_done():
             self._advance()
         progress = min(1.0, (self._data.time + TICK - self._began) / self._seconds)
-        eased = ease(progress)
+        eased = progress**3 * (10 - 15 * progress + 6 * progress**2)
         before, self._angles = self._angles, self._reacher.step(self._angles, self._from.towards(self._to, eased))
         grip = {State.GRASP: eased, State.LIFT: 1.0, State.HOLD: 1.0}.get(self.state, 0.0)
         fingers = (1 - grip) * self._gripper.open_controls + grip * self._gripper.closed_controls

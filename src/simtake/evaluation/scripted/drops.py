@@ -66,7 +66,7 @@ def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared:
         slack = area.halves - np.ptp(turned, axis=0) / 2
         is_balanced = area.floor == area.rim and slack.min() < 0
         middle = np.zeros(2) if is_balanced else (turned.min(axis=0) + turned.max(axis=0)) / 2
-        misfit = 4 * (_MARGIN - slack).clip(0).sum() + (0.03 if step % 6 else 0.0)
+        misfit = 4 * (_MARGIN - slack).clip(0).sum() + (0.005 if step % 6 else 0.0)
         room = (slack - _MARGIN).clip(0, 0.15)
         for shift in itertools.product(*(sorted({-most, -most / 2, 0.0, most / 2, most}) for most in room)):
             motion = np.eye(3)

@@ -10,7 +10,7 @@ _HEADINGS = 12
 _PAD = 0.01  # Half a finger's width. All lengths are in metres.
 _ROOM = 0.003  # On either side between the open fingers and the object.
 _FINGER_GAP = 0.02  # Parts of an object this far apart have room for a finger between them.
-_GROUND = 0.003  # From the fingertips to what the object rests on.
+_GROUND = 0.0015  # From the fingertips to what the object rests on.
 _BELOW_CENTRE = 0.015
 _SHALLOW = 0.018
 _FEWEST_POINTS = 12
@@ -23,6 +23,7 @@ class Grasp:
     position: np.ndarray
     yaw: float
     width: float
+    bite: float  # How far the fingers go down the object's sides.
     cost: float
 
 
@@ -50,13 +51,13 @@ def _at_heading(points: np.ndarray, centre: np.ndarray, yaw: float, opening: flo
             continue
         top = strip[:, 2].max()
         deep = max(lowest, top - depth, min(-_BELOW_CENTRE, top - _SHALLOW))
-        for z in sorted({deep, max(deep, top - _SHALLOW), max(deep, (deep + top) / 2 - _GROUND)}):
+        for z in sorted({deep, max(deep, top - _SHALLOW), max(deep, (deep + top - _SHALLOW) / 2)}):
             above = strip[strip[:, 2] > z]
             for part in _parts(above, opening):
                 width, y = part[-1, 1] - part[0, 1], (part[-1, 1] + part[0, 1]) / 2
                 if len(part) >= _FEWEST_POINTS and width < opening - 2 * _ROOM:
                     cost = np.hypot(x, y) + 0.2 * width + 8 * _slant(part) + (z - deep)
-                    yield Grasp(centre + turn @ [x, y, z], float(yaw), float(width), float(cost))
+                    yield Grasp(centre + turn @ [x, y, z], float(yaw), float(width), float(top - z), float(cost))
 
 
 def _parts(strip: np.ndarray, opening: float) -> list[np.ndarray]:

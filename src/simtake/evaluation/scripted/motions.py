@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from simtake.physics.arms.drives import Drives, ease
+from simtake.physics.arms.drives import Drives
 from simtake.physics.arms.parts import Anatomy
 from simtake.physics.start import control_addresses, position_drives
 
 Controls = Iterator[np.ndarray]
 
-_SPEED = 1.2  # Radians a second, on average, of the joint that moves most.
-_LEAST_SECONDS = 0.6
+_SPEED = 1.2  # Radians a second of the joint that moves most, at full pace.
+_RAMP_SECONDS = 0.4
 _GRIP_SECONDS = 0.4
 _PATIENCE = 1.0  # Seconds to wait for the arm to arrive.
 _ARRIVED = 0.004  # Radians.
@@ -40,9 +40,9 @@ class Mover:
         """Go through the joint angles `path` (K, J), from rest to rest."""
         path = np.vstack([self._angles, path])
         lengths = np.append(0.0, np.abs(np.diff(path, axis=0)).max(axis=1).cumsum())
-        steps = self._steps((_LEAST_SECONDS + lengths[-1] / _SPEED / 1.5) / pace)
-        for step in range(steps):
-            length = lengths[-1] * ease((step + 1) / steps)
+        cruise = self._steps(lengths[-1] / (_SPEED * pace))
+        speeds = np.convolve(np.ones(max(cruise, 2)), np.hanning(self._steps(_RAMP_SECONDS) + 2)[1:-1])
+        for length in lengths[-1] * speeds.cumsum() / speeds.sum():
             yield self._towards(np.array([np.interp(length, lengths, joint) for joint in path.T]))
 
     def arrive(self) -> Controls:

@@ -21,6 +21,7 @@ _LEAST_LIFT = 0.04
 _RELEASE = 0.002  # From an object to its destination as the fingers open.
 _SPREADS = (0.03, 0.014, 0.007)  # How much wider than the object the fingers open, in order of preference.
 _RELEASE_SPREAD = 0.014
+_TURN_COST = 0.02  # A radian of travel counts as this much height.
 _MOST_GRASPS, _MOST_DROPS = 150, 60
 
 
@@ -72,7 +73,7 @@ class Planner:
             np.tile(now, (len(goals), 1)), self._from_world(goals), either_way=False
         )
         angles, found = self._arm.chain.solve(guesses, goals, 20)
-        costs = np.array([drop.cost for drop in drops]) + 0.003 * np.abs(angles - now).max(axis=1)
+        costs = np.array([drop.cost for drop in drops]) + _TURN_COST * np.abs(angles - now).max(axis=1)
         rows = np.flatnonzero(found)[np.argsort(costs[found], kind="stable")][:_MOST_DROPS]
 
         self._rehearsal.copy(data, body)

@@ -15,6 +15,10 @@ from simtake.layouts.reach import find_arm
 _USER = "the scripted policy"
 _ATTEMPTS = 4
 _SETTLING_SECONDS = 1.0
+_FIRM_HOLD = 15.0
+_FULL_BITE = 0.03  # Metres.
+_CARRYING_PACES = (0.3, 0.7)
+_CAUTION = 0.8  # Of the pace, after each failure.
 _STILL = 0.01  # Metres a second.
 
 
@@ -71,26 +75,31 @@ class PickAndPlace:
         failed.append(grasp)
         mover.set_fingers(down.openness)
         yield from mover.follow(down.path[:1])
-        yield from self._lower(down)
+        yield from self._lower(down, 1.0)
         yield from mover.grip(down.openness, 0.0)
-        yield from mover.follow(down.path[::-1], pace=0.8)
-        if not self._is_held(data, target):
-            return "it slipped from the fingers"
+        # Each new control jolts the arm, by more the faster it goes, and a weak hold does not survive that.
+        hold = self._hold_on(data, target)
+        pace = float(np.clip(min(hold / _FIRM_HOLD, grasp.bite / _FULL_BITE), *_CARRYING_PACES)) * _CAUTION ** (
+            len(failed) - 1
+        )
+        yield from mover.follow(down.path[::-1], pace)
+        if not self._hold_on(data, target):
+            return "the gripper is too weak for its weight" if 0 < hold < 1 else "it slipped from the fingers"
         if (drop := self._planner.place(target, destination, grasp.width, is_shared=is_shared)) is None:
-            yield from self._put_down(down)
+            yield from self._put_down(down, pace)
             return f"there is no clear way down to {destination.key!r} within reach"
-        yield from mover.follow(drop.path[:1], pace=0.8)
-        if not self._is_held(data, target):
+        yield from mover.follow(drop.path[:1], pace)
+        if not self._hold_on(data, target):
             return "it slipped from the fingers"
-        yield from self._put_down(drop)
+        yield from self._put_down(drop, pace)
         return ""
 
-    def _lower(self, plunge: Plunge) -> Controls:
-        yield from self._mover.follow(plunge.path)
+    def _lower(self, plunge: Plunge, pace: float) -> Controls:
+        yield from self._mover.follow(plunge.path, pace)
         yield from self._mover.arrive()
 
-    def _put_down(self, plunge: Plunge) -> Controls:
-        yield from self._lower(plunge)
+    def _put_down(self, plunge: Plunge, pace: float) -> Controls:
+        yield from self._lower(plunge, pace)
         yield from self._mover.grip(0.0, plunge.openness)
         yield from self._mover.follow(plunge.path[::-1])
 
@@ -102,10 +111,16 @@ class PickAndPlace:
             if np.linalg.norm(data.qvel[start : start + 6] * [1, 1, 1, 0.05, 0.05, 0.05]) < _STILL:
                 return
 
-    def _is_held(self, data: mujoco.MjData, target: Asset) -> bool:
-        pairs = data.contact.geom
-        touching = self._environment.model.geom_bodyid[pairs[np.isin(pairs, target.geoms).any(axis=1)]]
-        return all(np.isin(side, touching).any() for side in self._arm.anatomy.gripper.fingers)
+    def _hold_on(self, data: mujoco.MjData, target: Asset) -> float:
+        """How many times the object's weight the fingers' friction could carry. It is 0 unless both touch it."""
+        model, force, sides = self._environment.model, np.empty(6), [0.0, 0.0]
+        for contact in np.flatnonzero(np.isin(data.contact.geom, target.geoms).any(axis=1)):
+            mujoco.mj_contactForce(model, data, contact, force)
+            for side, finger in enumerate(self._arm.anatomy.gripper.fingers):
+                if np.isin(model.geom_bodyid[data.contact.geom[contact]], finger).any():
+                    sides[side] += force[0] * data.contact.friction[contact, 0]
+        weight = model.body(target.body).subtreemass[0] * np.linalg.norm(model.opt.gravity)
+        return float(2 * min(sides) / max(weight, 1e-9))
 
 
 def _moves_of(environment: Environment) -> list[tuple[Asset, Asset]]:

@@ -6,11 +6,6 @@ import numpy as np
 from simtake.physics.start import control_addresses
 
 
-def ease(progress: float) -> float:
-    """The fraction of a move that is done after a fraction of its time, with no jolt at either end."""
-    return progress**3 * (10 - 15 * progress + 6 * progress**2)
-
-
 class Drives:
     """The position drives of some joints, one for each."""
 
