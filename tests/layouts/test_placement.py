@@ -196,6 +196,13 @@ def test_two_objects_face_each_other_while_one_is_beside_the_other():
         assert_allclose(solved.matrix(own)[..., 0], towards / np.linalg.norm(towards, axis=1)[:, None], atol=1e-9)
 
 
+def test_what_names_no_support_may_stand_on_the_table_but_not_sink_into_it():
+    relations = [rule("face_to", "a", "b"), rule("next_to", "b", "c", side="positive_y")]
+    solved = Solved(scene({"a": at((0.3, 0, 0.05)), "b": CUBE, "c": at((0, 0, 0.05))}, relations), 2)
+    assert_allclose(solved.result.positions[0], [[0.3, 0, 0.05], [0, 0.11, 0.05], [0, 0, 0.05]], atol=1e-12)
+    assert not solved.placer.check(solved.result.positions - [0, 0, 0.01], solved.result.wxyzs)["no_overlap"].any()
+
+
 def test_a_stack_stands_on_a_turned_support_that_lies_on_its_side():
     angles = {"roll_rad": np.pi / 2, "pitch_rad": 0, "yaw_rad": 0.3}
     relations = [*on_table("board"), rule("rotate_around_solution", "board", **angles)]

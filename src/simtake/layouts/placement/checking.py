@@ -79,7 +79,7 @@ class Checker:
             if step.clutter:  # Clutter is placed last, so it is nothing else's obstacle.
                 return rows[:0]
             margin = min(0, margin - leeway.shift[step.slot] - leeway.shift[others].max(initial=0)) - _CONTACT_DEPTH
-        return too_near(scene[step.family[self.solids[step]]], scene, others, rows, margin)[1]
+        return too_near(scene[step.family[self.solids[step]]], scene, others, rows, margin, not step.support)[1]
 
     def _graspable(self, scene: Boxes, alive: np.ndarray) -> np.ndarray:
         slots, robot = self._plan.slots, self._plan.environment.embodiment

@@ -40,16 +40,20 @@ def _beneath(plan: Plan, step: Step | None) -> np.ndarray:
 
 
 def too_near(
-    own: Boxes, scene: Boxes, others: np.ndarray, rows: np.ndarray, margin: float
+    own: Boxes, scene: Boxes, others: np.ndarray, rows: np.ndarray, margin: float, standing: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that are less than `margin` apart, as slots of `others` and indices into `rows`.
 
     `own` is (K, M), the boxes of one asset in M trials; `scene` is (slots, N); trial m is in layout `rows[m]`.
+    An asset that is `standing` names no support, so it may touch whatever is wholly below it.
     """
     around = scene.data[16:22, others][:, :, rows][:, None]
     apart = np.abs(around[:3] - own.centre[:, :, None]) - around[3:] - own.extent[:, :, None]
     part, other, trial = np.nonzero(apart.max(axis=0) < margin)
     if len(trial):
-        near = gaps(own[part, trial], scene[others[other], rows[trial]]) < margin
+        mine, theirs = own[part, trial], scene[others[other], rows[trial]]
+        near = gaps(mine, theirs) < margin
+        if standing:
+            near &= theirs.top > mine.bottom + _FLUSH
         other, trial = other[near], trial[near]
     return others[other], trial

@@ -86,6 +86,8 @@ def _faults(environment: Environment) -> Iterator[str]:
     anchors = {rule.subject for rule in everything if isinstance(rule, kinds.IsAnchor)}
     clutter = {rule.subject for rule in everything if isinstance(rule, kinds.ClutterOn)}
     placed = {rule.subject for rule in everything if isinstance(rule, _PLACING)}
+    if not environment.assets:
+        yield "there is nothing in the scene to lay out."
     if not anchors and any(isinstance(rule, kinds.Spatial) for rule in everything):
         yield "no asset is an anchor. Give one that stays put, such as the table, the relation is_anchor."
     for rule in everything:

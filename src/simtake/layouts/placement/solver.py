@@ -126,7 +126,8 @@ class Solver:
         return family
 
     def _hits(self, scene: Boxes, step: Step, family: Boxes, rows: np.ndarray, margin: float) -> Span:
-        return too_near(family[self._checker.solids[step]], scene, self._checker.obstacles[step], rows, margin)
+        solids, others = self._checker.solids[step], self._checker.obstacles[step]
+        return too_near(family[solids], scene, others, rows, margin, not step.support)
 
     def _lift(self, scene: Boxes, step: Step, family: Boxes, rows: np.ndarray) -> np.ndarray:
         """Raise clutter until it is clear of everything. Returns which trials would land on what is not clutter."""
