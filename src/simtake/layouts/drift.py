@@ -1,24 +1,23 @@
 """Loads saved layouts again, lets physics run, and measures how far things move."""
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import mujoco
 import numpy as np
 from pydantic import Field
 
 from simtake.core import progress
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.layouts.documents import Settings, validated
 from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import load_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names, check_against, find_environment
+from simtake.physics.batches import has_diverged, new_batch, restart, wakeful
 
 _AT_ONCE = 64
 _STEPS_AT_ONCE = 50
@@ -129,12 +128,11 @@ class _Holder:
     """Simulates layouts on all cores, in a model of its own, since applying one may move a welded body."""
 
     def __init__(self, environment: Environment, settings: CheckSettings, count: int) -> None:
-        self._model = model = copy.copy(environment.model)
-        model.opt.enableflags &= ~int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))  # It would hide creep.
+        self._model = model = wakeful(environment.model)
         self._start, self._names = environment.make_data(), body_names(environment)
         self._restore_joints = settings.restore_joints
         self._steps = math.ceil(settings.seconds / model.opt.timestep - 1e-9) + 1  # Poses are a step behind.
-        self._batch = _new_batch(model, min(count, _AT_ONCE))
+        self._batch = new_batch(model, min(count, _AT_ONCE))
         self._bodies = {}
         for key, asset in environment.roots.items():
             root = model.body(asset.body).id
@@ -155,7 +153,7 @@ class _Holder:
         """Returns where every body starts: (N, 1, B, 3) and (N, 1, B, 4)."""
         model, batch, data = self._model, self._batch, mujoco.MjData(self._model)
         positions, wxyzs = np.empty((len(layouts), 1, model.nbody, 3)), np.empty((len(layouts), 1, model.nbody, 4))
-        batch.reset(stage=int(mujoco.mjtStage.mjSTAGE_NONE))
+        restart(batch)
         for row, layout in enumerate(layouts):
             mujoco.mj_copyData(data, model, self._start)
             layout.apply(model, data, self._names, self._restore_joints)
@@ -176,15 +174,5 @@ class _Holder:
             seen = self._batch.rollout(steps, record=("xpos", "xquat"), ids=rows)
             metres = np.maximum(metres, np.linalg.norm(seen["xpos"] - positions, axis=-1).max(axis=1))
             alignment = np.minimum(alignment, np.abs((seen["xquat"] * wxyzs).sum(axis=-1)).min(axis=1))
-        # MuJoCo answers a divergence by resetting the simulation, which shows on its clock.
-        sound = self._batch.bind("time")[rows].reshape(-1, 1) > (self._steps - 0.5) * self._model.opt.timestep
-        sound = sound & np.isfinite(metres)
+        sound = ~has_diverged(self._batch, rows, self._steps, self._model.opt.timestep)[:, None] & np.isfinite(metres)
         return np.where(sound, metres, np.inf), np.where(sound, np.degrees(2 * np.arccos(alignment)), np.inf)
-
-
-def _new_batch(model: mujoco.MjModel, count: int) -> Any:
-    try:
-        from mujoco.batch import Batch
-    except ImportError:
-        raise StateError(f"Checking layouts needs MuJoCo 4.2 or newer, and this is {mujoco.__version__}.") from None
-    return Batch(model, count)

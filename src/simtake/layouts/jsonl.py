@@ -1,14 +1,13 @@
 """Layout files: a layout on each line, in either of Isaac Lab Arena's envelopes."""
 
 import json
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import InputError, listing, warn
-from simtake.core.files import PathLike, atomic, existing, refuse_existing
+from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
 from simtake.layouts.blocks import read_block, write_block
 from simtake.layouts.layout import Layout
 from simtake.layouts.lines import json_lines
@@ -162,7 +161,5 @@ def _seen_from(folder: Path, layout: Layout, before: Path) -> Layout:
     provenance = dict(layout.provenance)
     for key in ("env_spec", "registry"):
         if provenance.get(key) and not Path(provenance[key]).is_absolute():
-            target = before / provenance[key]
-            same_drive = target.anchor == folder.anchor
-            provenance[key] = Path(os.path.relpath(target, folder) if same_drive else target).as_posix()
+            provenance[key] = path_from(folder, before / provenance[key])
     return replace(layout, provenance=provenance)

@@ -1,6 +1,5 @@
 """Stepping many candidates until each is at rest."""
 
-import copy
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,11 +8,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import StateError
 from simtake.core.poses import Poses
 from simtake.layouts.environment import Environment
 from simtake.layouts.settling.states import FIELDS, States
 from simtake.layouts.settling.verdicts import motion
+from simtake.physics.batches import has_diverged, new_batch, restart, wakeful
 from simtake.physics.compiling import mujoco_warnings
 
 # At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
@@ -22,7 +21,6 @@ _CREEP, _TURN = 2e-4, 2e-3
 _SPEED = 0.02
 
 _IMMOVABLE = 1e9
-_START = 1.0  # Not 0, or a reset in the first step would leave no trace.
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,8 @@ class Settler:
     """Simulates copies of one environment on all cores. Each result depends on its own starting state alone."""
 
     def __init__(self, environment: Environment, *, hold_robot: bool, threads: int | None = None) -> None:
-        self._decimation, self._threads = environment.decimation, threads or 0
-        self._model = model = copy.copy(environment.model)
-        model.opt.enableflags &= ~int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))  # It would hide creep.
+        self._decimation, self._threads = environment.decimation, threads
+        self._model = model = wakeful(environment.model)
         robot = environment.embodiment
         held = model.body_rootid == (model.body(robot.body).id if robot and hold_robot else -1)
         self._held_dofs, self._held_qpos = held[model.dof_bodyid], held[model.jnt_bodyid[_joint_of_qpos(model)]]
@@ -85,16 +82,14 @@ class Settler:
         if not len(start):
             return start, np.zeros(0, int)
         batch, live = self._loaded(start)
-        rows, steps, clock = np.arange(len(start)), np.zeros(len(start), int), batch.bind("time")
-        clock[:] = _START
+        rows, steps = np.arange(len(start)), np.zeros(len(start), int)
         for step in range(1, most_steps + 1):
             if not len(rows):
                 break
             with mujoco_warnings():
                 batch.step(rows, self._decimation)
             steps[rows] = step * self._decimation
-            # MuJoCo answers a divergence by resetting the simulation, which shows on its clock.
-            sound = clock[rows].ravel() > _START + (steps[rows] - 0.5) * self._model.opt.timestep
+            sound = ~has_diverged(batch, rows, step * self._decimation, self._model.opt.timestep)
             live.qpos[rows[~sound]] = np.nan
             rows = rows[sound & goes_on(rows, live[rows])]
         end = live[np.arange(len(start))]
@@ -113,22 +108,12 @@ class Settler:
 
     def _loaded(self, start: States) -> tuple[Any, States]:
         if self._batch is None or self._batch.nsim < len(start):
-            self._batch = _new_batch(self._model, len(start), self._threads)
-        self._batch.reset(stage=int(mujoco.mjtStage.mjSTAGE_NONE))
+            self._batch = new_batch(self._model, len(start), self._threads)
+        restart(self._batch)
         live = States(*(self._batch.bind(name) for name in FIELDS))
         for name in FIELDS:
             getattr(live, name)[: len(start)] = getattr(start, name)
         return self._batch, live
-
-
-def _new_batch(model: mujoco.MjModel, count: int, threads: int) -> Any:
-    try:
-        from mujoco.batch import Batch
-    except ImportError:
-        raise StateError(
-            f'Settling needs MuJoCo 4.2 or newer, and this is {mujoco.__version__}. Run: pip install "mujoco>=4.2"'
-        ) from None
-    return Batch(model, count, threads)
 
 
 def _joint_of_qpos(model: mujoco.MjModel) -> np.ndarray:
