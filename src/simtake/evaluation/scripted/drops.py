@@ -1,6 +1,7 @@
 """Ways to turn and shift a held object so that it lies over its destination."""
 
 import itertools
+import math
 from dataclasses import dataclass
 
 import mujoco
@@ -72,7 +73,7 @@ def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared:
             motion = np.eye(3)
             motion[:2, :2] = _turn(area.yaw + squared + step * np.pi / 12)
             place = np.append(area.centre + _turn(area.yaw) @ (shift - middle), centre[2])
-            aside = np.hypot(*room) - np.hypot(*shift) if is_shared else np.hypot(*shift)
+            aside = math.hypot(*room) - math.hypot(*shift) if is_shared else math.hypot(*shift)
             drops.append(Drop(frames(place - motion @ centre, motion), misfit + 0.15 * aside))
     return sorted(drops, key=lambda drop: drop.cost)
 

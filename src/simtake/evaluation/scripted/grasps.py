@@ -13,6 +13,7 @@ _FINGER_GAP = 0.02  # Parts of an object this far apart have room for a finger b
 _GROUND = 0.0015  # From the fingertips to what the object rests on.
 _BELOW_CENTRE = 0.015
 _SHALLOW = 0.018
+_WEDGE = 0.009  # Sides that slant more than this squeeze out of the fingers.
 _FEWEST_POINTS = 12
 
 
@@ -55,8 +56,8 @@ def _at_heading(points: np.ndarray, centre: np.ndarray, yaw: float, opening: flo
             above = strip[strip[:, 2] > z]
             for part in _parts(above, opening):
                 width, y = part[-1, 1] - part[0, 1], (part[-1, 1] + part[0, 1]) / 2
-                if len(part) >= _FEWEST_POINTS and width < opening - 2 * _ROOM:
-                    cost = np.hypot(x, y) + 0.2 * width + 8 * _slant(part) + (z - deep)
+                if len(part) >= _FEWEST_POINTS and width < opening - 2 * _ROOM and (slant := _slant(part)) < _WEDGE:
+                    cost = np.hypot(x, y) + 0.2 * width + 8 * slant + (z - deep)
                     yield Grasp(centre + turn @ [x, y, z], float(yaw), float(width), float(top - z), float(cost))
 
 
@@ -64,7 +65,7 @@ def _parts(strip: np.ndarray, opening: float) -> list[np.ndarray]:
     """The strip whole if it fits between the fingers, or else cut where a finger can go through it."""
     if not len(strip):
         return []
-    cuts = np.flatnonzero(np.diff(strip[:, 1]) > _FINGER_GAP) + 1 if np.ptp(strip[:, 1]) > opening else []
+    cuts = np.flatnonzero((np.diff(strip[:, 1]) > _FINGER_GAP) & (np.ptp(strip[:, 1]) > opening)) + 1
     return [strip[start:end] for start, end in itertools.pairwise([0, *cuts, len(strip)])]
 
 
@@ -72,5 +73,5 @@ def _slant(part: np.ndarray) -> float:
     """How far, in metres, the two sides are from lying flat against the fingers."""
     halves = [part[part[:, 0] < 0, 1], part[part[:, 0] >= 0, 1]]
     if not all(map(len, halves)):
-        return _PAD
+        return np.inf
     return float(abs(halves[0][0] - halves[1][0]) + abs(halves[0][-1] - halves[1][-1]))

@@ -1,5 +1,6 @@
 """Choosing a grasp and a drop that the arm can make without running into anything."""
 
+import math
 from dataclasses import dataclass
 
 import mujoco
@@ -117,7 +118,7 @@ class Planner:
         base = body_frame(self._data, self._arm.anatomy.base)[:3, 3]
         others = [asset for asset in self._assets.values() if asset.role == "object" and asset is not target]
         boxes = [box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
-        gaps = [np.linalg.norm((base.clip(box.min(axis=0), box.max(axis=0)) - base)[:2]) for box in boxes]
+        gaps = [math.dist(base.clip(box.min(axis=0), box.max(axis=0))[:2], base[:2]) for box in boxes]
         return max(
             box[:, 2].max()
             for box, gap in zip(boxes, gaps, strict=True)
