@@ -1,18 +1,19 @@
-# A can that may hang over the edge of a stand. When its middle is past the edge it topples, and the layout is rejected.
+# A hammer that may hang over the edge of a small stand. When its heavy head is too far out it tips off, and the
+# layout is rejected.
 #
 #   simtake layouts record env_spec=examples/layouts/rejections.yaml output=rejections.jsonl min_layouts=16
 env_name: rejections
 background: {id: table, registry_name: table}
 objects:
 - id: stand
-  asset: {box: [0.26, 0.26, 0.08]}
+  asset: {box: [0.14, 0.14, 0.08]}
   params: {motion: kinematic, colour: [0.36, 0.4, 0.44], initial_pose: {position_xyz: [0.4, 0.0, 0.04]}}
-- {id: can, registry_name: can}
-- {id: cube, registry_name: cube}
+- {id: hammer, registry_name: hammer}
 relations:
 - {kind: is_anchor, subject: table}
 - {kind: is_anchor, subject: stand}
-- {kind: 'on', subject: can, reference: stand, params: {overlap: true}}
-- {kind: 'on', subject: cube, reference: stand, params: {edge_margin_m: 0.01}}
+- {kind: 'on', subject: hammer, reference: stand, params: {overlap: true}}
+placer_params:
+  random_yaw_init: true
 env_cfg_override:
-  viewer: {eye: [1.0, -0.45, 0.55], lookat: [0.4, 0.0, 0.06]}
+  viewer: {eye: [0.9, -0.35, 0.45], lookat: [0.4, 0.0, 0.06]}

@@ -25,6 +25,8 @@ relations:
 - {kind: next_to, subject: screwdriver, reference: blue_bin, params: {side: positive_x, distance_m: 0.03}}
 - {kind: next_to, subject: wrench, reference: orange_bin, params: {side: positive_x, distance_m: 0.04}}
 - {kind: next_to, subject: clamp, reference: orange_bin, params: {side: negative_x, distance_m: 0.04}}
+env_cfg_override:
+  viewer: {eye: [1.8, -0.7, 1.1], lookat: [0.3, 0.0, 0.19]}
 placer_params:
   random_yaw_init: true
 task:

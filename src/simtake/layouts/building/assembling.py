@@ -28,7 +28,7 @@ def build(spec: EnvironmentSpec) -> Environment:
     """Compile a spec. Each asset's root body is named by its key, and its other elements `<key>/<name>`.
 
     Keyframe 0 is the starting state. In it the objects that only a relation gives a place wait on the floor, in a row
-    behind the scene.
+    behind the scene. Gravity and the solver's options are the scene's, whatever an asset's own file says.
 
     Raises:
         InputError: An asset cannot be read, or cannot be made as the spec asks.

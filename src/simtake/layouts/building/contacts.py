@@ -36,7 +36,7 @@ def set_options(option: mujoco.MjOption, timestep: float) -> None:
     option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_MULTICCD", 0))  # Later versions have it on.
 
 
-def set_surface(geom: mujoco.MjsGeom, *, friction: float | None = None, can_roll: bool = False) -> None:
+def set_surface(geom: mujoco.MjsGeom, *, friction: float | None = None, is_loose: bool = False) -> None:
     """Firm up whatever the geom's file left at a default. A `friction` holds against any surface that has none."""
     if geom.solref[0] in _UNCHOSEN_TIMES and geom.solref[1] == 1:
         geom.solref = [_CONTACT_TIME, 1]
@@ -46,10 +46,12 @@ def set_surface(geom: mujoco.MjsGeom, *, friction: float | None = None, can_roll
         geom.friction[0], geom.priority = friction, 2
         geom.condim = max(geom.condim, 3) if friction else 1
     # A geom with priority decides for both sides, so it must be ready for a ball.
-    if geom.condim > 1 and (geom.priority or (can_roll and geom.type != mujoco.mjtGeom.mjGEOM_BOX)):
+    if geom.condim > 1 and (geom.priority or (is_loose and geom.type != mujoco.mjtGeom.mjGEOM_BOX)):
         geom.condim = 6
         if geom.friction[2] == _SOFT.friction[2]:
             geom.friction[2] = _ROLLING
+    elif is_loose and geom.condim == 3:
+        geom.condim = 4  # Or a box in a pile would go on turning about the corner that it stands on.
 
 
 def share_masks(groups: list[list[mujoco.MjsGeom]]) -> None:

@@ -17,6 +17,7 @@ from simtake.physics.copies import name_everything
 from simtake.physics.start import hold_joints, initial_data
 
 _FREE = mujoco.mjtJoint.mjJNT_FREE
+_UNSCALED = (1.0, 1.0, 1.0)
 _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 
 
@@ -49,7 +50,7 @@ def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> Prepared:
     _weld(spec, model, asset, free)
     for geom in spec.geoms:
         if geom.contype or geom.conaffinity:
-            set_surface(geom, friction=asset.friction, can_roll=motion == "free")
+            set_surface(geom, friction=asset.friction, is_loose=motion == "free")
         else:
             geom.density, geom.mass = 0, np.nan
     if asset.colour is not None:
@@ -68,7 +69,7 @@ def _shaped(loaded: Loaded, asset: AssetSpec) -> mujoco.MjModel:
     for body in spec.bodies[1:]:
         set_inertia(body, model)
     spec.compiler.inertiafromgeom, spec.compiler.settotalmass = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE, -1
-    if asset.scale != (1, 1, 1):
+    if asset.scale != _UNSCALED:
         stretch(spec, model, np.array(asset.scale, float))
         model = compile_spec(spec.copy(), name, quiet=True)
     if asset.collision == "concave" and isinstance(asset.source, FileSource) and not loaded.is_cut:
@@ -90,7 +91,7 @@ def _starting_state(model: mujoco.MjModel, asset: AssetSpec) -> mujoco.MjData:
         if model.joint(name).limited[0] and not low - 1e-6 <= position <= high + 1e-6:
             raise InputError(f"joint {name!r} cannot start at {position:g}: its range is {low:g} to {high:g}.")
         data.joint(name).qpos = position
-    if asset.joints or asset.scale != (1, 1, 1) or not data.ctrl.any():
+    if asset.joints or asset.scale != _UNSCALED or not data.ctrl.any():
         hold_joints(model, data)
     return data
 

@@ -43,6 +43,7 @@ def _add_lights(spec: mujoco.MjSpec, centre: np.ndarray, radius: float) -> None:
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.28] * 3, [0.25] * 3
     spec.visual.headlight.specular = [0, 0, 0]
     spec.stat.center, spec.stat.extent = centre, 2 * radius
+    spec.visual.map.shadowclip = 2  # The floor is speckled past the edge of the shadow map.
 
 
 def _add_camera(spec: mujoco.MjSpec, centre: np.ndarray, radius: float, viewer: tuple[Vector, Vector] | None) -> None:
