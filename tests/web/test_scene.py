@@ -14,7 +14,7 @@ from simtake.core.arranging import Arrangement, Lane, alone
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series
-from simtake.web.scene import Display
+from simtake.usd.display import Display
 
 from support import random_motion, usda, visible_shapes
 

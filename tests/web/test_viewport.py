@@ -14,7 +14,7 @@ from pxr import Usd, UsdGeom
 import simtake
 from simtake.core.arranging import Arrangement, Lane, alone
 from simtake.core.series import Series
-from simtake.web.scene import Display
+from simtake.usd.display import Display
 
 from support import assert_poses, need, usd_poses, usda
 

@@ -14,9 +14,9 @@ from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.replay.comparing.diffing import diff, pose_errors
+from simtake.usd.display import Display
 from simtake.web.plots import Plot, body_plots, channel_plots, is_plottable, joint_plots
 from simtake.web.samples import as_text, channel_facts
-from simtake.web.scene import Display
 from simtake.web.sharing import shared
 
 _CHUNK_BYTES = 1 << 20

@@ -1,4 +1,4 @@
-/** The scenes and chunks that `simtake.web.scene` writes. Matrices are in OpenUSD's order, which is three.js's too. */
+/** The scenes and chunks that `simtake.usd.display` writes. Matrices are in OpenUSD's order, which is three.js's too. */
 
 /** Triangles in one group for each look of their shape; or, with `sizes`, points. `colors` are RGBA. */
 export interface Geometry {

@@ -13,6 +13,7 @@ from pxr import UsdPhysics
 
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, StateError, warn
+from simtake.usd.display import Display
 from simtake.web.live.actuators import sliders
 from simtake.web.live.animation import AnimationDesk
 from simtake.web.live.arguments import checked_call
@@ -21,7 +22,6 @@ from simtake.web.live.results import Results, relayed
 from simtake.web.live.sessions import SessionDesk
 from simtake.web.live.takes import TakeDesk
 from simtake.web.live.worlds import PhysicsWorld, World
-from simtake.web.scene import Display
 
 _STRETCH = 1 / 120
 """Seconds between two stretches of play, and the most that one may take."""

@@ -12,11 +12,11 @@ from simtake.core.arranging import Arrangement, Lane, alone
 from simtake.formats import folder as layout
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import session_file
+from simtake.usd.display import Display
 from simtake.web.live.arguments import checked_call
 from simtake.web.live.frames import still_take
 from simtake.web.live.results import Results
 from simtake.web.live.tail import Tail
-from simtake.web.scene import Display
 
 _GRACE = 1.0
 """Seconds that a journal may lie unlocked before its recorder counts as dead: closing unlocks it, then removes it."""

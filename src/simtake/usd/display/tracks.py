@@ -7,10 +7,10 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core import poses
-from simtake.web.scene import gprims
-from simtake.web.scene.shapes import Shape, Shapes
-from simtake.web.scene.skins import SKELETAL_TYPES
-from simtake.web.scene.tree import LENS_ATTRIBUTES, REST, Changes, Tree, as_matrices, is_shown
+from simtake.usd.display import gprims
+from simtake.usd.display.shapes import Shape, Shapes
+from simtake.usd.display.skins import SKELETAL_TYPES
+from simtake.usd.display.tree import LENS_ATTRIBUTES, REST, Changes, Tree, as_matrices, is_shown
 
 _Reader = Callable[[Usd.TimeCode], Any]
 _STRETCHING = ("xformOp:scale", "xformOp:transform", "xformOpOrder")

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdShade, UsdSkel
 
-from simtake.web.scene import gprims
-from simtake.web.scene.materials import UNBOUND, Material, read_material
-from simtake.web.scene.notes import Notes
-from simtake.web.scene.skins import Skins
-from simtake.web.scene.surfaces import Geometry, Surface, Values
-from simtake.web.scene.textures import Textures
-from simtake.web.scene.tree import REST, Tree, as_matrices, is_shown, placed_prims
+from simtake.usd.display import gprims
+from simtake.usd.display.materials import UNBOUND, Material, read_material
+from simtake.usd.display.notes import Notes
+from simtake.usd.display.skins import Skins
+from simtake.usd.display.surfaces import Geometry, Surface, Values
+from simtake.usd.display.textures import Textures
+from simtake.usd.display.tree import REST, Tree, as_matrices, is_shown, placed_prims
 
 Look = dict[str, Any]
 """A material's `look`, with its `maps`."""

@@ -5,8 +5,8 @@ from pxr import Sdf, Usd, UsdGeom, UsdShade
 
 from simtake.core.colours import linear
 from simtake.usd.blender import shapes as primitives
-from simtake.web.scene.curves import tubes
-from simtake.web.scene.surfaces import Geometry, Surface, Values, of_quads, with_opacity
+from simtake.usd.display.curves import tubes
+from simtake.usd.display.surfaces import Geometry, Surface, Values, of_quads, with_opacity
 
 PRIMITIVES = primitives.PRIMITIVES
 CURVES = ("BasisCurves", "NurbsCurves")

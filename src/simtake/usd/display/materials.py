@@ -7,9 +7,9 @@ import numpy as np
 from pxr import Sdf, Usd, UsdShade
 
 from simtake.usd.blender import materials as foreign
-from simtake.web.scene.notes import Notes
-from simtake.web.scene.textures import Textures
-from simtake.web.scene.tree import REST
+from simtake.usd.display.notes import Notes
+from simtake.usd.display.textures import Textures
+from simtake.usd.display.tree import REST
 
 _PREVIEW = {
     "diffuseColor": ("color", [0.18] * 3),

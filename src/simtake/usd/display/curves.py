@@ -4,8 +4,8 @@ import numpy as np
 from pxr import Usd
 from scipy.interpolate import BSpline
 
-from simtake.web.scene.polygons import unit
-from simtake.web.scene.surfaces import Surface, Values
+from simtake.usd.display.polygons import unit
+from simtake.usd.display.surfaces import Surface, Values
 
 _STEPS = 8
 _HAIRLINE = 0.004

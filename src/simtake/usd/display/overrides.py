@@ -6,11 +6,11 @@ from pxr import Sdf, Usd
 
 from simtake.core.errors import InputError
 from simtake.core.series import Series
+from simtake.usd.display.clock import value_at
+from simtake.usd.display.notes import Notes
 from simtake.usd.values import to_usd
 from simtake.usd.writing import attributes
 from simtake.usd.writing.binding import Binding, enclosing_instances
-from simtake.web.scene.clock import value_at
-from simtake.web.scene.notes import Notes
 
 Bound = dict[Sdf.Path, Series]
 """Series by the path of their attribute in the stage."""

@@ -7,9 +7,9 @@ import numpy as np
 from pxr import Usd
 
 from simtake.core.arranging import Arrangement
+from simtake.usd.display.shapes import Shapes
+from simtake.usd.display.tree import REST, Tree
 from simtake.usd.writing.environments import Environments, fills_the_world
-from simtake.web.scene.shapes import Shapes
-from simtake.web.scene.tree import REST, Tree
 
 
 def described_lanes(tree: Tree, arrangement: Arrangement, origins: np.ndarray) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from pxr import Sdf, Usd
 
 from simtake.core.errors import InputError
 from simtake.usd import asset_files
-from simtake.web.scene.notes import Notes
-from simtake.web.scene.tree import REST
+from simtake.usd.display.notes import Notes
+from simtake.usd.display.tree import REST
 
 _MAX_SIDE = 4096
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TGA", "TIFF", "DDS", "PPM")

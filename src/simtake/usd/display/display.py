@@ -13,17 +13,17 @@ from pxr import Sdf, Usd
 from simtake.core.arranging import Arrangement
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.series import Series
+from simtake.usd.display.clock import Clock
+from simtake.usd.display.describing import described_lanes, described_shapes
+from simtake.usd.display.notes import Notes
+from simtake.usd.display.overrides import Bound, Overrides
+from simtake.usd.display.packing import packed
+from simtake.usd.display.shapes import Shapes
+from simtake.usd.display.tracks import Tracks
+from simtake.usd.display.tree import Tree, stage_changes
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, name_of, rate_of, usd_errors
 from simtake.usd.writing.binding import Binding, scratch_stage
-from simtake.web.scene.clock import Clock
-from simtake.web.scene.describing import described_lanes, described_shapes
-from simtake.web.scene.notes import Notes
-from simtake.web.scene.overrides import Bound, Overrides
-from simtake.web.scene.packing import packed
-from simtake.web.scene.shapes import Shapes
-from simtake.web.scene.tracks import Tracks
-from simtake.web.scene.tree import Tree, stage_changes
 
 
 class Display:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.usd.blender.shapes import creased_normals
-from simtake.web.scene.packing import digest
-from simtake.web.scene.polygons import point_normals, triangulated, unit
+from simtake.usd.display.packing import digest
+from simtake.usd.display.polygons import point_normals, triangulated, unit
 
 Geometry = dict[str, Any]
 """`positions` and any of `normals`, `uvs` and `colors`; then `indices` and `groups`, or for points `sizes`."""
