@@ -1,9 +1,12 @@
 """The policies, seen in the recordings of their episodes."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import simtake
+from simtake.evaluation import evaluate
 from simtake.layouts.building import load_environment
 
 
@@ -67,3 +70,11 @@ def test_the_scripted_policy_succeeds_where_doing_nothing_fails(bench):
         script=bench.run("scripted_pick_and_place", task={"episode_length_s": 20}), idle=bench.run()
     )
     assert {name: run.success_rate for name, run in result.runs.items()} == {"script": 1, "idle": 0}
+
+
+def test_the_example_of_a_users_policy_runs(bench):
+    examples = Path(__file__).parents[2] / "examples/layouts/experiments"
+    with pytest.raises(simtake.SimtakeError, match="--allow-code"):
+        evaluate(examples / "own_policy.yaml")
+    policy = {"type": f"{examples}/miscalibrated.py:act", "params": {"error_rad": 0.001}}
+    assert bench.rows(policy, 1, task={"episode_length_s": 20})[0]["success"]

@@ -13,6 +13,9 @@ import pytest
 from simtake import SimtakeWarning
 from simtake.cli import run as command
 from simtake.evaluation import evaluate
+from simtake.layouts.building import load_environment
+from simtake.layouts.jsonl import format_row, load_layouts
+from simtake.layouts.layout import Layout
 
 STAND_INS = Path(__file__).parents[1] / "layouts" / "stand_ins.yaml"
 
@@ -179,10 +182,6 @@ def test_another_process_gives_the_same_rows(bench):
 
 @pytest.mark.parametrize("restore", [True, False])
 def test_restore_joints(bench, restore):
-    from simtake.layouts.building import load_environment
-    from simtake.layouts.jsonl import format_row, load_layouts
-    from simtake.layouts.layout import Layout
-
     model, layout = load_environment("scene.yaml").model, load_layouts("layouts.jsonl")[0]
     joint, drive = model.joint(model.actuator_trnid[0, 0]).name, model.actuator(0).name
     Path("bent.jsonl").write_text(format_row(Layout("bent", layout.poses, {joint: (1.0,)}, {drive: (1.0,)})))

@@ -28,6 +28,28 @@ def test_pick_and_place(bench, destination, position, termination, failure):
     assert (row["duration_s"] >= 0.8) == (termination == "timeout")
 
 
+@pytest.mark.parametrize(("offset", "success"), [([0, 0, 0.032], True), ([0.115, 0.115, 0.02], False)])
+def test_beside_a_round_bowl_is_not_in_it(bench, offset, success):
+    kinds = bench.OBJECTS | {"bin": "bowl"}
+    bench.write_spec(objects=[{"id": key, "registry_name": kind} for key, kind in kinds.items()])
+    assert outcome(bench, (0, "cube", [0.45 + offset[0], 0.25 + offset[1], offset[2]]))["success"] is success
+
+
+@pytest.mark.parametrize(("x", "failure"), [(0.05, "out of time: the robot still touches cube"), (0.2, None)])
+def test_the_object_must_be_released(bench, x, failure):
+    flush_with_the_table = {"id": "robot", "asset": {"box": [0.1, 0.1, 0.02]}, "offset": [0, 0, -0.01]}
+    checks = {"enabled_checks": ["on_relation"]}
+    bench.write_spec(bench.move("cube", "table"), embodiment=flush_with_the_table, placer_params=checks)
+    assert outcome(bench, (0, "cube", [x, 0, 0.02]))["failure"] == failure
+
+
+def test_the_destination_may_be_a_part_of_an_asset(bench):
+    bench.write_spec(
+        bench.move("cube", "top"), object_references=[{"id": "top", "parent_id": "table", "prim_path": "top"}]
+    )
+    assert [outcome(bench, (0, "cube", place))["success"] for place in (BESIDE, ON_BOOK)] == [True, False]
+
+
 def test_passing_through_the_destination_is_not_success(bench):
     row = outcome(bench, *[(step, "cube", [0.45, 0.25, 0.07]) for step in range(100)], seconds=0.3)
     assert row["success"] is False

@@ -12,6 +12,7 @@ from simtake.layouts.environment import Asset, Environment
 
 Polygon = tuple[tuple[int, int], ...]
 
+_LAYERS = ("background", "embodiment", "container", "reference", "object")
 _MOST_PARTS = 6
 """A body with more shapes is drawn as the hull of them all."""
 _MOST_CORNERS = 32
@@ -22,7 +23,7 @@ _ENDS = np.array([[[0, 0, -1.0]], [[0, 0, 1.0]]])
 
 
 class Outline(NamedTuple):
-    """One asset. `kind` is `background`, `embodiment`, `object`, `target` or `destination`."""
+    """One asset. `kind` is `background`, `embodiment`, `container`, `object`, `target` or `destination`."""
 
     key: str
     kind: str
@@ -38,9 +39,9 @@ def outlines(environment: Environment, data: mujoco.MjData, moves: Sequence[tupl
         if asset.role != "reference" or key in kinds:
             parts = _parts(environment.model, data, asset)
             if polygons := tuple(filter(None, map(_hull, parts))):
-                layer = {"background": 0, "embodiment": 1}.get(asset.role, 2 if asset.cavity is not None else 3)
-                order = (layer, max(part[:, 2].max() for part in parts))
-                drawn.append((order, Outline(key, kinds.get(key, asset.role), polygons)))
+                kind = "container" if asset.role == "object" and asset.cavity is not None else asset.role
+                order = (_LAYERS.index(kind), max(part[:, 2].max() for part in parts))
+                drawn.append((order, Outline(key, kinds.get(key, kind), polygons)))
     return tuple(outline for _, outline in sorted(drawn, key=lambda each: each[0]))
 
 

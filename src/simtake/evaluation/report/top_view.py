@@ -12,7 +12,7 @@ _MARGIN = 20
 _LETTER = (6.3, 13.0)
 """The width and height of a label's character."""
 _LONGEST_LABEL = 22
-_FIRST_LABELLED = ("target", "destination", "object", "embodiment")
+_FIRST_LABELLED = ("target", "destination", "object", "container", "embodiment")
 _AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 
 
