@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, SimtakeWarning
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.reach import Reach, find_arm
 from simtake.physics.arms.chain import body_frame, frames, pointing_down
@@ -135,7 +135,8 @@ def test_joint_limits_keep_the_arm_from_what_is_behind_it():
 
 
 def test_without_a_usable_arm_it_says_why(xarm):
-    bare = Reach(scene(load_spec(xarm).compile()))
+    with pytest.warns(SimtakeWarning, match="not simulated"):
+        bare = Reach(scene(load_spec(xarm).compile()))
     empty = Reach(Environment("scene", changed_arm(), {}, (), None))
     assert (bare.available, empty.available, empty.spheres.shape) == (False, False, (0, 4))
     assert "'robot' has no gripper" in bare.reason
