@@ -14,7 +14,7 @@ from simtake.capture.recorder import Recorder
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
-from simtake.exporting import export, is_cell, sampled
+from simtake.exporting import export, sampled
 from simtake.formats.session.takes import SessionRecording
 from simtake.web.apart import StudioProcess
 from simtake.web.library import Library, Source
@@ -132,7 +132,7 @@ def _serve(
         other = None if compare is None else _other(sampled(compare), stage)
         if other:
             started.callback(other.close)
-        feed = partial(_subscribe, source) if is_cell(source) else None
+        feed = partial(_subscribe, source) if hasattr(source, "listeners") else None
         handle = Studio(Site(shown, other, Saver(export, folder), feed), listener)
         started.pop_all()
     return handle

@@ -67,7 +67,7 @@ def record_scene(
                 if stage:
                     stage.animate(data)
                 if policy and (controls := policy(model, data)) is not None:
-                    data.ctrl[:] = _checked_controls(controls, model, num_envs or 1, time)
+                    data.ctrl[:] = checked_controls(controls, model, num_envs or 1, time)
                 mujoco.mj_step(model, data)
                 if diverged(data):
                     raise InputError(
@@ -82,7 +82,7 @@ def record_scene(
     return recorder.path
 
 
-def _checked_controls(controls: Any, model: mujoco.MjModel, num_envs: int, time: float) -> np.ndarray:
+def checked_controls(controls: Any, model: mujoco.MjModel, num_envs: int, time: float) -> np.ndarray:
     """All the controls, or one environment's, which every copy then gets."""
     array = to_host(controls, "What the policy returns").ravel()
     if array.size * num_envs == model.nu:

@@ -15,6 +15,7 @@ from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.core.pose import Pose
+from simtake.core.take import Take
 
 
 class Scene(State):
@@ -121,6 +122,10 @@ class Scene(State):
     ) -> Trajectory:
         """As `plan`, through the goals of a named motion, stopping at each."""
         return self._plan(named(self.motions, motion, "motion"), max_iters, seed, broadcast)
+
+    def to_take(self, fps: float | None = None) -> Take:
+        """The cell as it stands, as a take of one frame."""
+        return import_module("simtake.cell.baking").cell_take(self, None, fps)
 
     def export_usd(self, path: PathLike, traj: Trajectory | None = None, fps: float = 60, **options: Any) -> list[str]:
         """Bake a trajectory to USD with the whole cell, or without one the cell as it stands. Returns warnings."""

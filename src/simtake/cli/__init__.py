@@ -10,7 +10,21 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import console, demo, diff, episodes, evaluate, export, info, layouts, merge, record, recover, studio, verify
+from simtake.cli import (
+    console,
+    demo,
+    diff,
+    episodes,
+    evaluate,
+    export,
+    info,
+    layouts,
+    merge,
+    record,
+    recover,
+    studio,
+    verify,
+)
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 

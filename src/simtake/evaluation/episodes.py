@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 import mujoco
 import numpy as np
 
-from simtake.capture.running import _checked_controls as checked_controls
+from simtake.capture.running import checked_controls as checked_controls
 from simtake.capture.simulation import MujocoRecorder, record
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.pose import Pose

@@ -86,8 +86,8 @@ class Job(Settings):
     min_layouts: PositiveInt = 1
     max_batches: PositiveInt | None = None
     layouts_per_env: PositiveInt | None = None
-    seed: int = Field(42, ge=0, lt=2**63)
-    presets: str | None = Field(None, pattern="(?i)^(physx|newton)$")
+    seed: int = Field(default=42, ge=0, lt=2**63)
+    presets: str | None = Field(default=None, pattern="(?i)^(physx|newton)$")
     render: bool = False
     viewer_eye: Point | None = None
     viewer_lookat: Point | None = None
@@ -96,7 +96,7 @@ class Job(Settings):
     format: Literal["arena-0.3", "arena-0.4"] = "arena-0.3"
     strict: bool = False
     resume: bool = False
-    threads: PositiveInt | None = Field(None, le=1024)
+    threads: PositiveInt | None = Field(default=None, le=1024)
 
     @field_validator("env_spec", "output", "assets")
     @classmethod

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import mujoco
 
@@ -20,7 +20,7 @@ from simtake.layouts.layout import Layout
 from simtake.layouts.settling.params import SettledPlacementParams
 from simtake.layouts.settling.trials import Reset, Trials
 
-Scene = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
+Scene: TypeAlias = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
 """A built environment, a model of your own, or a spec: its file, or a mapping of the same shape."""
 
 _UNUSED = {

@@ -37,10 +37,9 @@ def record(
     if render:
         from simtake.viewing import show_layouts
 
-        view = {"eye": cfg.viewer_eye, "lookat": cfg.viewer_lookat}
-        announce(
-            show_layouts(
-                cfg.checked().output, printer.environment, **view, port=port, open_browser=not no_open, block=False
-            )
+        output, eye, lookat = cfg.checked().output, cfg.viewer_eye, cfg.viewer_lookat
+        shown = show_layouts(
+            output, printer.environment, eye=eye, lookat=lookat, port=port, open_browser=not no_open, block=False
         )
+        announce(shown)
     return int(cfg.strict and summary.is_short)

@@ -30,6 +30,7 @@ class Judge:
         self._environment, self._settler, self._placer, self._roots = environment, settler, placer, Roots(environment)
         self._validators = validators = validators.model_copy(deep=True)
         usual_shift = round(_SHIFT_BEYOND_DROP + _longest_drop(environment), 9)
+        self._slack_m = validators.pose_shift.max_translation_m or _SHIFT_BEYOND_DROP
         if validators.pose_shift.max_translation_m is None:
             validators.pose_shift.max_translation_m = usual_shift
         self._most_shift: float = validators.pose_shift.max_translation_m
@@ -106,7 +107,8 @@ class Judge:
         return lambda start, end: check(start, end.states)
 
     def _relations(self, start: States, end: Settled) -> Reasons:
-        checks = self._placer.recheck(*self._roots.poses(end.states))
+        slack_deg = self._validators.pose_shift.max_rotation_deg
+        checks = self._placer.recheck(*self._roots.poses(end.states), shift_m=self._slack_m, turn_deg=slack_deg)
         failed = {row for passed in checks.values() for row in np.flatnonzero(~passed).tolist()}
         return {row: "no longer met: " + ", ".join(name for name in checks if not checks[name][row]) for row in failed}
 

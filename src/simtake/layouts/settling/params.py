@@ -14,7 +14,7 @@ class Check(Settings):
     """What every check takes. `_target_` is the class that Arena would run; it is compared, never imported."""
 
     arena_class: ClassVar[str | None] = None
-    target: str | None = Field(None, alias="_target_", exclude=True)
+    target: str | None = Field(default=None, alias="_target_", exclude=True)
     enabled: bool = True
 
     @field_validator("target")
@@ -56,7 +56,7 @@ class SupportContainment(Check):
 
 
 class ReloadDrift(Check):
-    hold_s: PositiveFloat = Field(2.0, le=600)
+    hold_s: PositiveFloat = Field(default=2.0, le=600)
     max_translation_m: NonNegativeFloat = 0.001
     max_rotation_deg: NonNegativeFloat = 1.0
     always: bool = False
@@ -77,7 +77,7 @@ class Validators(Settings):
 class Settling(Settings):
     """`SettledPlacementParams`, checked."""
 
-    num_steps: PositiveInt = Field(120, le=1_000_000)
+    num_steps: PositiveInt = Field(default=120, le=1_000_000)
     hold_robot: bool = True
     validators: Validators = Field(default_factory=Validators)
 

@@ -18,7 +18,7 @@ from simtake.layouts.specs.types import EnvironmentSpec
 
 _KEYS = (
     *("env_name", "background", "embodiment", "objects", "relations", "task", "placer_params"),
-    *(INCLUDE, "object_references", "object_sets", *simulator.KEYS),
+    *(INCLUDE, "placement_validators", "object_references", "object_sets", *simulator.KEYS),
 )
 
 
@@ -42,7 +42,7 @@ def read_spec(
     scene = read_scene(spec, registry, remarks)
     task = read_task(spec["task"], scene)
     relations = read_relations(spec["relations"], scene, task, remarks)
-    placer_params = spec["placer_params"].read(PlacerParams)
+    placer_params = _placer_params(spec)
     timestep, decimation, viewer = simulator.read_simulator(spec, remarks)
     remarks.report(spec.written[0].source)
     return EnvironmentSpec(
@@ -72,3 +72,11 @@ def _name(spec: Entry) -> str:
     if given is None:
         return file.stem if file else "environment"
     return validated(_Label, {"env_name": given}, spec["env_name"].written[0].source).env_name
+
+
+def _placer_params(spec: Entry) -> PlacerParams:
+    """Before Arena 0.3.1 the lists of checks stood under a key of their own."""
+    given, older = spec["placer_params"], spec["placement_validators"]
+    if older.value is None or not isinstance(given.value or {}, Mapping):
+        return given.read(PlacerParams)
+    return validated(PlacerParams, {**(given.value or {}), "placement_validators": older.value}, older.where)

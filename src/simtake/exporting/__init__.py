@@ -1,0 +1,157 @@
+"""`export`: any takes to any file, by its extension."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from simtake.core.errors import InputError, listing
+from simtake.core.files import PathLike, refuse_existing
+from simtake.core.take import Recording, Take
+from simtake.exporting.order import Order
+from simtake.exporting.writers import TARGETS, WRITERS
+
+__all__ = ["FORMATS", "TARGETS", "TakeMaker", "chosen_format", "export", "sampled"]
+
+FORMATS = tuple(WRITERS)
+_LISTS = ("state", "action", "cameras", "channels")
+
+
+@runtime_checkable
+class TakeMaker(Protocol):
+    """Something that is not recorded but can be sampled, such as a robot cell or its cycle."""
+
+    def to_take(self, fps: float | None = None) -> Take: ...
+
+
+def sampled(source: Any, fps: float | None = None) -> Any:
+    """The take of anything that can make one. Other sources are returned as they are."""
+    return source.to_take(fps) if isinstance(source, TakeMaker) else source
+
+
+def export(
+    source: Take | Sequence[Take] | TakeMaker,
+    path: PathLike,
+    *,
+    episode: int | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    resample: bool = False,
+    envs: Iterable[int] | None = None,
+    format: str | None = None,
+    target: str | None = None,
+    overwrite: bool = False,
+    success_only: bool = False,
+    state: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    task: str | None = None,
+    cameras: str | Sequence[str] | None = None,
+    channels: str | Sequence[str] | None = None,
+    camera: str | None = None,
+    size: tuple[int, int] | None = None,
+    quaternion_order: str | None = None,
+) -> list[str]:
+    """Write a take, or all the takes of a recording, as a file that opens alone and plays.
+
+    Several episodes play one after another. Environments that were recorded together play side by side, as
+    `/World/envs/env_<i>`. The file appears only when it is whole.
+
+    Args:
+        source: A take, a recording or a list of takes of one scene; or a robot cell's `Scene` or timeline.
+        path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`; or in `.hdf5` for a session in Isaac Sim's layout, which
+            keeps episodes apart and gets its stage beside it; or in `.html` for the studio's player in one offline
+            file, which keeps them apart too and is resampled if `fps` is given; or in `.mcap`, `.csv`, `.mp4`, `.gif`
+            or `.png`. For LeRobot it is a folder to make.
+        episode: Only this episode of a recording, by its number as stored.
+        fps: Frames and time codes a second; by default the take's own. Samples keep their exact times.
+        start: Seconds from the beginning. The export starts there, at time 0.
+        end: Seconds from the beginning.
+        resample: Interpolate poses and joints onto whole frames.
+        envs: Only these environments.
+        format: Instead of the extension's. A `.usd` file can be `usda` (text) or `usdc` (binary, the default), and a
+            `.hdf5` file `isaaclab` or `robomimic` demonstrations. `lerobot` is a dataset.
+        target: `blender` adds materials, lights and a camera, resamples, and works around what Blender's importer
+            ignores. Only a `.usdz` holds the textures too.
+        overwrite: Replace an existing file.
+        success_only: Only the episodes that succeeded.
+        state: For LeRobot, the joints and channels that make up the state.
+        action: For LeRobot and demonstrations, the channels that make up the action.
+        task: For LeRobot, the instruction.
+        cameras: For LeRobot, image channels, or cameras to render.
+        channels: For CSV and MCAP, what to write.
+        camera: For a video or a still, the camera to look through.
+        size: Width and height of rendered pictures.
+        quaternion_order: For Isaac Lab's demonstrations, `wxyz` or `xyzw`.
+
+    Returns:
+        Warnings: what could not be written, and what looks wrong.
+    """
+    file = Path(path).expanduser().absolute()
+    chosen = chosen_format(file, format)
+    options = {"target": target, "state": state, "action": action, "task": task, "cameras": cameras}
+    options |= {"channels": channels, "camera": camera}
+    taken = _taken_options(chosen, {**options, "size": size, "quaternion_order": quaternion_order})
+    if not overwrite:
+        refuse_existing(file)
+    is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
+    recording = source if isinstance(source, Recording) else None
+    if episode is not None:
+        if recording is None:
+            raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
+        source = recording[recording.place_of(episode)]
+    takes = _successes(_chosen_takes(source, envs)) if success_only else _chosen_takes(source, envs)
+    is_single = isinstance(source, Take)
+    order = Order(takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded)
+    return list(dict.fromkeys(order.warnings + WRITERS[chosen].write(order, **taken)))
+
+
+def chosen_format(file: Path, format: str | None) -> str:
+    """The format that a name asks for, or else a file's extension."""
+    suffix = file.suffix.lower()
+    usual = next((name for name, each in WRITERS.items() if suffix in each.suffixes), suffix)
+    chosen = format.lower().removeprefix(".") if format else usual
+    if chosen not in WRITERS:
+        asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
+        raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(FORMATS, len(FORMATS))}.")
+    if (allowed := WRITERS[chosen].suffixes) and suffix not in allowed:
+        raise InputError(
+            f"Cannot export to {file} as {chosen}: viewers go by the extension, so end it in {allowed[0]}."
+        )
+    return chosen
+
+
+def _taken_options(format: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given, with one name made a list. The format must have a use for each."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        users = [each for each in WRITERS if name in inspect.signature(WRITERS[each].write).parameters]
+        if format not in users:
+            needs = "a USD file" if name == "target" else listing(users)
+            raise InputError(f"Cannot export as {format} with {name} {given[name]!r}: that needs {needs}.")
+    return {name: [value] if name in _LISTS and isinstance(value, str) else value for name, value in given.items()}
+
+
+def _successes(takes: list[Take]) -> list[Take]:
+    if not (kept := [take for take in takes if take.success]):
+        unknown = sum(take.success is None for take in takes)
+        hint = f" {unknown} have no outcome: mark them with `simtake episodes`." * bool(unknown)
+        raise InputError(f"There is nothing to export: none of the {len(takes)} episodes succeeded.{hint}")
+    return kept
+
+
+def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> list[Take]:
+    takes = [source] if isinstance(source, Take) else list(source) if isinstance(source, Sequence) else []
+    if not isinstance(source, Take | Sequence) or not all(isinstance(take, Take) for take in takes):
+        raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
+    if envs is not None:
+        wanted, present = set(map(int, envs)), {take.env for take in takes if take.env is not None}
+        if not wanted or wanted - present:
+            missing = listing(sorted(wanted - present))
+            raise InputError(
+                f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
+            )
+        takes = [take for take in takes if take.env in wanted]
+    if not takes:
+        raise InputError("There is nothing to export: there is no take.")
+    return takes

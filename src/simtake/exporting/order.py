@@ -1,0 +1,60 @@
+"""What one export was asked to write, and the ways in which writers need it cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simtake.core.arranging import Arrangement, alone, arranged
+from simtake.core.checks import checked_rate
+from simtake.core.editing import resampled, window
+from simtake.core.errors import InputError
+from simtake.core.take import Recording, Take
+
+
+@dataclass(frozen=True)
+class Order:
+    """The arguments of `export` that every format takes."""
+
+    takes: Sequence[Take]
+    recording: Recording | None
+    file: Path
+    format: str
+    fps: float | None
+    start: float | None
+    end: float | None
+    resample: bool
+    overwrite: bool
+    is_single: bool
+    """One take was given, and not a list that happens to hold one."""
+    is_recorded: bool
+
+    @property
+    def filled(self) -> list[Take]:
+        """The takes that have frames."""
+        if not (takes := [take for take in self.takes if len(take.times)]):
+            raise InputError("There is nothing to export: no take has a frame.")
+        return takes
+
+    @property
+    def rate(self) -> float:
+        """Frames a second."""
+        return checked_rate(self.filled[0].fps if self.fps is None else self.fps)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the source."""
+        own = (warning for take in self.takes for warning in take.warnings)
+        return [*(self.recording.warnings if self.recording else ()), *own]
+
+    def episodes(self) -> list[Take]:
+        """For a format that keeps episodes apart: `start` and `end` apply to each."""
+        takes = [window(take, self.start, self.end) if len(take.times) else take for take in self.takes]
+        if self.resample:
+            return [resampled(take, checked_rate(self.fps or take.fps)) for take in takes if len(take.times)]
+        return takes
+
+    def timeline(self, takes: Sequence[Take] | None = None) -> Arrangement:
+        """For a format with one timeline: episodes follow each other, and environments stand side by side."""
+        whole = alone(self.filled[0]) if self.is_single else arranged(takes or self.filled)
+        part = whole.window(self.start, self.end)
+        return part.resampled(self.rate) if self.resample else part

@@ -1,0 +1,140 @@
+"""A function for each family of formats. Its keyword arguments are the options of `export` that it takes.
+
+Each imports its libraries when it is called, and returns its warnings.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from simtake.core.checks import checked_rate
+from simtake.core.editing import resampled
+from simtake.core.errors import InputError, listing
+from simtake.core.take import STILL_WARNING
+from simtake.exporting.order import Order
+
+TARGETS = ("blender",)
+
+Names = Sequence[str] | None
+Size = tuple[int, int] | None
+
+
+def usd(order: Order, *, target: str | None = None) -> list[str]:
+    from simtake.usd.blender import adapt_for_blender
+    from simtake.usd.writing.baking import Baker
+
+    if target is not None and target not in TARGETS:
+        raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
+    takes, file, rate = order.filled, order.file, order.rate
+    queue = target and len(takes) > 1 and all(take.env is None for take in takes)
+    arrangement = order.timeline([resampled(take, rate) for take in takes] if queue else takes)  # Each keeps its ends.
+    if target and not order.resample:
+        arrangement = arrangement.resampled(rate)
+    baker = Baker(takes[0].stage, takes[0].paths, takes)
+    warnings = baker.write_standalone(arrangement, file, order.format, rate, adapt_for_blender if target else None)
+    if target and order.format != "usdz" and (assets := file.with_name(f"{file.stem}_assets")).is_dir():
+        warnings.append(
+            f"A {file.suffix} file cannot hold textures, so they are in {assets}: keep it beside {file.name}, "
+            f"or export to {file.stem}.usdz, which holds everything."
+        )
+    if order.is_recorded and not any(lane.take.moves() for lane in arrangement.lanes):
+        warnings.append(STILL_WARNING)
+    left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]
+    if left_out := left_out + ["events"] * any(take.events for take in takes):
+        warnings.append(f"USD has no place for {listing(left_out)}; the source keeps them.")
+    return warnings
+
+
+def session(order: Order) -> list[str]:
+    from simtake.formats.merging import as_part, write_session_file
+    from simtake.formats.session.bundling import part_of
+    from simtake.formats.session.takes import SessionRecording
+
+    if isinstance(order.recording, SessionRecording) and not order.resample:
+        part = as_part(order.recording).only({take.number for take in order.takes}, order.start, order.end)
+    else:
+        part = part_of(order.episodes(), order.file)
+    if order.fps is not None:
+        part = part.with_facts(fps=checked_rate(order.fps))
+    return write_session_file([part], order.file, order.overwrite)
+
+
+def page(order: Order) -> list[str]:
+    from simtake.web.page import write_html
+
+    rate = order.rate if order.resample or order.fps is not None else None
+    return write_html(order.filled, order.recording, order.file, order.start, order.end, rate)
+
+
+def demonstrations(order: Order, *, action: Names = None, quaternion_order: str | None = None) -> list[str]:
+    from simtake.formats.demonstrations import write_demonstrations
+
+    return write_demonstrations(
+        order.episodes(), order.file, order.format, fps=order.fps, action=action, quaternion_order=quaternion_order
+    )
+
+
+def lerobot(
+    order: Order,
+    *,
+    state: Names = None,
+    action: Names = None,
+    task: str | None = None,
+    cameras: Names = None,
+    size: Size = None,
+) -> list[str]:
+    from simtake.formats.lerobot import write_lerobot
+
+    return write_lerobot(
+        order.episodes(), order.file, fps=order.fps, state=state, action=action, task=task, cameras=cameras, size=size
+    )
+
+
+def mcap(order: Order, *, channels: Names = None) -> list[str]:
+    from simtake.formats.mcap import write_mcap
+
+    return write_mcap(_at_rate(order).timeline(), order.file, channels=channels)
+
+
+def csv(order: Order, *, channels: Names = None) -> list[str]:
+    from simtake.formats.csv import write_csv
+
+    return write_csv(_at_rate(order).episodes(), order.file, channels=channels)
+
+
+def pictures(order: Order, *, camera: str | None = None, size: Size = None) -> list[str]:
+    from simtake.render import write_pictures
+
+    return write_pictures(order.timeline(), order.file, order.format, fps=order.rate, camera=camera, size=size)
+
+
+def _at_rate(order: Order) -> Order:
+    """For a format that stores no rate, so that asking for one can only mean resampling."""
+    return replace(order, resample=order.resample or order.fps is not None)
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a format is written, and the extensions that its files have. One without any is a folder."""
+
+    write: Callable[..., list[str]]
+    suffixes: tuple[str, ...]
+
+
+_HDF5 = (".hdf5", ".h5")
+WRITERS = {
+    "usd": Format(usd, (".usd",)),
+    "usda": Format(usd, (".usda", ".usd")),
+    "usdc": Format(usd, (".usdc", ".usd")),
+    "usdz": Format(usd, (".usdz",)),
+    "hdf5": Format(session, _HDF5),
+    "html": Format(page, (".html",)),
+    "isaaclab": Format(demonstrations, _HDF5),
+    "robomimic": Format(demonstrations, _HDF5),
+    "lerobot": Format(lerobot, ()),
+    "mcap": Format(mcap, (".mcap",)),
+    "csv": Format(csv, (".csv",)),
+    "mp4": Format(pictures, (".mp4",)),
+    "gif": Format(pictures, (".gif",)),
+    "png": Format(pictures, (".png",)),
+}
+"""An extension means the first format that has it."""
