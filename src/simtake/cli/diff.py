@@ -4,6 +4,7 @@ from pathlib import Path
 import simtake
 from simtake.cli import console
 from simtake.cli.options import Flag
+from simtake.cli.reading import AS_STORED, Reading
 
 
 def diff(
@@ -13,20 +14,19 @@ def diff(
     *,
     tolerance: float | None = None,
     episode: int | None = None,
-    stage: Path | None = None,
+    reading: Reading = AS_STORED,
     json: Flag = False,
 ) -> int:
     """Compare two recordings in any formats, and name the first difference and the largest.
 
     Args:
-        a: A recording folder, an HDF5 session or a USD file.
+        a: A recording folder, an HDF5 session, a file of demonstrations or a USD file.
         b: Another.
         tolerance: What any value may be off by, in metres, radians or its own unit. By default 1e-5 and rounding.
         episode: Only this one, counted from 0. A side that has just one gives that.
-        stage: The USD scene for a side that lacks one.
         json: Print everything as JSON.
     """
-    result = simtake.diff(a, b, tolerance=tolerance, episode=episode, stage=stage)
+    result = simtake.diff(a, b, tolerance=tolerance, episode=episode, **reading.options())
     for message in result.warnings:
         console.warning(message)
     if json:

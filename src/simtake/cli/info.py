@@ -5,22 +5,22 @@ from typing import Any
 import simtake
 from simtake.cli.console import count, say, shown
 from simtake.cli.options import Flag
+from simtake.cli.reading import AS_STORED, Reading
 from simtake.core.errors import listing
 
 _MOST_EPISODES = 20
 
 
-def info(path: Path, /, *, stage: Path | None = None, json: Flag = False) -> None:
+def info(path: Path, /, *, reading: Reading = AS_STORED, json: Flag = False) -> None:
     """Say what a recording holds, and what is wrong with it.
 
     Args:
-        path: A recording folder, an HDF5 session or a USD file.
-        stage: The USD scene that the motion belongs to, if the file lacks one.
+        path: A recording folder, an HDF5 session, a file of demonstrations or a USD file.
         json: Print everything as JSON.
     """
     from simtake.formats.describing import describe
 
-    with simtake.open(path, stage=stage) as recording:
+    with simtake.open(path, **reading.options()) as recording:
         facts = describe(recording)
     if json:
         print(dumps(facts, indent=2))

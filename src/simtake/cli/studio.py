@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import simtake
 from simtake.cli.options import Flag
+from simtake.cli.reading import AS_STORED, Reading
 
 if TYPE_CHECKING:
     from simtake.web.apart import StudioProcess
@@ -17,23 +18,22 @@ def studio(
     port: int | None = None,
     no_open: Flag = False,
     compare: Path | None = None,
-    stage: Path | None = None,
+    reading: Reading = AS_STORED,
     out: Path | None = None,
     simulate: Flag = False,
 ) -> None:
     """Play a recording in the browser, or simulate a scene there and record it. Prints the page's address.
 
     Args:
-        path: A recording folder, HDF5 session, USD file or layout file; or an MJCF, URDF or USD scene to simulate.
+        path: A recording, demonstrations, a USD file or layouts; or an MJCF, URDF or USD scene to simulate.
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
         compare: Another recording, to draw as a ghost.
-        stage: The USD scene that the motion belongs to, if the recording lacks one.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
     """
     running = simtake.studio(
-        path, open_browser=not no_open, port=port, compare=compare, stage=stage, out=out, simulate=simulate
+        path, open_browser=not no_open, port=port, compare=compare, out=out, simulate=simulate, **reading.options()
     )
     announce(running)
 
