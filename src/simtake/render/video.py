@@ -1,0 +1,97 @@
+"""Pictures as an H.264 video that browsers, editors and LeRobot read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from simtake.core.checks import checked_rate
+from simtake.core.errors import InputError, WriteError
+from simtake.core.extras import require
+from simtake.core.files import PathLike
+
+_SMPTE170M, _BT709, _SRGB, _LIMITED = 6, 1, 13, 1
+"""FFmpeg's numbers for the colour tags. Its converter uses the BT.601 matrix, which readers that ignore tags assume."""
+
+
+class VideoWriter:
+    """Writes an MP4 file in which frame n is at exactly n/fps seconds. If the block fails, the file is removed.
+
+    Args:
+        path: The file, whatever its extension.
+        fps: Frames a second.
+        size: Width and height of the pictures. H.264 needs even sides, so an odd one gets its last pixels twice.
+        keyframe_interval: The most frames from one keyframe to the next. Few make seeking quick and the file large.
+        quality: x264's constant rate factor, from 0 to 51. Lower is better and larger.
+
+    Attributes:
+        size: Width and height as stored.
+        frames: How many have been added.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        fps: float,
+        size: tuple[int, int],
+        *,
+        keyframe_interval: int | None = None,
+        quality: int = 18,
+    ) -> None:
+        self._av = require("av", "video", "Writing a video")
+        self._path, self._shape = Path(path).absolute(), (size[1], size[0], 3)
+        self.size = (size[0] + size[0] % 2, size[1] + size[1] % 2)
+        self.frames = 0
+        rate = Fraction(checked_rate(fps)).limit_denominator(1001)
+        self._step = 1 / rate
+        options = {"crf": str(quality), "preset": "veryfast"}
+        if keyframe_interval is not None:
+            options |= {"g": str(keyframe_interval), "bf": "0"}
+        with self._writing():
+            self._file = self._av.open(str(self._path), "w", format="mp4", options={"movflags": "+faststart"})
+            self._stream = self._file.add_stream("libx264", rate=rate, options=options)
+        codec = self._stream.codec_context
+        codec.width, codec.height, codec.pix_fmt, codec.time_base = *self.size, "yuv420p", self._step
+        codec.colorspace, codec.color_primaries, codec.color_trc = _SMPTE170M, _BT709, _SRGB
+        codec.color_range = _LIMITED
+
+    def add(self, rgb: np.ndarray) -> None:
+        """Append an (H, W, 3) picture of bytes."""
+        if rgb.shape != self._shape or rgb.dtype != np.uint8:
+            raise InputError(
+                f"Frame {self.frames} is {rgb.dtype} of shape {rgb.shape}, but the video needs uint8 of {self._shape}."
+            )
+        even = np.pad(rgb, [(0, rgb.shape[0] % 2), (0, rgb.shape[1] % 2), (0, 0)], "edge")
+        frame = self._av.VideoFrame.from_ndarray(np.ascontiguousarray(even), "rgb24").reformat(format="yuv420p")
+        frame.pts, frame.time_base = self.frames, self._step
+        with self._writing():
+            self._file.mux(self._stream.encode(frame))
+        self.frames += 1
+
+    def close(self) -> None:
+        """Finish the file."""
+        if self._stream is not None:
+            stream, self._stream = self._stream, None
+            with self._writing(), self._file:
+                self._file.mux(stream.encode(None))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            self.close()
+            return
+        with suppress(WriteError):
+            self.close()
+        self._path.unlink(missing_ok=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except self._av.FFmpegError as error:
+            raise WriteError(f"Cannot write the video {self._path}: {error.strerror}.") from None
