@@ -1,1 +1,7 @@
 """A take as pictures and video."""
+
+from simtake.render.contexts import NoGraphicsError
+from simtake.render.renderer import Renderer, camera_names
+from simtake.render.writing import write_pictures
+
+__all__ = ["NoGraphicsError", "Renderer", "camera_names", "write_pictures"]

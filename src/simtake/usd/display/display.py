@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pxr import Sdf, Usd
 
 from simtake.core.arranging import Arrangement
+from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.series import Series
 from simtake.usd.display.clock import Clock
@@ -31,6 +32,7 @@ class Display:
 
     Attributes:
         times: (N,) seconds of its frames, never decreasing. Two equal times are a jump.
+        description: What `scene` packs.
     """
 
     def __init__(self, arrangement: Arrangement) -> None:
@@ -43,8 +45,7 @@ class Display:
         takes = [lane.take for lane in arrangement.lanes]
         if any(take.paths != takes[0].paths for take in takes):
             raise InputError("These environments record different bodies, so they cannot be shown together.")
-        placed = [take.origin if arrangement.side_by_side else None for take in takes]
-        self._origins = np.array([np.zeros(3) if origin is None else origin for origin in placed], np.float64)
+        self._origins = _origins(arrangement)
         self._stage = stage = scratch_stage(takes[0].stage)
         with self._reading():
             self._problems = composition_problems(stage) + lay_takes_over(stage, takes)
@@ -53,7 +54,7 @@ class Display:
             self._tree = Tree(stage, binding.prim_paths)
             self._shapes = Shapes(self._tree, self._notes)
             self._changes = stage_changes(stage)
-            self._scene = packed(
+            self.description = (
                 self._tree.described()
                 | described_lanes(self._tree, arrangement, self._origins)
                 | described_shapes(stage, self._shapes)
@@ -80,6 +81,30 @@ class Display:
     def scene(self) -> bytes:
         """The tree, geometry, materials, textures and cameras. They depend only on the stage and the bodies."""
         return self._scene
+
+    @cached_property
+    def _scene(self) -> bytes:
+        return packed(self.description)
+
+    def switch(self, arrangement: Arrangement) -> bool:
+        """Play other takes in the same scene. Returns False, and changes nothing, if they need another scene."""
+        if _setting(arrangement) != _setting(self._arrangement):
+            return False
+        with self._lock, self._reading():
+            self._arrangement, self._clock = arrangement, Clock(arrangement)
+            self.times = self._clock.times
+            self._bound = [self._overrides.bind(lane.take.properties) for lane in arrangement.lanes]
+        return True
+
+    def moment(self, time: float) -> tuple[np.ndarray, list[dict[str, Any]]]:
+        """The (lanes, bodies, 7) poses and the tracks of one frame at any time, unpacked. A jump shows what follows."""
+        poses = np.full((len(self._origins), len(self._tree.bodies), 7), np.nan)
+        with self._lock:
+            for place, lane in enumerate(self._arrangement.lanes):
+                if poses.size and len(lane.take.times):
+                    (positions,), (poses[place, :, 3:],) = lane.take.sample(time - lane.start + SAME_TIME)
+                    poses[place, :, :3] = positions + self._origins[place]
+            return poses, self._tracked(np.array([time]), np.zeros(1, bool), self._bound)
 
     def chunk(self, start: int, stop: int) -> bytes:
         """The frames from `start` to just before `stop`: poses, and whatever else is animated."""
@@ -114,6 +139,10 @@ class Display:
             return self._packed(poses, now, np.zeros(1, bool), [self._overrides.bind(series)] * shape[0])
 
     def _packed(self, poses: np.ndarray, times: np.ndarray, leaving: np.ndarray, bounds: Sequence[Bound]) -> bytes:
+        tracks = self._tracked(times, leaving, bounds)
+        return packed({"frames": len(times), "jumps": leaving, "poses": poses, "tracks": tracks})
+
+    def _tracked(self, times: np.ndarray, leaving: np.ndarray, bounds: Sequence[Bound]) -> list[dict[str, Any]]:
         """Lanes without properties of their own differ only in their poses, so they share their tracks."""
         plain = [place for place, bound in enumerate(bounds) if not bound]
         groups = [plain] * bool(plain) + [[place] for place, bound in enumerate(bounds) if bound]
@@ -126,7 +155,7 @@ class Display:
                     held = not self._changes and all(each.interpolation == "held" for each in bound.values())
                     codes = self._codes(tracks, bound, start, times, leaving)
                     tracked.append({"lanes": places, "held": held} | tracks.read(codes))
-        return packed({"frames": len(times), "jumps": leaving, "poses": poses, "tracks": tracked})
+        return tracked
 
     def _codes(
         self, tracks: Tracks, bound: Bound, start: float, times: np.ndarray, leaving: np.ndarray
@@ -152,3 +181,15 @@ class Display:
 
     def _reading(self) -> AbstractContextManager[None]:
         return usd_errors(name_of(self._stage))
+
+
+def _origins(arrangement: Arrangement) -> np.ndarray:
+    placed = [lane.take.origin if arrangement.side_by_side else None for lane in arrangement.lanes]
+    return np.array([np.zeros(3) if origin is None else origin for origin in placed], np.float64)
+
+
+def _setting(arrangement: Arrangement) -> object:
+    """All that a scene depends on."""
+    takes = [lane.take for lane in arrangement.lanes]
+    places = arrangement.side_by_side and ([take.env for take in takes], _origins(arrangement).tolist())
+    return [(take.stage, take.paths, getattr(take, "layers", None)) for take in takes], places

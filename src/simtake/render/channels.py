@@ -1,0 +1,63 @@
+"""Pictures that were recorded, which need no drawing."""
+
+from typing import Self
+
+import numpy as np
+from PIL import Image
+
+from simtake.core.arranging import Arrangement
+from simtake.core.editing import SAME_TIME
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.render.sizes import Size, checked_size
+
+_LEAST_SIDE = 8
+
+
+def image_channels(take: Take) -> list[str]:
+    """The channels whose samples are colour, grey or depth images."""
+    return [name for name, series in take.channels.items() if len(series) and _is_image(np.asarray(series.values[0]))]
+
+
+def _is_image(sample: np.ndarray) -> bool:
+    layered = sample.ndim == 2 or (sample.ndim == 3 and sample.shape[2] in (1, 3, 4))
+    return layered and sample.dtype.kind in "fiub" and min(sample.shape[:2]) >= _LEAST_SIDE
+
+
+class Footage:
+    """An image channel in the place of a `Renderer`: at any time, the latest picture."""
+
+    def __init__(self, arrangement: Arrangement, name: str, size: Size | None) -> None:
+        lane, *others = (lane for lane in arrangement.lanes if name in image_channels(lane.take))
+        self._series, self._start = lane.take.channels[name], lane.start
+        first = np.asarray(self._series.values[0])
+        self._black, self._white = _levels(self._series, first)
+        self.size = (first.shape[1], first.shape[0]) if size is None else checked_size(size)
+        shown = f"Only environment {lane.take.env}'s {name!r} is shown. Choose another with envs= (--envs)."
+        self.warnings = [shown] * bool(others)
+
+    def picture(self, time: float) -> np.ndarray:
+        row = max(int(np.searchsorted(self._series.times, time - self._start + SAME_TIME, "right")) - 1, 0)
+        sample = np.atleast_3d(self._series.values[row])[..., :3]
+        if sample.dtype != np.uint8:
+            levels = np.nan_to_num((sample.astype(np.float64) - self._black) / (self._white - self._black))
+            sample = (levels.clip(0, 1) * 255).round().astype(np.uint8)
+        image = Image.fromarray(np.ascontiguousarray(np.broadcast_to(sample, (*sample.shape[:2], 3))))
+        return np.asarray(image.resize(self.size, Image.Resampling.LANCZOS))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
+
+
+def _levels(series: Series, first: np.ndarray) -> tuple[float, float]:
+    """The numbers for black and white. They hold for the whole video, so that depth does not flicker."""
+    rows = np.unique(np.linspace(0, len(series) - 1, 8).astype(int)).tolist()
+    values = np.concatenate([np.ravel(series.values[row]) for row in rows]).astype(np.float64)
+    values = values[np.isfinite(values)]
+    low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
+    if first.ndim == 3 and first.shape[2] > 1:
+        return 0.0, next((white for white in (1.0, 255.0) if high <= white * 1.01), 65535.0)
+    return low, high if high > low else low + 1

@@ -1,0 +1,103 @@
+"""Pictures of an arrangement at any time."""
+
+from typing import Self
+
+import numpy as np
+
+from simtake.core.arranging import Arrangement, alone
+from simtake.core.errors import StateError
+from simtake.core.take import Take
+from simtake.render.cameras import OVERVIEW, find_camera, framing, named_cameras, through
+from simtake.render.channels import image_channels
+from simtake.render.painter import Painter, ground
+from simtake.render.scenery import Scenery
+from simtake.render.sizes import Size, checked_size, fitted
+from simtake.render.survey import survey
+
+
+class Renderer:
+    """Draws a take from its stage, without a window. Close it, or use it in a `with` block.
+
+    Args:
+        arrangement: A take, or several on one timeline.
+        camera: The name or path of one of the stage's cameras; of environments side by side, the first one's. By
+            default the camera `overview` if there is one, else a still one that frames all of the motion.
+        size: Width and height. By default it has the camera's shape and fits in `within`.
+
+    Attributes:
+        size: Width and height of the pictures.
+    """
+
+    def __init__(
+        self,
+        arrangement: Arrangement | Take,
+        *,
+        camera: str | None = None,
+        size: Size | None = None,
+        within: Size = (1280, 720),
+    ) -> None:
+        size = None if size is None else checked_size(size)
+        arrangement = alone(arrangement) if isinstance(arrangement, Take) else arrangement
+        self._camera, self._scenery = camera, Scenery(arrangement)
+        self._earlier: list[str] = []
+        self._aim(arrangement)
+        film = within if self._node is None else self._scenery.at(0.0).cameras[self._node][1][1:3]
+        self.size = size or fitted(film[0] / film[1] if min(film) > 0 else 1.0, within)
+        self._painter: Painter | None = Painter(self.size, self._scenery.scene["images"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What is missing or could not be drawn, in all that has been shown so far."""
+        own = (each.replace("The studio", "The renderer") for each in self._scenery.display.warnings)
+        return list(dict.fromkeys([*self._earlier, *(each.replace("the studio", "the renderer") for each in own)]))
+
+    def show(self, arrangement: Arrangement | Take) -> None:
+        """Go on to other takes. If they have the same stage and bodies, nothing is loaded again."""
+        arrangement = alone(arrangement) if isinstance(arrangement, Take) else arrangement
+        self._open_painter()
+        if not self._scenery.display.switch(arrangement):
+            self._earlier, self._scenery = self.warnings, Scenery(arrangement)
+            self.close()
+            self._painter = Painter(self.size, self._scenery.scene["images"])
+        self._aim(arrangement)
+
+    def picture(self, time: float) -> np.ndarray:
+        """The (H, W, 3) sRGB bytes at some seconds from the start. Beyond the ends, the scene stands still."""
+        painter, aspect = self._open_painter(), self.size[0] / self.size[1]
+        moment = self._scenery.at(min(max(float(time), 0.0), self._duration))
+        if self._node is None:
+            return painter.paint(moment.pieces + self._ground, framing(self._survey, aspect), self._survey)
+        view = through(*moment.cameras[self._node], aspect, self._survey.radius)
+        return painter.paint(moment.pieces, view, self._survey)
+
+    def close(self) -> None:
+        """Release the OpenGL context."""
+        if self._painter:
+            self._painter.close()
+            self._painter = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _aim(self, arrangement: Arrangement) -> None:
+        scene = self._scenery.scene
+        if self._camera is None:
+            self._node = named_cameras(scene).get(OVERVIEW) if len(arrangement.lanes) == 1 else None
+        else:
+            self._node = find_camera(scene, self._camera, image_channels(arrangement.lanes[0].take))
+        self._duration = arrangement.duration
+        self._survey = survey(self._scenery, arrangement, thorough=self._node is None)
+        self._ground = ground(self._survey)
+
+    def _open_painter(self) -> Painter:
+        if self._painter is None:
+            raise StateError("This renderer is closed.")
+        return self._painter
+
+
+def camera_names(take: Take) -> list[str]:
+    """The cameras that a take can be drawn through. One whose name is not its own alone is listed by its path."""
+    return list(named_cameras(Scenery(alone(take)).scene))

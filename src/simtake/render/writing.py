@@ -1,0 +1,75 @@
+"""An arrangement as an MP4, a GIF or a PNG."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from simtake.core import progress
+from simtake.core.arranging import Arrangement
+from simtake.core.checks import checked_rate
+from simtake.core.editing import SAME_TIME
+from simtake.core.errors import InputError
+from simtake.core.extras import require
+from simtake.core.files import atomic
+from simtake.render import gif
+from simtake.render.channels import Footage, image_channels
+from simtake.render.renderer import Renderer
+from simtake.render.sizes import Size
+from simtake.render.video import VideoWriter
+
+_LARGEST = {"mp4": (1280, 720), "gif": (640, 480), "png": (1920, 1080)}
+_PALETTE_SAMPLES = 8
+
+
+def write_pictures(
+    arrangement: Arrangement,
+    file: Path,
+    format: str,
+    *,
+    fps: float,
+    camera: str | None = None,
+    size: Size | None = None,
+) -> list[str]:
+    """Write a video with a frame every 1/fps, up to the first at or after the end; or a still of the start.
+
+    `camera` is one of the stage's, or an image channel, which wins if both have the name. Returns warnings.
+    """
+    if format not in _LARGEST:
+        raise InputError(f"Cannot write pictures as {format!r}: the formats are {', '.join(_LARGEST)}.")
+    fps, warnings = checked_rate(fps), []
+    if format == "mp4":
+        require("av", "video", "Writing a video")
+    if format == "gif" and fps > gif.MOST_FPS:
+        if fps != arrangement.lanes[0].take.fps:
+            warnings.append(f"A GIF plays at most {gif.MOST_FPS:g} frames a second, so it has that many, not {fps:g}.")
+        fps = gif.MOST_FPS
+    times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
+    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(file) as partial:
+        if format == "png":
+            Image.fromarray(source.picture(0.0)).save(partial, "PNG")
+        elif format == "gif":
+            samples = [source.picture(time) for time in times[:: math.ceil(len(times) / _PALETTE_SAMPLES)]]
+            gif.write_gif(partial, _pictures(source, times), len(times), fps, [*samples, source.picture(times[-1])])
+        else:
+            with VideoWriter(partial, fps, source.size) as video:
+                for picture in _pictures(source, times):
+                    video.add(picture)
+            if video.size != source.size:
+                warnings.append("H.264 needs even sides, so the video is {}x{}.".format(*video.size))
+        return source.warnings + warnings
+
+
+def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> Footage | Renderer:
+    if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
+        return Footage(arrangement, camera, size)
+    return Renderer(arrangement, camera=camera, size=size, within=within)
+
+
+def _pictures(source: Footage | Renderer, times: np.ndarray) -> Iterator[np.ndarray]:
+    with progress.task("Drawing frames", len(times)) as advance:
+        for time in times.tolist():
+            yield source.picture(time)
+            advance(1)
