@@ -1,0 +1,91 @@
+"""Streams of messages, and merging them into one file in order of time."""
+
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mcap.writer import Writer
+from mcap_protobuf.schema import build_file_descriptor_set
+
+from simtake.core import progress
+from simtake.core.arranging import Arrangement
+from simtake.core.files import atomic
+from simtake.core.take import Take
+
+SECOND = 1_000_000_000
+_CONVENTIONS = {"length": "m", "angle": "rad", "up_axis": "Z", "time": "nanoseconds from the start of the export"}
+
+Message = tuple[int, bytes]
+"""Nanoseconds, and what was encoded."""
+
+
+class Schema(NamedTuple):
+    name: str
+    encoding: str
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Messages for a topic, in order of time. None is asked for before `start`, so only playing streams use memory."""
+
+    topic: str
+    schema: Schema
+    messages: Iterable[Message]
+    start: int = 0
+
+
+@cache
+def schema_of(kind: Any) -> Schema:
+    """The schema of a protobuf class, with all that it refers to."""
+    return Schema(kind.DESCRIPTOR.full_name, "protobuf", build_file_descriptor_set(kind).SerializeToString())
+
+
+def nanoseconds(seconds: float) -> int:
+    """MCAP has no times before 0."""
+    return max(round(float(seconds) * SECOND), 0)
+
+
+def stamp(time: int) -> Any:
+    """The fields of a protobuf timestamp."""
+    return {"seconds": time // SECOND, "nanos": time % SECOND}
+
+
+def home_of(take: Take, arrangement: Arrangement) -> str:
+    """What the names of a take's topics start with, and those of its frames without the first slash."""
+    return f"/env_{take.env or 0}/" if arrangement.side_by_side else "/"
+
+
+def write_streams(streams: Sequence[Stream], file: Path, duration: float) -> None:
+    """Write an indexed file of Zstandard chunks. Messages at one time keep the order of their streams."""
+    with (
+        atomic(file) as partial,
+        partial.open("wb") as output,
+        progress.task(f"Writing {file.name}", duration) as advance,
+    ):
+        writer = Writer(output)
+        writer.start(library="simtake")
+        writer.add_metadata("conventions", _CONVENTIONS)
+        schemas = {each: writer.register_schema(*each) for each in dict.fromkeys(each.schema for each in streams)}
+        channels = {
+            (topic, schema): writer.register_channel(topic, schema.encoding.removesuffix("schema"), schemas[schema])
+            for topic, schema in dict.fromkeys((each.topic, each.schema) for each in streams)
+        }
+        numbered = (_numbered(each, channels[each.topic, each.schema]) for each in streams)
+        reported = 0
+        for time, channel, data in heapq.merge(*numbered, key=lambda message: message[0]):
+            if data is not None:
+                writer.add_message(channel, log_time=time, publish_time=time, data=data)
+            if time - reported >= SECOND:
+                advance((time - reported) / SECOND)
+                reported = time
+        writer.finish()
+
+
+def _numbered(stream: Stream, channel: int) -> Iterator[tuple[int, int, bytes | None]]:
+    """The first has no data: it only holds the stream's place in the queue."""
+    return ((time, channel, data) for time, data in chain([(stream.start, None)], stream.messages))

@@ -1,0 +1,73 @@
+"""Body poses as frame transforms, and joint values as joint states."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from foxglove_schemas_protobuf.FrameTransforms_pb2 import FrameTransforms
+from foxglove_schemas_protobuf.JointStates_pb2 import JointStates
+
+from simtake.core.arranging import Arrangement, Lane
+from simtake.core.lazy import blocks
+from simtake.core.take import Take
+from simtake.formats.mcap.messages import SECOND, Message, Stream, home_of, schema_of
+from simtake.formats.quantities import short_names
+
+WORLD = "world"
+
+
+def frames_of(take: Take, arrangement: Arrangement) -> tuple[str, list[str]]:
+    """The frame that a take's poses are in, and the frame of each body."""
+    home = home_of(take, arrangement)[1:]
+    names = short_names(take.paths, [WORLD])
+    return home.removesuffix("/") or WORLD, [home + name if home else name for name in names]
+
+
+def motion_streams(arrangement: Arrangement) -> Iterator[Stream]:
+    for lane in arrangement.lanes:
+        times = _times(lane)
+        yield Stream("/tf", schema_of(FrameTransforms), _transforms(lane.take, arrangement, times))
+        if lane.take.joints:
+            states = _joint_states(lane.take, times, len(arrangement.lanes))
+            yield Stream(f"{home_of(lane.take, arrangement)}joint_states", schema_of(JointStates), states)
+
+
+def _times(lane: Lane) -> np.ndarray:
+    """Nanoseconds. A viewer keeps one transform for a time, so the frame before a jump moves back by one."""
+    counts = np.arange(len(lane.take.times))
+    exact = np.rint((lane.take.times + lane.start) * SECOND).astype(np.int64)
+    return np.maximum(np.minimum.accumulate((exact - counts)[::-1])[::-1] + counts, 0)
+
+
+def _transforms(take: Take, arrangement: Arrangement, times: np.ndarray) -> Iterator[Message]:
+    """One message is filled in again and again, which is several times as fast as making each."""
+    parent, frames = frames_of(take, arrangement)
+    message = FrameTransforms()
+    added = [message.transforms.add(parent_frame_id=parent, child_frame_id=frame) for frame in frames]
+    parts = [(each.translation, each.rotation) for each in added]
+    if arrangement.side_by_side:
+        origin = message.transforms.add(parent_frame_id=WORLD, child_frame_id=parent)
+        place = origin.translation
+        place.x, place.y, place.z = (0.0, 0.0, 0.0) if take.origin is None else take.origin.tolist()
+        origin.rotation.w = 1.0
+    stamps = [each.timestamp for each in message.transforms]
+    for block in blocks(len(times), 7 * 8 * len(frames) * len(arrangement.lanes)):
+        poses = np.concatenate([take.positions[block], take.wxyzs[block]], axis=-1)
+        for time, row in zip(times[block].tolist(), poses, strict=True):
+            seconds, nanos = divmod(time, SECOND)
+            for each in stamps:
+                each.seconds, each.nanos = seconds, nanos
+            for (place, turn), pose in zip(parts, row.tolist(), strict=True):
+                place.x, place.y, place.z, turn.w, turn.x, turn.y, turn.z = pose
+            yield time, message.SerializeToString()
+
+
+def _joint_states(take: Take, times: np.ndarray, lanes: int) -> Iterator[Message]:
+    message = JointStates()
+    joints = [message.joints.add(name=name) for name in take.joints]
+    for block in blocks(len(times), 8 * len(joints) * lanes):
+        values = np.stack([each[block] for each in take.joints.values()], axis=1)
+        for time, row in zip(times[block].tolist(), values, strict=True):
+            message.timestamp.seconds, message.timestamp.nanos = divmod(time, SECOND)
+            for joint, value in zip(joints, row.tolist(), strict=True):
+                joint.position = value
+            yield time, message.SerializeToString()

@@ -1,0 +1,137 @@
+"""What a take measured, as named series that the user can choose among."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from simtake.core.errors import InputError, suggestion
+from simtake.core.lazy import LazyArray
+from simtake.core.series import Series
+from simtake.core.take import Take
+
+Kind = Literal["joints", "bodies", "channels", "controls"]
+
+CONTROLS = "ctrl"
+_SMALLEST_PICTURE = 5
+_UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
+_POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A joint's value, a body's pose, a channel, or MuJoCo's controls.
+
+    Attributes:
+        parts: What the numbers of a sample are, with their units, where that is known.
+        path: A body's prim, which is another name for it.
+    """
+
+    kind: Kind
+    name: str
+    series: Series
+    parts: tuple[str, ...] = ()
+    path: str = ""
+
+    @property
+    def key(self) -> str:
+        """A name that no other quantity of the take has."""
+        return f"{self.kind}/{self.name}"
+
+    @property
+    def shape(self) -> tuple[int, ...] | None:
+        """That of every sample, if they are all numbers and have one."""
+        values = self.series.values
+        return values.shape[1:] if isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf" else None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.kind == "channels" and len(self.series) > 0 and is_picture(self.series.values[0])
+
+
+def is_picture(value: object) -> bool:
+    """Whether a sample is rows of pixels: grey, depth, RGB or RGBA."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
+        return False
+    least = _SMALLEST_PICTURE if value.dtype == np.uint8 or value.ndim == 3 else 32  # A Jacobian is no picture.
+    return min(value.shape[:2]) >= least and value.shape[2:] in ((), (1,), (3,), (4,))
+
+
+def short_names(paths: Sequence[str], reserved: Iterable[str] = ()) -> list[str]:
+    """The last part of each path, or all of it where that would not tell them apart."""
+    ends = [path.rpartition("/")[2] for path in paths]
+    counts = Counter([*ends, *reserved])
+    return [end if counts[end] == 1 else path for end, path in zip(ends, paths, strict=True)]
+
+
+def motion_of(take: Take) -> Iterator[Quantity]:
+    """The joints, then the bodies."""
+    for name, values in take.joints.items():
+        prim = take.joint_prims.get(name)
+        yield Quantity("joints", name, Series(take.times, values), (_UNITS[prim.kind if prim else None],))
+    latest: dict[tuple[int, int], np.ndarray] = {}
+
+    def pose(body: int) -> LazyArray:
+        def read(start: int, stop: int) -> np.ndarray:
+            if (start, stop) not in latest:  # The bodies are asked for the same frames in turn.
+                latest.clear()
+                latest[start, stop] = np.concatenate([take.positions[start:stop], take.wxyzs[start:stop]], axis=-1)
+            return latest[start, stop][:, body]
+
+        return LazyArray((len(take.times), len(_POSE)), np.float64, read)
+
+    for body, (name, path) in enumerate(zip(short_names(take.paths), take.paths, strict=True)):
+        yield Quantity("bodies", name, Series(take.times, pose(body)), _POSE, path)
+
+
+def signals_of(takes: Iterable[Take]) -> Iterator[list[Quantity]]:
+    """Each take's channels, then its controls."""
+    actuators = cache(_actuators)
+    for take in takes:
+        found = [Quantity("channels", name, series) for name, series in take.channels.items()]
+        if (controls := take.simulation.get(CONTROLS)) and (count := np.size(controls.values[0])):
+            names = actuators(take.provenance.get("model"))
+            found.append(Quantity("controls", CONTROLS, controls, names if len(names) == count else ()))
+        yield found
+
+
+def chosen(patterns: Sequence[str], quantities: Sequence[Quantity], what: str) -> list[Quantity]:
+    """Those that are named or match a pattern, in the order asked for. `what` is for the message: "channel"."""
+    if not patterns:
+        raise InputError("channels is empty, so it chooses nothing. Leave it out for the usual ones.")
+    found: dict[str, Quantity] = {}
+    for pattern in patterns:
+        if not (matching := _matching(pattern, quantities)):
+            known = list(dict.fromkeys(each.name for each in quantities))
+            raise InputError(f"The recording has no {what} that matches {pattern!r}. {suggestion(pattern, known)}")
+        found |= {each.key: each for each in matching}
+    return list(found.values())
+
+
+def _matching(pattern: str, quantities: Sequence[Quantity]) -> list[Quantity]:
+    """A name as it is written comes first, since it may hold brackets; and only failing all, another letter case."""
+    named = [(each, (each.name, each.key, each.path or each.name)) for each in quantities]
+    return (
+        [each for each, names in named if pattern in names]
+        or [each for each, names in named if any(fnmatchcase(name, pattern) for name in names)]
+        or [each for each, names in named if any(fnmatchcase(name.lower(), pattern.lower()) for name in names)]
+    )
+
+
+def _actuators(file: Path | None) -> tuple[str, ...]:
+    """Their names, if the stored model loads in this MuJoCo and names them all."""
+    if file is None:
+        return ()
+    from simtake.physics.stored import load_compiled
+
+    try:
+        model = load_compiled(Path(file))
+    except InputError:
+        return ()
+    names = tuple(model.actuator(number).name for number in range(len(model.name_actuatoradr)))
+    return names if all(names) else ()
