@@ -8,7 +8,7 @@ demo: $(VENV)/installed
 	$(BIN)/simtake demo
 
 test: lint
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/installed lint-studio
 	$(BIN)/ruff check .

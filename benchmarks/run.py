@@ -27,6 +27,7 @@ BENCHMARKS = [
     playing.studio_first_picture,
     solving.solving,
     settling.settling,
+    settling.two_workers,
 ]
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from mujoco.batch import Batch
 
+import simtake
 from simtake.layouts import SettledPlacementParams, load_environment, load_layouts, record_placements_to_jsonl
 from simtake.layouts.placement import Placer
 from simtake.layouts.settling.states import FIELDS
@@ -48,3 +49,17 @@ def settling() -> Result:
     whole, steps = best_of(3, ours, bare)
     name = f"Solve, settle, check and write {LAYOUTS:,} six-object layouts"
     return Result(name, seconds(whole), f"Their bare steps: {seconds(steps)}", whole / steps, 2, at_most=True)
+
+
+def two_workers() -> Result:
+    """The same job on one Ray worker and on two, once each has started and has loaded its libraries."""
+    environment, took = load_environment(SPEC), {}
+    for count in (1, 2):
+        with simtake.workers(count) as workers:
+
+            def record(folder, workers=workers):
+                record_placements_to_jsonl(environment, folder / "out.jsonl", 2 * LAYOUTS, workers=workers)
+
+            (took[count],) = best_of(3, record)
+    name = f"Settle {2 * LAYOUTS:,} layouts on two Ray workers"
+    return Result(name, seconds(took[2]), f"On one: {seconds(took[1])}", took[1] / took[2], 1.6)

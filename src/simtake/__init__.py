@@ -31,10 +31,12 @@ if TYPE_CHECKING:
     from simtake.episodes import EpisodeRecorder as EpisodeRecorder
     from simtake.episodes import EpisodeReplayer as EpisodeReplayer
     from simtake.exporting import export as export
+    from simtake.exporting.many import export_many as export_many
     from simtake.formats.curating import edit_episodes as edit_episodes
     from simtake.formats.finishing import recover as recover
     from simtake.formats.merging import merge as merge
     from simtake.formats.opening import open as open
+    from simtake.parallel import workers as workers
     from simtake.physics.loading import initial_data as initial_data
     from simtake.physics.loading import load_model as load_model
     from simtake.replay.comparing.diffing import diff as diff
@@ -67,6 +69,7 @@ _HOMES = {
     "initial_data": "physics.loading",
     "execute": "capture.stage",
     "export": "exporting",
+    "export_many": "exporting.many",
     "load_model": "physics.loading",
     "open": "formats.opening",
     "record": "capture.simulation",
@@ -76,6 +79,7 @@ _HOMES = {
     "seq": "cell.cycles",
     "studio": "viewing",
     "verify": "replay.simulation.verifying",
+    "workers": "parallel",
 }
 
 __all__ = [name for name in _HOMES if name != "open"]  # A star import must not hide the built-in open.

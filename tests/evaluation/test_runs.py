@@ -1,7 +1,7 @@
 """Which episodes a run has, and where they start."""
 
+import itertools
 import json
-import pickle
 import shutil
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -16,6 +16,7 @@ from simtake.evaluation import evaluate
 from simtake.layouts.building import load_environment
 from simtake.layouts.jsonl import format_row, load_layouts
 from simtake.layouts.layout import Layout
+from simtake.parallel import Workers
 
 STAND_INS = Path(__file__).parents[1] / "layouts" / "stand_ins.yaml"
 
@@ -156,16 +157,15 @@ def test_a_failed_run_keeps_its_rows_and_the_others_go_on(bench, capsys):
 
 
 def test_rows_are_on_disk_as_episodes_finish_and_an_interrupt_reports_them(bench):
-    def interrupted(function, jobs):
-        for count, job in enumerate(jobs):
+    class Interrupted(Workers):
+        def map(self, function, items):
+            yield from map(function, itertools.islice(items, 2))
             (rows,) = Path("out").glob("*/a/*.jsonl")
-            assert len(rows.read_text().splitlines()) == count
-            if count == 2:
-                raise KeyboardInterrupt
-            yield pickle.loads(pickle.dumps(function(pickle.loads(pickle.dumps(job)))))
+            assert len(rows.read_text().splitlines()) == 2
+            raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        bench.evaluate(options={"map": interrupted}, a=bench.run(episodes=5))
+        bench.evaluate(options={"workers": Interrupted()}, a=bench.run(episodes=5))
     (result,) = Path("out").glob("*/*.json")
     run = json.loads(result.read_text())["runs"]["a"]
     assert (run["status"], run["error"], len(run["rebuilds"][0]["episodes"])) == ("failed", "Interrupted.", 2)
@@ -174,8 +174,15 @@ def test_rows_are_on_disk_as_episodes_finish_and_an_interrupt_reports_them(bench
 
 def test_another_process_gives_the_same_rows(bench):
     run = bench.run("mine.py:noisy", 3, replay=None)
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        remote = bench.evaluate(options={"map": pool.map}, a=run).runs["a"]
+
+    class Elsewhere(Workers):
+        is_remote = True
+
+        def map(self, function, items):
+            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                yield from pool.map(function, items)
+
+    remote = bench.evaluate(options={"workers": Elsewhere()}, a=run).runs["a"]
     assert remote.status == "completed"
     assert lasting(remote.episodes) == lasting(bench.evaluate(a=run).runs["a"].episodes)
 

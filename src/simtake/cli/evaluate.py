@@ -5,6 +5,7 @@ from cyclopts import Parameter
 
 from simtake.cli import console
 from simtake.cli.options import Flag
+from simtake.cli.spreading import HERE, Spreading
 from simtake.core.errors import warn
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ def evaluate(
     keep: Literal["failures", "all", "none"] = "failures",
     device: str = "cpu",
     viz: str = "none",
+    send: Annotated[tuple[Path, ...], Parameter(negative=(), show_default=False)] = (),
+    spreading: Spreading = HERE,
 ) -> int:
     """Run the policies of an experiment on its layouts, and write their results and a report.
 
@@ -31,6 +34,7 @@ def evaluate(
         keep: Which episodes to keep a recording of.
         device: Physics runs on the CPU; anything else warns.
         viz: Anything but `none` opens the report in the browser afterwards.
+        send: A file or folder that a policy reads, to send to the workers of a cluster. It may be repeated.
     """
     import webbrowser
 
@@ -38,7 +42,16 @@ def evaluate(
 
     if device.lower() != "cpu":
         warn(f"--device {device} is not used: MuJoCo runs on the CPU.")
-    result = evaluation.evaluate(experiment_config, output_base_dir, assets=assets, allow_code=allow_code, keep=keep)
+    with spreading.workers() as workers:
+        result = evaluation.evaluate(
+            experiment_config,
+            output_base_dir,
+            assets=assets,
+            allow_code=allow_code,
+            keep=keep,
+            workers=workers,
+            send=send,
+        )
     for run in result.runs.values():
         console.say(f"{run.name}: {run.status}, {_score(run)}")
         if run.error:

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-import simtake
 from simtake.cli import console
 from simtake.cli.options import Flag, names, numbers, picture_size
+from simtake.cli.reading import AS_STORED, Reading
+from simtake.cli.spreading import HERE, Spreading
 from simtake.core.errors import InputError
 
 
@@ -13,8 +14,7 @@ def export(
     source: Path,
     out: Path,
     /,
-    *,
-    stage: Path | None = None,
+    *more: Annotated[Path, Parameter(show=False)],
     episode: int | None = None,
     envs: str | None = None,
     start: float | None = None,
@@ -31,14 +31,18 @@ def export(
     channels: str | None = None,
     camera: str | None = None,
     size: str | None = None,
+    out_quaternion_order: str | None = None,
     force: Flag = False,
-) -> None:
+    reading: Reading = AS_STORED,
+    spreading: Spreading = HERE,
+) -> int:
     """Write a recording as one file that opens alone and plays.
 
+    With several sources, `simtake export IN... FOLDER --format NAME` writes a file for each.
+
     Args:
-        source: A recording folder, an HDF5 session or a USD file.
+        source: A recording folder, an HDF5 session or demonstration file, or a USD file.
         out: Ends in .usd, .usda, .usdc, .usdz, .hdf5, .html, .mcap, .csv, .mp4, .gif or .png. For LeRobot, a folder.
-        stage: The USD scene that the motion belongs to, if the source lacks one.
         episode: Only this one, counted from 0. By default all play, one after another.
         envs: Only these environments, such as 0,3,8-15.
         start: Seconds from the beginning.
@@ -55,32 +59,35 @@ def export(
         channels: For CSV and MCAP, what to write.
         camera: For a video or a still. By default the scene's own, or one that frames the motion.
         size: Of rendered pictures, such as 640x480.
+        out_quaternion_order: For --format isaaclab, wxyz or xyzw.
         force: Replace an existing file.
     """
     if episode is not None and episode < 0:
         raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
-    with simtake.open(source, stage=stage) as recording:
-        warnings = simtake.export(
-            recording,
-            out,
-            episode=episode,
-            fps=fps,
-            start=start,
-            end=end,
-            resample=resample,
-            envs=None if envs is None else numbers(envs, "--envs"),
-            format=format,
-            target=target,
-            overwrite=force,
-            success_only=success_only,
-            state=names(state),
-            action=names(action),
-            task=task,
-            cameras=names(cameras),
-            channels=names(channels),
-            camera=camera,
-            size=picture_size(size),
-        )
-    for message in warnings:
-        console.warning(message)
-    console.say(f"Wrote {out}")
+    from simtake.exporting.many import export_each, export_many
+
+    options: dict[str, Any] = {
+        **{"episode": episode, "fps": fps, "start": start, "end": end, "resample": resample, "target": target},
+        **{"envs": None if envs is None else numbers(envs, "--envs"), "overwrite": force, "success_only": success_only},
+        **{"state": names(state), "action": names(action), "task": task, "cameras": names(cameras)},
+        **{"channels": names(channels), "camera": camera, "size": picture_size(size)},
+        "quaternion_order": out_quaternion_order,
+    }
+    *sources, out = [source, out, *more]
+    is_folder = bool(more) or (not out.suffix and format is not None and format.lower() != "lerobot")
+    with spreading.workers() as workers:
+        if not is_folder:
+            results = list(export_each({out: source}, reading.options(), workers, format=format, **options))
+        elif format is None:
+            raise InputError("To export several recordings, end with a folder and say which --format to write.")
+        else:
+            results = export_many(sources, out, format, reading=reading.options(), workers=workers, **options)
+    for result in results:
+        about = f"{console.shown(result.source)}: " * is_folder
+        for message in result.warnings:
+            console.warning(about + message)
+        if result.error:
+            console.error(about + result.error)
+        else:
+            console.say(f"Wrote {console.shown(result.output) if is_folder else out}")
+    return 2 if any(result.error for result in results) else 0

@@ -11,13 +11,13 @@ from tempfile import TemporaryDirectory
 import mujoco
 import numpy as np
 
-from simtake.capture.running import checked_controls as checked_controls
+from simtake.capture.running import checked_controls
 from simtake.capture.simulation import MujocoRecorder, record
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.pose import Pose
 from simtake.core.take import STILL_WARNING
 from simtake.evaluation.context import Episode, StepFunction
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, loaded
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup
 from simtake.evaluation.report.outlines import outlines
 from simtake.evaluation.results import Row
 from simtake.evaluation.tasks import Judge, Move
@@ -25,19 +25,20 @@ from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import placement_block
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names
+from simtake.parallel.bundles import packed
 from simtake.physics.compiling import mujoco_warnings
 from simtake.physics.state import Snapshot, diverged
 
 _MOST_FPS = 30.0
 
 
-def run_episode(job: EpisodeJob) -> EpisodeResult:
+def run_episode(setup: RunSetup, loaded: Loaded, job: EpisodeJob) -> EpisodeResult:
     """Reset to the job's layout, run its policy until the task is decided, and return the row and the recording."""
     with warnings.catch_warnings(record=True) as caught, mujoco_warnings() as complaints:
         warnings.simplefilter("always", UserWarning)
         try:
             with TemporaryDirectory(prefix="simtake-") as scratch:
-                result = _run(job, Path(scratch) / "take")
+                result = _run(setup, loaded, job, Path(scratch) / "take")
         except SimtakeError as error:
             place = f"Episode {job.index} of rebuild {job.rebuild}, on {job.layout.layout_id}"
             raise InputError(f"{place}: {error}") from error
@@ -55,13 +56,13 @@ def reset(environment: Environment, layout: Layout, restore_joints: bool) -> tup
     return own, data
 
 
-def _run(job: EpisodeJob, folder: Path) -> EpisodeResult:
-    setup, (shared, policy, goals) = job.setup, loaded(job.setup)
+def _run(setup: RunSetup, loaded: Loaded, job: EpisodeJob, folder: Path) -> EpisodeResult:
+    shared, policy, goals = loaded
     environment, data = reset(shared, job.layout, setup.restore_joints)
     seed = int(np.random.SeedSequence([setup.seed, job.rebuild, job.index]).generate_state(1)[0])
     params = copy.deepcopy(setup.policy.params)
     episode = Episode(environment, job.index, job.rebuild, job.layout.layout_id, setup.instruction, seed, params)
-    start, judge = _read_back(job, environment, data), Judge(goals, data, episode)
+    start, judge = _read_back(job, environment, data, setup.restore_joints), Judge(goals, data, episode)
     view = outlines(environment, data, [(goal.target, goal.destination) for goal in goals.goals if type(goal) is Move])
     with ExitStack() as stack:
         recorder = None
@@ -69,13 +70,12 @@ def _run(job: EpisodeJob, folder: Path) -> EpisodeResult:
             fps = min(round(1 / (environment.decimation * environment.model.opt.timestep), 6), _MOST_FPS)
             recorder = stack.enter_context(record(environment.model, data, folder, fps=fps, usd=False))
         _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
-        row = _row(job, episode, judge, start)
+        row = _row(setup, job, episode, judge, start)
         is_kept = setup.keep == "all" or judge.success is False
         if recorder:
             labels = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
             recorder.end_episode(judge.success, metadata={key: row[key] for key in labels if row[key] is not None})
-    files = sorted(file for file in folder.rglob("*") if file.is_file()) if is_kept else []
-    return EpisodeResult(row, {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}, view)
+    return EpisodeResult(row, packed(folder) if is_kept else {}, view)
 
 
 def _roll_out(
@@ -111,17 +111,17 @@ def _roll_out(
             return
 
 
-def _read_back(job: EpisodeJob, environment: Environment, data: mujoco.MjData) -> Layout:
+def _read_back(job: EpisodeJob, environment: Environment, data: mujoco.MjData, with_joints: bool) -> Layout:
     """The poses that the simulator has. `apply` has compared the joints already."""
     bodies = {key: data.body(environment.assets[key].body) for key in sorted({*environment.roots, *job.layout.poses})}
     start = Layout(job.layout.layout_id, {key: Pose(body.xpos, body.xquat) for key, body in bodies.items()})
-    if not job.setup.restore_joints:
+    if not with_joints:
         return start
     return replace(start, joints=job.layout.joints, targets=job.layout.targets, activations=job.layout.activations)
 
 
-def _row(job: EpisodeJob, episode: Episode, judge: Judge, start: Layout) -> Row:
-    setup, environment, (termination, failure) = job.setup, episode.environment, judge.ending()
+def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: Judge, start: Layout) -> Row:
+    environment, (termination, failure) = episode.environment, judge.ending()
     row = {
         "job_name": setup.name,
         "env_id": job.index % setup.num_envs,

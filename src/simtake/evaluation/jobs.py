@@ -1,34 +1,27 @@
 """The unit of work and its result: plain values that can be sent to another process."""
 
-import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
-from simtake.core.errors import SimtakeWarning
 from simtake.evaluation.context import StepFunction
 from simtake.evaluation.definitions import PolicyChoice
 from simtake.evaluation.policies import load_policy
 from simtake.evaluation.report.outlines import Outline
 from simtake.evaluation.results import Row
 from simtake.evaluation.tasks import Goals, load_goals
-from simtake.layouts.building import load_environment
 from simtake.layouts.environment import Environment
 from simtake.layouts.layout import Layout
 
 Keep = Literal["failures", "all", "none"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class RunSetup:
     """What the episodes of one run have in common. Paths are absolute, and any code in it has been allowed."""
 
-    token: str
-    """Unique to this run of this evaluation. A process loads its scene and policy once for each token."""
     name: str
-    spec: str
-    assets: str | None
     policy: PolicyChoice
     success: str | None
     code: Mapping[str, str]
@@ -40,18 +33,23 @@ class RunSetup:
     restore_joints: bool
     keep: Keep
 
-    def __hash__(self) -> int:
-        return hash(self.token)
+    def with_paths(self, moved: Callable[[str], Path]) -> "RunSetup":
+        """The same with each file that it names somewhere else."""
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, RunSetup) and other.token == self.token
+        def code(name: str) -> str:
+            home, _, function = name.rpartition(":")
+            return f"{moved(home)}:{function}" if home.lower().endswith(".py") else name
+
+        policy = {"type": code(self.policy.type), "path": self.policy.path and str(moved(self.policy.path))}
+        subtasks = {kind: code(name) for kind, name in self.code.items()}
+        success = self.success and code(self.success)
+        return replace(self, policy=self.policy.model_copy(update=policy), success=success, code=subtasks)
 
 
 @dataclass(frozen=True)
 class EpisodeJob:
     """One episode to run."""
 
-    setup: RunSetup
     rebuild: int
     index: int
     layout: Layout
@@ -77,14 +75,7 @@ class Loaded(NamedTuple):
     goals: Goals
 
 
-@lru_cache(maxsize=1)
-def loaded(setup: RunSetup) -> Loaded:
-    """The scene, policy and task of a run. Their warnings were given when the run was checked."""
-    with warnings.catch_warnings(action="ignore", category=SimtakeWarning):
-        return load_with(setup, load_environment(setup.spec, assets=setup.assets))
-
-
 def load_with(setup: RunSetup, environment: Environment) -> Loaded:
-    """The same for a scene that is built already."""
+    """The policy and task of a run."""
     goals = load_goals(environment, setup.code, setup.success)
     return Loaded(environment, load_policy(setup.policy, environment), goals)

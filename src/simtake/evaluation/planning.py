@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -43,9 +42,9 @@ class Plan:
         """The episodes of a rebuild, without end. Episode i gets layout i."""
         if recorded := self.recorded[rebuild]:
             for index, (place, layout) in enumerate(itertools.cycle(enumerate(recorded))):
-                yield EpisodeJob(self.setup, rebuild, index, layout, place)
+                yield EpisodeJob(rebuild, index, layout, place)
         for index, layout in enumerate(_placed(self.environment, self.run.environment_builder, rebuild)):
-            yield EpisodeJob(self.setup, rebuild, index, layout)
+            yield EpisodeJob(rebuild, index, layout)
 
 
 def _placed(environment: Environment, builder: Builder, rebuild: int) -> Iterator[Layout]:
@@ -88,7 +87,7 @@ class _Planner:
             raise InputError(f"environment.type must be a spec's YAML file. No environment is registered as {kind!r}.")
         spec, assets = self._path(kind), self._path(own) if (own := run.assets or builder.assets) else self.assets
         environment = self.build(spec, assets=assets)
-        setup = self._setup(name, run, environment, spec, assets)
+        setup = self._setup(name, run, environment)
         read = cache(lambda path: self._layouts(path, environment))
         recorded = [read(path) for path in run.replay_paths] or [[]] * run.num_rebuilds
         plan, policy = Plan(run, setup, environment, recorded), load_with(setup, environment).policy
@@ -100,16 +99,13 @@ class _Planner:
                     policy.track_for(job.layout.layout_id, rebuild, job.index)
         return plan
 
-    def _setup(self, name: str, run: Run, environment: Environment, spec: str, assets: str | None) -> RunSetup:
+    def _setup(self, name: str, run: Run, environment: Environment) -> RunSetup:
         builder, success = run.environment_builder, run.task.success
         kinds = [] if success else [subtask.kind for subtask in subtasks_of(environment)]
         policy = {"type": self._code(run.policy.type), "path": run.policy.path and self._path(run.policy.path)}
         seconds = run.task.episode_length_s or task_seconds(environment)
         return RunSetup(
-            token=uuid.uuid4().hex,
             name=name,
-            spec=spec,
-            assets=assets,
             policy=run.policy.model_copy(update=policy),
             success=success and self._code(success),
             code={kind: self._code(kind) for kind in kinds},

@@ -3,21 +3,23 @@
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, get_args
 
 from simtake.core import progress
 from simtake.core.errors import InputError, SimtakeError, listing, warn
 from simtake.core.files import PathLike, existing
 from simtake.evaluation.definitions import load_experiment
-from simtake.evaluation.episodes import run_episode
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep, loaded
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep
 from simtake.evaluation.outputs import RunFolder, new_folder
 from simtake.evaluation.planning import Plan, plan_runs
+from simtake.evaluation.players import Player
 from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import Evaluation, RunResult
+from simtake.parallel import Workers
 
-Mapper = Callable[[Callable[[EpisodeJob], EpisodeResult], Iterable[EpisodeJob]], Iterable[EpisodeResult]]
+Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
 
 
 def evaluate(
@@ -27,7 +29,8 @@ def evaluate(
     assets: PathLike | None = None,
     allow_code: bool = False,
     keep: Keep = "failures",
-    map: Mapper = map,
+    workers: Workers | None = None,
+    send: Sequence[PathLike] = (),
 ) -> Evaluation:
     """Run the policies of an experiment, and write their results and a report.
 
@@ -39,12 +42,15 @@ def evaluate(
         assets: A registry of assets, for the runs that name none of their own.
         allow_code: Run the policies and success functions that the definition and its specs name.
         keep: Which episodes to keep a recording of: `failures`, `all` or `none`.
-        map: Runs the episodes and yields their results in order, as the `map` of a process pool does.
+        workers: Who runs the episodes; see `simtake.workers`. The results are the same.
+        send: Further files and folders that a policy reads, such as its weights, for workers on other machines.
     """
     if keep not in get_args(Keep):
         raise InputError(f"keep is one of {listing(get_args(Keep))}, not {keep!r}.")
     experiment = load_experiment(experiment_config)
     plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
+    workers, sent = workers or Workers(), [existing(path) for path in send]
+    workers.start()
     evaluation, galleries = Evaluation(experiment.name, new_folder(output_base_dir)), dict[str, Gallery]()
     try:
         for plan in plans:
@@ -53,7 +59,8 @@ def evaluate(
                 name, plan.environment.name, run.environment.type, run.policy.type
             )
             galleries[name] = Gallery()
-            _run(plan, result, RunFolder(evaluation.path, name), galleries[name], map)
+            player = Player.of(plan.setup, plan.environment, workers, sent)
+            _run(plan, result, RunFolder(evaluation.path, name), galleries[name], partial(workers.map, player))
             evaluation.save()
     except KeyboardInterrupt as stop:
         # A recorder's note would name a scratch folder, which has gone.
@@ -61,20 +68,18 @@ def evaluate(
         evaluation.save()
         write_report(evaluation, galleries, players=False)
         raise
-    finally:
-        loaded.cache_clear()
     write_report(evaluation, galleries)
     return evaluation
 
 
-def _run(plan: Plan, result: RunResult, folder: RunFolder, gallery: Gallery, map: Mapper) -> None:
+def _run(plan: Plan, result: RunResult, folder: RunFolder, gallery: Gallery, play: Mapper) -> None:
     result.start_timestamp_ns, result.error = time.time_ns(), "Interrupted."
     told: set[str] = set()
     try:
         for rebuild in range(plan.run.num_rebuilds):
             result.rebuilds.append([])
             folder.begin(rebuild)
-            for episode in _episodes(plan, rebuild, map):
+            for episode in _episodes(plan, rebuild, play):
                 result.rebuilds[-1].append(row := folder.add(episode))
                 gallery.add(row, episode.outlines)
                 for message in itertools.filterfalse(told.__contains__, episode.warnings):
@@ -87,18 +92,18 @@ def _run(plan: Plan, result: RunResult, folder: RunFolder, gallery: Gallery, map
         result.end_timestamp_ns = time.time_ns()
 
 
-def _episodes(plan: Plan, rebuild: int, map: Mapper) -> Iterator[EpisodeResult]:
+def _episodes(plan: Plan, rebuild: int, play: Mapper) -> Iterator[EpisodeResult]:
     jobs, count, steps = plan.jobs(rebuild), plan.episodes_in(rebuild), plan.run.rollout_limit.num_steps or 0
     with progress.task(plan.setup.name, count or steps) as advance:
-        for episode in map(run_episode, itertools.islice(jobs, count)) if count else _within(steps, jobs, plan, map):
+        for episode in play(itertools.islice(jobs, count)) if count else _within(steps, jobs, plan, play):
             yield episode
             advance(1 if count else episode.row["episode_length"])
 
 
-def _within(steps: int, jobs: Iterator[EpisodeJob], plan: Plan, map: Mapper) -> Iterator[EpisodeResult]:
+def _within(steps: int, jobs: Iterator[EpisodeJob], plan: Plan, play: Mapper) -> Iterator[EpisodeResult]:
     """The episodes that end within so many steps in all. Each round holds only episodes that are sure to start."""
     while steps:
-        for episode in map(run_episode, itertools.islice(jobs, math.ceil(steps / plan.setup.max_steps))):
+        for episode in play(itertools.islice(jobs, math.ceil(steps / plan.setup.max_steps))):
             if episode.row["episode_length"] > steps:
                 warn(
                     f"{plan.setup.name}: num_steps ends {steps} steps into an episode, which is therefore not counted."

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from simtake.core.errors import StateError
 from simtake.layouts.config import Job
 from simtake.layouts.environment import Environment
 from simtake.layouts.layout import Layout
-from simtake.layouts.settling.trials import Attempt
+from simtake.layouts.settling.trials import Attempt, Trials
+from simtake.parallel import Workers
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 4, 128
 
-Attempts = Callable[[Sequence[int]], list[Attempt]]
 Rejections = dict[tuple[int, int], str]
 """Reasons by (environment, batch): attempt k is `(k % num_envs, k // num_envs)`."""
 
@@ -69,31 +69,32 @@ class Observer:
 class Collector:
     """Numbers accepted attempts as layouts, and keeps count in `summary`."""
 
-    attempts: Attempts
+    trials: Trials
     summary: RecordingSummary
     job: Job
-    most_steps: int
     observer: Observer = field(default_factory=Observer)
-    width: int = 1
-    """How many processes `attempts` spreads its work over."""
+    workers: Workers = field(default_factory=Workers)
 
     def __iter__(self) -> Iterator[list[Layout]]:
         """The next attempts' layouts, rejected ones too, up to the one that completes the count."""
         summary, first = self.summary, self.summary.attempted
-        end = first + self.job.batches * self.job.num_envs
+        results = self.workers.map(self.trials, self._shares(first), self.job.threads or 1)
         with progress.task("Settling", max(0, summary.wanted - summary.accepted)) as advance:
-            while summary.is_short and summary.attempted < end:
-                before, start = summary.accepted, summary.attempted
-                made = self.attempts(range(start, min(end, start + self._share())))
-                self.observer.settled(max(attempt.steps for attempt in made), self.most_steps)
+            while summary.is_short and (made := next(results, None)):
+                before = summary.accepted
+                self.observer.settled(max(attempt.steps for attempt in made), self.trials.most_steps)
                 yield [self._counted(attempt, first) for attempt in made if summary.is_short]
                 advance(summary.accepted - before)
 
-    def _share(self) -> int:
-        """As many as are likely to be needed. It affects only the speed."""
-        summary = self.summary
-        likely = (summary.wanted - summary.accepted) * (summary.attempted + 1) / (summary.accepted + 1)
-        return min(max(math.ceil(likely), _FEWEST_AT_ONCE * self.width), _MOST_AT_ONCE * self.width)
+    def _shares(self, start: int) -> Iterator[range]:
+        """Runs of attempts, about as long as are likely to be needed. Their lengths affect only the speed."""
+        summary, width, end = self.summary, self.workers.start(), start + self.job.batches * self.job.num_envs
+        while start < end:
+            likely = (summary.wanted - summary.accepted) * (summary.attempted + 1) / (summary.accepted + 1)
+            unclaimed = likely - (start - summary.attempted)
+            share = min(max(math.ceil(unclaimed / width), _FEWEST_AT_ONCE), _MOST_AT_ONCE)
+            yield range(start, min(end, start + share))
+            start += share
 
     def _counted(self, attempt: Attempt, first: int) -> Layout:
         summary, layout = self.summary, attempt.layout

@@ -41,7 +41,7 @@ class PlacementRecordingCfg:
         format: `arena-0.3` or `arena-0.4`.
         strict: Treat a shortfall as a failure.
         resume: Continue a run that was killed or fell short.
-        threads: How many cores to settle on. By default all.
+        threads: How many cores to settle on. By default all, or one for each of several workers.
     """
 
     env_spec: PathLike | None = None

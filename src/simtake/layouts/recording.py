@@ -19,6 +19,7 @@ from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout
 from simtake.layouts.settling.params import SettledPlacementParams
 from simtake.layouts.settling.trials import Reset, Trials
+from simtake.parallel import Workers
 
 Scene: TypeAlias = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
 """A built environment, a model of your own, or a spec: its file, or a mapping of the same shape."""
@@ -60,6 +61,7 @@ def record_settled_placement_layouts(
     arena_env: Scene | None = None,
     *,
     observer: Observer | None = None,
+    workers: Workers | None = None,
 ) -> RecordingSummary:
     """Build an environment and record layouts of it, as `simtake layouts record` does.
 
@@ -68,6 +70,7 @@ def record_settled_placement_layouts(
         device: Anything but `cpu` warns, since MuJoCo settles on the CPU.
         arena_env: The environment, in place of `cfg.env_spec`.
         observer: Is told of progress.
+        workers: Who settles the candidates; see `simtake.workers`. The file is the same.
 
     Raises:
         ShortfallError: With `cfg.strict`, too few were accepted. They are in the file all the same.
@@ -86,9 +89,9 @@ def record_settled_placement_layouts(
     if isinstance(source, Environment | mujoco.MjModel):
         if job.assets is not None:
             raise InputError("assets is the registry for reading a spec, but arena_env is built already.")
-        return _record(_built(source), job, observer or Observer())
+        return _record(_built(source), job, observer or Observer(), workers)
     spec = None if isinstance(source, Mapping) else Path(source)
-    return _record(load_environment(source, job.assets), job, observer or Observer(), spec)
+    return _record(load_environment(source, job.assets), job, observer or Observer(), workers, spec)
 
 
 def record_placements_to_jsonl(
@@ -106,6 +109,7 @@ def record_placements_to_jsonl(
     format: str = "arena-0.3",
     resume: bool = False,
     threads: int | None = None,
+    workers: Workers | None = None,
 ) -> RecordingSummary:
     """Record layouts of an environment that you own, or of your own MuJoCo model. Neither is changed.
 
@@ -123,12 +127,13 @@ def record_placements_to_jsonl(
         format: `arena-0.3` or `arena-0.4`.
         resume: Continue a run that was killed or fell short.
         threads: How many cores to settle on.
+        workers: Who settles the candidates; see `simtake.workers`.
     """
     settle = params or SettledPlacementParams()
     cfg = PlacementRecordingCfg(output=output, num_envs=num_envs, min_layouts=min_layouts, max_batches=max_batches)
     job = replace(cfg, seed=seed, settle=settle, format=format, resume=resume, threads=threads).checked()
     files.refuse_taken(job.output, job.resume)
-    return _record(_built(env, scene_assets, relations), job, Observer(), reset=reset)
+    return _record(_built(env, scene_assets, relations), job, Observer(), workers, reset=reset)
 
 
 def collect_settled_placements(
@@ -151,23 +156,32 @@ def collect_settled_placements(
     job = replace(cfg, settle=params or SettledPlacementParams(), threads=threads).checked()
     trials = Trials(_built(env, scene_assets, relations), job.settle, job.seed, threads=job.threads, reset=reset)
     summary = RecordingSummary(wanted=job.batches * job.num_envs)
-    made = [layout for some in Collector(trials, summary, job, trials.most_steps) for layout in some]
+    made = [layout for some in Collector(trials, summary, job) for layout in some]
     return SettledPlacements([each for each in made if each.rejection is None], summary.attempted, summary.rejections)
 
 
 def _record(
-    environment: Environment, job: Job, observer: Observer, spec: Path | None = None, reset: Reset | None = None
+    environment: Environment,
+    job: Job,
+    observer: Observer,
+    workers: Workers | None,
+    spec: Path | None = None,
+    reset: Reset | None = None,
 ) -> RecordingSummary:
     if environment.unrecordable:
         raise InputError(f"Cannot record {environment.name!r}. {' '.join(environment.unrecordable)}")
     if not environment.roots:
         raise InputError(f"Cannot record {environment.name!r}: nothing in it can move, so it has only one layout.")
-    trials = Trials(environment, job.settle, job.seed, threads=job.threads, reset=reset)
+    workers = workers or Workers()
+    trials = Trials(
+        environment, job.settle, job.seed, threads=job.threads or (1 if workers.is_remote else None), reset=reset
+    )
     sources = {"env_spec": spec, "registry": job.assets}
     trials.provenance |= {key: path_from(job.output.parent, path) for key, path in sources.items() if path}
+    workers.start()
     with files.opened(job.output, job.format, trials.provenance, job.resume) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
-        for layouts in Collector(trials, summary, job, trials.most_steps, observer):
+        for layouts in Collector(trials, summary, job, observer, workers):
             output.add(layouts)
     summary.output = job.output if summary.accepted else None
     observer.ended(summary, job, environment)

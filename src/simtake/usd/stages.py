@@ -173,3 +173,11 @@ def _cause(error: Tf.ErrorException, path: PathLike) -> str:
     text = _plain(getattr(error.args[0], "commentary", str(error)) if error.args else "").rstrip(". ")
     text = re.sub(rf"^(?:{re.escape(str(path))})?:(\d+):(\d+): ", r"line \1, column \2: ", text)
     return text if len(text) <= 400 else f"{text[:280]} ... {text[-100:]}"
+
+
+def files_of(path: Path) -> list[Path]:
+    """A USD file, and the layers, textures and other files on disk that it names."""
+    with usd_errors(str(path)):
+        layers, assets, _ = UsdUtils.ComputeAllDependencies(str(path))
+    names = (Ar.SplitPackageRelativePathOuter(name)[0] for name in (*(layer.realPath for layer in layers), *assets))
+    return list(dict.fromkeys([path, *(Path(name) for name in names if name)]))

@@ -1,10 +1,16 @@
 from simtake.cli import console
 from simtake.cli.options import Flag
+from simtake.cli.spreading import HERE, Spreading
 from simtake.cli.studio import announce
 
 
 def record(
-    *settings: str, viz: str | None = None, device: str = "cpu", port: int | None = None, no_open: Flag = False
+    *settings: str,
+    viz: str | None = None,
+    device: str = "cpu",
+    port: int | None = None,
+    no_open: Flag = False,
+    spreading: Spreading = HERE,
 ) -> int:
     """Solve a spec's relations, settle each candidate, and save those that pass as JSONL.
 
@@ -33,7 +39,9 @@ def record(
     elif viewer not in ("", "none", "studio"):
         console.warning(f"--viz {viz} is not available here, so the studio is used.")
     printer, render = Printer(), cfg.render and viewer != "none"
-    summary = record_settled_placement_layouts(replace(cfg, strict=False, render=render), device, observer=printer)
+    with spreading.workers() as workers:
+        lenient = replace(cfg, strict=False, render=render)
+        summary = record_settled_placement_layouts(lenient, device, observer=printer, workers=workers)
     if render:
         from simtake.viewing import show_layouts
 

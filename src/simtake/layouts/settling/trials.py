@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from simtake.core.errors import warn
+from simtake.core.errors import SimtakeWarning, warn
 from simtake.core.pose import Pose
 from simtake.layouts.binding import activation_span, control_span, position_span
 from simtake.layouts.environment import Environment
@@ -48,6 +50,7 @@ class Trials:
         reset: Reset | None = None,
     ) -> None:
         self._environment, self._settling, self._seed, self._reset = environment, settling, seed, reset
+        self._threads = threads
         self._placer, self._roots, self._data = Placer(environment), Roots(environment), environment.make_data()
         self._settler = Settler(environment, hold_robot=settling.hold_robot, threads=threads)
         self._judge = Judge(environment, settling.validators, self._settler, self._placer)
@@ -61,6 +64,11 @@ class Trials:
             "embodiment_keys": [robot.key] if (robot := environment.embodiment) else [],
             "hold_robot": settling.hold_robot,
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets the compiled model, so it needs none of the files, and sets itself up from that."""
+        rebuild = partial(_quietly, threads=self._threads, reset=self._reset)
+        return rebuild, (self._environment, self._settling, self._seed), {"provenance": self.provenance}
 
     def __call__(self, candidates: Sequence[int]) -> list[Attempt]:
         """An attempt for each of these numbers."""
@@ -124,6 +132,11 @@ class Trials:
             )
             attempts.append(Attempt(candidate, layout, steps[row]))
         return attempts
+
+
+def _quietly(*arguments: Any, **options: Any) -> Trials:
+    with warnings.catch_warnings(action="ignore", category=SimtakeWarning):  # The sender has given them.
+        return Trials(*arguments, **options)
 
 
 def _solver_failure(solved: Placements, row: int) -> str:

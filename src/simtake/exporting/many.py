@@ -1,0 +1,163 @@
+"""Exporting many recordings, each to a file of its own, on any number of workers."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from simtake.core import progress
+from simtake.core.errors import InputError, SimtakeError, listing
+from simtake.core.files import PARTIAL_PREFIX, PathLike, existing, refuse_existing, writing
+from simtake.exporting import chosen_format, export
+from simtake.exporting.writers import WRITERS
+from simtake.formats import folder as layout
+from simtake.formats import opening
+from simtake.formats.session.edits import edits_file
+from simtake.parallel import Bundle, Workers
+from simtake.parallel.bundles import packed, unpack
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What became of one source."""
+
+    source: Path
+    output: Path
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    """On its way back from a worker: what was written, by path from the output's folder."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    source: Path
+    output: Path
+    reading: Mapping[str, Any]
+    options: Mapping[str, Any]
+    bundle: Bundle | None = None
+    error: str | None = None
+
+
+def export_many(
+    sources: Sequence[PathLike],
+    folder: PathLike,
+    format: str,
+    *,
+    reading: Mapping[str, Any] | None = None,
+    workers: Workers | None = None,
+    **options: Any,
+) -> list[Exported]:
+    """Export each source to `folder`, under its own name. One that fails does not stop the others.
+
+    Args:
+        sources: What `simtake.open` takes. Those in different folders keep their places below the common one.
+        folder: Where the outputs go.
+        format: As for `export`.
+        reading: Arguments for `simtake.open`.
+        workers: See `simtake.workers`.
+        options: Further arguments for `export`.
+    """
+    paths, folder = [existing(source) for source in sources], Path(folder).expanduser().absolute()
+    if folder.is_file() or (folder / layout.SESSION).exists():
+        raise InputError(f"The last path must be a folder for the outputs, but {folder} is a file or a recording.")
+    outputs = _outputs(paths, folder, format)
+    return list(export_each(dict(zip(outputs, paths, strict=True)), reading or {}, workers, format=format, **options))
+
+
+def export_each(
+    sources: Mapping[Path, Path], reading: Mapping[str, Any], workers: Workers | None, **options: Any
+) -> Iterator[Exported]:
+    """The same, for sources by their outputs."""
+    workers = workers or Workers()
+    if workers.is_remote:  # It may have another working folder.
+        sources = {output.expanduser().absolute(): existing(source) for output, source in sources.items()}
+        reading = {name: existing(each) if isinstance(each, os.PathLike) else each for name, each in reading.items()}
+    for output in sources if workers.is_remote or len(sources) > 1 else ():
+        chosen_format(output, options.get("format"))
+        if not options.get("overwrite"):
+            refuse_existing(output)
+    jobs = (_job(_Job(source, output, reading, options), workers) for output, source in sources.items())
+    with progress.task("Exporting", len(sources)) as advance:
+        for result in workers.map(_run, jobs):
+            _deliver(result, options.get("overwrite", False))
+            yield replace(result, files={})
+            advance(1)
+
+
+def _outputs(sources: list[Path], folder: Path, format: str) -> list[Path]:
+    known = WRITERS.get(format.lower().removeprefix("."))
+    suffix = known.suffixes[0] if known and known.suffixes else ""
+    places = [Path(os.path.normpath(source)) for source in sources]
+    common = os.path.commonpath([place.parent for place in places]) if places else ""
+    outputs: dict[Path, Path] = {}
+    for place in places:
+        name = (place.name if place.is_dir() else place.stem) + suffix
+        if (output := folder / place.parent.relative_to(common) / name) in outputs:
+            raise InputError(f"{listing([outputs[output], place])} would both be written to {output}.")
+        outputs[output] = place
+    return list(outputs)
+
+
+def _job(job: _Job, workers: Workers) -> _Job:
+    if workers.shares_disk:
+        return job
+    try:
+        return replace(job, bundle=workers.bundle(_needed(job.source, job.reading)))
+    except SimtakeError as error:
+        return replace(job, error=str(error))
+
+
+def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
+    """The source, and all that opening it reads."""
+    from simtake.physics.loading import source_files
+    from simtake.usd.stages import SUFFIXES, files_of
+
+    given = [Path(path) for path in reading.values() if isinstance(path, os.PathLike)]
+    with opening.open(source, **reading) as recording:
+        stages = dict.fromkeys(take.stage for take in recording if take.stage)
+        needed = [file for stage in stages if source not in stage.parents for file in files_of(stage)]
+    if source.is_file():
+        needed += files_of(source) if source.suffix.lower() in SUFFIXES else [edits_file(source)]
+    return [source, *given, *needed, *(file for path in given if path.is_file() for file in source_files(path))]
+
+
+def _run(job: _Job) -> Exported:
+    if job.bundle is None:
+        return Exported(job.source, job.output, error=job.error) if job.error else _exported(job)
+    find, as_sent = job.bundle.find, job.bundle.as_sent
+    reading = {name: find(value) if isinstance(value, os.PathLike) else value for name, value in job.reading.items()}
+    with TemporaryDirectory(prefix="simtake-") as scratch:
+        done = _exported(replace(job, source=find(job.source), output=Path(scratch, job.output.name), reading=reading))
+        said = [as_sent(text).replace(scratch, str(job.output.parent)) for text in (done.error or "", *done.warnings)]
+        return Exported(job.source, job.output, said[1:], said[0] or None, packed(Path(scratch)))
+
+
+def _exported(job: _Job) -> Exported:
+    try:
+        with opening.open(job.source, **job.reading) as recording:
+            return Exported(job.source, job.output, export(recording, job.output, **job.options))
+    except SimtakeError as error:
+        return Exported(job.source, job.output, error=str(error))
+
+
+def _deliver(result: Exported, overwrite: bool) -> None:
+    """Move a worker's files into place, the output itself last."""
+    if not result.files:
+        return
+    folder = result.output.parent
+    with writing(result.output):
+        folder.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder) as scratch:
+            unpack(result.files, Path(scratch))
+            made = sorted(Path(scratch).iterdir(), key=lambda path: path.name == result.output.name)
+            for path in made if not overwrite else ():
+                refuse_existing(folder / path.name)
+            for path in made:
+                if path.is_dir() and path.name != result.output.name:
+                    shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+                else:
+                    path.replace(folder / path.name)  # It never replaces a folder that holds anything.
