@@ -15,6 +15,7 @@ from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.exporting import export, sampled
+from simtake.formats.opening import holds_demonstrations
 from simtake.formats.session.takes import SessionRecording
 from simtake.web.apart import StudioProcess
 from simtake.web.library import Library, Source
@@ -39,6 +40,7 @@ def studio(
     stage: PathLike | None = None,
     out: PathLike | None = None,
     simulate: bool = False,
+    **reading: Any,
 ) -> Studio | StudioProcess:
     """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
 
@@ -54,17 +56,22 @@ def studio(
         stage: The USD scene that the motion belongs to, if a file lacks one.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
+        reading: For demonstrations, `model`, `assets` and the other options of `simtake.open`.
     """
+    reading = {name: value for name, value in reading.items() if value is not None}
+    if reading and not any(map(holds_demonstrations, (source, compare))):
+        name = next(iter(reading))
+        raise InputError(f"{name} (--{name.replace('_', '-')}) is for a file of demonstrations, and none is given.")
     folder = None if out is None else Path(out).expanduser().absolute()
     handle: Studio | StudioProcess
     if isinstance(source, Recorder | EpisodeRecorder):
         if not isinstance(compare, str | os.PathLike | None):
             raise InputError("A running recorder is watched from another process, so compare must be a path.")
         handle = StudioProcess(
-            _place_of(source), port=port, compare=compare, stage=stage, out=folder, simulate=simulate
+            _place_of(source), port=port, compare=compare, stage=stage, out=folder, simulate=simulate, **reading
         )
     else:
-        handle = _serve(source, port, compare, stage, folder, simulate)
+        handle = _serve(source, port, compare, stage, folder, simulate, reading)
     _present(handle, open_browser, block)
     return handle
 
@@ -120,16 +127,22 @@ def _place_of(recorder: Recorder | EpisodeRecorder) -> str:
 
 
 def _serve(
-    source: Any, port: int | None, compare: Source | None, stage: PathLike | None, folder: Path | None, simulate: bool
+    source: Any,
+    port: int | None,
+    compare: Source | None,
+    stage: PathLike | None,
+    folder: Path | None,
+    simulate: bool,
+    reading: dict[str, Any],
 ) -> Studio:
     with ExitStack() as started:
         listener = started.enter_context(listen(port))
         live = live_source(source, folder, simulate)
-        shown = live or _library(sampled(source), stage)
+        shown = live or _library(sampled(source), stage, reading)
         started.callback(shown.close)
         if live and stage is not None:
             raise InputError("stage (--stage) is for a recording that lacks one, and this is a scene to watch live.")
-        other = None if compare is None else _other(sampled(compare), stage)
+        other = None if compare is None else _other(sampled(compare), stage, reading)
         if other:
             started.callback(other.close)
         feed = partial(_subscribe, source) if hasattr(source, "listeners") else None
@@ -153,7 +166,7 @@ def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], Non
     return unsubscribe
 
 
-def _library(source: Source, stage: PathLike | None) -> Library:
+def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
     if isinstance(source, SessionRecording):
         return Library(source.path, stage or source.stage)
@@ -161,13 +174,15 @@ def _library(source: Source, stage: PathLike | None) -> Library:
         from simtake.web.layouts import open_layouts  # Only now is MuJoCo worth its time to import.
 
         return open_layouts(source, stage=stage)
-    return Library(source, stage)
+    return Library(source, stage, **(reading if holds_demonstrations(source) else {}))
 
 
-def _other(source: Source, stage: PathLike | None) -> Library:
+def _other(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """It may well be an export, which is its own stage."""
-    other = _library(source, None)
+    if holds_demonstrations(source):
+        return _library(source, stage, reading)
+    other = _library(source, None, {})
     if stage is None or not isinstance(source, str | os.PathLike) or not other.takes or other.takes[0].stage:
         return other
     other.close()
-    return _library(source, stage)
+    return _library(source, stage, {})

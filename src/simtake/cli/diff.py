@@ -1,5 +1,7 @@
+from contextlib import ExitStack
 from json import dumps
 from pathlib import Path
+from typing import Any
 
 import simtake
 from simtake.cli import console
@@ -26,7 +28,9 @@ def diff(
         episode: Only this one, counted from 0. A side that has just one gives that.
         json: Print everything as JSON.
     """
-    result = simtake.diff(a, b, tolerance=tolerance, episode=episode, **reading.options())
+    with ExitStack() as opened:
+        sides, stage = _sides([a, b], reading, opened)
+        result = simtake.diff(sides[0], sides[1], tolerance=tolerance, episode=episode, stage=stage)
     for message in result.warnings:
         console.warning(message)
     if json:
@@ -34,3 +38,16 @@ def diff(
     else:
         console.say(str(result))
     return int(not result.ok)
+
+
+def _sides(paths: list[Path], reading: Reading, opened: ExitStack) -> tuple[list[Any], Path | None]:
+    """Demonstrations opened with the options, other sides as paths, and the stage that those may need."""
+    from simtake.formats.opening import holds_demonstrations
+
+    options, are_demos = reading.options(), [holds_demonstrations(path) for path in paths]
+    if not any(are_demos) and options.keys() <= {"stage"}:
+        return list(paths), reading.stage
+    return [
+        opened.enter_context(simtake.open(path, **options)) if is_demos or not any(are_demos) else path
+        for path, is_demos in zip(paths, are_demos, strict=True)
+    ], None

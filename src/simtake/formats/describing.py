@@ -6,6 +6,7 @@ from typing import Any
 from simtake.core import progress
 from simtake.core.errors import listing
 from simtake.core.take import STILL_WARNING, Recording, Take
+from simtake.formats.demonstrations.files import ORIGIN
 
 
 def describe(recording: Recording) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def describe(recording: Recording) -> dict[str, Any]:
     return {
         "path": str(recording.path),
         "format": recording.format,
-        "stage": str(first.stage) if first and first.stage else None,
+        "stage": _stage_name(first) if first else None,
         "fps": first.fps if first else None,
         **{kind: list(known) for kind, known in names.items()},
         "metadata": recording.metadata,
@@ -41,6 +42,11 @@ def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
     """Flags the episodes in which nothing moves, if there are any."""
     which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
     return [which + STILL_WARNING] if numbers else []
+
+
+def _stage_name(take: Take) -> str | None:
+    """A demonstration's stage may be a temporary file, so its model is named instead."""
+    return take.provenance.get(ORIGIN, {}).get("scene") or (str(take.stage) if take.stage else None)
 
 
 def _episode(take: Take, place: int) -> dict[str, Any]:

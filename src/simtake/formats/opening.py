@@ -1,11 +1,15 @@
 """`open`: any supported file or folder as a recording."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording
+from simtake.formats import demonstrations
 from simtake.formats import folder as layout
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of, read_unfinished
@@ -18,17 +22,43 @@ _USD = (".usd", ".usda", ".usdc", ".usdz")
 HDF5_SUFFIXES = (".hdf5", ".h5")
 
 
-def open(path: PathLike, *, stage: PathLike | None = None, edits: bool = True) -> Recording:
-    """Open a recording folder, an HDF5 session or a USD file. Nothing is changed, and poses are read on demand.
+def open(
+    path: PathLike,
+    *,
+    stage: PathLike | None = None,
+    edits: bool = True,
+    model: PathLike | None = None,
+    robot: str | None = None,
+    joints: Sequence[str] | None = None,
+    assets: PathLike | None = None,
+    quaternion_order: str | None = None,
+    control_rate: float | None = None,
+) -> Recording:
+    """Open a recording folder, an HDF5 session, a file of demonstrations or a USD file.
+
+    Nothing is changed, and poses are read on demand.
 
     Args:
         path: A folder whose recorder was killed, or is still running, gives the frames so far. A folder of Stage
             Recorder takes gives one take for each.
         stage: The USD scene that the motion belongs to, if the file lacks one or another is wanted. A layer of
-            overs finds a `Stage.usd` beside it unaided.
+            overs finds a `Stage.usd` beside it unaided. For demonstrations it is another name for `model`.
         edits: False gives the episodes as recorded, without the marks, trims and drops of `simtake episodes`.
+        model: For demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.
+        robot: For Isaac Lab's, the scene key that the model stands for, if there are several.
+        joints: For Isaac Lab's, the joints' names in stored order. By default breadth first.
+        assets: For robosuite's, the folder that now holds the meshes and textures.
+        quaternion_order: For Isaac Lab's, `wxyz` or `xyzw`. By default the file's `format_version` decides.
+        control_rate: For demonstrations, steps a second, instead of what the file says.
     """
     source, scene = Path(path).expanduser().absolute(), None if stage is None else existing(stage)
+    options: dict[str, Any] = {"model": model, "robot": robot, "joints": joints, "assets": assets}
+    options |= {"quaternion_order": quaternion_order, "control_rate": control_rate}
+    if holds_demonstrations(source):
+        return demonstrations.open_demonstrations(source, demonstrations.Options.checked(scene, **options))
+    if given := [name for name, value in options.items() if value is not None]:
+        existing(path)
+        raise InputError(f"{given[0]} (--{given[0].replace('_', '-')}) is for demonstrations, and {path} holds none.")
     if scene and scene.suffix.lower() not in _USD:
         raise InputError(f"The stage must be a USD file ({listing(_USD)}), and {stage} is not.")
     if source.suffix.lower() not in HDF5_SUFFIXES and existing(path).is_dir():
@@ -41,9 +71,22 @@ def open(path: PathLike, *, stage: PathLike | None = None, edits: bool = True) -
     return open_session(read_stored(session_in(path)), scene, edits=edits)
 
 
+def holds_demonstrations(source: object) -> bool:
+    """Whether this is the path of a file of Isaac Lab's, robomimic's or robosuite's demonstrations."""
+    if not isinstance(source, str | os.PathLike):
+        return False
+    file = Path(source).expanduser().absolute()
+    is_whole_file = file.suffix.lower() in HDF5_SUFFIXES and file.is_file() and not journal_of(file).is_file()
+    return is_whole_file and demonstrations.is_demonstrations(file)
+
+
 def read_stored(path: Path) -> Session:
     """The session in a file; or, while it has a journal, all that the two hold together."""
     journal = journal_of(path)
+    if holds_demonstrations(path):
+        raise InputError(
+            f"{path} holds demonstrations, and this needs a session. Make one: simtake export {path.name} session.hdf5"
+        )
     if not journal.is_file():
         return read_session(path)
     session = read_unfinished(journal)[0]

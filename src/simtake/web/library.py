@@ -26,20 +26,21 @@ class Library:
         path: The file or folder that they come from, if any.
     """
 
-    def __init__(self, source: Source, stage: PathLike | None = None) -> None:
+    def __init__(self, source: Source, stage: PathLike | None = None, **reading: Any) -> None:
         self._session: Session | None = None
         self._edits: Mapping[int, Edit] = {}
         with ExitStack() as opened:
             if isinstance(source, str | os.PathLike):
-                source = opened.enter_context(opening.open(source, stage=stage))
+                source = opened.enter_context(opening.open(source, stage=stage, **reading))
                 if isinstance(source, SessionRecording):
                     self._session = opening.read_stored(opening.session_in(source.path))
                     self._stage = source.stage
                     opened.close()
                     opened.callback(self._session.close)
-            elif stage is not None:
+            elif stage is not None or reading:
                 raise InputError(
-                    "stage is for opening files, and these takes are open already. Pass it to simtake.open."
+                    f"{next(iter(reading), 'stage')} is for opening files, and these takes are open already. "
+                    "Pass it to simtake.open."
                 )
             self.takes = _checked(source)
             recording = source if isinstance(source, Recording) else None

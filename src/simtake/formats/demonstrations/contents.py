@@ -1,0 +1,155 @@
+"""What a take's demo holds: the datasets that it was read from, or else a row for each of its steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import h5py
+import numpy as np
+
+from simtake.core.errors import InputError, listing
+from simtake.core.lazy import Array, LazyArray, head, rows_of
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.formats.demonstrations.files import ORIGIN, initial_name
+from simtake.formats.steps import CONTROLS, SLACK, Steps, joints_at, label, on_frames, steps_of
+
+_REWARDS = ("rewards", "reward")
+_ENDS = ("dones", "done", "terminated", "truncated")
+_OBSERVATIONS = ("obs", "observation", "observations")
+
+
+@dataclass
+class Demo:
+    """Datasets, with `wxyz` root poses, and attributes of members, by path. `rate` is None if it is not known."""
+
+    rate: float | None
+    tables: dict[str, Array] = field(default_factory=dict)
+    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    model_file: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def add_states(self, name: str, rows: Array) -> None:
+        """Isaac Lab keeps the first of N + 1 states apart."""
+        self.tables |= {initial_name(name): head(rows, 1), name: rows_of(rows, np.arange(1, len(rows)))}
+
+
+def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
+    origin = take.provenance.get(ORIGIN, {})
+    is_whole = origin.get("frames") == len(take.times) and not take.start_time and origin.get("rate") == take.fps
+    is_at_home = format == "robomimic" or origin.get("kind") == "Isaac Lab"
+    if is_whole and is_at_home and not action and fps in (None, take.fps):
+        demo = _as_read(take)
+    else:
+        demo = _by_step(take, format, fps, action)
+    demo.labels |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
+    if left_out := ["events"] * bool(take.events) + ["USD properties"] * bool(take.properties):
+        demo.warnings.append(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
+    return demo
+
+
+def _as_read(take: Take) -> Demo:
+    origin = take.provenance[ORIGIN]
+    demo = Demo(take.fps if origin["rate_is_known"] else None, model_file=origin["model_file"])
+    for name, series in take.channels.items():
+        values = series.values
+        rows = values if isinstance(values, np.ndarray | LazyArray) else np.array(list(values), h5py.string_dtype())
+        if name in origin["joined"]:
+            demo.add_states(name, rows)
+        else:
+            demo.tables[name] = rows
+    return demo
+
+
+def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
+    from simtake.formats.demonstrations import states  # It needs MuJoCo.
+
+    steps, demo = steps_of(take, action), Demo(None)
+    others = _numeric({name: each for name, each in take.channels.items() if name not in steps.sources}, demo)
+    outcomes = {name: each for name, each in others.items() if name in _REWARDS + _ENDS}
+    following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
+    tree = {name: each for name, each in others.items() if name.startswith("states/")}
+    seen = {name: each for name, each in others.items() if name not in outcomes | following | tree and name != "states"}
+    steps = _paced(take, steps.observed_by([*seen.values(), *tree.values()]), fps, demo)
+    demo.tables["actions"] = steps.actions
+    for name, series in seen.items():
+        place = name if ORIGIN in take.provenance else _observation_name(name)
+        if place in demo.tables:
+            raise InputError(f"{label(take)} has two channels that would both be {place}, one of them {name!r}.")
+        demo.tables[place] = _rows(series, steps.rows_before(series))
+        if format == "robomimic" and ORIGIN not in take.provenance:
+            demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
+    demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
+    if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
+        for group, times in [("obs", steps.times), ("next_obs", steps.ends)][: 1 + (format == "robomimic")]:
+            demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
+    _add_outcomes(demo, steps, outcomes, always=format == "robomimic")
+    for name, series in tree.items():
+        demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
+    if not tree:
+        (states.add_scene_states if format == "isaaclab" else states.add_flat_states)(demo, take, steps)
+    return demo
+
+
+def _numeric(channels: dict[str, Series], demo: Demo) -> dict[str, Series]:
+    kept = {}
+    for name, series in channels.items():
+        values = series.values
+        if not isinstance(values, np.ndarray | LazyArray) and len({np.shape(value) for value in values}) == 1:
+            values = np.array(list(values))
+        if len(series) and isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf":
+            kept[name] = replace(series, values=values)
+    if odd := [name for name in channels if name not in kept]:
+        demo.warnings.append(f"These channels are not numbers of one shape, and are left out: {listing(odd)}.")
+    return kept
+
+
+def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
+    """The steps to write, whose rate is noted in the demo. MuJoCo's controls change far more often than frames do."""
+    own, count = steps.rate, len(steps)
+    if not own:
+        raise InputError(f"{label(take)} has no whole step: no action with a state before it and one after it.")
+    if fps and fps > own * 1.001:
+        raise InputError(f"{label(take)} has {own:g} actions a second, so it cannot have {fps:g} steps a second.")
+    demo.rate = fps or own
+    if fps and fps < own * 0.999:
+        grid = np.arange(steps.times[0], steps.end - SLACK, 1 / fps)
+        steps = steps.only(np.unique(np.searchsorted(steps.times, grid - SLACK).clip(max=count - 1)))
+    elif not fps and steps.sources == (CONTROLS,) and own > take.fps * 1.001:
+        steps, demo.rate = steps.only(np.flatnonzero(np.isin(on_frames(take, steps.times), take.times))), take.fps
+    if len(steps) < count:
+        demo.warnings.append(
+            f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion."
+        )
+    if steps.unobserved:
+        demo.warnings.append(f"{steps.unobserved} first actions are left out, as they have no observation before them.")
+    if len(steps) > 1 and (steps.end - steps.times[-1]) * demo.rate < 0.75:
+        steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
+        demo.warnings.append("The last action is left out, as there is no state from a whole step after it.")
+    return steps
+
+
+def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series], always: bool) -> None:
+    totals = {name: steps.totals(_until(series, steps.end), name) for name, series in outcomes.items()}
+    rewards, ends = ([totals[name] for name in names if name in totals] for names in (_REWARDS, _ENDS))
+    if rewards or always:
+        demo.tables["rewards"] = sum(rewards, np.zeros(len(steps)))
+    if ends or always:
+        last = np.arange(len(steps)) == len(steps) - 1
+        demo.tables["dones"] = (np.any(ends, axis=0) if ends else last).astype(np.int64)
+
+
+def _until(series: Series, end: float) -> Series:
+    rows = np.flatnonzero(series.times <= end + SLACK)
+    return series.select(rows, series.times[rows])
+
+
+def _observation_name(name: str) -> str:
+    """robomimic reads only the datasets directly in `obs`."""
+    top, _, rest = name.partition("/")
+    return "obs/" + (rest if top in _OBSERVATIONS and rest else name).replace("/", "_")
+
+
+def _rows(series: Series, rows: np.ndarray) -> Array:
+    values: Any = series.values
+    return rows_of(values, rows)

@@ -1,0 +1,120 @@
+"""robosuite's states, rows of time, `qpos` and `qvel`, as the poses of a model's bodies."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, MissingFileError
+from simtake.core.lazy import Array, lazy_poses
+from simtake.core.poses import Poses
+from simtake.formats.demonstrations import model_files
+from simtake.formats.demonstrations.files import DemoFile, Options
+from simtake.formats.demonstrations.models import Figure, load_figure, staged, unstaged
+from simtake.formats.demonstrations.motion import Motion, columns
+from simtake.formats.demonstrations.trees import body_poses, scalar_joints
+
+
+@dataclass(frozen=True)
+class _Scene:
+    """A stage that demos share, since robosuite writes a slightly different model for each.
+
+    Attributes:
+        places: Its files, if a skeleton does not move as the whole model does, so that each demo's must be compiled.
+    """
+
+    figure: Figure
+    root: Element
+    warnings: list[str]
+    lack: str | None = None
+    places: dict[str, Any] | None = None
+
+
+class FlatStates:
+    """Makes the motion of each demo of a file."""
+
+    def __init__(self, file: DemoFile, options: Options) -> None:
+        self._file, self._options = file, options
+        self._scenes: dict[object, _Scene] = {}
+        self._place = str(file.path)
+        self._own = lru_cache(maxsize=1)(self._own_model)
+
+    @cached_property
+    def _given(self) -> Figure:
+        assert self._options.model
+        if self._options.assets:
+            raise InputError("assets (--assets) is for the demos' own model_file, which model (--model) replaces.")
+        return load_figure(self._options.model, self._file.scratch)
+
+    def motion(self, demo: str, states: Array, model_file: Any) -> Motion:
+        if self._options.model:
+            figure, name, lack = self._given, str(self._options.model), None
+            model, warnings, spare = figure.model, figure.warnings, figure.model.na
+        else:
+            self._place = f"{self._file.path}: {demo}/model_file"
+            scene, model, warnings = self._own(model_file if isinstance(model_file, str) else None)
+            figure, name, lack = scene.figure, "its model_file", scene.lack
+            spare = figure.model.na if figure.stage else len(scene.root.findall("actuator/*"))
+        if not 0 <= states.shape[1] - (1 + model.nq + model.nv) <= spare:
+            raise InputError(
+                f"{self._file.path}: {demo}/states has {states.shape[1]} numbers a row, but {name} needs "
+                f"{1 + model.nq + model.nv}: the time, {model.nq} joint positions and {model.nv} velocities."
+            )
+
+        def read(start: int, stop: int) -> Poses:
+            qposes = states[start:stop][:, 1 : 1 + model.nq]
+            if len(broken := np.flatnonzero(~np.isfinite(qposes).all(axis=1))):
+                raise self._file.error(f"{demo}/states", f"is not finite (NaN or infinity) in row {start + broken[0]}")
+            return body_poses(model, qposes, list(figure.paths))
+
+        positions, wxyzs = lazy_poses(len(states), len(figure.paths), read)
+        joints = columns(states, {key: 1 + model.jnt_qposadr[joint] for key, joint in scalar_joints(model).items()})
+        paths, label = tuple(figure.paths.values()), name if figure.stage else None
+        return Motion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label, lack)
+
+    def _own_model(self, text: str | None) -> tuple[_Scene, mujoco.MjModel, list[str]]:
+        """A demo's scene, the model that places its bodies, and warnings."""
+        root = model_files.parsed(text, self._place)
+        if (key := model_files.structure(root)) not in self._scenes:
+            self._scenes[key] = self._new_scene(root)
+        scene = self._scenes[key]
+        own = model_files.skeleton(root) if scene.places is None else model_files.with_paths(root, scene.places)
+        warnings = list(scene.warnings)
+        if scene.figure.stage and model_files.looks(root) != model_files.looks(scene.root):
+            warnings.append(
+                f"The demos of {self._file.path} differ in the sizes or colours of shapes, or in their cameras. Each "
+                "has its own poses, but those of one scene are all drawn alike."
+            )
+        return scene, model_files.compiled(own, self._place, quiet=True), warnings
+
+    def _new_scene(self, root: Element) -> _Scene:
+        assets, path = self._options.assets, self._file.path
+        bare = model_files.compiled(model_files.skeleton(root), self._place, quiet=True)
+        found = model_files.find_files(root, assets, path.parent)
+        if found.missing:
+            where = f"not in {assets}" if assets else "not on this machine"
+            advice = "Give assets= (--assets) the folder that holds them, such as robosuite/models/assets."
+            files = "".join(f"\n  {name}" for name in found.missing)
+            lack = f"The model in {path} needs {len(found.missing)} files that are {where}. {advice}{files}"
+            if assets:
+                raise MissingFileError(lack)
+            return _Scene(unstaged(bare), root, [], lack)
+        try:
+            model = model_files.compiled(model_files.with_paths(root, found.places), self._place)
+        except InputError as error:
+            return _Scene(unstaged(bare), root, [], f"{error} Give a model that loads as model= (--model).")
+        figure = staged(model, self._file.scratch)
+        warnings = list(figure.warnings)
+        if found.outside:
+            folder = model_files.common_folder(found.outside)
+            warnings.append(f"{len(found.outside)} meshes and textures are read from {folder}, where {path} says.")
+        return _Scene(figure, root, warnings, places=None if _move_alike(model, bare) else found.places)
+
+
+def _move_alike(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
+    fields = ("body_pos", "body_quat", "jnt_type", "jnt_pos", "jnt_axis", "qpos0")
+    pairs = [(getattr(a, name), getattr(b, name)) for name in fields]
+    return all(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=1e-12) for x, y in pairs)

@@ -1,0 +1,118 @@
+"""The MJCF text that a robosuite demo carries, whose meshes and textures are named by another machine's paths."""
+
+import copy
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import mujoco
+
+from simtake.core.errors import InputError
+from simtake.physics.compiling import reporting
+
+_SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", "joint", "freejoint")
+_KINEMATIC = ("name", "class", "childclass", "type", "pos", "quat", "axis", "ref", "mocap", "angle", "eulerseq")
+_TURNS = ("euler", "axisangle", "xyaxes", "zaxis")
+_IDENTITY = ("name", "class", "type", "mesh", "material", "texture", "file")
+
+
+def parsed(text: object, place: str) -> Element:
+    """The root of a model that is whole in itself. `place` names it in messages."""
+    if not isinstance(text, str) or "<!ENTITY" in text:
+        raise InputError(f"{place} is not plain MJCF text.")
+    try:
+        root = ElementTree.fromstring(text.lstrip("\ufeff \t\r\n"))
+    except ElementTree.ParseError as error:
+        raise InputError(f"{place} is not well-formed XML: {error}.") from None
+    if root.tag != "mujoco":
+        raise InputError(f"{place} is not MJCF: its root element is <{root.tag}>.")
+    if not is_whole(root):
+        raise InputError(f"{place} includes other model files, which are not read. Give model= (--model).")
+    return root
+
+
+def is_whole(root: Element) -> bool:
+    return not any(node.tag in ("include", "model") for node in root.iter())
+
+
+def compiled(root: Element, place: str, *, quiet: bool = False) -> mujoco.MjModel:
+    with reporting(place, quiet=quiet):
+        return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
+
+
+def skeleton(node: Element) -> Element:
+    """Only the bodies and joints. It needs no file, and compiles in a millisecond."""
+    bare = Element(node.tag, {key: value for key, value in node.items() if key in _KINEMATIC + _TURNS})
+    if node.tag == "body":
+        bare.append(Element("inertial", pos="0 0 0", mass="1", diaginertia="1 1 1"))
+    bare.extend(skeleton(child) for child in node if child.tag in _SKELETON)
+    return bare
+
+
+def structure(root: Element) -> tuple[object, ...]:
+    """What two models have in common if they are one scene, whatever was randomised in it."""
+    return tuple((node.tag, *map(node.get, _IDENTITY)) for node in root.iter())
+
+
+def looks(root: Element) -> list[dict[str, str]]:
+    return [node.attrib for node in root.iter() if node.tag in ("geom", "mesh", "material", "texture", "camera")]
+
+
+def named_files(root: Element) -> Iterator[tuple[Element, str, str]]:
+    """Each element and attribute that names a file, and its path with the compiler's folder in front."""
+    options = {key: value for compiler in root.iter("compiler") for key, value in compiler.items()}
+    for node in root.iter():
+        folder = options.get("texturedir" if node.tag == "texture" else "meshdir", options.get("assetdir", ""))
+        for attribute, name in node.items():
+            if attribute.startswith("file") and name:
+                path = PureWindowsPath(name).name if options.get("strippath") == "true" else name
+                yield node, attribute, PureWindowsPath(folder, path).as_posix()
+
+
+def with_paths(root: Element, places: dict[str, Path]) -> Element:
+    """A copy that names its files by these absolute paths."""
+    root = copy.deepcopy(root)
+    for node, attribute, written in list(named_files(root)):
+        node.set(attribute, places[written].as_posix())
+    for compiler in root.iter("compiler"):
+        for key in ("meshdir", "texturedir", "assetdir", "strippath"):
+            compiler.attrib.pop(key, None)
+    return root
+
+
+def common_folder(files: Iterable[Path]) -> Path:
+    return Path(os.path.commonpath([file.parent for file in files]))
+
+
+@dataclass
+class Found:
+    """Where a model's files are, by the paths that it gives.
+
+    Attributes:
+        outside: Those that are read as written, from a folder that the user did not name.
+    """
+
+    places: dict[str, Path] = field(default_factory=dict)
+    outside: list[Path] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+def find_files(root: Element, assets: Path | None, home: Path) -> Found:
+    """In `assets`, by the longest end of each path that is there; else as written, from `home`."""
+    found = Found()
+    for written in dict.fromkeys(written for _, _, written in named_files(root)):
+        path = PureWindowsPath(os.path.normpath(written))
+        parts = [part for part in path.parts[bool(path.anchor) :] if part != ".."]
+        ends = [assets.joinpath(*parts[start:]) for start in range(len(parts))] if assets else []
+        as_written = Path(os.path.normpath(home / written))
+        if place := next(filter(os.path.isfile, ends), None):
+            found.places[written] = place
+        elif not written.startswith("//") and os.path.isfile(as_written):  # noqa: PTH113 - it never raises.
+            found.places[written] = as_written
+            found.outside.append(as_written)
+        else:
+            found.missing.append(written)
+    return found

@@ -1,0 +1,54 @@
+"""The model that a demonstration moves, with the stage that shows it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import mujoco
+
+from simtake.core.take import JointPrim
+from simtake.formats import folder as layout
+from simtake.formats.demonstrations.trees import Tree, trees_of
+from simtake.physics.from_usd.playing import user_stage
+from simtake.physics.loading import load_model
+from simtake.physics.to_usd import write_model_stage
+from simtake.physics.to_usd.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    """A model, and the prim of each body by id. Without a stage, the bodies show as axes."""
+
+    model: mujoco.MjModel
+    paths: dict[int, str]
+    stage: Path | None = None
+    joint_prims: dict[str, JointPrim] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def trees(self) -> list[Tree]:
+        return trees_of(self.model, list(self.paths))
+
+    def is_called(self, tree: Tree, key: str) -> bool:
+        """Whether a scene key is the name of a tree's root, or of a prim above it, in any letter case."""
+        return key.casefold() in (name.casefold() for name in (tree.name, *self.paths[tree.bodies[0]].split("/")))
+
+
+def load_figure(path: Path, scratch: Path) -> Figure:
+    """A USD file is its own stage. That of an MJCF or URDF file is written into `scratch`."""
+    model = load_model(path)
+    if own := user_stage(model):
+        return Figure(model, dict(zip(own.body_ids.tolist(), own.paths, strict=True)), path, own.joints)
+    return staged(model, scratch)
+
+
+def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
+    folder = scratch / str(len(list(scratch.iterdir())))
+    folder.mkdir()
+    scene = write_model_stage(model, mujoco.MjData(model), folder / layout.STAGE, folder / layout.ASSETS)
+    paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
+    return Figure(model, paths, folder / layout.STAGE, scene.joints, scene.warnings)
+
+
+def unstaged(model: mujoco.MjModel) -> Figure:
+    return Figure(model, {body: place.path for body, place in enumerate(Layout(model).places["body"]) if body})

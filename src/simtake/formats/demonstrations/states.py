@@ -1,0 +1,196 @@
+"""A take's states in each format's terms: flat rows with their MJCF, or a root and joints for each scene key."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from simtake.core.errors import InputError, SimtakeError, listing
+from simtake.core.lazy import rows_of
+from simtake.core.poses import IDENTITY_WXYZ, Poses
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.formats.demonstrations import model_files
+from simtake.formats.demonstrations.files import ORIGIN
+from simtake.formats.demonstrations.trees import Tree, trees_of
+from simtake.formats.steps import SLACK, Steps, joints_at, on_frames
+from simtake.physics.compiling import compile_spec, reporting
+from simtake.physics.documents import read_xml
+from simtake.physics.from_usd.notes import Notes
+from simtake.physics.loading import load_model, load_spec, source_files
+from simtake.physics.stored import load_compiled
+from simtake.usd.names import unique_identifiers
+
+if TYPE_CHECKING:
+    from simtake.formats.demonstrations.contents import Demo
+
+
+class _Entity(NamedTuple):
+    """`root` is a body's place in the take's paths, or the pose of a fixed mount."""
+
+    name: str
+    root: int | Poses
+    joints: list[str]
+
+
+def add_flat_states(demo: "Demo", take: Take, steps: Steps) -> None:
+    """The time, `qpos` and `qvel` as each step began."""
+    if ORIGIN in take.provenance and (stored := take.channels.get("states")):
+        values: Any = stored.values
+        demo.tables["states"] = rows_of(values, steps.rows_before(stored))
+        demo.model_file = take.provenance[ORIGIN]["model_file"]
+    elif (whole := take.simulation.get("state")) and (model := _model_of(take)):
+        rows, values = steps.rows_before(whole), whole.values
+        demo.tables["states"] = values[rows][:, : 1 + model.nq + model.nv]
+        _note_gaps(demo, take, steps.times, "those of the frame before")
+        _add_model_file(demo, take, model)
+    else:
+        demo.tables["states"] = np.empty((len(steps), 0))
+        if take.paths:
+            demo.warnings.append("robomimic's states are MuJoCo's, which this recording lacks, so they are empty.")
+
+
+def _add_model_file(demo: "Demo", take: Take, model: mujoco.MjModel) -> None:
+    if not (source := take.provenance.get("source")):
+        demo.warnings.append("There is no model_file, as the recording has no source: pass source= to record.")
+        return
+    try:
+        demo.model_file, folder = _model_text(Path(source), Path(source).stat().st_mtime_ns)
+    except SimtakeError as error:
+        demo.warnings.append(f"There is no model_file, so open the demonstrations with model= (--model). {error}")
+        return
+    if folder:
+        demo.warnings.append(
+            f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets)."
+        )
+    if lost := ["edits to the model"] * ("model_edits" in take.simulation) + ["mocap poses"] * bool(model.nmocap):
+        demo.warnings.append(f"Flat states and model_file do not hold {listing(lost)}.")
+
+
+@lru_cache(maxsize=2)
+def _model_text(source: Path, modified: int) -> tuple[str, Path | None]:
+    """A model as one MJCF text, and the folder of the files that it names, if any. Its own text is exact."""
+    root: Any = read_xml(source) if source.suffix.lower() in (".xml", ".mjcf") else None
+    if root is None or root.tag != "mujoco" or not model_files.is_whole(root):
+        spec = load_spec(source)
+        compile_spec(spec, source, quiet=True)
+        with reporting(source, quiet=True):
+            root = model_files.parsed(spec.to_xml(), str(source))
+    known = source_files(source)
+
+    def place(written: str) -> Path:
+        parts = Path(written).parts
+        for start in range(len(parts)):
+            if found := [file for file in known if file.parts[start - len(parts) :] == parts[start:]]:
+                return min(found, key=lambda file: len(file.parts))
+        raise InputError(f"{source} names {written}, which the recording does not keep.")
+
+    places = {written: place(written) for _, _, written in model_files.named_files(root)}
+    text = ElementTree.tostring(model_files.with_paths(root, places), encoding="unicode")
+    return text, model_files.common_folder(places.values()) if places else None
+
+
+def add_scene_states(demo: "Demo", take: Take, steps: Steps) -> None:
+    """The state after the reset and after each step, in float32 as Isaac Lab has them."""
+    if not (entities := _entities(demo, take)):
+        return
+    times = on_frames(take, np.append(steps.times[0], steps.ends))
+    _note_gaps(demo, take, times, "interpolated")
+    positions, wxyzs = take.sample(times)
+    values = joints_at(take, list(take.joints), times) if take.joints else np.empty((len(times), 0))
+    twists, speeds = _velocities(demo, take, times, (positions, wxyzs), values)
+    for name, root, joints in entities:
+        group = f"states/{'articulation' if joints else 'rigid_object'}/{name}"
+        if isinstance(root, int):
+            rows = {"root_pose": np.hstack([positions[:, root], wxyzs[:, root]]), "root_velocity": twists[:, root]}
+        else:
+            rows = {"root_pose": np.tile(np.hstack(root), (len(times), 1)), "root_velocity": np.zeros((len(times), 6))}
+        if joints:
+            own = [list(take.joints).index(joint) for joint in joints]
+            rows |= {"joint_position": values[:, own], "joint_velocity": speeds[:, own]}
+            demo.labels[group] = {"joint_names": joints}
+        for key, table in rows.items():
+            demo.add_states(f"{group}/{key}", table.astype(np.float32))
+
+
+def _entities(demo: "Demo", take: Take) -> list[_Entity]:
+    if model := _model_of(take):
+        notes = Notes.of(model)
+        bodies = notes.body_ids(model).tolist() if notes else list(range(1, model.nbody))
+        if len(bodies) == len(take.paths):
+            if mujoco.mjtJoint.mjJNT_BALL.value in model.jnt_type:
+                demo.warnings.append("Ball joints are left out of the states.")
+            return _named([_entity(tree, bodies, take) for tree in trees_of(model, bodies) if _is_entity(tree)])
+    if take.joints:
+        demo.warnings.append("The recording has no model, so its joints are taken for one robot, its first body's.")
+        return [_Entity("robot", 0 if take.paths else (np.zeros(3), IDENTITY_WXYZ), list(take.joints))]
+    return _named([_Entity(path.rpartition("/")[2], place, []) for place, path in enumerate(take.paths)])
+
+
+def _is_entity(tree: Tree) -> bool:
+    root = tree.bodies[0]
+    return bool(tree.joints or tree.model.body_jntnum[root] or tree.model.body_mocapid[root] >= 0)
+
+
+def _entity(tree: Tree, bodies: list[int], take: Take) -> _Entity:
+    root = tree.mount if tree.is_root_jointed else bodies.index(tree.bodies[0])
+    return _Entity(tree.name, root, [name for name in tree.joints if name in take.joints])
+
+
+def _named(entities: list[_Entity]) -> list[_Entity]:
+    """A lone articulation is `robot`, as in Isaac Lab's own tasks."""
+    is_lone = sum(bool(entity.joints) for entity in entities) == 1
+    keys = unique_identifiers(["robot" if is_lone and entity.joints else entity.name for entity in entities], [])
+    return [entity._replace(name=key) for entity, key in zip(entities, keys, strict=True)]
+
+
+def _velocities(demo: "Demo", take: Take, times: np.ndarray, poses: Poses, values: np.ndarray) -> Poses:
+    """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints."""
+    names = ("linear_velocities", "angular_velocities", "joint_velocities")
+    if all(take.simulation.get(name) for name in names[: 2 + bool(take.joints)]):
+        linear, angular = (_at(take.simulation[name], times) for name in names[:2])
+        return np.concatenate([linear, angular], -1), _at(take.simulation[names[2]], times) if take.joints else values
+    demo.warnings.append("Velocities are not recorded, so they are differences of the poses.")
+    positions, wxyzs = poses
+    turns = [Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (wxyzs[:-1], wxyzs[1:]) if each.size]
+    angles = (turns[1] * turns[0].inv()).as_rotvec().reshape(positions[1:].shape) if turns else positions[1:]
+    gaps = np.maximum(np.diff(times), SLACK)[:, None]
+    twists = np.concatenate([np.diff(positions, axis=0), angles], -1) / gaps[..., None]
+    speeds = np.diff(values, axis=0) / gaps
+    return np.concatenate([twists[:1], twists]), np.concatenate([speeds[:1], speeds])
+
+
+def _at(series: Series, times: np.ndarray) -> np.ndarray:
+    loaded = Series(series.times, np.asarray(series.values))
+    return np.array([loaded.at(time) for time in times])
+
+
+def _note_gaps(demo: "Demo", take: Take, times: np.ndarray, remedy: str) -> None:
+    if not np.isin(on_frames(take, times), take.times).all():
+        demo.warnings.append(
+            f"Some steps begin between two frames, so their states are {remedy}. Record with fps={demo.rate:g} for "
+            "exact ones."
+        )
+
+
+def _model_of(take: Take) -> mujoco.MjModel | None:
+    if text := take.provenance.get(ORIGIN, {}).get("model_file"):
+        return model_files.compiled(model_files.skeleton(model_files.parsed(text, "model_file")), "model_file")
+    if file := take.provenance.get("model"):
+        return _loaded(Path(file), take.provenance.get("source"), Path(file).stat().st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=1)
+def _loaded(file: Path, source: Path | None, modified: int) -> mujoco.MjModel:
+    """Another version of MuJoCo cannot load a compiled model, but it can the source."""
+    try:
+        return load_compiled(file)
+    except InputError:
+        if source is None:
+            raise
+        return load_model(source)
