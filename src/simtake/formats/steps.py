@@ -77,12 +77,9 @@ class Steps:
         return _rows_at(series, self.ends)
 
     def totals(self, series: Series, name: str) -> np.ndarray:
-        """(N,) the sum of what each step led to, such as rewards or end flags. Zero where nothing was logged."""
+        """(N,) the sum of what each step led to, such as rewards: the samples after it began, up to its end."""
         values = table(series, name).sum(axis=1, dtype=np.float64)
-        stamped_as_begun = len(series) > 0 and abs(series.times[0]) <= SLACK and series.times[-1] < self.end - SLACK
-        beside = len(series) >= len(self) > 0 and abs(series.times[-1] - self.times[-1]) <= SLACK
-        with_action = beside and (stamped_as_begun or np.array_equal(series.times[-len(self) :], self.times))
-        owners = np.searchsorted(self.times, series.times + (SLACK if with_action else -SLACK)) - 1
+        owners = np.searchsorted(self.times, series.times - SLACK) - 1
         return np.bincount(owners[owners >= 0], values[owners >= 0], len(self))
 
 
@@ -130,11 +127,15 @@ def matching(patterns: Sequence[str], known: Sequence[str], missing: str) -> lis
     """
     found: list[str] = []
     for pattern in (each.strip() for each in patterns):
-        below = [name for name in known if name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)]
-        if not (names := [pattern] if pattern in known else below):
+        if not (names := [pattern] if pattern in known else [name for name in known if matches(name, pattern)]):
             raise InputError(f"{missing} {pattern!r}. {suggestion(pattern, known)}")
         found += names
     return list(dict.fromkeys(found))
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a name is the pattern, lies below it, or fits its `*` and `?`."""
+    return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
 
 
 def table(series: Series, name: str) -> np.ndarray:

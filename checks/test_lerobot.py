@@ -1,0 +1,151 @@
+"""Datasets loaded by LeRobot itself. Run by `make check-lerobot`."""
+
+import os
+import tempfile
+
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
+os.environ["HF_HOME"] = (_cache := tempfile.TemporaryDirectory()).name
+
+import mujoco
+import numpy as np
+import pandas as pd
+import pytest
+from lerobot.datasets import compute_stats, dataset_tools
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+from lerobot.datasets.utils import dataset_to_policy_features
+from numpy.testing import assert_allclose, assert_array_equal
+
+import simtake
+from simtake.core.series import Series
+from simtake.formats.lerobot import Limits, write_lerobot
+
+ARM = """<mujoco><worldbody><light pos="0 -2 2"/><camera name="side" pos="0 -1.5 0" xyaxes="1 0 0 0 0 1"/>
+<body name="arm"><joint name="lift" axis="0 1 0" damping="1"/><geom size=".1" pos=".3 0 0" rgba="1 0 0 1"/>
+<body pos=".3 0 0"><joint name="twist" damping="1"/><geom size=".02"/></body></body></worldbody>
+<actuator><motor name="lift" joint="lift"/><motor name="twist" joint="twist"/></actuator></mujoco>"""
+EPISODES, FPS, FRONT = 50, 20, "observation.images.front"
+
+
+def picture(episode, step):
+    """Its left half tells the episode, and its right half the step."""
+    rgb = np.empty((48, 64, 3), np.uint8)
+    rgb[:, :32], rgb[:, 32:] = 5 * episode, (10 + 12 * step, 120, 220 - 12 * step)
+    return rgb
+
+
+def assert_shows(tensor, episode, step):
+    error = np.abs(tensor.permute(1, 2, 0).numpy() * 255 - picture(episode, step))
+    assert error[:, :24].mean() < 2.5
+    assert error[:, 40:].mean() < 3
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The recording's folder, and each episode's frames as the loop saw them."""
+    folder, model = tmp_path_factory.mktemp("source") / "in", mujoco.MjModel.from_xml_string(ARM)
+    data, rng, episodes = mujoco.MjData(model), np.random.default_rng(0), []
+    with simtake.record(model, data, folder, usd=False) as recorder:
+        for episode in range(EPISODES):
+            mujoco.mj_resetData(model, data)
+            recorder.capture(channels={"front": picture(episode, 0)})
+            frames = []
+            for step in range(10 + episode % 7):
+                data.ctrl, reward = rng.normal(size=2), rng.random()
+                seen = {"observation.state": data.qpos, "action": data.ctrl, "next.reward": reward}
+                frames.append({key: np.array(value, np.float32) for key, value in seen.items()})
+                mujoco.mj_step(model, data, 25)
+                recorder.capture(channels={"front": picture(episode, step + 1), "reward": reward})
+            recorder.end_episode(success=episode % 3 > 0, metadata={"task": f"Task {episode % 4} é"})
+            episodes.append(frames)
+    return folder, episodes
+
+
+@pytest.fixture(scope="module", params=["whole", "chunked"])
+def root(request, source, tmp_path_factory):
+    root = tmp_path_factory.mktemp(request.param) / "dataset"
+    with simtake.open(source[0]) as recording:
+        if request.param == "whole":
+            assert simtake.export(recording, root, format="lerobot") == []
+        else:
+            write_lerobot(recording, root, limits=Limits(data_mb=0.01, files_per_chunk=3, video_seconds=4))
+            assert (root / "data/chunk-002").exists()
+            assert (root / f"videos/{FRONT}/chunk-002").exists()
+    return root
+
+
+def loaded(root, **options):
+    return LeRobotDataset("local/check", root, video_backend="pyav", **options)
+
+
+def test_the_last_of_fifty_episodes_is_what_was_recorded(root, source):
+    dataset, last = loaded(root), source[1][-1]
+    assert (dataset.num_episodes, dataset.fps, len(dataset)) == (EPISODES, FPS, sum(map(len, source[1])))
+    for chosen in (dataset, loaded(root, episodes=[EPISODES - 1])):
+        for step, frame in enumerate(last):
+            item = chosen[len(chosen) - len(last) + step]
+            for key, value in frame.items():
+                assert_array_equal(item[key], value)
+            assert_shows(item[FRONT], EPISODES - 1, step)
+            assert (item["task"], item["next.success"].item()) == ("Task 1 é", step == len(last) - 1)
+    shapes = {key: each.shape for key, each in dataset_to_policy_features(dataset.features).items()}
+    assert shapes == {FRONT: (3, 48, 64), "observation.state": (2,), "action": (2,)}
+
+
+def test_windows_of_time_stop_at_each_episodes_ends(root, source):
+    dataset = loaded(root, delta_timestamps={FRONT: [-1 / FPS, 0], "action": [0, 1 / FPS, 2 / FPS]})
+    for number, frames in enumerate(source[1]):
+        item = dataset[dataset.meta.episodes[number]["dataset_to_index"] - 2]
+        assert_array_equal(item["action"], [frames[step]["action"] for step in (-2, -1, -1)])
+        assert item["action_is_pad"].tolist() == [False, False, True]
+        assert_shows(item[FRONT][0], number, len(frames) - 3)
+
+
+def test_statistics_agree_with_lerobots_own(root, source):
+    dataset, table, theirs = loaded(root), pd.read_parquet(root / "meta/episodes"), []
+    frames = pd.read_parquet(root / "data")
+    for number, own in frames.groupby("episode_index"):
+        columns = {key: np.stack(own[key]).astype(np.float64) for key in own}
+        stats = compute_stats.compute_episode_stats(columns, dataset.features)
+        # As floats: LeRobot squares the bytes of pictures, which overflows.
+        images = np.array([picture(number, step) for step in range(len(own))]).transpose(0, 3, 1, 2) / 255
+        colours = compute_stats.get_feature_stats(images, axis=(0, 2, 3), keepdims=True)
+        theirs.append(stats | {FRONT: {name: each if name == "count" else each[0] for name, each in colours.items()}})
+    overall = compute_stats.aggregate_stats(theirs)
+    assert overall.keys() == dataset.meta.stats.keys()
+    for key, stats in overall.items():
+        one_bin = float(np.max(stats["max"] - stats["min"])) / 5000
+        for name, expected in stats.items():
+            tolerance = 1e-6 + one_bin * name.startswith("q")
+            assert dataset.meta.stats[key][name].shape == expected.shape
+            assert_allclose(dataset.meta.stats[key][name], expected, atol=tolerance, err_msg=f"{key} {name}")
+            own = np.hstack([np.hstack(np.atleast_1d(each)) for each in table[f"stats/{key}/{name}"].iloc[-1]])
+            assert_allclose(own, theirs[-1][key][name].ravel(), atol=tolerance, err_msg=f"{key} {name}")
+
+
+def test_lerobots_tools_edit_and_merge_it(root, source, tmp_path):
+    fewer = dataset_tools.delete_episodes(loaded(root), [0, 48], tmp_path / "fewer", "local/fewer")
+    dataset_tools.merge_datasets([loaded(root), fewer], "local/merged", tmp_path / "merged")
+    merged, last = loaded(tmp_path / "merged"), source[1][-1]
+    assert merged.num_episodes == 2 * EPISODES - 2
+    assert_array_equal(merged[len(merged) - 1]["action"], last[-1]["action"])
+    assert merged[len(merged) - 1]["task"] == "Task 1 é"
+
+
+def test_frames_are_found_after_more_than_half_an_hour_of_video(tmp_path):
+    times, images = np.arange(701) / 3, np.zeros((701, 16, 16, 3), np.uint8)
+    channels = {"actions": Series(times[:-1], times[:-1]), "front": Series(times, images)}
+    poses = np.zeros((701, 1, 3)), np.tile([1.0, 0, 0, 0], (701, 1, 1))
+    write_lerobot([simtake.Take.from_arrays(["a"], times, *poses, channels=channels)] * 10, tmp_path / "long")
+    dataset = loaded(tmp_path / "long")
+    assert all(dataset[index][FRONT].max() < 0.01 for index in range(0, len(dataset), 23))
+
+
+def test_a_rendered_camera_follows_the_state(source, tmp_path):
+    with simtake.open(source[0]) as recording:
+        simtake.export(recording[-2:], tmp_path / "out", format="lerobot", cameras="side", size=(160, 120))
+    dataset, scale = loaded(tmp_path / "out"), 0.3 / 1.5 * 60 / np.tan(np.radians(45 / 2))
+    for index in range(len(dataset)):
+        item = dataset[index]
+        (red, green, _), lift = item["observation.images.side"].numpy(), item["observation.state"][0].item()
+        centre = np.argwhere(red > green + 0.15).mean(axis=0) + 0.5
+        assert_allclose(centre, [60 + scale * np.sin(lift), 80 + scale * np.cos(lift)], atol=2)

@@ -1,0 +1,154 @@
+"""Where a dataset's pictures come from: image channels, or cameras that are rendered."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from simtake.core.arranging import alone
+from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.take import Take
+from simtake.formats.lerobot.states import OBSERVATIONS, first_sample
+from simtake.formats.steps import Steps, label, matches, on_frames
+from simtake.render import Renderer, camera_names
+from simtake.render.sizes import Size
+
+Staged = dict[Path | None, list[str]]
+
+AUTOMATIC, NO_CAMERAS = "auto", "none"
+RENDERED_SIZE = (640, 480)
+_GROUPS = (*OBSERVATIONS, "images", "cameras")
+
+
+@dataclass(frozen=True)
+class Camera:
+    """One video feature: its key, the channel or camera that it shows, and its width and height."""
+
+    key: str
+    source: str
+    is_rendered: bool
+    size: Size
+
+
+def chosen_cameras(take: Take, patterns: Sequence[str] | None, size: Size | None, staged: Staged) -> tuple[Camera, ...]:
+    """Those named, or by default all image channels. `staged` remembers each stage's cameras."""
+    recorded = {name: _size(first_sample(take.channels[name])) for name in sorted(take.channels)}
+    images = {name: own for name, own in recorded.items() if own}
+    if patterns is None:
+        sources = list(images)
+    elif [each.strip().lower() for each in patterns] == [NO_CAMERAS]:
+        sources = []
+    else:
+        named = (_named(take, pattern.strip(), list(images), staged) for pattern in patterns)
+        sources = list(dict.fromkeys(name for names in named for name in names))
+    if size is not None and not sources:
+        raise InputError("size= (--size) is for videos, and there is none. Name a camera with cameras= (--cameras).")
+    shorts = [_short(name).lower() for name in sources]
+    keys = [_short(name) if shorts.count(_short(name).lower()) == 1 else _plain(name) for name in sources]
+    if len({key.lower() for key in keys}) < len(keys):
+        raise InputError(f"{label(take)}: of the cameras {listing(sources)}, two would get one key. Leave one out.")
+    return tuple(
+        Camera(f"observation.images.{key}", name, name not in images, size or images.get(name, RENDERED_SIZE))
+        for key, name in zip(keys, sources, strict=True)
+    )
+
+
+class Pictures:
+    """Gives one camera's pictures, episode after episode."""
+
+    def __init__(self, camera: Camera) -> None:
+        self.warnings: list[str] = []
+        self._camera = camera
+        self._renderer: Renderer | None = None
+
+    def of(self, take: Take, steps: Steps) -> Iterator[np.ndarray]:
+        """(H, W, 3) bytes as each step began."""
+        return self._rendered(take, steps) if self._camera.is_rendered else self._recorded(take, steps)
+
+    def close(self) -> None:
+        """Release the renderer."""
+        if self._renderer:
+            self._renderer.close()
+
+    def _recorded(self, take: Take, steps: Steps) -> Iterator[np.ndarray]:
+        name, size = self._camera.source, self._camera.size
+        series = take.channels[name]
+        shape = first_sample(series).shape
+        for row in steps.rows_before(series):
+            picture = np.asarray(series.values[int(row)])
+            if picture.shape != shape or picture.dtype != np.uint8:
+                raise InputError(
+                    f"{label(take)}: at {series.times[row]:g} s the channel {name!r} is {picture.dtype} of shape "
+                    f"{picture.shape}, but it began as uint8 of {shape}."
+                )
+            rgb = _as_rgb(picture)
+            yield (
+                rgb
+                if rgb.shape[1::-1] == size
+                else np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.LANCZOS))
+            )
+
+    def _rendered(self, take: Take, steps: Steps) -> Iterator[np.ndarray]:
+        if self._renderer is None:
+            name = None if self._camera.source == AUTOMATIC else self._camera.source
+            self._renderer = Renderer(alone(take), camera=name, size=self._camera.size)
+        else:
+            self._renderer.show(alone(take))
+        yield from map(self._renderer.picture, on_frames(take, steps.times))
+        self.warnings = self._renderer.warnings
+
+
+def _named(take: Take, pattern: str, images: Sequence[str], staged: Staged) -> list[str]:
+    if pattern in images:
+        return [pattern]
+    if found := [name for name in images if matches(name, pattern) or _short(name) == pattern]:
+        return found
+    if pattern == AUTOMATIC:
+        return [pattern]
+    if take.stage not in staged:
+        staged[take.stage] = camera_names(take)
+    cameras = staged[take.stage]
+    if found := [name for name in cameras if matches(name, pattern) or matches(_short(name), pattern)]:
+        return found
+    if pattern in take.channels:
+        sample = first_sample(take.channels[pattern])
+        raise InputError(
+            f"{label(take)}: the channel {pattern!r} is {sample.dtype} of shape {sample.shape}, "
+            "but a picture is uint8 of shape (height, width, 3)."
+        )
+    known = [*images, *cameras, AUTOMATIC]
+    raise InputError(f"{label(take)} has no image channel or camera {pattern!r}. {suggestion(pattern, known)}")
+
+
+def _short(name: str) -> str:
+    """A camera's name without its path, or a channel's without the group that it is in."""
+    group, _, rest = name.partition("/")
+    return _plain(name.rpartition("/")[2] if not group else rest if rest and group in _GROUPS else name)
+
+
+def _plain(name: str) -> str:
+    """A key names a folder too."""
+    return re.sub(r"[^\w-]+", "_", name).strip("_") or "camera"
+
+
+def _size(sample: np.ndarray) -> Size | None:
+    """Width and height, if it is a picture: grey, RGB or RGBA, with the colours last or first."""
+    is_grey = sample.ndim == 2 and min(sample.shape) >= 16
+    has_colours = sample.ndim == 3 and sample.size and {sample.shape[0], sample.shape[2]} & {1, 3, 4}
+    if sample.dtype != np.uint8 or not (is_grey or has_colours):
+        return None
+    height, width = _colours_last(sample).shape[:2]
+    return width, height
+
+
+def _colours_last(picture: np.ndarray) -> np.ndarray:
+    picture = np.atleast_3d(picture)
+    return picture if picture.shape[2] in (1, 3, 4) else picture.transpose(1, 2, 0)
+
+
+def _as_rgb(picture: np.ndarray) -> np.ndarray:
+    colours = _colours_last(picture)
+    return np.ascontiguousarray(colours.repeat(3, axis=2) if colours.shape[2] == 1 else colours[..., :3])
