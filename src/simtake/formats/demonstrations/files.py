@@ -56,7 +56,8 @@ class Options:
             given["joints"] = [name.strip() for name in given["joints"].split(",")]
         if (rate := given["control_rate"]) is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
             raise InputError(f"control_rate (--control-rate) is a positive number of steps a second, not {rate!r}.")
-        return cls(**given | {"control_rate": rate and float(rate)})
+        given["control_rate"] = rate and float(rate)
+        return cls(**given)
 
 
 class DemoFile(GuardedFile):

@@ -155,9 +155,10 @@ class SceneStates:
         for entity in entities:
             if entity.count and counts.count(entity.count) == 1:
                 take(entity, [tree for tree in free if len(tree.joints) == entity.count])
-        if not bound:
+        is_posed = any(entity.count for entity in entities if entity.key in bound)
+        if not bound or (not is_posed and any(counts) and any(tree.joints for tree in free)):
             keys = listing(f"{entity.key} ({entity.count} joints)" for entity in entities)
-            trees = listing(f"{tree.name} ({len(tree.joints)} joints)" for tree in free)
+            trees = listing(f"{tree.name} ({len(tree.joints)} joints)" for tree in self._figure.trees)
             raise InputError(
                 f"Cannot tell what {self._options.model} stands for: it has {trees}, and {self._file.path} has {keys}. "
                 "Give the scene key as robot= (--robot)."

@@ -16,13 +16,14 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.demonstrations import model_files
 from simtake.formats.demonstrations.files import ORIGIN
-from simtake.formats.demonstrations.trees import Tree, trees_of
+from simtake.formats.demonstrations.trees import Tree, scalar_joints, trees_of
 from simtake.formats.steps import SLACK, Steps, joints_at, on_frames
 from simtake.physics.compiling import compile_spec, reporting
 from simtake.physics.documents import read_xml
 from simtake.physics.from_usd.notes import Notes
 from simtake.physics.loading import load_model, load_spec, source_files
 from simtake.physics.stored import load_compiled
+from simtake.physics.velocities import body_velocities
 from simtake.usd.names import unique_identifiers
 
 if TYPE_CHECKING:
@@ -151,9 +152,10 @@ def _named(entities: list[_Entity]) -> list[_Entity]:
 def _velocities(demo: "Demo", take: Take, times: np.ndarray, poses: Poses, values: np.ndarray) -> Poses:
     """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints."""
     names = ("linear_velocities", "angular_velocities", "joint_velocities")
-    if all(take.simulation.get(name) for name in names[: 2 + bool(take.joints)]):
-        linear, angular = (_at(take.simulation[name], times) for name in names[:2])
-        return np.concatenate([linear, angular], -1), _at(take.simulation[names[2]], times) if take.joints else values
+    known = dict(zip(names, _from_flat_states(take), strict=False)) or take.simulation
+    if all(known.get(name) for name in names[: 2 + bool(take.joints)]):
+        linear, angular = (_at(known[name], times) for name in names[:2])
+        return np.concatenate([linear, angular], -1), _at(known[names[2]], times) if take.joints else values
     demo.warnings.append("Velocities are not recorded, so they are differences of the poses.")
     positions, wxyzs = poses
     turns = [Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (wxyzs[:-1], wxyzs[1:]) if each.size]
@@ -162,6 +164,19 @@ def _velocities(demo: "Demo", take: Take, times: np.ndarray, poses: Poses, value
     twists = np.concatenate([np.diff(positions, axis=0), angles], -1) / gaps[..., None]
     speeds = np.diff(values, axis=0) / gaps
     return np.concatenate([twists[:1], twists]), np.concatenate([speeds[:1], speeds])
+
+
+def _from_flat_states(take: Take) -> list[Series]:
+    """The linear, angular and joint velocities of a robosuite demo; none for any other take."""
+    states = take.channels.get("states") if ORIGIN in take.provenance else None
+    if not states or not (model := _model_of(take)) or model.nbody - 1 != len(take.paths):
+        return []
+    data, rows, dofs = mujoco.MjData(model), [], model.jnt_dofadr[list(scalar_joints(model).values())]
+    for state in states.values:
+        data.qpos[:], data.qvel[:] = state[1 : 1 + model.nq], state[1 + model.nq :][: model.nv]
+        mujoco.mj_kinematics(model, data)
+        rows.append((*body_velocities(model, data, np.arange(1, model.nbody)), data.qvel[dofs]))
+    return [Series(states.times, np.array(part)) for part in zip(*rows, strict=True)]
 
 
 def _at(series: Series, times: np.ndarray) -> np.ndarray:

@@ -133,7 +133,9 @@ def _set_labels(node: h5py.HLObject, labels: Mapping[str, Any]) -> None:
 
 def _env_args(take: Take, rate: float | None) -> str:
     given = take.metadata.get("env_args")
-    args = dict(given) if isinstance(given, Mapping) else {"env_name": "", "type": _GYM, "env_kwargs": {}}
+    args: dict[str, Any] = (
+        dict(given) if isinstance(given, Mapping) else {"env_name": "", "type": _GYM, "env_kwargs": {}}
+    )
     stated = files.stated_rate(args)
     if rate and not (stated and abs(stated / rate - 1) < 1e-6):
         if args.get("type") == 1:
