@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from itertools import combinations
 from typing import Any
 
@@ -17,6 +17,7 @@ SHADOW_SIDE = 2048
 _SAMPLES = 4
 _ATTRIBUTES = ("positions", "normals", "uvs", "colors")
 _WRAPS = {"clamp": gl.CLAMP_TO_EDGE, "black": gl.CLAMP_TO_EDGE, "mirror": gl.MIRRORED_REPEAT}
+_MIXERS = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F])
 _DOT = 0.01
 """The width of points that have none, as a part of their cloud's size."""
 
@@ -42,8 +43,20 @@ class Mesh:
             functions.VertexAttribPointer(4 + column, 4, gl.FLOAT, 0, 64, 16 * column)
             functions.VertexAttribDivisor(4 + column, 1)
 
-    def draw(self, group: int, matrices: np.ndarray) -> None:
+    @cached_property
+    def _is_solid(self) -> bool:
+        """Whether the triangles face outwards and close up: each edge is run along as often one way as the other."""
+        points, triangles = self.geometry["positions"], self.geometry.get("indices", np.zeros(0, int)).reshape(-1, 3)
+        cells = np.round(points * (1e5 / (np.abs(points).max() or 1))).astype(np.int64)
+        starts = (cells @ _MIXERS)[triangles]
+        ends = np.roll(starts, 1, axis=1)
+        return not (starts * ends * (starts - ends)).sum() and np.linalg.det(points[triangles]).sum() > 0
+
+    def draw(self, group: int, matrices: np.ndarray, *, outside_only: bool) -> None:
+        """Draw some copies. `outside_only` skips the back of a solid, which is half of the work."""
         copies = np.ascontiguousarray(matrices, np.float32)
+        culled = outside_only and self._is_solid and (np.linalg.det(matrices) > 0).all()
+        (self._gl.Enable if culled else self._gl.Disable)(gl.CULL_FACE)
         self._gl.BindVertexArray(self._array)
         self._gl.BindBuffer(gl.ARRAY_BUFFER, self._copies)
         self._gl.BufferData(gl.ARRAY_BUFFER, copies.nbytes, copies.ctypes.data, gl.STREAM_DRAW)

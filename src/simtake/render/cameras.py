@@ -12,7 +12,7 @@ from simtake.render.survey import Survey
 from simtake.usd.blender.cameras import aimed
 
 OVERVIEW = "overview"
-_AZIMUTH, _ELEVATION = 50.0, 24.0
+_AZIMUTHS, _ELEVATION = (32.0, 58.0), 26.0
 _SLOPE = 0.3
 """The tangent of half of the automatic camera's vertical field of view."""
 _MARGIN = 1.12
@@ -59,7 +59,8 @@ def through(world: np.ndarray, lens: np.ndarray, aspect: float, radius: float) -
 
 def framing(survey: Survey, aspect: float) -> View:
     """A still camera that has all of the subject in the middle of its picture."""
-    turn = poses.rotation_matrices(aimed(_AZIMUTH, _ELEVATION))
+    across, deep, _ = np.ptp(survey.points, axis=0)
+    turn = poses.rotation_matrices(aimed(_AZIMUTHS[bool(deep > across)], _ELEVATION))  # Facing the longer side.
     seen = survey.points @ turn.T
     slopes = np.array([aspect, 1]) * _SLOPE / min(aspect, 1)
     tight = slopes / _MARGIN

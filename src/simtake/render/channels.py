@@ -1,5 +1,6 @@
 """Pictures that were recorded, which need no drawing."""
 
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
@@ -44,6 +45,9 @@ class Footage:
             sample = (levels.clip(0, 1) * 255).round().astype(np.uint8)
         image = Image.fromarray(np.ascontiguousarray(np.broadcast_to(sample, (*sample.shape[:2], 3))))
         return np.asarray(image.resize(self.size, Image.Resampling.LANCZOS))
+
+    def pictures(self, times: np.ndarray) -> Iterator[np.ndarray]:
+        return map(self.picture, times.tolist())
 
     def __enter__(self) -> Self:
         return self

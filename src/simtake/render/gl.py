@@ -15,7 +15,7 @@ _SIGNATURES = """
     ActiveTexture vi  AttachShader vii  BindBuffer vii  BindFramebuffer vii  BindRenderbuffer vii  BindTexture vii
     BindVertexArray vi  BlendFunc vii  BlitFramebuffer viiiiiiiiii  BufferData vizpi  CheckFramebufferStatus ii
     Clear vi  CompileShader vi  CreateProgram i  CreateShader ii  DeleteBuffers vip  DeleteVertexArrays vip
-    DepthMask vi  Disable vi  DrawArrays viii  DrawBuffer vi  DrawElementsInstanced viiipi  Enable vi
+    DepthFunc vi  DepthMask vi  Disable vi  DrawArrays viii  DrawBuffer vi  DrawElementsInstanced viiipi  Enable vi
     EnableVertexAttribArray vi  FramebufferRenderbuffer viiii  FramebufferTexture2D viiiii  GenBuffers vip
     GenFramebuffers vip  GenRenderbuffers vip  GenTextures vip  GenVertexArrays vip  GenerateMipmap vi  GetError i
     GetIntegerv vip  GetProgramInfoLog viipp  GetProgramiv viip  GetUniformLocation iis  LinkProgram vi
@@ -31,12 +31,12 @@ FRAMEBUFFER, READ_FRAMEBUFFER, DRAW_FRAMEBUFFER, FRAMEBUFFER_COMPLETE = 0x8D40, 
 RENDERBUFFER, COLOR_ATTACHMENT0, DEPTH_ATTACHMENT = 0x8D41, 0x8CE0, 0x8D00
 MAX_SAMPLES, MAX_RENDERBUFFER_SIZE = 0x8D57, 0x84E8
 RGBA, RGBA8, SRGB8_ALPHA8, DEPTH_COMPONENT, DEPTH_COMPONENT24 = 0x1908, 0x8058, 0x8C43, 0x1902, 0x81A6
-COLOR_BUFFER_BIT, DEPTH_BUFFER_BIT = 0x4000, 0x100
+COLOR_BUFFER_BIT, DEPTH_BUFFER_BIT, CULL_FACE = 0x4000, 0x100, 0xB44
 DEPTH_TEST, BLEND, POLYGON_OFFSET_FILL, SRC_ALPHA, ONE_MINUS_SRC_ALPHA = 0xB71, 0xBE2, 0x8037, 0x302, 0x303
 TEXTURE_2D, TEXTURE0, MAG_FILTER, MIN_FILTER, WRAP_S, WRAP_T = 0xDE1, 0x84C0, 0x2800, 0x2801, 0x2802, 0x2803
 NEAREST, LINEAR, LINEAR_MIPMAP_LINEAR = 0x2600, 0x2601, 0x2703
 REPEAT, CLAMP_TO_EDGE, MIRRORED_REPEAT = 0x2901, 0x812F, 0x8370
-COMPARE_MODE, COMPARE_REF_TO_TEXTURE = 0x884C, 0x884E
+COMPARE_MODE, COMPARE_REF_TO_TEXTURE, LEQUAL = 0x884C, 0x884E, 0x203
 VERTEX_SHADER, FRAGMENT_SHADER, LINK_STATUS = 0x8B31, 0x8B30, 0x8B82
 
 

@@ -16,7 +16,7 @@ from simtake.render.survey import Survey
 from simtake.usd.blender.cameras import aimed
 from simtake.usd.display.shapes import Look
 
-_SUN = poses.rotation_matrices(aimed(5.0, 56.0))
+_SUN = poses.rotation_matrices(aimed(-5.0, 56.0))
 
 
 class _Stroke(NamedTuple):
@@ -54,6 +54,8 @@ class Painter:
                 self._no_mesh = self._gl.new("VertexArrays")
                 self._gl.BlendFunc(gl.SRC_ALPHA, gl.ONE_MINUS_SRC_ALPHA)
                 self._gl.PolygonOffset(1.5, 4)
+                self._gl.Enable(gl.DEPTH_TEST)
+                self._gl.DepthFunc(gl.LEQUAL)
         except BaseException:
             self.close()
             raise
@@ -93,23 +95,20 @@ class Painter:
         self._canvas.start(shadows=True)
         self._look(clip=sun.clip)
         self._use(("DEPTH",))
-        self._gl.Enable(gl.DEPTH_TEST)
         self._gl.Enable(gl.POLYGON_OFFSET_FILL)
         for stroke in strokes:
             if stroke.opacity > 0.5 and not (stroke.piece.shadowless or stroke.piece.endless):
-                stroke.mesh.draw(stroke.group, stroke.piece.matrices)
+                stroke.mesh.draw(stroke.group, stroke.piece.matrices, outside_only=True)
         self._gl.Disable(gl.POLYGON_OFFSET_FILL)
 
     def _draw(self, strokes: Sequence[_Stroke], eye: np.ndarray) -> None:
         self._canvas.start(shadows=False)
-        self._gl.Disable(gl.DEPTH_TEST)
-        self._use(("SKY",))
-        self._gl.BindVertexArray(self._no_mesh)
-        self._gl.DrawArrays(gl.TRIANGLES, 0, 3)
-        self._gl.Enable(gl.DEPTH_TEST)
         for stroke in strokes:
             if not stroke.is_translucent:
                 self._shade(stroke)
+        self._use(("SKY",))
+        self._gl.BindVertexArray(self._no_mesh)
+        self._gl.DrawArrays(gl.TRIANGLES, 0, 3)
         self._gl.Enable(gl.BLEND)
         self._gl.DepthMask(0)
         translucent = (stroke for stroke in strokes if stroke.is_translucent)
@@ -134,7 +133,8 @@ class Painter:
                 self._textures.bind(1 + unit, maps[name])
                 rows.reshape(-1)[16 + 8 * unit :][:6] = maps[name]["transform"]
         self._gl.Uniform4fv(program.places["look"], len(rows), rows.ctypes.data)
-        stroke.mesh.draw(stroke.group, piece.matrices)
+        # A camera may be inside a link and see out of it, or inside a room and see its walls.
+        stroke.mesh.draw(stroke.group, piece.matrices, outside_only=piece.lively)
 
     def _look(self, **matrices: np.ndarray) -> None:
         self._matrices = {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in matrices.items()}
@@ -158,20 +158,3 @@ def _sunlight(survey: Survey) -> tuple[View, float]:
     pose = np.eye(4)
     pose[:3, :3], pose[3, :3] = _SUN, survey.centre
     return orthographic(pose, np.full(2, reach), -reach, 2 * reach, (0.0, 0.0)), 2 * reach / SHADOW_SIDE
-
-
-def ground(survey: Survey) -> list[Piece]:
-    """A slate floor with a grid, for a scene that has no floor of its own."""
-    if survey.ground is None:
-        return []
-    square = 8 * survey.radius * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) + survey.centre[:2]
-    geometry = {
-        "positions": np.column_stack([square, np.full(4, survey.ground)]),
-        "normals": np.tile([0, 0, 1], (4, 1)),
-        "uvs": square / 10 ** np.floor(np.log10(survey.radius)),
-        "indices": np.array([0, 1, 2, 0, 2, 3]),
-        "groups": [6],
-    }
-    return [
-        Piece(geometry, [{"color": [0.15, 0.19, 0.25], "roughness": 1, "grid": True}], np.eye(4)[None], endless=True)
-    ]

@@ -1,15 +1,18 @@
 """Pictures of an arrangement at any time."""
 
+from collections.abc import Iterator
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from simtake.core.arranging import Arrangement, alone
-from simtake.core.errors import StateError
+from simtake.core.errors import InputError, StateError
 from simtake.core.take import Take
+from simtake.render import floors
 from simtake.render.cameras import OVERVIEW, find_camera, framing, named_cameras, through
 from simtake.render.channels import image_channels
-from simtake.render.painter import Painter, ground
+from simtake.render.painter import Painter
 from simtake.render.scenery import Scenery
 from simtake.render.sizes import Size, checked_size, fitted
 from simtake.render.survey import survey
@@ -41,7 +44,7 @@ class Renderer:
         self._camera, self._scenery = camera, Scenery(arrangement)
         self._earlier: list[str] = []
         self._aim(arrangement)
-        film = within if self._node is None else self._scenery.at(0.0).cameras[self._node][1][1:3]
+        film = within if self._node is None else next(self._scenery.moments(np.zeros(1))).cameras[self._node][1][1:3]
         self.size = size or fitted(film[0] / film[1] if min(film) > 0 else 1.0, within)
         self._painter: Painter | None = Painter(self.size, self._scenery.scene["images"])
 
@@ -63,12 +66,21 @@ class Renderer:
 
     def picture(self, time: float) -> np.ndarray:
         """The (H, W, 3) sRGB bytes at some seconds from the start. Beyond the ends, the scene stands still."""
-        painter, aspect = self._open_painter(), self.size[0] / self.size[1]
-        moment = self._scenery.at(min(max(float(time), 0.0), self._duration))
-        if self._node is None:
-            return painter.paint(moment.pieces + self._ground, framing(self._survey, aspect), self._survey)
-        view = through(*moment.cameras[self._node], aspect, self._survey.radius)
-        return painter.paint(moment.pieces, view, self._survey)
+        return next(self.pictures([time]))
+
+    def pictures(self, times: ArrayLike) -> Iterator[np.ndarray]:
+        """The picture at each of some times. This is quicker than asking for one at a time."""
+        wanted, aspect = np.asarray(times, np.float64), self.size[0] / self.size[1]
+        if wanted.ndim != 1 or np.isnan(wanted).any():
+            raise InputError(f"Pictures are drawn at numbers of seconds, not at {times!r}.")
+        framed = framing(self._survey, aspect)
+        for moment in self._scenery.moments(wanted.clip(0, self._duration)):
+            pieces = [floors.widened(piece, self._survey) for piece in moment.pieces]
+            if self._node is None:
+                pieces, view = pieces + floors.stand_in(self._survey), framed
+            else:
+                view = through(*moment.cameras[self._node], aspect, self._survey.radius)
+            yield self._open_painter().paint(pieces, view, self._survey)
 
     def close(self) -> None:
         """Release the OpenGL context."""
@@ -90,7 +102,6 @@ class Renderer:
             self._node = find_camera(scene, self._camera, image_channels(arrangement.lanes[0].take))
         self._duration = arrangement.duration
         self._survey = survey(self._scenery, arrangement, thorough=self._node is None)
-        self._ground = ground(self._survey)
 
     def _open_painter(self) -> Painter:
         if self._painter is None:

@@ -1,6 +1,7 @@
 """What stands where at one moment: a stage's shapes and cameras, in metres with Z up."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from simtake.usd.display import Display
 from simtake.usd.display.shapes import Look
 from simtake.usd.display.surfaces import Geometry
 
+_POSES_AT_ONCE = 200_000
 _CORNERS = np.array([[x, y, z] for x in (0, 1) for y in (0, 1) for z in (0, 1)], bool)
 
 
@@ -64,8 +66,15 @@ class Scenery:
         depths = np.array([path.count("/") for path in scene["paths"]], int)
         self._levels = [np.flatnonzero(depths == depth) for depth in np.unique(depths)]
 
-    def at(self, time: float) -> Moment:
-        placed, tracks = self.display.moment(time)
+    def moments(self, times: np.ndarray) -> Iterator[Moment]:
+        """The scene at each of some times. Poses are read for many at once, which takes hardly longer than for one."""
+        step = max(1, _POSES_AT_ONCE // max(1, len(self._roots) * len(self.scene["bodies"])))
+        for first in range(0, len(times), step):
+            block = times[first : first + step]
+            for time, placed in zip(block.tolist(), self.display.poses_at(block), strict=True):
+                yield self._moment(placed, self.display.tracks_at(time))
+
+    def _moment(self, placed: np.ndarray, tracks: list[dict[str, Any]]) -> Moment:
         worlds, visible, lively = self._nodes(placed, tracks)
         changed = defaultdict(list)
         lenses = {camera["node"]: camera["lens"] for camera in self.scene["cameras"]}
@@ -97,7 +106,8 @@ class Scenery:
         (copies,) = change.get("copies") or [shape.get("copies")]
         matrices = worlds if copies is None else (copies[None] @ worlds[:, None]).reshape(-1, 4, 4)
         lively = bool(lively or "geometries" in change or "copies" in change)
-        return Piece(dict(geometry) if "geometries" in change else geometry, looks, matrices, lively, *_flags(shape))
+        geometry = dict(geometry) if "geometries" in change else geometry
+        return Piece(geometry, looks, matrices, lively, "endless" in shape, "shadowless" in shape)
 
     def _nodes(self, placed: np.ndarray, tracks: list[dict[str, Any]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each lane's (L, N, 4, 4) world matrices and (L, N) visibility, and which of the N nodes may change."""
@@ -126,10 +136,6 @@ class Scenery:
             visible[:, nodes] &= visible[:, parents] | (parents < 0)
             lively[nodes] |= lively[parents] & (parents >= 0)
         return worlds, visible, lively
-
-
-def _flags(shape: dict[str, Any]) -> tuple[bool, bool]:
-    return "endless" in shape, "shadowless" in shape
 
 
 def _matrices(placed: np.ndarray, stretches: np.ndarray) -> np.ndarray:

@@ -108,7 +108,7 @@ void main() {
     vec2 corner = vec2(gl_VertexID & 1, gl_VertexID >> 1) * 4.0 - 1.0;
     vec4 near = unclip * vec4(corner, -1, 1), further = unclip * vec4(corner, 0, 1);
     ray = further.xyz / further.w - near.xyz / near.w;
-    gl_Position = vec4(corner, 0.9999999, 1);
+    gl_Position = vec4(corner, 1, 1);
 }
 """
 

@@ -40,8 +40,9 @@ def survey(scenery: Scenery, arrangement: Arrangement, *, thorough: bool) -> Sur
     """Look at a scene's start, middle and end; if `thorough`, also in between and wherever a body goes furthest."""
     times = np.linspace(0, arrangement.duration, _GLIMPSES if thorough else 3)
     times = np.unique([*times, *(_furthest_times(arrangement) if thorough else ())])
-    first, *later = (scenery.at(time).pieces for time in times.tolist())
-    lively = _corners([piece for pieces in (first, *later) for piece in pieces if piece.lively and not piece.endless])
+    moments = scenery.moments(times)
+    first = next(moments).pieces
+    lively = np.concatenate([_lively(first), *(_lively(moment.pieces) for moment in moments)])
     still = _corners([piece for piece in first if not piece.lively and not piece.endless])
     sizes = np.ptp(still, axis=1)
     widths = sizes[:, :2].min(axis=1)
@@ -59,6 +60,10 @@ def survey(scenery: Scenery, arrangement: Arrangement, *, thorough: bool) -> Sur
     if any(piece.endless for piece in first) or (widths[floors] > 4 * size).any():
         return Survey(points, None)
     return Survey(points, min(still[..., 2].min(initial=0), points[:, 2].min()) - 2e-3 * size)
+
+
+def _lively(pieces: list[Piece]) -> np.ndarray:
+    return _corners([piece for piece in pieces if piece.lively and not piece.endless])
 
 
 def _corners(pieces: list[Piece]) -> np.ndarray:

@@ -51,8 +51,8 @@ def write_pictures(
         if format == "png":
             Image.fromarray(source.picture(0.0)).save(partial, "PNG")
         elif format == "gif":
-            samples = [source.picture(time) for time in times[:: math.ceil(len(times) / _PALETTE_SAMPLES)]]
-            gif.write_gif(partial, _pictures(source, times), len(times), fps, [*samples, source.picture(times[-1])])
+            samples = list(source.pictures(np.linspace(0, times[-1], min(len(times), _PALETTE_SAMPLES))))
+            gif.write_gif(partial, _pictures(source, times), len(times), fps, samples)
         else:
             with VideoWriter(partial, fps, source.size) as video:
                 for picture in _pictures(source, times):
@@ -70,6 +70,6 @@ def _source(arrangement: Arrangement, camera: str | None, size: Size | None, wit
 
 def _pictures(source: Footage | Renderer, times: np.ndarray) -> Iterator[np.ndarray]:
     with progress.task("Drawing frames", len(times)) as advance:
-        for time in times.tolist():
-            yield source.picture(time)
+        for picture in source.pictures(times):
+            yield picture
             advance(1)

@@ -96,15 +96,20 @@ class Display:
             self._bound = [self._overrides.bind(lane.take.properties) for lane in arrangement.lanes]
         return True
 
-    def moment(self, time: float) -> tuple[np.ndarray, list[dict[str, Any]]]:
-        """The (lanes, bodies, 7) poses and the tracks of one frame at any time, unpacked. A jump shows what follows."""
-        poses = np.full((len(self._origins), len(self._tree.bodies), 7), np.nan)
+    def poses_at(self, times: np.ndarray) -> np.ndarray:
+        """The (N, lanes, bodies, 7) poses at any times. A jump shows what follows it."""
+        poses = np.full((len(times), len(self._origins), len(self._tree.bodies), 7), np.nan)
         with self._lock:
             for place, lane in enumerate(self._arrangement.lanes):
                 if poses.size and len(lane.take.times):
-                    (positions,), (poses[place, :, 3:],) = lane.take.sample(time - lane.start + SAME_TIME)
-                    poses[place, :, :3] = positions + self._origins[place]
-            return poses, self._tracked(np.array([time]), np.zeros(1, bool), self._bound)
+                    positions, poses[:, place, :, 3:] = lane.take.sample(times - lane.start + SAME_TIME)
+                    poses[:, place, :, :3] = positions + self._origins[place]
+        return poses
+
+    def tracks_at(self, time: float) -> list[dict[str, Any]]:
+        """The tracks of a chunk of one frame at any time, unpacked."""
+        with self._lock:
+            return self._tracked(np.array([time]), np.zeros(1, bool), self._bound)
 
     def chunk(self, start: int, stop: int) -> bytes:
         """The frames from `start` to just before `stop`: poses, and whatever else is animated."""
