@@ -1,0 +1,71 @@
+"""Record a robosuite environment, so that it plays in the studio, verifies, and exports as robomimic demonstrations.
+
+pip install robosuite==1.5.1 mujoco==3.3.7
+python robosuite_recipe.py lift
+simtake verify lift
+simtake export lift lift.hdf5 --format robomimic
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import robosuite
+
+import simtake
+
+SETTINGS = {"robots": "Panda", "control_freq": 20, "use_camera_obs": False, "has_offscreen_renderer": False}
+OBSERVED = ("robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "object-state")
+
+
+def lift(observation, step):
+    """A stand-in for your policy: go to the cube, close the hand, and rise."""
+    towards = np.clip(8 * (observation["cube_pos"] - observation["robot0_eef_pos"]), -1, 1)
+    return np.array([*(towards if step < 45 else [0, 0, 0.5]), 0, 0, 0, 1 if step >= 35 else -1])
+
+
+def record_episode(env, recorder, observation, steps):
+    """robosuite's controller sets new torques at every physics step, so every one of them is captured."""
+    update, pending = env._update_observables, {}
+
+    def after_physics_step(force=False):
+        update(force)
+        recorder.capture(channels=pending.copy())  # The action goes with the first, and gets the time it began.
+        pending.clear()
+
+    env._update_observables = after_physics_step
+    for step in range(steps + 1):
+        for name in OBSERVED:
+            recorder.log(f"obs/{name}", observation[name])
+        if step < steps:
+            action = pending["actions"] = lift(observation, step)
+            observation, reward, _, _ = env.step(action)
+            recorder.log("reward", reward)
+    env._update_observables = update
+    recorder.end_episode(success=bool(env._check_success()), metadata={"env_args": env_args()})
+
+
+def env_args():
+    """What robomimic needs to make the environment again."""
+    return {"env_name": "Lift", "env_version": robosuite.__version__, "type": 1, "env_kwargs": SETTINGS}
+
+
+def main(out, episodes=2, steps=65):
+    env = robosuite.make("Lift", hard_reset=False, **SETTINGS)  # A hard reset would replace the model and the data.
+    observation = env.reset()
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "lift.xml")
+        source.write_text(env.model.get_xml())
+        recorder = simtake.record(env.sim.model._model, env.sim.data._data, out, fps=env.control_freq, source=source)
+    with recorder:
+        for episode in range(episodes):
+            if episode:
+                observation = env.reset()
+                recorder.checkpoint()
+            record_episode(env, recorder, observation, steps)
+    env.close()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "lift")
