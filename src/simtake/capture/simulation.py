@@ -42,8 +42,7 @@ class MujocoRecorder(Recorder):
         fps: float,
     ) -> None:
         super().__init__(engine)
-        bodies = BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True)
-        self.tracks = (SimTimeRecordable(), bodies)
+        self.tracks = simulation_tracks(scene)
         self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
         self._scene, self._stored, self._fps = scene, stored, fps
         self._addresses, self._dofs = model.jnt_qposadr[scene.joint_ids], model.jnt_dofadr[scene.joint_ids]
@@ -234,10 +233,7 @@ def record(
         if own:
             own.write(folder / layout.STAGE, assets)
         scene = own or write_model_stage(model, scratch, folder / layout.STAGE, assets)
-        stored = StoredModel(model, assets / "model.mjb")
-        facts = {"timestep": model.opt.timestep, "model": f"{layout.ASSETS}/model.mjb"}
-        if files:
-            facts["source"] = copy_files(files, assets / "source").relative_to(folder).as_posix()
+        stored, facts = store_model(model, files, folder)
         recorder = MujocoRecorder(engine, model, data, scene, stored, rate)
         engine.open(
             recorder.tracks,
@@ -253,6 +249,21 @@ def record(
         for message in scene.warnings:
             warn(message)
     return recorder
+
+
+def simulation_tracks(scene: ModelStage | UserStage) -> tuple[SimTimeRecordable, BodiesRecordable]:
+    """The tracks of every recording of MuJoCo."""
+    return SimTimeRecordable(), BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True)
+
+
+def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple[StoredModel, dict[str, Any]]:
+    """Keep a model and its source files in a recording's folder. Also returns the facts that name them."""
+    assets = folder / layout.ASSETS
+    stored = StoredModel(model, assets / "model.mjb")
+    facts = {"timestep": model.opt.timestep, "model": f"{layout.ASSETS}/model.mjb"}
+    if files:
+        facts["source"] = copy_files(files, assets / "source").relative_to(folder).as_posix()
+    return stored, facts
 
 
 def _check_simulation(model: Any, data: Any) -> None:

@@ -44,6 +44,8 @@ class Span:
     stop_byte: int = 0
     end: dict[str, Any] = field(default_factory=dict)
     success: bool | None = None
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    step_bytes: int = 0
 
 
 class Index:
@@ -105,6 +107,9 @@ class Index:
     def _note(self, kind: int, payload: bytes, start: int) -> None:
         if kind == Kind.SAMPLE:
             number, time = SAMPLE_HEAD.unpack_from(payload)
+            if number == records.STEP:
+                self._step(payload, start)
+                return
             schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
             _expect(schema.size in (None, size), "a sample's size")
             schema.offsets.append(start + SAMPLE_HEAD.size)
@@ -123,6 +128,12 @@ class Index:
                 Kind.END: self._end,
             }
             handlers[Kind(kind)](json.loads(payload), start)
+
+    def _step(self, payload: bytes, start: int) -> None:
+        span = self._open[records.STEP_HEAD.unpack_from(payload)[2]]
+        span.steps.append(start)
+        span.step_bytes += len(payload)
+        self.frames.append(start)
 
     def _session(self, document: dict[str, Any], start: int) -> None:
         """The header may be given again at any time, and so may the channels between the episodes of one row."""

@@ -1,28 +1,25 @@
 """A journal as a session. The file is never changed, and may still be growing."""
 
 import json
-import mmap
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.formats.journal import records
 from simtake.formats.journal.index import Index, Schema, Span
+from simtake.formats.journal.tables import Table, gather
 from simtake.formats.session.model import SERIES_KINDS, Episode, Session
 from simtake.formats.session.views import add_views
-
-_WINDOW_BYTES = 4 << 20
-_TILE_BYTES = 16 << 20
 
 
 def read_journal(path: Path) -> tuple[Session, int]:
@@ -35,6 +32,12 @@ def read_journal(path: Path) -> tuple[Session, int]:
         index = Index(path, file)
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
+        header, episode = index.header, _Episodes(file, index).episode
+        if "steps" in header.facts:
+            from simtake.formats.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
+
+            episode = StepEpisodes(path, file, index, header).episode
+            header = replace(header, facts={key: value for key, value in header.facts.items() if key != "steps"})
     except BaseException:
         file.close()
         raise
@@ -43,62 +46,13 @@ def read_journal(path: Path) -> tuple[Session, int]:
         warnings.append(f"{path} is damaged: its last {index.damaged_bytes:,} bytes, after a bad record, are left out.")
     session = Session(
         path=path,
-        header=index.header,
-        episodes=LazyList(len(index.spans), _Episodes(file, index).episode),
+        header=header,
+        episodes=LazyList(len(index.spans), episode),
         fastest_order=sorted(range(len(index.spans)), key=lambda number: index.spans[number].row),
         close=file.close,
         warnings=warnings,
     )
     return session, index.damaged_bytes
-
-
-def _gather(file: BufferedReader, offsets: np.ndarray, size: int) -> np.ndarray:
-    """`size` bytes from each of some increasing offsets. Only a small window of the file is mapped at a time."""
-    if file.closed:
-        raise StateError(f"{file.name} has been closed. Read a take's arrays inside the `with` block that opened it.")
-    result = np.empty((len(offsets), size), np.uint8)
-    first = 0
-    while size and first < len(offsets):
-        stop = int(np.searchsorted(offsets, offsets[first] + _WINDOW_BYTES))
-        base = int(offsets[first]) // mmap.ALLOCATIONGRANULARITY * mmap.ALLOCATIONGRANULARITY
-        window = mmap.mmap(file.fileno(), int(offsets[stop - 1]) + size - base, access=mmap.ACCESS_READ, offset=base)
-        result[first:stop] = sliding_window_view(np.frombuffer(window, np.uint8), size)[offsets[first:stop] - base]
-        first = stop
-    return result
-
-
-class _Table:
-    """Arrays of shape (rows, ...) that lie `shift` bytes after `offsets`, read a row at a time.
-
-    The file is in order of time. So that reading every environment does not mean a pass over it for each, a tile of
-    neighbouring rows is read and kept.
-    """
-
-    def __init__(
-        self, file: BufferedReader, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
-    ) -> None:
-        self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
-        self._dtype, self._shape = np.dtype(dtype), tuple(shape)
-        self._size = np.dtype((dtype, self._shape)).itemsize
-        self._tile_rows = min(rows, _TILE_BYTES // max(1, len(offsets) * self._size))
-        self._tile = lru_cache(maxsize=1)(self._read_tile)
-
-    def column(self, row: int, first: int, stop: int) -> LazyArray:
-        shape = (stop - first, *self._shape)
-        return LazyArray(shape, self._dtype, lambda start, end: self._read(row, first + start, first + end))
-
-    def _read(self, row: int, first: int, stop: int) -> np.ndarray:
-        if self._tile_rows > 1:
-            raw = self._tile(row // self._tile_rows)[first:stop, row % self._tile_rows].copy()
-        else:
-            raw = _gather(self._file, self._offsets[first:stop] + (self._shift + row * self._size), self._size)
-        return raw.view(self._dtype).reshape(stop - first, *self._shape)
-
-    def _read_tile(self, number: int) -> np.ndarray:
-        first = number * self._tile_rows
-        rows = min(self._tile_rows, self._rows - first)
-        offsets = self._offsets + (self._shift + first * self._size)
-        return _gather(self._file, offsets, rows * self._size).reshape(-1, rows, self._size)
 
 
 class _Samples:
@@ -115,7 +69,7 @@ class _Samples:
         self._schemas = np.repeat(np.arange(len(schemas)), [len(schema.offsets) for schema in schemas])[order]
         self._table = None
         if len(schemas) == 1 and schemas[0].size is not None:
-            self._table = _Table(file, self._offsets, rows, *(self._descriptions[0][key] for key in ("dtype", "shape")))
+            self._table = Table(file, self._offsets, rows, *(self._descriptions[0][key] for key in ("dtype", "shape")))
 
     def series(self, span: Span, start_time: float) -> Series | None:
         """The samples of one episode. Those given before its first frame are placed at `start_time`."""
@@ -141,9 +95,9 @@ class _Samples:
     def _value(self, index: int, row: int) -> Any:
         description, offset = self._descriptions[self._schemas[index]], self._offsets[index : index + 1]
         if description["dtype"] == records.JSON_DTYPE:
-            return json.loads(_gather(self._file, offset, int(self._sizes[index])).tobytes())[row]
+            return json.loads(gather(self._file, offset, int(self._sizes[index])).tobytes())[row]
         size = int(self._sizes[index]) // self._rows
-        return _gather(self._file, offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
+        return gather(self._file, offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
 
 
 class _Episodes:
@@ -158,12 +112,12 @@ class _Episodes:
                 by_name[schema.description["kind"], schema.description["name"]].append(schema)
         self._samples = {key: _Samples(file, index.rows, schemas) for key, schemas in by_name.items()}
 
-    def _read_tables(self, layout: int) -> dict[str, dict[str, _Table]]:
+    def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
         channels, rows = self._index.layouts[layout], self._index.rows
         starts = records.frame_layout(channels, rows)[0]
         return {
             group: {
-                name: _Table(self._file, self._frames, rows, each.dtype, each.shape, starts[group, name])
+                name: Table(self._file, self._frames, rows, each.dtype, each.shape, starts[group, name])
                 for name, each in descriptors.items()
             }
             for group, descriptors in channels.items()

@@ -16,6 +16,13 @@ RECORD_HEAD = struct.Struct("<IIQ")
 """A CRC-32 of all that follows it in the record, the kind, and the size of the payload."""
 SAMPLE_HEAD = struct.Struct("<Qd")
 """The number of the series' schema, and the time."""
+STEP = 1 << 63
+"""In place of a schema's number: the sample is a whole step of one row."""
+STEP_HEAD = struct.Struct("<QdIIdd??6x")
+"""`STEP`, the time, the row, how many marks follow its channels, the wall time, reward, terminated and truncated."""
+MARK_HEAD = struct.Struct("<Qd")
+"""How many physics steps led to the state that follows, or 0 if it was set by hand, and the time."""
+STEPS_VERSION = 1
 CHECKSUM = struct.Struct("<I")
 JSON_DTYPE = "json"
 

@@ -35,7 +35,7 @@ class JournalWriter:
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
         self._queue: list[bytes] = [records.FILE_HEAD.pack(records.MAGIC, records.VERSION)]
         self._schemas: dict[tuple[Any, ...], int] = {}
-        self._numbers = count()
+        self._numbers, self._size = count(), 0
         self._buffer = memoryview(bytearray())
         with writing(path):
             try:
@@ -83,6 +83,10 @@ class JournalWriter:
         self._queue.append(bytes(self._buffer))
         self._unsynced += 1
 
+    def add_step(self, payload: bytes) -> None:
+        """Queue one environment's step, which takes the place of a frame and its samples."""
+        self._queue.append(record(Kind.SAMPLE, payload))
+
     def add_sample(
         self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
     ) -> None:
@@ -99,10 +103,13 @@ class JournalWriter:
 
     def commit(self) -> None:
         """Write the queue. Once this returns, it outlives the process; if this raises, none of it is in the file."""
-        if not self._queue:
-            return
-        data = b"".join(self._queue)
-        start, self._queue = self._file.tell(), []
+        if self._queue:
+            data, self._queue = b"".join(self._queue), []
+            self.write(data)
+
+    def write(self, data: bytes) -> None:
+        """Commit whole records at once. Nothing may be queued."""
+        start = self._size
         try:
             written = self._file.write(data)
             while written < len(data):
@@ -112,8 +119,10 @@ class JournalWriter:
             elif self._unsynced >= self._sync_frames:
                 self._unsynced = 0
                 sync_soon(self.path)
+            self._size = start + written
         except BaseException as error:
             self.abort()
+            self._size = start
             with suppress(OSError, ValueError):
                 self._file.truncate(start)
                 self._file.seek(start)

@@ -1,0 +1,155 @@
+"""Episodes from a journal of steps. It holds only states and channels, and the rest is worked out here."""
+
+from dataclasses import replace
+from functools import lru_cache, partial
+from io import BufferedReader
+from pathlib import Path
+
+import numpy as np
+
+from simtake.core.errors import InputError
+from simtake.core.lazy import Array, LazyArray
+from simtake.core.series import Series
+from simtake.formats.folder import file_within
+from simtake.formats.journal.index import Index, Span
+from simtake.formats.journal.posing import Poser
+from simtake.formats.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
+from simtake.formats.journal.tables import Table
+from simtake.formats.session.from_takes import BODIES, CLOCK
+from simtake.formats.session.model import Episode, Header
+from simtake.physics.state import Snapshot
+
+_STEP = np.dtype(
+    {
+        "names": ["time", "marks", "wall_time", "reward", "terminated", "truncated"],
+        "formats": ["<f8", "<u4", "<f8", "<f8", "?", "?"],
+        "offsets": [8, 20, 24, 32, 40, 41],
+        "itemsize": STEP_HEAD.size,
+    }
+)
+_OUTCOME = ("reward", "terminated", "truncated")
+_MARK = np.dtype([("steps", "<i8"), ("time", "<f8")])
+
+
+class StepEpisodes:
+    """Reads each episode with the recording's own model."""
+
+    def __init__(self, path: Path, file: BufferedReader, index: Index, header: Header) -> None:
+        facts = header.facts
+        if (version := facts["steps"]["version"]) != STEPS_VERSION:
+            raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")
+        name = facts.get("continues", {}).get("facts", facts)["model"]
+        if (model := file_within(path.parent, name)) is None:
+            raise InputError(f"Cannot read {path}: its poses are worked out from {name}, which is missing.")
+        self._path, self._file, self._index, self._timestep = path, file, index, facts["timestep"]
+        self._poser = Poser(model, facts["steps"]["joints"], facts["steps"]["followers"])
+        self._shared = {key: value for key, value in header.metadata.items() if key == "action_names"}
+        self._like = Snapshot(self._poser.model)
+        self._posed = lru_cache(maxsize=4)(self._pose)
+
+    def episode(self, number: int) -> Episode:
+        index, span = self._index, self._index.spans[number]
+        steps, marks, frames = self._places(span)
+        heads, layout = np.asarray(self._column(steps, _STEP)), index.layouts[span.layout]
+        times = heads["time"].copy()
+
+        def posed(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> LazyArray:
+            read = partial(self._posed_rows, number, name, dtype)
+            return LazyArray((len(steps), *shape), dtype, read)
+
+        tracks: dict[str, dict[str, Array]] = {
+            CLOCK: {
+                "sim_time": times,
+                "physics_step": np.rint(times / self._timestep).astype(layout[CLOCK]["physics_step"].dtype),
+                "wall_time": heads["wall_time"].copy(),
+            },
+            BODIES: {name: posed(name, np.dtype(each.dtype), each.shape) for name, each in layout[BODIES].items()},
+        }
+        properties = {path: Series(times, posed(path, *form)) for path, form in self._poser.properties.items()}
+        simulation = self._simulation(span, marks) | {"state": Series(times, self._states(frames), "held")}
+        return Episode(
+            number=number,
+            frames=len(steps),
+            tracks=tracks,
+            labels=lambda group, name: layout[group][name].labels,
+            series={"channels": self._channels(span, steps, heads), "properties": properties, "simulation": simulation},
+            started_at=span.begin["at"],
+            ended_at=span.end.get("at"),
+            success=span.success,
+            metadata=span.begin["metadata"] | self._shared,
+            env=None if index.envs is None else index.envs[span.row],
+            origin=None if index.envs is None else index.origins[span.row],
+        )
+
+    def _places(self, span: Span) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each step starts, where each mark does, and where each step's last mark, which is its frame."""
+        steps = np.array(span.steps, np.int64)
+        counts = np.asarray(self._column(steps, _STEP))["marks"].astype(np.int64)
+        fixed = STEP_HEAD.size + sum(_size(each) for each in span.begin["channels"])
+        size, ends = MARK_HEAD.size + self._like.state.nbytes, np.cumsum(counts)
+        if not counts.all() or fixed * len(steps) + size * counts.sum() != span.step_bytes:
+            raise InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
+        marks = np.repeat(steps + fixed - (ends - counts) * size, counts) + np.arange(counts.sum()) * size
+        return steps, marks, marks[ends - 1]
+
+    def _channels(self, span: Span, steps: np.ndarray, heads: np.ndarray) -> dict[str, Series]:
+        """The first step is the reset, which has only an observation. An action is timed by its step's start."""
+        times, place = heads["time"].copy(), STEP_HEAD.size
+        channels = {name: Series(times[1:], heads[name][1:].copy(), "held") for name in _OUTCOME}
+        for name, dtype, shape in span.begin["channels"]:
+            first = int(name.startswith("actions"))
+            values = self._column(steps[first:] + place, dtype, shape)
+            channels[name] = Series(times[: len(times) - first], values, "held")
+            place += _size((name, dtype, shape))
+        return channels
+
+    def _simulation(self, span: Span, marks: np.ndarray) -> dict[str, Series]:
+        """The series that `simtake.record` writes as it goes."""
+        heads = np.asarray(self._column(marks, _MARK))
+        times, stepped, edited = heads["time"], np.flatnonzero(heads["steps"]), np.flatnonzero(heads["steps"] == 0)
+        began, results = times[stepped - 1], self._states(marks[stepped])
+        bits = np.asarray(self._part(marks, self._like.applied)).view(np.uint64)
+        changed = stepped[(bits[stepped] != bits[stepped - 1]).any(axis=1)]
+        checksums = LazyArray((len(stepped), 2), np.dtype(np.uint32), partial(self._checksums, results))
+        series = {
+            "checkpoint": Series(times[edited], self._states(marks[edited])),
+            "steps": Series(began, heads["steps"][stepped]),
+            "ctrl": Series(began, self._part(marks[stepped], self._like.ctrl)),
+            "checksums": Series(began, checksums),
+            "applied": Series(times[changed - 1], self._part(marks[changed], self._like.applied)),
+        }
+        if span.begin["edits"]:
+            series["model_edits"] = Series(times[:1].copy(), _edits(span)[None])
+        return {name: replace(each, interpolation="held") for name, each in series.items() if len(each)}
+
+    def _checksums(self, states: LazyArray, start: int, stop: int) -> np.ndarray:
+        snapshot, found = Snapshot(self._poser.model), []
+        for snapshot.state[:] in states[start:stop]:
+            found.append(snapshot.checksums())
+        return np.array(found, np.uint32).reshape(-1, 2)
+
+    def _pose(self, number: int) -> dict[str, np.ndarray]:
+        span = self._index.spans[number]
+        return self._poser.pose(self._states(self._places(span)[2]), _edits(span))
+
+    def _posed_rows(self, number: int, name: str, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
+        return self._posed(number)[name][start:stop].astype(dtype)
+
+    def _states(self, marks: np.ndarray) -> LazyArray:
+        return self._part(marks, self._like.state)
+
+    def _part(self, marks: np.ndarray, view: np.ndarray) -> LazyArray:
+        """One of a snapshot's views, at each mark."""
+        shift = view.ctypes.data - self._like.state.ctypes.data
+        return self._column(marks + MARK_HEAD.size + shift, view.dtype, view.shape)
+
+    def _column(self, offsets: np.ndarray, dtype: np.dtype | str, shape: tuple[int, ...] = ()) -> LazyArray:
+        return Table(self._file, offsets, 1, dtype, shape).column(0, 0, len(offsets))
+
+
+def _size(channel: tuple[str, str, list[int]]) -> int:
+    return np.dtype((channel[1], tuple(channel[2]))).itemsize
+
+
+def _edits(span: Span) -> np.ndarray:
+    return np.array(span.begin["edits"], np.uint64).reshape(-1, 2)

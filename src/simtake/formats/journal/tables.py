@@ -1,0 +1,65 @@
+"""Arrays that lie scattered through a journal, read when they are asked for."""
+
+import mmap
+from collections.abc import Sequence
+from functools import lru_cache
+from io import BufferedReader
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from simtake.core.errors import StateError
+from simtake.core.lazy import LazyArray
+
+_WINDOW_BYTES = 4 << 20
+_TILE_BYTES = 16 << 20
+
+
+def gather(file: BufferedReader, offsets: np.ndarray, size: int) -> np.ndarray:
+    """`size` bytes from each of some increasing offsets. Only a small window of the file is mapped at a time."""
+    if file.closed:
+        raise StateError(f"{file.name} has been closed. Read a take's arrays inside the `with` block that opened it.")
+    result = np.empty((len(offsets), size), np.uint8)
+    first = 0
+    while size and first < len(offsets):
+        stop = int(np.searchsorted(offsets, offsets[first] + _WINDOW_BYTES))
+        base = int(offsets[first]) // mmap.ALLOCATIONGRANULARITY * mmap.ALLOCATIONGRANULARITY
+        window = mmap.mmap(file.fileno(), int(offsets[stop - 1]) + size - base, access=mmap.ACCESS_READ, offset=base)
+        result[first:stop] = sliding_window_view(np.frombuffer(window, np.uint8), size)[offsets[first:stop] - base]
+        first = stop
+    return result
+
+
+class Table:
+    """Arrays of shape (rows, ...) that lie `shift` bytes after `offsets`, read a row at a time.
+
+    The file is in order of time. So that reading every environment does not mean a pass over it for each, a tile of
+    neighbouring rows is read and kept.
+    """
+
+    def __init__(
+        self, file: BufferedReader, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
+    ) -> None:
+        self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
+        self._dtype, self._shape = np.dtype(dtype), tuple(shape)
+        self._size = np.dtype((dtype, self._shape)).itemsize
+        self._tile_rows = min(rows, _TILE_BYTES // max(1, len(offsets) * self._size))
+        self._tile = lru_cache(maxsize=1)(self._read_tile)
+
+    def column(self, row: int, first: int, stop: int) -> LazyArray:
+        shape = (stop - first, *self._shape)
+        return LazyArray(shape, self._dtype, lambda start, end: self._read(row, first + start, first + end))
+
+    def _read(self, row: int, first: int, stop: int) -> np.ndarray:
+        if self._tile_rows > 1:
+            raw = self._tile(row // self._tile_rows)[first:stop, row % self._tile_rows].copy()
+        else:
+            raw = gather(self._file, self._offsets[first:stop] + (self._shift + row * self._size), self._size)
+        return raw.view(self._dtype).reshape(stop - first, *self._shape)
+
+    def _read_tile(self, number: int) -> np.ndarray:
+        first = number * self._tile_rows
+        rows = min(self._tile_rows, self._rows - first)
+        offsets = self._offsets + (self._shift + first * self._size)
+        return gather(self._file, offsets, rows * self._size).reshape(-1, rows, self._size)

@@ -1,0 +1,67 @@
+"""Observations, actions and infos as the channels and metadata of an episode."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+from gymnasium import spaces
+
+from simtake.capture.devices import to_host
+from simtake.core.errors import warn
+
+_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
+
+
+class Leaf(NamedTuple):
+    """One array of a space, and the keys that lead to it."""
+
+    name: str
+    keys: tuple[Any, ...]
+    space: Any
+
+    def pick(self, value: Any) -> np.ndarray:
+        for key in self.keys:
+            value = value[key]
+        return value if isinstance(value, np.ndarray) else to_host(value, self.name)
+
+
+def leaves(space: spaces.Space[Any], name: str, keys: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    """Named `name`, or for dictionaries and tuples `name/<key>`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from leaves(part, f"{name}/{key}", (*keys, key))
+    elif isinstance(space, _NUMERIC):
+        yield Leaf(name, keys, space)
+    else:
+        warn(f"{name} is not recorded: its space, {type(space).__name__}, is not an array of numbers.")
+
+
+def action_names(model: mujoco.MjModel, space: spaces.Space[Any]) -> list[str] | None:
+    """If there is an action for each actuator: its name, or else that of its joint."""
+    count = len(model.actuator_trnid)
+    if space.shape != (count,):
+        return None
+    drives_joint = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)
+    joints = [model.joint(model.actuator_trnid[each, 0]).name if drives_joint[each] else "" for each in range(count)]
+    names = [model.actuator(each).name or joints[each] for each in range(count)]
+    return [name if name and names.count(name) == 1 else f"actuator_{each}" for each, name in enumerate(names)]
+
+
+def from_info(info: Any, key: str, row: int | None) -> Any:
+    """One environment's value, or None. A vector environment has a mask `_<key>` beside each key, or a list."""
+    if row is None or not isinstance(info, Mapping):
+        return (info if row is None else info[row]).get(key)
+    mask = info.get(f"_{key}")
+    if key not in info or (mask is not None and not mask[row]):
+        return None
+    if isinstance(info[key], Mapping):
+        return {inner: from_info(info[key], inner, row) for inner in info[key] if not inner.startswith("_")}
+    return info[key][row]
+
+
+def success_in(info: Any, row: int | None) -> bool | None:
+    for key in ("is_success", "success"):
+        if (key in info or isinstance(info, list)) and (value := from_info(info, key, row)) is not None:
+            return bool(np.all(value))
+    return None

@@ -1,0 +1,250 @@
+"""`RecordEpisodes`: one recording of a Gymnasium environment, single or vector."""
+
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import numpy as np
+from gymnasium import Wrapper
+from gymnasium.vector import VectorWrapper
+
+from simtake.capture.engine import new_engine
+from simtake.core.errors import InputError, SimtakeError, StateError, warn
+from simtake.core.files import PathLike
+from simtake.gym import tap
+from simtake.gym.channels import action_names, from_info, leaves, success_in
+from simtake.gym.folders import describe
+from simtake.gym.journaling import EpisodeLog
+from simtake.gym.preview import Preview
+from simtake.gym.reaching import in_each, models_of
+from simtake.gym.wrapping import EitherWrapper
+from simtake.physics.stored import compiled_words
+
+Trigger = Callable[[int], bool]
+
+
+class RecordEpisodes(EitherWrapper):
+    """Records a MuJoCo environment, single or vector, without changing what it does. `close` finishes the folder.
+
+    An episode has N actions and N+1 states, and the channels `observation`, `actions`, `reward`, `terminated` and
+    `truncated`, as this wrapper sees them. A step is safe once it returns.
+
+    Args:
+        out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
+        every: Keep episodes 0, `every`, 2 * `every` and so on, counted over all environments as they are reset.
+        episode_trigger: Instead, a function of that number which says whether to keep the episode.
+        usd: Bake the USD animations at close. `simtake.export` can do it later.
+        metadata: Stored with the recording, as JSON.
+        overwrite: Replace a recording that is in `out` already.
+        append: Add to a recording of the same bodies that is in `out` already.
+        fsync: Wait for the disk on every step, so that a power cut loses nothing either.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        out: PathLike | None = None,
+        *,
+        every: int | None = None,
+        episode_trigger: Trigger | None = None,
+        usd: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        fsync: bool = False,
+    ) -> None:
+        self._trigger = _trigger(every, episode_trigger)
+        model = models_of(env, "RecordEpisodes")[0]
+        super().__init__(env)
+        count = env.num_envs if self._vector else None
+        observations = env.single_observation_space if self._vector else env.observation_space
+        actions = env.single_action_space if self._vector else env.action_space
+        self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
+        about = _known(action_names=action_names(model, actions), env_id=getattr(env.unwrapped.spec, "id", None))
+        about |= metadata or {}
+        with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
+            describe(self._engine, env, model, count, usd, about)
+        self._report = f"_simtake_report_{secrets.token_hex(4)}"
+        in_each(env, tap.install, self._report, compiled_words(model), _is_stock(env))
+        self._base, self._preview = env.unwrapped, Preview(self._engine.journal, model)
+        self._logs: list[EpisodeLog | None] = [None] * (count or 1)
+        self._passing_over = [False] * (count or 1)
+        self._episodes = 0
+        self._clock = self._reached = 0.0  # Environments share a clock, so that they play side by side as they ran.
+
+    @property
+    def path(self) -> Path:
+        """The recording's folder."""
+        return self._engine.folder
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        with self._engine:
+            observation, info = self.env.reset(seed=seed, options=options)
+            reports = self._reports()
+            self._start_episodes(reports, observation, info)
+            self._preview.show(reports)
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        actions = [leaf.pick(action).copy() for leaf in self._actions]  # An environment may clip them in place.
+        return self._recorded(actions, self.env.step(action))
+
+    def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
+        logs, self._clock = self._logs.copy(), self._reached
+        try:
+            with self._engine:
+                reports = self._reports()
+                for number, report in enumerate(reports):
+                    if report.marks:
+                        self._add_step(number, report, actions, result)
+                self._start_episodes(reports, result[0], result[4])
+                self._preview.show(reports)
+        except BaseException:
+            self._cut_short(logs)
+            raise
+        return result
+
+    def close(self, **options: Any) -> None:
+        """End the episodes under way, finish the folder, and close the environment."""
+        try:
+            if not self._engine.journal.closed:
+                self._finish()
+        finally:
+            self.env.close(**options)
+
+    def _finish(self) -> None:
+        try:
+            with self._engine:
+                for number in range(len(self._logs)):
+                    self._end(number)
+        finally:
+            self._engine.close()
+
+    def _reports(self) -> Sequence[tap.Report]:
+        return self._base.call(self._report) if self._vector else [getattr(self._base, self._report)()]
+
+    def _start_episodes(self, reports: Sequence[tap.Report], observation: Any, info: Any) -> None:
+        for number, report in enumerate(reports):
+            if report.first is None:
+                continue
+            self._end(number)
+            episode, self._episodes = self._episodes, self._episodes + 1
+            self._passing_over[number] = not self._trigger(episode)
+            if not self._passing_over[number]:
+                row = number if self._vector else None
+                about = _known(episode=episode, seed=report.seed, layout_id=from_info(info, "layout_id", row))
+                seen = [np.array(each) for each in self._seen(observation, row)]
+                channels = self._observations + self._actions
+                log = EpisodeLog(self._engine.journal, number, channels, about, report.first, seen)
+                self._logs[number] = log
+
+    def _add_step(self, number: int, report: tap.Report, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
+        if (log := self._logs[number]) is None or not report.finite:
+            if not self._passing_over[number]:
+                cause = "has no episode under way" if log is None else "has diverged"
+                warn(f"Environment {number} {cause}, so its steps are not recorded until it is reset.")
+            self._end(number)
+            self._passing_over[number] = True
+            return
+        observation, outcome, info, row = result[0], result[1:4], result[4], None
+        if self._vector:
+            row, actions, outcome = number, [each[number] for each in actions], tuple(each[number] for each in outcome)
+        if report.first is not None:
+            (observation, info), row = _before_reset(info, row), None
+        values = self._seen(observation, row) + actions
+        if not log.begun:
+            log.begin(self._clock, values, report)
+        log.step(report.marks, report.timestep, values, *outcome)
+        log.success = success_in(info, row)
+        if self._vector:
+            self._reached = max(self._reached, log.time)
+        if outcome[1] or outcome[2]:
+            self._end(number)
+
+    def _seen(self, observation: Any, row: int | None) -> list[np.ndarray]:
+        values = [leaf.pick(observation) for leaf in self._observations]
+        return values if row is None else [each[row] for each in values]
+
+    def _end(self, number: int) -> None:
+        if log := self._logs[number]:
+            log.end()
+            self._logs[number] = None
+
+    def _cut_short(self, logs: list[EpisodeLog | None]) -> None:
+        """A step is missing from the journal, so these episodes cannot go on."""
+        self._logs = [None] * len(logs)
+        if not self._engine.journal.closed:
+            with suppress(SimtakeError), self._engine:
+                for log in filter(None, logs):
+                    log.end(complete=False)
+
+
+class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
+    """Most steps only simulate, from one array to another, and these take a shorter way into the journal."""
+
+    @cached_property
+    def _tap(self) -> tap.Tap:
+        return getattr(self._base, self._report).__self__
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        log = self._logs[0]
+        if log is None or log.plain is None or type(action) is not np.ndarray:
+            return super().step(action)
+        given = action.tobytes()
+        result = self.env.step(action)
+        seen, _, terminated, truncated, info = result
+        if (
+            type(seen) is not np.ndarray
+            or (seen.dtype, seen.shape, action.dtype, action.shape) != log.plain
+            or monotonic() >= self._preview.due
+            or (mark := self._tap.plain_step()) is None
+        ):
+            return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
+        try:
+            log.write_plain(mark, given, result)
+        except BaseException:
+            self._cut_short([log])
+            raise
+        log.success = success_in(info, None) if "is_success" in info or "success" in info else None
+        if terminated or truncated:
+            with self._engine:
+                self._end(0)
+        return result
+
+
+class _Vector(RecordEpisodes, VectorWrapper):  # type: ignore[misc]
+    pass
+
+
+def _trigger(every: Any, trigger: Any) -> Trigger:
+    if trigger is not None:
+        if every is not None or not callable(trigger):
+            raise InputError("episode_trigger must be a function of the episode's number, and cannot go with every=.")
+        return trigger
+    if every is not None and (isinstance(every, bool) or not isinstance(every, int | np.integer) or every < 1):
+        raise InputError(f"every must be a whole number, 1 or more, not {every!r}.")
+    return lambda episode: episode % (every or 1) == 0
+
+
+def _is_stock(env: Any) -> bool:
+    stock = type(env).__module__.startswith(("gymnasium.envs.mujoco.", "gymnasium.wrappers."))
+    return stock and (env is env.unwrapped or _is_stock(env.env))
+
+
+def _known(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _before_reset(info: Any, row: int | None) -> tuple[Any, Any]:
+    """The observation and info of a step that was followed at once by a reset."""
+    for key in ("final_obs", "final_observation"):
+        if (observation := from_info(info, key, row)) is not None:
+            return observation, from_info(info, "final_info", row) or {}
+    raise StateError(
+        "A wrapper reset the environment in the step that ended its episode, and left no info['final_obs']. "
+        "Put RecordEpisodes inside that wrapper."
+    )
