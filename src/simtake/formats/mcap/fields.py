@@ -47,7 +47,7 @@ class Fields:
         return self._schema
 
     def encoded(self, value: Any) -> bytes:
-        message = {}
+        message: dict[str, Any] = {}
         for name, each in _items(value).items():
             kind, plain = _typed(each)
             if self._types[name] == "json":

@@ -80,7 +80,7 @@ class _Gathering:
         self._geometries = [self._shapes.resting_geometry(shape) for shape in self._shapes.all]
         self.models: dict[Role, Model] = {}
         for shape, geometry in zip(self._shapes.all, self._geometries, strict=True):
-            if np.size(geometry.get("indices", geometry["positions"])) and (role := self._role(shape)):
+            if geometry["indices" if "indices" in geometry else "positions"].size and (role := self._role(shape)):
                 looks, matrices = self._shapes.looks(shape), self._matrices(shape, role.body)
                 if any(set(look.get("maps", ())) - {"color"} for look in looks):
                     notes.add(_MAPS, shape.path)

@@ -39,7 +39,8 @@ def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None, 
             found[each.key].append((episode, _shown(each, episode)))
     known = [parts[0][1] for parts in found.values()]
     homes = len({each.home for each in episodes})
-    streams, too_long, early = [], [], {}
+    streams, too_long = [], []
+    early: dict[str, None] = {}
     for example in known if patterns is None else chosen(patterns, known, "channel"):
         parts = [(episode, each) for episode, each in found[example.key] if len(each.series)]
         topic = "controls" if example.kind == "controls" else example.key
