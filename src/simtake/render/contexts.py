@@ -38,6 +38,8 @@ def open_context() -> tuple[Context, Functions]:
     asked = os.environ.get("MUJOCO_GL", "").strip().lower()
     named = {"glx": "glfw", "wgl": "glfw"}.get(asked, asked)
     usual = {"darwin": ["cgl", "glfw"], "win32": ["glfw"]}.get(sys.platform, ["egl", "osmesa", "glfw"])
+    if _Glfw.is_in_use():  # A thread cannot have contexts of two libraries.
+        usual = ["glfw"]
     reasons = []
     for name in [named] if named in _KINDS else usual:
         try:
@@ -191,6 +193,12 @@ class _Glfw:
             glfw.default_window_hints()
         if not self._window:
             raise OSError("the display has no driver for it")
+
+    @staticmethod
+    def is_in_use() -> bool:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return "glfw" in sys.modules and bool(sys.modules["glfw"].get_current_context())
 
     def find(self, name: str) -> int | None:
         return self._glfw.get_proc_address(name)

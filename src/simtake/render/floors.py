@@ -24,7 +24,7 @@ def stand_in(survey: Survey) -> list[Piece]:
 
 
 def widened(piece: Piece, survey: Survey) -> Piece:
-    """An endless floor, which a stage holds a piece of, carried on under all of the subject. Others stay as they are."""
+    """An endless floor, of which a stage holds a part, carried on under the subject. Other pieces stay as they are."""
     if not piece.endless or not np.linalg.det(piece.matrices[0]):
         return piece
     points, inward = piece.geometry["positions"], np.linalg.inv(piece.matrices[0])

@@ -1,13 +1,14 @@
 """Pictures of an arrangement at any time."""
 
-from collections.abc import Iterator
-from typing import Self
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from simtake.core.arranging import Arrangement, alone
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError, StateError, listing
 from simtake.core.take import Take
 from simtake.render import floors
 from simtake.render.cameras import OVERVIEW, find_camera, framing, named_cameras, through
@@ -51,8 +52,11 @@ class Renderer:
     @property
     def warnings(self) -> list[str]:
         """What is missing or could not be drawn, in all that has been shown so far."""
-        own = (each.replace("The studio", "The renderer") for each in self._scenery.display.warnings)
-        return list(dict.fromkeys([*self._earlier, *(each.replace("the studio", "the renderer") for each in own)]))
+        own = (
+            re.sub(r"\b([Tt]he) studio (?=cannot|reads)", r"\1 renderer ", each)
+            for each in self._scenery.display.warnings
+        )
+        return list(dict.fromkeys([*self._earlier, *own]))
 
     def show(self, arrangement: Arrangement | Take) -> None:
         """Go on to other takes. If they have the same stage and bodies, nothing is loaded again."""
@@ -100,6 +104,7 @@ class Renderer:
             self._node = named_cameras(scene).get(OVERVIEW) if len(arrangement.lanes) == 1 else None
         else:
             self._node = find_camera(scene, self._camera, image_channels(arrangement.lanes[0].take))
+        self._earlier += _unseen(scene, arrangement)
         self._duration = arrangement.duration
         self._survey = survey(self._scenery, arrangement, thorough=self._node is None)
 
@@ -107,6 +112,15 @@ class Renderer:
         if self._painter is None:
             raise StateError("This renderer is closed.")
         return self._painter
+
+
+def _unseen(scene: Mapping[str, Any], arrangement: Arrangement) -> list[str]:
+    """Warnings for what the pictures will not show."""
+    lights = {path for path, kind in zip(scene["paths"], scene["types"], strict=True) if "Light" in kind}
+    names = dict.fromkeys(name for lane in arrangement.lanes for name in lane.take.properties)
+    unlit = [name for name in names if name.rpartition(".")[0] in lights]
+    warnings = [f"Pictures have a light of their own, so these do not show: {listing(unlit, 3)}."] * bool(unlit)
+    return warnings + ["The take has no shapes and no bodies, so the pictures are empty."] * (not scene["shapes"])
 
 
 def camera_names(take: Take) -> list[str]:

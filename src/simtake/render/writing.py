@@ -63,6 +63,9 @@ def write_pictures(
 
 
 def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> Footage | Renderer:
+    first = arrangement.lanes[0].take
+    if camera is None and not (first.paths or first.stage):
+        camera = next(iter(image_channels(first)), None)
     if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
         return Footage(arrangement, camera, size)
     return Renderer(arrangement, camera=camera, size=size, within=within)
