@@ -123,12 +123,14 @@ def test_statistics_agree_with_lerobots_own(root, source):
 
 
 def test_lerobots_tools_edit_and_merge_it(root, source, tmp_path):
-    fewer = dataset_tools.delete_episodes(loaded(root), [0, 48], tmp_path / "fewer", "local/fewer")
-    dataset_tools.merge_datasets([loaded(root), fewer], "local/merged", tmp_path / "merged")
-    merged, last = loaded(tmp_path / "merged"), source[1][-1]
-    assert merged.num_episodes == 2 * EPISODES - 2
-    assert_array_equal(merged[len(merged) - 1]["action"], last[-1]["action"])
-    assert merged[len(merged) - 1]["task"] == "Task 1 é"
+    dataset_tools.delete_episodes(loaded(root), [0, 48], tmp_path / "fewer", "local/fewer")
+    dataset_tools.merge_datasets([loaded(root), loaded(root)], "local/merged", tmp_path / "merged")
+    for name, count in (("fewer", EPISODES - 2), ("merged", 2 * EPISODES)):
+        dataset, last = loaded(tmp_path / name), source[1][-1]
+        item = dataset[len(dataset) - 1]
+        assert (dataset.num_episodes, item["task"]) == (count, "Task 1 é")
+        assert_array_equal(item["action"], last[-1]["action"])
+        assert_shows(item[FRONT], EPISODES - 1, len(last) - 1)
 
 
 def test_frames_are_found_after_more_than_half_an_hour_of_video(tmp_path):

@@ -50,7 +50,9 @@ class Tables:
     def add(self, table: Any) -> None:
         """Write the rows that were reserved."""
         if self._writer is None:
-            self._writer = self._open.enter_context(arrow("pyarrow.parquet").ParquetWriter(self._file, table.schema))
+            # Floats seldom repeat, so a dictionary would only add to them.
+            writer = arrow("pyarrow.parquet").ParquetWriter(self._file, table.schema, use_dictionary=False)
+            self._writer = self._open.enter_context(writer)
         self._writer.write_table(table)
         self._rows += len(table)
 
