@@ -260,3 +260,11 @@ def test_the_options_are_refused_for_other_files(shared, arm, tmp_path):
             attempt(session, model=arm)
     with pytest.raises(simtake.SimtakeError, match="holds demonstrations, and this needs a session"):
         simtake.edit_episodes(write_lab(tmp_path / "d.hdf5"), 0, outcome="failure")
+
+
+def test_as_robomimic_a_demo_gains_what_that_loader_asks_for(tmp_path):
+    with simtake.open(file := write_lab(tmp_path / "d.hdf5", demos=1)) as recording:
+        simtake.export(recording, tmp_path / "out.hdf5", format="robomimic")
+    written = everything(tmp_path / "out.hdf5")
+    assert (written.pop("data/demo_0/rewards")[2], written.pop("data/demo_0/dones")[2]) == ([0] * 6, [0] * 5 + [1])
+    assert written == everything(file)

@@ -99,7 +99,7 @@ def test_moved_assets_are_all_listed_and_found_again(tmp_path, assets):
     moved = shutil.move(assets, tmp_path / "à moi")
     with simtake.open(file) as recording:
         assert_poses((recording[1].positions, recording[1].wxyzs), poses, 1e-9)
-        with pytest.raises(simtake.SimtakeError, match=r"(?s)needs 2 files.*--assets.*tip.obj.*wood.png"):
+        with pytest.raises(simtake.SimtakeError, match=r"(?s)2 of the meshes.*--assets.*tip.obj.*wood.png"):
             require_scene(recording)
     with simtake.open(file, assets=moved) as recording:
         assert recording[1].stage.is_file()

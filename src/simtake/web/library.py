@@ -12,6 +12,7 @@ from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
 from simtake.formats.curating import edit_episodes
+from simtake.formats.demonstrations.files import ORIGIN
 from simtake.formats.session.edits import Edit, edited, load_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.takes import SessionRecording
@@ -66,6 +67,12 @@ class Library:
     def layout_facts(self) -> dict[str, Any] | None:
         """What the page needs to list layouts, if these takes are layouts."""
         return None
+
+    @property
+    def camera(self) -> list[list[float]] | None:
+        """Where the page looks from at first, and at which point, if the takes say."""
+        has_view = self.format.endswith("demonstrations") and len(self.takes) > 0
+        return self.takes[0].provenance[ORIGIN]["camera"] if has_view else None
 
     def is_dropped(self, place: int) -> bool:
         return self._edits.get(place, Edit()).dropped

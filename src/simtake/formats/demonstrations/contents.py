@@ -40,6 +40,8 @@ def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | 
     is_at_home = format == "robomimic" or origin.get("kind") == "Isaac Lab"
     if is_whole and is_at_home and not action and fps in (None, take.fps):
         demo = _as_read(take)
+        if format == "robomimic" and origin["kind"] == "Isaac Lab":
+            _complete(demo)
     else:
         demo = _by_step(take, format, fps, action)
     demo.labels |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
@@ -83,7 +85,9 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
     if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
         for group, times in [("obs", steps.times), ("next_obs", steps.ends)][: 1 + (format == "robomimic")]:
             demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
-    _add_outcomes(demo, steps, outcomes, always=format == "robomimic")
+    _add_outcomes(demo, steps, outcomes)
+    if format == "robomimic":
+        _complete(demo)
     for name, series in tree.items():
         demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
     if not tree:
@@ -129,14 +133,22 @@ def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
     return steps
 
 
-def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series], always: bool) -> None:
+def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series]) -> None:
     totals = {name: steps.totals(_until(series, steps.end), name) for name, series in outcomes.items()}
     rewards, ends = ([totals[name] for name in names if name in totals] for names in (_REWARDS, _ENDS))
-    if rewards or always:
+    if rewards:
         demo.tables["rewards"] = sum(rewards, np.zeros(len(steps)))
-    if ends or always:
-        last = np.arange(len(steps)) == len(steps) - 1
-        demo.tables["dones"] = (np.any(ends, axis=0) if ends else last).astype(np.int64)
+    if ends:
+        demo.tables["dones"] = np.any(ends, axis=0).astype(np.int64)
+
+
+def _complete(demo: Demo) -> None:
+    """robomimic's loader asks for both by default."""
+    count = len(demo.tables.get("actions", ()))
+    if "rewards" not in demo.tables:
+        demo.tables["rewards"] = np.zeros(count)
+        demo.warnings.append("There are no rewards, so robomimic's are all 0.")
+    demo.tables.setdefault("dones", (np.arange(count) == count - 1).astype(np.int64))
 
 
 def _until(series: Series, end: float) -> Series:

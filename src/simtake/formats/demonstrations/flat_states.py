@@ -1,7 +1,9 @@
 """robosuite's states, rows of time, `qpos` and `qvel`, as the poses of a model's bodies."""
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -30,7 +32,8 @@ class _Scene:
     root: Element
     warnings: list[str]
     lack: str | None = None
-    places: dict[str, Any] | None = None
+    missing: Sequence[str] = ()
+    places: dict[str, Path] | None = None
 
 
 class FlatStates:
@@ -39,8 +42,6 @@ class FlatStates:
     def __init__(self, file: DemoFile, options: Options) -> None:
         self._file, self._options = file, options
         self._scenes: dict[object, _Scene] = {}
-        self._place = str(file.path)
-        self._own = lru_cache(maxsize=1)(self._own_model)
 
     @cached_property
     def _given(self) -> Figure:
@@ -51,12 +52,11 @@ class FlatStates:
 
     def motion(self, demo: str, states: Array, model_file: Any) -> Motion:
         if self._options.model:
-            figure, name, lack = self._given, str(self._options.model), None
+            figure, name, scene = self._given, str(self._options.model), None
             model, warnings, spare = figure.model, figure.warnings, figure.model.na
         else:
-            self._place = f"{self._file.path}: {demo}/model_file"
-            scene, model, warnings = self._own(model_file if isinstance(model_file, str) else None)
-            figure, name, lack = scene.figure, "its model_file", scene.lack
+            scene, model, warnings = self._own_model(model_file, f"{self._file.path}: {demo}/model_file")
+            figure, name = scene.figure, "its model_file"
             spare = figure.model.na if figure.stage else len(scene.root.findall("actuator/*"))
         if not 0 <= states.shape[1] - (1 + model.nq + model.nv) <= spare:
             raise InputError(
@@ -73,13 +73,14 @@ class FlatStates:
         positions, wxyzs = lazy_poses(len(states), len(figure.paths), read)
         joints = columns(states, {key: 1 + model.jnt_qposadr[joint] for key, joint in scalar_joints(model).items()})
         paths, label = tuple(figure.paths.values()), name if figure.stage else None
-        return Motion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label, lack)
+        motion = Motion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label)
+        return replace(motion, lack=scene.lack, missing=scene.missing, camera=figure.camera) if scene else motion
 
-    def _own_model(self, text: str | None) -> tuple[_Scene, mujoco.MjModel, list[str]]:
+    def _own_model(self, text: object, place: str) -> tuple[_Scene, mujoco.MjModel, list[str]]:
         """A demo's scene, the model that places its bodies, and warnings."""
-        root = model_files.parsed(text, self._place)
+        root = model_files.parsed(text, place)
         if (key := model_files.structure(root)) not in self._scenes:
-            self._scenes[key] = self._new_scene(root)
+            self._scenes[key] = self._new_scene(root, place)
         scene = self._scenes[key]
         own = model_files.skeleton(root) if scene.places is None else model_files.with_paths(root, scene.places)
         warnings = list(scene.warnings)
@@ -88,22 +89,22 @@ class FlatStates:
                 f"The demos of {self._file.path} differ in the sizes or colours of shapes, or in their cameras. Each "
                 "has its own poses, but those of one scene are all drawn alike."
             )
-        return scene, model_files.compiled(own, self._place, quiet=True), warnings
+        return scene, model_files.compiled(own, place, quiet=True), warnings
 
-    def _new_scene(self, root: Element) -> _Scene:
+    def _new_scene(self, root: Element, place: str) -> _Scene:
         assets, path = self._options.assets, self._file.path
-        bare = model_files.compiled(model_files.skeleton(root), self._place, quiet=True)
+        bare = model_files.compiled(model_files.skeleton(root), place, quiet=True)
         found = model_files.find_files(root, assets, path.parent)
         if found.missing:
             where = f"not in {assets}" if assets else "not on this machine"
             advice = "Give assets= (--assets) the folder that holds them, such as robosuite/models/assets."
-            files = "".join(f"\n  {name}" for name in found.missing)
-            lack = f"The model in {path} needs {len(found.missing)} files that are {where}. {advice}{files}"
+            count = f"{len(found.missing)} of the meshes and textures"
+            lack = f"{count} that {path} names are {where}, such as {found.missing[0]}. {advice}"
             if assets:
-                raise MissingFileError(lack)
-            return _Scene(unstaged(bare), root, [], lack)
+                raise MissingFileError("\n  ".join([lack, *found.missing]))
+            return _Scene(unstaged(bare), root, [], lack, found.missing)
         try:
-            model = model_files.compiled(model_files.with_paths(root, found.places), self._place)
+            model = model_files.compiled(model_files.with_paths(root, found.places), place)
         except InputError as error:
             return _Scene(unstaged(bare), root, [], f"{error} Give a model that loads as model= (--model).")
         figure = staged(model, self._file.scratch)

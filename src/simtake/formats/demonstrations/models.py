@@ -5,10 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 import mujoco
+import numpy as np
 
+from simtake.core import poses
 from simtake.core.take import JointPrim
 from simtake.formats import folder as layout
-from simtake.formats.demonstrations.trees import Tree, trees_of
+from simtake.formats.demonstrations.trees import Tree, body_poses, trees_of
 from simtake.physics.from_usd.playing import user_stage
 from simtake.physics.loading import load_model
 from simtake.physics.to_usd import write_model_stage
@@ -28,6 +30,15 @@ class Figure:
     @cached_property
     def trees(self) -> list[Tree]:
         return trees_of(self.model, list(self.paths))
+
+    @cached_property
+    def camera(self) -> list[list[float]] | None:
+        """The world's first camera and a point that it faces. From outside, a scene's walls hide everything."""
+        if not len(fixed := np.flatnonzero(self.model.cam_bodyid == 0)):
+            return None
+        eye, ahead = self.model.cam_pos[fixed[0]], poses.rotate(self.model.cam_quat[fixed[0]], np.array([0, 0, -1.0]))
+        middle = body_poses(self.model, self.model.qpos0[None], list(self.paths))[0][0].mean(axis=0)
+        return [eye.tolist(), (eye + ahead * max(float((middle - eye) @ ahead), 0.1)).tolist()]
 
     def is_called(self, tree: Tree, key: str) -> bool:
         """Whether a scene key is the name of a tree's root, or of a prim above it, in any letter case."""

@@ -19,6 +19,8 @@ class Motion:
     Attributes:
         scene: What to call the stage, whose file may be a temporary one.
         lack: Why there is nothing, or too little, to draw, and what to do about it.
+        missing: The files that the model names and that were not found.
+        camera: Where to look from at first, and at which point.
     """
 
     paths: tuple[str, ...]
@@ -30,6 +32,8 @@ class Motion:
     warnings: Sequence[str] = ()
     scene: str | None = None
     lack: str | None = None
+    missing: Sequence[str] = ()
+    camera: list[list[float]] | None = None
 
     @classmethod
     def none(cls, frames: int, **fields: Any) -> "Motion":

@@ -151,7 +151,8 @@ class _Reader:
                 if name.startswith("states/") and initial_name(name) in tables.keys() - channels
             ],
             "scene": motion.scene,
-            "lack": motion.lack,
+            "lack": motion.lack and "\n  ".join([motion.lack, *motion.missing]),
+            "camera": motion.camera,
         }
         extras = {"demo": demo, "env_args": self._env_args, "masks": self._masks.get(demo)}
         return Take(
@@ -166,7 +167,7 @@ class _Reader:
             channels=channels,
             provenance={ORIGIN: origin},
             number=place,
-            success=None if success is None else bool(success),
+            success=None if success is None else bool(np.all(success)),
             metadata=labels | {key: value for key, value in extras.items() if value},
             warnings=[*warnings, *filter(None, [motion.lack]), *motion.warnings],
         )
