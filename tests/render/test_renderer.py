@@ -14,6 +14,7 @@ import simtake
 from simtake.core.arranging import arranged
 from simtake.core.errors import InputError, StateError, UnknownNameError
 from simtake.core.series import Series
+from simtake.core.take import Take
 from simtake.render import Renderer, camera_names
 
 from support import usda
@@ -118,6 +119,15 @@ def test_a_take_without_a_stage_is_drawn_as_axes():
     assert middle(picture, BLUE)[1] < min(middle(picture, RED)[1], middle(picture, GREEN)[1])
 
 
+def test_a_body_recorded_with_a_lens_is_a_camera_though_the_stage_lacks_it(tmp_path):
+    lens = {"focalLength": 20.0, "verticalAperture": 15.0, "clippingRange": (0.001, 10.0)}
+    properties = {f"/World/eye.{name}": Series(np.zeros(1), np.array([value])) for name, value in lens.items()}
+    paths, positions, turns = ["/World/ball", "/World/eye"], [[(0, 0, 0), (-1, 0.5, 4)]], [[(1, 0, 0, 0)] * 2]
+    take = Take.from_arrays(paths, [0], positions, turns, scene(tmp_path, BALL), properties=properties)
+    assert camera_names(take) == ["eye"]
+    assert middle(pictures(take, 0, camera="eye")[0]) == from_above(1, -0.5)
+
+
 def test_environments_stand_at_their_origins_with_their_own_properties(tmp_path):
     stage = scene(tmp_path, BALL, ABOVE)
     green = {"/World/ball.primvars:displayColor": Series(np.zeros(1), np.array([[(0.0, 1, 0)]]))}
@@ -126,6 +136,13 @@ def test_environments_stand_at_their_origins_with_their_own_properties(tmp_path)
     (picture,) = pictures(arranged([first, second]), 0)
     assert middle(picture) == from_above(0, 0.5)
     assert middle(picture, GREEN) == from_above(1, -0.5)
+
+
+def test_an_endless_floor_reaches_under_a_subject_far_from_its_middle(tmp_path):
+    floor = """def Plane "floor" (customData = {dictionary simtake = {bool shared = 1}}) {
+        color3f[] primvars:displayColor = [(0, 1, 0)]}"""
+    (picture,) = pictures(rolling(scene(tmp_path, BALL, floor), (40, 40, 0.2)), 0, camera=None)
+    assert mask(picture, GREEN)[-10:].mean() > 0.8
 
 
 def test_showing_another_take_gives_what_a_new_renderer_gives(tmp_path):
@@ -183,6 +200,7 @@ MODEL = """<mujoco><worldbody><light pos="0 0 3"/>
     <camera name="wrist" fovy="38" euler="80 0 0"/></body></worldbody></mujoco>"""
 BESIDE_MUJOCO = """
 import sys, mujoco, numpy as np, simtake
+from simtake.core.take import Take
 from simtake.render import Renderer
 model = mujoco.MjModel.from_xml_string(sys.argv[1])
 data = mujoco.MjData(model)

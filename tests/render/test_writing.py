@@ -98,13 +98,15 @@ def test_an_image_channel_is_written_as_recorded_without_opengl(filmed, tmp_path
 
 def test_a_take_with_only_images_shows_them_by_default(filmed, tmp_path):
     bare = replace(filmed, paths=(), positions=np.empty((2, 0, 3)), wxyzs=np.empty((2, 0, 4)))
-    simtake.export(bare, tmp_path / "a.png", start=0.6)
+    simtake.export(bare, tmp_path / "a.png", start=0.5)
     assert np.unique(Image.open(tmp_path / "a.png")) == [120]
 
 
 def test_an_unknown_camera_is_answered_with_the_image_channels_too(filmed, tmp_path):
     with pytest.raises(UnknownNameError, match="Did you mean 'wrist'"):
         simtake.export(filmed, tmp_path / "a.mp4", camera="wirst")
+    with pytest.raises(InputError, match="no image in this part"):
+        simtake.export(filmed, tmp_path / "a.mp4", camera="wrist", start=0.6, end=0.7)
     assert not list(tmp_path.iterdir())
 
 

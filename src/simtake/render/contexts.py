@@ -62,7 +62,7 @@ class _Library:
         return function(self.address(name), signature)(*arguments)
 
     def address(self, name: str) -> int | None:
-        return ctypes.cast(getattr(self._library, name, None), ctypes.c_void_p).value
+        return ctypes.cast(getattr(self._library, name, 0), ctypes.c_void_p).value
 
 
 def _integers(*values: int) -> Any:
@@ -201,7 +201,7 @@ class _Glfw:
             return "glfw" in sys.modules and bool(sys.modules["glfw"].get_current_context())
 
     def find(self, name: str) -> int | None:
-        return self._glfw.get_proc_address(name)
+        return ctypes.cast(self._glfw.get_proc_address(name), ctypes.c_void_p).value
 
     @contextmanager
     def current(self) -> Iterator[None]:

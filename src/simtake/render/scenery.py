@@ -57,9 +57,8 @@ class Scenery:
     """An arrangement's stage, posed at any time."""
 
     def __init__(self, arrangement: Arrangement) -> None:
-        self.display = Display(arrangement)
-        self.scene: dict[str, Any] = self.display.description
-        scene = self.scene
+        self.display = Display(arrangement, recorded_cameras=True)
+        self.scene = scene = self.display.description
         self._geometries = [dict(geometry) for geometry in scene["geometries"]]
         self._roots = np.tile(scene["toWorld"], (len(scene["homes"]), 1, 1))
         self._roots[:, 3, :3] = scene["origins"]

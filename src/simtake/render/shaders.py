@@ -125,8 +125,8 @@ class Program:
     def __init__(self, functions: gl.Functions, features: tuple[str, ...]) -> None:
         self.name = functions.CreateProgram()
         head = "#version 330 core\n" + "".join(f"#define {each}\n" for each in features) + _COMMON
-        special = {("SKY",): (_SKY_VERTEX, _SKY_FRAGMENT), ("DEPTH",): (_SHAPE_VERTEX, "void main() {}")}
-        sources = special.get(features, (_SHAPE_VERTEX, _SHAPE_FRAGMENT))
+        special = {"SKY": (_SKY_VERTEX, _SKY_FRAGMENT), "DEPTH": (_SHAPE_VERTEX, "void main() {}")}
+        sources = special.get("".join(features), (_SHAPE_VERTEX, _SHAPE_FRAGMENT))
         for kind, source in zip((gl.VERTEX_SHADER, gl.FRAGMENT_SHADER), sources, strict=True):
             shader = functions.CreateShader(kind)
             functions.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p((head + source).encode())), None)

@@ -54,7 +54,8 @@ class VideoWriter:
             self._file = self._av.open(str(self._path), "w", format="mp4", options={"movflags": "+faststart"})
             self._stream = self._file.add_stream("libx264", rate=rate, options=options)
         codec = self._stream.codec_context
-        codec.width, codec.height, codec.pix_fmt, codec.time_base = *self.size, "yuv420p", self._step
+        codec.width, codec.height = self.size
+        codec.pix_fmt, codec.time_base = "yuv420p", self._step
         codec.colorspace, codec.color_primaries, codec.color_trc = _SMPTE170M, _BT709, _SRGB
         codec.color_range = _LIMITED
 

@@ -16,7 +16,7 @@ from simtake.core.extras import require
 from simtake.core.files import atomic
 from simtake.render import gif
 from simtake.render.channels import Footage, image_channels
-from simtake.render.renderer import Renderer
+from simtake.render.renderer import Renderer, camera_names
 from simtake.render.sizes import Size
 from simtake.render.video import VideoWriter
 
@@ -68,6 +68,8 @@ def _source(arrangement: Arrangement, camera: str | None, size: Size | None, wit
         camera = next(iter(image_channels(first)), None)
     if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
         return Footage(arrangement, camera, size)
+    if camera in first.channels and camera not in camera_names(first):
+        raise InputError(f"The channel {camera!r} has no image in this part of the take, so it cannot be the camera.")
     return Renderer(arrangement, camera=camera, size=size, within=within)
 
 

@@ -14,6 +14,7 @@ from simtake.core.arranging import Arrangement
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.series import Series
+from simtake.core.take import Take
 from simtake.usd.display.clock import Clock
 from simtake.usd.display.describing import described_lanes, described_shapes
 from simtake.usd.display.notes import Notes
@@ -30,12 +31,15 @@ from simtake.usd.writing.binding import Binding, scratch_stage
 class Display:
     """One take, or environments side by side, in the form that the viewport draws. Any thread may use it.
 
+    Args:
+        recorded_cameras: A body that was recorded with a focal length is a camera, even if the stage lacks it.
+
     Attributes:
         times: (N,) seconds of its frames, never decreasing. Two equal times are a jump.
         description: What `scene` packs.
     """
 
-    def __init__(self, arrangement: Arrangement) -> None:
+    def __init__(self, arrangement: Arrangement, *, recorded_cameras: bool = False) -> None:
         self._arrangement = arrangement
         self._clock = Clock(arrangement)
         self.times = self._clock.times
@@ -51,10 +55,12 @@ class Display:
             self._problems = composition_problems(stage) + lay_takes_over(stage, takes)
             binding = Binding(stage, takes[0].paths, mark_empty=True)
             self._problems += binding.warnings
+            if recorded_cameras:
+                _make_cameras(stage, binding, takes[0])
             self._tree = Tree(stage, binding.prim_paths)
             self._shapes = Shapes(self._tree, self._notes)
             self._changes = stage_changes(stage)
-            self.description = (
+            self.description: dict[str, Any] = (
                 self._tree.described()
                 | described_lanes(self._tree, arrangement, self._origins)
                 | described_shapes(stage, self._shapes)
@@ -186,6 +192,15 @@ class Display:
 
     def _reading(self) -> AbstractContextManager[None]:
         return usd_errors(name_of(self._stage))
+
+
+def _make_cameras(stage: Usd.Stage, binding: Binding, take: Take) -> None:
+    for path, place in zip(take.paths, binding.prim_paths, strict=True):
+        prim = stage.GetPrimAtPath(place)
+        if f"{path}.focalLength" in take.properties and prim.GetTypeName() == "Xform" and not prim.IsInstanceProxy():
+            prim.SetTypeName("Camera")
+            if (marker := prim.GetChild("marker")) and marker.IsInstance():  # It would fill the view.
+                marker.SetActive(False)
 
 
 def _origins(arrangement: Arrangement) -> np.ndarray:
