@@ -7,7 +7,6 @@ import sys
 import mujoco
 import numpy as np
 import pytest
-from picture_scenes import ABOVE, BALL, BLUE, GREEN, RED, SIZE, from_above, mask, middle, rolling, scene
 from PIL import Image
 
 import simtake
@@ -17,6 +16,7 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.render import Renderer, camera_names
 
+from picture_scenes import ABOVE, BALL, BLUE, GREEN, RED, SIZE, from_above, mask, middle, rolling, scene
 from support import usda
 
 pytestmark = pytest.mark.usefixtures("opengl")

@@ -9,7 +9,6 @@ from itertools import pairwise
 import av
 import numpy as np
 import pytest
-from picture_scenes import ABOVE, BALL, SIZE, from_above, mask, middle, rolling, scene
 from PIL import Image, ImageSequence
 
 import simtake
@@ -18,6 +17,8 @@ from simtake.core.extras import MissingExtraError
 from simtake.core.series import Series
 from simtake.render import Renderer
 from simtake.render.video import VideoWriter
+
+from picture_scenes import ABOVE, BALL, SIZE, from_above, mask, middle, rolling, scene
 
 
 def decoded(file):

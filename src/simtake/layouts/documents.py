@@ -9,12 +9,10 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails, PydanticCustomError
 
+from simtake.core import limits
 from simtake.core.errors import InputError, suggestion
 from simtake.core.files import PathLike, existing
 
-MAX_BYTES = 16 * 2**20
-MAX_DEPTH = 64
-MAX_NODES = 1_000_000
 _MOST_FAULTS = 8
 _TAG = "tag:yaml.org,2002:"
 _SLIPS = {
@@ -30,11 +28,11 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     """The mapping that a YAML file holds."""
     try:
         with existing(path).open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+            content = file.read(limits.SETTINGS_BYTES + 1)
     except (IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a YAML file that you may read.") from error
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a file of settings.")
+    if len(content) > limits.SETTINGS_BYTES:
+        raise InputError(f"{path} is over {limits.SETTINGS_BYTES >> 20} MB, too large for a file of settings.")
     document = parse_yaml(_decoded(content, str(path)), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold `key: value` lines, but {'is empty' if document is None else 'does not'}.")
@@ -100,10 +98,10 @@ def _refuse_excess(events: Iterable[Any]) -> None:
             deepest[-1] = max(deepest[-1], len(unclosed) + depth)
         elif isinstance(event, yaml.ScalarEvent):
             nodes += 1
-        if deepest[-1] > MAX_DEPTH:
-            raise _fault(f"values are nested more than {MAX_DEPTH} deep", event.start_mark)
-        if nodes > MAX_NODES:
-            raise _fault(f"with its aliases written out, this has over {MAX_NODES:,} values", event.start_mark)
+        if deepest[-1] > limits.NESTING:
+            raise _fault(f"values are nested more than {limits.NESTING} deep", event.start_mark)
+        if nodes > limits.YAML_VALUES:
+            raise _fault(f"with its aliases written out, this has over {limits.YAML_VALUES:,} values", event.start_mark)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

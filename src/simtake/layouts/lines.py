@@ -8,10 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from simtake.core import limits
 from simtake.core.errors import InputError
-
-LONGEST_LINE = 16 * 2**20
-DEEPEST = 64
 
 
 def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -21,7 +19,7 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             encoding = json.detect_encoding(file.peek(4)[:4])
             text = io.TextIOWrapper(file, encoding, "surrogateescape" if "8" in encoding else "strict")
             for number in count(1):
-                if not (line := text.readline(LONGEST_LINE + 1)):
+                if not (line := text.readline(limits.LINE_BYTES + 1)):
                     return
                 try:
                     row = _parse(line)
@@ -36,8 +34,8 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _parse(line: str) -> dict[str, Any] | None:
-    if len(line) > LONGEST_LINE:
-        raise InputError(f"it is longer than {LONGEST_LINE >> 20} MB. Each layout goes on a line of its own.")
+    if len(line) > limits.LINE_BYTES:
+        raise InputError(f"it is longer than {limits.LINE_BYTES >> 20} MB. Each layout goes on a line of its own.")
     if not (line := line.lstrip("\ufeff").strip()):
         return None
     try:
@@ -49,13 +47,13 @@ def _parse(line: str) -> dict[str, Any] | None:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise InputError(f"it is not valid JSON ({cause}). Each line must hold one whole object.") from None
     except RecursionError:
-        raise InputError(f"it is nested more than {DEEPEST} deep.") from None
+        raise InputError(f"it is nested more than {limits.NESTING} deep.") from None
     except ValueError as error:
         raise InputError(str(error) if isinstance(error, InputError) else "a number has too many digits.") from None
     if not isinstance(row, dict):
         raise InputError("it is not a JSON object. Each line must hold one, in braces.")
-    if line.count("{") + line.count("[") > DEEPEST and _too_deep(row):
-        raise InputError(f"it is nested more than {DEEPEST} deep.")
+    if line.count("{") + line.count("[") > limits.NESTING and _too_deep(row):
+        raise InputError(f"it is nested more than {limits.NESTING} deep.")
     return row
 
 
@@ -68,7 +66,7 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _too_deep(row: dict[str, Any]) -> bool:
     level: list[Any] = [row]
-    for _ in range(DEEPEST):
+    for _ in range(limits.NESTING):
         inside = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
         if not (level := [value for value in inside if isinstance(value, dict | list)]):
             return False
