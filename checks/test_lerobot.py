@@ -67,7 +67,7 @@ def root(request, source, tmp_path_factory):
         if request.param == "whole":
             assert simtake.export(recording, root, format="lerobot") == []
         else:
-            write_lerobot(recording, root, limits=Limits(data_mb=0.01, files_per_chunk=3, video_seconds=4))
+            write_lerobot(recording, root, limits=Limits(data_mb=0.005, files_per_chunk=3, video_seconds=4))
             assert (root / "data/chunk-002").exists()
             assert (root / f"videos/{FRONT}/chunk-002").exists()
     return root
