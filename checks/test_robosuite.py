@@ -14,6 +14,7 @@ from robosuite.scripts.collect_human_demonstrations import gather_demonstrations
 from robosuite.wrappers import DataCollectionWrapper
 
 import simtake
+from simtake.formats.demonstrations import require_scene
 
 from support import assert_poses, usd_poses
 
@@ -73,8 +74,8 @@ def test_it_has_them_on_another_machine_too(collected, tmp_path):
             demo.attrs["model_file"] = demo.attrs["model_file"].replace(str(ASSETS), "/home/them/robosuite/assets")
     for part in ("robots/panda", "grippers/meshes/panda_gripper", "bases", "textures"):
         shutil.copytree(ASSETS / part, tmp_path / "moved" / part)
-    with simtake.open(file) as recording:
-        assert any("/home/them/robosuite/assets/robots/panda" in warning for warning in recording[0].warnings)
+    with simtake.open(file) as recording, pytest.raises(simtake.SimtakeError, match=r"/home/them/.*/panda/meshes"):
+        require_scene(recording)
     with simtake.open(file, assets=tmp_path / "moved") as recording:
         check_poses(recording, collected[1])
         assert not any("are read from" in warning for warning in recording[0].warnings)
