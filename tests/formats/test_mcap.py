@@ -138,6 +138,13 @@ def test_a_sheared_shape_of_a_y_up_stage_in_centimetres_is_where_openusd_has_it(
         assert_same_points(last_points(topics, frame), CORNERS @ matrix[:3, :3] + matrix[3, :3])
 
 
+def test_another_tools_animation_exports_whole(shared, tmp_path):
+    with simtake.open(shared / "baked/usd_carry.usda") as recording:
+        topics, warnings = exported(recording, tmp_path)
+    assert not warnings
+    assert {"/tf", "/joint_states", "/scene"} <= set(topics)
+
+
 def test_a_texture_is_embedded_the_right_way_up(tmp_path):
     pixels = np.zeros((8, 8, 3), np.uint8)
     pixels[:4, :, 0] = pixels[4:, :, 2] = 255

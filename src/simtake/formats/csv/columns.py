@@ -36,7 +36,7 @@ class Columns:
         known = list(examples.values())
         self._kept = self._usual(known) if patterns is None else self._asked(known, patterns)
         if not self._kept:
-            raise InputError(f"There is nothing to put in a table. {' '.join(self.warnings)}".strip())
+            raise InputError(" ".join(["There is no joint, body or channel to put in a table.", *self.warnings]))
         for number, found in zip(numbers, self._found(), strict=True):
             for example in self._kept:
                 _check(example, owners[example.key], found.get(example.key), number)

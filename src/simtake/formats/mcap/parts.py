@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from pxr import Sdf, UsdGeom
 
-from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.mcap.gltf import Model
 from simtake.usd.display.notes import Notes
@@ -49,25 +48,25 @@ def read_parts(takes: Sequence[Take]) -> tuple[list[Part], list[str]]:
         problems = composition_problems(stage) + lay_takes_over(stage, takes)
         binding = Binding(stage, takes[0].paths)
         tree = Tree(stage, binding.prim_paths)
-        properties = {name: series for take in takes for name, series in take.properties.items()}
-        gathering = _Gathering(tree, _switches(tree, binding, properties, notes), notes)
+        gathering = _Gathering(tree, _switches(tree, binding, takes, notes), notes)
         parts = [Part(role, model.glb()) for role, model in gathering.models.items()]
     return parts, problems + binding.warnings + notes.warnings()
 
 
-def _switches(tree: Tree, binding: Binding, properties: dict[str, Series], notes: Notes) -> dict[Sdf.Path, str]:
+def _switches(tree: Tree, binding: Binding, takes: Sequence[Take], notes: Notes) -> dict[Sdf.Path, str]:
     """The visibility property of each prim that has one. Whatever else is animated is noted."""
-    switches = {}
+    switches, properties = {}, dict.fromkeys(name for take in takes for name in take.properties)
     for name in properties:
         prim, _, attribute = name.rpartition(".")
         if attribute == "visibility" and prim and (path := binding.find(prim)):
             switches[Sdf.Path(path)] = name
         else:
             notes.add(_FROZEN, name)
-    bodies = set(map(Sdf.Path, binding.prim_paths))
+    written = {joint.path: "state:" for joint in takes[0].joint_prims.values()}
+    written |= dict.fromkeys(binding.prim_paths, "xformOp")
     for owner, names in stage_changes(tree.stage).items():
         for name in sorted(names):
-            if not (owner in bodies and name.startswith("xformOp")) and f"{owner}.{name}" not in properties:
+            if not name.startswith(written.get(str(owner), ())) and f"{owner}.{name}" not in properties:
                 notes.add(_FROZEN, f"{owner}.{name}")
     return switches
 
