@@ -5,6 +5,7 @@ Each imports its libraries when it is called, and returns its warnings.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from simtake.core.checks import checked_rate
 from simtake.core.editing import resampled
@@ -84,9 +85,9 @@ def lerobot(
 ) -> list[str]:
     from simtake.formats.lerobot import write_lerobot
 
-    return write_lerobot(
-        order.episodes(), order.file, fps=order.fps, state=state, action=action, task=task, cameras=cameras, size=size
-    )
+    features: dict[str, Any] = {"state": state, "action": action, "task": task, "cameras": cameras, "size": size}
+    labels = None if order.recording is None else order.recording.metadata
+    return write_lerobot(order.episodes(), order.file, fps=order.fps, metadata=labels, **features)
 
 
 def mcap(order: Order, *, channels: Names = None) -> list[str]:
