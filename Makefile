@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender format
+.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install fuzz format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -46,6 +46,18 @@ check-arrays: .venv-arrays/installed
 
 check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py
+
+check-interop: $(foreach name,lerobot robosuite newton pybullet,.venv-$(name)/installed)
+	.venv-lerobot/bin/pytest checks/test_lerobot.py
+	.venv-robosuite/bin/pytest checks/test_robosuite.py
+	.venv-newton/bin/pytest checks/test_newton.py
+	.venv-pybullet/bin/pytest checks/test_pybullet.py
+
+check-install: .venv-install/installed
+	.venv-install/bin/pytest checks/test_install.py
+
+fuzz: .venv-fuzz/installed
+	.venv-fuzz/bin/python fuzz/run.py $(ONLY)
 
 studio/node_modules/installed: studio/package.json
 	npm install --silent --prefix studio --ignore-scripts --include=dev

@@ -56,6 +56,7 @@ async function start(layout: Layout): Promise<void> {
     compared && h("span", "muted ellipsis", `compared with ${compared}`),
   );
   if (compared) layout.view.append(comparisonTools(studio));
+  if (recording?.camera) viewport?.lookFrom(...recording.camera);
   if (recording?.layouts) {
     layout.dock.hidden = true;
     layout.view.append(rejectionCard(studio));

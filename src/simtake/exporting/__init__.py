@@ -9,7 +9,8 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import Recording, Take
 from simtake.exporting.order import Order
-from simtake.exporting.writers import TARGETS, WRITERS
+from simtake.exporting.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
+from simtake.formats.demonstrations import require_scene
 
 __all__ = ["FORMATS", "TARGETS", "TakeMaker", "chosen_format", "export", "sampled"]
 
@@ -101,6 +102,8 @@ def export(
             raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
         source = recording[recording.place_of(episode)]
     takes = _successes(_chosen_takes(source, envs)) if success_only else _chosen_takes(source, envs)
+    if WRITERS[chosen].write in SHOWING_THE_SCENE:
+        require_scene(takes[:1])
     is_single = isinstance(source, Take)
     order = Order(takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded)
     return list(dict.fromkeys(order.warnings + WRITERS[chosen].write(order, **taken)))

@@ -139,3 +139,4 @@ WRITERS = {
     "png": Format(pictures, (".png",)),
 }
 """An extension means the first format that has it."""
+SHOWING_THE_SCENE = (usd, page, pictures)

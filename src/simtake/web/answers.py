@@ -120,6 +120,7 @@ class Answers:
             "first": ALL if together and count <= _FEW_EPISODES else str(first),
             "markable": library.markable,
             "layouts": library.layout_facts,
+            "camera": library.camera,
             "compared": self.other and self.other.title,
             "metadata": [[str(key), as_text(value)] for key, value in library.metadata.items()],
             "warnings": [*library.warnings, *others],

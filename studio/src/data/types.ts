@@ -20,6 +20,7 @@ export interface RecordingFacts {
   first: string;
   markable: boolean;
   layouts: LayoutFacts | null;
+  camera: [eye: number[], target: number[]] | null;
   compared: string | null;
   metadata: Pairs;
   warnings: string[];

@@ -11,6 +11,7 @@ from PIL import Image
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.take import Take
+from simtake.formats.demonstrations import require_scene
 from simtake.formats.lerobot.states import OBSERVATIONS, first_sample
 from simtake.formats.steps import Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
@@ -92,12 +93,13 @@ class Pictures:
             )
 
     def _rendered(self, take: Take, steps: Steps) -> Iterator[np.ndarray]:
+        require_scene([take])
         if self._renderer is None:
             name = None if self._camera.source == AUTOMATIC else self._camera.source
             self._renderer = Renderer(alone(take), camera=name, size=self._camera.size)
         else:
             self._renderer.show(alone(take))
-        yield from map(self._renderer.picture, on_frames(take, steps.times))
+        yield from self._renderer.pictures(on_frames(take, steps.times))
         self.warnings = self._renderer.warnings
 
 
