@@ -27,6 +27,7 @@ FPS = 50
 MOVES = {"w": (1, 0, 0), "s": (-1, 0, 0), "a": (0, 1, 0), "d": (0, -1, 0), "r": (0, 0, 1), "f": (0, 0, -1)}
 TURNS = {"j": 1, "l": -1}
 METRES, RADIANS = 0.01, 0.05  # For each press.
+MARGIN = np.full(3, 0.08)  # How far the hand may go beyond its home and where cubes lie.
 EASING = 0.25  # How much of the way to its goal the hand goes in a tick.
 
 
@@ -37,7 +38,8 @@ class Arm:
         robot = load_robot(DEFAULT_ARM)
         self.anatomy, self.reacher, places = robot.anatomy, Reacher(robot), workspace(robot)
         self.home = self.reacher.settle_on(places.ready, places.corners)
-        self.bounds = np.min(places.corners, axis=0) - (0.1, 0.1, 0), np.max(places.corners, axis=0) + (0.05, 0.1, 0.35)
+        within = np.array([places.ready, *places.corners])
+        self.bounds = within.min(axis=0) - MARGIN * (1, 1, 0), within.max(axis=0) + MARGIN
         self.model, _ = build_scene(robot, 1)
         self.data, self.random = mujoco.MjData(self.model), np.random.default_rng()
         self.joints = [self.model.joint(f"env_0/{name}").id for name in robot.anatomy.joints]

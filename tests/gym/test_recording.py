@@ -198,6 +198,16 @@ def test_a_state_that_the_user_sets_between_steps_verifies(tmp_path):
     assert_verifies(tmp_path)
 
 
+def test_an_option_that_changes_between_episodes_verifies(tmp_path):
+    with RecordEpisodes(make(), tmp_path) as env:
+        for timestep in (0.01, 0.01, 0.005):
+            env.unwrapped.model.opt.timestep = timestep
+            play(env, 4)
+    with simtake.open(tmp_path) as recording:
+        assert_allclose([take.duration for take in recording], [0.08, 0.08, 0.04])
+    assert_verifies(tmp_path)
+
+
 def test_dictionaries_become_a_channel_for_each_key_and_recordings_continue(tmp_path):
     for _ in range(2):
         with RecordEpisodes(wrappers.TimeAwareObservation(make(), flatten=False), tmp_path, append=True) as env:

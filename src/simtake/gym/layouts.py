@@ -53,7 +53,7 @@ class ReplayLayouts(EitherWrapper):
             _Dealer(env.unwrapped)
 
 
-class _Single(ReplayLayouts, Wrapper):  # type: ignore[misc]
+class _Single(ReplayLayouts, Wrapper):
     pass
 
 

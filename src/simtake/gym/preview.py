@@ -11,11 +11,12 @@ from simtake.formats.session.from_takes import BODIES, CLOCK
 from simtake.gym.tap import Report
 from simtake.physics.state import Snapshot
 
-_SECONDS = 1 / 20
+_SOONEST, _LATEST = 1 / 30, 1 / 4
+_SHARE = 0.002
 
 
 class Preview:
-    """At most 20 frames a second of wall time, however fast the environment runs."""
+    """From 4 to 30 frames a second of wall time: as many as take a small share of it."""
 
     def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
         self._journal, self._model = journal, model
@@ -26,7 +27,7 @@ class Preview:
         """Queue a frame of where the environments are now, if one is due."""
         if (now := time.monotonic()) < self.due:
             return
-        frame, data, self.due = self._journal.frame, self._data, now + _SECONDS
+        frame, data = self._journal.frame, self._data
         for row, report in enumerate(reports):
             state = report.first or (report.marks[-1][1] if report.marks and report.finite else b"")
             if len(state) == self._snapshot.state.nbytes:
@@ -36,3 +37,4 @@ class Preview:
                 frame[BODIES]["positions"][row], frame[BODIES]["orientations"][row] = data.xpos[1:], data.xquat[1:]
                 frame[CLOCK]["sim_time"][:] = data.time
         self._journal.add_frame()
+        self.due = now + min(max(_SOONEST, (time.monotonic() - now) / _SHARE), _LATEST)

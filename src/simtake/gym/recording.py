@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -18,9 +17,10 @@ from simtake.core.files import PathLike
 from simtake.gym import tap
 from simtake.gym.channels import action_names, from_info, leaves, success_in
 from simtake.gym.folders import describe
-from simtake.gym.journaling import EpisodeLog
+from simtake.gym.journaling import EpisodeLog, Form
 from simtake.gym.preview import Preview
 from simtake.gym.reaching import in_each, models_of
+from simtake.gym.shortcut import shortcut
 from simtake.gym.wrapping import EitherWrapper
 from simtake.physics.stored import compiled_words
 
@@ -73,6 +73,7 @@ class RecordEpisodes(EitherWrapper):
         self._base, self._preview = env.unwrapped, Preview(self._engine.journal, model)
         self._logs: list[EpisodeLog | None] = [None] * (count or 1)
         self._passing_over = [False] * (count or 1)
+        self._forms: dict[Any, Form] = {}
         self._episodes = 0
         self._clock = self._reached = 0.0  # Environments share a clock, so that they play side by side as they ran.
 
@@ -138,9 +139,7 @@ class RecordEpisodes(EitherWrapper):
                 row = number if self._vector else None
                 about = _known(episode=episode, seed=report.seed, layout_id=from_info(info, "layout_id", row))
                 seen = [np.array(each) for each in self._seen(observation, row)]
-                channels = self._observations + self._actions
-                log = EpisodeLog(self._engine.journal, number, channels, about, report.first, seen)
-                self._logs[number] = log
+                self._logs[number] = EpisodeLog(self._engine.journal, number, about, report.first, seen)
 
     def _add_step(self, number: int, report: tap.Report, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
         if (log := self._logs[number]) is None or not report.finite:
@@ -156,8 +155,10 @@ class RecordEpisodes(EitherWrapper):
         if report.first is not None:
             (observation, info), row = _before_reset(info, row), None
         values = self._seen(observation, row) + actions
-        if not log.begun:
-            log.begin(self._clock, values, report)
+        if log.form is None:
+            if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._forms:
+                self._forms[key] = Form(self._observations + self._actions, values)
+            log.begin(self._clock, self._forms[key], values, report)
         log.step(report.marks, report.timestep, values, *outcome)
         log.success = success_in(info, row)
         if self._vector:
@@ -183,37 +184,39 @@ class RecordEpisodes(EitherWrapper):
                     log.end(complete=False)
 
 
-class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
-    """Most steps only simulate, from one array to another, and these take a shorter way into the journal."""
-
-    @cached_property
-    def _tap(self) -> tap.Tap:
-        return getattr(self._base, self._report).__self__
+class _Single(RecordEpisodes, Wrapper):
+    _form: Form | None = None
+    _action: tuple[Any, ...] | None = None
+    """The type and shape of an action that can take the shortcut."""
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         log = self._logs[0]
-        if log is None or log.plain is None or type(action) is not np.ndarray:
+        if log is None or log.form is None or type(action) is not np.ndarray:
+            return super().step(action)
+        if log.form is not self._form:
+            self._prepare(log.form)
+        if (action.dtype, action.shape) != self._action:
             return super().step(action)
         given = action.tobytes()
         result = self.env.step(action)
-        seen, _, terminated, truncated, info = result
-        if (
-            type(seen) is not np.ndarray
-            or (seen.dtype, seen.shape, action.dtype, action.shape) != log.plain
-            or monotonic() >= self._preview.due
-            or (mark := self._tap.plain_step()) is None
-        ):
-            return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
         try:
-            log.write_plain(mark, given, result)
+            done = monotonic() < self._preview.due and self._shortcut(log, given, result)
         except BaseException:
             self._cut_short([log])
             raise
+        if not done:
+            return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
+        info = result[4]
         log.success = success_in(info, None) if "is_success" in info or "success" in info else None
-        if terminated or truncated:
+        if result[2] or result[3]:
             with self._engine:
                 self._end(0)
         return result
+
+    def _prepare(self, form: Form) -> None:
+        own, self._form, self._action = getattr(self._base, self._report).__self__, form, None
+        if own.stock and form.names == ["observation", "actions"]:
+            self._shortcut, self._action = shortcut(own, form, self._engine.journal.write), form.arrays[1]
 
 
 class _Vector(RecordEpisodes, VectorWrapper):  # type: ignore[misc]

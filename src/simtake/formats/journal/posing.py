@@ -67,7 +67,8 @@ class Poser:
 
     def _following(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Each follower's frames are converted together, as if they were so many cameras or lights."""
-        paths, properties = iter(self._followers), {}
+        paths = iter(self._followers)
+        properties: dict[str, np.ndarray] = {}
         for kind, fields, poses in _OPTICS:
             for index in np.flatnonzero(roaming(self.model, kind)):
                 frames = SimpleNamespace(**{field: found[field][:, index] for field in fields})

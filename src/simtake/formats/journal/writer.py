@@ -83,9 +83,9 @@ class JournalWriter:
         self._queue.append(bytes(self._buffer))
         self._unsynced += 1
 
-    def add_step(self, payload: bytes) -> None:
-        """Queue one environment's step, which takes the place of a frame and its samples."""
-        self._queue.append(record(Kind.SAMPLE, payload))
+    def add_encoded(self, kind: Kind, payload: bytes) -> None:
+        """Queue a record whose payload the caller has made."""
+        self._queue.append(record(kind, payload))
 
     def add_sample(
         self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
