@@ -9,7 +9,6 @@ import pytest
 
 import simtake
 from simtake.cli import run
-from simtake.formats.demonstrations import require_scene
 
 from support import assert_poses, random_wxyzs, usd_poses, usda
 
@@ -248,7 +247,7 @@ def test_demos_without_states_are_data_and_cannot_be_drawn(tmp_path, arm, capsys
     assert run(["info", str(file)]) == 0
     assert "Isaac Lab demonstrations, 1 episode" in capsys.readouterr().out
     with simtake.open(file) as recording, pytest.raises(simtake.SimtakeError, match="have no states"):
-        require_scene(recording)
+        simtake.export(recording, tmp_path / "clip.usda")
     with pytest.raises(simtake.SimtakeError, match="has no states, so it cannot move"):
         simtake.open(file, model=arm)
 

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 import simtake
-from simtake.formats.demonstrations import require_scene
 
 from support import assert_poses, usd_poses
 
@@ -100,7 +99,7 @@ def test_moved_assets_are_all_listed_and_found_again(tmp_path, assets):
     with simtake.open(file) as recording:
         assert_poses((recording[1].positions, recording[1].wxyzs), poses, 1e-9)
         with pytest.raises(simtake.SimtakeError, match=r"(?s)2 of the meshes.*--assets.*tip.obj.*wood.png"):
-            require_scene(recording)
+            simtake.export(recording, tmp_path / "clip.usda")
     with simtake.open(file, assets=moved) as recording:
         assert recording[1].stage.is_file()
         assert not recording[1].warnings
@@ -131,7 +130,7 @@ def test_states_without_a_model_file_need_a_model(tmp_path, assets):
     with h5py.File(tmp_path / "demo.hdf5", "a") as file:
         (tmp_path / "scene.xml").write_text([demo.attrs.pop("model_file") for demo in file["data"].values()][-1])
     with simtake.open(tmp_path / "demo.hdf5") as recording, pytest.raises(simtake.SimtakeError, match="--model"):
-        require_scene(recording)
+        simtake.export(recording, tmp_path / "clip.usda")
     with simtake.open(tmp_path / "demo.hdf5", model=tmp_path / "scene.xml") as recording:
         assert_poses((recording[1].positions, recording[1].wxyzs), poses, 1e-9)
 

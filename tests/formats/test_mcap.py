@@ -17,9 +17,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 import simtake
-from simtake.core.arranging import arranged
 from simtake.core.series import Event, Series
-from simtake.formats.mcap import scene, write_mcap
+from simtake.formats.mcap import scene
 
 from support import assert_poses, usd_matrices, usda
 
@@ -214,7 +213,7 @@ def test_channels_and_events_of_every_kind_keep_their_values(tmp_path):
 def test_episodes_follow_each_other_with_their_channels_and_outcomes(tmp_path, start):
     channels = {"reward": Series([0.0, 0.2], np.array([1.0, 2.0]))}
     takes = [sliding(success=success, channels=channels) for success in (True, False)]
-    write_mcap(arranged(takes).window(start, None), tmp_path / "out.mcap", takes=takes)
+    simtake.export(takes, tmp_path / "out.mcap", start=start)
     topics = read(tmp_path / "out.mcap")
     marks = [(round(time + start, 6), each["episode"], each["state"]) for time, each in topics["/episode"]]
     assert marks == [(start, 0, "running"), (0.2, 0, "success"), (0.3, 1, "running"), (0.5, 1, "failure")]
