@@ -53,11 +53,11 @@ class ReplayLayouts(EitherWrapper):
             _Dealer(env.unwrapped)
 
 
-class _Single(ReplayLayouts, Wrapper):
+class _Single(ReplayLayouts, Wrapper):  # type: ignore[misc]
     pass
 
 
-class _Vector(ReplayLayouts, VectorWrapper):  # type: ignore[misc]
+class _Vector(ReplayLayouts, VectorWrapper):
     pass
 
 

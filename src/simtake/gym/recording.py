@@ -184,7 +184,7 @@ class RecordEpisodes(EitherWrapper):
                     log.end(complete=False)
 
 
-class _Single(RecordEpisodes, Wrapper):
+class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
     _form: Form | None = None
     _action: tuple[Any, ...] | None = None
     """The type and shape of an action that can take the shortcut."""
@@ -219,7 +219,7 @@ class _Single(RecordEpisodes, Wrapper):
             self._shortcut, self._action = shortcut(own, form, self._engine.journal.write), form.arrays[1]
 
 
-class _Vector(RecordEpisodes, VectorWrapper):  # type: ignore[misc]
+class _Vector(RecordEpisodes, VectorWrapper):
     pass
 
 
