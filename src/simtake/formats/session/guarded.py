@@ -10,12 +10,13 @@ from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5g, h5l, h5o, h5p
 
+from simtake.core import limits
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.lazy import LazyArray
 
-_MOST_COMPRESSION = 2000
-"""gzip cannot shrink anything more than about a thousandfold, so a dataset that claims more is not in the file."""
+_ELSEWHERE = "keeps its data in another file, which is not followed"
 
 
 class DamagedError(InputError):
@@ -36,7 +37,7 @@ class GuardedFile:
             elif "already open for write" in str(error):
                 cause = "its writer is still at work or was killed. If killed, run `h5clear -s` on a copy"
             raise InputError(f"Cannot read {path}: {cause}.") from None
-        self._most_bytes = _MOST_COMPRESSION * path.stat().st_size
+        self._bytes = path.stat().st_size
         self._found = lru_cache(maxsize=64)(self._find)  # Open objects are heavy, so takes hold only their names.
 
     def close(self) -> None:
@@ -93,37 +94,66 @@ class GuardedFile:
         return node
 
     def _find(self, name: str) -> Any:
-        if not self._file:
+        """Through h5py's low-level calls, which take a fraction of the time of its `Group.get`."""
+        if not self._file.id.valid:
             raise StateError(
                 f"{self.path} has been closed. Read a take's arrays inside the `with` block that opened it."
             )
         if not name:
             return self._file["/"]
         above, _, own = name.rpartition("/")
-        parent = self._found(above)
-        link = parent.get(own, getlink=True) if isinstance(parent, h5py.Group) else None
-        if link is None:
+        parent, key = self._found(above), own.encode(errors="surrogateescape")
+        if own in ("", ".") or not isinstance(parent, h5py.Group) or not (links := parent.id.links).exists(key):
             return None
-        if not isinstance(link, h5py.HardLink):  # A soft link's path may pass through an external one.
+        if links.get_info(key).type != h5l.TYPE_HARD:  # A soft link's path may pass through an external one.
             raise self.error(name, "is a link, and links are not followed")
-        node = parent[own]
-        if isinstance(node, h5py.Dataset):
-            sources = node.virtual_sources() if node.is_virtual else []
-            if node.external or any(source.file_name != "." for source in sources):
-                raise self.error(name, "keeps its data in another file, which is not followed")
-            if math.prod(node.shape or ()) * node.dtype.itemsize > self._most_bytes:
-                raise self.error(name, f"claims the shape {node.shape}, far more than a file of this size can hold")
-            if sources:
-                self._check_sources(name, node)
-        return node
+        found = h5o.open(parent.id, key)
+        if isinstance(found, h5d.DatasetID):
+            self._check(name, found)
+            return h5py.Dataset(found, readonly=True)
+        return h5py.Group(found) if isinstance(found, h5g.GroupID) else h5py.Datatype(found)
 
-    def _check_sources(self, name: str, dataset: h5py.Dataset) -> None:
+    def _check(self, name: str, dataset: h5d.DatasetID) -> None:
+        """Refuse a dataset that is not all in this file."""
+        settings, item_bytes = dataset.get_create_plist(), dataset.get_type().get_size()
+        layout, shape = settings.get_layout(), dataset.shape
+        if settings.get_external_count():
+            raise self.error(name, _ELSEWHERE)
+        if layout == h5d.CHUNKED:
+            self._check_chunks(name, settings, item_bytes)
+        holders = self._sources(name, settings) if layout == h5d.VIRTUAL else [dataset]
+        claimed = math.prod(shape or ()) * item_bytes
+        is_large = claimed > limits.UNSTORED_BYTES
+        stored = min(self._bytes, sum(each.get_storage_size() for each in holders)) if is_large else self._bytes
+        if claimed > limits.COMPRESSION * stored:
+            raise self.error(
+                name,
+                f"claims the shape {shape}, far more than {stored:,} stored bytes can hold. "
+                f"The limit is {limits.COMPRESSION:,} times as many (COMPRESSION)",
+            )
+
+    def _check_chunks(self, name: str, settings: h5p.PropDCID, item_bytes: int) -> None:
+        if math.prod(settings.get_chunk()) * item_bytes > limits.CHUNK_BYTES:
+            raise self.error(name, f"has chunks of {settings.get_chunk()}, {limits.over('CHUNK_BYTES')}")
+        filters = [settings.get_filter(index)[0] for index in range(settings.get_nfilters())]
+        if len(filters) > len(set(filters)):
+            raise self.error(name, "is compressed twice over, which could expand without bound")
+
+    def _sources(self, name: str, settings: h5p.PropDCID) -> list[h5d.DatasetID]:
         """A virtual dataset may draw on plain datasets of this file."""
-        for source in dataset.virtual_sources():
-            node = self._file
-            for part in filter(None, source.dset_name.split("/")):
-                if not isinstance(node.get(part, getlink=True), h5py.HardLink):
-                    raise self.error(name, f"draws on {source.dset_name}, which is a link or missing")
-                node = node[part]
-            if node.external or node.is_virtual:
-                raise self.error(name, f"draws on {source.dset_name}, which keeps its data elsewhere")
+        places = range(settings.get_virtual_count())
+        if any(settings.get_virtual_filename(place) != "." for place in places):
+            raise self.error(name, _ELSEWHERE)
+        return [self._source(name, path) for path in set(map(settings.get_virtual_dsetname, places))]
+
+    def _source(self, name: str, path: str) -> h5d.DatasetID:
+        node, is_pattern = self._file.id, "%" in path
+        for key in filter(None, path.encode().split(b"/")):
+            is_there = isinstance(node, h5g.GroupID) and not is_pattern and node.links.exists(key)
+            if not is_there or node.links.get_info(key).type != h5l.TYPE_HARD:
+                raise self.error(name, f"draws on {path}, which is a link or missing")
+            node = h5o.open(node, key)
+        if not isinstance(node, h5d.DatasetID) or node.get_create_plist().get_layout() == h5d.VIRTUAL:
+            raise self.error(name, f"draws on {path}, which keeps its data elsewhere")
+        self._check(path, node)
+        return node
