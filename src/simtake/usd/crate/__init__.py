@@ -7,5 +7,6 @@ is that of the AOUSD Core Specification 1.0, at crate version 0.8.0. OpenUSD doe
 
 from simtake.usd.crate.layer import CrateLayer
 from simtake.usd.crate.streams import SampleStream
+from simtake.usd.crate.withholding import Withheld
 
-__all__ = ["CrateLayer", "SampleStream"]
+__all__ = ["CrateLayer", "SampleStream", "Withheld"]

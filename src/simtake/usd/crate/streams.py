@@ -1,9 +1,10 @@
 """Time samples for one attribute of many prims, written a block of frames at a time."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
+from simtake.core.lazy import LazyArray
 from simtake.usd.crate.values import ValueWriter, value_type
 
 ROUNDING = 1e-12
@@ -13,20 +14,21 @@ ROUNDING = 1e-12
 class SampleStream:
     """Takes blocks of shape (frames, columns, ...), and writes a column only from the block where it first changes.
 
-    The file holds the blocks as they came, and a sample's rep may point anywhere, so no value is kept in memory:
+    The file holds the blocks in the order they came, and a sample's rep may point anywhere, so no value is kept in memory:
     the reps of a column are worked out afterwards from where each block went.
     """
 
     def __init__(self, values: ValueWriter, type_name: str) -> None:
         self._values = values
         self._kind = value_type(type_name)
-        self._size = self._kind.dtype.itemsize * int(np.prod(self._kind.shape))
         self.type_name = type_name
         self.first = np.empty(0)
         """Each column's first value."""
         self._written = np.empty(0, np.intp)  # Columns that have changed, in the order of a block's values.
         self._places = np.empty(0, np.intp)  # Where each column is in that order, or -1.
+        self._in_order = False
         self._blocks: list[tuple[int, int, int]] = []  # Rep of the first value, frames, columns written.
+        self._latest: tuple[range, tuple[np.ndarray, ...]] = (range(0), ())
 
     def append(self, block: np.ndarray) -> None:
         if not self._blocks:
@@ -37,11 +39,10 @@ class SampleStream:
             changed[~changed] = self._changed(block, waiting[~changed])
             self._places[waiting[changed]] = len(self._written) + np.arange(changed.sum())
             self._written = np.concatenate([self._written, waiting[changed]])
+            self._in_order = np.array_equal(self._written, np.arange(block.shape[1]))
         rep = 0
         if len(self._written):
-            in_order = np.array_equal(self._written, np.arange(block.shape[1]))
-            moving = block if in_order else block.take(self._written, axis=1)
-            rep = self._values.run(self._kind, moving.reshape(-1, *self._kind.shape))
+            rep = self._values.run(self._kind, block if self._in_order else block.take(self._written, axis=1))
         self._blocks.append((rep, len(block), len(self._written)))
 
     def _changed(self, block: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -53,21 +54,33 @@ class SampleStream:
         return bool(self._places[column] >= 0)
 
     def default(self, column: int) -> int:
-        """Write a column's first value, and return its rep."""
-        return self._values.one(self._kind, self.first[column])
+        """The rep of a column's first value."""
+        return self._defaults + column * self._kind.size
 
-    def reps(self, column: int, default: int) -> np.ndarray:
+    def reps(self, column: int, default: int) -> LazyArray:
         """After the last block: a rep per frame for a column that changes. `default` serves until it does."""
-        row_reps, widths = self._rows
-        place = self._places[column]
-        reps = row_reps + place * self._size
-        reps[: np.searchsorted(widths, place, "right")] = default
+        return LazyArray((self._table[-1, -1],), np.uint64, partial(self._reps, int(self._places[column]), default))
+
+    def _reps(self, place: int, default: int, start: int, stop: int) -> np.ndarray:
+        if self._latest[0] != range(start, stop):
+            self._latest = range(start, stop), self._rows(np.arange(start, stop))
+        first_reps, strides, widths = self._latest[1]
+        reps = strides * place
+        reps += first_reps
+        reps[: widths.searchsorted(place, "right")] = default
         return reps.view(np.uint64)
 
+    def _rows(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:
+        """For each frame: the rep of its first value, how far on the next column's is, and how many were written."""
+        reps, lengths, widths, ends = self._table[:, self._table[-1].searchsorted(frames, "right")]
+        return reps + (frames - ends + lengths) * self._kind.size, lengths * self._kind.size, widths
+
     @cached_property
-    def _rows(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each frame: the rep of the first value written, and how many were."""
-        starts, lengths, widths = np.array(self._blocks, np.int64).T
-        rows = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        widths = np.repeat(widths, lengths)
-        return np.repeat(starts, lengths) + rows * widths * self._size, widths
+    def _table(self) -> np.ndarray:
+        """`_blocks` by columns, and the frame at which each ends."""
+        table = np.array(self._blocks, np.int64).T
+        return np.vstack([table, np.cumsum(table[1])])
+
+    @cached_property
+    def _defaults(self) -> int:
+        return self._values.run(self._kind, self.first[None])

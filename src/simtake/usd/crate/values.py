@@ -1,15 +1,17 @@
 """Values in a crate. Each is known by its "rep": 64 bits that hold its type, and the value or where it lies."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 from pxr import Sdf
 
 from simtake.core.errors import InputError
+from simtake.core.lazy import Array, blocks
 from simtake.core.poses import WXYZ_TO_XYZW
 
 _ARRAY = 1 << 63
@@ -18,7 +20,10 @@ _STRING, _TOKEN, _ASSET = 10, 11, 12
 _TOKEN_LIST_OP, _TOKEN_VECTOR, _SPECIFIER, _VARIABILITY = 32, 41, 42, 44
 _TIME_SAMPLES, _DOUBLE_VECTOR, _BLOCK = 46, 48, 51
 _PREPENDED_ITEMS = b"\x20"
+_TO_XYZW = np.eye(4)[:, WXYZ_TO_XYZW]
+"""Multiplying by this is exact, and several times as fast as indexing."""
 
+PAYLOAD = (1 << 48) - 1
 OVER = _INLINE | _SPECIFIER << 48 | 1
 UNIFORM = _INLINE | _VARIABILITY << 48 | 1
 BLOCKED = _INLINE | _BLOCK << 48
@@ -57,6 +62,11 @@ class ValueType:
     shape: tuple[int, ...]
     is_array: bool
 
+    @cached_property
+    def size(self) -> int:
+        """The bytes of one value, or of one item of an array."""
+        return self.dtype.itemsize * math.prod(self.shape)
+
     @property
     def is_text(self) -> bool:
         return self.number in (_STRING, _TOKEN, _ASSET)
@@ -86,6 +96,7 @@ class ValueWriter:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
+        self._end = file.tell()
         # A path names a property by a negated token number, so 0 is kept free. Saving later needs the empty token.
         self.tokens: dict[str, int] = {";-)": 0, "": 1}
         self.strings: dict[int, int] = {}
@@ -93,10 +104,11 @@ class ValueWriter:
 
     def append(self, *parts: bytes | np.ndarray) -> int:
         """Write at the next multiple of 8, where OpenUSD can map an array without copying, and return that place."""
-        self._file.write(bytes(-self._file.tell() % 8))
-        start = self._file.tell()
+        if padding := -self._end % 8:
+            self._end += self._file.write(bytes(padding))
+        start = self._end
         for part in parts:
-            self._file.write(part if isinstance(part, bytes) else np.ascontiguousarray(part).reshape(-1).data)
+            self._end += self._file.write(part if isinstance(part, bytes) else part.ravel().data)
         return start
 
     def token_number(self, text: str) -> int:
@@ -122,22 +134,31 @@ class ValueWriter:
         """A list edit, such as `prepend apiSchemas`."""
         return self._token_list(_TOKEN_LIST_OP << 48, texts, _PREPENDED_ITEMS)
 
-    def times(self, codes: np.ndarray) -> int:
+    def times(self, codes: Array) -> int:
         """Increasing time codes, for any number of attributes to share."""
-        return _DOUBLE_VECTOR << 48 | self.append(struct.pack("<Q", len(codes)), np.asarray(codes, "<f8"))
+        return _DOUBLE_VECTOR << 48 | self._vector(b"", codes, "<f8")
 
-    def samples(self, times: int, reps: np.ndarray) -> int:
+    def samples(self, times: int, reps: Array) -> int:
         """The `timeSamples` of an attribute, from the rep of its times and a rep for each value."""
-        head = struct.pack("<qQqQ", 8, times, 8, len(reps))
-        return _TIME_SAMPLES << 48 | self.append(head, np.asarray(reps, "<u8"))
+        return _TIME_SAMPLES << 48 | self._vector(struct.pack("<qQq", 8, times, 8), reps, "<u8")
+
+    def blocked_samples(self, codes: np.ndarray) -> np.ndarray:
+        """For each code, `timeSamples` with nothing but a block at it. They lie side by side."""
+        records = np.tile(np.array([1, 0, 8, 0, 8, 1, BLOCKED], "<u8"), (len(codes), 1))
+        starts = np.uint64(self.append()) + np.arange(0, records.nbytes, 7 * 8, dtype=np.uint64)
+        records[:, 1], records[:, 3] = codes.astype("<f8").view("<u8"), np.uint64(_DOUBLE_VECTOR << 48) | starts
+        self.append(records)
+        return np.uint64(_TIME_SAMPLES << 48) | (starts + np.uint64(16))
 
     def one(self, kind: ValueType, value: Any) -> int:
         """The rep of one value. Quaternions are given as `wxyz`."""
         return int(self.many(kind, np.asarray(value, object if kind.is_text else None)[None])[0])
 
     def run(self, kind: ValueType, values: np.ndarray) -> int:
-        """Write N values, each over four bytes and no array, side by side. Returns the rep of the first."""
-        return kind.number << 48 | self.append(self._stored(kind, values))
+        """Write (frames, columns, ...) doubles, a column after another. Returns the rep of the first."""
+        rows = np.ascontiguousarray(values, kind.dtype).reshape(*values.shape[:2], -1)
+        by_column = np.ascontiguousarray(rows.view(f"V{kind.size}")[..., 0].T).view(kind.dtype)
+        return kind.number << 48 | self.append(by_column.reshape(-1, 4) @ _TO_XYZW if kind.is_quaternion else by_column)
 
     def many(self, kind: ValueType, values: np.ndarray) -> np.ndarray:
         """The reps of N values of one shape."""
@@ -155,6 +176,12 @@ class ValueWriter:
             return tag | np.uint64(_INLINE) | stored.reshape(count, -1).view(f"<u{size}")[:, 0].astype(np.uint64)
         start = self.append(stored)
         return tag | np.arange(start, start + count * size, size, dtype=np.uint64)
+
+    def _vector(self, head: bytes, items: Array, dtype: str) -> int:
+        start = self.append(head + struct.pack("<Q", len(items)))
+        for block in blocks(len(items), 8):
+            self.append(np.asarray(items[block], dtype))
+        return start
 
     def _stored(self, kind: ValueType, values: np.ndarray) -> np.ndarray:
         """Values as the bytes that the file holds, refused if they are not of this type."""

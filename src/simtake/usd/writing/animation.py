@@ -8,7 +8,7 @@ from pxr import Usd
 
 from simtake.core import progress
 from simtake.core.arranging import Arrangement
-from simtake.usd.crate import CrateLayer
+from simtake.usd.crate import CrateLayer, Withheld
 from simtake.usd.stages import units_of
 from simtake.usd.writing import attributes
 from simtake.usd.writing.binding import Binding, laid_over
@@ -37,6 +37,7 @@ def write_animation(
     arrangement: Arrangement,
     placements: Sequence[Callable[[str], str]],
     metadata: dict[str, float | str],
+    withheld: Withheld | None = None,
 ) -> list[str]:
     """Write what differs from `stage` as overs. `placements` gives, for each lane, its path for a path in the stage.
 
@@ -70,5 +71,7 @@ def write_animation(
                 key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in posed
             }
             warnings += [*homeless, *attributes.write_joints(overs, binding), *attributes.write_properties(overs, rest)]
+        if withheld:
+            crate.withhold(withheld)
         crate.finish(metadata)
     return list(dict.fromkeys(warnings))

@@ -13,6 +13,7 @@ from simtake.core.arranging import Arrangement
 from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writing
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, package
+from simtake.usd.crate import Withheld
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
@@ -48,21 +49,7 @@ class Baker:
         with writing(file), removed_on_failure(file.with_name(f"{file.stem}_assets")):
             file.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=file.parent) as folder:
-                crate = Path(folder, "take.usdc")
-                warnings = self._write_overs(arrangement, crate, fps)
-                scene = self._scene(arrangement, fps)
-                home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
-                if not adapt:  # The scene alone is quicker to search, but an adapter changes what it names.
-                    warnings += gather_assets(scene, home, home.parent / assets)
-                with _merged(crate, scene, file) as layer:
-                    if adapt:
-                        warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets)
-                if format == "usdz":
-                    package(crate, file)
-                elif format == "usda":
-                    _export(Sdf.Layer.OpenAsAnonymous(str(crate)), file, format)
-                else:
-                    crate.replace(file)
+                warnings = self._write_whole(arrangement, Path(folder, "take.usdc"), file, format, fps, adapt)
         return composition_problems(self._stage) + self._layer_warnings + self._binding.warnings + warnings
 
     def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> list[str]:
@@ -83,12 +70,45 @@ class Baker:
             partial.write_text(layer.ExportToString(), "utf-8")
         return warnings
 
-    def _write_overs(self, arrangement: Arrangement, file: Path, fps: float) -> list[str]:
+    def _write_whole(
+        self, arrangement: Arrangement, crate: Path, file: Path, format: str, fps: float, adapt: Adapter | None
+    ) -> list[str]:
+        """`crate` is in a folder of its own, for the work in between."""
+        withheld, text = Withheld(as_text=format == "usda"), crate.with_suffix(".usda")
+        warnings = self._write_overs(arrangement, crate, fps, None if adapt else withheld)
+        scene = self._scene(arrangement, fps)
+        home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
+        with usd_errors(file, writing=True):
+            if not adapt:  # The scene alone is quicker to search, but an adapter changes what it names.
+                warnings += gather_assets(scene, home, home.parent / assets)
+            layer = Sdf.Layer.FindOrOpen(str(crate))
+            merge_beneath(layer, scene)
+            if adapt:
+                warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets)
+            if format == "usda":
+                layer.Export(str(text))
+            else:
+                layer.Save()
+            del layer  # Windows cannot change or rename a file that is mapped.
+        if format == "usda":
+            with atomic(file) as partial:
+                withheld.restore_in_text(crate, text, partial)
+            return warnings
+        withheld.restore(crate)
+        if format == "usdz":
+            package(crate, file)
+        else:
+            crate.replace(file)
+        return warnings
+
+    def _write_overs(
+        self, arrangement: Arrangement, file: Path, fps: float, withheld: Withheld | None = None
+    ) -> list[str]:
         placements: list[Callable[[str], str]] = [str]
         if arrangement.side_by_side:
             placements = list(map(self._environments(arrangement).placement, _origins(arrangement)))
         metadata = root_metadata(self._stage, arrangement, fps)
-        return write_animation(file, self._stage, self._binding, arrangement, placements, metadata)
+        return write_animation(file, self._stage, self._binding, arrangement, placements, metadata, withheld)
 
     def _environments(self, arrangement: Arrangement) -> Environments:
         return Environments(self._stage, self._binding.prim_paths, _origins(arrangement))
@@ -130,23 +150,9 @@ def _default_prim(stage: Usd.Stage) -> str:
     return next((str(prim.GetPath())[1:] for prim in candidates if prim), "")
 
 
-@contextmanager
-def _merged(crate: Path, scene: Sdf.Layer, destination: Path) -> Iterator[Sdf.Layer]:
-    """The crate with the scene beneath its overs, saved when the block ends."""
-    with usd_errors(destination, writing=True):
-        layer = Sdf.Layer.FindOrOpen(str(crate))
-        merge_beneath(layer, scene)
-        yield layer
-        layer.Save()
-
-
 def _save(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
     with writing(file):
         warnings = gather_assets(layer, file, assets)
-    _export(layer, file)
-    return warnings
-
-
-def _export(layer: Sdf.Layer, file: Path, format: str = "usdc") -> None:
     with atomic(file) as partial, usd_errors(file, writing=True):
-        layer.Export(str(partial), args={"format": format})
+        layer.Export(str(partial), args={"format": "usdc"})
+    return warnings

@@ -64,7 +64,10 @@ class Rig:
         """Convert (N, B) world poses in the stage's units, at the stage's own N time codes.
 
         The float64 arrays are overwritten. Returns translations, rotations, and stretches of the varying prims.
+        Rotations that needed no change keep their lengths.
         """
+        if len(self._anchored) or len(self.varying):
+            wxyzs = poses.normalized(wxyzs)
         if len(self._anchored):
             own, anchors = self._anchored, self._anchors[self._anchored]
             back = poses.conjugate(wxyzs[:, anchors])

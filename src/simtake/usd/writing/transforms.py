@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simtake.core import poses, progress
+from simtake.core import progress
 from simtake.core.lazy import blocks
 from simtake.usd.crate import SampleStream
 from simtake.usd.crate.values import value_type
@@ -19,13 +19,13 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
     translations, rotations, scales, shears = (
         SampleStream(overs.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
     )
-    codes = overs.stage_codes(take.times)
+    codes = overs.stage_codes(take.times) if len(rig.varying) else take.times
     previous = None
     for block in blocks(len(take.times), len(rig.prims) * _POSE_BYTES):
         positions = np.array(units.positions_to_stage(take.positions[block]), np.float64)
-        wxyzs = poses.normalized(units.wxyzs_to_stage(take.wxyzs[block]))
+        wxyzs = np.array(units.wxyzs_to_stage(take.wxyzs[block]), np.float64)
         positions, wxyzs, stretches = rig.local(positions, wxyzs, codes[block])
-        previous = _keep_signs(wxyzs, wxyzs[0] if previous is None else previous)
+        previous = _normalize(wxyzs, wxyzs[0] if previous is None else previous)
         translations.append(positions)
         rotations.append(wxyzs)
         if len(rig.varying):
@@ -58,12 +58,22 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
         overs.op_order(rig.prims[column], stack.order)
 
 
-def _keep_signs(wxyzs: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """Flip quaternions in place so that each is on the same side as the one before. Returns the last frame."""
-    flips = np.concatenate([[poses.dot(wxyzs[0], previous)], poses.dot(wxyzs[1:], wxyzs[:-1])]) < 0
+def _normalize(wxyzs: np.ndarray, previous: np.ndarray) -> np.ndarray:
+    """Give quaternions unit length in place, each on the same side as the one before. Returns the last frame."""
+    products, flips = np.empty_like(wxyzs), np.empty(wxyzs.shape[:2], bool)
+    np.multiply(wxyzs[0], previous, out=products[0])
+    np.multiply(wxyzs[1:], wxyzs[:-1], out=products[1:])
+    np.less(_sums(products), 0, out=flips)
+    lengths = np.sqrt(_sums(np.square(wxyzs, out=products)))
     if flips.any():
-        wxyzs *= np.where(np.logical_xor.accumulate(flips, axis=0), -1.0, 1.0)[..., None]
+        lengths *= 1 - 2 * np.logical_xor.accumulate(flips, axis=0).view(np.int8)
+    wxyzs /= lengths.repeat(4).reshape(wxyzs.shape)
     return wxyzs[-1]
+
+
+def _sums(fours: np.ndarray) -> np.ndarray:
+    """Over the last axis. NumPy's own loops are slow on one so short."""
+    return (fours.reshape(-1, 4) @ np.ones(4)).reshape(fours.shape[:-1])
 
 
 class _Stack:

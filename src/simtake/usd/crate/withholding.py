@@ -1,0 +1,54 @@
+"""Keeping a crate's time samples from OpenUSD while it adds the scene.
+
+Opening a crate maps up to 64 kB for each animated attribute, and converting it to text maps all of it. So each attribute
+has one blocked sample, at a time code that tells which it is, and gets its own back afterwards.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from simtake.core.errors import WriteError
+from simtake.usd.crate.tables import replace_reps
+from simtake.usd.crate.text import sample_lines
+from simtake.usd.crate.values import ValueType, ValueWriter
+
+_FIRST_CODE = 736_194_000_000_000
+_STAND_IN = re.compile(rb"( +)(736194\d{9}): None,\s*")
+
+
+class Withheld:
+    """The samples that were kept back from one crate, which is to end as text or else stay binary."""
+
+    def __init__(self, *, as_text: bool) -> None:
+        self._as_text = as_text
+        self._kinds: Sequence[ValueType] = ()
+        self._samples = self._stand_ins = np.empty(0, np.uint64)
+
+    def wants(self, kind: ValueType) -> bool:
+        """Quoting text is left to OpenUSD."""
+        return not (self._as_text and kind.is_text)
+
+    def exchange(self, values: ValueWriter, kinds: Sequence[ValueType], samples: Sequence[int]) -> list[int]:
+        """Keep the reps of some attributes' samples, and return those of their stand-ins."""
+        self._kinds, self._samples = kinds, np.array(samples, np.uint64)
+        self._stand_ins = values.blocked_samples(_FIRST_CODE + np.arange(len(samples)))
+        return self._stand_ins.tolist()
+
+    def restore(self, crate: Path) -> None:
+        """Put the samples back into the crate, which OpenUSD has saved and closed."""
+        with crate.open("r+b") as file:
+            if not replace_reps(file, self._stand_ins, self._samples):
+                raise WriteError(f"Cannot write {crate.name}: this version of OpenUSD moved the samples. Use .usda.")
+
+    def restore_in_text(self, crate: Path, text: Path, whole: Path) -> None:
+        """Write `whole` from `text`, which is OpenUSD's conversion of the crate."""
+        with crate.open("rb") as source, text.open("rb") as lines, whole.open("wb") as out:
+            for line in lines:
+                if found := _STAND_IN.fullmatch(line):
+                    place = int(found[2]) - _FIRST_CODE
+                    out.writelines(sample_lines(source, self._kinds[place], int(self._samples[place]), found[1]))
+                else:
+                    out.write(line)
