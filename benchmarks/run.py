@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import version
 
 import capturing
+import gymnasium_steps
 import playing
 import sessions
 import settling
@@ -28,6 +29,7 @@ BENCHMARKS = [
     solving.solving,
     settling.settling,
     settling.two_workers,
+    gymnasium_steps.gymnasium_steps,
 ]
 
 if __name__ == "__main__":
