@@ -41,7 +41,7 @@ def planning() -> Result:
     ours, theirs = (statistics.median(each) for each in times.values())
     name = f"Plan among 20 boxes, median CPU time of {len(times[simtake])}"
     return Result(
-        name, seconds(ours), f"botrail {version('botrail')}: {seconds(theirs)}", ours / theirs, 2, at_most=True
+        name, seconds(ours), f"botrail {version('botrail')}: {seconds(theirs)}", ours / theirs, 1, at_most=True
     )
 
 

@@ -105,12 +105,21 @@ def test_no_way_names_what_is_in_it(tmp_path):
     assert scene.plan([0.9, 0]).duration == pytest.approx(2.3)
 
 
-def test_levers_bound_the_speed_of_every_shape(panda):
-    model, rng = robot(panda).model, np.random.default_rng(0)
-    rates, data, jacobian = approach_rates(model, np.full(9, 0.04)), mujoco.MjData(model), np.zeros((3, 9))
-    for _ in range(10):
-        data.qpos[:] = rng.uniform(*model.jnt_range.T)
-        mujoco.mj_forward(model, data)
+CRANE = """<mujoco><worldbody><body><joint axis="0 0 1" pos="0.1 0 0"/><geom size="0.02" pos="0 0.1 0.5"/>
+<body pos="0 0.05 0.6"><joint axis="0 0 1"/><joint axis="0 1 0" pos="0 0.1 -0.2"/><joint type="slide" axis="1 0 0"/>
+<geom size="0.02" pos="0 0 0.4"/><body pos="0 0 0.5"><joint type="slide" axis="0 1 0"/><geom size="0.02"/>
+</body></body></body></worldbody></mujoco>"""
+
+
+@pytest.mark.parametrize("is_crane", [False, True])
+def test_levers_bound_the_speed_of_every_shape(panda, is_crane):
+    model, rng = mujoco.MjModel.from_xml_string(CRANE) if is_crane else robot(panda).model, np.random.default_rng(0)
+    travel = np.where(model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE), 0.3, np.pi)
+    rates, data, jacobian = approach_rates(model, travel), mujoco.MjData(model), np.zeros((3, model.nv))
+    for _ in range(300 if is_crane else 10):
+        data.qpos[:] = rng.uniform(-travel, travel)
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
         for geom, body in enumerate(model.geom_bodyid):
             direction = rng.normal(size=3)
             point = data.geom_xpos[geom] + model.geom_rbound[geom] * direction / np.linalg.norm(direction)

@@ -20,6 +20,8 @@ Part = tuple[str | None, str]
 
 _KEPT = 8
 _MEMORY = 1 << 24
+_FEW_POINTS = 500
+"""The hulls of so many take less time than starting threads for them."""
 _MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
 
 
@@ -42,6 +44,7 @@ class World:
         self.parts: list[Part] = []
         self._geoms: list[tuple[mujoco.MjsGeom, Part]] = []
         self._meshes: dict[Solid, str] = {}
+        self._points = 0
         self._excluded: set[frozenset[Part]] = set()
 
     def add_body(self, part: Part, parent: mujoco.MjsBody, **place: Any) -> mujoco.MjsBody:
@@ -61,6 +64,7 @@ class World:
                 if solid not in self._meshes:
                     name = self._meshes[solid] = str(len(self._meshes))
                     self.spec.add_mesh(name=name, uservert=solid.points.ravel().tolist())
+                    self._points += len(solid.points)
                 geom.meshname = self._meshes[solid]
             self._geoms.append((geom, part))
 
@@ -86,6 +90,7 @@ class World:
         for names in sorted(named):
             self.spec.add_exclude(bodyname1=names[0], bodyname2=names[-1])
         self.spec.memory = _MEMORY + 8 * len(self.bodies) ** 2  # The broad phase makes room for every pair.
+        self.spec.compiler.usethread = self._points > _FEW_POINTS
         model = compile_spec(self.spec, "the scene", quiet=True)
         self.parts = [part for _, part in sorted(self._geoms, key=lambda each: each[0].id)]
         return model

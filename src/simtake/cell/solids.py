@@ -50,8 +50,9 @@ def shape_solids(shape: Shape) -> list[Solid]:
 
             _of_shape[shape] = [Solid(int(_GEOM.mjGEOM_MESH), (0, 0, 0), points=each) for each in convex_pieces(shape)]
         else:
-            halves = np.multiply((*shape.size, 0, 0)[:3], [0.5 if shape.kind == "box" else 1, 0.5, 0.5])
-            _of_shape[shape] = [Solid(int(getattr(_GEOM, f"mjGEOM_{shape.kind.upper()}")), tuple(halves))]
+            kind = int(getattr(_GEOM, f"mjGEOM_{shape.kind.upper()}"))
+            first, second, third = (*shape.size, 0, 0)[:3]
+            _of_shape[shape] = [Solid(kind, (first / 2 if shape.kind == "box" else first, second / 2, third / 2))]
     return _of_shape[shape]
 
 

@@ -4,6 +4,8 @@ The search looks at edges only here and there, since most are thrown away. The c
 free along its whole length. If that fails a few times, the search itself proves every edge.
 """
 
+from itertools import groupby
+
 import numpy as np
 
 from simtake.cell import ik
@@ -103,22 +105,22 @@ def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -
     roundness = np.ones(len(path))
     while True:
         pieces = timed(path, robot.velocity_limits, robot.acceleration_limits, roundness)
-        corners = {piece.corner: piece for piece in pieces if piece.corner is not None}
-        failed = [
-            corner for corner, piece in corners.items() if not space.is_free(piece.start, piece.end, piece.control)
-        ]
+        corners = (piece for piece in pieces if piece.is_corner)
+        failed = [each.waypoint for each in corners if not space.is_free(each.start, each.end, each.control)]
         if not failed:
             break
         roundness[failed] = np.where(roundness[failed] > _TIGHTEST, roundness[failed] * _TIGHTER, 0)
-    straights = [] if is_proved else [piece for piece in pieces if piece.corner is None]
-    return pieces if all(space.is_free(piece.start, piece.end) for piece in straights) else None
+    straights = [] if is_proved else [piece for piece in pieces if not piece.is_corner]
+    edges = (list(edge) for _, edge in groupby(straights, lambda piece: piece.waypoint))
+    return pieces if all(space.is_free(edge[0].start, edge[-1].end) for edge in edges) else None
 
 
 def _trajectory(pieces: list[Piece], goal: np.ndarray, robot: Robot, name: str) -> Trajectory:
     """There is a sample wherever the acceleration changes, so the cubic through the samples is the checked curve."""
     times, positions, velocities, now = [], [], [], 0.0
     for piece in pieces:
-        offsets = np.linspace(0, piece.seconds, int(piece.seconds / _SAMPLE_SECONDS) + 1, endpoint=False)[:, None]
+        count = int(piece.seconds / _SAMPLE_SECONDS) + 1
+        offsets = np.arange(count)[:, None] * (piece.seconds / count)
         times.append(now + offsets[:, 0])
         positions.append(piece.start + offsets * (piece.velocity + offsets * piece.acceleration / 2))
         velocities.append(piece.velocity + offsets * piece.acceleration)

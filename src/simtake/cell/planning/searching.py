@@ -1,5 +1,6 @@
 """RRT-Connect, and shortcuts through the path that it finds. Distances are in seconds at each joint's top speed."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -56,11 +57,7 @@ class Search:
                 target = self._near(growing.any_node(self._random), target - (lower + upper) / 2).clip(lower, upper)
             if (grown := growing.extend(growing.nearest(target), target, step, is_free)) is None:
                 continue
-            target = growing.nodes[grown]
-            node: int | None = other.nearest(target)
-            while node is not None and not np.array_equal(other.nodes[node], target):
-                node = other.extend(node, target, self._step, is_free)
-            if node is not None:
+            if (node := other.reach(growing.nodes[grown], self._step, is_free)) is not None:
                 path = np.array(growing.branch(grown)[::-1] + other.branch(node)[1:])
                 return path[::-1] if side else path
         return None
@@ -71,28 +68,35 @@ class Search:
 
 
 class _Tree:
+    """`nodes` are joint values. For finding the nearest they are also kept in seconds, with half their squares."""
+
     def __init__(self, root: np.ndarray, speeds: np.ndarray) -> None:
-        self.nodes, self._parents, self._weights = np.tile(root, (64, 1)), [-1], speeds**-2.0
+        self.nodes: list[np.ndarray] = []
+        self._parents: list[int] = []
+        self._paces, self._places, self._half_squares = 1 / speeds, np.empty((64, len(root))), np.empty(64)
+        self._add(root, -1)
 
     def nearest(self, q: np.ndarray) -> int:
-        return int(((self.nodes[: len(self._parents)] - q) ** 2 @ self._weights).argmin())
+        count = len(self.nodes)
+        return int((self._half_squares[:count] - self._places[:count].dot(q * self._paces)).argmin())
 
     def any_node(self, random: np.random.Generator) -> np.ndarray:
-        return self.nodes[random.integers(len(self._parents))]
+        return self.nodes[random.integers(len(self.nodes))]
 
     def extend(self, node: int, target: np.ndarray, step: float, is_free: EdgeCheck) -> int | None:
         """Add a node at most `step` from another towards `target`, unless something is in the way."""
         here = self.nodes[node]
-        distance = ((target - here) ** 2 @ self._weights) ** 0.5
-        there = target if distance <= step else here + (target - here) * (step / distance)
-        if not is_free(here, there):
-            return None
-        added = len(self._parents)
-        if added == len(self.nodes):
-            self.nodes = np.tile(self.nodes, (2, 1))
-        self.nodes[added] = there
-        self._parents.append(node)
-        return added
+        change = target - here
+        distance = math.hypot(*(change * self._paces).tolist())
+        there = target if distance <= step else here + change * (step / distance)
+        return self._add(there, node) if is_free(here, there) else None
+
+    def reach(self, target: np.ndarray, step: float, is_free: EdgeCheck) -> int | None:
+        """Extend again and again. Returns the node at `target`, if it gets there."""
+        node: int | None = self.nearest(target)
+        while node is not None and self.nodes[node] is not target:
+            node = self.extend(node, target, step, is_free)
+        return node
 
     def branch(self, node: int) -> list[np.ndarray]:
         """From a node to the root."""
@@ -102,20 +106,53 @@ class _Tree:
             node = self._parents[node]
         return nodes
 
+    def _add(self, q: np.ndarray, parent: int) -> int:
+        added = len(self.nodes)
+        if added == len(self._places):
+            self._places, self._half_squares = np.tile(self._places, (2, 1)), np.tile(self._half_squares, 2)
+        place = self._places[added] = q * self._paces
+        self._half_squares[added] = place.dot(place) / 2
+        self.nodes.append(q)
+        self._parents.append(parent)
+        return added
+
 
 def shortened(path: np.ndarray, is_free: EdgeCheck, speeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Drop the waypoints that are not needed, and cut across between random points on the way."""
-    path = pruned = _pruned(path, is_free)
-    for shares in np.sort(random.random((_SHORTCUTS * (len(path) > 2), 2))):
-        along = np.append(0, np.linalg.norm(np.diff(path, axis=0) / speeds, axis=1).cumsum())
-        places = shares * along[-1]
-        edges = np.searchsorted(along, places, "right") - 1
-        fractions = (places - along[edges]) / (along[edges + 1] - along[edges])
-        first, second = path[edges] + fractions[:, None] * (path[edges + 1] - path[edges])
-        saved = places[1] - places[0] - np.linalg.norm((second - first) / speeds)
-        if saved > _WORTHWHILE * along[-1] and is_free(first, second):
-            path = np.concatenate([path[: edges[0] + 1], [first, second], path[edges[1] + 1 :]])
-    return path if path is pruned else _pruned(path, is_free)
+    is_free = _remembering(is_free)
+    path = _pruned(path, is_free)
+    shares = np.sort(random.random((_SHORTCUTS, 2)))
+    while len(path) > 2 and (found := _shortcut(path, shares, is_free, speeds)):
+        path, shares = found
+    return _pruned(path, is_free)
+
+
+def _remembering(is_free: EdgeCheck) -> EdgeCheck:
+    known: dict[bytes, bool] = {}
+
+    def check(start: np.ndarray, end: np.ndarray) -> bool:
+        if (key := start.tobytes() + end.tobytes()) not in known:
+            known[key] = is_free(start, end)
+        return known[key]
+
+    return check
+
+
+def _shortcut(
+    path: np.ndarray, shares: np.ndarray, is_free: EdgeCheck, speeds: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """The path with the first free cut between (N, 2) shares of its length, and the shares that are left to try."""
+    steps = path[1:] - path[:-1]
+    lengths = np.linalg.norm(steps / speeds, axis=1)
+    along = lengths.cumsum()
+    places = shares * along[-1]
+    edges = along.searchsorted(places)
+    ends = path[edges + 1] - ((along[edges] - places) / lengths[edges])[..., None] * steps[edges]
+    saved = places[:, 1] - places[:, 0] - np.linalg.norm((ends[:, 1] - ends[:, 0]) / speeds, axis=1)
+    for cut in np.flatnonzero(saved > _WORTHWHILE * along[-1]).tolist():
+        if is_free(ends[cut, 0], ends[cut, 1]):
+            return np.concatenate([path[: edges[cut, 0] + 1], ends[cut], path[edges[cut, 1] + 1 :]]), shares[cut + 1 :]
+    return None
 
 
 def _pruned(path: np.ndarray, is_free: EdgeCheck) -> np.ndarray:

@@ -47,8 +47,8 @@ class Space:
         self.bounds = np.where(np.isfinite(robot.joint_limits), robot.joint_limits, around)
         travel = np.abs(robot.qpos_of(self.bounds.T) - model.qpos0).max(axis=0)
         self._rates = approach_rates(model, travel) @ np.abs(robot.coupling)
-        self._levers = self._rates.max(axis=(0, 1))
-        self._rest, self._coupling = robot.qpos_of(np.zeros(robot.dof)), robot.coupling.T
+        self._strides = self._rates.max(axis=(0, 1)) / _STRIDE
+        self._rest, self._coupling = robot.qpos_of(np.zeros(robot.dof)), robot.coupling.T.copy()
         self._nearest: dict[tuple[int, int], float] = {}
         self._proved: dict[bytes, bool] = {}
         self.blocked: Counter[tuple[int, int]] = Counter()
@@ -63,9 +63,8 @@ class Space:
     def seems_free(self, start: np.ndarray, end: np.ndarray) -> bool:
         """Whether an edge is clear at some places: its end, its middle, and so on, to meet an obstacle soonest."""
         self._option.o_margin = _BERTH
-        change = end - start
-        shares = _bisection(int(np.abs(change) @ self._levers / _STRIDE) + 1)
-        for qpos in self._rest + (start + shares * change) @ self._coupling:
+        weights = _bisection(int(abs(end - start).dot(self._strides)) + 1)
+        for qpos in weights.dot(self._qposes(np.array((start, end)))):
             for distance, pair in self._near(qpos):
                 if pair not in self._nearest or distance < self._nearest[pair] / 2 - TOUCHING:
                     self.blocked[pair] += 1
@@ -91,12 +90,12 @@ class Space:
 
     def _prove(self, points: np.ndarray) -> bool:
         self._option.o_margin = _SIGHT
-        table = self._rates @ (2 * np.abs(points[1:] - points[:-1]).max(axis=0)) + 1e-12
-        rates, unseen, bodies = table.tolist(), _SIGHT / table.max(), self._bodies
-        qposes, gaps = self._rest + points @ self._coupling, [(0.0, 1.0)]
+        table = self._rates.dot(2 * abs(points[1:] - points[:-1]).max(axis=0)) + 1e-12
+        rates, unseen, bodies = table.tolist(), _SIGHT / float(table.max()), self._bodies
+        qposes, gaps = self._qposes(points).T, [(0.0, 1.0)]
         for low, high in gaps:
             at, cleared = (low + high) / 2, unseen
-            for distance, pair in self._near(np.dot(((1 - at) ** 2, 2 * at * (1 - at), at**2), qposes)):
+            for distance, pair in self._near(qposes.dot(((1 - at) ** 2, 2 * at * (1 - at), at**2))):
                 if distance < CLEARANCE:
                     if distance < -TOUCHING or self._nearest.get(pair, _BERTH) > 2 * CLEARANCE:
                         self.blocked[pair] += 1
@@ -106,6 +105,10 @@ class Space:
             if at - cleared > low:
                 gaps += [(low, at - cleared), (at + cleared, high)]
         return True
+
+    def _qposes(self, points: np.ndarray) -> np.ndarray:
+        """As `Robot.qpos_of`, without its checks. On arrays this small, `dot` takes half as long as `@`."""
+        return points.dot(self._coupling) + self._rest
 
     def _near(self, qpos: np.ndarray) -> list[tuple[float, tuple[int, int]]]:
         """The distance and the geoms of each pair that is within the margin."""
@@ -121,9 +124,9 @@ class Space:
 
 @cache
 def _bisection(count: int) -> np.ndarray:
-    """(count, 1) evenly spaced shares of an edge: 1, and then each as far as can be from those before."""
+    """(count, 2) weights of an edge's ends at even steps: its end, and then each as far as can be from those before."""
     steps = sorted(range(1, count), key=lambda step: -(step & -step))
-    return np.array([count, *steps])[:, None] / count
+    return np.array([(count - step, step) for step in (count, *steps)]) / count
 
 
 @lru_cache(maxsize=1024)

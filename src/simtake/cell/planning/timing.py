@@ -15,13 +15,14 @@ _INSTANT = 1e-7
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A stretch of constant acceleration. `corner` is the waypoint that it rounds, and None on an edge."""
+    """A stretch of constant acceleration. It lies on the edge that leaves `waypoint`, or rounds the corner there."""
 
     seconds: float
     start: np.ndarray
     velocity: np.ndarray
     acceleration: np.ndarray
-    corner: int | None = None
+    waypoint: int
+    is_corner: bool = False
 
     @property
     def control(self) -> np.ndarray:
@@ -45,9 +46,10 @@ def timed(path: np.ndarray, speeds: np.ndarray, accelerations: np.ndarray, round
     velocities = steps / lengths[:, None]
     rates = 1 / np.abs(velocities / accelerations).max(axis=1)
     # At speed s a corner lasts s * turn seconds, and takes s² * turn / 2 from each of its edges.
-    turns = np.pad(np.abs(np.diff(velocities, axis=0) / accelerations).max(axis=1), 1)
+    turns, squares = np.zeros((2, len(path)))
+    turns[1:-1] = np.abs(np.diff(velocities, axis=0) / accelerations).max(axis=1)
     room = 2 * _CORNER_SHARE * np.minimum(lengths[:-1], lengths[1:])
-    squares = np.pad(room / np.maximum(turns[1:-1], room), 1) * roundness
+    squares[1:-1] = room / np.maximum(turns[1:-1], room) * roundness[1:-1]
     gains = 2 * rates * (lengths - (squares * turns)[:-1] / 2 - (squares * turns)[1:] / 2)
     for edge, gain in enumerate(gains):
         squares[edge + 1] = min(squares[edge + 1], squares[edge] + gain)
@@ -59,13 +61,12 @@ def timed(path: np.ndarray, speeds: np.ndarray, accelerations: np.ndarray, round
         length = lengths[edge] - cuts[edge] - cuts[edge + 1]
         here = path[edge] + velocity * cuts[edge]
         for seconds, speed, change in _trapezoid(length, passing[edge], passing[edge + 1], rate):
-            pieces.append(Piece(seconds, here, velocity * speed, velocity * change))
+            pieces.append(Piece(seconds, here, velocity * speed, velocity * change, edge))
             here = pieces[-1].end
         if cuts[edge + 1] > 0:
             speed, turn = passing[edge + 1], turns[edge + 1]
-            pieces.append(
-                Piece(speed * turn, here, velocity * speed, (velocities[edge + 1] - velocity) / turn, edge + 1)
-            )
+            swerve = (velocities[edge + 1] - velocity) / turn
+            pieces.append(Piece(speed * turn, here, velocity * speed, swerve, edge + 1, is_corner=True))
     return [piece for piece in pieces if piece.seconds > _INSTANT]
 
 
