@@ -267,3 +267,15 @@ def test_as_robomimic_a_demo_gains_what_that_loader_asks_for(tmp_path):
     written = everything(tmp_path / "out.hdf5")
     assert (written.pop("data/demo_0/rewards")[2], written.pop("data/demo_0/dones")[2]) == ([0] * 6, [0] * 5 + [1])
     assert written == everything(file)
+
+
+@pytest.mark.parametrize("second", [{"version": 1, "order": "xyzw"}, {}])
+def test_merging_files_of_either_order_keeps_their_poses(tmp_path, second):
+    sources = [write_lab(tmp_path / "a.hdf5", 1, 1, "xyzw"), write_lab(tmp_path / "b.hdf5", 1, **second)]
+    simtake.merge(tmp_path / "both", sources, usd=False)
+    with simtake.open(tmp_path / "both") as recording:
+        assert len(recording) == 2
+        for take in recording:
+            cube = [path.endswith("cube") for path in take.paths].index(True)
+            positions, wxyzs = true_poses(0)
+            assert_poses((take.positions[:, cube], take.wxyzs[:, cube]), (positions[:, -1], wxyzs[:, -1]))

@@ -1,0 +1,67 @@
+"""Where each fault that was reported against other recorders is ruled out."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+CASES = """
+1 capture/test_arrays a_static_stage_does_not_freeze_the_recording_and_markers_elsewhere_are_kept
+1 capture/test_arrays a_recording_in_which_nothing_moves_is_flagged
+2 capture/test_simulation what_is_not_a_simulation_is_refused_before_anything_is_made
+2 capture/test_stage_recorder bad_input_is_refused_before_anything_is_written
+2 cli/test_commands bad_input_is_one_message_and_changes_nothing
+3 capture/test_arrays a_static_stage_does_not_freeze_the_recording_and_markers_elsewhere_are_kept
+4 capture/test_arrays an_object_is_shown_only_while_it_exists
+4 usd/test_blender_export an_object_has_a_size_only_on_frames_30_to_49
+5 capture/test_simulation a_cloths_points_are_animated_beside_a_box
+6 formats/test_take_layers final_pose_defaults_hide_a_take_in_one_layer_order_only
+6 formats/test_take_layers an_op_missing_from_the_order_is_named
+7 test_exporting the_file_opens_alone_plays_and_reads_back
+8 test_exporting a_metre_cube_rises_a_metre_in_any_units
+9 test_exporting two_seconds_at_500_hz_last_two_seconds_at_60_fps
+10 test_exporting a_take_keeps_its_seconds_under_a_root_without_a_rate
+11 physics/test_to_usd_looks one_mesh_on_three_bodies_is_stored_once_and_seen_three_times
+12 usd/test_writing a_thousand_rotations_keep_full_precision_and_continuous_signs
+13 capture/test_arrays both_quaternion_orders_agree_and_neither_is_refused
+14 formats/test_combining merging_converts_xyzw_files_and_says_so
+14 formats/test_demonstrations merging_files_of_either_order_keeps_their_poses
+15 replay/test_verify joints_actuators_mocap_and_edits_bind_by_name
+15 replay/test_restore what_does_not_fit_is_refused_and_changes_nothing
+16 formats/test_combining twelve_episodes_are_listed_replayed_and_converted_in_order
+17 capture/test_environments they_play_side_by_side_with_each_origin_applied_once
+17 capture/test_environments one_environments_take_plays_in_its_own_frame
+18 capture/test_simulation a_pose_belongs_to_its_time
+19 capture/test_simulation recording_does_not_change_the_run
+19 gym/test_recording a_run_is_unchanged_recorded_whole_and_verifies
+20 capture/test_environments a_reset_is_a_cut_while_the_others_go_on
+20 gym/test_recording each_environment_of_a_vector_keeps_its_first_and_terminal_states
+21 replay/test_verify randomised_resets_are_restored_from_the_folder_alone
+22 replay/test_verify one_altered_control_is_pinned_to_its_step
+22 replay/test_verify other_friction_is_reported_as_step_body_quantity_and_size
+23 replay/test_restore five_boxes_resume_mid_contact_for_a_thousand_steps
+24 replay/test_verify a_mismatch_is_reported_before_the_first_step
+25 capture/test_simulation a_mesh_and_a_texture_survive_a_move_and_their_loss_is_named
+26 layouts/test_recording case_26_an_object_still_in_the_air_is_rejected
+26 layouts/test_drift case_26_an_object_saved_above_its_support_is_reported
+27 evaluation/test_runs case_27_episode_i_gets_layout_i
+28 layouts/test_replay case_28_a_reset_after_applying_fails_the_read_back_and_names_what_moved
+29 layouts/test_replay case_29_an_arm_restored_at_one_radian_stays_there
+30 formats/test_crashes a_kill_at_a_random_moment_loses_no_frame
+31 formats/test_crashes a_signal_keeps_the_frames_and_does_not_pass_for_an_ending
+31 formats/test_crashes an_exception_reaches_the_caller_and_the_episode_is_marked
+31 formats/test_crashes a_full_disk_while_exporting_leaves_no_file
+32 formats/test_combining a_kill_after_the_rebuild_does_not_repeat_episodes_and_appending_resumes
+33 test_exporting one_attribute_with_200_000_samples
+"""
+ROWS = [line.split() for line in CASES.strip().splitlines()]
+
+
+def test_every_case_is_listed(shared):
+    numbers = re.findall(r"^\| (\d+) \|", (shared.parent / "cases.md").read_text(encoding="utf-8"), re.M)
+    assert set(numbers) == {case for case, _, _ in ROWS}
+
+
+@pytest.mark.parametrize(("case", "module", "name"), ROWS)
+def test_its_test_exists(case, module, name):
+    assert f"\ndef test_{name}(" in (Path(__file__).parent / f"{module}.py").read_text(encoding="utf-8")
