@@ -12,9 +12,10 @@ from numpy.typing import ArrayLike
 
 from simtake.core import checks, poses
 from simtake.core.errors import InputError, OutOfRangeError
-from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
+from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
 from simtake.core.poses import Poses
 from simtake.core.series import Event, Series, bracket, checked_times
+from simtake.core.summary import Names, Summary
 
 DEFAULT_FPS = 60.0
 STILL = 1e-9
@@ -138,6 +139,23 @@ class Take:
         series = self.properties if self.paths or self.properties else self.channels
         return any(map(_changes, arrays)) or any(each.changes() for each in series.values())
 
+    def summary(self) -> Summary:
+        return Summary(
+            number=self.number,
+            frames=len(self.times),
+            duration=self.duration,
+            start_time=float(self.start_time),
+            success=None if self.success is None else bool(self.success),
+            complete=self.complete,
+            env=self.env,
+            origin=None if self.origin is None else self.origin.tolist(),
+            events=len(self.events),
+            metadata=self.metadata,
+            moves=self.moves(),
+            warnings=tuple(self.warnings),
+            names=Names(self.paths, tuple(self.joints), tuple(self.channels), tuple(self.properties)),
+        )
+
     def __repr__(self) -> str:
         return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
 
@@ -157,8 +175,13 @@ def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: 
 def _changes(array: Array) -> bool:
     if isinstance(array, LazyArray) and array.basis:
         return any(map(_changes, array.basis))
-    first = array[:1]
-    return any((np.abs(array[block] - first) > STILL).any() for block in blocks(len(array), row_bytes(array)))
+    first = None
+    for block in blocks(len(array), row_bytes(array)):
+        rows = array[block]
+        first = rows[:1].copy() if first is None else first
+        if (np.abs(rows - first) > STILL).any():
+            return True
+    return False
 
 
 class Recording(Sequence[Take]):
@@ -202,6 +225,20 @@ class Recording(Sequence[Take]):
 
     def __iter__(self) -> Iterator[Take]:
         return iter(self._takes)
+
+    def summaries(self) -> Iterator[Summary]:
+        """What each take is, without its arrays. A session of many episodes has these ready."""
+        return (take.summary() for take in self)
+
+    def envs(self) -> list[int | None]:
+        """The environment of each take."""
+        return [take.env for take in self]
+
+    def of_envs(self, envs: Iterable[int]) -> Sequence[Take]:
+        """The takes of some environments, in stored order. Each is made when it is asked for."""
+        wanted = set(envs)
+        places = [place for place, env in enumerate(self.envs()) if env in wanted]
+        return LazyList(len(places), lambda index: self[places[index]])
 
     def place_of(self, number: int) -> int:
         """Where the episode that is stored as `number` is in this sequence, from which dropped ones are left out."""

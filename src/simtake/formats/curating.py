@@ -7,8 +7,12 @@ from typing import Any
 
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
+from simtake.core.summary import Summary
 from simtake.formats.opening import read_stored, session_in
-from simtake.formats.session.edits import Edit, load_edits, save_edits, trimmed
+from simtake.formats.session.edits import OUTCOMES, Edit, load_edits, save_edits, trimmed
+from simtake.formats.session.model import Session
+
+_UNEDITED = Edit()
 
 
 def edit_episodes(
@@ -52,20 +56,29 @@ def edit_episodes(
 def list_episodes(path: PathLike) -> list[dict[str, Any]]:
     """Every stored episode, dropped ones too, as its edits leave it."""
     with closing(read_stored(session_in(path))) as session:
-        edits, rows = load_edits(session), []
-        for stored in session.episodes:
-            edit = edits.get(stored.number, Edit())
-            episode = edit.applied_to(stored, session.header)
-            clock = episode.clock(session.header)
-            rows.append(
-                {
-                    "episode": stored.number,
-                    "frames": episode.frames,
-                    "duration": float(clock[-1] - clock[0]) if len(clock) else 0.0,
-                    "success": episode.success,
-                    "task": episode.metadata.get("task", session.header.metadata.get("task")),
-                    "complete": episode.ended_at is not None,
-                    "edits": edit.changes(),
-                }
-            )
-        return rows
+        edits, listed = load_edits(session), session.summaries and session.summaries()
+        return [
+            _row(session, number, edits.get(number, _UNEDITED), listed[number] if listed else None)
+            for number in range(len(session.episodes))
+        ]
+
+
+def _row(session: Session, number: int, edit: Edit, listed: Summary | None) -> dict[str, Any]:
+    """The episode itself is read only if the file does not list it, or it is trimmed."""
+    if listed and edit.start is None and edit.end is None:
+        frames, duration, complete = listed.frames, listed.duration, listed.complete
+        success, metadata = listed.success, listed.metadata
+    else:
+        episode = trimmed(session.episodes[number], session.header, edit.start, edit.end)
+        clock = episode.clock(session.header)
+        frames, duration = episode.frames, float(clock[-1] - clock[0]) if len(clock) else 0.0
+        success, metadata, complete = episode.success, episode.metadata, episode.ended_at is not None
+    return {
+        "episode": number,
+        "frames": frames,
+        "duration": duration,
+        "success": OUTCOMES[edit.outcome] if edit.outcome else success,
+        "task": metadata.get("task", session.header.metadata.get("task")) if edit.task is None else edit.task,
+        "complete": complete,
+        "edits": edit.changes() if edit != _UNEDITED else {},
+    }

@@ -5,27 +5,25 @@ from typing import Any
 
 from simtake.core import progress
 from simtake.core.errors import listing
+from simtake.core.summary import Names, Summary
 from simtake.core.take import STILL_WARNING, Recording, Take
 from simtake.formats.demonstrations.files import ORIGIN
 
 
 def describe(recording: Recording) -> dict[str, Any]:
     """The facts that `simtake info` prints. Names are those of any episode, each once."""
-    names: dict[str, dict[str, None]] = {kind: {} for kind in ("bodies", "joints", "channels", "properties")}
-    episodes, warnings, still = [], list(recording.warnings), []
-    with progress.task("Reading episodes", len(recording)) as advance:
-        for number, take in enumerate(recording):
-            for known, own in zip(
-                names.values(), (take.paths, take.joints, take.channels, take.properties), strict=True
-            ):
-                known.update(dict.fromkeys(own))
-            episodes.append(_episode(take, number))
-            warnings += take.warnings
-            static_file = len(recording) == len(take.times) == 1
-            if (len(take.times) > 1 or static_file) and not take.moves():
-                still.append(episodes[-1]["episode"])
-            advance(1)
     first = recording[0] if recording else None
+    summaries = summaries_of(recording)
+    distinct = dict.fromkeys(each.names for each in summaries)
+    names = {kind: {name: None for each in distinct for name in getattr(each, kind)} for kind in Names._fields}
+    episodes = [_episode(summary, place) for place, summary in enumerate(summaries)]
+    warnings = [*recording.warnings, *(first.warnings if first else ())]
+    warnings += [warning for each in summaries for warning in each.warnings]
+    still = [
+        episode["episode"]
+        for episode, each in zip(episodes, summaries, strict=True)
+        if (each.frames > 1 or len(recording) == each.frames == 1) and not each.moves
+    ]
     return {
         "path": str(recording.path),
         "format": recording.format,
@@ -36,6 +34,17 @@ def describe(recording: Recording) -> dict[str, Any]:
         "episodes": episodes,
         "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
     }
+
+
+def summaries_of(recording: Recording) -> list[Summary]:
+    """All of them, with progress shown. Equal names are kept once."""
+    summaries: list[Summary] = []
+    with progress.task("Reading episodes", len(recording)) as advance:
+        for each in recording.summaries():
+            is_repeat = summaries and each.names is not summaries[-1].names and each.names == summaries[-1].names
+            summaries.append(each._replace(names=summaries[-1].names) if is_repeat else each)
+            advance(1)
+    return summaries
 
 
 def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
@@ -49,16 +58,10 @@ def _stage_name(take: Take) -> str | None:
     return take.provenance.get(ORIGIN, {}).get("scene") or (str(take.stage) if take.stage else None)
 
 
-def _episode(take: Take, place: int) -> dict[str, Any]:
+def _episode(summary: Summary, place: int) -> dict[str, Any]:
+    keys = ("frames", "duration", "start_time", "success", "complete", "env", "origin", "events")
     return {
-        "episode": place if take.number is None else take.number,
-        "frames": len(take.times),
-        "duration": take.duration,
-        "start_time": take.start_time,
-        "success": take.success,
-        "complete": take.complete,
-        "env": take.env,
-        "origin": None if take.origin is None else take.origin.tolist(),
-        "events": len(take.events),
-        "metadata": dict(take.metadata),
+        "episode": place if summary.number is None else summary.number,
+        **{key: getattr(summary, key) for key in keys},
+        "metadata": dict(summary.metadata),
     }

@@ -14,10 +14,11 @@ from simtake.core import progress
 from simtake.core.arranging import alone, arranged
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import PathLike, writing
+from simtake.core.summary import Summary
 from simtake.core.take import Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
-from simtake.formats.describing import still_warnings
+from simtake.formats.describing import still_warnings, summaries_of
 from simtake.formats.journal.lock import is_locked, try_lock
 from simtake.formats.opening import HDF5_SUFFIXES, open_session, session_in
 from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
@@ -94,13 +95,13 @@ def _already_finished(path: Path) -> Recovery:
     sessions = [each for each in sorted(path.glob("*")) if each.suffix in HDF5_SUFFIXES] if path.is_dir() else [path]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
         with opening.open(path) as takes:
-            return _summary(path, False, takes, takes.warnings)
+            return _recovery(path, False, summaries_of(takes), takes.warnings)
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")
     with ExitStack() as stack:
         recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
         warnings = [warning for recording in recordings for warning in recording.warnings]
-        return _summary(sessions[0].parent, False, chain(*recordings), warnings)
+        return _recovery(sessions[0].parent, False, chain(*map(summaries_of, recordings)), warnings)
 
 
 def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL) -> Recovery:
@@ -110,25 +111,25 @@ def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL)
         built, warnings, damaged = build(journal)
         session = read_session(built)
         with open_session(session, check_assets=False) as recording:
-            warnings += _observations(recording)
+            summaries = summaries_of(recording)
+            warnings += _observations(summaries)
             if session.header.facts.get("bake"):
                 warnings += bake(folder, recording, session.header.facts.get("baked", 0))
-            summary = _summary(folder, True, recording, warnings)
     retire(journal, unlock, damaged)
-    return summary
+    return _recovery(folder, True, summaries, warnings)
 
 
-def _summary(folder: Path, recovered: bool, takes: Iterable[Take], warnings: Sequence[str]) -> Recovery:
-    facts = [(len(take.times), take.complete) for take in takes]
+def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary], warnings: Sequence[str]) -> Recovery:
+    facts = [(each.frames, each.complete) for each in summaries]
     cut_short = [number for number, (_, complete) in enumerate(facts) if not complete]
     return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short, list(dict.fromkeys(warnings)))
 
 
-def _observations(takes: Sequence[Take]) -> list[str]:
-    if not takes:
+def _observations(summaries: Sequence[Summary]) -> list[str]:
+    if not summaries:
         return ["The recording is empty: no episode was kept."]
-    still = [number for number, take in enumerate(takes) if len(take.times) > 1 and not take.moves()]
-    return still_warnings(still, len(takes))
+    still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
+    return still_warnings(still, len(summaries))
 
 
 def bake(folder: Path, takes: Sequence[Take], done: int = 0) -> list[str]:

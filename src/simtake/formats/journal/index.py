@@ -22,7 +22,7 @@ _LARGEST_TORN_TAIL = 1 << 20
 
 @dataclass
 class Schema:
-    """The samples of one series that have one type and shape."""
+    """The samples of one series that have one type and shape. `sizes` is filled only if they have no fixed `size`."""
 
     description: dict[str, Any]
     size: int | None
@@ -31,7 +31,7 @@ class Schema:
     times: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-@dataclass
+@dataclass(slots=True)
 class Span:
     """One episode of one row: its frames, and the part of the file whose samples and events are its own."""
 
@@ -53,6 +53,7 @@ class Index:
 
     Attributes:
         spans: The episodes that were not discarded, by first frame and then row.
+        size: Where the last whole record ends.
         damaged_bytes: How much follows a damaged record. A last record that a kill cut short does not count.
     """
 
@@ -71,9 +72,9 @@ class Index:
         self._numbered: dict[int, Schema] = {}
         self._open: dict[int, Span] = {}
         self._ended_at: dict[int, int] = {}
-        end = self._scan(path, file)
+        self.size = self._scan(path, file)
         for span in self._open.values():
-            span.stop_frame, span.stop_byte = len(self.frames), end
+            span.stop_frame, span.stop_byte = len(self.frames), self.size
         self.spans += [span for span in self._open.values() if span.stop_frame > span.first_frame]
         self.spans.sort(key=lambda span: (span.first_frame, span.row))
 
@@ -113,8 +114,9 @@ class Index:
             schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
             _expect(schema.size in (None, size), "a sample's size")
             schema.offsets.append(start + SAMPLE_HEAD.size)
-            schema.sizes.append(size)
             schema.times.append(time)
+            if schema.size is None:
+                schema.sizes.append(size)
         elif kind == Kind.FRAME:
             _expect(len(payload) == self._frame_size, "a frame's size")
             self.frames.append(start)

@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.formats.journal import records
 from simtake.formats.journal.index import Index, Schema, Span
-from simtake.formats.journal.tables import Table, gather
+from simtake.formats.journal.tables import Pieces, Table
 from simtake.formats.session.model import SERIES_KINDS, Episode, Session
 from simtake.formats.session.views import add_views
 
@@ -32,11 +31,12 @@ def read_journal(path: Path) -> tuple[Session, int]:
         index = Index(path, file)
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
-        header, episode = index.header, _Episodes(file, index).episode
+        pieces = Pieces(file, index.size)
+        header, episode = index.header, _Episodes(pieces, index).episode
         if "steps" in header.facts:
             from simtake.formats.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
 
-            episode = StepEpisodes(path, file, index, header).episode
+            episode = StepEpisodes(path, pieces, index, header).episode
             header = replace(header, facts={key: value for key, value in header.facts.items() if key != "steps"})
     except BaseException:
         file.close()
@@ -49,7 +49,7 @@ def read_journal(path: Path) -> tuple[Session, int]:
         header=header,
         episodes=LazyList(len(index.spans), episode),
         fastest_order=sorted(range(len(index.spans)), key=lambda number: index.spans[number].row),
-        close=file.close,
+        close=pieces.close,
         warnings=warnings,
     )
     return session, index.damaged_bytes
@@ -58,29 +58,37 @@ def read_journal(path: Path) -> tuple[Session, int]:
 class _Samples:
     """All the samples of one series, whose type or length may change from one to the next."""
 
-    def __init__(self, file: BufferedReader, rows: int, schemas: list[Schema]) -> None:
+    def __init__(self, file: Pieces, rows: int, schemas: list[Schema]) -> None:
         self._file, self._rows = file, rows
         self._descriptions = [schema.description for schema in schemas]
-        order = np.argsort(np.concatenate([schema.offsets for schema in schemas]))
-        self._offsets, self._sizes, self._times = (
-            np.concatenate([getattr(schema, name) for schema in schemas])[order]
-            for name in ("offsets", "sizes", "times")
-        )
-        self._schemas = np.repeat(np.arange(len(schemas)), [len(schema.offsets) for schema in schemas])[order]
         self._table = None
-        if len(schemas) == 1 and schemas[0].size is not None:
+        if len(schemas) == 1 and schemas[0].size is not None:  # The usual case, for which nothing is copied.
+            self._offsets, self._times = np.asarray(schemas[0].offsets), np.asarray(schemas[0].times)
+            self._schemas = np.broadcast_to(0, self._offsets.shape)
             self._table = Table(file, self._offsets, rows, *(self._descriptions[0][key] for key in ("dtype", "shape")))
+            return
+        order = np.argsort(offsets := np.concatenate([each.offsets for each in schemas]))
+        sizes = [each.sizes if each.size is None else np.full(len(each.offsets), each.size) for each in schemas]
+        self._offsets, self._sizes = offsets[order], np.concatenate(sizes)[order]
+        self._times = np.concatenate([each.times for each in schemas])[order]
+        self._schemas = np.repeat(np.arange(len(schemas)), [len(each.offsets) for each in schemas])[order]
 
     def series(self, span: Span, start_time: float) -> Series | None:
         """The samples of one episode. Those given before its first frame are placed at `start_time`."""
         first, stop = map(int, np.searchsorted(self._offsets, [span.first_byte, span.stop_byte]))
         if first == stop:
             return None
-        times = np.nan_to_num(self._times[first:stop], nan=start_time)
+        times = self._times[first:stop]
+        times.flags.writeable = False
+        if not np.isfinite(times).all():
+            times = np.nan_to_num(times, nan=start_time)
         description = self._descriptions[self._schemas[first]]
         values = self._values(span.row, first, stop)
-        series = Series(np.sort(times), values, description["interpolation"], description["usd_type"])
-        return series if (series.times == times).all() else series.select(times.argsort(kind="stable"), series.times)
+        in_order = (times[1:] >= times[:-1]).all()
+        series = Series(
+            times if in_order else np.sort(times), values, description["interpolation"], description["usd_type"]
+        )
+        return series if in_order else series.select(times.argsort(kind="stable"), series.times)
 
     def _values(self, row: int, first: int, stop: int) -> Array | Sequence[Any]:
         if self._table:
@@ -95,15 +103,15 @@ class _Samples:
     def _value(self, index: int, row: int) -> Any:
         description, offset = self._descriptions[self._schemas[index]], self._offsets[index : index + 1]
         if description["dtype"] == records.JSON_DTYPE:
-            return json.loads(gather(self._file, offset, int(self._sizes[index])).tobytes())[row]
+            return json.loads(self._file.gather(offset, int(self._sizes[index])).tobytes())[row]
         size = int(self._sizes[index]) // self._rows
-        return gather(self._file, offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
+        return self._file.gather(offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
 
 
 class _Episodes:
-    def __init__(self, file: BufferedReader, index: Index) -> None:
+    def __init__(self, file: Pieces, index: Index) -> None:
         self._index = index
-        self._file, self._frames = file, np.array(index.frames, np.int64)
+        self._file, self._frames = file, np.asarray(index.frames)
         self._views = index.header.views if index.header else {}
         self._tables = lru_cache(maxsize=1)(self._read_tables)
         by_name = defaultdict(list)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import lru_cache, partial
-from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from simtake.formats.folder import file_within
 from simtake.formats.journal.index import Index, Span
 from simtake.formats.journal.posing import Poser
 from simtake.formats.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
-from simtake.formats.journal.tables import Table
+from simtake.formats.journal.tables import Pieces, Table
 from simtake.formats.session.from_takes import BODIES, CLOCK
 from simtake.formats.session.model import Episode, Header
 from simtake.physics.state import Snapshot
@@ -34,7 +33,7 @@ _MARK = np.dtype([("steps", "<i8"), ("time", "<f8")])
 class StepEpisodes:
     """Reads each episode with the recording's own model."""
 
-    def __init__(self, path: Path, file: BufferedReader, index: Index, header: Header) -> None:
+    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
         facts = header.facts
         if (version := facts["steps"]["version"]) != STEPS_VERSION:
             raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")

@@ -7,7 +7,6 @@ from io import BufferedReader
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from simtake.core.errors import StateError
 from simtake.core.lazy import LazyArray
@@ -16,19 +15,42 @@ _WINDOW_BYTES = 4 << 20
 _TILE_BYTES = 16 << 20
 
 
-def gather(file: BufferedReader, offsets: np.ndarray, size: int) -> np.ndarray:
-    """`size` bytes from each of some increasing offsets. Only a small window of the file is mapped at a time."""
-    if file.closed:
-        raise StateError(f"{file.name} has been closed. Read a take's arrays inside the `with` block that opened it.")
-    result = np.empty((len(offsets), size), np.uint8)
-    first = 0
-    while size and first < len(offsets):
-        stop = int(np.searchsorted(offsets, offsets[first] + _WINDOW_BYTES))
-        base = int(offsets[first]) // mmap.ALLOCATIONGRANULARITY * mmap.ALLOCATIONGRANULARITY
-        window = mmap.mmap(file.fileno(), int(offsets[stop - 1]) + size - base, access=mmap.ACCESS_READ, offset=base)
-        result[first:stop] = sliding_window_view(np.frombuffer(window, np.uint8), size)[offsets[first:stop] - base]
-        first = stop
-    return result
+class Pieces:
+    """Reads pieces of the first `size` bytes of a file. Only a small window of it is mapped at a time."""
+
+    def __init__(self, file: BufferedReader, size: int) -> None:
+        self._file, self._size = file, size
+        self._latest: tuple[int, Any] = (0, b"")
+
+    def gather(self, offsets: np.ndarray, size: int) -> np.ndarray:
+        """`size` bytes from each of some increasing offsets."""
+        if self._file.closed:
+            raise StateError(
+                f"{self._file.name} has been closed. Read a take's arrays inside the `with` block that opened it."
+            )
+        result = np.empty((len(offsets), size), np.uint8)
+        first = 0
+        while size and first < len(offsets):
+            base, window = self._window(int(offsets[first]), size)
+            starts = len(window) - size + 1
+            stop = int(offsets.searchsorted(base + starts))
+            result[first:stop] = np.ndarray((starts, size), np.uint8, window, 0, (1, 1))[offsets[first:stop] - base]
+            first = stop
+        return result
+
+    def close(self) -> None:
+        self._latest = (0, b"")
+        self._file.close()
+
+    def _window(self, start: int, size: int) -> tuple[int, Any]:
+        """Where a window that holds these bytes begins, and the window. The next short episode will want it too."""
+        base, window = self._latest
+        if not base <= start <= base + len(window) - size:
+            base = start - start % mmap.ALLOCATIONGRANULARITY
+            stop = max(start + size, min(start + size + _WINDOW_BYTES, self._size))
+            window = mmap.mmap(self._file.fileno(), stop - base, access=mmap.ACCESS_READ, offset=base)
+            self._latest = base, window
+        return base, window
 
 
 class Table:
@@ -39,7 +61,7 @@ class Table:
     """
 
     def __init__(
-        self, file: BufferedReader, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
+        self, file: Pieces, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
     ) -> None:
         self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
         self._dtype, self._shape = np.dtype(dtype), tuple(shape)
@@ -55,11 +77,11 @@ class Table:
         if self._tile_rows > 1:
             raw = self._tile(row // self._tile_rows)[first:stop, row % self._tile_rows].copy()
         else:
-            raw = gather(self._file, self._offsets[first:stop] + (self._shift + row * self._size), self._size)
+            raw = self._file.gather(self._offsets[first:stop] + (self._shift + row * self._size), self._size)
         return raw.view(self._dtype).reshape(stop - first, *self._shape)
 
     def _read_tile(self, number: int) -> np.ndarray:
         first = number * self._tile_rows
         rows = min(self._tile_rows, self._rows - first)
         offsets = self._offsets + (self._shift + first * self._size)
-        return gather(self._file, offsets, rows * self._size).reshape(-1, rows, self._size)
+        return self._file.gather(offsets, rows * self._size).reshape(-1, rows, self._size)

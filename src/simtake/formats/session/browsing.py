@@ -11,7 +11,7 @@ from simtake.core.files import PathLike
 from simtake.core.lazy import Array
 from simtake.formats.opening import read_stored, session_in
 from simtake.formats.session.manifest import SessionManifest
-from simtake.formats.session.model import Episode
+from simtake.formats.session.model import Episode, episode_name
 from simtake.formats.session.takes import decoded
 from simtake.formats.session.views import PACKED
 
@@ -24,7 +24,7 @@ class SessionReader:
 
     def __init__(self, h5_path: PathLike) -> None:
         self.session = read_stored(session_in(h5_path))
-        self._names = list(self.session.names) or [f"episode_{n:05d}" for n in range(len(self.session.episodes))]
+        self._names = list(self.session.names) or list(map(episode_name, range(len(self.session.episodes))))
         self._numbers = {name: number for number, name in enumerate(self._names)}
         self._read = lru_cache(maxsize=2)(self.session.episodes.__getitem__)
 

@@ -14,8 +14,13 @@ import numpy as np
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array
 from simtake.core.series import Event, Series
+from simtake.core.summary import Summary
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats.session.views import Views, views_in
+
+SCHEMA_VERSION = 2
+FORMAT_VERSION = 1
+"""Of what simtake adds to the schema."""
 
 SeriesKind = Literal["channels", "properties", "simulation"]
 SERIES_KINDS: tuple[SeriesKind, ...] = get_args(SeriesKind)
@@ -29,6 +34,10 @@ CONVENTIONS = {"angle_units": "radians", "position_units": "meters", "quaternion
 def timestamp() -> str:
     """Now, in ISO 8601."""
     return datetime.now(UTC).isoformat()
+
+
+def episode_name(number: int) -> str:
+    return f"episode_{number:05d}"
 
 
 def new_session_id() -> str:
@@ -123,6 +132,7 @@ class Session:
     Attributes:
         fastest_order: The episodes' numbers in the order that reads all of them soonest.
         names: The episodes' names in an HDF5 file.
+        summaries: Reads those of the episodes as stored, if the file has a table of them. It may give None too.
     """
 
     path: Path
@@ -131,6 +141,7 @@ class Session:
     fastest_order: Sequence[int]
     close: Callable[[], None]
     names: Sequence[str] = ()
+    summaries: Callable[[], Sequence[Summary] | None] | None = None
     warnings: Sequence[str] = ()
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,10 +13,18 @@ import numpy as np
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyList, head
 from simtake.core.series import Event, Series
+from simtake.formats.session import summaries
 from simtake.formats.session.guarded import DamagedError, GuardedFile
-from simtake.formats.session.model import SERIES_KINDS, Episode, Header, Session
+from simtake.formats.session.model import (
+    FORMAT_VERSION,
+    SCHEMA_VERSION,
+    SERIES_KINDS,
+    Episode,
+    Header,
+    Session,
+    episode_name,
+)
 from simtake.formats.session.views import PACKED, add_views
-from simtake.formats.session.writer import FORMAT_VERSION, SCHEMA_VERSION
 
 _MOST_BARE_FRAMES = 10**7
 """An episode with no dataset has only its own word for its length."""
@@ -35,8 +43,7 @@ def read_session(path: Path) -> Session:
     try:
         with file.reading("/manifest"):
             header = _header(file)
-            # Past 99,999 episodes the padding runs out, and the order of the names as text is no longer theirs.
-            names = sorted(file.names("/episodes"), key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(12), name))
+            names, is_listed = _episode_names(file), file.has(summaries.NAME)
     except BaseException:
         file.close()
         raise
@@ -49,9 +56,24 @@ def read_session(path: Path) -> Session:
                 raise
             return _lost(header, number, str(error))  # Isaac Sim's recorder leaves its last one so when it is killed.
 
-    episodes = LazyList(len(names), episode)
-    order = range(len(names))
-    return Session(path=path, header=header, episodes=episodes, fastest_order=order, close=file.close, names=names)
+    return Session(
+        path=path,
+        header=header,
+        episodes=LazyList(len(names), episode),
+        fastest_order=range(len(names)),
+        close=file.close,
+        names=names,
+        summaries=cache(partial(summaries.read_summaries, file, len(names))) if is_listed else None,
+    )
+
+
+def _episode_names(file: GuardedFile) -> list[str]:
+    """In order. Past 99,999 episodes the padding runs out, and that is no longer their order as text."""
+    names = file.names("/episodes")
+    usual = list(map(episode_name, range(len(names))))
+    if set(usual) == set(names):
+        return usual
+    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
 
 
 def _header(file: GuardedFile) -> Header:

@@ -1,8 +1,9 @@
 """A session's episodes as takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,10 @@ from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
 from simtake.core.poses import Poses, Units
 from simtake.core.series import Series, elapsed
+from simtake.core.summary import Summary
 from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Take
 from simtake.formats.folder import asset_problems, file_within
+from simtake.formats.session.edits import Edit, load_edits
 from simtake.formats.session.model import Episode, Session
 from simtake.formats.session.tracks import CAMERA_ATTRIBUTES, KNOWN_TYPES, in_wxyz, pose_channels
 from simtake.formats.session.views import PACKED
@@ -26,12 +29,17 @@ class SessionRecording(Recording):
 
     Attributes:
         session: The tracks themselves, for work that must keep every one of them.
+        file_named: Finds a file that the session names, if it lies in the session's folder.
     """
 
     def __init__(self, session: Session, stage: Path | None = None, *, check_assets: bool = True) -> None:
         self.session = in_wxyz(session)
         header, folder = session.header, session.path.parent
         self.stage = stage or (file_within(folder, header.stage) if header.stage else None)
+        self.file_named = cache(partial(file_within, folder))
+        self._edits: Mapping[int, Edit] | None = None
+        with suppress(InputError):  # Whoever applies the edits reports that.
+            self._edits = load_edits(session) if session.summaries else None
         warnings = list(session.warnings)
         if check_assets:
             warnings += asset_problems(folder, header.facts.get("assets", {}))
@@ -44,7 +52,7 @@ class SessionRecording(Recording):
         super().__init__(
             session.path,
             "journal" if session.path.suffix == ".journal" else "HDF5 session",
-            LazyList(len(session.episodes), self._take),
+            LazyList(len(session.episodes), lambda place: self.take_of(self.session.episodes[place])),
             metadata=header.metadata,
             warnings=warnings,
             close=session.close,
@@ -62,8 +70,24 @@ class SessionRecording(Recording):
 
         return units_of(open_stage(self.stage))
 
-    def _take(self, place: int) -> Take:
-        episode = self.session.episodes[place]
+    def summaries(self) -> Iterator[Summary]:
+        if (listed := self._listed()) is None:
+            return super().summaries()
+        edits = self._edits or {}
+        return (self[place].summary() if each.number in edits else each for place, each in enumerate(listed))
+
+    def envs(self) -> list[int | None]:
+        return [each.env for each in self._listed() or self.session.episodes]
+
+    def _listed(self) -> Sequence[Summary] | None:
+        """The stored summary of each take, if the file has a table. Dropped episodes may or may not be left out."""
+        if self._edits is None or not self.session.summaries or (stored := self.session.summaries()) is None:
+            return None
+        dropped = {number for number, edit in self._edits.items() if edit.dropped and len(self) < len(stored)}
+        kept = [each for each in stored if each.number not in dropped]
+        return kept if len(kept) == len(self) else None
+
+    def take_of(self, episode: Episode) -> Take:
         try:
             return _Reading(self, episode).take()
         except SimtakeError:
@@ -88,9 +112,9 @@ class _Reading:
         self._joint_prims: dict[str, JointPrim] = {}
         clock = self._clock()
         self._start = float(clock[0]) if len(clock) else 0.0
-        self._times = clock - self._start
+        self._times = self._from_start(clock)
         self._series: Any = {
-            kind: {name: replace(series, times=series.times - self._start) for name, series in named.items()}
+            kind: {name: replace(series, times=self._from_start(series.times)) for name, series in named.items()}
             for kind, named in episode.series.items()
         }
 
@@ -107,9 +131,7 @@ class _Reading:
                 f"it has {episode.frames} frames."
             )
         positions, wxyzs = self._poses()
-        files = {
-            key: file_within(self._recording.path.parent, facts[key]) for key in ("model", "source") if facts.get(key)
-        }
+        files = {key: self._recording.file_named(facts[key]) for key in ("model", "source") if facts.get(key)}
         return Take(
             paths=tuple(self._columns),
             times=self._times,
@@ -134,10 +156,13 @@ class _Reading:
 
     def _clock(self) -> np.ndarray:
         clock = self._episode.clock(self._header)
-        if np.diff(clock).min(initial=0) < 0:  # Isaac Sim's recorder goes on through a reset.
+        if (clock[1:] < clock[:-1]).any():  # Isaac Sim's recorder goes on through a reset.
             self._warnings.append(f"In episode {self._episode.number} time goes backwards; each such step is a cut.")
             clock = clock[0] + elapsed(clock)
         return clock
+
+    def _from_start(self, times: np.ndarray) -> np.ndarray:
+        return times - self._start if self._start else times
 
     def _add(self, entry: Mapping[str, Any], track: dict[str, Array]) -> None:
         """Take out of `track` the channels that have a meaning here; any others are kept under their own names."""

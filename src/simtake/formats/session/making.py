@@ -1,0 +1,140 @@
+"""Making HDF5 objects through the library's own calls. There may be a million, and h5py's take five times as long."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from io import FileIO
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5g, h5p, h5s, h5t
+
+from simtake.core.files import sync_soon
+from simtake.core.lazy import BLOCK_BYTES, Array, blocks, row_bytes
+
+Node = Any
+"""HDF5's own handle of a group or a dataset."""
+
+_SYNC_BYTES = 32 << 20
+_CACHE_BYTES = 512 << 10
+"""Of objects as stored. In memory they take twenty times as much, and HDF5 would let the cache grow to 32 MB."""
+_INLINE_BYTES = 2048
+"""A dataset up to this size is kept in its own header, which saves a write."""
+_TEXT = h5py.string_dtype()
+
+
+class _ForgivingFile(FileIO):
+    """Notes a failed write instead of reporting it. HDF5 cannot close a file after one, and may crash at exit."""
+
+    failure: OSError | None = None
+    _unsynced = 0
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.failure = error
+        if rest:
+            self.seek(len(rest), os.SEEK_CUR)
+        self._unsynced += size
+        if self._unsynced > _SYNC_BYTES:  # The disk then works alongside, and the last flush has little left to do.
+            self._unsynced = 0
+            sync_soon(Path(self.name))
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return size or 0
+
+    def check(self) -> None:
+        if self.failure:
+            raise self.failure
+
+
+@contextmanager
+def created(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+    """A new file, and a function that raises if a write has failed. The file is on the disk when the block ends."""
+    with _ForgivingFile(path, "r+") as raw:
+        try:
+            with h5py.File(raw, "w", libver=("v108", "v110")) as file:  # The groups of HDF5 1.8 are a fifth the size.
+                cache = file.id.get_mdc_config()
+                cache.set_initial_size = True
+                cache.initial_size = cache.min_size = cache.max_size = _CACHE_BYTES
+                file.id.set_mdc_config(cache)
+                yield file, raw.check
+        finally:
+            raw.check()
+        os.fsync(raw.fileno())
+
+
+class Maker:
+    """Makes groups, datasets and attributes. A name may have slashes, and the groups between are made too."""
+
+    def __init__(self) -> None:
+        self._links = h5p.create(h5p.LINK_CREATE)
+        self._links.set_create_intermediate_group(True)
+        self._links.set_char_encoding(h5t.CSET_UTF8)
+        self._groups, self._plain, self._inline = _options(h5p.GROUP_CREATE), _options(), _options()
+        self._groups.set_attr_phase_change(16, 12)  # An episode's attributes stay in its header.
+        self._inline.set_layout(h5d.COMPACT)
+        self._space = lru_cache(maxsize=1024)(h5s.create_simple)
+        self._types = lru_cache(maxsize=None)(_types)
+
+    def group(self, parent: Node, name: str) -> Node:
+        return h5g.create(parent, name.encode(), self._links, self._groups)
+
+    def label(self, node: Node, attributes: Mapping[str, Any]) -> None:
+        """Set those that are not None."""
+        for key, value in attributes.items():
+            if type(value) is str or (type(value) in (bool, int, np.ndarray) and np.asarray(value).dtype.kind in "bif"):
+                array = np.asarray(value, _TEXT if type(value) is str else None, order="C")
+                stored, held = self._types(array.dtype)
+                h5a.create(node, key.encode(), stored, self._space(array.shape)).write(array, held)
+            elif value is not None:
+                h5py.HLObject(node).attrs[key] = value
+
+    def array(self, parent: Node, name: str, array: Array) -> Node:
+        """Write a dataset, a block at a time."""
+        (stored, held), size = self._types(array.dtype), array.size * array.dtype.itemsize
+        options = self._inline if 0 < size <= _INLINE_BYTES else self._plain
+        dataset = h5d.create(parent, name.encode(), stored, self._space(array.shape), options, self._links)
+        if 0 < size <= BLOCK_BYTES:
+            dataset.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(array), held)
+        elif size:
+            space = dataset.get_space()
+            for block in blocks(len(array), row_bytes(array)):
+                rows = np.ascontiguousarray(array[block])
+                space.select_hyperslab((block.start, *[0] * (rows.ndim - 1)), rows.shape)
+                dataset.write(self._space(rows.shape), space, rows, held)
+        return dataset
+
+    def view(self, parent: Node, name: str, like: Array, source: str, table: Array, start: int) -> Node:
+        """A virtual dataset of the columns from `start` of the (T, N, width) `table`, whose path is `source`."""
+        frames, _, width = table.shape
+        columns, space = h5s.create_simple(table.shape), self._space(like.shape)
+        columns.select_hyperslab((0, start, 0), (1, 1, 1), block=(frames, like.size // (frames * width), width))
+        options = _options()
+        options.set_virtual(space, b".", source.encode(), columns)
+        return h5d.create(parent, name.encode(), self._types(like.dtype)[0], space, options, self._links)
+
+
+def _options(kind: Any = h5p.DATASET_CREATE) -> Any:
+    options = h5p.create(kind)
+    options.set_obj_track_times(False)
+    return options
+
+
+def _types(dtype: np.dtype) -> tuple[Any, Any]:
+    """HDF5's type for the file, and that for the array in memory. Texts are UTF-8."""
+    texts = {"S": h5py.string_dtype(length=dtype.itemsize or None), "O": _TEXT}
+    dtype = texts.get(dtype.kind, dtype)
+    return h5t.py_create(dtype, True), h5t.py_create(dtype, False)
