@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import RobotInstance
-from simtake.cell.solids import ORIGIN, TOUCHING, Solid, robot_solids, shape_solids
+from simtake.cell.rigid import ORIGIN
+from simtake.cell.solids import TOUCHING, Solid, robot_solids, shape_solids
 from simtake.core.pose import Pose
 from simtake.physics.compiling import compile_spec
 

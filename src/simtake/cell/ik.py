@@ -3,15 +3,14 @@
 It works on a robot's own joints, so mimic joints follow exactly and fingers stay as they are.
 """
 
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import mujoco
 import numpy as np
 
+from simtake.cell.kinematics import scratch
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose, given_pose
 
@@ -30,7 +29,6 @@ _FAR_ROUND = np.pi / 3
 _ON_AXIS = 0.02
 _AS_NEAR = 1e-3
 """Metres. A miss from another start must be this much nearer, to be worth the change of posture."""
-_local = threading.local()
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +57,6 @@ class Target:
 
     def seen_from(self, base: Pose) -> "Target":
         return Target(base.inverse() @ self.pose, self.is_oriented)
-
-
-def scratch(model: mujoco.MjModel) -> mujoco.MjData:
-    """This thread's `MjData` for a model. Making one takes longer than a hundred runs of the kinematics."""
-    known = _local.__dict__.setdefault("data", WeakKeyDictionary())
-    if model not in known:
-        known[model] = mujoco.MjData(model)
-    return known[model]
 
 
 def solve(

@@ -1,5 +1,6 @@
 """A robot by itself: its joints, links and kinematics, with its base at the origin."""
 
+import math
 import re
 from dataclasses import replace
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 
 from simtake.cell import ik
 from simtake.cell.descriptions import Description, joined, read_mjcf, read_urdf
+from simtake.cell.kinematics import body_poses
 from simtake.cell.naming import index_of
 from simtake.cell.parts import Mimic
 from simtake.core.checks import numbers
@@ -163,14 +165,10 @@ class Robot:
     def link_poses(self, q: Any) -> Poses:
         """Positions (..., links, 3) and `wxyz` rotations (..., links, 4) in the base's frame, for (..., dof) values."""
         qpos = self.qpos_of(q)
-        model, data = self.model, ik.scratch(self.model)
-        positions, wxyzs = (np.empty((*qpos.shape[:-1], model.nbody - 1, width)) for width in (3, 4))
-        state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
-        for frame in np.ndindex(qpos.shape[:-1]):
-            state[:] = qpos[frame]
-            mujoco.mj_kinematics(model, data)
-            positions[frame], wxyzs[frame] = xpos, xquat
-        return positions, wxyzs
+        frames, links = qpos.shape[:-1], len(self.link_names)
+        rows = qpos.reshape(math.prod(frames), self.model.nq)
+        positions, wxyzs = map(np.ascontiguousarray, body_poses(self.model, rows))
+        return positions.reshape(*frames, links, 3), wxyzs.reshape(*frames, links, 4)
 
     def link_pose(self, q: Any, link: str | None = None) -> Pose:
         """One link's pose in the base's frame."""

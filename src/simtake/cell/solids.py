@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import Shape
+from simtake.cell.rigid import ORIGIN
 from simtake.core.pose import Pose
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
 
 TOUCHING = 1e-4
 """Metres. Shapes that overlap by less only touch, as a box on a table does."""
-
-ORIGIN = Pose()
 
 _GEOM = mujoco.mjtGeom
 _of_shape: "WeakKeyDictionary[Shape, list[Solid]]" = WeakKeyDictionary()

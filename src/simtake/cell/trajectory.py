@@ -65,7 +65,7 @@ class Trajectory:
         first = np.clip(np.searchsorted(self.times, t, "right") - 1, 0, len(self.times) - 2)
         span = (self.times[first + 1] - self.times[first])[..., None]
         part = np.clip((t - self.times[first])[..., None] / span, 0, 1)
-        start, end = self.positions[first], self.positions[first + 1]
+        start, end = self.positions.take(first, axis=0), self.positions.take(first + 1, axis=0)
         values = np.where(part < 1, start + part * (end - start), end)
         if self._is_cubic:
             leaving, arriving = (span * self.velocities[each] - (end - start) for each in (first, first + 1))

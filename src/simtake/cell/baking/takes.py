@@ -6,13 +6,14 @@ from functools import partial
 import numpy as np
 from pxr import Sdf
 
-from simtake.cell.baking import paths, rigid, scenery
+from simtake.cell import rigid
+from simtake.cell.baking import paths, scenery
 from simtake.cell.baking.grafting import Grafts
-from simtake.cell.baking.kinematics import body_tracks
 from simtake.cell.baking.motion import CellMotion
 from simtake.cell.baking.overview import add_overview
 from simtake.cell.baking.robots import RobotPrims, add_robot
 from simtake.cell.baking.scratch import Scratch
+from simtake.cell.kinematics import body_poses
 from simtake.cell.parts import Attachment, Camera, RobotInstance
 from simtake.cell.state import State
 from simtake.core.checks import check_poses, check_shape, checked_rate
@@ -71,11 +72,8 @@ class _Baking:
         self._warnings += prims.warnings
         q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.held(instance.base))
         qpos = robot.qpos_of(q)
-        if name in motion.links:
-            links = [rigid.column(motion.links[name], index) for index in range(len(prims.links))]
-        else:
-            links = body_tracks(robot.model, qpos, base)
-        self._links[name] = links
+        tracks = motion.links.get(name) or body_poses(robot.model, qpos, base)
+        links = self._links[name] = [rigid.column(tracks, index) for index in range(len(prims.links))]
         if prims.root_offset:
             self._tracks[prims.root] = rigid.compose(base, rigid.held(prims.root_offset))
         self._tracks |= zip(prims.links, links, strict=True)
@@ -120,9 +118,7 @@ class _Baking:
 
     def take(self, fps: float) -> Take:
         layer, file, times = self.layer, self._folder.path / "cell.usdc", np.array(self._motion.times, np.float64)
-        positions, wxyzs = (np.empty((len(times), len(self._tracks), width)) for width in (3, 4))
-        for column, track in enumerate(self._tracks.values()):
-            positions[:, column], wxyzs[:, column] = track
+        positions, wxyzs = rigid.stacked(list(self._tracks.values()), len(times))
         add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
         layer.timeCodesPerSecond = layer.framesPerSecond = fps
         layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)

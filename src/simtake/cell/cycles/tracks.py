@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from simtake.cell.baking.rigid import compose
+from simtake.cell.rigid import compose
 from simtake.core.pose import Pose
 from simtake.core.poses import Poses
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from simtake.cell.baking import rigid
+from simtake.cell import rigid
 from simtake.cell.parts import RobotInstance
 from simtake.cell.playback.locating import Located
 from simtake.cell.playback.recorded import Recorded
@@ -32,8 +32,7 @@ class Followed:
 def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_transforms: bool) -> Followed:
     """Read a robot's motion."""
     robot, frames = instance.robot, len(recorded.take.times)
-    tracks = [rigid.spread(recorded.poses(path), frames) for path in located.links]
-    links = np.stack([each[0] for each in tracks], axis=1), np.stack([each[1] for each in tracks], axis=1)
+    links = rigid.stacked([recorded.poses(path) for path in located.links], frames)
     states = _states(instance, located, recorded)
     changing = [name for name, values in states.items() if np.ptp(values)]
     # A recorder that kept only joints leaves the links where the stage has them, which says nothing.

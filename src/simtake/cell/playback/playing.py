@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from pxr import UsdGeom
 
-from simtake.cell.baking import CellMotion, cell_take, rigid
+from simtake.cell import rigid
+from simtake.cell.baking import CellMotion, cell_take
 from simtake.cell.baking.paths import lineage
 from simtake.cell.playback.following import follow
 from simtake.cell.playback.locating import Located, locate_obstacles, locate_robots, shape_of

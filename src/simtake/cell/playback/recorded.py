@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.cell.baking.paths import lineage
-from simtake.cell.baking.rigid import compose, relative
+from simtake.cell.rigid import compose, relative
 from simtake.core import poses
 from simtake.core.poses import Poses
 from simtake.core.series import Series

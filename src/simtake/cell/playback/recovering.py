@@ -3,11 +3,10 @@
 import mujoco
 import numpy as np
 
-from simtake.cell.baking import rigid
-from simtake.cell.baking.kinematics import HINGE, articulated
+from simtake.cell import rigid
+from simtake.cell.kinematics import HINGE, articulated
 from simtake.cell.robot import Robot
 from simtake.core import poses
-from simtake.core.pose import Pose
 from simtake.core.poses import Poses
 
 _TURN = 2 * np.pi
@@ -58,7 +57,7 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
 
 def _miss(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
     """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached = articulated(model, rigid.held(Pose()), joints, values.T)
+    reached = articulated(model, rigid.held(rigid.ORIGIN), joints, values.T)
     turned = poses.rotation_matrices(reached[1]) - poses.rotation_matrices(wanted[1])
     return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
 

@@ -1,10 +1,14 @@
 """Whole arrays of poses in one another's frames. Leading axes broadcast."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from simtake.core import poses
 from simtake.core.pose import Pose
 from simtake.core.poses import Poses
+
+ORIGIN = Pose()
 
 
 def held(pose: Pose) -> Poses:
@@ -25,17 +29,15 @@ def carried(frame: Poses, position: np.ndarray, wxyz: np.ndarray) -> Poses:
 def turned(wxyzs: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
     """(T, 4) quaternions, each times one more. That is linear in them, so it is one matrix product."""
     w, x, y, z = wxyz.tolist()
-    return wxyzs @ np.array([[w, x, y, z], [-x, w, -z, y], [-y, z, w, -x], [-z, -y, x, w]])
+    return (np.array([[w, -x, -y, -z], [x, w, z, -y], [y, -z, w, x], [z, y, -x, w]]) @ wxyzs.T).T
 
 
 def pointing(wxyzs: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """(T, 3) one vector under each of (T, 4) rotations."""
     w, x, y, z = wxyzs.T
-    a, b, c = (2 * vector).tolist()
-    i, j, k = y * c - z * b, z * a - x * c, x * b - y * a
-    return np.column_stack(
-        [a / 2 + w * i + y * k - z * j, b / 2 + w * j + z * i - x * k, c / 2 + w * k + x * j - y * i]
-    )
+    a, b, c = vector.tolist()
+    i, j, k = 2 * np.array([[0, c, -b], [-c, 0, a], [b, -a, 0]]) @ wxyzs.T[1:]
+    return np.array([a + w * i + y * k - z * j, b + w * j + z * i - x * k, c + w * k + x * j - y * i]).T
 
 
 def inverse(given: Poses) -> Poses:
@@ -51,6 +53,14 @@ def relative(frame: Poses, world: Poses) -> Poses:
 def column(tracks: Poses, index: int) -> Poses:
     """One body's (T,) poses out of (T, B)."""
     return tracks[0][:, index], tracks[1][:, index]
+
+
+def stacked(tracks: Sequence[Poses], frames: int) -> Poses:
+    """(T, B) poses out of B tracks, each of one frame or of all."""
+    positions, wxyzs = (np.empty((frames, len(tracks), width)) for width in (3, 4))
+    for index, track in enumerate(tracks):
+        positions[:, index], wxyzs[:, index] = track
+    return positions, wxyzs
 
 
 def spread(track: Poses, frames: int) -> Poses:
