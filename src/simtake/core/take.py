@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simtake.core import checks, poses
+from simtake.core import checks, poses, progress
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
 from simtake.core.poses import Poses
@@ -226,9 +226,20 @@ class Recording(Sequence[Take]):
     def __iter__(self) -> Iterator[Take]:
         return iter(self._takes)
 
-    def summaries(self) -> Iterator[Summary]:
+    def summaries(self) -> list[Summary]:
         """What each take is, without its arrays. A session of many episodes has these ready."""
-        return (take.summary() for take in self)
+        return self._summarised(range(len(self)))
+
+    def _summarised(self, places: Sequence[int]) -> list[Summary]:
+        """The takes are read in the order given. Equal names are kept once."""
+        found: dict[int, Summary] = {}
+        names: dict[Names, Names] = {}
+        with progress.task("Reading episodes", len(places)) as advance:
+            for place in places:
+                summary = self[place].summary()
+                found[place] = summary._replace(names=names.setdefault(summary.names, summary.names))
+                advance(1)
+        return [found[place] for place in sorted(found)]
 
     def envs(self) -> list[int | None]:
         """The environment of each take."""

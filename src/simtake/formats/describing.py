@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from simtake.core import progress
 from simtake.core.errors import listing
 from simtake.core.summary import Names, Summary
 from simtake.core.take import STILL_WARNING, Recording, Take
@@ -13,7 +12,7 @@ from simtake.formats.demonstrations.files import ORIGIN
 def describe(recording: Recording) -> dict[str, Any]:
     """The facts that `simtake info` prints. Names are those of any episode, each once."""
     first = recording[0] if recording else None
-    summaries = summaries_of(recording)
+    summaries = recording.summaries()
     distinct = dict.fromkeys(each.names for each in summaries)
     names = {kind: {name: None for each in distinct for name in getattr(each, kind)} for kind in Names._fields}
     episodes = [_episode(summary, place) for place, summary in enumerate(summaries)]
@@ -34,17 +33,6 @@ def describe(recording: Recording) -> dict[str, Any]:
         "episodes": episodes,
         "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
     }
-
-
-def summaries_of(recording: Recording) -> list[Summary]:
-    """All of them, with progress shown. Equal names are kept once."""
-    summaries: list[Summary] = []
-    with progress.task("Reading episodes", len(recording)) as advance:
-        for each in recording.summaries():
-            is_repeat = summaries and each.names is not summaries[-1].names and each.names == summaries[-1].names
-            summaries.append(each._replace(names=summaries[-1].names) if is_repeat else each)
-            advance(1)
-    return summaries
 
 
 def still_warnings(numbers: Sequence[int], total: int) -> list[str]:

@@ -18,7 +18,7 @@ from simtake.core.summary import Summary
 from simtake.core.take import Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
-from simtake.formats.describing import still_warnings, summaries_of
+from simtake.formats.describing import still_warnings
 from simtake.formats.journal.lock import is_locked, try_lock
 from simtake.formats.opening import HDF5_SUFFIXES, open_session, session_in
 from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
@@ -95,13 +95,13 @@ def _already_finished(path: Path) -> Recovery:
     sessions = [each for each in sorted(path.glob("*")) if each.suffix in HDF5_SUFFIXES] if path.is_dir() else [path]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
         with opening.open(path) as takes:
-            return _recovery(path, False, summaries_of(takes), takes.warnings)
+            return _recovery(path, False, takes.summaries(), takes.warnings)
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")
     with ExitStack() as stack:
         recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
         warnings = [warning for recording in recordings for warning in recording.warnings]
-        return _recovery(sessions[0].parent, False, chain(*map(summaries_of, recordings)), warnings)
+        return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)), warnings)
 
 
 def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL) -> Recovery:
@@ -111,7 +111,7 @@ def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL)
         built, warnings, damaged = build(journal)
         session = read_session(built)
         with open_session(session, check_assets=False) as recording:
-            summaries = summaries_of(recording)
+            summaries = recording.summaries()
             warnings += _observations(summaries)
             if session.header.facts.get("bake"):
                 warnings += bake(folder, recording, session.header.facts.get("baked", 0))
@@ -144,7 +144,7 @@ def bake(folder: Path, takes: Sequence[Take], done: int = 0) -> list[str]:
             raise InputError("its stage is missing.")
         baker = Baker(first.stage, first.paths)
         if first.env is not None:
-            arrangement = arranged(list(takes))
+            arrangement = arranged(takes)
             warnings = baker.write_layout(arrangement, scene, folder / layout.ASSETS)
             return warnings + baker.write_layered(arrangement, *layout.take_files(folder, 0), scene, first.fps)
         warnings = []

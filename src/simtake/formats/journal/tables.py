@@ -2,7 +2,6 @@
 
 import mmap
 from collections.abc import Sequence
-from functools import lru_cache
 from io import BufferedReader
 from typing import Any
 
@@ -13,6 +12,7 @@ from simtake.core.lazy import LazyArray
 
 _WINDOW_BYTES = 4 << 20
 _TILE_BYTES = 16 << 20
+_READS_BEFORE_A_TILE = 8
 
 
 class Pieces:
@@ -57,7 +57,7 @@ class Table:
     """Arrays of shape (rows, ...) that lie `shift` bytes after `offsets`, read a row at a time.
 
     The file is in order of time. So that reading every environment does not mean a pass over it for each, a tile of
-    neighbouring rows is read and kept.
+    neighbouring rows is read and kept, once several reads in turn have fallen within it.
     """
 
     def __init__(
@@ -67,18 +67,27 @@ class Table:
         self._dtype, self._shape = np.dtype(dtype), tuple(shape)
         self._size = np.dtype((dtype, self._shape)).itemsize
         self._tile_rows = min(rows, _TILE_BYTES // max(1, len(offsets) * self._size))
-        self._tile = lru_cache(maxsize=1)(self._read_tile)
+        self._kept: tuple[int, np.ndarray | None] = (-1, None)
+        self._wanted, self._reads = -1, 0
 
     def column(self, row: int, first: int, stop: int) -> LazyArray:
         shape = (stop - first, *self._shape)
         return LazyArray(shape, self._dtype, lambda start, end: self._read(row, first + start, first + end))
 
     def _read(self, row: int, first: int, stop: int) -> np.ndarray:
-        if self._tile_rows > 1:
-            raw = self._tile(row // self._tile_rows)[first:stop, row % self._tile_rows].copy()
+        if self._tile_rows > 1 and (tile := self._tile(row // self._tile_rows)) is not None:
+            raw = tile[first:stop, row % self._tile_rows].copy()
         else:
             raw = self._file.gather(self._offsets[first:stop] + (self._shift + row * self._size), self._size)
         return raw.view(self._dtype).reshape(stop - first, *self._shape)
+
+    def _tile(self, number: int) -> np.ndarray | None:
+        self._wanted, self._reads = number, self._reads + 1 if number == self._wanted else 0
+        if self._kept[0] != number and self._reads >= _READS_BEFORE_A_TILE:
+            self._kept = (-1, None)
+            self._kept = (number, self._read_tile(number))
+        kept, tile = self._kept
+        return tile if kept == number else None
 
     def _read_tile(self, number: int) -> np.ndarray:
         first = number * self._tile_rows

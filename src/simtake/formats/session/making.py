@@ -66,14 +66,19 @@ def created(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     with _ForgivingFile(path, "r+") as raw:
         try:
             with h5py.File(raw, "w", libver=("v108", "v110")) as file:  # The groups of HDF5 1.8 are a fifth the size.
-                cache = file.id.get_mdc_config()
-                cache.set_initial_size = True
-                cache.initial_size = cache.min_size = cache.max_size = _CACHE_BYTES
-                file.id.set_mdc_config(cache)
+                limit_cache(file)
                 yield file, raw.check
         finally:
             raw.check()
         os.fsync(raw.fileno())
+
+
+def limit_cache(file: h5py.File) -> None:
+    """Keep memory from growing with the number of objects that have been visited."""
+    cache = file.id.get_mdc_config()
+    cache.set_initial_size = True
+    cache.initial_size = cache.min_size = cache.max_size = _CACHE_BYTES
+    file.id.set_mdc_config(cache)
 
 
 class Maker:

@@ -24,6 +24,7 @@ from simtake.formats.session.model import (
     Session,
     episode_name,
 )
+from simtake.formats.session.sweeping import Pattern, SessionFile
 from simtake.formats.session.views import PACKED, add_views
 
 _MOST_BARE_FRAMES = 10**7
@@ -39,18 +40,20 @@ _OWN_ATTRIBUTES = (
 
 
 def read_session(path: Path) -> Session:
-    file = GuardedFile(path)
+    file = SessionFile(path)
     try:
         with file.reading("/manifest"):
             header = _header(file)
             names, is_listed = _episode_names(file), file.has(summaries.NAME)
+            are_alike = is_listed and file.attributes("/episodes").get(summaries.ALIKE) == len(names)
+            pattern = Pattern(file) if are_alike else None
     except BaseException:
         file.close()
         raise
 
     def episode(number: int) -> Episode:
         try:
-            return _episode(file, header, f"/episodes/{names[number]}", number)
+            return _episode(file, header, f"/episodes/{names[number]}", number, pattern)
         except DamagedError as error:
             if number < len(names) - 1:
                 raise
@@ -114,7 +117,9 @@ class _Tracks(dict[str, dict[str, Array]]):
         return channels
 
 
-def _tracks(file: GuardedFile, header: Header, name: str, number: int, declared: int) -> tuple[_Tracks, int, list[str]]:
+def _tracks(
+    file: GuardedFile, header: Header, name: str, number: int, declared: int, pattern: Pattern | None
+) -> tuple[_Tracks, int, list[str]]:
     """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
 
     cameras = {entry["group"] for entry in header.tracks if entry["type"] == "camera"}
@@ -125,9 +130,10 @@ def _tracks(file: GuardedFile, header: Header, name: str, number: int, declared:
         names = [each for each in file.names(f"{name}/{group}") if each not in header.views.get(group, ())]
         return {channel: file.array(f"{name}/{group}/{channel}") for channel in names}
 
-    whole = {
-        group: read(group) for group in [*(entry["group"] for entry in header.tracks), *[PACKED] * bool(header.views)]
-    }
+    groups = [*(entry["group"] for entry in header.tracks), *[PACKED] * bool(header.views)]
+    whole = (pattern and pattern.arrays(name, declared)) or {group: read(group) for group in groups}
+    if pattern:
+        pattern.learn(whole)
     lengths = {f"{group}/{channel}": len(array) for group, arrays in whole.items() for channel, array in arrays.items()}
     frames = max(0, min(declared, *lengths.values(), declared if lengths else _MOST_BARE_FRAMES))
     tracks = _Tracks(read)
@@ -150,14 +156,15 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
     )
 
 
-def _episode(file: GuardedFile, header: Header, name: str, number: int) -> Episode:
+def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern: Pattern | None) -> Episode:
     def labels(group: str, channel: str) -> Mapping[str, Any]:
-        view = header.views.get(group, {}).get(channel)
-        return view.labels if view else file.attributes(f"{name}/{group}/{channel}")
+        if view := header.views.get(group, {}).get(channel):
+            return view.labels
+        return pattern.labels(name, group, channel) if pattern else file.attributes(f"{name}/{group}/{channel}")
 
     with file.reading(name):
         attributes = file.attributes(name)
-        tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)))
+        tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)), pattern)
         own = f"{name}/simtake"
         events = file.document(f"{own}/events") if file.has(f"{own}/events") else []
         return Episode(

@@ -8,6 +8,8 @@ from simtake.formats.session.guarded import GuardedFile
 from simtake.formats.session.model import to_json
 
 NAME = "/manifest/simtake_episodes"
+ALIKE = "simtake_alike"
+"""An attribute of `/episodes`: their number, if all have the same channels with the same types and labels."""
 VERSION = 1
 MOST_UNLISTED = 100
 """So few episodes are quick to read themselves."""

@@ -1,6 +1,6 @@
 """A session's episodes as takes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
@@ -70,11 +70,11 @@ class SessionRecording(Recording):
 
         return units_of(open_stage(self.stage))
 
-    def summaries(self) -> Iterator[Summary]:
+    def summaries(self) -> list[Summary]:
         if (listed := self._listed()) is None:
-            return super().summaries()
+            return self._summarised(self.session.fastest_order)
         edits = self._edits or {}
-        return (self[place].summary() if each.number in edits else each for place, each in enumerate(listed))
+        return [self[place].summary() if each.number in edits else each for place, each in enumerate(listed)]
 
     def envs(self) -> list[int | None]:
         return [each.env for each in self._listed() or self.session.episodes]

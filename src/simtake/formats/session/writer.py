@@ -44,11 +44,13 @@ def write_session(session: Session, path: Path) -> None:
         _write_header(file, header, total)
         episodes = make.group(file.id, "episodes")
         table = summaries.SummaryTable(total) if total > summaries.MOST_UNLISTED else None
-        recording = SessionRecording(session, check_assets=False)
+        recording, forms = SessionRecording(session, check_assets=False), set()
         for number in session.fastest_order:
             episode = session.episodes[number]
             _write_episode(make, episodes, number, episode, header.views, advance)
             check()
+            if table:
+                forms.add(_form(episode, header.views))
             try:
                 if table:
                     table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
@@ -56,6 +58,19 @@ def write_session(session: Session, path: Path) -> None:
                 table = None
         if table:
             file[summaries.NAME] = table.as_json()
+            make.label(episodes, {summaries.ALIKE: total if len(forms) == 1 else None})
+
+
+def _form(episode: Episode, views: Views) -> str:
+    """Equal for episodes whose tracks differ in nothing but their length and values."""
+    return repr(
+        [
+            (group, name, array.shape[1:], array.dtype.str, len(array) == episode.frames, episode.labels(group, name))
+            for group, channels in episode.tracks.items()
+            for name, array in channels.items()
+            if name not in views.get(group, ())
+        ]
+    )
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
