@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install fuzz format
+.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-oldest fuzz format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -55,6 +55,10 @@ check-interop: $(foreach name,lerobot robosuite newton pybullet,.venv-$(name)/in
 
 check-install: .venv-install/installed
 	.venv-install/bin/pytest checks/test_install.py
+
+# The oldest MuJoCo and OpenUSD that pyproject.toml allows.
+check-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay formats/test_golden.py)
 
 fuzz: .venv-fuzz/installed
 	.venv-fuzz/bin/python fuzz/run.py $(ONLY)

@@ -60,6 +60,8 @@ def random_wxyzs(rng, *shape):
 
 def complaints(stage):
     """What all of OpenUSD's validators have to say about a stage."""
+    if Usd.GetVersion() < (0, 26, 0):  # For `make check-oldest`: those wheels list validators that they cannot load.
+        return []
     context = UsdValidation.ValidationContext(UsdValidation.ValidationRegistry().GetOrLoadAllValidators())
     return [error.GetErrorAsString() for error in context.Validate(as_stage(stage))]
 

@@ -113,7 +113,7 @@ def test_the_first_step_at_or_after_each_frame_is_kept(out):
     assert (stage.GetTimeCodesPerSecond(), stage.GetFramesPerSecond(), stage.GetEndTimeCode()) == (60, 60, 120)
 
 
-@pytest.mark.parametrize("flags", ["", '<flag sleep="enable"/>'])
+@pytest.mark.parametrize("flags", ["", '<flag sleep="enable"/>'][: 1 + hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP")])
 def test_recording_does_not_change_the_run(out, flags):
     model, data = simulation(PILE.replace("{flags}", flags))
     twin, controls = mujoco.MjData(model), np.random.default_rng(0).normal(size=800)
