@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from simtake.capture.episodes.recorder import EpisodeRecorder
 from simtake.capture.recorder import Recorder
+from simtake.core.confinement import Allowed
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
@@ -40,6 +41,7 @@ def studio(
     stage: PathLike | None = None,
     out: PathLike | None = None,
     simulate: bool = False,
+    allow_outside: Allowed = False,
     **reading: Any,
 ) -> Studio | StudioProcess:
     """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
@@ -56,12 +58,14 @@ def studio(
         stage: The USD scene that the motion belongs to, if a file lacks one.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
+        allow_outside: As for `simtake.open`.
         reading: For demonstrations, `model`, `assets` and the other options of `simtake.open`.
     """
     reading = {name: value for name, value in reading.items() if value is not None}
     if reading and not any(map(holds_demonstrations, (source, compare))):
         name = next(iter(reading))
         raise InputError(f"{name} (--{name.replace('_', '-')}) is for a file of demonstrations, and none is given.")
+    reading |= {"allow_outside": allow_outside} if allow_outside else {}
     folder = None if out is None else Path(out).expanduser().absolute()
     handle: Studio | StudioProcess
     if isinstance(source, Recorder | EpisodeRecorder):
@@ -168,21 +172,24 @@ def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], Non
 
 def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
+    allowing = {name: value for name, value in reading.items() if name == "allow_outside"}
     if isinstance(source, SessionRecording):
-        return Library(source.path, stage or source.stage)
+        return Library(source.path, stage or source.stage, **allowing)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".jsonl":
         from simtake.web.layouts import open_layouts  # Only now is MuJoCo worth its time to import.
 
-        return open_layouts(source, stage=stage)
-    return Library(source, stage, **(reading if holds_demonstrations(source) else {}))
+        return open_layouts(source, stage=stage, **allowing)
+    if not isinstance(source, str | os.PathLike):
+        return Library(source, stage)
+    return Library(source, stage, **(reading if holds_demonstrations(source) else allowing))
 
 
 def _other(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """It may well be an export, which is its own stage."""
     if holds_demonstrations(source):
         return _library(source, stage, reading)
-    other = _library(source, None, {})
+    other = _library(source, None, reading)
     if stage is None or not isinstance(source, str | os.PathLike) or not other.takes or other.takes[0].stage:
         return other
     other.close()
-    return _library(source, stage, {})
+    return _library(source, stage, reading)

@@ -255,5 +255,5 @@ def test_a_take_follows_the_shift_that_its_root_gives_the_stage(tmp_path):
 def test_no_shared_file_is_said_to_hide_motion(shared):
     files = [each for each in shared.rglob("*.usd*") if each.is_file()]
     assert len(files) > 20
-    found = [warning for file in files for warning in warnings(file)]
+    found = [warning for file in files for warning in warnings(file, allow_outside=shared)]
     assert [each for each in found if "hide" in each or "move nothing" in each] == []

@@ -30,7 +30,9 @@ def diff(
     """
     with ExitStack() as opened:
         sides, stage = _sides([a, b], reading, opened)
-        result = simtake.diff(sides[0], sides[1], tolerance=tolerance, episode=episode, stage=stage)
+        result = simtake.diff(
+            sides[0], sides[1], tolerance=tolerance, episode=episode, stage=stage, allow_outside=reading.allowed
+        )
     for message in result.warnings:
         console.warning(message)
     if json:
@@ -45,7 +47,7 @@ def _sides(paths: list[Path], reading: Reading, opened: ExitStack) -> tuple[list
     from simtake.formats.opening import holds_demonstrations
 
     options, are_demos = reading.options(), [holds_demonstrations(path) for path in paths]
-    if not any(are_demos) and options.keys() <= {"stage"}:
+    if not any(are_demos) and options.keys() <= {"stage", "allow_outside"}:
         return list(paths), reading.stage
     return [
         opened.enter_context(simtake.open(path, **options)) if is_demos or not any(are_demos) else path

@@ -2,7 +2,6 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-import simtake
 from simtake.cli.console import count, say, shown
 from simtake.cli.options import Flag
 from simtake.cli.reading import AS_STORED, Reading
@@ -19,8 +18,9 @@ def info(path: Path, /, *, reading: Reading = AS_STORED, json: Flag = False) -> 
         json: Print everything as JSON.
     """
     from simtake.formats.describing import describe
+    from simtake.formats.opening import open_unshown
 
-    with simtake.open(path, **reading.options()) as recording:
+    with open_unshown(path, **reading.options()) as recording:
         facts = describe(recording)
     if json:
         print(dumps(facts, indent=2))

@@ -3,10 +3,18 @@ from pathlib import Path
 import simtake
 from simtake.cli import console
 from simtake.cli.options import Flag
+from simtake.cli.reading import CONFINED, Allowing
 
 
 def merge(
-    out: Path, sources: list[Path], /, *, stage: Path | None = None, no_usd: Flag = False, force: Flag = False
+    out: Path,
+    sources: list[Path],
+    /,
+    *,
+    stage: Path | None = None,
+    no_usd: Flag = False,
+    force: Flag = False,
+    allowing: Allowing = CONFINED,
 ) -> None:
     """Join recordings of one scene into one.
 
@@ -17,7 +25,8 @@ def merge(
         no_usd: Do not bake the USD animations.
         force: Replace a recording that is there already.
     """
-    for message in dict.fromkeys(simtake.merge(out, sources, stage=stage, usd=not no_usd, overwrite=force)):
+    warnings = simtake.merge(out, sources, stage=stage, usd=not no_usd, overwrite=force, allow_outside=allowing.allowed)
+    for message in dict.fromkeys(warnings):
         console.warning(message)
     with simtake.open(out) as recording:
         console.say(f"Wrote {out}: {console.count(len(recording), 'episode')}.")

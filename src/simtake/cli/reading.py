@@ -2,16 +2,35 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from simtake.cli.options import names
+from simtake.cli.options import Flag, names
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class Allowing:
+    """Which files a recording may name.
+
+    Attributes:
+        allow_outside: Let a recording that you trust name files outside its own folder.
+        allow_folder: Let it name files in this folder too. May be repeated.
+    """
+
+    allow_outside: Flag = False
+    allow_folder: Annotated[list[Path] | None, Parameter(negative=())] = None
+
+    @property
+    def allowed(self) -> bool | list[Path]:
+        """As `allow_outside=` takes it."""
+        return self.allow_outside or self.allow_folder or False
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Reading(Allowing):
     """How to read a file.
 
     Attributes:
@@ -34,9 +53,15 @@ class Reading:
 
     def options(self) -> dict[str, Any]:
         """Those that were given, as keyword arguments of `simtake.open`."""
-        values = asdict(self) | {"joints": names(self.joints)}
+        values = asdict(self) | {
+            "joints": names(self.joints),
+            "allow_outside": self.allowed or None,
+            "allow_folder": None,
+        }
         return {name: value for name, value in values.items() if value is not None}
 
 
 AS_STORED = Reading()
 """The default of a command's `reading` parameter."""
+CONFINED = Allowing()
+"""That of an `allowing` parameter."""

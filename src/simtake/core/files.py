@@ -14,6 +14,9 @@ from simtake.core.errors import MissingFileError, OutputExistsError, SimtakeErro
 
 PathLike = str | os.PathLike[str]
 
+USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
+HDF5_SUFFIXES = (".hdf5", ".h5")
+
 PARTIAL_PREFIX = ".partial-"
 """Starts the name of a file that is still being written."""
 

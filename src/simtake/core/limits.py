@@ -7,9 +7,24 @@ SETTINGS_BYTES = 16 * MB
 LINE_BYTES = 16 * MB
 """A line of JSONL."""
 NESTING = 64
-"""Levels of YAML or JSON."""
+"""Levels of YAML, of JSON, of MJCF files that include each other, and of groups in a demonstration."""
 YAML_VALUES = 1_000_000
 """Values in a YAML document, with its aliases written out."""
+
+XML_BYTES = 256 * MB
+"""An MJCF or URDF file, with all that it includes."""
+XML_ELEMENTS = 2_000_000
+"""Elements of a model, with its includes and replicas written out."""
+XML_NESTING = 500
+"""Levels of XML."""
+INCLUDES = 10_000
+"""Includes of a model, or sublayers of a stage, each time that they are named."""
+BODIES = 500_000
+"""Bodies of a model, with its replicas and environments."""
+PRIMS = 5_000_000
+"""Prims of a stage, with its references and instances written out."""
+FRAMES = 20_000_000
+"""Frames that a file claims without storing them."""
 
 COMPRESSION = 2000
 """How many times its stored bytes an HDF5 dataset may claim. gzip shrinks nothing more than about a thousandfold."""
@@ -17,6 +32,15 @@ UNSTORED_BYTES = 64 * MB
 """An HDF5 dataset up to this size is measured against its whole file, and a larger one against its own bytes."""
 CHUNK_BYTES = 1024 * MB
 """A chunk of an HDF5 dataset, all of which is expanded to read one row."""
+DEMO_MEMBERS = 10_000
+"""Groups and datasets in one demonstration."""
+UNPACKED_BYTES = 256 * MB
+"""What a `.usdz` may hold beyond its own size. A valid one is not compressed at all."""
+
+PICTURE_PIXELS = 2**27
+"""Pixels of a texture, or points of a height field."""
+PICTURE_SIDE = 8192
+"""Width or height of a rendered picture."""
 
 
 def amount(name: str) -> str:

@@ -75,7 +75,7 @@ def _array_tracks(file: Path, period: float) -> Iterator[_Track]:
 
 def _recorded_tracks(path: Path) -> Iterator[_Track]:
     for source in sorted(file.parent for file in path.glob(f"*/{layout.SESSION}")) or [path]:
-        with opening.open(source) as recording:
+        with opening.open_unshown(source) as recording:
             for take in recording:
                 series = take.simulation.get("ctrl") or take.channels.get("actions")
                 if series is None:

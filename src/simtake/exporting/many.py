@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from simtake.core import progress
+from simtake.core.confinement import Confinement, allowed_places
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import PARTIAL_PREFIX, PathLike, existing, refuse_existing, writing
 from simtake.exporting import chosen_format, export
@@ -39,6 +40,7 @@ class _Job:
     reading: Mapping[str, Any]
     options: Mapping[str, Any]
     bundle: Bundle | None = None
+    sent: Sequence[Path] = ()
     error: str | None = None
 
 
@@ -72,7 +74,8 @@ def export_each(
     sources: Mapping[Path, Path], reading: Mapping[str, Any], workers: Workers | None, **options: Any
 ) -> Iterator[Exported]:
     """The same, for sources by their outputs."""
-    workers = workers or Workers()
+    workers, allowed = workers or Workers(), allowed_places(reading.get("allow_outside", False))
+    reading = {**reading, "allow_outside": allowed is None or allowed}
     if workers.is_remote:  # It may have another working folder.
         sources = {output.expanduser().absolute(): existing(source) for output, source in sources.items()}
         reading = {name: existing(each) if isinstance(each, os.PathLike) else each for name, each in reading.items()}
@@ -106,7 +109,8 @@ def _job(job: _Job, workers: Workers) -> _Job:
     if workers.shares_disk:
         return job
     try:
-        return replace(job, bundle=workers.bundle(_needed(job.source, job.reading)))
+        needed = _needed(job.source, job.reading)
+        return replace(job, bundle=workers.bundle(needed), sent=needed)
     except SimtakeError as error:
         return replace(job, error=str(error))
 
@@ -119,7 +123,9 @@ def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     given = [Path(path) for path in reading.values() if isinstance(path, os.PathLike)]
     with opening.open(source, **reading) as recording:
         stages = dict.fromkeys(take.stage for take in recording if take.stage)
-        needed = [file for stage in stages if source not in stage.parents for file in files_of(stage)]
+        needed = [file for stage in stages for file in files_of(stage)]
+    confinement = Confinement.of(source, reading["allow_outside"])
+    confinement.check(each for each in source.rglob("*") if each.is_symlink())  # A folder is sent whole.
     if source.is_file():
         needed += files_of(source) if source.suffix.lower() in SUFFIXES else [edits_file(source)]
     return [source, *given, *needed, *(file for path in given if path.is_file() for file in source_files(path))]
@@ -130,6 +136,8 @@ def _run(job: _Job) -> Exported:
         return Exported(job.source, job.output, error=job.error) if job.error else _exported(job)
     find, as_sent = job.bundle.find, job.bundle.as_sent
     reading = {name: find(value) if isinstance(value, os.PathLike) else value for name, value in job.reading.items()}
+    if reading["allow_outside"] is not True:  # The sender has checked these.
+        reading["allow_outside"] = list(filter(Path.exists, [*reading["allow_outside"], *map(find, job.sent)]))
     with TemporaryDirectory(prefix="simtake-") as scratch:
         done = _exported(replace(job, source=find(job.source), output=Path(scratch, job.output.name), reading=reading))
         said = [as_sent(text).replace(scratch, str(job.output.parent)) for text in (done.error or "", *done.warnings)]

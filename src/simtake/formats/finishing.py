@@ -94,7 +94,7 @@ def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
 def _already_finished(path: Path) -> Recovery:
     sessions = [each for each in sorted(path.glob("*")) if each.suffix in HDF5_SUFFIXES] if path.is_dir() else [path]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
-        with opening.open(path) as takes:
+        with opening.open(path, allow_outside=True) as takes:
             return _recovery(path, False, takes.summaries(), takes.warnings)
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")

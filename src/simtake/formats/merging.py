@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from simtake.core.confinement import Allowed
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
@@ -22,6 +23,7 @@ def merge(
     stage: PathLike | None = None,
     usd: bool = True,
     overwrite: bool = False,
+    allow_outside: Allowed = False,
 ) -> list[str]:
     """Join recordings of one scene, in the order given, with their marks, trims and drops applied.
 
@@ -31,6 +33,7 @@ def merge(
         out: A new recording folder, or a file that ends in `.hdf5`.
         stage: The scene, for sources that lack one. By default the first source's is used.
         usd: False skips baking a folder's animations.
+        allow_outside: As for `open`.
 
     Returns:
         Warnings.
@@ -39,7 +42,9 @@ def merge(
     if isinstance(sources, str | Path) or not (paths := list(sources)):
         raise InputError("merge needs a list of the recordings to join.")
     with ExitStack() as stack:
-        recordings = [stack.enter_context(opening.open(path, stage=stage)) for path in paths]
+        recordings = [
+            stack.enter_context(opening.open(path, stage=stage, allow_outside=allow_outside)) for path in paths
+        ]
         if any(target.resolve() in (each.path.resolve(), each.path.resolve().parent) for each in recordings):
             raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")
         parts = [as_part(recording) for recording in recordings]

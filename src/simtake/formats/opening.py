@@ -6,20 +6,22 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from simtake.core import files
+from simtake.core.confinement import Allowed, Confinement
 from simtake.core.errors import InputError, listing
-from simtake.core.files import PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.formats import folder as layout
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of, read_unfinished
-from simtake.formats.session.edits import edited, load_edits
+from simtake.formats.session.companions import own_stage, unread_models
+from simtake.formats.session.edits import edited, edits_file, load_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.reader import read_session
 from simtake.formats.session.takes import SessionRecording
 
-_USD = (".usd", ".usda", ".usdc", ".usdz")
-HDF5_SUFFIXES = (".hdf5", ".h5")
+HDF5_SUFFIXES = files.HDF5_SUFFIXES
 
 
 def open(
@@ -33,6 +35,7 @@ def open(
     assets: PathLike | None = None,
     quaternion_order: str | None = None,
     control_rate: float | None = None,
+    allow_outside: Allowed = False,
 ) -> Recording:
     """Open a recording folder, an HDF5 session, a file of demonstrations or a USD file.
 
@@ -50,25 +53,51 @@ def open(
         assets: For robosuite's, the folder that now holds the meshes and textures.
         quaternion_order: For Isaac Lab's, `wxyz` or `xyzw`. By default the file's `format_version` decides.
         control_rate: For demonstrations, steps a second, instead of what the file says.
+        allow_outside: True, or folders, to let it name files outside its own folder, which an export would then
+            copy. A `stage`, `model` or `assets` that is given here may always do so.
     """
-    source, scene = Path(path).expanduser().absolute(), None if stage is None else existing(stage)
     options: dict[str, Any] = {"model": model, "robot": robot, "joints": joints, "assets": assets}
     options |= {"quaternion_order": quaternion_order, "control_rate": control_rate}
+    return _open(path, options, shown=True, stage=stage, edits=edits, allow_outside=allow_outside)
+
+
+def open_unshown(
+    path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
+) -> Recording:
+    """`open` for a caller that never shows or copies a session's stage, so need not wait for OpenUSD to check it."""
+    return _open(path, options, shown=False, stage=stage, edits=edits, allow_outside=allow_outside)
+
+
+def _open(
+    path: PathLike, options: dict[str, Any], *, shown: bool, stage: PathLike | None, edits: bool, allow_outside: Allowed
+) -> Recording:
+    source, scene = Path(path).expanduser().absolute(), None if stage is None else existing(stage)
+    confinement = Confinement.of(source, allow_outside)
     if holds_demonstrations(source):
-        return demonstrations.open_demonstrations(source, demonstrations.Options.checked(scene, **options))
+        checked = demonstrations.Options.checked(scene, confinement=confinement, **options)
+        return demonstrations.open_demonstrations(source, checked)
     if given := [name for name, value in options.items() if value is not None]:
         existing(path)
         raise InputError(f"{given[0]} (--{given[0].replace('_', '-')}) is for demonstrations, and {path} holds none.")
-    if scene and scene.suffix.lower() not in _USD:
-        raise InputError(f"The stage must be a USD file ({listing(_USD)}), and {stage} is not.")
+    if scene and scene.suffix.lower() not in USD_SUFFIXES:
+        raise InputError(f"The stage must be a USD file ({listing(USD_SUFFIXES)}), and {stage} is not.")
     if source.suffix.lower() not in HDF5_SUFFIXES and existing(path).is_dir():
-        if takes := _open_takes(source, scene):
+        if takes := _open_takes(source, scene, confinement):
             return takes
-    elif source.suffix.lower() in _USD:
+    elif source.suffix.lower() in USD_SUFFIXES:
         from simtake.formats.usd import open_usd
 
-        return open_usd(source, scene)
-    return open_session(read_stored(session_in(path)), scene, edits=edits)
+        return open_usd(source, scene, confinement)
+    file = session_in(path)
+    confinement.check([file, journal_of(file), edits_file(file), *map(file.with_suffix, HDF5_SUFFIXES)])
+    session = read_stored(file)
+    try:
+        own, warnings = (scene, []) if scene else own_stage(session, confinement, shown=shown)
+        warnings += unread_models(session)
+    except BaseException:
+        session.close()
+        raise
+    return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=edits)
 
 
 def holds_demonstrations(source: object) -> bool:
@@ -109,7 +138,7 @@ def session_in(path: PathLike) -> Path:
     if source.suffix.lower() not in (*HDF5_SUFFIXES, SUFFIX):
         hint = " To simulate a model, use `simtake record`." * (source.suffix.lower() in (".xml", ".mjcf", ".urdf"))
         raise InputError(
-            f"Cannot open {path}: it is not a recording folder or a {listing(_USD + HDF5_SUFFIXES)} file.{hint}"
+            f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
         )
     return source
 
@@ -126,13 +155,13 @@ def open_session(
         raise
 
 
-def _open_takes(folder: Path, stage: Path | None) -> Recording | None:
+def _open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> Recording | None:
     """The Stage Recorder takes of a folder that has no session."""
     if any((folder / name).is_file() for name in (layout.JOURNAL, layout.SESSION)):
         return None
     from simtake.formats.usd import open_takes
 
-    return open_takes(folder, stage)
+    return open_takes(folder, stage, confinement)
 
 
 def _main_file(folder: Path) -> Path:
@@ -142,7 +171,7 @@ def _main_file(folder: Path) -> Path:
     sessions = {each.stem: each for each in sorted(folder.glob("*")) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
     if len(sessions) == 1:
         return sessions.popitem()[1]
-    others = [each.name for each in sorted(folder.glob("*")) if each.suffix.lower() in _USD + HDF5_SUFFIXES]
+    others = [each.name for each in sorted(folder.glob("*")) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
     others += [each.parent.name for each in sorted(folder.glob(f"*/{layout.SESSION}"))]
     hint = f" Open one of these in it: {listing(others)}." if others else ""
     raise InputError(f"{folder} is not a recording folder: it has no {layout.SESSION}.{hint}")

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from pxr import Sdf, Usd
 
+from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
 from simtake.core.files import PARTIAL_PREFIX
 from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
 from simtake.formats.stage_takes.naming import journals
+from simtake.usd.dependencies import confine
 from simtake.usd.reading import read_take
 from simtake.usd.stacking import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
 from simtake.usd.stages import SUFFIXES, open_stage, rate_of
@@ -19,17 +21,18 @@ _ROOT_PREFIX = "Animation"
 _USD_DEFAULT_RATE = 24
 
 
-def open_usd(path: Path, stage: Path | None) -> Recording:
+def open_usd(path: Path, stage: Path | None, confinement: Confinement) -> Recording:
     """The file laid over `stage`, whose unit and up axis count. A take layer finds a `Stage.usd` beside it."""
-    return Recording(path, "USD", [_take(path, open_stage(path), stage)])
+    return Recording(path, "USD", [_take(path, open_stage(path), stage, confinement)])
 
 
-def open_takes(folder: Path, stage: Path | None) -> Recording | None:
+def open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> Recording | None:
     """A folder's Stage Recorder takes, in numeric order, or None if it has none.
 
     A take layer that an `Animation` file stacks is read through that file, and not again.
     """
     files = [each for each in folder.iterdir() if _may_be_a_take(each) and each not in (stage, _stage_in(folder))]
+    confinement.check(files)
     found: dict[Path, Usd.Stage] = {}
     warnings = []
     for file in files:
@@ -48,18 +51,21 @@ def open_takes(folder: Path, stage: Path | None) -> Recording | None:
     warnings += map(unfinished.format, journals(folder))
     if warnings and not chosen:
         raise InputError(warnings[0].removesuffix(" That take is left out."))
-    takes = [_folder_take(file, found[file], stage) for file in chosen]
+    takes = [_folder_take(file, found[file], stage, confinement) for file in chosen]
     return Recording(folder, "USD takes", takes, warnings=warnings) if takes else None
 
 
-def _take(path: Path, motion: Usd.Stage, stage: Path | None) -> Take:
+def _take(path: Path, motion: Usd.Stage, stage: Path | None, confinement: Confinement) -> Take:
+    theirs = stage
+    confine(motion, confinement, theirs)
     if stage is None and is_take_layer(motion.GetRootLayer()) and (beside := _stage_of(motion.GetRootLayer())) != path:
         if root := _shifting_root(path):
-            return read_take(root)
+            confine(opened := open_stage(root), confinement)
+            return read_take(opened, root)
         stage = beside
     if stage is None:
         return read_take(motion, path)
-    scene = open_stage(stage)
+    confine(scene := open_stage(stage), confinement, theirs)
     take = _layered(read_take(stacked(motion, scene), stage), [path])
     if states_rate(motion.GetRootLayer()) or rate_of(scene) == _USD_DEFAULT_RATE:
         return take
@@ -70,17 +76,20 @@ def _take(path: Path, motion: Usd.Stage, stage: Path | None) -> Take:
     return replace(take, warnings=(*take.warnings, assumed))
 
 
-def _folder_take(path: Path, opened: Usd.Stage, stage: Path | None) -> Take:
+def _folder_take(path: Path, opened: Usd.Stage, stage: Path | None, confinement: Confinement) -> Take:
     """Roots that only stack takes on the folder's stage give takes of that stage, which can then play in turn."""
     root = opened.GetRootLayer()
     stack, scene = _sublayers(root), _stage_in(path.parent)
     layers = stack[:-1]
     plain = not root.rootPrims and all(offset.IsIdentity() for offset in root.subLayerOffsets)
     if not (plain and layers and stack[-1] == scene and all(map(Path.is_file, layers))):
-        return _take(path, opened, stage)
+        return _take(path, opened, stage, confinement)
     if stage and len(layers) == 1:
-        return _take(layers[0], open_stage(layers[0]), stage)
-    return _take(path, opened, stage) if stage else _layered(read_take(opened, scene), layers)
+        return _take(layers[0], open_stage(layers[0]), stage, confinement)
+    if stage:
+        return _take(path, opened, stage, confinement)
+    confine(opened, confinement)
+    return _layered(read_take(opened, scene), layers)
 
 
 def _layered(take: Take, layers: list[Path]) -> LayeredTake:

@@ -6,10 +6,11 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
+from simtake.core import limits
 from simtake.core.errors import InputError
 
 _DECLARED_ENCODING = re.compile(rb"""\s*<\?xml[^>]*encoding\s*=\s*["']([\w.-]+)""")
-_DECLARATION_OR_COMMENT = re.compile(r"<\?xml\s.*?\?>|<!--.*?-->", re.DOTALL)
+_DECLARATION_OR_COMMENT = re.compile(r"<\?xml\s.*?(?:\?>|\Z)|<!--.*?(?:-->|\Z)", re.DOTALL)
 _BARE_AMPERSAND = re.compile(r"&(?!#?\w+;)")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
@@ -38,10 +39,11 @@ class Node(Element):
         return [each for each in self.iter(tag) if isinstance(each, Node)]
 
 
-def read_bytes(path: Path) -> bytes:
-    """The content of a file that exists."""
+def read_bytes(path: Path, most: int = -1) -> bytes:
+    """The content of a file that exists, or its first `most` bytes."""
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(min(most, path.stat().st_size))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
 
@@ -51,16 +53,21 @@ def read_xml(path: Path) -> Node:
     text = xml_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    builder = TreeBuilder(element_factory=Node)
-    parser = expat.ParserCreate()
+    if text.count("<") - text.count("</") > limits.XML_ELEMENTS:
+        raise InputError(f"{path}: the number of elements is {limits.over('XML_ELEMENTS')}.")
+    builder, parser = TreeBuilder(element_factory=Node), expat.ParserCreate()
+    unclosed: list[str] = []
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         node = builder.start(tag, attributes)
         assert isinstance(node, Node)
         node.file, node.line = path, parser.CurrentLineNumber
+        unclosed.append(tag)
+        if len(unclosed) > limits.XML_NESTING:
+            raise InputError(f"{node.place}: the depth of nesting is {limits.over('XML_NESTING')}.")
 
     parser.StartElementHandler = start
-    parser.EndElementHandler = builder.end
+    parser.EndElementHandler = lambda _: builder.end(unclosed.pop())
     parser.CharacterDataHandler = builder.data
     try:
         parser.Parse(text, True)
@@ -69,7 +76,8 @@ def read_xml(path: Path) -> Node:
         if cause == expat.errors.XML_ERROR_NO_ELEMENTS:
             cause = "the file ends before all its elements are closed"
         excerpt = "".join(text.split("\n")[error.lineno - 1 : error.lineno]).strip()[:100]
-        shown = f" The line reads: {excerpt}" if excerpt and excerpt.isprintable() else ""
+        is_markup = text.lstrip().startswith("<")  # An include may name any file, which must not be quoted.
+        shown = f" The line reads: {excerpt}" if is_markup and excerpt and excerpt.isprintable() else ""
         raise InputError(f"{path}, line {error.lineno}: this is not well-formed XML: {cause}.{shown}") from None
     root = builder.close()
     assert isinstance(root, Node)
@@ -82,7 +90,9 @@ def xml_text(path: Path) -> str:
     Raises:
         InputError: It is not text in the encoding that it states, or it declares entities.
     """
-    content = read_bytes(path)
+    if path.is_file() and path.stat().st_size > limits.XML_BYTES:
+        raise InputError(f"{path}: its size is {limits.over('XML_BYTES')}.")
+    content = read_bytes(path, limits.XML_BYTES)
     declared = _DECLARED_ENCODING.match(content)
     # A declaration that reads as ASCII and says UTF-16 was left behind by a conversion.
     encoding = declared[1].decode() if declared and b"utf" not in declared[1].lower() else json.detect_encoding(content)

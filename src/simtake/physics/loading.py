@@ -8,12 +8,13 @@ from pathlib import Path
 
 import mujoco
 
+from simtake.core import limits
 from simtake.core.errors import InputError, listing
-from simtake.core.files import PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.physics import mjcf
 from simtake.physics.compiling import compile_spec, delete
 from simtake.physics.documents import read_bytes, read_xml
-from simtake.physics.grids import compile_grid
+from simtake.physics.grids import checked_count, compile_grid
 from simtake.physics.start import initial_data
 from simtake.physics.texts import read_text
 
@@ -22,9 +23,8 @@ __all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of
 SOURCE_NOTE = "simtake/source"
 """The name of the custom text that holds the path of a model's file."""
 
-_USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 _USD_SIGNATURES = (b"#usda", b"PXR-USDC")
-_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", *_USD_SUFFIXES)
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", *USD_SUFFIXES)
 
 
 def load_spec(path: PathLike) -> mujoco.MjSpec:
@@ -54,6 +54,8 @@ def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | 
         raise InputError("spacing is the distance between copies, so it needs num_envs.")
     source = _absolute(path)
     spec = load_spec(source)
+    if num_envs is not None and checked_count(num_envs) * max(bodies := len(spec.bodies) - 1, 1) > limits.BODIES:
+        raise InputError(f"{source}: {num_envs:,} environments of {bodies:,} bodies are {limits.over('BODIES')}.")
     for text in spec.texts:
         if text.name == SOURCE_NOTE:
             delete(spec, text)
@@ -85,11 +87,11 @@ def _reader(path: PathLike) -> _Reader:
     if file.is_dir():
         models = sorted(each.name for each in file.glob("*") if each.suffix.lower() in _MODEL_SUFFIXES)
         raise InputError(f"{file} is a folder, not an MJCF, URDF or USD file. Models in it: {listing(models)}.")
-    if file.suffix.lower() in _USD_SUFFIXES:
+    if file.suffix.lower() in USD_SUFFIXES:
         from simtake.physics.from_usd import building  # OpenUSD and SciPy take a second to import.
 
         return _Reader(partial(building.read_spec, file), partial(building.needed_files, file))
-    if read_bytes(file).startswith(_USD_SIGNATURES):
+    if read_bytes(file, 8).startswith(_USD_SIGNATURES):
         raise InputError(f"{file} is a USD file, so give it the extension .usd.")
     root = read_xml(file)
     if root.tag in ("mujoco", "mujocoinclude"):

@@ -6,16 +6,19 @@ model from memory, with the includes written out and an element on each line, an
 
 import os
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from xml.sax.saxutils import quoteattr
 
 import mujoco
 
+from simtake.core import limits
 from simtake.core.errors import InputError, MissingFileError
 from simtake.physics.compiling import reporting
 from simtake.physics.documents import Node, read_xml
 from simtake.physics.places import moved_places
+from simtake.physics.sizes import Size, check_picture, checked_size
 
 _FOLDER_OPTIONS = {
     "mesh": "meshdir",
@@ -57,6 +60,8 @@ class _Sources:
     texts: dict[str, bytes] = field(default_factory=dict)
     lines: list[Node] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
+    sizes: dict[str, Size] = field(default_factory=dict)
+    spent: Counter[str] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, root: Node) -> "_Sources":
@@ -88,7 +93,7 @@ class _Sources:
         for node in root.descendants():
             if node.tag == "model" and (path := self._find(node, node.get("file", ""), home)):
                 is_xml = path.suffix.lower() in (".xml", ".mjcf")
-                node.set("file", self._add_model(_read_unless_among(path, chain, node), chain) if is_xml else str(path))
+                node.set("file", self._add_model(self._read(path, chain, node), chain) if is_xml else str(path))
             elif node.tag in _FOLDER_OPTIONS:
                 folder = options.get(_FOLDER_OPTIONS[node.tag], "")
                 for attribute in filter(node.get, _FILE_ATTRIBUTES):
@@ -97,18 +102,21 @@ class _Sources:
                     if (path := self._find(node, name, home, folder)) and path != home / folder / name:
                         node.set(attribute, str(path))
         name = f"{root.file}.{len(self.texts)}.xml"
+        self.sizes[name] = checked_size(root, root.file, self.sizes)
         self.texts[name] = ("\n" * len(self.lines) + self._written(root, "mujoco")).encode()
         return name
 
-    def _expand_includes(self, parent: Node, home: Path, chain: tuple[Path, ...]) -> None:
+    def _expand_includes(self, parent: Node, home: Path, chain: tuple[Path, ...], depth: int = 1) -> None:
+        if depth > limits.XML_NESTING:
+            raise InputError(f"{parent.place}: the depth of nesting is {limits.over('XML_NESTING')}.")
         children = []
         for node in parent.children():
             if node.tag != "include" or not node.get("file"):
-                self._expand_includes(node, home, chain)
+                self._expand_includes(node, home, chain, depth + 1)
                 children.append(node)
             elif path := self._find(node, node.attrib["file"], home):
-                included = _read_unless_among(path, chain, node)
-                self._expand_includes(included, home, (*chain, path))
+                included = self._read(path, chain, node)
+                self._expand_includes(included, home, (*chain, path), depth)
                 children += included.children()
         parent[:] = children
 
@@ -116,8 +124,23 @@ class _Sources:
         attributes = "".join(f" {name}={quoteattr(value)}" for name, value in node.attrib.items())
         text = f"<![CDATA[{node.text}]]>" if node.text and node.text.strip() else ""
         self.lines += [node] * (1 + text.count("\n"))
-        children = "".join("\n" + self._written(child, child.tag) for child in node.children())
-        return f"<{tag}{attributes}>{text}{children}</{tag}>"
+        lines = [f"<{tag}{attributes}>{text}"]
+        for child in node.children():  # A comprehension would halve the depth that Python can recurse to.
+            lines.append(self._written(child, child.tag))
+        return "\n".join(lines) + f"</{tag}>"
+
+    def _read(self, path: Path, chain: tuple[Path, ...], node: Node) -> Node:
+        """A file that `node` names, which `chain` has led to."""
+        if any(map(path.samefile, chain)):
+            loop = " -> ".join(each.name for each in (*chain, path))
+            raise InputError(f"{node.place}: these files name each other in a loop: {loop}.")
+        if len(chain) > limits.NESTING:
+            raise InputError(f"{node.place}: the depth of includes is {limits.over('NESTING')}.")
+        root = read_xml(path)
+        self.spent.update(INCLUDES=1, XML_BYTES=path.stat().st_size, XML_ELEMENTS=len(root.descendants()))
+        if passed := [limit for limit, count in self.spent.items() if count > getattr(limits, limit)]:
+            raise InputError(f"{node.place}: with its includes written out, the model is {limits.over(passed[0])}.")
+        return root
 
     def _find(self, node: Node, name: str, home: Path, folder: str = "") -> Path | None:
         """By MuJoCo's rule: from the main file, or else from the included file that names it."""
@@ -132,14 +155,8 @@ class _Sources:
         )
         if found:
             self.files.append(found)
+            check_picture(found)
         else:
             looked = " and ".join(map(str, dict.fromkeys(places)))
             self.missing.append(f"{name} (<{node.tag}> in {node.file.name}, line {node.line}): looked for {looked}")
         return found
-
-
-def _read_unless_among(path: Path, chain: tuple[Path, ...], node: Node) -> Node:
-    if any(map(path.samefile, chain)):
-        loop = " -> ".join(each.name for each in (*chain, path))
-        raise InputError(f"{node.place}: these files name each other in a loop: {loop}.")
-    return read_xml(path)

@@ -4,16 +4,15 @@ from numbers import Integral
 from typing import Any
 
 from simtake.core.errors import InputError
+from simtake.core.limits import PICTURE_SIDE
 
 Size = tuple[int, int]
-
-_MOST = 8192
 
 
 def checked_size(size: Any) -> Size:
     sides = list(size) if isinstance(size, tuple | list) else []
-    if len(sides) != 2 or not all(isinstance(side, Integral) and 1 <= int(side) <= _MOST for side in sides):
-        raise InputError(f"A size is a width and a height in whole pixels from 1 to {_MOST}, not {size!r}.")
+    if len(sides) != 2 or not all(isinstance(side, Integral) and 1 <= int(side) <= PICTURE_SIDE for side in sides):
+        raise InputError(f"A size is a width and a height in whole pixels from 1 to {PICTURE_SIDE}, not {size!r}.")
     return int(sides[0]), int(sides[1])
 
 

@@ -11,12 +11,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from pxr import Ar, Usd
+from pxr import Ar, Sdf, Usd
 
+from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.files import atomic
 
 UDIM = "<UDIM>"
+ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
 _MDL_IMPORT = re.compile(r"\b(?:import|using)\s+((?:\.{1,2}::)*\w+(?:::\w+)*)")
@@ -35,13 +37,30 @@ def needs_anchor(path: str) -> bool:
 
 
 def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
-    """A path of an attribute made absolute, from the strongest layer with an opinion that has such a file beside it."""
+    """A path of an attribute made absolute, from the strongest layer that states it and has such a file beside it."""
     if needs_anchor(path):
         for spec in attribute.GetPropertyStack(code):
-            candidate = spec.layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
-            if files_named(candidate):
+            candidate = beside_layer(spec.layer, path)
+            if files_named(candidate) and any(each == path or each.startswith("`") for each in paths_in(spec)):
                 return str(Path(candidate).absolute())  # An in-memory layer leaves it relative.
     return path
+
+
+def beside_layer(layer: Sdf.Layer, path: str) -> str:
+    return layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
+
+
+def paths_in(attribute: Sdf.AttributeSpec) -> Iterator[str]:
+    """The asset paths of a default and of all time samples."""
+    samples = attribute.GetInfo("timeSamples").values() if attribute.HasInfo("timeSamples") else ()
+    for value in (attribute.default, *samples):
+        items = value if isinstance(value, Sdf.AssetPathArray) else [value]
+        yield from (item.path for item in items if isinstance(item, Sdf.AssetPath))
+
+
+def is_disguised(attribute: Usd.Attribute) -> bool:
+    """Whether a layer holds a path under another type, where no search for the files that it names would look."""
+    return any(spec.typeName not in ASSET_TYPES and any(paths_in(spec)) for spec in attribute.GetPropertyStack(0))
 
 
 def is_missing(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> bool:
@@ -74,14 +93,14 @@ class Gatherer:
 
     def _gather(self, path: str) -> str:
         source = Path(os.path.normpath(self._home / path)).as_posix()
-        files = files_named(source)
-        if not files:
+        files = files_behind(source)
+        is_plain = bool(files) and not Ar.IsPackageRelativePath(source)
+        is_gathered = is_plain and Path(source).resolve().is_relative_to(self._assets.resolve())
+        if not files or (needs_anchor(path) and not is_gathered):  # What lies beside the output is not the source's.
             self.missing.append(path)
             return path
-        if not Ar.IsPackageRelativePath(source) and Path(source).resolve().is_relative_to(self._assets.resolve()):
+        if is_gathered:
             return self._relative(self._assets / Path(source).resolve().relative_to(self._assets.resolve()))
-        if _inner(source).lower().endswith(".mdl"):
-            files = _module_files(source)
         root = Path(os.path.commonpath([Path(_inner(file)).parent for file in files]))
         copies = {Path(_inner(file)).relative_to(root): file for file in files}
         name = Path(_inner(source)).relative_to(root)
@@ -118,9 +137,9 @@ def _can_hold(target: Path, file: str) -> bool:
     return False
 
 
-def _module_files(module: str) -> list[str]:
-    """An MDL module, with the modules that it imports and the resources that it names, where they are beside it."""
-    files = [module]
+def files_behind(path: str) -> list[str]:
+    """Those of `files_named`; and for an MDL module, the modules that it imports and the resources that it names."""
+    files = files_named(path)
     for file in files:
         if not _inner(file).lower().endswith(".mdl"):
             continue
@@ -187,9 +206,22 @@ def _members(path: str) -> list[str]:
         return []
     with open_asset(package) as stream:
         try:
-            return zipfile.ZipFile(stream).namelist()
+            return _package(stream, package).namelist()
         except zipfile.BadZipFile:
             return []
+
+
+def check_package(path: str) -> None:
+    """Refuse a `.usdz` that unpacks to too much. Other faults are left for OpenUSD to name."""
+    _members(Ar.JoinPackageRelativePath(path, "any"))
+
+
+def _package(stream: IO[bytes], path: str) -> zipfile.ZipFile:
+    package = zipfile.ZipFile(stream)
+    file = Path(Ar.SplitPackageRelativePathOuter(path)[0])
+    if sum(member.file_size for member in package.infolist()) - file.stat().st_size > limits.UNPACKED_BYTES:
+        raise InputError(f"Cannot read {path}: unpacked, it grows by an amount {limits.over('UNPACKED_BYTES')}.")
+    return package
 
 
 @contextmanager
@@ -198,7 +230,7 @@ def open_asset(path: str) -> Iterator[IO[bytes]]:
         try:
             if Ar.IsPackageRelativePath(path):
                 package, member = Ar.SplitPackageRelativePathInner(path)
-                stream = stack.enter_context(zipfile.ZipFile(stack.enter_context(open_asset(package))).open(member))
+                stream = stack.enter_context(_package(stack.enter_context(open_asset(package)), package).open(member))
             else:
                 stream = stack.enter_context(Path(path).open("rb"))
             yield stream

@@ -3,19 +3,18 @@
 import shutil
 import struct
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from pathlib import Path
 
 from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.checks import checked_rate
-from simtake.core.errors import WriteError
+from simtake.core.errors import InputError, WriteError, listing
 from simtake.core.files import PathLike, atomic
 from simtake.usd import asset_files
 from simtake.usd.stages import fps_of, name_of, open_stage, prim_specs, rate_of, units_of, usd_errors
 
-_ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
 _FLATTENS_SPLINES = Usd.GetVersion() >= (0, 25, 11)
 _ALIGNMENT = 64
 _LOCAL_HEADER_BYTES = 30
@@ -48,16 +47,26 @@ def flattened(path_or_stage: PathLike | Usd.Stage, *, fps: float | None = None, 
     return layer
 
 
-def gather_assets(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
+def named_assets(layer: Sdf.Layer) -> set[str]:
+    """The paths that a flattened layer's attributes hold."""
+    return {path for attribute in _asset_attributes(layer) for path in asset_files.paths_in(attribute) if path}
+
+
+def gather_assets(layer: Sdf.Layer, file: Path, assets: Path, among: Container[str] | None = None) -> list[str]:
     """Copy the files that a flattened layer's attributes name into `assets`, and name them relative to `file`.
 
+    Args:
+        among: Copy only these. A recorded value may name any file, where a stage's have been checked.
+
     Returns:
-        Warnings about the files that are missing.
+        Warnings about the files that are missing or left.
     """
     gatherer = asset_files.Gatherer(file.absolute().parent, assets.absolute())
+    left = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
     for attribute in _asset_attributes(layer):
-        _repath(attribute, lambda path, _: gatherer.gather(path))
-    return asset_files.missing_warnings(gatherer.missing)
+        _repath(attribute, lambda path, _: path if path in left else gatherer.gather(path))
+    warning = f"These files are named by recorded values and not by the stage, so they are not copied: {listing(left)}."
+    return asset_files.missing_warnings(gatherer.missing) + [warning] * bool(left)
 
 
 def package(layer_file: Path, usdz: Path) -> None:
@@ -118,11 +127,15 @@ def _drop_source_comments(layer: Sdf.Layer) -> None:
 
 def _anchor_assets(layer: Sdf.Layer, stage: Usd.Stage) -> None:
     """Make absolute the paths that flattening leaves relative: time samples, and `maps/wood.<UDIM>.png`."""
-    relative = {each.path for each in _asset_attributes(layer) if any(map(asset_files.needs_anchor, _paths(each)))}
-    if relative:
-        for spec, source in _origins(layer, stage):
-            if spec.path in relative:
-                _repath(spec, partial(asset_files.anchored, source))
+    specs = {each.path: each for each in _asset_attributes(layer) if any(asset_files.paths_in(each))}
+    origins = [(spec, stage.GetAttributeAtPath(path)) for path, spec in specs.items()]
+    if not all(source for _, source in origins):
+        origins = [(spec, source) for spec, source in _origins(layer, stage) if spec.path in specs]
+    for spec, source in origins:
+        if asset_files.is_disguised(source):
+            raise InputError(f"Cannot read {name_of(stage)}: {source.GetPath()} holds a path, but is not an asset.")
+        if any(map(asset_files.needs_anchor, asset_files.paths_in(spec))):
+            _repath(spec, partial(asset_files.anchored, source))
 
 
 def _copy_splines(layer: Sdf.Layer, stage: Usd.Stage) -> None:
@@ -147,15 +160,8 @@ def _origins(layer: Sdf.Layer, stage: Usd.Stage) -> Iterator[tuple[Sdf.Attribute
                 yield attribute.GetPropertyStack()[0], source
 
 
-def _paths(attribute: Sdf.AttributeSpec) -> Iterator[str]:
-    samples = attribute.GetInfo("timeSamples").values() if attribute.HasInfo("timeSamples") else ()
-    for value in (attribute.default, *samples):
-        items = value if isinstance(value, Sdf.AssetPathArray) else [value]
-        yield from (item.path for item in items if isinstance(item, Sdf.AssetPath))
-
-
 def _asset_attributes(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
-    return (each for prim in prim_specs(layer) for each in prim.attributes if each.typeName in _ASSET_TYPES)
+    return (each for prim in prim_specs(layer) for each in prim.attributes if each.typeName in asset_files.ASSET_TYPES)
 
 
 def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str, Usd.TimeCode], str]) -> None:

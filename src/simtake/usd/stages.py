@@ -10,10 +10,12 @@ from pathlib import Path
 from pxr import Ar, Sdf, Tf, Usd, UsdGeom, UsdUtils
 
 from simtake.core.errors import InputError, WriteError, listing
-from simtake.core.files import PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.poses import Units
+from simtake.usd.asset_files import check_package
+from simtake.usd.layers import Census
 
-SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
+SUFFIXES = USD_SUFFIXES
 
 _TEXT, _CRATE, _ZIP = b"#usda", b"PXR-USDC", b"PK\x03\x04"
 _SIGNATURES = {".usd": (_TEXT, _CRATE), ".usda": (_TEXT,), ".usdc": (_CRATE,), ".usdz": (_ZIP,)}
@@ -30,10 +32,15 @@ def open_stage(path: PathLike) -> Usd.Stage:
     """
     file = existing(path)
     head = _checked_head(file)
+    if head.startswith(_ZIP):
+        check_package(str(file))
     with usd_errors(file):
         alive = set(Sdf.Layer.GetLoadedLayers())
         root = _own_layer(file, head)
-        stage = Usd.Stage.Open(root, Ar.GetResolver().CreateDefaultContextForAsset(str(file)), Usd.Stage.LoadAll)
+        context, census = Ar.GetResolver().CreateDefaultContextForAsset(str(file)), Census(root)
+        with Ar.ResolverContextBinder(context):
+            census.check()
+        stage = Usd.Stage.Open(root, context, Usd.Stage.LoadAll)
         while shared := alive.intersection(stage.GetUsedLayers()):
             alive -= shared
             for layer in shared:

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from simtake.core.confinement import Allowed, Confinement
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.pose import finite_vector
+from simtake.core.spelling import typed_path
 from simtake.layouts.browsing import layouts_recording, load_with_rejected
 from simtake.layouts.environment import Environment
 from simtake.layouts.layout import Layout
@@ -60,6 +62,7 @@ def open_layouts(
     eye: Any = None,
     lookat: Any = None,
     stage: PathLike | None = None,
+    allow_outside: Allowed = False,
 ) -> LayoutLibrary:
     """Layouts, or a file and its rejected candidates. If the scene that it records cannot be had, they are markers."""
     camera = _camera(eye, lookat)
@@ -73,7 +76,7 @@ def open_layouts(
     if stage is not None:
         return LayoutLibrary(layouts, None, title, camera, existing(stage))
     try:
-        if environment := find_environment(path, layouts[0], scene, assets):
+        if environment := _environment(path, layouts[0], scene, assets, allow_outside):
             return LayoutLibrary(layouts, environment, title, camera)
         cause = f"No environment is recorded in {title}."
     except SimtakeError as error:
@@ -84,6 +87,21 @@ def open_layouts(
     library = LayoutLibrary(layouts, None, title, camera)
     library.warnings.append(message)
     return library
+
+
+def _environment(
+    path: Path | None, layout: Layout, scene: Environment | PathLike | None, assets: PathLike | None, allowed: Allowed
+) -> Environment | None:
+    """A spec that the user gives is theirs. One that the file records is confined, with all that it names."""
+    if path is None or scene is not None:
+        return find_environment(path, layout, scene, assets)
+    confinement = Confinement.of(file := existing(path), allowed)
+    names = map(layout.provenance.get, ("env_spec",) if assets else ("env_spec", "registry"))
+    confinement.check(typed_path(file.parent, str(name)) for name in names if name)
+    environment = find_environment(path, layout, None, assets)
+    if environment:
+        confinement.allowing(existing(assets).parent if assets else None).check(environment.files)
+    return environment
 
 
 def _camera(eye: Any, lookat: Any) -> list[list[float]] | None:

@@ -125,7 +125,7 @@ def _unplayed(recorded: Recorded, robots: list[Located], obstacles: list[str]) -
 
 @contextmanager
 def _opened(scene: State, path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
-    """The take to play, with its recording's warnings too."""
+    """The take to play, with its recording's warnings too. Only poses are taken from it, so it may name any file."""
     if isinstance(path, Take):
         if stage is not None or episode is not None:
             raise InputError("stage and episode are for opening a file, and this take is open already.")
@@ -133,12 +133,12 @@ def _opened(scene: State, path: PathLike | Take, stage: PathLike | None, episode
         return
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"it needs a file, a recording folder or a take, not {path!r}.")
-    with opening.open(path, stage=stage) as recording:
+    with opening.open(path, stage=stage, allow_outside=True) as recording:
         with_frames = (place for place, each in enumerate(recording) if len(each.times))
         take = recording[next(with_frames, 0) if episode is None else recording.place_of(episode)]
         warnings = recording.warnings
         if take.stage == recording.path and is_take_layer(open_stage(recording.path).GetRootLayer()):
-            take = opening.open(path, stage=_stage_under(scene, recording.path))[0]
+            take = opening.open(path, stage=_stage_under(scene, recording.path), allow_outside=True)[0]
         if episode is None and len(recording) > 1:
             warnings = [*warnings, f"{path} has {len(recording)} episodes, and the first is played. Pass episode=."]
         yield _with_frames(replace(take, warnings=(*warnings, *take.warnings)))

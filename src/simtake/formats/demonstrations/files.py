@@ -16,6 +16,8 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
+from simtake.core import limits
+from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError, listing
 from simtake.core.files import existing
 from simtake.core.lazy import Array, LazyArray
@@ -30,13 +32,13 @@ AFTER_STEP = ("rewards", "dones", "next_obs")
 """Datasets and groups whose rows belong to the end of their step, as Isaac Lab's `states` do."""
 
 _DEMO = re.compile(r"demo_?(\d{1,18})")
-_DEEPEST = 16
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """The arguments of `simtake.open` that are for demonstrations."""
 
+    confinement: Confinement
     model: Path | None = None
     robot: str | None = None
     joints: Sequence[str] | None = None
@@ -46,6 +48,7 @@ class Options:
 
     @classmethod
     def checked(cls, stage: Path | None, **given: Any) -> Self:
+        given = dict.fromkeys(("model", "joints", "assets", "control_rate")) | given
         if stage is not None and given["model"] is not None:
             raise InputError("For demonstrations, stage (--stage) and model (--model) are one thing. Give only one.")
         files = {"model": stage or given["model"], "assets": given["assets"]}
@@ -91,12 +94,18 @@ class DemoFile(GuardedFile):
 
     def walk(self, name: str) -> Iterator[str]:
         """The paths of the groups and datasets below a group."""
-        if name.count("/") > _DEEPEST:
-            raise self.error(name, "is nested too deeply: a group may hold itself")
+        for count, path in enumerate(self._below(name), 1):
+            if count > limits.DEMO_MEMBERS:
+                raise self.error(name, f"has a number of groups and datasets {limits.over('DEMO_MEMBERS')}")
+            yield path
+
+    def _below(self, name: str) -> Iterator[str]:
+        if name.count("/") > limits.NESTING:
+            raise self.error(name, f"is nested too deeply, {limits.over('NESTING')}: a group may hold itself")
         for member in self.names(name):
             yield (path := f"{name}/{member}")
             if self.is_group(path):
-                yield from self.walk(path)
+                yield from self._below(path)
 
     def table(self, name: str) -> LazyArray | None:
         """None for a dataset that has no rows of numbers or texts."""

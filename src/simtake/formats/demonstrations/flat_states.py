@@ -94,7 +94,10 @@ class FlatStates:
     def _new_scene(self, root: Element, place: str) -> _Scene:
         assets, path = self._options.assets, self._file.path
         bare = model_files.compiled(model_files.skeleton(root), place, quiet=True)
-        found = model_files.find_files(root, assets, path.parent)
+        found = model_files.find_files(root, assets, self._options.confinement)
+        if found.refused:
+            lack = f"{self._options.confinement.objection(found.refused)} Or give assets= (--assets) their folder."
+            return _Scene(unstaged(bare), root, [], lack)
         if found.missing:
             where = f"not in {assets}" if assets else "not on this machine"
             advice = "Give assets= (--assets) the folder that holds them, such as robosuite/models/assets."

@@ -10,8 +10,10 @@ from xml.etree.ElementTree import Element
 
 import mujoco
 
+from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
 from simtake.physics.compiling import reporting
+from simtake.physics.sizes import check_picture, checked_size
 
 _SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", "joint", "freejoint")
 _KINEMATIC = ("name", "class", "childclass", "type", "pos", "quat", "axis", "ref", "mocap", "angle", "eulerseq")
@@ -31,6 +33,7 @@ def parsed(text: object, place: str) -> Element:
         raise InputError(f"{place} is not MJCF: its root element is <{root.tag}>.")
     if not is_whole(root):
         raise InputError(f"{place} includes other model files, which are not read. Give model= (--model).")
+    checked_size(root, place)
     return root
 
 
@@ -48,7 +51,7 @@ def skeleton(node: Element) -> Element:
     bare = Element(node.tag, {key: value for key, value in node.items() if key in _KINEMATIC + _TURNS})
     if node.tag == "body":
         bare.append(Element("inertial", pos="0 0 0", mass="1", diaginertia="1 1 1"))
-    bare.extend(skeleton(child) for child in node if child.tag in _SKELETON)
+    bare.extend(list(map(skeleton, [child for child in node if child.tag in _SKELETON])))
     return bare
 
 
@@ -93,16 +96,18 @@ class Found:
 
     Attributes:
         outside: Those that are read as written, from a folder that the user did not name.
+        refused: Those that are there as written, but are not permitted.
     """
 
     places: dict[str, Path] = field(default_factory=dict)
     outside: list[Path] = field(default_factory=list)
+    refused: list[Path] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
 
 
-def find_files(root: Element, assets: Path | None, home: Path) -> Found:
-    """In `assets`, by the longest end of each path that is there; else as written, from `home`."""
-    found = Found()
+def find_files(root: Element, assets: Path | None, confinement: Confinement) -> Found:
+    """In `assets`, by the longest end of each path that is there; else as written, from the demos' folder."""
+    found, home = Found(), confinement.source.parent
     for written in dict.fromkeys(written for _, _, written in named_files(root)):
         path = PureWindowsPath(os.path.normpath(written))
         parts = [part for part in path.parts[bool(path.anchor) :] if part != ".."]
@@ -115,4 +120,7 @@ def find_files(root: Element, assets: Path | None, home: Path) -> Found:
             found.outside.append(as_written)
         else:
             found.missing.append(written)
+    found.refused = confinement.outside(found.outside)
+    for place in found.places.values():
+        check_picture(place)
     return found

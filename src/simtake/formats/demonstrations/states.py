@@ -17,11 +17,12 @@ from simtake.core.take import Take
 from simtake.formats.demonstrations import model_files
 from simtake.formats.demonstrations.files import ORIGIN
 from simtake.formats.demonstrations.trees import Tree, scalar_joints, trees_of
+from simtake.formats.sources import kept_files
 from simtake.formats.steps import SLACK, Steps, joints_at, on_frames
 from simtake.physics.compiling import compile_spec, reporting
 from simtake.physics.documents import read_xml
 from simtake.physics.from_usd.notes import Notes
-from simtake.physics.loading import load_model, load_spec, source_files
+from simtake.physics.loading import load_model, load_spec
 from simtake.physics.stored import load_compiled
 from simtake.physics.velocities import body_velocities
 from simtake.usd.names import unique_identifiers
@@ -75,13 +76,13 @@ def _add_model_file(demo: "Demo", take: Take, model: mujoco.MjModel) -> None:
 @lru_cache(maxsize=2)
 def _model_text(source: Path, modified: int) -> tuple[str, Path | None]:
     """A model as one MJCF text, and the folder of the files that it names, if any. Its own text is exact."""
+    known = kept_files(source)
     root: Any = read_xml(source) if source.suffix.lower() in (".xml", ".mjcf") else None
     if root is None or root.tag != "mujoco" or not model_files.is_whole(root):
         spec = load_spec(source)
         compile_spec(spec, source, quiet=True)
         with reporting(source, quiet=True):
             root = model_files.parsed(spec.to_xml(), str(source))
-    known = source_files(source)
 
     def place(written: str) -> Path:
         parts = Path(written).parts

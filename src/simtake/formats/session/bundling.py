@@ -6,6 +6,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
+from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
 from simtake.core.lazy import LazyList
 from simtake.core.take import Take
@@ -81,7 +82,10 @@ def _with_models(part: Part, folder: Path, assets: Path) -> Session:
 
     def locate(name: str | None) -> Path | None:
         """A stored session may name only files in its own folder. Takes in memory have checked theirs already."""
-        return None if not name else layout.file_within(session.path.parent, name) if part.stored else Path(name)
+        file = None if not name else layout.file_within(session.path.parent, name) if part.stored else Path(name)
+        if file is None or (part.stored and not Confinement.of(session.path.parent).permits(file)):
+            return None
+        return file.resolve()  # The folder of sources is copied whole, so it must not be a link.
 
     @cache
     def adopted(model: str | None, source: str | None) -> dict[str, str | None]:

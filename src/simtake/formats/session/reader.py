@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyList, head
 from simtake.core.series import Event, Series
@@ -27,8 +28,6 @@ from simtake.formats.session.model import (
 from simtake.formats.session.sweeping import Pattern, SessionFile
 from simtake.formats.session.views import PACKED, add_views
 
-_MOST_BARE_FRAMES = 10**7
-"""An episode with no dataset has only its own word for its length."""
 _OWN_ATTRIBUTES = (
     "schema_version",
     "simtake_format_version",
@@ -135,7 +134,7 @@ def _tracks(
     if pattern:
         pattern.learn(whole)
     lengths = {f"{group}/{channel}": len(array) for group, arrays in whole.items() for channel, array in arrays.items()}
-    frames = max(0, min(declared, *lengths.values(), declared if lengths else _MOST_BARE_FRAMES))
+    frames = max(0, min(declared, *lengths.values(), declared if lengths else limits.FRAMES))
     tracks = _Tracks(read)
     for group, arrays in whole.items():
         tracks[group] = {each: array if len(array) == frames else head(array, frames) for each, array in arrays.items()}

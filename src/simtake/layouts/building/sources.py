@@ -5,12 +5,12 @@ from pathlib import Path
 
 import mujoco
 
+from simtake.core.files import USD_SUFFIXES
 from simtake.layouts.building.builtins import BUILTINS
 from simtake.layouts.building.pieces import MAIN
 from simtake.layouts.specs.types import AssetSpec, BuiltinSource, ShapeSource
 from simtake.physics.loading import load_spec, source_files
 
-_USD = (".usd", ".usda", ".usdc", ".usdz")
 _MESHES = (".obj", ".stl", ".glb", ".gltf", ".dae", ".ply", ".off")
 _COLOURS = ((0.85, 0.3, 0.22), (0.2, 0.47, 0.78), (0.95, 0.72, 0.2), (0.27, 0.62, 0.4), (0.56, 0.4, 0.74))
 _BACKGROUND_COLOUR = (0.8, 0.66, 0.48)
@@ -42,7 +42,7 @@ def load_source(asset: AssetSpec, index: int) -> Loaded:
         return Loaded(
             load_spec(text) if isinstance(text, Path) else mujoco.MjSpec.from_string(text()), [], builtin.mass
         )
-    if source.path.suffix.lower() in _USD:
+    if source.path.suffix.lower() in USD_SUFFIXES:
         from simtake.layouts.building.stages import read_stage  # OpenUSD takes a second to import.
 
         spec, prims = read_stage(source.path, asset)

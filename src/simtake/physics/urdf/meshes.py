@@ -15,6 +15,7 @@ from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.physics.documents import read_bytes, xml_text
+from simtake.physics.sizes import check_picture
 from simtake.physics.urdf.locating import existing_file
 
 FORMATS = (".stl", ".dae", ".obj", ".glb", ".gltf", ".ply", ".off")
@@ -96,6 +97,7 @@ def read_mesh(path: Path) -> MeshFile:
 
 def read_image(path: Path) -> Image.Image:
     """Read a texture."""
+    check_picture(path)
     try:
         return Image.open(io.BytesIO(read_bytes(path))).convert("RGB")
     except (OSError, Image.DecompressionBombError):

@@ -9,6 +9,7 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.arranging import arranged
+from simtake.core.confinement import Allowed
 from simtake.core.errors import InputError, OutOfRangeError, listing
 from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
@@ -27,7 +28,13 @@ _Pair = tuple[int | None, int | None, Side, Side]
 
 
 def diff(
-    a: Source, b: Source, *, tolerance: float | None = None, episode: int | None = None, stage: PathLike | None = None
+    a: Source,
+    b: Source,
+    *,
+    tolerance: float | None = None,
+    episode: int | None = None,
+    stage: PathLike | None = None,
+    allow_outside: Allowed = False,
 ) -> Comparison:
     """Compare two recordings in any formats: poses and joints, then channels, properties and success.
 
@@ -41,13 +48,14 @@ def diff(
             rounding of a float32 of that size.
         episode: Only this one, counted from 0 in stored order. A side that has just one take gives that.
         stage: The USD scene for a file that lacks one.
+        allow_outside: As for `open`.
     """
     tolerance = None if tolerance is None else checked_tolerance(tolerance)
     if stage is not None and not any(isinstance(each, str | os.PathLike) for each in (a, b)):
         raise InputError("stage is for opening files, and both sides are open already. Pass it to simtake.open.")
     stage = None if stage is None else existing(stage)
     with ExitStack() as opened:
-        ours, theirs = (_takes(each, stage, opened) for each in (a, b))
+        ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
         warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
         if episode is not None:
             ours, theirs = _chosen(ours, theirs, checked_episode(episode))
@@ -84,11 +92,11 @@ def pose_errors(a: Take, b: Take) -> PoseErrors:
     return PoseErrors(a.times, sizes[0], sizes[1], tuple(bodies.names), which[0], which[1])
 
 
-def _takes(source: Source, stage: PathLike | None, opened: ExitStack) -> Sequence[Take]:
+def _takes(source: Source, stage: PathLike | None, allowed: Allowed, opened: ExitStack) -> Sequence[Take]:
     if isinstance(source, (str, os.PathLike)):
-        if stage is not None and not _lacks_stage(source):
+        if stage is not None and not _lacks_stage(source, allowed):
             stage = None
-        return opened.enter_context(opening.open(source, stage=stage))
+        return opened.enter_context(opening.open(source, stage=stage, allow_outside=allowed))
     if isinstance(source, Take):
         return [source]
     if isinstance(source, Recording):
@@ -99,9 +107,9 @@ def _takes(source: Source, stage: PathLike | None, opened: ExitStack) -> Sequenc
     raise InputError(f"diff needs a path, a recording or a take, not {source!r}.")
 
 
-def _lacks_stage(path: PathLike) -> bool:
+def _lacks_stage(path: PathLike, allowed: Allowed) -> bool:
     """The other side may well be an export, which is its own stage and may have other units."""
-    with opening.open(path) as recording:
+    with opening.open(path, allow_outside=allowed) as recording:
         if not len(recording) or (stage := recording[0].stage) is None:
             return True
         if stage != recording.path.absolute():
@@ -141,7 +149,7 @@ def _plays_all(film: Sequence[Take], takes: Sequence[Take]) -> bool:
 
 def _shows_envs(film: Take, takes: Sequence[Take]) -> bool:
     home = f"/World/envs/env_{takes[0].env}"
-    return not takes[0].paths[0].startswith(home) and Side("", film).on_stage(home)
+    return not any(path.startswith(f"{home}/") for path in takes[0].paths[:1]) and Side("", film).on_stage(home)
 
 
 def _lanes(takes: Sequence[Take], label: str, film: Take, film_label: str) -> Iterator[_Pair]:

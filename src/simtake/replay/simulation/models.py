@@ -9,6 +9,7 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import Take
+from simtake.formats.sources import kept_files
 from simtake.physics.from_usd.notes import Notes
 from simtake.physics.loading import load_model
 from simtake.physics.state import INTEGRATION
@@ -103,6 +104,7 @@ def _version_mismatches(provenance: Mapping[str, Any]) -> list[str]:
 def _from_source(take: Take) -> mujoco.MjModel:
     if not (source := take.provenance.get("source")):
         raise InputError("The recording has no source file to compile instead.")
+    kept_files(Path(source))
     model = load_model(source)
     envs = {path.split("/")[3] for path in take.paths if path.startswith("/World/envs/env_")}
     if envs and not _fits(model, take):

@@ -46,7 +46,7 @@ def verify(
     """
     tolerance = checked_tolerance(tolerance)
     rigs = _Rigs(model)
-    with opening.open(path, edits=False) as recording:
+    with opening.open_unshown(path, edits=False) as recording:
         numbers = range(len(recording)) if episode is None else [checked_episode(episode)]
         frames, mismatches = 0, dict.fromkeys(recording.warnings)
         for number in numbers:

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from pxr import Sdf, Usd
 
+from simtake.core import limits
 from simtake.core.errors import InputError
 from simtake.usd import asset_files
 from simtake.usd.display.notes import Notes
@@ -17,6 +18,7 @@ _MAX_SIDE = 4096
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TGA", "TIFF", "DDS", "PPM")
 _MISSING = "These textures are missing, so plain colours stand in for them: {}."
 _UNREADABLE = "These textures are not images that the studio reads, so plain colours stand in for them: {}."
+_TOO_LARGE = f"The pixels of these textures are {limits.over('PICTURE_PIXELS')}, so plain colours stand in: {{}}."
 
 Channel = tuple[str, float, float]
 """One of `rgba`, and the scale and bias to apply to it."""
@@ -42,7 +44,7 @@ class Textures:
     def find(self, attribute: Usd.Attribute, channel: Channel | None = None) -> tuple[int, tuple[int, int]] | None:
         """The number of the image that an attribute names, and how many UDIM tiles it has each way."""
         asset = attribute.Get(REST)
-        if not isinstance(asset, Sdf.AssetPath) or not asset.path:
+        if not isinstance(asset, Sdf.AssetPath) or not asset.path or asset_files.is_disguised(attribute):
             return None
         path = asset.resolvedPath or asset_files.anchored(attribute, asset.path, REST)
         if (path, channel) not in self._found and not self._closed:
@@ -56,7 +58,10 @@ class Textures:
             return None
         try:
             image, tiles = _atlas(files) if asset_files.UDIM in path else (_decoded(files[0]), (1, 1))
-        except (OSError, ValueError, SyntaxError, InputError, Image.DecompressionBombError):
+        except Image.DecompressionBombError:
+            self._notes.add(_TOO_LARGE, name)
+            return None
+        except (OSError, ValueError, SyntaxError, InputError):
             self._notes.add(_UNREADABLE, name)
             return None
         photograph = image.format == "JPEG"
@@ -80,6 +85,8 @@ def _decoded(file: str) -> Image.Image:
     with asset_files.open_asset(file) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         image: Image.Image = Image.open(stream, formats=_FORMATS)
+        if image.width * image.height > limits.PICTURE_PIXELS:
+            raise Image.DecompressionBombError(file)
         image.load()
     if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, not scale them.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

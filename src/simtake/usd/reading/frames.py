@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pxr import Usd
 
-from simtake.core import poses
+from simtake.core import limits, poses
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.usd.reading.hierarchy import Group, Hierarchy
@@ -23,7 +23,6 @@ _FLOAT_ROUNDING = 2e-7
 _SAME_CODE = 1e-9
 """Codes this close are one moment, told apart only by the rounding of a layer offset."""
 
-_MOST_FRAMES = 20_000_000
 _POSE_BYTES = 56
 
 
@@ -80,10 +79,11 @@ def _whole_frames(source: Source, codes: np.ndarray) -> np.ndarray:
     """The codes of the whole frames that lie strictly between some codes."""
     step = source.rate / source.fps
     first, last = math.ceil(codes[0] / step), math.floor(codes[-1] / step)
-    if last - first > _MOST_FRAMES:
+    if last - first > limits.FRAMES:
         raise InputError(
             f"Cannot read {source.name}: its motion has to be evaluated at every frame from code {codes[0]:g} to "
-            f"{codes[-1]:g}, which is over {_MOST_FRAMES:,} frames. Give it a shorter startTimeCode to endTimeCode."
+            f"{codes[-1]:g}, which is over {limits.FRAMES:,} frames (FRAMES). "
+            "Give it a shorter startTimeCode to endTimeCode."
         )
     frames = np.arange(first, last + 1) * step
     after = np.minimum(np.searchsorted(codes, frames), len(codes) - 1)

@@ -1,0 +1,32 @@
+"""The model's source that a recording keeps, which may name any file unless it is checked."""
+
+import filecmp
+from pathlib import Path
+
+from simtake.core.confinement import Confinement, OutsideError
+from simtake.core.errors import listing
+from simtake.core.files import HDF5_SUFFIXES
+from simtake.formats.session.building import SUFFIX
+from simtake.physics.loading import source_files
+
+
+def kept_files(source: Path) -> list[Path]:
+    """The source and the files that it needs, unless that takes anything that the recording does not hold.
+
+    A model that gives absolute paths still names the originals, so a file passes if the recording has its copy.
+    """
+    files = source_files(source)
+    if folder := next(filter(_holds_a_session, source.resolve().parents), None):
+        outside = Confinement.of(folder).outside(files)
+        if foreign := [file for file in outside if not _has_copy(folder, file)]:
+            raise OutsideError(f"Its source, {source}, names files outside {folder}: {listing(foreign, 50)}.")
+    return files
+
+
+def _holds_a_session(folder: Path) -> bool:
+    return any(each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX) for each in folder.glob("*"))
+
+
+def _has_copy(folder: Path, file: Path) -> bool:
+    namesakes = (each for each in folder.rglob("*") if each.name == file.name and each.is_file())
+    return any(Confinement.of(folder).permits(each) and filecmp.cmp(each, file, shallow=False) for each in namesakes)
