@@ -12,6 +12,7 @@ from simtake.cell.robot import Robot
 from simtake.cell.state import State
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.physics.to_usd.specs import Place
+from simtake.usd.edits.scope import parent_of
 
 _NOT_ROBOTS = (paths.ENV, paths.TOOLPATHS, paths.CAMERAS)
 
@@ -91,7 +92,7 @@ def _is_group(recorded: Recorded, path: str) -> bool:
 
 def _labelled(recorded: Recorded, place: Place) -> str:
     """Two names may give one identifier, so the sibling that has the name as its display name comes first."""
-    siblings = [path for path in recorded.named(place.label) if _parent(path) == _parent(place.path)]
+    siblings = [path for path in recorded.named(place.label) if parent_of(path) == parent_of(place.path)]
     labelled = (
         path for path in siblings if recorded.stage.GetPrimAtPath(path).GetMetadata("displayName") == place.label
     )
@@ -161,7 +162,3 @@ def _has(recorded: Recorded, robot: Robot) -> str:
 
 def _is_below(path: str, root: str) -> bool:
     return path == root or path.startswith(root.rstrip("/") + "/")
-
-
-def _parent(path: str) -> str:
-    return path.rpartition("/")[0]

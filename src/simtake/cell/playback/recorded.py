@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
@@ -12,9 +13,9 @@ from simtake.cell.rigid import compose, relative
 from simtake.core import poses
 from simtake.core.poses import Poses
 from simtake.core.series import Series
-from simtake.core.take import Take
-from simtake.usd.stacking import lay_takes_over
-from simtake.usd.stages import rate_of, units_of
+from simtake.core.take import JointPrim, Take
+from simtake.usd.scenery import Scenery
+from simtake.usd.stages import rate_of
 from simtake.usd.writing.binding import Binding, scratch_stage
 
 _PRIMS = Usd.TraverseInstanceProxies(Usd.PrimIsActive & ~Usd.PrimIsAbstract)
@@ -31,12 +32,10 @@ class Recorded:
     def __init__(self, take: Take) -> None:
         self.take = take
         self.stage = scratch_stage(take.stage)
-        lay_takes_over(self.stage, [take])
+        self._scenery = Scenery(self.stage, take)
         self._binding = Binding(self.stage, take.paths)
         self.moving = {path: column for column, path in enumerate(self._binding.prim_paths)}
-        self._units = units_of(self.stage)
         self._code = take.start_time * rate_of(self.stage)
-        self._cache = UsdGeom.XformCache(self._code)
         self._joints = {self._binding.find(prim.path) or prim.path: name for name, prim in take.joint_prims.items()}
 
     def has(self, path: str) -> bool:
@@ -65,20 +64,13 @@ class Recorded:
             return positions, wxyzs
         return compose((positions, wxyzs), relative(self._at_rest(carrier), self._at_rest(path)))
 
-    def joint(self, path: str, kind: str) -> np.ndarray | None:
+    def joint(self, path: str, kind: Literal["angular", "linear"]) -> np.ndarray | None:
         """A joint prim's position in radians or metres: (T,), or (1,) if it is constant. None if it has none."""
         if path in self._joints:
             values = np.asarray(self.take.joints[self._joints[path]], np.float64)
             return values if np.isfinite(values).all() else None
-        prim = self.stage.GetPrimAtPath(path)
-        attribute = prim.GetAttribute(f"state:{kind}:physics:position")
-        value = attribute.Get(self._code) if attribute else None
-        if not isinstance(value, float) or not math.isfinite(value):
-            return None
-        if kind == "angular":
-            return np.radians([value])
-        scale = np.cbrt(abs(self._cache.GetLocalToWorldTransform(prim).GetDeterminant3())) or 1.0
-        return np.array([value * scale * self._units.meters_per_unit])
+        value = self._scenery.joint(JointPrim(path, kind))
+        return None if value is None or not math.isfinite(value) else np.array([value])
 
     def is_joint(self, path: str) -> bool:
         """Whether a prim has a joint's position."""
@@ -106,9 +98,7 @@ class Recorded:
         return Series(np.append(min(series.times[0], 0.0), series.times), np.array([at_rest, *shown]), "held")
 
     def _at_rest(self, path: str) -> Poses:
-        matrix = np.array([self._cache.GetLocalToWorldTransform(self.stage.GetPrimAtPath(path))])
-        positions, wxyzs, _ = poses.decompose(matrix)
-        return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)
+        return self._scenery.world(path, np.zeros(1))
 
     @cached_property
     def _all_poses(self) -> Poses:

@@ -10,7 +10,7 @@ from simtake.core.take import Take
 from simtake.replay.comparing.clocks import with_jumps
 
 if TYPE_CHECKING:
-    from simtake.replay.comparing.scenery import Scenery
+    from simtake.usd.scenery import Scenery
 
 Item = TypeVar("Item")
 
@@ -45,9 +45,9 @@ class Side:
 
     @cached_property
     def scenery(self) -> "Scenery":
-        from simtake.replay.comparing.scenery import Scenery  # OpenUSD is loaded only if something must be looked up.
+        from simtake.usd.scenery import Scenery  # OpenUSD is loaded only if something must be looked up.
 
-        return self._scenery() if self._scenery else Scenery(self.take)
+        return self._scenery() if self._scenery else Scenery.of(self.take)
 
     def on_stage(self, name: str) -> bool:
         return self.take.stage is not None and self.scenery.has(self.own_path(name))

@@ -15,29 +15,38 @@ from simtake.usd.values import to_numpy
 
 
 class Scenery:
-    """Times are seconds on the take's clock."""
+    """`stage` gets the layers that `take` was read from. Times are seconds on the take's clock."""
 
-    def __init__(self, take: Take) -> None:
-        self._stage = Usd.Stage.CreateInMemory() if take.stage is None else open_stage(take.stage)
-        lay_takes_over(self._stage, [take])
-        self._start, self._rate, self._units = take.start_time, rate_of(self._stage), units_of(self._stage)
+    def __init__(self, stage: Usd.Stage, take: Take) -> None:
+        lay_takes_over(stage, [take])
+        self._stage, self._start, self._rate, self._units = stage, take.start_time, rate_of(stage), units_of(stage)
+
+    @classmethod
+    def of(cls, take: Take) -> "Scenery":
+        """On a new copy of the take's stage, which is empty if it has none."""
+        return cls(Usd.Stage.CreateInMemory() if take.stage is None else open_stage(take.stage), take)
 
     def has(self, path: str) -> bool:
         """Whether there is such a prim or attribute."""
         return bool(Sdf.Path.IsValidPathString(path)) and path[0] == "/" and bool(self._stage.GetObjectAtPath(path))
 
+    def world(self, path: str, times: np.ndarray) -> Poses:
+        """A prim's (N, 3) positions and (N, 4) orientations at N times, in metres with Z up."""
+        positions, wxyzs, _ = poses.decompose(self._matrices(path, times))
+        return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)
+
     def pose(self, path: str, carrier: str | None) -> Callable[[np.ndarray], Poses]:
-        """A prim's (N, 3) positions and (N, 4) orientations at N times, relative to the ancestor `carrier` if any."""
+        """As `world`, relative to the ancestor `carrier` if there is one. What stands still gives one pose."""
         prim = self._stage.GetPrimAtPath(path)
         below = [each for each in prim.GetPath().GetPrefixes() if not (carrier and Sdf.Path(carrier).HasPrefix(each))]
         xformables = (UsdGeom.Xformable(self._stage.GetPrimAtPath(each)) for each in below)
         moves = any(each and each.TransformMightBeTimeVarying() for each in xformables)
 
         def at(times: np.ndarray) -> Poses:
-            positions, wxyzs = self._world(path, times)
+            positions, wxyzs = self.world(path, times)
             if carrier is None:
                 return positions, wxyzs
-            origins, turns = self._world(carrier, times)
+            origins, turns = self.world(carrier, times)
             back = poses.conjugate(turns)
             return poses.rotate(back, positions - origins), poses.multiply(back, wxyzs)
 
@@ -52,7 +61,8 @@ class Scenery:
 
     def joint(self, joint: JointPrim) -> float | None:
         """The radians or metres of a joint that does not move, if the stage states them."""
-        if (value := self.value(f"{joint.path}.state:{joint.kind}:physics:position", 0)) is None:
+        value = self.value(f"{joint.path}.state:{joint.kind}:physics:position", 0)
+        if not isinstance(value, np.floating | np.integer):
             return None
         if joint.kind == "angular":
             return float(np.radians(float(value)))
@@ -62,7 +72,3 @@ class Scenery:
     def _matrices(self, path: str, times: np.ndarray) -> np.ndarray:
         prim, codes = self._stage.GetPrimAtPath(path), (self._start + times) * self._rate
         return np.array([UsdGeom.XformCache(code).GetLocalToWorldTransform(prim) for code in codes.tolist()])
-
-    def _world(self, path: str, times: np.ndarray) -> Poses:
-        positions, wxyzs, _ = poses.decompose(self._matrices(path, times))
-        return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)
