@@ -18,6 +18,12 @@ GANTRY = """<mujoco model="gantry"><worldbody><body name="bridge">
 <body name="ball"><joint name="y" type="slide" axis="0 1 0" range="-1 1"/><geom size="0.01"/></body>
 </body></worldbody></mujoco>"""
 
+CRANE = """<mujoco><worldbody><body euler="10 20 30"><joint axis="0 0 1" pos="0.1 0 0" ref="20"/>
+<geom size="0.02" pos="0 0.1 0.5"/><body pos="0 0.05 0.6" euler="0 0 40"><joint axis="0 0 1"/>
+<joint axis="0 1 0" pos="0 0.1 -0.2"/><joint type="slide" axis="1 0 0"/><geom size="0.02" pos="0 0 0.4"/>
+<body pos="0 0 0.5"><joint type="slide" axis="0 1 0"/><geom size="0.02"/></body></body></body></worldbody></mujoco>"""
+"""Joints away from their bodies' origins, and several in one body."""
+
 
 @cache
 def robot(file):

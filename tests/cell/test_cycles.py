@@ -395,3 +395,15 @@ def test_a_step_that_cannot_be_done_is_named_with_its_time(line, actions, messag
 def test_mistakes_are_explained(line, mistake, message):
     with pytest.raises(SimtakeError, match=message):
         mistake(line.sequence("cycle"))
+
+
+def test_a_belt_that_is_told_to_carry_nothing_does_so(line):
+    idle = seq.Conveyor("belt", (0.5, 0, 0), carries=[])
+    timeline = line.sequence("cycle").step("run", seq.start(idle), seq.elapsed(1)).simulate()
+    assert timeline.object_pose("box", 1) == line.obstacle_pose("box")
+
+
+def test_a_robot_without_joints_follows_its_empty_plan(tmp_path):
+    (tmp_path / "post.xml").write_text('<mujoco><worldbody><body><geom size="0.1"/></body></worldbody></mujoco>')
+    scene = Scene(Robot.from_mjcf(tmp_path / "post.xml"))
+    assert scene.timeline_from_trajectory(scene.plan([])).duration == 0

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from simtake import Pose, Robot, Scene, SimtakeError, teach_grasp
 from simtake.cell.planning.levers import approach_rates
 
-from cell_scenes import DOWN, conveyor_cell, deepest_overlap, gantry, resampled, robot
+from cell_scenes import CRANE, DOWN, conveyor_cell, deepest_overlap, gantry, resampled, robot
 
 BOX = "/World/Conveyor/Box_A"
 
@@ -103,12 +103,6 @@ def test_no_way_names_what_is_in_it(tmp_path):
         scene.plan([0.9, 0], max_iters=200)
     scene.allow_collision("ball", "foil")
     assert scene.plan([0.9, 0]).duration == pytest.approx(2.3)
-
-
-CRANE = """<mujoco><worldbody><body><joint axis="0 0 1" pos="0.1 0 0"/><geom size="0.02" pos="0 0.1 0.5"/>
-<body pos="0 0.05 0.6"><joint axis="0 0 1"/><joint axis="0 1 0" pos="0 0.1 -0.2"/><joint type="slide" axis="1 0 0"/>
-<geom size="0.02" pos="0 0 0.4"/><body pos="0 0 0.5"><joint type="slide" axis="0 1 0"/><geom size="0.02"/>
-</body></body></body></worldbody></mujoco>"""
 
 
 @pytest.mark.parametrize("is_crane", [False, True])

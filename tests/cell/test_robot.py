@@ -1,4 +1,7 @@
+import gc
 import json
+import re
+import weakref
 
 import mujoco
 import numpy as np
@@ -8,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from simtake import Pose, Robot, SimtakeError, SimtakeWarning
 
-from cell_scenes import DOWN, robot
+from cell_scenes import CRANE, DOWN, robot
 from support import assert_poses, random_wxyzs, usda
 
 SLIDER = """def Xform "NAME" (prepend apiSchemas = ["PhysicsArticulationRootAPI"]) {
@@ -170,3 +173,33 @@ def test_bad_requests_are_explained(shared, panda, tmp_path):
     ]:
         with pytest.raises(SimtakeError, match=message):
             call()
+
+
+def test_a_long_motion_has_mujocos_own_link_poses(tmp_path):
+    (tmp_path / "crane.xml").write_text(CRANE)
+    crane, model = Robot.from_mjcf(tmp_path / "crane.xml"), mujoco.MjModel.from_xml_string(CRANE)
+    q, data = np.random.default_rng(0).uniform(-2, 2, (2, 100, crane.dof)), mujoco.MjData(model)
+    positions, wxyzs = crane.link_poses(q)
+    for frame in np.ndindex(q.shape[:2]):
+        data.qpos[:] = q[frame]
+        mujoco.mj_kinematics(model, data)
+        assert_allclose(positions[frame], data.xpos[1:], atol=1e-12)
+        assert_allclose(wxyzs[frame], data.xquat[1:], atol=1e-12)
+
+
+def test_a_robot_that_has_been_used_is_freed(shared):
+    arm = Robot.from_urdf(shared / "planning/arm7.urdf")
+    arm.ik(arm.link_pose(arm.home + 0.1))
+    model = weakref.ref(arm.model)
+    del arm
+    gc.collect()
+    assert model() is None
+
+
+def test_a_blank_limit_is_none_and_a_word_is_refused(shared, tmp_path):
+    text, file = (shared / "planning/arm7.urdf").read_text(), tmp_path / "arm.urdf"
+    file.write_text(re.sub('velocity="[^"]*"', 'velocity=""', text))
+    assert_allclose(Robot.from_urdf(file).velocity_limits, 2)
+    file.write_text(text.replace("velocity=", 'acceleration="brisk" velocity='))
+    with pytest.raises(SimtakeError, match=r"arm\.urdf.*acceleration.*brisk"):
+        Robot.from_urdf(file)

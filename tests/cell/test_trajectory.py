@@ -1,3 +1,4 @@
+import csv
 import json
 
 import numpy as np
@@ -55,3 +56,17 @@ def test_files_hold_the_motion(tmp_path):
 def test_bad_arrays_are_refused(arguments, message):
     with pytest.raises(SimtakeError, match=message):
         Trajectory(*arguments)
+
+
+def test_a_table_keeps_awkward_names_and_goes_to_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    names = ["wrist, left", 'the "elbow"', "épaule"]
+    trajectory = Trajectory(TIMES, POSITIONS, joint_names=names)
+    trajectory.export_csv("~/move.csv")
+    header, *rows = csv.reader((tmp_path / "home/move.csv").read_text("utf-8").splitlines())
+    assert header == ["t", *names]
+    assert_allclose(np.array(rows, float)[:, 1:], POSITIONS)
+    with pytest.raises(SimtakeError, match="dt must be a positive number"):
+        trajectory.export_csv("other.csv", dt="0.1")

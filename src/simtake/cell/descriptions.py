@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element
 
 import mujoco
 import numpy as np
@@ -66,7 +67,7 @@ def read_urdf(path: PathLike) -> Description:
     for joint in read_xml(file).findall("joint"):
         limit = joint.find("limit")
         for key, limits in (("velocity", description.speeds), ("acceleration", description.accelerations)):
-            if limit is not None and 0 < (value := float(limit.get(key, "0"))) < np.inf:
+            if limit is not None and 0 < (value := _stated(limit, key, joint, file)) < np.inf:
                 limits[joint.get("name", "")] = value
     return description
 
@@ -79,7 +80,7 @@ def loaded(file: Path) -> mujoco.MjSpec:
     return spec
 
 
-def described(spec: mujoco.MjSpec, file: Path, name: str, others: list[Any] | None = None) -> Description:
+def described(spec: mujoco.MjSpec, file: Path, name: str, others: list[mujoco.MjsBody] | None = None) -> Description:
     """Cut a spec down to a robot on a fixed base. `others` are the bodies to drop: by default, loose objects."""
     model = compile_spec(spec.copy(), file, quiet=True)
     qpos = initial_data(model).qpos
@@ -135,6 +136,16 @@ def joined(arm: Description, tool: Description, flange: str, place: Pose, prefix
         usd_source=None,
         tcp=f"{inner}{tool.tcp}",
     )
+
+
+def _stated(limit: Element, key: str, joint: Element, file: Path) -> float:
+    """A joint's limit, or 0 if it is absent or blank."""
+    try:
+        return float(limit.get(key, "").strip() or 0)
+    except ValueError:
+        raise InputError(
+            f"{file}: the {key} limit of joint {joint.get('name')!r} must be a number, not {limit.get(key)!r}."
+        ) from None
 
 
 def _restore_self_collision(spec: mujoco.MjSpec) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import mujoco
 import numpy as np
 
+from simtake.cell.checks import check_whole
 from simtake.cell.kinematics import scratch
-from simtake.core.errors import InputError
 from simtake.core.pose import Pose, given_pose
 
 if TYPE_CHECKING:
@@ -73,9 +73,8 @@ def solve(
     The starts are the same on every call, and stray further and further from `start`.
     """
     restarts = RESTARTS if restarts is None else restarts
-    for name, value, least in (("max_iters", max_iters, 1), ("restarts", restarts, 0)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+    check_whole(max_iters, "max_iters", 1)
+    check_whole(restarts, "restarts", 0)
     chain, results = Chain(robot, link), []
     for guess in chain.guesses(target, start, restarts):
         results.append(result := chain.descend(target, guess, max_iters))
@@ -102,7 +101,7 @@ class Chain:
             body = model.body_parentid[body]
         joints = np.flatnonzero(np.isin(model.jnt_bodyid, above))
         self.moving: np.ndarray = np.abs(robot.coupling[joints]).sum(axis=0) > 0
-        self._data, self._jacobian = scratch(model), np.zeros((6, model.nv))
+        self._data, self._jacobian = scratch(robot), np.zeros((6, model.nv))
 
     def guesses(self, target: Target, start: np.ndarray, restarts: int) -> Iterator[np.ndarray]:
         """`start` within the limits, and then others."""

@@ -1,6 +1,7 @@
 """Forward kinematics: MuJoCo's for a few frames, and whole arrays for many, where that is several times as fast."""
 
 import threading
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import mujoco
@@ -9,25 +10,28 @@ import numpy as np
 from simtake.cell import rigid
 from simtake.core.poses import Poses
 
+if TYPE_CHECKING:
+    from simtake.cell.robot import Robot
+
 HINGE = int(mujoco.mjtJoint.mjJNT_HINGE)
 
 _FEW_FRAMES = 150
 _local = threading.local()
 
 
-def scratch(model: mujoco.MjModel) -> mujoco.MjData:
-    """This thread's `MjData` for a model. Making one takes longer than a hundred runs of the kinematics."""
-    known = _local.__dict__.setdefault("data", WeakKeyDictionary())
-    if model not in known:
-        known[model] = mujoco.MjData(model)
-    return known[model]
+def scratch(robot: "Robot") -> mujoco.MjData:
+    """This thread's `MjData` for a robot. Making one takes longer than a hundred runs of the kinematics."""
+    known = _local.__dict__.setdefault("data", WeakKeyDictionary())  # Not by model, which the data keeps alive.
+    if robot not in known:
+        known[robot] = mujoco.MjData(robot.model)
+    return known[robot]
 
 
-def body_poses(model: mujoco.MjModel, qpos: np.ndarray, base: Poses | None = None) -> Poses:
-    """The (T, B) poses of each body but the world, on a base. `qpos` and `base` each have T frames or one."""
+def body_poses(robot: "Robot", qpos: np.ndarray, base: Poses | None = None) -> Poses:
+    """The (T, links) poses of a robot on a base. `qpos` and `base` each have T frames or one."""
     if len(qpos) > _FEW_FRAMES:
-        return _all_at_once(model, qpos, base or rigid.held(rigid.ORIGIN))
-    local = _one_by_one(model, qpos)
+        return _all_at_once(robot.model, qpos, base or rigid.held(rigid.ORIGIN))
+    local = _one_by_one(robot.model, scratch(robot), qpos)
     return local if base is None else rigid.compose((base[0][:, None], base[1][:, None]), local)
 
 
@@ -47,9 +51,8 @@ def articulated(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: 
     return positions, wxyzs
 
 
-def _one_by_one(model: mujoco.MjModel, qpos: np.ndarray) -> Poses:
+def _one_by_one(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> Poses:
     positions, wxyzs = (np.empty((len(qpos), model.nbody - 1, width)) for width in (3, 4))
-    data = scratch(model)
     state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
     for frame, values in enumerate(qpos):
         state[:] = values

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simtake.cell.checks import check_name
 from simtake.cell.naming import named
 from simtake.cell.parts import GREY, Color, Obstacle, Shape, Toolpath
 from simtake.core.checks import numbers
@@ -120,7 +121,7 @@ class Layout:
 
         obstacles, frames = read_scenery(path, prefix or "")
         for obstacle in obstacles:
-            check_new(obstacle.name, self.obstacles, "an obstacle")
+            check_name(obstacle.name, "an obstacle", self.obstacles)
         self.obstacles |= {obstacle.name: obstacle for obstacle in obstacles}
         self.frames |= frames
         return [obstacle.name for obstacle in obstacles]
@@ -145,7 +146,7 @@ class Layout:
         self, name: str, position: Any, quaternion: None = None, *, wxyz: Any = None, xyzw: Any = None
     ) -> None:
         """Name a world pose, or move the frame of that name."""
-        check_new(name, {}, "a frame")
+        check_name(name, "a frame")
         self.frames[name] = given_pose(position, quaternion, wxyz, xyzw)
 
     def frame(self, name: str) -> Pose:
@@ -154,7 +155,7 @@ class Layout:
 
     def add_toolpath(self, name: str, points: Any, kind: Literal["feed", "rapid"] = "feed") -> None:
         """Draw a line through (N, 3) world points. Call it again with the same name for each further stroke."""
-        check_new(name, {}, "a toolpath")
+        check_name(name, "a toolpath")
         line = numbers(points, "points").astype(np.float64)
         if line.ndim != 2 or line.shape[1] != 3 or len(line) < 2 or not np.isfinite(line).all():
             raise InputError(f"Toolpath {name!r} needs two or more finite points, shape (N, 3), not {line.shape}.")
@@ -163,17 +164,9 @@ class Layout:
         self.toolpaths.append(Toolpath(name, line, kind))
 
     def _add(self, name: str, shape: Shape, pose: Pose, color: Any) -> str:
-        check_new(name, self.obstacles, "an obstacle")
+        check_name(name, "an obstacle", self.obstacles)
         self.obstacles[name] = Obstacle(name, pose, shape, _color(color))
         return name
-
-
-def check_new(name: str, taken: dict[str, Any], kind: str) -> None:
-    """Refuse a name that is empty or in use."""
-    if not isinstance(name, str) or not name.strip("/"):
-        raise InputError(f"The name of {kind} must be some text, not {name!r}.")
-    if name in taken:
-        raise InputError(f"The scene has {kind} called {name!r} already. Give this one another name.")
 
 
 def _lengths(value: Any, count: int, name: str) -> tuple[float, ...]:

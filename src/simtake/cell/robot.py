@@ -1,7 +1,6 @@
 """A robot by itself: its joints, links and kinematics, with its base at the origin."""
 
 import math
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +12,9 @@ from simtake.cell.descriptions import Description, joined, read_mjcf, read_urdf
 from simtake.cell.kinematics import body_poses
 from simtake.cell.naming import index_of
 from simtake.cell.parts import Mimic
+from simtake.cell.structure import couplings, likely_tcp
 from simtake.core.checks import numbers
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike
 from simtake.core.pose import Pose, given_pose
 from simtake.core.poses import Poses
@@ -26,8 +26,6 @@ SLIDING_SPEED = 0.5
 """Metres a second, for such a slide."""
 RAMP_SECONDS = 0.5
 """Without a stated acceleration limit, a joint takes this long to reach its velocity limit."""
-
-_TOOL_NAME = re.compile(r"tcp|tool0$|(^|[_/])ee(_link|f)?$", re.IGNORECASE)
 
 
 class Robot:
@@ -55,7 +53,7 @@ class Robot:
         self.link_body_ids = np.arange(1, model.nbody)
         self.link_names = [description.links[model.body(body).name] for body in self.link_body_ids]
         self.joint_ids = {name: model.joint(key).id for key, name in description.joints.items()}
-        own, self.coupling, self._rest = _couplings(model, list(self.joint_ids.values()))
+        own, self.coupling, self._rest = couplings(model, list(self.joint_ids.values()))
         keys = [model.joint(joint).name for joint in own]
         self.joint_names = [description.joints[key] for key in keys]
         self.mimic_joints = {
@@ -73,7 +71,7 @@ class Robot:
         usual = np.where(slides, SLIDING_SPEED, TURNING_SPEED)
         self._speeds = np.array([description.speeds.get(key, each) for key, each in zip(keys, usual, strict=True)])
         self._accelerations = np.array([description.accelerations.get(key, np.nan) for key in keys])
-        self._tcp = description.links[description.tcp] if description.tcp else self._likely_tcp()
+        self._tcp = description.links[description.tcp] if description.tcp else likely_tcp(model, self.link_names)
 
     @classmethod
     def from_urdf(cls, path: PathLike) -> "Robot":
@@ -167,7 +165,7 @@ class Robot:
         qpos = self.qpos_of(q)
         frames, links = qpos.shape[:-1], len(self.link_names)
         rows = qpos.reshape(math.prod(frames), self.model.nq)
-        positions, wxyzs = map(np.ascontiguousarray, body_poses(self.model, rows))
+        positions, wxyzs = map(np.ascontiguousarray, body_poses(self, rows))
         return positions.reshape(*frames, links, 3), wxyzs.reshape(*frames, links, 4)
 
     def link_pose(self, q: Any, link: str | None = None) -> Pose:
@@ -250,35 +248,3 @@ class Robot:
         if not (values > 0).all():
             raise InputError(f"{name} must be positive, but that of {self.joint_names[values.argmin()]} is not.")
         return values
-
-    def _likely_tcp(self) -> str:
-        """The link where the joints end or branch into fingers, or a link fixed to it whose name says tool."""
-        model, body = self.model, 0
-        jointed = model.body_jntnum > 0
-        for each in range(model.nbody - 1, 0, -1):
-            jointed[model.body_parentid[each]] |= jointed[each]
-        while True:
-            children = np.flatnonzero(model.body_parentid[1:] == body) + 1
-            onward = children if len(children) == 1 else children[jointed[children]]
-            if len(onward) != 1:
-                break
-            body = onward[0]
-        fixed = [self.link_names[each] for each in np.flatnonzero(model.body_weldid[1:] == model.body_weldid[body])]
-        return next(filter(_TOOL_NAME.search, reversed(fixed)), self.link_names[max(body - 1, 0)])
-
-
-def _couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """The joints that follow no other, and the matrix and offset that give `qpos` from their values."""
-    rules = {int(model.eq_obj1id[each]): each for each in np.flatnonzero(model.eq_active0)}
-    if curved := [model.joint(joint).name for joint, rule in rules.items() if model.eq_data[rule, 2:5].any()]:
-        warn(f"These joints follow their leaders by a polynomial, of which the linear part is kept: {listing(curved)}.")
-    own = [joint for joint in joints if joint not in rules]
-    coupling, rest = np.zeros((model.nq, len(own))), np.zeros(model.nq)
-    coupling[own, np.arange(len(own))] = 1
-    for _ in rules:  # A follower may lead another, in any order.
-        for follower, rule in rules.items():
-            leader, (offset, multiplier) = model.eq_obj2id[rule], model.eq_data[rule, :2]
-            multiplier *= leader >= 0
-            coupling[follower] = multiplier * coupling[leader]
-            rest[follower] = model.qpos0[follower] + offset + multiplier * (rest[leader] - model.qpos0[leader])
-    return own, coupling, rest

@@ -1,11 +1,10 @@
 """A robot cell, and what can be done with one: plan, run a cycle, export, and play back."""
 
 from collections.abc import Callable
-from importlib import import_module
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from simtake.cell import ik, planning
-from simtake.cell.layout import check_new
+from simtake.cell.checks import check_name
 from simtake.cell.naming import named
 from simtake.cell.parts import Motion, Segment
 from simtake.cell.robot import Robot
@@ -16,6 +15,9 @@ from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.core.pose import Pose
 from simtake.core.take import Take
+
+if TYPE_CHECKING:  # These need OpenUSD, which planning should not wait for, so each method imports its own.
+    from simtake.cell.cycles import Sequence, SequenceTimeline
 
 
 class Scene(State):
@@ -107,7 +109,7 @@ class Scene(State):
             goal: Joint values; by default those that the robot has now.
             kind: `joint` goes by any free way, and `cartesian_line` keeps the TCP link on a straight line.
         """
-        check_new(motion, {}, "a motion")
+        check_name(motion, "a motion")
         if kind not in ("joint", "cartesian_line"):
             raise InputError(f"A segment's kind is 'joint' or 'cartesian_line', not {kind!r}.")
         before = self.motions.get(motion)
@@ -125,29 +127,38 @@ class Scene(State):
 
     def to_take(self, fps: float | None = None) -> Take:
         """The cell as it stands, as a take of one frame."""
-        return import_module("simtake.cell.baking").cell_take(self, None, fps)
+        from simtake.cell.baking import cell_take
+
+        return cell_take(self, None, fps)
 
     def export_usd(self, path: PathLike, traj: Trajectory | None = None, fps: float = 60, **options: Any) -> list[str]:
         """Bake a trajectory to USD with the whole cell, or without one the cell as it stands. Returns warnings."""
+        from simtake.cell.baking import export_scene
+
         traj = options.pop("trajectory", None) if traj is None else traj
-        return import_module("simtake.cell.baking").export_scene(self, path, traj, fps=fps, **options)
+        return export_scene(self, path, traj, fps=fps, **options)
 
     def play_usd_animation(
         self, path: PathLike, force_transforms: bool = False, robot_roots: dict[str, str] | None = None, **options: Any
     ) -> dict[str, Any]:
         """Play a recording onto this cell's robots and obstacles, and return the motion."""
-        playback = import_module("simtake.cell.playback")
-        return playback.play(self, path, force_transforms=force_transforms, robot_roots=robot_roots, **options)
+        from simtake.cell.playback import play
 
-    def sequence(self, name: str) -> Any:
+        return play(self, path, force_transforms=force_transforms, robot_roots=robot_roots, **options)
+
+    def sequence(self, name: str) -> "Sequence":
         """Start a cycle of steps."""
-        return import_module("simtake.cell.cycles").sequence(self, name)
+        from simtake.cell.cycles import Sequence
+
+        return Sequence(self, name)
 
     def timeline_from_trajectory(
         self, trajectory: Trajectory, robot: str | None = None, label: str = "trajectory"
-    ) -> Any:
+    ) -> "SequenceTimeline":
         """A trajectory as a cycle of one step."""
-        return import_module("simtake.cell.cycles").timeline_from_trajectory(self, trajectory, robot=robot, label=label)
+        from simtake.cell.cycles import timeline_from_trajectory
+
+        return timeline_from_trajectory(self, trajectory, robot=robot, label=label)
 
     def __repr__(self) -> str:
         return f"<Scene of {len(self.robots)} robots and {len(self.obstacles)} obstacles>"

@@ -9,13 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from simtake.cell import ik
-from simtake.cell.collisions import Contacts
+from simtake.cell.cameras import checked_lens, looking
+from simtake.cell.checks import check_name
+from simtake.cell.collisions import Contacts, Part
 from simtake.cell.errors import NotInCellError
-from simtake.cell.layout import Layout, check_new
+from simtake.cell.layout import Layout
 from simtake.cell.naming import named
 from simtake.cell.parts import Attachment, Camera, RobotInstance
 from simtake.cell.robot import Robot
-from simtake.core import poses
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.pose import Pose, finite_vector, given_pose
 
@@ -34,7 +35,7 @@ class State(Layout):
         self._instances: dict[str, RobotInstance] = {}
         self.attachments: dict[str, Attachment] = {}
         self.cameras: dict[str, Camera] = {}
-        self.allowed: set[frozenset[tuple[str | None, str]]] = set()
+        self.allowed: set[frozenset[Part]] = set()
         self._contacts = Contacts()
 
     @property
@@ -80,7 +81,7 @@ class State(Layout):
         bare = base_quaternion if quaternion is None else quaternion
         base = given_pose(base_position if position is None else position, bare, wxyz, xyzw)
         wanted = robot.name if name is None else name
-        check_new(wanted, {}, "a robot")
+        check_name(wanted, "a robot")
         names = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
         name = next(each for each in names if each not in self._instances)
         self._put(RobotInstance(name, robot, base, robot.checked(robot.home)))
@@ -174,7 +175,7 @@ class State(Layout):
     def allow_collision(self, link: str, other: str, robot: str | None = None) -> None:
         """Let a robot's link, or an obstacle, touch an obstacle or another link of that robot."""
 
-        def part(name: str) -> tuple[str | None, str]:
+        def part(name: str) -> Part:
             if name in self.obstacles:
                 return None, name
             instance = self.instance(robot)
@@ -195,11 +196,11 @@ class State(Layout):
         """
         return [(self.label(first), self.label(second)) for first, second in self.colliding_parts()]
 
-    def colliding_parts(self) -> list[tuple[tuple[str | None, str], tuple[str | None, str]]]:
+    def colliding_parts(self) -> list[tuple[Part, Part]]:
         """As `collisions`, with each link as `(robot, link)` and each obstacle as `(None, name)`."""
         return self._contacts.find(self)
 
-    def label(self, part: tuple[str | None, str]) -> str:
+    def label(self, part: Part) -> str:
         """How `collisions` and messages name a part."""
         robot, name = part
         return f"{robot}:{name}" if robot and len(self._instances) > 1 else name
@@ -227,20 +228,16 @@ class State(Layout):
         With `robot` or `link` it rides on that link, by default the TCP link, and is placed in the link's frame.
         `fov` is horizontal, in degrees.
         """
-        check_new(name, self.cameras, "a camera")
+        check_name(name, "a camera", self.cameras)
         pose = given_pose(position, quaternion, wxyz, xyzw)
         if look_at is not None:
             if wxyz is not None or xyzw is not None:
                 raise InputError(f"Aim camera {name!r} with look_at or with a rotation, not both.")
-            pose = _looking(pose.position, finite_vector(look_at, 3, "look_at"))
-        if not 0 < finite_vector([fov], 1, "fov")[0] < 180:
-            raise InputError(f"fov is degrees between 0 and 180, not {fov!r}.")
-        width, height = finite_vector(resolution, 2, "resolution")
-        if min(width, height) < 1 or width % 1 or height % 1:
-            raise InputError(f"resolution is a width and a height in whole pixels, not {resolution!r}.")
+            pose = looking(pose.position, finite_vector(look_at, 3, "look_at"))
+        lens = checked_lens(fov, resolution)
         if robot is not None or link is not None:
             robot, link = self.instance(robot).name, self.instance(robot).robot.link_name(link)
-        self.cameras[name] = Camera(name, pose, robot, link, float(fov), (int(width), int(height)))
+        self.cameras[name] = Camera(name, pose, robot, link, *lens)
 
     def copy(self) -> Self:
         """A scene that starts as this one is, and changes by itself. Robots and shapes are shared."""
@@ -268,12 +265,3 @@ class State(Layout):
             if held.robot == instance.name:
                 pose = self.link_pose(held.link, held.robot) @ held.offset
                 self.obstacles[name] = replace(self.obstacles[name], pose=pose)
-
-
-def _looking(eye: np.ndarray, point: np.ndarray) -> Pose:
-    if not (distance := np.linalg.norm(eye - point)):
-        raise InputError(f"A camera cannot look at {point.tolist()}, which is where it stands.")
-    back = (eye - point) / distance
-    right = np.cross([0, 0, 1], back) if np.hypot(*back[:2]) > 1e-9 else np.array([1.0, 0, 0])
-    right /= np.linalg.norm(right)
-    return Pose(eye, poses.wxyzs_of(np.array([right, np.cross(back, right), back])))

@@ -1,5 +1,6 @@
 """Joint values over time."""
 
+import csv
 import json
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simtake.cell.checks import positive, sample_times
 from simtake.core.checks import check_shape, numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, atomic, refuse_existing
@@ -57,9 +59,7 @@ class Trajectory:
 
     def sample(self, t: Any) -> np.ndarray:
         """(dof,) joint values at a time, or (..., dof) at an array of times. It holds still beyond its ends."""
-        t = numbers(t, "t").astype(np.float64)
-        if np.isnan(t).any():
-            raise InputError("t must be seconds, not NaN.")
+        t = sample_times(t)
         if len(self.times) == 1:
             return np.tile(self.positions[0], (*t.shape, 1))
         first = np.clip(np.searchsorted(self.times, t, "right") - 1, 0, len(self.times) - 2)
@@ -74,13 +74,13 @@ class Trajectory:
 
     def export_csv(self, path: PathLike, dt: float | None = None, *, overwrite: bool = False) -> None:
         """Write a column of times and one for each joint: the trajectory's own samples, or one every `dt` seconds."""
-        if dt is not None and not 0 < dt < np.inf:
-            raise InputError(f"dt must be a positive number of seconds, not {dt!r}.")
-        times = self.times if dt is None else np.append(np.arange(0, self.duration - 1e-9, dt), self.duration)
+        times = self.times
+        if dt is not None:
+            times = np.append(np.arange(0, self.duration - 1e-9, positive(dt, "dt")), self.duration)
         names = self.joint_names or [f"q{index}" for index in range(self.positions.shape[1])]
-        with _writing(Path(path), overwrite) as file:
-            rows = np.column_stack([times, self.sample(times)])
-            np.savetxt(file, rows, "%.12g", ",", header=",".join(["t", *names]), comments="", encoding="utf-8")
+        with _writing(path, overwrite) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(["t", *names])
+            np.savetxt(file, np.column_stack([times, self.sample(times)]), "%.12g", ",")
 
     def export_json(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the arguments that make this trajectory again, as in `Trajectory(**json.load(file))`."""
@@ -91,17 +91,18 @@ class Trajectory:
             "joint_names": self.joint_names,
             "robot": self.robot,
         }
-        with _writing(Path(path), overwrite) as file:
+        with _writing(path, overwrite) as file:
             file.write_text(json.dumps(fields), "utf-8")
 
     def __repr__(self) -> str:
         return f"<Trajectory of {self.positions.shape[1]} joints: {self.duration:.3g} s, {len(self.times)} samples>"
 
 
-def _writing(path: Path, overwrite: bool) -> AbstractContextManager[Path]:
+def _writing(path: PathLike, overwrite: bool) -> AbstractContextManager[Path]:
+    file = Path(path).expanduser()
     if not overwrite:
-        refuse_existing(path)
-    return atomic(path)
+        refuse_existing(file)
+    return atomic(file)
 
 
 def _finite(value: Any, name: str) -> np.ndarray:

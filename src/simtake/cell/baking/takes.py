@@ -72,7 +72,7 @@ class _Baking:
         self._warnings += prims.warnings
         q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.held(instance.base))
         qpos = robot.qpos_of(q)
-        tracks = motion.links.get(name) or body_poses(robot.model, qpos, base)
+        tracks = motion.links.get(name) or body_poses(robot, qpos, base)
         links = self._links[name] = [rigid.column(tracks, index) for index in range(len(prims.links))]
         if prims.root_offset:
             self._tracks[prims.root] = rigid.compose(base, rigid.held(prims.root_offset))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from simtake.cell.checks import check_name
 from simtake.cell.cycles.devices import Conveyor, Sensor, names_of
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
 from simtake.cell.cycles.vehicles import Vehicle
-from simtake.cell.layout import check_new
 from simtake.core.errors import InputError
 
 
@@ -53,7 +53,7 @@ def hide(name: str) -> Action:
 
 def set_signal(name: str, value: bool = True) -> Action:
     """Set a signal, which every sequence of the cycle can wait for. It stays so until it is set again."""
-    check_new(name, {}, "a signal")
+    check_name(name, "a signal")
 
     def begin(plant: Plant) -> None:
         if isinstance(plant.devices.get(name), Sensor):

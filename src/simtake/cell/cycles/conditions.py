@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from simtake.cell.cycles.devices import Sensor, positive
+from simtake.cell.checks import check_name, positive
+from simtake.cell.cycles.devices import Sensor
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
 from simtake.cell.cycles.vehicles import Vehicle
 from simtake.cell.errors import NotInCellError
-from simtake.cell.layout import check_new
 from simtake.core.errors import InputError, suggestion
 
 
@@ -120,7 +120,7 @@ def signal(name: Sensor | str, value: bool = True) -> Condition:
     """A signal, or a sensor, has that value. A signal is false until it is set."""
     if isinstance(name, Sensor):
         return Signal(name.name, bool(value), name)
-    check_new(name, {}, "a signal")
+    check_name(name, "a signal")
     return Signal(name, bool(value), None)
 
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simtake.cell.checks import check_name
 from simtake.cell.cycles import bounds
 from simtake.cell.cycles.tracks import as_row
-from simtake.cell.layout import check_new
 from simtake.core.errors import InputError
 from simtake.core.pose import finite_vector
 
@@ -27,7 +27,7 @@ class Conveyor:
     """
 
     def __init__(self, belt: str, velocity: Any, *, carries: Iterable[str] | None = None) -> None:
-        check_new(belt, {}, "a conveyor")
+        check_name(belt, "a conveyor")
         self.name = belt
         self.velocity = finite_vector(velocity, 3, f"The velocity of conveyor {belt!r}")
         if self.velocity[2] or not self.velocity.any():
@@ -48,7 +48,7 @@ class Sensor:
     """
 
     def __init__(self, name: str, start: Any, end: Any, *, watches: Iterable[str] | None = None) -> None:
-        check_new(name, {}, "a sensor")
+        check_name(name, "a sensor")
         self.name = name
         self.start = finite_vector(start, 3, f"The start of sensor {name!r}")
         self.end = finite_vector(end, 3, f"The end of sensor {name!r}")
@@ -74,10 +74,3 @@ class Sensor:
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     """One name or several."""
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-
-
-def positive(value: Any, name: str, *, or_zero: bool = False) -> float:
-    """A finite number above zero."""
-    if not isinstance(value, int | float | np.number) or not 0 <= value < np.inf or not (value or or_zero):
-        raise InputError(f"{name} must be a positive number{', or zero' * or_zero}, not {value!r}.")
-    return float(value)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simtake.cell.baking import trajectory_motion
+from simtake.cell.checks import positive
 from simtake.cell.cycles.actions import Action
-from simtake.cell.cycles.devices import positive
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Plant
 from simtake.cell.errors import PlanningError
@@ -106,7 +106,8 @@ def _play(plant: Plant, trajectory: Trajectory, robot: str | None) -> Activity:
     name, first = starting_point(plant.scene, trajectory, robot)
     instance = plant.scene.instance(name)
     joints, gaps = instance.robot.joint_names, np.abs(first - instance.q)
-    if gaps[joint := gaps.argmax()] > _SAME_PLACE:
+    if gaps.max(initial=0) > _SAME_PLACE:
+        joint = gaps.argmax()
         raise InputError(
             f"The trajectory starts with {joints[joint]} at {first[joint]:.4g}, but {name!r} has it at "
             f"{instance.q[joint]:.4g}. Move to the trajectory's start first."

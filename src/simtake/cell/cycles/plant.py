@@ -85,10 +85,8 @@ class Plant:
     def move(self, robot: str, trajectory: Trajectory) -> Activity:
         """Start a robot on a trajectory. Joints that this leaves still are free to do something else."""
         names = self.scene.instance(robot).robot.joint_names
-        columns = np.array([index_of(name, names, "joint", robot) for name in trajectory.joint_names or names])
-        changing = (np.ptp(trajectory.positions, axis=0) > _STILL) | (np.abs(trajectory.velocities) > _STILL).any(
-            axis=0
-        )
+        columns = np.array([index_of(name, names, "joint", robot) for name in trajectory.joint_names or names], int)
+        changing = np.maximum(np.ptp(trajectory.positions, axis=0), np.abs(trajectory.velocities).max(axis=0)) > _STILL
         joints, track, start = columns[changing], self.history.joints[robot], self.now
         others = [each for each in self.activities() if each.mover == robot]
         for other in others:
@@ -207,7 +205,8 @@ class Plant:
             belt = scene.obstacle(conveyor.name)
             if conveyor.name in self.moving:
                 raise InputError(f"Conveyor {conveyor.name!r} cannot run while it is held or carried.")
-            loads = {name: feet[name] for name in conveyor.carries or feet if name in feet and name not in self.devices}
+            carried = feet if conveyor.carries is None else conveyor.carries
+            loads = {name: feet[name] for name in carried if name in feet and name not in self.devices}
             for name in bounds.standing_on(belt, loads):
                 seconds = bounds.seconds_over(belt, feet[name], conveyor.velocity)
                 if seconds > _SHORTEST_RIDE and name not in self.moving:

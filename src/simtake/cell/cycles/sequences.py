@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
+from simtake.cell.checks import check_name, positive
 from simtake.cell.cycles.actions import Action
 from simtake.cell.cycles.conditions import Condition, done
-from simtake.cell.cycles.devices import positive
 from simtake.cell.cycles.moves import motion, starting_point
 from simtake.cell.cycles.plant import Device
 from simtake.cell.cycles.running import Step, run
 from simtake.cell.cycles.timeline import SequenceTimeline
-from simtake.cell.layout import check_new
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing
 
@@ -22,7 +21,7 @@ class Sequence:
     """Steps that follow one another. It runs in its scene as that stands when `simulate` is called."""
 
     def __init__(self, scene: "Scene", name: str) -> None:
-        check_new(name, {}, "a sequence")
+        check_name(name, "a sequence")
         self.scene, self.name = scene, name
         self.steps: list[Step] = []
         self.devices: list[Device] = []
@@ -39,7 +38,7 @@ class Sequence:
 
         By default it waits for the motions, ramps and drives that it started.
         """
-        check_new(name, {}, "a step")
+        check_name(name, "a step")
         listed = tuple(actions) if isinstance(actions, Iterable) else (actions,)
         checked = tuple(each for each in listed if isinstance(each, Action))
         if len(checked) < len(listed):

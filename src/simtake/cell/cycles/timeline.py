@@ -6,11 +6,11 @@ from typing import Any, Literal
 import numpy as np
 
 from simtake.cell.baking import CellMotion, cell_take, export_motion, frame_times
+from simtake.cell.checks import sample_times
 from simtake.cell.cycles.history import History
 from simtake.cell.cycles.tracks import as_pose, as_poses
 from simtake.cell.errors import NotInCellError
-from simtake.core.checks import numbers
-from simtake.core.errors import InputError, suggestion
+from simtake.core.errors import suggestion
 from simtake.core.files import PathLike
 from simtake.core.pose import Pose, finite_vector
 from simtake.core.take import DEFAULT_FPS, Take
@@ -48,9 +48,7 @@ class SequenceTimeline:
 
     def sample(self, t: Any, robot: str | None = None) -> np.ndarray:
         """A robot's (dof,) joint values at a time, or (..., dof) at an array of times."""
-        times = numbers(t, "t")
-        if np.isnan(times).any():
-            raise InputError("t must be seconds, not NaN.")
+        times = sample_times(t)
         values = self._history.joints[self.scene.instance(robot).name](np.clip(times.ravel(), 0.0, self.duration))
         return values.reshape(*times.shape, values.shape[1])
 

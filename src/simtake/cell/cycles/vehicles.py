@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simtake.cell.cycles.devices import names_of, positive
-from simtake.cell.layout import check_new
+from simtake.cell.checks import check_name, positive
+from simtake.cell.cycles.devices import names_of
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
@@ -46,7 +46,7 @@ class Vehicle:
         ramp: float = 0.5,
         heading: float | None = None,
     ) -> None:
-        check_new(name, {}, "a vehicle")
+        check_name(name, "a vehicle")
         self.name, self.body, self.robots = name, names_of(name if body is None else body), names_of(robots)
         self.path = numbers(path, f"The path of vehicle {name!r}").astype(np.float64)
         if self.path.shape[1:] != (2,) or len(self.path) < 2 or not np.isfinite(self.path).all():

@@ -9,6 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from simtake.cell import ik
+from simtake.cell.checks import check_whole
 from simtake.cell.errors import PlanningError
 from simtake.cell.parts import Motion
 from simtake.cell.planning.lines import straight_line
@@ -18,7 +19,7 @@ from simtake.cell.planning.timing import Piece, timed
 from simtake.cell.robot import Robot
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import listing
 
 _QUICK_TRIES = 4
 _QUICK_ITERATIONS = 1000
@@ -30,10 +31,8 @@ _TIGHTEST = 0.02
 
 def plan(scene: State, motion: Motion, max_iters: int, seed: int | None) -> Trajectory:
     """The motion from where its robot stands, at rest at each goal."""
-    if not isinstance(max_iters, int | np.integer) or max_iters < 1:
-        raise InputError(f"max_iters must be a whole number from 1 up, not {max_iters!r}.")
-    if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
-        raise InputError(f"seed must be a whole number from 0 up, not {seed!r}.")
+    check_whole(max_iters, "max_iters", 1)
+    check_whole(0 if seed is None else seed, "seed", 0)
     instance = scene.instance(motion.robot)
     robot, stops = instance.robot, np.array([instance.q, *(segment.goal for segment in motion.segments)])
     space, random = Space(scene, instance, stops), np.random.default_rng(seed or 0)
