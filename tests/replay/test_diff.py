@@ -221,3 +221,13 @@ def test_bad_arguments_are_refused(recorded):
     ]:
         with pytest.raises(SimtakeError, match=message):
             simtake.diff(*arguments, **options)
+
+
+@pytest.mark.parametrize(("types", "large"), [(("i8", "i8"), -(2**62)), (("u8", "u8"), 2**63), (("i8", "u8"), 2**60)])
+def test_whole_numbers_too_large_for_a_float_still_differ(types, large):
+    a, b = (
+        replace(steady(10), channels={"stamp": Series(np.arange(2.0), np.array([5, large + step], kind), "held")})
+        for step, kind in zip((0, 3), types, strict=True)
+    )
+    assert simtake.diff(a, a)
+    assert (first(a, b).name, first(a, b).size, first(a, b).time) == ("stamp", 3, 1)

@@ -255,3 +255,17 @@ def test_a_usd_animation_becomes_a_session_that_replays_strictly(shared, tmp_pat
     with simtake.open(tmp_path / "robots.hdf5") as (back,):
         assert (back.properties.keys(), back.fps) == (take.properties.keys(), 15)
         assert all((np.asarray(back.joints[name]) == values).all() for name, values in joints.items())
+
+
+def test_a_stage_without_a_session_layer_is_refused(session, scene):
+    stage = Usd.Stage.Open(Sdf.Layer.FindOrOpen(str(scene)), sessionLayer=None)
+    with EpisodeReplayer(session, stage=stage) as replayer, pytest.raises(SimtakeError, match="session layer"):
+        replayer.prepare_episode(0)
+
+
+def test_a_time_step_that_is_no_number_does_not_end_the_replay(session, scene):
+    with EpisodeReplayer(session, stage=fresh_stage(scene)) as replayer:
+        replayer.start_replay()
+        with pytest.raises(SimtakeError, match="must be finite"):
+            replayer.update(np.nan)
+        assert replayer.current_frame == 0

@@ -9,6 +9,7 @@ from pxr import Usd
 from simtake.capture.stage.recorder import StageRecorder
 from simtake.capture.timeline import Timeline
 from simtake.core.errors import InputError, StateError, listing, suggestion
+from simtake.formats.stage_takes.finishing import StageTake
 from simtake.usd.stages import name_of
 
 _COMMANDS = ("StartRecording", "StopRecording")
@@ -49,7 +50,9 @@ def execute(
     return True, _started[-1]
 
 
-def _stop(running: list[StageRecorder], timeline: Timeline | None, clock: Any, arguments: dict[str, Any]) -> Any:
+def _stop(
+    running: list[StageRecorder], timeline: Timeline | None, clock: object, arguments: dict[str, Any]
+) -> list[StageTake]:
     if unused := [*arguments, *["clock"] * (clock is not None)]:
         raise InputError(f"StopRecording does not take {listing(unused)}. Give them to StartRecording.")
     running = [each for each in running if timeline in (None, each.timeline)]

@@ -74,6 +74,10 @@ def closest(clocks: Sequence[Clock], compare: Callable[[Clock], Tally]) -> tuple
 
 def gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """How far apart values are. NaN on both sides is no difference."""
+    if a.dtype.kind in "iu" and b.dtype.kind in "iu" and max(a.itemsize, b.itemsize) == 8:
+        # A float cannot tell large neighbours apart, such as seeds or nanoseconds, but it can each of their halves.
+        (a_high, a_low), (b_high, b_low) = (np.divmod(each.astype(f"{each.dtype.kind}8"), 1 << 32) for each in (a, b))
+        return np.abs((a_high.astype(np.float64) - b_high) * (1 << 32) + (a_low.astype(np.float64) - b_low))
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
     with np.errstate(invalid="ignore"):
         return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import reduce
-from typing import Any
+from operator import attrgetter
 
 import mujoco
 import numpy as np
@@ -91,13 +90,12 @@ class Edits:
         return rows + shifts[np.searchsorted(starts, rows, "right") - 1]
 
 
-def _public(owner: Any) -> Iterator[str]:
+def _public(owner: object) -> Iterator[str]:
     return (name for name in dir(owner) if isinstance(getattr(type(owner), name, None), property) and name[0] != "_")
 
 
 def _get(model: mujoco.MjModel, field: str) -> np.ndarray:
-    value: Any = reduce(getattr, field.split("."), model)
-    return np.asarray(value)
+    return np.asarray(attrgetter(field)(model))
 
 
 def _set(model: mujoco.MjModel, field: str, value: np.ndarray) -> None:

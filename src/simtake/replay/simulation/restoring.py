@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import index
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -38,7 +37,7 @@ class Restored:
     time: float
     changed: tuple[str, ...]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[mujoco.MjModel | mujoco.MjData]:
         return iter((self.model, self.data))
 
 

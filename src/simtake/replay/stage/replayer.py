@@ -204,6 +204,8 @@ class EpisodeReplayer:
         playback = self._playback
         if playback is None or playback.paused:
             return
+        if seconds is not None and not math.isfinite(seconds):
+            raise InputError(f"The seconds to advance by must be finite, not {seconds}.")
         frames, last = self._frames(), self.total_frames - 1
         if self._position >= last and not playback.loop:
             self.stop_replay()

@@ -14,7 +14,7 @@ from simtake.core.errors import InputError, listing, warn
 from simtake.core.poses import Units
 from simtake.replay.stage.frames import Frames
 from simtake.usd.posing import PoseWriter
-from simtake.usd.stages import rate_of, units_of
+from simtake.usd.stages import name_of, rate_of, units_of
 
 Remap = Mapping[str, str] | Callable[[str], str]
 
@@ -35,6 +35,8 @@ class BoundTracks:
         remap: Remap | None,
         units: Units | None,
     ) -> None:
+        if not stage.GetSessionLayer():
+            raise InputError(f"Replaying needs a session layer, and {name_of(stage)} was opened without one.")
         self._stage, self._policy = stage, policy
         self._units = None if units in (None, units_of(stage)) else (units, units_of(stage))
         self._layer = Sdf.Layer.CreateAnonymous("replay")
