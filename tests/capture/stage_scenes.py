@@ -91,6 +91,8 @@ def seen(stage, code, root="/World"):
     for prim in Usd.PrimRange(stage.GetPrimAtPath(root), Usd.TraverseInstanceProxies()):
         if UsdGeom.Imageable(prim).ComputeVisibility(code) != "invisible":
             values = {each.GetName(): each.Get(code) for each in prim.GetAttributes()}
+            # OpenUSD 25.11 gives the block itself, and not None, between the samples of a type that it cannot blend.
+            values = {name: value for name, value in values.items() if not isinstance(value, Sdf.ValueBlock)}
             prims[str(prim.GetPath())] = (
                 prim.GetTypeName(),
                 np.array(cache.GetLocalToWorldTransform(prim)),
