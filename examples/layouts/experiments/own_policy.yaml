@@ -1,5 +1,5 @@
 # A policy of your own, on layouts that are solved at each reset. From the repository's root:
-#   simtake evaluate --experiment_config examples/layouts/experiments/own_policy.yaml --allow-code
+#   simtake evaluate --experiment-config examples/layouts/experiments/own_policy.yaml --allow-code
 name: How much miscalibration does a grasp survive?
 shared:
   environment:

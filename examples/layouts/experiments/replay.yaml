@@ -1,6 +1,6 @@
 # Two policies on the same recorded layouts. From the repository's root:
 #   simtake layouts record env_spec=examples/layouts/tools_beside_bins.yaml output=outputs/tools.jsonl min_layouts=16
-#   simtake evaluate --experiment_config examples/layouts/experiments/replay.yaml --output_base_dir outputs/evaluation
+#   simtake evaluate --experiment-config examples/layouts/experiments/replay.yaml --output-base-dir outputs/evaluation
 name: Tools beside bins
 shared:
   environment:
