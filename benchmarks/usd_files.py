@@ -41,7 +41,7 @@ def export() -> Result:
         return time.perf_counter() - start
 
     own, baseline = best_of(3, ours, through_sdf)
-    return Result("Export to `.usdc`, speed-up", seconds(own), seconds(baseline), baseline / own, 20)
+    return Result("Export to `.usdc`, speed-up", seconds(own), seconds(baseline), baseline / own, 60)
 
 
 def read() -> Result:

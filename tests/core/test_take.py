@@ -116,3 +116,13 @@ def test_environments_keep_their_shared_clock_even_when_it_restarts():
     spans = [(0, [0, 1]), (1, [0, 3]), (0, [2, 3]), (0, [0, 1]), (1, [0, 1])]
     lanes = arranged([slide(times, [0, 1], env=env, fps=2) for env, times in spans]).lanes
     assert [lane.take.times.tolist() for lane in lanes] == [[0, 1, 2, 2, 3, 3.5, 3.5, 4.5], [0, 3, 3.5, 3.5, 4.5]]
+
+
+@pytest.mark.parametrize(("start", "times", "shades"), [(0.5, [0, 0.5], [0, 1]), (1, [0], [1]), (1.25, [0], [1])])
+def test_a_window_begins_with_the_picture_that_was_showing(start, times, shades):
+    pictures = np.arange(3, dtype=np.uint8)[:, None, None, None] * np.ones((8, 8, 3), np.uint8)
+    channels = {"camera": Series([0, 1, 2], pictures, "held"), "reward": Series([0, 1, 2], np.arange(3.0), "held")}
+    part = editing.window(slide([0, 2], [0, 1], channels=channels), start, 1.5).channels
+    assert part["camera"].times.tolist() == times
+    assert part["camera"].values[:, 0, 0, 0].tolist() == shades
+    assert np.asarray(part["reward"].values).tolist() == [1] * (start <= 1)

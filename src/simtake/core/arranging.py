@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from simtake.core.editing import SAME_TIME, checked_window, joined, resampled, window
+from simtake.core.editing import SAME_TIME, checked_window, resampled, window
 from simtake.core.errors import InputError
+from simtake.core.joining import joined
+from simtake.core.shelving import shelved
 from simtake.core.take import Take
 
 
@@ -59,6 +61,7 @@ def alone(take: Take) -> Arrangement:
 
 def arranged(takes: Sequence[Take]) -> Arrangement:
     """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue."""
+    takes = shelved(takes)
     if len({take.stage for take in takes}) > 1:
         raise InputError("These takes have different stages, so they cannot share a file. Export one at a time.")
     side_by_side = all(take.env is not None for take in takes)

@@ -1,20 +1,21 @@
-"""New takes from old ones: a part, another clock, several in a row. Poses are not read until they are asked for."""
+"""New takes from old ones: a part, or another clock. Poses are not read until they are asked for."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, LazyList, concatenated, lazy_poses
+from simtake.core.lazy import Array, LazyArray
+from simtake.core.poses import Poses
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take, blended_poses
 
 SAME_TIME = 1e-9
 """Seconds within which two times are one: a simulator's clock is a long sum of steps, each rounded."""
+_SMALLEST_PICTURE = 5
 
 
 def window(take: Take, start: float | None = None, end: float | None = None) -> Take:
@@ -69,44 +70,20 @@ def resampled(take: Take, fps: float, phase: float = 0.0) -> Take:
     return replace(_blended(take, times, before, after, fractions), fps=fps)
 
 
-def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
-    """Episodes of one scene in a row, each beginning at its time in `starts` and held until the next one does.
+def paired_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> tuple[LazyArray, LazyArray]:
+    """As `lazy_poses`, but nothing stays in memory once the orientations have been asked for after the positions."""
+    waiting: dict[tuple[int, int], np.ndarray] = {}
 
-    The result has what a picture needs (poses, joints, properties and events) and no channels.
-    """
-    first = takes[0]
-    if len(takes) == 1:
-        return first
-    if any(take.paths != first.paths for take in takes):
-        raise InputError("These episodes record different bodies, so they cannot share a file. Export one at a time.")
-    offsets = [start - starts[0] for start in starts]
-    clocks = [take.times + offset for take, offset in zip(takes, offsets, strict=True)]
-    times = np.concatenate([clocks[0], *(np.append(clock[0], clock) for clock in clocks[1:])])
+    def positions(start: int, stop: int) -> np.ndarray:
+        waiting.clear()
+        points, waiting[start, stop] = read(start, stop)
+        return points
 
-    def with_holds(arrays: Iterable[Array]) -> LazyArray:
-        return concatenated([part for array in arrays for part in (array, _last(array))][:-1])
+    def wxyzs(start: int, stop: int) -> np.ndarray:
+        turns = waiting.pop((start, stop), None)
+        return read(start, stop)[1] if turns is None else turns
 
-    return replace(
-        first,
-        times=np.maximum.accumulate(times),
-        positions=with_holds(take.positions for take in takes),
-        wxyzs=with_holds(take.wxyzs for take in takes),
-        joints={name: with_holds(take.joints[name] for take in takes) for name in first.joints},
-        properties=_joined_properties(takes, offsets),
-        channels={},
-        simulation={},
-        events=[
-            event._replace(time=event.time + offset)
-            for take, offset in zip(takes, offsets, strict=True)
-            for event in take.events
-        ],
-        success=None,
-        complete=all(take.complete for take in takes),
-    )
-
-
-def _last(array: Array) -> LazyArray:
-    return LazyArray((1, *array.shape[1:]), array.dtype, lambda start, stop: array[-1:])
+    return LazyArray((frames, bodies, 3), np.float64, positions), LazyArray((frames, bodies, 4), np.float64, wxyzs)
 
 
 def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarray, fractions: np.ndarray) -> Take:
@@ -114,7 +91,7 @@ def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarra
         low, high = values[before[start:stop]], values[after[start:stop]]
         return low + fractions[start:stop] * (high - low)
 
-    positions, wxyzs = lazy_poses(
+    positions, wxyzs = paired_poses(
         len(times),
         len(take.paths),
         lambda start, stop: blended_poses(take, before[start:stop], after[start:stop], fractions[start:stop]),
@@ -124,31 +101,23 @@ def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarra
 
 
 def series_within(series: Series, start: float, end: float, *, margin: bool = False) -> Series:
-    """The samples of a window; with `margin`, also those on either side that decide the value at its bounds."""
-    first, stop = np.searchsorted(series.times, [start - SAME_TIME, end + SAME_TIME])
+    """The samples of a window; with `margin`, also those on either side that decide the value at its bounds.
+
+    The picture that is showing when the window opens becomes its first.
+    """
+    first, stop = np.searchsorted(series.times, [start - SAME_TIME, end + SAME_TIME]).tolist()
     if margin:
-        first, stop = max(first - 1, 0), min(stop + 1, len(series))
-    rows = np.arange(first, stop)
-    return series.select(rows, series.times[rows])
+        rows = np.arange(max(first - 1, 0), min(stop + 1, len(series)))
+        return series.select(rows, series.times[rows])
+    late = first == stop or series.times[first] > start + SAME_TIME
+    if first and late and is_picture(series.values[first - 1]):
+        return series.select(np.arange(first - 1, stop), np.append(start, series.times[first:stop]))
+    return series.select(np.arange(first, stop), series.times[first:stop].copy())
 
 
-def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mapping[str, Series]:
-    examples = {name: series for take in takes for name, series in take.properties.items()}
-    return {name: _joined_property(name, example, takes, offsets) for name, example in examples.items()}
-
-
-def _joined_property(name: str, example: Series, takes: Sequence[Take], offsets: Sequence[float]) -> Series:
-    """One property through all the episodes. Each starts from the stage's own value, which None stands for."""
-    times: list[float] = []
-    sources: list[tuple[Any, int]] = []
-    for take, offset in zip(takes, offsets, strict=True):
-        series = take.properties.get(name)
-        own = [] if series is None else [(time, (series.values, row)) for row, time in enumerate(series.times)]
-        if not own or own[0][0] > SAME_TIME:
-            own[:0] = [(time, ([None], 0)) for time in ([0.0, own[0][0]] if own else [0.0])]
-        if sources:
-            own.insert(0, (0.0, sources[-1]))
-        times += [offset + min(max(time, 0.0), take.duration) for time, _ in own]
-        sources += [source for _, source in own]
-    values = LazyList(len(sources), lambda index: sources[index][0][sources[index][1]])
-    return replace(example, times=np.maximum.accumulate(times), values=values)
+def is_picture(value: object) -> bool:
+    """Whether a sample is rows of pixels: grey, depth, RGB or RGBA."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
+        return False
+    least = _SMALLEST_PICTURE if value.dtype == np.uint8 or value.ndim == 3 else 32  # A Jacobian is no picture.
+    return min(value.shape[:2]) >= least and value.shape[2:] in ((), (1,), (3,), (4,))

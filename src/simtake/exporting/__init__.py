@@ -7,6 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import shelved
 from simtake.core.take import Recording, Take
 from simtake.exporting.order import Order
 from simtake.exporting.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
@@ -101,7 +103,8 @@ def export(
         if recording is None:
             raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
         source = recording[recording.place_of(episode)]
-    takes = _successes(_chosen_takes(source, envs)) if success_only else _chosen_takes(source, envs)
+    takes = _chosen_takes(source, envs)
+    takes = _successes(takes) if success_only else takes
     if WRITERS[chosen].write in SHOWING_THE_SCENE:
         require_scene(takes[:1])
     is_single = isinstance(source, Take)
@@ -144,17 +147,21 @@ def _successes(takes: list[Take]) -> list[Take]:
 
 
 def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> list[Take]:
-    takes = [source] if isinstance(source, Take) else list(source) if isinstance(source, Sequence) else []
-    if not isinstance(source, Take | Sequence) or not all(isinstance(take, Take) for take in takes):
+    takes = [source] if isinstance(source, Take) else source
+    if not isinstance(takes, Recording) and not (
+        isinstance(takes, Sequence) and all(isinstance(take, Take) for take in takes)
+    ):
         raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
-    if envs is not None:
-        wanted, present = set(map(int, envs)), {take.env for take in takes if take.env is not None}
-        if not wanted or wanted - present:
-            missing = listing(sorted(wanted - present))
-            raise InputError(
-                f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
-            )
-        takes = [take for take in takes if take.env in wanted]
-    if not takes:
+    if not (chosen := shelved(takes if envs is None else _of_environments(takes, set(map(int, envs))))):
         raise InputError("There is nothing to export: there is no take.")
-    return takes
+    return chosen
+
+
+def _of_environments(takes: Sequence[Take], wanted: set[int]) -> Sequence[Take]:
+    envs = takes.envs() if isinstance(takes, Recording) else [take.env for take in takes]
+    present = {env for env in envs if env is not None}
+    if not wanted or wanted - present:
+        missing = listing(sorted(wanted - present))
+        raise InputError(f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}.")
+    places = [place for place, env in enumerate(envs) if env in wanted]
+    return LazyList(len(places), lambda index: takes[places[index]])

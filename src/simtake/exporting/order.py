@@ -8,6 +8,8 @@ from simtake.core.arranging import Arrangement, alone, arranged
 from simtake.core.checks import checked_rate
 from simtake.core.editing import resampled, window
 from simtake.core.errors import InputError
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import shelved
 from simtake.core.take import Recording, Take
 
 
@@ -48,10 +50,14 @@ class Order:
 
     def episodes(self) -> list[Take]:
         """For a format that keeps episodes apart: `start` and `end` apply to each."""
-        takes = [window(take, self.start, self.end) if len(take.times) else take for take in self.takes]
-        if self.resample:
-            return [resampled(take, checked_rate(self.fps or take.fps)) for take in takes if len(take.times)]
-        return takes
+        takes = [take for take in self.takes if len(take.times) or not self.resample]
+        if not self.resample and self.start is None and self.end is None:
+            return takes
+        return shelved(LazyList(len(takes), lambda place: self._episode(takes[place])))
+
+    def _episode(self, take: Take) -> Take:
+        take = window(take, self.start, self.end) if len(take.times) else take
+        return resampled(take, checked_rate(self.fps or take.fps)) if self.resample else take
 
     def timeline(self, takes: Sequence[Take] | None = None) -> Arrangement:
         """For a format with one timeline: episodes follow each other, and environments stand side by side."""

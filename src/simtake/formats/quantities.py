@@ -10,6 +10,7 @@ from typing import Literal
 
 import numpy as np
 
+from simtake.core.editing import is_picture
 from simtake.core.errors import InputError, suggestion
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series
@@ -18,7 +19,6 @@ from simtake.core.take import Take
 Kind = Literal["joints", "bodies", "channels", "controls"]
 
 CONTROLS = "ctrl"
-_SMALLEST_PICTURE = 5
 _UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
 _POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
 
@@ -52,14 +52,6 @@ class Quantity:
     @property
     def is_picture(self) -> bool:
         return self.kind == "channels" and len(self.series) > 0 and is_picture(self.series.values[0])
-
-
-def is_picture(value: object) -> bool:
-    """Whether a sample is rows of pixels: grey, depth, RGB or RGBA."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
-        return False
-    least = _SMALLEST_PICTURE if value.dtype == np.uint8 or value.ndim == 3 else 32  # A Jacobian is no picture.
-    return min(value.shape[:2]) >= least and value.shape[2:] in ((), (1,), (3,), (4,))
 
 
 def short_names(paths: Sequence[str], reserved: Iterable[str] = ()) -> list[str]:

@@ -14,13 +14,13 @@ from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
 from PIL import Image
 
 from simtake.core.arranging import Arrangement
-from simtake.core.editing import SAME_TIME, series_within
+from simtake.core.editing import SAME_TIME, is_picture, series_within
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.formats.mcap.episodes import Episode
 from simtake.formats.mcap.fields import Fields
 from simtake.formats.mcap.messages import Message, Schema, Stream, home_of, nanoseconds, schema_of, stamp
-from simtake.formats.quantities import Quantity, chosen, is_picture, signals_of
+from simtake.formats.quantities import Quantity, chosen, signals_of
 
 MOST_NUMBERS = 10_000
 """In one JSON array."""

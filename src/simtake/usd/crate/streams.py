@@ -14,8 +14,8 @@ ROUNDING = 1e-12
 class SampleStream:
     """Takes blocks of shape (frames, columns, ...), and writes a column only from the block where it first changes.
 
-    The file holds the blocks in the order they came, and a sample's rep may point anywhere, so no value is kept in memory:
-    the reps of a column are worked out afterwards from where each block went.
+    A sample's rep may point anywhere in the file, so no value is kept in memory: the reps of a column are worked out
+    afterwards from where each block went.
     """
 
     def __init__(self, values: ValueWriter, type_name: str) -> None:

@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -20,8 +20,6 @@ _STRING, _TOKEN, _ASSET = 10, 11, 12
 _TOKEN_LIST_OP, _TOKEN_VECTOR, _SPECIFIER, _VARIABILITY = 32, 41, 42, 44
 _TIME_SAMPLES, _DOUBLE_VECTOR, _BLOCK = 46, 48, 51
 _PREPENDED_ITEMS = b"\x20"
-_TO_XYZW = np.eye(4)[:, WXYZ_TO_XYZW]
-"""Multiplying by this is exact, and several times as fast as indexing."""
 
 PAYLOAD = (1 << 48) - 1
 OVER = _INLINE | _SPECIFIER << 48 | 1
@@ -91,6 +89,11 @@ def value_type(name: str) -> ValueType:
     return ValueType(name, number, np.dtype(dtype), shape, found.isArray)
 
 
+@lru_cache(maxsize=4)
+def _by_column(frames: int, columns: int) -> np.ndarray:
+    return np.arange(frames * columns).reshape(frames, columns).T.ravel()
+
+
 class ValueWriter:
     """Appends values to a crate file and returns their reps."""
 
@@ -156,9 +159,12 @@ class ValueWriter:
 
     def run(self, kind: ValueType, values: np.ndarray) -> int:
         """Write (frames, columns, ...) doubles, a column after another. Returns the rep of the first."""
-        rows = np.ascontiguousarray(values, kind.dtype).reshape(*values.shape[:2], -1)
-        by_column = np.ascontiguousarray(rows.view(f"V{kind.size}")[..., 0].T).view(kind.dtype)
-        return kind.number << 48 | self.append(by_column.reshape(-1, 4) @ _TO_XYZW if kind.is_quaternion else by_column)
+        rows = np.asarray(values, kind.dtype).reshape(-1, kind.size // 8).take(_by_column(*values.shape[:2]), axis=0)
+        if kind.is_quaternion:  # Shifting all the numbers by one is several times as fast as indexing each row.
+            flat, reals = rows.ravel(), rows[:, 0].copy()
+            flat[:-1] = flat[1:]
+            rows[:, 3] = reals
+        return kind.number << 48 | self.append(rows)
 
     def many(self, kind: ValueType, values: np.ndarray) -> np.ndarray:
         """The reps of N values of one shape."""

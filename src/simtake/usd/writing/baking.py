@@ -14,7 +14,7 @@ from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writi
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, package
 from simtake.usd.crate import Withheld
-from simtake.usd.stacking import lay_takes_over
+from simtake.usd.stacking import LayeredTake, lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
 from simtake.usd.writing.animation import root_metadata, write_animation
@@ -39,6 +39,7 @@ class Baker:
 
     def __init__(self, stage: Path | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
         self._stage = scratch_stage(stage)
+        self._only_markers = stage is None and not any(isinstance(take, LayeredTake) for take in takes)
         self._layer_warnings = lay_takes_over(self._stage, takes)
         self._binding = Binding(self._stage, paths)
 
@@ -79,7 +80,8 @@ class Baker:
         scene = self._scene(arrangement, fps)
         home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
         with usd_errors(file, writing=True):
-            if not adapt:  # The scene alone is quicker to search, but an adapter changes what it names.
+            # The scene alone is quicker to search, but an adapter changes what it names.
+            if not adapt and not self._only_markers:
                 warnings += gather_assets(scene, home, home.parent / assets)
             layer = Sdf.Layer.FindOrOpen(str(crate))
             merge_beneath(layer, scene)
@@ -114,8 +116,12 @@ class Baker:
         return Environments(self._stage, self._binding.prim_paths, _origins(arrangement))
 
     def _scene(self, arrangement: Arrangement, fps: float) -> Sdf.Layer:
-        with _replaced_motion_hidden(self._stage, self._binding.prim_paths):
-            layer = _scenery(self._stage, fps, arrangement.start_time)
+        if self._only_markers:  # They have no times to move and no physics.
+            layer = self._stage.Flatten(addSourceFileComment=False)
+            layer.defaultPrim = _default_prim(self._stage)
+        else:
+            with _replaced_motion_hidden(self._stage, self._binding.prim_paths):
+                layer = _scenery(self._stage, fps, arrangement.start_time)
         return self._environments(arrangement).layer(layer) if arrangement.side_by_side else layer
 
 

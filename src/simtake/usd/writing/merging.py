@@ -12,7 +12,7 @@ def merge_beneath(overs: Sdf.Layer, flat: Sdf.Layer) -> None:
         while pending:
             strong, weak = pending.pop()
             _merge_prim(strong, weak)
-            for child in weak.nameChildren:
+            for child in weak.nameChildren.values():  # Iterating over a view ends in a C++ exception, which is slow.
                 if own := overs.GetPrimAtPath(child.path):
                     pending.append((own, child))
                 else:
@@ -25,10 +25,15 @@ def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
         if key == "apiSchemas" and strong.HasInfo(key):
             schemas = strong.GetInfo(key).ApplyOperations(weak.GetInfo(key).ApplyOperations([]))
             strong.SetInfo(key, Sdf.TokenListOp.CreateExplicit(schemas))
-        elif key == "specifier" or not strong.HasInfo(key):
+        elif key == "specifier":  # This and the type are on every prim, and `SetInfo` is slow to convert a value.
+            strong.specifier = weak.specifier
+        elif key == "typeName" and weak.typeName and not strong.typeName:
+            strong.typeName = weak.typeName
+        elif not strong.HasInfo(key):
             strong.SetInfo(key, weak.GetInfo(key))
-    order = strong.attributes.get("xformOpOrder")
-    for theirs in weak.properties:
+    properties = weak.properties.values()
+    order = strong.attributes.get("xformOpOrder") if properties else None
+    for theirs in properties:
         if own := overs.GetPropertyAtPath(theirs.path):
             for key in theirs.ListInfoKeys():
                 if key == "connectionPaths":

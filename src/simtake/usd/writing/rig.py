@@ -174,7 +174,7 @@ def _reshapes(xformable: UsdGeom.Xformable) -> bool:
 def op_name(prim: Usd.Prim, op: str, type_name: str | Sdf.ValueTypeName) -> str:
     """What to call a new op. A value must have the type that its op declares, so one of another type is replaced."""
     name = f"xformOp:{op}"
-    while (declared := prim.GetAttribute(name)) and declared.GetTypeName() != type_name:
+    while prim.HasAttribute(name) and prim.GetAttribute(name).GetTypeName() != type_name:
         name += ":simtake"
     return name
 

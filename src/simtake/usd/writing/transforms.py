@@ -22,8 +22,8 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
     codes = overs.stage_codes(take.times) if len(rig.varying) else take.times
     previous = None
     for block in blocks(len(take.times), len(rig.prims) * _POSE_BYTES):
-        positions = np.array(units.positions_to_stage(take.positions[block]), np.float64)
-        wxyzs = np.array(units.wxyzs_to_stage(take.wxyzs[block]), np.float64)
+        positions = np.array(units.positions_to_stage(take.positions[block]), np.float64, order="C")
+        wxyzs = np.array(units.wxyzs_to_stage(take.wxyzs[block]), np.float64, order="C")
         positions, wxyzs, stretches = rig.local(positions, wxyzs, codes[block])
         previous = _normalize(wxyzs, wxyzs[0] if previous is None else previous)
         translations.append(positions)

@@ -1,0 +1,151 @@
+"""Exports at training scale. Each runs in a process of its own, for its peak memory, and is timed in CPU seconds."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pxr import Usd, UsdGeom
+
+import simtake
+
+from measuring import Result, peak_megabytes, seconds
+
+BUDGET_MEGABYTES = 1000
+FPS = 60
+FORMATS = ("usdc", "usda", "usdz", "html", "hdf5", "csv", "mcap", "lerobot")
+
+_CHILD = """
+import json, pathlib, sys, time
+sys.path.insert(0, sys.argv[1])
+import scale_export
+start = time.process_time()
+getattr(scale_export, sys.argv[2])(*json.loads(sys.argv[3]))
+pathlib.Path(sys.argv[4]).write_text(str(time.process_time() - start))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
+    """Environments of 12 bodies that reset independently: baked at close, and exported whole and in part."""
+    name, some = f"{count:,} environments x 12 bodies x {frames:,} frames", list(range(0, count, count // 16))
+    with tempfile.TemporaryDirectory() as home:
+        folder, file = Path(home, "recording"), Path(home, "export.usdc")
+        rows = [_within_budget(f"Record and bake {name}", _cost(_record_environments, folder, count, frames))]
+        _check(next(folder.glob("Animation*")), some, frames)
+        for what, envs in {"all": None, "16": some}.items():
+            rows.append(_within_budget(f"Export {what} of them to `.usdc`", _cost(_export, folder, file, "usdc", envs)))
+            _check(file, some, frames)
+    return rows
+
+
+def long_episode() -> list[Result]:
+    return _tenfold("one episode of 1,000,000 frames", ["usdc"], 12, (1, 100_000), (1, 1_000_000))
+
+
+def many_episodes() -> list[Result]:
+    return _tenfold("10,000 episodes of 20 frames", ["usdc"], 12, (1000, 20), (10_000, 20))
+
+
+def formats(chosen: Iterable[str] = FORMATS) -> list[Result]:
+    return _tenfold("20,000 frames of 50 bodies", chosen, 50, (1, 2000), (1, 20_000))
+
+
+def _tenfold(name: str, chosen: Iterable[str], bodies: int, *sizes: tuple[int, int]) -> list[Result]:
+    """Exports of a recording against those of a tenth of it. The sizes are episodes and frames."""
+    rows = []
+    with tempfile.TemporaryDirectory() as home:
+        folders = [Path(home, size) for size in ("tenth", "whole")]
+        for folder, size in zip(folders, sizes, strict=True):
+            _record_episodes(folder, bodies, *size)
+        for format in chosen:
+            out, title = Path(home, "out"), f"Export {name} as {format}, against a tenth"
+            small, large = (_cost(_export, each, out / f"{each.name}.{format}", format, None) for each in folders)
+            shutil.rmtree(out)
+            times, peaks = map(seconds, (large.seconds, small.seconds)), map(_size, (large, small))
+            rows.append(Result(f"{title}, time", *times, large.seconds / small.seconds, 12, at_most=True))
+            rows.append(Result(f"{title}, peak memory", *peaks, large.megabytes / small.megabytes, 1.3, at_most=True))
+    return rows
+
+
+def _cost(job: Any, *arguments: object) -> Cost:
+    with tempfile.TemporaryDirectory() as home:
+        note = Path(home, "seconds")
+        peak = peak_megabytes(_CHILD, Path(__file__).parent, job.__name__, json.dumps(arguments, default=str), note)
+        return Cost(float(note.read_text()), peak)
+
+
+def _size(cost: Cost) -> str:
+    return f"{cost.megabytes:.0f} MB"
+
+
+def _within_budget(name: str, cost: Cost) -> Result:
+    ours, budget = f"{_size(cost)} in {seconds(cost.seconds)}", f"{BUDGET_MEGABYTES} MB budget"
+    return Result(f"{name}, peak memory", ours, budget, cost.megabytes / BUDGET_MEGABYTES, 1, at_most=True)
+
+
+def _poses(frame: int, envs: np.ndarray, bodies: int) -> tuple[np.ndarray, np.ndarray]:
+    """Every body circles and turns, each out of step with the others."""
+    angles = 0.01 * frame + 0.37 * envs[:, None] + 0.5 * np.arange(bodies)
+    cosines, sines = np.cos(angles), np.sin(angles)
+    positions, wxyzs = [cosines, sines, 0.5 + 0.1 * sines * cosines], [cosines, 0.6 * sines, 0 * sines, 0.8 * sines]
+    return np.stack(positions, axis=-1, dtype=np.float32), np.stack(wxyzs, axis=-1, dtype=np.float32)
+
+
+def _origins(envs: np.ndarray) -> np.ndarray:
+    return 3.0 * np.stack([envs % 64, envs // 64, 0 * envs], axis=-1)
+
+
+def _record_environments(folder: str, count: int, frames: int) -> None:
+    rng, envs = np.random.default_rng(0), np.arange(count)
+    resets = rng.integers(50, 251, count)
+    with simtake.record_arrays([f"body_{n}" for n in range(12)], folder, origins=_origins(envs), fps=FPS) as recorder:
+        for frame in range(frames):
+            recorder.capture(frame / FPS, *_poses(frame, envs, 12))
+            if (done := resets == frame).any():
+                recorder.end_episode(envs=done)
+                resets[done] += rng.integers(50, 251, done.sum())
+
+
+def _record_episodes(folder: Path, bodies: int, episodes: int, frames: int) -> None:
+    cycle = [tuple(part[0] for part in _poses(frame, np.zeros(1), bodies)) for frame in range(628)]
+    with simtake.record_arrays([f"body_{n}" for n in range(bodies)], folder, fps=FPS, usd=False) as recorder:
+        for episode in range(episodes):
+            for frame in range(frames):
+                positions, wxyzs = cycle[(episode + frame) % len(cycle)]
+                channels = {"action": positions[0], "state": positions[1]}
+                recorder.capture(frame / FPS, positions, wxyzs, channels=channels)
+            recorder.end_episode()
+
+
+def _export(folder: str, file: str, format: str, envs: list[int] | None) -> None:
+    options = {"state": "state", "task": "Circle"} if format == "lerobot" else {}
+    with simtake.open(folder) as recording:
+        simtake.export(recording, file, format=format, envs=envs, overwrite=True, **options)
+
+
+def _check(file: Path, envs: list[int], frames: int) -> None:
+    """OpenUSD must find the bodies where they were recorded."""
+    homes = [f"/World/envs/env_{env}" for env in envs]
+    stage = Usd.Stage.OpenMasked(str(file), Usd.StagePopulationMask(homes))
+    for frame in [*range(0, frames, 37), frames - 1]:
+        cache, (positions, wxyzs) = UsdGeom.XformCache(frame), _poses(frame, np.array(envs), 12)
+        prims = [stage.GetPrimAtPath(f"{home}/body_{body}") for home in homes for body in range(12)]
+        matrices = [cache.GetLocalToWorldTransform(prim) for prim in prims]
+        turns = np.array([[each.real, *each.imaginary] for each in (m.ExtractRotationQuat() for m in matrices)])
+        expected = positions + _origins(np.array(envs))[:, None]
+        np.testing.assert_allclose(np.array(matrices)[:, 3, :3], expected.reshape(-1, 3), rtol=0, atol=1e-6)
+        np.testing.assert_allclose(np.abs((turns * wxyzs.reshape(-1, 4)).sum(axis=1)), 1, rtol=0, atol=1e-6)
+
+
+if __name__ == "__main__":
+    for measure in (environments, long_episode, many_episodes, formats):
+        for result in measure():
+            print(result.row(), flush=True)
