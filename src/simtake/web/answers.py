@@ -117,6 +117,7 @@ class Answers:
             "episodes": count,
             "episodePage": EPISODE_PAGE,
             "environments": together,
+            "crowded": library.is_crowded,
             "first": ALL if together and count <= _FEW_EPISODES else str(first),
             "markable": library.markable,
             "layouts": library.layout_facts,
@@ -134,7 +135,7 @@ class Answers:
         """What a view shows, to be read by any thread."""
         with self._lock:
             if take == ALL:
-                return [shared(each, self._lock) for each in self.library.kept()]
+                return [shared(each, self._lock) for each in self.library.together()[0]]
             return shared(self.view(take).take, self._lock)
 
     def mark(self, take: str, outcome: str | None, dropped: bool | None) -> dict[str, Any]:
@@ -157,9 +158,12 @@ class Answers:
 
     def _view(self, key: str) -> View:
         if key == ALL:
-            if not (kept := self.library.kept()):
+            if self._together:
+                return View(self._together, self._lock)
+            kept, warnings = self.library.together()
+            if not kept:
                 raise InputError("Every episode is empty or dropped.")
-            return View(self._together or arranged(kept), self._lock)
+            return View(arranged(kept), self._lock, warnings=warnings)
         place = _whole({"take": key}, "take")
         take, ghost = _chosen(self.library.takes, place, "episode"), None
         others = self.other.takes if self.other else []

@@ -1,9 +1,11 @@
 """The episodes that the page lists, dropped ones too, and marking them."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from simtake.core.errors import InputError, SimtakeError, StateError
@@ -18,6 +20,9 @@ from simtake.formats.session.model import Session
 from simtake.formats.session.takes import SessionRecording
 
 Source = PathLike | Take | Sequence[Take]
+
+_MOST_TOGETHER = 1024
+"""Episodes of a session that are shown side by side. Many more would take minutes to appear, and could not play."""
 
 
 class Library:
@@ -77,10 +82,26 @@ class Library:
     def is_dropped(self, place: int) -> bool:
         return self._edits.get(place, Edit()).dropped
 
-    def kept(self) -> list[Take]:
-        """Those that are neither dropped nor empty."""
-        takes = (self.takes[place] for place in range(len(self.takes)) if not self.is_dropped(place))
-        return [take for take in takes if len(take.times)]
+    @property
+    def is_crowded(self) -> bool:
+        """Whether `together` may leave environments out."""
+        return self._session is not None and len(self.takes) > _MOST_TOGETHER
+
+    def together(self) -> tuple[list[Take], list[str]]:
+        """The takes to show side by side, which are neither dropped nor empty, and a warning if that is not all."""
+        places, warnings = [place for place in range(len(self.takes)) if not self.is_dropped(place)], []
+        if self.is_crowded and isinstance(self.takes, Recording):
+            envs = self.takes.envs()
+            counts = Counter(envs[place] or 0 for place in places)
+            totals = zip(sorted(counts), accumulate(counts[env] for env in sorted(counts)), strict=True)
+            shown = {env for place, (env, total) in enumerate(totals) if total <= _MOST_TOGETHER or not place}
+            places = [place for place in places if (envs[place] or 0) in shown]
+            if len(shown) < len(counts):
+                warnings.append(
+                    f"Only the first {len(shown):,} of {len(counts):,} environments are shown side by side. "
+                    "For others, choose an episode, or use `simtake export --envs`."
+                )
+        return [take for take in map(self.takes.__getitem__, places) if len(take.times)], warnings
 
     def row(self, place: int) -> dict[str, Any]:
         """One line of the list. An episode that cannot be read has one too, and says why when it is chosen."""

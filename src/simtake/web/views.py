@@ -1,7 +1,7 @@
 """One thing to play: an episode, or all environments together. Nothing is worked out before it is asked for."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from threading import RLock
@@ -32,8 +32,11 @@ class View:
         ghost: What it is compared with.
     """
 
-    def __init__(self, arrangement: Arrangement, lock: RLock, ghost: "View | None" = None) -> None:
+    def __init__(
+        self, arrangement: Arrangement, lock: RLock, ghost: "View | None" = None, warnings: Sequence[str] = ()
+    ) -> None:
         self.arrangement, self.ghost, self._lock = arrangement, ghost, lock
+        self._warnings = warnings
         self.take = arrangement.lanes[0].take
 
     @cached_property
@@ -61,7 +64,7 @@ class View:
     def facts(self) -> dict[str, Any]:
         """What the page needs for its first picture."""
         take, takes = self.take, [lane.take for lane in self.arrangement.lanes]
-        warnings = [warning for each in takes for warning in each.warnings]
+        warnings = [*self._warnings, *(warning for each in takes for warning in each.warnings)]
         facts: dict[str, Any] = {
             "frames": 0,
             "fps": take.fps,

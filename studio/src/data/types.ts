@@ -17,6 +17,8 @@ export interface RecordingFacts {
   episodes: number;
   episodePage: number;
   environments: boolean;
+  /** There are so many that only some may be shown side by side. */
+  crowded: boolean;
   first: string;
   markable: boolean;
   layouts: LayoutFacts | null;

@@ -33,7 +33,8 @@ export function episodesPanel(studio: Studio): HTMLElement {
     const className = `item ${selected ? "selected" : ""} ${row?.dropped ? "dropped" : ""}`;
     const item = h("div", { className, role: "option", ariaSelected: String(selected) });
     item.onclick = () => studio.open(name);
-    if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", "All environments"));
+    const together = recording.now?.crowded ? "Side by side" : "All environments";
+    if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", together));
     else if (row) fill(item, ...(recording.now?.layouts ? layoutCells(row) : cells(row)));
     return item;
   });
