@@ -18,6 +18,7 @@ from simtake.core.take import JointPrim, Recording
 from simtake.usd.crate import CrateLayer, Withheld
 from simtake.usd.crate.values import value_type
 from simtake.usd.writing import baking
+from simtake.usd.writing.baking import Baker
 from simtake.usd.writing.merging import merge_beneath
 
 from support import assert_poses, random_motion, usd_poses, usda
@@ -52,7 +53,7 @@ def motion(place, frames=3):
 @pytest.mark.parametrize("name", ["out.usdc", "out.usda"])
 def test_many_episodes_are_exact_and_few_are_open_at_once(tmp_path, monkeypatch, name):
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 800)  # Blocks then end at every place in an episode.
-    scene, count = usda(tmp_path / "scene.usda", SCENE), 5 * MOST_OPEN
+    scene, count = usda(tmp_path / "scene.usda", SCENE), 3 * MOST_OPEN
 
     def make(place):
         joints = {"j": place + np.arange(3.0), "k": -place - np.arange(3.0)}
@@ -77,7 +78,7 @@ def test_many_episodes_are_exact_and_few_are_open_at_once(tmp_path, monkeypatch,
 
 
 def test_environments_that_reset_apart_are_exported_whole_or_in_part(tmp_path):
-    count, frames, rng = 12, 30, np.random.default_rng(1)
+    count, frames, rng = 12, 20, np.random.default_rng(1)
     positions, wxyzs = (part.reshape(frames, count, 2, -1) for part in random_motion(rng, frames, 2 * count))
     origins = np.arange(3.0 * count).reshape(count, 3)
     with simtake.record_arrays(PATHS, tmp_path / "run", origins=origins) as recorder:
@@ -85,7 +86,7 @@ def test_environments_that_reset_apart_are_exported_whole_or_in_part(tmp_path):
             recorder.capture(frame / 60, positions[frame], wxyzs[frame])
             recorder.end_episode(envs=rng.random(count) < 0.2)
     with simtake.open(tmp_path / "run") as recording:
-        assert len(recording) > 2 * MOST_OPEN
+        assert len(recording) > MOST_OPEN
         simtake.export(recording, tmp_path / "all.usdc")
         simtake.export(recording, tmp_path / "some.usdz", envs=[2, 7])
     files = {"all.usdc": range(count), "some.usdz": [2, 7], next((tmp_path / "run").glob("Animation*")): range(count)}
@@ -95,6 +96,19 @@ def test_environments_that_reset_apart_are_exported_whole_or_in_part(tmp_path):
         for env in envs:
             found = usd_poses(stage, [f"/World/envs/env_{env}/{name}" for name in "ab"], np.arange(frames) / 60)
             assert_poses(found, (positions[:, env] + origins[env], wxyzs[:, env]), 1e-6)
+
+
+def test_only_the_wanted_environments_are_opened_and_only_once(tmp_path):
+    def make(place):
+        times = (3 * (place // 20) + np.arange(3)) / 60
+        return Take.from_arrays(PATHS, times, *motion(place), env=place % 20, origin=np.zeros(3))
+
+    episodes = Episodes(200, make)
+    episodes.recording.summaries = lambda: (make(place).summary() for place in range(200))
+    simtake.export(episodes.recording, tmp_path / "some.usdc", envs=[3, 4])
+    assert episodes.made == 20
+    Baker(None, PATHS).write_standalone(arranged(episodes.recording), tmp_path / "all.usdc", "usdc", 60)
+    assert episodes.made == 20 + 200
 
 
 def test_a_lane_keeps_no_poses_once_they_are_read():

@@ -3,12 +3,26 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 
 from simtake.core.editing import SAME_TIME, checked_window, resampled, window
 from simtake.core.errors import InputError
 from simtake.core.joining import joined
-from simtake.core.shelving import shelved
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import Facts, facts_of, frames_of, shelved
 from simtake.core.take import Take
+
+
+class Outline(NamedTuple):
+    """What can be said of a lane before its takes are opened. `end` is in seconds on the timeline."""
+
+    env: int
+    origin: np.ndarray
+    end: float
+    frames: int
 
 
 @dataclass(frozen=True)
@@ -34,8 +48,14 @@ class Arrangement:
     start_time: float
 
     @property
+    def outlines(self) -> Sequence[Outline]:
+        if isinstance(self.lanes, _Lanes):
+            return self.lanes.outlines
+        return [_outline([lane.take], [lane.start]) for lane in self.lanes]
+
+    @property
     def duration(self) -> float:
-        return max(lane.start + lane.take.duration for lane in self.lanes)
+        return max(each.end for each in self.outlines)
 
     def window(self, start: float | None, end: float | None) -> "Arrangement":
         """The part from `start` to `end` seconds. A lane that lies outside it stands still."""
@@ -62,21 +82,44 @@ def alone(take: Take) -> Arrangement:
 def arranged(takes: Sequence[Take]) -> Arrangement:
     """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue."""
     takes = shelved(takes)
-    if len({take.stage for take in takes}) > 1:
-        raise InputError("These takes have different stages, so they cannot share a file. Export one at a time.")
-    side_by_side = all(take.env is not None for take in takes)
-    placed: dict[int | None, list[tuple[Take, float]]] = defaultdict(list)
-    shift, end, previous_start = -takes[0].start_time, 0.0, takes[0].start_time
-    for take in takes:
-        lane = placed[take.env if side_by_side else None]
-        busy_until = lane[-1][1] + lane[-1][0].duration if lane else 0.0
-        clock_restarted = take.start_time < previous_start or take.start_time + shift < busy_until - SAME_TIME
-        if clock_restarted or (lane and not side_by_side):
-            shift = end + 1 / take.fps - take.start_time
-        lane.append((take, take.start_time + shift))
-        end, previous_start = max(end, lane[-1][1] + take.duration), take.start_time
-    lanes = [
-        Lane(joined([take for take, _ in lane], [start for _, start in lane]), lane[0][1])
-        for _, lane in sorted(placed.items(), key=lambda item: item[0] or 0)
-    ]
-    return Arrangement(lanes, side_by_side, takes[0].start_time)
+    facts = facts_of(takes)
+    side_by_side = all(each.env is not None for each in facts)
+    placed: dict[int | None, dict[int, float]] = defaultdict(dict)
+    busy_until: dict[int | None, float] = {}
+    shift, end, previous_start = -facts[0].start_time, 0.0, facts[0].start_time
+    for place, each in enumerate(facts):
+        env = each.env if side_by_side else None
+        overlaps = each.start_time + shift < busy_until.get(env, 0.0) - SAME_TIME
+        if each.start_time < previous_start or overlaps or (place and not side_by_side):
+            shift = end + 1 / takes[place].fps - each.start_time
+        placed[env][place] = each.start_time + shift
+        busy_until[env] = placed[env][place] + each.duration
+        end, previous_start = max(end, busy_until[env]), each.start_time
+    lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)])
+    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, facts[0].start_time)
+
+
+class _Lanes(LazyList[Lane]):
+    """Each is joined when it is first asked for, so that its takes are still open when a writer reads them.
+
+    Args:
+        plans: For each lane, the start of each of its takes, by its place in `takes`.
+    """
+
+    def __init__(self, takes: Sequence[Take], plans: Sequence[dict[int, float]]) -> None:
+        def lane(number: int) -> Lane:
+            own, starts = [takes[place] for place in plans[number]], list(plans[number].values())
+            if any(take.stage != takes[0].stage for take in own):
+                raise InputError("Takes with different stages cannot share a file. Export one at a time.")
+            return Lane(joined(own, starts), starts[0])
+
+        super().__init__(len(plans), cache(lane))
+        facts = facts_of(takes)
+        self.outlines = [_outline([facts[place] for place in plan], list(plan.values())) for plan in plans]
+
+
+def _outline(facts: Sequence[Facts], starts: Sequence[float]) -> Outline:
+    first = facts[0]
+    origin = np.zeros(3) if first.origin is None else np.asarray(first.origin)
+    end = starts[0] + (facts[-1].duration + (starts[-1] - starts[0]))  # Rounded as the joined take's last time is.
+    return Outline(first.env or 0, origin, end, sum(map(frames_of, facts)) + len(facts) - 1)

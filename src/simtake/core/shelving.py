@@ -2,27 +2,59 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from simtake.core.lazy import LazyArray
-from simtake.core.take import Take
+from simtake.core.lazy import LazyArray, LazyList
+from simtake.core.summary import Summary
+from simtake.core.take import Recording, Take
 
-MOST_OPEN = 16
+MOST_OPEN = 32
 """How many takes of one shelf are open at a time."""
+
+Facts = Take | Summary
+"""Either tells a take's number, times, outcome, environment and warnings."""
 
 _NOTHING: Mapping[str, Any] = {}
 _Opener = Callable[[int], Take]
 
 
-def shelved(takes: Sequence[Take]) -> list[Take]:
-    """The takes of a lazy sequence. Each keeps its times and facts, and is opened again for its values."""
+class Shelf(LazyList[Take]):
+    """Takes that keep only their times and facts, from when they are first asked for, and open again for values."""
+
+    def __init__(self, read: _Opener, places: Sequence[int], summaries: Sequence[Summary] | None) -> None:
+        super().__init__(len(places), lambda index: read(places[index]))
+        self.summaries = summaries
+
+
+def shelved(takes: Sequence[Take]) -> Sequence[Take]:
+    """A lazy sequence of takes as one that can be gone through often, and held whole."""
+    if isinstance(takes, Shelf):
+        return takes
     if isinstance(takes, list | tuple) or len(takes) <= MOST_OPEN:
         return list(takes)
-    opened, shared = lru_cache(maxsize=MOST_OPEN)(takes.__getitem__), lru_cache(maxsize=MOST_OPEN)(lambda each: each)
-    return [_closed(take, opened, place, shared) for place, take in enumerate(takes)]
+    opened, shared = lru_cache(MOST_OPEN)(takes.__getitem__), lru_cache(MOST_OPEN)(lambda each: each)
+    summaries = list(takes.summaries()) if isinstance(takes, Recording) else None
+    return Shelf(cache(lambda place: _closed(opened(place), opened, place, shared)), range(len(takes)), summaries)
+
+
+def facts_of(takes: Sequence[Take]) -> Sequence[Facts]:
+    """What is known of each take. On a shelf of a recording's, none has to be opened for it."""
+    return (isinstance(takes, Shelf) and takes.summaries) or takes
+
+
+def frames_of(facts: Facts) -> int:
+    return len(facts.times) if isinstance(facts, Take) else facts.frames
+
+
+def selected(takes: Sequence[Take], wanted: Callable[[Facts], object]) -> Sequence[Take]:
+    """Some takes of a list or a shelf."""
+    if not isinstance(takes, Shelf) or not (summaries := takes.summaries):
+        return list(filter(wanted, takes))
+    places = [place for place, each in enumerate(summaries) if wanted(each)]
+    return Shelf(takes.__getitem__, places, [summaries[place] for place in places])
 
 
 def _closed(take: Take, opened: _Opener, place: int, shared: Callable[[Any], Any]) -> Take:

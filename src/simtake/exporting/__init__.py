@@ -7,8 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
-from simtake.core.lazy import LazyList
-from simtake.core.shelving import shelved
+from simtake.core.shelving import facts_of, selected, shelved
 from simtake.core.take import Recording, Take
 from simtake.exporting.order import Order
 from simtake.exporting.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
@@ -138,30 +137,28 @@ def _taken_options(format: str, options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: [value] if name in _LISTS and isinstance(value, str) else value for name, value in given.items()}
 
 
-def _successes(takes: list[Take]) -> list[Take]:
-    if not (kept := [take for take in takes if take.success]):
-        unknown = sum(take.success is None for take in takes)
+def _successes(takes: Sequence[Take]) -> Sequence[Take]:
+    if not (kept := selected(takes, lambda each: each.success)):
+        unknown = sum(each.success is None for each in facts_of(takes))
         hint = f" {unknown} have no outcome: mark them with `simtake episodes`." * bool(unknown)
         raise InputError(f"There is nothing to export: none of the {len(takes)} episodes succeeded.{hint}")
     return kept
 
 
-def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> list[Take]:
+def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> Sequence[Take]:
     takes = [source] if isinstance(source, Take) else source
-    if not isinstance(takes, Recording) and not (
-        isinstance(takes, Sequence) and all(isinstance(take, Take) for take in takes)
-    ):
+    is_list = isinstance(takes, Recording) or (isinstance(takes, Sequence) and all(isinstance(t, Take) for t in takes))
+    if not is_list:
         raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
-    if not (chosen := shelved(takes if envs is None else _of_environments(takes, set(map(int, envs))))):
+    takes = shelved(takes)
+    if envs is not None:
+        wanted, present = set(map(int, envs)), {each.env for each in facts_of(takes) if each.env is not None}
+        if not wanted or wanted - present:
+            missing = listing(sorted(wanted - present))
+            raise InputError(
+                f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
+            )
+        takes = selected(takes, lambda each: each.env in wanted)
+    if not takes:
         raise InputError("There is nothing to export: there is no take.")
-    return chosen
-
-
-def _of_environments(takes: Sequence[Take], wanted: set[int]) -> Sequence[Take]:
-    envs = takes.envs() if isinstance(takes, Recording) else [take.env for take in takes]
-    present = {env for env in envs if env is not None}
-    if not wanted or wanted - present:
-        missing = listing(sorted(wanted - present))
-        raise InputError(f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}.")
-    places = [place for place, env in enumerate(envs) if env in wanted]
-    return LazyList(len(places), lambda index: takes[places[index]])
+    return takes

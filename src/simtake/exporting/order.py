@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from simtake.core.arranging import Arrangement, alone, arranged
@@ -9,7 +10,7 @@ from simtake.core.checks import checked_rate
 from simtake.core.editing import resampled, window
 from simtake.core.errors import InputError
 from simtake.core.lazy import LazyList
-from simtake.core.shelving import shelved
+from simtake.core.shelving import facts_of, frames_of, selected, shelved
 from simtake.core.take import Recording, Take
 
 
@@ -30,10 +31,10 @@ class Order:
     """One take was given, and not a list that happens to hold one."""
     is_recorded: bool
 
-    @property
-    def filled(self) -> list[Take]:
+    @cached_property
+    def filled(self) -> Sequence[Take]:
         """The takes that have frames."""
-        if not (takes := [take for take in self.takes if len(take.times)]):
+        if not (takes := selected(self.takes, frames_of)):
             raise InputError("There is nothing to export: no take has a frame.")
         return takes
 
@@ -45,12 +46,12 @@ class Order:
     @property
     def warnings(self) -> list[str]:
         """Those of the source."""
-        own = (warning for take in self.takes for warning in take.warnings)
+        own = (warning for each in facts_of(self.takes) for warning in each.warnings)
         return [*(self.recording.warnings if self.recording else ()), *own]
 
-    def episodes(self) -> list[Take]:
+    def episodes(self) -> Sequence[Take]:
         """For a format that keeps episodes apart: `start` and `end` apply to each."""
-        takes = [take for take in self.takes if len(take.times) or not self.resample]
+        takes = selected(self.takes, frames_of) if self.resample else self.takes
         if not self.resample and self.start is None and self.end is None:
             return takes
         return shelved(LazyList(len(takes), lambda place: self._episode(takes[place])))

@@ -10,7 +10,9 @@ from typing import Any
 from simtake.core.checks import checked_rate
 from simtake.core.editing import resampled
 from simtake.core.errors import InputError, listing
-from simtake.core.take import STILL_WARNING
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import Facts, facts_of
+from simtake.core.take import STILL_WARNING, Recording, Take
 from simtake.exporting.order import Order
 
 TARGETS = ("blender",)
@@ -26,11 +28,12 @@ def usd(order: Order, *, target: str | None = None) -> list[str]:
     if target is not None and target not in TARGETS:
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     takes, file, rate = order.filled, order.file, order.rate
-    queue = target and len(takes) > 1 and all(take.env is None for take in takes)
-    arrangement = order.timeline([resampled(take, rate) for take in takes] if queue else takes)  # Each keeps its ends.
+    queue = target and len(takes) > 1 and all(each.env is None for each in facts_of(takes))
+    each_resampled = LazyList(len(takes), lambda place: resampled(takes[place], rate))  # So each keeps its ends.
+    arrangement = order.timeline(each_resampled if queue else takes)
     if target and not order.resample:
         arrangement = arrangement.resampled(rate)
-    baker = Baker(takes[0].stage, takes[0].paths, takes)
+    baker = Baker(takes[0].stage, takes[0].paths, () if _is_session(order.recording) else takes)
     warnings = baker.write_standalone(arrangement, file, order.format, rate, adapt_for_blender if target else None)
     if target and order.format != "usdz" and (assets := file.with_name(f"{file.stem}_assets")).is_dir():
         warnings.append(
@@ -39,10 +42,21 @@ def usd(order: Order, *, target: str | None = None) -> list[str]:
         )
     if order.is_recorded and not any(lane.take.moves() for lane in arrangement.lanes):
         warnings.append(STILL_WARNING)
-    left_out = [f"the channel {name!r}" for name in dict.fromkeys(name for take in takes for name in take.channels)]
-    if left_out := left_out + ["events"] * any(take.events for take in takes):
-        warnings.append(f"USD has no place for {listing(left_out)}; the source keeps them.")
-    return warnings
+    return warnings + _left_out_of_usd(facts_of(takes))
+
+
+def _left_out_of_usd(facts: Sequence[Facts]) -> list[str]:
+    names = (name for each in facts for name in (each if isinstance(each, Take) else each.names).channels)
+    left_out = [f"the channel {name!r}" for name in dict.fromkeys(names)]
+    left_out += ["events"] * any(each.events for each in facts)
+    return [f"USD has no place for {listing(left_out)}; the source keeps them."] * bool(left_out)
+
+
+def _is_session(recording: Recording | None) -> bool:
+    """Its takes come with no layers, so they need not be opened to look for any."""
+    from simtake.formats.session.takes import SessionRecording
+
+    return isinstance(recording, SessionRecording)
 
 
 def session(order: Order) -> list[str]:
@@ -51,7 +65,7 @@ def session(order: Order) -> list[str]:
     from simtake.formats.session.takes import SessionRecording
 
     if isinstance(order.recording, SessionRecording) and not order.resample:
-        part = as_part(order.recording).only({take.number for take in order.takes}, order.start, order.end)
+        part = as_part(order.recording).only({each.number for each in facts_of(order.takes)}, order.start, order.end)
     else:
         part = part_of(order.episodes(), order.file)
     if order.fps is not None:

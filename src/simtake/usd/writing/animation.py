@@ -46,7 +46,7 @@ def write_animation(
     """
     warnings: list[str] = []
     rig, posed = Rig(stage, binding.prim_paths), set(binding.prim_paths)
-    frames = sum(len(lane.take.times) for lane in arrangement.lanes)
+    frames = sum(each.frames for each in arrangement.outlines)
     with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
         crate = CrateLayer(stream)
         for lane, placed in zip(arrangement.lanes, placements, strict=True):

@@ -12,7 +12,7 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.core.arranging import Arrangement
 from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writing
 from simtake.core.take import Take
-from simtake.usd.bundling import flattened, gather_assets, package
+from simtake.usd.bundling import flattened, gather_assets, named_assets, package
 from simtake.usd.crate import Withheld
 from simtake.usd.stacking import LayeredTake, lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
@@ -83,10 +83,10 @@ class Baker:
             # The scene alone is quicker to search, but an adapter changes what it names.
             if not adapt and not self._only_markers:
                 warnings += gather_assets(scene, home, home.parent / assets)
-            layer = Sdf.Layer.FindOrOpen(str(crate))
+            layer, named = Sdf.Layer.FindOrOpen(str(crate)), named_assets(scene) if adapt else None
             merge_beneath(layer, scene)
             if adapt:
-                warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets)
+                warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets, named)
             if format == "usda":
                 layer.Export(str(text))
             else:
@@ -139,8 +139,7 @@ def _replaced_motion_hidden(stage: Usd.Stage, posed: Sequence[str]) -> Iterator[
 
 
 def _origins(arrangement: Arrangement) -> dict[int, np.ndarray]:
-    takes = [lane.take for lane in arrangement.lanes]
-    return {take.env or 0: np.zeros(3) if take.origin is None else take.origin for take in takes}
+    return {each.env: each.origin for each in arrangement.outlines}
 
 
 def _scenery(stage: Usd.Stage, fps: float | None = None, start_time: float = 0.0) -> Sdf.Layer:
