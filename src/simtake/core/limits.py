@@ -17,7 +17,7 @@ XML_ELEMENTS = 2_000_000
 """Elements of a model, with its includes and replicas written out."""
 XML_NESTING = 500
 """Levels of XML."""
-INCLUDES = 10_000
+INCLUDES = 2_000
 """Includes of a model, or sublayers of a stage, each time that they are named."""
 BODIES = 500_000
 """Bodies of a model, with its replicas and environments."""

@@ -136,8 +136,8 @@ def _run(job: _Job) -> Exported:
         return Exported(job.source, job.output, error=job.error) if job.error else _exported(job)
     find, as_sent = job.bundle.find, job.bundle.as_sent
     reading = {name: find(value) if isinstance(value, os.PathLike) else value for name, value in job.reading.items()}
-    if reading["allow_outside"] is not True:  # The sender has checked these.
-        reading["allow_outside"] = list(filter(Path.exists, [*reading["allow_outside"], *map(find, job.sent)]))
+    if (allowed := job.reading["allow_outside"]) is not True:  # The sender has checked what it sent.
+        reading["allow_outside"] = [path for path in (*allowed, *map(find, job.sent)) if path.exists()]
     with TemporaryDirectory(prefix="simtake-") as scratch:
         done = _exported(replace(job, source=find(job.source), output=Path(scratch, job.output.name), reading=reading))
         said = [as_sent(text).replace(scratch, str(job.output.parent)) for text in (done.error or "", *done.warnings)]

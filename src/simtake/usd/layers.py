@@ -87,7 +87,7 @@ class Census:
     def _stack(self, root: Sdf.Layer) -> list[Sdf.Layer]:
         """A layer and all its sublayers. OpenUSD lists one again each time that it is named."""
         if root not in self._stacks:
-            found = [(root, (root,))]
+            found: list[tuple[Sdf.Layer, tuple[Sdf.Layer, ...]]] = [(root, (root,))]
             for layer, above in found:
                 below = filter(None, (self._layer(layer, name) for name in layer.subLayerPaths))
                 found += [(each, (*above, each)) for each in below if each not in above]

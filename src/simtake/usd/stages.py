@@ -21,6 +21,8 @@ _TEXT, _CRATE, _ZIP = b"#usda", b"PXR-USDC", b"PK\x03\x04"
 _SIGNATURES = {".usd": (_TEXT, _CRATE), ".usda": (_TEXT,), ".usdc": (_CRATE,), ".usdz": (_ZIP,)}
 _FORMAT_ARGUMENTS = re.compile(r":SDF_FORMAT_ARGS:[\w=&]+")
 _openings = itertools.count()
+_counted: set[tuple[Path, int, int]] = set()
+"""Files, as they were then, whose prims are known to be few enough. One export opens a stage several times."""
 
 
 def open_stage(path: PathLike) -> Usd.Stage:
@@ -38,8 +40,10 @@ def open_stage(path: PathLike) -> Usd.Stage:
         alive = set(Sdf.Layer.GetLoadedLayers())
         root = _own_layer(file, head)
         context, census = Ar.GetResolver().CreateDefaultContextForAsset(str(file)), Census(root)
-        with Ar.ResolverContextBinder(context):
-            census.check()
+        if (state := (file, file.stat().st_mtime_ns, file.stat().st_size)) not in _counted:
+            with Ar.ResolverContextBinder(context):
+                census.check()
+            _counted.add(state)
         stage = Usd.Stage.Open(root, context, Usd.Stage.LoadAll)
         while shared := alive.intersection(stage.GetUsedLayers()):
             alive -= shared

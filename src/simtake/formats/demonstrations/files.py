@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any, Self
@@ -92,12 +93,12 @@ class DemoFile(GuardedFile):
         with self.reading(name):
             return {key: _plain(value) for key, value in self.attributes(name).items()}
 
-    def walk(self, name: str) -> Iterator[str]:
+    def walk(self, name: str) -> list[str]:
         """The paths of the groups and datasets below a group."""
-        for count, path in enumerate(self._below(name), 1):
-            if count > limits.DEMO_MEMBERS:
-                raise self.error(name, f"has a number of groups and datasets {limits.over('DEMO_MEMBERS')}")
-            yield path
+        paths = list(islice(self._below(name), limits.DEMO_MEMBERS + 1))
+        if len(paths) > limits.DEMO_MEMBERS:
+            raise self.error(name, f"has a number of groups and datasets {limits.over('DEMO_MEMBERS')}")
+        return paths
 
     def _below(self, name: str) -> Iterator[str]:
         if name.count("/") > limits.NESTING:

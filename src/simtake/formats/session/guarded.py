@@ -51,6 +51,8 @@ class GuardedFile:
             yield
         except SimtakeError:
             raise
+        except RecursionError:
+            raise self.error(name, f"is nested to a depth {limits.over('NESTING')}") from None
         except (OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError) as error:
             raise DamagedError(str(self.error(name, f"is damaged or not laid out as expected ({error})"))) from None
 
