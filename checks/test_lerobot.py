@@ -1,4 +1,4 @@
-"""Datasets loaded by LeRobot itself. Run by `make check-lerobot`."""
+"""Datasets loaded by LeRobot itself. Run by `make check-interop`."""
 
 import os
 import tempfile
