@@ -39,7 +39,7 @@ def capture() -> Result:
         return elapsed
 
     own, baseline = (each / frames for each in best_of(5, ours, floor))
-    return Result("Capture 676 poses, cost", seconds(own), seconds(baseline), own / baseline, 3, at_most=True)
+    return Result("Capture 676 poses, cost", seconds(own), seconds(baseline), own / baseline, 2, at_most=True)
 
 
 def mujoco_recording() -> Result:

@@ -39,6 +39,9 @@ class ArrayRecorder(Recorder):
         self._bodies = bodies
         self._units = units
         self._steps = 0
+        self._is_standard = units.is_standard
+        shapes = {"xyz": (len(bodies.paths), 3), "wxyz": (len(bodies.paths), 4), "xyzw": (len(bodies.paths), 4)}
+        self._plain_shapes = {} if selection else shapes
 
     def capture(
         self,
@@ -71,22 +74,25 @@ class ArrayRecorder(Recorder):
         checks.check_poses(points, turns, lambda *index: self._place(index, time))
         if order == "xyzws":
             turns = turns[..., XYZW_TO_WXYZ]
-        self._bodies.values = {
-            "positions": self._units.positions_to_stage(points),
-            "orientations": self._units.wxyzs_to_stage(turns),
-        }
+        if not self._is_standard:
+            points, turns = self._units.positions_to_stage(points), self._units.wxyzs_to_stage(turns)
+        self._bodies.values = {"positions": points, "orientations": turns}
         self._clock.sim_time, self._clock.physics_step = time, self._steps - 1
         engine, began = self._engine, time if self._time is None else self._time
-        with engine:
-            if time < began:
-                engine.end()
-            engine.begin(time)
-            if channels or properties:
+        if time < began or channels or properties:
+            with engine:
+                if time < began:
+                    engine.end()
+                engine.begin(time)
                 self._add_extras(channels, properties, time, min(began, time))
-            engine.frame()
+                engine.frame()
+        else:
+            engine.plain_frame(time)
         self._time = time
 
     def _poses(self, value: Any, name: str, parts: str) -> np.ndarray:
+        if type(value) is np.ndarray and value.shape == self._plain_shapes.get(parts) and value.dtype.kind == "f":
+            return value
         shape = (len(self._bodies.paths), len(parts))
         if self._selection is None:
             array = to_host(value, name)

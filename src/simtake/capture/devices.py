@@ -30,6 +30,7 @@ class Selection:
     def __init__(self, total: int, envs: list[int]) -> None:
         self.total = total
         self.envs = envs
+        self.rows = {env: row for row, env in enumerate(envs)}
         self._indices = None if envs == list(range(total)) else np.array(envs, np.int32)
 
     def to_host(self, value: Any, name: str) -> np.ndarray:

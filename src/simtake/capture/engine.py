@@ -114,11 +114,18 @@ class Engine:
 
     def frame(self) -> None:
         """Sample every track."""
-        for recordable, channels in self._tracks:
-            values = recordable.sample()
-            for name, row in channels:
-                row[...] = values[name]
+        self._sample()
         self.journal.add_frame()
+
+    def plain_frame(self, time: float) -> None:
+        """Outside `with engine:`, record a frame that nothing else goes with. Most are, so it is made quick."""
+        if self._all_active and not self.journal.closed:
+            self._sample()
+            self.journal.write_frame()
+            return
+        with self:
+            self.begin(time)
+            self.frame()
 
     def end(
         self,
@@ -146,6 +153,12 @@ class Engine:
             self.journal.close()
         for message in warnings:
             warn(message)
+
+    def _sample(self) -> None:
+        for recordable, channels in self._tracks:
+            values = recordable.sample()
+            for name, row in channels:
+                row[...] = values[name]
 
     def _activity(self) -> np.ndarray:
         """`active` as it will be once this block's records are written."""

@@ -203,7 +203,8 @@ class Recorder:
             )
         chosen = chosen.ravel().astype(int)
         outcomes = dict(zip(chosen.tolist(), _per_env(success, chosen, total, by_number=mask), strict=True))
-        return {row: outcomes[env] for row, env in enumerate(self._selection.envs) if env in outcomes}
+        rows = self._selection.rows
+        return {rows[env]: outcomes[env] for env in sorted(outcomes) if env in rows}
 
 
 def checked_time(time: Any) -> float:

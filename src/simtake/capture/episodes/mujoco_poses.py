@@ -31,13 +31,16 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
     riders = np.flatnonzero([carrier != prim.GetPath() for carrier, prim in zip(carriers, prims, strict=True)])
     offsets = [_offset(prims[row], carriers[row] and stage.GetPrimAtPath(carriers[row]), units) for row in riders]
     shifts, turns = (np.array([offset[part] for offset in offsets]).reshape(-1, 3 + part) for part in (0, 1))
-    scratch = mujoco.MjData(model)
+    scratch, in_order = mujoco.MjData(model), not len(riders) and (np.diff(ids) == 1).all()
+    shown = scratch.xpos[ids[0] : ids[-1] + 1], scratch.xquat[ids[0] : ids[-1] + 1]
 
     def read(code: float) -> Poses:
         # After mj_step, the data's own xpos is a step behind its qpos.
-        scratch.qpos, scratch.mocap_pos, scratch.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+        scratch.qpos = data.qpos
+        if model.nmocap:
+            scratch.mocap_pos, scratch.mocap_quat = data.mocap_pos, data.mocap_quat
         mujoco.mj_kinematics(model, scratch)
-        positions, wxyzs = scratch.xpos.take(ids, axis=0), scratch.xquat.take(ids, axis=0)
+        positions, wxyzs = shown if in_order else (scratch.xpos.take(ids, axis=0), scratch.xquat.take(ids, axis=0))
         if len(riders):
             positions[riders] += poses.rotate(wxyzs[riders], shifts)
             wxyzs[riders] = poses.multiply(wxyzs[riders], turns)

@@ -261,8 +261,7 @@ class EpisodeRecorder:
                 self._failures.add(kind)
                 warn(f"The tick at {time:g} s is left out of every track, and so is any like it, because {error}")
             return
-        with self._engine:
-            self._engine.frame()
+        self._engine.plain_frame(time)
         self.current_episode_frames += 1
 
     def _pose_source(self, paths: Sequence[str]) -> PoseSource:

@@ -7,7 +7,7 @@ import numpy as np
 from pxr import Usd
 
 from simtake.capture.episodes.recordables import CameraRecordable, PoseRecordable, PrimRecordable
-from simtake.capture.recordable import Recordable
+from simtake.capture.recordable import Recordable, SimTimeRecordable
 from simtake.core import checks
 from simtake.core.errors import InputError
 from simtake.core.poses import Poses
@@ -18,7 +18,7 @@ from simtake.formats.session.views import PACKED, View
 from simtake.usd.posing import world_poses
 
 PoseSource = Callable[[float], Poses]
-"""Gives the world poses of some prims, in the stage's units, at a time code."""
+"""Gives the world poses of some prims, in the stage's units, at a time code. Its next call may overwrite them."""
 
 _MOST_PLAIN_TRACKS = 8
 """Up to this many pose tracks are ordinary datasets. More share one table, which is far quicker to write and read."""
@@ -79,10 +79,14 @@ class Sampler:
 
     def sample(self, code: float) -> None:
         if self._read:
-            positions, wxyzs = (part.astype(np.float32) for part in self._read(code))
+            positions, wxyzs = self._read(code)
+            positions, wxyzs = positions.astype(np.float32), wxyzs.astype(np.float32)
             checks.check_poses(positions, wxyzs, lambda row: self._paths[row])
             self._table.values = {"positions": positions, "orientations": wxyzs}
         for recordable, rows, stored in self._jobs:
+            if type(recordable) is SimTimeRecordable:  # The recorder sets its values, so they need no check.
+                stored.values = recordable.sample()
+                continue
             try:
                 if isinstance(recordable, PrimRecordable):
                     recordable.time_code = code

@@ -79,9 +79,18 @@ class JournalWriter:
 
     def add_frame(self) -> None:
         """Queue what is in `frame`."""
+        self._queue.append(bytes(self._sealed_frame()))
+
+    def write_frame(self) -> None:
+        """Commit the queue, and then what is in `frame`, without copying it."""
+        if self._queue:
+            self.commit()
+        self.write(self._sealed_frame())
+
+    def _sealed_frame(self) -> memoryview:
         CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
-        self._queue.append(bytes(self._buffer))
         self._unsynced += 1
+        return self._buffer
 
     def add_encoded(self, kind: Kind, payload: bytes) -> None:
         """Queue a record whose payload the caller has made."""
@@ -107,7 +116,7 @@ class JournalWriter:
             data, self._queue = b"".join(self._queue), []
             self.write(data)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | memoryview) -> None:
         """Commit whole records at once. Nothing may be queued."""
         start = self._size
         try:
