@@ -1,5 +1,6 @@
 """An experiment definition, in Isaac Lab Arena's shape: named runs, and defaults that they share."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +11,11 @@ from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_vali
 
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike, existing
+from simtake.core.spelling import typed_path
 from simtake.layouts.documents import Settings, read_yaml, validated
 
 Seed = Annotated[int, Field(ge=0)]
+Duration = Annotated[float, Field(gt=0, le=1e9)]
 
 _FOLDER_NAME = re.compile(r"\w([\w .,+=@()-]{0,98}[\w)])?")
 _TAKEN_NAMES = ("index.html", "arena_experiment_result.json")
@@ -50,7 +53,7 @@ class TaskChanges(Settings):
     """What a run changes in the task of its spec."""
 
     success: str | None = None
-    episode_length_s: PositiveFloat | None = None
+    episode_length_s: Duration | None = None
 
 
 class RolloutLimit(Settings):
@@ -73,7 +76,7 @@ class Run(Settings):
     environment_builder: Builder = Builder()
     rollout_limit: RolloutLimit = RolloutLimit()
     task: TaskChanges = TaskChanges()
-    num_rebuilds: PositiveInt = 1
+    num_rebuilds: PositiveInt = Field(1, le=10_000)
     recorded_variation_samples_paths: list[str] | None = None
     variations: dict[str, Any] | None = None
     assets: str | None = None
@@ -126,8 +129,8 @@ class Experiment:
 
     def find(self, path: str) -> Path:
         """A file that it names: from the working directory, as in Arena, or else from the definition."""
-        here, beside = Path(path).expanduser(), self.folder / path
-        return existing(beside if not here.exists() and beside.exists() else here)
+        here, beside = typed_path(Path(), path), typed_path(self.folder, path)
+        return existing(next(filter(os.path.exists, (here, beside)), here))
 
 
 def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:

@@ -94,7 +94,7 @@ class _Planner:
         for rebuild in range(run.num_rebuilds):
             if (count := plan.episodes_in(rebuild)) == 0:
                 raise InputError("rollout_limit needs num_episodes or num_steps, since there are no layouts to replay.")
-            for job in itertools.islice(plan.jobs(rebuild), (count or 1) if recorded[rebuild] else 1):
+            for job in itertools.islice(plan.jobs(rebuild), min(count or 1, len(recorded[rebuild]) or 1)):
                 if isinstance(policy, RecordedActions):
                     policy.track_for(job.layout.layout_id, rebuild, job.index)
         return plan

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import mujoco
 
 from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.forms import is_storable
 from simtake.physics.start import control_addresses
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class _Finder:
         found, missing = {}, []
         for name in wanted:
             spellings = self._spellings(kind, name)
-            indices = (mujoco.mj_name2id(self.model, _KINDS[kind], each) for each in spellings)
+            indices = (mujoco.mj_name2id(self.model, _KINDS[kind], each) for each in spellings if is_storable(each))
             if (index := next((index for index in indices if index >= 0), None)) is not None:
                 found[name] = index
             elif spellings:

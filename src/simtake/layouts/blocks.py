@@ -107,6 +107,8 @@ def _extras(written: Any) -> dict[str, Any]:
     for key, (kind, words) in (kinds | dict.fromkeys((*_STATES, "assets", "versions"), (dict, "an object"))).items():
         if written.get(key) is not None and not isinstance(written[key], kind):
             raise InputError(f"simtake.{key} must be {words}, not {reprlib.repr(written[key])}.")
+    if odd := [key for key in ("env_spec", "registry") if "\0" in (written.get(key) or "")]:
+        raise InputError(f"simtake.{odd[0]} must be the path of a file, not {reprlib.repr(written[odd[0]])}.")
     return {key: value for key, value in written.items() if key != "version"}
 
 

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from simtake.core import limits
 from simtake.core.errors import InputError, suggestion
 from simtake.core.files import PathLike, existing
+from simtake.core.forms import is_storable
 
 _MOST_FAULTS = 8
 _TAG = "tag:yaml.org,2002:"
@@ -109,7 +110,7 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
     yaml_constructors: ClassVar[dict[Any, Any]] = {
-        _TAG + name: yaml.SafeLoader.yaml_constructors[_TAG + name] for name in ("map", "seq", "str", "float", "null")
+        _TAG + name: yaml.SafeLoader.yaml_constructors[_TAG + name] for name in ("map", "seq", "null")
     }
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
@@ -124,11 +125,21 @@ class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[mi
         super().flatten_mapping(node)
         node.value = list({key.value: (key, value) for key, value in node.value}.values())
 
+    def text(self, node: yaml.Node) -> str:
+        if not is_storable(text := self.construct_scalar(node)):
+            raise _fault(f"{text!a:.60} has an escape that stands for no character: use single quotes", node.start_mark)
+        return text
+
+    def number(self, node: yaml.Node) -> float:
+        return float(self.construct_scalar(node).lower().replace(".inf", "inf").replace(".nan", "nan"))
+
     def refuse_tag(self, node: yaml.Node) -> None:
         raise _fault(f"the tag {node.tag.replace(_TAG, '!!')} is not allowed: write a plain value", node.start_mark)
 
 
 _Loader.add_constructor(None, _Loader.refuse_tag)
+_Loader.add_constructor(_TAG + "str", _Loader.text)
+_Loader.add_constructor(_TAG + "float", _Loader.number)
 _Loader.add_constructor(_TAG + "int", lambda loader, node: int(loader.construct_scalar(node)))
 _Loader.add_constructor(_TAG + "bool", lambda loader, node: loader.construct_scalar(node).lower() == "true")
 for _name, _pattern in {

@@ -8,6 +8,7 @@ from typing import Any
 
 from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
+from simtake.core.spelling import as_utf8, typed_path
 from simtake.layouts.blocks import read_block, write_block
 from simtake.layouts.layout import Layout
 from simtake.layouts.lines import json_lines
@@ -161,5 +162,5 @@ def _seen_from(folder: Path, layout: Layout, before: Path) -> Layout:
     provenance = dict(layout.provenance)
     for key in ("env_spec", "registry"):
         if provenance.get(key) and not Path(provenance[key]).is_absolute():
-            provenance[key] = path_from(folder, before / provenance[key])
+            provenance[key] = as_utf8(path_from(folder, typed_path(before, provenance[key])))
     return replace(layout, provenance=provenance)

@@ -1,5 +1,6 @@
 """Whether layouts belong to an environment, and finding the one that they were recorded in."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import mujoco
 
 from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.core.files import PathLike
+from simtake.core.spelling import typed_path
 from simtake.layouts.environment import Environment
 from simtake.layouts.layout import Layout
 from simtake.layouts.placement.relations import IsAnchor, Spatial
@@ -69,8 +71,8 @@ def find_environment(
 def _recorded(path: PathLike | None, layout: Layout, key: str, setting: str) -> Path | None:
     if path is None or not (relative := layout.provenance.get(key)):
         return None
-    file = Path(path).expanduser().parent / str(relative)
-    if not file.is_file():
+    file = typed_path(Path(path).expanduser().parent, str(relative))
+    if not os.path.isfile(file):  # noqa: PTH113 - unlike Path.is_file, it never raises.
         raise InputError(f"{path} was recorded with {file}, which is not there. Say where it is with {setting}=FILE.")
     return file.resolve()
 

@@ -11,6 +11,7 @@ import mujoco
 from simtake.core.errors import InputError, suggestion, warn
 from simtake.core.files import PathLike, path_from
 from simtake.core.pose import Pose
+from simtake.core.spelling import as_utf8
 from simtake.layouts import output as files
 from simtake.layouts.building import environment_of, load_environment
 from simtake.layouts.collecting import Collector, Observer, RecordingSummary, Rejections, ShortfallError
@@ -177,7 +178,7 @@ def _record(
         environment, job.settle, job.seed, threads=job.threads or (1 if workers.is_remote else None), reset=reset
     )
     sources = {"env_spec": spec, "registry": job.assets}
-    trials.provenance |= {key: path_from(job.output.parent, path) for key, path in sources.items() if path}
+    trials.provenance |= {key: as_utf8(path_from(job.output.parent, path)) for key, path in sources.items() if path}
     workers.start()
     with files.opened(job.output, job.format, trials.provenance, job.resume) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)

@@ -39,7 +39,7 @@ class Edit:
         valid = (
             self.outcome in (None, *OUTCOMES)
             and isinstance(self.task, str | None)
-            and all(isinstance(bound, int | float | None) for bound in (self.start, self.end))
+            and all(bound is None or _is_seconds(bound) for bound in (self.start, self.end))
             and isinstance(self.dropped, bool)
         )
         if not valid:
@@ -56,6 +56,11 @@ class Edit:
         if self.task is not None:
             episode = replace(episode, metadata={**episode.metadata, "task": self.task})
         return trimmed(episode, header, self.start, self.end)
+
+
+def _is_seconds(bound: Any) -> bool:
+    """An `end` may be infinite, but no whole number is too large for a float."""
+    return isinstance(bound, float) or (isinstance(bound, int) and abs(bound) < 2**63)
 
 
 def edits_file(session: Path) -> Path:
@@ -85,7 +90,7 @@ def save_edits(session: Session, edits: Mapping[int, Edit]) -> None:
     changed = {str(number): edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
     with atomic(file) as partial:
         document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
-        partial.write_text(json.dumps(document, indent=2) + "\n")
+        partial.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
     if not changed:
         file.unlink()
 

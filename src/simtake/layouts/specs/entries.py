@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import PathLike, existing
+from simtake.core.spelling import typed_path
 from simtake.layouts.documents import ModelT, read_yaml, validated
 
 INCLUDE = "external_yaml"
@@ -84,7 +85,7 @@ class Entry:
         if "://" in str(name):
             raise InputError(f"{self.where}: {name} is not downloaded. Save it on this computer, and give its path.")
         try:
-            return existing((file.parent if file else Path()) / os.path.expanduser(str(name).replace("\\", "/")))  # noqa: PTH111
+            return existing(typed_path(file.parent if file else Path(), str(name)))
         except MissingFileError as error:
             raise MissingFileError(f"{self.where}: {error}") from None
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
+from simtake.core.spelling import as_utf8
 from simtake.layouts.documents import Settings, unknown_key, validated
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.specs import simulator
@@ -70,7 +71,7 @@ def _name(spec: Entry) -> str:
     """Its `env_name`, or else its file's. Merging the files to find it also refuses what they set twice."""
     given, file = spec.value.get("env_name"), spec.written[0].file
     if given is None:
-        return file.stem if file else "environment"
+        return as_utf8(file.stem) if file else "environment"
     return validated(_Label, {"env_name": given}, spec["env_name"].written[0].source).env_name
 
 

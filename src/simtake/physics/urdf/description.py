@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.poses import XYZW_TO_WXYZ
+from simtake.core.spelling import as_utf8
 from simtake.physics.documents import Node
 
 JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
@@ -109,7 +110,7 @@ class Description:
 def describe(robot: Node) -> Description:
     """Read a parsed URDF file."""
     _refuse_xacro(robot)
-    description = Description(robot.file, robot.get("name") or robot.file.stem, unused=_unused(robot))
+    description = Description(robot.file, robot.get("name") or as_utf8(robot.file.stem), unused=_unused(robot))
     # A material that is defined in one visual may be named in another; those at the top win.
     defined = [*reversed(robot.descendants("material")), *robot.children("material")]
     materials = {

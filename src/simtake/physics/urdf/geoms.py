@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 from PIL import Image
 
+from simtake.core.spelling import as_utf8
 from simtake.physics.urdf.assets import Assets
 from simtake.physics.urdf.description import Link, Shape
 from simtake.physics.urdf.meshes import Part
@@ -81,7 +82,7 @@ class GeomWriter:
             key = (file.path, index, tuple(shape.size), shape.is_visual)
             if key not in self._added:
                 scaled = part.transformed(np.diag(shape.size))
-                name = self._names.claim("mesh", file.path.stem + ("" if shape.is_visual else "_collision"))
+                name = self._names.claim("mesh", as_utf8(file.path.stem) + ("" if shape.is_visual else "_collision"))
                 self._added[key] = add_mesh(self._spec, name, drawable(scaled) if shape.is_visual else solid(scaled))
             if self._added[key]:
                 meshes.append((self._added[key], part))
@@ -91,7 +92,8 @@ class GeomWriter:
         """As in RViz, a mesh's own material wins over the URDF's."""
         name, rgba, image = "plain", _PLAIN_RGBA, None
         if part is not None and part.rgba is not None:
-            name, rgba, image = self._assets.meshes[shape.geometry.attrib["filename"]].path.stem, part.rgba, part.image
+            file = self._assets.meshes[shape.geometry.attrib["filename"]]
+            name, rgba, image = as_utf8(file.path.stem), part.rgba, part.image
         elif material := shape.material:
             if material.texture is not None:
                 image = self._assets.images.get(material.texture.attrib["filename"])

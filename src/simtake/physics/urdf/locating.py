@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from simtake.core.errors import InputError
+from simtake.core.spelling import as_on_disk
 from simtake.physics.documents import read_xml
 from simtake.physics.places import moved_places
 
@@ -117,15 +118,8 @@ class Locator:
 
 
 def existing_file(path: Path) -> Path | None:
-    """The file at `path`, or the one beside it that differs only in case, as on the Windows machine it came from."""
-    path = Path(os.path.normpath(path))
-    with suppress(OSError):
-        if path.is_file():
-            return path
-        alike = [each for each in path.parent.iterdir() if each.name.casefold() == path.name.casefold()]
-        if len(alike) == 1 and alike[0].is_file():
-            return alike[0]
-    return None
+    """The file at `path`, which may be spelled as the Windows or macOS machine that it came from allowed."""
+    return next(filter(os.path.isfile, [as_on_disk(Path(os.path.normpath(path)))]), None)
 
 
 def _split(name: str) -> tuple[str, list[str]]:
