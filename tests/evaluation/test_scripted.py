@@ -169,6 +169,14 @@ def test_what_is_too_wide_is_left_alone_with_a_reason():
     np.testing.assert_allclose(data.body("book").xpos, [0.45, -0.2, 0], atol=1e-3)
 
 
+def test_what_does_not_fit_its_destination_is_given_up_on_with_a_reason():
+    environment = scene({"hammer": "hammer", "mug": "mug"}, ("hammer", "mug"))
+    policy, data = start(environment, {"hammer": at(0.45, -0.2), "mug": at(0.45, 0.25)})
+    run(environment, policy, data, 15)
+    assert data.body("hammer").xipos[2] > 0.08 or "table" in touched(environment.model, data, "hammer")
+    assert policy.failures == {"hammer": "it does not fit in its destination"}
+
+
 @pytest.mark.parametrize(
     ("given", "message"),
     [

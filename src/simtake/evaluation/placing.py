@@ -5,8 +5,9 @@ import itertools
 import mujoco
 import numpy as np
 
+from simtake.core.errors import InputError, suggestion
 from simtake.core.pose import Pose
-from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.environment import Asset, Environment, Subtask
 
 _RESTING_SPEED = 0.02  # m/s
 _RESTING_SPIN = 0.5  # rad/s
@@ -15,6 +16,27 @@ _FALL = 0.1
 """Metres below both its start and its destination at which an object is lost."""
 _UPWARD = 0.5
 """The least upward part of the normal of a contact that carries weight."""
+
+
+def assets_of(subtask: Subtask, environment: Environment) -> tuple[Asset, Asset]:
+    """The object that a pick-and-place moves, and its destination."""
+    target, destination = (_named(name, subtask, environment) for name in ("pick_up_object", "destination_location"))
+    if target.motion != "free" or target is destination:
+        raise unmovable(environment, target, destination)
+    return target, destination
+
+
+def unmovable(environment: Environment, target: Asset, destination: Asset) -> InputError:
+    return InputError(f"{environment.name}: {target.key!r} cannot be picked up and put on {destination.key!r}.")
+
+
+def _named(parameter: str, subtask: Subtask, environment: Environment) -> Asset:
+    if (key := subtask.params.get(parameter)) is None:
+        raise InputError(f"{environment.name}: a PickAndPlaceTask needs {parameter} in its params.")
+    if str(key) not in environment.assets:
+        known = suggestion(str(key), list(environment.assets))
+        raise InputError(f"{environment.name}: {parameter} is {key!r}, and there is no such asset. {known}")
+    return environment.assets[str(key)]
 
 
 class Placing:
@@ -40,7 +62,7 @@ class Placing:
     def __call__(self, data: mujoco.MjData) -> bool:
         """Whether it has been released, at rest and in place for long enough."""
         self.dropped = bool(data.xipos[self._body, 2] < self._lost_below)
-        if not (self._at_rest(data) and self._in_place(data)):
+        if not (self._at_rest(data) and self.in_place(data)):
             self._since = None
             return False
         self._since = data.time if self._since is None else self._since
@@ -53,7 +75,7 @@ class Placing:
             return f"{target} fell off the table"
         if self._robot[self._touched(data)[0]].any():
             return f"the robot still touches {target}"
-        if self._in_place(data):
+        if self.in_place(data):
             return f"{target} had not come to rest"
         return f"{target} is not {'on' if self._destination.cavity is None else 'in'} {destination}"
 
@@ -62,7 +84,8 @@ class Placing:
         mujoco.mj_objectVelocity(self._model, data, mujoco.mjtObj.mjOBJ_BODY, self._body, velocity, 0)
         return bool(np.linalg.norm(velocity[:3]) < _RESTING_SPIN and np.linalg.norm(velocity[3:]) < _RESTING_SPEED)
 
-    def _in_place(self, data: mujoco.MjData) -> bool:
+    def in_place(self, data: mujoco.MjData) -> bool:
+        """Whether it has been released in or on its destination, even if it still moves."""
         others, upward = self._touched(data)
         if self._robot[others].any():
             return False

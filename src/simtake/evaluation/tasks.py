@@ -6,28 +6,28 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from pydantic import ConfigDict, PositiveFloat
+from pydantic import ConfigDict
 
 from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.evaluation.context import Episode, StepFunction, names_code, step_function
-from simtake.evaluation.placing import Placing
+from simtake.evaluation.definitions import Duration
+from simtake.evaluation.placing import Placing, assets_of
 from simtake.layouts.documents import Settings, validated
-from simtake.layouts.environment import Environment, Subtask, Task
+from simtake.layouts.environment import Environment, Subtask, Task, plain_kind
 
 DEFAULT_SECONDS = 20.0
-_PICK_AND_PLACE, _NONE = "PickAndPlaceTask", "NoTask"
-_KINDS = {"pickandplacetask": _PICK_AND_PLACE, "pickandplace": _PICK_AND_PLACE, "notask": _NONE, "none": _NONE}
+_KINDS = ("PickAndPlaceTask", "NoTask")
 
 
 class _Timed(Settings):
     model_config = ConfigDict(extra="allow")
 
-    episode_length_s: PositiveFloat | None = None
+    episode_length_s: Duration | None = None
 
 
 class _PickAndPlace(_Timed):
-    pick_up_object: str
-    destination_location: str
+    pick_up_object: Any = None
+    destination_location: Any = None
     background_scene: str | None = None
 
 
@@ -63,15 +63,14 @@ def load_goals(environment: Environment, code: Mapping[str, str], success: str |
         return Goals((step_function(success, "The success function"),), False)
     goals: list[Move | StepFunction] = []
     for subtask in subtasks_of(environment):
-        kind = _KINDS.get(subtask.kind.lower().replace("_", ""))
         if names_code(subtask.kind):
             goals.append(step_function(code[subtask.kind], "The success function"))
-        elif kind == _PICK_AND_PLACE:
+        elif subtask.is_pick_and_place:
             goals.append(_move(subtask, environment))
-        elif kind is None:
+        elif plain_kind(subtask.kind) not in ("notask", "none"):
             raise InputError(
                 f"{environment.name}: a task of kind {subtask.kind!r} cannot be judged. "
-                f"{suggestion(subtask.kind, [_PICK_AND_PLACE, _NONE])} Or give the run a task.success of your own."
+                f"{suggestion(subtask.kind, _KINDS)} Or give the run a task.success of your own."
             )
     return Goals(tuple(goals), (environment.task or Task()).composition == "sequential")
 
@@ -84,13 +83,7 @@ def _move(subtask: Subtask, environment: Environment) -> Move:
     params = _params(_PickAndPlace, subtask.params, environment)
     if params.model_extra:
         warn(f"{environment.name}: a pick-and-place is judged without {listing(params.model_extra)}.")
-    move = Move(params.pick_up_object, params.destination_location)
-    for key in (move.target, move.destination):
-        if key not in environment.assets:
-            raise InputError(f"{environment.name} has no {key!r}. {suggestion(key, list(environment.assets))}")
-    if environment.assets[move.target].motion != "free" or move.target == move.destination:
-        raise InputError(f"{environment.name}: {move.target!r} cannot be picked up and put on {move.destination!r}.")
-    return move
+    return Move(*(asset.key for asset in assets_of(subtask, environment)))
 
 
 class Judge:

@@ -51,6 +51,15 @@ class Subtask:
     kind: str
     params: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_pick_and_place(self) -> bool:
+        return plain_kind(self.kind).removesuffix("task") == "pickandplace"
+
+
+def plain_kind(kind: str) -> str:
+    """One form for a class's name and its YAML spelling."""
+    return kind.lower().replace("_", "").replace("-", "")
+
 
 @dataclass(frozen=True)
 class Task:

@@ -78,5 +78,11 @@ def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared:
     return sorted(drops, key=lambda drop: drop.cost)
 
 
+def fits_in(points: np.ndarray, area: Area) -> bool:
+    """Whether an outline, turned about the vertical, lies within an area."""
+    sizes = (np.ptp(points[:, :2] @ _turn(angle).T, axis=0) for angle in np.radians(np.arange(0, 180, 2.0)))
+    return any((size <= 2 * area.halves).all() for size in sizes)
+
+
 def _turn(angle: float) -> np.ndarray:
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from simtake.evaluation.scripted.drops import area_of, box_of, find_drops
+from simtake.evaluation.scripted.drops import area_of, box_of, find_drops, fits_in
 from simtake.evaluation.scripted.grasps import Grasp, find_grasps
 from simtake.evaluation.scripted.rehearsal import Rehearsal
 from simtake.evaluation.scripted.shapes import cloud, outline
@@ -60,6 +60,11 @@ class Planner:
                 if found and (plunge := self._descent(grasp, angles, goal, lift)):
                     return plunge, grasp
         return None
+
+    def fits(self, target: Asset, destination: Asset) -> bool:
+        """Whether some turn of the object, as it is held, goes into the hollow of its destination, if that has one."""
+        points = outline(self._model, self._data, target.geoms)
+        return destination.cavity is None or fits_in(points, area_of(self._model, self._data, destination))
 
     def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Plunge | None:
         """The way down that leaves the held object lowest in its destination, with the least turn of the wrist."""

@@ -5,10 +5,12 @@ from collections.abc import Generator
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, StateError, suggestion
+from simtake.core.errors import InputError, StateError
+from simtake.evaluation.placing import Placing, assets_of, unmovable
 from simtake.evaluation.scripted.grasps import Grasp
 from simtake.evaluation.scripted.motions import Controls, Mover
 from simtake.evaluation.scripted.planning import Planner, Plunge
+from simtake.evaluation.tasks import subtasks_of
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.reach import find_arm
 
@@ -20,6 +22,7 @@ _FULL_BITE = 0.03  # Metres.
 _CARRYING_PACES = (0.3, 0.7)
 _CAUTION = 0.8  # Of the pace, after each failure.
 _STILL = 0.01  # Metres a second.
+_TOO_LARGE = "it does not fit in its destination"
 
 
 class PickAndPlace:
@@ -58,9 +61,10 @@ class PickAndPlace:
             failed: list[Grasp] = []
             for _ in range(_ATTEMPTS):
                 yield from self._wait_for(data, target)
-                if not (failure := (yield from self._attempt(data, target, destination, failed, is_shared))):
+                failure = yield from self._attempt(data, target, destination, failed, is_shared)
+                if failure in ("", _TOO_LARGE):
                     break
-            else:
+            if failure:
                 self.failures[target.key] = failure
         while True:
             yield self._mover.hold()
@@ -85,14 +89,18 @@ class PickAndPlace:
         yield from mover.follow(down.path[::-1], pace)
         if not self._hold_on(data, target):
             return "the gripper is too weak for its weight" if 0 < hold < 1 else "it slipped from the fingers"
+        fits = self._planner.fits(target, destination)
         if (drop := self._planner.place(target, destination, grasp.width, is_shared=is_shared)) is None:
             yield from self._put_down(down, pace)
-            return f"there is no clear way down to {destination.key!r} within reach"
+            return f"there is no clear way down to {destination.key!r} within reach" if fits else _TOO_LARGE
         yield from mover.follow(drop.path[:1], pace)
         if not self._hold_on(data, target):
             return "it slipped from the fingers"
         yield from self._put_down(drop, pace)
-        return ""
+        yield from self._wait_for(data, target)
+        if Placing(self._environment, data, target.key, destination.key).in_place(data):
+            return ""
+        return "it did not stay where it was put" if fits else _TOO_LARGE
 
     def _lower(self, plunge: Plunge, pace: float) -> Controls:
         yield from self._mover.follow(plunge.path, pace)
@@ -125,28 +133,10 @@ class PickAndPlace:
 
 def _moves_of(environment: Environment) -> list[tuple[Asset, Asset]]:
     """Each object to pick up, and its destination."""
-    subtasks = environment.task.subtasks if environment.task else ()
-    moves = []
-    for subtask in subtasks:
-        if subtask.kind.lower().replace("_", "") in ("pickandplacetask", "pickandplace"):
-            target, destination = (
-                _asset(environment, name, subtask.params.get(name))
-                for name in ("pick_up_object", "destination_location")
-            )
-            if target.motion != "free" or target.role != "object" or not target.geoms or target is destination:
-                raise InputError(
-                    f"{environment.name}: {target.key!r} cannot be picked up and put on {destination.key!r}."
-                )
-            moves.append((target, destination))
+    moves = [assets_of(subtask, environment) for subtask in subtasks_of(environment) if subtask.is_pick_and_place]
     if not moves:
         raise InputError(f"{environment.name}: {_USER} needs a subtask of kind PickAndPlaceTask, and there is none.")
+    for target, destination in moves:
+        if target.role != "object" or not target.geoms:
+            raise unmovable(environment, target, destination)
     return moves
-
-
-def _asset(environment: Environment, parameter: str, key: object) -> Asset:
-    if key is None:
-        raise InputError(f"{environment.name}: a PickAndPlaceTask needs {parameter} in its params.")
-    if str(key) not in environment.assets:
-        known = suggestion(str(key), list(environment.assets))
-        raise InputError(f"{environment.name}: {parameter} is {key!r}, and there is no such asset. {known}")
-    return environment.assets[str(key)]

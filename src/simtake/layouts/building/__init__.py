@@ -1,9 +1,9 @@
 """An environment as a MuJoCo model: from a spec, or from a model that a user has already."""
 
 from collections.abc import Mapping
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from simtake.core.exports import lazy_names
 from simtake.core.files import PathLike
 
 if TYPE_CHECKING:
@@ -13,14 +13,8 @@ if TYPE_CHECKING:
 
 __all__ = ["build", "environment_of", "load_environment"]
 
-_MODULES = {"build": "assembling", "environment_of": "adopting"}
-
-
-def __getattr__(name: str) -> Any:
-    """The spec reader imports the built-ins' names, which must not cost it the import of MuJoCo."""
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+# The spec reader imports the built-ins' names, which must not cost it the import of the mesh libraries.
+__getattr__, _ = lazy_names(__name__, {"build": "assembling", "environment_of": "adopting"})
 
 
 def load_environment(

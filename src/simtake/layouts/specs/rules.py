@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from simtake.core.errors import InputError
 from simtake.layouts.documents import Settings
-from simtake.layouts.environment import Subtask, Task
+from simtake.layouts.environment import Subtask, Task, plain_kind
 from simtake.layouts.placement.relations import Relation, parse_relation
 from simtake.layouts.specs.assets import Scene
 from simtake.layouts.specs.entries import Entry
@@ -60,7 +60,7 @@ def _subtask(entry: Entry, scene: Scene) -> Subtask:
         name: value if name in _TEXT_PARAMS else _with_keys(value, scene)
         for name, value in (given.params or {}).items()
     }
-    if _picks(given.kind):
+    if Subtask(given.kind).is_pick_and_place:
         if missing := [name for name in _NEEDED_TO_PICK if not entry["params"][name]]:
             raise InputError(f"{entry.where}: {given.kind} needs {' and '.join(missing)} under `params`.")
         named = {name: entry["params"][name] for name in _ASSET_PARAMS}
@@ -76,15 +76,6 @@ def _with_keys(value: Any, scene: Scene) -> Any:
     return scene.things[value].key if isinstance(value, str) and value in scene.things else value
 
 
-def _plain(kind: str) -> str:
-    """One form for a class's name and its YAML spelling."""
-    return kind.lower().replace("_", "").replace("-", "")
-
-
-def _picks(kind: str) -> bool:
-    return _plain(kind).removesuffix("task") == "pickandplace"
-
-
 def read_relations(entry: Entry, scene: Scene, task: Task | None, remarks: Remarks) -> tuple[Relation, ...]:
     """The value of `relations`, then a mark on each object that the robot is to pick up, unless it is clutter."""
     relations, needs_no_mark = [], set()
@@ -93,9 +84,9 @@ def read_relations(entry: Entry, scene: Scene, task: Task | None, remarks: Remar
         subject = scene.key(given.subject, item["subject"].where)
         reference = given.reference and scene.key(given.reference, item["reference"].where)
         relations.append(parse_relation(given.kind, subject, reference, given.params or {}, item.where))
-        if _plain(given.kind) in ("clutteron", "requiresreachability"):
+        if plain_kind(given.kind) in ("clutteron", "requiresreachability"):
             needs_no_mark.add(subject)
-        if _plain(given.kind) == "randomaroundsolution":
+        if plain_kind(given.kind) == "randomaroundsolution":
             cause = f"{given.subject!r} has random_around_solution, which would move it from its recorded pose"
             remarks.unrecordable.append(f"{cause}: remove that relation.")
     picked = [key for key in _picked(task, scene) if key not in needs_no_mark]
@@ -105,4 +96,4 @@ def read_relations(entry: Entry, scene: Scene, task: Task | None, remarks: Remar
 def _picked(task: Task | None, scene: Scene) -> list[str]:
     if not task or not any(asset.role == "embodiment" for asset in scene.assets):
         return []
-    return list(dict.fromkeys(subtask.params[_PICKED] for subtask in task.subtasks if _picks(subtask.kind)))
+    return list(dict.fromkeys(subtask.params[_PICKED] for subtask in task.subtasks if subtask.is_pick_and_place))
