@@ -1,0 +1,42 @@
+"""What is fuzzed. A target imports simtake's modules inside its functions, so that atheris sees them load."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+import recordings
+import robots
+import typed
+from mutating import in_json, in_json_lines, in_xml, in_yaml
+
+
+class Target(NamedTuple):
+    seeds: Callable[[Path], Iterable[bytes]]
+    """Gives valid inputs, and puts the files that they need into a folder."""
+    mutate: Callable[[bytes, Random], bytes | None]
+    read: Callable[[bytes, Path], None]
+    """Hands an input to simtake, in a new copy of that folder."""
+
+
+def _in_settings_file(data: bytes, chance: Random) -> bytes | None:
+    return in_yaml(data, chance, typed.words())
+
+
+_in_stored_json = partial(in_json, words=recordings.WORDS)
+
+TARGETS = {
+    "journal": Target(recordings.journal_seeds, recordings.mutate_journal, recordings.open_journal),
+    "recovery": Target(recordings.journal_seeds, recordings.mutate_journal, recordings.recover_journal),
+    "steps": Target(recordings.steps_seeds, recordings.mutate_journal, recordings.recover_journal),
+    "stage-take": Target(recordings.take_seeds, recordings.mutate_journal, recordings.recover_take),
+    "manifest": Target(recordings.manifest_seeds, _in_stored_json, recordings.read_manifest),
+    "edits": Target(recordings.edits_seeds, _in_stored_json, recordings.read_edits),
+    "layouts": Target(typed.layout_seeds, in_json_lines, typed.read_layouts),
+    "spec": Target(typed.spec_seeds, _in_settings_file, typed.read_spec),
+    "scene": Target(typed.scene_seeds, _in_settings_file, typed.build_scene),
+    "experiment": Target(typed.experiment_seeds, _in_settings_file, typed.plan_experiment),
+    "settings": Target(typed.settings_seeds, typed.mutate_settings, typed.read_settings),
+    "urdf": Target(robots.urdf_seeds, partial(in_xml, words=robots.WORDS), robots.load_urdf),
+}
