@@ -18,6 +18,7 @@ from simtake.formats.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SA
 from simtake.formats.session.model import SERIES_KINDS, ChannelDescriptor, Header
 
 _LARGEST_TORN_TAIL = 1 << 20
+_SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
 
 
 @dataclass
@@ -106,7 +107,7 @@ class Index:
         return place
 
     def _note(self, kind: int, payload: bytes, start: int) -> None:
-        if kind == Kind.SAMPLE:
+        if kind == _SAMPLE:
             number, time = SAMPLE_HEAD.unpack_from(payload)
             if number == records.STEP:
                 self._step(payload, start)
@@ -117,7 +118,7 @@ class Index:
             schema.times.append(time)
             if schema.size is None:
                 schema.sizes.append(size)
-        elif kind == Kind.FRAME:
+        elif kind == _FRAME:
             _expect(len(payload) == self._frame_size, "a frame's size")
             self.frames.append(start)
         else:

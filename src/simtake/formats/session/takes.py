@@ -112,9 +112,12 @@ class _Reading:
         self._joint_prims: dict[str, JointPrim] = {}
         clock = self._clock()
         self._start = float(clock[0]) if len(clock) else 0.0
-        self._times = self._from_start(clock)
+        self._times = clock - self._start if self._start else clock
         self._series: Any = {
-            kind: {name: replace(series, times=self._from_start(series.times)) for name, series in named.items()}
+            kind: {
+                name: replace(series, times=series.times - self._start) if self._start else series
+                for name, series in named.items()
+            }
             for kind, named in episode.series.items()
         }
 
@@ -160,9 +163,6 @@ class _Reading:
             self._warnings.append(f"In episode {self._episode.number} time goes backwards; each such step is a cut.")
             clock = clock[0] + elapsed(clock)
         return clock
-
-    def _from_start(self, times: np.ndarray) -> np.ndarray:
-        return times - self._start if self._start else times
 
     def _add(self, entry: Mapping[str, Any], track: dict[str, Array]) -> None:
         """Take out of `track` the channels that have a meaning here; any others are kept under their own names."""
