@@ -31,6 +31,14 @@ _SEEKS = """async () => {
     return costs;
 }"""
 
+_SEEK_TO_THE_END = """async () => {
+    const start = performance.now();
+    simtake.seek(simtake.state.duration);
+    do await new Promise(requestAnimationFrame);
+    while (!simtake.ready);
+    return (performance.now() - start) / 1000;
+}"""
+
 
 def studio_seek() -> Result:
     """Script time to pose every body between two frames and update the panels. Drawing follows, once a screen frame."""
@@ -53,19 +61,20 @@ def studio_seek() -> Result:
 
 def studio_first_picture() -> Result:
     """From the call to `simtake.studio` until the page has drawn the take, each time in a new browser."""
-
-    def first_picture(recording: Path) -> float:
-        with _chromium() as browser:
-            start = time.perf_counter()
-            with simtake.studio(recording, open_browser=False, port=0) as studio:
-                serving = time.perf_counter() - start
-                return serving + _opened(browser, studio.url).evaluate("simtake.firstPicture") / 1000
-
     with tempfile.TemporaryDirectory() as folder:
         recordings = [_record(Path(folder), length) for length in (600, 10)]
-        long, short = best_of(3, *(lambda _, each=each: first_picture(each) for each in recordings))
+        long, short = best_of(3, *(lambda _, each=each: first_picture_and_seek(each)[0] for each in recordings))
     name = f"Studio: first picture of 10 minutes of {BODIES} bodies"
     return Result(name, seconds(long), f"{seconds(short)} for 10 seconds", long / short, 1.5, at_most=True)
+
+
+def first_picture_and_seek(recording: Path) -> tuple[float, float]:
+    """Seconds until a new browser has drawn the first frame, and from then until it has drawn the last."""
+    with _chromium() as browser:
+        start = time.perf_counter()
+        with simtake.studio(recording, open_browser=False, port=0) as studio:
+            serving, page = time.perf_counter() - start, _opened(browser, studio.url)
+            return serving + page.evaluate("simtake.firstPicture") / 1000, page.evaluate(_SEEK_TO_THE_END)
 
 
 @contextmanager
