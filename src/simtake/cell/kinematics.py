@@ -27,12 +27,32 @@ def scratch(robot: "Robot") -> mujoco.MjData:
     return known[robot]
 
 
-def body_poses(robot: "Robot", qpos: np.ndarray, base: Poses | None = None) -> Poses:
-    """The (T, links) poses of a robot on a base. `qpos` and `base` each have T frames or one."""
+def link_poses(robot: "Robot", qpos: np.ndarray) -> Poses:
+    """The (T, links) poses in the base's frame, for (T, nq) positions."""
     if len(qpos) > _FEW_FRAMES:
-        return _all_at_once(robot.model, qpos, base or rigid.held(rigid.ORIGIN))
-    local = _one_by_one(robot.model, scratch(robot), qpos)
-    return local if base is None else rigid.compose((base[0][:, None], base[1][:, None]), local)
+        return rigid.stacked(link_tracks(robot.model, qpos, rigid.held(rigid.ORIGIN)), len(qpos))
+    positions, wxyzs = (np.empty((len(qpos), len(robot.link_names), width)) for width in (3, 4))
+    data = scratch(robot)
+    state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
+    for frame, values in enumerate(qpos):
+        state[:] = values
+        mujoco.mj_kinematics(robot.model, data)
+        positions[frame], wxyzs[frame] = xpos, xquat
+    return positions, wxyzs
+
+
+def link_tracks(model: mujoco.MjModel, qpos: np.ndarray, base: Poses) -> list[Poses]:
+    """The poses of each body but the world, on a base. `qpos`, `base` and each track have T frames or one.
+
+    Time is the innermost axis in memory, since NumPy's loops are slow on one as short as a quaternion.
+    """
+    tracks = [base]
+    for body in range(1, model.nbody):
+        rest = rigid.carried(tracks[model.body_parentid[body]], model.body_pos[body], model.body_quat[body])
+        joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
+        columns = model.jnt_qposadr[joints]
+        tracks.append(articulated(model, rest, joints, qpos.T[columns] - model.qpos0[columns, None]))
+    return tracks[1:]
 
 
 def articulated(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: np.ndarray) -> Poses:
@@ -48,27 +68,4 @@ def articulated(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: 
             wxyzs = turned
         else:
             positions = positions + (values * rigid.pointing(wxyzs, axis).T).T
-    return positions, wxyzs
-
-
-def _one_by_one(model: mujoco.MjModel, data: mujoco.MjData, qpos: np.ndarray) -> Poses:
-    positions, wxyzs = (np.empty((len(qpos), model.nbody - 1, width)) for width in (3, 4))
-    state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
-    for frame, values in enumerate(qpos):
-        state[:] = values
-        mujoco.mj_kinematics(model, data)
-        positions[frame], wxyzs[frame] = xpos, xquat
-    return positions, wxyzs
-
-
-def _all_at_once(model: mujoco.MjModel, qpos: np.ndarray, base: Poses) -> Poses:
-    """Time is the innermost axis in memory, since NumPy's loops are slow on one as short as a quaternion."""
-    positions, wxyzs = (np.empty((model.nbody - 1, width, len(qpos))).transpose(2, 0, 1) for width in (3, 4))
-    for body in range(1, model.nbody):
-        mount = rigid.column((positions, wxyzs), parent - 1) if (parent := model.body_parentid[body]) else base
-        rest = rigid.carried(mount, model.body_pos[body], model.body_quat[body])
-        joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
-        columns = model.jnt_qposadr[joints]
-        travel = qpos.T[columns] - model.qpos0[columns, None]
-        positions[:, body - 1], wxyzs[:, body - 1] = articulated(model, rest, joints, travel)
     return positions, wxyzs

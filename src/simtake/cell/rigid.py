@@ -23,7 +23,8 @@ def compose(frame: Poses, local: Poses) -> Poses:
 
 def carried(frame: Poses, position: np.ndarray, wxyz: np.ndarray) -> Poses:
     """As `compose` for (T,) poses and one that is fixed in them, and much quicker."""
-    return frame[0] + pointing(frame[1], position), turned(frame[1], wxyz)
+    positions = frame[0] + pointing(frame[1], position) if position.any() else frame[0]
+    return positions, turned(frame[1], wxyz) if wxyz[0] != 1 or wxyz[1:].any() else frame[1]
 
 
 def turned(wxyzs: np.ndarray, wxyz: np.ndarray) -> np.ndarray:

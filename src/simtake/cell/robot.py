@@ -7,9 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.cell import ik
+from simtake.cell import ik, kinematics
 from simtake.cell.descriptions import Description, joined, read_mjcf, read_urdf
-from simtake.cell.kinematics import body_poses
 from simtake.cell.naming import index_of
 from simtake.cell.parts import Mimic
 from simtake.cell.structure import couplings, likely_tcp
@@ -164,8 +163,7 @@ class Robot:
         """Positions (..., links, 3) and `wxyz` rotations (..., links, 4) in the base's frame, for (..., dof) values."""
         qpos = self.qpos_of(q)
         frames, links = qpos.shape[:-1], len(self.link_names)
-        rows = qpos.reshape(math.prod(frames), self.model.nq)
-        positions, wxyzs = map(np.ascontiguousarray, body_poses(self, rows))
+        positions, wxyzs = kinematics.link_poses(self, qpos.reshape(math.prod(frames), self.model.nq))
         return positions.reshape(*frames, links, 3), wxyzs.reshape(*frames, links, 4)
 
     def link_pose(self, q: Any, link: str | None = None) -> Pose:

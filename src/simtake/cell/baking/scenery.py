@@ -25,6 +25,16 @@ def add_obstacles(layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: G
     """Define the obstacles below `Env`. Returns, by name, the prim that has the pose and the one that has the shape."""
     if not obstacles:
         return {}
+    for obstacle in obstacles.values():
+        if obstacle.source_file and obstacle.source_prim:
+            grafts.source(obstacle.source_file)  # Opening may reload layers, which must not wait for the block to end.
+    with Sdf.ChangeBlock():
+        return _define_obstacles(layer, obstacles, grafts)
+
+
+def _define_obstacles(
+    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: Grafts
+) -> dict[str, tuple[str, str]]:
     places, everything = paths.obstacle_places(obstacles)
     at = {place.path: obstacles[name] for name, place in places.items()}
     parents = {place.path.rpartition("/")[0] for place in everything}
@@ -41,9 +51,8 @@ def add_obstacles(layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: G
             specs.pose(specs.define(layer, place, "Xform"), local.position, local.wxyz)
             local, shape, frames[place.path] = Pose(), Place(f"{place.path}/{paths.SHAPE}"), obstacle.pose
         prim = specs.define(layer, shape, "")
-        scale = _referenced(prim, obstacle, grafts)
-        with Sdf.ChangeBlock():
-            specs.pose(prim, local.position, local.wxyz, scale or _write_shape(prim, obstacle.shape, obstacle.color))
+        scale = _referenced(prim, obstacle, grafts) or _write_shape(prim, obstacle.shape, obstacle.color)
+        specs.pose(prim, local.position, local.wxyz, scale)
         prims[obstacle.name] = place.path, shape.path
     return prims
 
@@ -103,11 +112,8 @@ def add_toolpaths(layer: Sdf.Layer, toolpaths: Sequence[Toolpath]) -> None:
         specs.define(layer, Place(paths.TOOLPATHS), "Xform")
     places = paths.siblings(paths.TOOLPATHS, [f"{name}_{kind}" for name, kind in groups])
     for place, ((_, kind), strokes) in zip(places, groups.items(), strict=True):
-        prim, points, (width, color) = (
-            specs.define(layer, place, "BasisCurves"),
-            np.concatenate(strokes),
-            _STROKES[kind],
-        )
+        prim, points = specs.define(layer, place, "BasisCurves"), np.concatenate(strokes)
+        width, color = _STROKES[kind]
         specs.uniform(prim, "type", Types.Token, "linear")
         specs.uniform(prim, "wrap", Types.Token, "nonperiodic")
         specs.attribute(prim, "curveVertexCounts", Types.IntArray, Vt.IntArray([len(each) for each in strokes]))

@@ -13,7 +13,7 @@ from simtake.cell.baking.motion import CellMotion
 from simtake.cell.baking.overview import add_overview
 from simtake.cell.baking.robots import RobotPrims, add_robot
 from simtake.cell.baking.scratch import Scratch
-from simtake.cell.kinematics import body_poses
+from simtake.cell.kinematics import link_tracks
 from simtake.cell.parts import Attachment, Camera, RobotInstance
 from simtake.cell.state import State
 from simtake.core.checks import check_poses, check_shape, checked_rate
@@ -72,8 +72,11 @@ class _Baking:
         self._warnings += prims.warnings
         q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.held(instance.base))
         qpos = robot.qpos_of(q)
-        tracks = motion.links.get(name) or body_poses(robot, qpos, base)
-        links = self._links[name] = [rigid.column(tracks, index) for index in range(len(prims.links))]
+        if name in motion.links:
+            links = [rigid.column(motion.links[name], index) for index in range(len(prims.links))]
+        else:
+            links = link_tracks(robot.model, qpos, base)
+        self._links[name] = links
         if prims.root_offset:
             self._tracks[prims.root] = rigid.compose(base, rigid.held(prims.root_offset))
         self._tracks |= zip(prims.links, links, strict=True)

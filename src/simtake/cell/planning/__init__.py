@@ -4,6 +4,7 @@ The search looks at edges only here and there, since most are thrown away. The c
 free along its whole length. If that fails a few times, the search itself proves every edge.
 """
 
+from functools import partial
 from itertools import groupby
 
 import numpy as np
@@ -75,7 +76,7 @@ def _any_way(
     for _ in range(_QUICK_TRIES):
         if (path := search.run(space.seems_free, quick)) is None:
             break
-        path = shortened(path, space.seems_free, robot.velocity_limits, random)
+        path = shortened(path, partial(space.seems_free, end_is_free=True), robot.velocity_limits, random)
         if (pieces := _free_curve(space, robot, path, is_proved=False)) is not None:
             return pieces
     if (path := search.run(space.is_free, max_iters)) is not None:

@@ -60,11 +60,11 @@ class Space:
             self._nearest[pair] = min(distance, self._nearest.get(pair, _BERTH))
         return overlaps(self._data, self._parts)
 
-    def seems_free(self, start: np.ndarray, end: np.ndarray) -> bool:
+    def seems_free(self, start: np.ndarray, end: np.ndarray, *, end_is_free: bool = False) -> bool:
         """Whether an edge is clear at some places: its end, its middle, and so on, to meet an obstacle soonest."""
         self._option.o_margin = _BERTH
         weights = _bisection(int(abs(end - start).dot(self._strides)) + 1)
-        for qpos in weights.dot(self._qposes(np.array((start, end)))):
+        for qpos in (weights[1:] if end_is_free else weights).dot(self._qposes(np.array((start, end)))):
             for distance, pair in self._near(qpos):
                 if pair not in self._nearest or distance < self._nearest[pair] / 2 - TOUCHING:
                     self.blocked[pair] += 1
