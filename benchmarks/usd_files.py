@@ -68,4 +68,5 @@ def read() -> Result:
 
         own, baseline = best_of(3, ours, through_xform_cache)
     np.testing.assert_allclose(found["ours"][0], found["theirs"][0], atol=1e-9)
+    np.testing.assert_allclose(np.abs((found["ours"][1] * found["theirs"][1]).sum(axis=-1)), 1, atol=1e-9)
     return Result("Read it back, speed-up", seconds(own), seconds(baseline), baseline / own, 3)

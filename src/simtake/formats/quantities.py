@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -15,10 +13,10 @@ from simtake.core.errors import InputError, suggestion
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.formats.controls import CONTROLS, control_names, controls_of
 
 Kind = Literal["joints", "bodies", "channels", "controls"]
 
-CONTROLS = "ctrl"
 _UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
 _POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
 
@@ -83,12 +81,12 @@ def motion_of(take: Take) -> Iterator[Quantity]:
 
 def signals_of(takes: Iterable[Take]) -> Iterator[list[Quantity]]:
     """Each take's channels, then its controls."""
-    actuators = cache(_actuators)
     for take in takes:
         found = [Quantity("channels", name, series) for name, series in take.channels.items()]
-        if (controls := take.simulation.get(CONTROLS)) and (count := np.size(controls.values[0])):
-            names = actuators(take.provenance.get("model"))
-            found.append(Quantity("controls", CONTROLS, controls, names if len(names) == count else ()))
+        if controls := controls_of(take):
+            names = control_names(take)
+            is_named = all(names) and len(names) == np.size(controls.values[0])
+            found.append(Quantity("controls", CONTROLS, controls, names if is_named else ()))
         yield found
 
 
@@ -113,17 +111,3 @@ def _matching(pattern: str, quantities: Sequence[Quantity]) -> list[Quantity]:
         or [each for each, names in named if any(fnmatchcase(name, pattern) for name in names)]
         or [each for each, names in named if any(fnmatchcase(name.lower(), pattern.lower()) for name in names)]
     )
-
-
-def _actuators(file: Path | None) -> tuple[str, ...]:
-    """Their names, if the stored model loads in this MuJoCo and names them all."""
-    if file is None:
-        return ()
-    from simtake.physics.stored import load_compiled
-
-    try:
-        model = load_compiled(Path(file))
-    except InputError:
-        return ()
-    names = tuple(model.actuator(number).name for number in range(len(model.name_actuatoradr)))
-    return names if all(names) else ()

@@ -5,16 +5,16 @@ import hashlib
 import html
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
-
-import numpy as np
 
 from simtake.core.arranging import arranged
 from simtake.core.editing import resampled, window
 from simtake.core.errors import MissingFileError
 from simtake.core.files import atomic
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import shelved
 from simtake.core.take import Recording, Take
 from simtake.web.answers import Answers
 from simtake.web.library import Library
@@ -68,7 +68,7 @@ def write_html(
         together = together.resampled(fps) if fps else together
         takes = [lane.take for lane in together.lanes]
     else:
-        takes = [_prepared(take, start, end, fps) for take in takes]
+        takes = shelved(LazyList(len(takes), partial(_prepared, takes, start, end, fps)))
     metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
     answers, script = Answers(library, together=together), built("studio.js")
@@ -77,7 +77,7 @@ def write_html(
         f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{built("studio.css").decode()}</style>'
     )
     warnings = list(warnings)
-    with atomic(file) as partial, partial.open("wb") as page:
+    with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(_opening(file.stem, head).encode(errors="replace"))
         for address, answer in answers.everything():
             packed = base64.b64encode(zlib.compress(answer, 6))
@@ -90,10 +90,9 @@ def write_html(
     return list(dict.fromkeys(warnings))
 
 
-def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:
-    take = window(take, start, end)
-    take = resampled(take, fps) if fps else take
-    return replace(take, positions=np.asarray(take.positions))  # Each body's plot would read all of them again.
+def _prepared(takes: Sequence[Take], start: float | None, end: float | None, fps: float | None, place: int) -> Take:
+    take = window(takes[place], start, end)
+    return resampled(take, fps) if fps else take
 
 
 def _opening(title: str, head: str) -> str:

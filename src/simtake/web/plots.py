@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ MOST_LINES = 10
 MOST_COLUMNS = 400
 """A channel with more numbers in a sample is shown as text."""
 _ROWS_AT_ONCE = 1 << 18
+_NEIGHBOUR_BYTES = 12 << 20
 
 
 @dataclass(frozen=True)
@@ -119,9 +120,19 @@ def channel_plots(take: Take) -> Iterator[Plot]:
 
 
 def body_plots(take: Take) -> Iterator[Plot]:
+    """Positions are stored by frames, so a body is read with its neighbours, which an export asks for next."""
+    width = max(1, _NEIGHBOUR_BYTES // max(1, 3 * len(take.times) * take.positions.dtype.itemsize))
+
+    @lru_cache(maxsize=1)
+    def neighbours(first: int, start: int, stop: int) -> np.ndarray:
+        return _columns(take.positions, slice(3 * first, 3 * (first + width)), start, stop)
+
+    def read(column: int, start: int, stop: int) -> np.ndarray:
+        return neighbours(column - column % width, start, stop).reshape(stop - start, -1, 3)[:, column % width]
+
     for column, path in enumerate(take.paths):
-        read = partial(_columns, take.positions, slice(3 * column, 3 * column + 3))
-        yield Plot(f"{path.rpartition('/')[2]} position", "m", ["x", "y", "z"], take.times, read, body=path)
+        title = f"{path.rpartition('/')[2]} position"
+        yield Plot(title, "m", ["x", "y", "z"], take.times, partial(read, column), body=path)
 
 
 def _parts(count: int) -> list[slice]:

@@ -18,7 +18,7 @@ _ARRAY = 1 << 63
 _INLINE = 1 << 62
 _STRING, _TOKEN, _ASSET = 10, 11, 12
 _TOKEN_LIST_OP, _TOKEN_VECTOR, _SPECIFIER, _VARIABILITY = 32, 41, 42, 44
-_TIME_SAMPLES, _DOUBLE_VECTOR, _BLOCK = 46, 48, 51
+TIME_SAMPLES, _DOUBLE_VECTOR, _BLOCK = 46, 48, 51
 _PREPENDED_ITEMS = b"\x20"
 
 PAYLOAD = (1 << 48) - 1
@@ -143,7 +143,7 @@ class ValueWriter:
 
     def samples(self, times: int, reps: Array) -> int:
         """The `timeSamples` of an attribute, from the rep of its times and a rep for each value."""
-        return _TIME_SAMPLES << 48 | self._vector(struct.pack("<qQq", 8, times, 8), reps, "<u8")
+        return TIME_SAMPLES << 48 | self._vector(struct.pack("<qQq", 8, times, 8), reps, "<u8")
 
     def blocked_samples(self, codes: np.ndarray) -> np.ndarray:
         """For each code, `timeSamples` with nothing but a block at it. They lie side by side."""
@@ -151,7 +151,7 @@ class ValueWriter:
         starts = np.uint64(self.append()) + np.arange(0, records.nbytes, 7 * 8, dtype=np.uint64)
         records[:, 1], records[:, 3] = codes.astype("<f8").view("<u8"), np.uint64(_DOUBLE_VECTOR << 48) | starts
         self.append(records)
-        return np.uint64(_TIME_SAMPLES << 48) | (starts + np.uint64(16))
+        return np.uint64(TIME_SAMPLES << 48) | (starts + np.uint64(16))
 
     def one(self, kind: ValueType, value: Any) -> int:
         """The rep of one value. Quaternions are given as `wxyz`."""

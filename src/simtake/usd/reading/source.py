@@ -12,6 +12,8 @@ from pxr import Gf, Sdf, Tf, Usd, Vt
 
 from simtake.core.errors import InputError, StateError
 from simtake.core.poses import XYZW_TO_WXYZ
+from simtake.usd.crate import CrateSamples
+from simtake.usd.crate.values import value_type
 from simtake.usd.stages import fps_of, name_of, rate_of, units_of, usd_errors
 from simtake.usd.values import to_numpy
 
@@ -21,6 +23,8 @@ _ARRAY_OF = {
 }
 _BATCH = 1024
 """How many values stay Python objects before they become an array: few enough to stay in the processor's cache."""
+_LEAST_SAMPLES = 100
+"""Fewer samples than this come sooner through OpenUSD than from the file."""
 
 
 class Source:
@@ -34,6 +38,7 @@ class Source:
         self.fps = fps_of(stage)
         self._clocks: dict[bytes, np.ndarray] = {}
         self._layer_clocks: dict[Sdf.Layer, np.ndarray] = {}
+        self._crates: dict[Sdf.Layer, CrateSamples] = {}
         self._latest: tuple[list[float], np.ndarray] = ([], np.empty(0))
         self._changed = False
         self._listener = Tf.Notice.Register(Usd.Notice.ObjectsChanged, self._on_change, stage)
@@ -64,6 +69,12 @@ class Source:
         if layer.GetNumTimeSamplesForPath(path) == len(self._layer_clocks[layer]):
             return self._layer_clocks[layer]
         return self.clock(layer.ListTimeSamplesForPath(path))
+
+    def crate(self, layer: Sdf.Layer) -> CrateSamples:
+        """The samples in a layer's file. There are none if the layer has been edited."""
+        if layer not in self._crates:
+            self._crates[layer] = CrateSamples("" if layer.dirty else layer.realPath)
+        return self._crates[layer]
 
     def _on_change(self, notice: Usd.Notice.ObjectsChanged, sender: Usd.Stage) -> None:
         self._changed = True
@@ -116,7 +127,7 @@ class Track:
         self._spec: tuple[Sdf.Layer, Sdf.Path] | None = None
         if origin == Usd.ResolveInfoSourceTimeSamples and (found := _sampled_spec(attribute)):
             layer, path, offset = found
-            self._spec = layer, path
+            self._spec, self._crate = (layer, path), source.crate(layer)
             self.codes = self._layer_codes = source.layer_clock(layer, path)
             if not offset.IsIdentity():
                 self.codes = source.clock(self.query.GetTimeSamples())
@@ -126,6 +137,20 @@ class Track:
             self.codes = source.clock(_knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
         if not np.isfinite(self.codes[[0, -1]]).all():
             raise InputError(f"Cannot read {source.name}: {self.path} has a sample at a time that is not finite.")
+
+    def array(self, moments: Moments, shape: tuple[int, ...]) -> np.ndarray | None:
+        """The values at many consecutive samples, if they can be taken from the layer's file."""
+        if self._spec is None or not shape or not (run := moments.run(self.codes, self._layer_codes)):
+            return None
+        (layer, path), first = self._spec, int(self.codes.searchsorted(moments.codes[0]))
+        with suppress(InputError):  # A type that is not known.
+            kind = value_type(str(self.attribute.GetTypeName()))
+            values = self._crate.read(str(path), kind, slice(first, first + len(run)), len(self.codes))
+            if values is not None and kind.shape == shape:
+                # The stage may have been opened from an earlier file of that name.
+                ends = stacked([layer.QueryTimeSample(path, run[end]) for end in (0, -1)], np.full(shape, np.nan))
+                return values if np.array_equal(values[[0, -1]], ends) else None
+        return None
 
     def values(self, moments: Moments) -> Iterator[Any]:
         """The attribute's numeric value at each moment, as OpenUSD's objects.
@@ -145,13 +170,19 @@ def read_tracks(tracks: Sequence[Track], moments: Moments, blocked: np.ndarray) 
     """(tracks, moments, ...) float64 values. `blocked` gives their shape, and stands in where there is no value."""
     count = len(moments.codes)
     result = np.empty((len(tracks), count, *blocked.shape))
+    left = []
+    for row, track in enumerate(tracks):
+        if count < _LEAST_SAMPLES or (array := track.array(moments, blocked.shape)) is None:
+            left.append(row)
+        else:
+            result[row] = array
     step = max(1, _BATCH // count)
     with _collector_paused():
-        for start in range(0, len(tracks), step):
+        for rows in (left[start : start + step] for start in range(0, len(left), step)):
             values: list[Any] = []
-            for track in tracks[start : start + step]:
-                values.extend(track.values(moments))
-            result[start : start + step] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
+            for row in rows:
+                values.extend(tracks[row].values(moments))
+            result[rows] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
     return result
 
 
