@@ -92,3 +92,20 @@ def test_a_pause_does_not_lower_the_rate():
 def test_what_cannot_be_an_action_is_named(values, action, message):
     with pytest.raises(InputError, match=message):
         steps_of(take_with(push=([0, 0.1], values)), action)
+
+
+@pytest.mark.skipif(not hasattr(mujoco.MjsActuator, "set_to_pid"), reason="Each actuator has one control.")
+def test_the_controls_of_an_actuator_that_has_several_are_numbered(tmp_path):
+    model = mujoco.MjModel.from_xml_string(
+        ARM.replace("<actuator>", '<actuator><pid name="two" joint="hinge" kp="1"/>')
+    )
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, tmp_path / "out", usd=False) as recorder:
+        for step in range(3):
+            data.ctrl = 0, 0, step, 0
+            mujoco.mj_step(model, data, 10)
+            recorder.capture()
+    with simtake.open(tmp_path / "out") as (take,):
+        steps = steps_of(take)
+    assert steps.names == ("ctrl.0", "ctrl.1", "drive", "ctrl.3")
+    assert_array_equal(steps.actions[:, 2], [0, 1, 2])

@@ -4,18 +4,15 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 
-from simtake.core.errors import InputError, SimtakeError, listing, suggestion
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take
+from simtake.formats.controls import CONTROLS, control_names, controls_of
 
-CONTROLS = "ctrl"
-"""Names MuJoCo's controls, in a take that has no channel of that name."""
 SLACK = 1e-6
 """Seconds within which an action and an observation are of one moment."""
 
@@ -91,7 +88,7 @@ def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
             MuJoCo's controls. Channels with clocks of their own are held, and any one's sample starts a step.
     """
     known = dict(take.channels)
-    if (controls := take.simulation.get(CONTROLS)) and np.size(controls.values[0]):
+    if controls := controls_of(take):
         known.setdefault(CONTROLS, controls)
     sources = matching(action, list(known), f"{label(take)} has no channel") if action else _usual(take, list(known))
     chosen = [known[name] for name in sources]
@@ -180,25 +177,10 @@ def _usual(take: Take, known: Sequence[str]) -> list[str]:
 def _action_names(take: Take, sources: Sequence[str], plain: Sequence[str]) -> tuple[str, ...]:
     """Those that the take or its model gives, if they fit."""
     given = None
-    if list(sources) == [CONTROLS] and CONTROLS not in take.channels and (model := take.provenance.get("model")):
-        given = _actuator_names(Path(model))
+    if list(sources) == [CONTROLS] and CONTROLS not in take.channels:
+        given = control_names(take)
     elif all(name.partition("/")[0] in _ACTIONS for name in sources):
         given = take.metadata.get("action_names")
     if not isinstance(given, list | tuple) or len(given) != len(plain):
         return tuple(plain)
     return tuple(str(name or other) for name, other in zip(given, plain, strict=True))
-
-
-@lru_cache(maxsize=4)
-def _names_in(file: Path, modified: int) -> tuple[str, ...]:
-    from simtake.physics.stored import load_compiled
-
-    model = load_compiled(file)
-    return tuple(model.actuator(number).name for number in range(model.nu))
-
-
-def _actuator_names(file: Path) -> tuple[str, ...]:
-    try:
-        return _names_in(file, file.stat().st_mtime_ns)
-    except (OSError, SimtakeError):  # Another MuJoCo saved it: the columns are then numbered.
-        return ()
