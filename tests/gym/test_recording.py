@@ -292,3 +292,48 @@ def test_environments_with_other_bodies_are_refused(tmp_path):
 def test_without_gymnasium_the_error_names_the_extra():
     script = "import sys; sys.modules['gymnasium'] = None; import simtake.gym"
     assert '".[gym]"' in subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+
+
+class Counting(RecordEpisodes):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)
+
+
+def test_a_users_subclass_is_a_wrapper_of_either_kind(tmp_path):
+    with Counting(make(), tmp_path / "single") as env:
+        (expected,) = play(env, 4)
+    assert isinstance(env, gymnasium.Wrapper)
+    assert (env.steps, env.class_name()) == (4, "Counting")
+    with simtake.open(tmp_path / "single") as (take,):
+        assert_holds(take, *expected[:3])
+    with Counting(vector("SyncVectorEnv", "NextStep"), tmp_path / "vector") as envs:
+        envs.reset(seed=0)
+        envs.step(envs.action_space.sample())
+    assert isinstance(envs, gymnasium.vector.VectorWrapper)
+    assert envs.steps == 1
+
+
+class NumberedInfo(gymnasium.Wrapper):
+    def step(self, action):
+        *result, info = super().step(action)
+        return *result, info | {"forces": {0: 1.5}, "success": True}
+
+
+def test_a_final_info_may_have_numbers_as_keys(tmp_path):
+    envs = gymnasium.vector.SyncVectorEnv([lambda: NumberedInfo(make(steps=1))], autoreset_mode="SameStep")
+    with RecordEpisodes(envs, tmp_path) as env:
+        env.reset(seed=0)
+        env.step(np.ones((1, 2), np.float32))
+    with simtake.open(tmp_path) as (take,):
+        assert take.success
+
+
+@pytest.mark.filterwarnings("ignore:The recording is empty")
+def test_a_reward_of_several_numbers_is_refused_in_words(tmp_path):
+    with RecordEpisodes(wrappers.TransformReward(make(), lambda reward: np.full(2, reward)), tmp_path) as env:
+        env.reset(seed=0)
+        with pytest.raises(InputError, match=r"reward.* must each be one value"):
+            env.step(env.action_space.sample())

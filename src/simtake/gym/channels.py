@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from simtake.capture.devices import to_host
-from simtake.core.errors import warn
+from simtake.core.errors import StateError, warn
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
@@ -56,7 +56,7 @@ def from_info(info: Any, key: str, row: int | None) -> Any:
     if key not in info or (mask is not None and not mask[row]):
         return None
     if isinstance(info[key], Mapping):
-        return {inner: from_info(info[key], inner, row) for inner in info[key] if not inner.startswith("_")}
+        return {inner: from_info(info[key], inner, row) for inner in info[key] if not str(inner).startswith("_")}
     return info[key][row]
 
 
@@ -65,3 +65,14 @@ def success_in(info: Any, row: int | None) -> bool | None:
         if (key in info or isinstance(info, list)) and (value := from_info(info, key, row)) is not None:
             return bool(np.all(value))
     return None
+
+
+def before_reset(info: Any, row: int | None) -> tuple[Any, Any]:
+    """The observation and info of a step that was followed at once by a reset."""
+    for key in ("final_obs", "final_observation"):
+        if (observation := from_info(info, key, row)) is not None:
+            return observation, from_info(info, "final_info", row) or {}
+    raise StateError(
+        "A wrapper reset the environment in the step that ended its episode, and left no info['final_obs']. "
+        "Put RecordEpisodes inside that wrapper."
+    )

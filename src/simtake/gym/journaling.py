@@ -1,5 +1,6 @@
 """One environment's episodes as records of a journal: a single record for each step."""
 
+import struct
 import time
 from typing import Any
 
@@ -80,7 +81,13 @@ class EpisodeLog:
             self.steps += steps
             self.time = self.start + self.steps * timestep
             parts += MARK_HEAD.pack(steps, self.time), state
-        parts[0] = STEP_HEAD.pack(STEP, self.time, self.row, len(marks), time.time(), *outcome)
+        try:
+            parts[0] = STEP_HEAD.pack(STEP, self.time, self.row, len(marks), time.time(), *outcome)
+        except (struct.error, ValueError):
+            raise InputError(
+                f"A step's reward, terminated and truncated must each be one value, but environment {self.row} "
+                f"returned {outcome}. Put RecordEpisodes inside the wrapper that makes them arrays."
+            ) from None
         self.journal.add_encoded(Kind.SAMPLE, b"".join(parts))
 
     def end(self, *, complete: bool = True) -> None:

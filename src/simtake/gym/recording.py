@@ -12,10 +12,10 @@ from gymnasium import Wrapper
 from gymnasium.vector import VectorWrapper
 
 from simtake.capture.engine import new_engine
-from simtake.core.errors import InputError, SimtakeError, StateError, warn
+from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
 from simtake.gym import tap
-from simtake.gym.channels import action_names, from_info, leaves, success_in
+from simtake.gym.channels import action_names, before_reset, from_info, leaves, success_in
 from simtake.gym.folders import describe
 from simtake.gym.journaling import EpisodeLog, Form
 from simtake.gym.preview import Preview
@@ -153,7 +153,7 @@ class RecordEpisodes(EitherWrapper):
         if self._vector:
             row, actions, outcome = number, [each[number] for each in actions], tuple(each[number] for each in outcome)
         if report.first is not None:
-            (observation, info), row = _before_reset(info, row), None
+            (observation, info), row = before_reset(info, row), None
         values = self._seen(observation, row) + actions
         if log.form is None:
             if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._forms:
@@ -240,14 +240,3 @@ def _is_stock(env: Any) -> bool:
 
 def _known(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
-
-
-def _before_reset(info: Any, row: int | None) -> tuple[Any, Any]:
-    """The observation and info of a step that was followed at once by a reset."""
-    for key in ("final_obs", "final_observation"):
-        if (observation := from_info(info, key, row)) is not None:
-            return observation, from_info(info, "final_info", row) or {}
-    raise StateError(
-        "A wrapper reset the environment in the step that ended its episode, and left no info['final_obs']. "
-        "Put RecordEpisodes inside that wrapper."
-    )

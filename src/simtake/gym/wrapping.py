@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
+from gymnasium import Wrapper
 from gymnasium.vector import VectorEnv, VectorWrapper
 
 
@@ -11,9 +12,7 @@ class EitherWrapper:
     env: Any
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
-        vector = isinstance(env, VectorEnv)
-        fitting = (each for each in cls.__subclasses__() if issubclass(each, VectorWrapper) == vector)
-        return super().__new__(next(fitting, cls))
+        return super().__new__(_fitted(cls, isinstance(env, VectorEnv)))
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)  # type: ignore[call-arg]
@@ -37,3 +36,12 @@ class EitherWrapper:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+def _fitted(cls: Any, vector: bool) -> Any:
+    """`cls` as a wrapper of one kind. A user's subclass, which has no such pair, is joined to one of its parent's."""
+    if {Wrapper, VectorWrapper} & set(cls.__mro__):
+        return cls
+    parent = next(each for each in cls.__mro__ if EitherWrapper in each.__bases__)
+    own = next(each for each in parent.__subclasses__() if (VectorWrapper if vector else Wrapper) in each.__bases__)
+    return own if cls is parent else type(cls.__name__, (cls, own), {"__module__": cls.__module__})
