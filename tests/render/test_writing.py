@@ -12,10 +12,11 @@ import pytest
 from PIL import Image, ImageSequence
 
 import simtake
+from simtake.core.arranging import alone
 from simtake.core.errors import InputError, UnknownNameError, WriteError
 from simtake.core.extras import MissingExtraError
 from simtake.core.series import Series
-from simtake.render import Renderer
+from simtake.render import Renderer, write_pictures
 from simtake.render.video import VideoWriter
 
 from picture_scenes import ABOVE, BALL, SIZE, from_above, mask, middle, rolling, scene
@@ -170,3 +171,8 @@ class TestLibraries:
 def test_importing_starts_neither_mujoco_nor_opengl():
     script = "import sys, simtake.render; sys.exit(bool({'mujoco', 'OpenGL', 'glfw', 'av'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_the_file_may_be_named_by_text(filmed, tmp_path):
+    assert write_pictures(alone(filmed), str(tmp_path / "a.png"), "png", fps=2, camera="wrist") == []
+    assert np.unique(Image.open(tmp_path / "a.png")) == [40]

@@ -13,7 +13,7 @@ from simtake.core.checks import checked_rate
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError
 from simtake.core.extras import require
-from simtake.core.files import atomic
+from simtake.core.files import PathLike, atomic
 from simtake.render import gif
 from simtake.render.channels import Footage, image_channels
 from simtake.render.renderer import Renderer, camera_names
@@ -26,7 +26,7 @@ _PALETTE_SAMPLES = 8
 
 def write_pictures(
     arrangement: Arrangement,
-    file: Path,
+    file: PathLike,
     format: str,
     *,
     fps: float,
@@ -47,7 +47,7 @@ def write_pictures(
             warnings.append(f"A GIF plays at most {gif.MOST_FPS:g} frames a second, so it has that many, not {fps:g}.")
         fps = gif.MOST_FPS
     times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
-    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(file) as partial:
+    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(Path(file).expanduser()) as partial:
         if format == "png":
             Image.fromarray(source.picture(0.0)).save(partial, "PNG")
         elif format == "gif":
