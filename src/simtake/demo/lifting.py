@@ -13,6 +13,7 @@ from simtake.demo.robot import Robot, load_robot
 from simtake.demo.scene import CUBE, build_scene, workspace
 from simtake.physics.copies import env_prefix
 from simtake.physics.grids import checked_count
+from simtake.physics.versions import mujoco_version
 
 DEFAULT_ARM = Path(__file__).with_name("arm.xml")
 
@@ -100,7 +101,7 @@ def build(robot: Path | None = None, num_envs: int = 8) -> Demo:
         StateError: MuJoCo is too old.
     """
     count = checked_count(num_envs)
-    if tuple(map(int, mujoco.mj_versionString().split(".")[:3])) < _OLDEST_MUJOCO:
+    if mujoco_version() < _OLDEST_MUJOCO:
         oldest = ".".join(map(str, _OLDEST_MUJOCO))
         raise StateError(
             f"The demo needs MuJoCo {oldest} or newer, and this is {mujoco.mj_versionString()}. Recording works with "

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import StateError
+from simtake.physics.versions import SLEEP
 
 _START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
 
@@ -14,7 +15,7 @@ _START = 1.0  # Not 0, or a reset in the first step would leave no trace on the 
 def wakeful(model: mujoco.MjModel) -> mujoco.MjModel:
     """A copy in which nothing falls asleep, which would hide creep."""
     model = copy.copy(model)
-    model.opt.enableflags &= ~int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))
+    model.opt.enableflags &= ~SLEEP
     return model
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from simtake.core.errors import listing, warn
 from simtake.physics.compiling import compile_spec, delete, reporting
-from simtake.physics.footprint import footprint
+from simtake.physics.endless import add_ground, cut_to_boxes, find_planes, move_suns, share_ground
 
 _IN_TREE = {
     "bodies": "body",
@@ -44,8 +44,6 @@ _ASSET_REFERENCES = {
     "skins": ("material",),
     "flexes": ("material",),
 }
-_NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugin"}
-_WALL_THICKNESS = 0.1
 _MEMORY_PER_COPY = 1 << 20
 
 
@@ -63,15 +61,16 @@ def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     mujoco.mj_camlight(model, data)
-    ground, walls = _planes(model, data)
+    ground, walls = find_planes(model, data)
     if walls and len(origins) > 1:
-        _cut_to_boxes(template, walls, model, data)
+        cut_to_boxes(template, walls, model, data)
         warn(f"{source}: tilted or movable planes became boxes, so that they end within their copy: {listing(walls)}.")
     with reporting(source, quiet=True):
         scene = _emptied(template)
-        _move_scenery(template, scene, ground, data, origins)
+        add_ground(template, scene, ground, data, origins)
+        move_suns(template, scene, data)
         _attach_copies(template, scene, origins)
-        _share_ground(scene, ground, len(origins))
+        share_ground(scene, ground, [env_prefix(index) for index in range(len(origins))])
         _tile_keyframes(model, scene, origins)
     _scale_totals(model, scene, len(origins))
     return scene
@@ -84,37 +83,14 @@ def name_everything(spec: mujoco.MjSpec) -> None:
         taken = {element.name for element in elements}
         for index, element in enumerate(elements):
             if not element.name:
-                element.name = _free_name(f"{word}_{index}", taken)
+                element.name = free_name(f"{word}_{index}", taken)
 
 
-def _free_name(name: str, taken: set[str]) -> str:
+def free_name(name: str, taken: set[str]) -> str:
+    """`name`, followed by as many underscores as it takes to be none of `taken`."""
     while name in taken:
         name += "_"
     return name
-
-
-def _planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
-    """The names of the fixed, level planes, and of the others that things collide with."""
-    ground, others = [], []
-    for index in np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)):
-        is_fixed = model.body_mocapid[model.body_rootid[model.geom_bodyid[index]]] < 0
-        collides = model.geom_contype[index] or model.geom_conaffinity[index]
-        if is_fixed and abs(data.geom_xmat[index, 8]) > 1 - 1e-12:
-            ground.append(model.geom(index).name)
-        elif collides:
-            others.append(model.geom(index).name)
-    return ground, others
-
-
-def _cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, data: mujoco.MjData) -> None:
-    """A plane has no edges, so a wall or a ramp would go on through the other copies."""
-    width = max(np.ptp(footprint(model, data), axis=0).max(), _WALL_THICKNESS)
-    for name in planes:
-        geom, normal = spec.geom(name), np.zeros(3)
-        mujoco.mju_rotVecQuat(normal, np.array([0.0, 0.0, 1.0]), model.geom(name).quat)
-        geom.type = mujoco.mjtGeom.mjGEOM_BOX
-        geom.size = [*(half or width / 2 for half in model.geom(name).size[:2]), _WALL_THICKNESS / 2]
-        geom.pos = geom.pos - normal * _WALL_THICKNESS / 2
 
 
 def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:
@@ -131,34 +107,6 @@ def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:
 def _delete_all(spec: mujoco.MjSpec, kind: str) -> None:
     for element in reversed(getattr(spec, kind)):
         delete(spec, element)
-
-
-def _move_scenery(
-    template: mujoco.MjSpec, scene: mujoco.MjSpec, ground: list[str], data: mujoco.MjData, origins: np.ndarray
-) -> None:
-    for name in ground:
-        plane = _clone(template.geom(name), scene.worldbody.add_geom())
-        plane.pos = data.geom(name).xpos
-        mujoco.mju_mat2Quat(plane.quat, data.geom(name).xmat)
-        along = np.abs(origins @ data.geom(name).xmat.reshape(3, 3)).max(axis=0)
-        plane.size[:2] += along[:2] * (plane.size[:2] > 0)
-    for light in template.worldbody.lights:
-        if (
-            light.directional
-            if hasattr(light, "directional")
-            else light.type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
-        ):
-            sun = _clone(light, scene.worldbody.add_light())
-            sun.pos, sun.dir = data.light(light.name).xpos, data.light(light.name).xdir
-            sun.mode, sun.targetbody = mujoco.mjtCamLight.mjCAMLIGHT_FIXED, ""
-            delete(template, light)
-
-
-def _clone(original: Any, blank: Any) -> Any:
-    for name, member in vars(type(original)).items():
-        if isinstance(member, property) and member.fset and name not in _NOT_CLONED:
-            setattr(blank, name, getattr(original, name))
-    return blank
 
 
 def _attach_copies(template: mujoco.MjSpec, scene: mujoco.MjSpec, origins: np.ndarray) -> None:
@@ -213,21 +161,6 @@ def _unprefixed_kinds(template: mujoco.MjSpec) -> list[str]:
     ]
 
 
-def _share_ground(scene: mujoco.MjSpec, ground: list[str], count: int) -> None:
-    """Each copy kept its ground so that its contact pairs and sensors came along; point those at the shared one."""
-    doubles = {env_prefix(index) + name: name for index in range(count) for name in ground}
-    for element, attribute in _references(scene, {"pairs": ("geomname1", "geomname2")}):
-        setattr(element, attribute, doubles.get(getattr(element, attribute), getattr(element, attribute)))
-    for sensor in scene.sensors:
-        if sensor.objtype == mujoco.mjtObj.mjOBJ_GEOM:
-            sensor.objname = doubles.get(sensor.objname, sensor.objname)
-        if sensor.reftype == mujoco.mjtObj.mjOBJ_GEOM:
-            sensor.refname = doubles.get(sensor.refname, sensor.refname)
-    for geom in scene.geoms:
-        if geom.name in doubles:
-            delete(scene, geom)
-
-
 def _references(spec: mujoco.MjSpec, attributes: dict[str, tuple[str, ...]]) -> Iterator[tuple[Any, str]]:
     for kind, names in attributes.items():
         for element in getattr(spec, kind):
@@ -236,7 +169,7 @@ def _references(spec: mujoco.MjSpec, attributes: dict[str, tuple[str, ...]]) -> 
 
 def _anchor_to_origin(template: mujoco.MjSpec) -> None:
     """Tie what is tied to the world to a body at the origin instead, which moves with its copy."""
-    origin = _free_name("origin", {body.name for body in template.bodies})
+    origin = free_name("origin", {body.name for body in template.bodies})
     is_needed = False
     for equality in template.equalities:
         is_weld = equality.type == mujoco.mjtEq.mjEQ_WELD and equality.objtype != mujoco.mjtObj.mjOBJ_SITE

@@ -67,9 +67,13 @@ def control_addresses(model: mujoco.MjModel) -> np.ndarray:
     return getattr(model, "actuator_ctrladr", np.arange(model.nu))
 
 
+def output_addresses(model: mujoco.MjModel) -> np.ndarray:
+    """Where each actuator's first length, gear and force are."""
+    return getattr(model, "actuator_outadr", control_addresses(model))
+
+
 def _hold(model: mujoco.MjModel, data: mujoco.MjData) -> None:
-    controls = control_addresses(model)
-    outputs = getattr(model, "actuator_outadr", controls)
+    controls, outputs = control_addresses(model), output_addresses(model)
     for drive in position_drives(model):
         constant, stiffness = model.actuator_biasprm[drive, :2]
         target = -(constant + stiffness * data.actuator_length[outputs[drive]]) / model.actuator_gainprm[drive, 0]

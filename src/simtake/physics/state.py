@@ -5,6 +5,8 @@ import zlib
 import mujoco
 import numpy as np
 
+from simtake.physics.versions import SLEEP
+
 _State = mujoco.mjtState
 INTEGRATION = int(_State.mjSTATE_INTEGRATION)
 _DIVERGENCE = [int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC")]
@@ -75,7 +77,7 @@ def is_data_of(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
 
 def can_sleep(model: mujoco.MjModel) -> bool:
     """Whether resting bodies fall asleep. Which of them have is not part of the state."""
-    return bool(model.opt.enableflags & int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0)))
+    return bool(model.opt.enableflags & SLEEP)
 
 
 def diverged(data: mujoco.MjData) -> bool:

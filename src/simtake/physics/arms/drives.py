@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simtake.physics.start import control_addresses
+from simtake.physics.start import output_addresses
 
 
 class Drives:
@@ -11,8 +11,7 @@ class Drives:
 
     def __init__(self, model: mujoco.MjModel, joints: list[int], actuators: list[int]) -> None:
         self._model, self._actuators, self._dofs = model, actuators, model.jnt_dofadr[joints]
-        outputs = getattr(model, "actuator_outadr", control_addresses(model))
-        self._gears = model.actuator_gear[outputs[actuators], 0]
+        self._gears = model.actuator_gear[output_addresses(model)[actuators], 0]
 
     def controls(self, data: mujoco.MjData, angles: np.ndarray, speeds: np.ndarray) -> np.ndarray:
         """Controls at which the drives carry the arm's weight while on target, so that it neither sags nor lags."""

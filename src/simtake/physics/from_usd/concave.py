@@ -33,9 +33,7 @@ def approximate(source: Source, prim: Usd.Prim, mesh: Shape) -> list[Shape]:
     whole, body = hull(mesh.points, mesh.frame), source.owner(prim)
     if wanted not in ("convexHull", *_CUT, *_TRIANGLES):
         source.lose("these colliders have an unknown approximation, so each is its convex hull", prim)
-    if wanted not in (*_CUT, *_TRIANGLES) or not len(mesh.faces):
-        return [whole]
-    if _fills(mesh, whole):
+    if wanted not in (*_CUT, *_TRIANGLES) or not len(mesh.faces) or _fills(mesh, whole):
         return [whole]
     if wanted in _TRIANGLES and source.is_dynamic(body):
         source.lose("a moving triangle mesh collides as its convex hull; ask for convexDecomposition to keep it", prim)

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
-from simtake.physics.from_usd.joints import Axis, Joint, main_axis
+from simtake.physics.from_usd.joints import Axis, Joint
 from simtake.physics.from_usd.mjc import set_numbers
 from simtake.physics.from_usd.source import Source, placed, schemas
 from simtake.physics.from_usd.tree import FAR, FIRM, Tree
@@ -99,7 +99,7 @@ class Constraints:
         if angles[0] != angles[1]:
             self._source.lose("the cones of these spherical joints are round, at the wider of their angles", joint.prim)
         if max(angles) < 180:
-            tips = self._sites(joint, "cone", np.eye(3)[main_axis(self._source, joint.prim)])
+            tips = self._sites(joint, "cone", np.eye(3)[self._source.axis(joint.prim, "physics:axis")])
             self._tendon(f"{joint.name}:cone", tips).range = [-1.0, 2 * np.sin(np.radians(max(angles)) / 2)]
 
     def _leaders(self, axis: Axis) -> Iterator[tuple[Axis, list[float]]]:

@@ -11,14 +11,13 @@ import numpy as np
 
 from simtake.physics.from_usd.joints import Axis
 from simtake.physics.from_usd.mjc import copy_attributes, set_numbers
-from simtake.physics.from_usd.source import Source
+from simtake.physics.from_usd.source import UNLIMITED, Source
 from simtake.physics.from_usd.tree import Tree
 
 FULL_EFFORT = {True: (0.002, 0.1), False: (0.0002, 0.05)}
 """For a hinge (True) and a slide: the errors of position and of speed by which a tamed drive gives all its effort."""
 
 _STRONGEST = 1e5
-_UNLIMITED = 1e30
 
 
 @dataclass
@@ -85,8 +84,8 @@ def _gains(source: Source, axis: Axis, inertia: float) -> _Gains:
         factor = inertia / unit if axis.angular else inertia
     if not most:
         return _Gains(0.0, 0.0, 0.0)
-    stiffness, damping = min(stiffness, _UNLIMITED) * factor, min(damping, _UNLIMITED) * factor
-    return _Gains(stiffness, damping, most * effort if most < _UNLIMITED else np.inf)
+    stiffness, damping = min(stiffness, UNLIMITED) * factor, min(damping, UNLIMITED) * factor
+    return _Gains(stiffness, damping, most * effort if most < UNLIMITED else np.inf)
 
 
 def _tamed(asked: _Gains, angular: bool, inertia: float, step: float) -> _Gains:

@@ -88,15 +88,7 @@ class GeomWriter:
         else:
             geom.solimp = FIRM  # Or a gripper's light fingers would sink millimetres into what they hold.
         if material:
-            static, dynamic = (source.get(material, f"physics:{kind}Friction") for kind in ("static", "dynamic"))
-            stated = [
-                material.GetAttribute(f"physics:{kind}Friction").HasAuthoredValue() for kind in ("static", "dynamic")
-            ]
-            if all(stated) and static != dynamic:
-                source.lose(
-                    "MuJoCo has one friction for rest and for sliding, so these have their dynamic one", material
-                )
-            geom.friction[0] = max(dynamic if stated[1] else static, 0.0)
+            geom.friction[0] = _sliding_friction(source, material)
             for index, kind in enumerate(("torsional", "rolling"), 1):
                 newton = source.get(material, f"newton:{kind}Friction", geom.friction[index] / source.metres)
                 geom.friction[index] = source.get(material, f"mjc:{kind}friction", newton * source.metres)
@@ -119,6 +111,15 @@ class GeomWriter:
         colours = [self._source.get(shader, f"inputs:{name}") for shader in shaders for name in _COLOUR_INPUTS]
         colours += list(self._source.get(prim, "primvars:displayColor", [])[:1])
         return [*next((colour for colour in colours if isinstance(colour, Gf.Vec3f)), _GREY), 1.0]
+
+
+def _sliding_friction(source: Source, material: Usd.Prim) -> float:
+    names = ("physics:staticFriction", "physics:dynamicFriction")
+    static, dynamic = (source.get(material, name) for name in names)
+    has_static, has_dynamic = (material.GetAttribute(name).HasAuthoredValue() for name in names)
+    if has_static and has_dynamic and static != dynamic:
+        source.lose("MuJoCo has one friction for rest and for sliding, so these have their dynamic one", material)
+    return max(dynamic if has_dynamic else static, 0.0)
 
 
 def _damping_ratio(restitution: float) -> float:

@@ -8,10 +8,9 @@ import numpy as np
 from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
-from simtake.physics.from_usd.source import Source, schemas, short_names
+from simtake.physics.from_usd.source import UNLIMITED, Source, schemas, short_names
 
 _SIX = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
-_UNLIMITED = 1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,13 +113,6 @@ def read_joints(source: Source) -> list[Joint]:
     return joints
 
 
-def main_axis(source: Source, prim: Usd.Prim) -> int:
-    """The index of a joint's `physics:axis`."""
-    if (axis := source.get(prim, "physics:axis")) not in ("X", "Y", "Z"):
-        raise source.error(prim, f"has the physics:axis {axis!r}, which is not X, Y or Z")
-    return "XYZ".index(axis)
-
-
 def _joint(source: Source, prim: Usd.Prim, name: str) -> Joint:
     targets = tuple(next(iter(source.targets(prim, f"physics:body{side}")), None) for side in "01")
     if not any(targets):
@@ -166,7 +158,7 @@ def _axes(source: Source, prim: Usd.Prim, name: str) -> list[Axis]:
     if (angular := prim.IsA(UsdPhysics.RevoluteJoint)) or prim.IsA(UsdPhysics.PrismaticJoint):
         low, high = _limits(source, prim, "physics:lowerLimit", "physics:upperLimit", angular)
         limits = (low, high) if low <= high else (0.0, 0.0)
-        return [Axis(prim, name, "angular" if angular else "linear", main_axis(source, prim), limits)]
+        return [Axis(prim, name, "angular" if angular else "linear", source.axis(prim, "physics:axis"), limits)]
     free = {}
     for token in _SIX[3:] if prim.IsA(UsdPhysics.SphericalJoint) else _SIX:
         ends = (f"limit:{token}:physics:low", f"limit:{token}:physics:high")
@@ -182,7 +174,7 @@ def _axes(source: Source, prim: Usd.Prim, name: str) -> list[Axis]:
 def _limits(source: Source, prim: Usd.Prim, lower: str, upper: str, angular: bool) -> tuple[float, float]:
     low, high = source.get(prim, lower, -np.inf), source.get(prim, upper, np.inf)
     unit = source.unit(angular)[0]
-    return -np.inf if low < -_UNLIMITED else low * unit, np.inf if high > _UNLIMITED else high * unit
+    return -np.inf if low < -UNLIMITED else low * unit, np.inf if high > UNLIMITED else high * unit
 
 
 def _is_plain(source: Source, axis: Axis) -> bool:

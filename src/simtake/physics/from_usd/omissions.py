@@ -7,14 +7,14 @@ from typing import Any
 from pxr import Usd, UsdGeom, UsdPhysics
 
 from simtake.physics.from_usd.mjc import UNUSED
-from simtake.physics.from_usd.source import Source, schemas
+from simtake.physics.from_usd.source import UNLIMITED, Source, schemas
 
 _FOREIGN = re.compile(
     r"Deformable|Particle|Vehicle|CharacterController|PhysxTendon|PhysxForce|PhysxTrigger|SurfaceVelocity|Attachment"
     r"|^Physx.*Joint$|JointInstancer|MjcKeyframe|NewtonActuator"
 )
 _SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "these joints never break": (r"physics:break(Force|Torque)", lambda value: value < 1e30),
+    "these joints never break": (r"physics:break(Force|Torque)", lambda value: value < UNLIMITED),
     "the speed of these joints is not limited": (
         r"physxJoint(Axis:\w+)?:maxJointVelocity|newton:velocityLimit",
         lambda value: value < 1e6,

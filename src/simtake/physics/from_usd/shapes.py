@@ -4,7 +4,7 @@ import numpy as np
 from pxr import Usd
 
 from simtake.core import poses
-from simtake.physics.from_usd.solids import Shape, area_normals, hull
+from simtake.physics.from_usd.solids import Shape, hull, with_area
 from simtake.physics.from_usd.source import Source
 
 _ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
@@ -20,7 +20,7 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
     kind = prim.GetTypeName()
     matrix = source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim)))
     if kind not in ("Mesh", "Cube", "Sphere"):  # MuJoCo's shapes lie along Z.
-        matrix[:3] = np.roll(matrix[:3], 2 - "XYZ".index(_axis(source, prim)), axis=0)
+        matrix[:3] = np.roll(matrix[:3], 2 - source.axis(prim, "axis"), axis=0)
     position, wxyz, stretch = poses.decompose(matrix)
     frame, scale = poses.matrices(position, wxyz), np.abs(np.diag(stretch))
     is_square = np.allclose(np.abs(stretch), np.diag(scale), rtol=0, atol=1e-5 * scale.max())
@@ -50,12 +50,6 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
             return Shape("capsule" if has_caps else "cylinder", frame, (top * scale[0], half * scale[2]))
     ends = [_ring_stack(end, height, has_caps) for end, height in ((top, half), (bottom, -half))]
     return hull(np.concatenate(ends) @ stretch, frame)
-
-
-def _axis(source: Source, prim: Usd.Prim) -> str:
-    if (axis := source.get(prim, "axis")) not in ("X", "Y", "Z"):
-        raise source.error(prim, f"has the axis {axis!r}, which is not X, Y or Z")
-    return axis
 
 
 def _ellipsoid(frame: np.ndarray, radii: np.ndarray) -> Shape:
@@ -93,5 +87,4 @@ def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray
     faces = indices[np.column_stack([firsts, firsts + steps + 1, firsts + steps + 2])]
     if (source.get(prim, "orientation") == "leftHanded") != (np.linalg.det(stretch) < 0):
         faces = faces[:, ::-1]
-    faces = faces[np.linalg.norm(area_normals(points[faces]), axis=1) > 1e-14]
-    return Shape("mesh", frame, points=points, faces=faces)
+    return Shape("mesh", frame, points=points, faces=with_area(points, faces))

@@ -50,9 +50,13 @@ def coarsened(shape: Shape) -> Shape:
     cells = ((shape.points - shape.points.min(axis=0)) * _CELLS / np.ptp(shape.points, axis=0).max()).astype(int)
     _, merged, counts = np.unique(cells @ (_CELLS + 1) ** np.arange(3), return_inverse=True, return_counts=True)
     points = np.column_stack([np.bincount(merged, column) / counts for column in shape.points.T])
-    faces = merged[shape.faces]
-    faces = faces[np.linalg.norm(area_normals(points[faces]), axis=1) > 1e-14]
+    faces = with_area(points, merged[shape.faces])
     return replace(shape, points=points, faces=faces) if len(faces) else shape
+
+
+def with_area(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """Those of (F, 3) triangles that are more than a line."""
+    return faces[np.linalg.norm(area_normals(points[faces]), axis=1) > 1e-14]
 
 
 def area_normals(triangles: np.ndarray) -> np.ndarray:

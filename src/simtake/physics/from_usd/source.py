@@ -16,6 +16,9 @@ from simtake.core import poses
 from simtake.core.errors import InputError, listing, warn
 from simtake.usd.stages import composition_problems, open_stage, units_of
 
+UNLIMITED = 1e30
+"""Beyond this a limit is none: stages write the largest float where they mean infinity."""
+
 
 class Source:
     """An open stage, and what has been lost of it so far.
@@ -80,6 +83,12 @@ class Source:
         if not np.isfinite(values).all():
             raise self.error(prim, f"has NaN or infinity in its {name}")
         return values
+
+    def axis(self, prim: Usd.Prim, name: str) -> int:
+        """0, 1 or 2 for an attribute that is X, Y or Z."""
+        if (axis := self.get(prim, name)) not in ("X", "Y", "Z"):
+            raise self.error(prim, f"has the {name} {axis!r}, which is not X, Y or Z")
+        return "XYZ".index(axis)
 
     def rotation(self, prim: Usd.Prim, name: str) -> np.ndarray | None:
         """A quaternion attribute as a 3x3 matrix. None if it is absent or zero, which means unset."""

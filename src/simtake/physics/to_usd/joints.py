@@ -12,6 +12,7 @@ from pxr import Gf, Sdf
 
 from simtake.core import poses
 from simtake.core.take import JointPrim
+from simtake.physics.copies import free_name
 from simtake.physics.to_usd import compiled, specs
 from simtake.physics.to_usd.layout import Layout
 from simtake.physics.to_usd.specs import Types
@@ -27,7 +28,7 @@ def write_joints(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout) -> tup
     taken = {place.label for place in places}
     prims = {}
     for row, joint in enumerate(ids.tolist()):
-        name = places[joint].label or _free_name(f"joint_{joint}", taken)
+        name = places[joint].label or free_name(f"joint_{joint}", taken)
         hinge, body = model.jnt_type[joint] == _HINGE, model.jnt_bodyid[joint]
         type_name = "PhysicsRevoluteJoint" if hinge else "PhysicsPrismaticJoint"
         prim = specs.define(layer, places[joint]._replace(label=name), "Scope")
@@ -44,12 +45,6 @@ def write_joints(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout) -> tup
                 specs.attribute(prim, f"physics:{limit}Limit", Types.Float, math.degrees(value) if hinge else value)
         prims[name] = JointPrim(places[joint].path, "angular" if hinge else "linear")
     return ids, prims
-
-
-def _free_name(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[poses.Poses, poses.Poses]:

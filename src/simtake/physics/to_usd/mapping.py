@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import mujoco
 import numpy as np
 
 from simtake.physics.to_usd import compiled
 from simtake.physics.to_usd.surfaces import Corners, Surface
+from simtake.physics.versions import mujoco_version
 
-PRIMITIVES_HAVE_UVS = tuple(map(int, mujoco.mj_versionString().split(".")[:2])) >= (3, 12)
+PRIMITIVES_HAVE_UVS = mujoco_version() >= (3, 12)
 """Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
 
 _CUBE_AXES = np.array(
