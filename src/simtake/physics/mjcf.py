@@ -4,6 +4,7 @@ MuJoCo reads only UTF-8, picks its parser by extension and forgets the lines of 
 model from memory, with the includes written out and an element on each line, and its line numbers are mapped back.
 """
 
+import itertools
 import os
 import re
 from collections import Counter
@@ -15,6 +16,7 @@ import mujoco
 
 from simtake.core import limits
 from simtake.core.errors import InputError, MissingFileError
+from simtake.core.spelling import as_on_disk, as_utf8
 from simtake.physics.compiling import reporting
 from simtake.physics.documents import Node, read_xml
 from simtake.physics.places import moved_places
@@ -77,7 +79,7 @@ class _Sources:
             if not 1 <= int(found[1]) <= len(self.lines):
                 return found[0]
             node = self.lines[int(found[1]) - 1]
-            return f"line {node.line}" + ("" if node.file == self.files[0] else f" of {node.file}")
+            return f"line {node.line}" + ("" if node.file == self.files[0] else f" of {as_utf8(node.file)}")
 
         return _LINE.sub(true_line, message)
 
@@ -93,15 +95,17 @@ class _Sources:
         for node in root.descendants():
             if node.tag == "model" and (path := self._find(node, node.get("file", ""), home)):
                 is_xml = path.suffix.lower() in (".xml", ".mjcf")
-                node.set("file", self._add_model(self._read(path, chain, node), chain) if is_xml else str(path))
+                node.set("file", self._add_model(self._read(path, chain, node), chain) if is_xml else as_utf8(path))
             elif node.tag in _FOLDER_OPTIONS:
                 folder = options.get(_FOLDER_OPTIONS[node.tag], "")
                 for attribute in filter(node.get, _FILE_ATTRIBUTES):
                     name = node.attrib[attribute]
                     name = PureWindowsPath(name).name if options.get("strippath") == "true" else name
                     if (path := self._find(node, name, home, folder)) and path != home / folder / name:
-                        node.set(attribute, str(path))
-        name = f"{root.file}.{len(self.texts)}.xml"
+                        node.set(attribute, as_utf8(path))
+                        if attribute == "file":  # MuJoCo would call it as the file is spelled on this disk.
+                            node.attrib.setdefault("name", PureWindowsPath(name).stem)
+        name = f"{as_utf8(root.file)}.{len(self.texts)}.xml"
         self.sizes[name] = checked_size(root, root.file, self.sizes)
         self.texts[name] = ("\n" * len(self.lines) + self._written(root, "mujoco")).encode()
         return name
@@ -150,9 +154,8 @@ class _Sources:
         written = Path(folder.replace("\\", "/"), name)
         places = [Path(os.path.normpath(each)) for each in (home / written, node.file.parent / name)]
         is_absolute = written.is_absolute() or PureWindowsPath(written).is_absolute()
-        found = next(
-            filter(os.path.isfile, [*places, *(moved_places(written.parts, home) if is_absolute else [])]), None
-        )
+        moved = moved_places(written.parts, home) if is_absolute else []
+        found = next(filter(os.path.isfile, itertools.chain(places, map(as_on_disk, places), moved)), None)
         if found:
             self.files.append(found)
             check_picture(found)

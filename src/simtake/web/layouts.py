@@ -95,7 +95,7 @@ def _environment(
     """A spec that the user gives is theirs. One that the file records is confined, with all that it names."""
     if path is None or scene is not None:
         return find_environment(path, layout, scene, assets)
-    confinement = Confinement.of(file := existing(path), allowed)
+    confinement = Confinement.of(file := path.expanduser().absolute(), allowed)
     names = map(layout.provenance.get, ("env_spec",) if assets else ("env_spec", "registry"))
     confinement.check(typed_path(file.parent, str(name)) for name in names if name)
     environment = find_environment(path, layout, None, assets)
