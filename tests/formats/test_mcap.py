@@ -253,3 +253,11 @@ def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "mcap_protobuf", None)
     with pytest.raises(simtake.SimtakeError, match=r"pip install.*\[mcap\]"):
         exported(sliding(), tmp_path)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [(np.float32, 1), (np.float32, 255), (np.uint16, 65535)])
+def test_colours_keep_their_shades_whatever_stands_for_white(tmp_path, dtype, white):
+    shades = np.random.default_rng(0).integers(0, 256, (2, 16, 16, 3))
+    take = sliding(channels={"wrist": Series([0.0, 0.1], (shades * white / 255).astype(dtype))})
+    messages = exported(take, tmp_path)[0]["/channels/wrist"]
+    np.testing.assert_array_equal([Image.open(io.BytesIO(each.data)) for _, each in messages], shades)

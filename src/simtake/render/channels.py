@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from simtake.core.arranging import Arrangement
+from simtake.core.colours import white_level
 from simtake.core.editing import SAME_TIME
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -63,5 +64,5 @@ def _levels(series: Series, first: np.ndarray) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     low, high = (float(values.min()), float(values.max())) if len(values) else (0.0, 1.0)
     if first.ndim == 3 and first.shape[2] > 1:
-        return 0.0, next((white for white in (1.0, 255.0) if high <= white * 1.01), 65535.0)
+        return 0.0, white_level(high)
     return low, high if high > low else low + 1

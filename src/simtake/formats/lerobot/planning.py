@@ -1,4 +1,4 @@
-"""A first pass over the episodes, so that bad input is refused before anything is rendered or written."""
+"""A first pass over the episodes, so that features that do not fit are refused before anything is rendered."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager

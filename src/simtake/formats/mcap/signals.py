@@ -14,6 +14,7 @@ from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
 from PIL import Image
 
 from simtake.core.arranging import Arrangement
+from simtake.core.colours import white_level
 from simtake.core.editing import SAME_TIME, is_picture, series_within
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
@@ -102,7 +103,7 @@ def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[Schema, Encoder] | N
     if parts and all(each.is_picture for each in parts):
         first = parts[0].series.values[0]
         if first.dtype == np.uint8 or np.atleast_3d(first).shape[2] > 1:
-            return schema_of(CompressedImage), partial(_colours, topic)
+            return schema_of(CompressedImage), partial(_colours, topic, _white(parts[0].series.values))
         return schema_of(RawImage), partial(_depths, topic)
     fields = Fields(f"simtake/{topic}")
     for each in parts:
@@ -117,11 +118,17 @@ def _pixels(topic: str, value: Any) -> np.ndarray:
     return value[..., 0] if value.shape[2:] == (1,) else value
 
 
-def _colours(topic: str, time: int, value: Any) -> bytes:
-    """PNG, which loses nothing of bytes. Floats run from 0 to 1."""
+def _white(pictures: Any) -> float:
+    """Judged from a few of them, so that it holds for the whole channel."""
+    some = (pictures[row] for row in np.linspace(0, len(pictures) - 1, 8).astype(int).tolist())
+    return white_level(max(float(np.max(each, initial=0, where=np.isfinite(each))) for each in some))
+
+
+def _colours(topic: str, white: float, time: int, value: Any) -> bytes:
+    """PNG, which loses nothing of bytes. Other numbers run from 0 to `white`."""
     pixels = _pixels(topic, value)
-    if pixels.dtype.kind in "fb":
-        pixels = np.nan_to_num(pixels.astype(np.float32).clip(0, 1) * 255).round()
+    if pixels.dtype != np.uint8:
+        pixels = np.nan_to_num(pixels.astype(np.float32) * (255 / white)).round()
     Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "PNG", compress_level=1)
     return CompressedImage(timestamp=stamp(time), format="png", data=file.getvalue()).SerializeToString()
 
