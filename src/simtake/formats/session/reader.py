@@ -69,13 +69,13 @@ def read_session(path: Path) -> Session:
     )
 
 
-def _episode_names(file: GuardedFile) -> list[str]:
+def _episode_names(file: SessionFile) -> list[str]:
     """In order. Past 99,999 episodes the padding runs out, and that is no longer their order as text."""
-    names = file.names("/episodes")
+    names = file.many_names("/episodes")
     usual = list(map(episode_name, range(len(names))))
     if set(usual) == set(names):
         return usual
-    return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(12), name))
+    return sorted(names, key=lambda name: (re.sub(r"\d+", lambda digits: digits[0].zfill(12), name), name))
 
 
 def _header(file: GuardedFile) -> Header:

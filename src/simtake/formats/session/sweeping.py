@@ -34,6 +34,13 @@ class SessionFile(GuardedFile):
         values = {key: _usual_value(h5a.open(node.id, key)) for key in keys}
         return {_text(key): _text(node.attrs[key] if value is None else value) for key, value in values.items()}
 
+    def many_names(self, name: str) -> list[str]:
+        """The members of a large group, in one pass and in no order."""
+        keys: list[bytes] = []
+        if self.has(name):
+            self._node(name, h5py.Group).id.links.iterate(keys.append, order=h5py.h5.ITER_NATIVE)
+        return list(map(_text, keys))
+
     def array_like(self, name: str, like: LazyArray, rows: int) -> LazyArray:
         """A dataset that should have rows like those of another. It is not opened before it is read."""
         shape = (rows, *like.shape[1:])
