@@ -4,6 +4,7 @@ import json
 import shutil
 import zipfile
 from http.client import HTTPConnection
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import h5py
@@ -32,6 +33,12 @@ MODEL = (
 )
 MOTOR = '<actuator><motor joint="free"/></actuator>'
 TETRAHEDRON = "v 0 0 0\nv .1 0 0\nv 0 .1 0\nv 0 0 .1\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4\n"
+
+
+def export_opened(path, **options):
+    """Reading is allowed; passing it on is not."""
+    with simtake.open(path, **options) as recording, TemporaryDirectory() as folder:
+        simtake.export(recording[0], f"{folder}/clip.usdz")
 
 
 @pytest.fixture
@@ -132,12 +139,12 @@ def test_each_way_out_of_the_folder_is_refused_and_listed(way, gift, private, mo
         package.write(naming(gift / "deep/inner.usda", (private / "key.txt").as_posix()), "inner.usda")
     file = scene(gift / "clip.usda", prim.replace("PRIVATE", private.as_posix()), more)
     with pytest.raises(OutsideError, match="--allow-outside") as refusal:
-        simtake.open(file)
+        export_opened(file)
     assert f": {private / name}. " in str(refusal.value)
     for allowed in (True, private, [gift, str(private)]):
         assert simtake.open(file, allow_outside=allowed)[0].paths[0] == "/World/cube"
     with pytest.raises(OutsideError):
-        simtake.open(file, allow_outside=gift / "deep")
+        export_opened(file, allow_outside=gift / "deep")
 
 
 @pytest.mark.parametrize("said", ['asset f = @`"${UP}/key.txt"`@', 'def "b" (references = @`"${UP}/layer.usda"`@) {}'])
@@ -145,7 +152,7 @@ def test_variables_that_another_layer_sets_are_followed(said, gift, private):
     (gift / "inner.usda").write_text(f'#usda 1.0\ndef "a" {{\n{said}\n}}\n')
     variables = 'subLayers = [@./inner.usda@]\nexpressionVariables = {\nstring UP = "../private"\n}'
     with pytest.raises(OutsideError, match="private"):
-        simtake.open(scene(gift / "clip.usda", more=variables))
+        export_opened(scene(gift / "clip.usda", more=variables))
 
 
 @pytest.mark.parametrize("path", ["./wood.png", "./maps/key.txt", "./maps/../private/key.txt", "./t.<UDIM>.png"])
@@ -153,14 +160,14 @@ def test_links_count_as_what_they_lead_to(path, gift, private):
     for name, target in {"wood.png": private / "key.txt", "t.1002.png": private / "key.txt", "maps": private}.items():
         linked(gift / name, target)
     with pytest.raises(OutsideError, match=r"private.key\.txt"):
-        simtake.open(naming(gift / "clip.usda", (gift / path).as_posix() if ".." in path else path))
+        export_opened(naming(gift / "clip.usda", (gift / path).as_posix() if ".." in path else path))
 
 
 def test_what_is_hidden_beside_a_download_is_outside(gift):
     (gift / ".keys").mkdir()
     (gift / ".keys/id").write_text(CANARY)
     with pytest.raises(OutsideError, match=r"\.keys.id"):
-        simtake.open(naming(gift / "clip.usda", "./.keys/id"))
+        export_opened(naming(gift / "clip.usda", "./.keys/id"))
 
 
 def test_a_path_is_not_tried_beside_other_layers_or_the_output(gift, private, out):
@@ -362,3 +369,18 @@ def test_workers_are_sent_outside_files_only_if_that_is_allowed(way, gift, priva
 def test_a_permission_that_names_no_folder_is_refused(allowed, message, gift):
     with pytest.raises(simtake.SimtakeError, match=message):
         simtake.open(scene(gift / "clip.usda"), allow_outside=allowed)
+
+
+def test_a_users_own_scene_with_props_beside_it_is_still_read_but_not_served(tmp_path):
+    (tmp_path / "shots").mkdir()
+    moves = "double3 xformOp:translate.timeSamples = {0: (0, 0, 0), 24: (1, 0, 0)}"
+    usda(tmp_path / "cup.usda", f'def Cube "cup" {{ {moves}\n uniform token[] xformOpOrder = ["xformOp:translate"] }}')
+    shot = usda(tmp_path / "shots/shot.usda", 'def "cup" (references = @../cup.usda@</cup>) {}')
+    assert run(["info", str(shot)]) == run(["diff", str(shot), str(shot)]) == 0
+    with simtake.open(shot) as recording:
+        assert recording[0].positions[-1, 0].tolist() == [1, 0, 0]
+        for source in (recording, recording[0], [recording[0]]):
+            with pytest.raises(OutsideError, match=r"cup\.usda"):
+                simtake.studio(source, open_browser=False, port=0)
+            with pytest.raises(OutsideError, match=r"cup\.usda"):
+                simtake.export(source, tmp_path / "clip.html")

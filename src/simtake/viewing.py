@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from simtake.capture.episodes.recorder import EpisodeRecorder
 from simtake.capture.recorder import Recorder
-from simtake.core.confinement import Allowed
+from simtake.core.confinement import Allowed, refuse_withheld
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
@@ -172,6 +172,7 @@ def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], Non
 
 def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
+    refuse_withheld(source)
     allowing = {name: value for name, value in reading.items() if name == "allow_outside"}
     if isinstance(source, SessionRecording):
         return Library(source.path, stage or source.stage, **allowing)

@@ -1,19 +1,24 @@
 """Which files a recording may lead to: those in its own folder, and any that the user allows."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
+from simtake.core.lazy import LazyList
+from simtake.core.take import Recording, Take
 
 Allowed = bool | PathLike | Iterable[PathLike]
 """What `allow_outside` takes: True for any file, or folders and files."""
 
-_ADVICE = "If you trust it, pass allow_outside=True (--allow-outside), or the folders to allow (--allow-folder)."
+_ADVICE = (
+    "If you trust it, open it with allow_outside=True (--allow-outside), or allow folders (--allow-folder)."
+)
 _MOST_LISTED = 50
+_WITHHELD = "withheld"
 
 
 class OutsideError(InputError):
@@ -64,6 +69,27 @@ class Confinement:
     def objection(self, outside: Iterable[Path]) -> str:
         where = f"outside its folder, {self.folder}, or hidden in it"
         return f"{self.source} names files {where}: {listing(outside, _MOST_LISTED)}. {_ADVICE}"
+
+
+def withheld(recording: Recording, objection: str) -> Recording:
+    """The same takes, which can be read, but which `refuse_withheld` keeps from being exported or served."""
+
+    def take(place: int) -> Take:
+        found = recording[place]
+        return replace(found, provenance={**found.provenance, _WITHHELD: objection})
+
+    takes, warnings = LazyList(len(recording), take), [*recording.warnings, objection]
+    return Recording(
+        recording.path, recording.format, takes, metadata=recording.metadata, warnings=warnings, close=recording.close
+    )
+
+
+def refuse_withheld(source: object) -> None:
+    """Stop before a take, a list of takes or a recording that leads outside its folder is passed on."""
+    takes = source[:1] if isinstance(source, Recording) else source if isinstance(source, Sequence) else [source]
+    for take in takes:
+        if isinstance(take, Take) and _WITHHELD in take.provenance:
+            raise OutsideError(take.provenance[_WITHHELD])
 
 
 def allowed_places(allow_outside: Allowed) -> list[Path] | None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
+from simtake.core.confinement import refuse_withheld
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.shelving import facts_of, selected, shelved
@@ -97,6 +98,7 @@ def export(
     if not overwrite:
         refuse_existing(file)
     is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
+    refuse_withheld(source)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:

@@ -121,7 +121,7 @@ def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     from simtake.usd.stages import SUFFIXES, files_of
 
     given = [Path(path) for path in reading.values() if isinstance(path, os.PathLike)]
-    with opening.open(source, **reading) as recording:
+    with opening.open_confined(source, **reading) as recording:
         stages = dict.fromkeys(take.stage for take in recording if take.stage)
         needed = [file for stage in stages for file in files_of(stage)]
     confinement = Confinement.of(source, reading["allow_outside"])
@@ -146,7 +146,7 @@ def _run(job: _Job) -> Exported:
 
 def _exported(job: _Job) -> Exported:
     try:
-        with opening.open(job.source, **job.reading) as recording:
+        with opening.open_confined(job.source, **job.reading) as recording:
             return Exported(job.source, job.output, export(recording, job.output, **job.options))
     except SimtakeError as error:
         return Exported(job.source, job.output, error=str(error))

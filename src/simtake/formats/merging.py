@@ -43,7 +43,7 @@ def merge(
         raise InputError("merge needs a list of the recordings to join.")
     with ExitStack() as stack:
         recordings = [
-            stack.enter_context(opening.open(path, stage=stage, allow_outside=allow_outside)) for path in paths
+            stack.enter_context(opening.open_confined(path, stage=stage, allow_outside=allow_outside)) for path in paths
         ]
         if any(target.resolve() in (each.path.resolve(), each.path.resolve().parent) for each in recordings):
             raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core import files
-from simtake.core.confinement import Allowed, Confinement
+from simtake.core.confinement import Allowed, Confinement, OutsideError, withheld
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
@@ -53,11 +53,19 @@ def open(
         assets: For robosuite's, the folder that now holds the meshes and textures.
         quaternion_order: For Isaac Lab's, `wxyz` or `xyzw`. By default the file's `format_version` decides.
         control_rate: For demonstrations, steps a second, instead of what the file says.
-        allow_outside: True, or folders, to let it name files outside its own folder, which an export would then
-            copy. A `stage`, `model` or `assets` that is given here may always do so.
+        allow_outside: True, or folders, to let an export copy, and the studio serve, files that it names outside
+            its own folder. Its takes can be read without that. A `stage`, `model` or `assets` that is given here may
+            always lead outside.
     """
     options: dict[str, Any] = {"model": model, "robot": robot, "joints": joints, "assets": assets}
     options |= {"quaternion_order": quaternion_order, "control_rate": control_rate}
+    return _readable(path, options, shown=True, stage=stage, edits=edits, allow_outside=allow_outside)
+
+
+def open_confined(
+    path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
+) -> Recording:
+    """`open` for a caller that will pass its files on, so that a recording that leads outside is refused at once."""
     return _open(path, options, shown=True, stage=stage, edits=edits, allow_outside=allow_outside)
 
 
@@ -65,7 +73,14 @@ def open_unshown(
     path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
 ) -> Recording:
     """`open` for a caller that never shows or copies a session's stage, so need not wait for OpenUSD to check it."""
-    return _open(path, options, shown=False, stage=stage, edits=edits, allow_outside=allow_outside)
+    return _readable(path, options, shown=False, stage=stage, edits=edits, allow_outside=allow_outside)
+
+
+def _readable(path: PathLike, options: dict[str, Any], *, allow_outside: Allowed, **how: Any) -> Recording:
+    try:
+        return _open(path, options, allow_outside=allow_outside, **how)
+    except OutsideError as refusal:
+        return withheld(_open(path, options, allow_outside=True, **how), str(refusal))
 
 
 def _open(

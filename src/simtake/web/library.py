@@ -37,7 +37,7 @@ class Library:
         self._edits: Mapping[int, Edit] = {}
         with ExitStack() as opened:
             if isinstance(source, str | os.PathLike):
-                source = opened.enter_context(opening.open(source, stage=stage, **reading))
+                source = opened.enter_context(opening.open_confined(source, stage=stage, **reading))
                 if isinstance(source, SessionRecording):
                     self._session = opening.read_stored(opening.session_in(source.path))
                     self._stage = source.stage

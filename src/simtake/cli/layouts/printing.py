@@ -32,7 +32,9 @@ class Printer(Observer):
         if others := sum(times for _, times in reasons[_MOST_REASONS:]):
             console.say(f"Rejected {others}: other reasons, listed in {rejected_path(job.output)}")
         if reasons:
-            console.say(f"See them with: simtake layouts view {console.quoted(job.output)}")
+            scene = {"env_spec": job.env_spec, "assets": job.assets}
+            named = "".join(f" {key}={console.quoted(path)}" for key, path in scene.items() if path)
+            console.say(f"See them with: simtake layouts view {console.quoted(job.output)}{named}")
         sys.stdout.flush()
         if summary.is_short:
             console.error(summary.shortfall)
