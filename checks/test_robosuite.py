@@ -60,7 +60,7 @@ def check_poses(recording, truth):
 
 def test_a_collected_demonstration_has_robosuites_poses(collected, tmp_path):
     file, truth = collected
-    with simtake.open(file) as recording:
+    with simtake.open(file, assets=ASSETS) as recording:
         check_poses(recording, truth)
         take = recording[1]
         simtake.export(take, tmp_path / "out.usdz")

@@ -384,3 +384,17 @@ def test_a_users_own_scene_with_props_beside_it_is_still_read_but_not_served(tmp
                 simtake.studio(source, open_browser=False, port=0)
             with pytest.raises(OutsideError, match=r"cup\.usda"):
                 simtake.export(source, tmp_path / "clip.html")
+
+
+def test_a_source_whose_meshes_lie_in_a_hidden_folder_is_still_the_recordings_own(tmp_path):
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv/tip.obj").write_text(TETRAHEDRON)
+    (model := tmp_path / "arm.xml").write_text(
+        f'<mujoco><asset><mesh name="tip" file="{tmp_path}/.venv/tip.obj"/></asset><worldbody><body name="arm">'
+        '<joint name="j"/><geom type="mesh" mesh="tip"/></body></worldbody>'
+        '<actuator><motor joint="j"/></actuator></mujoco>'
+    )
+    assert run(["record", str(model), "--out", str(tmp_path / "run"), "--seconds", "0.1", "--no-usd"]) == 0
+    assert run(["export", str(tmp_path / "run"), str(tmp_path / "demo.hdf5"), "--format", "robomimic"]) == 0
+    with h5py.File(tmp_path / "demo.hdf5") as demos:
+        assert "run/assets/source/.venv/tip.obj" in demos["data/demo_0"].attrs["model_file"]

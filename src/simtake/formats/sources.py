@@ -17,8 +17,11 @@ def kept_files(source: Path) -> list[Path]:
     """
     files = source_files(source)
     if folder := next(filter(_holds_a_session, source.resolve().parents), None):
-        outside = Confinement.of(folder).outside(files)
-        if foreign := [file for file in outside if not _has_copy(folder, file)]:
+        assets = folder / source.resolve().relative_to(folder).parts[0]
+        own = Confinement.of(folder)
+        if not assets.name.startswith("."):  # Copies keep their folders' names, which may be hidden ones: `.venv`.
+            own = own.allowing(assets)
+        if foreign := [file for file in own.outside(files) if not _has_copy(assets, file, own)]:
             raise OutsideError(f"Its source, {source}, names files outside {folder}: {listing(foreign, 50)}.")
     return files
 
@@ -27,6 +30,6 @@ def _holds_a_session(folder: Path) -> bool:
     return any(each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX) for each in folder.glob("*"))
 
 
-def _has_copy(folder: Path, file: Path) -> bool:
+def _has_copy(folder: Path, file: Path, own: Confinement) -> bool:
     namesakes = (each for each in folder.rglob("*") if each.name == file.name and each.is_file())
-    return any(Confinement.of(folder).permits(each) and filecmp.cmp(each, file, shallow=False) for each in namesakes)
+    return any(own.permits(each) and filecmp.cmp(each, file, shallow=False) for each in namesakes)
