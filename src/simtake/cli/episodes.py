@@ -77,5 +77,5 @@ def _print(rows: list[dict[str, Any]]) -> None:
             "marked": "outcome" in edits,
         }
         changes = ", ".join(note for note, made in notes.items() if made) or "-"
-        sizes = f"{row['episode']:>7}{row['frames']:>9,}{row['duration']:>10.3f}"
+        sizes = f"{row['episode']:>7} {row['frames']:>8,} {row['duration']:>9.3f}"
         say(f"{sizes}  {outcome:<11}{changes:<26}{row['task'] or '-'}")

@@ -49,7 +49,7 @@ def _print(facts: dict[str, Any]) -> None:
     for episode in episodes[:_MOST_EPISODES]:
         outcome = {True: "success", False: "failure", None: "-"}[episode["success"]]
         env = f"{episode['env']!s:>7}" * with_envs
-        sizes = f"{episode['frames']:>9,}{episode['duration']:>10.3f}{episode['events']:>8,}"
+        sizes = f" {episode['frames']:>8,} {episode['duration']:>9.3f} {episode['events']:>7,}"
         say(f"  {episode['episode']:>7}{env}{sizes}  {outcome if episode['complete'] else 'cut short'}")
     if more := episodes[_MOST_EPISODES:]:
         say(f"  and {len(more):,} more; --json lists them all")
