@@ -258,7 +258,7 @@ def thing(**keys):
         ({"task": {"subtasks": [{"kind": "PickAndPlaceTask"}]}}, "needs pick_up_object and destination_location"),
         ({"task": {"subtasks": [PICK]}, "objects": [CUBE]}, "destination_location: the scene has no id 'bin'"),
         ({"placer_params": {"random_yaw": True}}, "placer_params: .*Did you mean 'random_yaw_init'"),
-        ({"env_cfg_override": {"sim": {"dt": 0}}}, "sim: dt: it must be greater than 0"),
+        ({"env_cfg_override": {"sim": {"dt": 0}}}, "sim: dt: it must be greater than or equal to"),
     ],
 )
 def test_a_bad_spec_is_refused_with_its_place_and_cause(keys, message):

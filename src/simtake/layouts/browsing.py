@@ -13,6 +13,7 @@ from simtake.core.files import PathLike
 from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
 from simtake.layouts.binding import bind
+from simtake.layouts.config import Point
 from simtake.layouts.documents import Settings
 from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import load_layouts, rejected_path
@@ -28,8 +29,8 @@ class ViewSettings(Settings):
 
     env_spec: Path | None = None
     assets: Path | None = None
-    viewer_eye: tuple[float, float, float] | None = None
-    viewer_lookat: tuple[float, float, float] | None = None
+    viewer_eye: Point | None = None
+    viewer_lookat: Point | None = None
 
 
 def load_with_rejected(path: PathLike) -> list[Layout]:

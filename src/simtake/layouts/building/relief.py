@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import ConvexHull
+from scipy.spatial import ConvexHull, QhullError
 
 from simtake.layouts.building.shapes import frames_in, kind_of, outline
 
@@ -40,8 +40,11 @@ def heights_of(
 
 def _tops(points: np.ndarray, centres: np.ndarray, cell: np.ndarray) -> np.ndarray:
     """Where vertical lines leave a convex hull that has been widened by half a cell."""
-    planes = np.unique(ConvexHull(points).equations.round(9), axis=0)
     top, bottom = (np.full(centres.shape[:2], z) for z in (points[:, 2].max(), points[:, 2].min()))
+    try:
+        planes = np.unique(ConvexHull(points).equations.round(9), axis=0)
+    except QhullError:  # It is too thin to have a hull, so its box stands for it.
+        return top
     for some in np.split(planes, range(_PLANES_AT_ONCE, len(planes), _PLANES_AT_ONCE)):
         up = np.where(np.abs(some[:, 2]) < 1e-9, 1e-9, some[:, 2])
         crossings = (np.abs(some[:, :2]) @ cell / 2 - some[:, 3] - centres @ some[:, :2].T) / up

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import AliasChoices, BeforeValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    model_validator,
+)
 
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose
@@ -46,10 +54,17 @@ def _opaque(value: Any) -> Any:
     return [*value, 1.0] if isinstance(value, list | tuple) and len(value) == 3 else value
 
 
+def _within_reason(size: float) -> float:
+    if not 1e-6 <= size <= 1e6:
+        raise ValueError(f"it must be from 1e-6 to 1e6, not {size:g}")
+    return size
+
+
 Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value), Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Extents = Annotated[tuple[PositiveFloat, PositiveFloat, PositiveFloat], BeforeValidator(_per_axis)]
-Lengths = Annotated[tuple[PositiveFloat, ...], BeforeValidator(_listed)]
+Size = Annotated[PositiveFloat, AfterValidator(_within_reason)]
+Extents = Annotated[tuple[Size, Size, Size], BeforeValidator(_per_axis)]
+Lengths = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
 Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
 

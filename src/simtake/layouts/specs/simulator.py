@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pydantic import ConfigDict, PositiveFloat, PositiveInt
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
 from simtake.layouts.documents import Settings
 from simtake.layouts.specs.entries import Entry
@@ -20,7 +20,7 @@ class _Open(Settings):
 
 
 class _Sim(_Open):
-    dt: PositiveFloat | None = None
+    dt: PositiveFloat | None = Field(None, ge=1e-7, le=10)
 
 
 class _Viewer(_Open):
@@ -29,7 +29,7 @@ class _Viewer(_Open):
 
 
 class _Override(_Open):
-    decimation: PositiveInt | None = None
+    decimation: PositiveInt | None = Field(None, le=1_000_000)
 
 
 class Simulator(NamedTuple):

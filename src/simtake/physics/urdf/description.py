@@ -16,6 +16,8 @@ from simtake.physics.documents import Node
 JOINT_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
 SCALAR_TYPES = JOINT_TYPES[:3]
 
+_SMALLEST, _LARGEST = 1e-12, 1_000_000
+_BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
 _XACRO_VALUE = re.compile(r"\$[({]")
 _UNDERSTOOD = {
     "robot": {"link", "joint", "material", "mujoco"},
@@ -183,6 +185,8 @@ def _numbers(node: Node | None, attribute: str, default: list[float], *, finite:
         wanted = "a number" if len(default) == 1 else f"{len(default)} numbers with spaces between them"
         hint = " Use a point for decimals, and no commas." if "," in text else ""
         raise InputError(f'{node.place}: {attribute} of <{node.tag}> must be {wanted}, not "{text}".{hint}')
+    if attribute in _BOUNDED and np.abs(values).max() > _LARGEST:
+        raise InputError(f'{node.place}: {attribute} of <{node.tag}> cannot be over {_LARGEST:,}: "{text}".')
     return values
 
 
@@ -220,7 +224,7 @@ def _shape(node: Node, materials: dict[str, Material], description: Description)
         case _:
             description.unused.append(f"<{geometry.tag}> shapes")
             return None
-    if not size.all():
+    if np.abs(size).min() < _SMALLEST:
         description.unused.append("shapes of size zero")
         return None
     material = None
@@ -247,7 +251,7 @@ def _inertial(node: Node | None) -> Inertial | None:
     tensor = np.array([_number(node.child("inertia"), name, 0.0, finite=False) for name in names]).reshape(3, 3)
     origin = node.child("origin")
     axes = Rotation.from_euler("xyz", _numbers(origin, "rpy", [0, 0, 0])).as_matrix()
-    tensor = axes @ tensor @ axes.T if np.isfinite(tensor).all() else np.zeros((3, 3))
+    tensor = axes @ tensor @ axes.T if np.abs(tensor).max() < 1e300 else np.zeros((3, 3))
     return Inertial(_number(node.child("mass"), "value", 0.0, finite=False), _numbers(origin, "xyz", [0, 0, 0]), tensor)
 
 

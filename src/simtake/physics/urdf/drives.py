@@ -29,7 +29,7 @@ def add_drives(spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, data: muj
             leader, ratio = next_leader, ratio * joints[leader].multiplier
         if leader != name:
             leaders[name] = leader, ratio
-            stiffnesses[leader] += stiffnesses[name] * ratio**2
+            stiffnesses[leader] += stiffnesses[name] * (ratio * ratio)
 
     for axis, joint in tree.axes:
         if joint.leader:
@@ -47,7 +47,7 @@ def add_drives(spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, data: muj
     # MuJoCo's constraints are as firm as the lighter side is heavy, so a follower gets a share of the rotor.
     for name, (leader, ratio) in leaders.items():
         if _kind(model, name) == _kind(model, leader):
-            spec.joint(name).armature = 0.1 * spec.joint(leader).armature / max(1.0, ratio**2)
+            spec.joint(name).armature = 0.1 * spec.joint(leader).armature / max(1.0, ratio * ratio)
 
 
 def _kind(model: mujoco.MjModel, joint: str) -> str:

@@ -92,6 +92,8 @@ def _hull(shape: Shape, assets: Assets) -> trimesh.Trimesh:
             parts = assets.meshes[shape.geometry.attrib["filename"]].parts
             points = np.concatenate([part.vertices for part in parts]) * shape.size
     points = rotate(shape.origin.wxyz, np.asarray(points)) + shape.origin.position
-    if np.linalg.matrix_rank(points - points[0], tol=1e-6) < 3:
-        points = (points[:, None] + np.concatenate([np.eye(3), -np.eye(3)]) * THINNEST / 2).reshape(-1, 3)
+    vastness = max(1.0, np.abs(points).max() / 10)  # Rounding grows with it, and would leave a thin shape no hull.
+    if np.linalg.matrix_rank(points - points[0], tol=1e-6 * vastness) < 3:
+        padding = np.concatenate([np.eye(3), -np.eye(3)]) * THINNEST * vastness / 2
+        points = (points[:, None] + padding).reshape(-1, 3)
     return trimesh.convex.convex_hull(points)

@@ -14,6 +14,7 @@ import trimesh
 from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeError, listing
+from simtake.core.spelling import as_utf8
 from simtake.physics.documents import read_bytes, xml_text
 from simtake.physics.sizes import check_picture
 from simtake.physics.urdf.locating import existing_file
@@ -109,7 +110,7 @@ class _Companions(trimesh.resolvers.FilePathResolver):
 
     def __init__(self, mesh: MeshFile) -> None:
         super().__init__(str(mesh.path))
-        self._mesh = mesh
+        self._mesh, self.file_name = mesh, as_utf8(mesh.path.name)  # trimesh calls the parts after it.
 
     def get(self, name: str) -> bytes:
         if (path := self._mesh.companion(name)) is None:
