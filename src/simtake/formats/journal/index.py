@@ -14,6 +14,7 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.formats.journal import records
+from simtake.formats.journal.forms import fault_in_record
 from simtake.formats.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
 from simtake.formats.session.model import SERIES_KINDS, ChannelDescriptor, Header
 
@@ -99,9 +100,8 @@ class Index:
                 try:
                     self._note(kind, payload, start)
                 except Exception as error:  # The checksum is right, so another program wrote this record.
-                    raise InputError(
-                        f"Cannot read {path}: the record at byte {place} is invalid ({error!r})."
-                    ) from None
+                    cause = error if isinstance(error, InputError) else repr(error)
+                    raise InputError(f"Cannot read {path}: the record at byte {place} is invalid ({cause}).") from None
                 place, largest = start + size, max(largest, size)
                 advance(RECORD_HEAD.size + size)
         return place
@@ -117,6 +117,8 @@ class Index:
             schema.offsets.append(start + SAMPLE_HEAD.size)
             schema.times.append(time)
             if schema.size is None:
+                values = json.loads(payload[SAMPLE_HEAD.size :])
+                _expect(isinstance(values, list) and len(values) == self.rows, "a sample's number of values")
                 schema.sizes.append(size)
         elif kind == _FRAME:
             _expect(len(payload) == self._frame_size, "a frame's size")
@@ -130,7 +132,9 @@ class Index:
                 Kind.BEGIN: self._begin,
                 Kind.END: self._end,
             }
-            handlers[Kind(kind)](json.loads(payload), start)
+            if fault := fault_in_record(Kind(kind), document := json.loads(payload)):
+                raise InputError(fault)
+            handlers[Kind(kind)](document, start)
 
     def _step(self, payload: bytes, start: int) -> None:
         span = self._open[records.STEP_HEAD.unpack_from(payload)[2]]
@@ -151,6 +155,7 @@ class Index:
         if first and document["envs"] is not None:
             self.envs = [int(env) for env in document["envs"]]
             self.rows = len(self.envs)
+            _expect(self.rows > 0, "the number of environments")
             self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
         if self.layouts[-1:] != [channels]:
             _expect(first or (self.rows == 1 and not self._open), "a change of channels")
@@ -187,7 +192,7 @@ class Index:
 
 
 def _value_type(code: str) -> np.dtype:
-    _expect(np.dtype(code).kind in "biufS", "a type of value")
+    _expect(np.dtype(code).kind in "biufS" and np.dtype(code).itemsize > 0, "a type of value")
     return np.dtype(code)
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import mujoco
 import numpy as np
 
+from simtake.core.errors import InputError
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored import load_compiled
 from simtake.physics.to_usd import ModelStage, write_model_stage
@@ -29,16 +30,21 @@ class Poser:
         followers: The prims of the cameras, and then the lights, that track or aim at something.
 
     Attributes:
+        shapes: That of one row of all that `pose` gives.
         properties: The type and shape of each USD attribute that `pose` gives.
     """
 
     def __init__(self, file: Path, joints: Sequence[int], followers: Sequence[str]) -> None:
         self.model = load_compiled(file)
+        moving = sum(np.count_nonzero(roaming(self.model, kind)) for kind, _, _ in _OPTICS)
+        if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
+            raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
         self._file, self._joints, self._followers = file, list(joints), followers
         self._soft = _soft_stage(self.model) if self.model.nflex or self.model.nskin else None
         rest = np.empty(mujoco.mj_stateSize(self.model, INTEGRATION))
         mujoco.mj_getState(self.model, mujoco.MjData(self.model), rest, INTEGRATION)
         posed = self.pose([rest], np.empty((0, 2)))
+        self.shapes = {name: each.shape[1:] for name, each in posed.items()}
         self.properties = {name: (each.dtype, each.shape[1:]) for name, each in posed.items() if name.startswith("/")}
 
     def pose(self, states: Iterable[np.ndarray], edits: np.ndarray) -> dict[str, np.ndarray]:

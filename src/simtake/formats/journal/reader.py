@@ -17,7 +17,7 @@ from simtake.core.series import Event, Series
 from simtake.formats.journal import records
 from simtake.formats.journal.index import Index, Schema, Span
 from simtake.formats.journal.tables import Pieces, Table
-from simtake.formats.session.model import SERIES_KINDS, Episode, Session
+from simtake.formats.session.model import SERIES_KINDS, Episode, Header, Session
 from simtake.formats.session.views import add_views
 
 
@@ -32,7 +32,7 @@ def read_journal(path: Path) -> tuple[Session, int]:
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
         pieces = Pieces(file, index.size)
-        header, episode = index.header, _Episodes(pieces, index).episode
+        header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
         if "steps" in header.facts:
             from simtake.formats.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
 
@@ -109,10 +109,10 @@ class _Samples:
 
 
 class _Episodes:
-    def __init__(self, file: Pieces, index: Index) -> None:
-        self._index = index
+    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
+        self._path, self._index = path, index
         self._file, self._frames = file, np.asarray(index.frames)
-        self._views = index.header.views if index.header else {}
+        self._views, self._groups = header.views, {entry["group"] for entry in header.tracks}
         self._tables = lru_cache(maxsize=1)(self._read_tables)
         by_name = defaultdict(list)
         for schema in index.schemas.values():
@@ -151,7 +151,12 @@ class _Episodes:
             group: {name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()}
             for group, tables in self._tables(span.layout).items()
         }
-        add_views(tracks, self._views)
+        if missing := self._groups.difference(tracks, self._views):
+            raise InputError(f"Cannot read {self._path}: it has no channels for the track {min(missing)}.")
+        try:
+            add_views(tracks, self._views)
+        except ValueError as error:
+            raise InputError(f"Cannot read {self._path}: {error}.") from None
 
         def labels(group: str, name: str) -> Mapping[str, Any]:
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels

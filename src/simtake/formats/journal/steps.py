@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from simtake.core.errors import InputError
+from simtake.core.forms import TEXT, fault_in
 from simtake.core.lazy import Array, LazyArray
 from simtake.core.series import Series
 from simtake.formats.folder import file_within
+from simtake.formats.journal.forms import STEPS_BEGIN, STEPS_FACTS
 from simtake.formats.journal.index import Index, Span
 from simtake.formats.journal.posing import Poser
 from simtake.formats.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
@@ -37,17 +39,23 @@ class StepEpisodes:
         facts = header.facts
         if (version := facts["steps"]["version"]) != STEPS_VERSION:
             raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")
-        name = facts.get("continues", {}).get("facts", facts)["model"]
+        own = (facts.get("continues") or {}).get("facts", facts)
+        if fault := fault_in(facts, STEPS_FACTS, "facts") or fault_in(own, {"model": TEXT}, "facts"):
+            raise InputError(f"Cannot read {path}: {fault}.")
+        name = own["model"]
         if (model := file_within(path.parent, name)) is None:
             raise InputError(f"Cannot read {path}: its poses are worked out from {name}, which is missing.")
         self._path, self._file, self._index, self._timestep = path, file, index, facts["timestep"]
         self._poser = Poser(model, facts["steps"]["joints"], facts["steps"]["followers"])
         self._shared = {key: value for key, value in header.metadata.items() if key == "action_names"}
+        self._tracks = header.tracks
         self._like = Snapshot(self._poser.model)
         self._posed = lru_cache(maxsize=4)(self._pose)
 
     def episode(self, number: int) -> Episode:
         index, span = self._index, self._index.spans[number]
+        if fault := fault_in(span.begin, STEPS_BEGIN, "begin") or self._misfit(span):
+            raise InputError(f"Cannot read {self._path}: {fault}.")
         steps, marks, frames = self._places(span)
         heads, layout = np.asarray(self._column(steps, _STEP)), index.layouts[span.layout]
         times = heads["time"].copy()
@@ -79,6 +87,16 @@ class StepEpisodes:
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
         )
+
+    def _misfit(self, span: Span) -> str | None:
+        layout = self._index.layouts[span.layout]
+        bodies = {name: each.shape for name, each in layout.get(BODIES, {}).items()}
+        has_clock = {"sim_time", "physics_step", "wall_time"} <= layout.get(CLOCK, {}).keys()
+        if not (has_clock and bodies and bodies.items() <= self._poser.shapes.items()):
+            return "its channels are not those of the recording's model"
+        if any(entry["group"] not in (CLOCK, BODIES) for entry in self._tracks):
+            return "it has a track that steps do not hold"
+        return None
 
     def _places(self, span: Span) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each step starts, where each mark does, and where each step's last mark, which is its frame."""

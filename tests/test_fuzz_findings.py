@@ -1,0 +1,174 @@
+"""Inputs that once raised something other than a `SimtakeError`. Each now gets a message that names its fault."""
+
+import json
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import simtake
+from simtake.core.errors import InputError
+from simtake.evaluation import evaluate
+from simtake.layouts import load_environment, load_layouts
+from simtake.layouts.settings import parse_settings
+
+from physics.model_files import joint, link, robot, shape, write
+
+GOLDEN = Path(__file__).with_name("formats") / "golden"
+STEPS = Path(__file__).with_name("gym") / "golden/steps-v1"
+ABSENT = object()
+SESSION, SCHEMA, SAMPLE, EVENT, BEGIN, END = 1, 2, 4, 5, 6, 7
+
+
+def changed(document, place, value):
+    """JSON text with one value set or removed. `place` is its keys, with dots between."""
+    *above, last = (int(key) if key.isdigit() else key for key in place.split("."))
+    holder = tree = json.loads(document)
+    for key in above:
+        holder = holder[key]
+    if value is ABSENT:
+        del holder[last]
+    else:
+        holder[last] = value
+    return json.dumps(tree).encode()
+
+
+def rewrite(journal, chosen, change):
+    """Change each record of one kind, and give it a correct checksum."""
+    content, place, parts = journal.read_bytes(), 16, []
+    while place + 16 <= len(content):
+        kind, size = struct.unpack_from("<4xIQ", content, place)
+        payload, place = content[place + 16 : place + 16 + size], place + 16 + size
+        if place <= len(content):
+            payload = change(payload) if kind == chosen else payload
+            body = struct.pack("<IQ", kind, len(payload)) + payload
+            parts.append(struct.pack("<I", zlib.crc32(body)) + body)
+    journal.write_bytes(content[:16] + b"".join(parts))
+
+
+def read_whole(path):
+    with simtake.open(path) as recording:
+        return [np.asarray(take.positions) for take in recording]
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return shutil.copyfile(GOLDEN / "version_1.journal", tmp_path / "episodes.journal")
+
+
+@pytest.mark.parametrize("read", [read_whole, simtake.recover])
+@pytest.mark.parametrize(
+    ("kind", "place", "value", "message"),
+    [
+        (SESSION, "header.tracks", 0.5, "tracks must be a list, not 0.5"),
+        (SESSION, "header.tracks.1.group", "other", "no channels for the track other"),
+        (SESSION, "header.tracks.1.link_paths.0", "\ud800", r"link_paths\[0\] must be text"),
+        (SESSION, "header.metadata", 0.5, "metadata must be an object"),
+        (SESSION, "header.facts", "a", "facts must be an object"),
+        (SESSION, "header.facts.assets", [], "facts.assets must be an object"),
+        (SESSION, "channels.meta/time.sim_time.attrs.units", {"a": 1}, "attrs must be an object of texts"),
+        (SCHEMA, "interpolation", ABSENT, "schema has no 'interpolation'"),
+        (EVENT, "rows", ABSENT, "event has no 'rows'"),
+        (EVENT, "rows", 0.5, "event.rows must be a list"),
+        (EVENT, "data", ABSENT, "event has no 'data'"),
+        (BEGIN, "time", None, "begin.time must be a number of seconds"),
+        (BEGIN, "at", ABSENT, "begin has no 'at'"),
+        (END, "metadata", 0.5, "end.metadata must be an object"),
+    ],
+)
+def test_a_record_of_the_wrong_form_is_named_and_the_journal_is_kept(journal, read, kind, place, value, message):
+    rewrite(journal, kind, lambda payload: changed(payload, place, value))
+    with pytest.raises(InputError, match=rf"episodes\.journal: .*{message}"):
+        read(journal.parent)
+    assert list(journal.parent.iterdir()) == [journal]
+
+
+@pytest.mark.parametrize("text", [b'"\x01b"', b"\xff", b'"b", "b"'])
+def test_a_sample_must_be_json_with_a_value_for_each_environment(journal, text):
+    rewrite(journal, SAMPLE, lambda payload: payload.replace(b'"b"', text))
+    with pytest.raises(InputError, match=r"the record at byte \d+ is invalid"):
+        read_whole(journal.parent)
+
+
+@pytest.mark.parametrize(
+    ("kind", "place", "value", "message"),
+    [
+        (SESSION, "header.facts.model", ABSENT, "facts has no 'model'"),
+        (SESSION, "header.facts.steps.joints.0", 3, "does not have the joints"),
+        (SESSION, "channels.state/bodies.positions.shape", [3, 1], "not those of the recording's model"),
+        (BEGIN, "channels.0.1", "O", "must be a type of number"),
+        (BEGIN, "edits", [-1], r"edits\[0\] must be a list of 2"),
+    ],
+)
+def test_steps_of_the_wrong_form_are_named(tmp_path, kind, place, value, message):
+    folder = shutil.copytree(STEPS, tmp_path / "steps")
+    rewrite(folder / "episodes.journal", kind, lambda payload: changed(payload, place, value))
+    with pytest.raises(InputError, match=message):
+        simtake.recover(folder)
+
+
+def test_a_trim_beyond_any_float_is_refused(tmp_path):
+    shutil.copyfile(GOLDEN / "version_1.hdf5", tmp_path / "episodes.hdf5")
+    edits = changed((GOLDEN / "version_1.edits.json").read_bytes(), "episodes", {"0": {"start": 10**400}})
+    write(tmp_path / "episodes.edits.json", edits)
+    with pytest.raises(InputError, match=r"edits\.json: .* bounds are seconds"):
+        read_whole(tmp_path)
+
+
+def test_an_empty_number_in_a_setting_is_refused():
+    with pytest.raises(InputError, match="the setting seed is not YAML"):
+        parse_settings(["seed=!!float"])
+
+
+def test_text_that_no_file_can_be_called_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"line 1: .* use single quotes"):
+        load_environment(write(tmp_path / "spec.yaml", r'background: {id: table, asset: "meshes\0.stl"}'))
+    poses = {"cube": {"position_xyz": [0] * 3, "rotation_xyzw": [0.5] * 4}}
+    row = {"placement": {"layout_id": "a", "poses": poses, "simtake": {"version": 1, "env_spec": "\0"}}}
+    with pytest.raises(InputError, match=r"line 1: simtake.env_spec must be the path of a file"):
+        load_layouts(write(tmp_path / "layouts.jsonl", json.dumps(row)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"objects": [{"id": "pin", "asset": {"capsule": [1e-320, 0.1]}}]}, r"capsule\[0\]: it must be from 1e-6"),
+        ({"env_cfg_override": {"sim": {"dt": 1e308}}}, "dt: it must be less than or equal to 10"),
+    ],
+)
+def test_a_size_or_a_step_beyond_reason_is_refused(change, message):
+    with pytest.raises(InputError, match=message):
+        load_environment({"background": {"id": "table", "registry_name": "table"}, **change})
+
+
+@pytest.mark.parametrize(
+    ("geometry", "origin", "mimic", "message"),
+    [
+        ('<sphere radius="1e308"/>', "", "", "radius of <sphere>"),
+        ('<sphere radius="1"/>', '<origin xyz="1e308 0 0"/>', "", "xyz of <origin>"),
+        ('<sphere radius="1"/>', "", '<mimic joint="first" multiplier="1e308"/>', "multiplier of <mimic>"),
+    ],
+)
+def test_a_robot_beyond_reason_is_refused(tmp_path, geometry, origin, mimic, message):
+    links = link("a"), link("b"), link("c", shape("collision", geometry, origin))
+    joints = joint("first", "continuous", "a", "b"), joint("second", "continuous", "b", "c", mimic)
+    with pytest.raises(InputError, match=rf"line \d: {message} cannot be over 1,000,000"):
+        simtake.load_model(robot(tmp_path / "robot.urdf", *links, *joints))
+
+
+def test_a_shape_too_small_to_measure_is_left_out(tmp_path):
+    links = link("a"), link("b", shape("collision", '<sphere radius="1e-320"/>'))
+    with pytest.warns(UserWarning) as told:
+        model = simtake.load_model(robot(tmp_path / "robot.urdf", *links, joint("axle", "continuous", "a", "b")))
+    assert model.ngeom == 0
+    assert any("shapes of size zero" in str(each.message) for each in told)
+
+
+@pytest.mark.parametrize("change", [{"num_rebuilds": 2**63}, {"task": {"episode_length_s": 1.7e308}}])
+def test_an_endless_experiment_is_refused(change):
+    run = {"environment": {"type": "spec.yaml"}, "policy": {"type": "zero_action"}, **change}
+    with pytest.raises(InputError, match=r"runs\.a: .* must be less than or equal to"):
+        evaluate({"runs": {"a": run}})
