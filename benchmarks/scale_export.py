@@ -11,6 +11,7 @@ import numpy as np
 from pxr import Usd, UsdGeom
 
 import simtake
+from simtake.core.lazy import LazyArray
 
 from measuring import Result, peak_megabytes, seconds
 
@@ -62,12 +63,12 @@ def _tenfold(name: str, chosen: Iterable[str], bodies: int, *sizes: tuple[int, i
     """Exports of a recording against those of a tenth of it. The sizes are episodes and frames."""
     rows = []
     with tempfile.TemporaryDirectory() as home:
-        folders = [Path(home, size) for size in ("tenth", "whole")]
-        for folder, size in zip(folders, sizes, strict=True):
-            _record_episodes(folder, bodies, *size)
+        sessions = [Path(home, f"{size}.hdf5") for size in ("tenth", "whole")]
+        for session, size in zip(sessions, sizes, strict=True):
+            _write_session(session, bodies, *size)
         for format in chosen:
             out, title = Path(home, "out"), f"Export {name} as {format}, against a tenth"
-            small, large = (_cost(_export, each, out / f"{each.name}.{format}", format, None) for each in folders)
+            small, large = (_cost(_export, each, out / f"{each.stem}.{format}", format, None) for each in sessions)
             shutil.rmtree(out)
             times, peaks = map(seconds, (large.seconds, small.seconds)), map(_size, (large, small))
             rows.append(Result(f"{title}, time", *times, large.seconds / small.seconds, 12, at_most=True))
@@ -91,7 +92,7 @@ def _within_budget(name: str, cost: Cost) -> Result:
     return Result(f"{name}, peak memory", ours, budget, cost.megabytes / BUDGET_MEGABYTES, 1, at_most=True)
 
 
-def _poses(frame: int, envs: np.ndarray, bodies: int) -> tuple[np.ndarray, np.ndarray]:
+def _poses(frame: Any, envs: np.ndarray, bodies: int) -> tuple[np.ndarray, np.ndarray]:
     """Every body circles and turns, each out of step with the others."""
     angles = 0.01 * frame + 0.37 * envs[:, None] + 0.5 * np.arange(bodies)
     cosines, sines = np.cos(angles), np.sin(angles)
@@ -114,20 +115,26 @@ def _record_environments(folder: str, count: int, frames: int) -> None:
                 resets[done] += rng.integers(50, 251, done.sum())
 
 
-def _record_episodes(folder: Path, bodies: int, episodes: int, frames: int) -> None:
-    cycle = [tuple(part[0] for part in _poses(frame, np.zeros(1), bodies)) for frame in range(628)]
-    with simtake.record_arrays([f"body_{n}" for n in range(bodies)], folder, fps=FPS, usd=False) as recorder:
-        for episode in range(episodes):
-            for frame in range(frames):
-                positions, wxyzs = cycle[(episode + frame) % len(cycle)]
-                channels = {"action": positions[0], "state": positions[1]}
-                recorder.capture(frame / FPS, positions, wxyzs, channels=channels)
-            recorder.end_episode()
+def _write_session(file: Path, bodies: int, episodes: int, frames: int) -> None:
+    """Made by an export, which is many times as fast as a capture for each frame."""
+    cycle = _poses(np.arange(628)[:, None], np.zeros(1), bodies)
+
+    def repeated(values: np.ndarray) -> LazyArray:
+        return LazyArray(
+            (frames, *values.shape[1:]), values.dtype, lambda *ends: values[np.arange(*ends) % len(values)]
+        )
+
+    times, (positions, wxyzs) = np.arange(frames) / FPS, map(repeated, cycle)
+    names = ("action", "state") if episodes == 1 else ()
+    channels = {name: simtake.Series(times, repeated(cycle[0][:, body])) for body, name in enumerate(names)}
+    paths = tuple(f"/World/body_{body}" for body in range(bodies))
+    take = simtake.Take(paths=paths, times=times, positions=positions, wxyzs=wxyzs, fps=FPS, channels=channels)
+    simtake.export([take] * episodes, file)
 
 
-def _export(folder: str, file: str, format: str, envs: list[int] | None) -> None:
+def _export(source: str, file: str, format: str, envs: list[int] | None) -> None:
     options = {"state": "state", "task": "Circle"} if format == "lerobot" else {}
-    with simtake.open(folder) as recording:
+    with simtake.open(source) as recording:
         simtake.export(recording, file, format=format, envs=envs, overwrite=True, **options)
 
 
