@@ -106,9 +106,9 @@ def test_only_the_wanted_environments_are_opened_and_only_once(tmp_path):
     episodes = Episodes(200, make)
     episodes.recording.summaries = lambda: (make(place).summary() for place in range(200))
     simtake.export(episodes.recording, tmp_path / "some.usdc", envs=[3, 4])
-    assert episodes.made == 20
+    assert episodes.made == 1 + 20  # The first is asked which stage the recording has.
     Baker(None, PATHS).write_standalone(arranged(episodes.recording), tmp_path / "all.usdc", "usdc", 60)
-    assert episodes.made == 20 + 200
+    assert episodes.made == 1 + 20 + 200
 
 
 def test_a_lane_keeps_no_poses_once_they_are_read():
