@@ -12,7 +12,7 @@ import pytest
 import simtake
 from simtake.core.errors import InputError
 from simtake.evaluation import evaluate
-from simtake.layouts import load_environment, load_layouts
+from simtake.layouts import PlacementRecordingCfg, load_environment, load_layouts
 from simtake.layouts.settings import parse_settings
 
 from physics.model_files import joint, link, robot, shape, write
@@ -121,6 +121,11 @@ def test_a_trim_beyond_any_float_is_refused(tmp_path):
 def test_an_empty_number_in_a_setting_is_refused():
     with pytest.raises(InputError, match="the setting seed is not YAML"):
         parse_settings(["seed=!!float"])
+
+
+def test_a_wrong_extension_is_named_even_if_the_name_is_not_unicode():
+    with pytest.raises(InputError, match=r"end in \.jsonl, which 'caf.udce9' does not"):
+        PlacementRecordingCfg.from_settings(parse_settings(["output=caf\udce9", "format=arena-0.4"]))
 
 
 def test_text_that_no_file_can_be_called_is_refused(tmp_path):

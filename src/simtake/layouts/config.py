@@ -109,7 +109,8 @@ class Job(Settings):
         if (self.viewer_eye is None) != (self.viewer_lookat is None):
             raise ValueError("give both viewer_eye and viewer_lookat, or neither")
         if self.format == "arena-0.4" and self.output.suffix.lower() != ".jsonl":
-            raise ValueError(f"Arena 0.4 reads only files whose names end in .jsonl, which {self.output} does not")
+            name = repr(self.output.name)  # Pydantic cannot carry a message that has undecoded bytes in it.
+            raise ValueError(f"Arena 0.4 reads only files whose names end in .jsonl, which {name} does not")
         if not self.resume and (attempts := self.batches * self.num_envs) < self.min_layouts:
             raise ValueError(
                 f"max_batches * num_envs must reach min_layouts, but {self.max_batches} * {self.num_envs} allows "
