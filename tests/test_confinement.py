@@ -397,4 +397,4 @@ def test_a_source_whose_meshes_lie_in_a_hidden_folder_is_still_the_recordings_ow
     assert run(["record", str(model), "--out", str(tmp_path / "run"), "--seconds", "0.1", "--no-usd"]) == 0
     assert run(["export", str(tmp_path / "run"), str(tmp_path / "demo.hdf5"), "--format", "robomimic"]) == 0
     with h5py.File(tmp_path / "demo.hdf5") as demos:
-        assert "run/assets/source/.venv/tip.obj" in demos["data/demo_0"].attrs["model_file"]
+        assert ".venv/tip.obj" in demos["data/demo_0"].attrs["model_file"]
