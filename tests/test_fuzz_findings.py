@@ -6,6 +6,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -93,6 +94,32 @@ def test_a_sample_must_be_json_with_a_value_for_each_environment(journal, text):
         read_whole(journal.parent)
 
 
+def test_metadata_that_is_not_unicode_is_recovered(journal):
+    rewrite(journal, SESSION, lambda payload: changed(payload, "header.metadata", {"\udce9": "caf\udce9"}))
+    simtake.recover(journal.parent)
+    with simtake.open(journal.parent) as recording:
+        assert recording.metadata == {"\udce9": "caf\udce9"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "place", "value", "message"),
+    [
+        (SESSION, "header.facts.stage_takes", "a", "stage_takes must be an object"),
+        (SESSION, "header.facts.stage_takes.apply_root_anim", ABSENT, "has no 'apply_root_anim'"),
+        (SESSION, "header.facts.stage_takes.takes.0.file", ABSENT, "has no 'file'"),
+        (SESSION, "header.facts.stage_takes.takes.0.scope.0", "/World", r"scope\[0\] must be a list of 2"),
+        (SESSION, "header.facts.stage_takes.takes.0.scope.0.0", [], "must be the path of a prim"),
+        (EVENT, "data", None, r"declarations\[0\] must be an object"),
+        (EVENT, "data.usda", "#usda 1.0\ndef {", "must be the USD text of a prim"),
+    ],
+)
+def test_a_stage_take_of_the_wrong_form_is_named(tmp_path, kind, place, value, message):
+    folder = shutil.copytree(GOLDEN / "version_1_take", tmp_path / "take")
+    rewrite(folder / "TimeSample_tk001.take-journal", kind, lambda payload: changed(payload, place, value))
+    with pytest.raises(InputError, match=message):
+        simtake.recover(folder)
+
+
 @pytest.mark.parametrize(
     ("kind", "place", "value", "message"),
     [
@@ -108,6 +135,23 @@ def test_steps_of_the_wrong_form_are_named(tmp_path, kind, place, value, message
     rewrite(folder / "episodes.journal", kind, lambda payload: changed(payload, place, value))
     with pytest.raises(InputError, match=message):
         simtake.recover(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("tracks", "1.link_paths", 3, r"tracks\[1\].link_paths must be a list"),
+        ("simtake", "assets", [], "facts.assets must be an object"),
+        ("simtake", "views", {"a": {"position": ["positions"]}}, "must be a list of 4"),
+        ("simtake", "views", {"a": {"position": ["positions", 99, None, {}]}}, "rows of simtake/poses/positions"),
+    ],
+)
+def test_a_manifest_of_the_wrong_form_is_named(tmp_path, name, place, value, message):
+    session = shutil.copyfile(GOLDEN / "version_1.hdf5", tmp_path / "episodes.hdf5")
+    with h5py.File(session, "r+") as file:
+        file["manifest"][name] = changed(file["manifest"].pop(name)[()], place, value)
+    with pytest.raises(InputError, match=message):
+        read_whole(session)
 
 
 def test_a_trim_beyond_any_float_is_refused(tmp_path):

@@ -25,6 +25,7 @@ from simtake.cli import (
     studio,
     verify,
 )
+from simtake.cli.restarting import restart_in_utf8
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 
@@ -83,6 +84,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
+    restart_in_utf8()
     signal.signal(signal.SIGTERM, _terminate)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

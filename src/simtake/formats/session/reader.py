@@ -15,6 +15,7 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyList, head
 from simtake.core.series import Event, Series
 from simtake.formats.session import summaries
+from simtake.formats.session.forms import fault_in_manifest
 from simtake.formats.session.guarded import DamagedError, GuardedFile
 from simtake.formats.session.model import (
     FORMAT_VERSION,
@@ -88,8 +89,9 @@ def _header(file: GuardedFile) -> Header:
     if (version := root.get("simtake_format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise InputError(f"Cannot read {file.path}: it has format version {version}. Upgrade simtake to open it.")
     tracks = file.document("/manifest/tracks")
-    if not all(isinstance(entry["type"], str) and isinstance(entry["group"], str) for entry in tracks):
-        raise file.error("/manifest/tracks", "has an entry without a type or a group")
+    facts = file.document("/manifest/simtake") if file.has("/manifest/simtake") else {}
+    if fault := fault_in_manifest(tracks, facts):
+        raise file.error("/manifest", f"is not valid: {fault}")
     metadata = dict(file.document("/manifest/session"))
     return Header(
         session_id=str(root.get("session_id", "")),
@@ -100,7 +102,7 @@ def _header(file: GuardedFile) -> Header:
         attributes={key: value for key, value in root.items() if key not in (*_OWN_ATTRIBUTES, *metadata)},
         sampling=dict(file.document("/manifest/sampling")),
         stage=str(root["stage_snapshot"]) if "stage_snapshot" in root else None,
-        facts=dict(file.document("/manifest/simtake")) if file.has("/manifest/simtake") else {},
+        facts=facts,
     )
 
 

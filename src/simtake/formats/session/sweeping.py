@@ -85,6 +85,7 @@ class Pattern:
 def _usual_value(attribute: Any) -> Any:
     """A text, an integer, a flag or a point, stored as simtake stores them; or else None."""
     stored = attribute.get_type()
+    shape: tuple[int, ...]
     if isinstance(stored, h5t.TypeStringID) and stored.is_variable_str():
         dtype, shape, held = _TEXT, (), _HELD_TEXT
     elif (usual := _USUAL.get(type(stored))) and stored.equal(usual[2]):

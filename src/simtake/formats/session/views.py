@@ -26,7 +26,9 @@ class View(NamedTuple):
         return self.start if self.stop is None else slice(self.start, self.stop)
 
     def of(self, tables: Mapping[str, Array]) -> LazyArray:
-        table = tables[self.table]
+        table, stop = tables.get(self.table), self.start + 1 if self.stop is None else self.stop
+        if table is None or len(table.shape) != 3 or not self.start < stop <= table.shape[1]:
+            raise ValueError(f"a track names rows of {PACKED}/{self.table} that are not there")
         shape = (len(table), *([] if self.stop is None else [self.stop - self.start]), table.shape[2])
         return LazyArray(shape, table.dtype, lambda first, last: table[first:last, self.rows])
 
@@ -42,4 +44,4 @@ def views_in(facts: Mapping[str, Any]) -> Views:
 
 def add_views(tracks: dict[str, dict[str, Array]], views: Views) -> None:
     for group, channels in views.items():
-        tracks.setdefault(group, {}).update({name: view.of(tracks[PACKED]) for name, view in channels.items()})
+        tracks.setdefault(group, {}).update({name: view.of(tracks.get(PACKED, {})) for name, view in channels.items()})

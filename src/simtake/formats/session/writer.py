@@ -13,6 +13,7 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.core.files import atomic
+from simtake.core.forms import is_storable
 from simtake.core.lazy import LazyArray, blocks
 from simtake.core.series import Series
 from simtake.formats.session import summaries
@@ -86,7 +87,9 @@ def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
     }
     # The manifest holds all the metadata. Its copy among the attributes is for a glance in an HDF5 viewer.
     copies = {
-        key: _as_attribute(value) for key, value in header.metadata.items() if key not in ("", *own) and "\0" not in key
+        key: _as_attribute(value)
+        for key, value in header.metadata.items()
+        if key not in ("", *own) and is_storable(key)
     }
     attributes = copies | dict(header.attributes) | {key: value for key, value in own.items() if value is not None}
     file.attrs.update({key: value for key, value in attributes.items() if value is not None})
@@ -102,7 +105,7 @@ def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
 
 
 def _as_attribute(value: Any) -> Any:
-    plain = (isinstance(value, str) and "\0" not in value) or isinstance(value, float)
+    plain = (isinstance(value, str) and is_storable(value)) or isinstance(value, float)
     return value if plain or (isinstance(value, int) and abs(value) < 2**63) else to_json(value)
 
 

@@ -20,14 +20,10 @@ from simtake.formats.journal.reader import read_journal
 from simtake.formats.session.building import retire
 from simtake.formats.session.model import Episode, Session
 from simtake.formats.stage_takes import naming
+from simtake.formats.stage_takes.forms import CLOCK, FACTS, PRIM_EVENT, fault_in_take
 from simtake.usd.edits.scope import Scope
 from simtake.usd.edits.steps import steps
 from simtake.usd.edits.writing import Edits, write_take
-
-FACTS = "stage_takes"
-"""The key in the journal's facts that says which files to make of it."""
-PRIM_EVENT = "prim"
-CLOCK = "meta/time"
 
 
 @dataclass(frozen=True)
@@ -72,6 +68,8 @@ def _write(session: Session, episode: Episode) -> tuple[list[StageTake], list[st
     facts = session.header.facts.get(FACTS)
     if not facts:
         raise InputError(f"Cannot read {session.path}: it is not the journal of a stage recorder.")
+    if fault := fault_in_take(session.header.facts, episode):
+        raise InputError(f"Cannot read {session.path}: {fault}.")
     files = [(_inside(session, each["file"]), _inside(session, each["animation"])) for each in facts["takes"]]
     scene = _place_scene(session.path, [animation for _, animation in files], facts["sources"])
     times = np.unique(np.asarray(episode.tracks[CLOCK]["sim_time"]))
