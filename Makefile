@@ -39,6 +39,7 @@ bench-cells: .venv-cells/installed
 
 stress: $(VENV)/installed
 	SIMTAKE_KILLS=67 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill
+	$(BIN)/python benchmarks/stress.py $(ONLY)
 
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
 check-arrays: .venv-arrays/installed

@@ -1,13 +1,16 @@
 """What the benchmarks share: timing two ways of doing one job in the same run, and printing the ratio."""
 
 import gc
+import platform
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +33,26 @@ class Result:
     def row(self) -> str:
         goal = f"{'at most' if self.at_most else 'at least'} {self.target:g}x" + " (missed)" * (not self.met)
         return f"| {self.name} | {self.ours} | {self.baseline} | {self.ratio:.3g}x | {goal} |"
+
+
+class Cost(NamedTuple):
+    """What a process took: CPU time, and peak memory."""
+
+    seconds: float
+    megabytes: float
+
+
+def print_table(known: dict[str, Callable[[], Result | list[Result]]]) -> None:
+    """Run the benchmarks that the command line names, or else all."""
+    if unknown := set(sys.argv[1:]) - set(known):
+        sys.exit(f"No benchmark is called {', '.join(unknown)}. There are: {', '.join(known)}.")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("usd-core", "mujoco", "numpy", "h5py"))
+    print(f"{platform.machine()} {platform.system()}, Python {platform.python_version()}, {libraries}\n")
+    print("| Job | simtake | Baseline | Ratio | Target |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or known:
+        found = known[name]()
+        for result in found if isinstance(found, list) else [found]:
+            print(result.row(), flush=True)
 
 
 def best_of(repeats: int, *jobs: Callable[[Path], float | None]) -> list[float]:

@@ -1,9 +1,5 @@
 """Print every ratio as a row of the table in docs/performance.md. Names on the command line choose some."""
 
-import platform
-import sys
-from importlib.metadata import version
-
 import capturing
 import gymnasium_steps
 import playing
@@ -11,7 +7,10 @@ import sessions
 import settling
 import solving
 import stage_recording
+import starting
 import usd_files
+
+from measuring import print_table
 
 BENCHMARKS = [
     usd_files.export,
@@ -30,14 +29,8 @@ BENCHMARKS = [
     settling.settling,
     settling.two_workers,
     gymnasium_steps.gymnasium_steps,
+    starting.start,
 ]
 
 if __name__ == "__main__":
-    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
-    if unknown := set(sys.argv[1:]) - set(known):
-        sys.exit(f"No benchmark is called {', '.join(unknown)}. There are: {', '.join(known)}.")
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("usd-core", "mujoco", "numpy", "h5py"))
-    print(f"{platform.machine()} {platform.system()}, Python {platform.python_version()}, {libraries}\n")
-    print("| Job | simtake | Baseline | Ratio | Target |\n|---|---|---|---|---|")
-    for name in sys.argv[1:] or known:
-        print(known[name]().row(), flush=True)
+    print_table({benchmark.__name__: benchmark for benchmark in BENCHMARKS})

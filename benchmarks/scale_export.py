@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pxr import Usd, UsdGeom
@@ -13,7 +13,7 @@ from pxr import Usd, UsdGeom
 import simtake
 from simtake.core.lazy import LazyArray
 
-from measuring import Result, peak_megabytes, seconds
+from measuring import Cost, Result, peak_megabytes, seconds
 
 BUDGET_MEGABYTES = 1000
 FPS = 60
@@ -27,11 +27,6 @@ start = time.process_time()
 getattr(scale_export, sys.argv[2])(*json.loads(sys.argv[3]))
 pathlib.Path(sys.argv[4]).write_text(str(time.process_time() - start))
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
@@ -150,9 +145,3 @@ def _check(file: Path, envs: list[int], frames: int) -> None:
         expected = positions + _origins(np.array(envs))[:, None]
         np.testing.assert_allclose(np.array(matrices)[:, 3, :3], expected.reshape(-1, 3), rtol=0, atol=1e-6)
         np.testing.assert_allclose(np.abs((turns * wxyzs.reshape(-1, 4)).sum(axis=1)), 1, rtol=0, atol=1e-6)
-
-
-if __name__ == "__main__":
-    for measure in (environments, long_episode, many_episodes, formats):
-        for result in measure():
-            print(result.row(), flush=True)

@@ -13,14 +13,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 from urllib.request import urlopen
 
 import numpy as np
 
 import simtake
 
-from measuring import Result, seconds
+from measuring import Cost, Result, seconds
 
 BUDGET_MEGABYTES = 1000
 FPS = 60
@@ -31,11 +30,6 @@ _MODEL = """<mujoco><option timestep="0.01"/><worldbody><geom type="plane" size=
 <body pos="0 0 1"><joint axis="0 1 0"/><geom type="capsule" fromto="0 0 0 .4 0 0" size=".03"/>
 <body pos=".4 0 0"><joint axis="0 1 0"/><geom type="capsule" fromto="0 0 0 .4 0 0" size=".03"/></body></body>
 <body pos="1 0 .5"><freejoint/><geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>"""
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def environments(count: int = 4096, frames: int = 1000) -> list[Result]:

@@ -1,0 +1,20 @@
+"""Print the figures at training scale as rows of the table in docs/performance.md. Names choose some."""
+
+import scale_export
+import scale_recording
+
+from measuring import print_table
+
+BENCHMARKS = {
+    "record_environments": scale_recording.environments,
+    "export_environments": scale_export.environments,
+    "record_episodes": scale_recording.many_episodes,
+    "export_episodes": scale_export.many_episodes,
+    "record_frames": scale_recording.long_episode,
+    "export_frames": scale_export.long_episode,
+    "commands": scale_recording.commands,
+    "formats": scale_export.formats,
+}
+
+if __name__ == "__main__":
+    print_table(BENCHMARKS)
