@@ -1,6 +1,7 @@
 """Recording any simulator, from arrays of poses."""
 
 import tempfile
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
-from simtake.core.errors import InputError, warn
+from simtake.core.errors import InputError, SimtakeWarning, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.poses import XYZW_TO_WXYZ, Units
 from simtake.core.take import DEFAULT_FPS
@@ -192,7 +193,9 @@ def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     from simtake.physics.loading import initial_data, load_model  # Only now is MuJoCo worth its time to import.
     from simtake.physics.to_usd import write_model_stage
 
-    model = load_model(source)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*these are not simulated", SimtakeWarning)  # The model is only drawn.
+        model = load_model(source)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, layout.STAGE)
         for message in write_model_stage(model, initial_data(model), file, Path(folder)).warnings:

@@ -73,7 +73,8 @@ def export(
         **{"channels": names(channels), "camera": camera, "size": picture_size(size)},
         "quaternion_order": out_quaternion_order,
     }
-    *sources, out = [source, out, *more]
+    paths = [source, out, *more]
+    sources, out = paths[:-1], paths[-1]
     is_folder = bool(more) or (not out.suffix and format is not None and format.lower() != "lerobot")
     with spreading.workers() as workers:
         if not is_folder:

@@ -14,9 +14,7 @@ from simtake.core.take import Recording, Take
 Allowed = bool | PathLike | Iterable[PathLike]
 """What `allow_outside` takes: True for any file, or folders and files."""
 
-_ADVICE = (
-    "If you trust it, open it with allow_outside=True (--allow-outside), or allow folders (--allow-folder)."
-)
+_ADVICE = "If you trust it, open it with allow_outside=True (--allow-outside), or allow folders (--allow-folder)."
 _MOST_LISTED = 50
 _WITHHELD = "withheld"
 

@@ -155,6 +155,11 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
     takes = shelved(takes)
     if envs is not None:
         wanted, present = set(map(int, envs)), {each.env for each in facts_of(takes) if each.env is not None}
+        if wanted and not present:
+            raise InputError(
+                "envs= (--envs) chooses among environments that were recorded apart, as with origins= or a vector "
+                "environment. This recording is one scene, even if that holds copies: leave the option out."
+            )
         if not wanted or wanted - present:
             missing = listing(sorted(wanted - present))
             raise InputError(
@@ -162,5 +167,7 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
             )
         takes = selected(takes, lambda each: each.env in wanted)
     if not takes:
-        raise InputError("There is nothing to export: there is no take.")
+        raise InputError(
+            "There is nothing to export: there is no take. `simtake episodes` lists any that were dropped."
+        )
     return takes

@@ -48,5 +48,5 @@ def export_stage_snapshot(
     if include_sidecar:
         facts = {"format_version": 1, "stage_snapshot": file.name, "stage_snapshot_flattened": flatten}
         with atomic(file.with_name(f"{basename}.sidecar.json")) as partial:
-            partial.write_text(json.dumps(facts | {"created_at": timestamp()}, indent=2, sort_keys=True))
+            partial.write_text(json.dumps(facts | {"created_at": timestamp()}, indent=2, sort_keys=True), "utf-8")
     return str(file)
