@@ -189,7 +189,7 @@ def test_a_file_can_be_exported_over_itself(tmp_path):
         ("clip.usdc", {"fps": 0}, "fps must be a positive"),
         ("clip.usdc", {"start": 0.05, "end": 0.01}, "before the start"),
         ("clip.usdc", {"start": 9}, "outside the take"),
-        ("clip.usdc", {"envs": [3]}, "not recorded: 3"),
+        ("clip.usdc", {"envs": [3]}, "is one scene"),
     ],
 )
 def test_a_bad_request_writes_nothing(tmp_path, name, options, message):

@@ -107,9 +107,12 @@ def test_a_take_with_only_images_shows_them_by_default(filmed, tmp_path):
 def test_an_unknown_camera_is_answered_with_the_image_channels_too(filmed, tmp_path):
     with pytest.raises(UnknownNameError, match="Did you mean 'wrist'"):
         simtake.export(filmed, tmp_path / "a.mp4", camera="wirst")
-    with pytest.raises(InputError, match="no image in this part"):
-        simtake.export(filmed, tmp_path / "a.mp4", camera="wrist", start=0.6, end=0.7)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_clip_between_two_pictures_shows_the_earlier(filmed, tmp_path):
+    simtake.export(filmed, tmp_path / "a.png", camera="wrist", start=0.6, end=0.7)
+    assert (np.asarray(Image.open(tmp_path / "a.png")) == 120).all()
 
 
 def test_odd_sides_are_padded_and_said_so(filmed, tmp_path):

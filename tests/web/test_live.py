@@ -291,7 +291,7 @@ def test_a_divergence_is_told_and_the_frames_before_it_are_kept(desk):
 
 
 def test_a_failed_write_is_told_and_pauses(desk, monkeypatch):
-    def full(_):
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     desk.out.write_text("a file")
@@ -300,7 +300,7 @@ def test_a_failed_write_is_told_and_pauses(desk, monkeypatch):
     desk.out.unlink()
     desk("session.start"), desk.wait(0.1)
     with monkeypatch.context() as patch:
-        patch.setattr("simtake.formats.journal.writer.JournalWriter.commit", full)
+        patch.setattr("simtake.formats.journal.writer.JournalWriter.write", full)
         desk.wait(0.1)
     assert "No space left" in desk.told("error") and not desk.bench.state()["playing"]
     desk.bench.close()
