@@ -97,6 +97,8 @@ def test_one_environments_take_plays_in_its_own_frame(tmp_path):
 def test_some_environments_and_a_part_of_the_time_can_be_exported(tmp_path):
     with simtake.open(record(tmp_path)) as recording:
         simtake.export(recording, tmp_path / "part.usdc", envs=[1], start=0.2, end=0.4, resample=True)
+        with pytest.raises(simtake.SimtakeError, match="not recorded: 7"):
+            simtake.export(recording, tmp_path / "none.usdc", envs=[1, 7])
     assert visible_shapes(tmp_path / "part.usdc") == ["/World/envs/env_1/cube"]
     positions, _ = usd_poses(tmp_path / "part.usdc", ["/World/envs/env_1/cube"], [0, 0.1, 0.2, 0.3])
     assert_allclose(positions, POSITIONS[[2, 3, 4, 4], 1] + ORIGINS[1], atol=1e-6)
