@@ -1,6 +1,7 @@
 """Recording settled layouts, beside the MuJoCo steps that it cannot do without."""
 
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -52,14 +53,16 @@ def settling() -> Result:
 
 
 def two_workers() -> Result:
-    """The same job on one Ray worker and on two, once each has started and has loaded its libraries."""
-    environment, took = load_environment(SPEC), {}
-    for count in (1, 2):
+    """The same job on one Ray worker and on two, in turns, once each has started and has loaded its libraries."""
+    environment = load_environment(SPEC)
+
+    def record(count, folder):
         with simtake.workers(count) as workers:
+            record_placements_to_jsonl(environment, folder / "start.jsonl", 256, workers=workers)
+            start = time.perf_counter()
+            record_placements_to_jsonl(environment, folder / "out.jsonl", 2 * LAYOUTS, workers=workers)
+            return time.perf_counter() - start
 
-            def record(folder, workers=workers):
-                record_placements_to_jsonl(environment, folder / "out.jsonl", 2 * LAYOUTS, workers=workers)
-
-            (took[count],) = best_of(3, record)
+    one, two = best_of(3, partial(record, 1), partial(record, 2))
     name = f"Settle {2 * LAYOUTS:,} layouts on two Ray workers"
-    return Result(name, seconds(took[2]), f"On one: {seconds(took[1])}", took[1] / took[2], 1.6)
+    return Result(name, seconds(two), f"On one: {seconds(one)}", one / two, 1.6)

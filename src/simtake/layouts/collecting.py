@@ -2,20 +2,22 @@
 
 import logging
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from simtake.core import progress
 from simtake.core.errors import StateError
 from simtake.layouts.config import Job
 from simtake.layouts.environment import Environment
-from simtake.layouts.layout import Layout
-from simtake.layouts.settling.trials import Attempt, Trials
+from simtake.layouts.rows import Row
+from simtake.layouts.settling.trials import Attempt, candidate_id
 from simtake.parallel import Workers
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 4, 128
 
+Made = TypeVar("Made", Attempt, Row)
 Rejections = dict[tuple[int, int], str]
 """Reasons by (environment, batch): attempt k is `(k % num_envs, k // num_envs)`."""
 
@@ -69,21 +71,21 @@ class Observer:
 class Collector:
     """Numbers accepted attempts as layouts, and keeps count in `summary`."""
 
-    trials: Trials
     summary: RecordingSummary
     job: Job
+    most_steps: int
     observer: Observer = field(default_factory=Observer)
     workers: Workers = field(default_factory=Workers)
 
-    def __iter__(self) -> Iterator[list[Layout]]:
-        """The next attempts' layouts, rejected ones too, up to the one that completes the count."""
+    def collect(self, attempt: Callable[[Sequence[int]], list[Made]]) -> Iterator[list[tuple[str, Made]]]:
+        """The next attempts with their ids, rejected ones too, up to the one that completes the count."""
         summary, first = self.summary, self.summary.attempted
-        results = self.workers.map(self.trials, self._shares(first), self.job.threads or 1)
+        results = self.workers.map(attempt, self._shares(first), self.job.threads or 1)
         with progress.task("Settling", max(0, summary.wanted - summary.accepted)) as advance:
             while summary.is_short and (made := next(results, None)):
                 before = summary.accepted
-                self.observer.settled(max(attempt.steps for attempt in made), self.trials.most_steps)
-                yield [self._counted(attempt, first) for attempt in made if summary.is_short]
+                self.observer.settled(max(each.steps for each in made), self.most_steps)
+                yield [(self._counted(each, first), each) for each in made if summary.is_short]
                 advance(summary.accepted - before)
 
     def _shares(self, start: int) -> Iterator[range]:
@@ -96,16 +98,16 @@ class Collector:
             yield range(start, min(end, start + share))
             start += share
 
-    def _counted(self, attempt: Attempt, first: int) -> Layout:
-        summary, layout = self.summary, attempt.layout
-        if layout.rejection is None:
-            layout = replace(layout, layout_id=f"layout_{summary.accepted:06d}")
+    def _counted(self, attempt: Attempt | Row, first: int) -> str:
+        summary = self.summary
+        if attempt.rejection is None:
+            layout_id = f"layout_{summary.accepted:06d}"
             summary.accepted += 1
         else:
-            batch, env = divmod(attempt.candidate, self.job.num_envs)
-            summary.rejections[env, batch] = layout.rejection
+            layout_id, (batch, env) = candidate_id(attempt.candidate), divmod(attempt.candidate, self.job.num_envs)
+            summary.rejections[env, batch] = attempt.rejection
         summary.attempted += 1
         if (summary.attempted - first) % self.job.num_envs == 0 or not summary.is_short:
             summary.batches += 1
             self.observer.batch_ended(summary.batches, self.job.batches, summary.accepted, summary.wanted)
-        return layout
+        return layout_id

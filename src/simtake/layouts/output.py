@@ -11,8 +11,9 @@ from typing import Any, BinaryIO
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
 from simtake.core.files import writing
 from simtake.formats.journal.lock import is_locked, try_lock
-from simtake.layouts.jsonl import format_row, load_layouts, rejected_path, write_layouts
+from simtake.layouts.jsonl import load_layouts, rejected_path, write_layouts
 from simtake.layouts.layout import Layout
+from simtake.layouts.rows import Row
 
 _SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
 _KEPT = "What was accepted so far is kept: run it again with resume=true."
@@ -39,20 +40,20 @@ def refuse_taken(output: Path, resume: bool) -> None:
 class Output:
     """Accepted layouts and rejected candidates, on their way to their two files."""
 
-    def __init__(self, files: Sequence[BinaryIO], format: str, accepted: int, next_candidate: int) -> None:
-        self._files, self._format = files, format
+    def __init__(self, files: Sequence[BinaryIO], accepted: int, next_candidate: int) -> None:
+        self._files = files
         self.accepted = accepted
         self.next_candidate = next_candidate
         """The first attempt that had no row when the files were opened."""
 
-    def add(self, layouts: Sequence[Layout]) -> None:
-        """Append some attempts, in order."""
+    def add(self, rows: Sequence[tuple[str, Row]]) -> None:
+        """Append some attempts, in order, each under its id."""
         # Rejections go first: resuming drops those that are ahead, but would not look for any that are behind.
         for file, rejected in ((self._files[1], True), (self._files[0], False)):
-            rows = (format_row(each, self._format) for each in layouts if (each.rejection is not None) == rejected)
-            file.write("".join(rows).encode())
+            lines = (row.named(name) for name, row in rows if (row.rejection is not None) == rejected)
+            file.write("".join(lines).encode())
             file.flush()
-        self.accepted += sum(layout.rejection is None for layout in layouts)
+        self.accepted += sum(row.rejection is None for _, row in rows)
 
 
 @contextmanager
@@ -69,7 +70,7 @@ def opened(output: Path, format: str, provenance: Mapping[str, Any], resume: boo
             with ExitStack() as stack:
                 files = [stack.enter_context(draft.open("ab" if resume else "wb")) for draft in drafts]
                 try_lock(stack.enter_context(FileIO(drafts[0])))
-                yield Output(files, format, accepted, next_candidate)
+                yield Output(files, accepted, next_candidate)
                 for file in files:
                     os.fsync(file.fileno())
         except KeyboardInterrupt as stop:

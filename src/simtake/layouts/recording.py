@@ -18,6 +18,7 @@ from simtake.layouts.collecting import Collector, Observer, RecordingSummary, Re
 from simtake.layouts.config import Job, PlacementRecordingCfg
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout
+from simtake.layouts.rows import Rows
 from simtake.layouts.settling.params import SettledPlacementParams
 from simtake.layouts.settling.trials import Reset, Trials
 from simtake.parallel import Workers
@@ -157,8 +158,9 @@ def collect_settled_placements(
     job = replace(cfg, settle=params or SettledPlacementParams(), threads=threads).checked()
     trials = Trials(_built(env, scene_assets, relations), job.settle, job.seed, threads=job.threads, reset=reset)
     summary = RecordingSummary(wanted=job.batches * job.num_envs)
-    made = [layout for some in Collector(trials, summary, job) for layout in some]
-    return SettledPlacements([each for each in made if each.rejection is None], summary.attempted, summary.rejections)
+    made = Collector(summary, job, trials.most_steps).collect(trials)
+    layouts = [attempt.named(name) for some in made for name, attempt in some if attempt.rejection is None]
+    return SettledPlacements(layouts, summary.attempted, summary.rejections)
 
 
 def _record(
@@ -182,8 +184,8 @@ def _record(
     workers.start()
     with files.opened(job.output, job.format, trials.provenance, job.resume) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
-        for layouts in Collector(trials, summary, job, observer, workers):
-            output.add(layouts)
+        for rows in Collector(summary, job, trials.most_steps, observer, workers).collect(Rows(trials, job.format)):
+            output.add(rows)
     summary.output = job.output if summary.accepted else None
     observer.ended(summary, job, environment)
     if job.strict and summary.is_short:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -35,6 +35,15 @@ class Attempt:
     layout: Layout
     steps: int
     """The physics steps that it took to settle."""
+
+    @property
+    def rejection(self) -> str | None:
+        """Why it was not accepted, if it was not."""
+        return self.layout.rejection
+
+    def named(self, layout_id: str) -> Layout:
+        """The layout, under this id."""
+        return replace(self.layout, layout_id=layout_id)
 
 
 class Trials:
@@ -120,7 +129,7 @@ class Trials:
                 "sampling": self._sampling | {"physics_steps_taken": steps[row]},
             }
             layout = Layout(
-                layout_id=f"candidate_{candidate:06d}",
+                layout_id=candidate_id(candidate),
                 poses=dict(zip(self._roots.keys, Pose.each_of(positions[row], wxyzs[row]), strict=True)),
                 joints=joints,
                 targets=targets,
@@ -132,6 +141,11 @@ class Trials:
             )
             attempts.append(Attempt(candidate, layout, steps[row]))
         return attempts
+
+
+def candidate_id(candidate: int) -> str:
+    """What an attempt is called until it is accepted."""
+    return f"candidate_{candidate:06d}"
 
 
 def _quietly(*arguments: Any, **options: Any) -> Trials:
