@@ -10,7 +10,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -33,13 +32,6 @@ class Result:
     def row(self) -> str:
         goal = f"{'at most' if self.at_most else 'at least'} {self.target:g}x" + " (missed)" * (not self.met)
         return f"| {self.name} | {self.ours} | {self.baseline} | {self.ratio:.3g}x | {goal} |"
-
-
-class Cost(NamedTuple):
-    """What a process took: CPU time, and peak memory."""
-
-    seconds: float
-    megabytes: float
 
 
 def print_table(known: dict[str, Callable[[], Result | list[Result]]]) -> None:

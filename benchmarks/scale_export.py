@@ -1,6 +1,5 @@
-"""Exports at training scale. Each runs in a process of its own, for its peak memory, and is timed in CPU seconds."""
+"""Exports at training scale."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterable
@@ -13,20 +12,10 @@ from pxr import Usd, UsdGeom
 import simtake
 from simtake.core.lazy import LazyArray
 
-from measuring import Cost, Result, peak_megabytes, seconds
+from measuring import Result
+from scaling import FPS, cost, memory_within, time_within, within_budget
 
-BUDGET_MEGABYTES = 1000
-FPS = 60
 FORMATS = ("usdc", "usda", "usdz", "html", "hdf5", "csv", "mcap", "lerobot")
-
-_CHILD = """
-import json, pathlib, sys, time
-sys.path.insert(0, sys.argv[1])
-import scale_export
-start = time.process_time()
-getattr(scale_export, sys.argv[2])(*json.loads(sys.argv[3]))
-pathlib.Path(sys.argv[4]).write_text(str(time.process_time() - start))
-"""
 
 
 def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
@@ -34,10 +23,10 @@ def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
     name, some = f"{count:,} environments x 12 bodies x {frames:,} frames", list(range(0, count, count // 16))
     with tempfile.TemporaryDirectory() as home:
         folder, file = Path(home, "recording"), Path(home, "export.usdc")
-        rows = [_within_budget(f"Record and bake {name}", _cost(_record_environments, folder, count, frames))]
+        rows = [within_budget(f"Record and bake {name}", cost(_record_environments, folder, count, frames))]
         _check(next(folder.glob("Animation*")), some, frames)
         for what, envs in {"all": None, "16": some}.items():
-            rows.append(_within_budget(f"Export {what} of them to `.usdc`", _cost(_export, folder, file, "usdc", envs)))
+            rows.append(within_budget(f"Export {what} of them to `.usdc`", cost(_export, folder, file, "usdc", envs)))
             _check(file, some, frames)
     return rows
 
@@ -62,29 +51,11 @@ def _tenfold(name: str, chosen: Iterable[str], bodies: int, *sizes: tuple[int, i
         for session, size in zip(sessions, sizes, strict=True):
             _write_session(session, bodies, *size)
         for format in chosen:
-            out, title = Path(home, "out"), f"Export {name} as {format}, against a tenth"
-            small, large = (_cost(_export, each, out / f"{each.stem}.{format}", format, None) for each in sessions)
+            out, title = Path(home, "out"), f"Export {name} as {format}"
+            small, large = (cost(_export, each, out / f"{each.stem}.{format}", format, None) for each in sessions)
             shutil.rmtree(out)
-            times, peaks = map(seconds, (large.seconds, small.seconds)), map(_size, (large, small))
-            rows.append(Result(f"{title}, time", *times, large.seconds / small.seconds, 12, at_most=True))
-            rows.append(Result(f"{title}, peak memory", *peaks, large.megabytes / small.megabytes, 1.3, at_most=True))
+            rows += time_within(title, large.seconds, small.seconds, "a tenth", 12), memory_within(title, large, small)
     return rows
-
-
-def _cost(job: Any, *arguments: object) -> Cost:
-    with tempfile.TemporaryDirectory() as home:
-        note = Path(home, "seconds")
-        peak = peak_megabytes(_CHILD, Path(__file__).parent, job.__name__, json.dumps(arguments, default=str), note)
-        return Cost(float(note.read_text()), peak)
-
-
-def _size(cost: Cost) -> str:
-    return f"{cost.megabytes:.0f} MB"
-
-
-def _within_budget(name: str, cost: Cost) -> Result:
-    ours, budget = f"{_size(cost)} in {seconds(cost.seconds)}", f"{BUDGET_MEGABYTES} MB budget"
-    return Result(f"{name}, peak memory", ours, budget, cost.megabytes / BUDGET_MEGABYTES, 1, at_most=True)
 
 
 def _poses(frame: Any, envs: np.ndarray, bodies: int) -> tuple[np.ndarray, np.ndarray]:

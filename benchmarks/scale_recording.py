@@ -1,17 +1,8 @@
-"""Recordings at training scale. Each job has a process of its own, for its peak memory and its CPU time.
-
-With a name on the command line, this file is that process.
-"""
+"""Recording at training scale, and the commands that read a recording."""
 
 import contextlib
 import io
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -19,10 +10,9 @@ import numpy as np
 
 import simtake
 
-from measuring import Cost, Result, seconds
+from measuring import Result
+from scaling import FPS, Cost, cost, memory_within, time_within, within_budget
 
-BUDGET_MEGABYTES = 1000
-FPS = 60
 PATHS = [f"/World/body_{number}" for number in range(12)]
 COMMANDS = ("record", "recover", "info", "episodes", "verify", "diff", "merge", "studio")
 
@@ -37,22 +27,13 @@ def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
     name = f"{count:,} environments x 12 bodies x {frames:,} frames"
     with tempfile.TemporaryDirectory() as home:
         folder, small = Path(home, "large"), Path(home, "small")
-        costs = _cost(_record_environments, folder, count, frames), _cost(_command, "recover", folder)
-        peak, spent = max(cost.megabytes for cost in costs), sum(cost.seconds for cost in costs)
-        rows = [
-            Result(
-                f"Record and recover {name}, peak memory",
-                f"{peak:.0f} MB, in {seconds(spent)}",
-                f"{BUDGET_MEGABYTES} MB budget",
-                peak / BUDGET_MEGABYTES,
-                1,
-                at_most=True,
-            )
-        ]
-        _cost(_record_environments, small, 16, frames)
+        costs = cost(_record_environments, folder, count, frames), cost(_command, "recover", folder)
+        both = Cost(sum(each.seconds for each in costs), max(each.megabytes for each in costs))
+        rows = [within_budget(f"Record and recover {name}", both)]
+        cost(_record_environments, small, 16, frames)
         simtake.recover(small)
-        own, baseline = (_cost(_read_environments, each, frames).seconds for each in (folder, small))
-        rows.append(_within("Read 4 of those environments", own, baseline, "of 16", 2))
+        own, baseline = (cost(_read_environments, each, frames).seconds for each in (folder, small))
+        rows.append(time_within("Read 4 of those environments", own, baseline, "of 16", 2))
         return rows + _quick_to_look_at("them", folder, small, "16 environments")
 
 
@@ -72,19 +53,19 @@ def commands(episodes: int = 10, length: int = 2) -> list[Result]:
     for command in COMMANDS:
         axis, costs = max(larger.items(), key=lambda each: each[1][command].seconds)
         name = f"`{command}` at ten times the {axis}"
-        rows.append(_within(name, costs[command].seconds, usual[command].seconds, what, 12))
-    peak = max(costs["record"].megabytes for costs in larger.values())
-    return [*rows, _memory("`record` at ten times either", peak, usual["record"].megabytes)]
+        rows.append(time_within(name, costs[command].seconds, usual[command].seconds, what, 12))
+    peak = max((costs["record"] for costs in larger.values()), key=lambda each: each.megabytes)
+    return [*rows, memory_within("`record` at ten times either", peak, usual["record"])]
 
 
 def _large(name: str, size: tuple[int, int], tenth: tuple[int, int]) -> list[Result]:
     with tempfile.TemporaryDirectory() as home:
         folder, middle, small = (Path(home, each) for each in ("large", "tenth", "small"))
-        own, baseline = _cost(_record_episodes, folder, *size), _cost(_record_episodes, middle, *tenth)
+        own, baseline = cost(_record_episodes, folder, *size), cost(_record_episodes, middle, *tenth)
         _record_episodes(small, 1, 600)
         return [
-            _within(f"Record {name}", own.seconds, baseline.seconds, "a tenth", 12),
-            _memory("The same", own.megabytes, baseline.megabytes),
+            time_within(f"Record {name}", own.seconds, baseline.seconds, "a tenth", 12),
+            memory_within("The same", own, baseline),
             *_quick_to_look_at("it", folder, small, "600 frames"),
         ]
 
@@ -93,12 +74,12 @@ def _quick_to_look_at(name: str, large: Path, small: Path, what: str) -> list[Re
     """`info` as a whole process; and in Chromium the first picture, and a seek to a part that is not loaded."""
     from playing import first_picture_and_seek
 
-    own, baseline = (_cost(_command, "info", each).seconds for each in (large, small))
+    own, baseline = (cost(_command, "info", each).seconds for each in (large, small))
     (picture, seek), (usual_picture, usual_seek) = map(first_picture_and_seek, (large, small))
     return [
-        _within(f"`info` on {name}", own, baseline, what, 3),
-        _within(f"Studio: first picture of {name}", picture, usual_picture, what, 3),
-        _within(f"Studio: a seek to the end of {name}", seek, usual_seek, what, 3),
+        time_within(f"`info` on {name}", own, baseline, what, 3),
+        time_within(f"Studio: first picture of {name}", picture, usual_picture, what, 3),
+        time_within(f"Studio: a seek to the end of {name}", seek, usual_seek, what, 3),
     ]
 
 
@@ -107,26 +88,12 @@ def _command_costs(episodes: int, length: int) -> dict[str, Cost]:
         model, out, killed = (Path(home, name) for name in ("model.xml", "out", "killed"))
         model.write_text(_MODEL)
         size = "--episodes", str(episodes), "--seconds", str(length)
-        costs = {"record": _cost(_command, "record", model, "--out", out, *size)}
-        _cost(_simulate, model, killed, episodes, length)
+        costs = {"record": cost(_command, "record", model, "--out", out, *size)}
+        cost(_simulate, model, killed, episodes, length)
         arguments = {"recover": [killed], "diff": [out, out], "merge": [Path(home, "merged"), out, killed]}
         for command in COMMANDS[1:-1]:
-            costs[command] = _cost(_command, command, *arguments.get(command, [out]))
-        return costs | {"studio": _cost(_serve, out)}
-
-
-def _within(name: str, own: float, baseline: float, what: str, target: float) -> Result:
-    return Result(name, seconds(own), f"{seconds(baseline)}: {what}", own / baseline, target, at_most=True)
-
-
-def _memory(name: str, own: float, baseline: float) -> Result:
-    return Result(f"{name}, peak memory", f"{own:.0f} MB", f"{baseline:.0f} MB", own / baseline, 1.3, at_most=True)
-
-
-def _cost(job: Callable[..., object], *arguments: object) -> Cost:
-    """Of a whole process that does the job. Linux only."""
-    command = [sys.executable, __file__, job.__name__, json.dumps(arguments, default=str)]
-    return Cost(*map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:]))
+            costs[command] = cost(_command, command, *arguments.get(command, [out]))
+        return costs | {"studio": cost(_serve, out)}
 
 
 def _command(*arguments: str) -> None:
@@ -195,10 +162,3 @@ def _simulate(file: str, folder: str, episodes: int, length: int) -> object:
             mujoco.mj_step(model, data)
             recorder.capture()
     return recorder
-
-
-if __name__ == "__main__":
-    left_open = globals()[sys.argv[1]](*json.loads(sys.argv[2]))
-    peak = next(line.split()[1] for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line)
-    print(time.process_time(), int(peak) / 1000, flush=True)
-    os._exit(0)
