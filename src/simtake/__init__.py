@@ -7,6 +7,8 @@ imported only by the work that needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from simtake.core.exports import lazy_names
+
 if TYPE_CHECKING:
     from simtake.capture.arrays import record_arrays as record_arrays
     from simtake.capture.recordable import Recordable as Recordable
@@ -83,16 +85,12 @@ _HOMES = {
 }
 
 __all__ = [name for name in _HOMES if name != "open"]  # A star import must not hide the built-in open.
+_find, _names = lazy_names(__name__, _HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return globals()[name]
+    return import_module("importlib.metadata").version(__name__) if name == "__version__" else _find(name)
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "__version__"]
+    return [*_names(), "__version__"]

@@ -33,7 +33,7 @@ def record(
         force: Replace a recording that is in the folder already.
     """
     from simtake.capture.running import record_scene
-    from simtake.cli.functions import load_function
+    from simtake.core.functions import load_function
 
     folder = record_scene(
         scene,

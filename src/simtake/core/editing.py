@@ -1,15 +1,13 @@
 """New takes from old ones: a part, or another clock. Poses are not read until they are asked for."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray
-from simtake.core.poses import Poses
+from simtake.core.lazy import Array, LazyArray, paired_poses
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take, blended_poses
 
@@ -68,22 +66,6 @@ def resampled(take: Take, fps: float, phase: float = 0.0) -> Take:
     gaps = take.times[after] - take.times[before]
     fractions = np.divide(times - take.times[before], gaps, out=fractions, where=gaps > 0).clip(0, 1)
     return replace(_blended(take, times, before, after, fractions), fps=fps)
-
-
-def paired_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> tuple[LazyArray, LazyArray]:
-    """As `lazy_poses`, but nothing stays in memory once the orientations have been asked for after the positions."""
-    waiting: dict[tuple[int, int], np.ndarray] = {}
-
-    def positions(start: int, stop: int) -> np.ndarray:
-        waiting.clear()
-        points, waiting[start, stop] = read(start, stop)
-        return points
-
-    def wxyzs(start: int, stop: int) -> np.ndarray:
-        turns = waiting.pop((start, stop), None)
-        return read(start, stop)[1] if turns is None else turns
-
-    return LazyArray((frames, bodies, 3), np.float64, positions), LazyArray((frames, bodies, 4), np.float64, wxyzs)
 
 
 def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarray, fractions: np.ndarray) -> Take:

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from simtake.core.editing import SAME_TIME, paired_poses
+from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.lazy import Array, LazyArray, LazyList, paired_poses
 from simtake.core.poses import Poses
 from simtake.core.series import Series
 from simtake.core.shelving import MOST_OPEN

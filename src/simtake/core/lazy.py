@@ -145,6 +145,22 @@ def lazy_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> t
     )
 
 
+def paired_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) -> tuple[LazyArray, LazyArray]:
+    """As `lazy_poses`, but nothing stays in memory once the orientations have been asked for after the positions."""
+    waiting: dict[tuple[int, int], np.ndarray] = {}
+
+    def positions(start: int, stop: int) -> np.ndarray:
+        waiting.clear()
+        points, waiting[start, stop] = read(start, stop)
+        return points
+
+    def wxyzs(start: int, stop: int) -> np.ndarray:
+        turns = waiting.pop((start, stop), None)
+        return read(start, stop)[1] if turns is None else turns
+
+    return LazyArray((frames, bodies, 3), np.float64, positions), LazyArray((frames, bodies, 4), np.float64, wxyzs)
+
+
 def head(array: Array, rows: int) -> LazyArray:
     """`array[:rows]`, without reading anything yet."""
     return LazyArray((min(rows, len(array)), *array.shape[1:]), array.dtype, lambda start, stop: array[start:stop])

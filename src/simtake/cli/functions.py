@@ -1,3 +1,0 @@
-"""A user's function, named on the command line."""
-
-from simtake.core.functions import load_function as load_function
