@@ -8,12 +8,12 @@ import numpy as np
 
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, paired_poses
+from simtake.core.pictures import is_picture
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take, blended_poses
 
 SAME_TIME = 1e-9
 """Seconds within which two times are one: a simulator's clock is a long sum of steps, each rounded."""
-_SMALLEST_PICTURE = 5
 
 
 def window(take: Take, start: float | None = None, end: float | None = None) -> Take:
@@ -95,11 +95,3 @@ def series_within(series: Series, start: float, end: float, *, margin: bool = Fa
     if first and late and is_picture(series.values[first - 1]):
         return series.select(np.arange(first - 1, stop), np.append(start, series.times[first:stop]))
     return series.select(np.arange(first, stop), series.times[first:stop].copy())
-
-
-def is_picture(value: object) -> bool:
-    """Whether a sample is rows of pixels: grey, depth, RGB or RGBA."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
-        return False
-    least = _SMALLEST_PICTURE if value.dtype == np.uint8 or value.ndim == 3 else 32  # A Jacobian is no picture.
-    return min(value.shape[:2]) >= least and value.shape[2:] in ((), (1,), (3,), (4,))

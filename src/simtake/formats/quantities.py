@@ -8,9 +8,9 @@ from typing import Literal
 
 import numpy as np
 
-from simtake.core.editing import is_picture
 from simtake.core.errors import InputError, suggestion
 from simtake.core.lazy import LazyArray
+from simtake.core.pictures import is_picture
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.controls import CONTROLS, control_names, controls_of

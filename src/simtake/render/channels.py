@@ -9,21 +9,17 @@ from PIL import Image
 from simtake.core.arranging import Arrangement
 from simtake.core.colours import white_level
 from simtake.core.editing import SAME_TIME
+from simtake.core.pictures import can_be_picture, is_picture
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.render.sizes import Size, checked_size
 
-_LEAST_SIDE = 8
-
 
 def image_channels(take: Take) -> list[str]:
-    """The channels whose samples are colour, grey or depth images."""
-    return [name for name, series in take.channels.items() if len(series) and _is_image(np.asarray(series.values[0]))]
-
-
-def _is_image(sample: np.ndarray) -> bool:
-    layered = sample.ndim == 2 or (sample.ndim == 3 and sample.shape[2] in (1, 3, 4))
-    return layered and sample.dtype.kind in "fiub" and min(sample.shape[:2]) >= _LEAST_SIDE
+    """The channels that can be shown as pictures. Any that may as well be matrices come last."""
+    firsts = {name: np.asarray(series.values[0]) for name, series in take.channels.items() if len(series)}
+    shown = [name for name, sample in firsts.items() if can_be_picture(sample)]
+    return sorted(shown, key=lambda name: not is_picture(firsts[name]))
 
 
 class Footage:

@@ -10,6 +10,7 @@ from PIL import Image
 
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.pictures import is_picture
 from simtake.core.take import Take
 from simtake.formats.demonstrations import require_scene
 from simtake.formats.lerobot.states import OBSERVATIONS, first_sample
@@ -137,10 +138,8 @@ def _plain(name: str) -> str:
 
 
 def _size(sample: np.ndarray) -> Size | None:
-    """Width and height, if it is a picture: grey, RGB or RGBA, with the colours last or first."""
-    is_grey = sample.ndim == 2 and min(sample.shape) >= 16
-    has_colours = sample.ndim == 3 and sample.size and {sample.shape[0], sample.shape[2]} & {1, 3, 4}
-    if sample.dtype != np.uint8 or not (is_grey or has_colours):
+    """Width and height, if it is a picture that a video holds as it is: bytes, with the colours last or first."""
+    if sample.dtype != np.uint8 or sample.ndim > 3 or not is_picture(_colours_last(sample)):
         return None
     height, width = _colours_last(sample).shape[:2]
     return width, height

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from simtake.core.errors import InputError, suggestion
+from simtake.core.pictures import is_picture
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take
 from simtake.formats.steps import Steps, column_names, joints_at, label, matches, on_frames, table
@@ -67,8 +68,7 @@ def state_at(take: Take, parts: Sequence[Part], steps: Steps) -> np.ndarray:
 
 
 def _is_vector(sample: np.ndarray) -> bool:
-    is_picture = sample.ndim > 2 or (sample.ndim == 2 and min(sample.shape) >= 16)
-    return sample.dtype.kind in "fiub" and sample.size > 0 and not is_picture
+    return sample.dtype.kind in "fiub" and sample.size > 0 and sample.ndim <= 2 and not is_picture(sample)
 
 
 def _named(take: Take, pattern: str) -> list[Part]:

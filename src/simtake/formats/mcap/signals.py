@@ -15,9 +15,10 @@ from PIL import Image
 
 from simtake.core.arranging import Arrangement
 from simtake.core.colours import white_level
-from simtake.core.editing import SAME_TIME, is_picture, series_within
+from simtake.core.editing import SAME_TIME, series_within
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
+from simtake.core.pictures import is_picture
 from simtake.formats.mcap.episodes import Episode
 from simtake.formats.mcap.fields import Fields
 from simtake.formats.mcap.messages import Message, Schema, Stream, home_of, nanoseconds, schema_of, stamp
