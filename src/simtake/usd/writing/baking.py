@@ -32,12 +32,13 @@ def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
 
 
 class Baker:
-    """Writes animations of the bodies `paths` on one stage file, or on markers if there is none.
+    """Writes animations of the bodies `paths` on one stage, or on markers if there is none.
 
+    A stage that is given open becomes the baker's own, to edit in its session layer.
     Those of `takes` that were read from layers above the stage bring all else that their layers say.
     """
 
-    def __init__(self, stage: Path | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
+    def __init__(self, stage: Path | Usd.Stage | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
         self._stage = scratch_stage(stage)
         self._only_markers = stage is None and not any(isinstance(take, LayeredTake) for take in takes)
         self._layer_warnings = lay_takes_over(self._stage, takes)

@@ -14,14 +14,14 @@ from simtake.usd.stages import name_of, open_stage
 from simtake.usd.writing.markers import add_markers, has_geometry
 
 
-def scratch_stage(path: Path | None) -> Usd.Stage:
-    """The stage at `path`, or an empty one in metres with Z up. Edits go to its session layer, never to a file."""
-    if path is None:
+def scratch_stage(source: Path | Usd.Stage | None) -> Usd.Stage:
+    """A file's stage, one that is open, or an empty one in metres with Z up. Edits go to its session layer."""
+    if source is None:
         stage = Usd.Stage.CreateInMemory()
         UsdGeom.SetStageMetersPerUnit(stage, 1.0)
         UsdGeom.SetStageUpAxis(stage, UsdGeom.Tokens.z)
     else:
-        stage = open_stage(path)
+        stage = source if isinstance(source, Usd.Stage) else open_stage(source)
     stage.SetEditTarget(stage.GetSessionLayer())
     return stage
 
