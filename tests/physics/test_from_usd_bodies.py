@@ -220,6 +220,16 @@ def test_terrain_collides_where_it_is_drawn(tmp_path, monkeypatch, most):
     assert data.qpos[2] == pytest.approx(1 + 0.1 * data.qpos[1] + 0.05 * np.sqrt(1.1), abs=2e-3)  # Down the valley.
 
 
+@pytest.mark.parametrize("first", range(6))
+def test_a_floor_of_one_concave_face_has_no_ground_in_its_notch(tmp_path, first):
+    outline = [(0, 0, 0), (2, 0, 0), (2, 1, 0), (1, 1, 0), (1, 2, 0), (0, 2, 0)]
+    floor = mesh("floor", outline, [np.roll(range(6), -first)])
+    model, data = load(tmp_path, floor, ball("on", at=(0.5, 1.4, 0.1)), ball("off", at=(1.2, 1.3, 0.1)))
+    run(model, data, 0.5)
+    assert data.body("on").xpos[2] == pytest.approx(0.05, abs=2e-3)
+    assert data.body("off").xpos[2] < -1
+
+
 def test_a_quad_is_ground_and_a_group_with_the_schema_collides_as_its_meshes(tmp_path):
     quad = mesh("quad", [(-9, -9, 0), (9, -9, 0), (9, 9, 0), (-9, 9, 0)], [(0, 1, 2, 3)], apis=())
     bodies = [box("box", at=(0, 0, 2)), box("ghost", "bool physics:collisionEnabled = 0", at=(1, 0, 2))]

@@ -6,6 +6,7 @@ from pxr import Usd
 from simtake.core import poses
 from simtake.physics.from_usd.solids import Shape, hull, with_area
 from simtake.physics.from_usd.source import Source
+from simtake.usd.display.polygons import triangulated
 
 _ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
 TYPES = ("Mesh", "Cube", "Plane", *_ROUND)
@@ -80,11 +81,8 @@ def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray
         return None
     if (counts < 0).any() or counts.sum() != len(indices) or ((indices < 0) | (indices >= len(points))).any():
         raise source.error(prim, "has faces that do not fit its points")
-    fans = np.maximum(counts - 2, 0)
-    fans[np.isin(np.arange(len(counts)), np.array(source.get(prim, "holeIndices", []), int))] = 0
-    firsts = np.repeat(np.cumsum(counts) - counts, fans)
-    steps = np.arange(fans.sum()) - np.repeat(np.cumsum(fans) - fans, fans)
-    faces = indices[np.column_stack([firsts, firsts + steps + 1, firsts + steps + 2])]
+    corners, polygons = triangulated(points, counts, indices)
+    faces = indices[corners[~np.isin(polygons, np.array(source.get(prim, "holeIndices", []), int))]]
     if (source.get(prim, "orientation") == "leftHanded") != (np.linalg.det(stretch) < 0):
         faces = faces[:, ::-1]
     return Shape("mesh", frame, points=points, faces=with_area(points, faces))
