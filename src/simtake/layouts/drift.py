@@ -1,5 +1,6 @@
 """Loads saved layouts again, lets physics run, and measures how far things move."""
 
+import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,16 +13,16 @@ from pydantic import Field
 from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
+from simtake.core.poses import Poses
 from simtake.layouts.documents import Settings, validated
-from simtake.layouts.environment import Environment
+from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.jsonl import load_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names, check_against, find_environment
-from simtake.physics.batches import has_diverged, new_batch, restart, wakeful
+from simtake.layouts.settling.physics import Settler
+from simtake.layouts.settling.states import States
 
 _AT_ONCE = 64
-_STEPS_AT_ONCE = 50
-_STATE = ("qpos", "act", "ctrl", "mocap_pos", "mocap_quat")
 
 
 class CheckSettings(Settings):
@@ -113,7 +114,7 @@ def check_layouts(
         raise InputError(f"{path} does not record its environment. Name the spec with env_spec=FILE.")
     check_against(layouts, environment, path)
     found = []
-    for index, drifts in enumerate(_Holder(environment, limits, len(layouts)).drifts(layouts)):
+    for index, drifts in enumerate(_drifts(layouts, environment, limits)):
         furthest = sorted(drifts, key=lambda key: -drifts[key].metres)
         over = (key for key in furthest if _exceeds(drifts[key], limits))
         found.append(LayoutDrift(index, layouts[index].layout_id, drifts, {key: drifts[key] for key in over}))
@@ -124,55 +125,33 @@ def _exceeds(drift: Drift, limits: CheckSettings) -> bool:
     return drift.metres > limits.max_drift_m or drift.degrees > limits.max_drift_deg
 
 
-class _Holder:
-    """Simulates layouts on all cores, in a model of its own, since applying one may move a welded body."""
+def _drifts(layouts: Sequence[Layout], environment: Environment, settings: CheckSettings) -> Iterator[dict[str, Drift]]:
+    """For each layout, how far each root's asset gets."""
+    own = {key: _measured_bodies(environment.model, asset) for key, asset in environment.roots.items()}
+    bodies = np.array(sorted({body for each in own.values() for body in each}), int)
+    columns = {key: np.searchsorted(bodies, each) for key, each in own.items()}
+    settler = Settler(environment, hold_robot=False)
+    with progress.task("Holding layouts", len(layouts)) as advance:
+        for first in range(0, len(layouts), _AT_ONCE):
+            states, welds = _applied(layouts[first : first + _AT_ONCE], environment, settings.restore_joints)
+            for metres, degrees in zip(*settler.drift(states, settings.seconds, bodies, welds=welds), strict=True):
+                yield {key: Drift(float(metres[at].max()), float(degrees[at].max())) for key, at in columns.items()}
+                advance(1)
 
-    def __init__(self, environment: Environment, settings: CheckSettings, count: int) -> None:
-        self._model = model = wakeful(environment.model)
-        self._start, self._names = environment.make_data(), body_names(environment)
-        self._restore_joints = settings.restore_joints
-        self._steps = math.ceil(settings.seconds / model.opt.timestep - 1e-9) + 1  # Poses are a step behind.
-        self._batch = new_batch(model, min(count, _AT_ONCE))
-        self._bodies = {}
-        for key, asset in environment.roots.items():
-            root = model.body(asset.body).id
-            links = np.flatnonzero(model.body_rootid == root)
-            self._bodies[key] = np.array([root]) if asset.role == "embodiment" else np.union1d(links, [root])
 
-    def drifts(self, layouts: Sequence[Layout]) -> Iterator[dict[str, Drift]]:
-        with progress.task("Holding layouts", len(layouts)) as advance:
-            for first in range(0, len(layouts), _AT_ONCE):
-                for metres, degrees in zip(*self._hold(layouts[first : first + _AT_ONCE]), strict=True):
-                    yield {
-                        key: Drift(float(metres[bodies].max()), float(degrees[bodies].max()))
-                        for key, bodies in self._bodies.items()
-                    }
-                    advance(1)
+def _measured_bodies(model: mujoco.MjModel, asset: Asset) -> list[int]:
+    root = model.body(asset.body).id
+    return [root] if asset.role == "embodiment" else [root, *np.flatnonzero(model.body_rootid == root).tolist()]
 
-    def _load(self, layouts: Sequence[Layout]) -> tuple[np.ndarray, np.ndarray]:
-        """Returns where every body starts: (N, 1, B, 3) and (N, 1, B, 4)."""
-        model, batch, data = self._model, self._batch, mujoco.MjData(self._model)
-        positions, wxyzs = np.empty((len(layouts), 1, model.nbody, 3)), np.empty((len(layouts), 1, model.nbody, 4))
-        restart(batch)
-        for row, layout in enumerate(layouts):
-            mujoco.mj_copyData(data, model, self._start)
-            layout.apply(model, data, self._names, self._restore_joints)
-            for name in _STATE:
-                batch.bind(name)[row] = getattr(data, name)
-            for name in ("body_pos", "body_quat"):
-                batch.expand(name)[row] = getattr(model, name)
-            positions[row], wxyzs[row] = data.xpos, data.xquat
-        return positions, wxyzs
 
-    def _hold(self, layouts: Sequence[Layout]) -> tuple[np.ndarray, np.ndarray]:
-        """The largest metres and degrees, (N, B), that each body strayed at any step."""
-        positions, wxyzs = self._load(layouts)
-        rows, shape = np.arange(len(layouts)), (len(layouts), self._model.nbody)
-        metres, alignment = np.zeros(shape), np.ones(shape)
-        for done in range(0, self._steps, _STEPS_AT_ONCE):
-            steps = min(_STEPS_AT_ONCE, self._steps - done)
-            seen = self._batch.rollout(steps, record=("xpos", "xquat"), ids=rows)
-            metres = np.maximum(metres, np.linalg.norm(seen["xpos"] - positions, axis=-1).max(axis=1))
-            alignment = np.minimum(alignment, np.abs((seen["xquat"] * wxyzs).sum(axis=-1)).min(axis=1))
-        sound = ~has_diverged(self._batch, rows, self._steps, self._model.opt.timestep)[:, None] & np.isfinite(metres)
-        return np.where(sound, metres, np.inf), np.where(sound, np.degrees(2 * np.arccos(alignment)), np.inf)
+def _applied(layouts: Sequence[Layout], environment: Environment, restore_joints: bool) -> tuple[States, Poses]:
+    """Each layout's state, and the model's `body_pos` and `body_quat`, since applying one may move a welded body."""
+    model, start, names = copy.copy(environment.model), environment.make_data(), body_names(environment)
+    data, states = mujoco.MjData(model), States.repeating(start, len(layouts))
+    positions, wxyzs = np.empty((len(layouts), model.nbody, 3)), np.empty((len(layouts), model.nbody, 4))
+    for row, layout in enumerate(layouts):
+        mujoco.mj_copyData(data, model, start)
+        layout.apply(model, data, names, restore_joints)
+        states.store(row, data)
+        positions[row], wxyzs[row] = model.body_pos, model.body_quat
+    return states, (positions, wxyzs)

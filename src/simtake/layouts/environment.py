@@ -105,3 +105,8 @@ class Environment:
     def make_data(self) -> mujoco.MjData:
         """A new simulation, with every asset at its starting pose and every drive holding its joint."""
         return initial_data(self.model)
+
+
+def step_seconds(environment: Environment) -> float:
+    """How long one step of an environment is."""
+    return environment.decimation * environment.model.opt.timestep

@@ -116,7 +116,8 @@ class Judge:
         """Reload and hold those that might still move. A pile can shift after seeming to be at rest."""
         limits = self._validators.reload_drift
         rows = np.flatnonzero(~end.at_rest | (limits.always or bool(self._tumbling)))
-        metres, degrees = self._settler.drift(end.states[rows], limits.hold_s, self._roots.poses)
+        every = self._environment.decimation
+        metres, degrees = self._settler.drift(end.states[rows], limits.hold_s, self._roots.bodies, every)
         reasons = too_far(self._roots.keys, metres, degrees, limits.max_translation_m, limits.max_rotation_deg)
         return {int(rows[row]): reason for row, reason in reasons.items()}
 

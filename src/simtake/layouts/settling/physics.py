@@ -1,7 +1,6 @@
-"""Stepping many candidates until each is at rest."""
+"""Stepping many simulations of one environment: until each is at rest, or to see how far each drifts."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +8,7 @@ import mujoco
 import numpy as np
 
 from simtake.core.poses import Poses
-from simtake.layouts.environment import Environment
+from simtake.layouts.environment import Environment, step_seconds
 from simtake.layouts.settling.states import FIELDS, States
 from simtake.layouts.settling.verdicts import motion
 from simtake.physics.batches import has_diverged, new_batch, restart, wakeful
@@ -21,6 +20,7 @@ _CREEP, _TURN = 2e-4, 2e-3
 _SPEED = 0.02
 
 _IMMOVABLE = 1e9
+_STEPS_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -43,58 +43,60 @@ class Settler:
         self._held_dofs, self._held_qpos = held[model.dof_bodyid], held[model.jnt_bodyid[_joint_of_qpos(model)]]
         model.dof_armature[self._held_dofs] += _IMMOVABLE
         model.dof_M0[self._held_dofs] += _IMMOVABLE  # Without mj_setConst, which would rescale the solver's tolerance.
-        self.seconds_per_step = environment.decimation * model.opt.timestep
-        self._stillness = np.where(self._held_qpos, np.inf, _rates_at_rest(model) * self.seconds_per_step)
+        self._stillness = np.where(self._held_qpos, np.inf, _rates_at_rest(model) * step_seconds(environment))
         self._batch: Any = None
 
     def settle(self, start: States, most_steps: int, speed: float = _SPEED) -> Settled:
         """Step each until it is at rest, with no velocity above `speed`, or for `most_steps` of the environment."""
-        at_rest = np.zeros(len(start), bool)
-        before = start.qpos.copy()
-
-        def goes_on(rows: np.ndarray, now: States) -> np.ndarray:
-            still = (np.abs(now.qpos - before[rows]) <= self._stillness).all(axis=1)
-            at_rest[rows] = still & (np.abs(now.qvel) < min(speed, _SPEED)).all(axis=1)
-            before[rows] = now.qpos
-            return ~at_rest[rows]
-
-        return Settled(*self._run(start, most_steps, goes_on), at_rest)
-
-    def drift(
-        self, start: States, seconds: float, poses_of: Callable[[States], Poses]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Hold each from rest. The farthest that each of its `poses_of` ever gets, in metres and in degrees."""
-        first = poses_of(start)
-        farthest = np.zeros((2, *first[0].shape[:2]))
-
-        def goes_on(rows: np.ndarray, now: States) -> np.ndarray:
-            farthest[:, rows] = np.maximum(farthest[:, rows], motion((first[0][rows], first[1][rows]), poses_of(now)))
-            return np.ones(len(rows), bool)
-
-        at_rest = replace(start, qvel=np.zeros_like(start.qvel))
-        self._run(at_rest, math.ceil(seconds / self.seconds_per_step - 1e-9), goes_on)
-        return farthest[0], farthest[1]
-
-    def _run(
-        self, start: States, most_steps: int, goes_on: Callable[[np.ndarray, States], np.ndarray]
-    ) -> tuple[States, np.ndarray]:
-        """The final states, and the physics steps to each. After a step `goes_on(rows, their states)` picks rows."""
+        steps, at_rest = np.zeros(len(start), int), np.zeros(len(start), bool)
         if not len(start):
-            return start, np.zeros(0, int)
+            return Settled(start, steps, at_rest)
         batch, live = self._loaded(start)
-        rows, steps = np.arange(len(start)), np.zeros(len(start), int)
+        rows, before = np.arange(len(start)), start.qpos.copy()
         for step in range(1, most_steps + 1):
-            if not len(rows):
-                break
             with mujoco_warnings():
                 batch.step(rows, self._decimation)
             steps[rows] = step * self._decimation
             sound = ~has_diverged(batch, rows, step * self._decimation, self._model.opt.timestep)
             live.qpos[rows[~sound]] = np.nan
-            rows = rows[sound & goes_on(rows, live[rows])]
+            still = (np.abs(live.qpos[rows] - before[rows]) <= self._stillness).all(axis=1)
+            at_rest[rows] = still & (np.abs(live.qvel[rows]) < min(speed, _SPEED)).all(axis=1)
+            before[rows] = live.qpos[rows]
+            if not len(rows := rows[sound & ~at_rest[rows]]):
+                break
         end = live[np.arange(len(start))]
         end.qpos[:, self._held_qpos], end.qvel[:, self._held_dofs] = start.qpos[:, self._held_qpos], 0.0
-        return end, steps
+        return Settled(end, steps, at_rest)
+
+    def drift(
+        self, start: States, seconds: float, bodies: np.ndarray, every: int = 1, welds: Poses | None = None
+    ) -> np.ndarray:
+        """(2, N, len(bodies)): the farthest that each body gets in metres and in degrees, infinite after a divergence.
+
+        Args:
+            start: The states, which are held from rest.
+            seconds: For how long.
+            bodies: Which to measure.
+            every: Physics steps from one look at them to the next.
+            welds: Each simulation's own `body_pos` and `body_quat`. Give them in every call, or in none.
+        """
+        rows, farthest = np.arange(len(start)), np.zeros((2, len(start), len(bodies)))
+        if not len(start):
+            return farthest
+        batch, _ = self._loaded(replace(start, qvel=np.zeros_like(start.qvel)))
+        if welds:
+            batch.expand("body_pos")[rows], batch.expand("body_quat")[rows] = welds
+        timestep = self._model.opt.timestep
+        steps = every * math.ceil(seconds / (every * timestep) - 1e-9) + 1  # Poses are a step behind.
+        for done in range(0, steps, _STEPS_AT_ONCE):
+            with mujoco_warnings():
+                seen = batch.rollout(min(_STEPS_AT_ONCE, steps - done), record=("xpos", "xquat"), ids=rows)
+            positions, wxyzs = (seen[name][:, -done % every :: every, bodies] for name in ("xpos", "xquat"))
+            if not done:
+                first = positions[:, :1], wxyzs[:, :1]
+            farthest = np.maximum(farthest, np.max(motion(first, (positions, wxyzs)), axis=2, initial=0))
+        sound = ~has_diverged(batch, rows, steps, timestep)[:, None] & np.isfinite(farthest).all(axis=0)
+        return np.where(sound, farthest, np.inf)
 
     def body_poses(self, states: States) -> Poses:
         """(N, B, 3) and (N, B, 4) of every body in the model."""
