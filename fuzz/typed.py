@@ -47,8 +47,8 @@ _SETTINGS = (
 @cache
 def words() -> list[str]:
     """Every key that a block of settings takes, and the kinds of relation."""
-    from simtake.layouts.documents import Settings
     from simtake.layouts.placement.relations import KINDS
+    from simtake.layouts.validating import Settings
 
     found, models = {*KINDS, "external_yaml", "object_sets", "embodiment", "poses", "joints", "simtake"}, [Settings]
     for model in models:
@@ -166,9 +166,9 @@ def read_settings(data: bytes, folder: Path) -> None:
     from simtake.core.errors import SimtakeError
     from simtake.layouts import PlacementRecordingCfg
     from simtake.layouts.browsing import ViewSettings
-    from simtake.layouts.documents import validated
     from simtake.layouts.drift import CheckSettings
     from simtake.layouts.settings import parse_settings
+    from simtake.layouts.validating import validated
 
     settings = parse_settings(data.decode(errors="surrogateescape").split(" "))
     with suppress(SimtakeError):

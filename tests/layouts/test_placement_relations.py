@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.layouts.documents import validated
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import parse_relation
+from simtake.layouts.validating import validated
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from simtake.core.errors import InputError, MissingFileError
-from simtake.layouts.documents import Settings, parse_yaml, read_yaml, validated
+from simtake.layouts.documents import parse_yaml, read_yaml
+from simtake.layouts.validating import Settings, validated
 
 TEXT = "name: café\n\nsize:\n- 1\n- 2.5\n"
 

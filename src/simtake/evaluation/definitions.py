@@ -12,7 +12,8 @@ from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_vali
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.spelling import typed_path
-from simtake.layouts.documents import Settings, read_yaml, validated
+from simtake.layouts.documents import read_yaml
+from simtake.layouts.validating import Settings, validated
 
 Seed = Annotated[int, Field(ge=0)]
 Duration = Annotated[float, Field(gt=0, le=1e9)]

@@ -12,8 +12,8 @@ from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.evaluation.context import Episode, StepFunction, names_code, step_function
 from simtake.evaluation.definitions import Duration
 from simtake.evaluation.placing import Placing, assets_of
-from simtake.layouts.documents import Settings, validated
 from simtake.layouts.environment import Environment, Subtask, Task, plain_kind
+from simtake.layouts.validating import Settings, validated
 
 DEFAULT_SECONDS = 20.0
 _KINDS = ("PickAndPlaceTask", "NoTask")

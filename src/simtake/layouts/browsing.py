@@ -14,11 +14,11 @@ from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
 from simtake.layouts.binding import bind
 from simtake.layouts.config import Point
-from simtake.layouts.documents import Settings
 from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import load_layouts, rejected_path
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names, changes, misfits
+from simtake.layouts.validating import Settings
 from simtake.physics.to_usd import write_model_stage
 
 FORMAT = "Layouts"

@@ -10,8 +10,8 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from simtake.core.files import PathLike
-from simtake.layouts.documents import Settings, validated
 from simtake.layouts.settling.params import SettledPlacementParams, Settling
+from simtake.layouts.validating import Settings, validated
 
 Point = tuple[float, float, float]
 

@@ -12,9 +12,9 @@ def check(file: Path, /, *settings: str) -> int:
         settings: Each is key=value. env_spec and assets (by default those that the file records), seconds (2),
             max_drift_m (0.001), max_drift_deg (2), restore_joints (true).
     """
-    from simtake.layouts.documents import validated
     from simtake.layouts.drift import CheckSettings, check_layouts
     from simtake.layouts.settings import parse_settings
+    from simtake.layouts.validating import validated
 
     given = validated(CheckSettings, parse_settings(settings), "layouts check")
     report = check_layouts(file, given.env_spec, **given.model_dump(exclude={"env_spec"}))

@@ -15,8 +15,8 @@ def view(file: Path, /, *settings: str, port: int | None = None, no_open: Flag =
         no_open: Do not open a browser.
     """
     from simtake.layouts.browsing import ViewSettings
-    from simtake.layouts.documents import validated
     from simtake.layouts.settings import parse_settings
+    from simtake.layouts.validating import validated
     from simtake.viewing import show_layouts
 
     given = validated(ViewSettings, parse_settings(settings), "layouts view")

@@ -11,10 +11,10 @@ from simtake.core.pose import Pose
 from simtake.layouts.building.contacts import ENVIRONMENT_STEP
 from simtake.layouts.building.measuring import is_articulated, measured
 from simtake.layouts.building.shapes import colliders
-from simtake.layouts.documents import validated
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import Relation, parse_relation
+from simtake.layouts.validating import validated
 from simtake.physics.loading import source_files, source_of
 from simtake.physics.start import initial_data
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from simtake.core.errors import listing, suggestion, warn
-from simtake.layouts.documents import Settings
 from simtake.layouts.placement.relations import Length, Positive
+from simtake.layouts.validating import Settings, Word
 
 CHECKS = (
     "on_relation",
@@ -37,13 +37,8 @@ class SolverParams(Settings):
     max_iters: Count = 600
     lr: Positive = 0.01
     convergence_threshold: Length = 1e-4
-    collision_mode: Literal["bbox", "mesh"] = "bbox"
+    collision_mode: Annotated[Literal["bbox", "mesh"], Word] = "bbox"
     num_spheres: Count = 30
-
-    @field_validator("collision_mode", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _warn_of_unused(self) -> Self:

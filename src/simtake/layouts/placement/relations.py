@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from simtake.core.errors import InputError, suggestion, warn
-from simtake.layouts.documents import Settings, validated
+from simtake.layouts.validating import Settings, Word, validated
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Length = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -46,13 +46,8 @@ class Sided(Spatial):
     """A relation to one side of the reference, along a world axis."""
 
     needs_reference = True
-    side: Literal["positive_x", "negative_x", "positive_y", "negative_y"] = "positive_x"
+    side: Annotated[Literal["positive_x", "negative_x", "positive_y", "negative_y"], Word] = "positive_x"
     tolerance_m: Length = 0.01
-
-    @field_validator("side", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
 
     @property
     def axis(self) -> int:
@@ -114,14 +109,9 @@ class AlignWith(Spatial):
 
     kind = "align_with"
     needs_reference = True
-    axis: Literal["x", "y", "z"]
+    axis: Annotated[Literal["x", "y", "z"], Word]
     offset_m: Number = 0.0
     tolerance_m: Length = 0.02
-
-    @field_validator("axis", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any) -> Any:
-        return value.lower() if isinstance(value, str) else value
 
 
 class AtPosition(Spatial):

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
-from simtake.layouts.documents import Settings, validated
+from simtake.layouts.validating import Settings, validated
 
 _ARENA = "isaaclab_arena.offline_placement.post_physics_validation."
 

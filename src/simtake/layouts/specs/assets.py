@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from simtake.core.errors import InputError, suggestion
-from simtake.layouts.documents import Settings
 from simtake.layouts.specs.entries import Entry
 from simtake.layouts.specs.properties import (
     ARENA_PARAMS,
@@ -21,6 +20,7 @@ from simtake.layouts.specs.properties import (
 from simtake.layouts.specs.registry import Registry, adjusted
 from simtake.layouts.specs.remarks import Remarks
 from simtake.layouts.specs.types import AssetSpec, ReferenceSpec, Role
+from simtake.layouts.validating import Settings
 
 ROBOT_KEY = "robot"
 _EXAMPLE = "{id: table, registry_name: table}"

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import PathLike, existing
 from simtake.core.spelling import typed_path
-from simtake.layouts.documents import ModelT, read_yaml, validated
+from simtake.layouts.documents import read_yaml
+from simtake.layouts.validating import ModelT, validated
 
 INCLUDE = "external_yaml"
 

@@ -16,9 +16,9 @@ from pydantic import (
 
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose
-from simtake.layouts.documents import Settings
 from simtake.layouts.specs.entries import Entry
 from simtake.layouts.specs.types import FileSource, Motion, ShapeKind, ShapeSource, Vector
+from simtake.layouts.validating import Settings, Word
 
 ARENA_PARAMS = (
     "arm_mode",
@@ -65,7 +65,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[PositiveFloat, AfterValidator(_within_reason)]
 Extents = Annotated[tuple[Size, Size, Size], BeforeValidator(_per_axis)]
 Lengths = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
-Word = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.core.spelling import as_utf8
-from simtake.layouts.documents import Settings, unknown_key, validated
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.specs import simulator
 from simtake.layouts.specs.assets import read_scene
@@ -16,6 +15,7 @@ from simtake.layouts.specs.registry import Registry
 from simtake.layouts.specs.remarks import Remarks
 from simtake.layouts.specs.rules import read_relations, read_task
 from simtake.layouts.specs.types import EnvironmentSpec
+from simtake.layouts.validating import MOST_FAULTS, Settings, unknown_key, validated
 
 _KEYS = (
     *("env_name", "background", "embodiment", "objects", "relations", "task", "placer_params"),
@@ -64,7 +64,7 @@ def read_spec(
 def _refuse_unknown_keys(spec: Entry) -> None:
     for written in spec.written:
         if faults := [f"{written.source}: {unknown_key(key, _KEYS)}" for key in written.value if key not in _KEYS]:
-            raise InputError("\n".join(faults[:8]))
+            raise InputError("\n".join(faults[:MOST_FAULTS]))
 
 
 def _name(spec: Entry) -> str:

@@ -8,10 +8,10 @@ from typing import Any
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.files import PathLike
 from simtake.layouts.building.builtins import BUILTINS
-from simtake.layouts.documents import validated
 from simtake.layouts.specs.entries import document
 from simtake.layouts.specs.properties import Described, Properties, read_pose, read_source
 from simtake.layouts.specs.types import AssetSpec, BuiltinSource, Vector
+from simtake.layouts.validating import validated
 
 LIGHTS = ("light", "dome_light", "sphere_light", "directional_light", "distant_light")
 

@@ -6,13 +6,19 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator
 
 from simtake.core.errors import InputError
-from simtake.layouts.documents import Settings
-from simtake.layouts.environment import Subtask, Task, plain_kind
-from simtake.layouts.placement.relations import Relation, parse_relation
+from simtake.layouts.environment import Subtask, Task
+from simtake.layouts.placement.relations import (
+    ClutterOn,
+    RandomAroundSolution,
+    Relation,
+    RequiresReachability,
+    parse_relation,
+)
 from simtake.layouts.specs.assets import Scene
 from simtake.layouts.specs.entries import Entry
-from simtake.layouts.specs.properties import Name, Word
+from simtake.layouts.specs.properties import Name
 from simtake.layouts.specs.remarks import Remarks
+from simtake.layouts.validating import Settings, Word
 
 _PICKED = "pick_up_object"
 _NEEDED_TO_PICK = (_PICKED, "destination_location")
@@ -83,14 +89,14 @@ def read_relations(entry: Entry, scene: Scene, task: Task | None, remarks: Remar
         given = item.read(_Relation)
         subject = scene.key(given.subject, item["subject"].where)
         reference = given.reference and scene.key(given.reference, item["reference"].where)
-        relations.append(parse_relation(given.kind, subject, reference, given.params or {}, item.where))
-        if plain_kind(given.kind) in ("clutteron", "requiresreachability"):
+        relations.append(relation := parse_relation(given.kind, subject, reference, given.params or {}, item.where))
+        if isinstance(relation, ClutterOn | RequiresReachability):
             needs_no_mark.add(subject)
-        if plain_kind(given.kind) == "randomaroundsolution":
+        if isinstance(relation, RandomAroundSolution):
             cause = f"{given.subject!r} has random_around_solution, which would move it from its recorded pose"
             remarks.unrecordable.append(f"{cause}: remove that relation.")
     picked = [key for key in _picked(task, scene) if key not in needs_no_mark]
-    return (*relations, *(parse_relation("requires_reachability", key, None, {}, "The task") for key in picked))
+    return (*relations, *(RequiresReachability(subject=key) for key in picked))
 
 
 def _picked(task: Task | None, scene: Scene) -> list[str]:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
-from simtake.layouts.documents import Settings
 from simtake.layouts.specs.entries import Entry
 from simtake.layouts.specs.remarks import Remarks
 from simtake.layouts.specs.types import Vector
+from simtake.layouts.validating import Settings
 
 OVERRIDE = "env_cfg_override"
 KEYS = (OVERRIDE, "default_physics_backend", "cli_override_specs")
