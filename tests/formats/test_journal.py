@@ -1,4 +1,6 @@
 import shutil
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -60,3 +62,19 @@ def test_what_is_not_a_journal_of_ours_is_refused_and_left_alone(unfinished, con
 def test_recovering_another_folder_says_so(tmp_path):
     with pytest.raises(SimtakeError, match="not a recording folder"):
         simtake.recover(tmp_path)
+
+
+def test_on_windows_closing_waits_for_a_watcher_to_let_go_of_the_journal(tmp_path, monkeypatch):
+    refusals, unlink = [PermissionError("It is being used by another process")] * 3, Path.unlink
+
+    def refusing(path, **options):
+        if path.suffix == ".journal" and refusals:
+            raise refusals.pop()
+        unlink(path, **options)
+
+    monkeypatch.setattr(Path, "unlink", refusing)
+    monkeypatch.setattr("simtake.core.files.sys", SimpleNamespace(platform="win32"))
+    with simtake.record_arrays(["a"], tmp_path / "out", usd=False) as recorder:
+        recorder.capture(0, [[0, 0, 0]], [[1, 0, 0, 0]])
+    assert not refusals
+    assert not list(recorder.path.glob("*.journal"))

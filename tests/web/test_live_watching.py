@@ -1,8 +1,11 @@
 """Watching a recording as it is made."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -104,3 +107,23 @@ def test_another_process_is_followed_until_it_is_killed(watch, tmp_path, monkeyp
     state = show.state()
     assert state["status"] == "interrupted" and "simtake recover" in state["notices"][0]["text"]
     assert state["recordings"] == [str(tmp_path / "out")]
+
+
+def test_a_journal_that_windows_is_removing_is_no_error(tmp_path, monkeypatch):
+    """Windows refuses to open, or even look at, a file whose removal is pending."""
+
+    def refusing(real):
+        def call(path, *arguments, **options):
+            if str(path).endswith(".journal"):
+                raise PermissionError(errno.EACCES, "Access is denied")
+            return real(path, *arguments, **options)
+
+        return call
+
+    with simtake.record_arrays(PATHS[:1], tmp_path / "out", usd=False) as recorder:
+        recorder.capture(0, [[1, 0, 0]], [[1, 0, 0, 0]])
+        show = watching.Watch(recorder.path / "episodes.journal")
+        assert show.state()["status"] == "recording"
+    monkeypatch.setattr(Path, "open", refusing(Path.open))
+    monkeypatch.setattr(os, "stat", refusing(os.stat))
+    assert show.state()["status"] == "finished"

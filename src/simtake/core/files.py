@@ -4,8 +4,10 @@ import errno
 import os
 import secrets
 import shutil
+import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -85,6 +87,16 @@ def removed_on_failure(*paths: Path) -> Iterator[None]:
             with suppress(OSError):
                 path.unlink()
         raise
+
+
+def once_free(change: Callable[[], object]) -> None:
+    """Rename or remove a file. Windows refuses while anyone has it open, so there a reader gets two seconds."""
+    for _ in range(100 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            change()
+            return
+        time.sleep(0.02)
+    change()
 
 
 def sync_soon(path: Path) -> None:

@@ -21,7 +21,8 @@ class StudioProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl+C is for the loop.
+            start_new_session=True,  # Ctrl+C is for the loop. Windows needs the next line for that.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         line = self._process.stdout.readline() if self._process.stdout else b""
         answer = json.loads(line or b'{"error": "The studio did not start."}')

@@ -40,7 +40,7 @@ class Saver:
                 file = self._unused(stem, format)
                 return {"path": str(file), "warnings": self._export(takes, file, start=start, end=end)}
             self.close()
-            self._held = tempfile.TemporaryDirectory(prefix="simtake-")
+            self._held = tempfile.TemporaryDirectory(prefix="simtake-", ignore_cleanup_errors=True)
             file = Path(self._held.name, stem, f"{stem}.{format}")
             warnings = self._export(takes, file, start=start, end=end)
             warnings = [warning.replace(str(file.parent), stem) for warning in warnings]

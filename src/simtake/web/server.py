@@ -2,7 +2,6 @@
 
 import atexit
 import errno
-import os
 import socket
 import time
 from threading import Lock, Thread
@@ -26,7 +25,8 @@ def listen(port: int | None) -> socket.socket:
         try:
             return socket.create_server((HOST, each))
         except OSError as error:
-            reason = "another program is using it" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0)
+            said = str(error.strerror).partition(" (while attempting")[0]  # os.strerror lacks Windows' socket errors.
+            reason = "another program is using it" if error.errno == errno.EADDRINUSE else said
     raise StateError(f"Cannot serve on port {each}: {reason}. Choose another with --port, or leave that out.")
 
 

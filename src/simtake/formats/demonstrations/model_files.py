@@ -87,7 +87,9 @@ def with_paths(root: Element, places: dict[str, Path]) -> Element:
 
 
 def common_folder(files: Iterable[Path]) -> Path:
-    return Path(os.path.commonpath([file.parent for file in files]))
+    """Of those on the first one's drive, since two drives have no folder in common."""
+    folders = [file.parent for file in files]
+    return Path(os.path.commonpath([folder for folder in folders if folder.drive == folders[0].drive]))
 
 
 @dataclass

@@ -55,3 +55,15 @@ def frame_layout(channels: Channels, rows: int) -> tuple[dict[tuple[str, str], i
             size += rows * np.dtype((descriptor.dtype, descriptor.shape)).itemsize
             size += -size % 8
     return starts, size
+
+
+def frame_arrays(channels: Channels, rows: int, payload: bytes | memoryview) -> dict[str, dict[str, np.ndarray]]:
+    """Group, then channel, to its (rows, ...) array, as a view of a frame's payload."""
+    starts = frame_layout(channels, rows)[0]
+    return {
+        group: {
+            name: np.ndarray((rows, *each.shape), each.dtype, payload, starts[group, name])
+            for name, each in descriptors.items()
+        }
+        for group, descriptors in channels.items()
+    }

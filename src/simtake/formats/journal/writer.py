@@ -63,15 +63,9 @@ class JournalWriter:
             },
         )
         rows = 1 if envs is None else len(envs)
-        starts, size = records.frame_layout(channels, rows)
+        size = records.frame_layout(channels, rows)[1]
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
-        self.frame = {
-            group: {
-                name: np.ndarray((rows, *each.shape), each.dtype, self._buffer, RECORD_HEAD.size + starts[group, name])
-                for name, each in descriptors.items()
-            }
-            for group, descriptors in channels.items()
-        }
+        self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
 
     def add(self, kind: Kind, document: dict[str, Any]) -> None:
         """Queue a record that holds JSON."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.errors import InputError, WriteError
-from simtake.core.files import writing
+from simtake.core.files import once_free, writing
 from simtake.core.lazy import LazyList
 from simtake.formats.journal.reader import read_journal
 from simtake.formats.session.edits import selected
@@ -75,9 +75,9 @@ def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
     unlock()  # Windows cannot remove a file that is open.
     with writing(journal):
         if damaged:
-            journal.replace(journal.with_name(f"{journal.name}.damaged"))
+            once_free(lambda: journal.replace(journal.with_name(f"{journal.name}.damaged")))
         else:
-            journal.unlink(missing_ok=True)
+            once_free(lambda: journal.unlink(missing_ok=True))
 
 
 def finish_session(journal: Path, unlock: Callable[[], None]) -> list[str]:

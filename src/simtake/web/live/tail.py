@@ -50,8 +50,11 @@ class Tail:
         return bool(self._frame)
 
     def look(self) -> None:
-        """The file is open only meanwhile, since Windows would not let the recorder remove it."""
-        with suppress(FileNotFoundError), self.path.open("rb", buffering=0) as file:
+        """The file is open only meanwhile, since Windows would not let the recorder remove it.
+
+        While that removal is pending, Windows refuses to open it.
+        """
+        with suppress(FileNotFoundError, PermissionError), self.path.open("rb", buffering=0) as file:
             total, frame = os.fstat(file.fileno()).st_size, 0
             samples: dict[int, int] = {}
             for _ in range(_MOST_BLOCKS):
@@ -69,14 +72,7 @@ class Tail:
         if not (self.index and self.index.header and self._frame):
             raise StateError(f"{self.path} has no frame yet.")
         header, channels, rows = self.index.header, self.index.layouts[0], self.index.rows
-        starts = records.frame_layout(channels, rows)[0]
-        tracks: dict[str, Any] = {
-            group: {
-                name: np.ndarray((rows, *each.shape), each.dtype, self._frame, starts[group, name])
-                for name, each in descriptors.items()
-            }
-            for group, descriptors in channels.items()
-        }
+        tracks: dict[str, Any] = records.frame_arrays(channels, rows, self._frame)
         add_views(tracks, header.views)
         # The environments pass for the frames of one episode, and so are converted all at once.
         series: Any = {kind: {} for kind in SERIES_KINDS}

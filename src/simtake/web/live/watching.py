@@ -1,5 +1,6 @@
 """Watching a recording as it is made, in this process or another. The recorder does nothing more than it would."""
 
+import os
 import threading
 import time
 from collections.abc import Mapping
@@ -84,7 +85,7 @@ class Watch:
     def _check_recorder(self) -> None:
         if self._status != "recording":
             return
-        if not self._journal.exists():
+        if not os.path.exists(self._journal):  # noqa: PTH110 - Path.exists raises while Windows is removing it.
             self._status = "finished"
             self.results.finished(self._result())
         elif not is_locked(self._journal):
