@@ -13,14 +13,13 @@ from pathlib import Path
 from simtake.core import progress
 from simtake.core.arranging import alone, arranged
 from simtake.core.errors import InputError, MissingFileError
-from simtake.core.files import PathLike, writing
+from simtake.core.files import HDF5_SUFFIXES, PathLike, writing
 from simtake.core.summary import Summary
 from simtake.core.take import Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
 from simtake.formats.describing import still_warnings
 from simtake.formats.journal.lock import is_locked, try_lock
-from simtake.formats.opening import HDF5_SUFFIXES, open_session, session_in
 from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
 from simtake.formats.session.reader import read_session
 from simtake.formats.stage_takes import naming as stage_takes
@@ -50,7 +49,7 @@ def recover(path: PathLike) -> Recovery:
         StateError: The recorder is still running.
     """
     given = Path(path).expanduser().absolute()
-    folder = given if given.is_dir() else session_in(path).parent
+    folder = given if given.is_dir() else opening.session_in(path).parent
     in_folder = [*sorted(folder.glob(f"*{SUFFIX}")), *stage_takes.journals(folder)]
     journals = in_folder if given.is_dir() else [each for each in [journal_of(given)] if each.is_file()]
     if not journals:
@@ -92,14 +91,16 @@ def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
 
 
 def _already_finished(path: Path) -> Recovery:
-    sessions = [each for each in sorted(path.glob("*")) if each.suffix in HDF5_SUFFIXES] if path.is_dir() else [path]
+    sessions = [path]
+    if path.is_dir():
+        sessions = [each for each in sorted(path.glob("*")) if each.suffix.lower() in HDF5_SUFFIXES]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
         with opening.open(path, allow_outside=True) as takes:
             return _recovery(path, False, takes.summaries(), takes.warnings)
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")
     with ExitStack() as stack:
-        recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
+        recordings = [stack.enter_context(opening.open_session(read_session(each))) for each in sessions]
         warnings = [warning for recording in recordings for warning in recording.warnings]
         return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)), warnings)
 
@@ -110,7 +111,7 @@ def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL)
     with recoverable(folder):
         built, warnings, damaged = build(journal)
         session = read_session(built)
-        with open_session(session, check_assets=False) as recording:
+        with opening.open_session(session, check_assets=False) as recording:
             summaries = recording.summaries()
             warnings += _observations(summaries)
             if session.header.facts.get("bake"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simtake.core.confinement import Allowed
 from simtake.core.errors import InputError
-from simtake.core.files import PathLike, refuse_existing, removed_on_failure
+from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
 from simtake.formats import folder as layout
 from simtake.formats import opening
@@ -53,7 +53,7 @@ def merge(
         warnings = [warning for recording in recordings for warning in recording.warnings]
         if len({_looks(part) for part in parts}) > 1:
             warnings.append(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
-        if target.suffix.lower() in opening.HDF5_SUFFIXES:
+        if target.suffix.lower() in HDF5_SUFFIXES:
             return warnings + write_session_file(parts, target, overwrite)
         return warnings + _write_folder(parts, target, usd, overwrite)
 

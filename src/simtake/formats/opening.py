@@ -1,15 +1,14 @@
 """`open`: any supported file or folder as a recording."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from simtake.core import files
-from simtake.core.confinement import Allowed, Confinement, OutsideError, withheld
+from simtake.core.confinement import Allowed, Confinement, withheld
 from simtake.core.errors import InputError, listing
-from simtake.core.files import USD_SUFFIXES, PathLike, existing
+from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.formats import folder as layout
@@ -21,7 +20,16 @@ from simtake.formats.session.model import Session
 from simtake.formats.session.reader import read_session
 from simtake.formats.session.takes import SessionRecording
 
-HDF5_SUFFIXES = files.HDF5_SUFFIXES
+
+@dataclass(frozen=True)
+class _Lenient(Confinement):
+    """Notes what it would refuse, and lets the reading go on."""
+
+    objections: list[str] = field(default_factory=list)
+
+    def check(self, files: Iterable[PathLike]) -> None:
+        if outside := self.outside(files):
+            self.objections.append(self.objection(outside))
 
 
 def open(
@@ -66,7 +74,8 @@ def open_confined(
     path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
 ) -> Recording:
     """`open` for a caller that will pass its files on, so that a recording that leads outside is refused at once."""
-    return _open(path, options, shown=True, stage=stage, edits=edits, allow_outside=allow_outside)
+    confinement = Confinement.of(Path(path).expanduser().absolute(), allow_outside)
+    return _open(path, options, confinement, shown=True, stage=stage, edits=edits)
 
 
 def open_unshown(
@@ -77,17 +86,22 @@ def open_unshown(
 
 
 def _readable(path: PathLike, options: dict[str, Any], *, allow_outside: Allowed, **how: Any) -> Recording:
-    try:
-        return _open(path, options, allow_outside=allow_outside, **how)
-    except OutsideError as refusal:
-        return withheld(_open(path, options, allow_outside=True, **how), str(refusal))
+    """One that leads outside can be read, but not passed on."""
+    confinement = _Lenient.of(Path(path).expanduser().absolute(), allow_outside)
+    recording = _open(path, options, confinement, **how)
+    return withheld(recording, confinement.objections[0]) if confinement.objections else recording
 
 
 def _open(
-    path: PathLike, options: dict[str, Any], *, shown: bool, stage: PathLike | None, edits: bool, allow_outside: Allowed
+    path: PathLike,
+    options: dict[str, Any],
+    confinement: Confinement,
+    *,
+    shown: bool,
+    stage: PathLike | None,
+    edits: bool,
 ) -> Recording:
-    source, scene = Path(path).expanduser().absolute(), None if stage is None else existing(stage)
-    confinement = Confinement.of(source, allow_outside)
+    source, scene = confinement.source, None if stage is None else existing(stage)
     if holds_demonstrations(source):
         checked = demonstrations.Options.checked(scene, confinement=confinement, **options)
         return demonstrations.open_demonstrations(source, checked)

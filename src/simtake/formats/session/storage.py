@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing, warn
-from simtake.core.files import PathLike, refuse_existing, writing
+from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, writing
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.journal.records import Channels, Kind
 from simtake.formats.journal.writer import JournalWriter
@@ -23,7 +23,7 @@ from simtake.formats.session.model import ChannelDescriptor, Header, timestamp, 
 def start_journal(session: Path, *, replacing: bool, buffer_frames: int, fsync: bool = False) -> JournalWriter:
     """Claim the name of a session file by making its journal. `replacing` allows the file to exist."""
     journal = journal_of(session)
-    if session.suffix not in (".hdf5", ".h5"):
+    if session.suffix not in HDF5_SUFFIXES:
         raise InputError(f"A session's name ends in .hdf5 or .h5, and {session} does not.")
     if not buffer_frames >= 1:
         raise InputError(f"buffer_frames must be 1 or more, not {buffer_frames!r}.")
