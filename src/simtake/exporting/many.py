@@ -95,6 +95,8 @@ def _outputs(sources: list[Path], folder: Path, format: str) -> list[Path]:
     known = WRITERS.get(format.lower().removeprefix("."))
     suffix = known.suffixes[0] if known and known.suffixes else ""
     places = [Path(os.path.normpath(source)) for source in sources]
+    if len(drives := {place.drive.lower() for place in places}) > 1:
+        raise InputError(f"The sources lie on several drives ({listing(sorted(drives))}). Export each drive's apart.")
     common = os.path.commonpath([place.parent for place in places]) if places else ""
     outputs: dict[Path, Path] = {}
     for place in places:
@@ -165,7 +167,18 @@ def _deliver(result: Exported, overwrite: bool) -> None:
             for path in made if not overwrite else ():
                 refuse_existing(folder / path.name)
             for path in made:
-                if path.is_dir() and path.name != result.output.name:
-                    shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+                if not path.is_dir():
+                    path.replace(folder / path.name)
+                elif path.name == result.output.name:
+                    _place_dataset(path, result.output)
                 else:
-                    path.replace(folder / path.name)  # It never replaces a folder that holds anything.
+                    shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+
+
+def _place_dataset(made: Path, output: Path) -> None:
+    """An output that is a folder is a LeRobot dataset, and replaces another as one that is written here would."""
+    from simtake.formats.lerobot.layout import staged
+
+    with staged(output.resolve()) as root:
+        for part in list(made.iterdir()):
+            shutil.move(part, root)
