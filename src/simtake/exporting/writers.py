@@ -10,6 +10,7 @@ from typing import Any
 from simtake.core.checks import checked_rate
 from simtake.core.editing import resampled
 from simtake.core.errors import InputError, listing
+from simtake.core.files import HDF5_SUFFIXES
 from simtake.core.lazy import LazyList
 from simtake.core.shelving import Facts, facts_of
 from simtake.core.take import STILL_WARNING, Recording, Take
@@ -28,9 +29,11 @@ def usd(order: Order, *, target: str | None = None) -> list[str]:
     if target is not None and target not in TARGETS:
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(TARGETS)}. Others need none.")
     takes, file, rate = order.filled, order.file, order.rate
-    queue = target and len(takes) > 1 and all(each.env is None for each in facts_of(takes))
-    each_resampled = LazyList(len(takes), lambda place: resampled(takes[place], rate))  # So each keeps its ends.
-    arrangement = order.timeline(each_resampled if queue else takes)
+    if target and len(takes) > 1 and all(each.env is None for each in facts_of(takes)):
+        # Episodes that follow each other are resampled one by one first, so that each keeps its ends.
+        arrangement = order.timeline(LazyList(len(takes), lambda place: resampled(takes[place], rate)))
+    else:
+        arrangement = order.timeline()
     if target and not order.resample:
         arrangement = arrangement.resampled(rate)
     baker = Baker(takes[0].stage, takes[0].paths, () if _is_session(order.recording) else takes)
@@ -74,7 +77,7 @@ def session(order: Order) -> list[str]:
 
 
 def page(order: Order) -> list[str]:
-    from simtake.web.page import write_html
+    from simtake.web.offline import write_html
 
     rate = order.rate if order.resample or order.fps is not None else None
     return write_html(order.filled, order.recording, order.file, order.start, order.end, rate)
@@ -135,16 +138,15 @@ class Format:
     suffixes: tuple[str, ...]
 
 
-_HDF5 = (".hdf5", ".h5")
 WRITERS = {
     "usd": Format(usd, (".usd",)),
     "usda": Format(usd, (".usda", ".usd")),
     "usdc": Format(usd, (".usdc", ".usd")),
     "usdz": Format(usd, (".usdz",)),
-    "hdf5": Format(session, _HDF5),
+    "hdf5": Format(session, HDF5_SUFFIXES),
     "html": Format(page, (".html",)),
-    "isaaclab": Format(demonstrations, _HDF5),
-    "robomimic": Format(demonstrations, _HDF5),
+    "isaaclab": Format(demonstrations, HDF5_SUFFIXES),
+    "robomimic": Format(demonstrations, HDF5_SUFFIXES),
     "lerobot": Format(lerobot, ()),
     "mcap": Format(mcap, (".mcap",)),
     "csv": Format(csv, (".csv",)),

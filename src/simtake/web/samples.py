@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from simtake.core.pictures import can_be_picture
 from simtake.core.series import Series
 
 _WIDEST_PICTURE = 640
 _LONGEST_TEXT = 2000
-_SMALLEST_SIDE = 5
 
 
 def channel_facts(name: str, series: Series) -> dict[str, Any]:
     """`page` is how many samples travel together."""
-    kind = "image" if _is_picture(series.values[0]) else "text"
+    kind = "image" if can_be_picture(series.values[0]) else "text"
     return {"name": name, "kind": kind, "samples": len(series), "page": 4 if kind == "image" else 256}
 
 
@@ -45,14 +45,8 @@ def as_text(value: Any) -> str:
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}…"
 
 
-def _is_picture(value: Any) -> bool:
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
-        return False
-    return min(value.shape[:2]) >= _SMALLEST_SIDE and value.shape[2:] in ((), (1,), (3,), (4,))
-
-
 def _picture(value: Any) -> str:
-    if not _is_picture(value):
+    if not can_be_picture(value):
         return ""
     pixels = np.atleast_3d(value)[..., :3]
     if pixels.dtype != np.uint8:

@@ -1,0 +1,65 @@
+"""The studio's page as one file that holds its script and every answer that it may ask for."""
+
+import base64
+import hashlib
+import zlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from simtake.core.arranging import arranged
+from simtake.core.editing import resampled, window
+from simtake.core.files import atomic
+from simtake.core.lazy import LazyList
+from simtake.core.shelving import shelved
+from simtake.core.take import Recording, Take
+from simtake.web.answers import Answers
+from simtake.web.library import Library
+from simtake.web.page import built, content_policy, page_start
+
+_LARGE_FILE = 100e6
+
+
+def write_html(
+    takes: Sequence[Take],
+    recording: Recording | None,
+    file: Path,
+    start: float | None,
+    end: float | None,
+    fps: float | None,
+) -> list[str]:
+    """Write the player and its takes, and return warnings.
+
+    `start` and `end` apply to each episode, or to the timeline that several environments share.
+    """
+    together = None
+    if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
+        together = arranged(takes).window(start, end)
+        together = together.resampled(fps) if fps else together
+        takes = [lane.take for lane in together.lanes]
+    else:
+        takes = shelved(LazyList(len(takes), partial(_prepared, takes, start, end, fps)))
+    metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
+    library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
+    answers, script = Answers(library, together=together), built("studio.js")
+    policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
+    head = (
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{built("studio.css").decode()}</style>'
+    )
+    warnings = list(warnings)
+    with atomic(file) as unfinished, unfinished.open("wb") as page:
+        page.write(page_start(file.stem, head).encode(errors="replace"))
+        for address, answer in answers.everything():
+            packed = base64.b64encode(zlib.compress(answer, 6))
+            page.write(b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed))
+            if address.startswith("take?"):
+                warnings += answers.view(address.partition("=")[2]).facts()["warnings"]
+        page.write(b"<script>%s</script></body></html>" % script)
+    if (size := file.stat().st_size) > _LARGE_FILE:
+        warnings.append(f"{file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
+    return list(dict.fromkeys(warnings))
+
+
+def _prepared(takes: Sequence[Take], start: float | None, end: float | None, fps: float | None, place: int) -> Take:
+    take = window(takes[place], start, end)
+    return resampled(take, fps) if fps else take
