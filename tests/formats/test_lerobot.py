@@ -18,6 +18,7 @@ from simtake.core.errors import InputError, OutputExistsError, SimtakeError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.lerobot import Limits, write_lerobot
+from simtake.parallel import Workers
 
 from support import contents
 
@@ -317,3 +318,29 @@ def test_a_killed_export_cannot_pass_for_complete(tmp_path, out, replacing):
     assert list(partial.glob("data/*/*.parquet"))
     assert not (partial / "meta/info.json").exists()
     assert (out.exists(), contents(out)) == (replacing, before)
+
+
+def test_nan_is_refused_before_any_video_is_encoded(out, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    spoilt = episode(1, front=greys(1), observation=np.r_[0, 1, np.nan, 3:7])
+    with pytest.raises(InputError, match=r"Episode 1: at 0\.2 s, observation is not finite.*Drop or trim"):
+        write_lerobot([episode(0, front=greys(0)), spoilt], out)
+    assert not list(out.parent.iterdir())
+
+
+class Elsewhere(Workers):
+    shares_disk = False
+
+
+def test_a_worker_with_its_own_disk_replaces_a_dataset_and_nothing_else(tmp_path):
+    recorded(tmp_path / "arm", episodes=2, captures=3)
+    dataset = tmp_path / "sets/arm"
+    write_lerobot([episode()], dataset)
+    (dataset / "README.md").write_text("Mine")
+    (done,) = simtake.export_many([tmp_path / "arm"], dataset.parent, "lerobot", workers=Elsewhere(), overwrite=True)
+    assert (done.error, meta(dataset)["total_episodes"], (dataset / "README.md").read_text()) == (None, 2, "Mine")
+    (dataset / "meta/info.json").unlink()
+    before = contents(dataset.parent)
+    with pytest.raises(OutputExistsError, match="not a LeRobot dataset"):
+        simtake.export_many([tmp_path / "arm"], dataset.parent, "lerobot", workers=Elsewhere(), overwrite=True)
+    assert contents(dataset.parent) == before

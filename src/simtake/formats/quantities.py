@@ -79,15 +79,14 @@ def motion_of(take: Take) -> Iterator[Quantity]:
         yield Quantity("bodies", name, Series(take.times, pose(body)), _POSE, path)
 
 
-def signals_of(takes: Iterable[Take]) -> Iterator[list[Quantity]]:
-    """Each take's channels, then its controls."""
-    for take in takes:
-        found = [Quantity("channels", name, series) for name, series in take.channels.items()]
-        if controls := controls_of(take):
-            names = control_names(take)
-            is_named = all(names) and len(names) == np.size(controls.values[0])
-            found.append(Quantity("controls", CONTROLS, controls, names if is_named else ()))
-        yield found
+def signals_of(take: Take) -> list[Quantity]:
+    """The channels, then the controls."""
+    found = [Quantity("channels", name, series) for name, series in take.channels.items()]
+    if controls := controls_of(take):
+        names = control_names(take)
+        is_named = all(names) and len(names) == np.size(controls.values[0])
+        found.append(Quantity("controls", CONTROLS, controls, names if is_named else ()))
+    return found
 
 
 def chosen(patterns: Sequence[str], quantities: Sequence[Quantity], what: str) -> list[Quantity]:

@@ -16,6 +16,10 @@ from simtake.formats.controls import CONTROLS, control_names, controls_of
 SLACK = 1e-6
 """Seconds within which an action and an observation are of one moment."""
 
+OBSERVATIONS = ("observation", "observations", "obs")
+REWARDS = ("reward", "rewards")
+ENDS = ("done", "dones", "terminated", "truncated")
+"""What Gymnasium, robomimic and Isaac Lab call these channels."""
 _ACTIONS = ("actions", "action")
 
 
@@ -106,15 +110,31 @@ def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
 
 def joints_at(take: Take, names: Sequence[str], times: np.ndarray) -> np.ndarray:
     """(N, J) joint values at N times, interpolated between frames."""
-    before, after, fractions = bracket(take.times, on_frames(take, times))
     values = np.array([np.asarray(take.joints[name]) for name in names], np.float64).reshape(-1, len(take.times)).T
-    return values[before] + fractions[:, None] * (values[after] - values[before])
+    return blended(Series(take.times, values), on_frames(take, times))
+
+
+def blended(series: Series, times: np.ndarray) -> np.ndarray:
+    """(N, ...) a series of numbers at N times, interpolated between its samples."""
+    before, after, fractions = bracket(series.times, times)
+    values = np.asarray(series.values)
+    return values[before] + fractions.reshape(-1, *[1] * (values.ndim - 1)) * (values[after] - values[before])
 
 
 def on_frames(take: Take, times: np.ndarray) -> np.ndarray:
     """The times, with those that only rounding keeps from a frame's moved onto it."""
     frames = take.times[bracket(take.times, times + SLACK)[0]]
     return np.where(np.abs(frames - times) <= SLACK, frames, times)
+
+
+def are_on_frames(take: Take, times: np.ndarray) -> np.ndarray:
+    """(N,) whether each time is a frame's, but for rounding."""
+    return np.isin(on_frames(take, times), take.times)
+
+
+def are_controls(take: Take, sources: Sequence[str]) -> bool:
+    """Whether the sources of an action are MuJoCo's controls, and not a channel."""
+    return list(sources) == [CONTROLS] and CONTROLS not in take.channels
 
 
 def matching(patterns: Sequence[str], known: Sequence[str], missing: str) -> list[str]:
@@ -177,7 +197,7 @@ def _usual(take: Take, known: Sequence[str]) -> list[str]:
 def _action_names(take: Take, sources: Sequence[str], plain: Sequence[str]) -> tuple[str, ...]:
     """Those that the take or its model gives, if they fit."""
     given = None
-    if list(sources) == [CONTROLS] and CONTROLS not in take.channels:
+    if are_controls(take, sources):
         given = control_names(take)
     elif all(name.partition("/")[0] in _ACTIONS for name in sources):
         given = take.metadata.get("action_names")

@@ -25,7 +25,7 @@ class Columns:
     def __init__(
         self, takes: Sequence[Take], numbers: Sequence[int], patterns: Sequence[str] | None, leading: Sequence[str]
     ) -> None:
-        self._takes, self._signals = takes, list(signals_of(takes))
+        self._takes, self._signals = takes, list(map(signals_of, takes))
         examples: dict[str, Quantity] = {}
         owners: dict[str, int] = {}
         for number, found in zip(numbers, self._found(), strict=True):

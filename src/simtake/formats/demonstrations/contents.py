@@ -1,37 +1,30 @@
 """What a take's demo holds: the datasets that it was read from, or else a row for each of its steps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import h5py
 import numpy as np
 
 from simtake.core.errors import InputError, listing
-from simtake.core.lazy import Array, LazyArray, head, rows_of
+from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.formats.demonstrations.files import ORIGIN, initial_name
-from simtake.formats.steps import CONTROLS, SLACK, Steps, joints_at, label, on_frames, steps_of
-
-_REWARDS = ("rewards", "reward")
-_ENDS = ("dones", "done", "terminated", "truncated")
-_OBSERVATIONS = ("obs", "observation", "observations")
-
-
-@dataclass
-class Demo:
-    """Datasets, with `wxyz` root poses, and attributes of members, by path. `rate` is None if it is not known."""
-
-    rate: float | None
-    tables: dict[str, Array] = field(default_factory=dict)
-    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
-    model_file: str | None = None
-    warnings: list[str] = field(default_factory=list)
-
-    def add_states(self, name: str, rows: Array) -> None:
-        """Isaac Lab keeps the first of N + 1 states apart."""
-        self.tables |= {initial_name(name): head(rows, 1), name: rows_of(rows, np.arange(1, len(rows)))}
+from simtake.formats.demonstrations.demo import Demo
+from simtake.formats.demonstrations.files import ORIGIN
+from simtake.formats.steps import (
+    ENDS,
+    OBSERVATIONS,
+    REWARDS,
+    SLACK,
+    Steps,
+    are_controls,
+    are_on_frames,
+    joints_at,
+    label,
+    steps_of,
+)
 
 
 def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
@@ -64,11 +57,12 @@ def _as_read(take: Take) -> Demo:
 
 
 def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
-    from simtake.formats.demonstrations import states  # It needs MuJoCo.
+    from simtake.formats.demonstrations.to_flat_states import add_flat_states  # Both need MuJoCo.
+    from simtake.formats.demonstrations.to_scene_states import add_scene_states
 
     steps, demo = steps_of(take, action), Demo(None)
     others = _numeric({name: each for name, each in take.channels.items() if name not in steps.sources}, demo)
-    outcomes = {name: each for name, each in others.items() if name in _REWARDS + _ENDS}
+    outcomes = {name: each for name, each in others.items() if name in REWARDS + ENDS}
     following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
     tree = {name: each for name, each in others.items() if name.startswith("states/")}
     seen = {name: each for name, each in others.items() if name not in outcomes | following | tree and name != "states"}
@@ -83,7 +77,8 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
             demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
     demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
     if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
-        for group, times in [("obs", steps.times), ("next_obs", steps.ends)][: 1 + (format == "robomimic")]:
+        moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
+        for group, times in moments.items():
             demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
     _add_outcomes(demo, steps, outcomes)
     if format == "robomimic":
@@ -91,7 +86,7 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
     for name, series in tree.items():
         demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
     if not tree:
-        (states.add_scene_states if format == "isaaclab" else states.add_flat_states)(demo, take, steps)
+        (add_scene_states if format == "isaaclab" else add_flat_states)(demo, take, steps)
     return demo
 
 
@@ -119,8 +114,8 @@ def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
     if fps and fps < own * 0.999:
         grid = np.arange(steps.times[0], steps.end - SLACK, 1 / fps)
         steps = steps.only(np.unique(np.searchsorted(steps.times, grid - SLACK).clip(max=count - 1)))
-    elif not fps and steps.sources == (CONTROLS,) and own > take.fps * 1.001:
-        steps, demo.rate = steps.only(np.flatnonzero(np.isin(on_frames(take, steps.times), take.times))), take.fps
+    elif not fps and are_controls(take, steps.sources) and own > take.fps * 1.001:
+        steps, demo.rate = steps.only(np.flatnonzero(are_on_frames(take, steps.times))), take.fps
     if len(steps) < count:
         demo.warnings.append(
             f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion."
@@ -135,7 +130,7 @@ def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
 
 def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series]) -> None:
     totals = {name: steps.totals(_until(series, steps.end), name) for name, series in outcomes.items()}
-    rewards, ends = ([totals[name] for name in names if name in totals] for names in (_REWARDS, _ENDS))
+    rewards, ends = ([totals[name] for name in names if name in totals] for names in (REWARDS, ENDS))
     if rewards:
         demo.tables["rewards"] = sum(rewards, np.zeros(len(steps)))
     if ends:
@@ -159,7 +154,7 @@ def _until(series: Series, end: float) -> Series:
 def _observation_name(name: str) -> str:
     """robomimic reads only the datasets directly in `obs`."""
     top, _, rest = name.partition("/")
-    return "obs/" + (rest if top in _OBSERVATIONS and rest else name).replace("/", "_")
+    return "obs/" + (rest if top in OBSERVATIONS and rest else name).replace("/", "_")
 
 
 def _rows(series: Series, rows: np.ndarray) -> Array:

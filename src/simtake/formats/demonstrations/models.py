@@ -1,18 +1,22 @@
 """The model that a demonstration moves, with the stage that shows it."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
 from simtake.core import poses
-from simtake.core.take import JointPrim
+from simtake.core.errors import InputError
+from simtake.core.take import JointPrim, Take
 from simtake.formats import folder as layout
+from simtake.formats.demonstrations import model_files
+from simtake.formats.demonstrations.files import ORIGIN
 from simtake.formats.demonstrations.trees import Tree, body_poses, trees_of
 from simtake.physics.from_usd.playing import user_stage
 from simtake.physics.loading import load_model
+from simtake.physics.stored import load_compiled
 from simtake.physics.to_usd import write_model_stage
 from simtake.physics.to_usd.layout import Layout
 
@@ -63,3 +67,23 @@ def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
 
 def unstaged(model: mujoco.MjModel) -> Figure:
     return Figure(model, {body: place.path for body, place in enumerate(Layout(model).places["body"]) if body})
+
+
+def model_of(take: Take) -> mujoco.MjModel | None:
+    """That of a recording, or the bodies and joints of a demo's own."""
+    if text := take.provenance.get(ORIGIN, {}).get("model_file"):
+        return model_files.compiled(model_files.skeleton(model_files.parsed(text, "model_file")), "model_file")
+    if file := take.provenance.get("model"):
+        return _loaded(Path(file), take.provenance.get("source"), Path(file).stat().st_mtime_ns)
+    return None
+
+
+@lru_cache(maxsize=1)
+def _loaded(file: Path, source: Path | None, modified: int) -> mujoco.MjModel:
+    """Another version of MuJoCo cannot load a compiled model, but it can the source."""
+    try:
+        return load_compiled(file)
+    except InputError:
+        if source is None:
+            raise
+        return load_model(source)

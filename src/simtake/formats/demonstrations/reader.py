@@ -39,7 +39,7 @@ def open_demonstrations(path: Path, options: Options) -> Recording:
             reader = _Reader(file, options)
         takes = LazyList(len(reader.demos), lru_cache(maxsize=8)(reader.take))
         if takes:
-            takes[0]
+            takes[0]  # Reading it is the check.
     except BaseException:
         file.close()
         raise

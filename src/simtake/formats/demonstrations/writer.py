@@ -16,7 +16,8 @@ from simtake.core.files import atomic
 from simtake.core.lazy import Array, blocks, row_bytes
 from simtake.core.take import Take
 from simtake.formats.demonstrations import files
-from simtake.formats.demonstrations.contents import Demo, demo_of
+from simtake.formats.demonstrations.contents import demo_of
+from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORDERS, ORIGIN
 from simtake.formats.steps import label
 

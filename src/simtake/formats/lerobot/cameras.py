@@ -13,8 +13,8 @@ from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.pictures import is_picture
 from simtake.core.take import Take
 from simtake.formats.demonstrations import require_scene
-from simtake.formats.lerobot.states import OBSERVATIONS, first_sample
-from simtake.formats.steps import Steps, label, matches, on_frames
+from simtake.formats.lerobot.states import first_sample
+from simtake.formats.steps import OBSERVATIONS, Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
 from simtake.render.sizes import Size
 

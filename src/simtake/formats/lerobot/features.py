@@ -10,13 +10,13 @@ from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import Camera
 from simtake.formats.lerobot.states import Part, first_sample, state_at
-from simtake.formats.steps import Steps, label
+from simtake.formats.steps import ENDS, REWARDS, Steps, label
 
 STATE, ACTION, REWARD, SUCCESS = "observation.state", "action", "next.reward", "next.success"
 
 _OUTCOMES = {
-    REWARD: ("reward", "rewards"),
-    "next.done": ("done", "dones", "terminated", "truncated"),
+    REWARD: REWARDS,
+    "next.done": ENDS,
     "next.truncated": ("truncated",),
     SUCCESS: ("success", "is_success"),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError
 from simtake.core.take import Take
-from simtake.formats.steps import CONTROLS, SLACK, Steps, label
+from simtake.formats.steps import SLACK, Steps, are_controls, label
 
 _NEAR = 0.1
 """An action rate within this share of fps gives a frame for every action."""
@@ -20,7 +20,7 @@ _UNEVEN = 0.25
 def natural_rate(take: Take, steps: Steps) -> float:
     """The action rate. MuJoCo's controls are often captured at every physics step, so the frame rate caps theirs."""
     rate = steps.rate or take.fps
-    return take.fps if _are_controls(take, steps) and rate > take.fps * (1 + _NEAR) else rate
+    return take.fps if are_controls(take, steps.sources) and rate > take.fps * (1 + _NEAR) else rate
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,3 @@ class Pace:
 
     def _suits(self, rate: float) -> bool:
         return max(1, round(rate)) == self.fps or abs(rate / self.fps - 1) <= _NEAR
-
-
-def _are_controls(take: Take, steps: Steps) -> bool:
-    return steps.sources == (CONTROLS,) and CONTROLS not in take.channels

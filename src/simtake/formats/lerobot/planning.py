@@ -13,7 +13,7 @@ from simtake.formats.lerobot.cameras import Staged, chosen_cameras
 from simtake.formats.lerobot.features import SUCCESS, Features, check_alike, outcome_channels, tasks_of
 from simtake.formats.lerobot.pacing import Pace, natural_rate
 from simtake.formats.lerobot.states import chosen_parts
-from simtake.formats.steps import SLACK, Steps, label, on_frames, steps_of
+from simtake.formats.steps import SLACK, Steps, are_on_frames, label, steps_of
 from simtake.render.sizes import Size
 
 
@@ -61,6 +61,9 @@ class Plan:
         self.pace, slowest = Pace.chosen(choices.fps, rates), min(rates)
         for take, rate in zip(self.takes, rates, strict=True):
             self.pace.check(take, rate, slowest)
+        if self.features.cameras:  # Beside their videos, it costs little to learn of a NaN now.
+            for take in self.takes:
+                self._frames(take)
         self._unused = list(unused)
         self._has_events = any(take.events for take in self.takes)
         self._marks_success = SUCCESS not in self.features.outcomes and any(t.success is not None for t in self.takes)
@@ -75,10 +78,7 @@ class Plan:
     def episodes(self) -> Iterator[Episode]:
         """Read the takes one at a time."""
         for take in self.takes:
-            features, steps = self._read(take)
-            steps, notes = self.pace.framed(steps)
-            with _naming(take):
-                columns = features.columns(take, steps)
+            features, steps, columns, notes = self._frames(take)
             given = self._choices.task
             tasks = tasks_of(take, steps, self._choices.metadata) if given is None else [given] * len(steps)
             if self._marks_success:
@@ -86,13 +86,19 @@ class Plan:
                 notes += [f"The outcome is unknown, and {SUCCESS} is false"] * (take.success is None)
             if steps.unobserved:
                 notes.append("Actions that began before the first observation are left out")
-            if features.uses_frames and not np.isin(on_frames(take, steps.times), take.times).all():
+            if features.uses_frames and not are_on_frames(take, steps.times).all():
                 notes.append("Some actions fall between recorded frames, so joints and poses are interpolated there")
             if given is None and not all(tasks):
                 notes.append("There is no task, so its text is empty; task= (--task) gives one")
             for note in notes:
                 self._note(note, take)
             yield Episode(take, steps, columns, tasks)
+
+    def _frames(self, take: Take) -> tuple[Features, Steps, dict[str, np.ndarray], list[str]]:
+        features, steps = self._read(take)
+        steps, notes = self.pace.framed(steps)
+        with _naming(take):
+            return features, steps, features.columns(take, steps), notes
 
     def _labelled(self, take: Take, place: int) -> Take:
         names = {key: value for key, value in self._choices.metadata.items() if key == "action_names"}

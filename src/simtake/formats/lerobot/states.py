@@ -9,13 +9,22 @@ import numpy as np
 
 from simtake.core.errors import InputError, suggestion
 from simtake.core.pictures import is_picture
-from simtake.core.series import Series, bracket
+from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.formats.steps import Steps, column_names, joints_at, label, matches, on_frames, table
+from simtake.formats.steps import (
+    OBSERVATIONS,
+    Steps,
+    blended,
+    column_names,
+    joints_at,
+    label,
+    matches,
+    on_frames,
+    table,
+)
 
 Kind = Literal["joint", "velocity", "channel", "body"]
 
-OBSERVATIONS = ("observation", "observations", "obs")
 _VELOCITIES = "joint_velocities"
 _POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 
@@ -54,7 +63,7 @@ def state_at(take: Take, parts: Sequence[Part], steps: Steps) -> np.ndarray:
     joints = [part.source for part in parts if part.kind == "joint"]
     angles = dict(zip(joints, joints_at(take, joints, times).T, strict=True))
     poses = np.concatenate(take.sample(times), axis=2) if "body" in kinds else np.empty(0)
-    velocities = _blended(take.simulation[_VELOCITIES], times) if "velocity" in kinds else np.empty(0)
+    velocities = blended(take.simulation[_VELOCITIES], times) if "velocity" in kinds else np.empty(0)
 
     def columns(part: Part) -> np.ndarray:
         if part.kind == "channel":
@@ -100,9 +109,3 @@ def _part(take: Take, kind: Kind, source: str) -> Part:
         is_unique = sum(path.endswith(f"/{name}") for path in take.paths) == 1
         return Part(kind, source, tuple(f"{name if is_unique else source}.{axis}" for axis in _POSE))
     return Part(kind, source, (source if kind == "joint" else f"{source}.vel",))
-
-
-def _blended(series: Series, times: np.ndarray) -> np.ndarray:
-    before, after, fractions = bracket(series.times, times)
-    values = np.asarray(series.values)
-    return values[before] + fractions[:, None] * (values[after] - values[before])

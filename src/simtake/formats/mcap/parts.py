@@ -9,9 +9,9 @@ from pxr import Sdf, UsdGeom
 
 from simtake.core.take import Take
 from simtake.formats.mcap.gltf import Model
-from simtake.usd.display.notes import Notes
 from simtake.usd.display.shapes import Shape, Shapes
 from simtake.usd.display.tree import REST, Tree, as_matrices, is_shown, stage_changes
+from simtake.usd.notes import Notes
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, name_of, usd_errors
 from simtake.usd.writing.binding import Binding, scratch_stage
@@ -76,6 +76,7 @@ class _Gathering:
         self._tree, self._switches, self._notes = tree, switches, notes
         self._shapes, self._cache = Shapes(tree, notes), UsdGeom.XformCache(REST)
         self._bodies = {tree.paths[node]: body for body, node in enumerate(tree.bodies)}
+        # Kept, because a model tells geometries apart by their ids.
         self._geometries = [self._shapes.resting_geometry(shape) for shape in self._shapes.all]
         self.models: dict[Role, Model] = {}
         for shape, geometry in zip(self._shapes.all, self._geometries, strict=True):

@@ -36,8 +36,8 @@ Encoder = Callable[[int, Any], bytes]
 def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None, warnings: list[str]) -> list[Stream]:
     """A stream for each chosen channel of each episode."""
     found: dict[str, list[tuple[Episode, Quantity]]] = defaultdict(list)
-    for episode, signals in zip(episodes, signals_of(each.take for each in episodes), strict=True):
-        for each in signals:
+    for episode in episodes:
+        for each in signals_of(episode.take):
             found[each.key].append((episode, _shown(each, episode)))
     known = [parts[0][1] for parts in found.values()]
     homes = len({each.home for each in episodes})

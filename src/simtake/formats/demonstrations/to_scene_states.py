@@ -1,0 +1,111 @@
+"""A take's states as Isaac Lab has them: a root and joints for each scene key."""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from simtake.core.poses import IDENTITY_WXYZ, Poses
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.formats.demonstrations.demo import Demo
+from simtake.formats.demonstrations.files import ORIGIN
+from simtake.formats.demonstrations.models import model_of
+from simtake.formats.demonstrations.trees import Tree, scalar_joints, trees_of
+from simtake.formats.steps import SLACK, Steps, blended, joints_at, on_frames
+from simtake.physics.from_usd.notes import Notes
+from simtake.physics.velocities import body_velocities
+from simtake.usd.names import unique_identifiers
+
+
+class _Entity(NamedTuple):
+    """`root` is a body's place in the take's paths, or the pose of a fixed mount."""
+
+    name: str
+    root: int | Poses
+    joints: list[str]
+
+
+def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
+    """The state after the reset and after each step, in float32 as Isaac Lab has them."""
+    if not (entities := _entities(demo, take)):
+        return
+    times = on_frames(take, np.append(steps.times[0], steps.ends))
+    demo.note_gaps(take, times, "interpolated")
+    positions, wxyzs = take.sample(times)
+    values = joints_at(take, list(take.joints), times) if take.joints else np.empty((len(times), 0))
+    twists, speeds = _velocities(demo, take, times, (positions, wxyzs), values)
+    for name, root, joints in entities:
+        group = f"states/{'articulation' if joints else 'rigid_object'}/{name}"
+        if isinstance(root, int):
+            rows = {"root_pose": np.hstack([positions[:, root], wxyzs[:, root]]), "root_velocity": twists[:, root]}
+        else:
+            rows = {"root_pose": np.tile(np.hstack(root), (len(times), 1)), "root_velocity": np.zeros((len(times), 6))}
+        if joints:
+            own = [list(take.joints).index(joint) for joint in joints]
+            rows |= {"joint_position": values[:, own], "joint_velocity": speeds[:, own]}
+            demo.labels[group] = {"joint_names": joints}
+        for key, table in rows.items():
+            demo.add_states(f"{group}/{key}", table.astype(np.float32))
+
+
+def _entities(demo: Demo, take: Take) -> list[_Entity]:
+    if model := model_of(take):
+        notes = Notes.of(model)
+        bodies = notes.body_ids(model).tolist() if notes else list(range(1, model.nbody))
+        if len(bodies) == len(take.paths):
+            if mujoco.mjtJoint.mjJNT_BALL.value in model.jnt_type:
+                demo.warnings.append("Ball joints are left out of the states.")
+            return _named([_entity(tree, bodies, take) for tree in trees_of(model, bodies) if _is_entity(tree)])
+    if take.joints:
+        demo.warnings.append("The recording has no model, so its joints are taken for one robot, its first body's.")
+        return [_Entity("robot", 0 if take.paths else (np.zeros(3), IDENTITY_WXYZ), list(take.joints))]
+    return _named([_Entity(path.rpartition("/")[2], place, []) for place, path in enumerate(take.paths)])
+
+
+def _is_entity(tree: Tree) -> bool:
+    root = tree.bodies[0]
+    return bool(tree.joints or tree.model.body_jntnum[root] or tree.model.body_mocapid[root] >= 0)
+
+
+def _entity(tree: Tree, bodies: list[int], take: Take) -> _Entity:
+    root = tree.mount if tree.is_root_jointed else bodies.index(tree.bodies[0])
+    return _Entity(tree.name, root, [name for name in tree.joints if name in take.joints])
+
+
+def _named(entities: list[_Entity]) -> list[_Entity]:
+    """A lone articulation is `robot`, as in Isaac Lab's own tasks."""
+    is_lone = sum(bool(entity.joints) for entity in entities) == 1
+    keys = unique_identifiers(["robot" if is_lone and entity.joints else entity.name for entity in entities], [])
+    return [entity._replace(name=key) for entity, key in zip(entities, keys, strict=True)]
+
+
+def _velocities(demo: Demo, take: Take, times: np.ndarray, poses: Poses, values: np.ndarray) -> Poses:
+    """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints."""
+    names = ("linear_velocities", "angular_velocities", "joint_velocities")
+    known = dict(zip(names, _from_flat_states(take), strict=False)) or take.simulation
+    if all(known.get(name) for name in names[: 2 + bool(take.joints)]):
+        linear, angular = (blended(known[name], times) for name in names[:2])
+        return np.concatenate([linear, angular], -1), blended(known[names[2]], times) if take.joints else values
+    demo.warnings.append("Velocities are not recorded, so they are differences of the poses.")
+    positions, wxyzs = poses
+    turns = [Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (wxyzs[:-1], wxyzs[1:]) if each.size]
+    angles = (turns[1] * turns[0].inv()).as_rotvec().reshape(positions[1:].shape) if turns else positions[1:]
+    gaps = np.maximum(np.diff(times), SLACK)[:, None]
+    twists = np.concatenate([np.diff(positions, axis=0), angles], -1) / gaps[..., None]
+    speeds = np.diff(values, axis=0) / gaps
+    return np.concatenate([twists[:1], twists]), np.concatenate([speeds[:1], speeds])
+
+
+def _from_flat_states(take: Take) -> list[Series]:
+    """The linear, angular and joint velocities of a robosuite demo; none for any other take."""
+    states = take.channels.get("states") if ORIGIN in take.provenance else None
+    if not states or not (model := model_of(take)) or model.nbody - 1 != len(take.paths):
+        return []
+    data, rows, dofs = mujoco.MjData(model), [], model.jnt_dofadr[list(scalar_joints(model).values())]
+    for state in states.values:
+        data.qpos[:], data.qvel[:] = state[1 : 1 + model.nq], state[1 + model.nq :][: model.nv]
+        mujoco.mj_kinematics(model, data)
+        rows.append((*body_velocities(model, data, np.arange(1, model.nbody)), data.qvel[dofs]))
+    return [Series(states.times, np.array(part)) for part in zip(*rows, strict=True)]
