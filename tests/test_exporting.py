@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from pxr import Sdf, Usd, UsdGeom
 
 import simtake
 from simtake import SimtakeError, Take
+from simtake.core.series import Event, Series
 
 from support import assert_poses, complaints, random_motion, usd_matrices, usd_poses, usda
 
@@ -196,3 +198,12 @@ def test_a_bad_request_writes_nothing(tmp_path, name, options, message):
     with pytest.raises(SimtakeError, match=message):
         simtake.export(take_of(), tmp_path / name, **options)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_session_keeps_events_and_texts_that_are_numpy_values(tmp_path):
+    events = [Event(np.float32(0), "grasp", {"force": np.array([1.5, 2])})]
+    channels = {"phase": Series(np.arange(2) / 60, np.array(["reach", "lift"]), "held")}
+    simtake.export(replace(take_of(), events=events, channels=channels), tmp_path / "clip.hdf5")
+    with simtake.open(tmp_path / "clip.hdf5") as (back,):
+        assert back.events == [(0, "grasp", {"force": [1.5, 2]})]
+        assert list(back.channels["phase"].values) == ["reach", "lift"]

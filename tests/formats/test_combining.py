@@ -223,3 +223,15 @@ def test_edits_that_an_editor_has_saved_still_count(tmp_path, encoding):
     file.write_text('{"format_version": 1,')
     with pytest.raises(SimtakeError, match=r"edits.json: .*line 1"):
         simtake.open(tmp_path / "out")
+
+
+def test_an_episode_can_be_chosen_by_a_numpy_number(tmp_path):
+    tagged(tmp_path / "out", [1, 2])
+    simtake.edit_episodes(tmp_path / "out", np.argmax([0, 1]), outcome="failure")
+    with simtake.open(tmp_path / "out") as recording:
+        assert recording[1].success is False
+
+
+def test_a_session_named_in_capitals_counts_as_finished(tmp_path):
+    simtake.merge(tmp_path / "copy/ALL.HDF5", [tagged(tmp_path / "out", [1, 2])])
+    assert simtake.recover(tmp_path / "copy").frames == [5, 5]

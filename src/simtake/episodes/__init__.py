@@ -53,9 +53,8 @@ from simtake.formats.session.manifest import (
     read_manifest,
     write_manifest,
 )
-from simtake.formats.session.model import ChannelDescriptor
+from simtake.formats.session.model import SCHEMA_VERSION, ChannelDescriptor
 from simtake.formats.session.storage import SessionStorage
-from simtake.formats.session.writer import SCHEMA_VERSION
 from simtake.replay.stage import EpisodeReplayer
 
 __all__ = [

@@ -9,10 +9,8 @@ from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
 from simtake.core.summary import Summary
 from simtake.formats.opening import read_stored, session_in
-from simtake.formats.session.edits import OUTCOMES, Edit, load_edits, save_edits, trimmed
+from simtake.formats.session.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trimmed
 from simtake.formats.session.model import Session
-
-_UNEDITED = Edit()
 
 
 def edit_episodes(
@@ -44,10 +42,11 @@ def edit_episodes(
         raise InputError("Say what to change: an outcome, a task, a start or end, dropped, or reset.")
     with closing(read_stored(session_in(path))) as session:
         edits, total = load_edits(session), len(session.episodes)
-        for number in range(total) if episodes is None else [episodes] if isinstance(episodes, int) else episodes:
+        chosen = range(total) if episodes is None else episodes
+        for number in chosen if isinstance(chosen, Iterable) else [chosen]:
             if not 0 <= number < total:
                 raise OutOfRangeError(f"{path} has no episode {number}: it holds {total}, counted from 0.")
-            edits[number] = edit = replace(Edit() if reset else edits.get(number, Edit()), **changes)
+            edits[number] = edit = replace(UNEDITED if reset else edits.get(number, UNEDITED), **changes)
             if start is not None or end is not None:
                 trimmed(session.episodes[number], session.header, edit.start, edit.end)
         save_edits(session, edits)
@@ -58,7 +57,7 @@ def list_episodes(path: PathLike) -> list[dict[str, Any]]:
     with closing(read_stored(session_in(path))) as session:
         edits, listed = load_edits(session), session.summaries and session.summaries()
         return [
-            _row(session, number, edits.get(number, _UNEDITED), listed[number] if listed else None)
+            _row(session, number, edits.get(number, UNEDITED), listed[number] if listed else None)
             for number in range(len(session.episodes))
         ]
 
@@ -80,5 +79,5 @@ def _row(session: Session, number: int, edit: Edit, listed: Summary | None) -> d
         "success": OUTCOMES[edit.outcome] if edit.outcome else success,
         "task": metadata.get("task", session.header.metadata.get("task")) if edit.task is None else edit.task,
         "complete": complete,
-        "edits": edit.changes() if edit != _UNEDITED else {},
+        "edits": edit.changes() if edit != UNEDITED else {},
     }

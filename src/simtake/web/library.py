@@ -15,7 +15,7 @@ from simtake.formats import folder as layout
 from simtake.formats import opening
 from simtake.formats.curating import edit_episodes
 from simtake.formats.demonstrations.files import ORIGIN
-from simtake.formats.session.edits import Edit, edited, load_edits
+from simtake.formats.session.edits import UNEDITED, Edit, edited, load_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.takes import SessionRecording
 
@@ -80,7 +80,7 @@ class Library:
         return self.takes[0].provenance[ORIGIN]["camera"] if has_view else None
 
     def is_dropped(self, place: int) -> bool:
-        return self._edits.get(place, Edit()).dropped
+        return self._edits.get(place, UNEDITED).dropped
 
     @property
     def is_crowded(self) -> bool:

@@ -141,7 +141,8 @@ class StepEpisodes:
 
     def _checksums(self, states: LazyArray, start: int, stop: int) -> np.ndarray:
         snapshot, found = Snapshot(self._poser.model), []
-        for snapshot.state[:] in states[start:stop]:
+        for state in states[start:stop]:
+            snapshot.state[:] = state
             found.append(snapshot.checksums())
         return np.array(found, np.uint32).reshape(-1, 2)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from simtake.core.editing import SAME_TIME, checked_window, series_within
 from simtake.core.errors import InputError
-from simtake.core.files import atomic
+from simtake.core.files import atomic, writing
 from simtake.core.lazy import LazyList, rows_of
 from simtake.core.series import elapsed
 from simtake.formats.session.model import Episode, Header, Session
@@ -63,6 +63,9 @@ def _is_seconds(bound: Any) -> bool:
     return isinstance(bound, float) or (isinstance(bound, int) and abs(bound) < 2**63)
 
 
+UNEDITED = Edit()
+
+
 def edits_file(session: Path) -> Path:
     return session.with_suffix(".edits.json")
 
@@ -88,11 +91,13 @@ def save_edits(session: Session, edits: Mapping[int, Edit]) -> None:
     """With no edit left, the file goes, and the folder is as it was recorded."""
     file = edits_file(session.path)
     changed = {str(number): edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
+    if not changed:
+        with writing(file):
+            file.unlink(missing_ok=True)
+        return
     with atomic(file) as partial:
         document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
         partial.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
-    if not changed:
-        file.unlink()
 
 
 def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
@@ -101,9 +106,9 @@ def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
         return session
 
     def episode(number: int) -> Episode:
-        return edits.get(number, Edit()).applied_to(session.episodes[number], session.header)
+        return edits.get(number, UNEDITED).applied_to(session.episodes[number], session.header)
 
-    kept = [number for number in range(len(session.episodes)) if not edits.get(number, Edit()).dropped]
+    kept = [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
     return selected(replace(session, episodes=LazyList(len(session.episodes), episode)), kept)
 
 

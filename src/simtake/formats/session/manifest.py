@@ -10,8 +10,7 @@ import h5py
 
 from simtake.core.errors import InputError, listing
 from simtake.formats.session.guarded import GuardedFile
-from simtake.formats.session.model import CONVENTIONS, Header, to_json
-from simtake.formats.session.writer import SCHEMA_VERSION
+from simtake.formats.session.model import CONVENTIONS, SCHEMA_VERSION, Header, to_json
 
 MODES = ("physics_post_step", "app_update")
 _DOCUMENTS = ("tracks", "session", "sampling", "coord_conventions")

@@ -257,7 +257,8 @@ def _lifter(stage: Path | None, paths: Sequence[str], local: set[str]) -> Any:
 
 def _usual_rate(times: np.ndarray) -> float:
     steps = np.diff(times)
-    return round(1 / float(np.median(steps[steps > 0])), 3) or DEFAULT_FPS if (steps > 0).any() else DEFAULT_FPS
+    rate = round(1 / float(np.median(steps[steps > 0])), 3) if (steps > 0).any() else 0
+    return rate or DEFAULT_FPS
 
 
 def _columns(table: Array) -> list[LazyArray]:

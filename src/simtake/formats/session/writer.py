@@ -1,6 +1,5 @@
 """A session as `episodes.hdf5`: Isaac Sim's schema version 2, with simtake's additions where its reader never looks."""
 
-import json
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -30,8 +29,6 @@ from simtake.formats.session.model import (
 from simtake.formats.session.takes import SessionRecording
 from simtake.formats.session.views import PACKED, Views
 
-__all__ = ["FORMAT_VERSION", "SCHEMA_VERSION", "write_session"]
-
 
 def write_session(session: Session, path: Path) -> None:
     """Write every episode, streaming, and close the session. The file appears whole, and is on the disk by then."""
@@ -52,11 +49,10 @@ def write_session(session: Session, path: Path) -> None:
             check()
             if table:
                 forms.add(_form(episode, header.views))
-            try:
-                if table:
+                try:
                     table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
-            except InputError:  # Tracks that make no take are stored all the same. Reading them will say what is wrong.
-                table = None
+                except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
+                    table = None
         if table:
             file[summaries.NAME] = table.as_json()
             make.label(episodes, {summaries.ALIKE: total if len(forms) == 1 else None})
@@ -139,13 +135,13 @@ def _write_episode(
             escaped = quote(name, safe="").replace(".", "%2E")
             _write_series(make, make.group(group, f"simtake/{kind}/{escaped}"), series)
     if episode.events:
-        make.array(group, "simtake/events", np.array(json.dumps(episode.events), object))
+        make.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
 
 
 def _write_series(make: Maker, group: Node, series: Series) -> None:
     make.label(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
     make.array(group, "times", series.times)
-    if isinstance(series.values, np.ndarray | LazyArray):
+    if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":
         make.array(group, "values", series.values)
     else:
         _write_irregular(h5py.Group(group), series)

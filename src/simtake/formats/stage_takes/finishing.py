@@ -18,9 +18,10 @@ from simtake.core.files import atomic, writing
 from simtake.core.series import Event, Series
 from simtake.formats.journal.reader import read_journal
 from simtake.formats.session.building import retire
+from simtake.formats.session.from_takes import CLOCK
 from simtake.formats.session.model import Episode, Session
 from simtake.formats.stage_takes import naming
-from simtake.formats.stage_takes.forms import CLOCK, FACTS, PRIM_EVENT, fault_in_take
+from simtake.formats.stage_takes.forms import FACTS, PRIM_EVENT, fault_in_take
 from simtake.usd.edits.scope import Scope
 from simtake.usd.edits.steps import steps
 from simtake.usd.edits.writing import Edits, write_take

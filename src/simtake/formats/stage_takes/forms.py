@@ -9,13 +9,13 @@ from pxr import Sdf
 
 from simtake.core.errors import InputError
 from simtake.core.forms import ANYTHING, POSITIVE, TEXT, Plain, fault_in
+from simtake.formats.session.from_takes import CLOCK
 from simtake.formats.session.model import Episode
 from simtake.usd.stages import usd_errors
 
 FACTS = "stage_takes"
 """The key in the journal's facts that says which files to make of it."""
 PRIM_EVENT = "prim"
-CLOCK = "meta/time"
 
 
 def _path(text: Any) -> Sdf.Path:
