@@ -10,7 +10,8 @@ from simtake.cell.parts import Shape
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
-from simtake.physics.from_usd.solids import THINNEST, area_normals, hull
+from simtake.physics.from_usd.solids import area_normals, hull
+from simtake.physics.importing import THINNEST
 
 MOST_PIECES = 512
 """A concave mesh of more triangles collides as the hulls of this many patches, which err towards colliding."""

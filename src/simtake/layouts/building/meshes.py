@@ -10,7 +10,7 @@ from simtake.core.errors import listing, warn
 from simtake.layouts.building.cutting import cached_parts
 from simtake.layouts.building.shapes import kind_of, triangles
 from simtake.physics.from_usd.solids import hull
-from simtake.physics.urdf.geoms import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
 from simtake.physics.urdf.meshes import Part, read_mesh
 from simtake.physics.urdf.parts import add_mesh, add_texture, drawable, solid
 

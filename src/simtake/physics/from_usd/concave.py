@@ -6,8 +6,9 @@ from scipy.interpolate import LinearNDInterpolator
 
 from simtake.core.poses import IDENTITY_WXYZ, dot, matrices
 from simtake.physics.decomposition import convex_parts
-from simtake.physics.from_usd.solids import THINNEST, Shape, area_normals, hull
+from simtake.physics.from_usd.solids import Shape, area_normals, hull
 from simtake.physics.from_usd.source import Source
+from simtake.physics.importing import THINNEST
 
 MOST_PRISMS = 2000
 """A fixed mesh of up to this many triangles collides as a prism behind each."""

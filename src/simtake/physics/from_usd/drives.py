@@ -10,9 +10,10 @@ import mujoco
 import numpy as np
 
 from simtake.physics.from_usd.joints import Axis
-from simtake.physics.from_usd.mjc import copy_attributes, set_numbers
+from simtake.physics.from_usd.mjc import copy_attributes
 from simtake.physics.from_usd.source import UNLIMITED, Source
 from simtake.physics.from_usd.tree import Tree
+from simtake.physics.importing import set_numbers
 
 FULL_EFFORT = {True: (0.002, 0.1), False: (0.0002, 0.05)}
 """For a hinge (True) and a slide: the errors of position and of speed by which a tamed drive gives all its effort."""

@@ -13,9 +13,8 @@ from simtake.physics.from_usd.shapes import TYPES, read_shape
 from simtake.physics.from_usd.solids import Shape, coarsened
 from simtake.physics.from_usd.source import Source, placed, schemas, short_names
 from simtake.physics.from_usd.tree import FIRM, Tree
+from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
 
-VISUAL_GROUP = 2
-COLLISION_GROUP = 3
 FRICTION = 0.5
 """Of a collider without a material, as in PhysX."""
 

@@ -6,13 +6,10 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
-from simtake.core.poses import wxyzs_of
 from simtake.physics.from_usd.colliders import Collider
 from simtake.physics.from_usd.solids import measure
 from simtake.physics.from_usd.source import Source
-
-DENSITY = 1000.0
-"""kg/m^3, where neither the collider, its body nor its material states one."""
+from simtake.physics.importing import DENSITY, set_inertial
 
 _BARE_RADIUS = 0.1
 _MARKER_MASS = 1e-6
@@ -58,8 +55,7 @@ def set_mass(source: Source, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -
         source.lose("these bodies have an inertia that no real body has, so its smaller moments are raised", prim)
     if excess > -1e-12 * moments.max():
         moments = np.where(moments < moments.max(), moments + excess / 2 + 1e-12 * moments.max(), moments)
-    body.explicitinertial, body.mass, body.ipos, body.inertia = True, mass.mass, mass.centre, moments
-    body.iquat = wxyzs_of(axes.T * np.sign(np.linalg.det(axes)))
+    set_inertial(body, mass.mass, mass.centre, moments, axes)
 
 
 def _stated(source: Source, prim: Usd.Prim | None, name: str) -> float:

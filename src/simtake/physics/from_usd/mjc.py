@@ -3,10 +3,10 @@
 from typing import Any
 
 import mujoco
-import numpy as np
 from pxr import Usd
 
 from simtake.physics.from_usd.source import Source
+from simtake.physics.importing import set_numbers
 
 _ENUMS = {
     "integrator": "mjtIntegrator.mjINT_",
@@ -25,15 +25,6 @@ _RENAMED = {
     **{f"sol{a}{b}": f"sol{a}_{b}" for a in ("ref", "imp") for b in ("limit", "friction")},
 }
 UNUSED = "these MuJoCo settings are not used"
-
-
-def set_numbers(element: Any, field: str, value: Any) -> None:
-    """Set a field, or the start of one that is a vector, as `damping` is from MuJoCo 4."""
-    if isinstance(current := getattr(element, field), np.ndarray):
-        values = np.atleast_1d(np.array(value, float))
-        current[: len(values)] = values
-    else:
-        setattr(element, field, value)
 
 
 def copy_attributes(

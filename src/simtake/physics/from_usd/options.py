@@ -6,8 +6,7 @@ from pxr import UsdPhysics
 
 from simtake.physics.from_usd.mjc import copy_attributes, copy_flags
 from simtake.physics.from_usd.source import Source, schemas
-
-GRAVITY = 9.81
+from simtake.physics.importing import GRAVITY
 
 
 def set_options(source: Source, option: mujoco.MjOption) -> None:

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial import ConvexHull
 
-THINNEST = 1e-3
-"""Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
+from simtake.physics.importing import thickened
 
 _FEW_FACES = 5000
 _CELLS = 80
@@ -32,9 +31,7 @@ class Shape:
 
 def hull(points: np.ndarray, frame: np.ndarray) -> Shape:
     """The convex hull of some points."""
-    axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
-    for axis in axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]:
-        points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
+    points = thickened(points)
     found = ConvexHull(points)
     used, faces = np.unique(found.simplices, return_inverse=True)
     points, faces = points[used], faces.reshape(-1, 3)

@@ -14,11 +14,10 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from simtake.physics.from_usd.joints import Axis, Joint
 from simtake.physics.from_usd.source import Source, placed, schemas, short_names
+from simtake.physics.importing import joint_range
 
 FIRM = [0.99, 0.999, 0.001, 0.5, 2.0]
 """The `solimp` of what UsdPhysics means to be rigid."""
-FAR = 1e6
-"""Stands for a limit that is open on one side."""
 
 _APART = 1e-3
 _JOINT = mujoco.mjtJoint
@@ -158,8 +157,7 @@ class Tree:
             along = direction @ first[:3, :3] * (1 if side else -1)
             added = self.axes[axis] = body.add_joint(name=axis.name, type=kind, pos=anchor, axis=along, ref=value)
             if np.isfinite(axis.limits).any():
-                low, high = np.clip(axis.limits, -FAR, FAR)
-                added.range, added.solimp_limit = [low, max(high, low + 1e-6)], FIRM
+                added.range, added.solimp_limit = joint_range(axis.limits), FIRM
         if joint.is_ball:
             if steps and not side:
                 self._source.lose("these joints slide along the axes of physics:body1, not of body0", joint.prim)

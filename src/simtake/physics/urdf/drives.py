@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 
+from simtake.physics.importing import GRAVITY
 from simtake.physics.urdf.tree import Tree
 
 SAG = {"hinge": 0.005, "slide": 0.001}
@@ -15,7 +16,6 @@ LAG = 0.1
 """Seconds in which a drive closes two thirds of an error, where its effort allows."""
 
 _LARGEST_EFFORT = 1000.0  # Beyond this, a file means "no limit" and not the size of a motor.
-_GRAVITY = 9.81
 
 
 def add_drives(spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, data: mujoco.MjData) -> None:
@@ -70,4 +70,4 @@ def _stiffness(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> float:
             arm = reach[each] + np.linalg.norm(model.body_ipos[each])
             moment += model.body_mass[each] * arm
             inertia += model.body_mass[each] * arm**2 + model.body_inertia[each].max()
-    return float(max(moment * _GRAVITY / SAG[_kind(model, name)], 4 * inertia / LAG**2))
+    return float(max(moment * GRAVITY / SAG[_kind(model, name)], 4 * inertia / LAG**2))

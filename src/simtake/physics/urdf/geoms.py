@@ -8,13 +8,11 @@ import numpy as np
 from PIL import Image
 
 from simtake.core.spelling import as_utf8
+from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
 from simtake.physics.urdf.assets import Assets
 from simtake.physics.urdf.description import Link, Shape
 from simtake.physics.urdf.meshes import Part
 from simtake.physics.urdf.parts import add_mesh, add_texture, drawable, solid
-
-VISUAL_GROUP = 2
-COLLISION_GROUP = 3
 
 _PLAIN_RGBA = np.array([0.75, 0.75, 0.75, 1.0])
 _TYPES = {

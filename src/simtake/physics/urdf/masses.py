@@ -7,13 +7,10 @@ import numpy as np
 import trimesh
 
 from simtake.core.errors import listing, warn
-from simtake.core.poses import rotate, wxyzs_of
+from simtake.core.poses import rotate
+from simtake.physics.importing import DENSITY, THINNEST, set_inertial
 from simtake.physics.urdf.assets import Assets
 from simtake.physics.urdf.description import Description, Inertial, Link, Shape
-from simtake.physics.urdf.parts import THINNEST
-
-DENSITY = 1000.0
-"""kg/m^3, of a moving link that states no mass. It is MuJoCo's own default."""
 
 _TOKEN_MASS = 1e-3
 _TOKEN_RADIUS = 0.01
@@ -40,8 +37,7 @@ def set_masses(bodies: dict[str, mujoco.MjsBody], description: Description, asse
         if inertial:
             moments, axes = np.linalg.eigh(inertial.tensor)
             moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-12))
-            body.explicitinertial, body.mass, body.ipos, body.inertia = True, inertial.mass, inertial.centre, moments
-            body.iquat = wxyzs_of(axes.T * np.sign(np.linalg.det(axes)))
+            set_inertial(body, inertial.mass, inertial.centre, moments, axes)
     if estimated:
         warn(
             f"{description.path}: these moving links have no mass, so it is estimated from their shapes at "

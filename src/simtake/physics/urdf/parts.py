@@ -7,10 +7,8 @@ import numpy as np
 import trimesh
 from PIL import Image
 
+from simtake.physics.importing import thickened
 from simtake.physics.urdf.meshes import Part
-
-THINNEST = 1e-3
-"""Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
 
 _CREASE = np.radians(35)
 
@@ -67,11 +65,8 @@ def _shaded(part: Part) -> Part:
 def solid(part: Part) -> Part:
     """The part as something that has a convex hull."""
     points, inverse = np.unique(part.vertices, axis=0, return_inverse=True)
-    axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
-    thin = axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]
-    if not len(thin):
+    thick = thickened(points)
+    if len(thick) == len(points):
         return Part(points, inverse.ravel()[part.faces])
-    for axis in thin:
-        points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
-    hull = trimesh.convex.convex_hull(points)
+    hull = trimesh.convex.convex_hull(thick)
     return Part(np.array(hull.vertices), np.array(hull.faces))

@@ -8,12 +8,11 @@ import numpy as np
 
 from simtake.core.errors import listing, warn
 from simtake.core.poses import IDENTITY_WXYZ, multiply, rotate
+from simtake.physics.importing import joint_range, set_numbers
 from simtake.physics.urdf.description import Description, Joint, Origin
 from simtake.physics.urdf.geoms import Names
 
 _HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
-_FARTHEST = 1e6
-_PLAY = 1e-6
 
 
 @dataclass
@@ -80,14 +79,10 @@ def _across(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _add_axis(body: mujoco.MjsBody, joint: Joint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
     added = body.add_joint(name=name, type=kind, axis=axis, frictionloss=joint.friction)
-    if np.ndim(added.damping):  # From MuJoCo 4 it is a polynomial.
-        added.damping[0] = joint.damping
-    else:
-        added.damping = joint.damping
+    set_numbers(added, "damping", joint.damping)
     # A follower's limits often contradict its multiplier; its leader's are the ones that count.
     if joint.range and not joint.leader:
-        lower, upper = np.clip(joint.range, -_FARTHEST, _FARTHEST)
-        added.range = [lower, max(upper, lower + _PLAY)]
+        added.range = joint_range(joint.range)
     return added
 
 
