@@ -13,7 +13,8 @@ from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError, WriteError, listing
 from simtake.core.files import PathLike, atomic
 from simtake.usd import asset_files
-from simtake.usd.stages import fps_of, name_of, open_stage, prim_specs, rate_of, units_of, usd_errors
+from simtake.usd.specs import attribute_specs, prim_specs
+from simtake.usd.stages import fps_of, name_of, open_stage, rate_of, units_of, usd_errors
 
 _FLATTENS_SPLINES = Usd.GetVersion() >= (0, 25, 11)
 _ALIGNMENT = 64
@@ -100,7 +101,7 @@ def _retimed(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
     root.subLayerOffsets[0] = offset
     stack = Usd.Stage.OpenMasked(root, Usd.StagePopulationMask())
     moved = UsdUtils.FlattenLayerStack(stack, lambda _, path: path)
-    if any(each.HasInfo("spline") for prim in prim_specs(layer) for each in prim.attributes):
+    if any(each.HasInfo("spline") for each in attribute_specs(layer)):
         stack.SetPopulationMask(Usd.StagePopulationMask.All())
         _copy_splines(moved, stack)
     for prim in prim_specs(moved):
@@ -161,7 +162,7 @@ def _origins(layer: Sdf.Layer, stage: Usd.Stage) -> Iterator[tuple[Sdf.Attribute
 
 
 def _asset_attributes(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
-    return (each for prim in prim_specs(layer) for each in prim.attributes if each.typeName in asset_files.ASSET_TYPES)
+    return (each for each in attribute_specs(layer) if each.typeName in asset_files.ASSET_TYPES)
 
 
 def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str, Usd.TimeCode], str]) -> None:

@@ -1,4 +1,4 @@
-"""Reading and setting poses on a live stage, in the stage's own units."""
+"""Reading and setting poses on a stage, in the stage's own units."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from pxr import Gf, Sdf, Usd, UsdGeom, Vt
 
 from simtake.core import poses
 from simtake.core.poses import Poses
-from simtake.usd.writing.binding import enclosing_instances
-from simtake.usd.writing.rig import op_name, scale_and_shear
+from simtake.usd.ops import op_name, scale_and_shear, set_order, shaping_ops
+from simtake.usd.specs import enclosing_instances
+from simtake.usd.stages import units_of
 
 _Types = Sdf.ValueTypeNames
 
@@ -21,6 +22,12 @@ def world_poses(prims: Sequence[Usd.Prim], time: Usd.TimeCode | float) -> Poses:
 
 def local_pose(prim: Usd.Prim, time: Usd.TimeCode | float) -> Poses:
     return poses.decompose(np.array(UsdGeom.Xformable(prim).GetLocalTransformation(time)))[:2]
+
+
+def joint_unit(joint: Usd.Prim, time: Usd.TimeCode | float) -> float:
+    """Metres in a unit of a linear joint's state. A robot in centimetres keeps that when it is scaled into metres."""
+    scale = np.cbrt(abs(UsdGeom.XformCache(time).GetLocalToWorldTransform(joint).GetDeterminant3()))
+    return float(scale or 1.0) * units_of(joint.GetStage()).meters_per_unit
 
 
 def _stacked(matrices: list[Gf.Matrix4d]) -> np.ndarray:
@@ -90,7 +97,7 @@ def _new_stack(xformable: UsdGeom.Xformable) -> list[_Op]:
 
     position, wxyz, stretch = poses.decompose(np.array(xformable.GetLocalTransformation(Usd.TimeCode.EarliestTime())))
     stack = [op("translate", _Types.Double3, Gf.Vec3d(*position)), op("orient", _Types.Quatd, Gf.Quatd(*wxyz))]
-    shaping = [each.GetOpName() for each in ops if each.GetOpName().split(":")[1].startswith(("scale", "transform"))]
+    shaping = [each.GetOpName() for each in shaping_ops(ops)]
     if shaping == ["xformOp:scale"]:  # It may be animated, or be replayed by a track of its own.
         return [*stack, ("xformOp:scale", None, None)]
     scale, shear = scale_and_shear(stretch)
@@ -107,7 +114,5 @@ def _author(layer: Sdf.Layer, prim: Usd.Prim, stack: list[_Op]) -> list[Sdf.Attr
         if type_name:
             specs.append(owner.attributes.get(name) or Sdf.AttributeSpec(owner, name, type_name))
             specs[-1].default = value
-    order = owner.attributes.get("xformOpOrder")
-    order = order or Sdf.AttributeSpec(owner, "xformOpOrder", _Types.TokenArray, Sdf.VariabilityUniform)
-    order.default = [name for name, _, _ in stack]
+    set_order(owner, [name for name, _, _ in stack])
     return specs[:2]

@@ -9,6 +9,7 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.core import poses
 from simtake.core.poses import Poses
 from simtake.core.take import JointPrim, Take
+from simtake.usd.posing import joint_unit
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import open_stage, rate_of, units_of
 from simtake.usd.values import to_numpy
@@ -32,7 +33,9 @@ class Scenery:
 
     def world(self, path: str, times: np.ndarray) -> Poses:
         """A prim's (N, 3) positions and (N, 4) orientations at N times, in metres with Z up."""
-        positions, wxyzs, _ = poses.decompose(self._matrices(path, times))
+        prim, codes = self._stage.GetPrimAtPath(path), (self._start + times) * self._rate
+        matrices = [UsdGeom.XformCache(code).GetLocalToWorldTransform(prim) for code in codes.tolist()]
+        positions, wxyzs, _ = poses.decompose(np.array(matrices))
         return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)
 
     def pose(self, path: str, carrier: str | None) -> Callable[[np.ndarray], Poses]:
@@ -66,9 +69,4 @@ class Scenery:
             return None
         if joint.kind == "angular":
             return float(np.radians(float(value)))
-        scale = np.cbrt(abs(np.linalg.det(self._matrices(joint.path, np.zeros(1))[0, :3, :3]))) or 1.0
-        return float(float(value) * scale * self._units.meters_per_unit)
-
-    def _matrices(self, path: str, times: np.ndarray) -> np.ndarray:
-        prim, codes = self._stage.GetPrimAtPath(path), (self._start + times) * self._rate
-        return np.array([UsdGeom.XformCache(code).GetLocalToWorldTransform(prim) for code in codes.tolist()])
+        return float(value) * joint_unit(self._stage.GetPrimAtPath(joint.path), self._start * self._rate)

@@ -9,7 +9,8 @@ from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.errors import listing
 from simtake.core.take import Take
-from simtake.usd.stages import fps_of, open_stage, prim_specs, rate_of, usd_errors
+from simtake.usd.specs import attribute_specs
+from simtake.usd.stages import fps_of, open_stage, rate_of, usd_errors
 
 TAKE_NAME = re.compile(r".*_tk\d+")
 """The stem of a file that the Stage Recorder numbered."""
@@ -85,7 +86,7 @@ def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> list[str]:
 
 def _disputed(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:
     """The attributes that some take holds at one value, and another, or the scene under it, at another."""
-    specs = (each for layer in layers for prim in prim_specs(layer) for each in prim.attributes)
+    specs = (each for layer in layers for each in attribute_specs(layer))
     held = {each.path: each.default for each in specs if each.HasDefaultValue() and not each.HasInfo("timeSamples")}
 
     def differs(layer: Sdf.Layer, path: Sdf.Path) -> bool:
@@ -108,7 +109,7 @@ def _without_samples(layer: Sdf.Layer, scene: Usd.Stage) -> Sdf.Layer:
     copy = Sdf.Layer.CreateAnonymous()
     copy.TransferContent(layer)
     UsdUtils.ModifyAssetPaths(copy, layer.ComputeAbsolutePath)
-    for attribute in (each for prim in prim_specs(copy) for each in prim.attributes):
+    for attribute in attribute_specs(copy):
         if codes := copy.ListTimeSamplesForPath(attribute.path):
             first = copy.QueryTimeSample(attribute.path, codes[0])
             attribute.ClearInfo("timeSamples")

@@ -101,15 +101,6 @@ def composition_problems(stage: Usd.Stage) -> list[str]:
     return [problem.replace("\0", listing(sorted(paths), 3)) for problem, paths in prims.items()] + deleted
 
 
-def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
-    """Every prim of a flattened layer, those of its instance prototypes too, parents first."""
-    pending = list(layer.rootPrims)[::-1]
-    while pending:
-        prim = pending.pop()
-        yield prim
-        pending.extend(list(prim.nameChildren)[::-1])
-
-
 @contextmanager
 def usd_errors(path: PathLike, *, writing: bool = False) -> Iterator[None]:
     """Keep OpenUSD's warnings off standard error, and turn its errors into one that names `path`."""

@@ -2,7 +2,7 @@
 
 from pxr import Sdf, Tf, Usd, UsdPhysics
 
-from simtake.usd.stages import prim_specs
+from simtake.usd.specs import prim_specs, schemas_of, set_schemas
 
 REMOVED_SCHEMAS = frozenset(
     {
@@ -13,7 +13,7 @@ REMOVED_SCHEMAS = frozenset(
         "NewtonArticulationRootAPI",  # It includes the standard one, which would come back wherever Newton is known.
     }
 )
-_JOINT_ENABLED = "physics:jointEnabled"
+JOINT_ENABLED = "physics:jointEnabled"
 
 
 def strip_physics(layer: Sdf.Layer) -> None:
@@ -23,18 +23,10 @@ def strip_physics(layer: Sdf.Layer) -> None:
     """
     with Sdf.ChangeBlock():
         for prim in prim_specs(layer):
-            if prim.HasInfo("apiSchemas"):
-                _remove_schemas(prim)
+            if not REMOVED_SCHEMAS.isdisjoint(schemas := schemas_of(prim)):
+                set_schemas(prim, [name for name in schemas if name not in REMOVED_SCHEMAS])
             if _is_joint(prim):
                 _disable(prim)
-
-
-def _remove_schemas(prim: Sdf.PrimSpec) -> None:
-    # The names are edited as text, since usd-core's own calls refuse the PhysX schemas, which it does not know.
-    names = prim.GetInfo("apiSchemas").ApplyOperations([])
-    kept = [name for name in names if name not in REMOVED_SCHEMAS]
-    if len(kept) < len(names):
-        prim.SetInfo("apiSchemas", Sdf.TokenListOp.CreateExplicit(kept))
 
 
 def _is_joint(prim: Sdf.PrimSpec) -> bool:
@@ -48,6 +40,6 @@ def _is_joint(prim: Sdf.PrimSpec) -> bool:
 
 
 def _disable(joint: Sdf.PrimSpec) -> None:
-    if _JOINT_ENABLED in joint.properties:
-        joint.RemoveProperty(joint.properties[_JOINT_ENABLED])  # Its samples would be stronger than a default.
-    Sdf.AttributeSpec(joint, _JOINT_ENABLED, Sdf.ValueTypeNames.Bool).default = False
+    if JOINT_ENABLED in joint.properties:
+        joint.RemoveProperty(joint.properties[JOINT_ENABLED])  # Its samples would be stronger than a default.
+    Sdf.AttributeSpec(joint, JOINT_ENABLED, Sdf.ValueTypeNames.Bool).default = False

@@ -6,10 +6,9 @@ from pathlib import Path
 from pxr import Sdf, Usd
 
 from simtake.formats.stage_takes.finishing import StageTake
-from simtake.usd.edits.declarations import VALUE_KEYS
 from simtake.usd.edits.scope import Scope
 from simtake.usd.edits.writing import LAYER_DATA
-from simtake.usd.stages import prim_specs
+from simtake.usd.specs import VALUE_KEYS, prim_specs
 
 _PRIM_KEYS = ("active", "instanceable")
 

@@ -6,8 +6,9 @@ from typing import Any
 
 from pxr import Sdf, Tf, Usd
 
-from simtake.usd.edits.declarations import VALUE_KEYS, declaration
+from simtake.usd.edits.declarations import declaration
 from simtake.usd.edits.scope import Scope, is_present, parent_of, present_prims
+from simtake.usd.specs import VALUE_KEYS
 
 _PROTOTYPE = "/__Prototype_"
 _UNSEEN = object()

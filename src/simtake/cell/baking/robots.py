@@ -16,7 +16,7 @@ from simtake.cell.robot import Robot
 from simtake.core.pose import Pose
 from simtake.core.take import JointPrim
 from simtake.physics.to_usd import specs, write_model_stage
-from simtake.usd.stages import prim_specs
+from simtake.usd.specs import prim_specs
 
 _MODEL_FILE = "robot.usdc"
 _KINDS: dict[str, Literal["angular", "linear"]] = {"PhysicsRevoluteJoint": "angular", "PhysicsPrismaticJoint": "linear"}

@@ -8,7 +8,7 @@ from simtake.usd.blender.materials import add_materials, drop_mdl
 from simtake.usd.blender.motion import bake_transforms, hide_by_scale, ignored_animation, type_groups
 from simtake.usd.blender.scene import Scene, subject_of
 from simtake.usd.blender.shapes import adapt_shapes
-from simtake.usd.stages import prim_specs
+from simtake.usd.specs import prim_specs
 
 __all__ = ["adapt_for_blender"]
 

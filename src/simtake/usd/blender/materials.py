@@ -6,33 +6,18 @@ import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade
 
 from simtake.core.errors import listing
+from simtake.usd import shading
 from simtake.usd.blender.scene import Scene
 from simtake.usd.names import unique_identifiers
-from simtake.usd.stages import prim_specs
+from simtake.usd.specs import prim_specs, schemas_of, set_schemas
 
 _TYPES = Sdf.ValueTypeNames
 _GREY = (0.5, 0.5, 0.5)
 _ROUGHNESS = 0.5
 
-# What OmniPBR, OmniGlass, OmniSurface and MaterialX's surfaces call the inputs of a preview surface.
-COLOUR_INPUTS = ("diffuse_color_constant", "glass_color", "diffuse_reflection_color", "base_color", "diffuseColor")
-TEXTURE_INPUTS = ("diffuse_texture", "diffuse_reflection_color_image")
-NUMBER_INPUTS = {
-    "metallic": ("metallic_constant", "metalness", "base_metalness", "metallic"),
-    "roughness": (
-        "reflection_roughness_constant",
-        "frosting_roughness",
-        "specular_reflection_roughness",
-        "specular_roughness",
-        "roughness",
-    ),
-    "ior": ("glass_ior", "specular_reflection_ior", "specular_IOR"),
-}
-
 
 def add_materials(scene: Scene) -> list[str]:
     """Translate the materials that Blender cannot read, and make one from each display colour. Returns warnings."""
-
     _declare_bindings(scene.stage.GetRootLayer())
     subsets = [prim for prim in scene.drawn if prim.IsA(UsdGeom.Subset)]
     prims = [*scene.shapes, *subsets]
@@ -41,7 +26,8 @@ def add_materials(scene: Scene) -> list[str]:
     guessed = []
     for prim, material in zip(prims, bound, strict=True):
         if material and not _has_preview(material):
-            if not _translate(material, _display_colour(prim) or _GREY, _texture_coordinates(prim)):
+            coordinates = shading.texture_coordinates(prim.GetParent() if prim.IsA(UsdGeom.Subset) else prim)
+            if not _translate(material, _display_colour(prim) or _GREY, coordinates):
                 guessed.append(material.GetPath())
         elif not material and prim.IsA(UsdGeom.Gprim):
             look = _display_colour(prim), _display_opacity(prim)
@@ -58,10 +44,10 @@ def _declare_bindings(layer: Sdf.Layer) -> None:
     """Older stages bind materials without applying the schema, and newer readers ignore those bindings."""
     with Sdf.ChangeBlock():
         for spec in prim_specs(layer):
-            schemas = spec.GetInfo("apiSchemas").ApplyOperations([])
+            schemas = schemas_of(spec)
             binds = any(each.name.startswith("material:binding") for each in spec.relationships)
             if binds and "MaterialBindingAPI" not in schemas:
-                spec.SetInfo("apiSchemas", Sdf.TokenListOp.CreateExplicit([*schemas, "MaterialBindingAPI"]))
+                set_schemas(spec, [*schemas, "MaterialBindingAPI"])
 
 
 def drop_mdl(layer: Sdf.Layer) -> None:
@@ -108,20 +94,21 @@ def _translate(material: UsdShade.Material, fallback: tuple[float, ...], coordin
         return next((inputs[name] for name in names if isinstance(inputs.get(name), kind)), None)
 
     surface = _surface(material)
-    colour, texture = first(COLOUR_INPUTS, Gf.Vec3f), first(TEXTURE_INPUTS, Sdf.AssetPath)
+    colour, texture = first(shading.COLOUR_INPUTS, Gf.Vec3f), first(shading.TEXTURE_INPUTS, Sdf.AssetPath)
     tint = np.broadcast_to(inputs.get("diffuse_tint", 1.0), 3)
     diffuse = surface.CreateInput("diffuseColor", _TYPES.Color3f)
     diffuse.Set(Gf.Vec3f(*(tint * (fallback if colour is None else colour)).tolist()))
     if textured := bool(texture and texture.path and coordinates):
         diffuse.ConnectToSource(_texture(material, texture.path, str(coordinates), tint))
-    for name, theirs in NUMBER_INPUTS.items():
+    for name, theirs in shading.NUMBER_INPUTS.items():
         if (number := first(theirs, float)) is not None:
             surface.CreateInput(name, _TYPES.Float).Set(number)
     if inputs.get("enable_emission") and (glow := first(("emissive_color",), Gf.Vec3f)) is not None:
         surface.CreateInput("emissiveColor", _TYPES.Color3f).Set(glow)
-    is_glass = source and "Glass" in (source.GetSourceAssetSubIdentifier("mdl") or "")
+    is_glass = source and shading.is_glass(source)
     if is_glass or inputs.get("enable_opacity"):
-        surface.CreateInput("opacity", _TYPES.Float).Set(0.25 if is_glass else inputs.get("opacity_constant", 1.0))
+        opacity = shading.GLASS_OPACITY if is_glass else inputs.get("opacity_constant", 1.0)
+        surface.CreateInput("opacity", _TYPES.Float).Set(opacity)
     return bool(colour is not None or textured or is_glass)
 
 
@@ -153,14 +140,6 @@ def _display_opacity(prim: Usd.Prim) -> float:
     primvar = UsdGeom.PrimvarsAPI(prim).FindPrimvarWithInheritance("displayOpacity")
     values = primvar.Get(0) if primvar else None
     return float(np.mean(values)) if values else 1.0
-
-
-def _texture_coordinates(prim: Usd.Prim) -> str | None:
-    primvars = UsdGeom.PrimvarsAPI(prim.GetParent() if prim.IsA(UsdGeom.Subset) else prim).GetPrimvarsWithValues()
-    names = [
-        each.GetPrimvarName() for each in primvars if each.GetTypeName() in (_TYPES.TexCoord2fArray, _TYPES.Float2Array)
-    ]
-    return "st" if "st" in names else next(iter(names), None)
 
 
 def _shader(material: UsdShade.Material, name: str, identifier: str) -> UsdShade.Shader:

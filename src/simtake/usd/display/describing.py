@@ -9,7 +9,8 @@ from pxr import Usd
 from simtake.core.arranging import Arrangement
 from simtake.usd.display.shapes import Shapes
 from simtake.usd.display.tree import REST, Tree
-from simtake.usd.writing.environments import Environments, fills_the_world
+from simtake.usd.writing.environments import Environments, fills_the_world, home_of
+from simtake.usd.writing.markers import is_marker
 
 
 def described_lanes(tree: Tree, arrangement: Arrangement, origins: np.ndarray) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def described_lanes(tree: Tree, arrangement: Arrangement, origins: np.ndarray) -
     paths, homes = list(map(str, tree.paths)), [""]
     if arrangement.side_by_side:
         layout = Environments(tree.stage, [paths[node] for node in tree.bodies], {})
-        homes = [f"/World/envs/env_{lane.take.env or 0}" for lane in arrangement.lanes]
+        homes = [home_of(lane.take.env or 0) for lane in arrangement.lanes]
         placed = layout.placement(arrangement.lanes[0].take.env or 0)
         paths = [placed(path).removeprefix(homes[0]) for path in paths]
     return {"paths": paths, "homes": homes, "origins": origins[: len(homes)]}
@@ -34,7 +35,7 @@ def described_shapes(stage: Usd.Stage, shapes: Shapes) -> dict[str, Any]:
         flags = {
             "shared": fills_the_world(prim),
             "endless": bool(prim.GetCustomDataByKey("simtake:shared")),
-            "marker": _is_marker(prim),
+            "marker": is_marker(prim),
             "shadowless": bool(shadowless and shadowless.Get(REST)),
         }
         described.append(
@@ -53,8 +54,3 @@ def described_shapes(stage: Usd.Stage, shapes: Shapes) -> dict[str, Any]:
         "looks": list(map(json.loads, looks)),
         "images": shapes.textures.images,
     }
-
-
-def _is_marker(prim: Usd.Prim) -> bool:
-    """Whether a shape is the axes that stand for a body without geometry."""
-    return prim.GetName() == "axes" and any(spec.path.HasPrefix("/SimtakeMarker") for spec in prim.GetPrimStack())

@@ -17,12 +17,12 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.usd.display.clock import Clock
 from simtake.usd.display.describing import described_lanes, described_shapes
-from simtake.usd.display.notes import Notes
 from simtake.usd.display.overrides import Bound, Overrides
 from simtake.usd.display.packing import packed
 from simtake.usd.display.shapes import Shapes
 from simtake.usd.display.tracks import Tracks
 from simtake.usd.display.tree import Tree, stage_changes
+from simtake.usd.notes import Notes
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, name_of, rate_of, usd_errors
 from simtake.usd.writing.binding import Binding, scratch_stage

@@ -1,19 +1,18 @@
 """Reading the geometry of each kind of shape."""
 
 import numpy as np
-from pxr import Sdf, Usd, UsdGeom, UsdShade
+from pxr import Usd, UsdGeom, UsdShade
 
 from simtake.core.colours import linear
-from simtake.usd.blender import shapes as primitives
+from simtake.usd import meshes
 from simtake.usd.display.curves import tubes
-from simtake.usd.display.surfaces import Geometry, Surface, Values, of_quads, with_opacity
+from simtake.usd.display.surfaces import Geometry, Surface, Values, with_opacity
 
-PRIMITIVES = primitives.PRIMITIVES
 CURVES = ("BasisCurves", "NurbsCurves")
-DRAWN_TYPES = ("Mesh", "Points", *CURVES, *PRIMITIVES)
+DRAWN_TYPES = ("Mesh", "Points", *CURVES, *meshes.PRIMITIVES)
 SHAPING = frozenset(
     (
-        *primitives.SIZES,
+        *meshes.SIZES,
         *("points", "normals", "primvars:normals", "faceVertexCounts", "faceVertexIndices", "holeIndices"),
         *("widths", "primvars:widths", "curveVertexCounts"),
     )
@@ -43,14 +42,6 @@ def material_subsets(prim: Usd.Prim) -> list[UsdGeom.Subset]:
     ]
 
 
-def texture_coordinates(prim: Usd.Prim, wanted: str | None) -> str | None:
-    """The primvar that a material names if the prim has it, else the likeliest."""
-    kinds = (Sdf.ValueTypeNames.TexCoord2fArray, Sdf.ValueTypeNames.Float2Array, Sdf.ValueTypeNames.TexCoord2dArray)
-    primvars = UsdGeom.PrimvarsAPI(prim).GetPrimvarsWithValues()
-    names = [each.GetPrimvarName() for each in primvars if each.GetTypeName() in kinds]
-    return next((name for name in (wanted, "st", *names) if name in names), None)
-
-
 def points_of(prim: Usd.Prim, code: Usd.TimeCode) -> np.ndarray:
     points = _values(prim.GetAttribute("points").Get(code), "vertex", "normals")
     return points.array if points else np.empty((0, 3), np.float32)
@@ -58,11 +49,8 @@ def points_of(prim: Usd.Prim, code: Usd.TimeCode) -> np.ndarray:
 
 def primitive(prim: Usd.Prim, code: Usd.TimeCode) -> Surface:
     """A cube, sphere, plane, cone, cylinder or capsule."""
-    kind = prim.GetTypeName()
-    sizes = {name: each.Get(code) or 0.0 for name in primitives.SIZES if (each := prim.GetAttribute(name))}
-    axis = prim.GetAttribute("axis").Get() if kind not in ("Cube", "Sphere") else "Z"
-    points, quads = primitives.primitive_surface(kind, sizes, primitives.AXES.get(axis, primitives.AXES["Z"]))
-    return of_quads(np.nan_to_num(points, posinf=0, neginf=0), quads)
+    points, quads = meshes.primitive_quads(prim, code)
+    return Surface(np.nan_to_num(points, posinf=0, neginf=0), *meshes.faces_of(quads))
 
 
 def mesh(prim: Usd.Prim, code: Usd.TimeCode, points: np.ndarray, *, own_normals: bool) -> Surface:

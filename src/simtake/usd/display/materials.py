@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdShade
 
-from simtake.usd.blender import materials as foreign
-from simtake.usd.display.notes import Notes
+from simtake.usd import shading
 from simtake.usd.display.textures import Textures
 from simtake.usd.display.tree import REST
+from simtake.usd.notes import Notes
 
 _PREVIEW = {
     "diffuseColor": ("color", [0.18] * 3),
@@ -23,7 +23,6 @@ _PREVIEW = {
 """For each input of a preview surface, our name for it and its default. Those without one count only as images."""
 
 _ROLES = {"color": "colors", "opacity": "opacities"}
-_GLASS = 0.25
 _NO_COLOUR = "No colour was found in these materials, so their shapes have their display colours: {}."
 
 
@@ -102,12 +101,12 @@ def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -
 
     white = [1.0] * 3
     found, tint = Material(), _numbers(surface, "diffuse_tint", code, white)
-    if (colour := first(foreign.COLOUR_INPUTS, white)) is not None:
+    if (colour := first(shading.COLOUR_INPUTS, white)) is not None:
         found.look["color"] = np.multiply(colour, tint).tolist()
     for theirs, name in (("metallic", "metalness"), ("roughness", "roughness")):
-        if (number := first(foreign.NUMBER_INPUTS[theirs], 0.5)) is not None:
+        if (number := first(shading.NUMBER_INPUTS[theirs], 0.5)) is not None:
             found.look[name] = number
-    files = filter(None, (_source(surface, name) for name in foreign.TEXTURE_INPUTS))
+    files = filter(None, (_source(surface, name) for name in shading.TEXTURE_INPUTS))
     if image := next(filter(None, map(textures.find, files)), None):
         found.maps["color"] = _map(
             image,
@@ -118,8 +117,8 @@ def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -
         found.plain["color"], found.look["color"] = found.look.get("color", [0.5] * 3), tint
     if _value(surface, "enable_emission", code):
         found.look["emissive"] = _numbers(surface, "emissive_color", code, white)
-    if "Glass" in (surface.GetSourceAssetSubIdentifier("mdl") or ""):
-        found.look = {"color": white, "roughness": 0.1, "opacity": _GLASS} | found.look
+    if shading.is_glass(surface):
+        found.look = {"color": white, "roughness": 0.1, "opacity": shading.GLASS_OPACITY} | found.look
     elif _value(surface, "enable_opacity", code):
         found.look["opacity"] = _numbers(surface, "opacity_constant", code, 1.0)
     return found

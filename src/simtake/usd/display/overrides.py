@@ -7,15 +7,16 @@ from pxr import Sdf, Usd
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.usd.display.clock import value_at
-from simtake.usd.display.notes import Notes
+from simtake.usd.notes import Notes
+from simtake.usd.ops import completed_orders
+from simtake.usd.specs import enclosing_instances
 from simtake.usd.values import to_usd
 from simtake.usd.writing import attributes
-from simtake.usd.writing.binding import Binding, enclosing_instances
+from simtake.usd.writing.binding import Binding
 
 Bound = dict[Sdf.Path, Series]
 """Series by the path of their attribute in the stage."""
 
-_HOMELESS = "The stage has no place for these properties: {}."
 _UNFIT = "These properties hold values of the wrong type, so they are not shown: {}."
 
 
@@ -56,19 +57,17 @@ class Overrides:
         return edited
 
     def _declare(self, property_path: str, series: Series) -> Sdf.Path | None:
-        source, _, name = property_path.rpartition(".")
-        exact = Sdf.Path.IsValidPathString(source) and source.startswith("/") and self._stage.GetPrimAtPath(source)
-        path = source if exact else source and self._binding.find(source)
-        if not path or not Sdf.Path.IsValidNamespacedIdentifier(name):
-            self._notes.add(_HOMELESS, property_path)
+        if not (place := self._binding.find_attribute(property_path)):
+            self._notes.add(attributes.HOMELESS, property_path)
             return None
-        prim = self._stage.GetPrimAtPath(path)
+        prim, name = place
+        path = prim.GetPath()
         try:
             kind = attributes.type_of(prim.GetAttribute(name), series)
         except InputError:
             self._notes.add(_UNFIT, property_path)
             return None
-        order = attributes.completed_orders({(prim, name): series}).get(prim)
+        order = completed_orders([place]).get(prim)
         instances = enclosing_instances(prim)
         above = self._stage.GetSessionLayer().subLayerPaths
         if self._layer.identifier not in above:

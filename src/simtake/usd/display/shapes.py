@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdShade, UsdSkel
 
+from simtake.usd import meshes, shading
 from simtake.usd.display import gprims
 from simtake.usd.display.materials import UNBOUND, Material, read_material
-from simtake.usd.display.notes import Notes
 from simtake.usd.display.skins import Skins
 from simtake.usd.display.surfaces import Geometry, Surface, Values
 from simtake.usd.display.textures import Textures
 from simtake.usd.display.tree import REST, Tree, as_matrices, is_shown, placed_prims
+from simtake.usd.notes import Notes
 
 Look = dict[str, Any]
 """A material's `look`, with its `maps`."""
@@ -139,7 +140,7 @@ class Shapes:
         materials = [self._material(path) for path in bound]
         primvars = {role: name for material in materials for role, name in material.primvars.items()}
         textured = next((material for material in materials if material.maps), None)
-        if textured and prim.IsA(UsdGeom.Mesh) and (name := gprims.texture_coordinates(prim, textured.coordinates)):
+        if textured and prim.IsA(UsdGeom.Mesh) and (name := shading.texture_coordinates(prim, textured.coordinates)):
             primvars["uvs"] = name
         return Shape(prim.GetPath(), node, copiers, bound, primvars)
 
@@ -158,7 +159,7 @@ class Shapes:
         kind = prim.GetTypeName()
         read = {role: gprims.primvar_values(prim, name, role, code) for role, name in shape.primvars.items()}
         values = {role: each for role, each in read.items() if each and (role == "uvs" or _varies(each))}
-        if kind in gprims.PRIMITIVES:
+        if kind in meshes.PRIMITIVES:
             solid = gprims.primitive(prim, code)
             solid.values = values
             return solid.geometry(weld=False) if deforms else self._shared(solid)
@@ -174,7 +175,7 @@ class Shapes:
         else:
             surface = gprims.mesh(prim, code, points, own_normals=own_normals)
             surface.values |= values
-        if surface is None or not surface.is_sound():
+        if surface is None or not meshes.is_sound(surface.points, surface.counts, surface.indices):
             self._notes.add(_BROKEN, shape.path)
             return _NOTHING
         if not len(surface.indices):

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simtake.usd.blender.shapes import creased_normals
 from simtake.usd.display.packing import digest
 from simtake.usd.display.polygons import point_normals, triangulated, unit
+from simtake.usd.meshes import creased_normals
 
 Geometry = dict[str, Any]
 """`positions` and any of `normals`, `uvs` and `colors`; then `indices` and `groups`, or for points `sizes`."""
@@ -40,11 +40,6 @@ class Surface:
     subsets: Sequence[np.ndarray] = ()
     holes: np.ndarray = field(default_factory=lambda: np.empty(0, np.int32))
     left_handed: bool = False
-
-    def is_sound(self) -> bool:
-        """Whether the faces and the points fit each other."""
-        fits = self.counts.sum() == len(self.indices) and self.counts.min(initial=1) > 0
-        return bool(fits and self.indices.min(initial=0) >= 0 and self.indices.max(initial=-1) < len(self.points))
 
     def key(self) -> tuple[object, ...]:
         """Equal for surfaces that give the same geometry."""
@@ -102,12 +97,6 @@ class Surface:
             case "faceVarying":
                 return values.array[: len(self.indices)]
         return values.array[self.indices]
-
-
-def of_quads(points: np.ndarray, quads: np.ndarray) -> Surface:
-    """A surface of (F, 4) quads. One that repeats a point, as at a pole, is a triangle."""
-    distinct = quads != np.roll(quads, 1, axis=1)
-    return Surface(points, distinct.sum(axis=1), quads[distinct])
 
 
 def with_opacity(arrays: dict[str, np.ndarray]) -> Geometry:

@@ -10,12 +10,12 @@ from typing import Any
 from pxr import Sdf, Tf, Usd
 
 from simtake.usd.edits.skeletons import disconnect_graphs
+from simtake.usd.specs import VALUE_KEYS
 from simtake.usd.stripping import strip_physics
 
 Fields = dict[tuple[str, str], Any]
 """Values by property name, which is empty for the prim itself, and metadata key."""
 
-VALUE_KEYS = frozenset({"default", "timeSamples", "spline"})
 LINK_KEYS = ("targetPaths", "connectionPaths")
 SIGNATURE_KEYS = ("typeName", "variability", "custom")
 _COMPOSED_AWAY = VALUE_KEYS | {

@@ -9,9 +9,9 @@ from pxr import Sdf
 
 from simtake.core.series import Series
 from simtake.usd.edits.steps import combined, same, steps
+from simtake.usd.ops import ORDER
 from simtake.usd.values import layout_of
 
-ORDER = "xformOpOrder"
 _INVERT, _RESET = "!invert!", "!resetXformStack!"
 Order = tuple[str, ...]
 

@@ -1,17 +1,17 @@
 """Prims that came, went or were declared anew during a take, as opinions that hold for the whole of it."""
 
 import math
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
 from pxr import Sdf, Usd
 
-from simtake.core.errors import listing
 from simtake.core.series import Series
 from simtake.usd.edits.declarations import LINK_KEYS, SIGNATURE_KEYS, Fields, declaration, declare, fields_of
-from simtake.usd.edits.scope import is_present, over
+from simtake.usd.edits.scope import is_present
 from simtake.usd.edits.steps import preceded, settled, steps
+from simtake.usd.notes import Notes
+from simtake.usd.specs import over
 
 _LINKS = "These relationships or connections changed, which USD cannot sample; the take keeps their first targets: {}."
 _OTHERS = "These types or metadata changed, which USD cannot sample; the take keeps their first values: {}."
@@ -37,14 +37,10 @@ class Prims:
         self.layer = Sdf.Layer.CreateAnonymous()
         self.presence: dict[str, Series] = {}
         self.defined: set[str] = set()
+        self.notes = Notes(most=8)
         self._stage = stage
-        self._unsampled: dict[str, dict[str, None]] = defaultdict(dict)
         for path, series in declared.items():  # In order of arrival, which is the order of siblings.
             self._add(path, settled(series, end), start, restate)
-
-    @property
-    def warnings(self) -> list[str]:
-        return [message.format(listing(names)) for message, names in self._unsampled.items()]
 
     def _add(self, path: str, series: Series, start: float, restate: bool) -> None:
         prim = self._stage.GetPrimAtPath(path)
@@ -87,7 +83,7 @@ class Prims:
                 if changed:
                     where = f"{path}.{name}" if name else path
                     label = where if key in LINK_KEYS else f"{key} of {where}"
-                    self._unsampled[_LINKS if key in LINK_KEYS else _OTHERS][label] = None
+                    self.notes.add(_LINKS if key in LINK_KEYS else _OTHERS, label)
         return fields
 
     def _reaches_back(self, path: str, name: str, key: str, value: Any) -> bool:

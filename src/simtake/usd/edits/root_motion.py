@@ -8,8 +8,8 @@ from pxr import Sdf, Usd, UsdGeom, UsdSkel, Vt
 from simtake.usd.edits.scope import present_prims
 from simtake.usd.edits.skeletons import bind
 from simtake.usd.names import unique_identifiers
-from simtake.usd.stages import prim_specs, rate_of
-from simtake.usd.writing.binding import laid_over
+from simtake.usd.specs import laid_over, prim_specs
+from simtake.usd.stages import rate_of
 
 _TOLERANCE = 1e-4
 _PARTS = {"translations": "float3[]", "rotations": "quatf[]", "scales": "half3[]"}

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from pxr import Sdf, Usd
-
-from simtake.usd.writing.binding import enclosing_instances
+from pxr import Usd
 
 _PRESENT = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimIsDefined & ~Usd.PrimIsAbstract)
 
@@ -48,10 +46,3 @@ def present_prims(root: Usd.Prim, children: bool = True) -> Iterator[Usd.Prim]:
     """A prim and those below it that are part of the scene, inside instances too, parents first."""
     if is_present(root):
         yield from (prim for prim in (Usd.PrimRange(root, _PRESENT) if children else [root]) if not prim.IsPseudoRoot())
-
-
-def over(layer: Sdf.Layer, prim: Usd.Prim) -> Sdf.PrimSpec:
-    """A spec for a prim whose opinions will count, even if it lies inside an instance."""
-    for instance in enclosing_instances(prim):
-        Sdf.CreatePrimInLayer(layer, instance).instanceable = False
-    return Sdf.CreatePrimInLayer(layer, prim.GetPath())

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable
 
 from pxr import Sdf, Usd, UsdSkel
 
-from simtake.usd.edits.scope import Scope, over, present_prims
-from simtake.usd.stages import prim_specs
+from simtake.usd.edits.scope import Scope, present_prims
+from simtake.usd.specs import over, prim_specs, schemas_of, set_schemas
 
 _GRAPH, _GRAPH_SCHEMA = "animationGraph", "AnimationGraphAPI"
 _SOURCE, _BINDING_SCHEMA = "skel:animationSource", "SkelBindingAPI"
@@ -13,12 +13,11 @@ _SOURCE, _BINDING_SCHEMA = "skel:animationSource", "SkelBindingAPI"
 
 def disconnect_graphs(layer: Sdf.Layer) -> list[str]:
     """Take Omniverse's animation graphs, which outrank samples, off a flattened layer. Returns the prims they drove."""
-    driven = [prim for prim in prim_specs(layer) if _GRAPH in prim.relationships or _GRAPH_SCHEMA in _schemas(prim)]
+    driven = [prim for prim in prim_specs(layer) if _GRAPH in prim.relationships or _GRAPH_SCHEMA in schemas_of(prim)]
     for prim in driven:
         if _GRAPH in prim.relationships:
             prim.RemoveProperty(prim.relationships[_GRAPH])
-        kept = [name for name in _schemas(prim) if name != _GRAPH_SCHEMA]
-        prim.SetInfo("apiSchemas", Sdf.TokenListOp.CreateExplicit(kept))
+        set_schemas(prim, [name for name in schemas_of(prim) if name != _GRAPH_SCHEMA])
     return [str(prim.path) for prim in driven]
 
 
@@ -52,14 +51,10 @@ def bind_recorded(layer: Sdf.Layer, stage: Usd.Stage, recorded: Collection[str],
 
 def bind(layer: Sdf.Layer, skeleton: Usd.Prim, animation: str) -> None:
     spec = over(layer, skeleton)
-    if _BINDING_SCHEMA not in _schemas(spec):
-        spec.SetInfo("apiSchemas", Sdf.TokenListOp.Create(prependedItems=[*_schemas(spec), _BINDING_SCHEMA]))
+    if _BINDING_SCHEMA not in schemas_of(spec):
+        spec.SetInfo("apiSchemas", Sdf.TokenListOp.Create(prependedItems=[*schemas_of(spec), _BINDING_SCHEMA]))
     relationship = spec.relationships.get(_SOURCE) or Sdf.RelationshipSpec(spec, _SOURCE, False)
     relationship.targetPathList.explicitItems = [animation]
-
-
-def _schemas(prim: Sdf.PrimSpec) -> list[str]:
-    return list(prim.GetInfo("apiSchemas").ApplyOperations([])) if prim.HasInfo("apiSchemas") else []
 
 
 def _source(prim: Usd.Prim) -> str:

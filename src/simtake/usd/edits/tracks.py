@@ -1,6 +1,5 @@
 """Recorded attribute values as the series that a take's layer holds."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,16 +8,17 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.errors import listing
 from simtake.core.series import Series
-from simtake.usd.edits.op_orders import ORDER, one_order, resets_change
+from simtake.usd.edits.op_orders import one_order, resets_change
 from simtake.usd.edits.prims import Prims
 from simtake.usd.edits.scope import is_present
 from simtake.usd.edits.steps import combined, preceded, same, settled, steps
+from simtake.usd.notes import Notes
+from simtake.usd.ops import ORDER
 from simtake.usd.stages import rate_of
+from simtake.usd.stripping import JOINT_ENABLED
 from simtake.usd.values import to_numpy
 
-_JOINT_ENABLED = "physics:jointEnabled"
 _UNIFORM = "These attributes are uniform but changed. The take has their samples, which most viewers ignore: {}."
 _RESETS = (
     "These prims began or ceased to reset their transform stack, which USD cannot sample; they keep the first: {}."
@@ -39,21 +39,17 @@ class Tracks:
         self, stage: Usd.Stage, recorded: Mapping[str, Series], prims: Prims, start: float, end: float
     ) -> None:
         self.series: dict[str, Series] = {}
+        self.notes = Notes(most=8)
         self._stage, self._prims, self._start, self._end = stage, prims, start, end
         self._code = start * rate_of(stage)
-        self._problems: dict[str, list[str]] = defaultdict(list)
         by_prim: dict[str, dict[str, Series]] = {path: {} for path in [*prims.presence, *sorted(prims.defined)]}
         for path, series in recorded.items():
             owner, _, name = path.rpartition(".")
-            if name != _JOINT_ENABLED:  # Joints stay off, as in the stage.
+            if name != JOINT_ENABLED:  # Joints stay off, as in the stage.
                 by_prim.setdefault(owner, {})[name] = series
         for owner, named in by_prim.items():
             if is_present(prim := stage.GetPrimAtPath(owner)):
                 self.series |= {f"{owner}.{name}": series for name, series in self._of(prim, named).items()}
-
-    @property
-    def warnings(self) -> list[str]:
-        return [message.format(listing(names)) for message, names in self._problems.items()]
 
     def _of(self, prim: Usd.Prim, recorded: Mapping[str, Series]) -> dict[str, Series]:
         path = str(prim.GetPath())
@@ -77,7 +73,7 @@ class Tracks:
         for name, series in tracks.items():
             uniform = (attribute := prim.GetAttribute(name)) and attribute.GetVariability() == Sdf.VariabilityUniform
             if uniform and sum(value is not None for value in series.values) > 1:
-                self._problems[_UNIFORM].append(f"{path}.{name}")
+                self.notes.add(_UNIFORM, f"{path}.{name}")
         return tracks
 
     def _from_the_start(self, attribute: Usd.Attribute, series: Series, born: float) -> Series:
@@ -90,7 +86,7 @@ class Tracks:
     def _fix_order(self, prim: Usd.Prim, tracks: dict[str, Series]) -> None:
         if (orders := tracks.get(ORDER)) and len(orders) > 1:
             if resets_change(orders):
-                self._problems[_RESETS].append(str(prim.GetPath()))
+                self.notes.add(_RESETS, prim.GetPath())
             tracks |= one_order(orders, partial(self._whole, prim, dict(tracks)))
         elif ops := {name for name in tracks if name.startswith("xformOp:")}:
             order = list((orders or self._own(prim, ORDER)).values[0] or [])

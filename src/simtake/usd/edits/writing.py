@@ -18,11 +18,12 @@ from simtake.usd.edits.root_motion import bake_root_motion
 from simtake.usd.edits.skeletons import bind_recorded, disconnect_graphs
 from simtake.usd.edits.steps import keyframes
 from simtake.usd.edits.tracks import Tracks
-from simtake.usd.stages import prim_specs, rate_of, usd_errors
+from simtake.usd.specs import attribute_specs, laid_over, prim_specs
+from simtake.usd.stages import rate_of, usd_errors
 from simtake.usd.values import is_interpolated, to_usd
 from simtake.usd.writing.animation import root_metadata, write_animation
 from simtake.usd.writing.baking import write_stage
-from simtake.usd.writing.binding import Binding, laid_over, scratch_stage
+from simtake.usd.writing.binding import Binding, scratch_stage
 from simtake.usd.writing.merging import merge_beneath
 from simtake.usd.writing.overs import time_codes
 
@@ -81,7 +82,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
             arrangement = _arrangement(edits, properties)
             metadata = root_metadata(stage, arrangement, edits.fps)
             metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
-            warnings = prims.warnings + tracks.warnings + _dangling(stage, prims.layer)
+            warnings = prims.notes.warnings() + tracks.notes.warnings() + _dangling(stage, prims.layer)
             warnings += write_animation(partial, stage, Binding(stage, ()), arrangement, [str], metadata)
         layer = Sdf.Layer.FindOrOpen(str(partial))
         _merge(layer, declared)
@@ -106,7 +107,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
 
 
 def _merge(samples: Sdf.Layer, declared: Sdf.Layer) -> None:
-    for attribute in (each for prim in prim_specs(declared) for each in prim.attributes):
+    for attribute in attribute_specs(declared):
         if own := samples.GetAttributeAtPath(attribute.path):
             own.custom = attribute.custom
     merge_beneath(samples, declared)

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from pxr import Usd, UsdGeom
+from pxr import Usd
 
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Series
 from simtake.core.take import JointPrim
+from simtake.usd.posing import joint_unit
 from simtake.usd.reading.frames import Frames, codes_of
 from simtake.usd.reading.source import Moments, Source, Track, read_tracks, stacked
 from simtake.usd.reading.survey import Joint
@@ -23,7 +24,6 @@ def joints_of(
     """The values, in radians and metres, and the prims of the joints whose state is animated."""
     names = [_display_name(joint.prim) for joint in joints]
     paths = [str(joint.prim.GetPath()) for joint in joints]
-    transforms = UsdGeom.XformCache(codes[0])
 
     def read(track: Track, unit: float, start: int, stop: int) -> np.ndarray:
         with source.reading():
@@ -34,10 +34,7 @@ def joints_of(
     for key, path, joint in zip(names if len(set(names)) == len(names) else paths, paths, joints, strict=True):
         if not joint.track:
             continue
-        unit = math.pi / 180
-        if joint.kind == "linear":  # A robot in centimetres keeps its joint's unit when it is scaled into metres.
-            scale = abs(transforms.GetLocalToWorldTransform(joint.prim).GetDeterminant3()) ** (1 / 3)
-            unit = (scale or 1.0) * source.units.meters_per_unit
+        unit = joint_unit(joint.prim, codes[0]) if joint.kind == "linear" else math.pi / 180
         values[key] = LazyArray(codes.shape, np.float64, partial(read, joint.track, unit))
         prims[key] = JointPrim(path, joint.kind)
     return values, prims

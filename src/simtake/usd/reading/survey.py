@@ -1,14 +1,13 @@
 """One walk over a stage: what is animated in it, and what looks wrong."""
 
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.errors import listing
 from simtake.usd import asset_files
 from simtake.usd.diagnosis import hidden_motion
+from simtake.usd.notes import Notes
 from simtake.usd.reading.source import Source, Track, is_animated
 from simtake.usd.reading.transforms import neutral
 from simtake.usd.values import layout_of
@@ -17,7 +16,6 @@ _JOINT_STATES: dict[str, Literal["angular", "linear"]] = {
     "state:angular:physics:position": "angular",
     "state:linear:physics:position": "linear",
 }
-_ASSET_TYPES = (Sdf.ValueTypeNames.Asset, Sdf.ValueTypeNames.AssetArray)
 _NOT_XFORMABLE = "These prims have animated ops but no type that can be moved, such as Xform, so they stay still: {}."
 _MISTYPED = "These ops hold a type that does not suit their kind, so they move nothing: {}."
 _ONLY_OVERS = (
@@ -73,7 +71,7 @@ class Survey:
         self._source = source
         self._nodes: dict[Sdf.Path, Node | None] = {Sdf.Path.absoluteRootPath: None}
         self._prototypes: dict[Sdf.Path, _Names] = {}
-        self._problems: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._notes = Notes(most=8)
         self._missing: list[str] = []
         self._playing: set[str] = set()
         self._unlisted: list[str] = []
@@ -83,10 +81,9 @@ class Survey:
 
     @property
     def warnings(self) -> list[str]:
-        found = [message.format(listing(names)) for message, names in self._problems.items()]
         overs = [_ONLY_OVERS.format(self._source.name)] if self._only_overs else []
         hidden = hidden_motion(self._source.stage, self._playing, self._unlisted)
-        return [*overs, *hidden, *found, *asset_files.missing_warnings(self._missing)]
+        return [*overs, *hidden, *self._notes.warnings(), *asset_files.missing_warnings(self._missing)]
 
     def _walk(self) -> None:
         wanted = Usd.PrimIsActive & ~Usd.PrimIsAbstract if self._only_overs else Usd.PrimDefaultPredicate
@@ -112,7 +109,7 @@ class Survey:
                 names.animated.append(name)
             if name in _JOINT_STATES:
                 names.joint_states.append(name)
-            if attribute.GetTypeName() in _ASSET_TYPES:
+            if attribute.GetTypeName() in asset_files.ASSET_TYPES:
                 self._check_assets(attribute)
         return names
 
@@ -139,7 +136,7 @@ class Survey:
     def _add_body(self, prim: Usd.Prim, tracks: dict[str, Track]) -> None:
         path = prim.GetPath()
         if not self._is_xformable(prim):
-            self._problems[_NOT_XFORMABLE][str(path)] = None
+            self._notes.add(_NOT_XFORMABLE, path)
             return
         node = self._nodes[path] = self._node(prim, self._enclosing(prim.GetParent()), tracks)
         ops = node.ops if node and node.path == str(path) else ()
@@ -148,7 +145,7 @@ class Survey:
             self.bodies.append(node)
         self.properties.extend(track for track, kind in used.items() if kind.startswith("scale"))
         for track in tracks.values():
-            if track not in used and track.path not in self._problems.get(_MISTYPED, ()):
+            if track not in used and not self._notes.has(_MISTYPED, track.path):
                 self._unlisted.append(track.path)
 
     def _enclosing(self, prim: Usd.Prim) -> Node | None:
@@ -171,7 +168,7 @@ class Survey:
             if _suits(attribute.GetTypeName(), kind):
                 ops.append(Op(kind, op.IsInverseOp(), attribute, tracks.get(attribute.GetName())))
             else:
-                self._problems[_MISTYPED][str(attribute.GetPath())] = None
+                self._notes.add(_MISTYPED, attribute.GetPath())
         for index in range(1, len(ops)):
             if ops[index - 1].attribute == ops[index].attribute and ops[index - 1].inverse != ops[index].inverse:
                 ops[index - 1 : index + 1] = [op._replace(cancelled=True) for op in ops[index - 1 : index + 1]]

@@ -9,9 +9,10 @@ from pxr import Usd
 from simtake.core import progress
 from simtake.core.arranging import Arrangement
 from simtake.usd.crate import CrateLayer, Withheld
+from simtake.usd.specs import laid_over
 from simtake.usd.stages import units_of
 from simtake.usd.writing import attributes
-from simtake.usd.writing.binding import Binding, laid_over
+from simtake.usd.writing.binding import Binding
 from simtake.usd.writing.overs import Overs, time_codes
 from simtake.usd.writing.rig import Rig
 from simtake.usd.writing.transforms import write_transforms

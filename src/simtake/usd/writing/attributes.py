@@ -4,14 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pxr import Sdf, Usd, UsdGeom
+from pxr import Sdf, Usd
 
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.usd.crate.values import BLOCKED, ValueType, value_type
-from simtake.usd.stages import units_of
+from simtake.usd.ops import completed_orders, set_order
+from simtake.usd.posing import joint_unit
 from simtake.usd.values import to_numpy, to_usd, usd_type_of
 from simtake.usd.writing.binding import Binding
 from simtake.usd.writing.overs import Overs
@@ -19,11 +20,12 @@ from simtake.usd.writing.overs import Overs
 Properties = Mapping[tuple[Usd.Prim, str], Series]
 """Series by prim and attribute name."""
 
+HOMELESS = "The stage has no place for these properties: {}."
+
 
 def write_joints(overs: Overs, binding: Binding) -> list[str]:
     """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
     take, values, kind = overs.take, overs.values, value_type("float")
-    meters_per_unit, cache = units_of(overs.stage).meters_per_unit, UsdGeom.XformCache(Usd.TimeCode.EarliestTime())
     homeless = []
     for name, positions in take.joints.items():
         joint = take.joint_prims.get(name)
@@ -35,15 +37,13 @@ def write_joints(overs: Overs, binding: Binding) -> list[str]:
         if joint.kind == "angular":
             stored = np.degrees(np.asarray(positions, np.float64))
         else:
-            scale = np.cbrt(abs(cache.GetLocalToWorldTransform(prim).GetDeterminant3())) or 1.0
-            stored = np.asarray(positions, np.float64) / (meters_per_unit * scale)
+            stored = np.asarray(positions, np.float64) / joint_unit(prim, Usd.TimeCode.EarliestTime())
         reps = values.many(kind, stored)
         samples = values.samples(overs.frames, reps) if (reps != reps[0]).any() else 0
         overs.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
         overs.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
-    return [f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}."] * any(
-        homeless
-    )
+    message = f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}."
+    return [message] if homeless else []
 
 
 def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[str]]:
@@ -51,22 +51,11 @@ def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[s
     bound, homeless = {}, []
     for path, series in overs.take.properties.items():
         if len(series) and not series.in_stage:
-            source, _, name = path.rpartition(".")
-            if (
-                source
-                and (prim_path := _prim_path(overs, binding, source))
-                and Sdf.Path.IsValidNamespacedIdentifier(name)
-            ):
-                bound[overs.stage.GetPrimAtPath(prim_path), name] = series
+            if place := binding.find_attribute(path):
+                bound[place] = series
             else:
                 homeless.append(path)
-    return bound, [f"The stage has no place for these properties: {listing(homeless)}."] * any(homeless)
-
-
-def _prim_path(overs: Overs, binding: Binding, source: str) -> str | None:
-    """The prim that a path means. One spelled in Unicode, which a binding matches only if it can move, means itself."""
-    exact = not source.isascii() and Sdf.Path.IsValidPathString(source) and overs.stage.GetPrimAtPath(source)
-    return source if exact else binding.find(source)
+    return bound, [HOMELESS.format(listing(homeless))] if homeless else []
 
 
 def write_properties(overs: Overs, properties: Properties) -> list[str]:
@@ -91,7 +80,7 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
             unfit.append(f"{prim.GetPath()}.{name} ({error})")
     for prim, order in completed_orders(properties).items():
         overs.op_order(prim, order)
-    return [f"These properties are left out: {listing(unfit, 3)}."] * any(unfit)
+    return [f"These properties are left out: {listing(unfit, 3)}."] if unfit else []
 
 
 def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
@@ -106,27 +95,8 @@ def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
         for row, code in zip(rows, overs.stage_codes(times).tolist(), strict=True):
             layer.SetTimeSample(spec.path, code, to_usd(series.values[row], spec.typeName))
     for prim, order in completed_orders(ops).items():
-        owner = layer.GetPrimAtPath(prim.GetPath())
-        Sdf.AttributeSpec(owner, "xformOpOrder", Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform).default = order
+        set_order(layer.GetPrimAtPath(prim.GetPath()), order)
     return layer
-
-
-def completed_orders(properties: Properties) -> dict[Usd.Prim, list[str]]:
-    """New op orders for prims with a sampled op that their order lacks, which USD would ignore."""
-    orders: dict[Usd.Prim, list[str]] = {}
-    for prim, name in properties:
-        if name.startswith("xformOp:") and (prim, "xformOpOrder") not in properties:
-            order = orders.get(prim) or list(prim.GetAttribute("xformOpOrder").Get() or [])
-            if name not in order:
-                later = (place for place, op in enumerate(order) if _rank(op) > _rank(name))
-                order.insert(next(later, len(order)), name)
-                orders[prim] = order
-    return orders
-
-
-def _rank(op: str) -> int:
-    """Where an op usually stands: translation, then rotation, then scale."""
-    return 0 if op.startswith(("!reset", "xformOp:translate")) else 2 if op.startswith("xformOp:scale") else 1
 
 
 def type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:

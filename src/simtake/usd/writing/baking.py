@@ -14,11 +14,12 @@ from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writi
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, named_assets, package
 from simtake.usd.crate import Withheld
+from simtake.usd.specs import laid_over
 from simtake.usd.stacking import LayeredTake, lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
 from simtake.usd.writing.animation import root_metadata, write_animation
-from simtake.usd.writing.binding import Binding, laid_over, scratch_stage
+from simtake.usd.writing.binding import Binding, scratch_stage
 from simtake.usd.writing.environments import Environments
 from simtake.usd.writing.merging import merge_beneath
 

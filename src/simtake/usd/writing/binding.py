@@ -1,8 +1,7 @@
 """Finding the prim that each recorded path means, and making the ones that a stage lacks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.errors import InputError, listing
 from simtake.usd.names import is_identifier, unique_identifiers
+from simtake.usd.specs import enclosing_instances
 from simtake.usd.stages import name_of, open_stage
 from simtake.usd.writing.markers import add_markers, has_geometry
 
@@ -24,30 +24,6 @@ def scratch_stage(source: Path | Usd.Stage | None) -> Usd.Stage:
         stage = source if isinstance(source, Usd.Stage) else open_stage(source)
     stage.SetEditTarget(stage.GetSessionLayer())
     return stage
-
-
-@contextmanager
-def laid_over(stage: Usd.Stage, layer: Sdf.Layer) -> Iterator[None]:
-    """For the length of the block, `layer` is stronger than all of the stage's files."""
-    if layer.empty:  # Adding a layer recomposes the stage.
-        yield
-        return
-    above = stage.GetSessionLayer().subLayerPaths
-    above.insert(0, layer.identifier)
-    try:
-        yield
-    finally:
-        above.remove(layer.identifier)
-
-
-def enclosing_instances(prim: Usd.Prim) -> list[str]:
-    """The instances above a prim. USD ignores every opinion about it until they stop being instances."""
-    paths = []
-    while prim.IsInstanceProxy():
-        prim = prim.GetParent()
-        if prim.IsInstance():
-            paths.append(str(prim.GetPath()))
-    return paths
 
 
 class Binding:
@@ -101,6 +77,16 @@ class Binding:
                 return None
             self._known[path] = match
         return self._known[path]
+
+    def find_attribute(self, path: str) -> tuple[Usd.Prim, str] | None:
+        """The prim and the name that an attribute's path means, if the stage has a place for it."""
+        source, _, name = path.rpartition(".")
+        if not source or not Sdf.Path.IsValidNamespacedIdentifier(name):
+            return None
+        # `find` matches a name in Unicode only if its prim can move.
+        exact = not source.isascii() and Sdf.Path.IsValidPathString(source) and self._stage.GetPrimAtPath(source)
+        found = source if exact else self.find(source)
+        return (self._stage.GetPrimAtPath(found), name) if found else None
 
     def _child(self, parent: str, name: str) -> str | None:
         if is_identifier(name) and self._stage.GetPrimAtPath(f"{parent}/{name}"):

@@ -6,9 +6,16 @@ import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux
 
 from simtake.usd.names import unique_identifiers
-from simtake.usd.stages import prim_specs, units_of
+from simtake.usd.ops import set_order
+from simtake.usd.specs import prim_specs
+from simtake.usd.stages import units_of
 
 _TEMPLATE = "/SimtakeEnvironment"
+
+
+def home_of(env: int) -> str:
+    """The path of an environment's own prim."""
+    return f"/World/envs/env_{env}"
 
 
 class Environments:
@@ -30,7 +37,7 @@ class Environments:
 
     def placement(self, env: int) -> Callable[[str], str]:
         """Gives the path in one environment for a path in the stage."""
-        return lambda path: self._moved(path, f"/World/envs/env_{env}")
+        return lambda path: self._moved(path, home_of(env))
 
     def layer(self, flat: Sdf.Layer) -> Sdf.Layer:
         """The laid-out scene, from the flattened stage. It holds the stage once, as a class for all the copies."""
@@ -54,8 +61,7 @@ class Environments:
                 prim.referenceList.Prepend(Sdf.Reference(primPath=_TEMPLATE))
                 translate = Sdf.AttributeSpec(prim, "xformOp:translate:origin", Sdf.ValueTypeNames.Double3)
                 translate.default = Gf.Vec3d(*units.positions_to_stage(origin).tolist())
-                order = Sdf.AttributeSpec(prim, "xformOpOrder", Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform)
-                order.default = [translate.name]
+                set_order(prim, [translate.name])
                 for path in shared if place else ():
                     Sdf.CreatePrimInLayer(layer, self.placement(env)(path)).active = False
         return layer

@@ -6,12 +6,12 @@ from itertools import product
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdLux, Vt
 
+from simtake.usd.meshes import CUBE_FACES
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import units_of
 
 _LENGTH, _THICKNESS = 0.1, 0.008
 _COLOURS = [(0.9, 0.1, 0.1), (0.1, 0.7, 0.1), (0.1, 0.25, 0.95)]
-_BOX_FACES = np.array([[0, 1, 3, 2], [4, 6, 7, 5], [0, 4, 5, 1], [2, 3, 7, 6], [0, 2, 6, 4], [1, 5, 7, 3]])
 _SHARED = "/SimtakeMarker"
 
 
@@ -21,6 +21,11 @@ def has_geometry(prim: Usd.Prim) -> bool:
         each.IsA(UsdGeom.Boundable) or each.IsA(UsdGeom.Camera) or each.HasAPI(UsdLux.LightAPI)
         for each in Usd.PrimRange(prim, Usd.TraverseInstanceProxies())
     )
+
+
+def is_marker(prim: Usd.Prim) -> bool:
+    """Whether a shape is the axes that stand for a body without geometry."""
+    return prim.GetName() == "axes" and any(spec.path.HasPrefix(_SHARED) for spec in prim.GetPrimStack())
 
 
 def add_markers(stage: Usd.Stage, paths: Sequence[str]) -> None:
@@ -46,6 +51,6 @@ def _define_shared(stage: Usd.Stage) -> None:
     mesh.CreatePointsAttr(Vt.Vec3fArray.FromNumpy(points))
     mesh.CreateExtentAttr(Vt.Vec3fArray.FromNumpy(np.array([points.min(axis=0), points.max(axis=0)])))
     mesh.CreateFaceVertexCountsAttr([4] * 18)
-    mesh.CreateFaceVertexIndicesAttr(np.concatenate([_BOX_FACES + 8 * axis for axis in range(3)]).ravel().tolist())
+    mesh.CreateFaceVertexIndicesAttr(np.concatenate([CUBE_FACES + 8 * axis for axis in range(3)]).ravel().tolist())
     mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
     mesh.CreateDisplayColorPrimvar(UsdGeom.Tokens.uniform).Set([colour for colour in _COLOURS for _ in range(6)])

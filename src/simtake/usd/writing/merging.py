@@ -2,7 +2,7 @@
 
 from pxr import Sdf
 
-_VALUES = ("default", "timeSamples", "spline")
+from simtake.usd.specs import VALUE_KEYS, schemas_of, set_schemas
 
 
 def merge_beneath(overs: Sdf.Layer, flat: Sdf.Layer) -> None:
@@ -23,8 +23,7 @@ def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
     overs, flat = strong.layer, weak.layer
     for key in weak.ListInfoKeys():
         if key == "apiSchemas" and strong.HasInfo(key):
-            schemas = strong.GetInfo(key).ApplyOperations(weak.GetInfo(key).ApplyOperations([]))
-            strong.SetInfo(key, Sdf.TokenListOp.CreateExplicit(schemas))
+            set_schemas(strong, strong.GetInfo(key).ApplyOperations(schemas_of(weak)))
         elif key == "specifier":  # This and the type are on every prim, and `SetInfo` is slow to convert a value.
             strong.specifier = weak.specifier
         elif key == "typeName" and weak.typeName and not strong.typeName:
@@ -38,7 +37,7 @@ def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
             for key in theirs.ListInfoKeys():
                 if key == "connectionPaths":
                     own.connectionPathList.explicitItems = list(theirs.connectionPathList.GetAddedOrExplicitItems())
-                elif key not in _VALUES and not own.HasInfo(key):
+                elif key not in VALUE_KEYS and not own.HasInfo(key):
                     own.SetInfo(key, theirs.GetInfo(key))
         elif not (order and theirs.name.startswith("xformOp:") and theirs.name not in order.default):
             Sdf.CopySpec(flat, theirs.path, overs, theirs.path)

@@ -9,8 +9,8 @@ from pxr import Usd
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.usd.crate import CrateLayer
+from simtake.usd.specs import enclosing_instances
 from simtake.usd.stages import rate_of
-from simtake.usd.writing.binding import enclosing_instances
 
 JUMP = 1e-4
 """Time codes that a jump takes. USD has one sample per code and blends between them, so it cannot take none."""

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pxr import Sdf, Usd, UsdGeom
+from pxr import Usd, UsdGeom
 
 from simtake.core import poses
+from simtake.usd.ops import shaping_ops
 
 _EPSILON = 1e-9
 _FLOAT32_NOISE = 1e-6
@@ -161,7 +162,7 @@ def _is_similarity(transforms: np.ndarray) -> np.ndarray:
 def _reshapes(xformable: UsdGeom.Xformable) -> bool:
     """Whether a prim's own animation changes its scale or shear."""
     ops = xformable.GetOrderedXformOps()
-    shaping = [op for op in ops if op.GetOpName().split(":")[1].startswith(("scale", "transform"))]
+    shaping = shaping_ops(ops)
     if not shaping:
         return False
     codes = xformable.GetTimeSamples()
@@ -169,20 +170,3 @@ def _reshapes(xformable: UsdGeom.Xformable) -> bool:
         return any(op.MightBeTimeVarying() for op in shaping)
     stretches = poses.decompose(np.array([xformable.GetLocalTransformation(ops, code) for code in codes]))[2]
     return bool(np.ptp(stretches, axis=0).max() > _FLOAT32_NOISE * np.abs(stretches).max())
-
-
-def op_name(prim: Usd.Prim, op: str, type_name: str | Sdf.ValueTypeName) -> str:
-    """What to call a new op. A value must have the type that its op declares, so one of another type is replaced."""
-    name = f"xformOp:{op}"
-    while prim.HasAttribute(name) and prim.GetAttribute(name).GetTypeName() != type_name:
-        name += ":simtake"
-    return name
-
-
-def scale_and_shear(stretches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Split (..., 3, 3) stretches into scales (..., 3) and the shear matrices (..., 4, 4) that come before them."""
-    scales = np.diagonal(stretches, axis1=-2, axis2=-1)
-    shears = np.tile(np.eye(4), (*stretches.shape[:-2], 1, 1))
-    np.divide(stretches, scales[..., None, :], out=shears[..., :3, :3], where=np.abs(scales[..., None, :]) > _EPSILON)
-    shears[np.abs(shears) < _EPSILON] = 0
-    return scales, shears

@@ -6,9 +6,10 @@ from simtake.core import progress
 from simtake.core.lazy import blocks
 from simtake.usd.crate import SampleStream
 from simtake.usd.crate.values import value_type
+from simtake.usd.ops import op_name, scale_and_shear
 from simtake.usd.stages import units_of
 from simtake.usd.writing.overs import Overs
-from simtake.usd.writing.rig import Rig, op_name, scale_and_shear
+from simtake.usd.writing.rig import Rig
 
 _POSE_BYTES = 7 * 8
 
