@@ -204,7 +204,7 @@ def test_a_size_or_a_step_beyond_reason_is_refused(change, message):
 def test_a_robot_beyond_reason_is_refused(tmp_path, geometry, origin, mimic, message):
     links = link("a"), link("b"), link("c", shape("collision", geometry, origin))
     joints = joint("first", "continuous", "a", "b"), joint("second", "continuous", "b", "c", mimic)
-    with pytest.raises(InputError, match=rf"line \d: {message} cannot be over 1,000,000"):
+    with pytest.raises(InputError, match=rf"line \d: {message} is over the limit of 1,000,000"):
         simtake.load_model(robot(tmp_path / "robot.urdf", *links, *joints))
 
 

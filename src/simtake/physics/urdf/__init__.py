@@ -11,11 +11,12 @@ from simtake.physics.documents import Node
 from simtake.physics.start import initial_data
 from simtake.physics.urdf.assets import Assets, read_assets
 from simtake.physics.urdf.contacts import exclude_overlaps
-from simtake.physics.urdf.description import Description, describe
+from simtake.physics.urdf.description import Description
 from simtake.physics.urdf.drives import add_drives
 from simtake.physics.urdf.geoms import GeomWriter
 from simtake.physics.urdf.locating import Locator
 from simtake.physics.urdf.masses import set_masses
+from simtake.physics.urdf.reading import describe
 from simtake.physics.urdf.tree import add_tree
 
 
