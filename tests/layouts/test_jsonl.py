@@ -119,9 +119,9 @@ BAD = {
     "format version 2": line(more=', "simtake": {"version": 2}'),
     "simtake.joints.elbow must be a list": line(more=', "simtake": {"version": 1, "joints": {"elbow": 1}}'),
     "simtake.assets must be an object": line(more=', "simtake": {"version": 1, "assets": []}'),
-    "nested more": "[" * 1_000_000,
-    "64 deep": line(more=', "note": ' + "[" * 100 + "]" * 100),
-    "longer than 16 MB": " " * 17 * 2**20,
+    "nested to a depth": "[" * 1_000_000,
+    "limit of 64": line(more=', "note": ' + "[" * 100 + "]" * 100),
+    "limit of 16 MB": " " * 17 * 2**20,
     "not UTF-8": line(name="\udce9"),
 }
 

@@ -237,6 +237,7 @@ def thing(**keys):
         (thing(asset={"bx": 1}), "Did you mean 'box'"),
         (thing(asset={"box": 1, "sphere": 1}), "give one shape"),
         (thing(asset={"box": [1, 0, 1]}), r"asset: box\[1\]: it must be greater than 0"),
+        (thing(asset={"box": 2e6}), r"from 1e-6 to 1,000,000 \(SPEC_SIZE\), not 2e\+06"),
         (thing(asset={"sphere": [1, 2, 1]}), "give its diameter"),
         (thing(asset={"cylinder": 1}), r"give \[diameter, height\]"),
         (thing(asset={"capsule": [2, 1]}), "more than its diameter"),

@@ -10,6 +10,12 @@ NESTING = 64
 """Levels of YAML, of JSON, of MJCF files that include each other, and of groups in a demonstration."""
 YAML_VALUES = 1_000_000
 """Values in a YAML document, with its aliases written out."""
+SPEC_SIZE = 1_000_000
+"""A size in metres or a scale, in a spec or registry. The least is its reciprocal."""
+SPEC_STEPS = 1_000_000
+"""Physics steps in a step of an environment, and steps of an environment to settle for."""
+REBUILDS = 10_000
+"""Rebuilds of one run of an experiment."""
 
 XML_BYTES = 256 * MB
 """An MJCF or URDF file, with all that it includes."""
@@ -21,6 +27,8 @@ INCLUDES = 2_000
 """Includes of a model, or sublayers of a stage, each time that they are named."""
 BODIES = 500_000
 """Bodies of a model, with its replicas and environments."""
+URDF_NUMBER = 1_000_000
+"""A position, angle, size, scale or multiplier in a URDF file."""
 PRIMS = 5_000_000
 """Prims of a stage, with its references and instances written out."""
 FRAMES = 20_000_000

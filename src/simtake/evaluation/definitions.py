@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
 
+from simtake.core import limits
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.spelling import typed_path
@@ -77,7 +78,7 @@ class Run(Settings):
     environment_builder: Builder = Builder()
     rollout_limit: RolloutLimit = RolloutLimit()
     task: TaskChanges = TaskChanges()
-    num_rebuilds: PositiveInt = Field(1, le=10_000)
+    num_rebuilds: PositiveInt = Field(1, le=limits.REBUILDS)
     recorded_variation_samples_paths: list[str] | None = None
     variations: dict[str, Any] | None = None
     assets: str | None = None

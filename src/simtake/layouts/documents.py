@@ -28,7 +28,7 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
     except (IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a YAML file that you may read.") from error
     if len(content) > limits.SETTINGS_BYTES:
-        raise InputError(f"{path} is over {limits.SETTINGS_BYTES >> 20} MB, too large for a file of settings.")
+        raise InputError(f"{path} is too large for a file of settings: it is {limits.over('SETTINGS_BYTES')}.")
     document = parse_yaml(_decoded(content, str(path)), str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold `key: value` lines, but {'is empty' if document is None else 'does not'}.")
@@ -95,9 +95,10 @@ def _refuse_excess(events: Iterable[Any]) -> None:
         elif isinstance(event, yaml.ScalarEvent):
             nodes += 1
         if deepest[-1] > limits.NESTING:
-            raise _fault(f"values are nested more than {limits.NESTING} deep", event.start_mark)
+            raise _fault(f"values are nested to a depth {limits.over('NESTING')}", event.start_mark)
         if nodes > limits.YAML_VALUES:
-            raise _fault(f"with its aliases written out, this has over {limits.YAML_VALUES:,} values", event.start_mark)
+            excess = limits.over("YAML_VALUES")
+            raise _fault(f"with its aliases written out, the number of values is {excess}", event.start_mark)
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]

@@ -11,6 +11,8 @@ from typing import Any
 from simtake.core import limits
 from simtake.core.errors import InputError
 
+_TOO_DEEP = f"it is nested to a depth {limits.over('NESTING')}."
+
 
 def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object in a file, with its line number. Blank lines are skipped."""
@@ -35,7 +37,7 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _parse(line: str) -> dict[str, Any] | None:
     if len(line) > limits.LINE_BYTES:
-        raise InputError(f"it is longer than {limits.LINE_BYTES >> 20} MB. Each layout goes on a line of its own.")
+        raise InputError(f"its length is {limits.over('LINE_BYTES')}. Each layout goes on a line of its own.")
     if not (line := line.lstrip("\ufeff").strip()):
         return None
     try:
@@ -47,13 +49,13 @@ def _parse(line: str) -> dict[str, Any] | None:
         cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
         raise InputError(f"it is not valid JSON ({cause}). Each line must hold one whole object.") from None
     except RecursionError:
-        raise InputError(f"it is nested more than {limits.NESTING} deep.") from None
+        raise InputError(_TOO_DEEP) from None
     except ValueError as error:
         raise InputError(str(error) if isinstance(error, InputError) else "a number has too many digits.") from None
     if not isinstance(row, dict):
         raise InputError("it is not a JSON object. Each line must hold one, in braces.")
     if line.count("{") + line.count("[") > limits.NESTING and _too_deep(row):
-        raise InputError(f"it is nested more than {limits.NESTING} deep.")
+        raise InputError(_TOO_DEEP)
     return row
 
 

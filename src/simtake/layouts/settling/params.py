@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from simtake.core import limits
 from simtake.layouts.validating import Settings, validated
 
 _ARENA = "isaaclab_arena.offline_placement.post_physics_validation."
@@ -77,7 +78,7 @@ class Validators(Settings):
 class Settling(Settings):
     """`SettledPlacementParams`, checked."""
 
-    num_steps: PositiveInt = Field(default=120, le=1_000_000)
+    num_steps: PositiveInt = Field(default=120, le=limits.SPEC_STEPS)
     hold_robot: bool = True
     validators: Validators = Field(default_factory=Validators)
 

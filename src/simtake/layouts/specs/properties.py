@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from simtake.core import limits
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose
 from simtake.layouts.specs.entries import Entry
@@ -55,8 +56,9 @@ def _opaque(value: Any) -> Any:
 
 
 def _within_reason(size: float) -> float:
-    if not 1e-6 <= size <= 1e6:
-        raise ValueError(f"it must be from 1e-6 to 1e6, not {size:g}")
+    if not 1 / limits.SPEC_SIZE <= size <= limits.SPEC_SIZE:
+        least = np.format_float_scientific(1 / limits.SPEC_SIZE, trim="-", exp_digits=1)
+        raise ValueError(f"it must be from {least} to {limits.amount('SPEC_SIZE')} (SPEC_SIZE), not {size:g}")
     return size
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
+from simtake.core import limits
 from simtake.layouts.specs.entries import Entry
 from simtake.layouts.specs.remarks import Remarks
 from simtake.layouts.specs.types import Vector
@@ -29,7 +30,7 @@ class _Viewer(_Open):
 
 
 class _Override(_Open):
-    decimation: PositiveInt | None = Field(None, le=1_000_000)
+    decimation: PositiveInt | None = Field(None, le=limits.SPEC_STEPS)
 
 
 class Simulator(NamedTuple):
