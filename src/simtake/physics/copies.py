@@ -15,6 +15,7 @@ import numpy as np
 from simtake.core.errors import listing, warn
 from simtake.physics.compiling import compile_spec, delete, reporting
 from simtake.physics.endless import add_ground, cut_to_boxes, find_planes, move_suns, share_ground
+from simtake.physics.naming import free_name
 
 _IN_TREE = {
     "bodies": "body",
@@ -84,13 +85,6 @@ def name_everything(spec: mujoco.MjSpec) -> None:
         for index, element in enumerate(elements):
             if not element.name:
                 element.name = free_name(f"{word}_{index}", taken)
-
-
-def free_name(name: str, taken: set[str]) -> str:
-    """`name`, followed by as many underscores as it takes to be none of `taken`."""
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:

@@ -59,6 +59,7 @@ class Functions:
             setattr(self, name, function(find(f"gl{name}"), signature))
 
     def __getattr__(self, name: str) -> Any:
+        """Only tells the type checker that there are attributes which it cannot see."""
         raise AttributeError(name)
 
     def new(self, kind: str) -> int:

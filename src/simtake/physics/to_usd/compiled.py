@@ -1,9 +1,10 @@
-"""Reading a compiled model: names, slices of its flat arrays, and what its viewer shows."""
+"""Reading a compiled model: slices of its flat arrays, and what its viewer shows."""
 
 import mujoco
 import numpy as np
 
 from simtake.core import poses
+from simtake.physics.naming import names_of
 
 SHOWN_GROUPS = 3
 """MuJoCo's viewer starts with groups 0, 1 and 2 switched on."""
@@ -11,16 +12,9 @@ SHOWN_GROUPS = 3
 _UNSET_RGBA = np.array([0.5, 0.5, 0.5, 1.0], np.float32)
 
 
-def names(model: mujoco.MjModel, kind: str) -> list[str]:
-    """The name of each `body`, `geom`, `jnt`, `cam` and so on; empty where it has none."""
-    text = model.names
-    starts = getattr(model, f"name_{kind}adr").tolist()
-    return [text[start : text.index(b"\0", start)].decode(errors="replace") for start in starts]
-
-
 def described(model: mujoco.MjModel, kind: str, chosen: np.ndarray) -> list[str]:
     """For a message, the name or else the number of each element that the mask `chosen` picks."""
-    known = names(model, kind) if chosen.any() else []
+    known = names_of(model, kind) if chosen.any() else []
     return [known[index] or f"number {index}" for index in np.flatnonzero(chosen)]
 
 

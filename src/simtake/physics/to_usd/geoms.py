@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Vt
 
+from simtake.physics.naming import names_of
 from simtake.physics.to_usd import compiled, mapping, shapes, specs, surfaces
 from simtake.physics.to_usd.layout import WORLD, Layout
 from simtake.physics.to_usd.mapping import Mapping
@@ -94,7 +95,7 @@ class _Meshes:
 
     def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
         self._layer, self._model, self._layout = layer, model, layout
-        self._names = {kind: compiled.names(model, kind) for kind in ("mesh", "hfield")}
+        self._names = {kind: names_of(model, kind) for kind in ("mesh", "hfield")}
         reach = 2 * np.abs(data.geom_xpos).max(initial=0)
         self._far = float(reach + _FLOOR_EXTENTS * model.stat.extent)
         self._scope = ""

@@ -12,7 +12,7 @@ from pxr import Gf, Sdf
 
 from simtake.core import poses
 from simtake.core.take import JointPrim
-from simtake.physics.copies import free_name
+from simtake.physics.naming import free_name
 from simtake.physics.to_usd import compiled, specs
 from simtake.physics.to_usd.layout import Layout
 from simtake.physics.to_usd.specs import Types

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from simtake.physics.to_usd import compiled
+from simtake.physics.naming import names_of
 from simtake.physics.to_usd.specs import Place
 from simtake.usd.names import unique_identifiers
 
@@ -38,7 +38,7 @@ class Layout:
         self._taken: defaultdict[str, set[str]] = defaultdict(set)
         self._roots = {"": WORLD}
         self.groups: list[Place] = []
-        names = compiled.names(model, "body")
+        names = names_of(model, "body")
         self._envs = _body_envs(names, model.body_parentid.tolist())
         self.places = {"body": self._place_bodies(names)}
         for kind in ("flex", "skin", "cam", "light", "jnt", "geom", "site"):
@@ -76,7 +76,7 @@ class Layout:
         return [places[body] for body in range(len(names))]
 
     def _place_parts(self, model: mujoco.MjModel, kind: str) -> list[Place]:
-        names = compiled.names(model, kind)
+        names = names_of(model, kind)
         free = roaming(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in ("flex", "skin"))
         members = defaultdict(list)
         for index, body in enumerate(_owners(model, kind).tolist()):

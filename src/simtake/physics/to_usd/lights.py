@@ -18,7 +18,7 @@ from simtake.physics.to_usd.specs import Place, Types
 
 _SPOT, _DIRECTIONAL, _POINT, _IMAGE = range(4)  # As in mjtLightType, which older versions lack.
 _DOWN = (0.0, 0.0, -1.0)
-_Y_UP_TO_Z_UP = np.array([math.sqrt(0.5), math.sqrt(0.5), 0.0, 0.0])
+_Y_UP_TO_Z_UP = poses.Units(up_axis="Y").wxyzs_from_stage(poses.IDENTITY_WXYZ)
 
 _FILL_DIRECTIONS = poses.rotate(
     np.array([math.cos(0.35), -math.sin(0.35), 0.0, 0.0]),

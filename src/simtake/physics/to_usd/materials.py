@@ -8,7 +8,8 @@ import numpy as np
 from pxr import Gf, Sdf, Vt
 
 from simtake.core.colours import linear
-from simtake.physics.to_usd import compiled, specs, textures
+from simtake.physics.naming import names_of
+from simtake.physics.to_usd import specs, textures
 from simtake.physics.to_usd.layout import WORLD, Layout
 from simtake.physics.to_usd.mapping import Mapping
 from simtake.physics.to_usd.specs import Place, Types
@@ -51,7 +52,7 @@ class Materials:
 
     def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: textures.TextureFiles) -> None:
         self._layer, self._model, self._layout, self._files = layer, model, layout, files
-        self._names = compiled.names(model, "mat")
+        self._names = names_of(model, "mat")
         self._scope = ""
         self._spec = mujoco.MjSpec()
         self._unset = self._spec.add_material()  # Older versions have 1, not -1, for "not given".

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from simtake.core.files import atomic
-from simtake.physics.to_usd import compiled, mapping
+from simtake.physics.naming import names_of
+from simtake.physics.to_usd import mapping
 from simtake.usd.names import identifier
 
 _PANORAMA_HEIGHTS = (256, 512)
@@ -50,7 +51,7 @@ class TextureFiles:
 
     def __init__(self, model: mujoco.MjModel, stage: Path, assets: Path) -> None:
         self._model = model
-        self._names = compiled.names(model, "tex")
+        self._names = names_of(model, "tex")
         self._stage_folder = stage.absolute().parent
         self._folder = assets.absolute() / "textures"
         self._by_texture: dict[int, str] = {}

@@ -9,6 +9,7 @@ from PIL import Image
 
 from simtake.core.spelling import as_utf8
 from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.naming import UniqueNames
 from simtake.physics.urdf.assets import Assets
 from simtake.physics.urdf.description import Link, Shape
 from simtake.physics.urdf.meshes import Part
@@ -24,29 +25,13 @@ _TYPES = {
 }
 
 
-class Names:
-    """Hands out names that differ within each kind of element."""
-
-    def __init__(self) -> None:
-        self._taken: set[tuple[str, str]] = set()
-
-    def claim(self, kind: str, wanted: str) -> str:
-        """`wanted`, or that with the lowest number that is free."""
-        name, number = wanted, 1
-        while (kind, name) in self._taken:
-            number += 1
-            name = f"{wanted}_{number}"
-        self._taken.add((kind, name))
-        return name
-
-
 class GeomWriter:
     """Adds shapes to the bodies of one spec."""
 
     def __init__(self, spec: mujoco.MjSpec, assets: Assets) -> None:
         self._spec = spec
         self._assets = assets
-        self._names = Names()
+        self._names = UniqueNames()
         self._added: dict[Hashable, str] = {}
 
     def add_shapes(self, body: mujoco.MjsBody, link: Link) -> None:

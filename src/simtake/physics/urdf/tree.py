@@ -9,8 +9,8 @@ import numpy as np
 from simtake.core.errors import listing, warn
 from simtake.core.poses import IDENTITY_WXYZ, multiply, rotate
 from simtake.physics.importing import joint_range, set_numbers
+from simtake.physics.naming import UniqueNames
 from simtake.physics.urdf.description import Description, Joint, Origin
-from simtake.physics.urdf.geoms import Names
 
 _HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
 
@@ -25,7 +25,7 @@ class Tree:
 
 def add_tree(spec: mujoco.MjSpec, description: Description) -> Tree:
     """Add a body for every link. Root links are fixed at the origin, and one named `world` is the world."""
-    tree, names = Tree(), Names()
+    tree, names = Tree(), UniqueNames()
     for link in dict.fromkeys(["world", *description.links]):
         names.claim("body", link)
     for joint in description.joints:

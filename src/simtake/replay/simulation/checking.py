@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from simtake.core.errors import listing
-from simtake.core.progress import Advance as Progress
+from simtake.core.progress import Advance
 from simtake.core.take import Take
 from simtake.physics.state import can_sleep
 from simtake.replay.findings import Difference, count
@@ -13,7 +13,7 @@ from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.measuring import Gauge, exceeds, is_physical
 from simtake.replay.simulation.models import recorded_bodies
 from simtake.replay.simulation.player import Player
-from simtake.replay.simulation.script import Advance, Moment, moments
+from simtake.replay.simulation.script import Moment, Stride, moments
 from simtake.replay.simulation.verdicts import EpisodeVerdict
 
 _ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
@@ -44,10 +44,10 @@ class Check:
         self._matched = 0  # The steps before this one are known to match.
         self._parted: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
         self._altered = False
-        self._last: Advance | None = None
+        self._last: Stride | None = None
         self._end = 0.0  # When the last steps ended.
 
-    def run(self, what: str, progress: Progress) -> EpisodeVerdict:
+    def run(self, what: str, progress: Advance) -> EpisodeVerdict:
         verdict, stored = self._verdict, zip(self._take.positions, self._take.wxyzs, strict=True)
         for moment in moments(self._take, self._player.state, what):
             poses = [next(stored, None) for _ in moment.frames]
@@ -58,26 +58,26 @@ class Check:
                 break
             verdict.frames += len(poses)
             progress(len(poses))
-            self._last = moment.advance
-            if moment.advance:
-                self._step(moment.time, moment.advance)
+            self._last = moment.stride
+            if moment.stride:
+                self._step(moment.time, moment.stride)
         else:
             self._leave_unmeasured()
         progress(len(self._take.times) - verdict.frames)
         verdict.hints += self._hints()
         return verdict
 
-    def _step(self, time: float, advance: Advance) -> None:
+    def _step(self, time: float, stride: Stride) -> None:
         player, verdict = self._player, self._verdict
-        player.advance(advance)
-        verdict.steps += advance.steps
-        self._end = time + advance.steps * player.reference.opt.timestep
-        if advance.checksums is None or self._parted:
+        player.advance(stride)
+        verdict.steps += stride.steps
+        self._end = time + stride.steps * player.reference.opt.timestep
+        if stride.checksums is None or self._parted:
             return
-        if (checksums := player.state.checksums()) == advance.checksums:
+        if (checksums := player.state.checksums()) == stride.checksums:
             self._matched = verdict.steps
         else:
-            self._parted, self._altered = (self._matched, verdict.steps - 1), checksums[0] != advance.checksums[0]
+            self._parted, self._altered = (self._matched, verdict.steps - 1), checksums[0] != stride.checksums[0]
             verdict.exact = False
 
     def _arrive(self, moment: Moment) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from simtake.physics.naming import names_of
+from simtake.physics.start import control_addresses
 from simtake.physics.state import start_of
-from simtake.physics.to_usd import compiled
 
 _State, _Joint, _Target = mujoco.mjtState, mujoco.mjtJoint, mujoco.mjtTrn
 _TARGETS = {
@@ -61,7 +62,7 @@ class Elements:
     def names(self, kind: str) -> list[str]:
         """A different name for each `body`, `jnt`, `actuator` and so on, by id."""
         if kind not in self._names:
-            names = self._names[kind] = compiled.names(self.model, kind)
+            names = self._names[kind] = names_of(self.model, kind)
             seen: Counter[str] = Counter()
             for index in (index for index, name in enumerate(names) if not name):
                 stem = f"unnamed {self._belonging(kind, index)}".rstrip()
@@ -128,7 +129,7 @@ class Elements:
 
     def _input_slots(self) -> Iterator[Slot]:
         model = self.model
-        controls = getattr(model, "actuator_ctrladr", np.arange(model.nu))
+        controls = control_addresses(model)
         yield from self._spans(_State.mjSTATE_CTRL, "control of actuator", {"actuator": controls})
         yield from self._spans(_State.mjSTATE_XFRC_APPLIED, "applied force", {"body": 6 * np.arange(model.nbody)})
         yield from self._spans(_State.mjSTATE_EQ_ACTIVE, "switch of equality", {"eq": np.arange(model.neq)})

@@ -7,7 +7,7 @@ from operator import attrgetter
 import mujoco
 import numpy as np
 
-from simtake.physics.to_usd import compiled
+from simtake.physics.naming import names_of
 from simtake.replay.simulation.binding import matches
 from simtake.replay.simulation.elements import Elements
 
@@ -26,7 +26,7 @@ def fields(model: mujoco.MjModel) -> list[str]:
 
 def same_structure(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
     """Whether two models have the same parts in the same order, so that they can differ only in their numbers."""
-    return all(compiled.names(a, kind) == compiled.names(b, kind) for kind in _KINDS) and all(
+    return all(names_of(a, kind) == names_of(b, kind) for kind in _KINDS) and all(
         _get(a, field).shape == _get(b, field).shape for field in fields(a)
     )
 

@@ -11,7 +11,7 @@ from simtake.replay.simulation.binding import Binding
 from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.models import RecordedModel
 from simtake.replay.simulation.parameters import Edits
-from simtake.replay.simulation.script import Advance, Moment
+from simtake.replay.simulation.script import Moment, Stride
 
 
 class Player:
@@ -44,16 +44,16 @@ class Player:
         self.state.state[:] = moment.checkpoints[-1]
         put(self.binding, self.state, self.data, f"the state at {moment.time:g} s of {self._what}")
 
-    def advance(self, advance: Advance) -> None:
+    def advance(self, stride: Stride) -> None:
         """Take a capture's steps; with another timestep, as many as come nearest to the same time."""
-        self.state.ctrl[:] = advance.ctrl
-        if advance.applied is not None:
-            self.state.applied[:] = advance.applied
+        self.state.ctrl[:] = stride.ctrl
+        if stride.applied is not None:
+            self.state.applied[:] = stride.applied
         recorded, own = self.reference.opt.timestep, self.model.opt.timestep
         if recorded == own:
-            self._step(advance.steps)
+            self._step(stride.steps)
         else:
-            goal = self.state.time + advance.steps * recorded
+            goal = self.state.time + stride.steps * recorded
             self.state.state[0] = self.data.time
             self._step(max(0, round((goal - self.data.time) / own)))
             self.state.state[0] = goal

@@ -166,8 +166,8 @@ def _run_up_to(
             player.resume(moment)
         if arrived:
             break
-        if moment.advance:
-            player.advance(moment.advance)
+        if moment.stride:
+            player.advance(moment.stride)
     if player.state.state.tobytes() != state.state.tobytes():
         return False
     mujoco.mj_copyData(data, model, player.data)

@@ -14,7 +14,7 @@ from simtake.core.take import Take
 from simtake.physics.state import Snapshot
 
 
-class Advance(NamedTuple):
+class Stride(NamedTuple):
     """The steps of one capture. `applied` is None if unchanged, and `checksums` if none were recorded."""
 
     steps: int
@@ -30,14 +30,14 @@ class Moment(NamedTuple):
         frames: The number and state of each frame. There are several where a body jumped.
         checkpoints: States that were set by hand. The run went on from the last.
         edits: The model's edits from here on, if they changed.
-        advance: The steps that began here, if any did.
+        stride: The steps that began here, if any did.
     """
 
     time: float
     frames: list[tuple[int, np.ndarray]]
     checkpoints: list[np.ndarray]
     edits: np.ndarray | None
-    advance: Advance | None
+    stride: Stride | None
 
 
 def has_start(take: Take) -> bool:
@@ -71,7 +71,7 @@ def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
             [(next(frames), state) for state in found.get("state", ())],
             found.get("checkpoint", []),
             np.asarray(found["model_edits"][-1]) if "model_edits" in found else None,
-            _advance(found, time, what) if "steps" in found else None,
+            _stride(found, time, what) if "steps" in found else None,
         )
 
 
@@ -81,10 +81,10 @@ def _samples(name: str, series: Series, shape: tuple[int, ...] | None, what: str
     return zip(series.times, repeat(name), series.values)
 
 
-def _advance(found: dict[str, list[Any]], time: float, what: str) -> Advance:
+def _stride(found: dict[str, list[Any]], time: float, what: str) -> Stride:
     if "ctrl" not in found:
         raise InputError(f"In {what}, the steps at {time:g} s have no controls.")
     if not (steps := found["steps"][-1]) >= 1:
         raise InputError(f"In {what}, the number of steps at {time:g} s is {steps}.")
     checksums = tuple(found["checksums"][-1].tolist()) if "checksums" in found else None
-    return Advance(int(steps), found["ctrl"][-1], found.get("applied", [None])[-1], checksums)
+    return Stride(int(steps), found["ctrl"][-1], found.get("applied", [None])[-1], checksums)

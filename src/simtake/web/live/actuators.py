@@ -5,14 +5,14 @@ from typing import Any
 
 import mujoco
 
+from simtake.physics.naming import names_of
 from simtake.physics.start import control_addresses, position_drives
-from simtake.physics.to_usd.compiled import names
 
 
 def sliders(model: mujoco.MjModel, data: mujoco.MjData) -> list[dict[str, Any]]:
     """The `name`, `low` and `high` of each control. The range holds the control's present value."""
     starts, drives, found = control_addresses(model).tolist(), set(position_drives(model).tolist()), []
-    for actuator, (name, start) in enumerate(zip(names(model, "actuator"), starts, strict=True)):
+    for actuator, (name, start) in enumerate(zip(names_of(model, "actuator"), starts, strict=True)):
         controls = range(start, [*starts, model.nu][actuator + 1])
         for control in controls:
             limited = model.actuator_ctrllimited[control]

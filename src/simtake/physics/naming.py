@@ -1,0 +1,33 @@
+"""The names of a model's elements: reading them, and finding ones that are free."""
+
+import mujoco
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """The name of each `body`, `geom`, `jnt`, `cam` and so on; empty where it has none."""
+    text = model.names
+    starts = getattr(model, f"name_{kind}adr").tolist()
+    return [text[start : text.index(b"\0", start)].decode(errors="replace") for start in starts]
+
+
+def free_name(name: str, taken: set[str]) -> str:
+    """`name`, followed by as many underscores as it takes to be none of `taken`."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+class UniqueNames:
+    """Hands out names that differ within each kind of element."""
+
+    def __init__(self) -> None:
+        self._taken: set[tuple[str, str]] = set()
+
+    def claim(self, kind: str, wanted: str) -> str:
+        """`wanted`, or that with the lowest number that is free."""
+        name, number = wanted, 1
+        while (kind, name) in self._taken:
+            number += 1
+            name = f"{wanted}_{number}"
+        self._taken.add((kind, name))
+        return name
