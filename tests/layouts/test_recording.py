@@ -17,6 +17,7 @@ import yaml
 from simtake import SimtakeError, SimtakeWarning
 from simtake.cli import run
 from simtake.layouts import (
+    Observer,
     PlacementRecordingCfg,
     SettledPlacementParams,
     ShortfallError,
@@ -376,6 +377,49 @@ def test_an_existing_output_is_kept(tmp_path, cubes, capsys):
     assert "exists already" in capsys.readouterr().err
     assert command(f"env_spec={cubes}", f"output={output}", "resume=true") == 2
     assert output.read_text() == "mine\n"
+
+
+def test_force_replaces_an_output_once_the_spec_is_known_to_be_sound(tmp_path, cubes, capsys):
+    for name in ("out", "out.rejected", "out.unfinished"):
+        (tmp_path / f"{name}.jsonl").write_text("mine\n")
+    output, scene = tmp_path / "out.jsonl", f"env_spec={cubes}"
+    assert command(f"env_spec={tmp_path / 'typo.yaml'}", f"output={output}", "--force") == 2
+    assert command(scene, f"output={output}", "resume=true", "--force") == 2
+    assert command(scene, f"output={cubes}", "--force") == 2
+    assert output.read_text() == "mine\n" and yaml.safe_load(cubes.read_text()) == CUBES
+    assert re.search("cannot go with.*is built from", capsys.readouterr().err, re.S)
+    assert command(scene, f"output={output}", "--force") == command(scene, f"output={tmp_path / 'new.jsonl'}") == 0
+    assert output.read_bytes() == (tmp_path / "new.jsonl").read_bytes()
+    assert record_placements_to_jsonl(cubes, output, 3, overwrite=True).accepted == len(blocks(output)) == 3
+    assert sorted(each.name for each in tmp_path.glob("*.jsonl")) == ["new.jsonl", "out.jsonl"]
+
+
+def test_an_earlier_runs_rejections_do_not_keep_an_interrupted_one_from_resuming(tmp_path):
+    class Interrupter(Observer):
+        def batch_ended(self, batch, most, accepted, wanted):
+            if accepted == wanted:
+                raise KeyboardInterrupt
+
+    output, none = tmp_path / "out.jsonl", SettledPlacementParams(validators={"pose_shift": {"max_translation_m": 0}})
+    assert not record_placements_to_jsonl(CUBES, output, 1, 2, params=none, seed=1).accepted
+    with pytest.raises(KeyboardInterrupt):
+        cfg = PlacementRecordingCfg(output=output, min_layouts=130)
+        record_settled_placement_layouts(cfg, arena_env=CUBES, observer=Interrupter())
+    assert record_placements_to_jsonl(CUBES, output, 130, resume=True).accepted == 130
+
+
+@pytest.mark.parametrize("format", ["arena-0.3", "arena-0.4"])
+def test_an_object_may_have_the_name_of_a_candidate(tmp_path, format):
+    names = ["candidate_000000", "candidate_000001"]
+    scene = spec([box(name) for name in names], [relation("on", name) for name in names])
+    record_placements_to_jsonl(scene, tmp_path / "out.jsonl", 2, format=format)
+    none = SettledPlacementParams(validators={"pose_shift": {"max_translation_m": 0}})
+    record_placements_to_jsonl(scene, tmp_path / "none.jsonl", 1, 2, params=none, format=format)
+    for file, ids in (("out", ["layout_000000", "layout_000001"]), ("none.rejected", names)):
+        rows = map(json.loads, (tmp_path / f"{file}.jsonl").read_text().splitlines())
+        found = [row.get("placement") or row["variations"]["scene.relation_placement"] for row in rows]
+        assert [block["layout_id"] for block in found] == ids
+        assert all(list(block["poses"]) == names == list(block["simtake"]["assets"])[1:] for block in found)
 
 
 def test_what_cannot_be_replayed_is_refused_by_name_but_can_be_collected(tmp_path):

@@ -42,6 +42,7 @@ class PlacementRecordingCfg:
         strict: Treat a shortfall as a failure.
         resume: Continue a run that was killed or fell short.
         threads: How many cores to settle on. By default all, or one for each of several workers.
+        overwrite: Replace the output if it exists. It is `--force` on the command line.
     """
 
     env_spec: PathLike | None = None
@@ -62,6 +63,7 @@ class PlacementRecordingCfg:
     strict: bool = False
     resume: bool = False
     threads: int | None = None
+    overwrite: bool = False
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -97,6 +99,7 @@ class Job(Settings):
     strict: bool = False
     resume: bool = False
     threads: PositiveInt | None = Field(default=None, le=1024)
+    overwrite: bool = False
 
     @field_validator("env_spec", "output", "assets")
     @classmethod
@@ -108,6 +111,8 @@ class Job(Settings):
     def _agrees(self) -> Self:
         if (self.viewer_eye is None) != (self.viewer_lookat is None):
             raise ValueError("give both viewer_eye and viewer_lookat, or neither")
+        if self.resume and self.overwrite:
+            raise ValueError("resume=true adds to the output, so it cannot go with overwrite=True (--force)")
         if self.format == "arena-0.4" and self.output.suffix.lower() != ".jsonl":
             name = repr(self.output.name)  # Pydantic cannot carry a message that has undecoded bytes in it.
             raise ValueError(f"Arena 0.4 reads only files whose names end in .jsonl, which {name} does not")

@@ -11,11 +11,13 @@ from typing import Any, BinaryIO
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
 from simtake.core.files import writing
 from simtake.formats.journal.lock import is_locked, try_lock
+from simtake.layouts.config import Job
 from simtake.layouts.jsonl import load_layouts, rejected_path, write_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.rows import Row
 
 _SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
+_FORCE = "or pass overwrite=True (--force)"
 _KEPT = "What was accepted so far is kept: run it again with resume=true."
 
 
@@ -24,17 +26,19 @@ def unfinished_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}.unfinished.jsonl")
 
 
-def refuse_taken(output: Path, resume: bool) -> None:
-    """Stop before a run would replace another's layouts."""
-    unfinished = unfinished_path(output)
+def refuse_taken(job: Job) -> None:
+    """Stop before a run would replace another's layouts unasked."""
+    output, unfinished = job.output, unfinished_path(job.output)
     if os.path.isdir(output):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
         raise OutputExistsError(f"{output} is a folder. Name a file to make, such as {output / 'layouts.jsonl'}.")
     if is_locked(unfinished):
         raise StateError(f"Another run is writing {output}. Wait for it, or choose another name.")
-    if not resume and os.path.lexists(output):
-        raise OutputExistsError(f"{output} exists already. Choose another name, or add to it with resume=true.")
-    if not resume and os.path.lexists(unfinished):
-        raise OutputExistsError(f"{unfinished} holds a run that did not end. Go on with resume=true, or delete it.")
+    if job.resume or job.overwrite:
+        return
+    if os.path.lexists(output):
+        raise OutputExistsError(f"{output} exists already. Choose another name, add to it with resume=true, {_FORCE}.")
+    if os.path.lexists(unfinished):
+        raise OutputExistsError(f"{unfinished} holds a run that did not end. Go on with resume=true, {_FORCE}.")
 
 
 class Output:
@@ -57,14 +61,17 @@ class Output:
 
 
 @contextmanager
-def opened(output: Path, format: str, provenance: Mapping[str, Any], resume: bool) -> Iterator[Output]:
+def opened(job: Job, provenance: Mapping[str, Any]) -> Iterator[Output]:
     """The files get their names when the block ends well. One that would be empty is not made."""
-    refuse_taken(output, resume)
+    refuse_taken(job)
+    output, resume = job.output, job.resume
     finals = [output, rejected_path(output)]
     drafts = [unfinished_path(final) for final in finals]
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
-        accepted, next_candidate = _continued(finals, format, provenance) if resume else (0, 0)
+        for final in () if resume else finals:  # Or resuming this run would take them for its own.
+            final.unlink(missing_ok=True)
+        accepted, next_candidate = _continued(finals, job.format, provenance) if resume else (0, 0)
     with writing(output, _KEPT):
         try:
             with ExitStack() as stack:
@@ -80,7 +87,7 @@ def opened(output: Path, format: str, provenance: Mapping[str, Any], resume: boo
             for draft in drafts:
                 if draft.exists() and not draft.stat().st_size:
                     draft.unlink()
-        finals[1].unlink(missing_ok=True)  # It may list the rejections of an earlier run that accepted nothing.
+        finals[1].unlink(missing_ok=True)  # Resuming may have dropped all of its rows, and left no draft.
         for draft, final in zip(reversed(drafts), reversed(finals), strict=True):
             if draft.exists():
                 draft.replace(final)
@@ -117,7 +124,7 @@ def _require_same_run(output: Path, layout: Layout, provenance: Mapping[str, Any
         raise InputError(f"Cannot resume {output}: {layout.layout_id} was not made by `simtake layouts record`.")
     for key, difference in _SAME.items():
         if made.get(key) != provenance[key]:
-            was = f" ({made.get(key)})" * (key == "seed")
+            was = f" ({made.get(key)})" if key == "seed" else ""
             raise InputError(f"Cannot resume {output}: it was recorded with {difference}{was}. Choose another name.")
     if made.get("versions") != provenance["versions"]:
         warn(f"{output} was begun with {made.get('versions')}, so it may differ from a run made in one go.")

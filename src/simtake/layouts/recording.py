@@ -1,7 +1,7 @@
 """Recording settled layouts, under the names that Isaac Lab Arena gives these functions."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -78,12 +78,8 @@ def record_settled_placement_layouts(
         ShortfallError: With `cfg.strict`, too few were accepted. They are in the file all the same.
     """
     job = cfg.checked()
-    files.refuse_taken(job.output, job.resume)
-    unused = [f"{name} ({why})" for name, why in _UNUSED.items() if getattr(job, name) is not None]
-    unused += [f"device {device} (MuJoCo settles on the CPU)"] * (str(device).lower() != "cpu")
-    unused += ["viewer_eye and viewer_lookat (render is off)"] * (job.viewer_eye is not None and not job.render)
-    unused += ["render (call simtake.studio on the output)"] * (job.render and observer is None)
-    if unused:
+    files.refuse_taken(job)
+    if unused := list(_unused(job, device, observer)):
         warn(f"These have no effect here: {'; '.join(unused)}.")
     source = job.env_spec if arena_env is None else arena_env
     if source is None:
@@ -112,6 +108,7 @@ def record_placements_to_jsonl(
     resume: bool = False,
     threads: int | None = None,
     workers: Workers | None = None,
+    overwrite: bool = False,
 ) -> RecordingSummary:
     """Record layouts of an environment that you own, or of your own MuJoCo model. Neither is changed.
 
@@ -130,11 +127,13 @@ def record_placements_to_jsonl(
         resume: Continue a run that was killed or fell short.
         threads: How many cores to settle on.
         workers: Who settles the candidates; see `simtake.workers`.
+        overwrite: Replace the output if it exists.
     """
     settle = params or SettledPlacementParams()
     cfg = PlacementRecordingCfg(output=output, num_envs=num_envs, min_layouts=min_layouts, max_batches=max_batches)
-    job = replace(cfg, seed=seed, settle=settle, format=format, resume=resume, threads=threads).checked()
-    files.refuse_taken(job.output, job.resume)
+    cfg = replace(cfg, seed=seed, settle=settle, format=format, resume=resume, threads=threads, overwrite=overwrite)
+    job = cfg.checked()
+    files.refuse_taken(job)
     return _record(_built(env, scene_assets, relations), job, Observer(), workers, reset=reset)
 
 
@@ -163,6 +162,16 @@ def collect_settled_placements(
     return SettledPlacements(layouts, summary.attempted, summary.rejections)
 
 
+def _unused(job: Job, device: str, observer: Observer | None) -> Iterator[str]:
+    yield from (f"{name} ({why})" for name, why in _UNUSED.items() if getattr(job, name) is not None)
+    if str(device).lower() != "cpu":
+        yield f"device {device} (MuJoCo settles on the CPU)"
+    if job.viewer_eye is not None and not job.render:
+        yield "viewer_eye and viewer_lookat (render is off)"
+    if job.render and observer is None:
+        yield "render (call simtake.studio on the output)"
+
+
 def _record(
     environment: Environment,
     job: Job,
@@ -175,6 +184,8 @@ def _record(
         raise InputError(f"Cannot record {environment.name!r}. {' '.join(environment.unrecordable)}")
     if not environment.roots:
         raise InputError(f"Cannot record {environment.name!r}: nothing in it can move, so it has only one layout.")
+    if job.overwrite and os.path.realpath(job.output) in map(os.path.realpath, environment.files):
+        raise InputError(f"{job.output} is a file that {environment.name!r} is built from. Choose another output.")
     workers = workers or Workers()
     trials = Trials(
         environment, job.settle, job.seed, threads=job.threads or (1 if workers.is_remote else None), reset=reset
@@ -182,7 +193,7 @@ def _record(
     sources = {"env_spec": spec, "registry": job.assets}
     trials.provenance |= {key: as_utf8(path_from(job.output.parent, path)) for key, path in sources.items() if path}
     workers.start()
-    with files.opened(job.output, job.format, trials.provenance, job.resume) as output:
+    with files.opened(job, trials.provenance) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
         for rows in Collector(summary, job, trials.most_steps, observer, workers).collect(Rows(trials, job.format)):
             output.add(rows)

@@ -6,6 +6,7 @@ from simtake.cli.studio import announce
 
 def record(
     *settings: str,
+    force: Flag = False,
     viz: str | None = None,
     device: str = "cpu",
     port: int | None = None,
@@ -19,6 +20,7 @@ def record(
             seed (42), num_envs (1), max_batches (grows to fit), format (arena-0.3), strict, resume, threads, render,
             viewer_eye, viewer_lookat, settle.num_steps (120), settle.hold_robot (true) and
             `settle.validators.<check>.<key>`.
+        force: Replace the output if it exists.
         viz: With render=true, `none` keeps the studio shut. Any other viewer's name means the studio.
         device: Anything but cpu warns, since MuJoCo settles on the CPU.
         port: The studio's. By default 8420, or the next free one.
@@ -30,7 +32,7 @@ def record(
     from simtake.layouts import PlacementRecordingCfg, record_settled_placement_layouts
     from simtake.layouts.settings import parse_settings
 
-    cfg = PlacementRecordingCfg.from_settings(parse_settings(settings))
+    cfg = PlacementRecordingCfg.from_settings(parse_settings(settings) | ({"overwrite": True} if force else {}))
     viewer = (viz or "").lower()
     if viewer == "none" and cfg.render:
         console.warning("render=true has no effect with --viz none.")
