@@ -1,0 +1,134 @@
+"""From a motion's goals to a trajectory: search for a way, shorten it, time it, and check the timed curve.
+
+The search looks at edges only here and there, since most are thrown away. The curve that comes of it is then proved
+free along its whole length. If that fails a few times, the search itself proves every edge.
+"""
+
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from simtake.cell import ik
+from simtake.cell.checks import check_whole
+from simtake.cell.errors import PlanningError
+from simtake.cell.parts import Motion
+from simtake.cell.planning.lines import straight_line
+from simtake.cell.planning.searching import Search, shortened
+from simtake.cell.planning.space import Space
+from simtake.cell.planning.timing import Piece, timed
+from simtake.cell.robot import Robot
+from simtake.cell.state import State
+from simtake.cell.trajectory import Trajectory
+from simtake.core.errors import listing
+
+_QUICK_TRIES = 4
+_QUICK_ITERATIONS = 1000
+_LIMIT_TOLERANCE = 1e-6
+_SAMPLE_SECONDS = 0.05
+_TIGHTER = 0.3
+_TIGHTEST = 0.02
+
+
+def plan(scene: State, motion: Motion, max_iters: int, seed: int | None) -> Trajectory:
+    """The motion from where its robot stands, at rest at each goal."""
+    check_whole(max_iters, "max_iters", 1)
+    check_whole(0 if seed is None else seed, "seed", 0)
+    instance = scene.instance(motion.robot)
+    robot, stops = instance.robot, np.array([instance.q, *(segment.goal for segment in motion.segments)])
+    space, random = Space(scene, instance, stops), np.random.default_rng(seed or 0)
+    numbered = [f"goal {number} of motion {motion.name!r}" for number in range(1, len(stops))]
+    labels = ["the start", *(numbered if motion.name else ["the goal"])]
+    for label, q in zip(labels, stops, strict=True):
+        _check_limits(robot, q, f"Cannot plan for {instance.name!r}: {label}")
+        if pairs := space.admit(q):
+            names = listing(f"{scene.label(first)!r} with {scene.label(second)!r}" for first, second in pairs)
+            raise PlanningError(f"Cannot plan for {instance.name!r}: {label} is in collision: {names}.")
+    pieces: list[Piece] = []
+    for segment, start, label in zip(motion.segments, stops, labels[1:], strict=False):
+        try:
+            if segment.kind == "cartesian_line":
+                pieces += _along_line(space, robot, start, segment.goal)
+            else:
+                pieces += _any_way(space, robot, start, segment.goal, max_iters, random)
+        except PlanningError as error:
+            raise PlanningError(f"Cannot plan for {instance.name!r} to {label}: {error}") from None
+    return _trajectory(pieces, stops[-1], robot, instance.name)
+
+
+def _check_limits(robot: Robot, q: np.ndarray, what: str) -> None:
+    outside = [
+        f"{name} is {value:.6g}, outside [{lower:.6g}, {upper:.6g}]"
+        for name, value, (lower, upper) in zip(robot.joint_names, q, robot.joint_limits, strict=True)
+        if not lower - _LIMIT_TOLERANCE <= value <= upper + _LIMIT_TOLERANCE
+    ]
+    if outside:
+        raise PlanningError(f"{what} is out of limits: {'; '.join(outside)}.")
+
+
+def _any_way(
+    space: Space, robot: Robot, start: np.ndarray, goal: np.ndarray, max_iters: int, random: np.random.Generator
+) -> list[Piece]:
+    if space.is_free(start, goal):
+        return _free_curve(space, robot, np.array([start, goal]), is_proved=True) or []
+    search = Search(start, goal, space.bounds, ik.Chain(robot, None).moving, robot.velocity_limits, random)
+    quick = min(max_iters // 2, _QUICK_ITERATIONS)
+    for _ in range(_QUICK_TRIES):
+        if (path := search.run(space.seems_free, quick)) is None:
+            break
+        path = shortened(path, partial(space.seems_free, end_is_free=True), robot.velocity_limits, random)
+        if (pieces := _free_curve(space, robot, path, is_proved=False)) is not None:
+            return pieces
+    if (path := search.run(space.is_free, max_iters)) is not None:
+        path = shortened(path, space.is_free, robot.velocity_limits, random)
+        return _free_curve(space, robot, path, is_proved=True) or []
+    raise PlanningError(
+        f"no way was found in {max_iters} iterations. The pair that was most often in the way is {space.culprit()}. "
+        "Raise max_iters, or add a goal in between."
+    )
+
+
+def _along_line(space: Space, robot: Robot, start: np.ndarray, goal: np.ndarray) -> list[Piece]:
+    space.blocked.clear()
+    pieces = _free_curve(space, robot, straight_line(robot, start, goal), is_proved=False)
+    if pieces is None:
+        raise PlanningError(f"the straight line is in collision: {space.culprit()}.")
+    return pieces
+
+
+def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -> list[Piece] | None:
+    """A path timed, with its corners rounded as far as is free. None if it collides even so.
+
+    `is_proved` says that the straight edges are known to be free.
+    """
+    path = path[np.append(True, np.abs(np.diff(path, axis=0)).max(axis=1, initial=0) > 1e-12)]
+    roundness = np.ones(len(path))
+    while True:
+        pieces = timed(path, robot.velocity_limits, robot.acceleration_limits, roundness)
+        corners = (piece for piece in pieces if piece.is_corner)
+        failed = [each.waypoint for each in corners if not space.is_free(each.start, each.end, each.control)]
+        if not failed:
+            break
+        roundness[failed] = np.where(roundness[failed] > _TIGHTEST, roundness[failed] * _TIGHTER, 0)
+    straights = [] if is_proved else [piece for piece in pieces if not piece.is_corner]
+    edges = (list(edge) for _, edge in groupby(straights, lambda piece: piece.waypoint))
+    return pieces if all(space.is_free(edge[0].start, edge[-1].end) for edge in edges) else None
+
+
+def _trajectory(pieces: list[Piece], goal: np.ndarray, robot: Robot, name: str) -> Trajectory:
+    """There is a sample wherever the acceleration changes, so the cubic through the samples is the checked curve."""
+    times, positions, velocities, now = [], [], [], 0.0
+    for piece in pieces:
+        count = int(piece.seconds / _SAMPLE_SECONDS) + 1
+        offsets = np.arange(count)[:, None] * (piece.seconds / count)
+        times.append(now + offsets[:, 0])
+        positions.append(piece.start + offsets * (piece.velocity + offsets * piece.acceleration / 2))
+        velocities.append(piece.velocity + offsets * piece.acceleration)
+        now += piece.seconds
+    return Trajectory(
+        np.concatenate([*times, [now]]),
+        np.concatenate([*positions, [goal]]),
+        np.concatenate([*velocities, [np.zeros_like(goal)]]),
+        robot.joint_names,
+        name,
+    )
