@@ -13,7 +13,7 @@ from simtake.cell.descriptions import Description, described, loaded
 from simtake.cell.errors import NotInCellError
 from simtake.cell.parts import UsdSource
 from simtake.core.errors import InputError, listing
-from simtake.core.files import PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.physics.from_usd.notes import PRIMS_NOTE, Notes
 from simtake.usd.stages import open_stage, units_of
 
@@ -24,8 +24,12 @@ _UNLIMITED = 1e5
 def read_usd(path: PathLike, articulation_root: str | None) -> Description:
     """The articulation at or below a prim, with its root link at the origin and turned as it is in the stage."""
     file = existing(path).absolute()
-    stage = open_stage(file)
+    if file.suffix.lower() not in USD_SUFFIXES:
+        raise InputError(
+            f"{file} is not USD, whose names end in {listing(USD_SUFFIXES)}. Robot has from_urdf and from_mjcf too."
+        )
     spec = loaded(file)
+    stage = open_stage(file)
     notes = Notes(**json.loads(spec.text(PRIMS_NOTE).data))
     prims = stage.Traverse(Usd.TraverseInstanceProxies())
     marked = [prim.GetPath() for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from simtake.cell.checks import finite
 from simtake.core import poses
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose, finite_vector
@@ -21,7 +22,7 @@ def looking(eye: np.ndarray, point: np.ndarray) -> Pose:
 
 def checked_lens(fov: Any, resolution: Any) -> tuple[float, tuple[int, int]]:
     """A field of view in degrees, and a width and a height in pixels."""
-    if not 0 < finite_vector([fov], 1, "fov")[0] < 180:
+    if not 0 < finite(fov, "fov") < 180:
         raise InputError(f"fov is degrees between 0 and 180, not {fov!r}.")
     width, height = finite_vector(resolution, 2, "resolution")
     if min(width, height) < 1 or width % 1 or height % 1:

@@ -22,6 +22,14 @@ def check_whole(value: object, name: str, least: int) -> None:
         raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
 
 
+def finite(value: object, name: str) -> float:
+    """One number that is neither NaN nor infinite."""
+    number = numbers(value, name)
+    if number.ndim or not np.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(number)
+
+
 def positive(value: object, name: str, *, or_zero: bool = False) -> float:
     """A finite number above zero."""
     if (

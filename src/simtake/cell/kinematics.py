@@ -30,7 +30,7 @@ def scratch(robot: "Robot") -> mujoco.MjData:
 def link_poses(robot: "Robot", qpos: np.ndarray) -> Poses:
     """The (T, links) poses in the base's frame, for (T, nq) positions."""
     if len(qpos) > _FEW_FRAMES:
-        return rigid.stacked(link_tracks(robot.model, qpos, rigid.held(rigid.ORIGIN)), len(qpos))
+        return rigid.stacked(link_tracks(robot.model, qpos, rigid.still(rigid.ORIGIN)), len(qpos))
     positions, wxyzs = (np.empty((len(qpos), len(robot.link_names), width)) for width in (3, 4))
     data = scratch(robot)
     state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
@@ -61,8 +61,8 @@ def articulated(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: 
     for joint, values in zip(joints, travel, strict=True):
         axis, anchor = model.jnt_axis[joint], model.jnt_pos[joint]
         if model.jnt_type[joint] == HINGE:
-            across = rigid.turned(wxyzs, np.append(0, axis))
-            turned = (np.cos(values / 2) * wxyzs.T + np.sin(values / 2) * across.T).T
+            across, half = rigid.turned(wxyzs, np.array([0, *axis])), values / 2
+            turned = (np.cos(half) * wxyzs.T + np.sin(half) * across.T).T
             if anchor.any():
                 positions = positions + rigid.pointing(wxyzs, anchor) - rigid.pointing(turned, anchor)
             wxyzs = turned

@@ -9,10 +9,10 @@ from simtake.core.errors import listing, suggestion
 T = TypeVar("T")
 
 
-def named(things: Mapping[str, T], name: str, kind: str) -> T:
-    """One of a scene's frames, obstacles, robots or motions."""
+def named(things: Mapping[str, T], name: str, kind: str, *, owner: str = "scene") -> T:
+    """One of a scene's frames, obstacles, robots or motions, or of a cycle's signals."""
     if not isinstance(name, str) or name not in things:
-        raise NotInCellError(f"The scene has no {kind} {name!r}. {suggestion(str(name), list(things))}")
+        raise NotInCellError(f"The {owner} has no {kind} {name!r}. {suggestion(str(name), list(things))}")
     return things[name]
 
 

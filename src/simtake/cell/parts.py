@@ -1,6 +1,7 @@
 """What a scene holds, as values that never change: the scene swaps one for another, so copies can share them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -64,6 +65,18 @@ class Shape:
     size: tuple[float, ...] = ()
     vertices: np.ndarray | None = None
     faces: np.ndarray | None = None
+
+    @cached_property
+    def corners(self) -> np.ndarray:
+        """(2, 3) the lowest and highest corners of the box around it."""
+        if self.vertices is not None:
+            return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
+        if self.kind == "box":
+            x, y, z = (side / 2 for side in self.size)
+        else:
+            x = y = self.size[0]
+            z = sum(self.size[1:]) / 2 + (0 if self.kind == "cylinder" else x)
+        return np.array([[-x, -y, -z], [x, y, z]])
 
 
 @dataclass(frozen=True, eq=False)

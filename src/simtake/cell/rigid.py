@@ -11,7 +11,7 @@ from simtake.core.poses import Poses
 ORIGIN = Pose()
 
 
-def held(pose: Pose) -> Poses:
+def still(pose: Pose) -> Poses:
     """A pose as a track of one frame."""
     return pose.position[None], pose.wxyz[None]
 

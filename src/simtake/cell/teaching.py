@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simtake.cell import ik
+from simtake.cell.checks import finite
 from simtake.cell.errors import PlanningError
 from simtake.core.errors import InputError, listing
-from simtake.core.pose import Pose, finite_vector
+from simtake.core.pose import Pose
 
 if TYPE_CHECKING:
     from simtake.cell.state import State
@@ -31,7 +32,7 @@ def teach_grasp(
     pose = scene.frame(frame) if isinstance(frame, str) else frame
     if not isinstance(pose, Pose):
         raise InputError(f"frame must be a Pose or the name of one, such as Pose(position, xyzw=...), not {frame!r}.")
-    back = Pose([0, 0, -finite_vector([standoff], 1, "standoff")[0]])
+    back = Pose([0, 0, -finite(standoff, "standoff")])
     scene.set_joint_positions(reach(scene, ik.Target(pose @ back), link, robot), robot)
     return scene.joint_positions_of(robot)
 

@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 
 from simtake.cell.baking.motion import CellMotion, trajectory_motion
-from simtake.cell.baking.takes import cell_take
+from simtake.cell.baking.takes import take_on_stage
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, listing
-from simtake.core.files import PathLike, refuse_existing
+from simtake.core.files import USD_SUFFIXES, PathLike, refuse_existing
 from simtake.core.take import DEFAULT_FPS
-from simtake.usd.stages import SUFFIXES
 from simtake.usd.writing.baking import Baker
 
 
@@ -43,12 +42,12 @@ def export_motion(
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The file to write comes first, as in export_usd('cell.usdc', traj), not {path!r}.")
     file = Path(path).expanduser().absolute()
-    if (suffix := file.suffix.lower()) not in SUFFIXES:
+    if (suffix := file.suffix.lower()) not in USD_SUFFIXES:
         raise InputError(
-            f"Cannot export to {file}: a USD file's name ends in one of {listing(SUFFIXES)}. "
+            f"Cannot export to {file}: a USD file's name ends in one of {listing(USD_SUFFIXES)}. "
             "simtake.export writes a cell in the other formats."
         )
     if not overwrite:
         refuse_existing(file)
-    take = cell_take(scene, motion, fps)
-    return [*take.warnings, *Baker(take.stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)]
+    take, stage = take_on_stage(scene, motion, fps)
+    return [*take.warnings, *Baker(stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)]

@@ -1,5 +1,6 @@
 """Referencing prims of other stages, with the materials that a reference alone would lose."""
 
+import codecs
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from simtake.cell.baking.paths import LOOKS, siblings
 from simtake.core import poses
 from simtake.core.errors import SimtakeError
 from simtake.physics.to_usd import specs
-from simtake.usd.stages import open_stage, units_of
+from simtake.usd.bundling import flattened
+from simtake.usd.stages import open_stage, units_of, usd_errors
 
 _BINDING = "material:binding"
 
@@ -32,7 +34,7 @@ class SourceStage:
 
 
 class Grafts:
-    """Adds references to a layer.
+    """Adds references to a layer, which is then either saved or composed.
 
     Attributes:
         lost: The files that could not be read, or that no longer have the prims that were asked for.
@@ -72,6 +74,29 @@ class Grafts:
                 schemas = Sdf.TokenListOp.Create(prependedItems=["MaterialBindingAPI"])
                 self._layer.GetPrimAtPath(target).SetInfo("apiSchemas", schemas)
 
+    def save(self, file: Path) -> None:
+        """Write the layer into a folder of its own, with a copy of each source that OpenUSD alone could not read."""
+        with usd_errors(file, writing=True):
+            for number, source in enumerate(filter(None, self._sources.values())):
+                if _has_byte_order_mark(source.file):
+                    flattened(source.stage).Export(copy := str(file.with_name(f"source{number}.usdc")))
+                    self._layer.UpdateCompositionAssetDependency(str(source.file), copy)
+            self._layer.Export(str(file))
+
+    def composed(self) -> Usd.Stage:
+        """The layer as a stage, on the very layers that were read. It cannot be saved after this.
+
+        OpenUSD would read each file again, or hand back an older copy of it that someone still holds.
+        """
+        with usd_errors("the cell"):
+            muted = []
+            for source in filter(None, self._sources.values()):
+                self._layer.UpdateCompositionAssetDependency(str(source.file), source.stage.GetRootLayer().identifier)
+                muted += source.stage.GetMutedLayers()
+            stage = Usd.Stage.Open(self._layer)
+            stage.MuteAndUnmuteLayers(muted, [])
+        return stage
+
     def _relate(self, prim: Sdf.Path, name: str, targets: list[Sdf.Path]) -> None:
         owner = Sdf.CreatePrimInLayer(self._layer, prim)
         spec = owner.relationships.get(name) or Sdf.RelationshipSpec(owner, name, custom=False)
@@ -90,6 +115,11 @@ class Grafts:
             specs.define(self._layer, place, "").referenceList.Prepend(Sdf.Reference(str(source.file), path))
             self._materials[source.file, path] = Sdf.Path(place.path)
         return self._materials[source.file, path]
+
+
+def _has_byte_order_mark(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
 
 
 def _leaving(top: Usd.Prim) -> Iterator[tuple[Usd.Prim, Usd.Relationship]]:

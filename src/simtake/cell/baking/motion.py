@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from simtake.cell.naming import index_of
+from simtake.cell.driving import follower, joints_at
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import checked_rate
 from simtake.core.editing import SAME_TIME, checked_window
-from simtake.core.errors import InputError, listing
 from simtake.core.poses import Poses
 from simtake.core.series import Event, Series
 
@@ -50,20 +49,7 @@ def frame_times(duration: float, fps: float, start: float | None = None, end: fl
 
 
 def trajectory_motion(scene: State, trajectory: Trajectory, fps: float, robot: str | None = None) -> CellMotion:
-    """One robot following a trajectory. If that names its joints they are bound by name, and the others stay."""
-    if not isinstance(trajectory, Trajectory):
-        raise InputError(f"The motion must be a Trajectory, such as scene.plan(goal) gives, not {trajectory!r}.")
-    instance = scene.instance(trajectory.robot if robot is None and len(scene.robots) > 1 else robot)
-    known, given = instance.robot.joint_names, trajectory.joint_names
-    if given is None and trajectory.positions.shape[1] != len(known):
-        raise InputError(
-            f"The trajectory has {trajectory.positions.shape[1]} joints, and {instance.name!r} has {len(known)}: "
-            f"{listing(known, 12)}. To move only some, give the trajectory their joint_names."
-        )
-    columns = [index_of(name, known, "joint", instance.name) for name in given or known]
-    if len(set(columns)) < len(columns):
-        raise InputError(f"The trajectory names a joint twice: {listing(given or (), 12)}.")
+    """One robot following a trajectory."""
+    instance = follower(scene, trajectory, robot)
     times = frame_times(trajectory.duration, fps)
-    q = np.tile(instance.q, (len(times), 1))
-    q[:, columns] = trajectory.sample(times)
-    return CellMotion(times, {instance.name: q})
+    return CellMotion(times, {instance.name: joints_at(instance, trajectory, times)})

@@ -64,8 +64,8 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
     layer, root, stage = prim.layer, str(prim.path), source.stage
     links = [usd.links[name] for name in robot.link_names]
 
-    def moved(path: object) -> str:
-        return root + str(path).removeprefix(usd.root.rstrip("/"))
+    def moved(path: str) -> str:
+        return root + path.removeprefix(usd.root.rstrip("/"))
 
     tops = [usd.root]
     if usd.root == "/":  # No reference can name that.
@@ -75,19 +75,9 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
     grafts.add(source, {top: moved(top) for top in tops})
     position, wxyz, stretch = source.placement(usd.root)
     specs.pose(prim, np.zeros(3), wxyz, np.diag(stretch).tolist())
-
-    has_loose_shapes, own = False, set(links)
-    for top in tops:
-        walk = iter(Usd.PrimRange(stage.GetPrimAtPath(top), Usd.TraverseInstanceProxies()))
-        for each in walk:
-            path = str(each.GetPath())
-            if path in own:
-                walk.PruneChildren()
-            elif each.HasAPI(UsdPhysics.RigidBodyAPI) and not any(link.startswith(f"{path}/") for link in links):
-                Sdf.CreatePrimInLayer(layer, moved(path)).active = False  # It only stood beside the robot.
-                walk.PruneChildren()
-            else:
-                has_loose_shapes |= each.IsA(UsdGeom.Gprim)
+    bystanders, has_loose_shapes = _beside_links(stage, tops, set(links))
+    for path in bystanders:
+        Sdf.CreatePrimInLayer(layer, moved(path)).active = False
     joints = {
         name: JointPrim(moved(path), kind)
         for name, path in usd.joints.items()
@@ -95,6 +85,23 @@ def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: Source
     }
     offset = Pose(position - source.placement(links[0])[0], wxyz) if has_loose_shapes else None
     return RobotPrims(root, list(map(moved, links)), joints, offset)
+
+
+def _beside_links(stage: Usd.Stage, tops: list[str], links: set[str]) -> tuple[list[str], bool]:
+    """The rigid bodies below some prims that only stand beside a robot, and whether any shape belongs to no body."""
+    bystanders, has_loose_shapes = [], False
+    for top in tops:
+        walk = iter(Usd.PrimRange(stage.GetPrimAtPath(top), Usd.TraverseInstanceProxies()))
+        for prim in walk:
+            path = str(prim.GetPath())
+            if path in links:
+                walk.PruneChildren()
+            elif prim.HasAPI(UsdPhysics.RigidBodyAPI) and not any(link.startswith(f"{path}/") for link in links):
+                bystanders.append(path)
+                walk.PruneChildren()
+            else:
+                has_loose_shapes |= prim.IsA(UsdGeom.Gprim)
+    return bystanders, has_loose_shapes
 
 
 def _write_model(robot: Robot) -> RobotPrims:

@@ -17,6 +17,7 @@ from simtake.physics.to_usd.specs import Place, Types
 _TYPES = {"box": "Cube", "sphere": "Sphere", "cylinder": "Cylinder", "capsule": "Capsule", "mesh": "Mesh"}
 _STROKES = {"feed": (0.003, (0.85, 0.33, 0.05)), "rapid": (0.0015, (0.38, 0.38, 0.42))}
 """The width in metres, and the colour, of each kind of toolpath."""
+_UNIT_CUBE = Vt.Vec3fArray([(-0.5, -0.5, -0.5), (0.5, 0.5, 0.5)])
 _FILM_WIDTH = 20.955
 _CLIPPING = (0.05, 30.0)
 
@@ -86,21 +87,20 @@ def _write_shape(prim: Sdf.PrimSpec, shape: Shape, color: Color) -> Sequence[flo
         normals = surfaces.Corners(surfaces.point_normals(*points), shape.faces)
         surfaces.write_surface(prim, surfaces.sharpened(surfaces.Surface(points, normals)))
         return None
-    halves = np.full(3, 0.5 if shape.kind == "box" else shape.size[0])
     if shape.kind == "box":
         specs.attribute(prim, "size", Types.Double, 1.0)
-    else:
-        specs.attribute(prim, "radius", Types.Double, shape.size[0])
-    if shape.kind in ("cylinder", "capsule"):
+        specs.attribute(prim, "extent", Types.Float3Array, _UNIT_CUBE)
+        return shape.size
+    specs.attribute(prim, "radius", Types.Double, shape.size[0])
+    if shape.kind != "sphere":
         specs.attribute(prim, "height", Types.Double, shape.size[1])
         specs.uniform(prim, "axis", Types.Token, "Z")
-        halves[2] = shape.size[1] / 2 + shape.size[0] * (shape.kind == "capsule")
-    specs.attribute(prim, "extent", Types.Float3Array, specs.vectors(np.array([-halves, halves])))
-    return shape.size if shape.kind == "box" else None
+    specs.attribute(prim, "extent", Types.Float3Array, specs.vectors(shape.corners))
+    return None
 
 
 def _paint(prim: Sdf.PrimSpec, color: Color) -> None:
-    specs.attribute(prim, "primvars:displayColor", Types.Color3fArray, Vt.Vec3fArray([color]))
+    specs.attribute(prim, "primvars:displayColor", Types.Color3fArray, Vt.Vec3fArray(1, Gf.Vec3f(*color)))
 
 
 def add_toolpaths(layer: Sdf.Layer, toolpaths: Sequence[Toolpath]) -> None:

@@ -7,13 +7,8 @@ from pathlib import Path
 
 
 class Scratch:
-    """A folder that is removed when nobody holds this any more.
-
-    Attributes:
-        needs: Others that its files refer to.
-    """
+    """A folder that is removed when nobody holds this any more."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="simtake-cell-"))
-        self.needs: list[Scratch] = []
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)

@@ -1,10 +1,10 @@
 """A cell and its motion as a take, on a stage of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from pxr import Sdf
+from pxr import Sdf, Usd
 
 from simtake.cell import rigid
 from simtake.cell.baking import paths, scenery
@@ -23,14 +23,13 @@ from simtake.core.poses import Poses
 from simtake.core.series import Series, checked_times
 from simtake.core.take import DEFAULT_FPS, JointPrim, Take
 from simtake.physics.to_usd import specs
-from simtake.usd.stages import usd_errors
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class CellTake(Take):
-    """A take whose stage is in a temporary `folder`, which lasts as long as the take or any part cut from it."""
+    """A take whose stage is in temporary `folders`, which last as long as the take or any part cut from it."""
 
-    folder: Scratch
+    folders: tuple[Scratch, ...]
 
 
 def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None = None) -> Take:
@@ -39,6 +38,19 @@ def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None 
     Its bodies are every link, and the obstacles and cameras that can move. Its joints are named as in the robot's
     file, after `<instance>/` if there are several robots.
     """
+    take, baking = _baked(scene, motion, fps)
+    folder = Scratch()
+    baking.grafts.save(file := folder.path / "cell.usdc")
+    return replace(take, stage=file, folders=(*take.folders, folder))
+
+
+def take_on_stage(scene: State, motion: CellMotion | None, fps: float) -> tuple[Take, Usd.Stage]:
+    """As `cell_take`, but the stage stays in memory, and the take names none."""
+    take, baking = _baked(scene, motion, fps)
+    return take, baking.grafts.composed()
+
+
+def _baked(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[CellTake, "_Baking"]:
     rate, motion = checked_rate(DEFAULT_FPS if fps is None else fps), motion or CellMotion(np.zeros(1))
     _check(scene, motion)
     baking = _Baking(scene, motion)
@@ -47,17 +59,18 @@ def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None 
     baking.add_obstacles()
     scenery.add_toolpaths(baking.layer, scene.toolpaths)
     baking.add_cameras()
-    return baking.take(rate)
+    return baking.take(rate), baking
 
 
 class _Baking:
     """The stage and the tracks so far. A track has one frame if it is still, else all of them."""
 
     def __init__(self, scene: State, motion: CellMotion) -> None:
-        self._scene, self._motion, self._folder = scene, motion, Scratch()
+        self._scene, self._motion = scene, motion
         self.layer = Sdf.Layer.CreateAnonymous(".usdc")
         self.layer.defaultPrim = specs.define(self.layer, specs.Place(paths.WORLD), "Xform").name
-        self._grafts = Grafts(self.layer)
+        self.grafts = Grafts(self.layer)
+        self._folders: list[Scratch] = []
         self._links: dict[str, list[Poses]] = {}
         self._tracks: dict[str, Poses] = {}
         self._joints: dict[str, np.ndarray] = {}
@@ -67,10 +80,10 @@ class _Baking:
 
     def add_robot(self, instance: RobotInstance, place: specs.Place) -> None:
         name, robot, motion = instance.name, instance.robot, self._motion
-        prims = add_robot(self.layer, place, robot, self._grafts)
-        self._folder.needs += [prims.folder] if prims.folder else []
+        prims = add_robot(self.layer, place, robot, self.grafts)
+        self._folders += [prims.folder] if prims.folder else []
         self._warnings += prims.warnings
-        q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.held(instance.base))
+        q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.still(instance.base))
         qpos = robot.qpos_of(q)
         if name in motion.links:
             links = [rigid.column(motion.links[name], index) for index in range(len(prims.links))]
@@ -78,7 +91,7 @@ class _Baking:
             links = link_tracks(robot.model, qpos, base)
         self._links[name] = links
         if prims.root_offset:
-            self._tracks[prims.root] = rigid.compose(base, rigid.held(prims.root_offset))
+            self._tracks[prims.root] = rigid.compose(base, rigid.still(prims.root_offset))
         self._tracks |= zip(prims.links, links, strict=True)
         self._add_joints(instance, prims, qpos)
 
@@ -95,13 +108,13 @@ class _Baking:
     def add_obstacles(self) -> None:
         scene, motion = self._scene, self._motion
         shown = {name: each for name, each in scene.obstacles.items() if each.visible or name in motion.visibility}
-        for name, (posed, shaped) in scenery.add_obstacles(self.layer, shown, self._grafts).items():
+        for name, (posed, shaped) in scenery.add_obstacles(self.layer, shown, self.grafts).items():
             if name in motion.objects:
                 self._tracks[posed] = motion.objects[name]
             elif held := scene.attachments.get(name):
                 self._tracks[posed] = self._riding(held, held.offset)
             elif any(above in self._tracks for above in paths.lineage(posed)):
-                self._tracks[posed] = rigid.held(shown[name].pose)  # Or it would go along with its parent prim.
+                self._tracks[posed] = rigid.still(shown[name].pose)  # Or it would go along with its parent prim.
             if (series := motion.visibility.get(name)) is not None:
                 times, values = series.times, list(series.values)
                 if not len(series) or times[0] > 0:
@@ -119,16 +132,14 @@ class _Baking:
         link = self._links[instance.name][instance.robot.link_index(rider.link)]
         return rigid.carried(link, offset.position, offset.wxyz)
 
-    def take(self, fps: float) -> Take:
-        layer, file, times = self.layer, self._folder.path / "cell.usdc", np.array(self._motion.times, np.float64)
+    def take(self, fps: float) -> CellTake:
+        layer, times = self.layer, np.array(self._motion.times, np.float64)
         positions, wxyzs = rigid.stacked(list(self._tracks.values()), len(times))
         add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
         layer.timeCodesPerSecond = layer.framesPerSecond = fps
         layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
         layer.pseudoRoot.SetInfo("upAxis", "Z")
-        with usd_errors(file, writing=True):
-            layer.Export(str(file))
-        if lost := self._grafts.lost:
+        if lost := self.grafts.lost:
             self._warnings.append(
                 f"{listing(lost)} has gone or changed since it was read, so what came from it has plain shapes."
             )
@@ -137,14 +148,13 @@ class _Baking:
             times=times,
             positions=positions,
             wxyzs=wxyzs,
-            stage=file,
             fps=fps,
             joints=self._joints,
             joint_prims=self._joint_prims,
             properties=self._properties,
             events=list(self._motion.events),
             warnings=list(dict.fromkeys(self._warnings)),
-            folder=self._folder,
+            folders=tuple(self._folders),
         )
 
 

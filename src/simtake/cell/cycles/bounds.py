@@ -15,19 +15,9 @@ _UP = np.array([0.0, 0.0, 1.0])
 _PARALLEL = 1e-9
 
 
-def corners(shape: Shape) -> np.ndarray:
-    """(2, 3) the lowest and highest corners of the box around a shape, in its own frame."""
-    if shape.vertices is not None:
-        return np.array([shape.vertices.min(axis=0), shape.vertices.max(axis=0)])
-    if shape.kind == "box":
-        return np.outer([-0.5, 0.5], shape.size)
-    radius, length = (*shape.size, 0.0)[:2]
-    return np.outer([-1, 1], [radius, radius, length / 2 + radius * (shape.kind != "cylinder")])
-
-
 def foot(obstacle: Obstacle) -> np.ndarray:
     """The point below an obstacle's centre that is as low as the obstacle reaches."""
-    shape, box = obstacle.shape, corners(obstacle.shape)
+    shape, box = obstacle.shape, obstacle.shape.corners
     up = poses.rotate(poses.conjugate(obstacle.pose.wxyz), _UP)
     if shape.vertices is not None:
         depth = ((box.mean(axis=0) - shape.vertices) @ up).max()
@@ -41,7 +31,7 @@ def foot(obstacle: Obstacle) -> np.ndarray:
 
 def crossed(shape: Shape, rows: np.ndarray, start: np.ndarray, end: np.ndarray, margin: float = 0.0) -> np.ndarray:
     """Whether lines meet the box around a shape that has the poses `rows`. Leading axes broadcast."""
-    box = corners(shape) + np.array([[-margin], [margin]])
+    box = shape.corners + np.array([[-margin], [margin]])
     enters, leaves = _passage(box, _inside(rows, start), _inside(rows, end))
     return np.maximum(enters.max(axis=-1), 0) <= np.minimum(leaves.min(axis=-1), 1)
 
@@ -68,7 +58,7 @@ def seconds_over(support: Obstacle, point: np.ndarray, velocity: np.ndarray) -> 
     """How long a point that moves at a level velocity stays above an obstacle."""
     row = as_row(support.pose)
     start, end = _inside(row, point), _inside(row, point + velocity)
-    leaves = _passage(corners(support.shape), start, end)[1]
+    leaves = _passage(support.shape.corners, start, end)[1]
     return float(leaves[np.abs(end - start) > 1e-3 * np.linalg.norm(velocity)].min())
 
 

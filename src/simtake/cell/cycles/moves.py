@@ -1,25 +1,22 @@
 """The actions that move a robot's joints."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from simtake.cell.baking import trajectory_motion
-from simtake.cell.checks import positive
+from simtake.cell.checks import finite, positive
 from simtake.cell.cycles.actions import Action
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Plant
+from simtake.cell.driving import follower, joints_at
 from simtake.cell.errors import PlanningError
 from simtake.cell.naming import index_of, named
 from simtake.cell.parts import Motion, RobotInstance, Segment
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError, listing
-from simtake.core.pose import Pose, finite_vector
-
-if TYPE_CHECKING:
-    from simtake.cell.scene import Scene
+from simtake.core.pose import Pose
 
 _SAME_PLACE = 1e-4
 
@@ -80,7 +77,7 @@ def ramp(targets: Mapping[str, float], duration: float | None = None, robot: str
     """
     if not isinstance(targets, Mapping) or not targets:
         raise InputError(f"A ramp needs joint names and values, such as {{'finger': 0.02}}, not {targets!r}.")
-    values = {joint: finite_vector([value], 1, f"The target of {joint!r}")[0] for joint, value in targets.items()}
+    values = {joint: finite(value, f"The target of {joint!r}") for joint, value in targets.items()}
     seconds = None if duration is None else positive(duration, "The duration of a ramp")
 
     def begin(plant: Plant) -> Activity:
@@ -96,15 +93,9 @@ def ramp(targets: Mapping[str, float], duration: float | None = None, robot: str
     return Action(begin)
 
 
-def starting_point(scene: "Scene", trajectory: Trajectory, robot: str | None) -> tuple[str, np.ndarray]:
-    """The robot that a trajectory is for, and its joint values as that begins."""
-    ((name, joints),) = trajectory_motion(scene, trajectory, 1.0, robot).joints.items()
-    return name, joints[0]
-
-
 def _play(plant: Plant, trajectory: Trajectory, robot: str | None) -> Activity:
-    name, first = starting_point(plant.scene, trajectory, robot)
-    instance = plant.scene.instance(name)
+    instance = follower(plant.scene, trajectory, robot)
+    name, first = instance.name, joints_at(instance, trajectory, 0.0)
     joints, gaps = instance.robot.joint_names, np.abs(first - instance.q)
     if gaps.max(initial=0) > _SAME_PLACE:
         joint = gaps.argmax()

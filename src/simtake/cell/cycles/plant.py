@@ -10,8 +10,8 @@ from simtake.cell.cycles.devices import Conveyor, Sensor
 from simtake.cell.cycles.history import Activity, History, Switch
 from simtake.cell.cycles.tracks import Curve, Track, as_pose
 from simtake.cell.cycles.vehicles import Vehicle
+from simtake.cell.driving import driven_joints
 from simtake.cell.errors import NotInCellError
-from simtake.cell.naming import index_of
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.series import Event
@@ -84,8 +84,8 @@ class Plant:
 
     def move(self, robot: str, trajectory: Trajectory) -> Activity:
         """Start a robot on a trajectory. Joints that this leaves still are free to do something else."""
-        names = self.scene.instance(robot).robot.joint_names
-        columns = np.array([index_of(name, names, "joint", robot) for name in trajectory.joint_names or names], int)
+        instance = self.scene.instance(robot)
+        names, columns = instance.robot.joint_names, driven_joints(instance, trajectory)
         changing = np.maximum(np.ptp(trajectory.positions, axis=0), np.abs(trajectory.velocities).max(axis=0)) > _STILL
         joints, track, start = columns[changing], self.history.joints[robot], self.now
         others = [each for each in self.activities() if each.mover == robot]

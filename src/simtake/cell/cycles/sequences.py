@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Self
 from simtake.cell.checks import check_name, positive
 from simtake.cell.cycles.actions import Action
 from simtake.cell.cycles.conditions import Condition, done
-from simtake.cell.cycles.moves import motion, starting_point
+from simtake.cell.cycles.moves import motion
 from simtake.cell.cycles.plant import Device
 from simtake.cell.cycles.running import Step, run
 from simtake.cell.cycles.timeline import SequenceTimeline
+from simtake.cell.driving import follower, joints_at
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing
 
@@ -98,6 +99,7 @@ def timeline_from_trajectory(
     scene: "Scene", trajectory: Trajectory, robot: str | None = None, label: str = "trajectory"
 ) -> SequenceTimeline:
     """A cycle of one step, in which a robot starts where a trajectory does and follows it."""
-    start, (name, first) = scene.copy(), starting_point(scene, trajectory, robot)
-    start.set_joint_positions(first, name)
-    return Sequence(start, label).step(label, motion(trajectory, name)).simulate(max_duration=trajectory.duration + 1)
+    start, instance = scene.copy(), follower(scene, trajectory, robot)
+    start.set_joint_positions(joints_at(instance, trajectory, 0.0), instance.name)
+    sequence = Sequence(start, label).step(label, motion(trajectory, instance.name))
+    return sequence.simulate(max_duration=trajectory.duration + 1)

@@ -6,13 +6,12 @@ from typing import Any, Literal
 import numpy as np
 
 from simtake.cell.baking import CellMotion, cell_take, export_motion, frame_times
-from simtake.cell.checks import sample_times
+from simtake.cell.checks import finite, sample_times
 from simtake.cell.cycles.history import History
 from simtake.cell.cycles.tracks import as_pose, as_poses
-from simtake.cell.errors import NotInCellError
-from simtake.core.errors import suggestion
+from simtake.cell.naming import named
 from simtake.core.files import PathLike
-from simtake.core.pose import Pose, finite_vector
+from simtake.core.pose import Pose
 from simtake.core.take import DEFAULT_FPS, Take
 
 
@@ -70,9 +69,7 @@ class SequenceTimeline:
 
     def signal(self, name: str, t: float) -> bool:
         """The value of a signal or a sensor."""
-        if name not in self.signals:
-            raise NotInCellError(f"The cycle has no signal {name!r}. {suggestion(str(name), list(self.signals))}")
-        return bool(self.signals[name].at(self._within(t)))
+        return bool(named(self.signals, name, "signal", owner="cycle").at(self._within(t)))
 
     def trace(
         self,
@@ -113,7 +110,7 @@ class SequenceTimeline:
         return f"<Timeline of {self.duration:.3g} s: {len(self.step_spans)} steps, {len(self.collisions)} collisions>"
 
     def _within(self, t: float) -> float:
-        return float(np.clip(finite_vector([t], 1, "t")[0], 0.0, self.duration))
+        return float(np.clip(finite(t, "t"), 0.0, self.duration))
 
     def _motion(self, fps: float, start: float | None = None, end: float | None = None) -> CellMotion:
         history, times = self._history, frame_times(self.duration, fps, start, end)

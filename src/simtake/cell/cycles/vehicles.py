@@ -6,12 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simtake.cell.checks import check_name, positive
+from simtake.cell.checks import check_name, finite, positive
 from simtake.cell.cycles.devices import names_of
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
-from simtake.core.pose import finite_vector
 
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
@@ -55,9 +54,7 @@ class Vehicle:
         if not (lengths := np.hypot(*legs.T)).all():
             raise InputError(f"The path of vehicle {name!r} has point {lengths.argmin()} twice in a row.")
         headings = np.arctan2(legs[:, 1], legs[:, 0])
-        headings = np.unwrap(
-            [*(headings[:1] if heading is None else finite_vector([heading], 1, "heading")), *headings]
-        )
+        headings = np.unwrap([headings[0] if heading is None else finite(heading, "heading"), *headings])
         turns = np.abs(np.diff(headings))
 
         # Progress counts the seconds that it would take at full speed. Each leg is a turn and then a straight.

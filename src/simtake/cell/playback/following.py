@@ -1,5 +1,6 @@
 """One robot's motion in a recording: from its joints' states if it has them all, else from its links' poses."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
@@ -36,25 +37,18 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
     states = _states(instance, located, recorded)
     changing = [name for name, values in states.items() if np.ptp(values)]
     # A recorder that kept only joints leaves the links where the stage has them, which says nothing.
-    links_count = not changing or any(path in recorded.moving for path in located.links)
-    is_fixed = not robot.model.body_jntnum[1]
-    base = _base(instance, links, instance.q[None]) if is_fixed else rigid.spread(rigid.held(instance.base), frames)
-    complete, warnings = len(states) == robot.dof, []
+    has_links = not changing or any(path in recorded.moving for path in located.links)
     q = np.tile(instance.q, (frames, 1))
     for name, values in states.items():
         q[:, robot.joint_names.index(name)] = values
-    if complete and links_count and not is_fixed and changing:
+    if not robot.model.body_jntnum[1]:  # No joint moves the first link.
+        base = _base(instance, links, instance.q[None])
+    elif len(states) == robot.dof and has_links and changing:
         base = _base(instance, links, q)
-
-    if not links_count:
-        if not complete:
-            still = listing(name for name in robot.joint_names if name not in states)
-            warnings.append(
-                f"The recording has no link poses for {instance.name!r}, and no state for {still}: those stay."
-            )
-        if force_transforms:
-            warnings.append(f"The recording has no link poses for {instance.name!r}, so its joint states are played.")
-        return Followed("joint_state", q, base, None, warnings)
+    else:
+        base = rigid.spread(rigid.still(instance.base), frames)
+    if not has_links:
+        return Followed("joint_state", q, base, None, _without_links(instance, states, force_transforms))
 
     measured = recovered_joints(robot, links, base, q[0])
     # Many assets state where their joints start. If the links then move, that was no recording of the joint.
@@ -66,7 +60,8 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
     ]
     if not lacking and not force_transforms:
         return Followed("joint_state", q, base, None, _disagreement(instance, q, base, links, recorded, "joint states"))
-    if changing and lacking and not force_transforms:
+    warnings = []
+    if changing and not force_transforms:
         warnings.append(
             f"The recording has states for only some joints of {instance.name!r}, not for {listing(lacking)}, "
             "so its link poses are played."
@@ -83,6 +78,16 @@ def _states(instance: RobotInstance, located: Located, recorded: Recorded) -> di
         if path and (values := recorded.joint(path, "linear" if kind == "prismatic" else "angular")) is not None:
             states[name] = values
     return states
+
+
+def _without_links(instance: RobotInstance, states: Container[str], force_transforms: bool) -> list[str]:
+    """Warnings for a recording that has only joints."""
+    warnings, start = [], f"The recording has no link poses for {instance.name!r}"
+    if still := [name for name in instance.robot.joint_names if name not in states]:
+        warnings.append(f"{start}, and no state for {listing(still)}: those stay.")
+    if force_transforms:
+        warnings.append(f"{start}, so its joint states are played.")
+    return warnings
 
 
 def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:

@@ -50,13 +50,9 @@ class Recorded:
         prim = self.stage.GetPrimAtPath(path)
         return [str(child.GetPath()) for child in prim.GetFilteredChildren(_PRIMS)] if prim else []
 
-    def carrier(self, path: str) -> str | None:
-        """The prim itself if the take has poses for it, else its nearest ancestor that it does."""
-        return next((each for each in lineage(path) if each in self.moving), None)
-
     def poses(self, path: str) -> Poses:
         """A prim's world poses: (T, 3) and (T, 4), or (1, 3) and (1, 4) if nothing that carries it is recorded."""
-        carrier = self.carrier(path)
+        carrier = next((each for each in lineage(path) if each in self.moving), None)
         if carrier is None:
             return self._at_rest(path)
         positions, wxyzs = (part[:, self.moving[carrier]] for part in self._all_poses)

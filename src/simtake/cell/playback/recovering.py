@@ -57,7 +57,7 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
 
 def _miss(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
     """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached = articulated(model, rigid.held(rigid.ORIGIN), joints, values.T)
+    reached = articulated(model, rigid.still(rigid.ORIGIN), joints, values.T)
     turned = poses.rotation_matrices(reached[1]) - poses.rotation_matrices(wanted[1])
     return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
 
