@@ -11,6 +11,7 @@ import simtake
 from simtake import Series, Take
 from simtake.core import lazy
 from simtake.core.take import JointPrim
+from simtake.formats.folder import take_files
 
 from support import assert_poses, complaints, random_motion, random_wxyzs, usd_matrices, usd_poses, usda, visible_shapes
 
@@ -243,3 +244,23 @@ def test_what_has_no_place_is_named_and_the_rest_is_written(tmp_path):
     warnings = "\n".join(simtake.export(take, tmp_path / "out.usdc"))
     assert all(name in warnings for name in ("elbow", "'reward'", "/Nowhere.size", "/World/a.visibility"))
     assert_poses(usd_poses(tmp_path / "out.usdc", take.paths, TIMES), (take.positions, take.wxyzs))
+
+
+def test_one_episodes_scale_does_not_reach_the_next_that_is_baked(tmp_path):
+    scene = usda(
+        tmp_path / "scene.usda",
+        """class "Arm" { def Cube "link" {} }
+        def Xform "World" { def Xform "one" (instanceable = true; references = </Arm>) {} }""",
+    )
+    take, scales = tumbling(["/World/one/link"]), [None, 2.0, None]
+    with simtake.record_arrays(take.paths, tmp_path / "run", stage=scene) as recorder:
+        for scale in scales:
+            properties = {"/World/one.xformOp:scale": np.full(3, scale)} if scale else None
+            for frame in zip(take.times, take.positions, take.wxyzs, strict=True):
+                recorder.capture(*frame, properties=properties)
+            recorder.end_episode()
+    for number, scale in enumerate(scales):
+        stage = Usd.Stage.Open(str(take_files(tmp_path / "run", number)[0]))
+        matrices = usd_matrices(stage, take.paths, TIMES)
+        assert_allclose(matrices[..., 3, :3], take.positions, atol=1e-6)
+        assert_allclose(np.linalg.det(matrices), (scale or 1) ** 3, rtol=1e-6)

@@ -21,7 +21,7 @@ from simtake.usd.edits.tracks import Tracks
 from simtake.usd.specs import attribute_specs, laid_over, prim_specs
 from simtake.usd.stages import rate_of, usd_errors
 from simtake.usd.values import is_interpolated, to_usd
-from simtake.usd.writing.animation import root_metadata, write_animation
+from simtake.usd.writing.animation import Animator, root_metadata, write_root
 from simtake.usd.writing.baking import write_stage
 from simtake.usd.writing.binding import Binding, scratch_stage
 from simtake.usd.writing.merging import merge_beneath
@@ -83,7 +83,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
             metadata = root_metadata(stage, arrangement, edits.fps)
             metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
             warnings = prims.notes.warnings() + tracks.notes.warnings() + _dangling(stage, prims.layer)
-            warnings += write_animation(partial, stage, Binding(stage, ()), arrangement, [str], metadata)
+            warnings += Animator(stage, Binding(stage, ())).write(partial, arrangement, [str], metadata)
         layer = Sdf.Layer.FindOrOpen(str(partial))
         _merge(layer, declared)
         if edits.apply_root_anim:
@@ -91,13 +91,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
         layer.customLayerData = {LAYER_DATA: {"stage": scene.name, "target": edits.target}}
         layer.Save()
         del layer  # Windows cannot rename a file that is open.
-    root = Sdf.Layer.CreateAnonymous(".usda")
-    for key, value in metadata.items():
-        root.pseudoRoot.SetInfo(key, value)
-    root.defaultPrim = stage.GetRootLayer().defaultPrim
-    root.subLayerPaths = [f"./{file.name}", f"./{scene.name}"]
-    with atomic(animation) as partial:
-        partial.write_text(root.ExportToString(), "utf-8")
+    write_root(animation, file, scene, metadata, stage.GetRootLayer().defaultPrim)
     if not any(len(series) > 1 for series in tracks.series.values()):
         warnings.append(
             f"Nothing changes in {file.name}: every frame of {edits.target} is the same. If something should, check "

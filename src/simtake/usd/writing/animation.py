@@ -1,13 +1,15 @@
-"""The one animation writer: takes in, a crate of overs out."""
+"""The one animation writer: takes in, a crate of overs out, and the root layer that stacks it on a scene."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-from pxr import Usd
+from pxr import Sdf, Usd
 
 from simtake.core import progress
 from simtake.core.arranging import Arrangement
+from simtake.core.files import atomic
 from simtake.usd.crate import CrateLayer, Withheld
 from simtake.usd.specs import laid_over
 from simtake.usd.stages import units_of
@@ -17,8 +19,12 @@ from simtake.usd.writing.overs import Overs, time_codes
 from simtake.usd.writing.rig import Rig
 from simtake.usd.writing.transforms import write_transforms
 
+Metadata = dict[str, float | str]
+Placement = Callable[[str], str]
+"""Gives the path in the animation for a path in the stage."""
 
-def root_metadata(stage: Usd.Stage, arrangement: Arrangement, fps: float) -> dict[str, float | str]:
+
+def root_metadata(stage: Usd.Stage, arrangement: Arrangement, fps: float) -> Metadata:
     """What a root layer must say, or a viewer assumes 24 frames a second, centimetres and Y up."""
     units = units_of(stage)
     return {
@@ -31,48 +37,73 @@ def root_metadata(stage: Usd.Stage, arrangement: Arrangement, fps: float) -> dic
     }
 
 
-def write_animation(
-    file: Path,
-    stage: Usd.Stage,
-    binding: Binding,
-    arrangement: Arrangement,
-    placements: Sequence[Callable[[str], str]],
-    metadata: dict[str, float | str],
-    withheld: Withheld | None = None,
-) -> list[str]:
-    """Write what differs from `stage` as overs. `placements` gives, for each lane, its path for a path in the stage.
+def write_root(file: Path, overs: Path, scene: Path, metadata: Metadata, default_prim: str, shift: float = 0.0) -> None:
+    """Write the layer that plays `overs` above `scene`, whose own time codes move by `shift`."""
+    layer = Sdf.Layer.CreateAnonymous(".usda")
+    for key, value in metadata.items():
+        layer.pseudoRoot.SetInfo(key, value)
+    layer.defaultPrim = default_prim
+    layer.subLayerPaths = [f"./{Path(os.path.relpath(each, file.parent)).as_posix()}" for each in (overs, scene)]
+    layer.subLayerOffsets[1] = Sdf.LayerOffset(shift)
+    with atomic(file) as partial:
+        partial.write_text(layer.ExportToString(), "utf-8")
 
-    Returns:
-        Warnings about what could not be written.
-    """
-    warnings: list[str] = []
-    rig, posed = Rig(stage, binding.prim_paths), set(binding.prim_paths)
-    frames = sum(each.frames for each in arrangement.outlines)
-    with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
-        crate = CrateLayer(stream)
-        for lane, placed in zip(arrangement.lanes, placements, strict=True):
-            overs = Overs(
-                crate,
-                stage,
-                lane.take,
-                fps=float(metadata["timeCodesPerSecond"]),
-                start=lane.start,
-                stage_start=arrangement.start_time,
-                placed=placed,
-            )
-            properties, homeless = attributes.bound_properties(overs, binding)
-            ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.feels(key[0])}
-            if ops:
-                with laid_over(stage, attributes.layer_of(overs, ops)):
-                    write_transforms(overs, Rig(stage, binding.prim_paths), advance)
-            elif posed:
-                write_transforms(overs, rig, advance)
-            # A posed prim's ops are part of its new transform already.
-            rest = {
-                key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in posed
-            }
-            warnings += [*homeless, *attributes.write_joints(overs, binding), *attributes.write_properties(overs, rest)]
-        if withheld:
-            crate.withhold(withheld)
-        crate.finish(metadata)
-    return list(dict.fromkeys(warnings))
+
+class Animator:
+    """Writes any number of animations of the bound prims of a stage, whose transforms must stay as they are."""
+
+    def __init__(self, stage: Usd.Stage, binding: Binding) -> None:
+        self._stage, self._binding = stage, binding
+        self._posed = set(binding.prim_paths)
+        self._rig: Rig | None = None
+
+    def write(
+        self,
+        file: Path,
+        arrangement: Arrangement,
+        placements: Sequence[Placement],
+        metadata: Metadata,
+        withheld: Withheld | None = None,
+    ) -> list[str]:
+        """Write what differs from the stage as overs, with a placement for each lane.
+
+        Returns:
+            Warnings about what could not be written.
+        """
+        warnings: list[str] = []
+        frames = sum(each.frames for each in arrangement.outlines)
+        with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
+            crate = CrateLayer(stream)
+            for lane, placed in zip(arrangement.lanes, placements, strict=True):
+                overs = Overs(
+                    crate,
+                    self._stage,
+                    lane.take,
+                    fps=float(metadata["timeCodesPerSecond"]),
+                    start=lane.start,
+                    stage_start=arrangement.start_time,
+                    placed=placed,
+                )
+                warnings += self._write_lane(overs, advance)
+            if withheld:
+                crate.withhold(withheld)
+            crate.finish(metadata)
+        return list(dict.fromkeys(warnings))
+
+    def _write_lane(self, overs: Overs, advance: progress.Advance) -> list[str]:
+        stage, binding = self._stage, self._binding
+        if self._rig is None or not all(self._rig.prims):  # Recomposing a stage may expire the prims in instances.
+            self._rig = Rig(stage, binding.prim_paths)
+        rig = self._rig
+        properties, homeless = attributes.bound_properties(overs, binding)
+        ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.feels(key[0])}
+        if ops:
+            with laid_over(stage, attributes.layer_of(overs, ops)):
+                write_transforms(overs, Rig(stage, binding.prim_paths), advance)
+        elif self._posed:
+            write_transforms(overs, rig, advance)
+        # A posed prim's ops are part of its new transform already.
+        rest = {
+            key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in self._posed
+        }
+        return [*homeless, *attributes.write_joints(overs, binding), *attributes.write_properties(overs, rest)]

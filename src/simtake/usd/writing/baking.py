@@ -1,6 +1,5 @@
 """Whole USD files from takes: the stage that they play on, and the animation."""
 
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +17,7 @@ from simtake.usd.specs import laid_over
 from simtake.usd.stacking import LayeredTake, lay_takes_over
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.stripping import strip_physics
-from simtake.usd.writing.animation import root_metadata, write_animation
+from simtake.usd.writing.animation import Animator, Placement, root_metadata, write_root
 from simtake.usd.writing.binding import Binding, scratch_stage
 from simtake.usd.writing.environments import Environments
 from simtake.usd.writing.merging import merge_beneath
@@ -44,6 +43,7 @@ class Baker:
         self._only_markers = stage is None and not any(isinstance(take, LayeredTake) for take in takes)
         self._layer_warnings = lay_takes_over(self._stage, takes)
         self._binding = Binding(self._stage, paths)
+        self._animator = Animator(self._stage, self._binding)
 
     def write_standalone(
         self, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None = None
@@ -61,16 +61,11 @@ class Baker:
 
     def write_layered(self, arrangement: Arrangement, root: Path, overs: Path, scene: Path, fps: float) -> list[str]:
         """Write the motion as `overs`, and a `root` beside it that stacks them on the existing file `scene`."""
+        metadata = root_metadata(self._stage, arrangement, fps)
         with atomic(overs) as partial:
-            warnings = self._write_overs(arrangement, partial, fps)
-        layer = Sdf.Layer.CreateAnonymous(".usda")
-        for key, value in root_metadata(self._stage, arrangement, fps).items():
-            layer.pseudoRoot.SetInfo(key, value)
-        layer.defaultPrim = "World" if arrangement.side_by_side else _default_prim(self._stage)
-        layer.subLayerPaths = [f"./{Path(os.path.relpath(each, root.parent)).as_posix()}" for each in (overs, scene)]
-        layer.subLayerOffsets[1] = Sdf.LayerOffset(-arrangement.start_time * fps)
-        with atomic(root) as partial:
-            partial.write_text(layer.ExportToString(), "utf-8")
+            warnings = self._animator.write(partial, arrangement, self._placements(arrangement), metadata)
+        default_prim = "World" if arrangement.side_by_side else _default_prim(self._stage)
+        write_root(root, overs, scene, metadata, default_prim, -arrangement.start_time * fps)
         return warnings
 
     def _write_whole(
@@ -78,7 +73,8 @@ class Baker:
     ) -> list[str]:
         """`crate` is in a folder of its own, for the work in between."""
         withheld, text = Withheld(as_text=format == "usda"), crate.with_suffix(".usda")
-        warnings = self._write_overs(arrangement, crate, fps, None if adapt else withheld)
+        placements, metadata = self._placements(arrangement), root_metadata(self._stage, arrangement, fps)
+        warnings = self._animator.write(crate, arrangement, placements, metadata, None if adapt else withheld)
         scene = self._scene(arrangement, fps)
         home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
         with usd_errors(file, writing=True):
@@ -105,14 +101,10 @@ class Baker:
             crate.replace(file)
         return warnings
 
-    def _write_overs(
-        self, arrangement: Arrangement, file: Path, fps: float, withheld: Withheld | None = None
-    ) -> list[str]:
-        placements: list[Callable[[str], str]] = [str]
-        if arrangement.side_by_side:
-            placements = list(map(self._environments(arrangement).placement, _origins(arrangement)))
-        metadata = root_metadata(self._stage, arrangement, fps)
-        return write_animation(file, self._stage, self._binding, arrangement, placements, metadata, withheld)
+    def _placements(self, arrangement: Arrangement) -> list[Placement]:
+        if not arrangement.side_by_side:
+            return [str]
+        return list(map(self._environments(arrangement).placement, _origins(arrangement)))
 
     def _environments(self, arrangement: Arrangement) -> Environments:
         return Environments(self._stage, self._binding.prim_paths, _origins(arrangement))
