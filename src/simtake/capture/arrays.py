@@ -15,11 +15,11 @@ from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
 from simtake.core.errors import InputError, SimtakeWarning, warn
-from simtake.core.files import PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.poses import XYZW_TO_WXYZ, Units
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
-from simtake.usd.stages import SUFFIXES, units_of
+from simtake.usd.stages import units_of
 from simtake.usd.writing.baking import write_stage
 from simtake.usd.writing.binding import Binding, scratch_stage
 
@@ -187,7 +187,7 @@ def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray
 def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     """The scene as a USD file: itself, or a model's, which lasts as long as the block."""
     source = None if stage is None else existing(stage)
-    if source is None or source.suffix.lower() in SUFFIXES:
+    if source is None or source.suffix.lower() in USD_SUFFIXES:
         yield source
         return
     from simtake.physics.loading import initial_data, load_model  # Only now is MuJoCo worth its time to import.

@@ -221,7 +221,8 @@ def record(
         fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
     """
     _check_simulation(model, data)
-    rate, files = checks.checked_rate(fps), _source_files(model, source)
+    rate = checks.checked_rate(fps)
+    files = remembered_files(source_of(model)) if source is None else source_files(source)
     first, scratch = Snapshot(model), mujoco.MjData(model)
     first.read(data)
     if not first.is_finite():
@@ -266,6 +267,15 @@ def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple
     return stored, facts
 
 
+def remembered_files(source: PathLike | None) -> list[Path]:
+    """The files of a source that the user did not name. It may have gone since, which need not stop a recording."""
+    try:
+        return source_files(source) if source else []
+    except SimtakeError as error:
+        warn(f"Only the compiled model is kept, not its source. {error}")
+        return []
+
+
 def _check_simulation(model: Any, data: Any) -> None:
     if not isinstance(model, mujoco.MjModel) or not isinstance(data, mujoco.MjData):
         raise InputError(
@@ -276,14 +286,3 @@ def _check_simulation(model: Any, data: Any) -> None:
         raise InputError("The data was made for another model: their sizes differ. Use mujoco.MjData(model).")
     if model.nbody < 2:
         raise InputError("The model has no body but the world, so there is nothing to record.")
-
-
-def _source_files(model: mujoco.MjModel, source: PathLike | None) -> list[Path]:
-    """The files to keep. A source that the model merely remembers may have gone since, which need not stop us."""
-    if source is not None:
-        return source_files(source)
-    try:
-        return source_files(noted) if (noted := source_of(model)) else []
-    except SimtakeError as error:
-        warn(f"Only the compiled model is kept, not its source. {error}")
-        return []

@@ -55,11 +55,23 @@ def rotate(wxyzs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return vectors + wxyzs[..., :1] * twice + _cross(wxyzs[..., 1:], twice)
 
 
+def relative(frames: Poses, others: Poses) -> Poses:
+    """`others` as seen from `frames`."""
+    back = conjugate(frames[1])
+    return rotate(back, others[0] - frames[0]), multiply(back, others[1])
+
+
 def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`np.cross`, without the checks that make it slow for small arrays."""
     a, b = np.asarray(a), np.asarray(b)
     ax, ay, az, bx, by, bz = a[..., 0], a[..., 1], a[..., 2], b[..., 0], b[..., 1], b[..., 2]
     return np.stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=-1)
+
+
+def aimed(azimuth: float, elevation: float) -> np.ndarray:
+    """The `wxyz` orientation that looks down from a direction, in degrees. From azimuth 0 it looks along +Y."""
+    yaw, pitch = np.radians(azimuth) / 2, np.radians(90 - elevation) / 2
+    return multiply(np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0]))
 
 
 def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:

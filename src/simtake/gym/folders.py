@@ -2,22 +2,21 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from simtake.capture.engine import Engine
-from simtake.capture.simulation import simulation_tracks, store_model
-from simtake.core.errors import SimtakeError, warn
+from simtake.capture.simulation import remembered_files, simulation_tracks, store_model
+from simtake.core.errors import warn
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.formats.journal.records import STEPS_VERSION
 from simtake.gym.reaching import in_each
 from simtake.physics.footprint import footprint
 from simtake.physics.grids import grid
-from simtake.physics.loading import initial_data, source_files
+from simtake.physics.loading import initial_data
 from simtake.physics.to_usd import write_model_stage
 
 
@@ -28,7 +27,7 @@ def describe(
     seconds, source = in_each(env, _step_and_source)[0]
     data, stage = initial_data(model), layout.STAGE if count is None else layout.ENVIRONMENT
     scene = write_model_stage(model, data, engine.folder / stage, engine.folder / layout.ASSETS)
-    facts = store_model(model, _files(source), engine.folder)[1]
+    facts = store_model(model, remembered_files(source), engine.folder)[1]
     steps = {"version": STEPS_VERSION, "joints": scene.joint_ids, "followers": scene.paths[len(scene.body_ids) :]}
     spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
     engine.open(
@@ -49,11 +48,3 @@ def describe(
 
 def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
     return getattr(env, "dt", None), getattr(env, "fullpath", None)
-
-
-def _files(source: str | None) -> list[Path]:
-    try:
-        return source_files(source) if source else []
-    except SimtakeError as error:
-        warn(f"Only the compiled model is kept, not its source. {error}")
-        return []

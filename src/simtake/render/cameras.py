@@ -8,8 +8,8 @@ import numpy as np
 
 from simtake.core import poses
 from simtake.core.errors import UnknownNameError, suggestion
+from simtake.core.poses import aimed
 from simtake.render.survey import Survey
-from simtake.usd.blender.cameras import aimed
 
 OVERVIEW = "overview"
 _AZIMUTHS, _ELEVATION = (32.0, 58.0), 26.0

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simtake.core import poses
+from simtake.core.poses import aimed
 from simtake.render import gl
 from simtake.render.buffers import SHADOW_SIDE, Canvas, Mesh, Textures
 from simtake.render.cameras import View, orthographic
@@ -13,7 +14,6 @@ from simtake.render.contexts import NoGraphicsError, open_context
 from simtake.render.scenery import Piece
 from simtake.render.shaders import MAPS, Program
 from simtake.render.survey import Survey
-from simtake.usd.blender.cameras import aimed
 from simtake.usd.display.shapes import Look
 
 _SUN = poses.rotation_matrices(aimed(-5.0, 56.0))

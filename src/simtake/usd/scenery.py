@@ -46,12 +46,8 @@ class Scenery:
         moves = any(each and each.TransformMightBeTimeVarying() for each in xformables)
 
         def at(times: np.ndarray) -> Poses:
-            positions, wxyzs = self.world(path, times)
-            if carrier is None:
-                return positions, wxyzs
-            origins, turns = self.world(carrier, times)
-            back = poses.conjugate(turns)
-            return poses.rotate(back, positions - origins), poses.multiply(back, wxyzs)
+            world = self.world(path, times)
+            return world if carrier is None else poses.relative(self.world(carrier, times), world)
 
         still = at(np.zeros(1))
         return at if moves else lambda times: still

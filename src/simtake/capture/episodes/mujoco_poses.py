@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 
 import mujoco
 import numpy as np
@@ -67,21 +68,23 @@ def _by_name(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
     depths = {name: prim.GetPath().pathElementCount for name, prim in zip(names[::-1], prims[::-1], strict=True)}
     # A body's shape is often named after it, so only the prims as high up as the first of a name count.
     highest = [prim.GetPath().pathElementCount == depths[name] for name, prim in zip(names, prims, strict=True)]
-    uses = Counter(name for name, counts in zip(names, highest, strict=True) if counts)
+    uses = Counter(compress(names, highest))
     found = {}
-    for prim, name, counts in zip(prims, names, highest, strict=True):
+    for prim, name, is_highest in zip(prims, names, highest, strict=True):
         path = str(prim.GetPath())
-        parts = path.removeprefix("/World/envs/").split("/")
-        options = [path, *[f"{parts[0]}/{name}"] * counts, *[name] * (counts and uses[name] == 1)]
+        env, options = path.removeprefix("/World/envs/").partition("/")[0], [path]
+        if is_highest:
+            options += [f"{env}/{name}", name] if uses[name] == 1 else [f"{env}/{name}"]
         if match := next((option for option in options if option in ids), None):
             found[prim.GetPath()] = ids[match]
     return found
 
 
 def _offset(prim: Usd.Prim, carrier: Usd.Prim | None, units: poses.Units) -> Poses:
-    positions, wxyzs = world_poses([prim, *[carrier] * bool(carrier)], Usd.TimeCode.EarliestTime())
-    positions, wxyzs = units.positions_from_stage(positions), units.wxyzs_from_stage(wxyzs)
-    if not carrier:
-        return positions[0], wxyzs[0]
-    back = poses.conjugate(wxyzs[1])
-    return poses.rotate(back, positions[0] - positions[1]), poses.multiply(back, wxyzs[0])
+    """A prim's pose relative to its carrier, or else to the world, in metres with Z up."""
+
+    def world(each: Usd.Prim) -> Poses:
+        positions, wxyzs = world_poses([each], Usd.TimeCode.EarliestTime())
+        return units.positions_from_stage(positions[0]), units.wxyzs_from_stage(wxyzs[0])
+
+    return poses.relative(world(carrier), world(prim)) if carrier else world(prim)

@@ -20,6 +20,7 @@ from simtake.capture.recorder import checked_time
 from simtake.capture.timeline import Timeline
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
 from simtake.core.files import PathLike
+from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.formats.journal.writer import JournalWriter
 from simtake.formats.session.edits import edits_file
@@ -174,14 +175,14 @@ class EpisodeRecorder:
         """Does nothing if no episode is under way. `metadata` overrides that of the start, key by key."""
         if self.is_recording:
             outcome = None if success is None else bool(success)
-            self._finish_episode(lambda: self._engine.end({0: outcome}, metadata=metadata))
+            self._finish_episode(outcome, metadata)
             self._episodes += 1
             self.events.fire("episode_ended", self._episodes - 1, outcome, self.current_episode_frames)
 
     def discard_episode(self) -> None:
         """Drop the episode that is under way. The next one gets its number."""
         if self.is_recording:
-            self._finish_episode(lambda: self._engine.end(discard=True))
+            self._finish_episode(None, None, discard=True)
             self.events.fire("episode_discarded", self._episodes)
 
     def pause(self) -> None:
@@ -226,12 +227,15 @@ class EpisodeRecorder:
             command = "end" if self.is_recording else "start"
             payload = payload if self.is_recording else {"metadata": payload.get("metadata")}
         methods = {"start": "start_episode", "end": "end_episode", "discard": "discard_episode"}
-        if (command == "open_session") != self.is_session_open:
+        makes_sense = not self.is_session_open if command == "open_session" else self.is_session_open
+        if makes_sense:
             getattr(self, methods.get(command, command))(**payload)
 
-    def _finish_episode(self, end: Callable[[], None]) -> None:
+    def _finish_episode(
+        self, success: bool | None, metadata: Mapping[str, Any] | None, *, discard: bool = False
+    ) -> None:
         with self._engine:
-            end()
+            self._engine.end({0: success}, metadata=metadata, discard=discard)
         self.state, self.is_paused = "session_open", False
         for track in self._recordables.values():
             track.on_episode_end()
@@ -239,7 +243,9 @@ class EpisodeRecorder:
     def _now(self) -> float:
         if self._data is not None:
             return float(self._data.time)
-        return self.timeline.time + self._own_ticks / self.timeline.fps if self.timeline else self._own_ticks / 60
+        return (
+            self.timeline.time + self._own_ticks / self.timeline.fps if self.timeline else self._own_ticks / DEFAULT_FPS
+        )
 
     def _on_timeline(self, event: str) -> None:
         if event == "step" and self.timeline and (self.timeline.is_playing or self._sampling.mode == "app_update"):
@@ -293,16 +299,14 @@ class EpisodeRecorder:
     def _header(self, tracks: Sequence[Recordable], file: Path) -> Header:
         entries = [track.to_manifest() for track in tracks]
         manifest = build_manifest(entries, sampling=self._sampling, session_metadata=self._metadata)
-        linked = self._link and (file.parent / f"{snapshot.BASENAME}.usd").is_file()
-        stage = f"{snapshot.BASENAME}.usd" if linked else None
+        scene, assets = file.with_name(f"{snapshot.BASENAME}.usd"), file.with_name(f"{snapshot.BASENAME}_assets")
+        stage = scene.name if self._link and scene.is_file() else None
         libraries = ["simtake", "numpy", *["mujoco"] * (self._model is not None)]
         facts: dict[str, Any] = {
             "suffix": file.suffix,
             "views": self._sampler.views,
             "versions": {name: version(name) for name in libraries},
-            "assets": layout.asset_hashes(file.parent, stage, file.with_name(f"{snapshot.BASENAME}_assets"))
-            if stage
-            else {},
+            "assets": layout.asset_hashes(file.parent, stage, assets) if stage else {},
         }
         if self.stage and self.timeline:
             units = units_of(self.stage)

@@ -67,9 +67,8 @@ class Sampler:
             self._paths += paths or []
             if pack and _is_plain_pose(recordable):
                 self.views[recordable.group] = _views(recordable, first, channels)
-            if stored := {
-                name: each for name, each in channels.items() if name not in self.views.get(recordable.group, ())
-            }:
+            viewed = self.views.get(recordable.group, ())
+            if stored := {name: each for name, each in channels.items() if name not in viewed}:
                 rows = slice(first, len(self._paths)) if paths else None
                 self._jobs.append((recordable, rows, _Stored(recordable.group, stored)))
         self._read = source_of(self._paths) if self._paths else None

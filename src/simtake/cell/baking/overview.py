@@ -11,8 +11,8 @@ from simtake.cell.baking.scenery import add_camera
 from simtake.cell.parts import Camera, Obstacle
 from simtake.core import poses
 from simtake.core.pose import Pose
+from simtake.core.poses import aimed
 from simtake.physics.to_usd.specs import Place
-from simtake.usd.blender.cameras import aimed
 
 _WXYZ = aimed(azimuth=50, elevation=27)
 _AXES = poses.rotation_matrices(_WXYZ)

@@ -1,7 +1,5 @@
 """A camera that frames the motion, for a scene that has none."""
 
-import math
-
 import numpy as np
 from pxr import Gf, Usd, UsdGeom
 
@@ -15,12 +13,6 @@ _MARGIN = 1.3
 _AZIMUTH, _ELEVATION = 35.0, 22.0
 
 
-def aimed(azimuth: float, elevation: float) -> np.ndarray:
-    """The `wxyz` orientation that looks down from a direction, in degrees. From azimuth 0 it looks along +Y."""
-    yaw, pitch = math.radians(azimuth) / 2, math.radians(90 - elevation) / 2
-    return poses.multiply(np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0]))
-
-
 def place(scene: Scene, prim: Usd.Prim, position: np.ndarray, wxyz: np.ndarray) -> None:
     """Give a new prim a pose that is in metres with Z up."""
     xformable = UsdGeom.Xformable(prim)
@@ -32,7 +24,7 @@ def add_camera(scene: Scene, subject: np.ndarray) -> None:
     """Add a still camera that has all of the (N, 3) points `subject` in view."""
     if any(prim.IsA(UsdGeom.Camera) for prim in scene.drawn):
         return
-    wxyz = aimed(_AZIMUTH, _ELEVATION)
+    wxyz = poses.aimed(_AZIMUTH, _ELEVATION)
     seen = poses.rotate(poses.conjugate(wxyz), subject)
     middle = (seen.min(axis=0) + seen.max(axis=0)) / 2
     offsets = seen - middle

@@ -10,7 +10,8 @@ import numpy as np
 from pxr import Gf, Usd, UsdGeom, UsdLux
 
 from simtake.core.errors import listing
-from simtake.usd.blender.cameras import aimed, place
+from simtake.core.poses import aimed
+from simtake.usd.blender.cameras import place
 from simtake.usd.blender.scene import Scene
 
 _WHITE = math.pi

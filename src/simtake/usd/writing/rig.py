@@ -71,9 +71,8 @@ class Rig:
             wxyzs = poses.normalized(wxyzs)
         if len(self._anchored):
             own, anchors = self._anchored, self._anchors[self._anchored]
-            back = poses.conjugate(wxyzs[:, anchors])
-            positions[:, own] = poses.rotate(back, positions[:, own] - positions[:, anchors])
-            wxyzs[:, own] = poses.multiply(back, wxyzs[:, own])
+            above = positions[:, anchors], wxyzs[:, anchors]
+            positions[:, own], wxyzs[:, own] = poses.relative(above, (positions[:, own], wxyzs[:, own]))
         if len(own := self._mounted):
             linear, shift = self._mount_inverses[:, :3, :3], self._mount_inverses[:, 3, :3]
             positions[:, own] = np.einsum("nbi,bij->nbj", positions[:, own], linear) + shift
