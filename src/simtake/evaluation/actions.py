@@ -10,9 +10,9 @@ import numpy as np
 from simtake.core.errors import InputError
 from simtake.core.files import existing
 from simtake.evaluation.context import Episode
-from simtake.formats import folder as layout
 from simtake.formats import opening
-from simtake.layouts.environment import Environment
+from simtake.formats.folder import SESSION
+from simtake.layouts.environment import Environment, step_seconds
 
 
 class _Track(NamedTuple):
@@ -30,7 +30,7 @@ class RecordedActions:
 
     def __init__(self, path: str, environment: Environment) -> None:
         model, self._path = environment.model, existing(path)
-        period = model.opt.timestep * environment.decimation
+        period = step_seconds(environment)
         is_array = self._path.suffix.lower() == ".npy"
         self._tracks = list(_array_tracks(self._path, period) if is_array else _recorded_tracks(self._path))
         if not self._tracks:
@@ -74,7 +74,7 @@ def _array_tracks(file: Path, period: float) -> Iterator[_Track]:
 
 
 def _recorded_tracks(path: Path) -> Iterator[_Track]:
-    for source in sorted(file.parent for file in path.glob(f"*/{layout.SESSION}")) or [path]:
+    for source in sorted(file.parent for file in path.glob(f"*/{SESSION}")) or [path]:
         with opening.open_unshown(source) as recording:
             for take in recording:
                 series = take.simulation.get("ctrl") or take.channels.get("actions")

@@ -46,6 +46,18 @@ def names_code(name: str) -> bool:
     return ":" in name
 
 
+def code_file(name: str) -> str | None:
+    """The file of a name that is `file.py:function`."""
+    home = name.rpartition(":")[0]
+    return home if home.lower().endswith(".py") else None
+
+
+def with_file_moved(name: str, moved: Callable[[str], object]) -> str:
+    """A name as it is, unless it is of a function in a file, which is then where `moved` says."""
+    file = code_file(name)
+    return name if file is None else f"{moved(file)}{name.removeprefix(file)}"
+
+
 def step_function(reference: str, what: str) -> StepFunction:
     """A user's function of (model, data) or of (model, data, episode), as the second."""
     function = load_function(reference, what)

@@ -13,6 +13,7 @@ from simtake.core import limits
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.spelling import typed_path
+from simtake.evaluation.results import REPORT_FILE, RESULT_FILE
 from simtake.layouts.documents import read_yaml
 from simtake.layouts.validating import Settings, validated
 
@@ -20,7 +21,6 @@ Seed = Annotated[int, Field(ge=0)]
 Duration = Annotated[float, Field(gt=0, le=1e9)]
 
 _FOLDER_NAME = re.compile(r"\w([\w .,+=@()-]{0,98}[\w)])?")
-_TAKEN_NAMES = ("index.html", "arena_experiment_result.json")
 
 
 class EnvironmentChoice(Settings):
@@ -145,7 +145,7 @@ def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:
     if not document.runs:
         raise InputError(f"{source}: runs is empty, so there is nothing to evaluate.")
     if document.kpi_exporters:
-        warn(f"{source}: kpi_exporters is not used. The results are in arena_experiment_result.json.")
+        warn(f"{source}: kpi_exporters is not used. The results are in {RESULT_FILE}.")
     _check_names([str(name) for name in document.runs], source)
     runs = {
         str(name): validated(Run, _merged(document.shared or {}, run or {}), f"{source}: runs.{name}")
@@ -155,7 +155,7 @@ def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:
 
 
 def _check_names(names: list[str], source: str) -> None:
-    taken = set(_TAKEN_NAMES)
+    taken = {REPORT_FILE, RESULT_FILE}
     for name in names:
         if not _FOLDER_NAME.fullmatch(name):
             raise InputError(f"{source}: the run {name!r} names a folder, so use letters, digits, spaces, _ and -.")

@@ -21,7 +21,7 @@ from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup
 from simtake.evaluation.report.outlines import outlines
 from simtake.evaluation.results import Row
 from simtake.evaluation.tasks import Judge, Move
-from simtake.layouts.environment import Environment
+from simtake.layouts.environment import Environment, step_seconds
 from simtake.layouts.jsonl import placement_block
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names
@@ -67,7 +67,7 @@ def _run(setup: RunSetup, loaded: Loaded, job: EpisodeJob, folder: Path) -> Epis
     with ExitStack() as stack:
         recorder = None
         if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
-            fps = min(round(1 / (environment.decimation * environment.model.opt.timestep), 6), _MOST_FPS)
+            fps = min(round(1 / step_seconds(environment), 6), _MOST_FPS)
             recorder = stack.enter_context(record(environment.model, data, folder, fps=fps, usd=False))
         _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
         row = _row(setup, job, episode, judge, start)
@@ -135,7 +135,7 @@ def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: Judge, start
         "episode_index": job.index,
         "episode_seed": episode.seed,
         "layout_id": start.layout_id,
-        "duration_s": round(episode.step * environment.decimation * environment.model.opt.timestep, 9),
+        "duration_s": round(episode.step * step_seconds(environment), 9),
         "termination": termination,
         "failure": failure or None,
         "subtasks": judge.reached,

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from simtake.evaluation.context import StepFunction
+from simtake.evaluation.context import StepFunction, with_file_moved
 from simtake.evaluation.definitions import PolicyChoice
 from simtake.evaluation.policies import load_policy
 from simtake.evaluation.report.outlines import Outline
@@ -35,11 +36,7 @@ class RunSetup:
 
     def with_paths(self, moved: Callable[[str], Path]) -> "RunSetup":
         """The same with each file that it names somewhere else."""
-
-        def code(name: str) -> str:
-            home, _, function = name.rpartition(":")
-            return f"{moved(home)}:{function}" if home.lower().endswith(".py") else name
-
+        code = partial(with_file_moved, moved=moved)
         policy = {"type": code(self.policy.type), "path": self.policy.path and str(moved(self.policy.path))}
         subtasks = {kind: code(name) for kind, name in self.code.items()}
         success = self.success and code(self.success)

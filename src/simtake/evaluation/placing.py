@@ -1,13 +1,12 @@
 """Whether an object has been put down in or on its destination."""
 
-import itertools
-
 import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, suggestion
 from simtake.core.pose import Pose
 from simtake.layouts.environment import Asset, Environment, Subtask
+from simtake.layouts.placement import box_corners
 
 _RESTING_SPEED = 0.02  # m/s
 _RESTING_SPIN = 0.5  # rad/s
@@ -50,7 +49,6 @@ class Placing:
         self._model, self.dropped = environment.model, False
         self._target, self._destination = environment.assets[target], environment.assets[destination]
         self._body = self._model.body(self._target.body).id
-        self._corners = np.array(list(itertools.product(*self._target.bounds.T)))
         self._own, self._base = self._geoms_of(self._target), self._geoms_of(self._destination)
         self._robot = self._geoms_of(environment.embodiment)
         self._since: float | None = None
@@ -94,7 +92,8 @@ class Placing:
         carried = _over(centre, low, high) and bool((self._base[others] & upward).any())
         if cavity is None:
             return carried
-        corners, _ = (inward @ Pose(data.xpos[self._body], data.xquat[self._body])).apply(self._corners, np.zeros(4))
+        pose = inward @ Pose(data.xpos[self._body], data.xquat[self._body])
+        corners = box_corners(self._target.bounds, pose.position, pose.wxyz)
         reaches_in = _over(centre, *cavity) and centre[2] > cavity[0, 2] and corners[:, 2].min() < high[2] - 0.005
         return bool(reaches_in or (carried and centre[2] < high[2]))  # A round bowl is wider than its cavity's box.
 

@@ -8,14 +8,14 @@ from functools import cache
 
 from simtake.core.errors import InputError, SimtakeError, listing, warn
 from simtake.evaluation.actions import RecordedActions
-from simtake.evaluation.context import names_code
+from simtake.evaluation.context import names_code, with_file_moved
 from simtake.evaluation.definitions import Builder, Experiment, Run
 from simtake.evaluation.jobs import EpisodeJob, Keep, RunSetup, load_with
 from simtake.evaluation.tasks import subtasks_of, task_seconds
 from simtake.layouts.building import load_environment
-from simtake.layouts.environment import Environment, Task
+from simtake.layouts.environment import Environment, Task, step_seconds
 from simtake.layouts.jsonl import load_layouts
-from simtake.layouts.layout import Layout
+from simtake.layouts.layout import Layout, numbered_id
 from simtake.layouts.matching import check_against
 from simtake.layouts.placement import Pools
 
@@ -56,8 +56,8 @@ def _placed(environment: Environment, builder: Builder, rebuild: int) -> Iterato
     anew = params.resolve_on_reset if builder.resolve_on_reset is None else builder.resolve_on_reset
     chosen = params.model_copy(update={"placement_seed": None, "resolve_on_reset": anew})
     pools = Pools(replace(environment, placer_params=chosen), 1, seed + rebuild)
-    for number in itertools.count(step=int(anew)):
-        yield Layout(f"layout_{number:06d}", pools.next(0))
+    for number in itertools.count() if anew else itertools.repeat(0):
+        yield Layout(numbered_id(number), pools.next(0))
 
 
 def plan_runs(experiment: Experiment, assets: str | None, allow_code: bool, keep: Keep) -> list[Plan]:
@@ -112,7 +112,7 @@ class _Planner:
             instruction=builder.language_instruction or (environment.task or Task()).description,
             seed=builder.seed,
             num_envs=builder.num_envs,
-            max_steps=max(1, math.ceil(seconds / (environment.model.opt.timestep * environment.decimation) - 1e-6)),
+            max_steps=max(1, math.ceil(seconds / step_seconds(environment) - 1e-6)),
             restore_joints=builder.restore_joints,
             keep=self.keep,
         )
@@ -126,11 +126,10 @@ class _Planner:
         return str(self.experiment.find(path))
 
     def _code(self, name: str) -> str:
-        """A name as it is, unless it is of a function in a file, whose path is made absolute."""
+        """A name that is allowed, with the path of its file, if it has one, made absolute."""
         if names_code(name) and not self.allow_code:
             raise InputError(f"{name!r} is code. If you trust it, pass --allow-code (allow_code=True).")
-        home, _, function = name.rpartition(":")
-        return f"{self._path(home)}:{function}" if home.lower().endswith(".py") else name
+        return with_file_moved(name, self._path)
 
 
 def _unused(plan: Plan) -> Iterator[str]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from simtake.core.errors import SimtakeWarning
-from simtake.evaluation.context import names_code
+from simtake.evaluation.context import code_file, names_code
 from simtake.evaluation.episodes import run_episode
 from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup, load_with
 from simtake.layouts.environment import Environment
@@ -52,11 +52,10 @@ def _files_of(setup: RunSetup) -> Iterator[Path]:
     if setup.policy.path:
         yield Path(setup.policy.path)
     for name in filter(names_code, [setup.policy.type, setup.success or "", *setup.code.values()]):
-        home = name.rpartition(":")[0]
-        top = Path.cwd() / home.partition(".")[0]
-        if home.lower().endswith(".py"):
-            yield Path(home)
-            yield from _modules_in(Path(home).parent)
+        top = Path.cwd() / name.rpartition(":")[0].partition(".")[0]
+        if file := code_file(name):
+            yield Path(file)
+            yield from _modules_in(Path(file).parent)
         elif top.is_dir() or top.with_suffix(".py").is_file():
             yield from _modules_in(top.parent)
             yield from top.rglob("*.py")

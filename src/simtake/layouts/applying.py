@@ -9,7 +9,9 @@ import numpy as np
 from simtake.core.errors import StateError, listing
 from simtake.core.pose import Pose
 from simtake.layouts.binding import Binding, Names, activation_span, bind, control_span, position_span
-from simtake.physics.start import control_addresses, position_drives
+from simtake.layouts.environment import motion_of
+from simtake.physics.start import control_addresses, output_addresses, position_drives
+from simtake.physics.versions import SLEEP
 
 if TYPE_CHECKING:
     from simtake.layouts.layout import Layout
@@ -27,11 +29,12 @@ def apply(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: N
     binding = bind(layout, model, names, joints)
     for name, joint in binding.joints.items():
         data.qpos[position_span(model, joint)] = layout.joints[name]
-    welded = {
-        body: layout.poses[key]
-        for key, body in binding.bodies.items()
-        if not _place(model, data, body, layout.poses[key])
-    }
+    welded = {}
+    for key, body in binding.bodies.items():
+        if motion_of(model, body) == "fixed":
+            welded[body] = layout.poses[key]
+        else:
+            _place(model, data, body, layout.poses[key])
     _bring_to_rest(model, data)
     for body in sorted(welded):  # Parents come first.
         _weld(model, data, body, welded[body])
@@ -48,22 +51,13 @@ def verify(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: 
     _compare(layout, model, data, binding)
 
 
-def is_welded(model: mujoco.MjModel, body: int) -> bool:
-    """Whether a body's pose is part of the model, and not of the state."""
-    free = model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == int(mujoco.mjtJoint.mjJNT_FREE)
-    return not free and model.body_mocapid[body] < 0
-
-
-def _place(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> bool:
-    """Move a free or a mocap body, and say whether it was one."""
-    if is_welded(model, body):
-        return False
+def _place(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> None:
+    """Move a free or a mocap body."""
     if (mocap := model.body_mocapid[body]) >= 0:
         data.mocap_pos[mocap], data.mocap_quat[mocap] = pose.position, pose.wxyz
     else:
         start = model.jnt_qposadr[model.body_jntadr[body]]
         data.qpos[start : start + 3], data.qpos[start + 3 : start + 7] = pose.position, pose.wxyz
-    return True
 
 
 def _bring_to_rest(model: mujoco.MjModel, data: mujoco.MjData) -> None:
@@ -82,9 +76,7 @@ def _weld(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> 
     local = parent.inverse() @ pose @ now.inverse() @ parent @ Pose(model.body_pos[body], model.body_quat[body])
     model.body_pos[body], model.body_quat[body] = local.position, local.wxyz
     flags = model.opt.enableflags
-    model.opt.enableflags = flags & ~int(
-        getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0)
-    )  # Or static bodies are skipped.
+    model.opt.enableflags = flags & ~SLEEP  # Or static bodies are skipped.
     mujoco.mj_forward(model, data)
     model.opt.enableflags = flags
 
@@ -101,13 +93,12 @@ def _restore_drives(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData
 
 def _settled_activation(model: mujoco.MjModel, data: mujoco.MjData, actuator: int) -> float:
     """A filter has reached its control, and an integrating drive holds its joint where it is."""
-    controls = control_addresses(model)
     if int(model.actuator_dyntype[actuator]) in _FILTERS:
-        return float(data.ctrl[controls[actuator]])
+        return float(data.ctrl[control_addresses(model)[actuator]])
     if actuator not in position_drives(model):
         return 0.0
     mujoco.mj_fwdPosition(model, data)
-    length = data.actuator_length[getattr(model, "actuator_outadr", controls)[actuator]]
+    length = data.actuator_length[output_addresses(model)[actuator]]
     constant, stiffness = model.actuator_biasprm[actuator, :2]
     return float(-(constant + stiffness * length) / model.actuator_gainprm[actuator, 0])
 

@@ -11,6 +11,7 @@ from simtake.core import progress
 from simtake.core.errors import StateError
 from simtake.layouts.config import Job
 from simtake.layouts.environment import Environment
+from simtake.layouts.layout import numbered_id
 from simtake.layouts.rows import Row
 from simtake.layouts.settling.trials import Attempt, candidate_id
 from simtake.parallel import Workers
@@ -101,7 +102,7 @@ class Collector:
     def _counted(self, attempt: Attempt | Row, first: int) -> str:
         summary = self.summary
         if attempt.rejection is None:
-            layout_id = f"layout_{summary.accepted:06d}"
+            layout_id = numbered_id(summary.accepted)
             summary.accepted += 1
         else:
             layout_id, (batch, env) = candidate_id(attempt.candidate), divmod(attempt.candidate, self.job.num_envs)

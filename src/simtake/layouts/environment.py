@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from simtake.layouts.placement.params import PlacerParams
     from simtake.layouts.placement.relations import Relation
 
+Motion = Literal["free", "kinematic", "fixed"]
+
 
 @dataclass(frozen=True, eq=False)
 class Asset:
@@ -25,7 +27,7 @@ class Asset:
     body: str
     """Its root body in the model. For a reference, the root body of its parent."""
     role: Literal["background", "object", "embodiment", "reference"]
-    motion: Literal["free", "kinematic", "fixed"]
+    motion: Motion
     """How its root is held: by a free joint, as a mocap body, or welded to the world."""
     bounds: np.ndarray
     """(2, 3): the low and high corner of its collision shapes, in its own frame, with its joints as they start."""
@@ -42,6 +44,13 @@ class Asset:
     """Whether a flat surface covers the top of `bounds`."""
     digest: str = ""
     """A hash of its shapes and physical properties."""
+
+
+def motion_of(model: mujoco.MjModel, body: int) -> Motion:
+    """How a body is held. The pose of a fixed one is part of the model, and not of the state."""
+    if model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == int(mujoco.mjtJoint.mjJNT_FREE):
+        return "free"
+    return "kinematic" if model.body_mocapid[body] >= 0 else "fixed"
 
 
 @dataclass(frozen=True)

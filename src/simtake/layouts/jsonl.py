@@ -10,7 +10,7 @@ from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
 from simtake.core.spelling import as_utf8, typed_path
 from simtake.layouts.blocks import read_block, write_block
-from simtake.layouts.layout import Layout
+from simtake.layouts.layout import Layout, numbered_id
 from simtake.layouts.lines import json_lines
 
 FORMATS = ("arena-0.3", "arena-0.4")
@@ -126,7 +126,7 @@ def _read_row(row: dict[str, Any], format: str, index: int) -> Layout:
         block = row.pop("placement")
         if isinstance(block, dict) and not (isinstance(name := block.get("layout_id"), str) and name.strip()):
             raise InputError("placement.layout_id must be text that is not empty.")
-    return read_block(block, f"layout_{index:06d}", row)
+    return read_block(block, numbered_id(index), row)
 
 
 def _same_names(layout: Layout, first: Layout, called: str) -> None:

@@ -69,3 +69,8 @@ class Layout:
     ) -> None:
         """Raise a `StateError` that names whatever is not where this layout has it. The arguments are `apply`'s."""
         applying.verify(self, model, data, names, restore_joints)
+
+
+def numbered_id(number: int) -> str:
+    """What a layout is called by its place, counted from 0."""
+    return f"layout_{number:06d}"

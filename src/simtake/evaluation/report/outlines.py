@@ -8,7 +8,9 @@ import mujoco
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
+from simtake.layouts.building.shapes import vertices
 from simtake.layouts.environment import Asset, Environment
+from simtake.physics.arms.surfaces import CORNERS
 
 Polygon = tuple[tuple[int, int], ...]
 
@@ -16,7 +18,6 @@ _LAYERS = ("background", "embodiment", "container", "reference", "object")
 _MOST_PARTS = 6
 """A body with more shapes is drawn as the hull of them all."""
 _MOST_CORNERS = 32
-_CUBE = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 _RING = np.array([(np.cos(angle), np.sin(angle), 0) for angle in np.linspace(0, 2 * np.pi, 20, endpoint=False)])
 _BALL = np.concatenate([np.roll(_RING, shift, 1) for shift in range(3)])
 _ENDS = np.array([[[0, 0, -1.0]], [[0, 0, 1.0]]])
@@ -59,15 +60,14 @@ def _points(model: mujoco.MjModel, geom: int) -> np.ndarray:
     """Points in a shape's own frame whose hull is close to the shape's."""
     kind, (centre, half) = mujoco.mjtGeom(model.geom_type[geom]), model.geom_aabb[geom].reshape(2, 3)
     if kind == mujoco.mjtGeom.mjGEOM_MESH:
-        mesh = model.geom_dataid[geom]
-        return model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        return vertices(model, geom)
     if kind in (mujoco.mjtGeom.mjGEOM_SPHERE, mujoco.mjtGeom.mjGEOM_ELLIPSOID):
         return _BALL * half
     if kind == mujoco.mjtGeom.mjGEOM_CYLINDER:
         return ((_RING + _ENDS) * half).reshape(-1, 3)
     if kind == mujoco.mjtGeom.mjGEOM_CAPSULE:
         return (_BALL * half[0] + _ENDS * model.geom_size[geom, 1]).reshape(-1, 3)
-    return centre + _CUBE * half
+    return centre + CORNERS * half
 
 
 def _hull(points: np.ndarray) -> Polygon:

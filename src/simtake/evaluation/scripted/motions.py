@@ -55,9 +55,8 @@ class Mover:
     def set_fingers(self, openness: float) -> None:
         """Send the fingers at once to an `openness` from 0, shut, to 1."""
         share = openness if self._opens_partly else math.ceil(openness)
-        self._controls[self._fingers] = (
-            1 - share
-        ) * self._gripper.closed_controls + share * self._gripper.open_controls
+        shut, wide = self._gripper.closed_controls, self._gripper.open_controls
+        self._controls[self._fingers] = (1 - share) * shut + share * wide
 
     def grip(self, start: float, end: float) -> Controls:
         """Move the fingers gently from one openness to another, and let them come to rest."""

@@ -11,7 +11,7 @@ from simtake.evaluation.scripted.grasps import Grasp
 from simtake.evaluation.scripted.motions import Controls, Mover
 from simtake.evaluation.scripted.planning import Planner, Plunge
 from simtake.evaluation.tasks import subtasks_of
-from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.environment import Asset, Environment, step_seconds
 from simtake.layouts.reach import find_arm
 
 _USER = "the scripted policy"
@@ -38,7 +38,7 @@ class PickAndPlace:
     def __init__(self, environment: Environment) -> None:
         self._environment, self._moves = environment, _moves_of(environment)
         self._arm = find_arm(environment, _USER)
-        self._tick = environment.decimation * environment.model.opt.timestep
+        self._tick = step_seconds(environment)
         self._data: mujoco.MjData | None = None
         self.failures: dict[str, str] = {}
 
@@ -83,9 +83,8 @@ class PickAndPlace:
         yield from mover.grip(down.openness, 0.0)
         # Each new control jolts the arm, by more the faster it goes, and a weak hold does not survive that.
         hold = self._hold_on(data, target)
-        pace = float(np.clip(min(hold / _FIRM_HOLD, grasp.bite / _FULL_BITE), *_CARRYING_PACES)) * _CAUTION ** (
-            len(failed) - 1
-        )
+        firmness = min(hold / _FIRM_HOLD, grasp.bite / _FULL_BITE)
+        pace = float(np.clip(firmness, *_CARRYING_PACES)) * _CAUTION ** (len(failed) - 1)
         yield from mover.follow(down.path[::-1], pace)
         if not self._hold_on(data, target):
             return "the gripper is too weak for its weight" if 0 < hold < 1 else "it slipped from the fingers"

@@ -11,7 +11,7 @@ from simtake.core.pose import Pose
 from simtake.layouts.building.contacts import ENVIRONMENT_STEP
 from simtake.layouts.building.measuring import is_articulated, measured
 from simtake.layouts.building.shapes import colliders
-from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.environment import Asset, Environment, motion_of
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import Relation, parse_relation
 from simtake.layouts.validating import validated
@@ -85,10 +85,7 @@ def _keys(found: list[str], names: Mapping[str, str], robot: str | None) -> dict
 
 
 def _body_asset(key: str, model: mujoco.MjModel, data: mujoco.MjData, body: int, is_robot: bool) -> Asset:
-    is_free = model.body_jntnum[body] and model.jnt_type[model.body_jntadr[body]] == int(mujoco.mjtJoint.mjJNT_FREE)
-    motion: Literal["free", "kinematic", "fixed"]
-    motion = "free" if is_free else "kinematic" if model.body_mocapid[body] >= 0 else "fixed"
-    articulated = is_articulated(model, body)
+    motion, articulated = motion_of(model, body), is_articulated(model, body)
     role: Literal["embodiment", "background", "object"]
     role = "embodiment" if is_robot else "background" if motion == "fixed" and not articulated else "object"
     pose, name = Pose(data.xpos[body], data.xquat[body]), model.body(body).name
@@ -105,8 +102,8 @@ def _relation(entry: Mapping[str, Any] | Relation, where: str, keys: list[str]) 
     if not isinstance(entry, Relation):
         if not isinstance(entry, Mapping) or not {"kind", "subject"} <= set(entry):
             raise InputError(f"{where} must be a mapping with `kind` and `subject`, not {entry!r}.")
-        for name in entry.keys() - set(_RELATION_KEYS):
-            raise InputError(f"{where} has no key {name!r}. {suggestion(str(name), _RELATION_KEYS)}")
+        if unknown := [name for name in entry if name not in _RELATION_KEYS]:
+            raise InputError(f"{where} has no key {unknown[0]!r}. {suggestion(str(unknown[0]), _RELATION_KEYS)}")
         entry = parse_relation(entry["kind"], entry["subject"], entry.get("reference"), entry.get("params"), where)
     for key in (entry.subject, entry.reference):
         if key is not None and key not in keys:

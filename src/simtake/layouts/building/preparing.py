@@ -11,7 +11,8 @@ from simtake.layouts.building.contacts import set_surface
 from simtake.layouts.building.masses import set_inertia
 from simtake.layouts.building.scaling import stretch
 from simtake.layouts.building.sources import Loaded, load_source, paint
-from simtake.layouts.specs.types import AssetSpec, FileSource, Motion
+from simtake.layouts.environment import Motion
+from simtake.layouts.specs.types import AssetSpec, FileSource
 from simtake.physics.compiling import compile_spec, delete
 from simtake.physics.copies import name_everything
 from simtake.physics.start import hold_joints, initial_data

@@ -6,14 +6,13 @@ import numpy as np
 
 from simtake.core.errors import InputError, OutOfRangeError, listing
 from simtake.core.pose import Pose
+from simtake.core.poses import Poses
 from simtake.layouts.environment import Environment
 from simtake.layouts.placement.boxes import from_angles, multiplied
 from simtake.layouts.placement.checking import Checks, Leeway, radii
 from simtake.layouts.placement.placer import Placer
 from simtake.layouts.placement.relations import RandomAroundSolution
 from simtake.layouts.placement.streams import branch, streams, uniform
-
-Layout = tuple[np.ndarray, np.ndarray]
 
 _CANDIDATES_PER_ENV = 2**32
 _JITTERS = 16
@@ -34,7 +33,7 @@ class Pools:
             raise InputError(f"num_envs and layouts_per_env must be at least 1, not {num_envs} and {self._size}.")
         self.placer = Placer(environment)
         self._seed = seed if self._params.placement_seed is None else self._params.placement_seed
-        self._queues: list[deque[Layout]] = [deque() for _ in range(num_envs)]
+        self._queues: list[deque[Poses]] = [deque() for _ in range(num_envs)]
         self._solved, self._jittered = np.zeros(num_envs, np.int64), np.zeros(num_envs, np.int64)
         self._ranges = np.array([self._range(key) for key in self.placer.keys]).reshape(-1, 6)
 
@@ -55,7 +54,7 @@ class Pools:
 
     def _refill(self, env: int) -> None:
         """Queue valid layouts, those that pass the most optional checks first."""
-        found: list[tuple[int, Layout]] = []
+        found: list[tuple[int, Poses]] = []
         failures: Counter[str] = Counter()
         for _ in range(self._params.max_placement_attempts):
             numbers = env * _CANDIDATES_PER_ENV + self._solved[env] + np.arange(self._size)
@@ -71,7 +70,7 @@ class Pools:
             raise self._stuck(env, self._size, failures, "Make more room, or loosen the relations")
         self._queues[env].extend(layout for _, layout in sorted(found, key=lambda entry: entry[0]))
 
-    def _jitter(self, env: int, layout: Layout) -> Layout:
+    def _jitter(self, env: int, layout: Poses) -> Poses:
         """Apply `random_around_solution`, drawing again until the result is valid."""
         checker, leeway = self.placer.checker, self._leeway()
         failures: Counter[str] = Counter()

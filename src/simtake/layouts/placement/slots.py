@@ -9,6 +9,7 @@ import numpy as np
 
 from simtake.core import poses
 from simtake.core.pose import Pose
+from simtake.layouts.building.shapes import vertices
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement.boxes import Boxes
 
@@ -96,9 +97,7 @@ def _tightest(model: mujoco.MjModel, geom: int, pose: Pose) -> tuple[np.ndarray,
         return np.array([[-_ENDLESS] * 3, [_ENDLESS, _ENDLESS, 0]]), pose
     centre, half = model.geom_aabb[geom].reshape(2, 3)
     if model.geom_type[geom] == mujoco.mjtGeom.mjGEOM_MESH:
-        mesh = model.geom_dataid[geom]
-        vertices = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-        points = pose.apply(vertices, poses.IDENTITY_WXYZ)[0]
+        points = pose.apply(vertices(model, geom), poses.IDENTITY_WXYZ)[0]
         if np.ptp(points, axis=0).prod() < 1.2 * (2 * half).prod():
             return np.array([points.min(axis=0), points.max(axis=0)]), Pose()
     return np.array([centre - half, centre + half]), pose

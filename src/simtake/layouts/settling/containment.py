@@ -35,8 +35,9 @@ class Containment:
         dropped: dict[str, list[Asset]] = {}
         for relation in clutter_relations(environment):
             dropped.setdefault(str(relation.reference), []).append(environment.assets[relation.subject])
-        for key in limits.minimum_resting_heights_m.keys() - dropped.keys():
-            raise InputError(f"{_SETTING}: no clutter is dropped on {key!r}. {suggestion(key, list(dropped))}")
+        if unknown := [key for key in limits.minimum_resting_heights_m if key not in dropped]:
+            hint = suggestion(unknown[0], list(dropped))
+            raise InputError(f"{_SETTING}: no clutter is dropped on {unknown[0]!r}. {hint}")
         assets = environment.assets
         self._piles = [_Pile(assets[key], self._floor(assets[key]), pieces) for key, pieces in dropped.items()]
         self._clutter = {geom for pile in self._piles for piece in pile.pieces for geom in piece.geoms}

@@ -17,8 +17,9 @@ from pydantic import (
 from simtake.core import limits
 from simtake.core.errors import InputError
 from simtake.core.pose import Pose
+from simtake.layouts.environment import Motion
 from simtake.layouts.specs.entries import Entry
-from simtake.layouts.specs.types import FileSource, Motion, ShapeKind, ShapeSource, Vector
+from simtake.layouts.specs.types import FileSource, ShapeKind, ShapeSource, Vector
 from simtake.layouts.validating import Settings, Word
 
 ARENA_PARAMS = (

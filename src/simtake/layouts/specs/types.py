@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from simtake.core.pose import Pose
+from simtake.layouts.environment import Motion, Task
 
 if TYPE_CHECKING:
-    from simtake.layouts.environment import Task
     from simtake.layouts.placement.params import PlacerParams
     from simtake.layouts.placement.relations import Relation
 
 Vector = tuple[float, float, float]
 Role = Literal["background", "object", "embodiment"]
-Motion = Literal["free", "kinematic", "fixed"]
 ShapeKind = Literal["box", "sphere", "cylinder", "capsule"]
 
 
@@ -87,7 +86,7 @@ class EnvironmentSpec:
     references: tuple[ReferenceSpec, ...]
     relations: "tuple[Relation, ...]"
     placer_params: "PlacerParams"
-    task: "Task | None" = None
+    task: Task | None = None
     timestep: float | None = None
     decimation: int | None = None
     viewer: tuple[Vector, Vector] | None = None
