@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,14 @@ from simtake.formats.journal.tables import Pieces, Table
 from simtake.formats.session.model import SERIES_KINDS, Episode, Header, Session
 from simtake.formats.session.views import add_views
 
+_BUFFER_BYTES = 256 << 10
+"""With the usual 8 kB, checking a large frame takes two calls to the system."""
+
 
 def read_journal(path: Path) -> tuple[Session, int]:
     """The session so far, and how many bytes of the file had to be left out because it is damaged."""
     try:
-        file = path.open("rb")
+        file = BufferedReader(FileIO(path), _BUFFER_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     try:

@@ -55,6 +55,8 @@ def fault_in_manifest(tracks: Any, facts: Any) -> str | None:
 
 
 def _is_label(value: Any) -> bool:
+    if isinstance(value, str):  # Nearly all are, and there may be thousands.
+        return is_storable(value)
     values = np.array(value, object).ravel().tolist()  # A ragged list leaves lists among them.
     numbers = (isinstance(each, float) or (isinstance(each, int) and abs(each) < 2**63) for each in values)
     return value is None or all(numbers) or all(map(TEXT.fits, values))
