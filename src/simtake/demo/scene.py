@@ -8,7 +8,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from simtake.core.poses import wxyzs_of
+from simtake.core.poses import aimed, rotation_matrices
 from simtake.demo.robot import Robot
 from simtake.physics.compiling import compile_spec, reporting
 from simtake.physics.copies import env_prefix, place_copies
@@ -131,12 +131,8 @@ def _add_overview(spec: mujoco.MjSpec, bases: np.ndarray, length: float) -> None
     table = [(*corner, height) for corner in itertools.product(*_TABLE.T) for height in (-_TABLE_HEIGHT, 0)]
     outline = np.array([*table, (0, 0, _TALLEST), (0.45, 0, _TALLEST)]) * length @ facing().T
     points = (bases[:, None] + outline).reshape(-1, 3)
-    azimuth, elevation = math.radians(_AZIMUTH), math.radians(_ELEVATION)
-    back = -np.array(
-        [math.cos(azimuth) * math.cos(elevation), math.sin(azimuth) * math.cos(elevation), math.sin(elevation)]
-    )
-    right = np.array([math.sin(azimuth), -math.cos(azimuth), 0])
-    axes = np.array([right, np.cross(back, right), back])
+    wxyz = aimed(_AZIMUTH - 90, -_ELEVATION)  # MuJoCo's azimuth 0 looks along +X, and its elevation looks up.
+    axes = rotation_matrices(wxyz)
 
     # Each pair of opposite sides of the view closes in until it touches the points; the wider pair sets the distance.
     seen = points @ axes.T
@@ -145,7 +141,7 @@ def _add_overview(spec: mujoco.MjSpec, bases: np.ndarray, length: float) -> None
     low = (seen[:, :2] - slopes * seen[:, 2:]).min(axis=0)
     eye = np.array([*(high + low) / 2, ((high - low) / (2 * slopes)).max()])
     distance = eye[2] - seen[:, 2].mean()
-    spec.worldbody.add_camera(name=CAMERA, pos=eye @ axes, quat=wxyzs_of(axes), fovy=_FOVY)
+    spec.worldbody.add_camera(name=CAMERA, pos=eye @ axes, quat=wxyz, fovy=_FOVY)
     view = spec.visual.global_
     view.fovy, view.azimuth, view.elevation = _FOVY, _AZIMUTH, _ELEVATION
-    spec.stat.center, spec.stat.extent = eye @ axes - back * distance, distance / 1.5
+    spec.stat.center, spec.stat.extent = eye @ axes - axes[2] * distance, distance / 1.5
