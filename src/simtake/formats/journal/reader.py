@@ -28,7 +28,7 @@ _BUFFER_BYTES = 256 << 10
 def read_journal(path: Path) -> tuple[Session, int]:
     """The session so far, and how many bytes of the file had to be left out because it is damaged."""
     try:
-        file = BufferedReader(FileIO(path), _BUFFER_BYTES)
+        file: BufferedReader = BufferedReader(FileIO(path), _BUFFER_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     try:
