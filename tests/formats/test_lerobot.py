@@ -238,6 +238,13 @@ def test_pictures_of_other_shapes_become_rgb(out, shape, size, stored):
     assert_allclose(pictures(out, FRONT, 0).astype(int), greys(0, 6, (*stored, 3)), atol=3)
 
 
+def test_a_small_grid_of_bytes_is_state_and_stays_exact(out):
+    grids = np.random.default_rng(0).integers(0, 256, (7, 8, 8), np.uint8)
+    simtake.export(episode(**{"obs/grid": grids}), out, format="lerobot", task="Look")
+    assert_array_equal(np.array(rows(out)["observation.state"])[:, :64], grids[:6].reshape(6, 64))
+    assert not (out / "videos").exists()
+
+
 def test_a_channels_name_cannot_lead_out_of_the_folder(out):
     write_lerobot([episode(**{"../../a b": greys(0)})], out)
     assert [each.name for each in (out / "videos").iterdir()] == ["observation.images.a_b"]

@@ -10,10 +10,9 @@ from PIL import Image
 
 from simtake.core.arranging import alone
 from simtake.core.errors import InputError, listing, suggestion
-from simtake.core.pictures import is_picture
 from simtake.core.take import Take
 from simtake.formats.demonstrations import require_scene
-from simtake.formats.lerobot.states import first_sample
+from simtake.formats.lerobot.states import first_sample, is_too_large
 from simtake.formats.steps import OBSERVATIONS, Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
 from simtake.render.sizes import Size
@@ -139,10 +138,10 @@ def _plain(name: str) -> str:
 
 def _size(sample: np.ndarray) -> Size | None:
     """Width and height, if it is a picture that a video holds as it is: bytes, with the colours last or first."""
-    if sample.dtype != np.uint8 or sample.ndim > 3 or not is_picture(_colours_last(sample)):
+    if sample.dtype != np.uint8 or sample.ndim > 3 or not sample.size or not is_too_large(sample):
         return None
-    height, width = _colours_last(sample).shape[:2]
-    return width, height
+    height, width, colours = _colours_last(sample).shape
+    return (width, height) if colours in (1, 3, 4) else None
 
 
 def _colours_last(picture: np.ndarray) -> np.ndarray:

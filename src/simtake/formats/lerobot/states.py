@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 
 from simtake.core.errors import InputError, suggestion
-from simtake.core.pictures import is_picture
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.steps import (
@@ -76,8 +75,13 @@ def state_at(take: Take, parts: Sequence[Part], steps: Steps) -> np.ndarray:
     return np.column_stack([columns(part) for part in parts])
 
 
+def is_too_large(sample: np.ndarray) -> bool:
+    """Whether a sample is no part of a state. A small grid of bytes is one: a video would blur its numbers."""
+    return sample.ndim > 2 or (sample.ndim == 2 and min(sample.shape) >= 16)
+
+
 def _is_vector(sample: np.ndarray) -> bool:
-    return sample.dtype.kind in "fiub" and sample.size > 0 and sample.ndim <= 2 and not is_picture(sample)
+    return sample.dtype.kind in "fiub" and sample.size > 0 and not is_too_large(sample)
 
 
 def _named(take: Take, pattern: str) -> list[Part]:
