@@ -219,6 +219,15 @@ def test_a_bad_capture_records_nothing_and_the_recording_goes_on(out, change, me
         assert {name: len(series) for name, series in take.channels.items()} == {"reward": 3}
 
 
+def test_a_refused_capture_does_not_decide_a_channels_shape(out):
+    with simtake.record_arrays(PATHS, out, usd=False) as recorder:
+        with pytest.raises(SimtakeError, match="'thing' must be an array"):
+            capture(recorder, 0, channels={"force": 1, "thing": object()})
+        capture(recorder, 0, 1, channels={"force": [1, 2, 3]})
+    with simtake.open(out) as (take,):
+        assert_array_equal(take.channels["force"].values, [[1, 2, 3]] * 2)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

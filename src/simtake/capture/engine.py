@@ -29,6 +29,7 @@ class Engine:
 
     Attributes:
         active: For each row, whether an episode is under way.
+        forms: What the recorder knows of the shape of each series, by kind and name.
         earlier_episodes: How many the session had that this recording continues.
     """
 
@@ -40,6 +41,8 @@ class Engine:
         self.earlier_episodes = 0
         self.active = np.zeros(1, bool)
         self._changed: np.ndarray | None = None
+        self.forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
+        self._committed_forms = 0
         self._all_active = False
         self._tracks: list[tuple[Recordable, list[tuple[str, np.ndarray]]]] = []
 
@@ -94,6 +97,8 @@ class Engine:
     def __enter__(self) -> None:
         if self.journal.closed:
             raise StateError(f"The recording in {self.folder} is closed.")
+        while len(self.forms) > self._committed_forms:
+            self.forms.popitem()
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         changed, self._changed = self._changed, None
@@ -101,6 +106,7 @@ class Engine:
             self.journal.abort()
             return
         self.journal.commit()
+        self._committed_forms = len(self.forms)
         if changed is not None:
             self.active, self._all_active = changed, bool(changed.all())
 

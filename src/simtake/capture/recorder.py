@@ -32,7 +32,6 @@ class Recorder:
         self._selection = selection
         self._paused = False
         self._time: float | None = None  # Of the latest capture, even one that a pause passed over.
-        self._forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
 
     @property
     def path(self) -> Path:
@@ -170,13 +169,13 @@ class Recorder:
     def _check_form(self, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
         """A series may change its length from sample to sample, and nothing else about its shape."""
         form = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
-        if (kind, name) not in self._forms:
+        if (kind, name) not in self._engine.forms:
             if not isinstance(name, str) or not name:
                 raise InputError(f"The name of a channel or property must be text, not {name!r}.")
             if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
                 raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
-            self._forms[kind, name] = form
-        elif form != (known := self._forms[kind, name]):
+            self._engine.forms[kind, name] = form
+        elif form != (known := self._engine.forms[kind, name]):
             raise InputError(f"{name!r} began as {_described(known)}, so it cannot take {_described(form)}.")
 
     def _stamp(self, time: float | None) -> float:
