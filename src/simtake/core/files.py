@@ -118,7 +118,7 @@ def atomic(path: Path) -> Iterator[Path]:
             path.parent.mkdir(parents=True, exist_ok=True)
             partial.touch(exist_ok=False)  # Fails here, with the system's reason, and not inside another library.
             yield partial
-            partial.replace(path)
+            once_free(lambda: partial.replace(path))
         finally:
             with suppress(OSError):
                 partial.unlink()
