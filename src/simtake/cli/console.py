@@ -41,10 +41,6 @@ def quoted(path: Path) -> str:
     return f'"{shown(path)}"' if os.name == "nt" else shlex.quote(shown(path))
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
-
-
 def _harmless(text: str) -> str:
     """A name from a file must not be able to steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

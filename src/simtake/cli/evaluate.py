@@ -6,7 +6,7 @@ from cyclopts import Parameter
 from simtake.cli import console
 from simtake.cli.options import Flag
 from simtake.cli.spreading import HERE, Spreading
-from simtake.core.errors import warn
+from simtake.core.errors import count, warn
 
 if TYPE_CHECKING:
     from simtake.evaluation import RunResult
@@ -63,7 +63,7 @@ def evaluate(
 
 
 def _score(run: "RunResult") -> str:
-    episodes = console.count(len(run.episodes), "episode")
+    episodes = count(len(run.episodes), "episode")
     if run.interval is None:
         return episodes
     low, high = run.interval

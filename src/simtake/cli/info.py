@@ -2,10 +2,10 @@ from json import dumps
 from pathlib import Path
 from typing import Any
 
-from simtake.cli.console import count, say, shown
+from simtake.cli.console import say, shown
 from simtake.cli.options import Flag
 from simtake.cli.reading import AS_STORED, Reading
-from simtake.core.errors import listing
+from simtake.core.errors import count, listing
 
 _MOST_EPISODES = 20
 

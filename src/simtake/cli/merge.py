@@ -4,6 +4,7 @@ import simtake
 from simtake.cli import console
 from simtake.cli.options import Flag
 from simtake.cli.reading import CONFINED, Allowing
+from simtake.core.errors import count
 
 
 def merge(
@@ -29,4 +30,4 @@ def merge(
     for message in dict.fromkeys(warnings):
         console.warning(message)
     with simtake.open(out) as recording:
-        console.say(f"Wrote {out}: {console.count(len(recording), 'episode')}.")
+        console.say(f"Wrote {out}: {count(len(recording), 'episode')}.")

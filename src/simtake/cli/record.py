@@ -1,8 +1,9 @@
 from pathlib import Path
 
-from simtake.cli.console import count, say
+from simtake.cli.console import say
 from simtake.cli.options import Flag
 from simtake.cli.summary import list_files
+from simtake.core.errors import count
 
 
 def record(

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import simtake
 from simtake.cli import console
-from simtake.cli.console import count
+from simtake.core.errors import count
 
 
 def recover(folder: Path, /) -> None:

@@ -50,6 +50,11 @@ def warn(message: str) -> None:
     warnings.warn(message, SimtakeWarning, stacklevel=3)
 
 
+def count(number: int, noun: str, plural: str = "") -> str:
+    """Such as "1 frame" or "1,200 frames"."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
 def listing(names: Iterable[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     remaining = iter(names)

@@ -11,7 +11,7 @@ from typing import Any
 from simtake.core import progress
 from simtake.core.confinement import Confinement, allowed_places
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.files import PARTIAL_PREFIX, PathLike, existing, refuse_existing, writing
+from simtake.core.files import PARTIAL_PREFIX, USD_SUFFIXES, PathLike, existing, refuse_existing, writing
 from simtake.exporting import chosen_format, export
 from simtake.exporting.writers import WRITERS
 from simtake.formats import folder as layout
@@ -120,7 +120,7 @@ def _job(job: _Job, workers: Workers) -> _Job:
 def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     """The source, and all that opening it reads."""
     from simtake.physics.loading import source_files
-    from simtake.usd.stages import SUFFIXES, files_of
+    from simtake.usd.stages import files_of
 
     given = [Path(path) for path in reading.values() if isinstance(path, os.PathLike)]
     with opening.open_confined(source, **reading) as recording:
@@ -129,7 +129,7 @@ def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     confinement = Confinement.of(source, reading["allow_outside"])
     confinement.check(each for each in source.rglob("*") if each.is_symlink())  # A folder is sent whole.
     if source.is_file():
-        needed += files_of(source) if source.suffix.lower() in SUFFIXES else [edits_file(source)]
+        needed += files_of(source) if source.suffix.lower() in USD_SUFFIXES else [edits_file(source)]
     return [source, *given, *needed, *(file for path in given if path.is_file() for file in source_files(path))]
 
 

@@ -8,14 +8,14 @@ from pxr import Sdf, Usd
 
 from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
-from simtake.core.files import PARTIAL_PREFIX
+from simtake.core.files import PARTIAL_PREFIX, USD_SUFFIXES
 from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
 from simtake.formats.stage_takes.naming import journals
 from simtake.usd.dependencies import confine
 from simtake.usd.reading import read_take
 from simtake.usd.stacking import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
-from simtake.usd.stages import SUFFIXES, open_stage, rate_of
+from simtake.usd.stages import open_stage, rate_of
 
 _ROOT_PREFIX = "Animation"
 _USD_DEFAULT_RATE = 24
@@ -118,7 +118,7 @@ def _stage_of(take: Sdf.Layer) -> Path | None:
 
 
 def _stage_in(folder: Path) -> Path | None:
-    names = ((folder / layout.STAGE).with_suffix(suffix) for suffix in SUFFIXES)
+    names = ((folder / layout.STAGE).with_suffix(suffix) for suffix in USD_SUFFIXES)
     return next(filter(Path.is_file, names), None)
 
 
@@ -127,7 +127,7 @@ def _sublayers(layer: Sdf.Layer) -> list[Path]:
 
 
 def _may_be_a_take(file: Path) -> bool:
-    return file.suffix.lower() in SUFFIXES and file.is_file() and not file.name.startswith((".", PARTIAL_PREFIX))
+    return file.suffix.lower() in USD_SUFFIXES and file.is_file() and not file.name.startswith((".", PARTIAL_PREFIX))
 
 
 def _numeric_order(file: Path) -> tuple[int, list[str | int]]:

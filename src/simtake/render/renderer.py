@@ -1,6 +1,5 @@
 """Pictures of an arrangement at any time."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
@@ -52,11 +51,7 @@ class Renderer:
     @property
     def warnings(self) -> list[str]:
         """What is missing or could not be drawn, in all that has been shown so far."""
-        own = (
-            re.sub(r"\b([Tt]he) studio (?=cannot|reads)", r"\1 renderer ", each)
-            for each in self._scenery.display.warnings
-        )
-        return list(dict.fromkeys([*self._earlier, *own]))
+        return list(dict.fromkeys([*self._earlier, *self._scenery.display.warnings]))
 
     def show(self, arrangement: Arrangement | Take) -> None:
         """Go on to other takes. If they have the same stage and bodies, nothing is loaded again."""

@@ -86,7 +86,3 @@ def checked_episode(episode: int) -> int:
     if not hasattr(episode, "__index__") or episode < 0:
         raise InputError(f"Episodes are counted from 0, so there is no episode {episode!r}.")
     return int(episode)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -15,8 +15,6 @@ from simtake.core.poses import Units
 from simtake.usd.asset_files import check_package
 from simtake.usd.layers import Census
 
-SUFFIXES = USD_SUFFIXES
-
 _TEXT, _CRATE, _ZIP = b"#usda", b"PXR-USDC", b"PK\x03\x04"
 _SIGNATURES = {".usd": (_TEXT, _CRATE), ".usda": (_TEXT,), ".usdc": (_CRATE,), ".usdz": (_ZIP,)}
 _FORMAT_ARGUMENTS = re.compile(r":SDF_FORMAT_ARGS:[\w=&]+")
@@ -125,9 +123,9 @@ def _checked_head(file: Path) -> bytes:
     except OSError as error:
         raise InputError(f"Cannot read {file}: {'it is a folder' if file.is_dir() else error.strerror}.") from None
     start = head.removeprefix(codecs.BOM_UTF8)
-    fitting = [each for each in SUFFIXES[1:] if start.startswith(_SIGNATURES[each])]
-    if suffix not in SUFFIXES:
-        cause = f"a USD file's name ends in one of {listing(SUFFIXES)}"
+    fitting = [each for each in USD_SUFFIXES[1:] if start.startswith(_SIGNATURES[each])]
+    if suffix not in USD_SUFFIXES:
+        cause = f"a USD file's name ends in one of {listing(USD_SUFFIXES)}"
     elif start.startswith(_SIGNATURES[suffix]):
         return head
     elif not head:

@@ -2,6 +2,7 @@ import math
 from pathlib import Path
 
 from simtake.cli import console
+from simtake.core.errors import count
 
 
 def check(file: Path, /, *settings: str) -> int:
@@ -20,7 +21,7 @@ def check(file: Path, /, *settings: str) -> int:
     report = check_layouts(file, given.env_spec, **given.model_dump(exclude={"env_spec"}))
     for layout in report.drifted:
         console.say(str(layout))
-    total, largest = console.count(len(report.layouts), "layout"), report.largest
+    total, largest = count(len(report.layouts), "layout"), report.largest
     limits = f"{1000 * given.max_drift_m:g} mm or {given.max_drift_deg:g} deg in {given.seconds:g} s"
     most = f" The most was {1000 * largest.metres:.3f} mm and {largest.degrees:.3f} deg."
     console.say(

@@ -2,6 +2,7 @@ from pathlib import Path
 
 from simtake.cli import console
 from simtake.cli.options import Flag
+from simtake.core.errors import count
 
 
 def convert(source: Path, output: Path, /, *, format: str = "arena-0.3", force: Flag = False) -> None:
@@ -16,4 +17,4 @@ def convert(source: Path, output: Path, /, *, format: str = "arena-0.3", force: 
     from simtake.layouts.jsonl import convert_layouts
 
     layouts = convert_layouts(source, output, format, overwrite=force)
-    console.say(f"Wrote {console.count(len(layouts), 'layout')} as {format.lower()}: {console.shown(output)}")
+    console.say(f"Wrote {count(len(layouts), 'layout')} as {format.lower()}: {console.shown(output)}")

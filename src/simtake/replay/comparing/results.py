@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simtake.replay.findings import Difference, count, report
+from simtake.core.errors import count
+from simtake.replay.findings import Difference, report
 
 
 class PoseErrors(NamedTuple):

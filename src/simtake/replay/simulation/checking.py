@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from simtake.core.errors import listing
+from simtake.core.errors import count, listing
 from simtake.core.progress import Advance
 from simtake.core.take import Take
 from simtake.physics.state import can_sleep
-from simtake.replay.findings import Difference, count
+from simtake.replay.findings import Difference
 from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.measuring import Gauge, exceeds, is_physical
 from simtake.replay.simulation.models import recorded_bodies

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simtake.replay.findings import Difference, count, report
+from simtake.core.errors import count
+from simtake.replay.findings import Difference, report
 
 _MOST_QUANTITIES = 3
 _NEGLIGIBLE = 1e-6

@@ -21,7 +21,7 @@ Look = dict[str, Any]
 
 _GREY = [0.5, 0.5, 0.5]
 _NOTHING: Geometry = {"positions": np.empty((0, 3), np.float32), "indices": np.empty(0, np.uint16), "groups": [0]}
-_UNKNOWN = "The studio cannot draw these kinds of prim: {}."
+_UNKNOWN = "These kinds of prim cannot be drawn: {}."
 _BROKEN = "These shapes are not drawn, since their arrays do not fit each other: {}."
 
 

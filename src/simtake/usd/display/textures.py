@@ -17,7 +17,7 @@ from simtake.usd.notes import Notes
 _MAX_SIDE = 4096
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TGA", "TIFF", "DDS", "PPM")
 _MISSING = "These textures are missing, so plain colours stand in for them: {}."
-_UNREADABLE = "These textures are not images that the studio reads, so plain colours stand in for them: {}."
+_UNREADABLE = "These textures cannot be read as images, so plain colours stand in for them: {}."
 _TOO_LARGE = f"The pixels of these textures are {limits.over('PICTURE_PIXELS')}, so plain colours stand in: {{}}."
 
 Channel = tuple[str, float, float]

@@ -6,11 +6,11 @@ from pathlib import Path
 from pxr import Usd, UsdPhysics
 
 from simtake.core.errors import InputError
-from simtake.core.files import existing
+from simtake.core.files import USD_SUFFIXES, existing
 from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of
 from simtake.usd.reading import read_take
-from simtake.usd.stages import SUFFIXES, open_stage
+from simtake.usd.stages import open_stage
 from simtake.web.live.source import LiveSource
 from simtake.web.live.watching import Watch
 
@@ -28,7 +28,7 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
         simulate: Take a USD file as a scene even if it is animated, or has no rigid body.
     """
     path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
-    if path and path.suffix.lower() in (*_MODELS, *SUFFIXES) and not path.is_dir():
+    if path and path.suffix.lower() in (*_MODELS, *USD_SUFFIXES) and not path.is_dir():
         return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)
     if simulate:
         raise InputError(f"Only an MJCF, URDF or USD file can be simulated, and {source} is none of those.")
@@ -45,7 +45,7 @@ def _watching(path: Path) -> LiveSource | None:
 
 def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:
     physics = True
-    if scene.suffix.lower() in SUFFIXES:
+    if scene.suffix.lower() in USD_SUFFIXES:
         stage = open_stage(scene)
         physics = any(map(_is_body, stage.Traverse(Usd.TraverseInstanceProxies())))
         if not simulate and (not physics or len(read_take(stage).times) > 1):
