@@ -90,6 +90,7 @@ def show_layouts(
     port: int | None = None,
     open_browser: bool = True,
     block: bool = True,
+    allow_outside: Allowed = False,
 ) -> Studio:
     """Browse layouts in the studio, the rejected ones with their reasons, and return its handle.
 
@@ -102,12 +103,13 @@ def show_layouts(
         port: By default 8420, or the next free one.
         open_browser: Show the page in the default browser.
         block: Return only after Ctrl+C.
+        allow_outside: As for `simtake.open`, for the spec that a file records.
     """
     from simtake.web.layouts import open_layouts
 
     with ExitStack() as started:
         listener = started.enter_context(listen(port))
-        shown = open_layouts(layouts, environment, assets, eye, lookat)
+        shown = open_layouts(layouts, environment, assets, eye, lookat, allow_outside=allow_outside)
         started.callback(shown.close)
         handle = Studio(Site(shown, None, Saver(export, None)), listener)
         started.pop_all()

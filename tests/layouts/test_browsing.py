@@ -4,6 +4,7 @@ from urllib.request import urlopen
 import pytest
 
 import simtake
+from simtake.cli import run
 from simtake.core.pose import Pose
 from simtake.layouts.browsing import layouts_recording
 from simtake.layouts.building import load_environment
@@ -22,6 +23,25 @@ def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared,
     expected = [[pose["position_xyz"] for pose in poses.values()]], [[[1, 0, 0, 0]] * len(poses)]
     assert len(takes) == 10
     assert_poses(usd_poses(tmp_path / "out/seven.usda", [f"/World/{key}" for key in poses], [0]), expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_shown"),
+    [("", False), ("--allow-folder out", False), ("--allow-folder specs", True), ("--allow-outside", True)],
+)
+def test_view_shows_a_spec_in_another_folder_once_it_is_allowed(tmp_path, monkeypatch, flags, is_shown):
+    def look(studio):
+        with studio:
+            seen.append(json.load(urlopen(f"{studio.url}api/take?take=0"))["stage"])
+
+    seen, slab, jar = [], {"id": "slab", "asset": {"box": 1}}, {"id": "jar", "asset": {"box": 0.1}}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("simtake.cli.layouts.view.announce", look)
+    (tmp_path / "specs").mkdir()
+    (tmp_path / "specs/a.yaml").write_text(json.dumps({"background": slab, "objects": [jar]}))
+    write_layouts("out/a.jsonl", [Layout("a", {"jar": Pose((0, 0, 1))}, provenance={"env_spec": "../specs/a.yaml"})])
+    assert run(["layouts", "view", "out/a.jsonl", "--no-open", "--port", "0", *flags.split()]) == 0
+    assert seen == ["scene.usdc" if is_shown else None]
 
 
 @pytest.mark.filterwarnings("ignore:No environment is recorded")

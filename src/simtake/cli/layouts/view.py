@@ -1,10 +1,13 @@
 from pathlib import Path
 
 from simtake.cli.options import Flag
+from simtake.cli.reading import CONFINED, Allowing
 from simtake.cli.studio import announce
 
 
-def view(file: Path, /, *settings: str, port: int | None = None, no_open: Flag = False) -> None:
+def view(
+    file: Path, /, *settings: str, port: int | None = None, no_open: Flag = False, allowing: Allowing = CONFINED
+) -> None:
     """Browse layouts in the studio, and the rejected candidates with their reasons. Prints the page's address.
 
     Args:
@@ -29,5 +32,6 @@ def view(file: Path, /, *settings: str, port: int | None = None, no_open: Flag =
         port=port,
         open_browser=not no_open,
         block=False,
+        allow_outside=allowing.allowed,
     )
     announce(running)
