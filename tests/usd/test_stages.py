@@ -76,6 +76,14 @@ def test_a_file_saved_on_windows_opens_like_a_clean_one(tmp_path, name, mark):
     assert units_of(stage) == Units(0.01, "Z")
 
 
+def test_a_file_with_a_byte_order_mark_opens_while_it_is_open(tmp_path):
+    (file := tmp_path / "scene.usda").write_text('#usda 1.0\ndef "Old" {}', "utf-8-sig")
+    held = open_stage(file)
+    assert names(open_stage(file)) == names(held) == ["/Old"]
+    file.write_text('#usda 1.0\ndef "New" {}', "utf-8-sig")
+    assert names(open_stage(file)) == ["/New"]
+
+
 def test_replaced_files_are_read_afresh(tmp_path):
     root = write(tmp_path / "root.usda", '(subLayers = [@sub.usda@])\ndef "Old" {}', age=9)
     write(tmp_path / "sub.usda", 'def "OldSub" {}', age=9)

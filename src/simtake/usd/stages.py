@@ -21,6 +21,8 @@ _FORMAT_ARGUMENTS = re.compile(r":SDF_FORMAT_ARGS:[\w=&]+")
 _openings = itertools.count()
 _counted: set[tuple[Path, int, int]] = set()
 """Files, as they were then, whose prims are known to be few enough. One export opens a stage several times."""
+_imported: dict[Path, int] = {}
+"""A hash of the text that each file with a byte order mark last had."""
 
 
 def open_stage(path: PathLike) -> Usd.Stage:
@@ -144,14 +146,25 @@ def _checked_head(file: Path) -> bytes:
 
 def _own_layer(file: Path, head: bytes) -> Sdf.Layer:
     """The file as a layer that nobody else holds: a file format argument is part of a layer's identity."""
-    arguments = {"simtake": str(next(_openings))}
-    if head.startswith(codecs.BOM_UTF8):  # Windows editors write one, and OpenUSD's own reader refuses it.
-        layer = Sdf.Layer.New(Sdf.FileFormat.FindById("usda"), str(file), arguments)
-        layer.ImportFromString(file.read_text("utf-8-sig", errors="replace"))
-        return layer
-    layer = Sdf.Layer.FindOrOpen(str(file), arguments)
+    if head.startswith(codecs.BOM_UTF8):
+        return _marked_layer(file)
+    layer = Sdf.Layer.FindOrOpen(str(file), {"simtake": str(next(_openings))})
     if not layer:
         raise InputError(f"Cannot read {file}: it is damaged or cut short, or holds no USD layer.")
+    return layer
+
+
+def _marked_layer(file: Path) -> Sdf.Layer:
+    """A file with a byte order mark, which Windows editors write and OpenUSD's own reader refuses.
+
+    A layer that is made from text cannot have arguments, so stages that are open together share it.
+    """
+    text = file.read_text("utf-8-sig", errors="replace")
+    held = Sdf.Layer.Find(str(file)) if file in _imported else None
+    layer = held or Sdf.Layer.New(Sdf.FileFormat.FindById("usda"), str(file))
+    if not held or _imported[file] != hash(text):
+        layer.ImportFromString(text)
+        _imported[file] = hash(text)
     return layer
 
 
