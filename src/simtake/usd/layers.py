@@ -8,6 +8,7 @@ from pxr import Ar, Sdf, Tf
 
 from simtake.core import limits
 from simtake.core.errors import InputError
+from simtake.usd.specs import listed
 
 _ARCS = ("references", "payload", "inheritPaths", "specializes")
 _LEADING_ON = frozenset((*_ARCS, "variantSetNames"))
@@ -58,7 +59,7 @@ class Census:
             pending = list(filter(None, [layer.GetPrimAtPath(path)]))
             while pending:
                 spec = pending.pop()
-                children = list(spec.nameChildren)
+                children = listed(spec.nameChildren)
                 if not _LEADING_ON.isdisjoint(spec.ListInfoKeys()):
                     for choice in spec.variantSets.values():
                         largest = 0

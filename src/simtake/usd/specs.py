@@ -2,11 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
+from typing import Any
 
 from pxr import Sdf, Usd
 
 VALUE_KEYS = frozenset({"default", "timeSamples", "spline"})
 """The fields that hold an attribute's value."""
+
+
+def listed(view: Any) -> list[Any]:
+    """A prim's children or properties. Running a view to its end throws a C++ exception, which is slow."""
+    return list(islice(view, len(view)))
 
 
 def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
@@ -15,12 +22,12 @@ def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
     while pending:
         prim = pending.pop()
         yield prim
-        pending.extend(list(prim.nameChildren)[::-1])
+        pending.extend(listed(prim.nameChildren)[::-1])
 
 
 def attribute_specs(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
     """Every attribute of those prims."""
-    return (attribute for prim in prim_specs(layer) for attribute in prim.attributes)
+    return (attribute for prim in prim_specs(layer) for attribute in listed(prim.attributes))
 
 
 def schemas_of(prim: Sdf.PrimSpec) -> list[str]:

@@ -7,7 +7,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux
 
 from simtake.usd.names import unique_identifiers
 from simtake.usd.ops import set_order
-from simtake.usd.specs import prim_specs
+from simtake.usd.specs import listed, prim_specs
 from simtake.usd.stages import units_of
 
 _TEMPLATE = "/SimtakeEnvironment"
@@ -77,7 +77,7 @@ class Environments:
         """Copying mends the paths that stay within one root prim. This mends those that cross to another."""
         for prim in prim_specs(layer):
             lists = [each.targetPathList for each in prim.relationships]
-            for paths in lists + [each.connectionPathList for each in prim.attributes]:
+            for paths in lists + [each.connectionPathList for each in listed(prim.attributes)]:
                 paths.ModifyItemEdits(lambda path: Sdf.Path(self._moved(str(path), _TEMPLATE)))
 
 

@@ -1,11 +1,8 @@
 """Putting a flattened stage underneath a layer of overs, within that layer. The overs' samples are never loaded."""
 
-from itertools import islice
-from typing import Any
-
 from pxr import Sdf
 
-from simtake.usd.specs import VALUE_KEYS, schemas_of, set_schemas
+from simtake.usd.specs import VALUE_KEYS, listed, schemas_of, set_schemas
 
 
 def merge_beneath(overs: Sdf.Layer, flat: Sdf.Layer) -> None:
@@ -15,16 +12,11 @@ def merge_beneath(overs: Sdf.Layer, flat: Sdf.Layer) -> None:
         while pending:
             strong, weak = pending.pop()
             _merge_prim(strong, weak)
-            for child in _listed(weak.nameChildren):
+            for child in listed(weak.nameChildren):
                 if own := overs.GetPrimAtPath(child.path):
                     pending.append((own, child))
                 else:
                     Sdf.CopySpec(flat, child.path, overs, child.path)
-
-
-def _listed(view: Any) -> list[Any]:
-    """A prim's children or properties. Running a view to its end throws a C++ exception, which is slow."""
-    return list(islice(view, len(view)))
 
 
 def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
@@ -38,7 +30,7 @@ def _merge_prim(strong: Sdf.PrimSpec, weak: Sdf.PrimSpec) -> None:
             strong.typeName = weak.typeName
         elif not strong.HasInfo(key):
             strong.SetInfo(key, weak.GetInfo(key))
-    properties = _listed(weak.properties)
+    properties = listed(weak.properties)
     order = strong.attributes.get("xformOpOrder") if properties else None
     for theirs in properties:
         if own := overs.GetPropertyAtPath(theirs.path):
