@@ -1,6 +1,5 @@
 """Exports at training scale."""
 
-import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,9 +12,14 @@ import simtake
 from simtake.core.lazy import LazyArray
 
 from measuring import Result
-from scaling import FPS, cost, memory_within, time_within, within_budget
+from scaling import FPS, Cost, cost, memory_within, time_within, within_budget
 
-FORMATS = ("usdc", "usda", "usdz", "html", "hdf5", "csv", "mcap", "lerobot")
+Size = tuple[int, int]
+"""Episodes, and the frames of each."""
+
+FORMATS = ("usdc", "usda", "usdz", "html", "hdf5", "csv", "mcap", "lerobot", "isaaclab", "robomimic", "mp4", "gif")
+_FILM = {"fps": 6, "size": (320, 240)}
+_OPTIONS = {"lerobot": {"state": "state", "task": "Circle"}, "mp4": _FILM, "gif": _FILM}
 
 
 def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
@@ -32,30 +36,35 @@ def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
 
 
 def long_episode() -> list[Result]:
-    return _tenfold("one episode of 1,000,000 frames", ["usdc"], 12, (1, 100_000), (1, 1_000_000))
+    return _tenfold("usdc", 12, (1, 100_000), {"one episode of 1,000,000 frames": (1, 1_000_000)})
 
 
 def many_episodes() -> list[Result]:
-    return _tenfold("10,000 episodes of 20 frames", ["usdc"], 12, (1000, 20), (10_000, 20))
+    return _tenfold("usdc", 12, (1000, 20), {"10,000 episodes of 20 frames": (10_000, 20)})
 
 
 def formats(chosen: Iterable[str] = FORMATS) -> list[Result]:
-    return _tenfold("20,000 frames of 50 bodies", chosen, 50, (1, 2000), (1, 20_000))
+    """From 20 episodes of 100 frames of 50 bodies."""
+    larger = {"ten times the length": (20, 1000), "ten times the episodes": (200, 100)}
+    return [row for format in chosen for row in _tenfold(format, 50, (20, 100), larger, with_steps=True)]
 
 
-def _tenfold(name: str, chosen: Iterable[str], bodies: int, *sizes: tuple[int, int]) -> list[Result]:
-    """Exports of a recording against those of a tenth of it. The sizes are episodes and frames."""
-    rows = []
-    with tempfile.TemporaryDirectory() as home:
-        sessions = [Path(home, f"{size}.hdf5") for size in ("tenth", "whole")]
-        for session, size in zip(sessions, sizes, strict=True):
-            _write_session(session, bodies, *size)
-        for format in chosen:
-            out, title = Path(home, "out"), f"Export {name} as {format}"
-            small, large = (cost(_export, each, out / f"{each.stem}.{format}", format, None) for each in sessions)
-            shutil.rmtree(out)
-            rows += time_within(title, large.seconds, small.seconds, "a tenth", 12), memory_within(title, large, small)
-    return rows
+def _tenfold(format: str, bodies: int, tenth: Size, larger: dict[str, Size], with_steps: bool = False) -> list[Result]:
+    """The worst of some exports against that of a tenth of each."""
+
+    def export(size: Size) -> Cost:
+        with tempfile.TemporaryDirectory() as home:
+            _write_session(session := Path(home, "session.hdf5"), bodies, *size, with_steps)
+            suffix = "hdf5" if format in ("isaaclab", "robomimic") else format
+            return cost(_export, session, Path(home, f"out.{suffix}"), format, None)
+
+    small, costs = export(tenth), {f"Export {name} as {format}": export(size) for name, size in larger.items()}
+    slowest = max(costs, key=lambda name: costs[name].seconds)
+    largest = max(costs, key=lambda name: costs[name].megabytes)
+    return [
+        time_within(slowest, costs[slowest].seconds, small.seconds, "a tenth", 12),
+        memory_within(largest, costs[largest], small),
+    ]
 
 
 def _poses(frame: Any, envs: np.ndarray, bodies: int) -> tuple[np.ndarray, np.ndarray]:
@@ -81,7 +90,7 @@ def _record_environments(folder: str, count: int, frames: int) -> None:
                 resets[done] += rng.integers(50, 251, done.sum())
 
 
-def _write_session(file: Path, bodies: int, episodes: int, frames: int) -> None:
+def _write_session(file: Path, bodies: int, episodes: int, frames: int, with_steps: bool) -> None:
     """Made by an export, which is many times as fast as a capture for each frame."""
     cycle = _poses(np.arange(628)[:, None], np.zeros(1), bodies)
 
@@ -91,7 +100,7 @@ def _write_session(file: Path, bodies: int, episodes: int, frames: int) -> None:
         )
 
     times, (positions, wxyzs) = np.arange(frames) / FPS, map(repeated, cycle)
-    names = ("action", "state") if episodes == 1 else ()
+    names = ("action", "state") if with_steps else ()
     channels = {name: simtake.Series(times, repeated(cycle[0][:, body])) for body, name in enumerate(names)}
     paths = tuple(f"/World/body_{body}" for body in range(bodies))
     take = simtake.Take(paths=paths, times=times, positions=positions, wxyzs=wxyzs, fps=FPS, channels=channels)
@@ -99,7 +108,7 @@ def _write_session(file: Path, bodies: int, episodes: int, frames: int) -> None:
 
 
 def _export(source: str, file: str, format: str, envs: list[int] | None) -> None:
-    options = {"state": "state", "task": "Circle"} if format == "lerobot" else {}
+    options = _OPTIONS.get(format, {})
     with simtake.open(source) as recording:
         simtake.export(recording, file, format=format, envs=envs, overwrite=True, **options)
 

@@ -1,5 +1,7 @@
 """What the jobs at training scale share. Each has a process of its own, for its peak memory and its CPU time."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -31,6 +33,15 @@ def cost(job: Callable[..., object], *arguments: object) -> Cost:
     """Call a function in a new process, which then dies without closing what the function returned. Linux only."""
     command = [sys.executable, __file__, job.__module__, job.__name__, json.dumps(arguments, default=str)]
     return Cost(*map(float, subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.split()[-2:]))
+
+
+def command(*arguments: str) -> None:
+    """A job: the `simtake` command, which must succeed."""
+    from simtake.cli import run
+
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(said := io.StringIO()):
+        status = run(arguments)
+    assert status == 0, said.getvalue()
 
 
 def time_within(name: str, own: float, baseline: float, what: str, target: float) -> Result:

@@ -1,5 +1,6 @@
 """Print the figures at training scale as rows of the table in docs/performance.md. Names choose some."""
 
+import scale_commands
 import scale_export
 import scale_recording
 
@@ -12,7 +13,8 @@ BENCHMARKS = {
     "export_episodes": scale_export.many_episodes,
     "record_frames": scale_recording.long_episode,
     "export_frames": scale_export.long_episode,
-    "commands": scale_recording.commands,
+    "commands": scale_commands.on_recordings,
+    "layout_commands": scale_commands.on_layouts,
     "formats": scale_export.formats,
 }
 
