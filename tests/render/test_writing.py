@@ -17,6 +17,7 @@ from simtake.core.errors import InputError, UnknownNameError, WriteError
 from simtake.core.extras import MissingExtraError
 from simtake.core.series import Series
 from simtake.render import Renderer, write_pictures
+from simtake.render.gif import write_gif
 from simtake.render.video import VideoWriter
 
 from picture_scenes import ABOVE, BALL, SIZE, from_above, mask, middle, rolling, scene
@@ -80,6 +81,18 @@ def test_a_gif_keeps_time_and_colour_and_needs_no_video_library(opengl, take, tm
         assert np.abs(frames[5][1].astype(int) - renderer.picture(1 / 3))[mask(frames[5][1])].mean() < 4
     with pytest.raises(MissingExtraError, match=r"\[video\]"):
         simtake.export(take, tmp_path / "a.mp4")
+
+
+def test_ffmpeg_shows_each_frame_of_a_gif_whole_though_only_changes_are_stored(tmp_path):
+    pictures = np.zeros((4, 12, 16, 3), np.uint8)
+    pictures[..., 2] = 255
+    pictures[0, :3, :2] = pictures[1, 5:9, 7:] = pictures[3, -1, -1] = 255, 0, 0
+    pictures[2, 4, 4] = 0
+    write_gif(tmp_path / "a.gif", pictures, len(pictures), 10, pictures)
+    with av.open(str(tmp_path / "a.gif")) as gif:
+        frames = [(each.time, each.to_ndarray(format="rgb24")) for each in gif.decode(video=0)]
+    assert [time for time, _ in frames] == pytest.approx([0, 0.1, 0.2, 0.3])
+    assert np.array_equal([frame for _, frame in frames], pictures)
 
 
 def test_a_gif_too_fast_for_browsers_keeps_its_duration(filmed, tmp_path):
