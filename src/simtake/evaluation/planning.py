@@ -14,8 +14,8 @@ from simtake.evaluation.jobs import EpisodeJob, Keep, RunSetup, load_with
 from simtake.evaluation.tasks import subtasks_of, task_seconds
 from simtake.layouts.building import load_environment
 from simtake.layouts.environment import Environment, Task, step_seconds
-from simtake.layouts.jsonl import load_layouts
-from simtake.layouts.layout import Layout, numbered_id
+from simtake.layouts.jsonl import each_layout
+from simtake.layouts.layout import Foreign, Layout, numbered_id
 from simtake.layouts.matching import check_against
 from simtake.layouts.placement import Pools
 
@@ -118,7 +118,9 @@ class _Planner:
         )
 
     def _layouts(self, path: str, environment: Environment) -> list[Layout]:
-        layouts = load_layouts(self._path(path))
+        """Without their reports and foreign keys, which are most of their size."""
+        nothing = Foreign()
+        layouts = [replace(each, validation=None, foreign=nothing) for each in each_layout(self._path(path))]
         check_against(layouts, environment, path)
         return layouts
 

@@ -1,8 +1,9 @@
 """Layout files: a layout on each line, in either of Isaac Lab Arena's envelopes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -31,27 +32,33 @@ def load_layouts(path: PathLike, *, required: bool = True) -> list[Layout]:
         path: The file, in either envelope.
         required: False gives an empty list for a file in which no row has a layout, instead of an error.
     """
-    file = existing(path)
-    layouts: list[Layout] = []
+    return list(each_layout(path, required))
+
+
+def each_layout(path: PathLike, required: bool = True) -> Iterator[Layout]:
+    """The same, one at a time."""
+    file, indices = existing(path), count()
     first: tuple[int, str | None] | None = None
+    example: Layout | None = None
     for number, row in json_lines(file):
         try:
             format = _envelope(row)
             first = first or (number, format)
             if format != first[1]:
                 raise InputError(f"it has {_holding(format)}, but line {first[0]} has {_holding(first[1])}.")
-            if format is not None:
-                layouts.append(_read_row(row, format, len(layouts)))
-                _same_names(layouts[-1], layouts[0], f"line {first[0]}")
+            if format is None:
+                continue
+            layout = _read_row(row, format, next(indices))
+            _same_names(layout, example := example or layout, f"line {first[0]}")
         except InputError as error:
             raise InputError(f"{file}, line {number}: {error}") from None
+        yield layout
     if first is None:
         raise InputError(f"{file} is empty: it has no layouts.")
-    if required and not layouts:
+    if required and example is None:
         raise InputError(f"{file}, line {first[0]}: there is no layout under {' or '.join(_PLACES.values())}.")
     if first[1] == _NEW and file.suffix.lower() != ".jsonl":
         warn(f"Arena 0.4 would refuse {file}, because its name does not end in .jsonl.")
-    return layouts
 
 
 def placement_block(layout: Layout, format: str = _OLD) -> dict[str, Any]:
