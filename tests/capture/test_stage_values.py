@@ -155,7 +155,7 @@ def test_a_prim_that_appears_brings_its_definition_and_textures(tmp_path):
 
 
 def test_resyncs_of_every_kind_play_back(tmp_path):
-    stage, above = scene(), Sdf.Layer.CreateAnonymous()
+    stage, above = scene(), Sdf.Layer.CreateAnonymous(".usda")
     above.ImportFromString('#usda 1.0\nover "World" {\nover "B" {\nfloat[] widths = [5]\n}\n}')
     cube, editor = UsdGeom.Xformable(stage.GetPrimAtPath("/World/A")), Usd.NamespaceEditor(stage)
     changes = [

@@ -114,7 +114,8 @@ def test_copies_are_the_users_prims_and_follow_their_animation(tmp_path, unit, u
     scene = write(tmp_path, *prims, units=f"metersPerUnit = {unit}", up=up, more="startTimeCode = 24")
     _, times, alone, _ = recorded(scene, tmp_path / "one")
     assert_allclose(alone[:, 0, 2], 1 + times / 2, atol=1e-5)
-    assert alone[-1, 1, 2] == pytest.approx(1.8, abs=0.01)
+    sinks = 0.02 if mujoco.__version__.startswith("3.") else 0.01  # MuJoCo 3.3 sees half of the overlap of two boxes.
+    assert alone[-1, 1, 2] == pytest.approx(1.8, abs=sinks)
     paths, _, positions, joints = recorded(scene, tmp_path / "many", num_envs=3)
     envs = [f"/World/envs/env_{env}" for env in range(3)]
     assert paths == [f"{env}/{name}" for env in envs for name in ("lift", "load", "bob")]
