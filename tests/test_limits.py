@@ -175,6 +175,7 @@ def spec(folder, text):
 
 ALIASES = "a0: &a0 [1, 2]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12))
 ENTITIES = '<!DOCTYPE m [<!ENTITY a "aaaaaaaa"><!ENTITY b "&a;&a;&a;&a;">]><mujoco model="&b;"/>'
+RESERVING = '<robot name="r"><mujoco><size nkey="1000000000"/></mujoco><link name="base"/></robot>'
 TEXTURE = '<asset><texture name="t" type="2d" {}/></asset>'
 CASES = {
     "a large spec": ("16 MB", lambda at: spec(at, hollow(at / "spec.yaml", "a: 1", 4 << 30))),
@@ -192,6 +193,8 @@ CASES = {
     "branching includes": ("INCLUDES", lambda at: including(at, 12, 10)),
     "replicated bodies": ("BODIES", lambda at: recording(at, replicas(BALL, 1000, 1000))),
     "replicated shapes": ("XML_ELEMENTS", lambda at: recording(at, replicas('<geom size="1"/>', 10**9))),
+    "keyframes": ("KEYFRAMES", lambda at: ("record", written(at / "robot.urdf", RESERVING))),
+    "user numbers": ("USER_NUMBERS", lambda at: recording(at, more='<size nuser_body="100000000"/>')),
     "attached replicas": ("BODIES", attaching),
     "a flex": ("BODIES", lambda at: recording(at, '<flexcomp name="f" type="grid" count="999 999 999" dim="3"/>')),
     "environments": ("BODIES", lambda at: (*recording(at, BALL * 12), "--num-envs", 100_000)),

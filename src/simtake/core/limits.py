@@ -27,6 +27,10 @@ INCLUDES = 2_000
 """Includes of a model, or sublayers of a stage, each time that they are named."""
 BODIES = 500_000
 """Bodies of a model, with its replicas and environments."""
+KEYFRAMES = 50_000
+"""Keyframes that a model's `<size>` asks for. MuJoCo takes time by their square."""
+USER_NUMBERS = 10_000_000
+"""Numbers of the user's that a model's `<size>` makes room for, of each kind."""
 URDF_NUMBER = 1_000_000
 """A position, angle, size, scale or multiplier in a URDF file."""
 PRIMS = 5_000_000

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -35,6 +35,7 @@ def checked_size(root: Element, place: object, models: Mapping[str, Size] | None
             ("number of elements", elements, "XML_ELEMENTS"),
             ("depth of nesting", depth, "XML_NESTING"),
             (f"size of the {node.tag}", pixels, "PICTURE_PIXELS"),
+            *(_reserved(node) if node.tag == "size" else ()),
         ):
             if count > getattr(limits, limit):
                 raise InputError(f"{getattr(node, 'place', place)}: the {what} is {limits.over(limit)}.")
@@ -49,6 +50,13 @@ def check_picture(file: Path) -> None:
         signature, width, height = _PNG_HEAD.unpack(stream.read(_PNG_HEAD.size))
         if signature.startswith(b"\x89PNG") and width * height > limits.PICTURE_PIXELS:
             raise InputError(f"{file} has {width:,} x {height:,} pixels, {limits.over('PICTURE_PIXELS')}.")
+
+
+def _reserved(size: Element) -> Iterator[tuple[str, int, str]]:
+    """The attributes that make MuJoCo fill memory, each with its limit."""
+    for name, value in size.items():
+        if name == "nkey" or name.startswith("nuser"):
+            yield f"{name} of <size>", _product(value), "KEYFRAMES" if name == "nkey" else "USER_NUMBERS"
 
 
 def _own_size(node: Element) -> Size:

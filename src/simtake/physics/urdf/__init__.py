@@ -8,6 +8,7 @@ import mujoco
 from simtake.core.errors import listing, warn
 from simtake.physics.compiling import compile_spec, reporting
 from simtake.physics.documents import Node
+from simtake.physics.sizes import checked_size
 from simtake.physics.start import initial_data
 from simtake.physics.urdf.assets import Assets, read_assets
 from simtake.physics.urdf.contacts import exclude_overlaps
@@ -57,6 +58,7 @@ def _empty_spec(robot: Node) -> mujoco.MjSpec:
     root.append(Element("compiler", angle="radian", inertiafromgeom="false"))
     root.append(Element("option", integrator="implicitfast"))
     root.extend([*robot.findall("mujoco/option"), *robot.findall("mujoco/size")])
+    checked_size(root, robot.file)
     with reporting(f"the <mujoco> element of {robot.file}"):
         return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
 
