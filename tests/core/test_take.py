@@ -118,6 +118,15 @@ def test_environments_keep_their_shared_clock_even_when_it_restarts():
     assert [lane.take.times.tolist() for lane in lanes] == [[0, 1, 2, 2, 3, 3.5, 3.5, 4.5], [0, 3, 3.5, 3.5, 4.5]]
 
 
+@pytest.mark.parametrize("trimmed", [0, 1])
+def test_trimming_one_environments_episode_moves_no_other(trimmed):
+    spans = [(0, [0, 2]), (1, [0, 2]), (2, [0, 1]), (2, [1.5, 3])]
+    spans[trimmed][1][0] = 1.75
+    whole = arranged([slide(times, [0, 1], env=env, fps=2) for env, times in spans])
+    assert [lane.start for lane in whole.lanes] == [times[0] for _, times in spans[:3]]
+    assert (whole.start_time, whole.duration) == (0, 3)
+
+
 @pytest.mark.parametrize(("start", "times", "shades"), [(0.5, [0, 0.5], [0, 1]), (1, [0], [1]), (1.25, [0], [1])])
 def test_a_window_begins_with_the_picture_that_was_showing(start, times, shades):
     pictures = np.arange(3, dtype=np.uint8)[:, None, None, None] * np.ones((8, 8, 3), np.uint8)

@@ -1,9 +1,11 @@
 """Many takes on one timeline: episodes follow each other, and environments run side by side."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -82,21 +84,45 @@ def alone(take: Take) -> Arrangement:
 def arranged(takes: Sequence[Take]) -> Arrangement:
     """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue."""
     takes = shelved(takes)
-    facts = facts_of(takes)
-    side_by_side = all(each.env is not None for each in facts)
+    facts, starts = facts_of(takes), starts_of(takes)
+    side_by_side = _are_environments(facts)
     placed: dict[int | None, dict[int, float]] = defaultdict(dict)
-    busy_until: dict[int | None, float] = {}
-    shift, end, previous_start = -facts[0].start_time, 0.0, facts[0].start_time
     for place, each in enumerate(facts):
-        env = each.env if side_by_side else None
-        overlaps = each.start_time + shift < busy_until.get(env, 0.0) - SAME_TIME
-        if each.start_time < previous_start or overlaps or (place and not side_by_side):
-            shift = end + 1 / takes[place].fps - each.start_time
-        placed[env][place] = each.start_time + shift
-        busy_until[env] = placed[env][place] + each.duration
-        end, previous_start = max(end, busy_until[env]), each.start_time
+        placed[each.env if side_by_side else None][place] = starts[place]
     lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)])
-    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, facts[0].start_time)
+    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, facts[starts.index(0)].start_time)
+
+
+def starts_of(takes: Sequence[Take]) -> list[float]:
+    """When each take begins, in seconds on the timeline of `arranged`."""
+    facts, starts, end = facts_of(takes), list[float](), 0.0
+    firsts = _restarts(facts) if _are_environments(facts) else range(len(facts))
+    for first, stop in pairwise([*firsts, len(facts)]):
+        together = facts[first:stop]
+        shift = (end + 1 / takes[first].fps if first else 0.0) - min(each.start_time for each in together)
+        starts += (each.start_time + shift for each in together)
+        end = max(start + each.duration for start, each in zip(starts[first:], together, strict=True))
+    return starts
+
+
+def _are_environments(facts: Sequence[Facts]) -> bool:
+    return all(each.env is not None for each in facts)
+
+
+def _restarts(facts: Sequence[Facts]) -> Iterator[int]:
+    """The places at which the environments' clock begins again, as it does in a merged or continued recording.
+
+    Episodes are stored in the order in which they began, but a trim moves a start. What no trim can do is to put an
+    episode before the end of one that had ended by the time that it, or any stored before it, began.
+    """
+    ends: dict[int | None, float] = {}
+    reached = -math.inf
+    for place, each in enumerate(facts):
+        reached = max(reached, ends.get(each.env, reached))
+        if not place or each.start_time < reached - SAME_TIME:
+            ends, reached = {}, -math.inf
+            yield place
+        ends[each.env] = each.start_time + each.duration
 
 
 class _Lanes(LazyList[Lane]):

@@ -1,11 +1,10 @@
 """Where each episode lies on the timeline, and the messages that mark its ends."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from simtake.core.arranging import Arrangement, arranged
+from simtake.core.arranging import Arrangement, starts_of
 from simtake.core.editing import SAME_TIME
-from simtake.core.series import Event
 from simtake.core.take import Take
 from simtake.formats.mcap.fields import Fields
 from simtake.formats.mcap.messages import Stream, home_of, nanoseconds
@@ -43,10 +42,10 @@ def placed(arrangement: Arrangement, takes: Sequence[Take] | None) -> list[Episo
 
 
 def _starts(takes: Sequence[Take], start_time: float) -> list[float]:
-    """An event at the start of each take shows where arranging puts it."""
-    whole = arranged([replace(take, events=[Event(0.0, "", place)], properties={}) for place, take in enumerate(takes)])
-    found = {event.data: lane.start + event.time for lane in whole.lanes for event in lane.take.events}
-    return [found[place] - (start_time - whole.start_time) for place in range(len(takes))]
+    """On a timeline whose beginning may have been cut off, so that it is now at `start_time` on the stage's clock."""
+    starts = starts_of(takes)
+    cut = start_time - takes[starts.index(0)].start_time
+    return [start - cut for start in starts]
 
 
 def episode_streams(episodes: Sequence[Episode]) -> Iterator[Stream]:
