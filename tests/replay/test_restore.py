@@ -106,7 +106,7 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(edited):
         ((take, 1, None, data), {}, "your own model"),
         ((take, -1, *fewer), {}, "lacks the bodies 'box3', 'box4'"),
         ((poses, 1, model, data), {}, "backend"),
-        ((window(take, 0.1), 1, model, data), {}, "edits=False"),
+        ((window(take, 0.1), 1, model, data), {}, "cut or resampled"),
         (("out", 1), {}, "needs a take"),
     ]:
         with pytest.raises(SimtakeError, match=message):

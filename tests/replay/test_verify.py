@@ -223,6 +223,14 @@ def test_any_mix_of_edits_pauses_and_inputs_is_bit_identical(out, seed):
     assert result.bit_identical, str(result)
     assert result.episodes[0].steps > 300 and not result.episodes[0].unchecked
 
+    with simtake.open(out) as (whole,):
+        starts = rng.choice(whole.times[(whole.times > 0) & (whole.times < whole.duration / 2)], 3)
+    for start in starts:
+        simtake.edit_episodes(out, 0, start=float(start))
+        simtake.merge(cut := out.with_name("cut"), [out], usd=False, overwrite=True)
+        result = simtake.verify(cut)
+        assert result.bit_identical and result.episodes[0].steps > 100, f"From {start} s: {result}"
+
 
 def test_a_result_that_was_edited_before_it_was_captured_is_not_called_checked(out):
     model, data = compiled(scene())

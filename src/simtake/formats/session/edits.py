@@ -11,8 +11,8 @@ import numpy as np
 from simtake.core.editing import SAME_TIME, checked_window, series_within
 from simtake.core.errors import InputError
 from simtake.core.files import atomic, writing
-from simtake.core.lazy import LazyList, rows_of
-from simtake.core.series import elapsed
+from simtake.core.lazy import Array, LazyList, concatenated, head, row_bytes, rows_of
+from simtake.core.series import Series, elapsed
 from simtake.formats.session.model import Episode, Header, Session
 
 FORMAT_VERSION = 1
@@ -134,6 +134,8 @@ def trimmed(episode: Episode, header: Header, start: float | None, end: float | 
         kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
         for kind, named in episode.series.items()
     }
+    if rows[0] and "simulation" in series:
+        series["simulation"] |= _fresh_start(episode.series["simulation"], first, last)
     return replace(
         episode,
         frames=len(rows),
@@ -144,3 +146,22 @@ def trimmed(episode: Episode, header: Header, start: float | None, end: float | 
         series=series,
         events=[event for event in episode.events if first <= event.time <= last],
     )
+
+
+def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) -> dict[str, Series]:
+    """Checkpoints and model edits that begin with those of the first frame, so that what is kept can be simulated."""
+    if "state" not in simulation or "checkpoint" not in simulation:
+        return {}
+    states, checkpoints = (series_within(simulation[name], first, last) for name in ("state", "checkpoint"))
+    opening, later = states.values, checkpoints.values
+    if not (len(states) and isinstance(opening, Array) and isinstance(later, Array)) or row_bytes(opening) != row_bytes(
+        later
+    ):
+        return {}
+    times = np.append(first, np.maximum(checkpoints.times, first))
+    found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
+    if edits := simulation.get("model_edits"):
+        after, stop = np.searchsorted(edits.times, [first, last + SAME_TIME], "right")
+        rows = np.arange(max(after - 1, 0), stop)
+        found["model_edits"] = edits.select(rows, np.maximum(edits.times[rows], first))
+    return found

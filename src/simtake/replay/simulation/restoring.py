@@ -124,7 +124,7 @@ def _recorded_at(take: Take, frame: int, recorded: RecordedModel) -> tuple[Snaps
     """A frame's state and model edits. Only the last frame at a time comes after the checkpoints at that time."""
     states = take.simulation["state"]
     if not has_start(take) or not np.array_equal(states.times[: frame + 1], take.times[: frame + 1]):
-        raise InputError("The take has been trimmed or resampled. Restore from simtake.open(folder, edits=False).")
+        raise InputError("The take has been cut or resampled. Restore from the recording that it was made from.")
     time, checkpoints = states.times[frame], take.simulation["checkpoint"]
     last = frame + 1 == len(states) or states.times[frame + 1] > time
     state, checkpoint = Snapshot(recorded.model), np.searchsorted(checkpoints.times, time, "right") - 1

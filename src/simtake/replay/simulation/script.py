@@ -41,7 +41,7 @@ class Moment(NamedTuple):
 
 
 def has_start(take: Take) -> bool:
-    """Whether the take begins with a checkpoint, as each episode does until it is trimmed."""
+    """Whether the take begins with a checkpoint, as each stored episode does."""
     checkpoints = take.simulation.get("checkpoint")
     return checkpoints is not None and len(checkpoints) > 0 and checkpoints.times[0] == 0
 

@@ -101,7 +101,10 @@ def _verdict(
     if not len(take.times):
         return EpisodeVerdict(episode=number)
     if not has_start(take):
-        raise InputError(f"There is no state to start from: {what} has no checkpoint at its start.")
+        raise InputError(
+            f"There is no state to start from: {what} has no checkpoint at its start, so it was probably cut from a "
+            "longer one. Verify the recording that it came from, or choose another episode with episode= (--episode)."
+        )
     recorded, binding = rigs.of(take)
     explained = rigs.other is not None or bool(recorded.mismatches)
     check = Check(take, number, recorded.elements, Player(recorded, binding, rigs.other, what), tolerance, explained)
