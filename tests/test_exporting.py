@@ -207,3 +207,19 @@ def test_a_session_keeps_events_and_texts_that_are_numpy_values(tmp_path):
     with simtake.open(tmp_path / "clip.hdf5") as (back,):
         assert back.events == [(0, "grasp", {"force": [1.5, 2]})]
         assert list(back.channels["phase"].values) == ["reach", "lift"]
+
+
+@pytest.mark.parametrize("name", ["episodes.hdf5", "Stage.usd", "Animation_tk001.usd"])
+def test_a_recording_is_not_exported_over_its_own_files(tmp_path, name):
+    with simtake.record_arrays(["a"], out := tmp_path / "out") as recorder:
+        for time in range(3):
+            recorder.capture(time, [[time, 0, 0]], [[1, 0, 0, 0]])
+    before = (out / name).read_bytes()
+    with simtake.open(out) as recording:
+        for source in (recording, recording[0], list(recording)):
+            with pytest.raises(SimtakeError, match="is part of the recording"):
+                simtake.export(source, out / "../out" / name, end=1, overwrite=True)
+        with pytest.raises(SimtakeError, match=r"no extension.*--format lerobot"):
+            simtake.export(recording, tmp_path / "dataset")
+        simtake.export(recording, out / "beside.usdc")
+    assert (out / name).read_bytes() == before

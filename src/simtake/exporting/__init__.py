@@ -13,6 +13,7 @@ from simtake.core.take import Recording, Take
 from simtake.exporting.order import Order
 from simtake.exporting.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
 from simtake.formats.demonstrations import require_scene
+from simtake.formats.folder import is_part_of
 
 __all__ = ["FORMATS", "TARGETS", "TakeMaker", "chosen_format", "export", "sampled"]
 
@@ -95,6 +96,7 @@ def export(
     options = {"target": target, "state": state, "action": action, "task": task, "cameras": cameras}
     options |= {"channels": channels, "camera": camera}
     taken = _taken_options(chosen, {**options, "size": size, "quaternion_order": quaternion_order})
+    _refuse_own_file(source, file)
     if not overwrite:
         refuse_existing(file)
     is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
@@ -118,6 +120,11 @@ def chosen_format(file: Path, format: str | None) -> str:
     suffix = file.suffix.lower()
     usual = next((name for name, each in WRITERS.items() if suffix in each.suffixes), suffix)
     chosen = format.lower().removeprefix(".") if format else usual
+    if not chosen:
+        raise InputError(
+            f"Cannot export to {file}: it has no extension. Give it one, such as .usdz, or for a dataset pass "
+            f"format='lerobot' (--format lerobot). The formats are {listing(FORMATS, len(FORMATS))}."
+        )
     if chosen not in WRITERS:
         asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
         raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(FORMATS, len(FORMATS))}.")
@@ -126,6 +133,14 @@ def chosen_format(file: Path, format: str | None) -> str:
             f"Cannot export to {file} as {chosen}: viewers go by the extension, so end it in {allowed[0]}."
         )
     return chosen
+
+
+def _refuse_own_file(source: object, file: Path) -> None:
+    """Replacing a part of the recording would lose what was not exported, and leave the other parts out of step."""
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    home = first.path if isinstance(first, Recording) else first.stage if isinstance(first, Take) else None
+    if home is not None and is_part_of(Path(home), file):
+        raise InputError(f"{file} is part of the recording that is being exported. Choose another name.")
 
 
 def _taken_options(format: str, options: Mapping[str, Any]) -> dict[str, Any]:

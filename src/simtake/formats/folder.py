@@ -1,6 +1,7 @@
 """The recording folder: the names in it, making one, and checking that its assets are still the recorded ones."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections.abc import Mapping
@@ -61,9 +62,20 @@ def being_recorded(folder: Path) -> StateError:
 def clear(folder: Path) -> None:
     """Remove what a recording consists of, and leave whatever else is there."""
     for each in folder.iterdir():
-        if each.name in (JOURNAL, SESSION, EDITS, STAGE, ENVIRONMENT, ASSETS) or _TAKE_FILE.fullmatch(each.name):
+        if _is_own(each.name):
             _remove(each)
     remove_partial_files(folder)
+
+
+def is_part_of(source: Path, file: Path) -> bool:
+    """Whether `file` is one of those that make up the recording folder which `source` is, or lies in."""
+    folder = source if source.is_dir() else source.parent
+    is_recording = (folder / SESSION).exists() or (folder / JOURNAL).exists()
+    return is_recording and _is_own(file.name) and os.path.exists(file) and folder.samefile(file.parent)  # noqa: PTH110
+
+
+def _is_own(name: str) -> bool:
+    return name in (JOURNAL, SESSION, EDITS, STAGE, ENVIRONMENT, ASSETS) or bool(_TAKE_FILE.fullmatch(name))
 
 
 def abandon(folder: Path, existed: bool) -> None:
