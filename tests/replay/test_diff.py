@@ -65,6 +65,8 @@ def test_a_recording_equals_its_own_export(recorded, tmp_path, options):
     for result in (
         simtake.diff(recorded, tmp_path / "all.usda"),
         simtake.diff(tmp_path / "all.usda", recorded),
+        simtake.diff(recorded, tmp_path / "all.usda", episode=0),
+        simtake.diff(tmp_path / "all.usda", recorded, episode=1),
         simtake.diff(recorded, tmp_path / "one.usdz", episode=1),
     ):
         assert result and result.episodes[0].bodies == 4, str(result)
@@ -128,11 +130,14 @@ def test_environments_are_found_in_an_export_that_lays_them_out(tmp_path):
                 recorder.end_episode(envs=[1])
     result = simtake.diff(out, out / "Animation_tk001.usd")
     assert result and [each.env for each in result.episodes] == [0, 1, 2], str(result)
+    assert all(simtake.diff(out, out / "Animation_tk001.usd", episode=number) for number in range(4))
     stage = Usd.Stage.Open(str(out / "Animation_tk001.usd"))
     stage.GetAttributeAtPath("/World/envs/env_2/b.xformOp:translate").Set((0.5, 0.5, 1.5))
     stage.Save()
     episode = simtake.diff(out, out / "Animation_tk001.usd").first
     assert (episode.env, episode.difference.body, episode.difference.size) == (2, "/World/b", pytest.approx(1))
+    results = [simtake.diff(out, out / "Animation_tk001.usd", episode=number) for number in range(4)]
+    assert [each.ok for each in results] == [True, True, False, True]
 
 
 def test_isaac_sims_sessions_equal_their_exports(shared, tmp_path):

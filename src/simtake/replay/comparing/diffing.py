@@ -1,21 +1,20 @@
 """`diff`: compare two recordings, and name the first difference and the largest."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.arranging import arranged
 from simtake.core.confinement import Allowed
-from simtake.core.errors import InputError, OutOfRangeError, listing
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
 from simtake.replay.comparing.clocks import NEAR, same_clock
 from simtake.replay.comparing.motion import Bodies, compare_motion, is_still
+from simtake.replay.comparing.pairing import paired
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors
 from simtake.replay.comparing.sides import Side
 from simtake.replay.comparing.tally import Tally, closest
@@ -23,8 +22,6 @@ from simtake.replay.comparing.values import compare_channels, compare_properties
 from simtake.replay.findings import Difference, checked_episode, checked_tolerance
 
 Source = PathLike | Take | Sequence[Take]
-_Pair = tuple[int | None, int | None, Side, Side]
-"""An episode's number, an environment's, and the two sides."""
 
 
 def diff(
@@ -46,7 +43,8 @@ def diff(
         b: Likewise.
         tolerance: What any value may be off by: metres, radians, or a channel's own unit. By default 1e-5, plus the
             rounding of a float32 of that size.
-        episode: Only this one, counted from 0 in stored order. A side that has just one take gives that.
+        episode: Only this one, counted from 0 in stored order. A side that has just one take gives that, or its
+            span if it plays them all.
         stage: The USD scene for a file that lacks one.
         allow_outside: As for `open`.
     """
@@ -57,20 +55,7 @@ def diff(
     with ExitStack() as opened:
         ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
         warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
-        if episode is not None:
-            ours, theirs = _chosen(ours, theirs, checked_episode(episode))
-        unpaired = None
-        if _plays_all(theirs, ours):
-            pairs = list(_lanes(ours, "A", theirs[0], "B"))
-        elif _plays_all(ours, theirs):
-            pairs = [(number, env, y, x) for number, env, x, y in _lanes(theirs, "B", ours[0], "A")]
-        else:
-            pairs = [
-                (_number(x, place) if episode is None else episode, None, Side("A", x), Side("B", y))
-                for place, (x, y) in enumerate(zip(ours, theirs, strict=False))
-            ]
-            if len(ours) != len(theirs):
-                unpaired = Difference(quantity="episodes", detail=f"A has {len(ours):,} and B has {len(theirs):,}")
+        pairs, unpaired = paired(ours, theirs, None if episode is None else checked_episode(episode))
         episodes = []
         with progress.task("Comparing", len(pairs)) as advance:
             while pairs:  # Taken off the list, so that each side's stage is let go.
@@ -118,50 +103,6 @@ def _lacks_stage(path: PathLike, allowed: Allowed) -> bool:
     from simtake.usd.stages import open_stage
 
     return is_take_layer(open_stage(stage).GetRootLayer())
-
-
-def _number(take: Take, place: int) -> int:
-    return place if take.number is None else take.number
-
-
-def _chosen(a: Sequence[Take], b: Sequence[Take], episode: int) -> tuple[list[Take], list[Take]]:
-    def pick(takes: Sequence[Take], others: Sequence[Take], label: str) -> list[Take]:
-        if len(takes) == 1 and len(others) > 1:
-            return [takes[0]]
-        if isinstance(takes, Recording):
-            return [takes[takes.place_of(episode)]]
-        if found := next((take for place, take in enumerate(takes) if _number(take, place) == episode), None):
-            return [found]
-        numbers = listing(_number(take, place) for place, take in enumerate(takes))
-        raise OutOfRangeError(f"{label} has no episode {episode}. It has: {numbers}.")
-
-    return pick(a, b, "A"), pick(b, a, "B")
-
-
-def _plays_all(film: Sequence[Take], takes: Sequence[Take]) -> bool:
-    """Whether one side is a single animation, and the other is episodes that an export would have laid out in it."""
-    if len(film) != 1 or film[0].number is not None or film[0].stage is None or not len(takes):
-        return False
-    if len(takes) == 1:
-        return takes[0].env is not None and _shows_envs(film[0], takes)
-    return len({(take.stage, take.paths) for take in takes if len(take.times)}) == 1
-
-
-def _shows_envs(film: Take, takes: Sequence[Take]) -> bool:
-    home = f"/World/envs/env_{takes[0].env}"
-    return not any(path.startswith(f"{home}/") for path in takes[0].paths[:1]) and Side("", film).on_stage(home)
-
-
-def _lanes(takes: Sequence[Take], label: str, film: Take, film_label: str) -> Iterator[_Pair]:
-    arrangement = arranged([take for take in takes if len(take.times)])
-    whole = Side(film_label, film)
-    for lane in arrangement.lanes:
-        take = replace(lane.take, number=None, success=None)
-        if arrangement.side_by_side:
-            part = Side(film_label, film, lane=take, start=lane.start, scenery=lambda: whole.scenery)
-            yield None, take.env, Side(label, take), part
-        else:
-            yield None, None, Side(label, take), whole
 
 
 def _compare(episode: int | None, env: int | None, a: Side, b: Side, tolerance: float | None) -> EpisodeComparison:
