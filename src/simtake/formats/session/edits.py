@@ -11,7 +11,7 @@ import numpy as np
 from simtake.core.editing import SAME_TIME, checked_window, series_within
 from simtake.core.errors import InputError
 from simtake.core.files import atomic, writing
-from simtake.core.lazy import Array, LazyList, concatenated, head, row_bytes, rows_of
+from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
 from simtake.formats.session.model import Episode, Header, Session
 
@@ -154,9 +154,9 @@ def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) ->
         return {}
     states, checkpoints = (series_within(simulation[name], first, last) for name in ("state", "checkpoint"))
     opening, later = states.values, checkpoints.values
-    if not (len(states) and isinstance(opening, Array) and isinstance(later, Array)) or row_bytes(opening) != row_bytes(
-        later
-    ):
+    if not (len(states) and isinstance(opening, Array) and isinstance(later, Array)):
+        return {}
+    if opening.shape[1:] != later.shape[1:]:  # The file is damaged, as `verify` will say.
         return {}
     times = np.append(first, np.maximum(checkpoints.times, first))
     found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
