@@ -125,7 +125,7 @@ def test_environments_are_found_in_an_export_that_lays_them_out(tmp_path):
         for frame in range(12):
             positions, wxyzs = random_motion(rng, 3, 2)
             positions[:, 1], wxyzs[:, 1] = 0.5, [0, 1, 0, 0]
-            recorder.capture(frame / 60, positions, wxyzs)
+            recorder.capture(frame / 60, positions, wxyzs, properties={"/World/a.heat": rng.random(3)})
             if frame == 5:
                 recorder.end_episode(envs=[1])
     result = simtake.diff(out, out / "Animation_tk001.usd")

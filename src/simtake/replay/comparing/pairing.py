@@ -8,6 +8,7 @@ import numpy as np
 from simtake.core.arranging import arranged, starts_of
 from simtake.core.editing import SAME_TIME, window
 from simtake.core.errors import OutOfRangeError, listing
+from simtake.core.series import Series
 from simtake.core.shelving import Facts, facts_of, frames_of, selected, shelved
 from simtake.core.take import Recording, Take
 from simtake.replay.comparing.clocks import NEAR
@@ -23,9 +24,9 @@ def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> tuple[l
     if episode is not None:
         (ours,), (theirs,) = _chosen(a, b, episode)
         if span := _span(b, "B", a, ours, episode):
-            return [(episode, ours.env, Side("A", ours), span)], None
+            return [(episode, ours.env, Side("A", _clipped(ours)), span)], None
         if span := _span(a, "A", b, theirs, episode):
-            return [(episode, theirs.env, span, Side("B", theirs))], None
+            return [(episode, theirs.env, span, Side("B", _clipped(theirs)))], None
         a, b = [ours], [theirs]
     if _plays_all(b, a):
         return list(_lanes(a, "A", b[0], "B")), None
@@ -55,7 +56,19 @@ def _span(films: Sequence[Take], label: str, takes: Sequence[Take], take: Take, 
     if first == stop:
         return None
     begins, ends = film.times[[first, stop - 1]].tolist()
-    return Side(label, window(film, begins, ends), lane=take if whole.side_by_side else None, start=start - begins)
+    part = _clipped(window(film, begins, ends))
+    return Side(label, part, lane=take if whole.side_by_side else None, start=start - begins)
+
+
+def _clipped(take: Take) -> Take:
+    """Without the samples of its properties that lie beyond its ends, which in a film are other episodes'."""
+
+    def within(series: Series) -> Series:
+        after, stop = np.searchsorted(series.times, [SAME_TIME, take.duration + SAME_TIME], "right")
+        rows = np.arange(max(after - 1, 0), max(stop, min(1, len(series))))
+        return series.select(rows, series.times[rows].clip(0, take.duration))
+
+    return replace(take, properties={name: within(each) for name, each in take.properties.items()})
 
 
 def _number(take: Facts, place: int) -> int:
