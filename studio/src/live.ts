@@ -1,11 +1,10 @@
 /** The page's side of a live source: the recorder's places in it, and the switch between live and playback. */
 
-import { get, getBytes, post } from "./data/server";
 import type { Studio } from "./play/studio";
 import { mountRecorder } from "./record";
 import type { Mode, Shell } from "./shell";
 import { button, h, setPressed } from "./ui/dom";
-import { notify, report } from "./ui/notices";
+import { report } from "./ui/notices";
 import { Value, watchAll } from "./ui/value";
 import type { Viewport } from "./viewport";
 
@@ -58,10 +57,6 @@ export function mountLive(studio: Studio, viewport: Viewport, details: HTMLEleme
     toolbar,
     dock,
     panel,
-    get,
-    getBytes,
-    post,
-    notify,
     setMode,
     reloadRecording,
     loadScene: (scene) => studio.loadLiveScene(scene),
@@ -69,8 +64,8 @@ export function mountLive(studio: Studio, viewport: Viewport, details: HTMLEleme
       return selection.now;
     },
     onSelection: (listener) => selection.onChange(listener),
-    addShortcut: (key, description, action, when = "live") =>
-      studio.shortcuts.add("Recording", description, { [key]: action }, when),
+    addShortcut: (key, description, action) =>
+      studio.shortcuts.add("Recording", description, { [key]: action }, "live"),
     get mode() {
       return mode.now;
     },

@@ -56,9 +56,8 @@ export function ruler(studio: Studio, axis: Axis): HTMLElement {
     drawTicks(pen, axis, style, player.duration);
     pen.fillStyle = style.getPropertyValue("--warn");
     for (const x of new Set(contents.now?.events.map(({ time }) => Math.round(axis.x(time))))) drawDiamond(pen, x, 3.5);
-    const divergence = comparison.now?.differences.find(({ time }) => time !== null)?.time;
     pen.fillStyle = style.getPropertyValue("--bad");
-    if (typeof divergence === "number") drawDiamond(pen, axis.x(divergence), 6);
+    if (studio.divergence) drawDiamond(pen, axis.x(studio.divergence.time), 6);
   });
   return lane;
 }

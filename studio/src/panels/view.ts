@@ -2,7 +2,7 @@
 
 import type { Studio } from "../play/studio";
 import { toggleButton } from "../ui/controls";
-import { button, choice, fill, h, iconButton, setIcon, setText } from "../ui/dom";
+import { button, choice, fill, h, iconButton, setIcon, setLabel } from "../ui/dom";
 import { report } from "../ui/notices";
 import { clock } from "../ui/numbers";
 import { toggle, Value, watchAll } from "../ui/value";
@@ -90,9 +90,9 @@ export function comparisonTools(studio: Studio): HTMLElement {
   watchAll([comparison, take], () => {
     element.hidden = !take.now?.ghost;
     const differences = comparison.now?.differences;
-    const time = differences?.find((difference) => difference.time !== null)?.time ?? null;
+    const time = studio.divergence?.time ?? null;
     const state = !differences ? "Comparing…" : differences.length ? "Different" : "Equal";
-    setText(verdict.lastChild as Element, time === null ? state : `Diverges at ${clock(time, 3, player.duration)} s`);
+    setLabel(verdict, time === null ? state : `Diverges at ${clock(time, 3, player.duration)} s`);
     setIcon(verdict, state === "Equal" ? "check" : "diverge");
     verdict.className = `button quiet ${!differences ? "muted" : differences.length ? "bad" : "good"}`;
     verdict.title = time === null ? (differences?.[0]?.text ?? "") : "Jump to the first divergence (J)";

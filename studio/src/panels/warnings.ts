@@ -2,7 +2,7 @@
 
 import type { Studio } from "../play/studio";
 import { openDialog } from "../ui/controls";
-import { button, h, setText } from "../ui/dom";
+import { button, h, setLabel } from "../ui/dom";
 import { icon } from "../ui/icons";
 import { notify } from "../ui/notices";
 import { count } from "../ui/numbers";
@@ -21,7 +21,7 @@ export function warningsButton({ recording, take, scene, mode }: Studio): HTMLEl
     const stored = mode.now === "live" ? [] : [recording.now, take.now, take.now?.ghost];
     warnings = [...new Set([...stored, scene.now].flatMap((each) => each?.warnings ?? []))];
     element.hidden = !warnings.length;
-    setText(element.lastChild as Element, count(warnings.length, "warning"));
+    setLabel(element, count(warnings.length, "warning"));
     const unheard = warnings.filter((warning) => !announced.has(kindOf(warning)));
     if (unheard.length && !announced.size) notify(unheard[0].replace(FOLDERS, ""), "warning");
     for (const warning of unheard) announced.add(kindOf(warning));

@@ -2,7 +2,7 @@
 
 import { get, isOffline } from "../data/server";
 import { Source } from "../data/source";
-import type { Comparison, Contents, RecordingFacts, StudioFacts, TakeFacts } from "../data/types";
+import type { Comparison, Contents, Difference, RecordingFacts, StudioFacts, TakeFacts } from "../data/types";
 import type { Mode } from "../shell";
 import type { Layout } from "../ui/layout";
 import { messageOf, report } from "../ui/notices";
@@ -106,11 +106,16 @@ export class Studio {
     });
   }
 
+  /** The first difference from the ghost that happens at a time. */
+  get divergence(): (Difference & { time: number }) | undefined {
+    return this.comparison.now?.differences.find((each): each is Difference & { time: number } => each.time !== null);
+  }
+
   jumpToDivergence(): void {
-    const first = this.comparison.now?.differences.find((difference) => difference.time !== null);
+    const first = this.divergence;
     if (!first) return;
     this.player.playing.set(false);
-    this.player.seek(first.time ?? 0);
+    this.player.seek(first.time);
     if (first.body) this.select(first.body);
   }
 

@@ -1,7 +1,7 @@
 /** A slider for each of the model's controls. */
 
-import { h, section } from "../shell";
-import { setText } from "../ui/dom";
+import { h, section, setText } from "../ui/dom";
+import { fixed } from "../ui/numbers";
 import type { SceneLink } from "./parts";
 
 export function actuatorSection(link: SceneLink): HTMLElement {
@@ -9,7 +9,7 @@ export function actuatorSection(link: SceneLink): HTMLElement {
     const range = h("input", { type: "range", min: String(low), max: String(high), step: "any", ariaLabel: name });
     const value = h("span", "mono muted");
     const digits = high - low > 50 ? 0 : high - low > 0.5 ? 2 : 3;
-    const show = (control: number) => setText(value, (Number(control.toFixed(digits)) + 0).toFixed(digits));
+    const show = (control: number) => setText(value, fixed(control, digits));
     let sending = false;
     // A drag makes many values. Only the latest is sent, once the one before has arrived.
     range.oninput = async () => {

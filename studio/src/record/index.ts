@@ -1,20 +1,19 @@
 /** The live side of the page: a scene under the recorders, or a loop that is being watched. */
 
+import { get } from "../data/server";
 import type { Shell } from "../shell";
 import { report } from "../ui/notices";
 import { Link } from "./link";
-import { addLooks } from "./looks";
 import { mountScene } from "./scene";
 import type { State } from "./state";
 import { mountWatch } from "./watch";
 
 export function mountRecorder(shell: Shell): void {
-  addLooks();
   mount(shell).catch(report);
 }
 
 async function mount(shell: Shell): Promise<void> {
-  const state = await shell.get<State>("/live/state");
+  const state = await get<State>("/live/state");
   if (state.kind === "scene") start(new Link(shell, state), mountScene);
   else start(new Link(shell, state), mountWatch);
 }

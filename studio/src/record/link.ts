@@ -1,8 +1,8 @@
 /** The line to the server: it keeps the state and the viewport's picture fresh, and sends commands in order. */
 
-import { ConnectionLost } from "../data/server";
+import { ConnectionLost, get, getBytes, post } from "../data/server";
 import type { Shell } from "../shell";
-import { report } from "../ui/notices";
+import { notify, report } from "../ui/notices";
 import { decodeChunk } from "../viewport";
 import type { State } from "./state";
 
@@ -51,7 +51,7 @@ export class Link<Shown extends State> {
     const answer = this.queue.then(async () => {
       try {
         const body = { command, arguments: given };
-        const { result, state } = await this.shell.post<{ result: Result; state: Shown }>("/live/command", body);
+        const { result, state } = await post<{ result: Result; state: Shown }>("/live/command", body);
         if (this.pending === 1) this.accept(state);
         return result;
       } catch (error) {
@@ -75,7 +75,7 @@ export class Link<Shown extends State> {
   private accept(state: Shown): void {
     this.state = state;
     for (const { number, text, kind } of state.notices) {
-      if (number > this.told) this.shell.notify(text, kind);
+      if (number > this.told) notify(text, kind);
       this.told = Math.max(this.told, number);
     }
     if (state.saved !== this.listed && this.shell.mode === "live") {
@@ -88,7 +88,7 @@ export class Link<Shown extends State> {
   /** A state that a command has overtaken would put a control back for a moment. */
   private async poll(): Promise<void> {
     const answered = this.answered;
-    const state = await this.shell.get<Shown>("/live/state");
+    const state = await get<Shown>("/live/state");
     if (!this.pending && answered === this.answered) this.accept(state);
   }
 
@@ -98,7 +98,7 @@ export class Link<Shown extends State> {
     const state: State = this.state;
     if (shell.mode !== "live" || !state.ready) return;
     if (!this.loaded) {
-      const scene = await shell.getBytes("/live/scene");
+      const scene = await getBytes("/live/scene");
       if (shell.mode !== "live") return;
       this.loaded = true;
       this.drawn = -1;
@@ -106,7 +106,7 @@ export class Link<Shown extends State> {
     }
     const moving = state.kind === "scene" ? state.playing : state.status === "recording";
     if (!moving && this.drawn === state.picture) return;
-    const picture = await shell.getBytes("/live/picture");
+    const picture = await getBytes("/live/picture");
     if (shell.mode !== "live" || !this.loaded) return;
     const bytes = new Uint8Array(picture);
     const same = bytes.length === this.shown.length && bytes.every((byte, place) => byte === this.shown[place]);

@@ -1,15 +1,13 @@
 /** Pieces that the recorder's panels share. */
 
-import { button, checkbox, choice, h, icon, input, section } from "../shell";
-import { fill, setText } from "../ui/dom";
+import { button, checkbox, choice, fill, h, input, section, setLabel } from "../ui/dom";
+import { icon } from "../ui/icons";
 import type { Link } from "./link";
 import type { SceneState, Settings, State } from "./state";
 
 export type SceneLink = Link<SceneState>;
 
 export const nameOf = (path: string) => path.split(/[/\\]/).at(-1) || path;
-export const counted = (count: number, noun: string) =>
-  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 /** Calls `render` with the first value, and with each that differs from the one before. */
 export function onChange<Shown extends State, Value>(
@@ -24,10 +22,6 @@ export function onChange<Shown extends State, Value>(
     if (text !== shown) render(value);
     shown = text;
   });
-}
-
-export function setLabel(control: HTMLButtonElement, label: string): void {
-  if (control.lastElementChild) setText(control.lastElementChild, label);
 }
 
 /** A button for work that takes a while. It says `busy` meanwhile, and cannot be pressed again. */

@@ -1,7 +1,7 @@
 /** The controls of a scene that is being simulated: the record button, the transport, the panel and the keys. */
 
-import { button, h, type IconName, iconButton, section, setIcon, setPressed } from "../shell";
-import { setText } from "../ui/dom";
+import { button, h, iconButton, section, setIcon, setPressed, setText } from "../ui/dom";
+import type { IconName } from "../ui/icons";
 import { actuatorSection } from "./actuators";
 import { onChange, recordingsSection, type SceneLink, slowButton } from "./parts";
 import { isUnderWay, sessionPanel } from "./sessions";

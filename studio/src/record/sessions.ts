@@ -1,8 +1,9 @@
 /** The Episode Recorder's window. */
 
-import { button, field, h, icon } from "../shell";
-import { fill, setText } from "../ui/dom";
-import { counted, Form, nameOf, onChange, type SceneLink, setLabel, slowButton } from "./parts";
+import { button, field, fill, h, setLabel, setText } from "../ui/dom";
+import { icon } from "../ui/icons";
+import { count } from "../ui/numbers";
+import { Form, nameOf, onChange, type SceneLink, slowButton } from "./parts";
 import type { SceneState, SessionState } from "./state";
 import { targetList } from "./targets";
 
@@ -64,10 +65,10 @@ function controls(link: SceneLink): HTMLElement {
   return h("div", "stack", slowButton(link, look), h("div", "row even", open, discard), status);
 }
 
-function described({ open, count }: SessionState): string {
+function described({ open, count: episode }: SessionState): string {
   if (!open) return "No session is open";
-  if (open.frames === null) return `${counted(open.tracks.length, "track")} in ${nameOf(open.path)}`;
-  return `Episode ${count}: ${counted(open.frames, "frame")}${open.paused ? ", paused" : ""}`;
+  if (open.frames === null) return `${count(open.tracks.length, "track")} in ${nameOf(open.path)}`;
+  return `Episode ${episode}: ${count(open.frames, "frame")}${open.paused ? ", paused" : ""}`;
 }
 
 function episodes(link: SceneLink): HTMLElement {
@@ -78,7 +79,7 @@ function episodes(link: SceneLink): HTMLElement {
       "item",
       h("span", "grow", `Episode ${number}`),
       success !== null && h("span", `badge ${success ? "good" : "bad"}`, success ? "good" : "bad"),
-      h("span", "muted", counted(frames, "frame")),
+      h("span", "muted", count(frames, "frame")),
     );
   onChange(
     link,

@@ -1,6 +1,6 @@
 /** What the server says about the live scene or recording. `simtake.web.live` writes it. */
 
-import type { NoticeKind } from "../shell";
+import type { NoticeKind } from "../ui/notices";
 
 export interface Target {
   path: string;

@@ -1,7 +1,6 @@
 /** The Stage Recorder's window. */
 
-import { button, choice, field, h } from "../shell";
-import { fill, setText } from "../ui/dom";
+import { button, choice, field, fill, h, setText } from "../ui/dom";
 import { Form, nameOf, onChange, type SceneLink, slowButton } from "./parts";
 import type { SceneState, TakeState } from "./state";
 import { targetList } from "./targets";

@@ -1,8 +1,10 @@
 /** A recorder's list of targets: discover, search for or select prims, then tick and remove them. */
 
-import { button, checkbox, h, type IconName, icon, iconButton, input, setPressed } from "../shell";
-import { fill, setText } from "../ui/dom";
-import { counted, nameOf, onChange, type SceneLink } from "./parts";
+import { button, checkbox, fill, h, iconButton, input, setLabel, setPressed } from "../ui/dom";
+import { type IconName, icon } from "../ui/icons";
+import { notify } from "../ui/notices";
+import { count } from "../ui/numbers";
+import { nameOf, onChange, type SceneLink } from "./parts";
 import type { Target } from "./state";
 
 const ICONS: Record<Target["kind"], IconName> = {
@@ -36,7 +38,7 @@ export function targetList(link: SceneLink, recorder: "take" | "session"): HTMLE
       const box = all.control as HTMLInputElement;
       box.checked = ticked > 0;
       box.indeterminate = ticked > 0 && ticked < targets.length;
-      setText(all.lastElementChild ?? all, `${ticked} of ${counted(targets.length, "target")}`);
+      setLabel(all, `${ticked} of ${count(targets.length, "target")}`);
       const rows = targets.map((target) => row(target, recorder === "take", send));
       fill(list, ...rows, !rows.length && h("div", "hint", "Nothing to record yet."));
     },
@@ -57,7 +59,7 @@ function row(target: Target, nested: boolean, send: Send): HTMLElement {
   });
   setPressed(below, children);
   const remove = iconButton("trash", `Remove ${path}`, () => send("remove", { path }));
-  return h("div", "item", tick, nested ? below : links > 0 && h("span", "muted", counted(links, "link")), remove);
+  return h("div", "item", tick, nested ? below : links > 0 && h("span", "muted", count(links, "link")), remove);
 }
 
 function search(send: Send): HTMLElement {
@@ -99,7 +101,7 @@ function discovery(link: SceneLink, send: Send): HTMLElement {
       root: root.value.trim(),
       xforms: (xforms.control as HTMLInputElement).checked,
     });
-    if (found !== null) link.shell.notify(`Found ${counted(found, "target")} below ${root.value}.`);
+    if (found !== null) notify(`Found ${count(found, "target")} below ${root.value}.`);
   };
   const title = "Add the robots and rigid bodies below this path";
   return h("div", "row discovery", root, xforms, button("Discover", discover, { title }));

@@ -1,9 +1,9 @@
 /** The controls of a recording that some other loop is making. */
 
-import { button, h, section } from "../shell";
-import { setText } from "../ui/dom";
+import { button, h, section, setText } from "../ui/dom";
+import { count } from "../ui/numbers";
 import type { Link } from "./link";
-import { counted, recordingsSection } from "./parts";
+import { recordingsSection } from "./parts";
 import type { WatchState } from "./state";
 
 const STATUS = { recording: "Recording", finished: "Finished", interrupted: "Stopped without closing" };
@@ -23,7 +23,7 @@ export function mountWatch(link: Link<WatchState>): void {
     setText(status, recording && time === null ? "Waiting for the first frame" : STATUS[state.status]);
     status.className = recording ? "record-light running" : "mono";
     setText(clock, time === null ? "" : `${time.toFixed(2)} s`);
-    const parts = [counted(state.frames, "frame"), counted(state.episodes, "episode")];
+    const parts = [count(state.frames, "frame"), count(state.episodes, "episode")];
     if (environments > 1) parts.push(`${drawn < environments ? `${drawn} of ` : ""}${environments} environments`);
     setText(counts, time === null ? "" : parts.join(" · "));
     setText(path, state.path);

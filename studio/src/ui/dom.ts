@@ -59,6 +59,11 @@ export function iconButton(name: IconName, label: string, action: () => void, ke
   );
 }
 
+/** Changes the words of a `button` or a `checkbox`. */
+export function setLabel(control: HTMLElement, label: string): void {
+  if (control.lastElementChild) setText(control.lastElementChild, label);
+}
+
 export function setIcon(element: HTMLElement, name: IconName): void {
   element.querySelector(".icon")?.replaceWith(icon(name));
 }

@@ -1,7 +1,7 @@
 /** The page's frame: a bar, the view between two panels, and the dock. */
 
 import { onDrag, toggleButton } from "./controls";
-import { type Child, fill, h } from "./dom";
+import { fill, h } from "./dom";
 import { icon } from "./icons";
 import { notices } from "./notices";
 import { clamp } from "./numbers";
@@ -50,11 +50,8 @@ export class Layout {
   }
 
   /** Covers the view with a message. */
-  say(heading: string, text: string, ...more: Child[]): void {
-    fill(
-      this.cover,
-      h("div", { className: "stack", role: "alert" }, h("h2", "", heading), h("p", "muted", text), ...more),
-    );
+  say(heading: string, text: string): void {
+    fill(this.cover, h("div", { className: "stack", role: "alert" }, h("h2", "", heading), h("p", "muted", text)));
     this.cover.className = "cover";
     this.cover.hidden = false;
   }

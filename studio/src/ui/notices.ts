@@ -1,9 +1,10 @@
 /** Messages that come and go in a corner. */
 
 import { ConnectionLost } from "../data/server";
-import type { NoticeKind } from "../shell";
 import { h, iconButton } from "./dom";
 import { type IconName, icon } from "./icons";
+
+export type NoticeKind = "info" | "success" | "warning" | "error";
 
 const LOOKS: Record<NoticeKind, [picture: IconName, tone: string, seconds: number]> = {
   info: ["info", "muted", 4],

@@ -16,8 +16,8 @@ import {
 import type { ImageMap, Look, MapName, SceneData } from "./format";
 import { lightFromSky } from "./sky";
 
-export const GHOST_COLOR = new Color("#4cc9f0");
-export const GHOST_OPACITY = 0.38;
+const GHOST_COLOR = new Color("#4cc9f0");
+const GHOST_OPACITY = 0.38;
 
 const SLOTS = {
   color: "map",
