@@ -360,6 +360,7 @@ def test_a_killed_run_resumes_to_the_same_file(tmp_path, cubes):
         ("settle.validators.pose_shift.max_translation=1", "Did you mean 'max_translation_m'"),
         ("settle.validators.pose_shift._target_=os.system", "cannot be replaced"),
         ("min_layouts=9 max_batches=2 num_envs=4", "max_batches * num_envs"),
+        pytest.param(f"min_layouts={10**400}", "min_layouts", id="more layouts than a float holds"),
         ("viewer_eye=[1,1,1]", "both viewer_eye and viewer_lookat"),
         ("num_envs=0", "greater than 0"),
         ("format=csv", "arena-0.4"),

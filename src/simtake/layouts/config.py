@@ -85,7 +85,7 @@ class Job(Settings):
     output: Path
     num_envs: PositiveInt = 1
     env_spacing: PositiveFloat | None = None
-    min_layouts: PositiveInt = 1
+    min_layouts: PositiveInt = Field(default=1, lt=2**63)
     max_batches: PositiveInt | None = None
     layouts_per_env: PositiveInt | None = None
     seed: int = Field(default=42, ge=0, lt=2**63)
