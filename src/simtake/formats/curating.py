@@ -9,8 +9,9 @@ from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
 from simtake.core.summary import Summary
 from simtake.formats.opening import read_stored, session_in
-from simtake.formats.session.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trimmed
+from simtake.formats.session.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits
 from simtake.formats.session.model import Session
+from simtake.formats.session.trims import trimmed
 
 
 def edit_episodes(
