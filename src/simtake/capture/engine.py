@@ -139,13 +139,18 @@ class Engine:
         *,
         metadata: Mapping[str, Any] | None = None,
         discard: bool = False,
+        complete: bool = True,
     ) -> None:
-        """End the episodes of some rows, each with its success; by default all, success unknown."""
+        """End the episodes of some rows, each with its success; by default all, success unknown.
+
+        With `complete=False` they are stored as cut short, and without an outcome.
+        """
         active = self._activity()
         outcomes = dict.fromkeys(range(len(active))) if outcomes is None else outcomes
         if rows := [row for row in outcomes if active[row]]:
-            ending = {"at": timestamp(), "metadata": dict(metadata or {}), "discard": discard}
-            self.journal.add(Kind.END, {"rows": rows, "success": [outcomes[row] for row in rows], **ending})
+            ending = {"at": timestamp() if complete else None, "metadata": dict(metadata or {}), "discard": discard}
+            success = [outcomes[row] if complete else None for row in rows]
+            self.journal.add(Kind.END, {"rows": rows, "success": success, **ending})
             active[rows] = False
 
     def close(self) -> None:
