@@ -236,3 +236,45 @@ def test_whole_numbers_too_large_for_a_float_still_differ(types, large):
     )
     assert simtake.diff(a, a)
     assert (first(a, b).name, first(a, b).size, first(a, b).time) == ("stamp", 3, 1)
+
+
+def episodes_at(out, heights, envs=None):
+    """An episode at each height. `envs` says which environment each one after the first two belongs to."""
+    rows, upright = (2,) if envs else (), [1.0, 0, 0, 0]
+    with simtake.record_arrays(PATHS[:1], out, origins=[[0, 0, 0], [2, 0, 0]] if envs else None, usd=False) as recorder:
+        for number, height in enumerate(heights):
+            for frame in range(3):
+                positions = np.broadcast_to([frame, 0, height], (*rows, 1, 3))
+                recorder.capture((3 * number + frame) / 60, positions, np.broadcast_to(upright, (*rows, 1, 4)))
+            recorder.end_episode(**({"envs": [envs[number]]} if envs else {}))
+    return out
+
+
+def pairs_of(result):
+    return [(*each.a, *each.b, each.ok) for each in result.episodes]
+
+
+def test_a_drop_leaves_one_episode_without_a_partner_and_shifts_no_other(tmp_path):
+    a, b = episodes_at(tmp_path / "a", [0, 1, 2, 3]), episodes_at(tmp_path / "b", [0, 1, 2.5, 3])
+    simtake.edit_episodes(a, 0, dropped=True)
+    result = simtake.diff(a, b)
+    assert pairs_of(result) == [((number, None), (number, None), number != 2) for number in (1, 2, 3)]
+    assert (result.only_in_a, result.only_in_b, result.first.difference.size) == ([], [(0, None)], 0.5)
+    simtake.edit_episodes(b, 3, dropped=True)
+    result = simtake.diff(a, b, tolerance=1)
+    assert not result and (result.only_in_a, result.only_in_b) == ([(3, None)], [(0, None)])
+    assert "Only in A: episode 3." in str(result) and result.as_dict()["only_in_b"] == [{"episode": 0, "env": None}]
+    with simtake.open(a) as recording:
+        simtake.export(recording, tmp_path / "kept.hdf5")
+    result = simtake.diff(a, tmp_path / "kept.hdf5")
+    assert result and pairs_of(result) == [((number, None), (number - 1, None), True) for number in (1, 2, 3)]
+    assert simtake.diff(a, tmp_path / "kept.hdf5", episode=3)
+
+
+def test_episodes_are_paired_within_their_environment(tmp_path):
+    a, b = episodes_at(tmp_path / "a", [0, 0, 0], [0, 1, 0]), episodes_at(tmp_path / "b", [0, 0, 0], [1, 0, 0])
+    same = [((0, 0), (0, 0)), ((1, 1), (1, 1)), ((2, 0), (3, 0)), ((3, 1), (2, 1))]
+    assert [each[:2] for each in pairs_of(simtake.diff(a, b))] == same
+    simtake.edit_episodes(a, 0, dropped=True)
+    result = simtake.diff(a, b)
+    assert [each[:2] for each in pairs_of(result)] == same[1:] and result.only_in_b == [(0, 0)]

@@ -14,7 +14,7 @@ from simtake.core.take import Recording, Take
 from simtake.formats import opening
 from simtake.replay.comparing.clocks import NEAR, same_clock
 from simtake.replay.comparing.motion import Bodies, compare_motion, is_still
-from simtake.replay.comparing.pairing import paired
+from simtake.replay.comparing.pairing import Pair, paired
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors
 from simtake.replay.comparing.sides import Side
 from simtake.replay.comparing.tally import Tally, closest
@@ -35,8 +35,8 @@ def diff(
 ) -> Comparison:
     """Compare two recordings in any formats: poses and joints, then channels, properties and success.
 
-    Episodes are paired in order, and all else by name. A recording of several episodes or environments can be
-    compared with one USD file that plays them all.
+    Episodes are paired in stored order within each environment, and all else by name. A recording of several episodes
+    or environments can be compared with one USD file that plays them all.
 
     Args:
         a: A file or folder, an open recording, a take or a list of takes.
@@ -55,13 +55,20 @@ def diff(
     with ExitStack() as opened:
         ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
         warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
-        pairs, unpaired = paired(ours, theirs, None if episode is None else checked_episode(episode))
-        episodes = []
+        pairing = paired(ours, theirs, None if episode is None else checked_episode(episode))
+        pairs, episodes = pairing.pairs, []
         with progress.task("Comparing", len(pairs)) as advance:
             while pairs:  # Taken off the list, so that each side's stage is let go.
-                episodes.append(_compare(*pairs.pop(0), tolerance))
+                episodes.append(_compare(pairs.pop(0), tolerance))
                 advance(1)
-    return Comparison(tolerance=tolerance, episodes=episodes, unpaired=unpaired, warnings=list(dict.fromkeys(warnings)))
+    return Comparison(
+        tolerance=tolerance,
+        episodes=episodes,
+        only_in_a=pairing.only_in_a,
+        only_in_b=pairing.only_in_b,
+        unpaired=pairing.unpaired,
+        warnings=list(dict.fromkeys(warnings)),
+    )
 
 
 def pose_errors(a: Take, b: Take) -> PoseErrors:
@@ -105,7 +112,8 @@ def _lacks_stage(path: PathLike, allowed: Allowed) -> bool:
     return is_take_layer(open_stage(stage).GetRootLayer())
 
 
-def _compare(episode: int | None, env: int | None, a: Side, b: Side, tolerance: float | None) -> EpisodeComparison:
+def _compare(pair: Pair, tolerance: float | None) -> EpisodeComparison:
+    a, b = pair.a, pair.b
     tally, clock, shared = Tally(tolerance), a, 0
     if len(a.times) and len(b.times):
         bodies = Bodies(a, b)
@@ -120,8 +128,10 @@ def _compare(episode: int | None, env: int | None, a: Side, b: Side, tolerance: 
     compare_properties(a, b, tally)
     compare_success(a, b, tally)
     return EpisodeComparison(
-        episode=episode,
-        env=env,
+        a=pair.a_ids,
+        b=pair.b_ids,
+        episode=pair.episode,
+        env=pair.env,
         clock=clock.label,
         frames=len(clock.times),
         bodies=shared,

@@ -1,7 +1,9 @@
 """What is compared with what: episodes in order, or a recording with the one animation that plays all of it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,32 +14,83 @@ from simtake.core.series import Series
 from simtake.core.shelving import Facts, facts_of, frames_of, selected, shelved
 from simtake.core.take import Recording, Take
 from simtake.replay.comparing.clocks import NEAR
+from simtake.replay.comparing.partners import ids_of, partners
+from simtake.replay.comparing.results import TakeId
 from simtake.replay.comparing.sides import Side
 from simtake.replay.findings import Difference
 
-Pair = tuple[int | None, int | None, Side, Side]
-"""An episode's number, an environment's, and the two sides."""
+
+class Pair(NamedTuple):
+    """Two sides to compare, and the takes that they stand for, as `EpisodeComparison` names them."""
+
+    episode: int | None
+    env: int | None
+    a: Side
+    b: Side
+    a_ids: Sequence[TakeId]
+    b_ids: Sequence[TakeId]
+
+    def swapped(self) -> "Pair":
+        return Pair(self.episode, self.env, self.b, self.a, self.b_ids, self.a_ids)
 
 
-def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> tuple[list[Pair], Difference | None]:
-    """The pairs, and the difference if one side has episodes left over."""
+class Pairing(NamedTuple):
+    """The pairs, and what is left over, as `Comparison` names it."""
+
+    pairs: list[Pair]
+    only_in_a: Sequence[TakeId] = ()
+    only_in_b: Sequence[TakeId] = ()
+    unpaired: Difference | None = None
+
+
+def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing:
+    ids = ids_of(a), ids_of(b)
     if episode is not None:
-        (ours,), (theirs,) = _chosen(a, b, episode)
-        if span := _span(b, "B", a, ours, episode):
-            return [(episode, ours.env, Side("A", _clipped(ours)), span)], None
-        if span := _span(a, "A", b, theirs, episode):
-            return [(episode, theirs.env, span, Side("B", _clipped(theirs)))], None
-        a, b = [ours], [theirs]
+        return Pairing([_chosen(a, b, ids, episode)])
     if _plays_all(b, a):
-        return list(_lanes(a, "A", b[0], "B")), None
+        return Pairing(list(_lanes(a, ids[0], "A", b[0], "B")))
     if _plays_all(a, b):
-        return [(number, env, y, x) for number, env, x, y in _lanes(b, "B", a[0], "A")], None
-    pairs: list[Pair] = [
-        (_number(x, place) if episode is None else episode, None, Side("A", x), Side("B", y))
-        for place, (x, y) in enumerate(zip(a, b, strict=False))
+        return Pairing([each.swapped() for each in _lanes(b, ids[1], "B", a[0], "A")])
+    places = partners(a, b, ids)
+    pairs = [
+        Pair(ids[0][x].episode, ids[0][x].env, Side("A", a[x]), Side("B", b[y]), [ids[0][x]], [ids[1][y]])
+        for x, y in places.items()
     ]
-    unpaired = Difference(quantity="episodes", detail=f"A has {len(a):,} and B has {len(b):,}")
-    return pairs, None if len(a) == len(b) else unpaired
+    alone = [
+        [each for place, each in enumerate(side) if place not in taken]
+        for side, taken in zip(ids, (set(places), set(places.values())), strict=True)
+    ]
+    detail = f"A has {len(a):,} and B has {len(b):,}" + ", but not the same ones" * (len(a) == len(b))
+    return Pairing(pairs, alone[0], alone[1], Difference(quantity="episodes", detail=detail) if any(alone) else None)
+
+
+def _chosen(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]], episode: int) -> Pair:
+    """Episode `episode` of A, and its partner. Against several takes, a side that has just one gives that."""
+    if len(a) == 1 < len(b):
+        x, y = 0, _place(b, ids[1], episode, "B")
+    else:
+        x = _place(a, ids[0], episode, "A")
+        y = 0 if len(b) == 1 < len(a) else partners(a, b, ids).get(x, -1)
+        if y < 0:
+            raise OutOfRangeError(f"B has no partner for {ids[0][x]} of A. It has: {listing(ids[1])}.")
+    ours, theirs, named = a[x], b[y], ([ids[0][x]], [ids[1][y]])
+    if span := _span(b, "B", a, ours, episode):
+        return Pair(episode, ours.env, Side("A", _clipped(ours)), span, *named)
+    if span := _span(a, "A", b, theirs, episode):
+        return Pair(episode, theirs.env, span, Side("B", _clipped(theirs)), *named)
+    if _plays_all([theirs], [ours]):
+        return next(_lanes([ours], named[0], "A", theirs, "B"))
+    if _plays_all([ours], [theirs]):
+        return next(_lanes([theirs], named[1], "B", ours, "A")).swapped()
+    return Pair(episode, theirs.env if ours.env is None else ours.env, Side("A", ours), Side("B", theirs), *named)
+
+
+def _place(takes: Sequence[Take], ids: Sequence[TakeId], episode: int, label: str) -> int:
+    if isinstance(takes, Recording):
+        return takes.place_of(episode)
+    if episode not in (numbers := [each.episode for each in ids]):
+        raise OutOfRangeError(f"{label} has no episode {episode}. It has: {listing(numbers)}.")
+    return numbers.index(episode)
 
 
 def _span(films: Sequence[Take], label: str, takes: Sequence[Take], take: Take, episode: int) -> Side | None:
@@ -75,20 +128,6 @@ def _number(take: Facts, place: int) -> int:
     return place if take.number is None else take.number
 
 
-def _chosen(a: Sequence[Take], b: Sequence[Take], episode: int) -> tuple[list[Take], list[Take]]:
-    def pick(takes: Sequence[Take], others: Sequence[Take], label: str) -> list[Take]:
-        if len(takes) == 1 and len(others) > 1:
-            return [takes[0]]
-        if isinstance(takes, Recording):
-            return [takes[takes.place_of(episode)]]
-        if found := next((take for place, take in enumerate(takes) if _number(take, place) == episode), None):
-            return [found]
-        numbers = listing(_number(take, place) for place, take in enumerate(takes))
-        raise OutOfRangeError(f"{label} has no episode {episode}. It has: {numbers}.")
-
-    return pick(a, b, "A"), pick(b, a, "B")
-
-
 def _plays_all(film: Sequence[Take], takes: Sequence[Take]) -> bool:
     """Whether one side is a single animation, and the other is episodes that an export would have laid out in it."""
     if len(film) != 1 or film[0].number is not None or film[0].stage is None or not len(takes):
@@ -103,13 +142,16 @@ def _shows_envs(film: Take, takes: Sequence[Take]) -> bool:
     return not any(path.startswith(f"{home}/") for path in takes[0].paths[:1]) and Side("", film).on_stage(home)
 
 
-def _lanes(takes: Sequence[Take], label: str, film: Take, film_label: str) -> Iterator[Pair]:
+def _lanes(takes: Sequence[Take], ids: Sequence[TakeId], label: str, film: Take, film_label: str) -> Iterator[Pair]:
     arrangement = arranged([take for take in takes if len(take.times)])
-    whole = Side(film_label, film)
+    whole, film_ids = Side(film_label, film), ids_of([film])
+    by_env: dict[int | None, list[TakeId]] = defaultdict(list)
+    for each in ids:
+        by_env[each.env].append(each)
     for lane in arrangement.lanes:
         take = replace(lane.take, number=None, success=None)
         if arrangement.side_by_side:
             part = Side(film_label, film, lane=take, start=lane.start, scenery=lambda: whole.scenery)
-            yield None, take.env, Side(label, take), part
+            yield Pair(None, take.env, Side(label, take), part, by_env[take.env], film_ids)
         else:
-            yield None, None, Side(label, take), whole
+            yield Pair(None, None, Side(label, take), whole, ids, film_ids)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simtake.core.errors import count
+from simtake.core.errors import count, listing
 from simtake.replay.findings import Difference, report
 
 
@@ -30,19 +30,38 @@ class PoseErrors(NamedTuple):
     most_turned: np.ndarray
 
 
+class TakeId(NamedTuple):
+    """Names one take of a recording.
+
+    Attributes:
+        episode: Its number as stored, with dropped episodes counted. For a take without a number, its place.
+        env: Its environment, if the recording has several.
+    """
+
+    episode: int
+    env: int | None
+
+    def __str__(self) -> str:
+        return f"episode {self.episode}" + ("" if self.env is None else f" (environment {self.env})")
+
+
 @dataclass(frozen=True, kw_only=True)
 class EpisodeComparison:
     """One pair of takes.
 
     Attributes:
-        episode: None where a whole recording was compared with one file that plays all of its episodes.
-        env: Which environment of that file, if it shows several.
+        a: The take of A. There are several where they were compared, end to end, with one file that plays them all.
+        b: The take of B, likewise.
+        episode: The episode's number in A. None where episodes were compared end to end.
+        env: The environment, if there are several.
         clock: `A` or `B`: whose frames they were compared at, and the differences are numbered by.
         differences: The first that is beyond the tolerance in each quantity, earliest first.
         largest: The largest in each quantity, even if it is within the tolerance.
         notes: What was not compared.
     """
 
+    a: Sequence[TakeId]
+    b: Sequence[TakeId]
     episode: int | None
     env: int | None
     clock: str
@@ -58,15 +77,18 @@ class EpisodeComparison:
 
     @property
     def difference(self) -> Difference | None:
+        """The first divergence."""
         return self.differences[0] if self.differences else None
 
     def as_dict(self) -> dict[str, Any]:
         lists = {name: [each.as_dict() for each in getattr(self, name)] for name in ("differences", "largest")}
-        return vars(self) | {"ok": self.ok} | lists
+        return vars(self) | {"ok": self.ok, "a": _as_dicts(self.a), "b": _as_dicts(self.b)} | lists
 
     def __str__(self) -> str:
         whole = "The whole recording" if self.env is None else f"Environment {self.env}"
         title = whole if self.episode is None else f"Episode {self.episode}"
+        if self.episode is not None and self.a[0].episode == self.episode != self.b[0].episode:
+            title += f" of A and {self.b[0].episode} of B"
         if self.ok:
             bodies = f"{self.bodies:,} {'body' if self.bodies == 1 else 'bodies'}"
             return "\n  ".join([f"{title}: equal ({bodies}, {count(self.frames, 'frame')}).", *self.notes])
@@ -82,12 +104,17 @@ class Comparison:
 
     Attributes:
         tolerance: None for the default.
-        unpaired: Set if the two hold different numbers of episodes.
+        episodes: The pairs that were compared, in A's order.
+        only_in_a: The takes of A that have no partner in B. Any such take is a difference.
+        only_in_b: The takes of B that have none in A.
+        unpaired: Says so, if either side holds what has no partner.
         warnings: What is wrong with either recording.
     """
 
     tolerance: float | None
     episodes: Sequence[EpisodeComparison]
+    only_in_a: Sequence[TakeId] = ()
+    only_in_b: Sequence[TakeId] = ()
     unpaired: Difference | None = None
     warnings: Sequence[str] = ()
 
@@ -107,6 +134,8 @@ class Comparison:
             "tolerance": self.tolerance,
             "warnings": list(self.warnings),
             "unpaired": self.unpaired and self.unpaired.as_dict(),
+            "only_in_a": _as_dicts(self.only_in_a),
+            "only_in_b": _as_dicts(self.only_in_b),
             "episodes": [episode.as_dict() for episode in self.episodes],
         }
 
@@ -115,7 +144,13 @@ class Comparison:
 
     def __str__(self) -> str:
         lines = report(self.episodes, "" if self.unpaired else "equal")
-        return "\n".join([*lines, *([f"Different {self.unpaired}."] if self.unpaired else [])])
+        lines += [f"Different {self.unpaired}."] if self.unpaired else []
+        alone = {"A": self.only_in_a, "B": self.only_in_b}
+        return "\n".join([*lines, *(f"  Only in {side}: {listing(ids)}." for side, ids in alone.items() if ids)])
+
+
+def _as_dicts(ids: Sequence[TakeId]) -> list[dict[str, Any]]:
+    return [each._asdict() for each in ids]
 
 
 def _line(difference: Difference) -> str:
