@@ -12,10 +12,11 @@ from typing import Any
 
 import h5py
 import numpy as np
-from confining import stay_inside, texts_under
-from mutating import in_json
 
 import simtake
+
+from confining import stay_inside, texts_under
+from mutating import in_json
 
 GOLDEN = Path(__file__).resolve().parents[1] / "tests/formats/golden"
 WORDS = (

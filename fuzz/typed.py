@@ -11,6 +11,7 @@ from random import Random
 from typing import Any
 
 import yaml
+
 from confining import stay_inside, texts_in, texts_under
 from mutating import ODD, as_yaml
 from recordings import GOLDEN

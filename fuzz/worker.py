@@ -12,6 +12,7 @@ from pathlib import Path
 
 import atheris
 from run import MEMORY_MB
+
 from targets import TARGETS
 
 _ADDRESS_SPACE = 3 * MEMORY_MB << 20  # Libraries reserve far more than they touch.
