@@ -14,12 +14,12 @@ from simtake.core import progress
 from simtake.core.arranging import alone, arranged
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import HDF5_SUFFIXES, PathLike, writing
+from simtake.core.locks import is_locked, try_lock
 from simtake.core.summary import Summary
 from simtake.core.take import Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
 from simtake.formats.describing import still_warnings
-from simtake.formats.journal.lock import is_locked, try_lock
 from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
 from simtake.formats.session.reader import read_session
 from simtake.formats.stage_takes import naming as stage_takes

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from simtake.core.errors import OutputExistsError, StateError, listing
 from simtake.core.files import PARTIAL_PREFIX, PathLike, atomic, writing
-from simtake.formats.journal.lock import is_locked
+from simtake.core.locks import is_locked
 
 JOURNAL = "episodes.journal"
 SESSION = "episodes.hdf5"

@@ -9,10 +9,10 @@ from typing import Any
 from simtake.core.confinement import Allowed, Confinement, withheld
 from simtake.core.errors import InputError, listing
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
+from simtake.core.locks import is_locked
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.formats import folder as layout
-from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of, read_unfinished
 from simtake.formats.session.companions import own_stage, unread_models
 from simtake.formats.session.edits import edited, edits_file, load_edits

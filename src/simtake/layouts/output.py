@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
 from simtake.core.files import writing
-from simtake.formats.journal.lock import is_locked, try_lock
+from simtake.core.locks import is_locked, try_lock
 from simtake.layouts.config import Job
 from simtake.layouts.jsonl import load_layouts, rejected_path, write_layouts
 from simtake.layouts.layout import Layout

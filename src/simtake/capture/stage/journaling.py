@@ -13,8 +13,8 @@ from simtake.capture.stage.options import Options
 from simtake.capture.stage.watching import Changes
 from simtake.core.errors import InputError, OutputExistsError, WriteError, warn
 from simtake.core.files import writing
+from simtake.core.locks import is_locked
 from simtake.formats import folder as layout
-from simtake.formats.journal.lock import is_locked
 from simtake.formats.journal.records import Kind
 from simtake.formats.journal.writer import JournalWriter
 from simtake.formats.stage_takes import naming

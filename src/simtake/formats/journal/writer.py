@@ -14,9 +14,9 @@ import numpy as np
 
 from simtake.core.errors import StateError
 from simtake.core.files import sync_soon, write_error, writing
+from simtake.core.locks import try_lock
 from simtake.core.series import Interpolation
 from simtake.formats.journal import records
-from simtake.formats.journal.lock import try_lock
 from simtake.formats.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
 from simtake.formats.session.model import Header, SeriesKind, to_json
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing, warn
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, writing
-from simtake.formats.journal.lock import is_locked
+from simtake.core.locks import is_locked
 from simtake.formats.journal.records import Channels, Kind
 from simtake.formats.journal.writer import JournalWriter
 from simtake.formats.session.building import finish_session, journal_of

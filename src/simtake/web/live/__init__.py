@@ -7,7 +7,7 @@ from pxr import Usd, UsdPhysics
 
 from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, existing
-from simtake.formats.journal.lock import is_locked
+from simtake.core.locks import is_locked
 from simtake.formats.session.building import SUFFIX, journal_of
 from simtake.usd.reading import read_take
 from simtake.usd.stages import open_stage

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.arranging import Arrangement, Lane, alone
+from simtake.core.locks import is_locked
 from simtake.formats import folder as layout
-from simtake.formats.journal.lock import is_locked
 from simtake.formats.session.building import session_file
 from simtake.usd.display import Display
 from simtake.web.live.arguments import checked_call
