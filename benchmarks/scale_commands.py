@@ -3,7 +3,8 @@
 import json
 import tempfile
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.parse import urljoin
+from urllib.request import Request, urlopen
 
 import simtake
 
@@ -86,8 +87,9 @@ def _costs(commands: dict[str, list[object]]) -> dict[str, Cost]:
 def _serve(path: str) -> None:
     """All that the page asks for before its first picture."""
     with simtake.studio(path, open_browser=False, port=0) as studio:
+        headers = {"X-Simtake-Token": studio.token}
         for name in ("recording", "episodes?page=0", "take?take=0", "scene?take=0", "chunk?take=0&index=0"):
-            with urlopen(f"{studio.url}api/{name}") as answer:
+            with urlopen(Request(urljoin(studio.url, f"api/{name}"), headers=headers)) as answer:
                 answer.read()
 
 

@@ -2,6 +2,8 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urljoin
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
@@ -15,6 +17,12 @@ def need(available, reason):
     """Skip a test whose requirement is absent, except in CI, where that is a failure."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def served(studio, path):
+    """The bytes that a running studio serves at a path."""
+    with urlopen(Request(urljoin(studio.url, path), headers={"X-Simtake-Token": studio.token})) as answer:
+        return answer.read()
 
 
 def as_stage(stage):

@@ -3,9 +3,7 @@
 import json
 import shutil
 import zipfile
-from http.client import HTTPConnection
 from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
 
 import h5py
 import numpy as np
@@ -23,7 +21,7 @@ from simtake.layouts.jsonl import write_layouts
 from simtake.layouts.layout import Layout
 from simtake.parallel import Workers
 
-from support import usda
+from support import served, usda
 
 CANARY = "canary_7f3a91"
 MOVING = """def Cube "cube" { double3 xformOp:translate.timeSamples = {0: (0, 0, 0), 9: (1, 0, 0)}
@@ -87,14 +85,6 @@ def session(folder, **fields):
 def leaks(folder):
     """Text formats and uncompressed packages show the canary as it is."""
     return [file.name for file in folder.rglob("*") if file.is_file() and CANARY.encode() in file.read_bytes()]
-
-
-def get(studio, path):
-    connection = HTTPConnection(urlsplit(studio.url).netloc)
-    connection.request("GET", path)
-    with connection.getresponse() as response:
-        assert response.status == 200
-        return response.read()
 
 
 def linked(file, target):
@@ -224,7 +214,7 @@ def test_the_studio_serves_an_outside_layer_only_if_it_is_allowed(gift, private)
     with pytest.raises(OutsideError):
         simtake.studio(scene(gift / "plain.usda"), open_browser=False, port=0, compare=file)
     with simtake.studio(file, open_browser=False, port=0, allow_outside=[private]) as studio:
-        assert CANARY.encode() in get(studio, "/api/scene?take=0")
+        assert CANARY.encode() in served(studio, "/api/scene?take=0")
 
 
 def test_a_stage_that_the_user_gives_is_theirs(gift, private, out):
@@ -259,7 +249,7 @@ def test_a_stage_that_a_session_names_outside_is_left_out_with_a_warning(name, g
         assert str(private / "layer.usda") in recording.warnings[0]
         simtake.export(recording, out / "clip.usda")
         with simtake.studio(recording, open_browser=False, port=0) as studio:
-            assert CANARY.encode() not in get(studio, "/api/scene?take=0")
+            assert CANARY.encode() not in served(studio, "/api/scene?take=0")
     assert not leaks(out)
     with simtake.open(gift, allow_outside=private) as recording:
         assert Usd.Stage.Open(str(recording[0].stage)).GetPrimAtPath(f"/World/{CANARY}")
@@ -329,9 +319,9 @@ def test_the_spec_that_layouts_record_is_confined(spec, gift, private):
     file = write_layouts(gift / "layouts.jsonl", [layout])
     said = pytest.warns(simtake.SimtakeWarning, match=r"outside its folder.*private.(spec\.yaml|thing\.xml)")
     with said, simtake.studio(file, open_browser=False, port=0) as studio:
-        assert CANARY.encode() not in get(studio, "/api/scene?take=0")
+        assert CANARY.encode() not in served(studio, "/api/scene?take=0")
     with simtake.studio(file, open_browser=False, port=0, allow_outside=private) as studio:
-        assert CANARY.encode() in get(studio, "/api/scene?take=0")
+        assert CANARY.encode() in served(studio, "/api/scene?take=0")
 
 
 class Elsewhere(Workers):

@@ -1,12 +1,11 @@
 """`studio`: play, compare and record in the browser."""
 
 import os
-import webbrowser
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from threading import Thread
 from typing import TYPE_CHECKING, Any
 
 from simtake.capture.episodes.recorder import EpisodeRecorder
@@ -19,6 +18,7 @@ from simtake.exporting import export, sampled
 from simtake.formats.opening import holds_demonstrations
 from simtake.formats.session.takes import SessionRecording
 from simtake.web.apart import StudioProcess
+from simtake.web.browser import open_in_browser
 from simtake.web.library import Library, Source
 from simtake.web.live import live_source
 from simtake.web.saving import Saver
@@ -46,12 +46,14 @@ def studio(
 ) -> Studio | StudioProcess:
     """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
 
+    `url` carries a token, without which nothing is served, so other users of the machine are kept out.
+
     Args:
         source: A path, a recording, a take or a list of takes to play; a scene to simulate; or a running recorder
             to watch. Takes read from their recording, so keep that open. A robot cell's `Scene` is shown as it
             stands, and then each motion that it plans or plays; a cell's timeline is played. A `.jsonl` file
             is browsed as layouts.
-        block: Return only after Ctrl+C.
+        block: Print the page's address, and return only after Ctrl+C.
         open_browser: Show the page in the default browser.
         port: By default 8420, or the next free one.
         compare: Another recording, to draw as a ghost.
@@ -102,7 +104,7 @@ def show_layouts(
         lookat: The point that it faces.
         port: By default 8420, or the next free one.
         open_browser: Show the page in the default browser.
-        block: Return only after Ctrl+C.
+        block: Print the page's address, and return only after Ctrl+C.
         allow_outside: As for `simtake.open`, for the spec that a file records.
     """
     from simtake.web.layouts import open_layouts
@@ -119,8 +121,9 @@ def show_layouts(
 
 def _present(handle: Studio | StudioProcess, open_browser: bool, block: bool) -> None:
     if open_browser:
-        Thread(target=webbrowser.open, args=(handle.url,), daemon=True).start()  # Some browsers do not return.
+        open_in_browser(handle.url)
     if block:
+        print(f"The studio is at {handle.url} until Ctrl+C.", file=sys.stderr, flush=True)
         handle.wait()
 
 

@@ -66,7 +66,7 @@ async function start(layout: Layout): Promise<void> {
 }
 
 function announceLostConnection({ banner }: Layout): void {
-  const text = "The connection to the studio was lost. What is loaded still plays; start it again for the rest.";
+  const text = "The connection to the studio was lost. If it has stopped, start it again and open its new address.";
   const reload = button("Reload", () => location.reload());
   fill(banner, icon("warning"), h("span", "grow", text), reload);
   connected.onChange((now) => {

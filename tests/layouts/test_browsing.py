@@ -1,5 +1,4 @@
 import json
-from urllib.request import urlopen
 
 import pytest
 
@@ -11,7 +10,7 @@ from simtake.layouts.building import load_environment
 from simtake.layouts.jsonl import load_layouts, write_layouts
 from simtake.layouts.layout import Layout
 
-from support import assert_poses, usd_poses, usda
+from support import assert_poses, served, usd_poses, usda
 
 
 def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared, tmp_path, request):
@@ -32,7 +31,7 @@ def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared,
 def test_view_shows_a_spec_in_another_folder_once_it_is_allowed(tmp_path, monkeypatch, flags, is_shown):
     def look(studio):
         with studio:
-            seen.append(json.load(urlopen(f"{studio.url}api/take?take=0"))["stage"])
+            seen.append(json.loads(served(studio, "api/take?take=0"))["stage"])
 
     seen, slab, jar = [], {"id": "slab", "asset": {"box": 1}}, {"id": "jar", "asset": {"box": 0.1}}
     monkeypatch.chdir(tmp_path)
@@ -49,6 +48,6 @@ def test_two_files_are_compared_on_a_users_stage(tmp_path):
     stage = usda(tmp_path / "scene.usda", 'def Xform "World" { def Xform "shelf" { def Cube "jar" {} } }')
     first, second = (write_layouts(tmp_path / f"{x}.jsonl", [Layout("a", {"jar": Pose((x, 0, 0))})]) for x in (1, 2))
     with simtake.studio(first, open_browser=False, port=0, compare=second, stage=stage) as studio:
-        take, found = (json.load(urlopen(f"{studio.url}api/{name}?take=0")) for name in ("take", "comparison"))
+        take, found = (json.loads(served(studio, f"api/{name}?take=0")) for name in ("take", "comparison"))
     assert (take["stage"], take["ghost"]["stage"], take["warnings"]) == ("scene.usda", "scene.usda", [])
     assert any("jar" in difference["text"] for difference in found["differences"])

@@ -21,9 +21,8 @@ from support import contents, usd_poses
 
 
 def ask(studio, path, body=None, status=200, **headers):
-    connection = HTTPConnection(urlsplit(getattr(studio, "url", studio)).netloc)
-    if body is not None:
-        headers = {"X-Simtake-Token": studio.token} | headers
+    connection = HTTPConnection((address := urlsplit(getattr(studio, "url", studio))).netloc)
+    headers = {"X-Simtake-Token": address.query.removeprefix("token=")} | headers
     connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
     response = connection.getresponse()
     answer = response.read()
@@ -56,7 +55,7 @@ def test_other_hosts_and_pages_are_refused_and_writing_needs_the_token(serve, re
         ask(studio, "/api/mark", mark, 403, **{"X-Simtake-Token": token})
     assert contents(folder) == before
     ask(studio, "/", Host="localhost:9000")
-    ask(studio, "/api/mark", mark, Origin=studio.url.rstrip("/"))
+    ask(studio, "/api/mark", mark, Origin=studio.url.partition("/?")[0])
     assert contents(folder) != before
 
 

@@ -17,7 +17,8 @@ Feed = Callable[[Callable[[Take], None]], Callable[[], None]]
 _POLL_SECONDS = 0.1
 _SCRIPT = """\
 const shown = Number(document.currentScript.dataset.revision);
-new WebSocket(`ws://${location.host}/api/follow`).onmessage = ({ data }) => Number(data) > shown && location.reload();
+const socket = new WebSocket(`ws://${location.host}/api/follow${location.search}`);
+socket.onmessage = ({ data }) => Number(data) > shown && location.reload();
 const starting = setInterval(() => {
   if (!window.simtake?.ready) return;
   clearInterval(starting);
@@ -26,9 +27,9 @@ const starting = setInterval(() => {
 """
 
 
-def script_tag(revision: int) -> str:
+def script_tag(revision: int, token: str) -> str:
     """For a page that shows a revision: it plays that, and loads again when there is a newer one."""
-    return f'<script src="follow.js" data-revision="{revision}"></script>'
+    return f'<script src="follow.js?token={token}" data-revision="{revision}"></script>'
 
 
 def routes(latest: Callable[[], int]) -> list[BaseRoute]:

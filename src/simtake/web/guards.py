@@ -1,11 +1,14 @@
-"""Keeps other web pages out of the studio, and turns errors into messages."""
+"""Keeps other users of the machine and other web pages out of the studio, and turns errors into messages.
+
+The token is never put in a cookie: a browser sends a host's cookies to all its ports, and so to other users' servers.
+"""
 
 import re
 import secrets
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders, QueryParams
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from simtake.web.page import content_policy
@@ -14,6 +17,11 @@ TOKEN_HEADER = "X-Simtake-Token"
 
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d{1,5})?")
 """On any port, since a tunnel may lead here from another."""
+_NO_TOKEN = (
+    "This simtake studio needs its token, which is new at each start. Open the whole address that it printed, "
+    "with ?token=... at the end; in Python that is studio.url. If you started yours on another port, "
+    "this one is someone else's."
+)
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": content_policy("'self'", "'self'") + "; frame-ancestors 'none'",
@@ -24,7 +32,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Lets through requests that name this machine and come from the studio's own page. Only GET needs no token."""
+    """Lets through requests that have the token, name this machine, and come from no page but the studio's own."""
 
     def __init__(self, app: ASGIApp, token: str) -> None:
         self._app, self._token = app, token
@@ -35,10 +43,15 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        if reason := self._objection(scope):
+        reason = self._objection(scope)
+        if scope["type"] == "websocket":
+            scope["query_string"] = b""  # Or uvicorn logs the token, in a program that logs at INFO.
+        if reason:
             if scope["type"] == "websocket":
                 return await send({"type": "websocket.close"})
-            return await refusal(reason, 403)(scope, receive, send_with_headers)
+            is_visit = "text/html" in Headers(scope=scope).get("accept", "")
+            response = PlainTextResponse(reason, 403) if is_visit else refusal(reason, 403)
+            return await response(scope, receive, send_with_headers)
         await self._app(scope, receive, send_with_headers)
 
     def _objection(self, scope: Scope) -> str | None:
@@ -47,10 +60,8 @@ class Guard:
             return "The studio answers only at 127.0.0.1 and localhost."
         if headers.get("origin", f"http://{host}") != f"http://{host}":
             return "The studio answers only its own page."
-        token = headers.get(TOKEN_HEADER, "").encode()
-        if scope.get("method", "GET") != "GET" and not secrets.compare_digest(token, self._token.encode()):
-            return "This page belongs to another run of the studio. Reload it."
-        return None
+        token = headers.get(TOKEN_HEADER) or QueryParams(scope["query_string"]).get("token", "")
+        return None if secrets.compare_digest(token.encode(), self._token.encode()) else _NO_TOKEN
 
 
 def refusal(message: str, status: int) -> Response:

@@ -32,8 +32,8 @@ def content_policy(script: str, origin: str) -> str:
 
 
 def served_page(title: str, token: str, scripts: str = "") -> str:
-    head = f'<meta name="simtake-token" content="{token}"><link rel="stylesheet" href="studio.css">'
-    return page_start(title, head) + f'<script src="studio.js"></script>{scripts}</body></html>'
+    head = f'<meta name="simtake-token" content="{token}"><link rel="stylesheet" href="studio.css?token={token}">'
+    return page_start(title, head) + f'<script src="studio.js?token={token}"></script>{scripts}</body></html>'
 
 
 def page_start(title: str, head: str) -> str:

@@ -14,7 +14,7 @@ from simtake.web.site import Site
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(8420, 8440)
-"""The first free one is taken, so that the address is usually the same as last time."""
+"""The first free one is taken, so that a forwarded port usually goes on working."""
 
 
 def listen(port: int | None) -> socket.socket:
@@ -34,12 +34,12 @@ class Studio:
     """A running studio. It stops at the end of a `with` block, or of the program.
 
     Attributes:
-        url: Where the page is.
-        token: What a request that changes anything must send as its `X-Simtake-Token` header.
+        url: Where the page is. It carries the token, so whoever has it can use the studio.
+        token: This run's secret. Every request must send it, as `?token=` or as its `X-Simtake-Token` header.
     """
 
     def __init__(self, site: Site, listener: socket.socket) -> None:
-        self.url = f"http://{HOST}:{listener.getsockname()[1]}/"
+        self.url = f"http://{HOST}:{listener.getsockname()[1]}/?token={site.token}"
         self.token = site.token
         self._site: Site | None = site
         self._lock = Lock()

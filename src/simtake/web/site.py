@@ -39,7 +39,7 @@ class Site:
     def __init__(
         self, shown: Library | LiveSource, other: Library | None, saver: Saver, feed: following.Feed | None = None
     ) -> None:
-        self.token = secrets.token_urlsafe(24)
+        self.token = secrets.token_hex(24)
         self._title, self._other, self._saver = shown.title, other, saver
         self._revisions: dict[int, Answers] = {}
         self._lock = Lock()
@@ -104,7 +104,7 @@ class Site:
         return by_name[name]
 
     def _page(self, request: Request) -> Response:
-        scripts = following.script_tag(self._latest()) if self._unsubscribe else ""
+        scripts = following.script_tag(self._latest(), self.token) if self._unsubscribe else ""
         return HTMLResponse(served_page(self._title, self.token, scripts).encode(errors="replace"))
 
     def _studio(self, request: Request) -> Response:

@@ -13,8 +13,12 @@ export class ConnectionLost extends Error {
   }
 }
 
+/** An address for what cannot send the token as a header: a link or a socket. */
+export const withToken = (address: string): string => `${address}?token=${token}`;
+
 async function request(path: string, options?: RequestInit): Promise<Response> {
-  const response = await fetch(path, options).catch(() => {
+  const headers = { ...options?.headers, "X-Simtake-Token": token ?? "" };
+  const response = await fetch(path, { ...options, headers }).catch(() => {
     connected.set(false);
     throw new ConnectionLost();
   });
@@ -28,13 +32,13 @@ export const getBytes = async (path: string): Promise<ArrayBuffer> => (await req
 export const get = async <Answer>(path: string): Promise<Answer> => (await request(path)).json();
 
 export async function post<Answer>(path: string, body: unknown = {}): Promise<Answer> {
-  const headers = { "Content-Type": "application/json", "X-Simtake-Token": token ?? "" };
+  const headers = { "Content-Type": "application/json" };
   const text = await (await request(path, { method: "POST", headers, body: JSON.stringify(body) })).text();
   return JSON.parse(text || "null");
 }
 
 /** Keeps a silent socket open, to hear at once when the server goes. */
 export function watchConnection(): void {
-  const socket = new WebSocket(`ws://${location.host}/api/presence`);
+  const socket = new WebSocket(withToken(`ws://${location.host}/api/presence`));
   socket.onopen = () => socket.addEventListener("close", () => connected.set(false));
 }

@@ -1,5 +1,6 @@
 /** Exporting the episode, or the chosen range of it. */
 
+import { withToken } from "../data/server";
 import type { Studio } from "../play/studio";
 import { openDialog } from "../ui/controls";
 import { button, choice, field, fill, h } from "../ui/dom";
@@ -47,7 +48,7 @@ function exportDialog({ player, facts, take, chosen }: Studio): void {
     try {
       const request = { take: chosen.now, format: format.value, start: range?.[0], end: range?.[1], keep };
       const { name, path, warnings } = await source.post<Exported>("export", request);
-      if (name) h("a", { href: "api/download", download: name }).click();
+      if (name) h("a", { href: withToken("api/download"), download: name }).click();
       dialog.close();
       if (warnings.length) notify(warnings.join(" "), "warning");
       notify(path ? `Wrote ${path}` : `Downloading ${name}`, "success");
