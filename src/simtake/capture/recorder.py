@@ -11,13 +11,13 @@ import numpy as np
 
 from simtake.capture.devices import Selection, to_host
 from simtake.capture.engine import Engine
+from simtake.core.channels import is_action
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.series import Interpolation
 from simtake.formats.journal.records import Kind
 from simtake.formats.session.model import SeriesKind
 
 _ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
-_ACTIONS = ("action", "actions")
 
 
 class Recorder:
@@ -140,7 +140,7 @@ class Recorder:
     ) -> None:
         """What came with a capture at `time`. Actions belong to the moment when their step `began`."""
         for name, value in (channels or {}).items():
-            self._add_sample("channels", name, value, began if str(name).partition("/")[0] in _ACTIONS else time)
+            self._add_sample("channels", name, value, began if is_action(name) else time)
         for path, value in (properties or {}).items():
             self._add_sample("properties", path, value, time)
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,11 +43,22 @@ class Arrangement:
         lanes: One, or one per environment.
         side_by_side: Whether each lane gets its own copy of the stage, at its take's origin.
         start_time: The stage's own time at the start of the timeline.
+        members: The uncut takes that the lanes were joined from, in stored order, each with its start on the timeline.
     """
 
     lanes: Sequence[Lane]
     side_by_side: bool
     start_time: float
+    members: Sequence[Lane] = ()
+
+    def episodes(self) -> list[Lane]:
+        """The uncut, numbered episodes that the timeline shows any of, with their outcomes. One may begin before 0."""
+        until = self.duration + SAME_TIME
+        return [
+            Lane(replace(each.take, number=place), each.start) if each.take.number is None else each
+            for place, each in enumerate(self.members or self.lanes)
+            if -each.take.duration - SAME_TIME <= each.start <= until
+        ]
 
     @property
     def outlines(self) -> Sequence[Outline]:
@@ -68,12 +79,14 @@ class Arrangement:
         for lane in self.lanes:
             first, last = (min(max(bound - lane.start, 0.0), lane.take.duration) for bound in (start, end))
             lanes.append(Lane(window(lane.take, first, last), min(max(lane.start - start, 0.0), end - start)))
-        return Arrangement(lanes, self.side_by_side, self.start_time + start)
+        whole = self.members or self.lanes
+        members = LazyList(len(whole), lambda place: Lane(whole[place].take, whole[place].start - start))
+        return Arrangement(lanes, self.side_by_side, self.start_time + start, members)
 
     def resampled(self, fps: float) -> "Arrangement":
         """With frames on whole multiples of 1/fps."""
         lanes = [Lane(resampled(lane.take, fps, lane.start), lane.start) for lane in self.lanes]
-        return Arrangement(lanes, self.side_by_side, self.start_time)
+        return replace(self, lanes=lanes, members=self.members or self.lanes)
 
 
 def alone(take: Take) -> Arrangement:
@@ -90,7 +103,9 @@ def arranged(takes: Sequence[Take]) -> Arrangement:
     for place, each in enumerate(facts):
         placed[each.env if side_by_side else None][place] = starts[place]
     lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)])
-    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, facts[starts.index(0)].start_time)
+    members = LazyList(len(takes), lambda place: Lane(takes[place], starts[place]))
+    start_time = facts[starts.index(0)].start_time
+    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, start_time, members)
 
 
 def starts_of(takes: Sequence[Take]) -> list[float]:

@@ -1,13 +1,15 @@
 """New takes from old ones: a part, or another clock. Poses are not read until they are asked for."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from simtake.core.channels import is_action, is_outcome
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, paired_poses
+from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, concatenated, paired_poses
 from simtake.core.pictures import is_picture
 from simtake.core.series import Series, bracket
 from simtake.core.take import Take, blended_poses
@@ -30,14 +32,20 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
     before[len(head) : len(head) + len(inside)] = inside  # Both frames of a jump stay.
     start = float(times[0])
 
+    def shifted(series: Series) -> Series:
+        return replace(series, times=series.times - start)
+
     def part(series: Series, margin: bool = False) -> Series:
-        inside = series_within(series, start, end, margin=margin)
-        return replace(inside, times=inside.times - start)
+        return shifted(series_within(series, start, end, margin=margin))
+
+    def channels() -> dict[str, Series]:
+        until = end if end < take.duration - SAME_TIME else math.inf  # The last reward may follow the last frame.
+        return {name: shifted(each) for name, each in channels_within(take.channels, start, until).items()}
 
     return replace(
         _blended(take, times - start, before, after, fractions),
         start_time=take.start_time + start,
-        channels={name: part(each) for name, each in take.channels.items()},
+        channels=LazyDict(take.channels, channels),
         simulation={name: part(each) for name, each in take.simulation.items()},
         properties={name: part(each, margin=True) for name, each in take.properties.items()},
         events=[event._replace(time=event.time - start) for event in take.events if start <= event.time <= end],
@@ -83,15 +91,35 @@ def _blended(take: Take, times: np.ndarray, before: np.ndarray, after: np.ndarra
 
 
 def series_within(series: Series, start: float, end: float, *, margin: bool = False) -> Series:
-    """The samples of a window; with `margin`, also those on either side that decide the value at its bounds.
-
-    The picture that is showing when the window opens becomes its first.
-    """
+    """The samples of a window; with `margin`, also those on either side that decide the value at its bounds."""
     first, stop = np.searchsorted(series.times, [start - SAME_TIME, end + SAME_TIME]).tolist()
-    if margin:
-        rows = np.arange(max(first - 1, 0), min(stop + 1, len(series)))
-        return series.select(rows, series.times[rows])
-    late = first == stop or series.times[first] > start + SAME_TIME
-    if first and late and is_picture(series.values[first - 1]):
-        return series.select(np.arange(first - 1, stop), np.append(start, series.times[first:stop]))
-    return series.select(np.arange(first, stop), series.times[first:stop].copy())
+    rows = np.arange(max(first - margin, 0), min(stop + margin, len(series)))
+    return series.select(rows, series.times[rows])
+
+
+def channels_within(channels: Mapping[str, Series], start: float, end: float) -> dict[str, Series]:
+    """The samples of a window, beginning with the values that were in force as it opened, such as an instruction.
+
+    A step is not split or counted twice: an earlier outcome is left out, and an action that is still in force, such
+    as a gripper's that is logged only when it changes, joins the first step that begins in the window.
+    """
+    parts = {name: series_within(series, start, end) for name, series in channels.items()}
+    first_step = min((each.times[0] for name, each in parts.items() if is_action(name) and len(each)), default=start)
+    for name, part in parts.items():
+        series, opening = channels[name], first_step if is_action(name) else start
+        is_late = not len(part) or part.times[0] > opening + SAME_TIME
+        if is_late and len(series) and series.times[0] < start - SAME_TIME and not is_outcome(name):
+            parts[name] = _opened(part, series, opening)
+    return parts
+
+
+def _opened(part: Series, whole: Series, time: float) -> Series:
+    """`part`, after a sample of the value that `whole` has at `time`. Pictures are never blended."""
+    row, rest = int(np.searchsorted(whole.times, time, "right")) - 1, part.values
+    times = np.append(time, part.times)
+    if whole.interpolation == "held" or is_picture(whole.values[row]):
+        return whole.select(np.arange(row, row + len(times)), times)
+    value = whole.at(time)
+    if isinstance(rest, Array):
+        return replace(part, times=times, values=concatenated([np.asarray(value, rest.dtype)[None], rest]))
+    return replace(part, times=times, values=LazyList(len(times), lambda index: rest[index - 1] if index else value))

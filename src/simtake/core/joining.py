@@ -1,5 +1,6 @@
 """Episodes in a row as one take. It holds their times, and asks each for its values only when they are read."""
 
+import math
 import tempfile
 import weakref
 from collections import defaultdict
@@ -12,7 +13,7 @@ import numpy as np
 
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, LazyList, paired_poses
+from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, concatenated, paired_poses
 from simtake.core.poses import Poses
 from simtake.core.series import Series
 from simtake.core.shelving import MOST_OPEN
@@ -22,7 +23,7 @@ from simtake.core.take import Take
 def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
     """Episodes of one scene in a row, each beginning at its time in `starts` and held until the next one does.
 
-    The result has what a picture needs (poses, joints, properties and events) and no channels.
+    The result has their poses, joints, channels, properties and events. It has no outcome, and cannot be simulated.
     """
     first = takes[0]
     if len(takes) == 1:
@@ -35,6 +36,7 @@ def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
         times[edge : edge + len(take.times)] = take.times + offset
     times[row.edges[1:-1] - 1] = times[row.edges[1:-1]]
     positions, wxyzs = paired_poses(row.frames, len(first.paths), row.poses)
+    channels = (name for take in takes for name in take.channels)
     return replace(
         first,
         times=np.maximum.accumulate(times, out=times),
@@ -42,7 +44,7 @@ def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
         wxyzs=wxyzs,
         joints={name: LazyArray(times.shape, np.float64, partial(row.joint, name)) for name in first.joints},
         properties=_joined_properties(takes, offsets),
-        channels={},
+        channels=LazyDict(channels, partial(_joined_channels, takes, offsets)),
         simulation={},
         events=[
             event._replace(time=event.time + offset)
@@ -112,6 +114,57 @@ def _fill(rows: np.ndarray, array: Array, first: int) -> None:
     values = array[min(first, len(array) - 1) : first + len(rows)]
     rows[: len(values)] = values
     rows[len(values) :] = values[-1]
+
+
+def _joined_channels(takes: Sequence[Take], offsets: Sequence[float]) -> dict[str, Series]:
+    """Each channel's samples from every episode that has it. The takes are gone through once, for all channels."""
+    examples: dict[str, Series] = {}
+    parts: dict[str, list[Series]] = defaultdict(list)
+    texts: set[str] = set()
+    for take, offset, until in zip(takes, offsets, [*offsets[1:], math.inf], strict=True):
+        for name in texts:  # An instruction does not outlive its episode.
+            if not (own := take.channels.get(name)) or own.times[0] > SAME_TIME:
+                parts[name].append(Series(np.array([offset]), [""], "held"))
+        for name, series in take.channels.items():
+            if len(series):
+                parts[name].append(_placed(take, name, offset, until))
+                if not isinstance(series.values, Array) and isinstance(series.values[0], str):
+                    texts.add(name)
+            else:
+                examples[name] = series
+    return examples | {name: _end_to_end(each) for name, each in parts.items()}
+
+
+def _placed(take: Take, name: str, offset: float, until: float) -> Series:
+    """A channel on the joined clock. It asks the take for its values, so that it keeps no file open."""
+    series = take.channels[name]
+    values, times = series.values, np.minimum(series.times + offset, until)
+    if isinstance(values, Array):
+        values = LazyArray(
+            values.shape, values.dtype, lambda *rows: np.asarray(take.channels[name].values[slice(*rows)])
+        )
+    else:
+        values = LazyList(len(values), lambda row: take.channels[name].values[row])
+    placed = replace(series, times=times, values=values)
+    is_blended = series.interpolation == "linear" and isinstance(values, Array) and values.dtype.kind == "f"
+    if is_blended and times[-1] < until < math.inf:  # Nothing glides across a reset.
+        return placed.select(np.append(np.arange(len(times)), len(times) - 1), np.append(times, until))
+    return placed
+
+
+def _end_to_end(parts: Sequence[Series]) -> Series:
+    """One array if all the samples have one shape, and else a list."""
+    times = np.maximum.accumulate(np.concatenate([each.times for each in parts]))
+    arrays = [each.values for each in parts if isinstance(each.values, Array)]
+    if len(arrays) == len(parts) and len({(each.shape[1:], each.dtype.kind in "biuf") for each in arrays}) == 1:
+        return replace(parts[0], times=times, values=concatenated(arrays))
+    edges = np.cumsum([0, *map(len, parts)])
+
+    def value(row: int) -> Any:
+        place = int(edges.searchsorted(row, "right")) - 1
+        return parts[place].values[row - int(edges[place])]
+
+    return replace(parts[0], times=times, values=LazyList(len(times), value))
 
 
 def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mapping[str, Series]:

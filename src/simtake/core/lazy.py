@@ -2,8 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
@@ -129,6 +129,28 @@ class LazyList(Sequence[Item], Generic[Item]):
 
     def __repr__(self) -> str:
         return f"LazyList({self._length} items)"
+
+
+class LazyDict(Mapping[str, Item], Generic[Item]):
+    """A read-only dictionary with known keys. `read()` gives all of its values, when the first is asked for."""
+
+    def __init__(self, keys: Iterable[str], read: Callable[[], Mapping[str, Item]]) -> None:
+        self._keys = dict.fromkeys(keys)
+        self._read = cache(read)
+
+    def __getitem__(self, key: str) -> Item:
+        if key not in self._keys:
+            raise KeyError(key)
+        return self._read()[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
 
 
 def row_bytes(array: Array) -> int:

@@ -110,7 +110,7 @@ def lerobot(
 def mcap(order: Order, *, channels: Names = None) -> list[str]:
     from simtake.formats.mcap import write_mcap
 
-    return write_mcap(_at_rate(order).timeline(), order.file, channels=channels, takes=order.filled)
+    return write_mcap(_at_rate(order).timeline(), order.file, channels=channels)
 
 
 def csv(order: Order, *, channels: Names = None) -> list[str]:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from simtake.core.channels import ACTIONS, is_action
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series, bracket
@@ -15,12 +16,6 @@ from simtake.formats.controls import CONTROLS, control_names, controls_of
 
 SLACK = 1e-6
 """Seconds within which an action and an observation are of one moment."""
-
-OBSERVATIONS = ("observation", "observations", "obs")
-REWARDS = ("reward", "rewards")
-ENDS = ("done", "dones", "terminated", "truncated")
-"""What Gymnasium, robomimic and Isaac Lab call these channels."""
-_ACTIONS = ("actions", "action")
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,7 +178,7 @@ def _rows_at(series: Series, times: np.ndarray) -> np.ndarray:
 
 
 def _usual(take: Take, known: Sequence[str]) -> list[str]:
-    for root in _ACTIONS:
+    for root in ACTIONS:
         if names := sorted(name for name in known if name.partition("/")[0] == root):
             return names
     if CONTROLS in known:
@@ -199,7 +194,7 @@ def _action_names(take: Take, sources: Sequence[str], plain: Sequence[str]) -> t
     given = None
     if are_controls(take, sources):
         given = control_names(take)
-    elif all(name.partition("/")[0] in _ACTIONS for name in sources):
+    elif all(map(is_action, sources)):
         given = take.metadata.get("action_names")
     if not isinstance(given, list | tuple) or len(given) != len(plain):
         return tuple(plain)

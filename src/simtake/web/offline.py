@@ -4,7 +4,6 @@ import base64
 import hashlib
 import zlib
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 from simtake.core.arranging import arranged
@@ -33,12 +32,15 @@ def write_html(
     `start` and `end` apply to each episode, or to the timeline that several environments share.
     """
     together = None
+    parts: Sequence[tuple[Take, float | None, float | None]]
     if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
         together = arranged(takes).window(start, end)
         together = together.resampled(fps) if fps else together
-        takes = [lane.take for lane in together.lanes]
+        until = together.duration
+        parts = [(each.take, max(-each.start, 0), max(until - each.start, 0)) for each in together.episodes()]
     else:
-        takes = shelved(LazyList(len(takes), partial(_prepared, takes, start, end, fps)))
+        parts = [(take, start, end) for take in takes]
+    takes = shelved(LazyList(len(parts), lambda place: _prepared(*parts[place], fps)))
     metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
     answers, script = Answers(library, together=together), built("studio.js")
@@ -60,6 +62,6 @@ def write_html(
     return list(dict.fromkeys(warnings))
 
 
-def _prepared(takes: Sequence[Take], start: float | None, end: float | None, fps: float | None, place: int) -> Take:
-    take = window(takes[place], start, end)
+def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:
+    take = window(take, start, end)
     return resampled(take, fps) if fps else take

@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from simtake.core.channels import ENDS, OBSERVATIONS, REWARDS
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.core.series import Series
@@ -14,9 +15,6 @@ from simtake.core.take import Take
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORIGIN
 from simtake.formats.steps import (
-    ENDS,
-    OBSERVATIONS,
-    REWARDS,
     SLACK,
     Steps,
     are_controls,

@@ -9,11 +9,12 @@ import numpy as np
 from PIL import Image
 
 from simtake.core.arranging import alone
+from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.take import Take
 from simtake.formats.demonstrations import require_scene
 from simtake.formats.lerobot.states import first_sample, is_too_large
-from simtake.formats.steps import OBSERVATIONS, Steps, label, matches, on_frames
+from simtake.formats.steps import Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
 from simtake.render.sizes import Size
 

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from simtake.core.channels import ENDS, REWARDS, SUCCESSES
 from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import Camera
 from simtake.formats.lerobot.states import Part, first_sample, state_at
-from simtake.formats.steps import ENDS, REWARDS, Steps, label
+from simtake.formats.steps import Steps, label
 
 STATE, ACTION, REWARD, SUCCESS = "observation.state", "action", "next.reward", "next.success"
 
@@ -18,7 +19,7 @@ _OUTCOMES = {
     REWARD: REWARDS,
     "next.done": ENDS,
     "next.truncated": ("truncated",),
-    SUCCESS: ("success", "is_success"),
+    SUCCESS: SUCCESSES,
 }
 _TASKS = ("task", "instruction", "language_instruction")
 

@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, suggestion
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.steps import (
-    OBSERVATIONS,
     Steps,
     blended,
     column_names,

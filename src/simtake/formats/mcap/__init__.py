@@ -5,19 +5,15 @@ from pathlib import Path
 
 from simtake.core.arranging import Arrangement
 from simtake.core.extras import require
-from simtake.core.take import Take
 
 __all__ = ["write_mcap"]
 
 
-def write_mcap(
-    arrangement: Arrangement, file: Path, *, channels: Sequence[str] | None = None, takes: Sequence[Take] | None = None
-) -> list[str]:
+def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] | None = None) -> list[str]:
     """Write a timeline: its motion, its scene and what was logged along it. Returns warnings.
 
     Args:
         channels: Names and patterns of the channels to write, `ctrl` among them. By default all.
-        takes: The uncut episodes that were arranged. A lane that joins several has lost their channels and outcomes.
     """
     for module in ("mcap", "mcap_protobuf", "foxglove_schemas_protobuf.JointStates_pb2"):
         require(module, "mcap", "Writing MCAP")
@@ -27,7 +23,7 @@ def write_mcap(
     from simtake.formats.mcap.scene import scene_streams
     from simtake.formats.mcap.signals import event_streams, signal_streams
 
-    episodes = placed(arrangement, takes)
+    episodes = placed(arrangement)
     warnings: list[str] = []
     streams = [
         *episode_streams(episodes),

@@ -15,7 +15,7 @@ from PIL import Image
 
 from simtake.core.arranging import Arrangement
 from simtake.core.colours import white_level
-from simtake.core.editing import SAME_TIME, series_within
+from simtake.core.editing import SAME_TIME, channels_within, series_within
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.core.pictures import is_picture
@@ -37,8 +37,8 @@ def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None, 
     """A stream for each chosen channel of each episode."""
     found: dict[str, list[tuple[Episode, Quantity]]] = defaultdict(list)
     for episode in episodes:
-        for each in signals_of(episode.take):
-            found[each.key].append((episode, _shown(each, episode)))
+        for each in _shown(episode):
+            found[each.key].append((episode, each))
     known = [parts[0][1] for parts in found.values()]
     homes = len({each.home for each in episodes})
     streams, too_long = [], []
@@ -76,11 +76,15 @@ def event_streams(arrangement: Arrangement, warnings: list[str]) -> list[Stream]
     ]
 
 
-def _shown(quantity: Quantity, episode: Episode) -> Quantity:
+def _shown(episode: Episode) -> list[Quantity]:
     """The samples that a cut leaves. An episode that starts within it keeps the action that led into it."""
     start = -episode.start if episode.start < -SAME_TIME else -np.inf
     end = episode.until - episode.start if episode.end > episode.until + SAME_TIME else np.inf
-    return replace(quantity, series=series_within(quantity.series, start, end))
+    channels = channels_within(episode.take.channels, start, end)
+    return [
+        replace(each, series=channels[each.name] if each.kind == "channels" else series_within(each.series, start, end))
+        for each in signals_of(episode.take)
+    ]
 
 
 def _samples(quantity: Quantity, sharers: int = 1) -> Iterator[Any]:

@@ -1,12 +1,13 @@
 """Cutting a stored episode down to a range of its frames."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from simtake.core.editing import SAME_TIME, checked_window, series_within
+from simtake.core.editing import SAME_TIME, channels_within, checked_window, series_within
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
@@ -27,7 +28,10 @@ def trimmed(episode: Episode, header: Header, start: float | None, end: float | 
     series: Any = {
         kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
         for kind, named in episode.series.items()
+        if kind != "channels"
     }
+    until = last if rows[-1] < len(clock) - 1 else math.inf  # The last reward may follow the last frame.
+    series["channels"] = channels_within(episode.series.get("channels", {}), first, until)
     if rows[0] and "simulation" in series:
         series["simulation"] |= _fresh_start(episode.series["simulation"], first, last)
     return replace(
