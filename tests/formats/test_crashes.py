@@ -156,8 +156,11 @@ def test_a_full_disk_is_one_error_and_the_frames_before_it_are_recovered(tmp_pat
         pytest.raises(SimtakeError, match=r"Cannot write .*episodes.journal.*are safe"),
         recorder,
     ):
-        for returned in range(1000):
-            frames(recorder, [returned], 100)
+        try:
+            for returned in range(1000):
+                frames(recorder, [returned], 100)
+        finally:  # A disk that is full has no room for the session either.
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, resource.getrlimit(resource.RLIMIT_FSIZE)[1]))
     assert returned > 50 and not (out / "episodes.hdf5").exists()
     assert simtake.recover(out).frames == [returned]
 

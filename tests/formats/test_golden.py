@@ -13,7 +13,7 @@ from support import usd_poses, visible_shapes
 GOLDEN = Path(__file__).with_name("golden")
 
 
-@pytest.mark.parametrize("name", ["version_1.journal", "version_1.hdf5"])
+@pytest.mark.parametrize("name", ["version_1.journal", "version_2.journal", "version_1.hdf5"])
 def test_a_stored_recording_opens_whole(tmp_path, name):
     shutil.copy(GOLDEN / name, (tmp_path / "episodes").with_suffix(Path(name).suffix))
     with simtake.open(tmp_path) as recording:

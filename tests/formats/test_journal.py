@@ -32,16 +32,6 @@ def test_a_journal_cut_at_any_byte_gives_the_frames_before_the_cut(unfinished):
             assert not any("damaged" in warning for warning in recording.warnings)
 
 
-def test_damage_is_named_and_the_journal_is_kept(unfinished):
-    journal, sizes = unfinished
-    damaged = bytearray(journal.read_bytes())
-    damaged[sizes[2] - 1] ^= 1
-    journal.write_bytes(damaged)
-    result = simtake.recover(journal.parent)
-    assert result.frames == [2] and "is damaged" in result.warnings[0]
-    assert journal.with_name("episodes.journal.damaged").read_bytes() == damaged
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [

@@ -40,6 +40,7 @@ class Engine:
         self.journal = journal
         self.earlier_episodes = 0
         self.active = np.zeros(1, bool)
+        self._began = np.full(1, None)
         self._changed: np.ndarray | None = None
         self.forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
         self._committed_forms = 0
@@ -92,6 +93,7 @@ class Engine:
         self.journal.describe(header, channels, envs, origins)
         self.journal.commit()
         self.active = np.zeros(1 if envs is None else len(envs), bool)
+        self._began = np.full(len(self.active), None)
         self._tracks = [(each, list(self.journal.frame[each.group].items())) for each in recordables]
 
     def __enter__(self) -> None:
@@ -115,7 +117,8 @@ class Engine:
         if self._all_active and self._changed is None:
             return
         rows = np.flatnonzero(~self._activity())
-        self.journal.add(Kind.BEGIN, {"rows": rows, "time": time, "at": timestamp(), "metadata": dict(metadata or {})})
+        self._began[rows] = at = timestamp()
+        self.journal.add(Kind.BEGIN, {"rows": rows, "time": time, "at": at, "metadata": dict(metadata or {})})
         self._activity()[rows] = True
 
     def frame(self) -> None:
@@ -150,7 +153,7 @@ class Engine:
         if rows := [row for row in outcomes if active[row]]:
             ending = {"at": timestamp() if complete else None, "metadata": dict(metadata or {}), "discard": discard}
             success = [outcomes[row] if complete else None for row in rows]
-            self.journal.add(Kind.END, {"rows": rows, "success": success, **ending})
+            self.journal.add(Kind.END, {"rows": rows, "success": success, "began": self._began[rows], **ending})
             active[rows] = False
 
     def close(self) -> None:

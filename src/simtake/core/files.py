@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
+from itertools import chain, count
 from pathlib import Path
 
 from simtake.core.errors import MissingFileError, OutputExistsError, SimtakeError, WriteError, suggestion
@@ -50,6 +51,12 @@ def path_from(folder: Path, target: Path) -> str:
     start, end = (path.expanduser().absolute() for path in (folder, target))
     start, end = start.resolve(), end.parent.resolve() / end.name
     return Path(os.path.relpath(end, start) if start.anchor == end.anchor else end).as_posix()
+
+
+def free_name(path: Path) -> Path:
+    """`path` if nothing has that name, or else the first of `name_2.ext`, `name_3.ext`, ... that is free."""
+    names = chain([path], (path.with_stem(f"{path.stem}_{number}") for number in count(2)))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def refuse_existing(path: Path) -> None:

@@ -47,6 +47,7 @@ class EpisodeLog:
     ) -> None:
         self.journal, self.row, self.state = journal, row, state
         self._metadata, self._observation = metadata, observation
+        self._began = ""
         self.form: Any = None
         self.success: bool | None = None
         self.time = self.start = self.timestep = 0.0
@@ -59,9 +60,10 @@ class EpisodeLog:
                 f"The model of environment {self.row} has other parts than the recording's. Its values may differ "
                 "between episodes and environments, but not its bodies, names or assets. Give each model a recording."
             )
+        self._began = timestamp()
         self.journal.add_encoded(
             Kind.BEGIN,
-            f'{{"rows": [{self.row}], "time": {start!r}, "at": "{timestamp()}", "metadata": {_encode(self._metadata)}, '
+            f'{{"rows": [{self.row}], "time": {start!r}, "at": "{self._began}", "metadata": {_encode(self._metadata)}, '
             f'"channels": {form.json}, "edits": {report.edits.tolist()}}}'.encode(),
         )
         self.form, self.start, self.timestep = form, start, report.timestep
@@ -93,8 +95,8 @@ class EpisodeLog:
     def end(self, *, complete: bool = True) -> None:
         if self.form:
             at, success = (f'"{timestamp()}"', _JSON[self.success]) if complete else ("null", "null")
-            document = f'{{"rows": [{self.row}], "success": [{success}], "at": {at}, "discard": false}}'
-            self.journal.add_encoded(Kind.END, document.encode())
+            document = f'{{"rows": [{self.row}], "success": [{success}], "at": {at}, "began": ["{self._began}"]'
+            self.journal.add_encoded(Kind.END, f'{document}, "discard": false}}'.encode())
 
 
 def _encode(metadata: dict[str, Any]) -> str:

@@ -49,7 +49,14 @@ _FORMS: dict[int, dict[str, Any]] = {
     },
     Kind.EVENT: {"time": _TIME, "name": ANYTHING, "data": ANYTHING, "rows": _ROWS.or_null()},
     Kind.BEGIN: {"rows": _ROWS, "time": _TIME, "at": TEXT.or_null(), "metadata": {}},
-    Kind.END: {"rows": _ROWS, "success": [FLAG.or_null()], "at?": TEXT, "[metadata]": {}, "discard": ANYTHING},
+    Kind.END: {
+        "rows": _ROWS,
+        "success": [FLAG.or_null()],
+        "at?": TEXT,
+        "[began]": [TEXT.or_null()],
+        "[metadata]": {},
+        "discard": ANYTHING,
+    },
 }
 
 

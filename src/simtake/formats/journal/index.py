@@ -2,8 +2,8 @@
 
 import json
 import math
-import zlib
 from array import array
+from contextlib import suppress
 from dataclasses import dataclass, field
 from io import BufferedReader
 from pathlib import Path
@@ -15,10 +15,11 @@ from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.formats.journal import records
 from simtake.formats.journal.forms import fault_in_record
-from simtake.formats.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
+from simtake.formats.journal.records import FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
+from simtake.formats.journal.scanner import LOST, Scanner
+from simtake.formats.journal.spans import Span, Spans
 from simtake.formats.session.model import SERIES_KINDS, ChannelDescriptor, Header
 
-_LARGEST_TORN_TAIL = 1 << 20
 _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
 
 
@@ -33,30 +34,14 @@ class Schema:
     times: "array[float]" = field(default_factory=lambda: array("d"))
 
 
-@dataclass(slots=True)
-class Span:
-    """One episode of one row: its frames, and the part of the file whose samples and events are its own."""
-
-    row: int
-    first_frame: int
-    first_byte: int
-    begin: dict[str, Any]
-    layout: int
-    stop_frame: int = 0
-    stop_byte: int = 0
-    end: dict[str, Any] = field(default_factory=dict)
-    success: bool | None = None
-    steps: "array[int]" = field(default_factory=lambda: array("q"))
-    step_bytes: int = 0
-
-
 class Index:
-    """What a journal holds, up to its first record that is not whole.
+    """What a journal holds, without the records that are damaged.
 
     Attributes:
         spans: The episodes that were not discarded, by first frame and then row.
         size: Where the last whole record ends.
-        damaged_bytes: How much follows a damaged record. A last record that a kill cut short does not count.
+        damage: Where each damaged stretch starts and stops. A last record that a kill cut short is none.
+        lost_bytes: How much of the damage could not be mended.
     """
 
     def __init__(self, path: Path, file: BufferedReader) -> None:
@@ -68,60 +53,68 @@ class Index:
         self.frames = array("q")
         self.schemas: dict[str, Schema] = {}
         self.events: list[tuple[int, dict[str, Any]]] = []
-        self.spans: list[Span] = []
-        self.damaged_bytes = 0
+        self.lost_bytes = 0
+        self._path, self._file, self._scanner = path, file, Scanner(path, file)
         self._frame_size = -1
         self._numbered: dict[int, Schema] = {}
-        self._open: dict[int, Span] = {}
-        self._ended_at: dict[int, int] = {}
-        self.size = self._scan(path, file)
-        for span in self._open.values():
-            span.stop_frame, span.stop_byte = len(self.frames), self.size
-        self.spans += [span for span in self._open.values() if span.stop_frame > span.first_frame]
-        self.spans.sort(key=lambda span: (span.first_frame, span.row))
+        self._spans = Spans(self.frames)
+        self.size = self._scan()
+        self.damage = self._scanner.damage
+        self.spans = self._spans.finished(self.size)
 
-    def _scan(self, path: Path, file: BufferedReader) -> int:
-        total = file.seek(0, 2)
-        file.seek(0)
-        head = file.read(FILE_HEAD.size)
-        if not records.MAGIC.startswith(head[: len(records.MAGIC)]):
-            raise InputError(f"Cannot read {path}: it is not a simtake journal.")
-        if len(head) == FILE_HEAD.size and (version := FILE_HEAD.unpack(head)[1]) != records.VERSION:
-            raise InputError(f"Cannot read {path}: it is a version {version} journal. Upgrade simtake to open it.")
-        place, largest = FILE_HEAD.size, _LARGEST_TORN_TAIL
-        with progress.task("Checking the journal", total) as advance:
-            while place + RECORD_HEAD.size <= total and len(head := file.read(RECORD_HEAD.size)) == RECORD_HEAD.size:
-                checksum, kind, size = RECORD_HEAD.unpack(head)
-                start = place + RECORD_HEAD.size
-                torn = start + size > total
-                if torn or zlib.crc32(payload := file.read(size), zlib.crc32(head[CHECKSUM.size :])) != checksum:
-                    self.damaged_bytes = 0 if torn and total - start <= largest else total - place
-                    break
+    def _scan(self) -> int:
+        stop = FILE_HEAD.size
+        with progress.task("Checking the journal", self._scanner.size) as advance:
+            for kind, payload, place, stop in self._scanner:
+                if kind == LOST:
+                    self._lose(place, stop)
+                    continue
                 try:
+                    self._note(kind, payload, place + RECORD_HEAD.size)
+                except Exception as error:
+                    if not self._scanner.damage:  # The checksum is right, so another program wrote this record.
+                        cause = error if isinstance(error, InputError) else repr(error)
+                        message = f"Cannot read {self._path}: the record at byte {place} is invalid ({cause})."
+                        raise InputError(message) from None
+                    self._lose(place, stop)  # What described it is gone.
+                advance(stop - place)
+        return stop
+
+    def _lose(self, start: int, stop: int) -> None:
+        if not self.lost_bytes:
+            self._read_descriptions()
+        self.lost_bytes += stop - start
+        self._spans.lose(start, stop, range(self.rows))
+
+    def _read_descriptions(self) -> None:
+        """Those that damage took may come again further on."""
+        place = self._file.tell()
+        for kind, payload, start, _ in Scanner(self._path, self._file):
+            with suppress(Exception):
+                if (kind == Kind.SESSION and self.header is None) or kind == Kind.SCHEMA:
                     self._note(kind, payload, start)
-                except Exception as error:  # The checksum is right, so another program wrote this record.
-                    cause = error if isinstance(error, InputError) else repr(error)
-                    raise InputError(f"Cannot read {path}: the record at byte {place} is invalid ({cause}).") from None
-                place, largest = start + size, max(largest, size)
-                advance(RECORD_HEAD.size + size)
-        return place
+                elif kind == Kind.BEGIN and not self._spans.example:
+                    self._spans.example = _document(kind, payload)
+        self._file.seek(place)
 
     def _note(self, kind: int, payload: bytes, start: int) -> None:
         if kind == _SAMPLE:
             number, time = SAMPLE_HEAD.unpack_from(payload)
             if number == records.STEP:
-                self._step(payload, start)
+                self._step(payload, start, time)
                 return
             schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
             _expect(schema.size in (None, size), "a sample's size")
-            schema.offsets.append(start + SAMPLE_HEAD.size)
-            schema.times.append(time)
             if schema.size is None:
                 values = json.loads(payload[SAMPLE_HEAD.size :])
                 _expect(isinstance(values, list) and len(values) == self.rows, "a sample's number of values")
                 schema.sizes.append(size)
+            schema.offsets.append(start + SAMPLE_HEAD.size)
+            schema.times.append(time)
         elif kind == _FRAME:
             _expect(len(payload) == self._frame_size, "a frame's size")
+            if self._spans.unsure:
+                self._resume(payload)
             self.frames.append(start)
         else:
             _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
@@ -132,15 +125,34 @@ class Index:
                 Kind.BEGIN: self._begin,
                 Kind.END: self._end,
             }
-            if fault := fault_in_record(Kind(kind), document := json.loads(payload)):
-                raise InputError(fault)
-            handlers[Kind(kind)](document, start)
+            handlers[Kind(kind)](_document(kind, payload), start)
 
-    def _step(self, payload: bytes, start: int) -> None:
-        span = self._open[records.STEP_HEAD.unpack_from(payload)[2]]
+    def _step(self, payload: bytes, start: int, time: float) -> None:
+        def latest(span: Span) -> float:
+            return SAMPLE_HEAD.unpack(self._scanner.read(span.steps[-1], SAMPLE_HEAD.size))[1]
+
+        row = records.STEP_HEAD.unpack_from(payload)[2]
+        if row in self._spans.unsure:
+            _expect("channels" in self._spans.example, "the order of records")
+            self._spans.resume(row, time, latest, len(self.layouts) - 1)
+        span = self._spans.open[row]
         span.steps.append(start)
         span.step_bytes += len(payload)
         self.frames.append(start)
+
+    def _resume(self, frame: bytes) -> None:
+        """The first frame after a gap. Its clock, beside that of the frame before, tells which rows were reset."""
+        now, before = self._clock(frame), np.zeros(self.rows)
+        if self.frames:
+            before = self._clock(self._scanner.read(self.frames[-1], len(frame)).ljust(len(frame), b"\0"))
+        for row in sorted(self._spans.unsure):
+            self._spans.resume(row, now[row], lambda span: before[span.row], len(self.layouts) - 1)
+
+    def _clock(self, frame: bytes) -> np.ndarray:
+        group = self.header.clock_group if self.header else None
+        arrays = records.frame_arrays(self.layouts[-1], self.rows, frame)
+        clock = arrays.get(group or "", {}).get("sim_time")
+        return clock if clock is not None and clock.ndim == 1 else np.zeros(self.rows)
 
     def _session(self, document: dict[str, Any], start: int) -> None:
         """The header may be given again at any time, and so may the channels between the episodes of one row."""
@@ -158,7 +170,8 @@ class Index:
             _expect(self.rows > 0, "the number of environments")
             self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
         if self.layouts[-1:] != [channels]:
-            _expect(first or (self.rows == 1 and not self._open), "a change of channels")
+            self._spans.close_damaged(start)
+            _expect(first or (self.rows == 1 and not self._spans.open), "a change of channels")
             self.layouts.append(channels)
             self._frame_size = records.frame_layout(channels, self.rows)[1]
 
@@ -174,21 +187,20 @@ class Index:
         self.events.append((start, document | {"time": float(document["time"]), "name": str(document["name"])}))
 
     def _begin(self, document: dict[str, Any], start: int) -> None:
-        # A boundary can come twice: Ctrl+C may strike after it is written and before the recorder knows.
         for row in document["rows"]:
             _expect(row in range(self.rows), "an episode's row")
-            self._open.setdefault(
-                row, Span(row, len(self.frames), self._ended_at.get(row, 0), document, len(self.layouts) - 1)
-            )
+            self._spans.begin(row, document, len(self.layouts) - 1, start)
 
     def _end(self, document: dict[str, Any], start: int) -> None:
-        for row, success in zip(document["rows"], document["success"], strict=True):
-            if (span := self._open.pop(row, None)) is None:
-                continue
-            span.stop_frame, span.stop_byte, span.end, span.success = len(self.frames), start, document, success
-            self._ended_at[row] = start
-            if not document["discard"]:
-                self.spans.append(span)
+        began = document.pop("began", None) or [None] * len(document["rows"])
+        for row, success, at in zip(document["rows"], document["success"], began, strict=True):
+            self._spans.end(row, document, success, at, start)
+
+
+def _document(kind: int, payload: bytes) -> dict[str, Any]:
+    if fault := fault_in_record(Kind(kind), document := json.loads(payload)):
+        raise InputError(fault)
+    return document
 
 
 def _value_type(code: str) -> np.dtype:

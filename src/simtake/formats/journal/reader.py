@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.formats.journal import records
-from simtake.formats.journal.index import Index, Schema, Span
+from simtake.formats.journal.index import Index, Schema
+from simtake.formats.journal.spans import DAMAGED, Span
 from simtake.formats.journal.tables import Pieces, Table
 from simtake.formats.session.model import SERIES_KINDS, Episode, Header, Session
 from simtake.formats.session.views import add_views
@@ -25,14 +26,16 @@ _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
 
 
-def read_journal(path: Path) -> tuple[Session, int]:
-    """The session so far, and how many bytes of the file had to be left out because it is damaged."""
+def read_journal(path: Path) -> tuple[Session, bool]:
+    """The session so far, and whether the file is damaged."""
     try:
         file: BufferedReader = BufferedReader(FileIO(path), _BUFFER_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     try:
         index = Index(path, file)
+        if index.header is None and index.damage:
+            raise InputError(f"Cannot read {path}: it is damaged from byte {index.damage[0][0]:,}, in its description.")
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
         pieces = Pieces(file, index.size)
@@ -45,18 +48,23 @@ def read_journal(path: Path) -> tuple[Session, int]:
     except BaseException:
         file.close()
         raise
-    warnings = []
-    if index.damaged_bytes:
-        warnings.append(f"{path} is damaged: its last {index.damaged_bytes:,} bytes, after a bad record, are left out.")
     session = Session(
         path=path,
         header=header,
         episodes=LazyList(len(index.spans), episode),
         fastest_order=sorted(range(len(index.spans)), key=lambda number: index.spans[number].row),
         close=pieces.close,
-        warnings=warnings,
+        warnings=[_damage_report(path, index)] if index.damage else [],
     )
-    return session, index.damaged_bytes
+    return session, bool(index.damage)
+
+
+def _damage_report(path: Path, index: Index) -> str:
+    places = listing([f"{start:,}" for start, _ in index.damage], 3)
+    if not index.lost_bytes:
+        return f"{path} is damaged at byte {places}. That could be mended, and nothing is lost."
+    report = f"{path} is damaged at byte {places}: {index.lost_bytes:,} bytes are lost, and the rest was read."
+    return report + f' An episode with a gap is not complete, and has a "{DAMAGED}" event there.'
 
 
 class _Samples:
@@ -114,7 +122,7 @@ class _Samples:
 
 class _Episodes:
     def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
-        self._path, self._index = path, index
+        self._path, self._index, self._header = path, index, header
         self._file, self._frames = file, np.asarray(index.frames)
         self._views, self._groups = header.views, {entry["group"] for entry in header.tracks}
         self._tables = lru_cache(maxsize=1)(self._read_tables)
@@ -138,7 +146,29 @@ class _Episodes:
     def episode(self, number: int) -> Episode:
         index = self._index
         span = index.spans[number]
-        start_time = span.begin["time"]
+        tracks = self._tracks(span)
+
+        def labels(group: str, name: str) -> Mapping[str, Any]:
+            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels
+
+        episode = Episode(
+            number=number,
+            frames=span.stop_frame - span.first_frame,
+            tracks=tracks,
+            labels=labels,
+            series={},
+            started_at=span.begin["at"],
+            ended_at=None if span.gaps else span.end.get("at"),
+            success=span.success,
+            metadata=span.begin["metadata"] | span.end.get("metadata", {}),
+            env=None if index.envs is None else index.envs[span.row],
+            origin=None if index.envs is None else index.origins[span.row],
+        )
+        start_time, gaps = span.begin["time"], []
+        if span.gaps:
+            clock = episode.clock(self._header)
+            start_time = float(clock[0]) if np.isnan(start_time) else start_time
+            gaps = [gap.event(clock, gap.frames - span.first_frame) for gap in span.gaps]
         series: dict[Any, dict[str, Series]] = {kind: {} for kind in SERIES_KINDS}
         for (kind, name), samples in self._samples.items():
             if (found := samples.series(span, start_time)) is not None:
@@ -151,6 +181,9 @@ class _Episodes:
             for _, each in index.events[first:stop]
             if each["rows"] is None or span.row in each["rows"]
         ]
+        return replace(episode, series=series, events=sorted(events + gaps, key=lambda event: event.time))
+
+    def _tracks(self, span: Span) -> dict[str, dict[str, Array]]:
         tracks: dict[str, dict[str, Array]] = {
             group: {name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()}
             for group, tables in self._tables(span.layout).items()
@@ -161,21 +194,4 @@ class _Episodes:
             add_views(tracks, self._views)
         except ValueError as error:
             raise InputError(f"Cannot read {self._path}: {error}.") from None
-
-        def labels(group: str, name: str) -> Mapping[str, Any]:
-            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels
-
-        return Episode(
-            number=number,
-            frames=span.stop_frame - span.first_frame,
-            tracks=tracks,
-            labels=labels,
-            series=series,
-            events=sorted(events, key=lambda event: event.time),
-            started_at=span.begin["at"],
-            ended_at=span.end.get("at"),
-            success=span.success,
-            metadata=span.begin["metadata"] | span.end.get("metadata", {}),
-            env=None if index.envs is None else index.envs[span.row],
-            origin=None if index.envs is None else index.origins[span.row],
-        )
+        return tracks

@@ -9,9 +9,12 @@ import numpy as np
 
 from simtake.formats.session.model import ChannelDescriptor
 
-VERSION = 1
+VERSION = 2
+VERSIONS = (1, 2)
+"""Those that can be read."""
 MAGIC = b"SIMTAKEJ"
-FILE_HEAD = struct.Struct("<8sI4x")
+FILE_HEAD = struct.Struct("<8sII")
+"""The magic, the version, and from version 2 on a CRC-32 of those two."""
 RECORD_HEAD = struct.Struct("<IIQ")
 """A CRC-32 of all that follows it in the record, the kind, and the size of the payload."""
 SAMPLE_HEAD = struct.Struct("<Qd")
@@ -38,6 +41,11 @@ class Kind(IntEnum):
     EVENT = 5
     BEGIN = 6
     END = 7
+
+
+def file_head(version: int = VERSION) -> bytes:
+    checksum = zlib.crc32(FILE_HEAD.pack(MAGIC, version, 0)[: -CHECKSUM.size])
+    return FILE_HEAD.pack(MAGIC, version, checksum if version > 1 else 0)
 
 
 def record(kind: Kind, *parts: bytes) -> bytes:

@@ -12,9 +12,10 @@ from simtake.core.lazy import Array, LazyArray
 from simtake.core.series import Series
 from simtake.formats.folder import file_within
 from simtake.formats.journal.forms import STEPS_BEGIN, STEPS_FACTS
-from simtake.formats.journal.index import Index, Span
+from simtake.formats.journal.index import Index
 from simtake.formats.journal.posing import Poser
 from simtake.formats.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
+from simtake.formats.journal.spans import Gap, Span
 from simtake.formats.journal.tables import Pieces, Table
 from simtake.formats.session.from_takes import BODIES, CLOCK
 from simtake.formats.session.model import Episode, Header
@@ -58,7 +59,8 @@ class StepEpisodes:
             raise InputError(f"Cannot read {self._path}: {fault}.")
         steps, marks, frames = self._places(span)
         heads, layout = np.asarray(self._column(steps, _STEP)), index.layouts[span.layout]
-        times = heads["time"].copy()
+        times, marked = heads["time"].copy(), np.array(self._column(marks, _MARK))
+        starts, gaps = self._bridge(span, heads, marked)
 
         def posed(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> LazyArray:
             read = partial(self._posed_rows, number, name, dtype)
@@ -73,20 +75,35 @@ class StepEpisodes:
             BODIES: {name: posed(name, np.dtype(each.dtype), each.shape) for name, each in layout[BODIES].items()},
         }
         properties = {path: Series(times, posed(path, *form)) for path, form in self._poser.properties.items()}
-        simulation = self._simulation(span, marks) | {"state": Series(times, self._states(frames), "held")}
+        simulation = self._simulation(span, marks, marked) | {"state": Series(times, self._states(frames), "held")}
+        channels = self._channels(span, steps, heads, starts)
         return Episode(
             number=number,
             frames=len(steps),
             tracks=tracks,
             labels=lambda group, name: layout[group][name].labels,
-            series={"channels": self._channels(span, steps, heads), "properties": properties, "simulation": simulation},
+            series={"channels": channels, "properties": properties, "simulation": simulation},
+            events=[gap.event(times, gap.steps) for gap in gaps],
             started_at=span.begin["at"],
-            ended_at=span.end.get("at"),
+            ended_at=None if gaps else span.end.get("at"),
             success=span.success,
             metadata=span.begin["metadata"] | self._shared,
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
         )
+
+    def _bridge(self, span: Span, heads: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, list[Gap]]:
+        """When each step began, and the gaps in which this episode lost steps. The mark after one becomes an edit."""
+        starts, gaps = np.append(span.begin["time"], heads["time"][:-1]), []
+        for gap in span.gaps:
+            if gap.steps < len(heads):
+                first = marks[heads["marks"][: gap.steps].sum()]
+                began = first["time"] - first["steps"] * self._timestep
+                if abs(began - starts[gap.steps]) < self._timestep / 2:
+                    continue  # What was lost was another environment's.
+                starts[gap.steps], first["steps"] = began, 0
+            gaps.append(gap)
+        return starts, gaps
 
     def _misfit(self, span: Span) -> str | None:
         layout = self._index.layouts[span.layout]
@@ -109,20 +126,19 @@ class StepEpisodes:
         marks = np.repeat(steps + fixed - (ends - counts) * size, counts) + np.arange(counts.sum()) * size
         return steps, marks, marks[ends - 1]
 
-    def _channels(self, span: Span, steps: np.ndarray, heads: np.ndarray) -> dict[str, Series]:
+    def _channels(self, span: Span, steps: np.ndarray, heads: np.ndarray, starts: np.ndarray) -> dict[str, Series]:
         """The first step is the reset, which has only an observation. An action is timed by its step's start."""
         times, place = heads["time"].copy(), STEP_HEAD.size
         channels = {name: Series(times[1:], heads[name][1:].copy(), "held") for name in _OUTCOME}
         for name, dtype, shape in span.begin["channels"]:
             first = int(name.startswith("actions"))
             values = self._column(steps[first:] + place, dtype, shape)
-            channels[name] = Series(times[: len(times) - first], values, "held")
+            channels[name] = Series(starts[1:] if first else times, values, "held")
             place += _size((name, dtype, shape))
         return channels
 
-    def _simulation(self, span: Span, marks: np.ndarray) -> dict[str, Series]:
+    def _simulation(self, span: Span, marks: np.ndarray, heads: np.ndarray) -> dict[str, Series]:
         """The series that `simtake.record` writes as it goes."""
-        heads = np.asarray(self._column(marks, _MARK))
         times, stepped, edited = heads["time"], np.flatnonzero(heads["steps"]), np.flatnonzero(heads["steps"] == 0)
         began, results = times[stepped - 1], self._states(marks[stepped])
         bits = np.asarray(self._part(marks, self._like.applied)).view(np.uint64)

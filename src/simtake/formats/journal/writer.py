@@ -20,6 +20,8 @@ from simtake.formats.journal import records
 from simtake.formats.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
 from simtake.formats.session.model import Header, SeriesKind, to_json
 
+_FIRST_REPEAT = 16 << 10
+
 
 class JournalWriter:
     """Creates and locks a journal. Records are queued, and `commit` hands all of them to the system at once.
@@ -33,9 +35,11 @@ class JournalWriter:
         self.path = path
         self.frame: dict[str, dict[str, np.ndarray]] = {}
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
-        self._queue: list[bytes] = [records.FILE_HEAD.pack(records.MAGIC, records.VERSION)]
+        self._queue: list[bytes] = [records.file_head()]
         self._schemas: dict[tuple[Any, ...], int] = {}
         self._numbers, self._size = count(), 0
+        self._descriptions: dict[tuple[Any, ...], bytes] = {}
+        self._repeat_at = _FIRST_REPEAT
         self._buffer = memoryview(bytearray())
         with writing(path):
             try:
@@ -53,7 +57,8 @@ class JournalWriter:
             }
             for group, descriptors in channels.items()
         }
-        self.add(
+        self._add_description(
+            (),
             Kind.SESSION,
             {
                 "header": {each.name: getattr(header, each.name) for each in fields(header)},
@@ -70,6 +75,11 @@ class JournalWriter:
     def add(self, kind: Kind, document: dict[str, Any]) -> None:
         """Queue a record that holds JSON."""
         self._queue.append(record(kind, to_json(document).encode()))
+
+    def _add_description(self, key: tuple[Any, ...], kind: Kind, document: dict[str, Any]) -> None:
+        """Other records mean nothing without this one, so it is written twice, and again as the file grows."""
+        self._descriptions[key] = record(kind, to_json(document).encode())
+        self._queue.append(self._descriptions[key] * 2)
 
     def add_frame(self) -> None:
         """Queue what is in `frame`."""
@@ -101,7 +111,8 @@ class JournalWriter:
         if key not in self._schemas:
             self._schemas[key] = next(self._numbers)
             names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type")
-            self.add(Kind.SCHEMA, {"number": self._schemas[key], **dict(zip(names, key, strict=True))})
+            document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
+            self._add_description(key, Kind.SCHEMA, document)
         self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
 
     def commit(self) -> None:
@@ -113,6 +124,9 @@ class JournalWriter:
     def write(self, data: bytes | memoryview) -> None:
         """Commit whole records at once. Nothing may be queued."""
         start = self._size
+        if start >= self._repeat_at:
+            data = b"".join([*self._descriptions.values(), data])
+            self._repeat_at = 8 * (start + len(data))
         try:
             written = self._file.write(data)
             while written < len(data):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.errors import InputError, WriteError
-from simtake.core.files import once_free, writing
+from simtake.core.files import free_name, once_free, writing
 from simtake.core.lazy import LazyList
 from simtake.formats.journal.reader import read_journal
 from simtake.formats.session.edits import selected
@@ -27,16 +27,16 @@ def session_file(journal: Path, header: Header) -> Path:
     return journal.with_suffix(".h5" if header.facts.get("suffix") == ".h5" else ".hdf5")
 
 
-def read_unfinished(journal: Path) -> tuple[Session, int]:
-    """All that the session will hold once it is built, and how many bytes of the journal are damaged.
+def read_unfinished(journal: Path) -> tuple[Session, bool]:
+    """All that the session will hold once it is built, and whether the journal is damaged.
 
     A journal that continues a session says how many episodes that had. A session that has been rebuilt already has
     more, and those are passed over, so building twice gives the same file.
     """
-    session, damaged_bytes = read_journal(journal)
+    session, damaged = read_journal(journal)
     facts = dict(session.header.facts)
     if (continues := facts.pop("continues", None)) is None:
-        return session, damaged_bytes
+        return session, damaged
     try:
         earlier = in_wxyz(read_session(session_file(journal, session.header)))
     except BaseException:
@@ -50,15 +50,15 @@ def read_unfinished(journal: Path) -> tuple[Session, int]:
         raise InputError(f"{journal} continues another session than the one that is now in {earlier.path}.")
     facts |= {"baked": continues["episodes"], "views": whole.header.facts.get("views", {})}
     header = replace(whole.header, metadata=session.header.metadata, facts=facts)
-    return replace(whole, path=journal, header=header), damaged_bytes
+    return replace(whole, path=journal, header=header), damaged
 
 
 def build(journal: Path) -> tuple[Path, list[str], bool]:
     """Write the session. Returns its path, warnings, and whether the journal was damaged."""
-    session, damaged_bytes = read_unfinished(journal)
+    session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
     write_session(session, path)
-    return path, list(session.warnings), bool(damaged_bytes)
+    return path, list(session.warnings), damaged
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
     unlock()  # Windows cannot remove a file that is open.
     with writing(journal):
         if damaged:
-            once_free(lambda: journal.replace(journal.with_name(f"{journal.name}.damaged")))
+            once_free(lambda: journal.replace(free_name(journal.with_name(f"{journal.name}.damaged"))))
         else:
             once_free(lambda: journal.unlink(missing_ok=True))
 

@@ -87,6 +87,11 @@ class Header:
     def views(self) -> Views:
         return views_in(self.facts)
 
+    @property
+    def clock_group(self) -> str | None:
+        """The group of the track that has the `sim_time` of each frame."""
+        return next((entry["group"] for entry in self.tracks if entry["type"] == "sim_time"), None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Episode:
@@ -116,7 +121,7 @@ class Episode:
 
     def clock(self, header: Header) -> np.ndarray:
         """The time of each frame. Without a track of it, frames are taken to be evenly spaced."""
-        group = next((entry["group"] for entry in header.tracks if entry["type"] == "sim_time"), None)
+        group = header.clock_group
         if group is None or not self.frames:
             return np.arange(self.frames) / header.facts.get("fps", DEFAULT_FPS)
         times = np.asarray(self.tracks[group]["sim_time"], np.float64)

@@ -82,6 +82,7 @@ class SessionStorage:
         self._journal: JournalWriter | None = None
         self._channels: Channels = {}
         self._waiting: dict[str, deque[dict[str, np.ndarray]]] | None = None
+        self._began = ""
         self.num_episodes = 0
         self.current_episode_frames = 0
 
@@ -115,7 +116,8 @@ class SessionStorage:
         self.end_episode()
         self._channels = channels
         self._describe()
-        journal.add(Kind.BEGIN, {"rows": [0], "time": math.nan, "at": timestamp(), "metadata": dict(metadata or {})})
+        self._began = timestamp()
+        journal.add(Kind.BEGIN, {"rows": [0], "time": math.nan, "at": self._began, "metadata": dict(metadata or {})})
         journal.commit()
         self._waiting, self.current_episode_frames = {group: deque() for group in channels}, 0
         return self.num_episodes
@@ -150,7 +152,9 @@ class SessionStorage:
             return
         self.advance_episode_frame()
         ending = {"success": [None if success is None else bool(success)], "metadata": dict(metadata or {})}
-        self._opened().add(Kind.END, {"rows": [0], "at": timestamp(), "discard": False, **ending})
+        self._opened().add(
+            Kind.END, {"rows": [0], "at": timestamp(), "began": [self._began], "discard": False, **ending}
+        )
         self._opened().commit()
         longer, self._waiting = [group for group, frames in self._waiting.items() if frames], None
         self.num_episodes += 1

@@ -17,6 +17,7 @@ from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import atomic, writing
 from simtake.core.series import Event, Series
 from simtake.formats.journal.reader import read_journal
+from simtake.formats.journal.scanner import is_blank
 from simtake.formats.session.building import retire
 from simtake.formats.session.from_takes import CLOCK
 from simtake.formats.session.model import Episode, Session
@@ -53,13 +54,14 @@ class StageTake:
 def finish_takes(journal: Path, unlock: Callable[[], None]) -> tuple[list[StageTake], list[str]]:
     """Write the takes of a journal that the caller has locked, then remove it. Returns them, and warnings."""
     takes: list[StageTake] = []
-    warnings, damaged_bytes = [f"{journal.stem} has no frames, so nothing was written for it."], 0
-    if journal.stat().st_size:  # Its first record is written once the stage has been.
-        session, damaged_bytes = read_journal(journal)
+    warnings, damaged = [f"{journal.stem} has no frames, so nothing was written for it."], False
+    if not is_blank(journal):  # Its first record is written once the stage has been.
+        session, damaged = read_journal(journal)
         with closing(session):
+            warnings = [*session.warnings, *warnings]
             if session.episodes:
                 takes, warnings = _write(session, session.episodes[0])
-    retire(journal, unlock, bool(damaged_bytes))
+    retire(journal, unlock, damaged)
     with writing(journal):
         naming.pending_scene(journal).unlink(missing_ok=True)
     return takes, list(dict.fromkeys(warnings))

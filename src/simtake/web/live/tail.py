@@ -114,7 +114,7 @@ class Tail:
 
     def _note(self, kind: int, payload: bytes) -> None:
         if kind == Kind.SESSION and self.index is None:
-            opening = FILE_HEAD.pack(records.MAGIC, records.VERSION) + records.record(Kind.SESSION, payload)
+            opening = records.file_head() + records.record(Kind.SESSION, payload)
             self.index = Index(self.path, BufferedReader(BytesIO(opening)))
             return
         document = json.loads(payload)
