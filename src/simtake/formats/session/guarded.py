@@ -18,6 +18,13 @@ from simtake.core.lazy import LazyArray
 
 _ELSEWHERE = "keeps its data in another file, which is not followed"
 
+# Files are read without a lock, so that one can be read while its writer is at work, no writer is kept waiting, and
+# a file system needs no locks. HDF5 refuses to open a file twice in a process with different locking, but only
+# compares opens that use the same driver. Its log driver, with nothing to log, reads just as the default one does.
+# The stdio driver would not do: forked workers would share its place in the file.
+_DRIVER = "simtake"
+h5py.register_driver(_DRIVER, lambda access: access.set_fapl_log(b"", 0, 0))
+
 
 class DamagedError(InputError):
     """An object cannot be read, as when its writer was killed."""
@@ -29,7 +36,7 @@ class GuardedFile:
     def __init__(self, path: Path, opened: h5py.File | None = None) -> None:
         self.path = path
         try:
-            self._file = opened or h5py.File(path, "r", locking=False)
+            self._file = opened or h5py.File(path, "r", driver=_DRIVER, locking=False)
         except OSError as error:
             cause = str(error).partition("(")[2].rstrip(")") or error
             if "signature not found" in str(error):
