@@ -239,6 +239,21 @@ def test_environments_stand_at_their_origins_and_a_scene_too_large_is_cut_short(
     assert len(topics["/scene"][0][1].entities) == 2 and "first 1 of 2" in warnings[-1]
 
 
+def test_the_latest_transforms_before_any_time_place_every_environment(tmp_path):
+    takes = [sliding(6, env=0), sliding(2, env=1), sliding(2, env=2), sliding(3, env=1, start_time=0.2)]
+    topics, _ = exported(takes, tmp_path)
+    for seek, xs in [(0.05, [0, 0, 0]), (0.15, [0.1] * 3), (0.25, [0.2, 0, 0.1]), (0.55, [0.5, 0.2, 0.1])]:
+        *_, latest = (message for time, message in topics["/tf"] if time <= seek)
+        found = {each.child_frame_id: each.translation.x for each in latest.transforms}
+        assert len(found) == len(latest.transforms) == 6
+        assert [found[f"env_{env}/a"] for env in range(3)] == xs
+    transforms = (each for _, message in topics["/tf"] for each in message.transforms)
+    own = {
+        (each.timestamp.ToNanoseconds(), each.translation.x) for each in transforms if each.child_frame_id == "env_0/a"
+    }
+    assert sorted(own) == [(frame * 10**8, frame / 10) for frame in range(6)]  # Another's reset adds no pose.
+
+
 def test_channels_are_chosen_by_pattern_and_an_early_action_is_named(tmp_path):
     take = sliding(channels={name: Series([-0.1], np.ones(1)) for name in ("actions/left", "reward")})
     with pytest.raises(simtake.SimtakeError, match="Did you mean 'reward'"):

@@ -1,6 +1,8 @@
 """Body poses as frame transforms, and joint values as joint states."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, repeat
 
 import numpy as np
 from foxglove_schemas_protobuf.FrameTransforms_pb2 import FrameTransforms
@@ -23,12 +25,26 @@ def frames_of(take: Take, arrangement: Arrangement) -> tuple[str, list[str]]:
 
 
 def motion_streams(arrangement: Arrangement) -> Iterator[Stream]:
-    for lane in arrangement.lanes:
-        times = _times(lane)
-        yield Stream("/tf", schema_of(FrameTransforms), _transforms(lane.take, arrangement, times))
+    lanes = [(lane, _times(lane)) for lane in arrangement.lanes]
+    transforms = [_transforms(lane.take, arrangement, times) for lane, times in lanes]
+    yield Stream("/tf", schema_of(FrameTransforms), _together(transforms))
+    for lane, times in lanes:
         if lane.take.joints:
             states = _joint_states(lane.take, times, len(arrangement.lanes))
             yield Stream(f"{home_of(lane.take, arrangement)}joint_states", schema_of(JointStates), states)
+
+
+def _together(lanes: Sequence[Iterable[Message]]) -> Iterator[Message]:
+    """A message for each time, with the latest transforms of every lane, each under its own timestamp.
+
+    After a seek a viewer has only the latest message of a topic. Protobuf messages end to end are one message.
+    """
+    latest = [b""] * len(lanes)
+    numbered = (zip(messages, repeat(number)) for number, messages in enumerate(lanes))
+    for time, changes in groupby(heapq.merge(*numbered, key=lambda each: each[0][0]), lambda each: each[0][0]):
+        for (_, data), number in changes:
+            latest[number] = data
+        yield time, b"".join(latest)
 
 
 def _times(lane: Lane) -> np.ndarray:
