@@ -135,6 +135,68 @@ def test_only_the_kept_environments_leave_the_device(tmp_path):
     assert visible_shapes(out / "Animation_tk001.usd") == ["/World/envs/env_0/cube", "/World/envs/env_2/cube"]
 
 
+def ended_by(tmp_path, total, envs):
+    """The environments whose episodes `envs` ends."""
+    with simtake.record_arrays(["a"], tmp_path / "out", origins=ORIGINS[:total], usd=False) as recorder:
+        recorder.capture(0, POSITIONS[0, :total], WXYZS[0, :total])
+        recorder.end_episode(envs=envs, success=True)
+    with simtake.open(tmp_path / "out") as recording:
+        return [take.env for take in recording if take.success]
+
+
+MASKS = [np.array([0, 1, 1], kind) for kind in (bool, np.int64, np.uint8, np.float32)]
+
+
+@pytest.mark.parametrize("mask", [*MASKS, [0, 1, 1], MASKS[0][:, None]], ids=repr)
+def test_a_mask_of_any_type_is_a_mask_wherever_environments_are_chosen(tmp_path, mask):
+    with simtake.record_arrays(["a"], tmp_path / "all", origins=ORIGINS, usd=False) as recorder:
+        recorder.capture(0, POSITIONS[0], WXYZS[0])
+        recorder.event("fell", envs=mask)
+        recorder.end_episode(envs=mask, success=np.array([1, 0, 1]))
+        recorder.capture(1, POSITIONS[1], WXYZS[1])
+        recorder.discard_episode(envs=mask)
+    with simtake.open(tmp_path / "all") as recording:
+        found = [(take.env, len(take.times), len(take.events), take.success) for take in recording]
+        assert found == [(0, 2, 0, None), (1, 1, 1, False), (2, 1, 1, True)]
+        assert [take.env for take in recording.of_envs(mask)] == [1, 2]
+        simtake.export(recording, tmp_path / "some.hdf5", envs=mask)
+    for path in (tmp_path / "some.hdf5", record(tmp_path, envs=mask, usd=False)):
+        with simtake.open(path) as recording:
+            assert set(recording.envs()) == {1, 2}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("total", "envs", "ended"),
+    [
+        (3, np.array([0, 1]), [0, 1]),
+        (3, np.array([2, 0, 1]), [0, 1, 2]),
+        (3, np.zeros(3, int), []),
+        (2, [0, 1], [0, 1]),
+        (2, range(2), [0, 1]),
+        (2, np.argwhere([True, True]), [0, 1]),
+        (2, np.array([1, 1]), [0, 1]),
+        (2, np.array([0, 1], np.uint8), [1]),
+        (1, [0], [0]),
+        (1, np.int64(0), [0]),
+        (1, np.array([1]), [0]),
+        (1, False, []),
+    ],
+    ids=repr,
+)
+def test_numbers_are_told_from_masks(tmp_path, total, envs, ended):
+    assert ended_by(tmp_path, total, envs) == ended
+
+
+def test_an_array_that_could_be_either_ends_as_a_mask_and_chooses_as_numbers(tmp_path):
+    with pytest.warns(simtake.SimtakeWarning, match="read as a mask"):
+        assert ended_by(tmp_path, 2, np.array([0, 1])) == [1]
+    with simtake.record_arrays(["a"], tmp_path / "two", origins=ORIGINS[:2], envs=np.arange(2), usd=False) as recorder:
+        recorder.capture(0, POSITIONS[0, :2], WXYZS[0, :2])
+    with simtake.open(tmp_path / "two") as recording:
+        assert [take.env for take in recording.of_envs(np.arange(2))] == [0, 1]
+
+
 def test_mistakes_name_the_environment(tmp_path):
     broken = POSITIONS[1].copy()
     broken[2, 0, 1] = np.nan
@@ -148,6 +210,8 @@ def test_mistakes_name_the_environment(tmp_path):
             recorder.end_episode(envs=[3])
         with pytest.raises(SimtakeError, match="success has 3 values for 2 episodes"):
             recorder.end_episode(envs=[1, 2], success=[True] * 3)
+        with pytest.raises(SimtakeError, match="a mask of 3 0s and 1s"):
+            recorder.end_episode(envs=[0.0, 0.5, 1.0])
         recorder.end_episode(envs=[])
         recorder.discard_episode(envs=[1])
     with simtake.open(tmp_path / "out") as recording:

@@ -14,6 +14,7 @@ from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
+from simtake.core.environments import env_numbers, is_every_number, is_mask
 from simtake.core.errors import InputError, SimtakeWarning, warn
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.poses import XYZW_TO_WXYZ, Units
@@ -133,7 +134,7 @@ def record_arrays(
         stage: The scene, as USD, MJCF or URDF. With `origins`, one environment of it. It is copied into the folder.
         fps: The rate of the USD files. Every capture is kept, whatever it is.
         origins: (E, 3) places of environments that are stepped together and reset independently.
-        envs: Keep only the environments with these numbers.
+        envs: Keep only these environments, given as numbers or as a mask.
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
@@ -177,10 +178,13 @@ def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray
         raise InputError(f"origins must have shape (E, 3) (environments, xyz), not {places.shape}.")
     if not np.isfinite(places).all():
         raise InputError(f"The origin of environment {np.argwhere(~np.isfinite(places))[0, 0]} is not finite.")
-    kept = np.arange(len(places)) if envs is None else np.unique(to_host(envs, "envs"))
-    if not kept.size or kept.dtype.kind not in "iu" or kept[0] < 0 or kept[-1] >= len(places):
-        raise InputError(f"envs must be one or more numbers from 0 to {len(places) - 1}, not {kept.tolist()}.")
-    return Selection(len(places), kept.tolist()), places[kept]
+    total = len(places)
+    given = np.ones(total, bool) if envs is None else to_host(envs, "envs")
+    mask = is_mask(given, total) and not is_every_number(given, total)
+    kept = np.flatnonzero(given) if mask else np.unique(env_numbers(given, total))
+    if not kept.size:
+        raise InputError(f"envs must choose one or more of the {total} environments, but is {given.tolist()}.")
+    return Selection(total, kept.tolist()), places[kept]
 
 
 @contextmanager

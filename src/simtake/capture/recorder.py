@@ -2,22 +2,26 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
 from simtake.capture.devices import Selection, to_host
 from simtake.capture.engine import Engine
-from simtake.core.channels import is_action
+from simtake.core.channels import is_action, is_outcome
+from simtake.core.environments import env_numbers, is_every_number, is_mask
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.series import Interpolation
 from simtake.formats.journal.records import Kind
 from simtake.formats.session.model import SeriesKind
+from simtake.formats.steps import SLACK
 
 _ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
+_INTO_STEP = 5 * SLACK
+"""Seconds that put a sample within a step whose end is not known yet: past rounding, and less than any step lasts."""
 
 
 class Recorder:
@@ -31,7 +35,21 @@ class Recorder:
         self._engine = engine
         self._selection = selection
         self._paused = False
-        self._time: float | None = None  # Of the latest capture, even one that a pause passed over.
+        self._latest_time: float | None = None
+        self._has_acted = False  # Whether an action has been logged for the step that begins at that time.
+        self._step: tuple[float, Collection[str]] | None = None  # When the latest step ended, and what came with it.
+
+    @property
+    def _time(self) -> float | None:
+        """Of the latest capture, even one that a pause passed over."""
+        return self._latest_time
+
+    @_time.setter
+    def _time(self, time: float) -> None:
+        if time != self._latest_time:
+            self._latest_time, self._has_acted = time, False
+            if self._step and self._step[0] != time:
+                self._step = None
 
     @property
     def path(self) -> Path:
@@ -52,10 +70,20 @@ class Recorder:
         self._paused = False
 
     def log(self, name: str, value: Any, *, time: float | None = None) -> None:
-        """Add a sample to a channel: numbers, an array or text. By default its time is that of the latest capture."""
-        if not self._paused:
-            with self._engine:
-                self._add_sample("channels", name, value, self._stamp(time))
+        """Add a sample to a channel: numbers, an array or text. By default its time is that of the latest capture.
+
+        A reward or an end flag that is logged after an action, with no capture between them, is that action's: by
+        default it is timed just after it.
+        """
+        if self._paused:
+            return
+        stamp = self._stamp(time)
+        if time is None and self._has_acted and is_outcome(name):
+            stamp += _INTO_STEP
+        with self._engine:
+            self._add_sample("channels", name, value, stamp)
+        if is_action(name) and abs(stamp - self._stamp(None)) <= SLACK:
+            self._has_acted = True
 
     def set_property(
         self, path: str, value: Any, *, time: float | None = None, interpolation: Interpolation = "held"
@@ -84,7 +112,7 @@ class Recorder:
         Args:
             success: True, False or None for unknown. With environments, one for all, or one for each of `envs`, or
                 one for each environment when `envs` is a mask.
-            envs: Which environments to end, as numbers or as a mask; by default all.
+            envs: Which environments to end, as numbers or as a mask of 0s and 1s of any type; by default all.
             metadata: Stored with the episode, as JSON.
         """
         outcomes = self._outcomes(envs, success)
@@ -110,20 +138,12 @@ class Recorder:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, error: BaseException | None, *details: object) -> None:
-        if error is None or self._engine.journal.closed or (isinstance(error, SystemExit) and not error.code):
+        if self._engine.journal.closed or not is_failure(error):
             self.close()
             return
-        # The caller must see their own error, not one of ours that it led to. The episode is stored as cut short.
         with suppress(SimtakeError), self._engine:
             self._keep_last_state()
-        try:
-            self._engine.close()
-        except SimtakeError as problem:
-            error.add_note(f"To finish the recording afterwards, run `simtake recover` on {self.path}.")
-            if not isinstance(error, OSError):
-                warn(str(problem))
-        else:
-            error.add_note(f"The frames so far are in {self.path}.")
+        close_after(self._engine, error)
 
     def _pass_over(self, time: float) -> None:
         """A capture during a pause: it records nothing, but a reset that it shows still ends the episode."""
@@ -138,11 +158,21 @@ class Recorder:
     def _add_extras(
         self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, time: float, began: float
     ) -> None:
-        """What came with a capture at `time`. Actions belong to the moment when their step `began`."""
+        """What came with a capture at `time`. Actions belong to the moment when their step `began`.
+
+        A second capture at one time, as after a reset, ends no step: the step's action and outcomes are not repeated.
+        """
+        given: Collection[str] = ()
+        # With one environment, a new episode has a clock of its own, on which the same time is another moment.
+        if self._step and self._step[0] == time == self._time and (self._selection or self._engine.active[0]):
+            given = self._step[1]
         for name, value in (channels or {}).items():
-            self._add_sample("channels", name, value, began if is_action(name) else time)
+            if name not in given or not (is_action(name) or is_outcome(name)):
+                self._add_sample("channels", name, value, began if is_action(name) else time)
         for path, value in (properties or {}).items():
             self._add_sample("properties", path, value, time)
+        if began < time:
+            self._step = time, tuple(channels or ())
 
     def _add_sample(
         self, kind: SeriesKind, name: str, value: Any, time: float, interpolation: Interpolation = "held"
@@ -192,18 +222,27 @@ class Recorder:
             (outcome,) = _per_env(success, np.arange(1), 1, by_number=False)
             return {0: outcome}
         total = self._selection.total
-        chosen = np.arange(total) if envs is None else np.atleast_1d(to_host(envs, "envs"))
-        mask = chosen.dtype == bool and chosen.shape == (total,)
-        if mask:
-            chosen = np.flatnonzero(chosen)
-        elif chosen.size and (chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= total):
-            raise InputError(
-                f"envs must be numbers from 0 to {total - 1}, or a mask of {total}, not {chosen.tolist()}."
-            )
-        chosen = chosen.ravel().astype(int)
+        chosen, mask = (np.arange(total), False) if envs is None else _chosen(envs, total)
         outcomes = dict(zip(chosen.tolist(), _per_env(success, chosen, total, by_number=mask), strict=True))
         rows = self._selection.rows
         return {rows[env]: outcomes[env] for env in sorted(outcomes) if env in rows}
+
+
+def is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
+    """Whether an exception breaks a recording off. `sys.exit(0)` is an ordinary way to end."""
+    return error is not None and not (isinstance(error, SystemExit) and not error.code)
+
+
+def close_after(engine: Engine, error: BaseException) -> None:
+    """Finish a recording that `error` broke off. The caller must see that error, not one of ours that it led to."""
+    try:
+        engine.close()
+    except SimtakeError as problem:
+        error.add_note(f"To finish the recording afterwards, run `simtake recover` on {engine.folder}.")
+        if not isinstance(error, OSError):
+            warn(str(problem))
+    else:
+        error.add_note(f"The frames so far are in {engine.folder}.")
 
 
 def checked_time(time: Any) -> float:
@@ -225,6 +264,24 @@ def _is_text(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) > 0 and _is_text(value[0])
     return isinstance(value, str | Mapping)
+
+
+def _chosen(envs: Any, total: int) -> tuple[np.ndarray, bool]:
+    """The environments that `envs` names, and whether it is a mask.
+
+    Where it could be either, an array is a mask, as a simulator's done flags are, and a list or a range is numbers.
+    """
+    values = to_host(envs, "envs")
+    could_be_either = is_every_number(values, total)
+    is_flat_array = hasattr(envs, "shape") and values.ndim == 1
+    if not is_mask(np.atleast_1d(values), total) or (could_be_either and not is_flat_array):
+        return env_numbers(values, total), False
+    if could_be_either:
+        warn(
+            f"envs={values.tolist()} is read as a mask, with an entry for each environment. To name environments by "
+            "number, give a list. A mask of booleans does not get this warning."
+        )
+    return np.flatnonzero(values), True
 
 
 def _per_env(success: Any, chosen: np.ndarray, total: int, *, by_number: bool) -> list[bool | None]:

@@ -68,7 +68,8 @@ def export(
 
     options: dict[str, Any] = {
         **{"episode": episode, "fps": fps, "start": start, "end": end, "resample": resample, "target": target},
-        **{"envs": None if envs is None else numbers(envs, "--envs"), "overwrite": force, "success_only": success_only},
+        "envs": None if envs is None else sorted(set(numbers(envs, "--envs"))),  # With repeats, 0,1,1 is a mask.
+        **{"overwrite": force, "success_only": success_only},
         **{"state": names(state), "action": names(action), "task": task, "cameras": names(cameras)},
         **{"channels": names(channels), "camera": camera, "size": picture_size(size)},
         "quaternion_order": out_quaternion_order,

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simtake.core import checks, poses, progress
+from simtake.core.environments import wanted_envs
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
 from simtake.core.poses import Poses
@@ -246,9 +247,10 @@ class Recording(Sequence[Take]):
         return [take.env for take in self]
 
     def of_envs(self, envs: Iterable[int]) -> Sequence[Take]:
-        """The takes of some environments, in stored order. Each is made when it is asked for."""
-        wanted = set(envs)
-        places = [place for place, env in enumerate(self.envs()) if env in wanted]
+        """The takes of some environments (numbers or a mask), in stored order. Each is made when it is asked for."""
+        recorded = self.envs()
+        wanted = wanted_envs(envs, recorded)
+        places = [place for place, env in enumerate(recorded) if env in wanted]
         return LazyList(len(places), lambda index: self[places[index]])
 
     def place_of(self, number: int) -> int:

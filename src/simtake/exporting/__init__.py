@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from simtake.core.confinement import refuse_withheld
+from simtake.core.environments import wanted_envs
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.shelving import facts_of, selected, shelved
@@ -72,7 +73,7 @@ def export(
         start: Seconds from the beginning. The export starts there, at time 0.
         end: Seconds from the beginning.
         resample: Interpolate poses and joints onto whole frames.
-        envs: Only these environments.
+        envs: Only these environments, as numbers or as a mask.
         format: Instead of the extension's. A `.usd` file can be `usda` (text) or `usdc` (binary, the default), and a
             `.hdf5` file `isaaclab` or `robomimic` demonstrations. `lerobot` is a dataset.
         target: `blender` adds materials, lights and a camera, resamples, and works around what Blender's importer
@@ -169,7 +170,8 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
         raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
     takes = shelved(takes)
     if envs is not None:
-        wanted, present = set(map(int, envs)), {each.env for each in facts_of(takes) if each.env is not None}
+        present = {each.env for each in facts_of(takes) if each.env is not None}
+        wanted = wanted_envs(envs, present)
         if wanted and not present:
             raise InputError(
                 "envs= (--envs) chooses among environments that were recorded apart, as with origins= or a vector "
