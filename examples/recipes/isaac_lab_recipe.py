@@ -7,6 +7,7 @@ may be imported before Kit has started, so most imports here are inside function
 import argparse
 import re
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 HOME = "/World/envs/env_0"
@@ -44,6 +45,22 @@ def body_poses(assets, origins):
     return {"positions": gathered("body_link_pos_w") - origins[:, None], order: gathered("body_link_quat_w")}
 
 
+@contextmanager
+def before_resets(env, read):
+    """Yield a list that gets `read()` whenever environments are about to be reset, which happens inside `step`."""
+    seen, reset = [], getattr(env, "_reset_idx", None)
+
+    def read_and_reset(*arguments, **options):
+        seen.append(read())
+        return reset(*arguments, **options)
+
+    env._reset_idx = read_and_reset
+    try:
+        yield seen
+    finally:
+        env._reset_idx = reset
+
+
 def record(env, policy, out, steps=600, most_envs=16):
     """Run `policy(observations) -> actions` in an unwrapped environment, and record its first `most_envs`."""
     import simtake
@@ -56,15 +73,21 @@ def record(env, policy, out, steps=600, most_envs=16):
         save_environment(scene.stage, stage := Path(folder, "environment.usd"))
         kept = list(range(min(most_envs, env.num_envs)))
         recorder = simtake.record_arrays(paths, out, stage=stage, origins=origins, envs=kept, fps=1 / env.step_dt)
-    with recorder:
-        for step in range(steps):
-            recorder.capture(step * env.step_dt, **body_poses(assets, origins))
-            actions = policy(observations)
-            recorder.log("actions", actions)
+    with recorder, before_resets(env, lambda: body_poses(assets, origins)) as terminal_poses:
+        recorder.capture(0.0, **body_poses(assets, origins))
+        for step in range(1, steps + 1):
+            actions, time = policy(observations), step * env.step_dt
+            recorder.log("actions", actions)  # Before the step, which may clip them in place.
             observations, rewards, terminated, truncated, _ = env.step(actions)
-            recorder.log("reward", rewards)
-            if (done := terminated | truncated).any():  # `step` has reset them, so the next capture is a new episode.
+            for name, values in {"reward": rewards, "terminated": terminated, "truncated": truncated}.items():
+                recorder.log(name, values, time=time)
+            if (done := terminated | truncated)[kept].any():
+                if terminal_poses:
+                    recorder.capture(time, **terminal_poses[0])
                 recorder.end_episode(envs=done)
+            terminal_poses.clear()
+            recorder.capture(time, **body_poses(assets, origins))  # For those that were reset, a new episode's first.
+        recorder.discard_episode(envs=done)  # The episodes that no step followed.
 
 
 def main():
