@@ -225,6 +225,41 @@ def test_steps_after_the_end_are_not_dropped_in_silence(tmp_path):
             env.step(np.ones(2))
 
 
+@pytest.mark.parametrize("outer", [lambda env: env, gymnasium.Wrapper], ids=["alone", "wrapped"])
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), ValueError(), SystemExit(1), SystemExit(0)], ids=repr)
+def test_an_exception_cuts_the_episode_under_way_short(tmp_path, outer, error):
+    with pytest.raises(type(error)), outer(RecordEpisodes(make(), tmp_path)) as env:
+        play(env, 6)
+        raise error
+    with simtake.open(tmp_path) as recording:
+        assert [(len(take.times), take.complete) for take in recording] == [(5, True), (3, error.args == (0,))]
+
+
+def test_an_exception_cuts_every_environment_short(tmp_path):
+    with pytest.raises(KeyboardInterrupt), RecordEpisodes(gymnasium.vector.SyncVectorEnv([make] * 2), tmp_path) as env:
+        env.reset(seed=0)
+        env.step(np.ones((2, 2)))
+        raise KeyboardInterrupt
+    with simtake.open(tmp_path) as recording:
+        assert [(len(take.times), take.complete) for take in recording] == [(2, False)] * 2
+
+
+@pytest.mark.parametrize(("then", "complete"), [("close", False), ("reset", False), ("step", True)])
+def test_a_step_that_raised_cuts_its_episode_short_unless_it_goes_on(tmp_path, then, complete):
+    def interrupt_at_zero(action):
+        if not action.any():
+            raise KeyboardInterrupt
+        return action
+
+    with RecordEpisodes(wrappers.TransformAction(make(), interrupt_at_zero, None), tmp_path) as env:
+        play(env, 2)
+        with pytest.raises(KeyboardInterrupt):
+            env.step(np.zeros(2, np.float32))
+        getattr(env, then)(*[np.ones(2, np.float32)] * (then == "step"))
+    with simtake.open(tmp_path) as (take,):
+        assert (len(take.times), take.complete) == (3 + complete, complete)
+
+
 _KILLED = """
 import sys, gymnasium, numpy as np
 from simtake.gym import RecordEpisodes

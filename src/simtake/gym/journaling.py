@@ -40,6 +40,7 @@ class EpisodeLog:
         form: None until the episode has begun.
         steps: How many of `timestep` have passed since `start`.
         time: That of the latest step that was queued.
+        broken_off: Whether the environment raised in its latest step, so that ending now cuts the episode short.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class EpisodeLog:
         self.success: bool | None = None
         self.time = self.start = self.timestep = 0.0
         self.steps = 0
+        self.broken_off = False
 
     def begin(self, start: float, form: Form, values: list[np.ndarray], report: Report) -> None:
         """Queue the beginning and the first state. `values` are those of the first step."""
@@ -94,6 +96,7 @@ class EpisodeLog:
 
     def end(self, *, complete: bool = True) -> None:
         if self.form:
+            complete = complete and not self.broken_off
             at, success = (f'"{timestamp()}"', _JSON[self.success]) if complete else ("null", "null")
             document = f'{{"rows": [{self.row}], "success": [{success}], "at": {at}, "began": ["{self._began}"]'
             self.journal.add_encoded(Kind.END, f'{document}, "discard": false}}'.encode())

@@ -1,6 +1,7 @@
 """`RecordEpisodes`: one recording of a Gymnasium environment, single or vector."""
 
 import secrets
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from gymnasium import Wrapper
 from gymnasium.vector import VectorWrapper
 
 from simtake.capture.engine import new_engine
+from simtake.capture.recorder import close_after, is_failure
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
 from simtake.gym import tap
@@ -31,7 +33,8 @@ class RecordEpisodes(EitherWrapper):
     """Records a MuJoCo environment, single or vector, without changing what it does. `close` finishes the folder.
 
     An episode has N actions and N+1 states, and the channels `observation`, `actions`, `reward`, `terminated` and
-    `truncated`, as this wrapper sees them. A step is safe once it returns.
+    `truncated`, as this wrapper sees them. A step is safe once it returns. An episode that an exception or Ctrl+C
+    breaks off is stored as cut short.
 
     Args:
         out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
@@ -83,16 +86,27 @@ class RecordEpisodes(EitherWrapper):
         return self._engine.folder
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
-        with self._engine:
-            observation, info = self.env.reset(seed=seed, options=options)
-            reports = self._reports()
-            self._start_episodes(reports, observation, info)
-            self._preview.show(reports)
+        logs = self._logs.copy()
+        try:
+            with self._engine:
+                observation, info = self.env.reset(seed=seed, options=options)
+                reports = self._reports()
+                self._start_episodes(reports, observation, info)
+                self._preview.show(reports)
+        except BaseException:
+            if logs != self._logs:
+                self._cut_short(logs)
+            raise
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         actions = [leaf.pick(action).copy() for leaf in self._actions]  # An environment may clip them in place.
-        return self._recorded(actions, self.env.step(action))
+        try:
+            result = self.env.step(action)
+        except BaseException:
+            self._break_off()
+            raise
+        return self._recorded(actions, result)
 
     def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
         logs, self._clock = self._logs.copy(), self._reached
@@ -110,9 +124,18 @@ class RecordEpisodes(EitherWrapper):
         return result
 
     def close(self, **options: Any) -> None:
-        """End the episodes under way, finish the folder, and close the environment."""
+        """End the episodes under way, finish the folder, and close the environment.
+
+        If an exception is on its way, as in a `with` block or a `finally`, they are stored as cut short.
+        """
+        error = sys.exception()  # An outer wrapper's `__exit__` passes nothing on: it only calls this.
         try:
-            if not self._engine.journal.closed:
+            if self._engine.journal.closed:
+                return
+            if is_failure(error):
+                self._cut_short(self._logs)
+                close_after(self._engine, error)
+            else:
                 self._finish()
         finally:
             self.env.close(**options)
@@ -160,7 +183,7 @@ class RecordEpisodes(EitherWrapper):
                 self._forms[key] = Form(self._observations + self._actions, values)
             log.begin(self._clock, self._forms[key], values, report)
         log.step(report.marks, report.timestep, values, *outcome)
-        log.success = success_in(info, row)
+        log.success, log.broken_off = success_in(info, row), False
         if self._vector:
             self._reached = max(self._reached, log.time)
         if outcome[1] or outcome[2]:
@@ -175,8 +198,13 @@ class RecordEpisodes(EitherWrapper):
             log.end()
             self._logs[number] = None
 
+    def _break_off(self) -> None:
+        """The environment raised. The caller may catch that and step on, or else reset or close."""
+        for log in filter(None, self._logs):
+            log.broken_off = True
+
     def _cut_short(self, logs: list[EpisodeLog | None]) -> None:
-        """A step is missing from the journal, so these episodes cannot go on."""
+        """End episodes that cannot go on, as when a step is missing from the journal."""
         self._logs = [None] * len(logs)
         if not self._engine.journal.closed:
             with suppress(SimtakeError), self._engine:
@@ -191,14 +219,18 @@ class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         log = self._logs[0]
-        if log is None or log.form is None or type(action) is not np.ndarray:
+        if log is None or log.form is None or log.broken_off or type(action) is not np.ndarray:
             return super().step(action)
         if log.form is not self._form:
             self._prepare(log.form)
         if (action.dtype, action.shape) != self._action:
             return super().step(action)
         given = action.tobytes()
-        result = self.env.step(action)
+        try:
+            result = self.env.step(action)
+        except BaseException:
+            self._break_off()
+            raise
         try:
             done = monotonic() < self._preview.due and self._shortcut(log, given, result)
         except BaseException:
