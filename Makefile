@@ -74,7 +74,12 @@ $(VENV)/installed: pyproject.toml constraints.txt studio/package.json
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
+# LeRobot needs Python 3.12 or newer. LEROBOT_PYTHON names one that is not on PATH.
+if_recent = $(shell $(1) -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && echo $(1))
+LEROBOT_PYTHON ?= $(firstword $(foreach each,$(PYTHON) python3.12 python3.13 python3.14,$(call if_recent,$(each))))
+.venv-lerobot/installed: OWN_PYTHON = $(or $(LEROBOT_PYTHON),$(error LeRobot needs Python 3.12 or newer: set LEROBOT_PYTHON))
+
 .venv-%/installed: checks/%.txt pyproject.toml
-	$(PYTHON) -m venv $(@D)
+	$(or $(OWN_PYTHON),$(PYTHON)) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --editable . pytest --requirement $<
 	touch $@

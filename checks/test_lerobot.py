@@ -10,9 +10,13 @@ import mujoco
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from lerobot.configs import FeatureType, NormalizationMode
+from lerobot.configs.video import RGBEncoderConfig
 from lerobot.datasets import compute_stats, dataset_tools
 from lerobot.datasets.lerobot_dataset import LeRobotDataset
-from lerobot.datasets.utils import dataset_to_policy_features
+from lerobot.processor import NormalizerProcessorStep, batch_to_transition
+from lerobot.utils.feature_utils import dataset_to_policy_features
 from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
@@ -100,26 +104,70 @@ def test_windows_of_time_stop_at_each_episodes_ends(root, source):
         assert_shows(item[FRONT][0], number, len(frames) - 3)
 
 
+def assert_lerobots_statistics(ours, values, key):
+    """For (N, D) numbers or (N, 3, H, W) pictures. LeRobot takes quantiles from a histogram of 5,000 bins."""
+    axes = (0, 2, 3) if key == FRONT else 0
+    theirs = compute_stats.get_feature_stats(values, axis=axes, keepdims=False)
+    assert ours.keys() == theirs.keys()
+    for name, expected in theirs.items():
+        tolerance = 1e-6 + np.ptp(values) / 5000 * name.startswith("q")
+        assert_allclose(np.ravel(ours[name]), expected, atol=tolerance, err_msg=f"{key} {name}")
+
+
 def test_statistics_agree_with_lerobots_own(root, source):
-    dataset, table, theirs = loaded(root), pd.read_parquet(root / "meta/episodes"), []
-    frames = pd.read_parquet(root / "data")
-    for number, own in frames.groupby("episode_index"):
-        columns = {key: np.stack(own[key]).astype(np.float64) for key in own}
-        stats = compute_stats.compute_episode_stats(columns, dataset.features)
-        # As floats: LeRobot squares the bytes of pictures, which overflows.
-        images = np.array([picture(number, step) for step in range(len(own))]).transpose(0, 3, 1, 2) / 255
-        colours = compute_stats.get_feature_stats(images, axis=(0, 2, 3), keepdims=True)
-        theirs.append(stats | {FRONT: {name: each if name == "count" else each[0] for name, each in colours.items()}})
-    overall = compute_stats.aggregate_stats(theirs)
-    assert overall.keys() == dataset.meta.stats.keys()
-    for key, stats in overall.items():
-        one_bin = float(np.max(stats["max"] - stats["min"])) / 5000
-        for name, expected in stats.items():
-            tolerance = 1e-6 + one_bin * name.startswith("q")
-            assert dataset.meta.stats[key][name].shape == expected.shape
-            assert_allclose(dataset.meta.stats[key][name], expected, atol=tolerance, err_msg=f"{key} {name}")
-            own = np.hstack([np.hstack(np.atleast_1d(each)) for each in table[f"stats/{key}/{name}"].iloc[-1]])
-            assert_allclose(own, theirs[-1][key][name].ravel(), atol=tolerance, err_msg=f"{key} {name}")
+    stats, last = loaded(root).meta.stats, pd.read_parquet(root / "meta/episodes").iloc[-1]
+    frames, count = pd.read_parquet(root / "data"), len(source[1][-1])
+    columns = {key: np.stack(frames[key]).astype(np.float64).reshape(len(frames), -1) for key in frames}
+    pictures = [picture(*each) for each in zip(frames["episode_index"], frames["frame_index"], strict=True)]
+    columns[FRONT] = np.transpose(pictures, (0, 3, 1, 2)) / 255
+    assert stats.keys() == columns.keys()
+    for key, values in columns.items():
+        assert_lerobots_statistics(stats[key], values, key)
+        own = {name: last[f"stats/{key}/{name}"] for name in stats[key]}
+        own = {name: [np.hstack(np.atleast_1d(each)) for each in value] for name, value in own.items()}
+        assert_lerobots_statistics(own, values[-count:], key)
+
+
+def test_lerobot_normalises_actions_towards_twenty_goals_to_about_one(tmp_path):
+    rng, times = np.random.default_rng(0), np.arange(51) / FPS
+    poses = np.zeros((51, 1, 3)), np.tile([1.0, 0, 0, 0], (51, 1, 1))
+    actions = [Series(times[:-1], rng.uniform(-1, 1, 2) + rng.normal(0, 0.005, (50, 2))) for _ in range(20)]
+    takes = [simtake.Take.from_arrays(["a"], times, *poses, channels={"actions": each}) for each in actions]
+    write_lerobot(takes, tmp_path / "goals")
+    dataset = loaded(tmp_path / "goals")
+    modes = {FeatureType.ACTION: NormalizationMode.QUANTILES}
+    normalise = NormalizerProcessorStep(dataset_to_policy_features(dataset.features), modes, dataset.meta.stats)
+    batch = {"action": torch.stack([item["action"] for item in dataset])}
+    normalised = normalise(batch_to_transition(batch))["action"].numpy()
+    assert_allclose([normalised.min(axis=0), normalised.max(axis=0)], [[-1, -1], [1, 1]], atol=0.05)
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("ours_first", [True, False])
+def test_it_merges_with_a_dataset_that_lerobot_recorded(root, source, tmp_path, ours_first, streaming):
+    names = {"observation.state": ["lift", "twist"], "action": ["lift", "twist"]}
+    features = {key: {"dtype": "float32", "shape": (2,), "names": each} for key, each in names.items()} | {
+        FRONT: {"dtype": "video", "shape": (48, 64, 3), "names": ["height", "width", "channels"]},
+        "next.reward": {"dtype": "float32", "shape": (1,), "names": None},
+        "next.success": {"dtype": "bool", "shape": (1,), "names": None},
+    }
+    encoding = {"rgb_encoder": RGBEncoderConfig(vcodec="h264", crf=20), "streaming_encoding": streaming}
+    theirs = LeRobotDataset.create("local/theirs", FPS, features, tmp_path / "theirs", **encoding)
+    for number, frames in enumerate(source[1][:3]):
+        for step, frame in enumerate(frames):
+            more = {FRONT: picture(number, step), "next.success": np.array([False]), "task": "Theirs"}
+            theirs.add_frame({key: np.atleast_1d(value) for key, value in frame.items()} | more)
+        theirs.save_episode()
+    theirs.finalize()
+    order = slice(None, None, 1 if ours_first else -1)
+    dataset_tools.merge_datasets([loaded(root), loaded(tmp_path / "theirs")][order], "local/both", tmp_path / "both")
+    merged, numbers = loaded(tmp_path / "both"), np.concatenate([np.arange(EPISODES), np.arange(3)][order])
+    steps = [(number, step) for number in numbers for step in range(len(source[1][number]))]
+    assert len(merged) == len(steps)
+    for index, (number, step) in enumerate(steps):
+        item = merged[index]
+        assert_array_equal(item["action"], source[1][number][step]["action"])
+        assert_shows(item[FRONT], number, step)
 
 
 def test_lerobots_tools_edit_and_merge_it(root, source, tmp_path):

@@ -1,8 +1,10 @@
 """Datasets read back with PyArrow and PyAV. `checks/test_lerobot.py` does that with LeRobot itself."""
 
 import json
+import shutil
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 
 import av
@@ -18,6 +20,7 @@ from simtake.core.errors import InputError, OutputExistsError, SimtakeError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.lerobot import Limits, write_lerobot
+from simtake.formats.lerobot.statistics import ColumnStore
 from simtake.parallel import Workers
 
 from support import contents
@@ -27,6 +30,7 @@ ARM = """<mujoco><worldbody><light pos="0 -2 2"/><camera name="side" pos="0 -1.5
 <body name="hand" pos=".3 0 0"><joint name="arm_twist" damping="1"/><geom size=".02"/></body></body></worldbody>
 <actuator><motor name="lift" joint="arm_lift"/><motor name="twist" joint="arm_twist"/></actuator></mujoco>"""
 FRONT = "observation.images.front"
+QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
 def recorded(folder, episodes=1, captures=20, steps=10, **options):
@@ -79,6 +83,14 @@ def pictures(folder, key, number):
         frames = {round(frame.time, 4): frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)}
     times = row[f"videos/{key}/from_timestamp"] + np.arange(row["length"]) / info["fps"]
     return np.array([frames[round(time, 4)] for time in times])
+
+
+def assert_statistics(stats, values):
+    """Against NumPy's, for (N, D) values."""
+    for name in ("min", "max", "mean", "std"):
+        assert_allclose(np.ravel(stats[name]), getattr(values, name)(axis=0), err_msg=name)
+    for name, share in QUANTILES.items():
+        assert_array_equal(np.ravel(stats[name]), np.quantile(values, share, 0, method="inverted_cdf"), err_msg=name)
 
 
 @pytest.fixture
@@ -166,20 +178,67 @@ def test_many_episodes_are_listed_in_order_across_files(out):
     assert table["meta/episodes/file_index"][-1] == len(list((out / "meta/episodes").rglob("*.parquet"))) - 1 > 0
 
 
-def test_statistics_are_those_of_the_frames(out):
-    rng = np.random.default_rng(1)
-    images = [rng.integers(0, 200, (steps + 1, 16, 16, 3), np.uint8) + np.uint8([0, 20, 50]) for steps in (9, 30)]
+def test_statistics_are_those_of_all_frames_and_all_pixels(out):
+    rng, shapes = np.random.default_rng(1), [(10, 16, 300, 3), (131, 16, 300, 3)]
+    images = [rng.integers(100 * n, 100 * n + 90, shapes[n], np.uint8) + np.uint8([0, 20, 50]) for n in range(2)]
     write_lerobot([episode(number, len(each) - 1, front=each) for number, each in enumerate(images)], out)
-    actions, pixels = np.array(rows(out)["action"]), np.concatenate([each[:-1] for each in images]).reshape(-1, 3) / 255
+    frames = {key: np.array(values, float).reshape(139, 1, -1) for key, values in rows(out).items()}
+    frames[FRONT] = np.concatenate([each[:-1] for each in images]).reshape(139, -1, 3) / 255
     stats, table = meta(out, "stats"), rows(out, "meta/episodes")
-    for key, values in (("action", actions), (FRONT, pixels)):
-        assert stats[key]["count"] == [39]
-        for name in ("min", "max", "mean", "std"):
-            assert_allclose(np.ravel(stats[key][name]), getattr(values, name)(axis=0))
+    assert stats.keys() == frames.keys()
+    for key, values in frames.items():
+        first = {name: table[f"stats/{key}/{name}"][0] for name in stats[key]}
+        assert (stats[key]["count"], first["count"]) == ([139], [9])
+        assert_statistics(stats[key], np.concatenate(values))
+        assert_statistics(first, np.concatenate(values[:9]))
     assert np.shape(stats[FRONT]["q50"]) == (3, 1, 1)
-    assert_allclose(table["stats/action/q90"][1], np.quantile(actions[9:], 0.9, 0, method="inverted_cdf"))
-    assert_allclose(np.ravel(table[f"stats/{FRONT}/q10"][0]), np.quantile(pixels[:2304], 0.1, 0, method="inverted_cdf"))
-    assert_allclose(stats["action"]["q50"], np.average(table["stats/action/q50"], 0, [9, 30]))
+
+
+def test_actions_towards_twenty_goals_are_normalised_to_about_one(out):
+    rng, takes = np.random.default_rng(2), [episode(number, 30) for number in range(20)]
+    goals = [rng.uniform(-1, 1, 2) + rng.normal(0, 0.01, (30, 2)) for _ in takes]
+    times = takes[0].channels["actions"].times
+    takes = [replace(take, channels={"actions": Series(times, goal)}) for take, goal in zip(takes, goals, strict=True)]
+    write_lerobot(takes, out)
+    low, high = (np.array(meta(out, "stats")["action"][name]) for name in ("q01", "q99"))
+    normalised = 2 * (np.concatenate(goals) - low) / (high - low) - 1
+    assert_allclose([normalised.min(axis=0), normalised.max(axis=0)], [[-1, -1], [1, 1]], atol=0.05)
+
+
+def test_overall_statistics_need_less_memory_than_the_frames(tmp_path):
+    values = np.random.default_rng(3).random((100_000, 100), np.float32)
+    with (tmp_path / "scratch").open("w+b") as scratch:
+        tracemalloc.start()
+        store = ColumnStore(scratch)
+        for each in np.array_split(values, 77):
+            store.add(each.copy())
+        stats, peak = store.statistics(), tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < values.nbytes / 2
+    assert stats.pop("count") == [100_000]
+    assert_statistics({name: each[::33] for name, each in stats.items()}, values[:, ::33].astype(float))
+
+
+def test_statistics_of_flags_and_indices_are_floats_as_lerobots_are(out):
+    write_lerobot([episode(done=[False] * 5 + [True])], out)
+    (file,) = (out / "meta/episodes").rglob("*.parquet")
+    types = {field.name: field.type.value_type for field in pq.read_schema(file) if field.name.startswith("stats/")}
+    assert {"stats/next.done/max", "stats/index/min"} < types.keys()
+    assert types == {name: pa.int64() if name.endswith("/count") else pa.float64() for name in types}
+    assert repr(meta(out, "stats")["next.done"]["max"]) == "[1.0]"
+
+
+def test_a_video_can_be_joined_to_one_encoded_as_lerobot_does(tmp_path, out):
+    write_lerobot([episode(front=greys(0))], out)
+    with av.open(str(tmp_path / "theirs.mp4"), "w") as file:
+        stream = file.add_stream("h264", 10, options={"g": "2", "crf": "30"}, width=48, height=32)
+        for picture in [*greys(0, 6), None]:
+            file.mux(stream.encode(None if picture is None else av.VideoFrame.from_ndarray(picture, "rgb24")))
+    shutil.copy(*out.rglob("*.mp4"), tmp_path / "ours.mp4")
+    (tmp_path / "list").write_text("file ours.mp4\nfile theirs.mp4\nfile ours.mp4\n")
+    with av.open(str(tmp_path / "list"), format="concat") as file:
+        times = [float(packet.dts * packet.time_base) for packet in file.demux() if packet.size]
+    assert_allclose(np.diff(times), [0.1] * 17)
 
 
 def test_outcomes_belong_to_the_action_that_led_to_them(out):

@@ -49,7 +49,8 @@ class VideoWriter:
         self._step = 1 / rate
         options = {"crf": str(quality), "preset": "veryfast"}
         if keyframe_interval is not None:
-            options |= {"g": str(keyframe_interval), "bf": "0"}
+            # B-frames stay on, as in LeRobot's videos: they delay decoding, and files of unlike delay cannot be joined.
+            options["g"] = str(keyframe_interval)
         with self._writing():
             self._file = self._av.open(str(self._path), "w", format="mp4", options={"movflags": "+faststart"})
             self._stream = self._file.add_stream("libx264", rate=rate, options=options)

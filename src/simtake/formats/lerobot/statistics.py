@@ -1,43 +1,91 @@
-"""The statistics that LeRobot normalises with, by its definitions."""
+"""The statistics that LeRobot normalises with, of an episode or of a whole dataset.
 
-from collections.abc import Mapping
+As in LeRobot, a quantile is the least value with that share of all values at or below it. All but `count` are floats,
+whatever the feature's type: LeRobot cannot merge tables of episodes whose columns differ in type.
+"""
+
+import os
+from typing import IO
 
 import numpy as np
+from PIL import Image
+
+from simtake.formats.lerobot.layout import MEGABYTE
 
 Statistics = dict[str, np.ndarray]
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
 _LEVELS = np.arange(256) / 255
+_BLOCK_BYTES = 4 * MEGABYTE
 
 
-def of_column(values: np.ndarray) -> Statistics:
-    """Of one episode's (N,) or (N, D) values. A quantile is the least value with that share at or below it."""
-    rows = values.reshape(len(values), -1)
-    exact = rows.astype(np.float64)
-    ranks = np.ceil(np.array(list(QUANTILES.values())) * len(rows)).astype(int) - 1
-    moments = {"mean": exact.mean(axis=0), "std": exact.std(axis=0), "count": np.array([len(rows)])}
-    bounds = exact if rows.dtype.kind == "f" else rows
-    quantiles = dict(zip(QUANTILES, np.sort(exact, axis=0)[ranks], strict=True))
-    return {"min": bounds.min(axis=0), "max": bounds.max(axis=0), **moments, **quantiles}
+def of_values(values: np.ndarray) -> Statistics:
+    """The statistics of (N,) or (N, D) values. Each is (D,), and `count` is (1,)."""
+    rows = values.reshape(len(values), -1).astype(np.float64)
+    found = {"min": rows.min(axis=0), "max": rows.max(axis=0), "mean": rows.mean(axis=0), "std": rows.std(axis=0)}
+    quantiles = np.quantile(rows, list(QUANTILES.values()), axis=0, method="inverted_cdf", overwrite_input=True)
+    return found | {"count": np.array([len(rows)])} | dict(zip(QUANTILES, quantiles, strict=True))
 
 
-class Colours:
-    """Counts the levels of red, green and blue in the pictures and pixels of an episode that LeRobot would sample."""
+class ColumnStore:
+    """Every frame of one numeric feature, in a scratch file from which one column at a time is read.
 
-    def __init__(self, frames: int) -> None:
-        count = max(min(frames, 100), min(int(frames**0.75), 10_000))
-        self._sampled = set(np.linspace(0, frames - 1, count).round().astype(int).tolist())
-        self._counts = np.zeros((3, 256), np.int64)
+    Quantiles of a dataset cannot be worked out from those of its episodes, and its frames may not fit in memory.
+    """
 
-    def add(self, frame: int, rgb: np.ndarray) -> None:
-        """Offer the episode's picture of that number."""
-        if frame in self._sampled:
-            side = max(rgb.shape[:2])
-            stride = 1 if side < 300 else side // 150
-            self._counts += [np.bincount(rgb[::stride, ::stride, each].ravel(), minlength=256) for each in range(3)]
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._waiting: list[np.ndarray] = []
+        self._waiting_bytes = 0
+        self._blocks: list[tuple[int, int]] = []  # The offset of each block, and the bytes in one of its columns.
+
+    def add(self, values: np.ndarray) -> None:
+        """Append an episode's (N,) or (N, D) values. D and the type are the same in every episode."""
+        if self._waiting_bytes >= _BLOCK_BYTES:
+            self._write_block()
+        self._waiting.append(values.reshape(len(values), -1))
+        self._waiting_bytes += values.nbytes
 
     def statistics(self) -> Statistics:
-        """Each is (3, 1, 1), from 0 to 1."""
+        """The statistics of all frames, as `of_values` gives them."""
+        latest = np.concatenate(self._waiting)
+        columns = [of_values(self._column(number, tail)) for number, tail in enumerate(latest.T)]
+        joined = {name: np.concatenate([column[name] for column in columns]) for name in columns[0]}
+        return joined | {"count": columns[0]["count"]}
+
+    def _write_block(self) -> None:
+        columns = np.concatenate(self._waiting).T
+        self._blocks.append((self._scratch.seek(0, os.SEEK_END), columns[0].nbytes))
+        self._scratch.write(columns.tobytes())
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _column(self, number: int, tail: np.ndarray) -> np.ndarray:
+        parts = []
+        for offset, size in self._blocks:
+            self._scratch.seek(offset + number * size)
+            parts.append(np.frombuffer(self._scratch.read(size), tail.dtype))
+        return np.concatenate([*parts, tail])
+
+
+class ColourHistogram:
+    """How often each level of red, green and blue occurs in some pictures."""
+
+    def __init__(self) -> None:
+        self._counts = np.zeros((3, 256), np.int64)
+        self._pictures = 0
+
+    def add(self, rgb: np.ndarray) -> None:
+        """Count the pixels of an (H, W, 3) picture of bytes."""
+        self._counts += np.reshape(Image.fromarray(rgb).histogram(), (3, 256))
+        self._pictures += 1
+
+    def update(self, other: "ColourHistogram") -> None:
+        """Count the pictures of another histogram too."""
+        self._counts += other._counts
+        self._pictures += other._pictures
+
+    def statistics(self) -> Statistics:
+        """Each is (3, 1, 1), from 0 to 1, and `count` is the number of pictures."""
         running = self._counts.cumsum(axis=1)
         total = running[0, -1]
         mean = self._counts @ _LEVELS / total
@@ -48,15 +96,4 @@ class Colours:
 
         found = {"min": level(1), "max": level(total), "mean": mean, "std": spread}
         found |= {name: level(share * total) for name, share in QUANTILES.items()}
-        return {name: each.reshape(3, 1, 1) for name, each in found.items()} | {"count": np.array([len(self._sampled)])}
-
-
-def combined(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> Statistics:
-    """Of two sets of frames together. As in LeRobot, a quantile is only the weighted mean of theirs."""
-    count = first["count"] + second["count"]
-    share = float(second["count"][0] / count[0])
-    means = {name: first[name] + share * (second[name] - first[name]) for name in ("mean", *QUANTILES)}
-    within = (1 - share) * first["std"] ** 2 + share * second["std"] ** 2
-    between = share * (1 - share) * (second["mean"] - first["mean"]) ** 2
-    bounds = {"min": np.minimum(first["min"], second["min"]), "max": np.maximum(first["max"], second["max"])}
-    return {**bounds, **means, "std": np.sqrt(within + between), "count": count}
+        return {name: each.reshape(3, 1, 1) for name, each in found.items()} | {"count": np.array([self._pictures])}

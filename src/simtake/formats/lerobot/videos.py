@@ -10,7 +10,7 @@ import numpy as np
 from simtake.core.extras import require
 from simtake.formats.lerobot.cameras import Camera
 from simtake.formats.lerobot.layout import MEGABYTE, VIDEOS, Limits, Numbering
-from simtake.formats.lerobot.statistics import Colours, Statistics
+from simtake.formats.lerobot.statistics import ColourHistogram, Statistics
 from simtake.render.video import VideoWriter
 
 _KEYFRAME_INTERVAL = 2
@@ -18,22 +18,24 @@ _KEYFRAME_INTERVAL = 2
 
 
 class Videos:
-    """The files of one video feature."""
+    """The files of one video feature. `colours` counts all its pictures, before compression."""
 
     def __init__(self, root: Path, camera: Camera, fps: int, limits: Limits) -> None:
         require("av", "lerobot", "Writing a LeRobot dataset's videos")
         self._camera, self._fps, self._limits, self._prefix = camera, fps, limits, f"videos/{camera.key}"
         self._files = Numbering(root, VIDEOS.replace("{video_key}", camera.key), self._prefix, limits)
+        self.colours = ColourHistogram()
         self._open = ExitStack()
         self._writer: VideoWriter | None = None
 
     def add(self, pictures: Iterable[np.ndarray], frames: int) -> tuple[dict[str, Any], Statistics]:
         """Append an episode. Returns where it is, and the statistics of its pictures before compression."""
-        writer, colours = self._with_room(frames), Colours(frames)
+        writer, colours = self._with_room(frames), ColourHistogram()
         first = writer.frames
-        for frame, picture in enumerate(pictures):
+        for picture in pictures:
             writer.add(picture)
-            colours.add(frame, picture)
+            colours.add(picture)
+        self.colours.update(colours)
         span = {"from": first, "to": writer.frames}
         times = {f"{self._prefix}/{end}_timestamp": frame / self._fps for end, frame in span.items()}
         return {**self._files.place, **times}, colours.statistics()

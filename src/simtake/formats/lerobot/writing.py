@@ -1,6 +1,8 @@
 """Takes into a dataset, an episode at a time."""
 
 import json
+import tempfile
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -11,10 +13,11 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.files import PathLike
 from simtake.core.take import Take
-from simtake.formats.lerobot import layout, statistics, tables
+from simtake.formats.lerobot import layout, tables
 from simtake.formats.lerobot.cameras import Pictures
 from simtake.formats.lerobot.layout import Limits, Numbering
 from simtake.formats.lerobot.planning import Choices, Episode, Plan
+from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
 from simtake.formats.lerobot.videos import Videos
 from simtake.render.sizes import Size, checked_size
 
@@ -58,7 +61,8 @@ def write_lerobot(
                 dataset.add(episode)
                 advance(1)
             dataset.episodes.flush()
-        dataset.describe(robot if isinstance(robot, str) else None)
+            overall = dataset.statistics()
+        dataset.describe(robot if isinstance(robot, str) else None, overall)
     return plan.warnings + [warning for pictures in dataset.pictures.values() for warning in pictures.warnings]
 
 
@@ -79,7 +83,9 @@ class _Dataset:
         self.pictures = {each.key: stack.enter_context(closing(Pictures(each))) for each in cameras}
         self._features: dict[str, Any] = {}
         self._tasks: dict[str, int] = {}
-        self._statistics: dict[str, statistics.Statistics] = {}
+        self._columns: dict[str, ColumnStore] = defaultdict(
+            lambda: ColumnStore(stack.enter_context(tempfile.TemporaryFile(dir=root)))  # noqa: SIM115
+        )
         self._count = self._frames = 0
 
     def add(self, episode: Episode) -> None:
@@ -89,18 +95,24 @@ class _Dataset:
         row |= {"length": length, **self._data.reserve(length)}
         row |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + length}
         self._data.add(tables.frame_table(columns))
-        own = {key: statistics.of_column(values) for key, values in columns.items()}
+        for key, values in columns.items():
+            self._columns[key].add(values)
+        own = {key: of_values(values) for key, values in columns.items()}
         for key, videos in self._videos.items():
             place, own[key] = videos.add(self.pictures[key].of(episode.take, episode.steps), length)
             row |= place
         for key, found in own.items():
             row |= {f"stats/{key}/{name}": value.tolist() for name, value in found.items()}
-            self._statistics[key] = statistics.combined(self._statistics[key], found) if self._count else found
         self.episodes.add(row)
         self._features = self._features or {key: self._feature(key, values) for key, values in columns.items()}
         self._count, self._frames = self._count + 1, self._frames + length
 
-    def describe(self, robot: str | None) -> None:
+    def statistics(self) -> dict[str, Statistics]:
+        """The statistics of each feature, over all frames."""
+        numeric = {key: store.statistics() for key, store in self._columns.items()}
+        return numeric | {key: videos.colours.statistics() for key, videos in self._videos.items()}
+
+    def describe(self, robot: str | None, overall: Mapping[str, Statistics]) -> None:
         """Write what remains. `info.json` is last: without it, nothing takes the folder for a dataset."""
         tables.write_tasks(self._tasks, self._root / layout.TASKS)
         info = {
@@ -118,7 +130,7 @@ class _Dataset:
             "video_path": layout.VIDEOS if self._videos else None,
             "features": {key: videos.feature() for key, videos in self._videos.items()} | self._features,
         }
-        for name, content in ((layout.STATS, self._statistics), (layout.INFO, info)):
+        for name, content in ((layout.STATS, overall), (layout.INFO, info)):
             (self._root / name).write_text(json.dumps(content, indent=4, default=np.ndarray.tolist) + "\n", "ascii")
 
     def _indices(self, tasks: Sequence[str]) -> dict[str, np.ndarray]:
