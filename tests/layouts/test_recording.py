@@ -448,3 +448,16 @@ def test_render_serves_the_result_in_the_studio(tmp_path, cubes):
                 assert b"simtake" in page.read()
         finally:
             process.terminate()
+
+
+def test_an_old_mujoco_is_told_which_it_needs_before_anything_is_built(tmp_path, monkeypatch, capsys):
+    """`make check-oldest` runs this on the real 3.3.0, which cannot build this spec."""
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body name="ball"><freejoint/><geom size=".1"/></body></worldbody></mujoco>'
+    )
+    monkeypatch.setattr(mujoco, "mj_versionString", lambda: "3.3.0")
+    assert run(["layouts", "record", f"env_spec={EXAMPLES / 'bowl_clutter.yaml'}", f"output={tmp_path}/a.jsonl"]) == 2
+    assert "needs MuJoCo 4.2 or newer, and this is 3.3.0" in " ".join(capsys.readouterr().err.split())
+    with pytest.raises(SimtakeError, match=r"needs MuJoCo 4\.2 or newer"):
+        record_placements_to_jsonl(model, tmp_path / "b.jsonl")
+    assert not list(tmp_path.iterdir())

@@ -6,21 +6,20 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import StateError
 from simtake.demo.picking import TICK, Picker
 from simtake.demo.reaching import Reacher
 from simtake.demo.robot import Robot, load_robot
 from simtake.demo.scene import CUBE, build_scene, workspace
 from simtake.physics.copies import env_prefix
 from simtake.physics.grids import checked_count
-from simtake.physics.versions import mujoco_version
+from simtake.physics.versions import require_mujoco
 
 DEFAULT_ARM = Path(__file__).with_name("arm.xml")
 
 LIFTED = 0.1
 """A cube counts as lifted once it is this far above where it lay, in lengths of the arm: about 10 cm."""
 
-_OLDEST_MUJOCO = (3, 3, 5)  # The first with the rounded meshes that the default arm is made of.
+_OLDEST_MUJOCO = "3.3.5"  # The first with the rounded meshes that the default arm is made of.
 _FIRST_START, _LAST_START = 0.2, 0.9
 
 
@@ -101,10 +100,5 @@ def build(robot: Path | None = None, num_envs: int = 8) -> Demo:
         StateError: MuJoCo is too old.
     """
     count = checked_count(num_envs)
-    if mujoco_version() < _OLDEST_MUJOCO:
-        oldest = ".".join(map(str, _OLDEST_MUJOCO))
-        raise StateError(
-            f"The demo needs MuJoCo {oldest} or newer, and this is {mujoco.mj_versionString()}. Recording works with "
-            f'this version; for the demo, run: pip install "mujoco>={oldest}"'
-        )
+    require_mujoco(_OLDEST_MUJOCO, "The demo")
     return Demo(load_robot(DEFAULT_ARM if robot is None else Path(robot)), count)

@@ -6,8 +6,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import StateError
-from simtake.physics.versions import SLEEP
+from simtake.physics.versions import SLEEP, require_mujoco_for_layouts
 
 _START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
 
@@ -21,12 +20,9 @@ def wakeful(model: mujoco.MjModel) -> mujoco.MjModel:
 
 def new_batch(model: mujoco.MjModel, count: int, threads: int | None = None) -> Any:
     """A `mujoco.batch.Batch`. Its results do not depend on the number of threads."""
-    try:
-        from mujoco.batch import Batch
-    except ImportError:
-        raise StateError(
-            f'Layouts need MuJoCo 4.2 or newer, and this is {mujoco.__version__}. Run: pip install "mujoco>=4.2"'
-        ) from None
+    require_mujoco_for_layouts()
+    from mujoco.batch import Batch
+
     return Batch(model, count, threads or 0)
 
 

@@ -19,6 +19,7 @@ from simtake.layouts.placement.relations import Spatial
 from simtake.layouts.specs.types import AssetSpec, EnvironmentSpec
 from simtake.physics.compiling import compile_spec, delete, reporting
 from simtake.physics.start import initial_data
+from simtake.physics.versions import require_mujoco_for_layouts
 
 _GAP = 0.1
 _TIES = (mujoco.mjtEq.mjEQ_WELD, mujoco.mjtEq.mjEQ_CONNECT)
@@ -32,7 +33,9 @@ def build(spec: EnvironmentSpec) -> Environment:
 
     Raises:
         InputError: An asset cannot be read, or cannot be made as the spec asks.
+        StateError: MuJoCo is too old.
     """
+    require_mujoco_for_layouts()
     placed = {relation.subject for relation in spec.relations if isinstance(relation, Spatial)}
     timestep, decimation = contacts.stepping(spec.timestep, spec.decimation)
     scene, parts = mujoco.MjSpec(), {}
