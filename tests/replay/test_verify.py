@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 import tracemalloc
 
 import h5py
@@ -240,8 +241,140 @@ def test_a_result_that_was_edited_before_it_was_captured_is_not_called_checked(o
         data.qpos[0] = 1
         recorder.checkpoint()
         run(model, data, recorder, 5)
-    (episode,) = simtake.verify(out).episodes
-    assert episode.ok and (episode.steps, episode.unchecked) == (12, 2) and "Not checked: 2 steps" in str(episode)
+    result = simtake.verify(out)
+    assert not result and not result.bit_identical and (result.first.steps, result.first.unchecked) == (12, 2)
+    assert "not verified: 10 of 12 steps" in str(result) and "Not checked: 2 steps" in str(result)
+
+
+def test_steps_that_only_checkpoints_follow_pass_only_if_they_lead_to_them(out):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for _ in range(20):
+            mujoco.mj_step(model, data)
+            data.qvel[:] = np.clip(data.qvel, -5, 5)
+            recorder.checkpoint()
+    assert simtake.verify(out).bit_identical
+    model.opt.gravity[2] = -1.6
+    on_the_moon = simtake.verify(out, model=model)
+    assert not on_the_moon and on_the_moon.first.unchecked == 20 and "identical" not in str(on_the_moon)
+    model.opt.gravity[2] = -9.81 + 1e-6
+    assert simtake.verify(out, model=model, tolerance=1e-6) and not simtake.verify(out, model=model, tolerance=1e-12)
+
+
+def test_no_steps_are_no_pass(out, tmp_path):
+    result = simtake.verify(record(tmp_path / "none", 0))
+    assert not result and not result.bit_identical and str(result) == "Episode 0 is not verified: it holds no steps."
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 5)
+        recorder.end_episode()
+        recorder.capture()
+    assert (result := simtake.verify(out)) and "1 of 2: bit-identical." in str(result)
+    assert not simtake.verify(out, episode=1)
+    with h5py.File(out / "episodes.hdf5", "r+") as file:
+        file["episodes/episode_00001"].attrs["success"] = True
+    assert str(simtake.verify(out)).endswith("Not checked in full: 1 of 2.")
+
+
+@pytest.mark.parametrize("captures", [1, 3, 30])
+def test_episodes_on_replaced_data_are_reported_and_are_neither_complete_nor_verified(out, captures):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 5)
+        recorder.end_episode(True)
+        for _ in range(2):
+            with pytest.warns(SimtakeWarning, match="see no step.*new MjData") as said:
+                run(model, mujoco.MjData(model), recorder, captures)
+                assert len(said) == (captures == 30)
+                recorder.end_episode(True, metadata={"seed": 3})
+            assert len(said) == 1
+    with simtake.open(out) as recording:
+        assert [(take.complete, take.success) for take in recording] == [(True, True), (False, None), (False, None)]
+        assert recording[2].metadata == {"seed": 3}
+    result = simtake.verify(out)
+    assert not result and result.first.episode == 1 and "saw no step" in str(result)
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_an_episode_that_stalls_is_complete_only_if_steps_follow(out, goes_on):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        run(model, data, recorder, 5)
+        with pytest.warns(SimtakeWarning, match="stays at 0.01 s"):
+            run(model, mujoco.MjData(model), recorder, 15)
+        run(model, data, recorder, int(goes_on))
+    with simtake.open(out) as (take,):
+        assert take.complete == simtake.verify(out).ok == goes_on
+
+
+def test_a_recorded_edit_does_not_hide_what_the_other_model_changed(out):
+    def damped(damping):
+        return compiled(scene().replace('name="swing"', f'name="swing" damping="{damping}"'))
+
+    model, data = damped(0.1)
+    with simtake.record(model, data, out, usd=False) as recorder:
+        model.dof_damping[6] *= 1.05
+        recorder.checkpoint()
+        run(model, data, recorder, 30)
+    stiff = simtake.verify(out, model=damped(50)[0], tolerance=1e-3)
+    assert not stiff and stiff.first.difference.body == "arm" and "keeps them: dof_damping" in str(stiff)
+    assert simtake.verify(out, model=damped(0.1)[0]).bit_identical and simtake.verify(out, model=model).bit_identical
+    rounded = simtake.verify(out, model=damped(0.1000001)[0], tolerance=1e-5)
+    assert rounded and not rounded.bit_identical
+
+
+def test_a_recorded_edit_of_gravity_does_not_hide_the_moons(out):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        model.opt.gravity[2] = -9.7
+        recorder.checkpoint()
+        run(model, data, recorder, 10)
+    moon = compiled(scene().replace("<option", '<option gravity="0 0 -1.6"'))[0]
+    found = simtake.verify(out, model=moon).first.difference
+    assert found.size == pytest.approx((9.7 - 1.6) * 0.002**2 * sum(range(1, 10)))  # The fall in nine Euler steps.
+
+
+def test_no_damaged_record_lets_its_episode_pass_or_stops_the_others(out, tmp_path):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False, fps=250) as recorder:
+        for _ in range(2):
+            run(model, data, recorder, 5)
+            recorder.end_episode()
+            mujoco.mj_resetData(model, data)
+            recorder.checkpoint()
+        file = shutil.copytree(out, tmp_path / "killed") / "episodes.journal"
+    journal, place, hit = file.read_bytes(), 16, 0
+    while place < len(journal):
+        _, kind, size = struct.unpack_from("<IIQ", journal, place)
+        place += 16 + size
+        if kind in (3, 4) and place < len(journal):  # A frame or a sample.
+            file.write_bytes(journal[: place - 1] + bytes([journal[place - 1] ^ 0xFF]) + journal[place:])
+            result = simtake.verify(file.parent, on_mismatch=str)
+            assert not result and "lost to damage" in str(result.first), place
+            assert any(each.ok for each in result.episodes) and not any(each.differences for each in result.episodes)
+            hit += 1
+    assert hit > 40
+
+
+def test_frames_without_states_are_not_called_checked(out):
+    file, group = simulation_group(record(out, 30))
+    with file:
+        for name in ("state/times", "state/values"):
+            kept = group[name][:-1]
+            del group[name]
+            group[name] = kept
+    assert not (result := simtake.verify(out)) and "5 frames, but 4 states" in str(result)
+
+
+def test_an_altered_pose_is_found_where_the_model_was_edited(out):
+    model, data = compiled(scene())
+    with simtake.record(model, data, out, usd=False) as recorder:
+        model.body_pos[2, 0] = 2
+        recorder.checkpoint()
+        run(model, data, recorder, 10)
+    with h5py.File(out / "episodes.hdf5", "r+") as file:
+        file["episodes/episode_00000/state/bodies/positions"][1, 1, 2] += 0.01
+    assert simtake.verify(out).first.difference.quantity == "stored position"
 
 
 @pytest.mark.parametrize("later", [0, 20])

@@ -9,6 +9,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simtake.capture.branches import RESTORED, branch_points
 from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder
@@ -17,12 +18,21 @@ from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
+from simtake.formats.journal.records import Kind
 from simtake.physics.from_usd.playing import UserStage, user_stage
 from simtake.physics.loading import source_files, source_of
 from simtake.physics.state import Snapshot, diverged, is_data_of, looks
 from simtake.physics.stored import StoredModel, copy_files
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.velocities import body_velocities
+
+STALLED = "stalled"
+"""The name of the event that marks where captures kept seeing no step."""
+
+_MOST_IDLE = 10
+"""After so many captures in a row without a step, an episode has stalled. A few are usual around an edit."""
+_MOST_IDLE_AT_START = 2
+"""The same, for an episode that ends without ever having had a step. If it is given an outcome, one is enough."""
 
 
 class MujocoRecorder(Recorder):
@@ -53,13 +63,15 @@ class MujocoRecorder(Recorder):
         self._start = 0.0
         self._kept_time: float | None = None  # Of the latest frame.
         self._after_pause = False
+        self._idle = 0  # Captures in a row that have seen no step.
 
     def capture(
         self, *, channels: Mapping[str, Any] | None = None, properties: Mapping[str, Any] | None = None
     ) -> None:
         """Call this after each step. It journals the step's inputs, and a frame when one is due.
 
-        Time going backwards, as after `mj_resetData`, ends the episode and starts the next.
+        Time going backwards, as after `mj_resetData`, ends the episode and starts the next. Captures that keep
+        seeing no step give a warning, and an episode that ends like that is stored as cut short.
 
         Args:
             channels: Values by name. `action`, `actions` and names below them such as `actions/left` get the time at
@@ -79,6 +91,13 @@ class MujocoRecorder(Recorder):
         if not self._paused:
             self._capture(None, None, edited=True)
 
+    def end_episode(self, success: Any = None, *, envs: Any = None, metadata: Mapping[str, Any] | None = None) -> None:
+        if self._has_stalled(has_outcome=self._outcomes(envs, success)[0] is not None):
+            with self._engine:
+                self._end_stalled(metadata)
+        else:
+            super().end_episode(success, envs=envs, metadata=metadata)
+
     def pause(self) -> None:
         super().pause()
         self._after_pause = True
@@ -93,21 +112,23 @@ class MujocoRecorder(Recorder):
         steps = round((time - began) / self._model.opt.timestep)
         if not steps and self._time is not None and diverged(self._data):
             warn(f"The simulation diverged after {self._time:g} s, and MuJoCo reset it.")
-        before = (self._start, self._kept_time, self._edits)
+        before = (self._start, self._kept_time, self._edits, self._idle)
         try:
             with engine:
                 ongoing = bool(engine.active[0])
                 if ongoing and time < last.time:
-                    self._keep_last_state()
-                    engine.end()
+                    self._end_at_reset()
                     ongoing = False
                 if not ongoing:
-                    engine.begin(time)
-                    self._start, self._edits = time, np.empty((0, 2))
+                    self._begin(now, edited)
                 elif steps and not self._after_pause:
                     self._add_inputs(last, now, steps)
                     if not edited:  # Or the state may no longer be what the steps made of it.
                         self._add_simulation("checksums", last.time, np.array(now.checksums(), np.uint32))
+                if ongoing and (steps or not edited):
+                    self._idle = 0 if steps else self._idle + 1
+                    if self._idle == _MOST_IDLE:
+                        self._report_stall()
                 teleported = (
                     ongoing and time == last.time and (not now.same_pose(last) or (edited and self._placed_anew()))
                 )
@@ -121,9 +142,48 @@ class MujocoRecorder(Recorder):
                 if fresh or self._slot(time) > self._slot(last.time):
                     self._add_frame(now)
         except BaseException:
-            self._start, self._kept_time, self._edits = before
+            self._start, self._kept_time, self._edits, self._idle = before
             raise
         self._latest, self._spare, self._time, self._after_pause = now, last, time, False
+
+    def _begin(self, now: Snapshot, edited: bool) -> None:
+        """Begin an episode. A capture that finds the last one's very last state has seen neither a step nor a reset."""
+        self._engine.begin(now.time)
+        is_idle = not edited and self._time is not None and now.state.tobytes() == self._latest.state.tobytes()
+        self._start, self._edits = now.time, np.empty((0, 2))
+        self._idle = min(self._idle + 1, _MOST_IDLE_AT_START) if is_idle else 0
+        if (point := branch_points.pop(self._data, None)) and point["time"] <= now.time:
+            self._add_event(RESTORED, now.time, point)
+
+    def _end_at_reset(self) -> None:
+        if self._has_stalled():
+            self._end_stalled(None)
+        else:
+            self._keep_last_state()
+            self._engine.end()
+
+    def _has_stalled(self, has_outcome: bool = False) -> bool:
+        """Whether an episode is under way, and would end without the steps that the program believes it to have."""
+        most = _MOST_IDLE if self._latest.time > self._start else 1 if has_outcome else _MOST_IDLE_AT_START
+        return bool(self._engine.active[0]) and self._idle >= most
+
+    def _end_stalled(self, metadata: Mapping[str, Any] | None) -> None:
+        if self._idle < _MOST_IDLE:
+            self._report_stall()
+        self._keep_last_state()
+        self._engine.end(metadata=metadata, complete=False)
+
+    def _report_stall(self) -> None:
+        self._add_event(STALLED, self._latest.time, None)
+        warn(
+            f"The captures for {self.path} see no step: the data's time stays at {self._latest.time:g} s. An episode "
+            "that ends like this is stored as cut short, without an outcome. If the program has made a new MjData, "
+            "as robosuite does at a hard reset, reset the recorded one instead, or record the new one with "
+            "append=True. While nothing is stepped, do not capture, or call pause()."
+        )
+
+    def _add_event(self, name: str, time: float, data: Any) -> None:
+        self._engine.journal.add(Kind.EVENT, {"time": time, "name": name, "data": data, "rows": None})
 
     def _slot(self, time: float) -> int:
         """How many whole frames into the episode a time is. The clock is a long sum, so it may fall just short."""

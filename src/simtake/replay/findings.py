@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from simtake.core.errors import InputError
 
@@ -59,17 +59,38 @@ class Difference:
 class _Outcome(Protocol):
     @property
     def ok(self) -> bool: ...
+    @property
+    def is_empty(self) -> bool: ...
+    @property
+    def differences(self) -> Sequence[Difference]: ...
+
+
+Outcome = TypeVar("Outcome", bound=_Outcome)
+
+
+def failures(episodes: Sequence[Outcome]) -> list[Outcome]:
+    """The episodes that do not pass. One with nothing to check, such as a last reset, fails only if all are such."""
+    return [each for each in [each for each in episodes if not each.is_empty] or episodes if not each.ok]
 
 
 def report(episodes: Sequence[_Outcome], match: str) -> list[str]:
     """Each episode's text and a last line, which says `match` if all did. Of very many, those that differ are shown."""
-    chosen = sorted(sorted(range(len(episodes)), key=lambda place: episodes[place].ok)[:_MOST_EPISODES])
+    ranked = sorted(range(len(episodes)), key=lambda place: episodes[place].ok or episodes[place].is_empty)
+    chosen = sorted(ranked[:_MOST_EPISODES])
     lines = [str(episodes[place]) for place in chosen]
     if hidden := len(episodes) - len(chosen):
         lines.append(f"and {hidden:,} more; --json lists them all")
-    failed = sum(not each.ok for each in episodes)
-    if len(episodes) != 1 and (failed or match):
-        lines.append(f"Different: {failed:,} of {len(episodes):,}." if failed else f"All {len(episodes):,}: {match}.")
+    total, failed = len(episodes), failures(episodes)
+    if total < 2:
+        return lines
+    if failed:
+        different = sum(bool(each.differences) for each in failed)
+        counts = {"Different": different, "Not checked in full": len(failed) - different}
+        lines.append(" ".join(f"{name}: {number:,} of {total:,}." for name, number in counts.items() if number))
+    elif match and (empty := sum(each.is_empty for each in episodes)):
+        lines.append(f"{total - empty:,} of {total:,}: {match}. There is nothing to check in the rest.")
+    elif match:
+        lines.append(f"All {total:,}: {match}.")
     return lines
 
 

@@ -76,6 +76,10 @@ class EpisodeComparison:
         return not self.differences
 
     @property
+    def is_empty(self) -> bool:
+        return False
+
+    @property
     def difference(self) -> Difference | None:
         """The first divergence."""
         return self.differences[0] if self.differences else None

@@ -1,10 +1,15 @@
 """Running one episode again and finding where it parts from the recording."""
 
+import math
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 
+from simtake.capture.simulation import STALLED
+from simtake.core.editing import SAME_TIME
 from simtake.core.errors import count, listing
+from simtake.core.poses import Poses
 from simtake.core.progress import Advance
 from simtake.core.take import Take
 from simtake.physics.state import can_sleep
@@ -13,7 +18,7 @@ from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.measuring import Gauge, exceeds, is_physical
 from simtake.replay.simulation.models import recorded_bodies
 from simtake.replay.simulation.player import Player
-from simtake.replay.simulation.script import Moment, Stride, moments
+from simtake.replay.simulation.script import Moment, Stride, intact_until, moments, total_steps
 from simtake.replay.simulation.verdicts import EpisodeVerdict
 
 _ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
@@ -28,6 +33,22 @@ _ASLEEP = (
 _STALE = "The poses that play back are not those of the recorded state: the file was changed, or the model was edited."
 
 
+def gaps_of(take: Take) -> list[str]:
+    """What the take itself says that it lacks of the run."""
+    gaps = []
+    if (until := intact_until(take)) < math.inf:
+        gaps.append(f"Records after {until:g} s were lost to damage, so nothing from there on is checked.")
+    ending = (each.name for each in take.events if each.time >= take.duration - SAME_TIME)
+    if not take.complete and STALLED in ending:
+        gaps.append(
+            f"From {take.duration:g} s on, the recorder's captures saw no step. The program may have gone on with "
+            "another MjData."
+        )
+    if take.success is not None and not total_steps(take):
+        gaps.append("It has an outcome, but nothing of the run that led to it.")
+    return gaps
+
+
 class Check:
     """Call `run` once.
 
@@ -40,7 +61,7 @@ class Check:
     ) -> None:
         self._take, self._player, self._tolerance, self._explained = take, player, tolerance, explained
         self._gauge = Gauge(elements, player, recorded_bodies(elements.model, take))
-        self._verdict = EpisodeVerdict(episode=episode)
+        self._verdict = EpisodeVerdict(episode=episode, gaps=gaps_of(take))
         self._matched = 0  # The steps before this one are known to match.
         self._parted: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
         self._altered = False
@@ -51,10 +72,11 @@ class Check:
         verdict, stored = self._verdict, zip(self._take.positions, self._take.wxyzs, strict=True)
         for moment in moments(self._take, self._player.state, what):
             poses = [next(stored, None) for _ in moment.frames]
+            earlier = self._player.reference
             self._arrive(moment)
-            if verdict.ok and poses and poses[0] and moment.edits is None:
-                self._check_stored(moment, poses[0])
-            if not verdict.ok:
+            if not verdict.differences:
+                self._check_stored(moment, poses, earlier)
+            if verdict.differences:
                 break
             verdict.frames += len(poses)
             progress(len(poses))
@@ -64,8 +86,24 @@ class Check:
         else:
             self._leave_unmeasured()
         progress(len(self._take.times) - verdict.frames)
+        if not verdict.differences:
+            self._count_unreached()
         verdict.hints += self._hints()
         return verdict
+
+    def _count_unreached(self) -> None:
+        """Account for the steps and frames that the run through the recording never came to."""
+        verdict, frames = self._verdict, len(self._take.times)
+        if verdict.unchecked:
+            verdict.gaps.append(
+                f"Not checked: {count(verdict.unchecked, 'step')}, whose result was edited or lost before it was kept. "
+                "Call recorder.capture() after a step, before any edit."
+            )
+        if intact_until(self._take) < math.inf:
+            total = total_steps(self._take)
+            verdict.steps, verdict.unchecked = total, verdict.unchecked + total - verdict.steps
+        elif verdict.frames != frames:
+            verdict.gaps.append(f"The episode has {count(frames, 'frame')}, but {count(verdict.frames, 'state')}.")
 
     def _step(self, time: float, stride: Stride) -> None:
         player, verdict = self._player, self._verdict
@@ -88,14 +126,14 @@ class Check:
                 self._compare(moment.time, *frames.pop(0))
             else:
                 self._compare_with_checkpoint(moment)
-        if moment.checkpoints and self._verdict.ok:
+        if moment.checkpoints and not self._verdict.differences:
             self._leave_unmeasured()
-        if not self._verdict.ok:
+        if self._verdict.differences:
             return
         self._player.resume(moment)
         earlier = {state.tobytes() for state in moment.checkpoints[:-1]}
         for frame, state in frames:
-            if self._verdict.ok and state.tobytes() not in earlier:
+            if not self._verdict.differences and state.tobytes() not in earlier:
                 self._compare(moment.time, frame, state)
 
     def _is_result(self, state: np.ndarray, moment: Moment) -> bool:
@@ -111,6 +149,8 @@ class Check:
             self._matched = self._verdict.steps
         elif self._last and self._last.checksums and self._matched < self._verdict.steps:
             self._compare(moment.time, None, state, pose_only=True)
+        elif self._tolerance and not any(exceeds(each, self._tolerance) for each in self._gauge.differences(state)):
+            self._compare(moment.time, None, state)  # If the result was edited, it was by less than the tolerance.
 
     def _compare(self, time: float, frame: int | None, state: np.ndarray, *, pose_only: bool = False) -> None:
         verdict = self._verdict
@@ -125,12 +165,20 @@ class Check:
             passed = [each for each in (verdict.largest, *found) if each and is_physical(each)]
             verdict.largest = max(passed, key=lambda each: each.size or 0, default=None)
 
-    def _check_stored(self, moment: Moment, poses: tuple[np.ndarray, np.ndarray]) -> None:
-        frame, state = moment.frames[0]
-        found = [each for each in self._gauge.stored_differences(state, poses) if exceeds(each, self._tolerance)]
-        if found:
-            self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
-            self._verdict.hints += [_STALE] * (not self._explained)
+    def _check_stored(self, moment: Moment, poses: list[Poses | None], earlier: mujoco.MjModel) -> None:
+        """Where the model was edited, the last frame shows it as it was, `earlier`, or as it is.
+
+        Other frames of that moment may show it between two edits, which is not kept.
+        """
+        frames, models = list(zip(moment.frames, poses, strict=True)), [self._player.reference]
+        if moment.edits is not None:
+            frames, models = frames[-1:], [*models, earlier]
+        for (frame, state), stored in frames:
+            tries = [self._gauge.stored_differences(state, stored, model) if stored else [] for model in models]
+            if found := min(([each for each in one if exceeds(each, self._tolerance)] for one in tries), key=len):
+                self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
+                self._verdict.hints += [_STALE] * (not self._explained)
+                return
 
     def _leave_unmeasured(self) -> None:
         """Settle the steps that no state follows, before a checkpoint or the end."""
@@ -155,7 +203,7 @@ class Check:
 
     def _hints(self) -> list[str]:
         verdict, hints = self._verdict, []
-        if self._parted and self._tolerance and not verdict.ok:
+        if self._parted and self._tolerance and verdict.differences:
             first, last = self._parted
             hints.append(f"The first bit differed at step {first}{f' to {last}' * (last > first)}.")
         if self._parted and self._altered:
@@ -164,12 +212,13 @@ class Check:
             hints += [_FORGOTTEN, *[_ASLEEP] * can_sleep(self._player.model)]
         if verdict.step_range and "checksums" not in self._take.simulation:
             hints.append("The recording has no checksums, so steps can be told apart only from frame to frame.")
-        if verdict.unchecked:
+        if self._player.overruled:
             hints.append(
-                f"Not checked: {count(verdict.unchecked, 'step')}, whose result was edited or lost before it was kept."
+                "The given model has other values than the recorded one where the run edited it, and keeps them: "
+                f"{listing(self._player.overruled)}."
             )
         if self._player.homeless:
             hints.append(f"These edits of the model have no place in the given one: {listing(self._player.homeless)}.")
-        if not self._take.complete:
+        if not self._take.complete and not gaps_of(self._take):
             hints.append("The episode was cut short; this is all that was recorded of it.")
         return hints

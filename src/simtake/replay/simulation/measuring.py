@@ -67,9 +67,9 @@ class Gauge:
         of_state.sort(key=lambda each: not is_physical(each))
         return [*found.values(), *(each for each in of_state if each.quantity not in found)]
 
-    def stored_differences(self, state: np.ndarray, stored: Poses) -> list[Difference]:
-        """Whether the poses that play back are those of the recorded state."""
-        positions, wxyzs = (part[self._bodies] for part in self._poses_of(state))
+    def stored_differences(self, state: np.ndarray, stored: Poses, model: mujoco.MjModel) -> list[Difference]:
+        """Whether the poses that play back are those of the recorded state, in a version of the recorded model."""
+        positions, wxyzs = (part[self._bodies] for part in self._poses_of(state, model))
         slack = _STORED_ROUNDING * np.maximum(1, np.abs(positions).max(axis=-1))
         if (np.abs(stored[0] - positions).max(axis=-1) <= slack).all() and (
             np.abs(stored[1] - wxyzs) <= _STORED_ROUNDING / 4
@@ -82,9 +82,9 @@ class Gauge:
         found = self._largest(*by_body)
         return [replace(each, quantity=f"stored {each.quantity}") for each in found]
 
-    def _poses_of(self, state: np.ndarray) -> Poses:
+    def _poses_of(self, state: np.ndarray, model: mujoco.MjModel) -> Poses:
         self._recorded.state[:] = state
-        self._recorded.write(self._was.data_for(self._player.reference))
+        self._recorded.write(self._was.data_for(model))
         return self._was.poses()
 
     def _of_bodies(self, state: np.ndarray) -> Iterator[Difference]:
@@ -93,7 +93,7 @@ class Gauge:
         scratch.qpos, scratch.mocap_pos = player.data.qpos, player.data.mocap_pos
         scratch.mocap_quat = player.data.mocap_quat
         positions, wxyzs = (part[player.binding.bodies] for part in self._now.poses())
-        return self._largest(*_apart(self._poses_of(state), (positions, wxyzs)))
+        return self._largest(*_apart(self._poses_of(state, player.reference), (positions, wxyzs)))
 
     def _largest(self, distances: np.ndarray, angles: np.ndarray) -> Iterator[Difference]:
         for quantity, unit, sizes in (("position", "m", distances), ("orientation", "rad", angles)):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from operator import attrgetter
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -15,6 +16,8 @@ _KINDS = ("body", "jnt", "geom", "site", "cam", "light", "mat", "tendon", "actua
 _TEXTS = re.compile(r"name|text_|paths$|.*_pathadr$")
 _LINKS = re.compile(r".*(id|adr|num|signature)$")
 """Fields that say where something else is in the same model, and so mean nothing in another."""
+_ROUNDING = 1e-5
+"""The share by which a value may change when a model is saved as XML, which keeps six digits."""
 
 
 def fields(model: mujoco.MjModel) -> list[str]:
@@ -41,6 +44,14 @@ def copy_fields(source: mujoco.MjModel, target: mujoco.MjModel, names: list[str]
         _set(target, field, _get(source, field))
 
 
+class Carried(NamedTuple):
+    """The edited fields that changed another model, that have no place in it, and in which it kept its own values."""
+
+    changed: list[str]
+    homeless: list[str]
+    overruled: list[str]
+
+
 class Edits:
     """Which values of a recorded model were edited, so that another model can be given them by name."""
 
@@ -54,25 +65,34 @@ class Edits:
         for field in differing(base, edited):
             self._edited[field] = self._edited.get(field, False) | (_get(base, field) != _get(edited, field))
 
-    def carry(self, source: mujoco.MjModel, target: Elements) -> tuple[list[str], list[str]]:
-        """Give `target` those values as they are in `source`. Returns the fields changed, and those with no place."""
-        changed, homeless = [], []
+    def carry(self, source: mujoco.MjModel, target: Elements, *, keep_own: bool = False) -> Carried:
+        """Give `target` those values as they are in `source`.
+
+        With `keep_own`, an edit never replaces a value in which `target` differs from the unedited recorded model.
+        """
+        carried = Carried([], [], [])
         for field, mask in self._edited.items():
-            values, before = _get(source, field), _get(target.model, field)
-            after = before.copy()
-            if "." in field or not values.ndim:
-                after = np.where(mask, values, before)
+            before = _get(target.model, field)
+            base, values, after = _get(self._recorded.model, field), _get(source, field), before.copy()
+            if "." in field or not values.ndim:  # The whole field is one row.
+                base, values, mask, table, rows = base[None], values[None], mask[None], after[None], np.zeros(1, int)
             else:
-                rows = self._rows(field, target) if values.shape[1:] == before.shape[1:] else None
-                places = np.nonzero(mask)
-                if rows is None or len(rows) != len(values) or (rows[places[0]] < 0).any():
-                    homeless.append(field)
+                table, found = after, self._rows(field, target) if values.shape[1:] == before.shape[1:] else None
+                if found is None or len(found) != len(values) or (found[np.nonzero(mask)[0]] < 0).any():
+                    carried.homeless.append(field)
                     continue
-                after[(rows[places[0]], *places[1:])] = values[places]
+                rows = found
+            edited = np.unique(np.nonzero(mask)[0])
+            own = table[rows[edited]]
+            wanted = np.where(mask[edited], values[edited], own)
+            if keep_own:
+                wanted, is_overruled = _keeping(own, base[edited], wanted)
+                carried.overruled.extend([field] * is_overruled)
+            table[rows[edited]] = wanted
             if after.tobytes() != before.tobytes():
                 _set(target.model, field, after)
-                changed.append(field)
-        return changed, homeless
+                carried.changed.append(field)
+        return carried
 
     def _rows(self, field: str, target: Elements) -> np.ndarray | None:
         """For each row of a field, the row in `target` that is about the same element."""
@@ -88,6 +108,20 @@ class Edits:
         shifts = getattr(target.model, address)[matches(self._recorded, target, "jnt")] - starts
         rows = np.arange(model.nv if kind == "dof" else model.nq)
         return rows + shifts[np.searchsorted(starts, rows, "right") - 1]
+
+
+def _keeping(own: np.ndarray, base: np.ndarray, edited: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Rows as `edited` has them, but for those in which that would hide how `own` differs from `base`; and if any do.
+
+    A row stays whole, as it may be a quaternion. A difference that is only rounding is added to the edited value.
+    """
+    hidden = (own != base) & (own != edited)
+    if own.dtype.kind == "f":
+        rounded = hidden & np.isclose(own, base, rtol=_ROUNDING, atol=1e-12)
+        edited, hidden = edited.copy(), hidden & ~rounded
+        edited[rounded] += own[rounded] - base[rounded]
+    kept = hidden.any(axis=tuple(range(1, hidden.ndim)), keepdims=True)
+    return np.where(kept, own, edited), bool(kept.any())
 
 
 def _public(owner: object) -> Iterator[str]:

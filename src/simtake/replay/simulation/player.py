@@ -22,6 +22,7 @@ class Player:
         reference: The recorded model, with the edits in force.
         model: The model that is stepped.
         homeless: The edited fields that `other` has no place for.
+        overruled: The edited fields in which `other` has values of its own, which the edits must not hide.
     """
 
     def __init__(self, recorded: RecordedModel, binding: Binding, other: mujoco.MjModel | None, what: str) -> None:
@@ -31,6 +32,7 @@ class Player:
         self.model = recorded.model if other is None else other
         self.data: mujoco.MjData = None
         self.homeless: dict[str, None] = {}
+        self.overruled: dict[str, None] = {}
         self._recorded, self._other, self._what = recorded, other, what
 
     def resume(self, moment: Moment) -> None:
@@ -74,7 +76,9 @@ class Player:
         self.model = copy.copy(self._other)
         changes = Edits(self._recorded.elements)
         changes.add(self.reference)
-        self.homeless |= dict.fromkeys(changes.carry(self.reference, Elements(self.model))[1])
+        carried = changes.carry(self.reference, Elements(self.model), keep_own=True)
+        self.homeless |= dict.fromkeys(carried.homeless)
+        self.overruled |= dict.fromkeys(carried.overruled)
 
 
 def put(binding: Binding, state: Snapshot, data: mujoco.MjData, what: str) -> None:

@@ -8,6 +8,7 @@ from operator import index
 import mujoco
 import numpy as np
 
+from simtake.capture.branches import branch_points
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing, warn
 from simtake.core.take import Take
@@ -89,6 +90,7 @@ def restore(
         binding.write(state, data)
         mujoco.mj_forward(target, data)
     put(binding, state, data, f"frame {number}")  # After `mj_forward`, which in some versions moves the warm start.
+    branch_points[data] = {"frame": number, "time": state.time}
     return Restored(target, data, number, float(take.times[number]), tuple(changed))
 
 
@@ -149,7 +151,7 @@ def _carry_edits(take: Take, recorded: RecordedModel, reference: mujoco.MjModel,
     edits = parameters.Edits(recorded.elements)
     for sample in take.simulation["model_edits"].values if "model_edits" in take.simulation else ():
         edits.add(recorded.edited(np.asarray(sample)))
-    changed, homeless = edits.carry(reference, model)
+    changed, homeless, _ = edits.carry(reference, model)
     if homeless:
         warn(f"These edits of the recorded model have no place in the given one: {listing(homeless)}.")
     return changed

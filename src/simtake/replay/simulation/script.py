@@ -1,8 +1,9 @@
 """A take's `simulation` series, merged into the order in which things happened."""
 
 import heapq
+import math
 from collections.abc import Iterator
-from itertools import count, groupby, repeat
+from itertools import count, groupby, repeat, takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.formats.journal.spans import DAMAGED
 from simtake.physics.state import Snapshot
 
 
@@ -46,8 +48,18 @@ def has_start(take: Take) -> bool:
     return checkpoints is not None and len(checkpoints) > 0 and checkpoints.times[0] == 0
 
 
+def intact_until(take: Take) -> float:
+    """The time of the last frame before damage took some of the take's records, or infinity if it took none."""
+    return min((each.time for each in take.events if each.name == DAMAGED and not take.complete), default=math.inf)
+
+
+def total_steps(take: Take) -> int:
+    """How many steps the take holds the inputs of."""
+    return int(np.sum(take.simulation["steps"].values)) if "steps" in take.simulation else 0
+
+
 def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
-    """Reads a block at a time. `like` gives the sizes that the values must have, and `what` names the take."""
+    """Up to any damage, a block at a time. `like` gives the sizes that the values must have; `what` names the take."""
     shapes = {
         "state": like.state.shape,
         "checkpoint": like.state.shape,
@@ -61,8 +73,9 @@ def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
         for name in (*shapes, "model_edits")
         if name in take.simulation
     ]
-    frames = count()
-    for time, samples in groupby(heapq.merge(*streams, key=itemgetter(0)), itemgetter(0)):
+    frames, until = count(), intact_until(take)
+    intact = takewhile(lambda sample: sample[0] <= until, heapq.merge(*streams, key=itemgetter(0)))
+    for time, samples in groupby(intact, itemgetter(0)):
         found: dict[str, list[Any]] = {}
         for _, name, value in samples:
             found.setdefault(name, []).append(value)
@@ -71,7 +84,7 @@ def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
             [(next(frames), state) for state in found.get("state", ())],
             found.get("checkpoint", []),
             np.asarray(found["model_edits"][-1]) if "model_edits" in found else None,
-            _stride(found, time, what) if "steps" in found else None,
+            _stride(found, time, what) if "steps" in found and time < until else None,
         )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import count
-from simtake.replay.findings import Difference, report
+from simtake.replay.findings import Difference, failures, report
 
 _MOST_QUANTITIES = 3
 _NEGLIGIBLE = 1e-6
@@ -18,19 +18,21 @@ class EpisodeVerdict:
     """How one episode's re-simulation went. Steps are counted from 0 in each episode, leaving out paused ones.
 
     Attributes:
-        steps: How many were taken, up to the first difference.
-        unchecked: How many of them the recording holds no result for.
+        steps: How many the episode has, up to the first difference.
+        unchecked: How many of them the recording holds no result for, or no way to.
+        gaps: Sentences on what the recording lacks of the run. With any, the episode does not pass.
         exact: Whether all that was compared had the same bits.
         step_range: The first and last step in which the difference can have arisen. They are equal if it is known.
-        differences: The largest in each quantity, at the first frame that differs. Empty if the episode matches.
+        differences: The largest in each quantity, at the first frame that differs. Empty if none does.
         largest: Of a match that is not exact, the largest difference that the tolerance let pass.
-        hints: Likely causes, and what could not be checked.
+        hints: Likely causes.
     """
 
     episode: int
     steps: int = 0
     frames: int = 0
     unchecked: int = 0
+    gaps: list[str] = field(default_factory=list)
     exact: bool = True
     step_range: tuple[int, int] | None = None
     differences: list[Difference] = field(default_factory=list)
@@ -39,7 +41,13 @@ class EpisodeVerdict:
 
     @property
     def ok(self) -> bool:
-        return not self.differences
+        """Whether there are steps, and all of them were checked and match."""
+        return bool(self.steps) and not (self.differences or self.unchecked or self.gaps)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the run took no step in this episode, so that there is nothing to check."""
+        return not (self.steps or self.differences or self.gaps)
 
     @property
     def step(self) -> int | None:
@@ -59,12 +67,16 @@ class EpisodeVerdict:
         }
 
     def __str__(self) -> str:
-        return "\n  ".join([f"Episode {self.episode}{self._outcome()}", *self._details(), *self.hints])
+        return "\n  ".join([f"Episode {self.episode}{self._outcome()}", *self._details(), *self.gaps, *self.hints])
 
     def _outcome(self) -> str:
-        if self.difference is None:
-            extent = f"{count(self.steps - self.unchecked, 'step')}, {count(self.frames, 'frame')}"
+        if self.ok:
+            extent = f"{count(self.steps, 'step')}, {count(self.frames, 'frame')}"
             return f": {'bit-identical' if self.exact else 'within the tolerance'} ({extent})."
+        if self.difference is None and not self.steps:
+            return " is not verified: it holds no steps."
+        if self.difference is None:
+            return f" is not verified: {self.steps - self.unchecked:,} of {count(self.steps, 'step')} could be checked."
         if self.step_range is None:
             return f" differs at {self.difference.where}."
         first, last = self.step_range
@@ -80,7 +92,7 @@ class EpisodeVerdict:
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """The outcome of `verify`. It is true if every episode matches, and prints as a report.
+    """The outcome of `verify`. It is true if there are steps and all were checked and match. It prints as a report.
 
     Attributes:
         mismatches: How the version, timestep, assets and model differ from the recorded ones. They explain a
@@ -94,16 +106,16 @@ class Verification:
 
     @property
     def ok(self) -> bool:
-        return all(episode.ok for episode in self.episodes)
+        return bool(self.episodes) and self.first is None
 
     @property
     def bit_identical(self) -> bool:
-        return all(episode.ok and episode.exact for episode in self.episodes)
+        return self.ok and all(episode.exact for episode in self.episodes)
 
     @property
     def first(self) -> EpisodeVerdict | None:
-        """The first episode that differs."""
-        return next((episode for episode in self.episodes if not episode.ok), None)
+        """The first episode that differs, or else the first that could not be checked in full."""
+        return min(failures(self.episodes), key=lambda episode: not episode.differences, default=None)
 
     @property
     def outcome(self) -> str:

@@ -15,11 +15,11 @@ from simtake.physics.compiling import mujoco_warnings
 from simtake.physics.loading import load_model
 from simtake.replay.findings import checked_episode, checked_tolerance
 from simtake.replay.simulation.binding import Binding
-from simtake.replay.simulation.checking import Check
+from simtake.replay.simulation.checking import Check, gaps_of
 from simtake.replay.simulation.elements import Elements
 from simtake.replay.simulation.models import RecordedModel, check_simulated
 from simtake.replay.simulation.player import Player
-from simtake.replay.simulation.script import has_start
+from simtake.replay.simulation.script import has_start, intact_until, total_steps
 from simtake.replay.simulation.verdicts import EpisodeVerdict, Verification
 
 
@@ -32,6 +32,8 @@ def verify(
     on_mismatch: Callable[[str], None] = warn,
 ) -> Verification:
     """Simulate each episode again, and say that it is bit-identical or where it first differs. No file is changed.
+
+    It passes only if there are steps, and every one of them could be checked.
 
     Args:
         path: A folder that `simtake.record` wrote, finished or not. Trims and drops are not applied.
@@ -50,10 +52,10 @@ def verify(
         numbers = range(len(recording)) if episode is None else [checked_episode(episode)]
         frames, mismatches = 0, dict.fromkeys(recording.warnings)
         for number in numbers:
-            if len((take := recording[number]).times):
+            frames += len((take := recording[number]).times)
+            if _can_begin(take):
                 check_simulated(take, _named(recording, number))
                 mismatches |= dict.fromkeys(rigs.mismatches(take))
-                frames += len(take.times)
         if not frames:
             raise InputError(f"There is nothing to verify in {path}: no frames.")
         for message in mismatches:
@@ -98,8 +100,9 @@ def _verdict(
     recording: Recording, number: int, rigs: _Rigs, tolerance: float, advance: progress.Advance
 ) -> EpisodeVerdict:
     take, what = recording[number], _named(recording, number)
-    if not len(take.times):
-        return EpisodeVerdict(episode=number)
+    if not _can_begin(take):
+        advance(len(take.times))
+        return EpisodeVerdict(episode=number, steps=total_steps(take), unchecked=total_steps(take), gaps=gaps_of(take))
     if not has_start(take):
         raise InputError(
             f"There is no state to start from: {what} has no checkpoint at its start, so it was probably cut from a "
@@ -112,6 +115,11 @@ def _verdict(
         verdict = check.run(what, advance)
     verdict.hints += [f"MuJoCo warns: {complaint}" for complaint in dict.fromkeys(complaints)]
     return verdict
+
+
+def _can_begin(take: Take) -> bool:
+    """Whether the take has a first frame, and no damage that may have come before it."""
+    return len(take.times) > 0 and intact_until(take) > 0
 
 
 def _named(recording: Recording, number: int) -> str:
