@@ -24,3 +24,13 @@ def panda(shared):
 @pytest.fixture(scope="session")
 def xarm(shared):
     return shared / "robots/urdf/xarm_description/urdf/xarm7.urdf"
+
+
+@pytest.fixture(scope="session")
+def opengl():
+    from simtake.render.contexts import NoGraphicsError, open_context
+
+    try:
+        open_context()[0].close()
+    except NoGraphicsError as error:
+        need(False, str(error))

@@ -26,6 +26,8 @@ class _Stroke(NamedTuple):
     mesh: Mesh
     group: int
     look: Look
+    matrices: np.ndarray
+    """The piece's, measured from the eye."""
 
     @property
     def is_translucent(self) -> bool:
@@ -46,7 +48,7 @@ class Painter:
         self._meshes: dict[int, Mesh] = {}
         self._programs: dict[tuple[str, ...], Program] = {}
         self._matrices: dict[str, np.ndarray] = {}
-        self._scene = np.zeros((2, 4), np.float32)
+        self._sun = np.zeros(4, np.float32)
         self._using: Program | None = None
         try:
             with self._context.current():
@@ -61,15 +63,18 @@ class Painter:
             raise
 
     def paint(self, pieces: Sequence[Piece], view: View, survey: Survey) -> np.ndarray:
-        """An (H, W, 3) picture."""
+        """An (H, W, 3) picture. OpenGL has only float32, so it is given every position as measured from the eye."""
+        eye = view.pose[3, :3]
+        to_world = poses.matrices(eye, poses.IDENTITY_WXYZ)
         try:
             with self._context.current():
-                strokes = self._strokes(pieces)
+                strokes = self._strokes(pieces, eye)
                 sun, texel = _sunlight(survey)
-                self._scene[0], self._scene[1, :3] = (*view.pose[3, :3], texel), _SUN[2]
-                self._cast_shadows(strokes, sun)
-                self._look(clip=view.clip, unclip=np.linalg.inv(view.clip), sunClip=sun.clip)
-                self._draw(strokes, view.pose[3, :3])
+                self._sun[:] = (*_SUN[2], texel)
+                clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
+                self._cast_shadows(strokes, sun_clip)
+                self._look(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
+                self._draw(strokes, eye)
                 return self._canvas.read()
         except OSError as error:
             raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
@@ -77,28 +82,29 @@ class Painter:
     def close(self) -> None:
         self._context.close()
 
-    def _strokes(self, pieces: Sequence[Piece]) -> list[_Stroke]:
+    def _strokes(self, pieces: Sequence[Piece], eye: np.ndarray) -> list[_Stroke]:
         """Send the meshes that are new, and let go of those that are no longer shown, such as a cloth's last shape."""
         shown = {id(piece.geometry): piece.geometry for piece in pieces}
         for key in self._meshes.keys() - shown.keys():
             self._meshes.pop(key).delete()
         self._meshes |= {key: Mesh(self._gl, shown[key]) for key in shown.keys() - self._meshes.keys()}
+        from_world = poses.matrices(-eye, poses.IDENTITY_WXYZ)
         return [
-            _Stroke(piece, mesh, group, look)
+            _Stroke(piece, mesh, group, look, matrices)
             for piece in pieces
-            for mesh in [self._meshes[id(piece.geometry)]]
+            for mesh, matrices in [(self._meshes[id(piece.geometry)], piece.matrices @ from_world)]
             for group, (count, look) in enumerate(zip(mesh.groups, piece.looks, strict=False))
             if count and look.get("opacity", 1) > 0
         ]
 
-    def _cast_shadows(self, strokes: Sequence[_Stroke], sun: View) -> None:
+    def _cast_shadows(self, strokes: Sequence[_Stroke], sun_clip: np.ndarray) -> None:
         self._canvas.start(shadows=True)
-        self._look(clip=sun.clip)
+        self._look(clip=sun_clip)
         self._use(("DEPTH",))
         self._gl.Enable(gl.POLYGON_OFFSET_FILL)
         for stroke in strokes:
             if stroke.opacity > 0.5 and not (stroke.piece.shadowless or stroke.piece.endless):
-                stroke.mesh.draw(stroke.group, stroke.piece.matrices, outside_only=True)
+                stroke.mesh.draw(stroke.group, stroke.matrices, outside_only=True)
         self._gl.Disable(gl.POLYGON_OFFSET_FILL)
 
     def _draw(self, strokes: Sequence[_Stroke], eye: np.ndarray) -> None:
@@ -134,7 +140,7 @@ class Painter:
                 rows.reshape(-1)[16 + 8 * unit :][:6] = maps[name]["transform"]
         self._gl.Uniform4fv(program.places["look"], len(rows), rows.ctypes.data)
         # A camera may be inside a link and see out of it, or inside a room and see its walls.
-        stroke.mesh.draw(stroke.group, piece.matrices, outside_only=piece.lively)
+        stroke.mesh.draw(stroke.group, stroke.matrices, outside_only=piece.lively)
 
     def _look(self, **matrices: np.ndarray) -> None:
         self._matrices = {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in matrices.items()}
@@ -146,7 +152,7 @@ class Painter:
         if (program := self._programs[features]) is not self._using:
             self._using = program
             self._gl.UseProgram(program.name)
-            self._gl.Uniform4fv(program.places["scene"], len(self._scene), self._scene.ctypes.data)
+            self._gl.Uniform4fv(program.places["sunlight"], 1, self._sun.ctypes.data)
             for name, matrix in self._matrices.items():
                 self._gl.UniformMatrix4fv(program.places[name], 1, 0, matrix.ctypes.data)
         return program

@@ -10,7 +10,7 @@ MAPS = ("color", "opacity", "emissive")
 
 _COMMON = """
 uniform mat4 clip, unclip, sunClip;
-uniform vec4 scene[2];  // The eye and the width of a shadow's texel; the way to the sun.
+uniform vec4 sunlight;  // The way to the sun, and the width of a shadow's texel. The eye is at the origin.
 uniform vec4 look[10];  // Colour and opacity; glow and cutoff; roughness and metalness; the rim; each map's layout.
 const vec3 HORIZON = vec3(0.53, 0.60, 0.69), ZENITH = vec3(0.30, 0.40, 0.56);
 """
@@ -50,7 +50,7 @@ out vec4 pixel;
 vec2 laid(int row) { return st.x * look[row].xy + st.y * look[row].zw + look[row + 1].xy; }
 
 float sunlit(vec3 n) {
-    vec3 at = (sunClip * vec4(place + n * 1.5 * scene[0].w, 1)).xyz * 0.5 + 0.5;
+    vec3 at = (sunClip * vec4(place + n * 1.5 * sunlight.w, 1)).xyz * 0.5 + 0.5;
     if (max(abs(at.x - 0.5), abs(at.y - 0.5)) > 0.498) return 1.0;
     float d = 0.9 / float(textureSize(shadows, 0).x);
     at.z = min(at.z, 0.9999);
@@ -82,7 +82,7 @@ void main() {
     base.rgb *= 1.0 + 0.4 * max(1.0 - min(lines.x, lines.y), 0.0) * max(1.0 - 6.0 * length(fwidth(st)), 0.0);
 #endif
     // Robots' meshes are often open or inside out, so the side that is seen is the one that is lit.
-    vec3 n = normalize(facing), v = normalize(scene[0].xyz - place), sun = scene[1].xyz;
+    vec3 n = normalize(facing), v = normalize(-place), sun = sunlight.xyz;
     n = dot(n, cross(dFdx(place), dFdy(place))) < 0.0 ? -n : n;
     float rough = clamp(look[2].x, 0.25, 1.0), metal = 0.7 * look[2].y, toward = max(dot(n, v), 0.0);
     float direct = max(dot(n, sun), 0.0) * sunlit(n);
@@ -141,5 +141,5 @@ class Program:
         functions.UseProgram(self.name)
         for unit, sampler in enumerate(("shadows", *(f"{each}Map" for each in MAPS))):
             functions.Uniform1i(functions.GetUniformLocation(self.name, sampler.encode()), unit)
-        uniforms = ("clip", "unclip", "sunClip", "scene", "look")
+        uniforms = ("clip", "unclip", "sunClip", "sunlight", "look")
         self.places = {each: functions.GetUniformLocation(self.name, each.encode()) for each in uniforms}
