@@ -48,6 +48,13 @@ def test_a_session_whose_tracks_share_a_table_opens():
         assert_allclose(take.positions[1], [[body, 1, 0] for body in range(9)])
 
 
+def test_a_session_with_a_near_and_a_far_episode_opens():
+    with simtake.open(GOLDEN / "version_2_far.hdf5") as takes:
+        found = [take.positions[:, 0].tolist() for take in takes]
+        assert found == [[[x, 0, 0], [x, 1, 0]] for x in (0.5, 5334567.89123)]
+        assert_allclose(takes[1].wxyzs, [[[0, 0.6, 0, 0.8]]] * 2)
+
+
 def test_a_killed_stage_take_is_recovered(tmp_path):
     folder = shutil.copytree(GOLDEN / "version_1_take", tmp_path / "take")
     assert simtake.recover(folder).frames == [3]

@@ -13,6 +13,9 @@ from simtake.core.errors import InputError
 Poses = tuple[np.ndarray, np.ndarray]
 """Positions (..., 3) and `wxyz` quaternions (..., 4)."""
 
+NEAR = 32.0
+"""Metres from the origin, along each axis, within which float32 rounds a coordinate by less than 2e-6 m."""
+
 IDENTITY_WXYZ = np.array([1.0, 0.0, 0.0, 0.0])
 XYZW_TO_WXYZ = [3, 0, 1, 2]
 WXYZ_TO_XYZW = [1, 2, 3, 0]

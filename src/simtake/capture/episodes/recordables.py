@@ -88,7 +88,7 @@ class PoseRecordable(PrimRecordable):
         if self.space == "local":
             found = local_pose(self._prim(), self.time_code)
         found = found or world_poses(list(map(self._prim, self.paths)), self.time_code)
-        parts = (np.asarray(part, np.float32).reshape(*self.rows, -1) for part in found)
+        parts = (np.asarray(part, np.float64).reshape(*self.rows, -1) for part in found)
         return dict(zip(self.POSE_CHANNELS, parts, strict=True))
 
     def apply(self, frame: Mapping[str, Any], *, policy: ReplayPolicy) -> None:

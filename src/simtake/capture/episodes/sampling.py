@@ -1,9 +1,9 @@
 """One tick of a session: a single read of every world pose, shared out among the tracks that want some."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from pxr import Usd
 
 from simtake.capture.episodes.recordables import CameraRecordable, PoseRecordable, PrimRecordable
@@ -62,8 +62,12 @@ class Sampler:
         self._paths: list[str] = []
         self._jobs: list[tuple[Recordable, slice | None, _Stored]] = []
         pack = sum(map(_is_plain_pose, recordables)) > _MOST_PLAIN_TRACKS
+        # A local position may be far from its parent, which magnifies any rounding of that parent's orientation.
+        has_local = any(isinstance(each, PoseRecordable) and each.space == "local" for each in recordables)
+        typed = _with_float64_orientations if has_local else dict
         for recordable in recordables:
             channels, paths, first = dict(recordable.describe_channels()), recordable.pose_paths(), len(self._paths)
+            channels = typed(channels) if isinstance(recordable, PoseRecordable) else channels
             self._paths += paths or []
             if pack and _is_plain_pose(recordable):
                 self.views[recordable.group] = _views(recordable, first, channels)
@@ -73,13 +77,12 @@ class Sampler:
                 self._jobs.append((recordable, rows, _Stored(recordable.group, stored)))
         self._read = source_of(self._paths) if self._paths else None
         descriptors = pose_descriptors((len(self._paths),))
-        self._table = _Stored(PACKED, dict(zip(("positions", "orientations"), descriptors, strict=True)))
+        self._table = _Stored(PACKED, typed(dict(zip(("positions", "orientations"), descriptors, strict=True))))
         self.tracks: list[Recordable] = [*[self._table] * pack, *(stored for _, _, stored in self._jobs)]
 
     def sample(self, code: float) -> None:
         if self._read:
             positions, wxyzs = self._read(code)
-            positions, wxyzs = positions.astype(np.float32), wxyzs.astype(np.float32)
             checks.check_poses(positions, wxyzs, lambda row: self._paths[row])
             self._table.values = {"positions": positions, "orientations": wxyzs}
         for recordable, rows, stored in self._jobs:
@@ -104,6 +107,10 @@ def _is_plain_pose(recordable: Recordable) -> bool:
         and type(recordable).consume_pose_batch is PoseRecordable.consume_pose_batch
         and bool(recordable.pose_paths())
     )
+
+
+def _with_float64_orientations(channels: Mapping[str, ChannelDescriptor]) -> dict[str, ChannelDescriptor]:
+    return {name: replace(each, dtype="f8") if each.quaternion_order else each for name, each in channels.items()}
 
 
 def _views(recordable: Any, first: int, channels: Mapping[str, ChannelDescriptor]) -> dict[str, View]:

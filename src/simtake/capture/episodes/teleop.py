@@ -21,7 +21,7 @@ _INPUTS = {
     **dict.fromkeys(("trigger", "squeeze", "thumbstick_x", "thumbstick_y"), _AXIS),
     **dict.fromkeys(("primary_click", "secondary_click", "thumbstick_click"), _BUTTON),
 }
-_POSITION, _ORIENTATION = ChannelDescriptor((3,), "f4"), ChannelDescriptor((4,), "f4", quaternion_order="wxyz")
+_POSITION, _ORIENTATION = ChannelDescriptor((3,), "f8"), ChannelDescriptor((4,), "f4", quaternion_order="wxyz")
 
 
 class TeleopManager:

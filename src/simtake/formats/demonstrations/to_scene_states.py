@@ -13,6 +13,7 @@ from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORIGIN
 from simtake.formats.demonstrations.models import model_of
 from simtake.formats.demonstrations.trees import Tree, scalar_joints, trees_of
+from simtake.formats.session.precision import is_near
 from simtake.formats.steps import SLACK, Steps, blended, joints_at, on_frames
 from simtake.physics.from_usd.notes import Notes
 from simtake.physics.velocities import body_velocities
@@ -28,7 +29,7 @@ class _Entity(NamedTuple):
 
 
 def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
-    """The state after the reset and after each step, in float32 as Isaac Lab has them."""
+    """The state after the reset and after each step, in float32 as Isaac Lab has them, except for far poses."""
     if not (entities := _entities(demo, take)):
         return
     times = on_frames(take, np.append(steps.times[0], steps.ends))
@@ -47,7 +48,8 @@ def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
             rows |= {"joint_position": values[:, own], "joint_velocity": speeds[:, own]}
             demo.labels[group] = {"joint_names": joints}
         for key, table in rows.items():
-            demo.add_states(f"{group}/{key}", table.astype(np.float32))
+            is_far = key == "root_pose" and not is_near(table)
+            demo.add_states(f"{group}/{key}", table.astype(np.float64 if is_far else np.float32))
 
 
 def _entities(demo: Demo, take: Take) -> list[_Entity]:

@@ -20,9 +20,12 @@ CLOCK_CHANNELS = {"sim_time": _SECONDS, "physics_step": ChannelDescriptor((), "i
 
 
 def pose_descriptors(shape: tuple[int, ...], space: str = "world") -> tuple[ChannelDescriptor, ChannelDescriptor]:
-    """For the positions and orientations of one body, with the shape (), or of L, with (L,)."""
+    """For the positions and orientations of one body, with the shape (), or of L, with (L,).
+
+    These are the types as captured. `precision.narrowed` stores positions near the origin as float32.
+    """
     return (
-        ChannelDescriptor((*shape, 3), "f4", units="meters", space=space),
+        ChannelDescriptor((*shape, 3), "f8", units="meters", space=space),
         ChannelDescriptor((*shape, 4), "f4", space=space, quaternion_order="wxyz"),
     )
 
@@ -60,8 +63,8 @@ def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, p
 
 
 def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episode:
-    def stored(array: Array, convert: Callable[[np.ndarray], np.ndarray]) -> LazyArray:
-        return LazyArray(array.shape, np.float32, lambda start, stop: convert(array[start:stop]))
+    def stored(array: Array, dtype: str, convert: Callable[[np.ndarray], np.ndarray]) -> LazyArray:
+        return LazyArray(array.shape, dtype, lambda start, stop: convert(array[start:stop]))
 
     def joint_rows(start: int, stop: int) -> np.ndarray:
         return np.stack([take.joints[name][start:stop] for name in joints], axis=1)
@@ -71,8 +74,10 @@ def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episod
         CLOCK: {"sim_time": clock, "physics_step": np.arange(frames), "wall_time": np.zeros(frames)}
     }
     if take.paths:
-        positions, wxyzs = stored(take.positions, units.positions_to_stage), stored(take.wxyzs, units.wxyzs_to_stage)
-        tracks[BODIES] = {"positions": positions, "orientations": wxyzs}
+        tracks[BODIES] = {
+            "positions": stored(take.positions, "f8", units.positions_to_stage),
+            "orientations": stored(take.wxyzs, "f4", units.wxyzs_to_stage),
+        }
         if joints:
             tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
     described = CLOCK_CHANNELS | dict(zip(("positions", "orientations"), pose_descriptors(()), strict=True))

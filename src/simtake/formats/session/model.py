@@ -19,7 +19,7 @@ from simtake.core.take import DEFAULT_FPS
 from simtake.formats.session.views import Views, views_in
 
 SCHEMA_VERSION = 2
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of what simtake adds to the schema."""
 
 SeriesKind = Literal["channels", "properties", "simulation"]
@@ -102,6 +102,7 @@ class Episode:
         labels: Group, then channel, to the attributes of its dataset.
         ended_at: None if a crash or an error cut the episode short.
         facts: Those of the header's facts that are different for this episode, such as its model.
+        stored: It was read from an HDF5 file, so the types of its channels are settled.
     """
 
     number: int
@@ -118,6 +119,7 @@ class Episode:
     origin: np.ndarray | None = None
     facts: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    stored: bool = False
 
     def clock(self, header: Header) -> np.ndarray:
         """The time of each frame. Without a track of it, frames are taken to be evenly spaced."""

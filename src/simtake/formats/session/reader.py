@@ -154,6 +154,7 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
         labels=lambda group, channel: {},
         series={kind: {} for kind in SERIES_KINDS},
         warnings=[cause],
+        stored=True,
     )
 
 
@@ -175,6 +176,7 @@ def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern:
             labels=labels,
             facts=dict(json.loads(attributes.get("simtake_facts", "{}"))),
             warnings=warnings,
+            stored=True,
             series={
                 kind: {unquote(each): _series(file, f"{own}/{kind}/{each}") for each in file.names(f"{own}/{kind}")}
                 for kind in SERIES_KINDS

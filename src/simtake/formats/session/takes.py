@@ -224,8 +224,8 @@ class _Reading:
             units = recording.units
             return (units.positions_from_stage, units.wxyzs_from_stage)[part](stored(part, start, stop))
 
-        dtype = np.result_type(np.float32, *{table.dtype for table in tables[0]})
-        arrays = [LazyArray((frames, len(paths), 3 + part), dtype, partial(converted, part)) for part in (0, 1)]
+        dtypes = [np.result_type(np.float32, *{table.dtype for table in each}) for each in tables]
+        arrays = [LazyArray((frames, len(paths), 3 + part), dtypes[part], partial(converted, part)) for part in (0, 1)]
         if self._local:
             lift = lru_cache(lambda: _lifter(recording.stage, paths, self._local))
 

@@ -26,6 +26,7 @@ from simtake.formats.session.model import (
     episode_name,
     to_json,
 )
+from simtake.formats.session.precision import narrowed
 from simtake.formats.session.takes import SessionRecording
 from simtake.formats.session.views import PACKED, Views
 
@@ -44,7 +45,7 @@ def write_session(session: Session, path: Path) -> None:
         table = summaries.SummaryTable(total) if total > summaries.MOST_UNLISTED else None
         recording, forms = SessionRecording(session, check_assets=False), set()
         for number in session.fastest_order:
-            episode = session.episodes[number]
+            episode = narrowed(session.episodes[number], header)
             _write_episode(make, episodes, number, episode, header.views, advance)
             check()
             if table:

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simtake.core.poses import Poses, Units
+from simtake.core.poses import NEAR, Poses, Units
 from simtake.core.take import JointPrim
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.deformables import Deformable
@@ -43,6 +43,7 @@ class ModelStage:
         joints: dict[str, JointPrim],
         deformables: dict[str, Deformable],
         warnings: list[str],
+        data: mujoco.MjData,
     ) -> None:
         self.body_ids = np.arange(1, model.nbody)
         self.joint_ids = joint_ids
@@ -51,6 +52,7 @@ class ModelStage:
         self.warnings = warnings
         self._model = model
         self._deformables = deformables
+        self._far = {path for path, each in deformables.items() if np.abs(each.values(data)["extent"]).max() >= NEAR}
         self._cameras, self._lights = np.flatnonzero(roaming(model, "cam")), np.flatnonzero(roaming(model, "light"))
         recorded = {"body": self.body_ids, "cam": self._cameras, "light": self._lights}
         self.paths = tuple(layout.places[kind][index].path for kind, ids in recorded.items() for index in ids)
@@ -70,9 +72,15 @@ class ModelStage:
         return np.concatenate(positions), np.concatenate(wxyzs)
 
     def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
-        """By attribute path, the float32 (N, 3) points, extents and normals of flexes and skins, after `update`."""
-        return {
-            f"{path}.{name}": values.astype(np.float32)
-            for path, deformable in self._deformables.items()
-            for name, values in deformable.values(data).items()
-        }
+        """By attribute path, the float32 (N, 3) points, extents and normals of flexes and skins, after `update`.
+
+        USD has no float64 points, so one that starts far from the origin gets a translation, and points relative to it.
+        """
+        found = {}
+        for path, deformable in self._deformables.items():
+            values = deformable.values(data)
+            if path in self._far:
+                centre = found[f"{path}.xformOp:translate"] = values["extent"].mean(axis=0)
+                values |= {name: values[name] - centre for name in ("points", "extent")}
+            found |= {f"{path}.{name}": each.astype(np.float32) for name, each in values.items()}
+        return found

@@ -46,7 +46,7 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
         write_cameras(layer, model, data, layout)
         write_lights(layer, model, data, layout, files)
     _export(layer, path)
-    return ModelStage(model, layout, joint_ids, joints, deformables, omissions(model, untextured))
+    return ModelStage(model, layout, joint_ids, joints, deformables, omissions(model, untextured), data)
 
 
 def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, layout: Layout) -> None:

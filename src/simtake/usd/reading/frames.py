@@ -13,6 +13,7 @@ from simtake.core.lazy import blocks
 from simtake.usd.reading.hierarchy import Group, Hierarchy
 from simtake.usd.reading.source import Moments, Source, Track
 from simtake.usd.reading.survey import Survey
+from simtake.usd.stages import units_of
 
 Span = tuple[float, float]
 
@@ -20,6 +21,8 @@ TOLERANCE = 5e-6
 """How far an interpolated pose may be from OpenUSD's, in radians and stage units, before frames are added."""
 
 _FLOAT_ROUNDING = 2e-7
+_MOST_ROUNDING = 4e-6
+"""Metres that pass for the rounding of a `float3`, however far from the origin it is."""
 _SAME_CODE = 1e-9
 """Codes this close are one moment, told apart only by the rounding of a layer offset."""
 
@@ -97,16 +100,18 @@ def _refined(source: Source, codes: np.ndarray, groups: Sequence[Group]) -> np.n
     frames = _whole_frames(source, codes)
     gaps = np.searchsorted(codes, frames) - 1
     curved = np.zeros(len(codes), bool)
+    rounding = _MOST_ROUNDING / units_of(source.stage).meters_per_unit
     for group in groups:
         for block in blocks(len(frames), _POSE_BYTES * len(group.nodes)):
             unsettled = ~curved[gaps[block]]
             if unsettled.any():
                 tried = gaps[block][unsettled]
-                curved[tried[_strays(group, codes[tried], frames[block][unsettled], codes[tried + 1])]] = True
+                strays = _strays(group, codes[tried], frames[block][unsettled], codes[tried + 1], rounding)
+                curved[tried[strays]] = True
     return np.union1d(codes, frames[curved[gaps]])
 
 
-def _strays(group: Group, before: np.ndarray, frames: np.ndarray, after: np.ndarray) -> np.ndarray:
+def _strays(group: Group, before: np.ndarray, frames: np.ndarray, after: np.ndarray, rounding: float) -> np.ndarray:
     """For each frame, whether any prim is elsewhere than interpolating between its neighbours would put it."""
     codes, rows = np.unique(np.concatenate([before, frames, after]), return_inverse=True)
     fractions = (frames - before) / (after - before)
@@ -115,6 +120,8 @@ def _strays(group: Group, before: np.ndarray, frames: np.ndarray, after: np.ndar
         points, turns = (np.broadcast_to(part, (len(part), len(codes), part.shape[2])) for part in parts)
         (start, actual, end), (first, turned, last) = (np.split(each[:, rows], 3, axis=1) for each in (points, turns))
         distances = np.abs(start + fractions[:, None] * (end - start) - actual).max(axis=-1)
-        allowed = TOLERANCE + _FLOAT_ROUNDING * np.maximum(np.abs(start), np.abs(end)).max(axis=-1)
+        allowed = TOLERANCE + np.minimum(
+            _FLOAT_ROUNDING * np.maximum(np.abs(start), np.abs(end)).max(axis=-1), rounding
+        )
         angles = poses.angle_between(poses.slerp(first, last, fractions), turned)
         return (distances > allowed).any(axis=0) | (angles > TOLERANCE).any(axis=0)

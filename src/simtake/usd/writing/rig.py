@@ -13,9 +13,13 @@ from pxr import Usd, UsdGeom
 
 from simtake.core import poses
 from simtake.usd.ops import shaping_ops
+from simtake.usd.stages import units_of
 
 _EPSILON = 1e-9
 _FLOAT32_NOISE = 1e-6
+_FLOAT32_ROUNDING = 3e-7
+_SAME_PLACE = 3e-6
+"""Metres by which leaving a prim where the stage has it may move that prim, or a recorded one below it."""
 _ANY_TIME = Usd.TimeCode.EarliestTime()
 
 
@@ -40,11 +44,13 @@ class Rig:
     def __init__(self, stage: Usd.Stage, paths: Sequence[str]) -> None:
         self.prims = [stage.GetPrimAtPath(path) for path in paths]
         self._columns = {prim: column for column, prim in enumerate(self.prims)}
+        self._same_place = _SAME_PLACE / units_of(stage).meters_per_unit
         self._cache = UsdGeom.XformCache(_ANY_TIME)
         self._lineages = {stage.GetPseudoRoot(): _Lineage()}
         above = [self._lineage(prim.GetParent()) for prim in self.prims]
         self._anchors = np.array([lineage.anchor for lineage in above], np.intp)
         self._anchored = np.flatnonzero(self._anchors >= 0)
+        self._parents = set(self._anchors.tolist())
         varies = np.array(
             [up.mount_varies or self._lineage(prim).stretch_varies for prim, up in zip(self.prims, above, strict=True)],
             bool,
@@ -100,16 +106,28 @@ class Rig:
         """Whether a prim is one of the rig's or above one, so that its transform matters."""
         return prim in self._columns or prim in self._lineages
 
-    def rests_at(self, column: int, translation: np.ndarray, wxyz: np.ndarray) -> bool:
-        """Whether the stage keeps a prim at this local pose by itself, as nearly as float32 can say."""
+    def span(self, positions: np.ndarray) -> float:
+        """A bound on how far along an axis any prim is from a recorded ancestor, in (N, B) world positions."""
+        return float(np.ptp(positions, axis=1).max()) if len(self._anchored) else 0.0
+
+    def rests_at(self, column: int, translation: np.ndarray, wxyz: np.ndarray, span: float) -> bool:
+        """Whether the stage keeps a prim at this local pose by itself, but for rounding that moves nothing.
+
+        Args:
+            span: The greatest `span` of the take. A turn of a prim moves those below it by up to so many times more.
+        """
         prim = self.prims[column]
         if column in self.unmounts or column in self.varying or UsdGeom.Xformable(prim).TransformMightBeTimeVarying():
             return False
         authored, resets = self._cache.GetLocalTransformation(prim)
         wanted = poses.matrices(translation, wxyz)
         wanted[:3, :3] = self.stretches[column] @ wanted[:3, :3]
-        sizes = np.abs(wanted[:, :3]).max(axis=1, keepdims=True)
-        return not resets and bool((np.abs(np.array(authored) - wanted) <= 3e-7 * sizes + 1e-12).all())
+        shares = np.full(4, _FLOAT32_ROUNDING)
+        if span and column in self._parents:
+            shares[:3] = min(_FLOAT32_ROUNDING, self._same_place / span)
+        slack = shares * np.abs(wanted[:, :3]).max(axis=1)
+        slack[3] = min(slack[3], self._same_place / (np.abs(self._mounts[column, :3, :3]).max() or 1))
+        return not resets and bool((np.abs(np.array(authored) - wanted) <= slack[:, None] + 1e-12).all())
 
     def _evaluate(self, columns: np.ndarray, cache: UsdGeom.XformCache) -> tuple[np.ndarray, np.ndarray]:
         """The mounts and world stretches of some prims, as the stage has them at one time."""

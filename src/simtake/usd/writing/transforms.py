@@ -21,10 +21,11 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
         SampleStream(overs.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
     )
     codes = overs.stage_codes(take.times) if len(rig.varying) else take.times
-    previous = None
+    previous, span = None, 0.0
     for block in blocks(len(take.times), len(rig.prims) * _POSE_BYTES):
         positions = np.array(units.positions_to_stage(take.positions[block]), np.float64, order="C")
         wxyzs = np.array(units.wxyzs_to_stage(take.wxyzs[block]), np.float64, order="C")
+        span = max(span, rig.span(positions))
         positions, wxyzs, stretches = rig.local(positions, wxyzs, codes[block])
         previous = _normalize(wxyzs, wxyzs[0] if previous is None else previous)
         translations.append(positions)
@@ -40,7 +41,7 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
     varying = {int(column): place for place, column in enumerate(rig.varying)}
     for column in range(len(rig.prims)):
         still = not translations.changes(column) and not rotations.changes(column)
-        if still and rig.rests_at(column, translations.first[column], rotations.first[column]):
+        if still and rig.rests_at(column, translations.first[column], rotations.first[column], span):
             continue
         stack = _Stack(overs, rig, column)
         if column in rig.unmounts:
