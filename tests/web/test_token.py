@@ -70,7 +70,8 @@ def test_so_are_a_simulation_a_cell_and_a_running_recorder(serve, tmp_path):
     assert_needs_token(serve(Scene()).url, [*EVERYWHERE, "/follow.js", "/api/follow"])
     with simtake.record_arrays(["/a"], tmp_path / "running", usd=False) as recorder:
         recorder.capture(0, [[0, 0, 0]], [[1, 0, 0, 0]])
-        assert_needs_token(serve(recorder).url, [*EVERYWHERE, "/live/state"])
+        assert_needs_token((studio := serve(recorder)).url, [*EVERYWHERE, "/live/state"])
+        assert status(studio.url, "/live/state", **{"X-Simtake-Token": studio.token}) == 200
 
 
 def test_two_studios_reload_and_tell_no_other_port_their_tokens(page, serve, record_slides, allowed_errors, caplog):

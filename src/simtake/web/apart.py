@@ -13,7 +13,7 @@ _SERVE = "import simtake, simtake.web.apart as apart; apart.serve(simtake.studio
 
 
 class StudioProcess:
-    """Has the `url`, `wait` and `stop` of a studio. It ends with this process, however that ends."""
+    """Has the `url`, `token`, `wait` and `stop` of a studio. It ends with this process, however that ends."""
 
     def __init__(self, source: str, **options: Any) -> None:
         self._process = subprocess.Popen(
@@ -30,6 +30,7 @@ class StudioProcess:
             self.stop()
             raise StateError(answer["error"])
         self.url: str = answer["url"]
+        self.token: str = answer["token"]
 
     def wait(self) -> None:
         """Serve until Ctrl+C or `stop()`."""
@@ -61,5 +62,5 @@ def serve(studio: Any) -> None:
         print(json.dumps({"error": str(error)}), flush=True)
         return
     with running:
-        print(json.dumps({"url": running.url}), flush=True)
+        print(json.dumps({"url": running.url, "token": running.token}), flush=True)
         sys.stdin.read()
