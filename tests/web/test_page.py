@@ -1,5 +1,6 @@
 import io
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -224,6 +225,20 @@ def test_environments_stand_side_by_side_and_alone(page, serve, tmp_path):
         assert_allclose(drawn(page, path)[0], [x, 5, 0], atol=1e-5)
     page.get_by_role("option", name="Episode 1").click()
     assert_allclose(drawn(page)[0], [0, 0, 0])
+
+
+def test_the_page_and_its_export_keep_a_hundredth_of_a_millimetre_at_utm_distances(page, serve, tmp_path):
+    place = np.array([512_345.678_91, 4_123_456.789_12, 12.3])
+    take = replace(tiny(), positions=place + tiny().positions * 0.0137)
+    simtake.export(take, file := tmp_path / "far.html")
+    page.set_viewport_size({"width": 1200, "height": 640})
+    for address in (serve(take).url, file.as_uri()):
+        visit(page, address)
+        page.evaluate("simtake.seek(0.15); simtake.select('/World/cube')")
+        assert_allclose(drawn(page)[0], [512_345.699_46, *place[1:]], rtol=0, atol=1e-5)
+        expect(page.get_by_role("group", name="Position")).to_contain_text("x512345.6995y4123456.7891")
+        legend = page.get_by_role("figure", name="cube position").locator(".legend .mono")
+        expect(legend).to_have_text(["512345.699", "4123456.789", "12.300"])
 
 
 def test_long_lists_and_takes_are_loaded_in_parts(page, serve, tmp_path):

@@ -4,6 +4,7 @@ import base64
 import io
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,11 +60,14 @@ class View:
         script = "window.scene = bytes(argument[0]); window.chunk = studio.decodeChunk(bytes(argument[1]));"
         return self.run(f"{script} await view.load(scene); {then}", blobs)
 
+    def image(self, script):
+        drawn = "new Promise((done) => { view.onDrawn = () => done(document.querySelector('canvas').toDataURL()); })"
+        address = self.run(f"{script}; return {drawn};")
+        return Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB")
+
     def picture(self, script=""):
         """Gives the colour at a place in metres, as seen from the top camera."""
-        drawn = "new Promise((done) => { view.onDrawn = () => done(document.querySelector('canvas').toDataURL()); })"
-        address = self.run(f"view.lookThrough('/World/Top'); {script}; return {drawn};")
-        image = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2]))).convert("RGB")
+        image = self.image(f"view.lookThrough('/World/Top'); {script}")
         return lambda x, y: hue(image.getpixel(pixel(x, y)))
 
 
@@ -164,6 +168,38 @@ def test_clicks_select_and_outline_while_ghosts_and_trails_show_other_times(view
     assert [at(-1.5, 0.27), at(0.5, 0), at(1.5, 0.15)] == ["", "", ""]
     at = view.picture("view.lookThrough(null); view.follow('/World/Body'); view.show(chunk, 1, 0)")
     assert at(0, 0) == "rgb"
+
+
+def test_a_scene_at_utm_distances_is_drawn_as_it_is_at_the_origin(view, tmp_path):
+    """Float32 has steps of 0.25 m there, which is ten pixels. The stage's unit is not a float32 either."""
+
+    def pictures(place):
+        shapes = f"""{cube("Body", 0, 0, (1, 0, 0))}{cube("Rock", 0.13, 1.37, (0, 1, 0))}{TOP.replace("40", "4000")}
+        def Points "Dot" {{point3f[] points = [(-1.37, -1.13, 0.5)]
+            float[] widths = [0.5]}}
+        def Cube "Lift" {{double size = 0.3
+            double3 xformOp:translate.timeSamples = {{0: (1.13, -1, 0.5), 1000: (1.13, 9, 0.5)}}
+            uniform token[] xformOpOrder = ["xformOp:translate"]}}"""
+        world = f"""def Xform "World" {{double3 xformOp:translate = {tuple((100 * place).tolist())}
+            double3 xformOp:scale = (100, 100, 100)
+            uniform token[] xformOpOrder = ["xformOp:translate", "xformOp:scale"]
+            {shapes}}}"""
+        file = usda(tmp_path / f"{place[0]:.0f}.usda", world, units="metersPerUnit = 0.01")
+        take = sliding(file, [-0.37, 0.11, 0.63])
+        view.load(alone(replace(take, positions=take.positions + place)), "await view.loadGhost(scene)")
+        scripts = [
+            "view.select(null); view.lookThrough('/World/Top'); view.show(chunk, 0, 0.3); view.showGhost(chunk, 2, 0)",
+            "view.setTrail([chunk], null); view.show(chunk, 1, 0.1)",
+            "view.lookThrough(null); view.frameSelection()",
+        ]
+        images = [np.asarray(view.image(script), int) for script in scripts]
+        view.image("view.lookThrough('/World/Top'); view.onSelect = (path) => { window.picked = path; }")
+        view.page.mouse.click(*pixel(0.13 + 0.2, 1.37 + 0.2))
+        assert view.run("return picked") == "/World/Rock"
+        return images
+
+    for near, far in zip(pictures(np.zeros(3)), pictures(np.array([500_000.0, 4_000_000, 0])), strict=True):
+        assert near.std() > 10 and (np.abs(near - far).max(axis=2) > 40).sum() < 10
 
 
 def test_environments_without_a_stage_and_a_take_without_frames(view):

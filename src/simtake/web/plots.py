@@ -13,6 +13,7 @@ import numpy as np
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.usd.display.packing import narrowed
 
 MOST_LINES = 10
 MOST_COLUMNS = 400
@@ -44,8 +45,9 @@ class Plot:
         return {"title": self.title, "unit": self.unit, "lines": self.lines, "held": self.held, "body": self.body}
 
     def thinned(self, start: float, end: float, most: int) -> bytes:
-        """At most about `most` points that cover a span: float64 1 if it is thinned, else 0; times; float32 lines.
+        """At most about `most` points that cover a span, as bytes: a float64 of flags, float64 times, then the lines.
 
+        Flag 1 says that it is thinned. Flag 2 says that the lines are float64, since float32 would round them visibly.
         Of each run of samples it keeps every line's least and greatest value, in the order in which they came.
         """
         first, stop = np.searchsorted(self.times, [start - self.start, end - self.start])
@@ -60,9 +62,9 @@ class Plot:
                 clock, rows = _extremes(clock, rows, run)
             times.append(clock + self.start)
             values.append(rows)
-        with np.errstate(over="ignore"):
-            lines = np.concatenate(values).T.astype("<f4")
-        return np.concatenate([[run > 1], *times]).astype("<f8").tobytes() + lines.tobytes()
+        lines = narrowed(np.concatenate(values).T)
+        flags = (run > 1) + 2 * (lines.itemsize == 8)
+        return np.concatenate([[flags], *times]).astype("<f8").tobytes() + lines.tobytes()
 
 
 def _extremes(times: np.ndarray, rows: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:

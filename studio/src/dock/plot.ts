@@ -18,7 +18,7 @@ const REFINE_AFTER_MS = 150;
 interface Points {
   thinned: boolean;
   times: Float64Array;
-  lines: Float32Array[];
+  lines: (Float32Array | Float64Array)[];
 }
 
 export class Plot {
@@ -71,7 +71,7 @@ export class Plot {
     const fraction = !this.facts.held && gap > 0 ? (time - times[row]) / gap : 0;
     lines.forEach((line, index) => {
       const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
-      const text = row < 0 ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : brief(value);
+      const text = row < 0 ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
       setText(this.values[index], thinned && text ? `~${text}` : text);
     });
   }
@@ -80,6 +80,11 @@ export class Plot {
     this.gone = true;
     clearTimeout(this.timer);
     this.chart?.destroy();
+  }
+
+  /** A position keeps its millimetres however far it is from the origin. */
+  private text(value: number): string {
+    return this.facts.body && Math.abs(value) >= 10 ? fixed(value, 3) : brief(value);
   }
 
   private entry(name: string, index: number): HTMLElement {
@@ -128,8 +133,8 @@ export class Plot {
 
   private options(): Omit<uPlot.Options, "width" | "height"> {
     const range = (_: uPlot, low: number | null, high: number | null): uPlot.Range.MinMax => {
-      setText(this.top, high === null ? "" : brief(high));
-      setText(this.bottom, low === null || low === high ? "" : brief(low));
+      setText(this.top, high === null ? "" : this.text(high));
+      setText(this.bottom, low === null || low === high ? "" : this.text(low));
       if (low === null || high === null) return [0, 1];
       return low === high ? [low - 1, high + 1] : [low, high];
     };
@@ -154,10 +159,13 @@ function isDwarfed(value: number, chart?: uPlot): boolean {
 }
 
 function decodePoints(bytes: ArrayBuffer, lines: number): Points {
-  const count = (bytes.byteLength - 8) / (8 + 4 * lines);
+  const [flags] = new Float64Array(bytes, 0, 1);
+  const Line = flags & 2 ? Float64Array : Float32Array;
+  const size = Line.BYTES_PER_ELEMENT;
+  const count = (bytes.byteLength - 8) / (8 + size * lines);
   return {
-    thinned: new Float64Array(bytes, 0, 1)[0] > 0,
+    thinned: Boolean(flags & 1),
     times: new Float64Array(bytes, 8, count),
-    lines: Array.from({ length: lines }, (_, line) => new Float32Array(bytes, 8 + count * (8 + 4 * line), count)),
+    lines: Array.from({ length: lines }, (_, line) => new Line(bytes, 8 + count * (8 + size * line), count)),
   };
 }

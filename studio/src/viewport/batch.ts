@@ -1,6 +1,15 @@
 /** All the places at which one geometry is drawn with one set of materials. */
 
-import { Box3, type BufferGeometry, type Color, Group, type Intersection, Matrix4, type Raycaster } from "three";
+import {
+  Box3,
+  type BufferGeometry,
+  type Color,
+  Group,
+  type Intersection,
+  Matrix4,
+  type Raycaster,
+  type Vector3,
+} from "three";
 import type { Shape } from "./format";
 import { boxOf } from "./geometry";
 import type { Nodes } from "./nodes";
@@ -32,8 +41,8 @@ export abstract class Batch extends Group {
     super();
   }
 
-  /** Bring what is drawn up to date with the nodes. */
-  abstract refresh(selected: NodeTest | null): void;
+  /** Bring what is drawn up to date with the nodes. `anchor` is that of the surroundings. */
+  abstract refresh(selected: NodeTest | null, anchor: Vector3): void;
 
   abstract release(): void;
 

@@ -1,5 +1,8 @@
 /** The scenes and chunks that `simtake.usd.display` writes. Matrices are in OpenUSD's order, which is three.js's too. */
 
+/** Numbers among which are positions: float64 if those are far from the origin. */
+export type Precise = Float32Array | Float64Array;
+
 /** Triangles in one group for each look of their shape; or, with `sizes`, points. `colors` are RGBA. */
 export interface Geometry {
   positions: Float32Array;
@@ -55,10 +58,10 @@ export interface SceneData {
   names: string[];
   types: string[];
   parents: Int32Array;
-  locals: Float32Array;
+  locals: Precise;
   resets: Uint8Array;
   visible: Uint8Array;
-  toWorld: Float32Array;
+  toWorld: number[];
   /** The nodes whose poses are recorded, what the take calls them, and the 3 x 3 scale that comes before each pose. */
   bodies: Int32Array;
   bodyPaths: string[];
@@ -67,7 +70,7 @@ export interface SceneData {
   moved: Int32Array;
   cameras: { node: number; lens: Float32Array }[];
   homes: string[];
-  origins: Float32Array;
+  origins: Precise;
   shapes: Shape[];
   geometries: Geometry[];
   looks: Look[];
@@ -93,7 +96,7 @@ export interface Tracks {
   lanes: number[];
   /** Whether the values change in steps, and so are not blended. */
   held: boolean;
-  locals: Track;
+  locals: Track<Precise>;
   stretches: Track;
   visible: Track<Uint8Array>;
   lenses: Track;
@@ -105,7 +108,7 @@ export interface Chunk {
   /** Whether the time stands still after each frame, so that nothing may be blended into the next. */
   readonly jumps: Uint8Array;
   /** For each frame, lane and body: xyz and wxyz in the world. */
-  readonly poses: Float32Array;
+  readonly poses: Precise;
   readonly tracks: Tracks[];
 }
 
@@ -132,7 +135,7 @@ export const momentFor = ({ held }: Tracks, moment: Moment): Moment =>
 export const decodeChunk = (data: ArrayBuffer): Chunk => unpack(data) as Chunk;
 export const decodeScene = (data: ArrayBuffer): SceneData => unpack(data) as SceneData;
 
-const ARRAYS = { f4: Float32Array, i4: Int32Array, u1: Uint8Array, u2: Uint16Array, u4: Uint32Array };
+const ARRAYS = { f4: Float32Array, f8: Float64Array, i4: Int32Array, u1: Uint8Array, u2: Uint16Array, u4: Uint32Array };
 
 /** The arrays are views of `data`, and equal ones are the same object. */
 function unpack(data: ArrayBuffer): unknown {

@@ -1,20 +1,21 @@
 /** An endless grid that takes shadows, and whose lines are a power of ten apart whatever the distance. */
 
-import { Group, Mesh, PlaneGeometry, ShaderMaterial, ShadowMaterial, Vector3 } from "three";
+import { Group, Mesh, PlaneGeometry, ShaderMaterial, ShadowMaterial, type Vector3 } from "three";
 
 const VERTEX = `
 varying vec2 place;
+varying vec2 outward;
 void main() {
   vec4 world = modelMatrix * vec4(position, 1.0);
   place = world.xy;
+  outward = position.xy;
   gl_Position = projectionMatrix * viewMatrix * world;
 }`;
 
 const FRAGMENT = `
-uniform vec3 focus;
-uniform float reach;
 uniform float level;
 varying vec2 place;
+varying vec2 outward;
 float lines(float spacing) {
   vec2 cell = place / spacing;
   vec2 pixel = fwidth(cell);
@@ -26,7 +27,7 @@ void main() {
   float part = fract(level);
   float ink = max(lines(spacing) * mix(0.12, 0.0, part), lines(10.0 * spacing) * mix(0.26, 0.12, part));
   ink = max(ink, lines(100.0 * spacing) * 0.26);
-  float fade = 1.0 - smoothstep(0.0, reach, distance(place, focus.xy));
+  float fade = 1.0 - smoothstep(0.0, 1.0, length(outward));
   gl_FragColor = vec4(0.72, 0.77, 0.86, (0.1 + ink) * fade * fade);
 }`;
 
@@ -35,7 +36,7 @@ export class Ground extends Group {
   private readonly grid = new ShaderMaterial({
     vertexShader: VERTEX,
     fragmentShader: FRAGMENT,
-    uniforms: { focus: { value: new Vector3() }, reach: { value: 1 }, level: { value: 0 } },
+    uniforms: { level: { value: 0 } },
     transparent: true,
     depthWrite: false,
   });
@@ -52,13 +53,10 @@ export class Ground extends Group {
   }
 
   lay(height: number, eye: Vector3, focus: Vector3, distance: number): void {
-    const { uniforms } = this.grid;
     const away = Math.max(distance, Math.abs(eye.z - height));
-    uniforms.focus.value.copy(focus);
-    uniforms.reach.value = 2.6 * away;
-    uniforms.level.value = Math.log10(away / 20);
+    this.grid.uniforms.level.value = Math.log10(away / 20);
     this.position.set(focus.x, focus.y, height);
-    this.scale.setScalar(uniforms.reach.value);
+    this.scale.setScalar(2.6 * away);
   }
 
   release(): void {

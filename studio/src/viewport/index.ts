@@ -199,8 +199,18 @@ export class Viewport {
     this.screen.invalidate();
   }
 
-  /** The camera to draw with, with the surroundings arranged for it. */
+  /** The camera to draw with, measured from the anchor of the surroundings, which are arranged for it. */
   private view(survey: Survey, model: Model): { camera: Camera; frame: Frame } {
+    const { camera: inWorld, frame } = this.worldView(survey, model);
+    const { anchor } = this.surroundings;
+    for (const each of [model, this.ghost]) each?.anchorAt(anchor);
+    const camera = inWorld.clone();
+    camera.position.sub(anchor);
+    camera.updateMatrixWorld();
+    return { camera, frame };
+  }
+
+  private worldView(survey: Survey, model: Model): { camera: Camera; frame: Frame } {
     const node = model.prims.nodeOf(this.camera);
     const lens = node === undefined ? undefined : model.nodes.lens(node);
     if (node !== undefined && lens) {
@@ -208,6 +218,7 @@ export class Viewport {
       const centre = survey.subject.getCenter(new Vector3());
       const size = this.subjectSize();
       this.surroundings.arrange(survey, eye, centre, Math.max(eye.distanceTo(centre), size));
+      this.surroundings.anchorNear(eye, 0);
       return this.lens.through(model.nodes.worlds[node], lens, this.screen.whole, size);
     }
     const { camera, controls, distance } = this.orbit;
@@ -217,10 +228,10 @@ export class Viewport {
       this.followed.place = place;
     }
     this.surroundings.arrange(survey, camera.position, controls.target, distance);
+    this.surroundings.anchorNear(controls.target, distance);
     camera.far = 1000 * (distance + this.subjectSize());
     camera.near = distance / 100;
     camera.updateProjectionMatrix();
-    camera.updateMatrixWorld();
     return { camera, frame: this.screen.whole };
   }
 

@@ -1,6 +1,7 @@
 /** Between rows of numbers, matrices and poses. */
 
 import { Matrix3, Matrix4, Quaternion, Vector3 } from "three";
+import type { Precise } from "./format";
 
 /** In the world: metres, with Z up. */
 export interface Pose {
@@ -14,7 +15,7 @@ const [turn, otherTurn] = [new Quaternion(), new Quaternion()];
 const linear = new Matrix3();
 
 /** The pose that is `fraction` of the way between those at two offsets. */
-export function blendPose(out: Matrix4, rows: Float32Array, from: number, to: number, fraction: number): Matrix4 {
+export function blendPose(out: Matrix4, rows: Precise, from: number, to: number, fraction: number): Matrix4 {
   position.fromArray(rows, from);
   turn.set(rows[from + 4], rows[from + 5], rows[from + 6], rows[from + 3]).normalize();
   if (fraction) {
@@ -25,7 +26,7 @@ export function blendPose(out: Matrix4, rows: Float32Array, from: number, to: nu
 }
 
 /** The same for 3 x 3 scales. */
-export function blendStretch(out: Matrix4, rows: Float32Array, from: number, to: number, fraction: number): Matrix4 {
+export function blendStretch(out: Matrix4, rows: Precise, from: number, to: number, fraction: number): Matrix4 {
   for (let i = 0; i < 9; i++) linear.elements[i] = rows[from + i] + fraction * (rows[to + i] - rows[from + i]);
   return out.setFromMatrix3(linear);
 }
@@ -52,5 +53,5 @@ export function rigidPose(matrix: Matrix4): Pose {
 }
 
 export function matrixOf({ position: place, wxyz }: Pose): Matrix4 {
-  return blendPose(new Matrix4(), Float32Array.of(...place, ...wxyz), 0, 0, 0);
+  return blendPose(new Matrix4(), Float64Array.of(...place, ...wxyz), 0, 0, 0);
 }

@@ -18,7 +18,7 @@ import type { Nodes } from "./nodes";
 const MASK = new MeshBasicMaterial({ side: DoubleSide, fog: false });
 const MIRROR = new Matrix4().makeScale(-1, 1, 1);
 const EVERYWHERE = new Sphere(new Vector3(), 1e30);
-const mirrored = new Matrix4();
+const [world, mirrored] = [new Matrix4(), new Matrix4()];
 
 /** A mirrored copy has its triangles wound the other way, which three.js sees only in a whole mesh's matrix. */
 enum Kind {
@@ -40,11 +40,15 @@ export class MeshBatch extends Batch {
     super(geometry, nodes);
   }
 
-  refresh(selected: NodeTest | null): void {
+  refresh(selected: NodeTest | null, anchor: Vector3): void {
     const room = this.placements.reduce((sum, { copies }) => sum + (copies ? copies.length / 16 : 1), 0);
     if (this.meshes.some((mesh) => mesh && mesh.instanceMatrix.count < room)) this.release();
     for (const owners of this.owners) owners.length = 0;
-    this.visit((placement, world) => {
+    // The copies' matrices are float32, so they are taken from the anchor.
+    this.position.copy(anchor);
+    this.visit((placement, absolute) => {
+      const [x, y, z] = [absolute.elements[12], absolute.elements[13], absolute.elements[14]];
+      world.copy(absolute).setPosition(x - anchor.x, y - anchor.y, z - anchor.z);
       if (world.determinant() >= 0) this.append(Kind.Plain, placement, world, room);
       else this.append(Kind.Mirrored, placement, mirrored.multiplyMatrices(MIRROR, world), room);
       if (selected?.(placement.node)) this.append(Kind.Selected, placement, world, room);
@@ -70,10 +74,10 @@ export class MeshBatch extends Batch {
     return this.owners[this.meshes.indexOf(object as InstancedMesh)][instanceId ?? 0];
   }
 
-  private append(kind: Kind, placement: Placement, world: Matrix4, room: number): void {
+  private append(kind: Kind, placement: Placement, matrix: Matrix4, room: number): void {
     const mesh = this.meshes[kind] ?? this.create(kind, room);
     const place = this.owners[kind].push(placement.node) - 1;
-    mesh.setMatrixAt(place, world);
+    mesh.setMatrixAt(place, matrix);
     if (placement.color && kind !== Kind.Selected) mesh.setColorAt(place, placement.color);
   }
 

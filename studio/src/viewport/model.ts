@@ -1,6 +1,6 @@
 /** One scene as three.js objects, moved by chunks. */
 
-import { type Box3, BufferGeometry, Color, Group, type MeshStandardMaterial, type Raycaster } from "three";
+import { type Box3, BufferGeometry, Color, Group, type MeshStandardMaterial, type Raycaster, Vector3 } from "three";
 import type { Batch, NodeTest, Placement } from "./batch";
 import { CloudBatch } from "./clouds";
 import { decodeScene, type Look, type Moment, momentFor, type SceneData, type Shape, type ShapeTrack } from "./format";
@@ -31,6 +31,7 @@ export class Model extends Group {
   private selected: NodeTest | null = null;
   private moving: Batch[] = [];
   private revision = -1;
+  private readonly anchor = new Vector3();
 
   /** A ghost has only what moves, in one translucent colour. */
   static async load(bytes: ArrayBuffer, ghostly: boolean): Promise<Model> {
@@ -74,6 +75,14 @@ export class Model extends Group {
     this.refresh();
   }
 
+  /** Follow the anchor of the surroundings. */
+  anchorAt(anchor: Vector3): void {
+    if (anchor.equals(this.anchor)) return;
+    this.anchor.copy(anchor);
+    this.revision = -1;
+    this.refresh();
+  }
+
   /** The node of the nearest shape that a ray hits. */
   pick(ray: Raycaster): number | undefined {
     const hits = this.batches.flatMap((batch) => batch.pick(ray) ?? []);
@@ -107,7 +116,7 @@ export class Model extends Group {
       this.moving = [...new Set([...this.batches.filter(moves), ...this.playing.map(({ batch }) => batch)])];
       this.revision = this.nodes.revision;
     }
-    for (const batch of stale ? this.batches : this.moving) batch.refresh(this.selected);
+    for (const batch of stale ? this.batches : this.moving) batch.refresh(this.selected, this.anchor);
   }
 
   private placeShapes(): (Placement | undefined)[][] {

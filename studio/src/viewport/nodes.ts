@@ -1,7 +1,7 @@
 /** Where each prim of each lane is, and whether it is visible. Node `i` of lane `l` is numbered `l * size + i`. */
 
 import { Matrix4 } from "three";
-import { type Moment, momentFor, POSE_SIZE, type SceneData, type Track, type Tracks } from "./format";
+import { type Moment, momentFor, POSE_SIZE, type Precise, type SceneData, type Track, type Tracks } from "./format";
 import { blendArrays, blendPose, blendStretch } from "./matrices";
 
 const LOCAL_SIZE = POSE_SIZE + 9;
@@ -9,8 +9,8 @@ const LENS_SIZE = 8;
 const [local, stretch] = [new Matrix4(), new Matrix4()];
 
 /** The offsets of a node's rows at a moment's two frames. */
-interface Rows {
-  values: Float32Array;
+interface Rows<Values> {
+  values: Values;
   from: number;
   to: number;
 }
@@ -32,7 +32,7 @@ export class Nodes {
   private readonly bodyOf: Int32Array;
   private movers: number[] = [];
   private blinking = false;
-  private lenses = new Map<number, Rows>();
+  private lenses = new Map<number, Rows<Float32Array>>();
   private fraction = 0;
 
   constructor(private readonly scene: SceneData) {
@@ -150,8 +150,8 @@ export class Nodes {
     }
   }
 
-  private rows(moment: Moment, pick: (tracks: Tracks) => Track, width: number): Map<number, Rows> {
-    const rows = new Map<number, Rows>();
+  private rows<Values extends Precise>(moment: Moment, pick: (tracks: Tracks) => Track<Values>, width: number) {
+    const rows = new Map<number, Rows<Values>>();
     for (const tracks of moment.chunk.tracks) {
       const { nodes, values } = pick(tracks);
       const { frame: first, next } = momentFor(tracks, moment);

@@ -1,6 +1,6 @@
 /** The studio around a scene: light, haze, and a ground where the scene has none. */
 
-import { Color, DirectionalLight, Fog, Scene, type Vector3 } from "three";
+import { Color, DirectionalLight, Fog, Scene, Vector3 } from "three";
 import { Ground } from "./ground";
 import { KEY } from "./sky";
 import { type Survey, sizeOf } from "./survey";
@@ -8,8 +8,15 @@ import { type Survey, sizeOf } from "./survey";
 export const BACKGROUND = new Color("#15171b");
 
 const SHADOW_PIXELS = 2048;
+/** Metres. Float32 holds this distance to a few micrometres. */
+const ANCHOR_STEP = 100;
 
 export class Surroundings extends Scene {
+  /**
+   * The point of the world that is drawn as the origin. It stays near what is looked at, since the graphics card works
+   * in float32, which is half a metre off at 5,000 km. The scene is moved back by it, and the camera must be too.
+   */
+  readonly anchor = new Vector3();
   private readonly key = new DirectionalLight(0xfff8f0, 2);
   private readonly haze = new Fog(BACKGROUND);
   private readonly ground = new Ground();
@@ -23,6 +30,13 @@ export class Surroundings extends Scene {
     this.key.shadow.camera.up.set(0, 0, 1);
     this.key.layers.enableAll();
     this.add(this.key, this.key.target, this.ground);
+  }
+
+  /** Move the anchor if it is too far from a point that is seen from `distance`. */
+  anchorNear(point: Vector3, distance: number): void {
+    if (!(point.distanceTo(this.anchor) > Math.max(ANCHOR_STEP, distance))) return;
+    this.anchor.copy(point).divideScalar(ANCHOR_STEP).round().multiplyScalar(ANCHOR_STEP);
+    this.position.copy(this.anchor).negate();
   }
 
   /** Suit shadows, haze and grid to a view of `focus` from `distance`. */

@@ -44,7 +44,8 @@ export function survey(model: Model, chunk?: Chunk): Survey {
   const size = sizeOf(subject).length();
   const floors = shapes.filter(({ box }) => isFloor(box) && box.max.z < subject.getCenter(new Vector3()).z);
   const bottom = around(shapes.map(({ box }) => box)).min.z;
-  const filled = floors.some(({ box, endless }) => endless || width(box) > 4 * size);
+  const inSight = floors.filter(({ box }) => box.distanceToPoint(subject.min) < width(box) + size);
+  const filled = inSight.some(({ box, endless }) => endless || width(box) > 4 * size);
   return { subject, parts, ground: filled ? null : Math.min(0, bottom) - 1e-3 * size };
 }
 

@@ -34,7 +34,8 @@ export class Trails extends LineSegments2 {
       for (let i = 1; i < line.length; i++) {
         if (isCut(moments[i - 1], moments[i]) || !(line[i].distanceTo(line[i - 1]) > 0)) continue;
         const color = HUES[number % HUES.length].clone().multiplyScalar(0.3 + (0.7 * i) / line.length);
-        positions.push(...line[i - 1], ...line[i]);
+        if (!positions.length) this.position.copy(line[i - 1]); // Vertices are float32, so they are taken from here.
+        for (const point of [line[i - 1], line[i]]) positions.push(...point.clone().sub(this.position));
         colors.push(...color, ...color);
       }
     }

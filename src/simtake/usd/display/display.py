@@ -18,7 +18,7 @@ from simtake.core.take import Take
 from simtake.usd.display.clock import Clock
 from simtake.usd.display.describing import described_lanes, described_shapes
 from simtake.usd.display.overrides import Bound, Overrides
-from simtake.usd.display.packing import packed
+from simtake.usd.display.packing import Precise, packed
 from simtake.usd.display.shapes import Shapes
 from simtake.usd.display.tracks import Tracks
 from simtake.usd.display.tree import Tree, stage_changes
@@ -90,7 +90,9 @@ class Display:
 
     @cached_property
     def _scene(self) -> bytes:
-        return packed(self.description)
+        places = {name: Precise(self.description[name]) for name in ("locals", "origins")}
+        # As text, which is exact: a unit that is rounded to float32 moves what is 4,000 km away by 9 cm.
+        return packed(self.description | places | {"toWorld": self._tree.to_world.ravel().tolist()})
 
     def switch(self, arrangement: Arrangement) -> bool:
         """Play other takes in the same scene. Returns False, and changes nothing, if they need another scene."""
@@ -122,7 +124,7 @@ class Display:
         if not 0 <= start <= stop <= len(self.times):
             raise OutOfRangeError(f"There are no frames {start} to {stop}: there are {len(self.times)}, from 0.")
         frames, lanes = slice(start, stop), self._arrangement.lanes
-        poses = np.full((stop - start, len(lanes), len(self._tree.bodies), 7), np.nan, np.float32)
+        poses = np.full((stop - start, len(lanes), len(self._tree.bodies), 7), np.nan)
         with self._lock:
             for place, lane in enumerate(lanes):
                 if poses.size and len(lane.take.times):
@@ -145,13 +147,15 @@ class Display:
             ) from None
         now = np.zeros(1)
         series = {name: Series(now, [value]) for name, value in (properties or {}).items()}
-        poses = np.concatenate([points + self._origins[:, None], turns], axis=-1, dtype=np.float32)[None]
+        poses = np.concatenate([points + self._origins[:, None], turns], axis=-1)[None]
         with self._lock:
             return self._packed(poses, now, np.zeros(1, bool), [self._overrides.bind(series)] * shape[0])
 
     def _packed(self, poses: np.ndarray, times: np.ndarray, leaving: np.ndarray, bounds: Sequence[Bound]) -> bytes:
         tracks = self._tracked(times, leaving, bounds)
-        return packed({"frames": len(times), "jumps": leaving, "poses": poses, "tracks": tracks})
+        for each in tracks:
+            each["locals"]["values"] = Precise(each["locals"]["values"])
+        return packed({"frames": len(times), "jumps": leaving, "poses": Precise(poses), "tracks": tracks})
 
     def _tracked(self, times: np.ndarray, leaving: np.ndarray, bounds: Sequence[Bound]) -> list[dict[str, Any]]:
         """Lanes without properties of their own differ only in their poses, so they share their tracks."""
