@@ -9,7 +9,7 @@ from simtake.cli.spreading import HERE, Spreading
 from simtake.core.errors import count, warn
 
 if TYPE_CHECKING:
-    from simtake.evaluation import RunResult
+    from simtake.evaluation import Evaluation, RunResult
 
 
 def evaluate(
@@ -52,14 +52,19 @@ def evaluate(
             workers=workers,
             send=send,
         )
-    for run in result.runs.values():
-        console.say(f"{run.name}: {run.status}, {_score(run)}")
-        if run.error:
-            console.error(f"{run.name}: {run.error}")
-    console.say(f"Report: {console.shown(result.report)}")
+    print_summary(result)
     if viz.lower() != "none" and not webbrowser.open(result.report.as_uri()):
         warn(f"--viz {viz} shows the report in a browser, and there is none here.")
     return int(not result.ok)
+
+
+def print_summary(result: "Evaluation") -> None:
+    """A line for each run, and where the report is."""
+    for run in result.runs.values():
+        console.say(f"{run.name}: {'unfinished' if run.unfinished else run.status}, {_score(run)}")
+        if run.error and not run.unfinished:
+            console.error(f"{run.name}: {run.error}")
+    console.say(f"Report: {console.shown(result.report)}")
 
 
 def _score(run: "RunResult") -> str:

@@ -1,7 +1,8 @@
 """Running policies on layouts, and reporting how they did."""
 
 from simtake.evaluation.context import Episode
+from simtake.evaluation.recovery import recover
 from simtake.evaluation.results import Evaluation, RunResult
 from simtake.evaluation.running import evaluate
 
-__all__ = ["Episode", "Evaluation", "RunResult", "evaluate"]
+__all__ = ["Episode", "Evaluation", "RunResult", "evaluate", "recover"]

@@ -13,6 +13,8 @@ from simtake.evaluation.jobs import EpisodeResult
 from simtake.evaluation.results import Row
 from simtake.formats.folder import ASSETS
 
+TAKES = "takes"
+
 
 def new_folder(base: PathLike) -> Path:
     """Make `<base>/<date and time>`, with a number after it if another evaluation has that second."""
@@ -24,6 +26,15 @@ def new_folder(base: PathLike) -> Path:
                 (parent / name).mkdir()
                 break
     return parent / name
+
+
+def rows_file(root: Path, run: str, rebuild: int) -> Path:
+    return root / run / f"episode_results_rebuild{rebuild}.jsonl"
+
+
+def recording_name(run: str, row: Row) -> str:
+    """Where an episode's recording is kept, from the evaluation's folder."""
+    return f"{run}/{TAKES}/rebuild{row['rebuild']}_episode{row['episode_index']:06d}"
 
 
 class RunFolder:
@@ -43,14 +54,14 @@ class RunFolder:
         """Store an episode, and return its row, which now says where the recording is."""
         row = dict(episode.row)
         if episode.files:
-            row["recording"] = f"{self._name}/takes/rebuild{row['rebuild']}_episode{row['episode_index']:06d}"
+            row["recording"] = recording_name(self._name, row)
             self._store(self._root / row["recording"], episode.files)
         with writing(file := self._rows(row["rebuild"])), file.open("ab", buffering=0) as rows:
             rows.write(json.dumps(row).encode() + b"\n")
         return row
 
     def _rows(self, rebuild: int) -> Path:
-        return self._root / self._name / f"episode_results_rebuild{rebuild}.jsonl"
+        return rows_file(self._root, self._name, rebuild)
 
     def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
         """The model and meshes that recordings have in common take their room on the disk once."""

@@ -13,6 +13,11 @@ FORMAT_VERSION = 1
 RESULT_FILE = "arena_experiment_result.json"
 REPORT_FILE = "index.html"
 
+# The `error` of a run that has not reached its end.
+PENDING = "Unfinished: the evaluation is still running, or was killed. If killed, run `simtake recover` on its folder."
+KILLED = "The evaluation was killed, so this run is unfinished."
+INTERRUPTED = "Interrupted."
+
 Row = dict[str, Any]
 
 
@@ -37,6 +42,11 @@ class RunResult:
     rebuilds: list[list[Row]] = field(default_factory=list)
     start_timestamp_ns: int = 0
     end_timestamp_ns: int = 0
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether the evaluation was stopped before this run ended. Its status is then `failed`."""
+        return self.error in (PENDING, KILLED, INTERRUPTED)
 
     @property
     def episodes(self) -> list[Row]:

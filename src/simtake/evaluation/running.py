@@ -16,7 +16,8 @@ from simtake.evaluation.outputs import RunFolder, new_folder
 from simtake.evaluation.planning import Plan, plan_runs
 from simtake.evaluation.players import Player
 from simtake.evaluation.report.page import Gallery, write_report
-from simtake.evaluation.results import Evaluation, RunResult
+from simtake.evaluation.results import INTERRUPTED, PENDING, Evaluation, RunResult
+from simtake.evaluation.scene_log import SceneLog, key_of, locked_scene_log
 from simtake.parallel import Workers
 
 Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
@@ -35,6 +36,7 @@ def evaluate(
     """Run the policies of an experiment, and write their results and a report.
 
     Every run is checked before the first starts. A run that fails after that is marked `failed`, and the rest go on.
+    If the process is killed, `recover` writes the results and the report of the episodes that finished.
 
     Args:
         experiment_config: A definition in Isaac Lab Arena's YAML, or a dictionary of the same.
@@ -51,35 +53,45 @@ def evaluate(
     plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
     workers, sent = workers or Workers(), [existing(path) for path in send]
     workers.start()
-    evaluation, galleries = Evaluation(experiment.name, new_folder(output_base_dir)), dict[str, Gallery]()
-    try:
-        for plan in plans:
-            name, run = plan.setup.name, plan.run
-            result = evaluation.runs[name] = RunResult(
-                name, plan.environment.name, run.environment.type, run.policy.type
-            )
-            galleries[name] = Gallery()
-            player = Player.of(plan.setup, plan.environment, workers, sent)
-            _run(plan, result, RunFolder(evaluation.path, name), galleries[name], partial(workers.map, player))
+    runs = {plan.setup.name: _pending(plan) for plan in plans}
+    evaluation = Evaluation(experiment.name, new_folder(output_base_dir), runs)
+    galleries = {name: Gallery() for name in runs}
+    with locked_scene_log(evaluation.path) as log:
+        try:
+            for plan, (name, result) in zip(plans, runs.items(), strict=True):
+                result.start_timestamp_ns = time.time_ns()
+                evaluation.save()
+                play = partial(workers.map, Player.of(plan.setup, plan.environment, workers, sent))
+                _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
             evaluation.save()
-    except KeyboardInterrupt as stop:
-        # A recorder's note would name a scratch folder, which has gone.
-        stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
-        evaluation.save()
-        write_report(evaluation, galleries, players=False)
-        raise
-    write_report(evaluation, galleries)
+            write_report(evaluation, galleries)
+        except KeyboardInterrupt as stop:
+            # A recorder's note would name a scratch folder, which has gone.
+            stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
+            for result in runs.values():
+                result.error = INTERRUPTED if result.unfinished else result.error
+            evaluation.save()
+            write_report(evaluation, galleries, players=False)
+            log.remove()
+            raise
+        log.remove()
     return evaluation
 
 
-def _run(plan: Plan, result: RunResult, folder: RunFolder, gallery: Gallery, play: Mapper) -> None:
-    result.start_timestamp_ns, result.error = time.time_ns(), "Interrupted."
+def _pending(plan: Plan) -> RunResult:
+    """Every run is in the result file from the start, so that the file of a killed evaluation cannot look whole."""
+    run = plan.run
+    return RunResult(plan.setup.name, plan.environment.name, run.environment.type, run.policy.type, error=PENDING)
+
+
+def _run(plan: Plan, result: RunResult, folder: RunFolder, log: SceneLog, gallery: Gallery, play: Mapper) -> None:
     told: set[str] = set()
     try:
         for rebuild in range(plan.run.num_rebuilds):
             result.rebuilds.append([])
             folder.begin(rebuild)
             for episode in _episodes(plan, rebuild, play):
+                log.add(key_of(result.name, episode.row), episode.outlines)
                 result.rebuilds[-1].append(row := folder.add(episode))
                 gallery.add(row, episode.outlines)
                 for message in itertools.filterfalse(told.__contains__, episode.warnings):

@@ -84,7 +84,7 @@ def _write_players(root: Path, run: RunResult) -> dict[str, str]:
             page = f"{row['recording']}.html"
             try:
                 with opening.open(root / row["recording"]) as recording:
-                    export(recording, root / page)
+                    export(recording, root / page, overwrite=True)
                 pages[row["recording"]] = page
             except SimtakeError as error:
                 warn(f"The report cannot play {row['recording']}. {error}")
