@@ -78,7 +78,9 @@ def recover(path: PathLike) -> Evaluation:
         evaluation, scenes, galleries = _read_evaluation(folder), log.read(), dict[str, Gallery]()
         for each in sorted(folder.iterdir()):  # A run that left rows counts, even if the result file lacks it.
             if rows_file(folder, each.name, 0).is_file() and not each.is_symlink():
-                evaluation.runs.setdefault(each.name, RunResult(each.name, *["unknown"] * 3, error=PENDING))
+                evaluation.runs.setdefault(
+                    each.name, RunResult(each.name, "unknown", "unknown", "unknown", error=PENDING)
+                )
         remove_partial_files(folder)
         for name, run in evaluation.runs.items():
             remove_partial_files(folder / name / TAKES)
