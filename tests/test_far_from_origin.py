@@ -94,6 +94,19 @@ def test_only_far_episodes_are_float64_also_after_appending_and_merging(tmp_path
     assert_places(usd_poses(tmp_path / "all/Animation_tk003.usd", [BODY], TIMES)[0], PATH)
 
 
+@pytest.mark.parametrize("first", [0, 1])
+def test_near_and_far_episodes_mix_in_a_session_of_many(tmp_path, first):
+    expected = [[STEPS, PATH][number % 2][:2] for number in range(102)]
+    with simtake.record_arrays([BODY], tmp_path / "out", usd=False) as recorder:
+        for path in expected:
+            for time, positions in enumerate(path):
+                recorder.capture(time, positions, TURN)
+            recorder.end_episode()
+    with simtake.open(tmp_path / "out") as takes:
+        assert_places(takes[first].positions, expected[first])
+        assert_places([take.positions for take in takes], expected)
+
+
 def test_merging_keeps_float64_that_was_asked_for(tmp_path):
     channels = {
         "position": episodes.ChannelDescriptor((3,), "f8"),

@@ -16,6 +16,9 @@ from simtake.formats.session.model import Episode, Header
 from simtake.formats.session.tracks import pose_channels
 from simtake.formats.session.views import PACKED, add_views
 
+POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
+"""The names of the channels that may be float32 in one episode and float64 in the next."""
+
 _DEVICES = {"teleop_controller": ("aim_position", "aim_orientation"), "teleop_head": ("position", "orientation")}
 
 

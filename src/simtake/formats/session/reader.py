@@ -45,8 +45,9 @@ def read_session(path: Path) -> Session:
         with file.reading("/manifest"):
             header = _header(file)
             names, is_listed = _episode_names(file), file.has(summaries.NAME)
-            are_alike = is_listed and file.attributes("/episodes").get(summaries.ALIKE) == len(names)
-            pattern = Pattern(file) if are_alike else None
+            labels = file.attributes("/episodes") if is_listed else {}
+            are_alike = labels.get(summaries.ALIKE) == len(names)
+            pattern = Pattern(file, set(json.loads(labels.get(summaries.MIXED, "[]")))) if are_alike else None
     except BaseException:
         file.close()
         raise

@@ -10,6 +10,8 @@ from simtake.formats.session.model import to_json
 NAME = "/manifest/simtake_episodes"
 ALIKE = "simtake_alike"
 """An attribute of `/episodes`: their number, if all have the same channels with the same types and labels."""
+MIXED = "simtake_mixed"
+"""Beside it, if there are any: a JSON list of the channels of poses that are float32 in only some episodes."""
 VERSION = 1
 MOST_UNLISTED = 100
 """So few episodes are quick to read themselves."""

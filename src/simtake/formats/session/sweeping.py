@@ -1,6 +1,6 @@
 """Reading an HDF5 file of very many objects, in little time for each and in bounded memory."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -41,25 +41,29 @@ class SessionFile(GuardedFile):
             self._node(name, h5py.Group).id.links.iterate(keys.append, order=h5py.h5.ITER_NATIVE)
         return list(map(_text, keys))
 
-    def array_like(self, name: str, like: LazyArray, rows: int) -> LazyArray:
-        """A dataset that should have rows like those of another. It is not opened before it is read."""
+    def array_like(self, name: str, like: LazyArray, rows: int, *, widened: bool) -> LazyArray:
+        """A dataset that should have rows like those of another. It is not opened before it is read.
+
+        With `widened` it may hold floats of any size, and is read as float64.
+        """
         shape = (rows, *like.shape[1:])
 
         def read(start: int, stop: int) -> np.ndarray:
             with self.reading(name):
                 array = self.array(name)
-            if array.shape != shape or array.dtype != like.dtype:
+            if array.shape != shape or (array.dtype.kind != "f" if widened else array.dtype != like.dtype):
                 raise self.error(name, f"should hold {shape} of {like.dtype}, not {array.shape} of {array.dtype}")
             return array[start:stop]
 
-        return LazyArray(shape, like.dtype, read)
+        return LazyArray(shape, np.float64 if widened else like.dtype, read)
 
 
 class Pattern:
     """Of episodes that are alike, the first to be read tells what the others hold, so that less has to be opened."""
 
-    def __init__(self, file: SessionFile) -> None:
-        self._file = file
+    def __init__(self, file: SessionFile, mixed: Container[str]) -> None:
+        """`mixed` are the channels, as `group/name`, that are float32 in some episodes and float64 in others."""
+        self._file, self._mixed = file, mixed
         self._arrays: dict[str, dict[str, LazyArray]] = {}
         self._labels: dict[tuple[str, str], Mapping[str, Any]] = {}
 
@@ -72,7 +76,11 @@ class Pattern:
         if first is None or not self._file.has(f"{name}/{first}") or len(self._file.array(f"{name}/{first}")) != frames:
             return None
         return {
-            group: {each: self._file.array_like(f"{name}/{group}/{each}", like, frames) for each, like in named.items()}
+            group: {
+                each: self._file.array_like(f"{name}/{path}", like, frames, widened=path in self._mixed)
+                for each, like in named.items()
+                for path in [f"{group}/{each}"]
+            }
             for group, named in self._arrays.items()
         }
 

@@ -1,5 +1,7 @@
 """A session as `episodes.hdf5`: Isaac Sim's schema version 2, with simtake's additions where its reader never looks."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +28,7 @@ from simtake.formats.session.model import (
     episode_name,
     to_json,
 )
-from simtake.formats.session.precision import narrowed
+from simtake.formats.session.precision import POSE_CHANNELS, narrowed
 from simtake.formats.session.takes import SessionRecording
 from simtake.formats.session.views import PACKED, Views
 
@@ -44,31 +46,38 @@ def write_session(session: Session, path: Path) -> None:
         episodes = make.group(file.id, "episodes")
         table = summaries.SummaryTable(total) if total > summaries.MOST_UNLISTED else None
         recording, forms = SessionRecording(session, check_assets=False), set()
+        pose_types = defaultdict[str, set[np.dtype]](set)
         for number in session.fastest_order:
             episode = narrowed(session.episodes[number], header)
             _write_episode(make, episodes, number, episode, header.views, advance)
             check()
             if table:
-                forms.add(_form(episode, header.views))
+                forms.add(_form(episode, header.views, pose_types))
                 try:
                     table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
                 except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
                     table = None
         if table:
             file[summaries.NAME] = table.as_json()
-            make.label(episodes, {summaries.ALIKE: total if len(forms) == 1 else None})
+            if len(forms) == 1:
+                mixed = sorted(name for name, types in pose_types.items() if len(types) > 1)
+                make.label(episodes, {summaries.ALIKE: total, summaries.MIXED: to_json(mixed) if mixed else None})
 
 
-def _form(episode: Episode, views: Views) -> str:
-    """Equal for episodes whose tracks differ in nothing but their length and values."""
-    return repr(
-        [
-            (group, name, array.shape[1:], array.dtype.str, len(array) == episode.frames, episode.labels(group, name))
-            for group, channels in episode.tracks.items()
-            for name, array in channels.items()
-            if name not in views.get(group, ())
-        ]
-    )
+def _form(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
+    """Equal for episodes whose tracks differ in nothing but their length, values, and the precision of their poses.
+
+    The type of each channel of poses is added to `pose_types`, under `group/name`.
+    """
+    form = []
+    for group, channels in episode.tracks.items():
+        for name, array in channels.items():
+            if name not in views.get(group, ()):
+                if is_pose := array.dtype.kind == "f" and name in POSE_CHANNELS:
+                    pose_types[f"{group}/{name}"].add(array.dtype)
+                kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
+                form.append((group, name, array.shape[1:], kind, is_whole, episode.labels(group, name)))
+    return repr(form)
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
