@@ -167,6 +167,23 @@ def test_a_stopped_command_keeps_its_frames(cli, tmp_path, stop):
     assert Usd.Stage.Open("out/Animation_tk001.usd").GetEndTimeCode() > 10
 
 
+def test_closing_the_terminal_finishes_the_recording(cli, tmp_path):
+    journal, (screen, terminal) = tmp_path / "out/episodes.journal", pty.openpty()
+    arguments = [*COMMAND, "record", "scene.xml", "--out", "out", "--seconds", "3000"]
+
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        os.login_tty(terminal)
+
+    with subprocess.Popen(arguments, preexec_fn=log_in, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(terminal)
+        while process.poll() is None and not (journal.exists() and journal.stat().st_size > 50_000):
+            time.sleep(0.01)
+        os.close(screen)
+    assert process.returncode == 128 + signal.SIGHUP and not journal.exists()
+    assert Usd.Stage.Open("out/Animation_tk001.usd").GetEndTimeCode() > 10
+
+
 def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path):
     (tmp_path / "slow.py").write_text("import time\ndef act(model, data): time.sleep(0.01)")
     arguments = [*COMMAND, "record", "scene.xml", "--seconds", "0.1", "--policy", "slow:act"]

@@ -43,6 +43,13 @@ def test_stored_edits_apply(tmp_path):
         assert (first.success, first.metadata, first.start_time, last.number) == (False, {"task": "größe"}, 1.25, 2)
 
 
+def test_edits_that_were_made_during_recording_find_their_episodes(tmp_path):
+    for suffix in (".journal", ".edits.json"):
+        shutil.copy(GOLDEN / f"version_2{suffix}", tmp_path / f"episodes{suffix}")
+    with simtake.open(tmp_path) as recording:
+        assert [(take.number, take.metadata.get("task")) for take in recording] == [(1, None), (2, "größe")]
+
+
 def test_a_session_whose_tracks_share_a_table_opens():
     with simtake.open(GOLDEN / "version_1_views.hdf5") as (take,):
         assert_allclose(take.positions[1], [[body, 1, 0] for body in range(9)])

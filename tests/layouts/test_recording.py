@@ -395,6 +395,17 @@ def test_force_replaces_an_output_once_the_spec_is_known_to_be_sound(tmp_path, c
     assert sorted(each.name for each in tmp_path.glob("*.jsonl")) == ["new.jsonl", "out.jsonl"]
 
 
+def test_a_forced_run_that_falls_short_keeps_the_old_layouts_until_it_is_resumed(tmp_path):
+    output, at_once = tmp_path / "out.jsonl", tmp_path / "at_once.jsonl"
+    record_placements_to_jsonl(POST, output, 1, reset=lean)
+    before = output.read_bytes()
+    summary = record_placements_to_jsonl(POST, output, 12, 12, seed=7, reset=lean, overwrite=True)
+    assert 0 < summary.accepted < 12 and output.read_bytes() == before and "as it was" in summary.shortfall
+    record_placements_to_jsonl(POST, output, 12, seed=7, reset=lean, resume=True)
+    record_placements_to_jsonl(POST, at_once, 12, seed=7, reset=lean)
+    assert output.read_bytes() == at_once.read_bytes()
+
+
 def test_an_earlier_runs_rejections_do_not_keep_an_interrupted_one_from_resuming(tmp_path):
     class Interrupter(Observer):
         def batch_ended(self, batch, most, accepted, wanted):

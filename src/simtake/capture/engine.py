@@ -1,7 +1,6 @@
 """The one capture engine: it owns a recording folder, and turns frames, samples and episodes into journal records."""
 
 import os
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,12 +11,13 @@ import numpy as np
 
 from simtake.capture.recordable import Recordable
 from simtake.core.errors import InputError, StateError, warn
-from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
+from simtake.core.files import PathLike, writing
 from simtake.core.poses import Units
 from simtake.formats import folder as layout
 from simtake.formats.finishing import finish, recover
 from simtake.formats.journal.records import Kind
 from simtake.formats.journal.writer import JournalWriter
+from simtake.formats.opening import settle_recording
 from simtake.formats.session.continuing import continuation
 from simtake.formats.session.model import Header, timestamp
 
@@ -28,6 +28,8 @@ class Engine:
     What is added inside `with engine:` reaches the journal in one write as the block ends, or not at all.
 
     Attributes:
+        folder: Where the stage and the assets are to be written.
+        path: The recording's folder, as users know it.
         active: For each row, whether an episode is under way.
         forms: What the recorder knows of the shape of each series, by kind and name.
         earlier_episodes: How many the session had that this recording continues.
@@ -37,6 +39,7 @@ class Engine:
         """With `earlier`, that session is continued."""
         self._earlier = earlier
         self.folder = folder
+        self.path = layout.destination(journal.path).parent
         self.journal = journal
         self.earlier_episodes = 0
         self.active = np.zeros(1, bool)
@@ -98,7 +101,7 @@ class Engine:
 
     def __enter__(self) -> None:
         if self.journal.closed:
-            raise StateError(f"The recording in {self.folder} is closed.")
+            raise StateError(f"The recording in {self.path} is closed.")
         while len(self.forms) > self._committed_forms:
             self.forms.popitem()
 
@@ -156,12 +159,17 @@ class Engine:
             self.journal.add(Kind.END, {"rows": rows, "success": success, "began": self._began[rows], **ending})
             active[rows] = False
 
-    def close(self) -> None:
-        """Finish the folder. An episode that has not been ended is stored as cut short."""
+    def close(self, *, whole: bool = True) -> None:
+        """Finish the folder. An episode that has not been ended is stored as cut short.
+
+        Args:
+            whole: False if the recording was broken off. Then it does not replace one that was there.
+        """
         try:
-            warnings = finish(self.folder, self.journal.close, self.journal.path.name).warnings
+            session, warnings = finish(self.journal.path, self.journal.close, whole=whole)
+            self.folder = self.path = session.parent
         except KeyboardInterrupt as stop:
-            stop.add_note(f"No frame is lost: run `simtake recover` on {self.folder} to finish it.")
+            stop.add_note(f"No frame is lost: run `simtake recover` on {self.path} to finish it.")
             raise
         finally:
             self.journal.close()
@@ -187,12 +195,16 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bo
     given = None if out is None else Path(out).expanduser().absolute()
     if append and (overwrite or given is None):
         raise InputError("append=True needs the folder to continue, and cannot go with overwrite=True.")
-    if append and given and any(os.path.isfile(given / name) for name in (layout.JOURNAL, layout.SESSION)):  # noqa: PTH113
+    if given:
+        settle_recording(given)
+    if append and given and any(map(layout.holds_recording, (given, *layout.successors(given)))):
         with _continuing(given, fsync) as engine:
             yield engine
         return
     existed = given is not None and os.path.isdir(given)  # noqa: PTH112 - it never raises.
-    folder = layout.create(out, overwrite)
+    folder, is_taken = layout.claim(out, overwrite)
+    if is_taken:
+        folder, existed = layout.dated_folder(folder, "{}" + layout.UNFINISHED), False
     journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
     try:
         with writing(folder):
@@ -206,16 +218,12 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bo
 @contextmanager
 def _continuing(folder: Path, fsync: bool) -> Iterator[Engine]:
     """The caller sets up as for a new recording, in a scratch folder, from which only a new model is kept."""
-    if (folder / layout.JOURNAL).exists():
+    if (folder / layout.JOURNAL).exists() or layout.successors(folder):
         for message in recover(folder).warnings:
             warn(message)
     journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
-    with (
-        discarded_on_failure(journal),
-        writing(folder),
-        tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder) as scratch,
-    ):
-        yield Engine(Path(scratch), journal, folder / layout.SESSION)
+    with discarded_on_failure(journal), layout.changing(journal.path) as change:
+        yield Engine(change.scratch(folder), journal, folder / layout.SESSION)
 
 
 @contextmanager

@@ -54,7 +54,7 @@ class Recorder:
     @property
     def path(self) -> Path:
         """The recording's folder."""
-        return self._engine.folder
+        return self._engine.path
 
     @property
     def paused(self) -> bool:
@@ -236,13 +236,13 @@ def is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
 def close_after(engine: Engine, error: BaseException) -> None:
     """Finish a recording that `error` broke off. The caller must see that error, not one of ours that it led to."""
     try:
-        engine.close()
+        engine.close(whole=False)
     except SimtakeError as problem:
-        error.add_note(f"To finish the recording afterwards, run `simtake recover` on {engine.folder}.")
+        error.add_note(f"To finish the recording afterwards, run `simtake recover` on {engine.path}.")
         if not isinstance(error, OSError):
             warn(str(problem))
     else:
-        error.add_note(f"The frames so far are in {engine.folder}.")
+        error.add_note(f"The frames so far are in {engine.path}.")
 
 
 def checked_time(time: Any) -> float:

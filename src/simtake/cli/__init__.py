@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError
@@ -57,11 +58,19 @@ for place, command in enumerate(_COMMANDS):
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which gets the same orderly end as Ctrl+C."""
+    """SIGTERM or SIGHUP, which get the same orderly end as Ctrl+C. The signal's number is its argument."""
 
 
-def _terminate(*details: object) -> NoReturn:
-    raise _Terminated
+def _terminate(number: int, *details: object) -> NoReturn:
+    raise _Terminated(number)
+
+
+def _hang_up(terminals: list[int], number: int, *details: object) -> NoReturn:
+    """The terminal has closed. Writing to it would fail, and the shell may send this signal a second time."""
+    signal.signal(number, signal.SIG_IGN)
+    for descriptor in terminals:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+    _terminate(number)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -80,12 +89,14 @@ def run(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT
     except KeyboardInterrupt as stop:
         console.error(" ".join(["Interrupted.", *getattr(stop, "__notes__", [])]))
-        return 128 + (signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT)
+        return 128 + (stop.args[0] if isinstance(stop, _Terminated) else signal.SIGINT)
 
 
 def main() -> NoReturn:
     restart_in_utf8()
     signal.signal(signal.SIGTERM, _terminate)
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, partial(_hang_up, list(filter(os.isatty, (1, 2)))))
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

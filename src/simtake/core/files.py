@@ -1,19 +1,23 @@
 """Files that appear whole or not at all, and system errors put into words."""
 
 import errno
+import json
 import os
 import secrets
 import shutil
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import FileIO
 from itertools import chain, count
 from pathlib import Path
 
 from simtake.core.errors import MissingFileError, OutputExistsError, SimtakeError, WriteError, suggestion
+from simtake.core.locks import is_locked, lock
 
 PathLike = str | os.PathLike[str]
 
@@ -37,7 +41,7 @@ _ADVICE = {
 
 def existing(path: PathLike) -> Path:
     """The absolute path of a file or folder that must exist."""
-    found = Path(path).expanduser().absolute()
+    settle(found := Path(path).expanduser().absolute())
     if not os.path.exists(found):  # noqa: PTH110 - unlike Path.exists, it never raises.
         hint = ""
         with suppress(OSError, ValueError):
@@ -61,6 +65,7 @@ def free_name(path: Path) -> Path:
 
 def refuse_existing(path: Path) -> None:
     """Stop before `path` is replaced."""
+    settle(path)
     if os.path.lexists(path):
         raise OutputExistsError(f"{path} exists already. Choose another name, or pass overwrite=True (--force).")
 
@@ -90,10 +95,15 @@ def removed_on_failure(*paths: Path) -> Iterator[None]:
         yield
     except BaseException:
         for path in new:
-            shutil.rmtree(path, ignore_errors=True)
-            with suppress(OSError):
-                path.unlink()
+            delete(path)
         raise
+
+
+def delete(path: Path) -> None:
+    """Remove a file, a link or a whole folder, as far as that can be done."""
+    shutil.rmtree(path, ignore_errors=True)
+    with suppress(OSError):
+        path.unlink()
 
 
 def once_free(change: Callable[[], object]) -> None:
@@ -116,16 +126,201 @@ def sync_soon(path: Path) -> None:
     threading.Thread(target=flush, daemon=True).start()
 
 
+class Replacement:
+    """Files and folders that are replaced together, or not at all. `replacing` gives one.
+
+    The new ones are drafted under hidden names. `commit` then writes down the renames that it is about to make, so that
+    an error undoes them and, after a kill, `settle` completes them. What is named last goes first and comes last.
+    """
+
+    def __init__(self, output: Path, plan: FileIO, drafts: dict[Path, Path]) -> None:
+        self._output, self._plan, self._drafts = output, plan, drafts
+        self._changes: list[tuple[Path | None, Path]] = []
+        self._later: Replacement | None = None
+
+    def draft(self, target: Path) -> Path:
+        """An empty file to write, with the extension of the `target` that it will replace."""
+        file = self._hidden(target, target.suffix)
+        file.touch(exist_ok=False)  # Fails here, with the system's reason, and not inside another library.
+        self.move(file, target)
+        return file
+
+    def scratch(self, target: Path) -> Path:
+        """An empty folder to work in, which messages call `target`. What is not moved out of it is removed."""
+        folder = self._hidden(target, self._output.suffix)
+        folder.mkdir()
+        return folder
+
+    def move(self, source: Path, target: Path) -> None:
+        self._changes.append((source, target))
+
+    def remove(self, target: Path) -> None:
+        self._changes.append((None, target))
+
+    def discard(self) -> None:
+        """Forget the changes that have not been committed."""
+        self._changes = []
+
+    def later(self) -> "Replacement":
+        """Further changes, which are committed after these."""
+        self._later = Replacement(self._output, self._plan, self._drafts)
+        return self._later
+
+    def commit(self) -> None:
+        changes, self._changes = self._changes, []
+        sources = {source for source, _ in changes}
+        targets = dict.fromkeys(target for _, target in reversed(changes))
+        old = [target for target in targets if target not in sources and os.path.lexists(target)]
+        moves = [(source, target) for source, target in changes if source]
+        for source, target in moves:
+            if target in old and target.is_dir() and not target.is_symlink() and not source.is_dir():
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+            if old:  # Or a power cut could leave neither the old nor the new.
+                _sync(source)
+        if len(moves) == 1 and old in ([], [moves[0][1]]) and moves[0][0].is_file():
+            once_free(partial(os.replace, *moves[0]))
+        elif moves or old:
+            self._rename([(target, self._hidden(target)) for target in old] + moves)
+        if self._later:
+            self._later.commit()
+
+    def _rename(self, renames: list[tuple[Path, Path]]) -> None:
+        folder = Path(self._plan.name).parent
+        relative = [[os.path.relpath(path, folder) for path in pair] for pair in renames]
+        text = json.dumps({"inode": os.fstat(self._plan.fileno()).st_ino, "renames": relative}).encode()
+        try:
+            while text:
+                text = text[self._plan.write(text) :]
+            os.fsync(self._plan.fileno())
+            _rename_each(renames)
+        except BaseException:
+            _rename_each([(target, source) for source, target in reversed(renames)])
+            self._plan.truncate(0)
+            raise
+        self._plan.truncate(0)
+
+    def _hidden(self, target: Path, suffix: str = "") -> Path:
+        plan = Path(self._plan.name)
+        path = plan.with_name(f"{plan.stem}-{secrets.token_hex(6)}{suffix.lower()}")
+        self._drafts[path] = target
+        return path
+
+
+@contextmanager
+def replacing(output: Path) -> Iterator[Replacement]:
+    """The one way in which outputs are made and replaced. The changes are committed if the block ends well.
+
+    Other threads and processes that replace `output` wait meanwhile. What a killed one left is first cleared up.
+    """
+    drafts: dict[Path, Path] = {}
+    with writing(output):
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with _claimed(_plan_of(output)) as plan:
+            try:
+                yield (replacement := Replacement(output, plan, drafts))
+                replacement.commit()
+            except WriteError as error:
+                for draft, target in drafts.items():
+                    error.args = (str(error).replace(str(draft), str(target)),)
+                raise
+            finally:
+                for draft in () if _has_plan(Path(plan.name)) else drafts:
+                    delete(draft)
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, with its extension, and rename it to `path` if all goes well."""
-    partial = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}{path.suffix.lower()}")
-    with writing(path):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.touch(exist_ok=False)  # Fails here, with the system's reason, and not inside another library.
-            yield partial
-            once_free(lambda: partial.replace(path))
-        finally:
-            with suppress(OSError):
-                partial.unlink()
+    with replacing(path) as replacement:
+        yield replacement.draft(path)
+
+
+def settle(output: Path) -> bool:
+    """If the renames that replace `output` are under way, wait for them; if a kill stopped them, make the rest.
+
+    Returns:
+        Whether there were any.
+    """
+    plan = _plan_of(output)
+    if not _has_plan(plan):
+        return False
+    while is_locked(plan) and _has_plan(plan):
+        time.sleep(0.002)
+    if _has_plan(plan) and _planned(plan):
+        with writing(output), _claimed(plan):
+            return True
+    return False
+
+
+def remove_dead_drafts(folder: Path) -> None:
+    """Clear up after every replacement in a folder whose process has died."""
+    for each in list(folder.glob(f"{PARTIAL_PREFIX}*")):
+        plan = each.with_name(f"{each.name[: len(PARTIAL_PREFIX) + 8]}.lock")
+        if os.path.lexists(each) and not is_locked(plan) and (not _has_plan(plan) or _planned(plan)):
+            with _claimed(plan):
+                delete(each)
+
+
+def _plan_of(output: Path) -> Path:
+    """The file that is locked while `output` is replaced, and that holds the renames while they are made."""
+    prefix = f"{output.stem}-" if output.name.startswith(PARTIAL_PREFIX) else PARTIAL_PREFIX  # To go with its draft.
+    return output.parent / f"{prefix}{zlib.crc32(os.fsencode(output.name)):08x}.lock"
+
+
+def _has_plan(plan: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return plan.stat().st_size > 0
+    return False
+
+
+def _planned(plan: Path) -> list[tuple[Path, Path]]:
+    """The renames, unless the file is a copy or another user's: a stranger must not get our files moved."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        document, facts = json.loads(plan.read_bytes()), plan.lstat()
+        if document["inode"] == facts.st_ino and (sys.platform == "win32" or facts.st_uid == os.geteuid()):
+            return [(plan.parent / source, plan.parent / target) for source, target in document["renames"]]
+    return []
+
+
+@contextmanager
+def _claimed(plan: Path) -> Iterator[FileIO]:
+    """Lock the plan's file, complete what a dead holder left, and remove the file afterwards."""
+    while True:
+        was_there = os.path.lexists(plan)
+        with FileIO(plan, "a", opener=_unless_a_link) as file:
+            lock(file)
+            if not os.fstat(file.fileno()).st_nlink:  # Whoever had it before has removed it.
+                continue
+            if was_there:
+                _rename_each(renames := _planned(plan))
+                may_hold_old_files = _has_plan(plan) and not renames
+                file.truncate(0)
+                for draft in () if may_hold_old_files else list(plan.parent.glob(f"{plan.stem}-*")):
+                    delete(draft)
+            try:
+                yield file
+            finally:
+                if not _has_plan(plan):
+                    if sys.platform == "win32":  # It cannot remove a file that is open.
+                        file.close()
+                    delete(plan)
+            return
+
+
+def _unless_a_link(path: str, flags: int) -> int:
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o666)
+
+
+def _rename_each(renames: list[tuple[Path, Path]]) -> None:
+    """Those that have been made already are passed over, so this can be repeated."""
+    for source, target in renames:
+        if os.path.lexists(source) and not os.path.lexists(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            once_free(partial(source.rename, target))
+
+
+def _sync(path: Path) -> None:
+    for file in [path, *path.rglob("*")]:
+        if file.is_file():
+            with suppress(PermissionError), FileIO(file, "r+") as stream:
+                os.fsync(stream.fileno())

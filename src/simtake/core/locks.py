@@ -1,7 +1,8 @@
-"""Telling a journal that is being written from one whose writer has died: the system drops a dead process's lock."""
+"""Telling a file that is being written from one whose writer has died: the system drops a dead process's lock."""
 
 import os
 import sys
+import time
 import weakref
 from io import FileIO
 from pathlib import Path
@@ -32,8 +33,14 @@ def try_lock(file: FileIO) -> bool:
     return True
 
 
+def lock(file: FileIO) -> None:
+    """Lock an open file until it is closed, waiting for whoever has it."""
+    while not try_lock(file):
+        time.sleep(0.002)
+
+
 def is_locked(path: Path) -> bool:
-    """Whether a live recorder has this journal."""
+    """Whether a live process has locked this file."""
     try:
         with FileIO(path) as file:
             return not try_lock(file)

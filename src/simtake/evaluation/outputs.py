@@ -1,31 +1,21 @@
 """The files that a run writes as its episodes finish."""
 
 import hashlib
-import itertools
 import json
 from collections.abc import Mapping
-from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 
-from simtake.core.files import PARTIAL_PREFIX, PathLike, writing
+from simtake.core.files import PathLike, replacing, writing
 from simtake.evaluation.jobs import EpisodeResult
 from simtake.evaluation.results import Row
-from simtake.formats.folder import ASSETS
+from simtake.formats.folder import ASSETS, dated_folder
 
 TAKES = "takes"
 
 
 def new_folder(base: PathLike) -> Path:
     """Make `<base>/<date and time>`, with a number after it if another evaluation has that second."""
-    parent, stamp = Path(base).expanduser().absolute(), datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    with writing(parent):
-        parent.mkdir(parents=True, exist_ok=True)
-        for name in itertools.chain([stamp], (f"{stamp}_{number}" for number in itertools.count(2))):
-            with suppress(FileExistsError):
-                (parent / name).mkdir()
-                break
-    return parent / name
+    return dated_folder(Path(base).expanduser().absolute())
 
 
 def rows_file(root: Path, run: str, rebuild: int) -> Path:
@@ -65,14 +55,13 @@ class RunFolder:
 
     def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
         """The model and meshes that recordings have in common take their room on the disk once."""
-        partial = folder.with_name(PARTIAL_PREFIX + folder.name)
         digests = {name: hashlib.sha256(files[name]).digest() for name in files if name.startswith(f"{ASSETS}/")}
-        with writing(folder):
+        with replacing(folder) as change:
+            change.move(partial := change.scratch(folder), folder)
             for name, content in files.items():
                 (file := partial / name).parent.mkdir(parents=True, exist_ok=True)
                 try:
                     file.hardlink_to(self._assets[digests[name]])
                 except (KeyError, OSError):
                     file.write_bytes(content)
-            partial.rename(folder)
         self._assets |= {digest: folder / name for name, digest in digests.items()}

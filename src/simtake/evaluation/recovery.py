@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import InputError, MissingFileError, count, warn
-from simtake.core.files import PathLike, existing
+from simtake.core.files import PathLike, existing, remove_dead_drafts
 from simtake.core.forms import COUNT, FINITE, FLAG, TEXT, Plain, fault_in, one_of
 from simtake.evaluation.outputs import TAKES, recording_name, rows_file
 from simtake.evaluation.report.page import Gallery, write_report
@@ -21,7 +21,6 @@ from simtake.evaluation.results import (
     RunResult,
 )
 from simtake.evaluation.scene_log import SCENE_LOG, key_of, locked_scene_log
-from simtake.formats.folder import remove_partial_files
 
 _WORDS = Plain("text", lambda value: isinstance(value, str))
 _ROW = {
@@ -81,9 +80,9 @@ def recover(path: PathLike) -> Evaluation:
                 evaluation.runs.setdefault(
                     each.name, RunResult(each.name, "unknown", "unknown", "unknown", error=PENDING)
                 )
-        remove_partial_files(folder)
+        remove_dead_drafts(folder)
         for name, run in evaluation.runs.items():
-            remove_partial_files(folder / name / TAKES)
+            remove_dead_drafts(folder / name / TAKES)
             if run.error == PENDING:
                 _gather_rows(folder, run)
             galleries[name] = Gallery()

@@ -1,7 +1,6 @@
 """Exporting many recordings, each to a file of its own, on any number of workers."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from simtake.core import progress
 from simtake.core.confinement import Confinement, allowed_places
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.files import PARTIAL_PREFIX, USD_SUFFIXES, PathLike, existing, refuse_existing, writing
+from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, refuse_existing, replacing
 from simtake.exporting import chosen_format, export
 from simtake.exporting.writers import WRITERS
 from simtake.formats import folder as layout
@@ -158,27 +157,20 @@ def _deliver(result: Exported, overwrite: bool) -> None:
     """Move a worker's files into place, the output itself last."""
     if not result.files:
         return
-    folder = result.output.parent
-    with writing(result.output):
-        folder.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder) as scratch:
-            unpack(result.files, Path(scratch))
-            made = sorted(Path(scratch).iterdir(), key=lambda path: path.name == result.output.name)
-            for path in made if not overwrite else ():
-                refuse_existing(folder / path.name)
-            for path in made:
-                if not path.is_dir():
-                    path.replace(folder / path.name)
-                elif path.name == result.output.name:
-                    _place_dataset(path, result.output)
-                else:
-                    shutil.copytree(path, folder / path.name, dirs_exist_ok=True)
+    output = result.output.resolve() if result.output.is_dir() else result.output
+    with layout.changing(output) if output.suffix.lower() in HDF5_SUFFIXES else replacing(output) as change:
+        unpack(result.files, scratch := change.scratch(output.parent))
+        made = scratch / result.output.name
+        others = [path for path in sorted(scratch.iterdir()) if path != made]
+        for target in () if overwrite else (output, *(output.with_name(path.name) for path in others)):
+            refuse_existing(target)
+        for file in (each for path in others for each in (path, *path.rglob("*")) if each.is_file()):
+            change.move(file, output.parent / file.relative_to(scratch))
+        if made.is_dir():
+            from simtake.formats.lerobot.layout import place
 
-
-def _place_dataset(made: Path, output: Path) -> None:
-    """An output that is a folder is a LeRobot dataset, and replaces another as one that is written here would."""
-    from simtake.formats.lerobot.layout import staged
-
-    with staged(output.resolve()) as root:
-        for part in list(made.iterdir()):
-            shutil.move(part, root)
+            place(change, made, output)
+            return
+        if output.suffix.lower() in HDF5_SUFFIXES:
+            change.remove(edits_file(output))
+        change.move(made, output)

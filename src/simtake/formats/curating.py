@@ -5,10 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core.errors import InputError, OutOfRangeError, warn
 from simtake.core.files import PathLike
 from simtake.core.summary import Summary
+from simtake.formats import animations
+from simtake.formats import folder as layout
 from simtake.formats.opening import read_stored, session_in
+from simtake.formats.session.building import SUFFIX
 from simtake.formats.session.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.trims import trimmed
@@ -25,7 +28,9 @@ def edit_episodes(
     dropped: bool | None = None,
     reset: bool = False,
 ) -> None:
-    """Change how some episodes are opened and exported. The recording itself is never touched.
+    """Change how some episodes are opened and exported. The recorded frames are never touched.
+
+    A folder's USD animations are baked again to follow trims and drops.
 
     Args:
         path: A recording folder or a session file.
@@ -41,16 +46,30 @@ def edit_episodes(
     changes: Any = {key: value for key, value in given.items() if value is not None}
     if not changes and not reset:
         raise InputError("Say what to change: an outcome, a task, a start or end, dropped, or reset.")
-    with closing(read_stored(session_in(path))) as session:
-        edits, total = load_edits(session), len(session.episodes)
-        chosen = range(total) if episodes is None else episodes
+    home = layout.destination(session_in(path))
+    with layout.changing(home) as change, closing(read_stored(session_in(path))) as session:
+        before, total = load_edits(session), len(session.episodes)
+        edits, chosen = dict(before), range(total) if episodes is None else episodes
         for number in chosen if isinstance(chosen, Iterable) else [chosen]:
             if not 0 <= number < total:
                 raise OutOfRangeError(f"{path} has no episode {number}: it holds {total}, counted from 0.")
-            edits[number] = edit = replace(UNEDITED if reset else edits.get(number, UNEDITED), **changes)
+            edits[int(number)] = edit = replace(UNEDITED if reset else edits.get(number, UNEDITED), **changes)
             if start is not None or end is not None:
                 trimmed(session.episodes[number], session.header, edit.start, edit.end)
-        save_edits(session, edits)
+        recut = [number for number, edit in edits.items() if _cut(edit) != _cut(before.get(number, UNEDITED))]
+        for file in animations.files_showing(session, recut):  # First, so that a kill leaves none stale.
+            change.remove(file)
+        save_edits(marks := change.later(), session, edits)
+        is_finished = session.path.suffix != SUFFIX  # Or else they are baked when it is.
+        wanted = is_finished and animations.is_wanted(session, recut)
+        warnings = animations.bake(marks.later(), session, recut, edits) if wanted else []
+    for message in dict.fromkeys(warnings):
+        warn(message)
+
+
+def _cut(edit: Edit) -> Edit:
+    """The part of an edit that an animation shows."""
+    return replace(edit, outcome=None, task=None)
 
 
 def list_episodes(path: PathLike) -> list[dict[str, Any]]:

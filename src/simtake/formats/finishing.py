@@ -5,24 +5,26 @@ Each step can be repeated, and the journal goes last, so a kill at any point lea
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import FileIO
 from itertools import accumulate, chain
 from pathlib import Path
 
-from simtake.core import progress
-from simtake.core.arranging import alone, arranged
-from simtake.core.errors import InputError, MissingFileError
-from simtake.core.files import HDF5_SUFFIXES, PathLike, writing
+from simtake.core.errors import MissingFileError
+from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.core.summary import Summary
-from simtake.core.take import Take
+from simtake.formats import animations, opening
 from simtake.formats import folder as layout
-from simtake.formats import opening
 from simtake.formats.describing import still_warnings
-from simtake.formats.session.building import SUFFIX, build, journal_of, recoverable, retire
+from simtake.formats.journal.scanner import is_blank
+from simtake.formats.overwriting import replace_folder, replace_session
+from simtake.formats.session.building import build, finished_session, recoverable, retire
+from simtake.formats.session.model import Session
 from simtake.formats.session.reader import read_session
 from simtake.formats.stage_takes import naming as stage_takes
+
+_KEPT = "The recording that it replaces is kept as {}."
 
 
 @dataclass(frozen=True)
@@ -48,17 +50,17 @@ def recover(path: PathLike) -> Recovery:
     Raises:
         StateError: The recorder is still running.
     """
-    given = Path(path).expanduser().absolute()
+    settled = opening.settle_recording(given := Path(path).expanduser().absolute())
     folder = given if given.is_dir() else opening.session_in(path).parent
-    in_folder = [*sorted(folder.glob(f"*{SUFFIX}")), *stage_takes.journals(folder)]
-    journals = in_folder if given.is_dir() else [each for each in [journal_of(given)] if each.is_file()]
+    if given.is_dir() and layout.successors(folder) and (result := _recover_successors(folder)):
+        return result
+    journals = [*layout.journals_of(given), *(stage_takes.journals(folder) if given.is_dir() else ())]
     if not journals:
-        return _already_finished(given)
+        return replace(_already_finished(given), recovered=settled)
     idle = [journal for journal in journals if not is_locked(journal)]
     if not idle:
         raise layout.being_recorded(folder)
-    by_itself = len(idle) == len(in_folder)
-    results = [_recover(journal, by_itself) for journal in idle]
+    results = [_recover(journal) for journal in idle]
     busy = [f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle]
     firsts = accumulate([0, *(len(result.frames) for result in results)])
     return Recovery(
@@ -70,16 +72,43 @@ def recover(path: PathLike) -> Recovery:
     )
 
 
-def _recover(journal: Path, by_itself: bool) -> Recovery:
-    folder = journal.parent
+def _recover(journal: Path) -> Recovery:
+    folder, home = journal.parent, layout.destination(journal)
     with writing(folder), FileIO(journal, "r+") as lock:
         if not try_lock(lock):
             raise layout.being_recorded(folder)
-        if by_itself:  # Or they may be those of a recorder that is closing.
-            layout.remove_partial_files(folder)
+        remove_dead_drafts(folder)
         if journal.suffix == stage_takes.JOURNAL_SUFFIX:
             return _recover_stage_takes(journal, lock.close)
-        return finish(folder, lock.close, journal.name)
+        if is_blank(journal) and (earlier := finished_session(home)):  # It was killed while it set up.
+            retire(journal, lock.close, damaged=False)
+            return replace(_already_finished(earlier), recovered=True)
+        with recoverable(folder):
+            built, result = _finish(journal, lock.close)
+    if home == journal or home.parent != folder:
+        return result
+    file = layout.destination(built)
+    aside = free_name(file.with_stem(f"{file.stem}.replaced"))
+    with layout.changing(file) as change:
+        replace_session(change, built, file, aside)
+    return replace(result, warnings=[*result.warnings, _KEPT.format(aside)])
+
+
+def _recover_successors(home: Path) -> Recovery | None:
+    """Finish the recordings that were to replace the one in `home`, and put the latest in its place. None is lost."""
+    if any(is_locked(each / layout.JOURNAL) for each in (home, *layout.successors(home))):
+        raise layout.being_recorded(home)
+    result, kept = None, []
+    for new in layout.successors(home):
+        if not layout.holds_recording(new):
+            layout.abandon(new, existed=False)
+            continue
+        result = recover(new)
+        with layout.changing(home / layout.SESSION) as change:
+            aside = free_name(home / "replaced") if layout.holds_recording(home) else None
+            replace_folder(change, new, home, aside)
+        kept += [_KEPT.format(aside)] if aside else []
+    return result and replace(result, path=home, recovered=True, warnings=[*result.warnings, *kept])
 
 
 def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
@@ -93,7 +122,7 @@ def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
 def _already_finished(path: Path) -> Recovery:
     sessions = [path]
     if path.is_dir():
-        sessions = [each for each in sorted(path.glob("*")) if each.suffix.lower() in HDF5_SUFFIXES]
+        sessions = [each for each in layout.visible(path) if each.suffix.lower() in HDF5_SUFFIXES]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
         with opening.open(path, allow_outside=True) as takes:
             return _recovery(path, False, takes.summaries(), takes.warnings)
@@ -105,19 +134,55 @@ def _already_finished(path: Path) -> Recovery:
         return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)), warnings)
 
 
-def finish(folder: Path, unlock: Callable[[], None], name: str = layout.JOURNAL) -> Recovery:
-    """Build the session and the USD files of a folder whose journal the caller has locked, then remove the journal."""
-    journal = folder / name
-    with recoverable(folder):
-        built, warnings, damaged = build(journal)
-        session = read_session(built)
-        with opening.open_session(session, check_assets=False) as recording:
+def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> tuple[Path, list[str]]:
+    """Finish a recording whose journal the caller has locked, and put it in the place of any that it is to replace.
+
+    Args:
+        whole: False if it was broken off. Then, or if it is empty, it replaces nothing.
+
+    Returns:
+        Its session file, and warnings.
+    """
+    if (home := layout.destination(journal)) == journal:
+        with recoverable(journal.parent):
+            built, result = _finish(journal, unlock)
+        return built, list(result.warnings)
+    with recoverable(home.parent), layout.changing(home) as change:
+        built, result = _finish(journal, unlock)
+        file, warnings = layout.destination(built), list(result.warnings)
+        is_folder = built.parent != file.parent
+        old, new = (file.parent, built.parent) if is_folder else (file, built)
+        if (whole and any(result.frames)) or (is_folder and not layout.holds_recording(old)):
+            (replace_folder if is_folder else replace_session)(change, new, old)
+            return file, warnings
+        if not any(result.frames) and not any(built.parent.glob(f"{journal.name}*.damaged")):
+            change.remove(new)
+            return file, [*warnings, f"{old} is as it was, since there is nothing to replace it with."]
+        return built, [*warnings, f"{old} is as it was, since the new recording was broken off. That is in {new}."]
+
+
+def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
+    """Build the session and the USD files, then remove the journal."""
+    folder = journal.parent
+    with layout.changing(journal) as change:
+        built, warnings, damaged = build(change, journal)
+        with opening.open_session(session := read_session(built), check_assets=False) as recording:
             summaries = recording.summaries()
-            warnings += _observations(summaries)
-            if session.header.facts.get("bake"):
-                warnings += bake(folder, recording, session.header.facts.get("baked", 0))
-    retire(journal, unlock, damaged)
-    return _recovery(folder, True, summaries, warnings)
+            warnings += _observations(summaries) + _bake(change, session)
+        change.commit()
+        retire(journal, unlock, damaged)
+    return built, _recovery(folder, True, summaries, warnings)
+
+
+def _bake(change: Replacement, session: Session) -> list[str]:
+    """The animations of the new episodes, and of earlier ones that have none, as when they were trimmed meanwhile."""
+    earlier, total = session.header.facts.get("baked", 0), len(session.episodes)
+    if not animations.is_wanted(session, range(earlier, total)):
+        return []
+    lacking = [n for n in range(earlier) if not all(map(Path.exists, animations.files_showing(session, [n])))]
+    for file in animations.files_showing(session, range(earlier, total)):
+        change.remove(file)
+    return animations.bake(change.later(), session, [*lacking, *range(earlier, total)])
 
 
 def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary], warnings: Sequence[str]) -> Recovery:
@@ -131,30 +196,3 @@ def _observations(summaries: Sequence[Summary]) -> list[str]:
         return ["The recording is empty: no episode was kept."]
     still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
     return still_warnings(still, len(summaries))
-
-
-def bake(folder: Path, takes: Sequence[Take], done: int = 0) -> list[str]:
-    """Write a folder's USD animations, except for those of the first `done` episodes that it has already."""
-    from simtake.usd.writing.baking import Baker
-
-    if not takes:
-        return []
-    first, scene = takes[0], folder / layout.STAGE
-    try:
-        if first.stage is None:
-            raise InputError("its stage is missing.")
-        baker = Baker(first.stage, first.paths)
-        if first.env is not None:
-            arrangement = arranged(takes)
-            warnings = baker.write_layout(arrangement, scene, folder / layout.ASSETS)
-            return warnings + baker.write_layered(arrangement, *layout.take_files(folder, 0), scene, first.fps)
-        warnings = []
-        with progress.task("Baking episodes", len(takes)) as advance:
-            for number, take in enumerate(takes):
-                root, overs = layout.take_files(folder, number)
-                if len(take.times) and not (number < done and root.exists()):
-                    warnings += baker.write_layered(alone(take), root, overs, scene, take.fps)
-                advance(1)
-        return warnings
-    except InputError as error:  # Trying again would not help, and the session holds everything.
-        return [f"No USD animation was written for {folder}: {error}"]

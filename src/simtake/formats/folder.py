@@ -4,15 +4,26 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 
 from simtake.core.errors import OutputExistsError, StateError, listing
-from simtake.core.files import PARTIAL_PREFIX, PathLike, atomic, writing
+from simtake.core.files import (
+    PARTIAL_PREFIX,
+    PathLike,
+    Replacement,
+    atomic,
+    delete,
+    remove_dead_drafts,
+    replacing,
+    settle,
+    writing,
+)
 from simtake.core.locks import is_locked
+from simtake.formats.journal.scanner import is_blank
 
 JOURNAL = "episodes.journal"
 SESSION = "episodes.hdf5"
@@ -21,7 +32,10 @@ STAGE = "Stage.usd"
 ENVIRONMENT = "Environment.usd"
 """One of several environments. `Stage.usd` then lays out copies of it."""
 ASSETS = "assets"
+UNFINISHED = ".unfinished"
+"""Ends the name of a recording that has yet to replace another."""
 
+_SUCCESSOR = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d(?:_\d+)?\.unfinished")
 _TAKE_FILE = re.compile(r"(Animation|TimeSample)_tk\d+\.usd")
 
 
@@ -30,58 +44,111 @@ def take_files(folder: Path, number: int) -> tuple[Path, Path]:
     return folder / f"Animation_tk{number + 1:03d}.usd", folder / f"TimeSample_tk{number + 1:03d}.usd"
 
 
-def create(out: PathLike | None, overwrite: bool = False) -> Path:
-    """Make the folder for a new recording: `out`, which may exist if it is empty, or one named by the time."""
+def claim(out: PathLike | None, overwrite: bool = False) -> tuple[Path, bool]:
+    """Make the folder for a new recording: `out`, which may exist if it is empty, or one named by the time.
+
+    Returns:
+        The folder, and whether it holds a recording, or the start of one, that is to be replaced.
+    """
     if out is None:
-        return _create_dated(Path("recordings").absolute())
+        return dated_folder(Path("recordings").absolute()), False
     folder = Path(out).expanduser().absolute()
     with writing(folder):
         if folder.is_file():
             raise OutputExistsError(f"{folder} exists already, and is a file. A recording is a folder.")
         folder.mkdir(parents=True, exist_ok=True)
-        is_recording = (folder / JOURNAL).exists() or (folder / SESSION).exists()
-        if is_locked(folder / JOURNAL):
+        settle(folder / SESSION)
+        if any(is_locked(each / JOURNAL) for each in (folder, *successors(folder))):
             raise being_recorded(folder)
-        if is_recording and overwrite:
-            clear(folder)
-        elif is_recording:
-            raise OutputExistsError(
-                f"{folder} holds a recording already. Choose another folder, or pass overwrite=True (--force)."
-            )
-        elif names := sorted(each.name for each in folder.iterdir()):
+        if any(map(holds_recording, (folder, *successors(folder)))):
+            if not overwrite:
+                raise OutputExistsError(
+                    f"{folder} holds a recording already. Choose another folder, or pass overwrite=True (--force)."
+                )
+        elif not (folder / JOURNAL).exists() and (names := sorted(each.name for each in visible(folder))):
             raise OutputExistsError(
                 f"{folder} exists already and holds other files ({listing(names, 3)}). Choose a new or empty folder."
             )
-    return folder
+        remove_dead_drafts(folder)
+        return folder, bool(visible(folder))
+
+
+def visible(folder: Path) -> list[Path]:
+    """What is in a folder, without drafts."""
+    return [each for each in sorted(folder.glob("*")) if not each.name.startswith(PARTIAL_PREFIX)]
+
+
+def holds_recording(folder: Path) -> bool:
+    """The journal of a recorder that was killed while it set up does not count."""
+    journal = folder / JOURNAL
+    return os.path.isfile(folder / SESSION) or (os.path.isfile(journal) and not is_blank(journal))  # noqa: PTH113
+
+
+def successors(folder: Path) -> list[Path]:
+    """The folders of the recordings that are to replace the one in `folder`, oldest first."""
+    found = [each for each in folder.glob(f"*{UNFINISHED}") if _SUCCESSOR.fullmatch(each.name)]
+    return sorted(each for each in found if each.is_dir() and not each.is_symlink())
+
+
+def successor_files(session: Path) -> list[Path]:
+    """The session files and journals that are to replace a session file, oldest first."""
+    found = sorted(session.parent.glob(f"*{UNFINISHED}.*"))
+    return [each for each in found if destination(each) != each and destination(each).stem == session.stem]
+
+
+def new_successor_file(session: Path) -> Path:
+    """A free name for a session file that is to replace `session`."""
+    names = (session.with_stem(f"{session.stem}.{stamp}{UNFINISHED}") for stamp in _stamps())
+    return next(name for name in names if not (name.exists() or name.with_suffix(".journal").exists()))
+
+
+def destination(path: Path) -> Path:
+    """Where a folder, session file or journal will be once it has replaced another; or else `path` itself."""
+    if _SUCCESSOR.fullmatch(path.name):
+        return path.parent
+    if path.name in (JOURNAL, SESSION) and _SUCCESSOR.fullmatch(path.parent.name):
+        return path.parent.with_name(path.name)
+    found = re.fullmatch(rf"(.+)\.{_SUCCESSOR.pattern}", path.stem)
+    return path.with_stem(found[1]) if found else path
+
+
+def journals_of(path: Path) -> list[Path]:
+    """The sessions' journals in a folder, or that of a session file, with any that are to replace it."""
+    if path.is_dir():
+        journals = [*sorted(path.glob("*.journal")), *(each / JOURNAL for each in successors(path))]
+    else:
+        journals = [
+            each for each in (path.with_suffix(".journal"), *successor_files(path)) if each.suffix == ".journal"
+        ]
+    return [journal for journal in journals if journal.is_file()]
+
+
+def changing(session: Path) -> AbstractContextManager[Replacement]:
+    """Replace some files of a recording, which is named by its session file or journal. Others who would, wait."""
+    return replacing(session.with_suffix(".hdf5"))
 
 
 def being_recorded(folder: Path) -> StateError:
     return StateError(f"{folder} is being recorded right now. Wait for that recorder to close, or stop it.")
 
 
-def clear(folder: Path) -> None:
-    """Remove what a recording consists of, and leave whatever else is there."""
-    for each in folder.iterdir():
-        if _is_own(each.name):
-            _remove(each)
-    remove_partial_files(folder)
-
-
 def is_part_of(source: Path, file: Path) -> bool:
     """Whether `file` is one of those that make up the recording folder which `source` is, or lies in."""
     folder = source if source.is_dir() else source.parent
     is_recording = (folder / SESSION).exists() or (folder / JOURNAL).exists()
-    return is_recording and _is_own(file.name) and os.path.exists(file) and folder.samefile(file.parent)  # noqa: PTH110
+    return is_recording and is_own(file.name) and os.path.exists(file) and folder.samefile(file.parent)  # noqa: PTH110
 
 
-def _is_own(name: str) -> bool:
+def is_own(name: str) -> bool:
     return name in (JOURNAL, SESSION, EDITS, STAGE, ENVIRONMENT, ASSETS) or bool(_TAKE_FILE.fullmatch(name))
 
 
 def abandon(folder: Path, existed: bool) -> None:
-    """Undo `create`, after a failure."""
+    """Clear up a folder that was empty, after a failure to set up a recording in it."""
     with suppress(OSError):
-        clear(folder)
+        for each in list(folder.iterdir()):
+            if is_own(each.name):
+                delete(each)
         if not existed:
             folder.rmdir()
 
@@ -105,10 +172,11 @@ def adopt_model(model: Path | None, source: Path | None, folder: Path, assets: P
     return {key: file.relative_to(folder).as_posix() if file else None for key, file in names.items()}
 
 
-def remove_partial_files(folder: Path) -> None:
-    """Remove what a killed process had half written."""
-    for each in folder.glob(f"{PARTIAL_PREFIX}*"):
-        _remove(each)
+def remove_empty_folders(root: Path, folders: Iterable[Path]) -> None:
+    """Remove those of some folders that lie in `root`, or are it, and hold nothing else."""
+    for folder in sorted({each for each in folders if each.is_relative_to(root)}, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def asset_hashes(folder: Path, stage: str | None, assets: Path | None = None) -> dict[str, str]:
@@ -141,25 +209,20 @@ def file_within(folder: Path, name: str) -> Path | None:
         return None
 
 
-def _create_dated(parent: Path) -> Path:
-    stem = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+def dated_folder(parent: Path, pattern: str = "{}") -> Path:
+    """Make a folder that is named by the date and time, with a number after those if another has that second."""
     with writing(parent):
         parent.mkdir(parents=True, exist_ok=True)
-        for attempt in count(1):
-            folder = parent / (stem if attempt == 1 else f"{stem}_{attempt}")
-            try:
-                folder.mkdir()
+        for stamp in _stamps():
+            with suppress(FileExistsError):
+                (folder := parent / pattern.format(stamp)).mkdir()
                 break
-            except FileExistsError:
-                continue
     return folder
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink()
+def _stamps() -> Iterator[str]:
+    now = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
+    return (now if attempt == 1 else f"{now}_{attempt}" for attempt in count(1))
 
 
 def sha256(file: Path) -> str:

@@ -1,18 +1,21 @@
 """Several recordings as one, and any recording as an HDF5 session."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from simtake.core.confinement import Allowed
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
 from simtake.formats import folder as layout
 from simtake.formats import opening
-from simtake.formats.finishing import bake
+from simtake.formats.animations import bake
+from simtake.formats.overwriting import replace_folder
+from simtake.formats.session.building import journal_of
 from simtake.formats.session.bundling import Part, part_of, write_bundle
 from simtake.formats.session.joining import matched
+from simtake.formats.session.reader import read_session
 from simtake.formats.session.takes import SessionRecording
 
 
@@ -69,23 +72,28 @@ def as_part(recording: Recording) -> Part:
 def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> list[str]:
     """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
     stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
-    for each in () if overwrite else (file, stage):
-        refuse_existing(each)
-    with removed_on_failure(stage, assets):
-        return write_bundle(parts, file, stage, assets)
+    with removed_on_failure(assets), layout.changing(file) as change:
+        for each in () if overwrite else (file, stage):
+            refuse_existing(each)
+        if journal_of(file).exists():
+            raise StateError(f"{file} is unfinished. Let its recorder close, or run `simtake recover` on it, first.")
+        return write_bundle(change, parts, file, stage, assets)
 
 
 def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> list[str]:
-    existed, folder = target.is_dir(), layout.create(target, overwrite)
-    try:
-        several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
-        stage = folder / (layout.ENVIRONMENT if several else layout.STAGE)
-        warnings = write_bundle(parts, folder / layout.SESSION, stage, folder / layout.ASSETS)
-        with opening.open(folder) as recording:
-            return warnings + (bake(folder, recording) if usd else [])
-    except BaseException:
-        layout.abandon(folder, existed)
-        raise
+    several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
+    parts = [parts[0].with_facts(bake=usd), *parts[1:]]
+    with removed_on_failure(target), layout.changing(layout.claim(target, overwrite)[0] / layout.SESSION) as change:
+        new = change.scratch(target)
+        stage = new / (layout.ENVIRONMENT if several else layout.STAGE)
+        with layout.changing(new / layout.SESSION) as inner:
+            warnings = write_bundle(inner, parts, new / layout.SESSION, stage, new / layout.ASSETS)
+            inner.commit()
+            with closing(read_session(new / layout.SESSION)) as session:
+                warnings += bake(inner, session, range(len(session.episodes))) if usd else []
+        layout.claim(target, overwrite)  # A recorder may have taken it meanwhile.
+        replace_folder(change, new, target)
+    return [warning.replace(str(new), str(target)) for warning in warnings]
 
 
 def _looks(part: Part) -> str | None:

@@ -8,12 +8,13 @@ from typing import Any
 
 from simtake.core.confinement import Allowed, Confinement, withheld
 from simtake.core.errors import InputError, listing
-from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
+from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.formats import folder as layout
-from simtake.formats.session.building import SUFFIX, journal_of, read_unfinished
+from simtake.formats.journal.scanner import is_blank
+from simtake.formats.session.building import SUFFIX, finished_session, journal_of, read_unfinished
 from simtake.formats.session.companions import own_stage, unread_models
 from simtake.formats.session.edits import edited, edits_file, load_edits
 from simtake.formats.session.model import Session
@@ -102,6 +103,7 @@ def _open(
     edits: bool,
 ) -> Recording:
     source, scene = confinement.source, None if stage is None else existing(stage)
+    settle_recording(source)
     if holds_demonstrations(source):
         checked = demonstrations.Options.checked(scene, confinement=confinement, **options)
         return demonstrations.open_demonstrations(source, checked)
@@ -146,7 +148,10 @@ def read_stored(path: Path) -> Session:
             f"{path} holds demonstrations, and this needs a session. Make one: simtake export {path.name} session.hdf5"
         )
     if not journal.is_file():
-        return read_session(path)
+        session = read_session(path)
+        return replace(session, warnings=[*session.warnings, *_successor_warnings(path)])
+    if is_blank(journal) and (earlier := finished_session(journal)):  # Appending has yet to begin, or never did.
+        return read_session(earlier)
     session = read_unfinished(journal)[0]
     which = journal.parent if journal.name == layout.JOURNAL else journal
     if is_locked(journal):
@@ -156,9 +161,31 @@ def read_stored(path: Path) -> Session:
     return replace(session, warnings=[*session.warnings, warning])
 
 
+def _successor_warnings(session: Path) -> list[str]:
+    folder = session.parent
+    waiting = filter(layout.holds_recording, layout.successors(folder) if session.name == layout.SESSION else ())
+    return [
+        f"{folder} is as it was: the recording that was to replace it did not end, and is in {each.name}. "
+        f"`simtake recover` puts that in its place, and keeps this one too."
+        for each in waiting
+        if not is_locked(each / layout.JOURNAL)
+    ]
+
+
+def settle_recording(path: Path) -> bool:
+    """`settle` for a recording folder or session file, and for any other output."""
+    is_file = path.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)
+    return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / layout.SESSION)
+
+
 def session_in(path: PathLike) -> Path:
-    """The session file or journal that a path means."""
-    given = Path(path).expanduser().absolute()
+    """The session file or journal that a path means. While a recording is being replaced, that is the new one's."""
+    settle_recording(given := Path(path).expanduser().absolute())
+    if given.is_dir() or given.suffix.lower() in HDF5_SUFFIXES:
+        own = given / layout.JOURNAL if given.is_dir() else journal_of(given)
+        for journal in layout.journals_of(given):
+            if journal != own == layout.destination(journal) and is_locked(journal) and not is_blank(journal):
+                return journal
     if given.suffix.lower() in HDF5_SUFFIXES and journal_of(given).is_file():
         return journal_of(given)
     source = existing(path)
@@ -197,10 +224,10 @@ def _main_file(folder: Path) -> Path:
     for name in (layout.JOURNAL, layout.SESSION):
         if (folder / name).is_file():
             return folder / name
-    sessions = {each.stem: each for each in sorted(folder.glob("*")) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
+    sessions = {each.stem: each for each in layout.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
     if len(sessions) == 1:
         return sessions.popitem()[1]
-    others = [each.name for each in sorted(folder.glob("*")) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
-    others += [each.parent.name for each in sorted(folder.glob(f"*/{layout.SESSION}"))]
+    others = [each.name for each in layout.visible(folder) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
+    others += [each.parent.name for each in sorted(folder.glob(f"[!.]*/{layout.SESSION}"))]
     hint = f" Open one of these in it: {listing(others)}." if others else ""
     raise InputError(f"{folder} is not a recording folder: it has no {layout.SESSION}.{hint}")

@@ -83,7 +83,7 @@ class RecordEpisodes(EitherWrapper):
     @property
     def path(self) -> Path:
         """The recording's folder."""
-        return self._engine.folder
+        return self._engine.path
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         logs = self._logs.copy()

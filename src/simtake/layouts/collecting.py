@@ -34,6 +34,8 @@ class RecordingSummary:
     rejections: Rejections = field(default_factory=dict)
     wanted: int = 0
     batches: int = 0
+    kept: Path | None = None
+    """An earlier output that stays, because this run fell short."""
 
     @property
     def is_short(self) -> bool:
@@ -44,8 +46,9 @@ class RecordingSummary:
     def shortfall(self) -> str:
         """What to tell the user if it did."""
         found = f"Only {self.accepted} of {self.wanted} layouts were accepted in {self.attempted} attempts"
+        found += f", so {self.kept} is as it was" if self.kept else ""
         if self.output is None:
-            return f"{found}, so no file was written."
+            return f"{found}." if self.kept else f"{found}, so no file was written."
         return f"{found}. They are in {self.output}; resume=true tries for more."
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
-from simtake.core.files import writing
+from simtake.core.files import replacing, settle, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.layouts.config import Job
 from simtake.layouts.jsonl import load_layouts, rejected_path, write_layouts
@@ -29,6 +29,7 @@ def unfinished_path(path: Path) -> Path:
 def refuse_taken(job: Job) -> None:
     """Stop before a run would replace another's layouts unasked."""
     output, unfinished = job.output, unfinished_path(job.output)
+    settle(output)
     if os.path.isdir(output):  # noqa: PTH112 - unlike Path.is_dir, it never raises.
         raise OutputExistsError(f"{output} is a folder. Name a file to make, such as {output / 'layouts.jsonl'}.")
     if is_locked(unfinished):
@@ -49,6 +50,8 @@ class Output:
         self.accepted = accepted
         self.next_candidate = next_candidate
         """The first attempt that had no row when the files were opened."""
+        self.replaced = True
+        """At the end, False if an earlier output was kept instead."""
 
     def add(self, rows: Sequence[tuple[str, Row]]) -> None:
         """Append some attempts, in order, each under its id."""
@@ -62,22 +65,24 @@ class Output:
 
 @contextmanager
 def opened(job: Job, provenance: Mapping[str, Any]) -> Iterator[Output]:
-    """The files get their names when the block ends well. One that would be empty is not made."""
+    """The files get their names when the block ends well. One that would be empty is not made.
+
+    A run that falls short does not replace another's layouts. Its rows stay where they are, to be resumed.
+    """
     refuse_taken(job)
     output, resume = job.output, job.resume
     finals = [output, rejected_path(output)]
     drafts = [unfinished_path(final) for final in finals]
     with writing(output):
         output.parent.mkdir(parents=True, exist_ok=True)
-        for final in () if resume else finals:  # Or resuming this run would take them for its own.
-            final.unlink(missing_ok=True)
-        accepted, next_candidate = _continued(finals, job.format, provenance) if resume else (0, 0)
+        sources = _rows_so_far(finals, drafts) if resume else []
+        accepted, next_candidate = _continued(sources, drafts, job.format, provenance) if resume else (0, 0)
     with writing(output, _KEPT):
         try:
             with ExitStack() as stack:
                 files = [stack.enter_context(draft.open("ab" if resume else "wb")) for draft in drafts]
                 try_lock(stack.enter_context(FileIO(drafts[0])))
-                yield Output(files, accepted, next_candidate)
+                yield (rows := Output(files, accepted, next_candidate))
                 for file in files:
                     os.fsync(file.fileno())
         except KeyboardInterrupt as stop:
@@ -87,35 +92,39 @@ def opened(job: Job, provenance: Mapping[str, Any]) -> Iterator[Output]:
             for draft in drafts:
                 if draft.exists() and not draft.stat().st_size:
                     draft.unlink()
-        finals[1].unlink(missing_ok=True)  # Resuming may have dropped all of its rows, and left no draft.
-        for draft, final in zip(reversed(drafts), reversed(finals), strict=True):
-            if draft.exists():
-                draft.replace(final)
+        if rows.accepted < job.min_layouts and output.exists():
+            rows.replaced = resume and rows.accepted >= len(output.read_bytes().splitlines())
+        with replacing(output) as change:
+            for draft, final in zip(reversed(drafts), reversed(finals), strict=True) if rows.replaced else ():
+                if draft.exists():
+                    change.move(draft, final)
+                else:
+                    change.remove(final)
 
 
-def _continued(finals: list[Path], format: str, provenance: Mapping[str, Any]) -> tuple[int, int]:
+def _continued(sources: list[Path], drafts: list[Path], format: str, provenance: Mapping[str, Any]) -> tuple[int, int]:
     """Start the unfinished files from what is there. The number of layouts, and the first attempt without a row."""
-    kept, refused = map(_rows_so_far, finals)
+    kept, refused = (load_layouts(file) if file.exists() and file.stat().st_size else [] for file in sources)
     for layout in (*kept, *refused):
-        _require_same_run(finals[0], layout, provenance)
+        _require_same_run(sources[0], layout, provenance)
     known = {layout.provenance["candidate"] for layout in refused}
     after_last = max((layout.provenance["candidate"] + 1 for layout in kept), default=0)
     next_candidate = next(candidate for candidate in count(after_last) if candidate not in known)
     refused = [layout for layout in refused if layout.provenance["candidate"] < next_candidate]
-    for final, layouts in zip(finals, (kept, refused), strict=True):
+    for draft, layouts in zip(reversed(drafts), (refused, kept), strict=True):  # The layouts say that both are there.
         if layouts:
-            write_layouts(unfinished_path(final), layouts, format, overwrite=True)
+            write_layouts(draft, layouts, format, overwrite=True)
         else:
-            unfinished_path(final).unlink(missing_ok=True)
+            draft.unlink(missing_ok=True)
     return len(kept), next_candidate
 
 
-def _rows_so_far(final: Path) -> list[Layout]:
-    draft = unfinished_path(final)
-    if draft.exists():
+def _rows_so_far(finals: list[Path], drafts: list[Path]) -> list[Path]:
+    """The files of the run to go on with: one that did not end, unless it accepted nothing and another did."""
+    for draft in filter(Path.exists, drafts):
         os.truncate(draft, draft.read_bytes().rfind(b"\n") + 1)  # A kill may have cut the last row short.
-    found = next((path for path in (draft, final) if path.exists() and path.stat().st_size), None)
-    return load_layouts(found) if found else []
+    begun = [draft.exists() and draft.stat().st_size > 0 for draft in drafts]
+    return drafts if begun[0] or (begun[1] and not finals[0].exists()) else finals
 
 
 def _require_same_run(output: Path, layout: Layout, provenance: Mapping[str, Any]) -> None:

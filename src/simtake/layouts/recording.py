@@ -197,7 +197,9 @@ def _record(
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
         for rows in Collector(summary, job, trials.most_steps, observer, workers).collect(Rows(trials, job.format)):
             output.add(rows)
-    summary.output = job.output if summary.accepted else None
+    summary.kept = None if output.replaced else job.output
+    if summary.accepted:
+        summary.output = job.output if output.replaced else files.unfinished_path(job.output)
     observer.ended(summary, job, environment)
     if job.strict and summary.is_short:
         raise ShortfallError(summary.shortfall)

@@ -11,7 +11,7 @@ from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError, WriteError, listing
-from simtake.core.files import PathLike, atomic
+from simtake.core.files import PathLike
 from simtake.usd import asset_files
 from simtake.usd.specs import attribute_specs, prim_specs
 from simtake.usd.stages import fps_of, name_of, open_stage, rate_of, units_of, usd_errors
@@ -75,7 +75,7 @@ def package(layer_file: Path, usdz: Path) -> None:
     folder = layer_file.parent
     others = sorted(each for each in folder.rglob("*") if each.is_file() and each not in (layer_file, usdz))
     try:
-        with atomic(usdz) as unfinished, zipfile.ZipFile(unfinished, "w", allowZip64=False) as archive:
+        with zipfile.ZipFile(usdz, "w", allowZip64=False) as archive:
             for file in (layer_file, *others):
                 _store_aligned(archive, file, file.relative_to(folder).as_posix())
     except zipfile.LargeZipFile:

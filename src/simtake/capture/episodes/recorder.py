@@ -23,7 +23,6 @@ from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.formats.journal.writer import JournalWriter
-from simtake.formats.session.edits import edits_file
 from simtake.formats.session.manifest import SamplingConfig, build_manifest, check_groups
 from simtake.formats.session.model import Header, new_session_id
 from simtake.formats.session.storage import start_journal
@@ -93,6 +92,7 @@ class EpisodeRecorder:
         self._resources = ExitStack()
         self._episodes = self._episode_ticks = self._ticks = self._own_ticks = 0
         self._failures: set[str] = set()
+        self._broken_off = False
         hooks.listening[self] = None
 
     @property
@@ -137,8 +137,6 @@ class EpisodeRecorder:
                 earlier = file if self._append and file.is_file() else None
                 self._engine = Engine(file.parent, journal, earlier)
                 self._engine.describe(self._header(tracks, file), self._sampler.tracks)
-            if not earlier:
-                edits_file(file).unlink(missing_ok=True)
             if self.timeline:
                 resources.callback(self.timeline.subscribe(self._on_timeline))
             self._resources = resources.pop_all()
@@ -204,7 +202,7 @@ class EpisodeRecorder:
                 self.state = "closed"
                 hooks.listening.pop(self, None)
                 with self._resources:
-                    self._engine.close()
+                    self._engine.close(whole=not self._broken_off)
             self.events.fire("session_closed")
 
     def destroy(self) -> None:
@@ -217,6 +215,7 @@ class EpisodeRecorder:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        self._broken_off = failure is not None
         if failure and self.is_recording:
             self.state = "session_open"  # The episode is stored as cut short.
         self.destroy()
@@ -283,18 +282,19 @@ class EpisodeRecorder:
         """The session's path and its journal. Making the journal is what claims the name, so two cannot share one."""
         folder = Path(self.output_dir)
         if output_path is None and self._append:
-            output_path = max(
-                folder.glob(f"{glob.escape(self._prefix)}_*.hdf5"), key=lambda each: each.stat().st_mtime, default=None
-            )
+            found = [
+                each for each in folder.glob(f"{glob.escape(self._prefix)}_*.hdf5") if layout.destination(each) == each
+            ]
+            output_path = max(found, key=lambda each: each.stat().st_mtime, default=None)
         if output_path is not None:
             file = Path(output_path).expanduser().absolute()
-            return file, self._start_journal(file, replacing=overwrite or self._append)
+            return file, self._start_journal(file, overwrite=overwrite, append=self._append)
         stem = f"{self._prefix}_{datetime.now(UTC):%Y%m%dT%H%M%S}Z"
         suffixes = chain([""], (f"_{attempt}" for attempt in count(2)))
         while True:
             file = folder / f"{stem}{next(suffixes)}.hdf5"
             with suppress(OutputExistsError, StateError):
-                return file, self._start_journal(file, replacing=False)
+                return file, self._start_journal(file)
 
     def _header(self, tracks: Sequence[Recordable], file: Path) -> Header:
         entries = [track.to_manifest() for track in tracks]

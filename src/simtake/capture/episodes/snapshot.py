@@ -6,7 +6,7 @@ from pathlib import Path
 from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.errors import InputError, warn
-from simtake.core.files import PathLike, atomic, writing
+from simtake.core.files import PathLike, replacing, writing
 from simtake.formats.session.model import timestamp
 from simtake.usd.bundling import flattened, gather_assets
 from simtake.usd.stages import usd_errors
@@ -43,10 +43,10 @@ def export_stage_snapshot(
         root, layer = stage.GetRootLayer(), Sdf.Layer.CreateAnonymous()
         layer.TransferContent(root)
         UsdUtils.ModifyAssetPaths(layer, root.ComputeAbsolutePath)
-    with atomic(file) as partial, usd_errors(file, writing=True):
-        layer.Export(str(partial))
-    if include_sidecar:
-        facts = {"format_version": 1, "stage_snapshot": file.name, "stage_snapshot_flattened": flatten}
-        with atomic(file.with_name(f"{basename}.sidecar.json")) as partial:
-            partial.write_text(json.dumps(facts | {"created_at": timestamp()}, indent=2, sort_keys=True), "utf-8")
+    with replacing(file) as change, usd_errors(file, writing=True):
+        if include_sidecar:
+            facts = {"format_version": 1, "stage_snapshot": file.name, "stage_snapshot_flattened": flatten}
+            text = json.dumps(facts | {"created_at": timestamp()}, indent=2, sort_keys=True)
+            change.draft(file.with_name(f"{basename}.sidecar.json")).write_text(text, "utf-8")
+        layer.Export(str(change.draft(file)))
     return str(file)

@@ -154,4 +154,6 @@ def _claim(names: naming.Names, sources: list[str]) -> None:
             raise OutputExistsError(f"The take would overwrite {file}, which is {what}. Choose another take_name.")
     if is_locked(names.journal):
         raise layout.being_recorded(names.journal.with_suffix(""))
-    names.journal.unlink(missing_ok=True)
+    if names.journal.exists():  # A take of this name was killed.
+        for message in finish_takes(names.journal, lambda: None)[1]:
+            warn(message)

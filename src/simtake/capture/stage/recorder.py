@@ -110,7 +110,7 @@ class StageRecorder:
             raise InputError(f"NEW_LAYER needs a session layer, and {name_of(self.stage)} was opened without one.")
         if options.live:
             checked_time(self._clock())
-        folder = Path(record_folder).expanduser().absolute() if record_folder else layout.create(None)
+        folder = Path(record_folder).expanduser().absolute() if record_folder else layout.claim(None)[0]
         self._run = _Run(self.timeline, self._clock, self._shares_timeline, folder, options)
         return self
 

@@ -8,6 +8,7 @@ from simtake.layouts.collecting import Observer, RecordingSummary
 from simtake.layouts.config import Job
 from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import rejected_path
+from simtake.layouts.output import unfinished_path
 
 _MOST_REASONS = 20
 
@@ -26,15 +27,18 @@ class Printer(Observer):
         self.environment = environment
         if not summary.is_short:
             console.say(f"Saved {summary.accepted}/{summary.attempted} accepted layouts: {job.output}")
+        rejected = unfinished_path(rejected_path(job.output)) if summary.kept else rejected_path(job.output)
         reasons = Counter(summary.rejections.values()).most_common()
         for reason, times in reasons[:_MOST_REASONS]:
             console.say(f"Rejected {times}: {reason}")
         if others := sum(times for _, times in reasons[_MOST_REASONS:]):
-            console.say(f"Rejected {others}: other reasons, listed in {rejected_path(job.output)}")
+            console.say(f"Rejected {others}: other reasons, listed in {rejected}")
         if reasons:
             scene = {"env_spec": job.env_spec, "assets": job.assets}
             named = "".join(f" {key}={console.quoted(path)}" for key, path in scene.items() if path)
-            console.say(f"See them with: simtake layouts view {console.quoted(job.output)}{named}")
+            console.say(
+                f"See them with: simtake layouts view {console.quoted(rejected if summary.kept else job.output)}{named}"
+            )
         sys.stdout.flush()
         if summary.is_short:
             console.error(summary.shortfall)

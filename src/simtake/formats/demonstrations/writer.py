@@ -19,6 +19,7 @@ from simtake.formats.demonstrations import files
 from simtake.formats.demonstrations.contents import demo_of
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORDERS, ORIGIN
+from simtake.formats.session.making import created
 from simtake.formats.steps import label
 
 _GYM = 2
@@ -50,7 +51,11 @@ def write_demonstrations(
     was = origin.get("quaternion_order", ORDERS[0])
     order = was if quaternion_order is None else files.checked_order(quaternion_order)
     warnings: list[str] = []
-    with atomic(file) as partial, h5py.File(partial, "w") as out, progress.task("Writing demos", len(takes)) as advance:
+    with (
+        atomic(file) as partial,
+        created(partial) as (out, check),
+        progress.task("Writing demos", len(takes)) as advance,
+    ):
         data, first, total, names = out.create_group("data"), None, 0, _names(takes)
         for take, name in zip(takes, names, strict=True):
             demo = demo_of(take, format, rate, action)
@@ -58,6 +63,7 @@ def write_demonstrations(
             _check_alike(first, demo, takes[0], take)
             total += _write_demo(data.create_group(name), demo, take, order)
             warnings += demo.warnings
+            check()
             advance(1)
         assert first
         has_poses = any(files.is_root_pose(*item) for item in first.tables.items())

@@ -14,7 +14,7 @@ import numpy as np
 
 from simtake.core.errors import StateError
 from simtake.core.files import sync_soon, write_error, writing
-from simtake.core.locks import try_lock
+from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.formats.journal import records
 from simtake.formats.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
@@ -46,7 +46,7 @@ class JournalWriter:
                 self._file = FileIO(path, "x")
             except FileExistsError:
                 raise StateError(f"{path} has just been made by another recorder.") from None
-        try_lock(self._file)
+        lock(self._file)  # Someone may be looking whether it is locked, and so have it for a moment.
 
     def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
         """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""

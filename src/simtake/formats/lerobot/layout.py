@@ -1,15 +1,13 @@
 """Where a dataset keeps its files, and how it takes the place of another."""
 
 import json
-import secrets
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from simtake.core.errors import OutputExistsError
-from simtake.core.files import PARTIAL_PREFIX, writing
+from simtake.core.files import Replacement, replacing, settle, writing
 
 VERSION = "v3.0"
 INFO, STATS, TASKS = "meta/info.json", "meta/stats.json", "meta/tasks.parquet"
@@ -65,6 +63,7 @@ class Numbering:
 
 def check_replaceable(folder: Path) -> None:
     """Refuse anything but a free name, an empty folder or a dataset."""
+    settle(folder)
     with writing(folder):
         if not folder.exists() or (folder.is_dir() and (not any(folder.iterdir()) or _is_dataset(folder))):
             return
@@ -73,27 +72,26 @@ def check_replaceable(folder: Path) -> None:
 
 @contextmanager
 def staged(folder: Path) -> Iterator[Path]:
-    """Yield a new folder beside `folder`, which takes its place if all goes well.
+    """Yield a new folder beside `folder`, whose parts take the place of that one's if all goes well.
 
-    What else the old one held, such as a dataset card or a `.git`, moves over.
+    What else the old one holds, such as a dataset card or a `.git`, stays.
     """
-    new, old = (folder.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(4)}") for _ in range(2))
-    with writing(folder):
-        try:
-            new.mkdir(parents=True)
-            yield new
-            check_replaceable(folder)
-            if folder.exists():
-                folder.rename(old)
-            new.rename(folder)
-        finally:
-            if old.exists() and not folder.exists():
-                old.rename(folder)
-            shutil.rmtree(new, ignore_errors=True)
-        if old.exists():
-            for other in [each for each in old.iterdir() if each.name not in _PARTS]:
-                other.rename(folder / other.name)
-            shutil.rmtree(old)
+    with replacing(folder) as change:
+        yield (new := change.scratch(folder))
+        place(change, new, folder)
+
+
+def place(change: Replacement, new: Path, folder: Path) -> None:
+    """Put the dataset `new` at `folder`. Its `meta` is last: without that, nothing takes it for a dataset."""
+    check_replaceable(folder)
+    if not folder.exists():
+        change.move(new, folder)
+        return
+    for part in reversed(_PARTS):
+        if (new / part).exists():
+            change.move(new / part, folder / part)
+        else:
+            change.remove(folder / part)
 
 
 def _is_dataset(folder: Path) -> bool:

@@ -1,12 +1,12 @@
 """From a journal to the session file beside it, which may be one that the journal continues."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.errors import InputError, WriteError
-from simtake.core.files import free_name, once_free, writing
+from simtake.core.files import HDF5_SUFFIXES, Replacement, free_name, once_free, writing
 from simtake.core.lazy import LazyList
 from simtake.formats.journal.reader import read_journal
 from simtake.formats.session.edits import selected
@@ -25,6 +25,11 @@ def journal_of(session: Path) -> Path:
 
 def session_file(journal: Path, header: Header) -> Path:
     return journal.with_suffix(".h5" if header.facts.get("suffix") == ".h5" else ".hdf5")
+
+
+def finished_session(journal: Path) -> Path | None:
+    """The session file that lies beside a journal, under its name."""
+    return next((file for file in map(journal.with_suffix, HDF5_SUFFIXES) if file.is_file()), None)
 
 
 def read_unfinished(journal: Path) -> tuple[Session, bool]:
@@ -53,11 +58,13 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
     return replace(whole, path=journal, header=header), damaged
 
 
-def build(journal: Path) -> tuple[Path, list[str], bool]:
+def build(change: Replacement, journal: Path) -> tuple[Path, list[str], bool]:
     """Write the session. Returns its path, warnings, and whether the journal was damaged."""
     session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
-    write_session(session, path)
+    with closing(session), writing(path):
+        write_session(session, change.draft(path))
+        change.commit()
     return path, list(session.warnings), damaged
 
 
@@ -75,14 +82,10 @@ def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
     unlock()  # Windows cannot remove a file that is open.
     with writing(journal):
         if damaged:
-            once_free(lambda: journal.replace(free_name(journal.with_name(f"{journal.name}.damaged"))))
+            once_free(lambda: journal.replace(damaged_name(journal)))
         else:
             once_free(lambda: journal.unlink(missing_ok=True))
 
 
-def finish_session(journal: Path, unlock: Callable[[], None]) -> list[str]:
-    """Build a session that has no USD files to go with it, from a journal that the caller has locked."""
-    with recoverable(journal.parent):
-        _, warnings, damaged = build(journal)
-    retire(journal, unlock, damaged)
-    return warnings
+def damaged_name(journal: Path) -> Path:
+    return free_name(journal.with_name(f"{journal.name}.damaged"))

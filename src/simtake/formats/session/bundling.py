@@ -8,6 +8,7 @@ from pathlib import Path
 
 from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
+from simtake.core.files import Replacement
 from simtake.core.lazy import LazyList
 from simtake.core.take import Take
 from simtake.formats import folder as layout
@@ -53,8 +54,8 @@ def part_of(takes: Sequence[Take], path: Path) -> Part:
     return Part(session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False)
 
 
-def write_bundle(parts: Sequence[Part], file: Path, stage_file: Path, assets: Path) -> list[str]:
-    """Write the parts' episodes in order, on the first one's stage. The session goes last. Returns warnings."""
+def write_bundle(change: Replacement, parts: Sequence[Part], file: Path, stage_file: Path, assets: Path) -> list[str]:
+    """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to. Returns warnings."""
     first, folder = parts[0], file.parent
     sessions = [_with_models(part, folder, assets) for part in parts]
     whole = joined([replace(session, close=lambda: None) for session in sessions])  # They are the caller's to close.
@@ -64,15 +65,16 @@ def write_bundle(parts: Sequence[Part], file: Path, stage_file: Path, assets: Pa
     units = units_of(stage)
     facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
     facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
-    warnings = Binding(stage, first.paths).warnings + write_stage(stage, stage_file, assets)
+    draft = change.draft(stage_file)
+    warnings = Binding(stage, first.paths).warnings + write_stage(stage, draft, assets)
     warnings += [warning for episode in whole.episodes for warning in episode.warnings]
     facts |= {
         "versions": {"simtake": version("simtake")},
-        "assets": layout.asset_hashes(folder, stage_file.name, assets),
+        "assets": {stage_file.name: layout.sha256(draft), **layout.asset_hashes(folder, None, assets)},
     }
     header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
-    write_session(replace(whole, header=header), file)
-    edits_file(file).unlink(missing_ok=True)
+    change.remove(edits_file(file))
+    write_session(replace(whole, header=header), change.draft(file))
     return list(dict.fromkeys(warnings))
 
 

@@ -29,7 +29,9 @@ def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool)
     if own["model"]:
         model, source = (scratch / name if name else None for name in (own["model"], own["source"]))
         own |= layout.adopt_model(model, source, folder, folder / layout.ASSETS)
-        hashes = layout.asset_hashes(folder, None)
+        adopted = (folder / own["model"]).parent
+        names = [adopted / file.relative_to(model.parent) for file in model.parent.rglob("*")] if model else []
+        hashes = {file.relative_to(folder).as_posix(): layout.sha256(file) for file in names if file.is_file()}
     facts = {
         **{key: value for key, value in header.facts.items() if key not in EPISODE_FACTS},
         **{key: value for key, value in before.facts.items() if key not in ("bake", "views", "suffix")},

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import InputError
-from simtake.core.files import atomic, writing
+from simtake.core.files import Replacement
 from simtake.core.lazy import LazyList
 from simtake.formats.session.model import Episode, Header, Session
 from simtake.formats.session.trims import trimmed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 OUTCOMES = {"success": True, "failure": False, "unknown": None}
+
+Identity = tuple[int | None, str | None]
 
 
 @dataclass(frozen=True)
@@ -74,27 +76,45 @@ def load_edits(session: Session) -> dict[int, Edit]:
         return {}
     try:
         document = json.loads(file.read_bytes())
-        if (version := document["format_version"]) != FORMAT_VERSION:
+        if (version := document["format_version"]) not in (1, FORMAT_VERSION):
             raise InputError(f"it has format version {version}. Upgrade simtake to open it")
         if document["session_id"] != session.header.session_id:
             raise InputError("it belongs to another recording. Delete it to use this one as it was recorded")
-        return {int(number): Edit(**edit) for number, edit in document["episodes"].items()}
+        edits = {int(number): Edit(**edit) for number, edit in document["episodes"].items()}
+        identities = {int(number): (env, at) for number, (env, at) in document.get("identities", {}).items()}
+        return _renumbered(edits, identities, session)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError | OSError) else f"it is not laid out as expected ({error!r})"
         raise InputError(f"Cannot read {file}: {str(cause).rstrip('.')}.") from None
 
 
-def save_edits(session: Session, edits: Mapping[int, Edit]) -> None:
+def _renumbered(edits: dict[int, Edit], identities: Mapping[int, Identity], session: Session) -> dict[int, Edit]:
+    """Edits that were made during recording follow their episodes, and go with one that was discarded."""
+    episodes = session.episodes
+    if all(number < len(episodes) and identity(episodes[number]) == each for number, each in identities.items()):
+        return edits
+    numbers = {identity(episode): number for number, episode in enumerate(episodes)}
+    moved = {numbers.get(identities[old]) if old in identities else old: edit for old, edit in edits.items()}
+    return {number: edit for number, edit in moved.items() if number is not None}
+
+
+def identity(episode: Episode) -> Identity:
+    """What tells an episode from the others even while it is being recorded, when its number may still change."""
+    return episode.env, episode.started_at
+
+
+def save_edits(change: Replacement, session: Session, edits: Mapping[int, Edit]) -> None:
     """With no edit left, the file goes, and the folder is as it was recorded."""
     file = edits_file(session.path)
-    changed = {str(number): edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
+    changed = {number: edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
     if not changed:
-        with writing(file):
-            file.unlink(missing_ok=True)
+        change.remove(file)
         return
-    with atomic(file) as partial:
-        document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
-        partial.write_text(json.dumps(document, indent=2) + "\n", "utf-8")
+    document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
+    if session.path.suffix == ".journal":
+        unsettled = [number for number in changed if number >= session.header.facts.get("baked", 0)]
+        document["identities"] = {number: identity(session.episodes[number]) for number in unsettled}
+    change.draft(file).write_text(json.dumps(document, indent=2) + "\n", "utf-8")
 
 
 def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
@@ -105,12 +125,16 @@ def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
     def episode(number: int) -> Episode:
         return edits.get(number, UNEDITED).applied_to(session.episodes[number], session.header)
 
-    kept = [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
-    return selected(replace(session, episodes=LazyList(len(session.episodes), episode)), kept)
+    return selected(replace(session, episodes=LazyList(len(session.episodes), episode)), kept(session, edits))
+
+
+def kept(session: Session, edits: Mapping[int, Edit]) -> list[int]:
+    """The numbers of the episodes that are not dropped."""
+    return [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
 
 
 def selected(session: Session, places: Iterable[int]) -> Session:
     """Only some of the episodes."""
-    kept = list(places)
-    episodes = LazyList(len(kept), lambda place: session.episodes[kept[place]])
-    return replace(session, episodes=episodes, fastest_order=range(len(kept)))
+    chosen = list(places)
+    episodes = LazyList(len(chosen), lambda place: session.episodes[chosen[place]])
+    return replace(session, episodes=episodes, fastest_order=range(len(chosen)))

@@ -1,6 +1,7 @@
 """`SessionStorage`: writing a session track by track, as Isaac Sim's class of that name does, but through a journal."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,32 +11,46 @@ from typing import Any, Self
 import numpy as np
 
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing, warn
-from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, writing
+from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, remove_dead_drafts, writing
 from simtake.core.locks import is_locked
+from simtake.formats import folder as layout
+from simtake.formats.finishing import finish
 from simtake.formats.journal.records import Channels, Kind
+from simtake.formats.journal.scanner import is_blank
 from simtake.formats.journal.writer import JournalWriter
-from simtake.formats.session.building import finish_session, journal_of
+from simtake.formats.opening import settle_recording
+from simtake.formats.session.building import journal_of
 from simtake.formats.session.edits import edits_file
 from simtake.formats.session.manifest import SessionManifest, check_groups
 from simtake.formats.session.model import ChannelDescriptor, Header, timestamp, to_json
 
 
-def start_journal(session: Path, *, replacing: bool, buffer_frames: int, fsync: bool = False) -> JournalWriter:
-    """Claim the name of a session file by making its journal. `replacing` allows the file to exist."""
+def start_journal(
+    session: Path, *, overwrite: bool = False, append: bool = False, buffer_frames: int, fsync: bool = False
+) -> JournalWriter:
+    """Claim the name of a session file by making its journal. With `overwrite` or `append` the file may exist."""
     journal = journal_of(session)
     if session.suffix not in HDF5_SUFFIXES:
         raise InputError(f"A session's name ends in .hdf5 or .h5, and {session} does not.")
     if not buffer_frames >= 1:
         raise InputError(f"buffer_frames must be 1 or more, not {buffer_frames!r}.")
-    if journal.exists():
-        advice = (
-            "Another recorder is writing it." if is_locked(journal) else "Run `simtake recover` on its folder first."
-        )
-        raise StateError(f"{session} is unfinished. {advice}")
-    if not replacing and not (session.is_file() and session.stat().st_size == 0):
+    settle_recording(session)
+    if any(map(is_locked, layout.journals_of(session))):
+        raise StateError(f"{session} is unfinished. Another recorder is writing it.")
+    if journal.exists() and not (is_blank(journal) and (overwrite or append)):
+        raise StateError(f"{session} is unfinished. Run `simtake recover` on its folder first.")
+    is_taken = not append and os.path.lexists(session) and not (session.is_file() and session.stat().st_size == 0)
+    if is_taken and not overwrite:
         refuse_existing(session)
     with writing(session):
+        if is_blank(journal) and (overwrite or append):  # Its recorder was killed while it set up.
+            journal.unlink()
         session.parent.mkdir(parents=True, exist_ok=True)
+        if is_taken:
+            remove_dead_drafts(session.parent)
+        if not (is_taken or session.exists()):  # Those of a session that was deleted.
+            edits_file(session).unlink(missing_ok=True)
+    journal = journal_of(layout.new_successor_file(session)) if is_taken else journal
     return JournalWriter(journal, fsync=fsync, sync_frames=buffer_frames)
 
 
@@ -92,8 +107,7 @@ class SessionStorage:
 
     def open(self) -> None:
         if self._journal is None:
-            self._journal = start_journal(self._file, replacing=self._overwrite, buffer_frames=self._buffer_frames)
-            edits_file(self._file).unlink(missing_ok=True)
+            self._journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
             self._describe()
 
     def set_root_attr(self, key: str, value: Any) -> None:
@@ -165,10 +179,13 @@ class SessionStorage:
 
     def close(self) -> None:
         """End any episode, and build the file."""
+        self._close(whole=True)
+
+    def _close(self, *, whole: bool) -> None:
         if self._journal and not self._journal.closed:
             try:
                 self.end_episode()
-                for message in finish_session(self._journal.path, self._journal.close):
+                for message in finish(self._journal.path, self._journal.close, whole=whole)[1]:
                     warn(message)
             finally:
                 self._journal.close()
@@ -180,7 +197,7 @@ class SessionStorage:
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         if failure:
             self._waiting = None  # The episode is stored as cut short.
-        self.close()
+        self._close(whole=not failure)
 
     def _opened(self) -> JournalWriter:
         if self._journal is None or self._journal.closed:

@@ -13,7 +13,6 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.errors import InputError
-from simtake.core.files import atomic
 from simtake.core.forms import is_storable
 from simtake.core.lazy import LazyArray, blocks
 from simtake.core.series import Series
@@ -33,13 +32,12 @@ from simtake.formats.session.takes import SessionRecording
 from simtake.formats.session.views import PACKED, Views
 
 
-def write_session(session: Session, path: Path) -> None:
-    """Write every episode, streaming, and close the session. The file appears whole, and is on the disk by then."""
+def write_session(session: Session, draft: Path) -> None:
+    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
     header, total, make = session.header, len(session.episodes), Maker()
     with (
-        atomic(path) as partial,
-        closing(session),  # Before the rename: it may be reading from the file that is replaced.
-        created(partial) as (file, check),
+        closing(session),
+        created(draft) as (file, check),
         progress.task("Writing episodes", total) as advance,
     ):
         _write_header(file, header, total)

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from simtake.core.errors import InputError, MissingFileError
-from simtake.core.files import atomic, writing
+from simtake.core.files import Replacement, free_name, replacing, writing
 from simtake.core.series import Event, Series
+from simtake.formats.folder import UNFINISHED
 from simtake.formats.journal.reader import read_journal
 from simtake.formats.journal.scanner import is_blank
 from simtake.formats.session.building import retire
@@ -57,24 +58,27 @@ def finish_takes(journal: Path, unlock: Callable[[], None]) -> tuple[list[StageT
     warnings, damaged = [f"{journal.stem} has no frames, so nothing was written for it."], False
     if not is_blank(journal):  # Its first record is written once the stage has been.
         session, damaged = read_journal(journal)
-        with closing(session):
+        with closing(session), replacing(journal) as change:
             warnings = [*session.warnings, *warnings]
             if session.episodes:
-                takes, warnings = _write(session, session.episodes[0])
+                takes, warnings = _write(change, session, session.episodes[0])
     retire(journal, unlock, damaged)
     with writing(journal):
         naming.pending_scene(journal).unlink(missing_ok=True)
     return takes, list(dict.fromkeys(warnings))
 
 
-def _write(session: Session, episode: Episode) -> tuple[list[StageTake], list[str]]:
+def _write(change: Replacement, session: Session, episode: Episode) -> tuple[list[StageTake], list[str]]:
     facts = session.header.facts.get(FACTS)
     if not facts:
         raise InputError(f"Cannot read {session.path}: it is not the journal of a stage recorder.")
     if fault := fault_in_take(session.header.facts, episode):
         raise InputError(f"Cannot read {session.path}: {fault}.")
     files = [(_inside(session, each["file"]), _inside(session, each["animation"])) for each in facts["takes"]]
-    scene = _place_scene(session.path, [animation for _, animation in files], facts["sources"])
+    complete, pending = episode.ended_at is not None, naming.pending_scene(session.path)
+    if not complete and any(file.exists() for pair in files for file in pair):  # A part does not replace a whole.
+        files = [(_beside(file), _beside(animation)) for file, animation in files]
+    scene = _place_scene(change, session.path, [animation for _, animation in files], facts["sources"])
     times = np.unique(np.asarray(episode.tracks[CLOCK]["sim_time"]))
     declarations = _declarations([event for event in episode.events if event.name == PRIM_EVENT])
     takes, warnings = [], list(session.warnings)
@@ -88,8 +92,8 @@ def _write(session: Session, episode: Episode) -> tuple[list[StageTake], list[st
             fps=session.header.facts["fps"],
             **{key: facts[key] for key in ("period", "graphs", "apply_root_anim", "restate")},
         )
-        warnings += write_take(edits, scene, file, animation)
-        takes.append(StageTake(edits.target, file, animation, scene, len(times), episode.ended_at is not None))
+        warnings += write_take(change, edits, pending, scene, file, animation)
+        takes.append(StageTake(edits.target, file, animation, scene, len(times), complete))
     return takes, warnings
 
 
@@ -99,15 +103,18 @@ def _inside(session: Session, name: str) -> Path:
     return session.path.parent / name
 
 
-def _place_scene(journal: Path, animations: list[Path], sources: list[str]) -> Path:
+def _beside(file: Path) -> Path:
+    return free_name(file.with_stem(file.stem + UNFINISHED))
+
+
+def _place_scene(change: Replacement, journal: Path, animations: list[Path], sources: list[str]) -> Path:
     pending = naming.pending_scene(journal)
     if not pending.is_file():
         raise MissingFileError(f"Cannot finish {journal}: its stage, {pending.name}, is missing from the folder.")
     filecmp.clear_cache()
     scene = naming.scene_for(pending, animations, sources)
     if not scene.exists() or not filecmp.cmp(scene, pending, shallow=False):
-        with atomic(scene) as partial:
-            shutil.copyfile(pending, partial)
+        shutil.copyfile(pending, change.draft(scene))
     return scene
 
 

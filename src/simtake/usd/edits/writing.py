@@ -9,7 +9,7 @@ from pxr import Sdf, Usd
 
 from simtake.core.arranging import Arrangement, Lane
 from simtake.core.errors import listing
-from simtake.core.files import atomic
+from simtake.core.files import Replacement, writing
 from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -65,13 +65,18 @@ def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> tuple[list[str], 
     return graphs, warnings
 
 
-def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[str]:
-    """Write the changes to `file`, and an `animation` that stacks them on `scene` beside it. Returns warnings."""
-    stage, start, end = scratch_stage(scene), float(edits.times[0]), float(edits.times[-1])
+def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, file: Path, animation: Path) -> list[str]:
+    """Draft the changes as `file`, and an `animation` that stacks them on `scene`, a copy of `source` beside it.
+
+    Returns:
+        Warnings.
+    """
+    stage, start, end = scratch_stage(source), float(edits.times[0]), float(edits.times[-1])
     prims = Prims(stage, edits.declarations, start, end, restate=edits.restate)
     declared = Sdf.Layer.CreateAnonymous()
     declared.TransferContent(prims.layer)
-    with atomic(file) as partial, usd_errors(file, writing=True):
+    with writing(file), usd_errors(file, writing=True):
+        partial = change.draft(file)
         with laid_over(stage, prims.layer):
             tracks = Tracks(stage, edits.values, prims, start, end)
             properties = {path: _playable(series, edits.period) for path, series in tracks.series.items()}
@@ -91,7 +96,7 @@ def write_take(edits: Edits, scene: Path, file: Path, animation: Path) -> list[s
         layer.customLayerData = {LAYER_DATA: {"stage": scene.name, "target": edits.target}}
         layer.Save()
         del layer  # Windows cannot rename a file that is open.
-    write_root(animation, file, scene, metadata, stage.GetRootLayer().defaultPrim)
+    write_root(change, animation, file, scene, metadata, stage.GetRootLayer().defaultPrim)
     if not any(len(series) > 1 for series in tracks.series.values()):
         warnings.append(
             f"Nothing changes in {file.name}: every frame of {edits.target} is the same. If something should, check "

@@ -9,7 +9,7 @@ from pxr import Sdf, Usd
 
 from simtake.core import progress
 from simtake.core.arranging import Arrangement
-from simtake.core.files import atomic
+from simtake.core.files import Replacement, writing
 from simtake.usd.crate import CrateLayer, Withheld
 from simtake.usd.specs import laid_over
 from simtake.usd.stages import units_of
@@ -37,16 +37,18 @@ def root_metadata(stage: Usd.Stage, arrangement: Arrangement, fps: float) -> Met
     }
 
 
-def write_root(file: Path, overs: Path, scene: Path, metadata: Metadata, default_prim: str, shift: float = 0.0) -> None:
-    """Write the layer that plays `overs` above `scene`, whose own time codes move by `shift`."""
+def write_root(
+    change: Replacement, file: Path, overs: Path, scene: Path, metadata: Metadata, default_prim: str, shift: float = 0.0
+) -> None:
+    """Draft the layer that plays `overs` above `scene`, whose own time codes move by `shift`."""
     layer = Sdf.Layer.CreateAnonymous(".usda")
     for key, value in metadata.items():
         layer.pseudoRoot.SetInfo(key, value)
     layer.defaultPrim = default_prim
     layer.subLayerPaths = [f"./{Path(os.path.relpath(each, file.parent)).as_posix()}" for each in (overs, scene)]
     layer.subLayerOffsets[1] = Sdf.LayerOffset(shift)
-    with atomic(file) as partial:
-        partial.write_text(layer.ExportToString(), "utf-8")
+    with writing(file):
+        change.draft(file).write_text(layer.ExportToString(), "utf-8")
 
 
 class Animator:

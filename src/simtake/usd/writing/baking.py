@@ -1,6 +1,5 @@
 """Whole USD files from takes: the stage that they play on, and the animation."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.arranging import Arrangement
-from simtake.core.files import PARTIAL_PREFIX, atomic, removed_on_failure, writing
+from simtake.core.files import Replacement, atomic, removed_on_failure, replacing, writing
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, named_assets, package
 from simtake.usd.crate import Withheld
@@ -49,29 +48,29 @@ class Baker:
         self, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None = None
     ) -> list[str]:
         """Write one file with the scene and its motion. Textures go inside a `.usdz`, else into `<stem>_assets`."""
-        with writing(file), removed_on_failure(file.with_name(f"{file.stem}_assets")):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=file.parent) as folder:
-                warnings = self._write_whole(arrangement, Path(folder, "take.usdc"), file, format, fps, adapt)
+        with removed_on_failure(file.with_name(f"{file.stem}_assets")), replacing(file) as change:
+            warnings = self._write_whole(change, arrangement, file, format, fps, adapt)
         return composition_problems(self._stage) + self._layer_warnings + self._binding.warnings + warnings
 
     def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> list[str]:
         """Write the scene that environments side by side play on."""
         return _save(self._environments(arrangement).layer(_scenery(self._stage)), file, assets)
 
-    def write_layered(self, arrangement: Arrangement, root: Path, overs: Path, scene: Path, fps: float) -> list[str]:
-        """Write the motion as `overs`, and a `root` beside it that stacks them on the existing file `scene`."""
+    def write_layered(
+        self, change: Replacement, arrangement: Arrangement, root: Path, overs: Path, scene: Path, fps: float
+    ) -> list[str]:
+        """Draft the motion as `overs`, and a `root` beside it that stacks them on the file `scene`."""
         metadata = root_metadata(self._stage, arrangement, fps)
-        with atomic(overs) as partial:
-            warnings = self._animator.write(partial, arrangement, self._placements(arrangement), metadata)
+        with writing(overs):
+            warnings = self._animator.write(change.draft(overs), arrangement, self._placements(arrangement), metadata)
         default_prim = "World" if arrangement.side_by_side else _default_prim(self._stage)
-        write_root(root, overs, scene, metadata, default_prim, -arrangement.start_time * fps)
+        write_root(change, root, overs, scene, metadata, default_prim, -arrangement.start_time * fps)
         return warnings
 
     def _write_whole(
-        self, arrangement: Arrangement, crate: Path, file: Path, format: str, fps: float, adapt: Adapter | None
+        self, change: Replacement, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None
     ) -> list[str]:
-        """`crate` is in a folder of its own, for the work in between."""
+        crate = change.scratch(file.parent) / "take.usdc"
         withheld, text = Withheld(as_text=format == "usda"), crate.with_suffix(".usda")
         placements, metadata = self._placements(arrangement), root_metadata(self._stage, arrangement, fps)
         warnings = self._animator.write(crate, arrangement, placements, metadata, None if adapt else withheld)
@@ -91,14 +90,13 @@ class Baker:
                 layer.Save()
             del layer  # Windows cannot change or rename a file that is mapped.
         if format == "usda":
-            with atomic(file) as partial:
-                withheld.restore_in_text(crate, text, partial)
+            withheld.restore_in_text(crate, text, change.draft(file))
             return warnings
         withheld.restore(crate)
         if format == "usdz":
-            package(crate, file)
+            package(crate, change.draft(file))
         else:
-            crate.replace(file)
+            change.move(crate, file)
         return warnings
 
     def _placements(self, arrangement: Arrangement) -> list[Placement]:

@@ -8,7 +8,7 @@ from pxr import Usd, UsdPhysics
 from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, existing
 from simtake.core.locks import is_locked
-from simtake.formats.session.building import SUFFIX, journal_of
+from simtake.formats.folder import journals_of
 from simtake.usd.reading import read_take
 from simtake.usd.stages import open_stage
 from simtake.web.live.source import LiveSource
@@ -36,8 +36,7 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
 
 
 def _watching(path: Path) -> LiveSource | None:
-    journals = sorted(path.glob(f"*{SUFFIX}")) if path.is_dir() else [journal_of(path)]
-    running = [journal for journal in journals if is_locked(journal)]
+    running = list(filter(is_locked, journals_of(path)))
     if len(running) > 1:
         raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")
     return LiveSource(Watch(running[0])) if running else None

@@ -32,7 +32,8 @@ class Watch:
 
     def __init__(self, journal: Path) -> None:
         self._journal, self._tail, self._lock = journal, Tail(journal), threading.Lock()
-        self.title = journal.parent.name if journal.name == layout.JOURNAL else journal.stem
+        home = layout.destination(journal)
+        self.title = home.parent.name if home.name == layout.JOURNAL else home.stem
         self.results = Results()
         self._status, self._unlocked_at = "recording", float("inf")
 
@@ -92,12 +93,12 @@ class Watch:
             self._unlocked_at = min(self._unlocked_at, time.monotonic())
             if time.monotonic() - self._unlocked_at > _GRACE:
                 self._status = "interrupted"
-                advice = f"Run `simtake recover` on {self._journal.parent} to finish it."
+                advice = f"Run `simtake recover` on {layout.destination(self._journal).parent} to finish it."
                 self.results.tell("warning", f"The recorder stopped without closing. {advice}")
                 self.results.add(self._result())
 
     def _result(self) -> Path:
-        journal, header = self._journal, self._tail.index and self._tail.index.header
+        journal, header = layout.destination(self._journal), self._tail.index and self._tail.index.header
         if journal.name == layout.JOURNAL:
             return journal.parent
         return session_file(journal, header) if header else journal.with_suffix(".hdf5")

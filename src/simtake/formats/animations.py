@@ -1,0 +1,77 @@
+"""The USD animations that are baked into a recording's folder, and keeping them in step with its episodes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from simtake.core import progress
+from simtake.core.arranging import alone, arranged
+from simtake.core.errors import InputError
+from simtake.core.files import Replacement
+from simtake.core.take import Take
+from simtake.formats import folder as layout
+from simtake.formats.session.edits import Edit, edited, kept, load_edits
+from simtake.formats.session.model import Session
+from simtake.formats.session.takes import SessionRecording
+
+
+def is_wanted(session: Session, numbers: Collection[int]) -> bool:
+    """Whether the recording was asked to have animations, or has any that show these episodes."""
+    has_any = any(file.exists() for file in files_showing(session, numbers))
+    return has_any or bool(_is_of_a_folder(session) and session.header.facts.get("bake"))
+
+
+def files_showing(session: Session, numbers: Collection[int]) -> list[Path]:
+    """The files that show some episodes, whether they exist or not. Environments share one animation."""
+    folder = session.path.parent
+    if not _is_of_a_folder(session) or not numbers:
+        return []
+    if session.header.stage == layout.ENVIRONMENT:
+        return [folder / layout.STAGE, *reversed(layout.take_files(folder, 0))]
+    return [file for number in numbers for file in reversed(layout.take_files(folder, number))]
+
+
+def bake(
+    change: Replacement, session: Session, numbers: Collection[int], edits: Mapping[int, Edit] | None = None
+) -> list[str]:
+    """Draft the animations of some episodes, by their stored numbers. Returns warnings.
+
+    Args:
+        edits: The trims and drops to follow; by default those that are stored.
+    """
+    folder = session.path.parent
+    try:
+        edits = load_edits(session) if edits is None else edits
+        takes = SessionRecording(edited(session, edits), check_assets=False)
+        return _bake(change, folder, takes, kept(session, edits), numbers) if takes and numbers else []
+    except InputError as error:  # Trying again would not help, and the session holds everything.
+        change.discard()
+        return [f"No USD animation was written for {folder}: {error}"]
+
+
+def _bake(
+    change: Replacement, folder: Path, takes: Sequence[Take], stored: list[int], numbers: Collection[int]
+) -> list[str]:
+    from simtake.usd.writing.baking import Baker
+
+    first, scene = takes[0], folder / layout.STAGE
+    if first.stage is None:
+        raise InputError("its stage is missing.")
+    baker = Baker(first.stage, first.paths)
+    if first.env is not None:
+        arrangement = arranged(takes)
+        warnings = baker.write_layout(arrangement, change.draft(scene), folder / layout.ASSETS)
+        return warnings + baker.write_layered(change, arrangement, *layout.take_files(folder, 0), scene, first.fps)
+    warnings, places = [], {number: place for place, number in enumerate(stored)}
+    with progress.task("Baking episodes", len(numbers)) as advance:
+        for number in numbers:
+            if number in places and len((take := takes[places[number]]).times):
+                warnings += baker.write_layered(
+                    change, alone(take), *layout.take_files(folder, number), scene, take.fps
+                )
+            advance(1)
+    return warnings
+
+
+def _is_of_a_folder(session: Session) -> bool:
+    is_named_so = session.path.name in (layout.SESSION, layout.JOURNAL)
+    return is_named_so and session.header.stage in (layout.STAGE, layout.ENVIRONMENT)
