@@ -1,5 +1,7 @@
 """Comparing recordings, held to differences that the tests put in."""
 
+import shutil
+import warnings
 from dataclasses import replace
 
 import mujoco
@@ -278,3 +280,193 @@ def test_episodes_are_paired_within_their_environment(tmp_path):
     simtake.edit_episodes(a, 0, dropped=True)
     result = simtake.diff(a, b)
     assert [each[:2] for each in pairs_of(result)] == same[1:] and result.only_in_b == [(0, 0)]
+
+
+def environments(out, count, episodes=1, gap=2.0):
+    origins, upright = [(gap * env, 0, 0) for env in range(count)], np.tile([1.0, 0, 0, 0], (count, 1, 1))
+    with simtake.record_arrays(PATHS[:1], out, origins=origins) as recorder:
+        for frame in range(5 * episodes):
+            recorder.capture(frame / 60, np.full((count, 1, 3), frame % 5 / 100), upright)
+            if frame % 5 == 4:
+                recorder.end_episode()
+    return out
+
+
+def test_more_environments_more_episodes_and_other_origins_differ(tmp_path):
+    two = environments(tmp_path / "two", 2)
+    four = environments(tmp_path / "four", 4) / "Animation_tk001.usd"
+    longer = environments(tmp_path / "longer", 2, episodes=3) / "Animation_tk001.usd"
+    assert not simtake.diff(two, four) and str(simtake.diff(four, two).unpaired).endswith("only A has env_2, env_3")
+    for found in (first(two, longer), first(longer, two)):
+        assert (found.quantity, found.size) == ("duration", pytest.approx(10 / 60))
+    apart = simtake.diff(two, environments(tmp_path / "apart", 2, gap=50)).first
+    assert (apart.env, apart.difference.quantity, apart.difference.size) == (1, "origin", 48)
+    with simtake.open(two) as (left, right):
+        assert simtake.diff(left, right)
+
+
+def test_an_environment_must_stand_still_where_its_episodes_were_dropped(tmp_path):
+    out = environments(tmp_path / "out", 2, episodes=2)
+    with simtake.open(out) as recording:
+        simtake.export(recording, tmp_path / "all.usdc")
+    simtake.edit_episodes(out, 3, dropped=True)
+    assert [each.ok for each in simtake.diff(out, tmp_path / "all.usdc").episodes] == [True, False]
+    simtake.edit_episodes(out, 3, dropped=False)
+    simtake.edit_episodes(out, 1, dropped=True)
+    for fps in (None, 24):
+        with simtake.open(out) as recording:
+            simtake.export(recording, tmp_path / f"{fps}.usdc", fps=fps, resample=bool(fps))
+        assert simtake.diff(out, tmp_path / f"{fps}.usdc")
+
+
+@pytest.mark.parametrize("fps", [60, 0.1])
+@pytest.mark.parametrize("drift", [0, 0.01])
+def test_a_swing_between_the_other_sides_frames_is_a_difference(tmp_path, fps, drift):
+    def recorded(name, times, height, **options):
+        with simtake.record_arrays(PATHS[:1], tmp_path / name, usd=False, **options) as recorder:
+            for time in times:
+                recorder.capture(time, [[height * np.sin(np.pi * time / 10) ** 2, drift * time, 0]], [[1, 0, 0, 0]])
+        return tmp_path / name
+
+    with warnings.catch_warnings(action="ignore"):
+        swing, ends = recorded("swing", np.arange(61) / 6, 1, fps=6), recorded("ends", [0.0, 10.0], 0, fps=fps)
+    with simtake.open(ends) as recording:
+        simtake.export(recording, tmp_path / "ends.usdc", fps=60)
+    for pair in ((swing, ends), (ends, swing), (swing, tmp_path / "ends.usdc")):
+        largest = simtake.diff(*pair).first.largest[0]
+        assert (largest.size, largest.time) == pytest.approx((1, 5))
+
+
+def test_a_linear_series_is_compared_at_the_samples_of_both():
+    a, b = (
+        steady(2, channels={"c": Series(np.linspace(0, 1, len(each)), np.array(each))})
+        for each in ([0.0, 0], [0.0, 3, 0])
+    )
+    assert (first(a, b).time, first(a, b).size) == (0.5, 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.usdc", {"fps": 24}), ("a.usda", {"fps": 200}), ("a.hdf5", {"fps": 24}), ("a.usdc", {})]
+)
+def test_resampled_episodes_with_a_tracking_camera_equal_their_source(recorded, tmp_path, name, options):
+    with simtake.open(recorded) as recording:
+        simtake.export(recording, tmp_path / name, resample=True, **options)
+    for result in (simtake.diff(recorded, tmp_path / name), simtake.diff(tmp_path / name, recorded, episode=1)):
+        assert result and "is resampled to the" in str(result), str(result)
+
+
+def test_episodes_for_blender_equal_their_source(tmp_path):
+    with simtake.open(out := driven(tmp_path / "out", episodes=3)) as recording:
+        simtake.export(recording, tmp_path / "all.usdc", target="blender", fps=24)
+    assert simtake.diff(out, tmp_path / "all.usdc") and simtake.diff(out, tmp_path / "all.usdc", episode=2)
+
+
+def test_nested_bodies_equal_their_export_on_a_stage_with_keys_of_its_own(tmp_path):
+    scene = """def Xform "World" { def Xform "a" { def Cube "b" {} } def Cube "belt" {
+        double3 xformOp:translate.timeSamples = {0: (0, 0, 0), 5: (1, 0, 0), 24: (1, 1, 0)}
+        uniform token[] xformOpOrder = ["xformOp:translate"] } }"""
+    times = np.arange(5) / 4
+    turns = Rotation.from_rotvec(times[:, None] * [0, 0, 2])
+    positions = np.stack([np.zeros((5, 3)), turns.apply([1, 0, 0])], axis=1)
+    xyzws, stage = np.repeat(turns.as_quat()[:, None], 2, axis=1), usda(tmp_path / "scene.usda", scene)
+    take = Take.from_arrays(["/World/a", "/World/a/b"], times, positions, xyzws=xyzws, stage=stage)
+    simtake.export(take, tmp_path / "out.usdc")
+    assert (result := simtake.diff(take, tmp_path / "out.usdc")), str(result)
+
+
+def test_nothing_is_not_equal(tmp_path):
+    a, b = episodes_at(tmp_path / "a", [0]), episodes_at(tmp_path / "b", [1])
+    for each in (a, b):
+        simtake.edit_episodes(each, None, dropped=True)
+    empty = Take.from_arrays(PATHS, [], np.empty((0, 2, 3)), np.empty((0, 2, 4)))
+    bare = usda(tmp_path / "bare.usda", 'def Xform "World" {}')
+    for result in (simtake.diff(a, b), simtake.diff(empty, empty), simtake.diff(bare, bare)):
+        assert not result and not result.as_dict()["ok"] and "nothing to compare" in str(result)
+    assert str(simtake.diff([steady(2), empty], [steady(2), empty])).splitlines()[-1].startswith("1 of 2: equal.")
+
+
+def test_what_stands_still_in_two_usd_files_is_compared(tmp_path):
+    def scene(name, x, more=""):
+        order = 'uniform token[] xformOpOrder = ["xformOp:translate"]'
+        ball = (
+            f'def Sphere "ball" {{ double3 xformOp:translate.timeSamples = {{0: (0, 0, 0), 9: (1, 0, 0)}}\n{order} }}'
+        )
+        cube = f'def Cube "cube" {{ double3 xformOp:translate = ({x}, 0, 0)\n{order} }}'
+        return usda(tmp_path / f"{name}.usda", f"{ball}\n{cube}\n{more}")
+
+    here = scene("here", 1)
+    assert simtake.diff(here, shutil.copy(here, tmp_path / "copy.usda"))
+    assert str(first(here, scene("there", 3))) == "position of shape '/cube' is off by 2 m"
+    assert str(first(here, scene("more", 1, 'def Cone "cone" {}'))) == "shapes missing from A: /cone"
+
+
+MOTORS = ['<motor name="m" joint="the swing" ctrlrange="-1 1"/>', '<motor name="n" joint="idle"/>']
+
+
+def driven(out, control=0.5, force=0.0, steps=53, episodes=1, motors=MOTORS, **options):
+    """The force is on a body that cannot move, from step 10 on."""
+    xml = SCENE.replace("</mujoco>", f"<actuator>{''.join(motors)}</actuator></mujoco>")
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(xml))
+    with simtake.record(model, data, out, usd=False, **options) as recorder:
+        for _ in range(episodes):
+            mujoco.mj_resetData(model, data)
+            recorder.checkpoint()
+            for step in range(steps):
+                data.actuator("m").ctrl, data.body("post").xfrc_applied[0] = control, force * (step >= 10)
+                mujoco.mj_step(model, data)
+                recorder.capture(channels={"actions": data.time, "reward": data.qpos[7]})
+            recorder.end_episode(True)
+    return out
+
+
+def test_inputs_that_change_no_pose_are_compared_by_name(tmp_path):
+    two = driven(tmp_path / "two", 2)
+    assert str(first(two, driven(tmp_path / "many", 200))) == "control of actuator 'm' is off by 198"
+    pushed = first(two, driven(tmp_path / "pushed", 2, force=7))
+    assert (str(pushed), pushed.time) == ("applied force 'post' is off by 7", pytest.approx(0.02))
+    assert simtake.diff(two, driven(tmp_path / "swapped", 2, motors=MOTORS[::-1]))
+    assert str(first(two, driven(tmp_path / "fewer", 2, motors=MOTORS[:1]))) == "controls missing from B: n"
+    (two / "assets/model.mjb").unlink()
+    assert first(two, tmp_path / "many").size == 198
+
+
+def test_one_run_at_two_frame_rates_is_equal(tmp_path):
+    fine = driven(tmp_path / "fine", fps=100)
+    assert simtake.diff(fine, driven(tmp_path / "coarse", fps=30), tolerance=0)
+    assert not simtake.diff(fine, driven(tmp_path / "short", steps=52, fps=30))
+
+
+def branch(take, out, frame, steps, changed=None):
+    model, data = simtake.restore(take, frame)
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for step in range(steps):
+            data.ctrl[0] = 0.9 if changed is not None and step >= changed else 0.5
+            mujoco.mj_step(model, data)
+            recorder.capture(channels={"actions": data.time, "reward": data.qpos[7]})
+    return out
+
+
+@pytest.mark.parametrize(("frame", "steps"), [(0, 20), (1, 30), (2, 36), (2, 100)])
+def test_a_branch_equals_its_parent_where_they_overlap(tmp_path, frame, steps):
+    with simtake.open(parent := driven(tmp_path / "parent")) as (take,):
+        start = take.times[frame]
+        same, other = branch(take, tmp_path / "same", frame, steps), branch(take, tmp_path / "other", frame, steps, 12)
+    result = simtake.diff(parent, same, tolerance=0)
+    assert result and simtake.diff(same, parent) and "equal where they overlap" in str(result), str(result)
+    assert result.episodes[0].overlap == pytest.approx((start, min(start + 0.002 * steps, 0.106)))
+    found = first(parent, other)
+    assert (found.name, found.time, found.size) == ("m", pytest.approx(start + 0.024), pytest.approx(0.4))
+
+
+def test_a_branch_from_a_jump_equals_its_parent_but_a_trim_is_no_branch(recorded, tmp_path):
+    with simtake.open(recorded) as recording:
+        model, data = simtake.restore(recording[0], time=0.062)
+    with simtake.record(model, data, tmp_path / "branch", usd=False) as recorder:
+        recorder.set_property("/World/post.visibility", False)
+        recorder.set_property("/World/post.heat", 30 / 7)
+        for _ in range(20):
+            mujoco.mj_step(model, data)
+            recorder.capture()
+    assert (result := simtake.diff(recorded, tmp_path / "branch", episode=0)), str(result)
+    simtake.edit_episodes(cut := shutil.copytree(recorded, tmp_path / "cut"), 0, start=0.05)
+    assert not simtake.diff(recorded, cut, episode=0)

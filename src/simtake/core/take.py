@@ -54,7 +54,8 @@ class Take:
         properties: USD attribute path to series: visibility, scale, points, colours.
         simulation: The simulator's own state and inputs, as docs/formats.md lists them.
         provenance: What produced it, where known: library `versions`, `timestep`, and the paths of the compiled
-            `model` and its `source`, each None if the file has gone.
+            `model` and its `source`, each None if the file has gone. `from_usd` marks a take that was read from USD,
+            and `exported` one from a session that was made of other takes.
         number: Its place among the episodes as stored, dropped ones included.
         success: None when unknown.
         env: Which of several environments this is an episode of.

@@ -31,6 +31,19 @@ class Scenery:
         """Whether there is such a prim or attribute."""
         return bool(Sdf.Path.IsValidPathString(path)) and path[0] == "/" and bool(self._stage.GetObjectAtPath(path))
 
+    def children(self, path: str) -> list[str]:
+        """The names of the prims directly below one."""
+        return list(self._stage.GetPrimAtPath(path).GetChildrenNames()) if self.has(path) else []
+
+    def shapes(self) -> dict[str, Poses]:
+        """By path, the (3,) position and (4,) orientation of every piece of geometry as the take starts."""
+        cache = UsdGeom.XformCache(self._start * self._rate)
+        prims = [each for each in self._stage.Traverse(Usd.TraverseInstanceProxies()) if each.IsA(UsdGeom.Gprim)]
+        matrices = np.array([cache.GetLocalToWorldTransform(prim) for prim in prims]).reshape(-1, 4, 4)
+        positions, wxyzs, _ = poses.decompose(matrices)
+        placed = zip(self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs), strict=True)
+        return {str(prim.GetPath()): pose for prim, pose in zip(prims, placed, strict=True)}
+
     def world(self, path: str, times: np.ndarray) -> Poses:
         """A prim's (N, 3) positions and (N, 4) orientations at N times, in metres with Z up."""
         prim, codes = self._stage.GetPrimAtPath(path), (self._start + times) * self._rate
@@ -51,6 +64,16 @@ class Scenery:
 
         still = at(np.zeros(1))
         return at if moves else lambda times: still
+
+    def key_times(self, path: str) -> np.ndarray | None:
+        """When a prim or an ancestor has a sample of its pose. None unless all are plain translations and orients."""
+        prims = (self._stage.GetPrimAtPath(each) for each in Sdf.Path(path).GetPrefixes())
+        ops = [op for prim in prims if UsdGeom.Xformable(prim) for op in UsdGeom.Xformable(prim).GetOrderedXformOps()]
+        moving = [op for op in ops if op.MightBeTimeVarying()]
+        plain = (UsdGeom.XformOp.TypeTranslate, UsdGeom.XformOp.TypeOrient)
+        if not self.has(path) or any(op.GetOpType() not in plain or not op.GetNumTimeSamples() for op in moving):
+            return None
+        return np.array(Usd.Attribute.GetUnionedTimeSamples([op.GetAttr() for op in moving])) / self._rate - self._start
 
     def value(self, path: str, time: float) -> Any:
         """An attribute's raw value, or None."""

@@ -135,6 +135,7 @@ class _Reading:
             )
         positions, wxyzs = self._poses()
         files = {key: self._recording.file_named(facts[key]) for key in ("model", "source") if facts.get(key)}
+        exported = {"exported": True} if "fps" in facts and "bake" not in facts else {}  # Each recorder states "bake".
         return Take(
             paths=tuple(self._columns),
             times=self._times,
@@ -146,7 +147,7 @@ class _Reading:
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
-            provenance={key: facts[key] for key in ("versions", "timestep") if facts.get(key)} | files,
+            provenance={key: facts[key] for key in ("versions", "timestep") if facts.get(key)} | files | exported,
             number=episode.number,
             events=[event._replace(time=event.time - self._start) for event in episode.events],
             success=episode.success,

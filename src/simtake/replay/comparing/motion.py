@@ -11,7 +11,7 @@ from simtake.core.errors import listing
 from simtake.core.lazy import Array, blocks
 from simtake.core.poses import Poses
 from simtake.core.take import JointPrim, blended_poses
-from simtake.replay.comparing.clocks import NEAR, Brackets, matched
+from simtake.replay.comparing.clocks import Brackets, matched, samples_at, with_jumps
 from simtake.replay.comparing.sides import Side
 from simtake.replay.comparing.tally import Tally, gaps
 from simtake.replay.findings import Difference
@@ -35,6 +35,7 @@ class Bodies:
     Attributes:
         names: Of those that both sides have.
         missing: Of the others, by the label of the side that lacks them.
+        renamed: Whether any was paired by its last name.
     """
 
     def __init__(self, a: Side, b: Side) -> None:
@@ -54,9 +55,26 @@ class Bodies:
         by_leaf = [_by_unique_leaf(names) for names in left]
         pairs |= {name: (name, by_leaf[1][leaf]) for leaf, name in by_leaf[0].items() if leaf in by_leaf[1]}
         paired = [{pair[index] for pair in pairs.values()} for index in (0, 1)]
-        self.names = list(pairs)
+        self.names, self.renamed = list(pairs), any(ours != theirs for ours, theirs in pairs.values())
         self.missing = {side.label: [n for n in left[i] if n not in paired[i]] for i, side in enumerate((b, a))}
-        self._readers = [_reader(self._sides[i], own[i], [pair[i] for pair in pairs.values()]) for i in (0, 1)]
+        self._names = {side: [pair[i] for pair in pairs.values()] for i, side in enumerate(self._sides)}
+        self._readers = [_reader(side, own[i], self._names[side]) for i, side in enumerate(self._sides)]
+
+    def blended(self, side: Side, times: np.ndarray) -> np.ndarray:
+        """(times, bodies) where neither side has a pose of its own, at frames of a side that was read from USD.
+
+        A USD file has a frame wherever anything has a sample. OpenUSD blends the other bodies there, in its own way:
+        relative to their parents, and a little off for small angles.
+        """
+        other = self._sides[side is self._sides[0]]
+        alone = np.flatnonzero(samples_at(other.times, times) == 0)
+        if not side.is_usd or not len(alone):
+            return np.broadcast_to(False, (len(times), len(self.names)))
+        found = np.zeros((len(times), len(self.names)), bool)
+        for column, name in enumerate(self._names[side]):
+            if (keys := side.scenery.key_times(side.own_path(name))) is not None and len(keys):
+                found[alone, column] = samples_at(with_jumps(keys, side.take.fps) - side.start, times[alone]) == 0
+        return found
 
     def errors(self, times: np.ndarray) -> Iterator[Block]:
         """At `times` on the shared clock, a block at a time."""
@@ -64,19 +82,19 @@ class Bodies:
         width = max(len(self.names), *(len(side.take.paths) for side in self._sides))
         for rows in blocks(len(times), _POSE_BYTES * width):
             a, b = (read(times[rows], _part(each, rows)) for read, each in zip(self._readers, places, strict=True))
-            angles = np.where((a[1] == b[1]).all(axis=-1), 0, poses.angle_between(a[1], b[1]))
+            angles = _angles(a[1], b[1])
             yield Block(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, np.linalg.norm(a[0], axis=-1))
 
 
-def compare_motion(a: Side, b: Side, bodies: Bodies, clock: Side, tolerance: float | None) -> Tally:
-    """Poses and joints, at the frames of `clock` that lie within both takes."""
-    tally = Tally(tolerance)
-    ends = [side.times[[0, -1]] for side in (a, b) if not is_still(side)] or [clock.times[[0, -1]]]
-    first = int(np.searchsorted(clock.times, max(each[0] for each in ends) - NEAR))
-    times = clock.times[first : np.searchsorted(clock.times, min(each[1] for each in ends) + NEAR, "right")]
+def compare_motion(
+    a: Side, b: Side, bodies: Bodies, clock: Side, frames: np.ndarray, tally: Tally, *, numbered: bool
+) -> None:
+    """Poses and joints at some `frames` of `clock`. `numbered` says whether the report goes by that side's frames."""
+    times = clock.times[frames]
+    blended = bodies.blended(clock, times)
 
     def at(row: int, **facts: Any) -> Difference:
-        return Difference(frame=first + row, time=float(times[row]), **facts)
+        return Difference(frame=int(frames[row]) if numbered else None, time=float(times[row]), **facts)
 
     def of_bodies(quantity: str, unit: str, start: int) -> Callable[[int, int, float], Difference]:
         return lambda row, body, size: at(start + row, quantity=quantity, body=bodies.names[body], size=size, unit=unit)
@@ -86,18 +104,46 @@ def compare_motion(a: Side, b: Side, bodies: Bodies, clock: Side, tolerance: flo
         return lambda row, _, size: at(row, quantity="position of joint", name=name, size=size, unit=unit)
 
     for block in bodies.errors(times):
+        block.distances[blended[block.rows]] = block.angles[blended[block.rows]] = 0
         tally.measure(block.distances, block.reaches, of_bodies("position", "m", block.rows.start))
         tally.measure(block.angles, 0, of_bodies("orientation", "rad", block.rows.start))
     places = [matched(side.times, times) for side in (a, b)]
     for name, prim, pair in _joint_pairs(a, b, tally):
         ours, theirs = (_blend(values, each)[:, None] for values, each in zip(pair, places, strict=True))
         tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim))
-    return tally
+
+
+def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
+    """Two USD files list only what moves, so all else is compared where their stages have it at the start."""
+    ours, theirs = a.scenery.shapes(), b.scenery.shapes()
+    for side, names in ((b, sorted(ours.keys() - theirs)), (a, sorted(theirs.keys() - ours))):
+        if names and ours and theirs and not bodies.renamed:
+            tally.add(Difference(quantity=f"shapes missing from {side.label}", detail=listing(names)))
+        elif names:
+            tally.notes.append(
+                f"{side.label} has no shapes at these paths, so they are not compared: {listing(names)}."
+            )
+    if not (paths := [path for path in ours if path in theirs]):
+        return
+    (points, turns), (others, other_turns) = (
+        [np.array([[each[path][part] for path in paths]]) for part in (0, 1)] for each in (ours, theirs)
+    )
+
+    def of_shape(quantity: str, unit: str) -> Callable[[int, int, float], Difference]:
+        return lambda _, shape, size: Difference(quantity=quantity, name=paths[shape], size=size, unit=unit, time=0.0)
+
+    distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
+    tally.measure(distances, reaches, of_shape("position of shape", "m"))
+    tally.measure(_angles(turns, other_turns), 0, of_shape("orientation of shape", "rad"))
 
 
 def is_still(side: Side) -> bool:
     """A USD file in which nothing moves lists nothing, and its frames say nothing about its length."""
     return side.take.stage is not None and not side.take.paths and not side.take.joints
+
+
+def _angles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.where((a == b).all(axis=-1), 0, poses.angle_between(a, b))
 
 
 def _by_unique_leaf(paths: list[str]) -> dict[str, str]:

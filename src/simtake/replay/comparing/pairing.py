@@ -1,19 +1,21 @@
 """What is compared with what: episodes in order, or a recording with the one animation that plays all of it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from simtake.capture.branches import is_branch
 from simtake.core.arranging import arranged, starts_of
-from simtake.core.editing import SAME_TIME, window
+from simtake.core.editing import SAME_TIME, resampled
 from simtake.core.errors import OutOfRangeError, listing
+from simtake.core.lazy import LazyList
 from simtake.core.series import Series
 from simtake.core.shelving import Facts, facts_of, frames_of, selected, shelved
 from simtake.core.take import Recording, Take
-from simtake.replay.comparing.clocks import NEAR
+from simtake.replay.comparing.clocks import NEAR, Span
 from simtake.replay.comparing.partners import ids_of, partners
 from simtake.replay.comparing.results import TakeId
 from simtake.replay.comparing.sides import Side
@@ -21,7 +23,13 @@ from simtake.replay.findings import Difference
 
 
 class Pair(NamedTuple):
-    """Two sides to compare, and the takes that they stand for, as `EpisodeComparison` names them."""
+    """Two sides to compare, and the takes that they stand for, as `EpisodeComparison` names them.
+
+    Attributes:
+        span: The time that both share, if one is a branch or a part of a longer animation, and is not meant to end
+            with the other.
+        relaid: Gives the episodes' side again, with each resampled before they were joined, as for Blender.
+    """
 
     episode: int | None
     env: int | None
@@ -29,9 +37,12 @@ class Pair(NamedTuple):
     b: Side
     a_ids: Sequence[TakeId]
     b_ids: Sequence[TakeId]
+    span: Span | None = None
+    is_branch: bool = False
+    relaid: Callable[[], Side] | None = None
 
     def swapped(self) -> "Pair":
-        return Pair(self.episode, self.env, self.b, self.a, self.b_ids, self.a_ids)
+        return self._replace(a=self.b, b=self.a, a_ids=self.b_ids, b_ids=self.a_ids)
 
 
 class Pairing(NamedTuple):
@@ -48,20 +59,34 @@ def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing
     if episode is not None:
         return Pairing([_chosen(a, b, ids, episode)])
     if _plays_all(b, a):
-        return Pairing(list(_lanes(a, ids[0], "A", b[0], "B")))
+        return Pairing(list(_lanes(a, ids[0], "A", b[0], "B")), unpaired=_other_envs(b[0], "B", ids[0]))
     if _plays_all(a, b):
-        return Pairing([each.swapped() for each in _lanes(b, ids[1], "B", a[0], "A")])
+        lanes = [each.swapped() for each in _lanes(b, ids[1], "B", a[0], "A")]
+        return Pairing(lanes, unpaired=_other_envs(a[0], "A", ids[1]))
     places = partners(a, b, ids)
-    pairs = [
-        Pair(ids[0][x].episode, ids[0][x].env, Side("A", a[x]), Side("B", b[y]), [ids[0][x]], [ids[1][y]])
-        for x, y in places.items()
-    ]
+    pairs = [_pair(ids[0][x].episode, ids[0][x].env, a[x], b[y], [ids[0][x]], [ids[1][y]]) for x, y in places.items()]
     alone = [
         [each for place, each in enumerate(side) if place not in taken]
         for side, taken in zip(ids, (set(places), set(places.values())), strict=True)
     ]
     detail = f"A has {len(a):,} and B has {len(b):,}" + ", but not the same ones" * (len(a) == len(b))
     return Pairing(pairs, alone[0], alone[1], Difference(quantity="episodes", detail=detail) if any(alone) else None)
+
+
+def lined_up(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
+    """Both from their starts; or a branch from `restore` and its parent on the simulator's clock, and their overlap."""
+    if (is_branch(a) or is_branch(b)) and all(each.simulation.get("state") and len(each.times) for each in (a, b)):
+        shift = float(b.simulation["state"].values[0][0] - a.simulation["state"].values[0][0])
+        first, last = max(shift, 0.0), min(a.duration, shift + b.duration)
+        has_parent = is_branch(a) != is_branch(b) if abs(shift) <= NEAR else is_branch(b if shift > 0 else a)
+        if has_parent and first <= last + NEAR:
+            return Side("A", a), Side("B", b, start=-shift), (first, last)
+    return Side("A", a), Side("B", b), None
+
+
+def _pair(episode: int, env: int | None, a: Take, b: Take, *ids: Sequence[TakeId]) -> Pair:
+    ours, theirs, overlap = lined_up(a, b)
+    return Pair(episode, env, ours, theirs, ids[0], ids[1], overlap, is_branch=overlap is not None)
 
 
 def _chosen(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]], episode: int) -> Pair:
@@ -74,15 +99,15 @@ def _chosen(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]
         if y < 0:
             raise OutOfRangeError(f"B has no partner for {ids[0][x]} of A. It has: {listing(ids[1])}.")
     ours, theirs, named = a[x], b[y], ([ids[0][x]], [ids[1][y]])
-    if span := _span(b, "B", a, ours, episode):
-        return Pair(episode, ours.env, Side("A", _clipped(ours)), span, *named)
-    if span := _span(a, "A", b, theirs, episode):
-        return Pair(episode, theirs.env, span, Side("B", _clipped(theirs)), *named)
+    if film := _span(b, "B", a, ours, episode):
+        return Pair(episode, ours.env, Side("A", _clipped(ours)), film, *named, span=(0.0, ours.duration))
+    if film := _span(a, "A", b, theirs, episode):
+        return Pair(episode, theirs.env, film, Side("B", _clipped(theirs)), *named, span=(0.0, theirs.duration))
     if _plays_all([theirs], [ours]):
         return next(_lanes([ours], named[0], "A", theirs, "B"))
     if _plays_all([ours], [theirs]):
         return next(_lanes([theirs], named[1], "B", ours, "A")).swapped()
-    return Pair(episode, theirs.env if ours.env is None else ours.env, Side("A", ours), Side("B", theirs), *named)
+    return _pair(episode, theirs.env if ours.env is None else ours.env, ours, theirs, *named)
 
 
 def _place(takes: Sequence[Take], ids: Sequence[TakeId], episode: int, label: str) -> int:
@@ -94,23 +119,26 @@ def _place(takes: Sequence[Take], ids: Sequence[TakeId], episode: int, label: st
 
 
 def _span(films: Sequence[Take], label: str, takes: Sequence[Take], take: Take, episode: int) -> Side | None:
-    """The frames that show one episode's `take`, if `films` is one animation that lasts as long as all `takes` do."""
+    """The animation on the clock of one episode's `take`, if `films` is one that lasts as long as all `takes` do."""
     if len(takes) < 2 or not len(take.times) or not _plays_all(films, takes):
         return None
     film, takes = films[0], shelved(takes)
     whole = arranged(filled := selected(takes, frames_of))
+    if not whole.side_by_side and abs(film.duration - whole.duration) > NEAR:
+        evened = arranged(each_resampled := _resampled(filled, film.fps))
+        if abs(film.duration - evened.duration) <= NEAR and film.duration - whole.duration > 1 / film.fps - NEAR:
+            whole, filled = evened, each_resampled
     if abs(film.duration - whole.duration) > 1 / film.fps - NEAR:
         return None
     if whole.side_by_side and not _shows_envs(film, [take]):
         return None
     numbers = [_number(each, place) for place, each in enumerate(facts_of(takes)) if frames_of(each)]
     start = starts_of(filled)[numbers.index(episode)]
-    first, stop = np.searchsorted(film.times, [start - SAME_TIME, start + take.duration + SAME_TIME])
-    if first == stop:
-        return None
-    begins, ends = film.times[[first, stop - 1]].tolist()
-    part = _clipped(window(film, begins, ends))
-    return Side(label, part, lane=take if whole.side_by_side else None, start=start - begins)
+    return Side(label, film, lane=take if whole.side_by_side else None, start=start)
+
+
+def _resampled(takes: Sequence[Take], fps: float) -> Sequence[Take]:
+    return shelved(LazyList(len(takes), lambda place: resampled(takes[place], fps)))
 
 
 def _clipped(take: Take) -> Take:
@@ -133,7 +161,7 @@ def _plays_all(film: Sequence[Take], takes: Sequence[Take]) -> bool:
     if len(film) != 1 or film[0].number is not None or film[0].stage is None or not len(takes):
         return False
     if len(takes) == 1:
-        return takes[0].env is not None and _shows_envs(film[0], takes)
+        return takes[0].env is not None and len(takes[0].times) > 0 and _shows_envs(film[0], takes)
     return len({(take.stage, take.paths) for take in takes if len(take.times)}) == 1
 
 
@@ -142,16 +170,32 @@ def _shows_envs(film: Take, takes: Sequence[Take]) -> bool:
     return not any(path.startswith(f"{home}/") for path in takes[0].paths[:1]) and Side("", film).on_stage(home)
 
 
+def _other_envs(film: Take, label: str, ids: Sequence[TakeId]) -> Difference | None:
+    """Says so, if an animation shows environments that the episodes with these `ids` are not of."""
+    if any(each.env is None for each in ids):
+        return None
+    known = {f"env_{each.env}" for each in ids}
+    others = [name for name in Side(label, film).scenery.children("/World/envs") if name not in known]
+    return Difference(quantity="environments", detail=f"only {label} has {listing(others)}") if others else None
+
+
 def _lanes(takes: Sequence[Take], ids: Sequence[TakeId], label: str, film: Take, film_label: str) -> Iterator[Pair]:
-    arrangement = arranged([take for take in takes if len(take.times)])
-    whole, film_ids = Side(film_label, film), ids_of([film])
+    """Each environment stands still in the film before its first episode and after its last."""
+    arrangement = arranged(filled := [take for take in takes if len(take.times)])
+    whole, film_ids, duration = Side(film_label, film), ids_of([film]), arrangement.duration
     by_env: dict[int | None, list[TakeId]] = defaultdict(list)
     for each in ids:
         by_env[each.env].append(each)
+
+    def relaid() -> Side:
+        (lane,) = arranged(_resampled(filled, film.fps)).lanes
+        return Side(label, replace(lane.take, number=None, success=None), is_joined=True)
+
     for lane in arrangement.lanes:
         take = replace(lane.take, number=None, success=None)
+        own = Side(label, take, end=duration - lane.start, is_joined=True)
         if arrangement.side_by_side:
             part = Side(film_label, film, lane=take, start=lane.start, scenery=lambda: whole.scenery)
-            yield Pair(None, take.env, Side(label, take), part, by_env[take.env], film_ids)
+            yield Pair(None, take.env, own, part, by_env[take.env], film_ids)
         else:
-            yield Pair(None, None, Side(label, take), whole, ids, film_ids)
+            yield Pair(None, None, own, whole, ids, film_ids, relaid=relaid)

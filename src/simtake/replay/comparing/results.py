@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.core.errors import count, listing
-from simtake.replay.findings import Difference, report
+from simtake.replay.findings import Difference, failures, report
 
 
 class PoseErrors(NamedTuple):
@@ -58,6 +58,8 @@ class EpisodeComparison:
         differences: The first that is beyond the tolerance in each quantity, earliest first.
         largest: The largest in each quantity, even if it is within the tolerance.
         notes: What was not compared.
+        overlap: For a branch from `restore` and its parent, the span of A's clock in which they were compared.
+        is_empty: Whether the two hold nothing that could be compared. They are not called equal then.
     """
 
     a: Sequence[TakeId]
@@ -70,14 +72,12 @@ class EpisodeComparison:
     differences: Sequence[Difference]
     largest: Sequence[Difference]
     notes: Sequence[str]
+    overlap: tuple[float, float] | None = None
+    is_empty: bool = False
 
     @property
     def ok(self) -> bool:
-        return not self.differences
-
-    @property
-    def is_empty(self) -> bool:
-        return False
+        return not (self.differences or self.is_empty)
 
     @property
     def difference(self) -> Difference | None:
@@ -93,9 +93,12 @@ class EpisodeComparison:
         title = whole if self.episode is None else f"Episode {self.episode}"
         if self.episode is not None and self.a[0].episode == self.episode != self.b[0].episode:
             title += f" of A and {self.b[0].episode} of B"
+        if self.is_empty:
+            return "\n  ".join([f"{title}: there is nothing to compare.", *self.notes])
         if self.ok:
+            where = " where they overlap, from {:g} s to {:g} s".format(*self.overlap) if self.overlap else ""
             bodies = f"{self.bodies:,} {'body' if self.bodies == 1 else 'bodies'}"
-            return "\n  ".join([f"{title}: equal ({bodies}, {count(self.frames, 'frame')}).", *self.notes])
+            return "\n  ".join([f"{title}: equal{where} ({bodies}, {count(self.frames, 'frame')}).", *self.notes])
         failed = {each.quantity for each in self.differences}
         largest = [each for each in self.largest if each.quantity in failed]
         lines = [f"{title} differs.", "First:", *map(_line, self.differences)]
@@ -104,7 +107,7 @@ class EpisodeComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """The outcome of `diff`. It is true if the two are equal, and prints as a report.
+    """The outcome of `diff`. It is true if something was compared and the two are equal. It prints as a report.
 
     Attributes:
         tolerance: None for the default.
@@ -124,12 +127,12 @@ class Comparison:
 
     @property
     def ok(self) -> bool:
-        return self.unpaired is None and all(episode.ok for episode in self.episodes)
+        return bool(self.episodes) and self.unpaired is None and self.first is None
 
     @property
     def first(self) -> EpisodeComparison | None:
-        """The first episode that differs."""
-        return next((episode for episode in self.episodes if not episode.ok), None)
+        """The first episode that differs. One with nothing to compare counts only if all are such."""
+        return next(iter(failures(self.episodes)), None)
 
     def as_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
@@ -147,7 +150,10 @@ class Comparison:
         return self.ok
 
     def __str__(self) -> str:
-        lines = report(self.episodes, "" if self.unpaired else "equal")
+        if not self.episodes and not self.unpaired:
+            return "There is nothing to compare: neither side has an episode."
+        match = "equal" + " where they overlap" * any(each.overlap for each in self.episodes)
+        lines = report(self.episodes, "" if self.unpaired else match)
         lines += [f"Different {self.unpaired}."] if self.unpaired else []
         alone = {"A": self.only_in_a, "B": self.only_in_b}
         return "\n".join([*lines, *(f"  Only in {side}: {listing(ids)}." for side, ids in alone.items() if ids)])

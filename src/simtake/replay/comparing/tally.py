@@ -1,13 +1,10 @@
 """Keeping the first and the largest of many differences."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable
 
 import numpy as np
 
 from simtake.replay.findings import Difference
-
-Clock = TypeVar("Clock")
 
 DEFAULT_TOLERANCE = 1e-5
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -19,6 +16,7 @@ class Tally:
     Attributes:
         first: By quantity, the earliest that is beyond the tolerance.
         largest: By quantity, the largest, even if it is within the tolerance.
+        compared: Whether any value has been compared at all.
     """
 
     def __init__(self, tolerance: float | None) -> None:
@@ -26,6 +24,7 @@ class Tally:
         self.first: dict[str, Difference] = {}
         self.largest: dict[str, Difference] = {}
         self.notes: list[str] = []
+        self.compared = False
 
     def add(self, difference: Difference) -> None:
         """One that is beyond any tolerance."""
@@ -37,6 +36,7 @@ class Tally:
         self, sizes: np.ndarray, magnitudes: np.ndarray | float, describe: Callable[[int, int, float], Difference]
     ) -> None:
         """Take in (samples, things) sizes, of values as large as `magnitudes`. `describe` gets row, column and size."""
+        self.compared |= bool(sizes.size)
         if not sizes.size or not (sizes := np.nan_to_num(sizes, nan=np.inf, posinf=np.inf)).any():
             return
         row, column = map(int, np.unravel_index(sizes.argmax(), sizes.shape))
@@ -49,27 +49,10 @@ class Tally:
             column = int(np.where(beyond[row], sizes[row], 0).argmax())
             self.add(describe(row, column, float(sizes[row, column])))
 
-    def merge(self, other: "Tally") -> None:
-        for difference in other.first.values():
-            self.add(difference)
-        for difference in other.largest.values():
-            self._keep_largest(difference)
-        self.notes += [note for note in other.notes if note not in self.notes]
-
     def _keep_largest(self, difference: Difference) -> None:
         known = self.largest.setdefault(difference.quantity, difference)
         if (difference.size or 0) > (known.size or 0):
             self.largest[difference.quantity] = difference
-
-
-def closest(clocks: Sequence[Clock], compare: Callable[[Clock], Tally]) -> tuple[Clock, Tally]:
-    """The first clock on which two things are equal; else that on which interpolation adds least to the difference."""
-    tries = []
-    for clock in clocks:
-        tries.append((clock, tally := compare(clock)))
-        if not tally.first:
-            return clock, tally
-    return min(tries, key=lambda each: sum(difference.size or 0 for difference in each[1].largest.values()))
 
 
 def gaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:

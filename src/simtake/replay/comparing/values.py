@@ -1,18 +1,29 @@
 """Comparing the channels, properties and outcomes of two takes."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from simtake.core import poses
+from simtake.core.channels import is_action
 from simtake.core.errors import listing
 from simtake.core.lazy import LazyArray, blocks, row_bytes
 from simtake.core.series import Series
-from simtake.replay.comparing.clocks import NEAR, matched, same_clock, with_jumps
+from simtake.replay.comparing.clocks import (
+    ALWAYS,
+    NEAR,
+    Span,
+    confined,
+    matched,
+    same_clock,
+    samples_at,
+    with_jumps,
+    within,
+)
 from simtake.replay.comparing.sides import Side
-from simtake.replay.comparing.tally import Tally, closest, gaps
+from simtake.replay.comparing.tally import Tally, gaps
 from simtake.replay.findings import Difference
 
 _OUTCOMES = {True: "a success", False: "a failure", None: "not marked"}
@@ -57,21 +68,35 @@ class _Values:
         return value + fraction * (np.asarray(following) - value)
 
 
-def compare_channels(a: Side, b: Side, tally: Tally) -> None:
-    """An episode of a session can hold channels even if it has none. A USD file, or bare poses, cannot."""
+def compare_channels(a: Side, b: Side, tally: Tally, overlap: Span | None) -> None:
+    """An episode of a session can hold channels even if it has none. A USD file, or bare poses, cannot.
+
+    A branch and its parent are compared in the channels that both have, from when both have a sample.
+    """
     for side, other in ((a, b), (b, a)):
         if absent := [name for name in other.take.channels if name not in side.take.channels]:
-            if side.take.number is not None or side.take.channels:
+            if overlap:
+                tally.notes.append(f"{side.label} lacks these channels, so they are not compared: {listing(absent)}.")
+            elif side.take.number is not None or side.take.channels:
                 tally.add(Difference(quantity=f"channels missing from {side.label}", detail=listing(absent)))
             else:
                 tally.notes.append(f"{side.label} holds no channels, so these are not compared: {listing(absent)}.")
     for name in (name for name in a.take.channels if name in b.take.channels):
-        ours, theirs = (_Values(side.take.channels[name], side.take.channels[name].times) for side in (a, b))
-        _compare("channel", name, ours, theirs, tally)
+        ours, theirs = (
+            _Values(side.take.channels[name], side.take.channels[name].times - side.start) for side in (a, b)
+        )
+        span = ALWAYS
+        if overlap:  # An action at the last moment begins a step that only one side has.
+            first = max(overlap[0], *ours.times[:1], *theirs.times[:1])
+            span = first, overlap[1] - 4 * NEAR * is_action(name)
+        _compare("channel", name, ours, theirs, tally, span)
 
 
-def compare_properties(a: Side, b: Side, tally: Tally) -> None:
-    """A property that one side does not list is looked up on its stage."""
+def compare_properties(a: Side, b: Side, tally: Tally, span: Span, identical: Span | None) -> None:
+    """A property that one side does not list is looked up on its stage.
+
+    While the simulator's states are `identical`, what it stored with each frame is compared at shared frames only.
+    """
     listed = [side.named((path, each) for path, each in side.take.properties.items() if len(each)) for side in (a, b)]
     absent: dict[Side, list[str]] = {a: [], b: []}
     for name in listed[0] | listed[1]:
@@ -80,7 +105,9 @@ def compare_properties(a: Side, b: Side, tally: Tally) -> None:
         ]:
             absent[lacking[0]].append(name)
         else:
-            _compare("property", name, _property(a, name, listed[0]), _property(b, name, listed[1]), tally)
+            ours, theirs = _property(a, name, listed[0]), _property(b, name, listed[1])
+            of_frames = len(ours.times) == len(a.times) and len(theirs.times) == len(b.times) and not ours.held
+            _compare("property", name, ours, theirs, tally, span, identical if of_frames else None)
     for side, names in absent.items():
         if names and (side.take.stage or side.take.properties):
             tally.add(Difference(quantity=f"properties missing from {side.label}", detail=listing(names)))
@@ -102,8 +129,12 @@ def _property(side: Side, name: str, listed: dict[str, Series]) -> _Values:
     return _Values(series, times, lambda time: side.scenery.value(side.own_path(name), time + side.start), from_usd)
 
 
-def _compare(quantity: str, name: str, a: _Values, b: _Values, tally: Tally) -> None:
-    """As with poses, two series on different clocks are equal if either is a resampling of the other."""
+def _compare(
+    quantity: str, name: str, a: _Values, b: _Values, tally: Tally, span: Span, identical: Span | None = None
+) -> None:
+    """At the samples of both sides within `span`; but within `identical`, only at those that they share."""
+    if span != ALWAYS and not (a.held or b.held):
+        a, b = replace(a, times=confined(a.times, b.times, span)), replace(b, times=confined(b.times, a.times, span))
     present = [each for each in (a, b) if len(each.times)]
     if len(present) < 2 and quantity == "channel":
         if present:
@@ -114,12 +145,15 @@ def _compare(quantity: str, name: str, a: _Values, b: _Values, tally: Tally) -> 
     elif a.held or b.held or len(present) < 2:
         clocks = [np.unique(np.concatenate([each.times for each in present]))]
     else:
-        clocks = sorted((a.times, b.times), key=len)
-    tally.merge(closest(clocks, lambda times: _compare_at(times, quantity, name, a, b, tally.tolerance))[1])
+        clocks = [a.times, b.times]
+    for times in clocks:
+        wanted = within(times, span)
+        if identical:
+            wanted &= (samples_at(a.times, times) * samples_at(b.times, times) > 0) | ~within(times, identical)
+        _compare_at(times[wanted], quantity, name, a, b, tally)
 
 
-def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Values, tolerance: float | None) -> Tally:
-    tally = Tally(tolerance)
+def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Values, tally: Tally) -> None:
     types = [each.series.usd_type or "" for each in (a, b) if each.series]
     turning = quantity == "property" and (".xformOp:orient" in name or any(each.startswith("quat") for each in types))
 
@@ -138,17 +172,17 @@ def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Val
     if len(tables) == 2 and np.shape(tables[0]) == np.shape(tables[1]):
         for rows in blocks(len(times), 8 * row_bytes(tables[0])):  # type: ignore[arg-type]
             measure(rows.start, np.asarray(tables[0][rows]), np.asarray(tables[1][rows]))
-        return tally
+        return
     for row, pair in enumerate(zip(a.at(times, turning), b.at(times, turning), strict=True)):
         ours, theirs = (_comparable(name, value) for value in pair)
         if (ours is None and b.from_usd) or (theirs is None and a.from_usd):
             continue
+        tally.compared = True
         if isinstance(ours, np.ndarray) and isinstance(theirs, np.ndarray) and ours.shape == theirs.shape:
             measure(row, ours[None], theirs[None])
         elif isinstance(ours, np.ndarray) or isinstance(theirs, np.ndarray) or ours != theirs:
             detail = f"A has {_shown(ours)} and B has {_shown(theirs)}"
             tally.add(Difference(quantity=quantity, name=name, time=float(times[row]), detail=detail))
-    return tally
 
 
 def _comparable(name: str, value: Any) -> Any:

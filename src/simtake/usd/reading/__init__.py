@@ -47,6 +47,7 @@ def read_take(source: PathLike | Usd.Stage, path: PathLike | None = None) -> Tak
         stage=Path(path).absolute() if path else None,
         start_time=float(frames.codes[0]) / origin.rate,
         fps=origin.fps,
+        provenance={"from_usd": True},
         joints=joints,
         joint_prims=joint_prims,
         properties=properties,
