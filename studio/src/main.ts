@@ -62,7 +62,7 @@ async function start(layout: Layout): Promise<void> {
     layout.view.append(rejectionCard(studio));
     if (recording.layouts.camera) viewport?.lookFrom(...recording.layouts.camera);
   }
-  if (recording && !facts.live) await studio.open(recording.first);
+  if (recording && !facts.live) await studio.openFirst(recording);
 }
 
 function announceLostConnection({ banner }: Layout): void {

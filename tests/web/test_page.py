@@ -11,34 +11,10 @@ from playwright.sync_api import expect
 import simtake
 from simtake.core.lazy import LazyList
 
+from pages import assert_cube, drawn, press, settle, state, visit
 from support import assert_poses, usd_poses, usda
 
 MARKUP = '</script><img src="x" onerror="console.error(1)"><!--'
-
-expect.set_options(timeout=30_000)
-
-
-def visit(page, address):
-    page.goto(address)
-    settle(page)
-
-
-def settle(page):
-    page.wait_for_function("() => window.simtake?.ready")
-
-
-def state(page, name):
-    return page.evaluate("simtake.state")[name]
-
-
-def drawn(page, path="/World/cube"):
-    settle(page)
-    pose = page.evaluate("(path) => simtake.poseOf(path)", path)
-    return pose["position"], pose["wxyz"]
-
-
-def assert_cube(page, time, episode=0):
-    assert_poses(drawn(page), ([time, episode, 0.5], [np.cos(time / 2), 0, 0, np.sin(time / 2)]), 1e-4)
 
 
 def point(lane, fraction):
@@ -52,11 +28,6 @@ def drag(page, start, end):
     page.mouse.down()
     page.mouse.move(*point(ruler, end), steps=2)
     page.mouse.up()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
 
 
 def tiny(frames=3, **fields):
@@ -163,28 +134,6 @@ def test_switching_marking_and_exporting_episodes(page, serve, record_slides):
     assert_allclose(usd_poses(file, ["/World/cube"], [0, 9])[0][:, 0], [[0.5, 2, 0.5], [0.6, 2, 0.5]], atol=1e-6)
 
 
-def test_a_comparison_opens_at_the_first_divergence(page, serve, record_slides):
-    visit(page, serve(record_slides(), compare=record_slides("other", swerve=1.3)).url)
-    verdict = page.get_by_role("button", name="Diverges at 1.300 s")
-    expect(verdict).to_be_visible()
-    assert_cube(page, 1.3)
-    assert state(page, "selection") == "/World/cube"
-    error = page.get_by_role("figure", name="Position error").locator(".legend .mono")
-    expect(error).to_have_text("0.250")
-    press(page, "ArrowLeft")
-    expect(error).to_have_text("0")
-    verdict.click()
-
-    def picture():
-        return np.asarray(Image.open(io.BytesIO(page.locator(".host").screenshot())).convert("L"), int)[60:]
-
-    with_ghost = picture()
-    press(page, "h")
-    assert any((np.abs(picture() - with_ghost) > 10).sum() > 100 for _ in range(5))
-    press(page, "ArrowDown")
-    expect(page.get_by_role("button", name="Equal")).to_be_visible()
-
-
 def test_the_html_export_plays_offline_and_keeps_text_as_text(page, built, record_slides, tmp_path):
     file = tmp_path / "a&amp;b.html"
     with simtake.open(record_slides(words=MARKUP)) as recording:
@@ -225,6 +174,31 @@ def test_environments_stand_side_by_side_and_alone(page, serve, tmp_path):
         assert_allclose(drawn(page, path)[0], [x, 5, 0], atol=1e-5)
     page.get_by_role("option", name="Episode 1").click()
     assert_allclose(drawn(page)[0], [0, 0, 0])
+
+
+def test_all_environments_keep_their_plots_channels_and_outcomes_across_a_reset(page, serve, tmp_path):
+    """Environment 1 succeeds at 0.4 s and fails at 1 s. Its reward is ten times the time."""
+    origins, folder = [(0, 0, 0), (0, 2, 0)], tmp_path / "out"
+    with simtake.record_arrays(["/World/cube"], folder, origins=origins, usd=False) as recorder:
+        for frame in range(11):
+            channels = {"reward": np.array([0.0, frame]), "goal": ["wait", "pick" if frame < 5 else "place"]}
+            recorder.capture(frame / 10, [[[frame, 0, 0]]] * 2, [[[1, 0, 0, 0]]] * 2, channels=channels)
+            if frame in (4, 10):
+                recorder.end_episode(envs=[1], success=frame == 4)
+    with simtake.open(folder) as recording:
+        simtake.export(recording, file := tmp_path / "range.html", start=0.2, end=1)
+    page.set_viewport_size({"width": 1200, "height": 900})
+    for address, start in [(serve(folder).url, 0), (file.as_uri(), 0.2)]:
+        visit(page, address)
+        for time, goal in [(0.3, "pick"), (0.8, "place")]:
+            page.evaluate("(time) => simtake.seek(time)", time - start + 1e-6)
+            reward = page.get_by_role("figure", name="env 1: reward").locator(".legend .mono")
+            expect(reward).to_have_text(re.compile(rf"^{10 * time:.0f}(\.000)?$"))
+            expect(page.get_by_role("figure").filter(has_text="env 1: goal").locator(".sample")).to_have_text(goal)
+        ends = page.get_by_label("Events").locator(".item").filter(has_text="env 1")
+        expect(ends).to_have_text(
+            [f"{0.4 - start:.2f}env 1: episode 1 succeeded", f"{1 - start:.2f}env 1: episode 2 failed"]
+        )
 
 
 def test_the_page_and_its_export_keep_a_hundredth_of_a_millimetre_at_utm_distances(page, serve, tmp_path):

@@ -1,23 +1,21 @@
-"""The episodes that the page lists, dropped ones too, and marking them."""
+"""The episodes that the page lists, dropped ones too."""
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.files import PathLike
 from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
 from simtake.formats import opening
-from simtake.formats.curating import edit_episodes
 from simtake.formats.demonstrations.files import ORIGIN
-from simtake.formats.session.edits import UNEDITED, Edit, edited, load_edits
-from simtake.formats.session.model import Session
 from simtake.formats.session.takes import SessionRecording
+from simtake.web.session import FollowedSession
 
 Source = PathLike | Take | Sequence[Take]
 
@@ -29,44 +27,55 @@ class Library:
     """Takes by their place in the list. It closes only what it opened itself.
 
     Attributes:
+        takes: All of them.
+        kept: Those that are not dropped, as `simtake.open` gives them.
         path: The file or folder that they come from, if any.
+        session: Their session, if they have one and so can be marked.
+        version: Counts the changes that `refresh` has found.
     """
 
     def __init__(self, source: Source, stage: PathLike | None = None, **reading: Any) -> None:
-        self._session: Session | None = None
-        self._edits: Mapping[int, Edit] = {}
+        self.session: FollowedSession | None = None
+        self.version = 0
+
+        def reopen(path: PathLike) -> Recording:
+            return opening.open_confined(path, stage=stage, **reading)
+
         with ExitStack() as opened:
             if isinstance(source, str | os.PathLike):
-                source = opened.enter_context(opening.open_confined(source, stage=stage, **reading))
+                source = opened.enter_context(reopen(source))
                 if isinstance(source, SessionRecording):
-                    self._session = opening.read_stored(opening.session_in(source.path))
-                    self._stage = source.stage
+                    self.session = FollowedSession(source, reopen)
                     opened.close()
-                    opened.callback(self._session.close)
+                    opened.callback(self.session.close)
             elif stage is not None or reading:
                 raise InputError(
                     f"{next(iter(reading), 'stage')} is for opening files, and these takes are open already. "
                     "Pass it to simtake.open."
                 )
-            self.takes = _checked(source)
-            recording = source if isinstance(source, Recording) else None
-            self.path = recording.path if recording is not None else None
-            self.format = recording.format if recording is not None else "In memory"
-            self.metadata = recording.metadata if recording is not None else {}
-            self.warnings = list(recording.warnings) if recording is not None else []
-            if self._session:
-                self._read_edits(self._session)
+            self._show(_checked(source))
             self.close = opened.pop_all().close
+
+    def refresh(self) -> None:
+        """Catch up with what any process has done to the session."""
+        if self.session and self.session.refresh():
+            self._show(self.kept)
+            self.version += 1
+
+    def _show(self, takes: Sequence[Take]) -> None:
+        self.takes, self.kept = (self.session.takes, self.session.kept) if self.session else (takes, takes)
+        recording = self.kept if isinstance(self.kept, Recording) else None
+        self.path = recording.path if recording is not None else None
+        self.format = recording.format if recording is not None else "In memory"
+        self.metadata = recording.metadata if recording is not None else {}
+        self.warnings = list(recording.warnings) if recording is not None else []
+        self.warnings += self.session.problems if self.session else []
 
     @property
     def title(self) -> str:
         if self.path is None:
             return "takes in memory"
         return self.path.parent.name if self.path.name in (layout.SESSION, layout.JOURNAL) else self.path.name
-
-    @property
-    def markable(self) -> bool:
-        return self._session is not None
 
     @property
     def layout_facts(self) -> dict[str, Any] | None:
@@ -80,16 +89,24 @@ class Library:
         return self.takes[0].provenance[ORIGIN]["camera"] if has_view else None
 
     def is_dropped(self, place: int) -> bool:
-        return self._edits.get(place, UNEDITED).dropped
+        return bool(self.session and self.session.edit(place).dropped)
+
+    def kept_places(self) -> list[int]:
+        return [place for place in range(len(self.takes)) if not self.is_dropped(place)]
+
+    def stamp(self, place: int) -> Hashable:
+        """Changes whenever the take at a place does, in more than its outcome or being dropped."""
+        session = self.session
+        return place, session and (session.readings, replace(session.edit(place), outcome=None, dropped=False))
 
     @property
     def is_crowded(self) -> bool:
         """Whether `together` may leave environments out."""
-        return self._session is not None and len(self.takes) > _MOST_TOGETHER
+        return self.session is not None and len(self.takes) > _MOST_TOGETHER
 
     def together(self) -> tuple[list[Take], list[str]]:
         """The takes to show side by side, which are neither dropped nor empty, and a warning if that is not all."""
-        places, warnings = [place for place in range(len(self.takes)) if not self.is_dropped(place)], []
+        places, warnings = self.kept_places(), []
         if self.is_crowded and isinstance(self.takes, Recording):
             envs = self.takes.envs()
             counts = Counter(envs[place] or 0 for place in places)
@@ -105,7 +122,8 @@ class Library:
 
     def row(self, place: int) -> dict[str, Any]:
         """One line of the list. An episode that cannot be read has one too, and says why when it is chosen."""
-        row = {"place": place, "number": place, "dropped": self.is_dropped(place)}
+        row: dict[str, Any] = {"place": place, "number": place, "dropped": self.is_dropped(place)}
+        row |= {"key": self.session.key(place)} if self.session else {}
         try:
             take = self.takes[place]
         except SimtakeError:
@@ -118,17 +136,6 @@ class Library:
             "complete": take.complete,
             "env": take.env,
         }
-
-    def mark(self, place: int, outcome: str | None, dropped: bool | None) -> None:
-        if self._session is None:
-            raise StateError("Only the episodes of a recording folder or an HDF5 session can be marked.")
-        edit_episodes(self._session.path, place, outcome=outcome, dropped=dropped)
-        self._read_edits(self._session)
-
-    def _read_edits(self, session: Session) -> None:
-        self._edits = load_edits(session)
-        all_kept = {number: replace(edit, dropped=False) for number, edit in self._edits.items()}
-        self.takes = SessionRecording(edited(session, all_kept), self._stage, check_assets=False)
 
 
 def _checked(source: object) -> Sequence[Take]:

@@ -30,6 +30,7 @@ class Plot:
         read: Gives rows `start` to `stop`, with a column for each line.
         start: Where on the timeline `times` begin to count.
         body: The prim whose position it is, if it is one.
+        pinned: Whether it stays at the top of the list.
     """
 
     title: str
@@ -40,9 +41,10 @@ class Plot:
     held: bool = False
     start: float = 0.0
     body: str | None = None
+    pinned: bool = False
 
     def facts(self) -> dict[str, Any]:
-        return {"title": self.title, "unit": self.unit, "lines": self.lines, "held": self.held, "body": self.body}
+        return {name: getattr(self, name) for name in ("title", "unit", "lines", "held", "body", "pinned")}
 
     def thinned(self, start: float, end: float, most: int) -> bytes:
         """At most about `most` points that cover a span, as bytes: a float64 of flags, float64 times, then the lines.

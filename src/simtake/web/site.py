@@ -1,10 +1,11 @@
 """The studio's addresses. None of them names a file: all that is served is made from the recording."""
 
+import asyncio
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from threading import Lock
+from threading import Lock, RLock
 from typing import Any
 
 from starlette.applications import Starlette
@@ -27,6 +28,7 @@ from simtake.web.saving import FORMATS, Saver
 
 _KEPT_REVISIONS = 3
 """A page goes on playing a recording for a while after a newer one is finished."""
+_POLL_SECONDS = 0.25
 
 
 class Site:
@@ -42,7 +44,7 @@ class Site:
         self.token = secrets.token_hex(24)
         self._title, self._other, self._saver = shown.title, other, saver
         self._revisions: dict[int, Answers] = {}
-        self._lock = Lock()
+        self._lock, self._reading = Lock(), RLock()  # The second is for the files, since revisions share `other`.
         self._live = None if isinstance(shown, Library) else shown
         routes: list[BaseRoute] = [
             Route("/", self._page),
@@ -52,7 +54,7 @@ class Site:
             Route("/api/download", self._download),
             Route("/api/mark", self._mark, methods=["POST"]),
             Route("/api/export", self._export, methods=["POST"]),
-            WebSocketRoute("/api/presence", _presence),
+            WebSocketRoute("/api/presence", self._presence),
             Route("/api/{name}", self._answer),
         ]
         if isinstance(shown, Library):
@@ -90,9 +92,10 @@ class Site:
     def _add(self, library: Library) -> None:
         with self._lock:
             revision = max(self._revisions, default=0) + 1
-            self._revisions[revision] = Answers(library, self._other)
-            if old := self._revisions.pop(revision - _KEPT_REVISIONS, None):
-                old.close()
+            self._revisions[revision] = Answers(library, self._other, lock=self._reading)
+            old = self._revisions.pop(revision - _KEPT_REVISIONS, None)
+        if old:
+            old.close()
 
     def _answers(self, request: Request) -> Answers:
         """Those of the revision that the page is showing; by default the latest."""
@@ -118,7 +121,8 @@ class Site:
 
     async def _mark(self, request: Request) -> Response:
         body, answers = await _body(request), self._answers(request)
-        return _json(await run_in_threadpool(answers.mark, body["take"], body.get("outcome"), body.get("dropped")))
+        key, outcome, dropped = map(body.get, ("key", "outcome", "dropped"))
+        return _json(await run_in_threadpool(answers.mark, body["take"], key, outcome, dropped))
 
     async def _export(self, request: Request) -> Response:
         body, answers = await _body(request), self._answers(request)
@@ -129,12 +133,21 @@ class Site:
         file = self._saver.download()
         return FileResponse(file, filename=file.name, media_type="application/octet-stream")
 
+    async def _presence(self, socket: WebSocket) -> None:
+        """Says each revision's version whenever one changes. When it closes, the page knows that the studio has."""
+        await socket.accept()
+        left, said = asyncio.ensure_future(socket.receive()), None
+        while not left.done():
+            if (versions := await run_in_threadpool(self._versions)) != said:
+                said = versions
+                with suppress(WebSocketDisconnect, RuntimeError):  # The page may have left meanwhile.
+                    await socket.send_json(versions)
+            await asyncio.wait([left], timeout=_POLL_SECONDS)
 
-async def _presence(socket: WebSocket) -> None:
-    """Says nothing. The page learns that the studio has gone when this closes."""
-    await socket.accept()
-    with suppress(WebSocketDisconnect):
-        await socket.receive()
+    def _versions(self) -> dict[int, int]:
+        with self._lock:
+            revisions = dict(self._revisions)
+        return {revision: answers.version() for revision, answers in revisions.items()}
 
 
 async def _body(request: Request) -> dict[str, Any]:

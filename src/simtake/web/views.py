@@ -3,17 +3,18 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from threading import RLock
 from typing import Any
 
 import numpy as np
 
-from simtake.core.arranging import Arrangement
+from simtake.core.arranging import Arrangement, Lane
+from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.replay.comparing.diffing import diff, pose_errors
+from simtake.replay.comparing.diffing import pose_errors
 from simtake.usd.display import Display
 from simtake.web.plots import Plot, body_plots, channel_plots, is_plottable, joint_plots
 from simtake.web.samples import as_text, channel_facts
@@ -23,6 +24,7 @@ _CHUNK_BYTES = 1 << 20
 _MOST_CHUNK_FRAMES = 512
 _MOST_EVENTS = 20_000
 _MOST_BODY_PLOTS = 5000
+_ENDINGS = {True: "succeeded", False: "failed", None: "ended"}
 
 
 class View:
@@ -83,19 +85,11 @@ class View:
 
     def contents(self) -> dict[str, Any]:
         """What there is besides the picture: events, plots, and channels of text or images."""
-        several = self.arrangement.side_by_side
-        events = sorted(
-            (
-                (float(event.time) + lane.start, f"env {lane.take.env}: " * several + event.name, event.data)
-                for lane in self.arrangement.lanes
-                for event in lane.take.events
-            ),
-            key=lambda event: event[0],
-        )
+        events = sorted([*self._events(), *self._outcomes()], key=lambda event: event["time"])
         return {
             "events": [
-                {"time": time, "name": name, "data": "" if data is None else as_text(data)}
-                for time, name, data in events[:_MOST_EVENTS]
+                event | {"data": "" if event["data"] is None else as_text(event["data"])}
+                for event in events[:_MOST_EVENTS]
             ],
             "eventCount": len(events),
             "plots": [plot.facts() for plot in self.plots],
@@ -108,47 +102,58 @@ class View:
 
     @cached_property
     def channels(self) -> list[tuple[str, Series]]:
-        """Those that are not plotted."""
-        channels = {} if self.arrangement.side_by_side else self._shared.channels
-        return [(name, series) for name, series in channels.items() if len(series) and not is_plottable(series)]
-
-    @cached_property
-    def comparison(self) -> dict[str, Any]:
-        """How the ghost differs, earliest first."""
-        if not self.ghost:
-            raise InputError("There is nothing to compare this episode with.")
-        episodes = diff(self._shared, self.ghost._shared).episodes
-        differences = [
-            {"text": str(each), "time": each.time, "where": each.where, "body": each.body}
-            for episode in episodes
-            for each in episode.differences
+        """Those that are not plotted, on the timeline's clock."""
+        return [
+            (self._prefix(lane.take) + name, replace(series, times=series.times + lane.start))
+            for lane in self._lanes
+            for name, series in lane.take.channels.items()
+            if len(series) and not is_plottable(series)
         ]
-        return {"differences": differences, "notes": [note for episode in episodes for note in episode.notes]}
 
     @cached_property
-    def _shared(self) -> Take:
-        return shared(self.take, self._lock)
+    def _lanes(self) -> list[Lane]:
+        with self._lock:
+            return [Lane(shared(lane.take, self._lock), lane.start) for lane in self.arrangement.lanes]
+
+    def _prefix(self, take: Take) -> str:
+        return f"env {take.env}: " * self.arrangement.side_by_side
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        for lane in self._lanes:
+            for time, name, data in lane.take.events:
+                yield {"time": float(time) + lane.start, "name": self._prefix(lane.take) + name, "data": data}
+
+    def _outcomes(self) -> list[dict[str, Any]]:
+        """An event at the end of each episode, where several share the timeline."""
+        outcomes, duration = [], self.arrangement.duration if self.arrangement.members else 0.0
+        with self._lock:
+            for each in self.arrangement.episodes() if self.arrangement.members else ():
+                take, end = each.take, each.start + each.take.duration
+                success = None if take.success is None else bool(take.success)
+                if end <= duration + SAME_TIME:
+                    verb = _ENDINGS[success] if take.complete or success is not None else "was cut short"
+                    name = f"{self._prefix(take)}episode {take.number} {verb}"
+                    outcomes.append({"time": max(end, 0.0), "name": name, "data": None, "success": success})
+        return outcomes
 
     @cached_property
     def _errors(self) -> np.ndarray:
         assert self.ghost
-        errors = pose_errors(self._shared, self.ghost._shared)
+        errors = pose_errors(self._lanes[0].take, self.ghost._lanes[0].take)
         return np.stack([errors.distances, errors.angles], axis=1)
 
     def _error_plots(self) -> Iterator[Plot]:
-        if self.ghost and len(self.ghost.take.times):
-            times = self.take.times
-            yield Plot("Position error", "m", ["largest"], times, lambda start, stop: self._errors[start:stop, :1])
-            yield Plot("Rotation error", "rad", ["largest"], times, lambda start, stop: self._errors[start:stop, 1:])
+        if not self.ghost or not len(self.ghost.take.times):
+            return
+        if not (self.arrangement.side_by_side or self.ghost.arrangement.side_by_side):
+            plot = partial(Plot, lines=["largest"], times=self.take.times, pinned=True)
+            yield plot("Position error", "m", read=lambda start, stop: self._errors[start:stop, :1])
+            yield plot("Rotation error", "rad", read=lambda start, stop: self._errors[start:stop, 1:])
 
     def _own_plots(self) -> Iterator[Plot]:
+        for lane in self._lanes:
+            for plot in [*joint_plots(lane.take), *channel_plots(lane.take)]:
+                yield replace(plot, title=self._prefix(lane.take) + plot.title, start=lane.start)
         if not self.arrangement.side_by_side:
-            take = self._shared
-            yield from joint_plots(take)
-            yield from channel_plots(take)
+            take = self._lanes[0].take
             yield from body_plots(replace(take, paths=take.paths[:_MOST_BODY_PLOTS]))
-            return
-        for lane in self.arrangement.lanes:
-            take = shared(lane.take, self._lock)
-            for plot in [*joint_plots(take), *channel_plots(take)]:
-                yield replace(plot, title=f"env {take.env}: {plot.title}", start=lane.start)

@@ -6,6 +6,8 @@ const token = document.querySelector<HTMLMetaElement>('meta[name="simtake-token"
 
 export const isOffline = token === undefined;
 export const connected = new Value(true);
+/** The server's latest version of each recording, by its revision. */
+export const versions = new Value<Record<number, number>>({});
 
 export class ConnectionLost extends Error {
   constructor() {
@@ -37,8 +39,9 @@ export async function post<Answer>(path: string, body: unknown = {}): Promise<An
   return JSON.parse(text || "null");
 }
 
-/** Keeps a silent socket open, to hear at once when the server goes. */
+/** Keeps a socket open, to hear at once when a recording changes or the server goes. */
 export function watchConnection(): void {
   const socket = new WebSocket(withToken(`ws://${location.host}/api/presence`));
+  socket.onmessage = ({ data }) => versions.set(JSON.parse(data));
   socket.onopen = () => socket.addEventListener("close", () => connected.set(false));
 }

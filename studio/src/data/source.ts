@@ -6,7 +6,7 @@ export type Query = Record<string, string | number>;
 
 export class Source {
   constructor(
-    private readonly revision: number,
+    readonly revision: number,
     private readonly fixed: Query = {},
   ) {}
 

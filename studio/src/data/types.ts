@@ -12,18 +12,22 @@ export interface StudioFacts {
 }
 
 export interface RecordingFacts {
+  /** Rises with each edit, whoever made it, and when a comparison is finished. */
+  version: number;
   title: string;
   format: string;
   episodes: number;
   episodePage: number;
   environments: boolean;
-  /** There are so many that only some may be shown side by side. */
-  crowded: boolean;
+  /** What the view of them all is called. */
+  together: string;
   first: string;
   markable: boolean;
   layouts: LayoutFacts | null;
   camera: [eye: number[], target: number[]] | null;
   compared: string | null;
+  /** Null while the two are being compared. */
+  verdict: Verdict | null;
   metadata: Pairs;
   warnings: string[];
 }
@@ -37,6 +41,8 @@ export interface LayoutFacts {
 export interface EpisodeRow {
   place: number;
   number: number;
+  /** Stays the same when its place changes. Only what can be marked has one. */
+  key?: string;
   dropped: boolean;
   unreadable?: true;
   frames?: number;
@@ -56,6 +62,9 @@ export interface TakeFacts {
   stage: string | null;
   metadata: Pairs;
   warnings: string[];
+  key: string | null;
+  /** Changes when there is something else to play, as after a trim. */
+  stamp: string;
   /** A digest of the scene. This and the rest are there only if there are frames. */
   scene: string;
   chunkFrames: number;
@@ -67,6 +76,8 @@ export interface TakeEvent {
   time: number;
   name: string;
   data: string;
+  /** Only the end of an episode has this. */
+  success?: boolean | null;
 }
 
 export interface PlotFacts {
@@ -75,6 +86,7 @@ export interface PlotFacts {
   lines: string[];
   held: boolean;
   body: string | null;
+  pinned: boolean;
 }
 
 export interface ChannelFacts {
@@ -98,7 +110,25 @@ export interface Difference {
   body: string | null;
 }
 
+/** What `simtake diff` says of the two recordings as a whole. */
+export interface Verdict {
+  ok: boolean;
+  /** False if they could not be compared, and then `summary` says why. */
+  compared: boolean;
+  summary: string[];
+  report: string;
+  /** Places in the list. */
+  differing: number[];
+  onlyInA: number[];
+  /** The side, if any, that is one animation of all the other's episodes. */
+  film: "A" | "B" | null;
+}
+
+/** The verdict's part about what is shown. */
 export interface Comparison {
+  /** Null if it was compared with nothing. */
+  ok: boolean | null;
+  partner: string | null;
   differences: Difference[];
   notes: string[];
 }

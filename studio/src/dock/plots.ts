@@ -40,7 +40,7 @@ export function plotList(studio: Studio, axis: Axis): { search: HTMLElement; lis
       .sort((a, b) => (b.body?.length ?? 0) - (a.body?.length ?? 0))
       .slice(0, 1);
     const rest = all.filter((plot) => plot !== selected[0]);
-    return rest.toSpliced(take.now?.ghost?.frames ? 2 : 0, 0, ...selected).map(({ index }) => index);
+    return rest.toSpliced(rest.filter(({ pinned }) => pinned).length, 0, ...selected).map(({ index }) => index);
   };
   const update = () => {
     const chosen = choose();

@@ -54,13 +54,18 @@ export function ruler(studio: Studio, axis: Axis): HTMLElement {
     const style = getComputedStyle(lane);
     pen.scale(devicePixelRatio, devicePixelRatio);
     drawTicks(pen, axis, style, player.duration);
-    pen.fillStyle = style.getPropertyValue("--warn");
-    for (const x of new Set(contents.now?.events.map(({ time }) => Math.round(axis.x(time))))) drawDiamond(pen, x, 3.5);
+    const events = contents.now?.events ?? [];
+    for (const [x, tone] of new Map(events.map((event) => [Math.round(axis.x(event.time)), toneOf(event)]))) {
+      pen.fillStyle = style.getPropertyValue(`--${tone}`);
+      drawDiamond(pen, x, 3.5);
+    }
     pen.fillStyle = style.getPropertyValue("--bad");
     if (studio.divergence) drawDiamond(pen, axis.x(studio.divergence.time), 6);
   });
   return lane;
 }
+
+const toneOf = ({ success }: TakeEvent): string => (success ? "good" : success === false ? "bad" : "warn");
 
 function drawTicks(pen: CanvasRenderingContext2D, axis: Axis, style: CSSStyleDeclaration, longest: number): void {
   const [start, end] = axis.span.now;

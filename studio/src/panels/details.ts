@@ -1,6 +1,6 @@
 /** The side panel's parts about the episode: how it compares, what it holds, and its events. */
 
-import type { Difference } from "../data/types";
+import { ALL, type Comparison, type Difference, type Verdict } from "../data/types";
 import type { Studio } from "../play/studio";
 import { facts } from "../ui/controls";
 import { fill, h, section } from "../ui/dom";
@@ -23,22 +23,34 @@ export function comparisonSection(studio: Studio): HTMLElement {
     const sentence = text[0].toUpperCase() + text.slice(1);
     return h("button", { className: "difference", onclick }, where && h("span", "bad", `From ${where}`), sentence);
   };
-  watchAll([comparison, take], () => {
-    element.hidden = !recording.now?.compared || !take.now?.frames;
-    const { differences = [], notes = [] } = comparison.now ?? {};
-    const state = !take.now?.ghost ? "B has no such episode." : !comparison.now && "Comparing…";
+  watchAll([comparison, take, recording], () => {
+    const { title, compared, verdict } = recording.now ?? {};
+    element.hidden = !compared || !take.now;
+    const here = verdict ? comparison.now : null;
+    const state = verdict && here ? standing(verdict, here, studio.chosen.now) : "Comparing…";
+    const report = verdict?.report && h("p", "sample report", verdict.report);
     fill(
       body,
       facts([
-        ["A, solid", recording.now?.title],
-        ["B, ghost", recording.now?.compared],
+        ["A, solid", title],
+        ["B, ghost", compared && [compared, here?.partner].filter(Boolean).join(", ")],
       ]),
-      state ? h("p", "hint", state) : !differences.length && h("p", "good", "The two are equal."),
-      ...differences.map(line),
-      ...notes.map((note) => h("p", "hint", note)),
+      ...(verdict?.summary ?? []).map((text) => h("p", verdict?.ok ? "good" : "bad", text)),
+      state && h("p", "hint", state),
+      ...(here?.differences ?? []).map(line),
+      ...(here?.notes ?? []).map((note) => h("p", "hint", note)),
+      report && h("details", "", h("summary", "muted", "The whole report"), report),
     );
   });
   return element;
+}
+
+/** How the episode that is shown stands in the verdict. */
+function standing({ ok, compared, film, onlyInA }: Verdict, here: Comparison, name: string | null): string {
+  if (ok || !compared || name === ALL || film === "A") return "";
+  if (here.ok === null) return onlyInA.includes(Number(name)) ? "B has no such episode." : "This one was not compared.";
+  if (film) return "This episode was compared together with those before and after it.";
+  return here.ok ? "This episode is equal." : "In this episode:";
 }
 
 export function episodeSection({ take, recording }: Studio): HTMLElement {
@@ -62,12 +74,12 @@ export function episodeSection({ take, recording }: Studio): HTMLElement {
 
 export function eventsSection({ contents, player }: Studio): HTMLElement {
   const list = new VirtualList("Events", EVENT_HEIGHT, (index) => {
-    const { time = 0, name = "", data = "" } = contents.now?.events[index] ?? {};
+    const { time = 0, name = "", data = "", success } = contents.now?.events[index] ?? {};
     return h(
       "div",
       { className: "item", title: `${name}\n${data}`.trim(), onclick: () => player.seek(time) },
       h("span", "mono muted", clock(time, 2, player.duration)),
-      h("span", "ellipsis name", name),
+      h("span", `ellipsis name ${success ? "good" : success === false ? "bad" : ""}`, name),
       h("span", "ellipsis muted place", data),
     );
   });

@@ -3,8 +3,9 @@
 import { Pages } from "../data/pages";
 import { isOffline } from "../data/server";
 import { ALL, type EpisodeRow } from "../data/types";
+import { type Change, Marks } from "../play/marks";
 import type { Studio } from "../play/studio";
-import { button, fill, h, iconButton, setPressed } from "../ui/dom";
+import { button, type Child, fill, h, iconButton, setPressed } from "../ui/dom";
 import { icon } from "../ui/icons";
 import { VirtualList } from "../ui/list";
 import { notify, report } from "../ui/notices";
@@ -17,6 +18,10 @@ const KEPT_PAGES = 20;
 export function episodesPanel(studio: Studio): HTMLElement {
   const { recording, chosen, shortcuts } = studio;
   let pages: Pages<EpisodeRow[]> | undefined;
+  /** The latest rows that came, which stay while they are read again. */
+  const known = new Map<number, EpisodeRow[]>();
+  let revision: number | undefined;
+  let [differing, onlyInA] = [new Set<number>(), new Set<number>()];
   const extra = () => Number(recording.now?.environments ?? false);
   const length = () => (recording.now?.episodes ?? 0) + extra();
   const nameAt = (index: number) => (index < extra() ? ALL : String(index - extra()));
@@ -25,36 +30,52 @@ export function episodesPanel(studio: Studio): HTMLElement {
   const rowOf = (name: string | null): EpisodeRow | undefined => {
     if (name === null || name === ALL || !recording.now) return undefined;
     const size = recording.now.episodePage;
-    return pages?.want(Math.floor(Number(name) / size))?.[Number(name) % size];
+    const index = Math.floor(Number(name) / size);
+    known.set(index, pages?.want(index) ?? known.get(index) ?? []);
+    return known.get(index)?.[Number(name) % size];
+  };
+  const marks = new Marks(({ key, success, dropped }) => {
+    for (const rows of known.values()) Object.assign(rows.find((row) => row.key === key) ?? {}, { success, dropped });
+    readAgain(); // Rows that are on their way may be older than the mark.
+  });
+  const badges = (row: EpisodeRow): Child[] => {
+    const unsaved = marks.of(row);
+    const failure = unsaved.find((mark) => mark.failure)?.failure;
+    if (failure) return [h("span", { className: "badge bad", title: failure }, "not saved")];
+    if (unsaved.length) return [h("span", "badge warn", "saving…")];
+    return [
+      differing.has(row.place) && h("span", "badge bad", "differs"),
+      onlyInA.has(row.place) && h("span", "badge bad", "only in A"),
+    ];
   };
   const list = new VirtualList("Episodes", ROW_HEIGHT, (index) => {
     const name = nameAt(index);
-    const [row, selected] = [rowOf(name), name === chosen.now];
+    const [stored, selected] = [rowOf(name), name === chosen.now];
+    const row = stored && marks.applied(stored);
     const className = `item ${selected ? "selected" : ""} ${row?.dropped ? "dropped" : ""}`;
     const item = h("div", { className, role: "option", ariaSelected: String(selected) });
     item.onclick = () => studio.open(name);
-    const together = recording.now?.crowded ? "Side by side" : "All environments";
-    if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", together));
-    else if (row) fill(item, ...(recording.now?.layouts ? layoutCells(row) : cells(row)));
+    if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", recording.now?.together));
+    else if (row && recording.now?.layouts) fill(item, ...layoutCells(row), ...badges(row));
+    else if (row) fill(item, ...cells(row, !marks.of(row).length, badges(row)));
     return item;
   });
   list.element.role = "listbox";
 
-  let marking: Promise<void> = Promise.resolve();
-  /** One at a time, so that each sees what the last one did. */
-  const mark = (change: (row: EpisodeRow) => { outcome: string } | { dropped: boolean }) => {
+  const mark = async (change: (row: EpisodeRow) => Change) => {
     const [take, now] = [chosen.now, recording.now];
-    const send = async () => {
-      const row = rowOf(take);
-      if (!now?.markable) return notify("Only the episodes of a recording folder or a session can be marked.");
-      if (!row) return notify("Choose one episode to mark.");
-      Object.assign(row, await now.source.post<EpisodeRow>("mark", { take, ...change(row) }));
-      refresh();
-    };
-    marking = marking.then(send).catch(report);
+    if (!now?.markable) return notify("Only the episodes of a recording folder or a session can be marked.");
+    if (take === null || take === ALL) return notify("Choose one episode to mark.");
+    const [page, line] = [Math.floor(Number(take) / now.episodePage), Number(take) % now.episodePage];
+    const listed = rowOf(take) ?? (await pages?.load(page).catch(report))?.[line];
+    if (!listed) return notify("The episode was not marked, since it could not be read.", "error");
+    // The list may have been renumbered a moment ago. What is marked is what is on the screen.
+    const key = (chosen.now === take && studio.take.now?.key) || listed.key;
+    const row = { ...listed, key };
+    marks.add(now.source, row, change(marks.applied(row)));
   };
-  const good = () => mark((row) => ({ outcome: row.success === true ? "unknown" : "success" }));
-  const bad = () => mark((row) => ({ outcome: row.success === false ? "unknown" : "failure" }));
+  const good = () => mark((row) => ({ success: row.success === true ? null : true }));
+  const bad = () => mark((row) => ({ success: row.success === false ? null : false }));
   const drop = () => mark((row) => ({ dropped: !row.dropped }));
   const buttons = [
     iconButton("check", "Mark as good", good, "G"),
@@ -75,10 +96,11 @@ export function episodesPanel(studio: Studio): HTMLElement {
   const total = h("span", "muted grow");
   const heading = h("h2", "", "Episodes");
   const header = h("header", "row", heading, total, ...buttons);
-  const panel = h("section", "episodes", header, list.element);
+  const panel = h("section", "episodes", header, list.element, savingStatus(marks));
 
   function refresh(): void {
-    const row = rowOf(chosen.now);
+    const stored = rowOf(chosen.now);
+    const row = stored && marks.applied(stored);
     [row?.success === true, row?.success === false, row?.dropped === true].forEach((pressed, index) => {
       setPressed(buttons[index], pressed);
       buttons[index].disabled = !row;
@@ -87,9 +109,18 @@ export function episodesPanel(studio: Studio): HTMLElement {
     list.show(length());
   }
 
-  recording.watch((now) => {
-    const read = (page: number) => now?.source.json<EpisodeRow[]>("episodes", { page }) ?? Promise.resolve([]);
+  function readAgain(): void {
+    const source = recording.now?.source;
+    const read = (page: number) => source?.json<EpisodeRow[]>("episodes", { page }) ?? Promise.resolve([]);
     pages = new Pages(read, KEPT_PAGES, refresh, report);
+  }
+
+  marks.unsaved.onChange(refresh);
+  recording.watch((now) => {
+    if (revision !== now?.source.revision) known.clear();
+    revision = now?.source.revision;
+    [differing, onlyInA] = [new Set(now?.verdict?.differing), new Set(now?.verdict?.onlyInA)];
+    readAgain();
     panel.hidden = !length();
     const { rejected = 0, firstRejected = null } = now?.layouts ?? {};
     heading.textContent = list.element.ariaLabel = now?.layouts ? "Layouts" : "Episodes";
@@ -108,16 +139,38 @@ export function episodesPanel(studio: Studio): HTMLElement {
   return panel;
 }
 
-function cells(row: EpisodeRow): (HTMLElement | false)[] {
-  const [tone, picture, label] = outcomeOf(row);
+/** Under the list, for as long as a mark could not be saved. */
+function savingStatus(marks: Marks): HTMLElement {
+  const element = h("div", { className: "unsaved stack", role: "alert" });
+  const actions = h(
+    "div",
+    "row",
+    button("Retry", () => marks.retry()),
+    button("Discard", () => marks.discard(), { kind: "quiet" }),
+  );
+  marks.unsaved.watch(() => {
+    const { failed } = marks;
+    element.hidden = !failed.length;
+    const text = `${count(failed.length, "mark")} could not be saved.`;
+    fill(element, ...(failed.length ? [h("strong", "bad", text), h("p", "", failed[0].failure), actions] : []));
+  });
+  return element;
+}
+
+function cells(row: EpisodeRow, isSaved: boolean, badges: Child[]): Child[] {
+  const [tone, picture, outcome] = outcomeOf(row);
+  const label = isSaved ? outcome : `${outcome}, not saved`;
   const length = row.unreadable ? "unreadable" : row.frames ? duration(row.duration ?? 0) : "empty";
   return [
-    h("span", { className: tone, title: label, role: "img", ariaLabel: label }, icon(picture)),
+    h("span", { className: isSaved ? tone : "muted", title: label, role: "img", ariaLabel: label }, icon(picture)),
     h("span", "ellipsis name", `Episode ${row.number}`),
     typeof row.env === "number" && h("span", "badge", `env ${row.env}`),
     row.complete === false && h("span", { className: "warn", title: "Cut short" }, icon("warning")),
     h("span", "grow"),
-    h("span", { className: "muted mono", title: count(row.frames ?? 0, "frame") }, length),
+    ...badges,
+    // An environment's row has no room for both.
+    !(typeof row.env === "number" && badges.some(Boolean)) &&
+      h("span", { className: "muted mono", title: count(row.frames ?? 0, "frame") }, length),
   ];
 }
 

@@ -1,10 +1,11 @@
 /** The tools that float over the viewport: framing, following, trails, cameras and the ghost. */
 
+import type { Comparison, Verdict } from "../data/types";
 import type { Studio } from "../play/studio";
 import { toggleButton } from "../ui/controls";
 import { button, choice, fill, h, iconButton, setIcon, setLabel } from "../ui/dom";
 import { report } from "../ui/notices";
-import { clock } from "../ui/numbers";
+import { clock, count } from "../ui/numbers";
 import { toggle, Value, watchAll } from "../ui/value";
 import type { Viewport } from "../viewport";
 
@@ -80,22 +81,33 @@ function drawTrails({ player, selection }: Studio, viewport: Viewport, trailing:
   });
 }
 
-/** Says how the ghost compares, and leads to the first divergence. */
+/** Says how the recordings compare, and leads to where they differ. It is green only if they are equal throughout. */
 export function comparisonTools(studio: Studio): HTMLElement {
-  const { comparison, take, showsGhost, shortcuts, player } = studio;
-  const verdict = button("", () => studio.jumpToDivergence(), { icon: "diverge", kind: "quiet" });
-  const element = h("div", "floating verdict row", verdict, toggleButton("ghost", "Ghost", showsGhost, "H"));
-  shortcuts.add("Comparison", "Jump to the first divergence", { j: () => studio.jumpToDivergence() });
+  const { recording, comparison, take, showsGhost, shortcuts, player } = studio;
+  const jump = () => (studio.divergence ? studio.jumpToDivergence() : studio.openNextDifferent());
+  const control = button("", jump, { icon: "diverge", kind: "quiet" });
+  const ghost = toggleButton("ghost", "Ghost", showsGhost, "H");
+  const element = h("div", "floating verdict row", control, ghost);
+  shortcuts.add("Comparison", "Jump to the first divergence", { j: jump });
+  shortcuts.add("Comparison", "The next episode that differs", { n: () => studio.openNextDifferent() });
   shortcuts.add("Comparison", "Hide or show the ghost", { h: () => toggle(showsGhost) });
-  watchAll([comparison, take], () => {
-    element.hidden = !take.now?.ghost;
-    const differences = comparison.now?.differences;
-    const time = studio.divergence?.time ?? null;
-    const state = !differences ? "Comparing…" : differences.length ? "Different" : "Equal";
-    setLabel(verdict, time === null ? state : `Diverges at ${clock(time, 3, player.duration)} s`);
-    setIcon(verdict, state === "Equal" ? "check" : "diverge");
-    verdict.className = `button quiet ${!differences ? "muted" : differences.length ? "bad" : "good"}`;
-    verdict.title = time === null ? (differences?.[0]?.text ?? "") : "Jump to the first divergence (J)";
+
+  const words = (verdict: Verdict, here: Comparison): string => {
+    const time = studio.divergence?.time;
+    if (verdict.ok || !verdict.compared) return verdict.ok ? "Equal" : "Cannot be compared";
+    if (time !== undefined) return `Diverges at ${clock(time, 3, player.duration)} s`;
+    const others = verdict.differing.length;
+    if (!here.ok || !others) return "Different";
+    return `Equal here, but ${count(others, "other differs", "others differ")}`;
+  };
+  watchAll([recording, comparison, take], () => {
+    const [verdict, here] = [recording.now?.verdict, comparison.now];
+    element.hidden = !take.now;
+    ghost.hidden = !take.now?.ghost;
+    setLabel(control, verdict && here ? words(verdict, here) : "Comparing…");
+    setIcon(control, verdict?.ok && here ? "check" : "diverge");
+    control.className = `button quiet ${!verdict || !here ? "muted" : verdict.ok ? "good" : "bad"}`;
+    control.title = [...(verdict?.summary ?? []), verdict?.ok ? "" : "(J)"].join(" ").trim();
   });
   return element;
 }

@@ -17,7 +17,7 @@ export function warningsButton({ recording, take, scene, mode }: Studio): HTMLEl
   const element = button("", show, { icon: "warning", kind: "quiet" });
   element.classList.add("warn");
 
-  watchAll([take, scene, mode], () => {
+  watchAll([recording, take, scene, mode], () => {
     const stored = mode.now === "live" ? [] : [recording.now, take.now, take.now?.ghost];
     warnings = [...new Set([...stored, scene.now].flatMap((each) => each?.warnings ?? []))];
     element.hidden = !warnings.length;

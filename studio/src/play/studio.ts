@@ -1,13 +1,21 @@
 /** What the page is showing. The panels watch these values, and call these methods. */
 
-import { get, isOffline } from "../data/server";
+import { get, isOffline, versions } from "../data/server";
 import { Source } from "../data/source";
-import type { Comparison, Contents, Difference, RecordingFacts, StudioFacts, TakeFacts } from "../data/types";
+import {
+  ALL,
+  type Comparison,
+  type Contents,
+  type Difference,
+  type RecordingFacts,
+  type StudioFacts,
+  type TakeFacts,
+} from "../data/types";
 import type { Mode } from "../shell";
 import type { Layout } from "../ui/layout";
 import { messageOf, report } from "../ui/notices";
 import { Shortcuts } from "../ui/shortcuts";
-import { Value } from "../ui/value";
+import { Value, watchAll } from "../ui/value";
 import { type PrimNode, Viewport } from "../viewport";
 import { Player } from "./player";
 import { Track } from "./track";
@@ -47,6 +55,11 @@ export class Studio {
   private turn = 0;
   private digests = { scene: "", ghost: "" };
   private sceneWork: Promise<unknown> = Promise.resolve();
+  private opening: Promise<unknown> = Promise.resolve();
+  private catchingUp: Promise<unknown> = Promise.resolve();
+  /** Whether the page still shows the episode that it started with, before any comparison was ready. */
+  private awaitsVerdict = false;
+  private paired?: Source;
 
   constructor(
     readonly facts: StudioFacts,
@@ -62,6 +75,9 @@ export class Studio {
     this.player = new Player(this.viewport);
     this.selection.onChange((path) => this.viewport?.select(path));
     this.showsGhost.onChange(() => this.refreshGhost().catch(report));
+    watchAll([versions, this.recording], () => {
+      this.catchingUp = this.catchingUp.then(() => this.catchUp()).catch(report);
+    });
   }
 
   /** Reads what the latest recording holds. */
@@ -73,8 +89,15 @@ export class Studio {
     return this.recording.now;
   }
 
-  /** Shows an episode. If another is asked for meanwhile, that one wins. */
-  async open(name: string): Promise<void> {
+  /** Shows the recording's first episode, or the first that differs from the other recording. */
+  async openFirst({ first, compared, verdict }: Recording): Promise<void> {
+    const opened = this.open(first);
+    this.awaitsVerdict = Boolean(compared && !verdict);
+    await opened;
+  }
+
+  /** Shows an episode, at `time` or else at its first divergence. If another is asked for meanwhile, that one wins. */
+  async open(name: string, time?: number): Promise<void> {
     const turn = this.clear();
     const recording = this.recording.now;
     this.chosen.set(name);
@@ -84,11 +107,10 @@ export class Studio {
       return;
     }
     this.layout.sayLoading();
-    try {
-      await this.load(recording.source.about({ take: name }), () => turn === this.turn);
-    } catch (error) {
+    this.opening = this.load(this.sourceOf(recording, name), () => turn === this.turn, time).catch((error) => {
       if (turn === this.turn) this.layout.say("This episode cannot be shown", messageOf(error));
-    }
+    });
+    await this.opening;
   }
 
   goLive(): void {
@@ -119,24 +141,69 @@ export class Studio {
     if (first.body) this.select(first.body);
   }
 
+  /** Goes to the next episode that differs or has no partner, and after the last to the first. */
+  openNextDifferent(): void {
+    const verdict = this.recording.now?.verdict;
+    if (!verdict) return;
+    const places = [...verdict.differing, ...verdict.onlyInA].sort((a, b) => a - b);
+    const next = places.find((place) => place > Number(this.chosen.now)) ?? places[0];
+    if (next !== undefined) this.open(verdict.film === "B" && verdict.differing.length ? ALL : String(next));
+  }
+
   /** Selects a prim, if the scene has it. */
   select(path: string): void {
     if (this.scene.now?.prims.some((prim) => prim.path === path)) this.selection.set(path);
   }
 
+  /** Shows what has changed on the server. The episode stays chosen, even if it has moved, and keeps playing. */
+  private async catchUp(): Promise<void> {
+    const old = this.recording.now;
+    if (!old || !(versions.now[old.source.revision] > old.version)) return;
+    const recording = { ...(await old.source.json<RecordingFacts>("recording")), source: old.source };
+    if (this.recording.now !== old) return;
+    this.recording.set(recording);
+    await this.opening;
+    const { player, turn } = this;
+    const [name, take] = [this.chosen.now, this.take.now];
+    const isWanted = () => turn === this.turn;
+    if (name === null || (take && take.source.revision !== old.source.revision)) return;
+    if (this.awaitsVerdict && recording.verdict && !player.time) return this.open(recording.first);
+
+    const place = take?.key ? await old.source.json<number | null>("find", { take: name, key: take.key }) : name;
+    if (!isWanted()) return;
+    if (place === null) return this.open(recording.first);
+    const facts = await this.sourceOf(recording, String(place))
+      .json<TakeFacts>("take")
+      .catch(() => null);
+    if (!isWanted()) return;
+    if (take && facts?.stamp === take.stamp) return this.loadComparison(isWanted);
+    const [playing, awaits] = [player.playing.now, this.awaitsVerdict];
+    const opened = this.open(String(place), player.time || undefined);
+    this.awaitsVerdict = awaits && !recording.verdict;
+    await opened;
+    if (playing && this.turn === turn + 1) player.togglePlaying();
+  }
+
+  /** Until the first comparison is ready, nobody knows which episode is the ghost, so there is none. */
+  private sourceOf({ source, compared, verdict }: Recording, take: string): Source {
+    if (verdict) this.paired = source;
+    return source.about(compared && this.paired !== source ? { take, alone: 1 } : { take });
+  }
+
   private clear(): number {
+    this.awaitsVerdict = false;
     this.player.load(null);
     for (const value of [this.take, this.contents, this.comparison, this.chosen]) value.set(null);
     return ++this.turn;
   }
 
-  private async load(source: Source, isWanted: () => boolean): Promise<void> {
+  private async load(source: Source, isWanted: () => boolean, time?: number): Promise<void> {
     const take = { ...(await source.json<TakeFacts>("take")), source };
     if (!isWanted()) return;
     if (!take.frames) {
       this.take.set(take);
       this.layout.say("This episode is empty", "It ended before a frame was recorded.");
-      return;
+      return this.loadComparison(isWanted);
     }
     const [track, ghost, scene] = await Promise.all([
       Track.open(source, take),
@@ -151,7 +218,7 @@ export class Studio {
       // No picture may come between a scene and its first frame: a stage can have all its bodies in one place.
       this.player.load(track, ghost);
       await this.putGhost(take);
-      if (ghost) this.player.seek(this.player.time);
+      if (ghost || time) this.player.seek(time ?? this.player.time);
     });
     if (!isWanted()) return;
     this.take.set(take);
@@ -160,14 +227,19 @@ export class Studio {
     this.loadTheRest(take, isWanted).catch((error) => isWanted() && report(error));
   }
 
-  private async loadTheRest({ source, ghost }: Take, isWanted: () => boolean): Promise<void> {
+  private async loadTheRest({ source }: Take, isWanted: () => boolean): Promise<void> {
     const contents = await source.json<Contents>("contents");
-    if (isWanted()) this.contents.set(contents);
-    if (!isWanted() || !ghost) return;
-    const comparison = await source.json<Comparison>("comparison");
     if (!isWanted()) return;
-    this.comparison.set(comparison);
-    if (!this.player.time && !this.player.playing.now) this.jumpToDivergence();
+    this.contents.set(contents);
+    await this.loadComparison(isWanted);
+    if (isWanted() && !this.player.time && !this.player.playing.now) this.jumpToDivergence();
+  }
+
+  /** There is none while the recordings are being compared again, so that no outdated verdict is shown. */
+  private async loadComparison(isWanted: () => boolean): Promise<void> {
+    const [recording, take] = [this.recording.now, this.chosen.now ?? ""];
+    const comparison = recording?.verdict ? await recording.source.json<Comparison>("comparison", { take }) : null;
+    if (isWanted() && recording === this.recording.now) this.comparison.set(comparison);
   }
 
   private uncover(): void {

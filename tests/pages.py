@@ -1,0 +1,40 @@
+"""Driving the studio's page in tests."""
+
+import numpy as np
+from playwright.sync_api import expect
+
+from support import assert_poses
+
+expect.set_options(timeout=30_000)
+
+
+def visit(page, address):
+    page.goto(address)
+    settle(page)
+
+
+def settle(page):
+    page.wait_for_function("() => window.simtake?.ready")
+
+
+def state(page, name):
+    return page.evaluate("simtake.state")[name]
+
+
+def drawn(page, path="/World/cube"):
+    settle(page)
+    pose = page.evaluate("(path) => simtake.poseOf(path)", path)
+    return pose["position"], pose["wxyz"]
+
+
+def assert_cube(page, time, episode=0):
+    assert_poses(drawn(page), ([time, episode, 0.5], [np.cos(time / 2), 0, 0, np.sin(time / 2)]), 1e-4)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def episode_rows(page):
+    return page.get_by_role("listbox", name="Episodes").get_by_role("option")
