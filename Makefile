@@ -48,8 +48,9 @@ check-arrays: .venv-arrays/installed
 check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py
 
-check-interop: $(foreach name,lerobot robosuite newton pybullet,.venv-$(name)/installed)
+check-interop: $(foreach name,lerobot robomimic robosuite newton pybullet,.venv-$(name)/installed)
 	.venv-lerobot/bin/pytest checks/test_lerobot.py
+	.venv-robomimic/bin/pytest checks/test_robomimic.py
 	.venv-robosuite/bin/pytest checks/test_robosuite.py
 	.venv-newton/bin/pytest checks/test_newton.py
 	.venv-pybullet/bin/pytest checks/test_pybullet.py

@@ -97,3 +97,25 @@ def test_the_recipe_verifies_and_robosuite_plays_its_export(tmp_path):
         for row, state in enumerate(demo["states"]):
             env.sim.set_state_from_flattened(state)
             np.testing.assert_allclose(body_poses(env)[:, :3], positions[row], atol=1e-6)
+
+
+def test_a_spinning_mesh_has_the_velocity_of_its_centre_of_mass_as_isaac_labs(tmp_path):
+    env = robosuite.make("PickPlaceMilk", **RECIPE["SETTINGS"])
+    env.reset()
+    model, data, states, expected = env.sim.model._model, env.sim.data._data, [], []
+    data.joint("Milk_joint0").qvel = [0, 0, 2, 9, 5, 0]
+    for _ in range(4):
+        states.append(env.sim.get_state().flatten())
+        mujoco.mj_forward(model, data)
+        mujoco.mj_subtreeVel(model, data)
+        expected.append(data.body("Milk_main").subtree_linvel.copy())
+        env.step(np.zeros(7))
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file["data/demo_0/states"], file["data/demo_0/actions"] = states, np.zeros((4, 7))
+        file["data/demo_0"].attrs["model_file"] = env.sim.model.get_xml()
+    with simtake.open(tmp_path / "demo.hdf5", assets=ASSETS) as recording:
+        simtake.export(recording, tmp_path / "lab.hdf5", format="isaaclab")
+    with h5py.File(tmp_path / "lab.hdf5") as file:
+        written = file["data/demo_0/states/rigid_object/Milk_main/root_velocity"][:, :3]
+    assert np.abs(expected[0] - [0, 0, 2]).max() > 0.01
+    np.testing.assert_allclose(written, expected[1:], atol=1e-4)

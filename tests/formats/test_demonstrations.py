@@ -263,10 +263,45 @@ def test_the_options_are_refused_for_other_files(shared, arm, tmp_path):
 
 def test_as_robomimic_a_demo_gains_what_that_loader_asks_for(tmp_path):
     with simtake.open(file := write_lab(tmp_path / "d.hdf5", demos=1)) as recording:
-        simtake.export(recording, tmp_path / "out.hdf5", format="robomimic")
-    written = everything(tmp_path / "out.hdf5")
+        warnings = simtake.export(recording, tmp_path / "out.hdf5", format="robomimic")
+    written, before = everything(tmp_path / "out.hdf5"), everything(file)
     assert (written.pop("data/demo_0/rewards")[2], written.pop("data/demo_0/dones")[2]) == ([0] * 6, [0] * 5 + [1])
-    assert written == everything(file)
+    assert json.loads(written.pop("data@env_args")) == json.loads(before.pop("data@env_args")) | {"env_kwargs": {}}
+    for key in ("eef_quat", "camera"):
+        rows = before[f"data/demo_0/obs/{key}"][2]
+        assert written.pop(f"data/demo_0/next_obs/{key}")[2] == [*rows[1:], rows[-1]]
+    assert written == before
+    assert any("next_obs repeats" in warning for warning in warnings)
+
+
+@pytest.mark.parametrize(("stored", "key"), [("obs", "obs"), ("obs/policy/joints", "policy_joints")])
+@pytest.mark.parametrize(
+    ("options", "rows", "following"),
+    [
+        ({}, [0, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 5]),
+        ({"start": 0.08, "end": 0.2}, [2, 3, 4], [3, 4, 5]),
+        ({"fps": 12.5}, [0, 2, 4], [2, 4, 5]),
+    ],
+)
+def test_as_robomimic_observations_lie_directly_in_a_group(tmp_path, stored, key, options, rows, following):
+    with h5py.File(file := write_lab(tmp_path / "d.hdf5", demos=1), "a") as edited:
+        del edited["data/demo_0/obs"]
+        edited[f"data/demo_0/{stored}"] = np.arange(STEPS)[:, None]
+        edited.move("data/demo_0", "data/demo7")
+    with simtake.open(file) as recording:
+        simtake.export(recording, tmp_path / "out.hdf5", format="robomimic", **options)
+    with h5py.File(tmp_path / "out.hdf5") as out:
+        for group, expected in (("obs", rows), ("next_obs", following)):
+            assert {name: each[:, 0].tolist() for name, each in out["data/demo_0"][group].items()} == {key: expected}
+
+
+def test_as_robomimic_a_demo_without_observations_observes_its_joints(tmp_path):
+    with h5py.File(file := write_lab(tmp_path / "d.hdf5", demos=1), "a") as edited:
+        del edited["data/demo_0/obs"]
+    with simtake.open(file) as recording:
+        simtake.export(recording, tmp_path / "out.hdf5", format="robomimic")
+    with h5py.File(tmp_path / "out.hdf5") as out:
+        np.testing.assert_array_equal(out["data/demo_0/next_obs/joint_pos"], qposes(0)[1:, 7:10][:, BREADTH_FIRST])
 
 
 @pytest.mark.parametrize("second", [{"version": 1, "order": "xyzw"}, {}])

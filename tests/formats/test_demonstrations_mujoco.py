@@ -1,5 +1,6 @@
 """robosuite's and robomimic's flat states, and MuJoCo recordings written as demonstrations."""
 
+import copy
 import json
 import shutil
 
@@ -235,3 +236,104 @@ def test_environments_of_another_simulator_keep_positions_from_their_own_origins
         box = file["data/demo_1/states/rigid_object/box"]
         assert box["root_pose"][:, 0].tolist() == [0.25, 0.5, 0.75]
         np.testing.assert_allclose(box["root_velocity"], [[2.5, 2.5, 2.5, 0, 0, 0]] * 3)
+
+
+SPINNERS = """<mujoco><compiler inertiagrouprange="0 0"/><option timestep="0.005"/>
+  <asset><mesh file="{assets}/robots/arm/tip.obj" scale="4 4 4"/><material name="red" rgba="1 0 0 1"/></asset>
+  <default><geom contype="0" conaffinity="0" material="red"/></default>
+  <worldbody>
+    <body name="post"><geom type="mesh" mesh="tip"/></body>
+    <body name="hammer" pos="0 1 1" euler="10 20 30"><freejoint/><geom size=".05"/><geom size="1" group="1"/>
+      <body name="head" pos=".4 0 0"><geom {head}/></body></body>
+    <frame pos="1 0 0"><body name="trunk"><freejoint/><inertial pos=".1 .2 0" mass="2" diaginertia=".1 .1 .1"/>
+      <body name="leg" pos=".3 0 0"><joint name="hip"/><geom size=".1" pos=".1 0 0"/></body></body></frame>
+  </worldbody>
+  <actuator><motor joint="hip" gear=".1"/><motor joint="hip" gear=".1"/></actuator>
+</mujoco>"""
+
+
+def spinners(assets, head='type="mesh" mesh="tip"'):
+    text = SPINNERS.format(assets=assets.as_posix(), head=head)
+    data = mujoco.MjData(model := mujoco.MjModel.from_xml_string(text))
+    data.qvel[:] = np.linspace(1, 4, model.nv)
+    return text, model, data
+
+
+def assert_velocities_of_mass_centres(demo, model, states):
+    """Against MuJoCo's own: that of the hammer with its head, and that of the robot's first link."""
+    data, expected = mujoco.MjData(model), {"rigid_object/hammer": [], "articulation/robot": []}
+    for state in states:
+        data.qpos[:], data.qvel[:] = state[1 : 1 + model.nq], state[1 + model.nq :]
+        mujoco.mj_forward(model, data)
+        mujoco.mj_subtreeVel(model, data)
+        trunk, hammer = np.zeros(6), data.body("hammer")
+        mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_BODY, model.body("trunk").id, trunk, 0)
+        expected["rigid_object/hammer"].append([*hammer.subtree_linvel, *hammer.cvel[:3]])
+        expected["articulation/robot"].append(np.roll(trunk, 3))
+    for key, rows in expected.items():
+        written = np.vstack([demo[f"{top}/{key}/root_velocity"] for top in ("initial_state", "states")])
+        np.testing.assert_allclose(written, rows, atol=1e-5, err_msg=key)
+
+
+def test_root_velocity_is_that_of_the_centre_of_mass_as_each_episode_had_it(tmp_path, assets):
+    (_, model, data), runs = spinners(assets), []
+    with simtake.record(model, data, tmp_path / "run", fps=20, usd=False) as recorder:
+        for _ in range(2):
+            recorder.capture()
+            _, states, _ = simulate(model, data, lambda action: recorder.capture(channels={"actions": action}))
+            runs.append((copy.copy(model), states))
+            recorder.end_episode()
+            model.body("trunk").ipos[:] = -0.3, 0, 0.1
+            model.body("head").mass[:] *= 2
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+    with simtake.open(tmp_path / "run") as recording:
+        simtake.export(recording, tmp_path / "lab.hdf5", format="isaaclab")
+    with simtake.open(tmp_path / "lab.hdf5") as recording:
+        simtake.export(recording, tmp_path / "part.hdf5", format="isaaclab", start=0.1)
+    with h5py.File(tmp_path / "lab.hdf5") as file, h5py.File(tmp_path / "part.hdf5") as part:
+        for name, (edited, states) in zip(("data/demo_0", "data/demo_1"), runs, strict=True):
+            assert_velocities_of_mass_centres(file[name], edited, states)
+            assert_velocities_of_mass_centres(part[name], edited, states[2:])
+
+
+@pytest.mark.parametrize("source", ["model_file", "model", "model_file without its meshes"])
+def test_root_velocity_of_a_robosuite_demo_is_that_of_the_centre_of_mass(tmp_path, assets, source):
+    text, model, data = spinners(assets, 'size=".1"') if "without" in source else spinners(assets)
+    actions, states, _ = simulate(model, data)
+    (tmp_path / "scene.xml").write_text(text)
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file["data/demo_0/actions"], file["data/demo_0/states"] = actions, states[:-1]
+        if source != "model":
+            file["data/demo_0"].attrs["model_file"] = text
+    if "without" in source:
+        shutil.rmtree(assets)
+    with simtake.open(tmp_path / "demo.hdf5", model=tmp_path / "scene.xml" if source == "model" else None) as recording:
+        simtake.export(recording, tmp_path / "lab.hdf5", format="isaaclab")
+    with h5py.File(tmp_path / "lab.hdf5") as file:
+        assert_velocities_of_mass_centres(file["data/demo_0"], model, states[:-1])
+
+
+def test_a_centre_of_mass_that_cannot_be_known_is_reported(tmp_path, assets):
+    text, model, data = spinners(assets)
+    with h5py.File(tmp_path / "demo.hdf5", "w") as file:
+        file["data/demo_0/actions"], file["data/demo_0/states"], _ = simulate(model, data)
+        file["data/demo_0"].attrs["model_file"] = text
+    shutil.rmtree(assets)
+    with simtake.open(tmp_path / "demo.hdf5") as recording:
+        warnings = simtake.export(recording, tmp_path / "lab.hdf5", format="isaaclab")
+    assert any("not of its centre of mass" in warning and "tip.obj" in warning for warning in warnings)
+
+
+def test_copies_of_a_model_do_not_get_the_model_file_of_one(tmp_path, assets):
+    (tmp_path / "scene.xml").write_text(SCENE.format(assets="their home/assets", x=0))
+    model = simtake.load_model(tmp_path / "scene.xml", num_envs=2)
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, tmp_path / "run", fps=20, usd=False) as recorder:
+        for _ in range(3):
+            mujoco.mj_step(model, data, 10)
+            recorder.capture()
+    with simtake.open(tmp_path / "run") as recording:
+        warnings = simtake.export(recording, tmp_path / "out.hdf5", format="robomimic")
+    assert any("There is no model_file" in warning and "copies" in warning for warning in warnings)
+    with simtake.open(tmp_path / "out.hdf5") as again:
+        assert again[0].channels["states"].values.shape == (3, 1 + model.nq + model.nv)

@@ -4,9 +4,11 @@ import json
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium
+import h5py
 import mujoco
 import numpy as np
 import pytest
@@ -372,3 +374,25 @@ def test_a_reward_of_several_numbers_is_refused_in_words(tmp_path):
         env.reset(seed=0)
         with pytest.raises(InputError, match=r"reward.* must each be one value"):
             env.step(env.action_space.sample())
+
+
+@pytest.mark.parametrize("kind", ["single", "make_vec", "by hand"])
+def test_a_robomimic_export_says_how_to_make_the_environment(tmp_path, kind):
+    options = {"frame_skip": 3, "render_mode": "rgb_array"}
+    env = {
+        "single": lambda: gymnasium.make("Reacher-v5", **options),
+        "make_vec": lambda: gymnasium.make_vec("Reacher-v5", 2, **options),
+        "by hand": lambda: gymnasium.vector.SyncVectorEnv([lambda: gymnasium.make("Reacher-v5", **options)]),
+    }[kind]()
+    with closing(RecordEpisodes(env, tmp_path / "run")) as env:
+        env.reset(seed=0)
+        for _ in range(3):
+            env.step(env.action_space.sample())
+    with simtake.open(tmp_path / "run") as recording:
+        simtake.export(recording[:1], tmp_path / "session.hdf5")
+    for source in ("run", "session.hdf5"):
+        with simtake.open(tmp_path / source) as recording:
+            simtake.export(recording[0], tmp_path / "out.hdf5", format="robomimic", overwrite=True)
+        with h5py.File(tmp_path / "out.hdf5") as file:
+            args = json.loads(file["data"].attrs["env_args"])
+        assert (args["env_name"], args["type"], args["env_kwargs"]) == ("Reacher-v5", 2, {"frame_skip": 3})

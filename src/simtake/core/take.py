@@ -55,7 +55,8 @@ class Take:
         simulation: The simulator's own state and inputs, as docs/formats.md lists them.
         provenance: What produced it, where known: library `versions`, `timestep`, and the paths of the compiled
             `model` and its `source`, each None if the file has gone. `from_usd` marks a take that was read from USD,
-            and `exported` one from a session that was made of other takes.
+            and `exported` one from a session that was made of other takes. `env_id`, `env_kwargs` and `env_args` are
+            from the recording's metadata.
         number: Its place among the episodes as stored, dropped ones included.
         success: None when unknown.
         env: Which of several environments this is an episode of.

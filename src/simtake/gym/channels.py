@@ -1,6 +1,8 @@
 """Observations, actions and infos as the channels and metadata of an episode."""
 
+import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import mujoco
@@ -8,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from simtake.capture.devices import to_host
-from simtake.core.errors import StateError, warn
+from simtake.core.errors import InputError, StateError, warn
+from simtake.formats.session.model import to_json
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
@@ -46,6 +49,18 @@ def action_names(model: mujoco.MjModel, space: spaces.Space[Any]) -> list[str] |
     joints = [model.joint(model.actuator_trnid[each, 0]).name if drives_joint[each] else "" for each in range(count)]
     names = [model.actuator(each).name or joints[each] for each in range(count)]
     return [name if name and names.count(name) == 1 else f"actuator_{each}" for each, name in enumerate(names)]
+
+
+def registration(env: Any, number: int) -> dict[str, Any]:
+    """`env_id`, and as `env_kwargs` the arguments that one environment was made with, if JSON can hold them."""
+    if (spec := env.spec) is None:
+        return {}
+    arguments = {}
+    for key, value in spec.kwargs.items():
+        if key != "render_mode":
+            with suppress(InputError):
+                arguments[key] = json.loads(to_json(value))
+    return {"env_id": spec.id} | ({"env_kwargs": arguments} if arguments else {})
 
 
 def from_info(info: Any, key: str, row: int | None) -> Any:

@@ -17,7 +17,7 @@ from simtake.capture.recorder import close_after, is_failure
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
 from simtake.gym import tap
-from simtake.gym.channels import action_names, before_reset, from_info, leaves, success_in
+from simtake.gym.channels import action_names, before_reset, from_info, leaves, registration, success_in
 from simtake.gym.folders import describe
 from simtake.gym.journaling import EpisodeLog, Form
 from simtake.gym.preview import Preview
@@ -67,7 +67,7 @@ class RecordEpisodes(EitherWrapper):
         observations = env.single_observation_space if self._vector else env.observation_space
         actions = env.single_action_space if self._vector else env.action_space
         self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
-        about = _known(action_names=action_names(model, actions), env_id=getattr(env.unwrapped.spec, "id", None))
+        about = _known(action_names=action_names(model, actions), **in_each(env, registration)[0])
         about |= metadata or {}
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
             describe(self._engine, env, model, count, usd, about)

@@ -7,13 +7,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from simtake.core.channels import ENDS, OBSERVATIONS, REWARDS
+from simtake.core.channels import ENDS, REWARDS
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORIGIN
+from simtake.formats.demonstrations.to_robomimic import UNOBSERVED_END, complete, observation_name
 from simtake.formats.steps import (
     SLACK,
     Steps,
@@ -28,17 +29,23 @@ from simtake.formats.steps import (
 def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
     origin = take.provenance.get(ORIGIN, {})
     is_whole = origin.get("frames") == len(take.times) and not take.start_time and origin.get("rate") == take.fps
-    is_at_home = format == "robomimic" or origin.get("kind") == "Isaac Lab"
-    if is_whole and is_at_home and not action and fps in (None, take.fps):
-        demo = _as_read(take)
-        if format == "robomimic" and origin["kind"] == "Isaac Lab":
-            _complete(demo)
-    else:
-        demo = _by_step(take, format, fps, action)
+    is_at_home = (format == "isaaclab") == (origin.get("kind") == "Isaac Lab")
+    is_kept = is_whole and (is_at_home or (format == "robomimic" and _has_steps(take)))
+    is_kept = is_kept and not action and fps in (None, take.fps)
+    demo = _as_read(take) if is_kept else _by_step(take, format, fps, action)
     demo.labels |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
+    if format == "robomimic" and not (is_kept and is_at_home):
+        complete(demo)
     if left_out := ["events"] * bool(take.events) + ["USD properties"] * bool(take.properties):
         demo.warnings.append(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
     return demo
+
+
+def _has_steps(take: Take) -> bool:
+    """Whether there are observations, and one table of actions."""
+    actions = take.channels.get("actions")
+    is_table = actions is not None and getattr(actions.values, "ndim", 0) == 2
+    return is_table and any(name.partition("/")[0] == "obs" for name in take.channels)
 
 
 def _as_read(take: Take) -> Demo:
@@ -67,20 +74,20 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
     steps = _paced(take, steps.observed_by([*seen.values(), *tree.values()]), fps, demo)
     demo.tables["actions"] = steps.actions
     for name, series in seen.items():
-        place = name if ORIGIN in take.provenance else _observation_name(name)
+        place = name if ORIGIN in take.provenance else observation_name(name)
         if place in demo.tables:
             raise InputError(f"{label(take)} has two channels that would both be {place}, one of them {name!r}.")
         demo.tables[place] = _rows(series, steps.rows_before(series))
-        if format == "robomimic" and ORIGIN not in take.provenance:
+        if format == "robomimic" and place.partition("/")[0] == "obs":
             demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
+            if ORIGIN in take.provenance and not following and series.times[-1] < steps.end - SLACK:
+                demo.warnings.append(UNOBSERVED_END)
     demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
     if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
         moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
         for group, times in moments.items():
             demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
     _add_outcomes(demo, steps, outcomes)
-    if format == "robomimic":
-        _complete(demo)
     for name, series in tree.items():
         demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
     if not tree:
@@ -135,24 +142,9 @@ def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series]) -> None
         demo.tables["dones"] = np.any(ends, axis=0).astype(np.int64)
 
 
-def _complete(demo: Demo) -> None:
-    """robomimic's loader asks for both by default."""
-    count = len(demo.tables.get("actions", ()))
-    if "rewards" not in demo.tables:
-        demo.tables["rewards"] = np.zeros(count)
-        demo.warnings.append("There are no rewards, so robomimic's are all 0.")
-    demo.tables.setdefault("dones", (np.arange(count) == count - 1).astype(np.int64))
-
-
 def _until(series: Series, end: float) -> Series:
     rows = np.flatnonzero(series.times <= end + SLACK)
     return series.select(rows, series.times[rows])
-
-
-def _observation_name(name: str) -> str:
-    """robomimic reads only the datasets directly in `obs`."""
-    top, _, rest = name.partition("/")
-    return "obs/" + (rest if top in OBSERVATIONS and rest else name).replace("/", "_")
 
 
 def _rows(series: Series, rows: np.ndarray) -> Array:

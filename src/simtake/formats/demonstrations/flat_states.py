@@ -1,7 +1,7 @@
 """robosuite's states, rows of time, `qpos` and `qvel`, as the poses of a model's bodies."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ class _Scene:
     """A stage that demos share, since robosuite writes a slightly different model for each.
 
     Attributes:
-        places: Its files, if a skeleton does not move as the whole model does, so that each demo's must be compiled.
+        places: Its files, if they could be loaded.
+        needs_whole: Whether a skeleton does not move as the whole model does, so that each demo's must be compiled.
     """
 
     figure: Figure
@@ -33,7 +34,8 @@ class _Scene:
     warnings: list[str]
     lack: str | None = None
     missing: Sequence[str] = ()
-    places: dict[str, Path] | None = None
+    places: dict[str, Path] = field(default_factory=dict)
+    needs_whole: bool = False
 
 
 class FlatStates:
@@ -74,7 +76,9 @@ class FlatStates:
         joints = columns(states, {key: 1 + model.jnt_qposadr[joint] for key, joint in scalar_joints(model).items()})
         paths, label = tuple(figure.paths.values()), name if figure.stage else None
         motion = Motion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label)
-        return replace(motion, lack=scene.lack, missing=scene.missing, camera=figure.camera) if scene else motion
+        if scene is None:
+            return motion
+        return replace(motion, lack=scene.lack, missing=scene.missing, files=scene.places, camera=figure.camera)
 
     def _own_model(self, text: object, place: str) -> tuple[_Scene, mujoco.MjModel, list[str]]:
         """A demo's scene, the model that places its bodies, and warnings."""
@@ -82,7 +86,7 @@ class FlatStates:
         if (key := model_files.structure(root)) not in self._scenes:
             self._scenes[key] = self._new_scene(root, place)
         scene = self._scenes[key]
-        own = model_files.skeleton(root) if scene.places is None else model_files.with_paths(root, scene.places)
+        own = model_files.with_paths(root, scene.places) if scene.needs_whole else model_files.skeleton(root)
         warnings = list(scene.warnings)
         if scene.figure.stage and model_files.looks(root) != model_files.looks(scene.root):
             warnings.append(
@@ -115,7 +119,7 @@ class FlatStates:
         if found.outside:
             folder = model_files.common_folder(found.outside)
             warnings.append(f"{len(found.outside)} meshes and textures are read from {folder}, where {path} says.")
-        return _Scene(figure, root, warnings, places=None if _move_alike(model, bare) else found.places)
+        return _Scene(figure, root, warnings, places=found.places, needs_whole=not _move_alike(model, bare))
 
 
 def _move_alike(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:

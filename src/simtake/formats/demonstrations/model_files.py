@@ -15,7 +15,8 @@ from simtake.core.errors import InputError
 from simtake.physics.compiling import reporting
 from simtake.physics.sizes import check_picture, checked_size
 
-_SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", "joint", "freejoint")
+_JOINTS = ("joint", "freejoint")
+_SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", *_JOINTS)
 _KINEMATIC = ("name", "class", "childclass", "type", "pos", "quat", "axis", "ref", "mocap", "angle", "eulerseq")
 _TURNS = ("euler", "axisangle", "xyaxes", "zaxis")
 _IDENTITY = ("name", "class", "type", "mesh", "material", "texture", "file")
@@ -52,6 +53,32 @@ def skeleton(node: Element) -> Element:
     if node.tag == "body":
         bare.append(Element("inertial", pos="0 0 0", mass="1", diaginertia="1 1 1"))
     bare.extend(list(map(skeleton, [child for child in node if child.tag in _SKELETON])))
+    return bare
+
+
+def with_masses(root: Element) -> Element:
+    """A skeleton in which the trees whose roots can move keep their masses. It needs only those trees' meshes."""
+
+    def part(node: Element) -> Element:
+        if node.tag == "body" and node.get("mocap") != "true" and all(child.tag not in _JOINTS for child in node):
+            return skeleton(node)
+        if node.tag in ("body", "default", "compiler"):
+            return _without_looks(node)
+        bare = Element(node.tag, node.attrib)
+        bare.extend([part(child) for child in node if child.tag in _SKELETON])
+        return bare
+
+    kept = part(root)
+    used = {geom.get("mesh") for geom in kept.iter("geom")}
+    meshes = root.iterfind("asset/mesh")
+    named = [(mesh.get("name") or PureWindowsPath(mesh.get("file", "")).stem, mesh) for mesh in meshes]
+    ElementTree.SubElement(kept, "asset").extend([_without_looks(mesh) for name, mesh in named if name in used])
+    return kept
+
+
+def _without_looks(node: Element) -> Element:
+    bare = Element(node.tag, {key: value for key, value in node.items() if key != "material"})
+    bare.extend([_without_looks(child) for child in node if child.tag in (*_SKELETON, "inertial", "geom", "mesh")])
     return bare
 
 

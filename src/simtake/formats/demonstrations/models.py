@@ -70,8 +70,11 @@ def unstaged(model: mujoco.MjModel) -> Figure:
 
 
 def model_of(take: Take) -> mujoco.MjModel | None:
-    """That of a recording, or the bodies and joints of a demo's own."""
-    if text := take.provenance.get(ORIGIN, {}).get("model_file"):
+    """That of a recording, the one that a demo was opened with, or the bodies and joints of a demo's own."""
+    origin = take.provenance.get(ORIGIN, {})
+    if given := origin.get("given_model"):
+        return _given(Path(given), Path(given).stat().st_mtime_ns)
+    if text := origin.get("model_file"):
         return model_files.compiled(model_files.skeleton(model_files.parsed(text, "model_file")), "model_file")
     if file := take.provenance.get("model"):
         return _loaded(Path(file), take.provenance.get("source"), Path(file).stat().st_mtime_ns)
@@ -87,3 +90,8 @@ def _loaded(file: Path, source: Path | None, modified: int) -> mujoco.MjModel:
         if source is None:
             raise
         return load_model(source)
+
+
+@lru_cache(maxsize=1)
+def _given(file: Path, modified: int) -> mujoco.MjModel:
+    return load_model(file)

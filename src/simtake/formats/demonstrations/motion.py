@@ -20,6 +20,7 @@ class Motion:
         scene: What to call the stage, whose file may be a temporary one.
         lack: Why there is nothing, or too little, to draw, and what to do about it.
         missing: The files that the model names and that were not found.
+        files: Where the others are, by the paths that it gives.
         camera: Where to look from at first, and at which point.
     """
 
@@ -33,6 +34,7 @@ class Motion:
     scene: str | None = None
     lack: str | None = None
     missing: Sequence[str] = ()
+    files: Mapping[str, Path] = field(default_factory=dict)
     camera: list[list[float]] | None = None
 
     @classmethod

@@ -144,6 +144,8 @@ class _Reader:
             "rate_is_known": self._rate_is_known,
             "frames": frames,
             "model_file": model_file,
+            "files": {written: str(place.absolute()) for written, place in motion.files.items()},
+            "given_model": self._options.model and str(self._options.model.absolute()),
             "labels": self._labels | inner_labels,
             "joined": [
                 name

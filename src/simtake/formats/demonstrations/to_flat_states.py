@@ -44,10 +44,11 @@ def _add_model_file(demo: Demo, take: Take, model: mujoco.MjModel) -> None:
         demo.warnings.append("There is no model_file, as the recording has no source: pass source= to record.")
         return
     try:
-        demo.model_file, folder = _model_text(Path(source), Path(source).stat().st_mtime_ns)
+        text, folder = _model_text(Path(source), Path(source).stat().st_mtime_ns, model.nq)
     except SimtakeError as error:
         demo.warnings.append(f"There is no model_file, so open the demonstrations with model= (--model). {error}")
         return
+    demo.model_file = text
     if folder:
         demo.warnings.append(
             f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets)."
@@ -57,8 +58,11 @@ def _add_model_file(demo: Demo, take: Take, model: mujoco.MjModel) -> None:
 
 
 @lru_cache(maxsize=2)
-def _model_text(source: Path, modified: int) -> tuple[str, Path | None]:
-    """A model as one MJCF text, and the folder of the files that it names, if any. Its own text is exact."""
+def _model_text(source: Path, modified: int, nq: int) -> tuple[str, Path | None]:
+    """A model as one MJCF text, and the folder of the files that it names, if any. Its own text is exact.
+
+    `nq` is the size of the recorded `qpos`, which the model must fit.
+    """
     known = kept_files(source)
     root: Any = read_xml(source) if source.suffix.lower() in (".xml", ".mjcf") else None
     if root is None or root.tag != "mujoco" or not model_files.is_whole(root):
@@ -66,6 +70,8 @@ def _model_text(source: Path, modified: int) -> tuple[str, Path | None]:
         compile_spec(spec, source, quiet=True)
         with reporting(source, quiet=True):
             root = model_files.parsed(spec.to_xml(), str(source))
+    if model_files.compiled(model_files.skeleton(root), str(source), quiet=True).nq != nq:
+        raise InputError(f"{source} has other joints than the recording, which may hold several copies of it.")
 
     def place(written: str) -> Path:
         parts = Path(written).parts

@@ -6,11 +6,13 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from simtake.core.poses import IDENTITY_WXYZ, Poses
+from simtake.core.errors import InputError
+from simtake.core.poses import IDENTITY_WXYZ, Poses, rotate
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.files import ORIGIN
+from simtake.formats.demonstrations.mass_centres import mass_centres
 from simtake.formats.demonstrations.models import model_of
 from simtake.formats.demonstrations.trees import Tree, scalar_joints, trees_of
 from simtake.formats.session.precision import is_near
@@ -21,23 +23,31 @@ from simtake.usd.names import unique_identifiers
 
 
 class _Entity(NamedTuple):
-    """`root` is a body's place in the take's paths, or the pose of a fixed mount."""
+    """`root` is a body's place in the take's paths, or the pose of a fixed mount. `body` is its id in the model."""
 
     name: str
     root: int | Poses
     joints: list[str]
+    body: int | None = None
 
 
 def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
     """The state after the reset and after each step, in float32 as Isaac Lab has them, except for far poses."""
-    if not (entities := _entities(demo, take)):
+    model = model_of(take)
+    if not (entities := _entities(demo, take, model)):
         return
     times = on_frames(take, np.append(steps.times[0], steps.ends))
     demo.note_gaps(take, times, "interpolated")
     positions, wxyzs = take.sample(times)
     values = joints_at(take, list(take.joints), times) if take.joints else np.empty((len(times), 0))
-    twists, speeds = _velocities(demo, take, times, (positions, wxyzs), values)
-    for name, root, joints in entities:
+    try:
+        arms, doubt = rotate(wxyzs, _centres(take, model, entities, times)), None
+    except InputError as error:
+        arms, doubt = np.zeros_like(positions), error
+    twists, speeds = _velocities(demo, take, times, (positions, wxyzs), arms, values)
+    if doubt and any(twists[:, each.root, 3:].any() for each in entities if isinstance(each.root, int)):
+        demo.warnings.append(f"root_velocity is that of each root's origin, and not of its centre of mass. {doubt}")
+    for name, root, joints, _ in entities:
         group = f"states/{'articulation' if joints else 'rigid_object'}/{name}"
         if isinstance(root, int):
             rows = {"root_pose": np.hstack([positions[:, root], wxyzs[:, root]]), "root_velocity": twists[:, root]}
@@ -52,8 +62,8 @@ def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
             demo.add_states(f"{group}/{key}", table.astype(np.float64 if is_far else np.float32))
 
 
-def _entities(demo: Demo, take: Take) -> list[_Entity]:
-    if model := model_of(take):
+def _entities(demo: Demo, take: Take, model: mujoco.MjModel | None) -> list[_Entity]:
+    if model:
         notes = Notes.of(model)
         bodies = notes.body_ids(model).tolist() if notes else list(range(1, model.nbody))
         if len(bodies) == len(take.paths):
@@ -73,7 +83,7 @@ def _is_entity(tree: Tree) -> bool:
 
 def _entity(tree: Tree, bodies: list[int], take: Take) -> _Entity:
     root = tree.mount if tree.is_root_jointed else bodies.index(tree.bodies[0])
-    return _Entity(tree.name, root, [name for name in tree.joints if name in take.joints])
+    return _Entity(tree.name, root, [name for name in tree.joints if name in take.joints], tree.bodies[0])
 
 
 def _named(entities: list[_Entity]) -> list[_Entity]:
@@ -83,15 +93,29 @@ def _named(entities: list[_Entity]) -> list[_Entity]:
     return [entity._replace(name=key) for entity, key in zip(entities, keys, strict=True)]
 
 
-def _velocities(demo: Demo, take: Take, times: np.ndarray, poses: Poses, values: np.ndarray) -> Poses:
-    """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints."""
+def _centres(take: Take, model: mujoco.MjModel | None, entities: list[_Entity], times: np.ndarray) -> np.ndarray:
+    """(T, B, 3) the centre of mass of each root, in its own frame; 0 for other bodies."""
+    roots = {each.root: each.body for each in entities if isinstance(each.root, int) and each.body is not None}
+    if model is None or not roots:
+        raise InputError("The recording has no model to say where that is.")
+    centres = np.zeros((len(times), len(take.paths), 3))
+    centres[:, list(roots)] = mass_centres(take, model, list(roots.values()), times)
+    return centres
+
+
+def _velocities(demo: Demo, take: Take, times: np.ndarray, poses: Poses, arms: np.ndarray, values: np.ndarray) -> Poses:
+    """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints.
+
+    The linear ones are of the points that lie `arms` (T, B, 3) from the bodies' origins.
+    """
     names = ("linear_velocities", "angular_velocities", "joint_velocities")
     known = dict(zip(names, _from_flat_states(take), strict=False)) or take.simulation
     if all(known.get(name) for name in names[: 2 + bool(take.joints)]):
         linear, angular = (blended(known[name], times) for name in names[:2])
-        return np.concatenate([linear, angular], -1), blended(known[names[2]], times) if take.joints else values
+        twists = np.concatenate([linear + np.cross(angular, arms), angular], -1)
+        return twists, blended(known[names[2]], times) if take.joints else values
     demo.warnings.append("Velocities are not recorded, so they are differences of the poses.")
-    positions, wxyzs = poses
+    positions, wxyzs = poses[0] + arms, poses[1]
     turns = [Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (wxyzs[:-1], wxyzs[1:]) if each.size]
     angles = (turns[1] * turns[0].inv()).as_rotvec().reshape(positions[1:].shape) if turns else positions[1:]
     gaps = np.maximum(np.diff(times), SLACK)[:, None]

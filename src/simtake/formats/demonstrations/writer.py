@@ -56,7 +56,7 @@ def write_demonstrations(
         created(partial) as (out, check),
         progress.task("Writing demos", len(takes)) as advance,
     ):
-        data, first, total, names = out.create_group("data"), None, 0, _names(takes)
+        data, first, total, names = out.create_group("data"), None, 0, _names(takes, format)
         for take, name in zip(takes, names, strict=True):
             demo = demo_of(take, format, rate, action)
             first = first or demo
@@ -73,7 +73,8 @@ def write_demonstrations(
         _set_labels(out, labels.get("/", {}))
         if order != ORDERS[0] or "format_version" in out.attrs:
             out.attrs["format_version"] = ORDERS.index(order)
-        _set_labels(data, {**labels.get("/data", {}), "total": total, "env_args": _env_args(takes[0], first.rate)})
+        env_args = _env_args(takes[0], format, first.rate)
+        _set_labels(data, {**labels.get("/data", {}), "total": total, "env_args": env_args})
         _write_masks(out, takes, names)
     if order != was:
         warnings.append(
@@ -83,10 +84,11 @@ def write_demonstrations(
     return list(dict.fromkeys(warnings))
 
 
-def _names(takes: Sequence[Take]) -> list[str]:
-    """Demos of one file keep their names, which masks and notes refer to."""
-    names = [take.provenance.get(ORIGIN, {}).get("name") for take in takes]
-    return names if all(names) and len(set(names)) == len(names) else [f"demo_{n}" for n in range(len(takes))]
+def _names(takes: Sequence[Take], format: str) -> list[str]:
+    """Demos of one file keep their names, which masks and notes refer to. robomimic sorts by what follows `demo_`."""
+    names = [take.provenance.get(ORIGIN, {}).get("name", "") for take in takes]
+    are_usable = all(name.startswith("demo_" if format == "robomimic" else "demo") for name in names)
+    return names if are_usable and len(set(names)) == len(names) else [f"demo_{n}" for n in range(len(takes))]
 
 
 def _check_alike(first: Demo, demo: Demo, first_take: Take, take: Take) -> None:
@@ -138,11 +140,14 @@ def _set_labels(node: h5py.HLObject, labels: Mapping[str, Any]) -> None:
                 node.attrs[key] = json.dumps(value, default=str)
 
 
-def _env_args(take: Take, rate: float | None) -> str:
-    given = take.metadata.get("env_args")
-    args: dict[str, Any] = (
-        dict(given) if isinstance(given, Mapping) else {"env_name": "", "type": _GYM, "env_kwargs": {}}
-    )
+def _env_args(take: Take, format: str, rate: float | None) -> str:
+    """robomimic needs all three keys of `usual`. Isaac Lab's own files have no `env_kwargs`."""
+    known = take.provenance
+    usual = {"env_name": str(known.get("env_id", "")), "type": _GYM, "env_kwargs": known.get("env_kwargs", {})}
+    given = take.metadata.get("env_args", known.get("env_args"))
+    args: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {}
+    if format == "robomimic" or not args:
+        args |= {key: value for key, value in usual.items() if not args.get(key)}
     stated = files.stated_rate(args)
     if rate and not (stated and abs(stated / rate - 1) < 1e-6):
         if args.get("type") == 1:

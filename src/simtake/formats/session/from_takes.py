@@ -12,7 +12,15 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.poses import Units
 from simtake.core.take import JointPrim, Take
-from simtake.formats.session.model import SERIES_KINDS, ChannelDescriptor, Episode, Header, Session, timestamp
+from simtake.formats.session.model import (
+    ENVIRONMENT_KEYS,
+    SERIES_KINDS,
+    ChannelDescriptor,
+    Episode,
+    Header,
+    Session,
+    timestamp,
+)
 
 CLOCK, BODIES = "meta/time", "state/bodies"
 _SECONDS = ChannelDescriptor((), "f8", units="seconds")
@@ -53,9 +61,10 @@ def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, p
     if prim_paths:
         tracks.append({"type": "articulation", "group": BODIES, **bodies_entry(prim_paths, joints)})
     facts = {"fps": first.fps, "meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis}
+    environment = {key: value for key, value in first.provenance.items() if key in ENVIRONMENT_KEYS}
     return Session(
         path=path,
-        header=Header(tracks=tracks, facts=facts),
+        header=Header(tracks=tracks, metadata=environment, facts=facts),
         episodes=LazyList(len(takes), lambda number: _episode(takes[number], number, list(joints), units)),
         fastest_order=range(len(takes)),
         close=lambda: None,

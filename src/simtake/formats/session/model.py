@@ -28,6 +28,8 @@ SERIES_KINDS: tuple[SeriesKind, ...] = get_args(SeriesKind)
 
 EPISODE_FACTS = ("model", "source", "timestep", "versions")
 """The facts that may differ from one episode of a session to the next."""
+ENVIRONMENT_KEYS = ("env_id", "env_kwargs", "env_args")
+"""The keys of a recording's metadata that say how to make its environment again. Each take has them as provenance."""
 CONVENTIONS = {"angle_units": "radians", "position_units": "meters", "quaternion_order": "wxyz"}
 
 

@@ -17,7 +17,7 @@ from simtake.core.summary import Summary
 from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Take
 from simtake.formats.folder import asset_problems, file_within
 from simtake.formats.session.edits import Edit, load_edits
-from simtake.formats.session.model import Episode, Session
+from simtake.formats.session.model import ENVIRONMENT_KEYS, Episode, Session
 from simtake.formats.session.tracks import CAMERA_ATTRIBUTES, KNOWN_TYPES, in_wxyz, pose_channels
 from simtake.formats.session.views import PACKED
 
@@ -136,6 +136,8 @@ class _Reading:
         positions, wxyzs = self._poses()
         files = {key: self._recording.file_named(facts[key]) for key in ("model", "source") if facts.get(key)}
         exported = {"exported": True} if "fps" in facts and "bake" not in facts else {}  # Each recorder states "bake".
+        environment = {key: value for key, value in self._header.metadata.items() if key in ENVIRONMENT_KEYS}
+        known = {key: facts[key] for key in ("versions", "timestep") if facts.get(key)}
         return Take(
             paths=tuple(self._columns),
             times=self._times,
@@ -147,7 +149,7 @@ class _Reading:
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
-            provenance={key: facts[key] for key in ("versions", "timestep") if facts.get(key)} | files | exported,
+            provenance=known | files | exported | environment,
             number=episode.number,
             events=[event._replace(time=event.time - self._start) for event in episode.events],
             success=episode.success,
