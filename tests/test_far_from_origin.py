@@ -17,6 +17,7 @@ from pxr import Gf, Usd, UsdGeom
 
 import simtake
 from simtake import episodes
+from simtake.cli import run as command
 from simtake.gym import RecordEpisodes
 from simtake.render import Renderer
 
@@ -119,6 +120,13 @@ def test_merging_keeps_float64_that_was_asked_for(tmp_path):
     simtake.merge(tmp_path / "all", [tmp_path / "own.hdf5"])
     with simtake.open(tmp_path / "all") as takes:
         assert_array_equal(takes[0].positions, [[[0.1, 0.2, 0.3]]])
+
+
+def test_diff_sees_a_tenth_of_a_millimetre_and_calls_an_export_equal(tmp_path, folder):
+    assert not simtake.diff(folder, record(tmp_path / "other", PATH + 1e-4)).ok
+    with simtake.open(folder) as recording:
+        simtake.export(recording, tmp_path / "a.usd")
+    assert simtake.diff(folder, tmp_path / "a.usd").ok
 
 
 def test_environments_may_stand_far_away(tmp_path):
@@ -246,6 +254,14 @@ def test_mujoco(tmp_path):
     with simtake.open(tmp_path / "out") as (take,):
         assert_places(take.positions, path)
     assert_places(usd_poses(tmp_path / "out/Animation_tk001.usd", [BODY], TIMES)[0], path)
+
+
+def test_verify_sees_stored_positions_that_are_a_tenth_of_a_millimetre_off(tmp_path):
+    simulate(tmp_path / "out", model_xml(FAR))
+    assert command(["verify", str(tmp_path / "out")]) == 0
+    with h5py.File(tmp_path / "out/episodes.hdf5", "r+") as file:
+        file[f"episodes/episode_00000/{TRACK}"][2] += 1e-4
+    assert command(["verify", str(tmp_path / "out")]) == 1
 
 
 CLOTH = """<flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2" radius=".01" pos="-.5 0 0"

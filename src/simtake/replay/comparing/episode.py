@@ -160,6 +160,6 @@ def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
     if ours is not None and theirs is not None and a.take.env == b.take.env and not np.array_equal(ours, theirs):
         tally.measure(
             np.linalg.norm(ours - theirs).reshape(1, 1),
-            float(np.linalg.norm(ours)),
+            0,
             lambda row, column, size: Difference(quantity="origin", size=size, unit="m"),
         )

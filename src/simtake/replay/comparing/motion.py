@@ -80,10 +80,13 @@ class Bodies:
         """At `times` on the shared clock, a block at a time."""
         places = [matched(side.times, times) for side in self._sides]
         width = max(len(self.names), *(len(side.take.paths) for side in self._sides))
+        # Further out than NEAR, positions are rounded only where a recording holds them as float32.
+        furthest = np.inf if any(side.take.positions.dtype == np.float32 for side in self._sides) else poses.NEAR
         for rows in blocks(len(times), _POSE_BYTES * width):
             a, b = (read(times[rows], _part(each, rows)) for read, each in zip(self._readers, places, strict=True))
             angles = _angles(a[1], b[1])
-            yield Block(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, np.linalg.norm(a[0], axis=-1))
+            reaches = np.minimum(np.linalg.norm(a[0], axis=-1), furthest)
+            yield Block(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, reaches)
 
 
 def compare_motion(
@@ -133,7 +136,7 @@ def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
         return lambda _, shape, size: Difference(quantity=quantity, name=paths[shape], size=size, unit=unit, time=0.0)
 
     distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
-    tally.measure(distances, reaches, of_shape("position of shape", "m"))
+    tally.measure(distances, np.minimum(reaches, poses.NEAR), of_shape("position of shape", "m"))
     tally.measure(_angles(turns, other_turns), 0, of_shape("orientation of shape", "rad"))
 
 

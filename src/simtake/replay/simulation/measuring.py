@@ -15,6 +15,8 @@ from simtake.replay.simulation.player import Player
 
 _STORED_ROUNDING = 1e-6
 """Of a float32 pose, in metres for each metre from the origin and in radians, with room to spare."""
+_ROUNDED_METRES = 5
+"""Positions that were not rounded to float32 get no more slack than at this distance."""
 
 _PLACING = ("position", "quaternion", "position of joint", "quaternion of joint", "mocap position", "mocap quaternion")
 
@@ -70,7 +72,8 @@ class Gauge:
     def stored_differences(self, state: np.ndarray, stored: Poses, model: mujoco.MjModel) -> list[Difference]:
         """Whether the poses that play back are those of the recorded state, in a version of the recorded model."""
         positions, wxyzs = (part[self._bodies] for part in self._poses_of(state, model))
-        slack = _STORED_ROUNDING * np.maximum(1, np.abs(positions).max(axis=-1))
+        furthest = np.inf if (stored[0] == stored[0].astype(np.float32)).all() else _ROUNDED_METRES
+        slack = _STORED_ROUNDING * np.clip(np.abs(positions).max(axis=-1), 1, furthest)
         if (np.abs(stored[0] - positions).max(axis=-1) <= slack).all() and (
             np.abs(stored[1] - wxyzs) <= _STORED_ROUNDING / 4
         ).all():
