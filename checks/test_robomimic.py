@@ -33,13 +33,13 @@ def isaac_lab_file(folder, names):
     """A synthetic file, with an observation at each place in `names`. None is stored after the last step."""
     rng = np.random.default_rng(0)
     actions = rng.uniform(-1, 1, (EPISODES, STEPS, 2)).astype(np.float32)
-    seen = {place: rng.random((EPISODES, STEPS, 5), np.float32) for place in names}
+    seen = {place: rng.random((EPISODES, STEPS, 1 if "grasped" in place else 5), np.float32) for place in names}
     with h5py.File(folder / "lab.hdf5", "w") as file:
         file.create_group("data").attrs["env_args"] = json.dumps({"env_name": "Isaac-Lift-Cube-Franka-v0", "type": 2})
         for number in range(EPISODES):
             demo, pose = file.create_group(f"data/demo_{number}"), [0, 0, 0, 1.0, 0, 0, 0]
             demo.attrs["num_samples"], demo["actions"] = STEPS, actions[number]
-            demo.update({place: rows[number] for place, rows in seen.items()})
+            demo.update({place: rows[number].squeeze() for place, rows in seen.items()})
             demo["initial_state/rigid_object/cube/root_pose"] = [pose]
             demo["states/rigid_object/cube/root_pose"] = [pose] * STEPS
     return folder / "lab.hdf5", {names[key]: np.hstack([rows, rows[:, -1:]]) for key, rows in seen.items()}, actions
@@ -48,7 +48,7 @@ def isaac_lab_file(folder, names):
 SOURCES = {
     "gymnasium": gymnasium_recording,
     "concatenated terms": lambda folder: isaac_lab_file(folder, {"obs": "obs"}),
-    "groups of terms": lambda folder: isaac_lab_file(folder, {"obs/eef": "eef", "obs/policy/joints": "policy_joints"}),
+    "groups of terms": lambda folder: isaac_lab_file(folder, {"obs/eef": "eef", "obs/done/grasped": "done_grasped"}),
 }
 
 
@@ -68,6 +68,7 @@ def configured(algorithm, file, keys):
         config.experiment.rollout.enabled = config.experiment.logging.log_tb = False
         config.experiment.save.every_n_epochs = 1
         config.train.update(data=str(file), output_dir=str(file.parent / algorithm), num_epochs=1, batch_size=8)
+        config.train.hdf5_normalize_obs = False  # 0.3.0 fails to normalise a batch of any dataset.
         config.observation.modalities.obs.low_dim = list(keys)
     return config
 

@@ -286,7 +286,7 @@ def test_as_robomimic_a_demo_gains_what_that_loader_asks_for(tmp_path):
 def test_as_robomimic_observations_lie_directly_in_a_group(tmp_path, stored, key, options, rows, following):
     with h5py.File(file := write_lab(tmp_path / "d.hdf5", demos=1), "a") as edited:
         del edited["data/demo_0/obs"]
-        edited[f"data/demo_0/{stored}"] = np.arange(STEPS)[:, None]
+        edited[f"data/demo_0/{stored}"] = np.arange(STEPS)
         edited.move("data/demo_0", "data/demo7")
     with simtake.open(file) as recording:
         simtake.export(recording, tmp_path / "out.hdf5", format="robomimic", **options)

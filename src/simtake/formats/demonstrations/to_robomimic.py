@@ -4,7 +4,7 @@ import numpy as np
 
 from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError
-from simtake.core.lazy import rows_of
+from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.formats.demonstrations.demo import Demo
 
 UNOBSERVED_END = "Nothing was observed after the last step, so its next_obs repeats the latest observation."
@@ -17,10 +17,13 @@ def observation_name(name: str, group: str = "obs") -> str:
 
 
 def complete(demo: Demo) -> None:
-    """Make the observations a flat group, and add the next observations, rewards and ends that are missing."""
+    """Make the observations a flat group of arrays, and add `next_obs`, `rewards` and `dones` if they are missing."""
     count = len(demo.tables.get("actions", ()))
     _flatten_observations(demo)
     _add_next_observations(demo, count)
+    for name, table in demo.tables.items():
+        if name.startswith(("obs/", "next_obs/")) and table.ndim == 1:  # Training indexes into each observation.
+            demo.tables[name] = _as_column(table)
     if "rewards" not in demo.tables:
         demo.tables["rewards"] = np.zeros(count)
         demo.warnings.append("There are no rewards, so robomimic's are all 0.")
@@ -46,3 +49,7 @@ def _add_next_observations(demo: Demo, count: int) -> None:
         demo.tables[f"next_{name}"] = rows_of(table, np.arange(1, len(table) + 1)[:count].clip(max=len(table) - 1))
     if any(len(demo.tables[name]) <= count for name in lacking):
         demo.warnings.append(UNOBSERVED_END)
+
+
+def _as_column(table: Array) -> LazyArray:
+    return LazyArray((len(table), 1), table.dtype, lambda start, stop: table[start:stop][:, None])
