@@ -35,7 +35,7 @@ async function start(layout: Layout): Promise<void> {
   layout.dock.append(timeline);
   layout.right.append(details);
   if (viewport) layout.view.append(viewTools(studio, viewport));
-  layout.left.append(episodesPanel(studio), treePanel(studio));
+  layout.left.append(...episodesPanel(studio), treePanel(studio));
   fill(
     layout.actions,
     warningsButton(studio),

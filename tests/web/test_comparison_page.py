@@ -6,6 +6,7 @@ import re
 import threading
 from dataclasses import replace
 
+import mujoco
 import numpy as np
 import pytest
 from PIL import Image
@@ -146,6 +147,37 @@ def test_a_recording_is_compared_with_the_one_animation_that_plays_all_of_it(pag
     visit(page, serve(folder, compare=films[1]).url)
     expect(page.get_by_role("button", name="Diverges at 2.500 s")).to_be_visible()
     expect(badges(page, "differs")).to_have_text(["Episode 4"])
+
+
+def test_a_branch_is_the_ghost_of_its_parent_from_where_it_begins(page, serve, tmp_path):
+    def record(model, data, name, steps):
+        with simtake.record(model, data, tmp_path / name, fps=50, usd=False) as recorder:
+            for _ in range(steps):
+                mujoco.mj_step(model, data)
+                recorder.capture()
+        return tmp_path / name
+
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body name="ball"><freejoint/><geom size="0.1"/></body></worldbody></mujoco>'
+    )
+    with simtake.open(parent := record(model, mujoco.MjData(model), "parent", 200)) as (take,):
+        start, branch = take.times[10], record(*simtake.restore(take, 10), "branch", 100)
+    visit(page, serve(parent, compare=branch).url)
+    expect(page.get_by_role("button", name="Equal where they overlap")).to_be_visible()
+    page.evaluate("(time) => simtake.seek(time)", start + 0.1)
+    settle(page)
+    height = "({ nodes, scene }) => nodes.worlds[scene.bodies[0]].elements[14]"
+    ours, ghost = page.evaluate(f"[simtake.viewport.model, simtake.viewport.ghost].map({height})")
+    assert ours == pytest.approx(-9.81 * (start + 0.1) ** 2 / 2, abs=0.01) and ghost == pytest.approx(ours, abs=1e-5)
+
+
+def test_empty_episodes_are_neither_equal_nor_different(serve):
+    empty = simtake.Take.from_arrays(["/a"], [], np.empty((0, 1, 3)), np.empty((0, 1, 4)))
+    filled = simtake.Take.from_arrays(["/a"], [0, 1], [[[0, 0, 0]], [[1, 0, 0]]], [[UPRIGHT]] * 2)
+    for takes, is_compared in [([empty], False), ([empty, filled], True)]:
+        verdict = verdict_of(studio := serve(takes, compare=takes))
+        assert (verdict["ok"], verdict["compared"], verdict["differing"]) == (is_compared, is_compared, [])
+        assert asked(studio, "comparison?take=0")["ok"] is None
 
 
 def test_the_page_plays_while_a_long_comparison_runs(page, serve, monkeypatch):

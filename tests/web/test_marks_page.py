@@ -134,7 +134,7 @@ def test_a_mark_stays_on_its_episode_when_an_earlier_one_is_discarded(page, serv
         assert state(page, "episode") == "1"
         recorder.discard_episode(envs=[2])
         press(page, "b")
-        expect(page.locator(".unsaved")).to_contain_text("it was discarded")
+        expect(page.locator(".unsaved")).to_contain_text("was discarded")
         page.get_by_role("button", name="Discard").click()
     with simtake.open(folder) as recording:
         assert {take.env: take.success for take in recording} == {1: True, 3: None}

@@ -1,6 +1,6 @@
 """Marking, trimming and dropping episodes, and undoing that."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -19,7 +19,7 @@ from simtake.formats.session.trims import trimmed
 
 def edit_episodes(
     path: PathLike,
-    episodes: int | Iterable[int] | None,
+    episodes: int | Iterable[int] | Callable[[Session], int] | None,
     *,
     outcome: str | None = None,
     task: str | None = None,
@@ -34,7 +34,8 @@ def edit_episodes(
 
     Args:
         path: A recording folder or a session file.
-        episodes: Their numbers as stored, or None for all.
+        episodes: Their numbers as stored, or None for all. A function finds one in the very reading of the session
+            that is edited, since numbers can change during recording.
         outcome: `success`, `failure` or `unknown`.
         task: Text for the episode's `task` metadata.
         start: Keep the frames from this many seconds into the episode as it was recorded.
@@ -50,6 +51,7 @@ def edit_episodes(
     with layout.changing(home) as change, closing(read_stored(session_in(path))) as session:
         before, total = load_edits(session), len(session.episodes)
         edits, chosen = dict(before), range(total) if episodes is None else episodes
+        chosen = chosen(session) if callable(chosen) else chosen
         for number in chosen if isinstance(chosen, Iterable) else [chosen]:
             if not 0 <= number < total:
                 raise OutOfRangeError(f"{path} has no episode {number}: it holds {total}, counted from 0.")

@@ -44,7 +44,8 @@ class Verdict:
         result = self.result
         return {
             "ok": bool(result),
-            "compared": result is not None,
+            "compared": result is not None and bool(result.unpaired or any(not x.is_empty for x in result.episodes)),
+            "overlap": result is not None and any(pair.overlap for pair in result.episodes),
             "summary": [self.problem] if result is None else _summary(result),
             "report": "" if result is None else str(result),
             "differing": self.differing,
@@ -63,7 +64,7 @@ class Verdict:
             for each in pair.differences
         ]
         return {
-            "ok": all(pair.ok for pair, _ in pairs) if pairs else None,
+            "ok": not differences if any(not pair.is_empty for pair, _ in pairs) else None,
             "partner": listing(pairs[0][0].b) if place in self.partners else None,
             "differences": sorted(differences, key=lambda each: -1 if each["time"] is None else each["time"]),
             "notes": list(dict.fromkeys(note for pair, _ in pairs for note in pair.notes)),
@@ -121,7 +122,7 @@ def _placed(result: Comparison, sides: Sequence[Sequence[Take]], places: Sequenc
         for pair in result.episodes:
             place = ours[pair.a[0]].popleft()
             verdict.partners[place], verdict.pairs[place] = theirs[pair.b[0]].popleft(), [(pair, 0.0)]
-            verdict.differing += [place] * (not pair.ok)
+            verdict.differing += [place] * bool(pair.differences)
     verdict.only_in_a = sorted({place for each in result.only_in_a for place in ours[each]})
     verdict.differing = sorted(set(verdict.differing))
     return verdict
@@ -158,13 +159,14 @@ def _place_on_film(
 
 
 def _summary(result: Comparison) -> list[str]:
-    total, failed = len(result.episodes), sum(not pair.ok for pair in result.episodes)
-    is_whole = any(pair.episode is None for pair in result.episodes)
-    noun = "environment" if is_whole else "episode"
-    lines = ["The two are equal."] * result.ok
-    if failed:
-        lines.append(f"{failed:,} of {count(total, noun)} {'differs' if failed == 1 else 'differ'}.")
-        lines = ["The two differ."] if total == 1 else lines
+    total, failed = len(result.episodes), sum(bool(pair.differences) for pair in result.episodes)
+    noun = "environment" if any(pair.episode is None for pair in result.episodes) else "episode"
+    lines = []
+    if result.ok:
+        lines.append("The two are equal" + " where they overlap" * any(pair.overlap for pair in result.episodes) + ".")
+    elif failed:
+        some = f"{failed:,} of {count(total, noun)} {'differs' if failed == 1 else 'differ'}."
+        lines.append("The two differ." if total == 1 else some)
     lines += [f"Different {result.unpaired}."] if result.unpaired else []
     alone = {"A": result.only_in_a, "B": result.only_in_b}
     lines += [f"Only in {side}: {listing(ids)}." for side, ids in alone.items() if ids]

@@ -3,23 +3,26 @@
 import json
 from collections import deque
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.errors import SimtakeError, StateError
 from simtake.core.take import Recording
+from simtake.formats import folder as layout
 from simtake.formats import opening
 from simtake.formats.curating import edit_episodes
 from simtake.formats.session.building import SUFFIX, journal_of, session_file
-from simtake.formats.session.edits import UNEDITED, Edit, edited, edits_file, load_edits
+from simtake.formats.session.edits import UNEDITED, Edit, edited, edits_file, identity, load_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.takes import SessionRecording
 
 _KEPT_OPEN = 4
 """Earlier readings of the session stay open for a while, since an export or a plot may still be using one."""
 
-_FileState = tuple[int, int, int] | None
+_FileState = tuple[int, int, int]
+"""A file's inode, size and time of change."""
+_ABSENT = (-1, 0, 0)
 
 
 class FollowedSession:
@@ -37,12 +40,12 @@ class FollowedSession:
     """
 
     def __init__(self, opened: SessionRecording, reopen: Callable[[Path], Recording]) -> None:
-        path = opened.path
+        path = layout.destination(opened.path)
         self._path = session_file(path, opened.session.header) if path.suffix == SUFFIX else path
         self._reopen, self._sessions = reopen, deque[Session]()
         self._edits: Mapping[int, Edit] = {}
         self.problems: list[str] = []
-        self._seen = self._files()
+        self._seen = self._files(opened.path)
         self.readings = 0
         self._read(opened)
 
@@ -59,13 +62,15 @@ class FollowedSession:
 
     def refresh(self) -> bool:
         """Catch up with the files, and return whether they had changed. A journal that only grew does not count."""
-        now = self._files() if self._sessions else self._seen  # Once it is closed, nothing changes.
-        (session, journal, edits), (old_session, old_journal, old_edits) = now, self._seen
-        if (session, journal and journal[0], edits) == (old_session, old_journal and old_journal[0], old_edits):
+        if not self._sessions:  # It is closed.
+            return False
+        now = self._files(self._sessions[-1].path)
+        changed = {file for file in now if now[file] != self._seen.get(file)}
+        if all(file.suffix == SUFFIX and now[file][0] == self._seen.get(file, _ABSENT)[0] for file in changed):
             return False
         self._seen = now
         try:
-            if (session, journal) == (old_session, old_journal) and not self.problems:
+            if changed == {edits_file(self._sessions[-1].path)} and not self.problems:
                 self._apply_edits(self._sessions[-1], self.kept)
             else:
                 with self._reopen(self._path) as opened:
@@ -77,18 +82,22 @@ class FollowedSession:
 
     def mark(self, key: str, place: int, outcome: str | None, dropped: bool | None) -> None:
         """Change only what is given, on the episode with this key. It reads the files anew, so needs no lock."""
-        with closing(opening.read_stored(opening.session_in(self._path))) as session:
-            number = _find(session, key, place)
-        if number is None:
-            raise StateError(f"Episode {place} has gone from {self._path}: it was discarded, or the file was replaced.")
+
+        def number(session: Session) -> int:
+            if (found := _find(session, key, place)) is None:
+                raise StateError(f"Episode {place} of {self._path} was discarded, or the recording was replaced.")
+            return found
+
         edit_episodes(self._path, number, outcome=outcome, dropped=dropped)
 
     def close(self) -> None:
         while self._sessions:
             self._sessions.pop().close()
 
-    def _files(self) -> tuple[_FileState, ...]:
-        return tuple(map(_state, (self._path, journal_of(self._path), edits_file(self._path))))
+    def _files(self, current: Path) -> dict[Path, _FileState]:
+        """`current` is what was last read. That lies elsewhere while it is a recording that is to replace another."""
+        files = self._path, journal_of(self._path), edits_file(self._path), current, edits_file(current)
+        return {file: _state(file) for file in set(files)}
 
     def _read(self, opened: Recording) -> None:
         session = opening.read_stored(opening.session_in(self._path))
@@ -116,7 +125,7 @@ def _key(session: Session, place: int) -> str:
         episode = session.episodes[place]
     except SimtakeError:  # A damaged episode can still be dropped.
         return json.dumps([session.header.session_id, place])
-    return json.dumps([session.header.session_id, episode.env, episode.started_at])
+    return json.dumps([session.header.session_id, *identity(episode)])
 
 
 def _find(session: Session, key: str, place: int) -> int | None:
@@ -128,8 +137,7 @@ def _find(session: Session, key: str, place: int) -> int | None:
 
 
 def _state(file: Path) -> _FileState:
-    """A file's inode, size and time of change. None if it is absent."""
     with suppress(OSError):
         found = file.stat()
         return found.st_ino, found.st_size, found.st_mtime_ns
-    return None
+    return _ABSENT

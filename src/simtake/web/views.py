@@ -15,6 +15,7 @@ from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.replay.comparing.diffing import pose_errors
+from simtake.replay.comparing.pairing import lined_up
 from simtake.usd.display import Display
 from simtake.web.plots import Plot, body_plots, channel_plots, is_plottable, joint_plots
 from simtake.web.samples import as_text, channel_facts
@@ -80,6 +81,7 @@ class View:
                 scene = hashlib.sha256(self.scene).hexdigest()[:16]
                 facts |= {"frames": len(self.display.times), "scene": scene, "chunkFrames": self.chunk_frames}
                 facts |= {"frameBytes": self.display.frame_bytes, "ghost": self.ghost and self.ghost.facts()}
+                facts |= {"ghostStart": self._ghost_start()}
                 warnings += self.display.warnings
         return facts | {"warnings": list(dict.fromkeys(warnings))}
 
@@ -114,6 +116,12 @@ class View:
     def _lanes(self) -> list[Lane]:
         with self._lock:
             return [Lane(shared(lane.take, self._lock), lane.start) for lane in self.arrangement.lanes]
+
+    def _ghost_start(self) -> float:
+        """When the ghost's clock starts on this one's, as `diff` has it: not at 0 for a branch and its parent."""
+        if not self.ghost or self.arrangement.members or self.ghost.arrangement.members:
+            return 0.0
+        return -lined_up(self.take, self.ghost.take)[1].start
 
     def _prefix(self, take: Take) -> str:
         return f"env {take.env}: " * self.arrangement.side_by_side

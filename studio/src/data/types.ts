@@ -70,6 +70,8 @@ export interface TakeFacts {
   chunkFrames: number;
   frameBytes: number;
   ghost: TakeFacts | null;
+  /** When the ghost's clock starts on this take's. */
+  ghostStart: number;
 }
 
 export interface TakeEvent {
@@ -115,6 +117,8 @@ export interface Verdict {
   ok: boolean;
   /** False if they could not be compared, and then `summary` says why. */
   compared: boolean;
+  /** Whether a branch was compared with its parent, and so only where they overlap. */
+  overlap: boolean;
   summary: string[];
   report: string;
   /** Places in the list. */

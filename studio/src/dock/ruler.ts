@@ -54,8 +54,12 @@ export function ruler(studio: Studio, axis: Axis): HTMLElement {
     const style = getComputedStyle(lane);
     pen.scale(devicePixelRatio, devicePixelRatio);
     drawTicks(pen, axis, style, player.duration);
-    const events = contents.now?.events ?? [];
-    for (const [x, tone] of new Map(events.map((event) => [Math.round(axis.x(event.time)), toneOf(event)]))) {
+    const tones = new Map<number, string>();
+    for (const event of contents.now?.events ?? []) {
+      const [x, tone] = [Math.round(axis.x(event.time)), toneOf(event)];
+      tones.set(x, (tones.get(x) ?? tone) === tone ? tone : "warn");
+    }
+    for (const [x, tone] of tones) {
       pen.fillStyle = style.getPropertyValue(`--${tone}`);
       drawDiamond(pen, x, 3.5);
     }

@@ -15,7 +15,7 @@ import { layoutCells } from "./layouts";
 const ROW_HEIGHT = 26;
 const KEPT_PAGES = 20;
 
-export function episodesPanel(studio: Studio): HTMLElement {
+export function episodesPanel(studio: Studio): HTMLElement[] {
   const { recording, chosen, shortcuts } = studio;
   let pages: Pages<EpisodeRow[]> | undefined;
   /** The latest rows that came, which stay while they are read again. */
@@ -96,7 +96,7 @@ export function episodesPanel(studio: Studio): HTMLElement {
   const total = h("span", "muted grow");
   const heading = h("h2", "", "Episodes");
   const header = h("header", "row", heading, total, ...buttons);
-  const panel = h("section", "episodes", header, list.element, savingStatus(marks));
+  const panel = h("section", "episodes", header, list.element);
 
   function refresh(): void {
     const stored = rowOf(chosen.now);
@@ -136,7 +136,7 @@ export function episodesPanel(studio: Studio): HTMLElement {
     refresh();
     if (name !== null) list.reveal(chosenIndex());
   });
-  return panel;
+  return [panel, savingStatus(marks)];
 }
 
 /** Under the list, for as long as a mark could not be saved. */

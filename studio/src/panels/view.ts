@@ -94,7 +94,8 @@ export function comparisonTools(studio: Studio): HTMLElement {
 
   const words = (verdict: Verdict, here: Comparison): string => {
     const time = studio.divergence?.time;
-    if (verdict.ok || !verdict.compared) return verdict.ok ? "Equal" : "Cannot be compared";
+    if (verdict.ok) return verdict.overlap ? "Equal where they overlap" : "Equal";
+    if (!verdict.compared) return "Cannot be compared";
     if (time !== undefined) return `Diverges at ${clock(time, 3, player.duration)} s`;
     const others = verdict.differing.length;
     if (!here.ok || !others) return "Different";

@@ -101,7 +101,7 @@ export class Player {
   private present(moment = this.moment.now): void {
     const [track, ghost] = [this.track.now, this.ghost];
     const picture = track?.picture(moment);
-    const ghostPicture = ghost?.picture(ghost.momentAt(moment.time));
+    const ghostPicture = ghost?.picture(ghost.momentAt(moment.time - (track?.facts.ghostStart ?? 0)));
     if (picture) this.viewport?.show(...picture);
     if (ghostPicture) this.viewport?.showGhost(...ghostPicture);
     this.waiting.set(Boolean((track && !picture) || (ghost && !ghostPicture)));
@@ -128,8 +128,9 @@ export class Player {
     if (time >= end && !wraps) this.playing.set(false);
     this.seek(wraps ? start + ((time - end) % (end - start)) : Math.min(time, end));
     for (const track of [this.track.now, this.ghost]) {
-      track?.prefetch(this.time, Math.min(this.time + this.speed.now, end));
-      if (this.looping.now && this.time + this.speed.now > end) track?.prefetch(start, start);
+      const late = track === this.ghost ? (this.track.now?.facts.ghostStart ?? 0) : 0;
+      track?.prefetch(this.time - late, Math.min(this.time + this.speed.now, end) - late);
+      if (this.looping.now && this.time + this.speed.now > end) track?.prefetch(start - late, start - late);
     }
   }
 }
