@@ -148,8 +148,9 @@ def test_isaac_sims_sessions_equal_their_exports(shared, tmp_path):
     for number, session in enumerate(sessions):
         with simtake.open(session) as recording:
             simtake.export(recording, tmp_path / f"{number}.usdc")
-        result = simtake.diff(session, tmp_path / f"{number}.usdc")
-        assert result, f"{session}: {result}"
+            simtake.export(recording, tmp_path / f"{number}.hdf5", fps=17, resample=True)
+        for name in (f"{number}.usdc", f"{number}.hdf5"):
+            assert (result := simtake.diff(session, tmp_path / name)), f"{session}: {result}"
 
 
 def test_the_first_and_the_largest_difference_are_named():

@@ -36,11 +36,15 @@ class Scenery:
         return list(self._stage.GetPrimAtPath(path).GetChildrenNames()) if self.has(path) else []
 
     def shapes(self) -> dict[str, Poses]:
-        """By path, the (3,) position and (4,) orientation of every piece of geometry as the take starts."""
+        """By path, the (3,) position and (4,) orientation of every piece of geometry as the take starts.
+
+        One that is scaled to nothing has no orientation, and gets NaN.
+        """
         cache = UsdGeom.XformCache(self._start * self._rate)
         prims = [each for each in self._stage.Traverse(Usd.TraverseInstanceProxies()) if each.IsA(UsdGeom.Gprim)]
         matrices = np.array([cache.GetLocalToWorldTransform(prim) for prim in prims]).reshape(-1, 4, 4)
-        positions, wxyzs, _ = poses.decompose(matrices)
+        positions, wxyzs, scales = poses.decompose(matrices)
+        wxyzs[~(np.abs(scales) > 0).all(axis=-1)] = np.nan
         placed = zip(self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs), strict=True)
         return {str(prim.GetPath()): pose for prim, pose in zip(prims, placed, strict=True)}
 

@@ -137,7 +137,7 @@ def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
 
     distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
     tally.measure(distances, np.minimum(reaches, poses.NEAR), of_shape("position of shape", "m"))
-    tally.measure(_angles(turns, other_turns), 0, of_shape("orientation of shape", "rad"))
+    tally.measure(np.nan_to_num(_angles(turns, other_turns)), 0, of_shape("orientation of shape", "rad"))
 
 
 def is_still(side: Side) -> bool:

@@ -66,11 +66,15 @@ def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing
     places = partners(a, b, ids)
     pairs = [_pair(ids[0][x].episode, ids[0][x].env, a[x], b[y], [ids[0][x]], [ids[1][y]]) for x, y in places.items()]
     alone = [
-        [each for place, each in enumerate(side) if place not in taken]
-        for side, taken in zip(ids, (set(places), set(places.values())), strict=True)
+        [side[place] for place in range(len(takes)) if place not in taken and not _is_blank(takes[place])]
+        for takes, side, taken in zip((a, b), ids, (set(places), set(places.values())), strict=True)
     ]
     detail = f"A has {len(a):,} and B has {len(b):,}" + ", but not the same ones" * (len(a) == len(b))
     return Pairing(pairs, alone[0], alone[1], Difference(quantity="episodes", detail=detail) if any(alone) else None)
+
+
+def _is_blank(take: Take) -> bool:
+    return not len(take.times) and not any(map(len, take.channels.values()))
 
 
 def lined_up(a: Take, b: Take) -> tuple[Side, Side, Span | None]:

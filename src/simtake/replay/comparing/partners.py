@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
-from simtake.core.shelving import Facts, facts_of, shelved
+from simtake.core.shelving import Facts, facts_of, frames_of, shelved
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
 from simtake.formats.session.edits import edits_file
@@ -26,6 +26,8 @@ def partners(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId
     leaves one take without a partner and shifts no other. They do not count against a side that holds just as many
     as were kept, as an export does.
     """
+    if len(a) != len(b) and (places := _with_frames(a, b)):
+        return places
     by_env = all(each.env is not None for side in ids for each in side)
     keys = [_keys(each.env if by_env else None for each in side) for side in ids]
     stored = [_stored(takes, side, by_env) for takes, side in zip((a, b), ids, strict=True)]
@@ -36,6 +38,15 @@ def partners(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId
         keys = [own or kept for own, kept in zip(stored, keys, strict=True)]
     places = {key: place for place, key in enumerate(keys[1])}
     return {place: places[key] for place, key in enumerate(keys[0]) if key in places}
+
+
+def _with_frames(a: Sequence[Take], b: Sequence[Take]) -> dict[int, int] | None:
+    """The takes that have frames, in order, if the shorter side is an export that has left out the others."""
+    shorter = min(a, b, key=len)
+    if not len(shorter) or not shorter[0].provenance.get("exported"):
+        return None
+    ours, theirs = ([place for place, each in enumerate(facts_of(shelved(side))) if frames_of(each)] for side in (a, b))
+    return dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) == len(shorter) else None
 
 
 def _keys(envs: Iterable[int | None]) -> list[_Key]:

@@ -112,7 +112,7 @@ class Comparison:
     Attributes:
         tolerance: None for the default.
         episodes: The pairs that were compared, in A's order.
-        only_in_a: The takes of A that have no partner in B. Any such take is a difference.
+        only_in_a: The takes of A that have no partner in B. Each is a difference. Blank takes are left out.
         only_in_b: The takes of B that have none in A.
         unpaired: Says so, if either side holds what has no partner.
         warnings: What is wrong with either recording.
