@@ -26,8 +26,8 @@ def partners(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId
     leaves one take without a partner and shifts no other. They do not count against a side that holds just as many
     as were kept, as an export does.
     """
-    if len(a) != len(b) and (places := _with_frames(a, b)):
-        return places
+    if len(a) != len(b) and (with_frames := _with_frames(a, b)):
+        return with_frames
     by_env = all(each.env is not None for side in ids for each in side)
     keys = [_keys(each.env if by_env else None for each in side) for side in ids]
     stored = [_stored(takes, side, by_env) for takes, side in zip((a, b), ids, strict=True)]
