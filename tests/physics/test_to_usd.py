@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pxr import Gf, Sdf, Usd, UsdGeom
 from scipy.spatial.transform import Rotation
 
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import WriteError
 from simtake.physics.to_usd import write_model_stage
 
@@ -77,8 +78,9 @@ def bodies(*names):
 
 @pytest.mark.parametrize("xml", [ARM, SOFT, "<mujoco/>"], ids=["arm", "soft", "empty"])
 def test_stage_is_valid_and_states_its_conventions(convert, xml):
-    _, _, written, stage = convert(xml)
-    assert complaints(stage) == written.warnings == []
+    with collecting() as warnings:
+        stage = convert(xml)[3]
+    assert complaints(stage) == warnings == []
     assert stage.GetDefaultPrim().GetPath() == "/World"
     assert (UsdGeom.GetStageMetersPerUnit(stage), UsdGeom.GetStageUpAxis(stage)) == (1, "Z")
     assert stage.GetTimeCodesPerSecond() == stage.GetFramesPerSecond() == 60
@@ -86,11 +88,12 @@ def test_stage_is_valid_and_states_its_conventions(convert, xml):
 
 
 def test_panda_is_valid_and_posed_as_in_mujoco(convert, panda):
-    model, data, written, stage = convert(mujoco.MjModel.from_xml_path(str(panda)), scrambled=True)
+    with collecting() as warnings:
+        model, data, written, stage = convert(mujoco.MjModel.from_xml_path(str(panda)), scrambled=True)
     positions, wxyzs = usd_poses(stage, written.paths[: model.nbody - 1], [0])
     truth = forwarded(model, data)
     assert_poses((positions[0], wxyzs[0]), (truth.xpos[1:], truth.xquat[1:]))
-    assert complaints(stage) == written.warnings == []
+    assert complaints(stage) == warnings == []
 
 
 def test_bodies_then_aiming_cameras_and_lights_are_recorded(convert):
@@ -228,7 +231,9 @@ def test_what_is_not_drawn_is_named_once_per_kind(convert):
     )
     xml = f"""<mujoco><worldbody><site name="p"/><body pos="1 0 0"><joint name="j"/><geom size=".1"/><site name="q"/>
         </body></worldbody><tendon>{tendons}<fixed name="gear"><joint joint="j" coef="1"/></fixed></tendon></mujoco>"""
-    assert convert(xml)[2].warnings == ["Tendons are not drawn in the stage: biceps, triceps."]
+    with collecting() as warnings:
+        convert(xml)
+    assert warnings == ["Tendons are not drawn in the stage: biceps, triceps."]
 
 
 def test_model_is_untouched_and_no_layer_lingers(tmp_path):

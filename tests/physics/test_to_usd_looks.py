@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 from pxr import Gf, Usd, UsdGeom, UsdLux, UsdShade
 
+from simtake.core.diagnostics import collecting
 from simtake.physics.to_usd import write_model_stage
 
 from support import complaints, usd_matrices
@@ -43,12 +44,13 @@ def convert(tmp_path):
         xml = f"<mujoco>{rest}<asset>{ASSETS}{assets}</asset><worldbody>{world}</worldbody></mujoco>"
         model = mujoco.MjModel.from_xml_string(xml)
         data, folder = mujoco.MjData(model), tmp_path / "out"
-        written = write_model_stage(model, data, folder / "Stage.usd", folder / "assets")
+        with collecting() as warnings:
+            write_model_stage(model, data, folder / "Stage.usd", folder / "assets")
         stage = Usd.Stage.Open(str(folder / "Stage.usd"))
         stages.append(stage)
         assert complaints(stage) == []
         mujoco.mj_forward(model, data)
-        return model, data, stage, written.warnings
+        return model, data, stage, warnings
 
     return convert
 

@@ -13,6 +13,7 @@ from PIL import Image, ImageSequence
 
 import simtake
 from simtake.core.arranging import alone
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, UnknownNameError, WriteError
 from simtake.core.extras import MissingExtraError
 from simtake.core.series import Series
@@ -190,5 +191,7 @@ def test_importing_starts_neither_mujoco_nor_opengl():
 
 
 def test_the_file_may_be_named_by_text(filmed, tmp_path):
-    assert write_pictures(alone(filmed), str(tmp_path / "a.png"), "png", fps=2, camera="wrist") == []
+    with collecting() as warnings:
+        write_pictures(alone(filmed), str(tmp_path / "a.png"), "png", fps=2, camera="wrist")
+    assert warnings == []
     assert np.unique(Image.open(tmp_path / "a.png")) == [40]

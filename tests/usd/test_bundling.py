@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pxr import Ar, Sdf, Usd, UsdGeom
 
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import WriteError
 from simtake.usd.bundling import flattened, gather_assets, package
 
@@ -21,7 +22,8 @@ def write(file, content):
 def bundle(source, folder):
     """The stage saved with its assets in `folder`, and the warnings."""
     layer = flattened(source)
-    warnings = gather_assets(layer, folder / "out.usda", folder / "assets")
+    with collecting() as warnings:
+        gather_assets(layer, folder / "out.usda", folder / "assets")
     layer.Export(str(folder / "out.usda"))
     return Usd.Stage.Open(Sdf.Layer.FindOrOpen(str(folder / "out.usda"))), warnings
 
@@ -193,7 +195,9 @@ def test_an_mdl_module_brings_its_imports_and_textures(tmp_path):
 @pytest.fixture
 def repackaged(shared, tmp_path):
     layer, crate = flattened(shared / "animated/InterpolationTest.usdz"), tmp_path / "work/scene.usdc"
-    assert gather_assets(layer, crate, crate.parent / "assets") == []
+    with collecting() as warnings:
+        gather_assets(layer, crate, crate.parent / "assets")
+    assert warnings == []
     layer.Export(str(crate))
     package(crate, tmp_path / "out.usdz")
     shutil.rmtree(crate.parent)

@@ -1,7 +1,6 @@
 """Recording any simulator, from arrays of poses."""
 
 import tempfile
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,8 +13,9 @@ from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.environments import env_numbers, is_every_number, is_mask
-from simtake.core.errors import InputError, SimtakeWarning, warn
+from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.poses import XYZW_TO_WXYZ, Units
 from simtake.core.take import DEFAULT_FPS
@@ -151,8 +151,8 @@ def record_arrays(
         binding = Binding(scene, names, mark_empty=True, name=stage)
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
             file = engine.folder / (layout.ENVIRONMENT if selection else layout.STAGE)
-            for message in binding.warnings + write_stage(scene, file, engine.folder / layout.ASSETS):
-                warn(message)
+            binding.warn_of_missing()
+            write_stage(scene, file, engine.folder / layout.ASSETS)
             clock, bodies, units = SimTimeRecordable(), BodiesRecordable(binding.prim_paths, {}), units_of(scene)
             engine.open(
                 [clock, bodies],
@@ -197,11 +197,10 @@ def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     from simtake.physics.loading import initial_data, load_model  # Only now is MuJoCo worth its time to import.
     from simtake.physics.to_usd import write_model_stage
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*these are not simulated", SimtakeWarning)  # The model is only drawn.
+    with collecting() as warnings:
         model = load_model(source)
+    warn_all(each for each in warnings if "these are not simulated" not in each.lower())  # The model is only drawn.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, layout.STAGE)
-        for message in write_model_stage(model, initial_data(model), file, Path(folder)).warnings:
-            warn(message)
+        write_model_stage(model, initial_data(model), file, Path(folder))
         yield file

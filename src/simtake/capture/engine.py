@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from simtake.capture.recordable import Recordable
-from simtake.core.errors import InputError, StateError, warn
+from simtake.core.diagnostics import deferring, warn_all
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike, writing
 from simtake.core.poses import Units
 from simtake.formats import folder as layout
@@ -166,15 +167,13 @@ class Engine:
             whole: False if the recording was broken off. Then it does not replace one that was there.
         """
         try:
-            session, warnings = finish(self.journal.path, self.journal.close, whole=whole)
-            self.folder = self.path = session.parent
+            with deferring():
+                self.folder = self.path = finish(self.journal.path, self.journal.close, whole=whole).parent
         except KeyboardInterrupt as stop:
             stop.add_note(f"No frame is lost: run `simtake recover` on {self.path} to finish it.")
             raise
         finally:
             self.journal.close()
-        for message in warnings:
-            warn(message)
 
     def _sample(self) -> None:
         for recordable, channels in self._tracks:
@@ -219,8 +218,7 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bo
 def _continuing(folder: Path, fsync: bool) -> Iterator[Engine]:
     """The caller sets up as for a new recording, in a scratch folder, from which only a new model is kept."""
     if (folder / layout.JOURNAL).exists() or layout.successors(folder):
-        for message in recover(folder).warnings:
-            warn(message)
+        warn_all(recover(folder).warnings)
     journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
     with discarded_on_failure(journal), layout.changing(journal.path) as change:
         yield Engine(change.scratch(folder), journal, folder / layout.SESSION)

@@ -307,8 +307,6 @@ def record(
             libraries=["mujoco"],
         )
         recorder.capture()
-        for message in scene.warnings:
-            warn(message)
     return recorder
 
 

@@ -1,9 +1,6 @@
 """A robot's file as a spec of its links and joints alone, with what a spec has no place for."""
 
 import re
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -14,7 +11,8 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import UsdSource
-from simtake.core.errors import InputError, SimtakeWarning, listing, warn
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import PathLike, existing
 from simtake.core.pose import Pose
 from simtake.physics.compiling import compile_spec, delete, reporting
@@ -74,8 +72,9 @@ def read_urdf(path: PathLike) -> Description:
 
 def loaded(file: Path) -> mujoco.MjSpec:
     """A file's spec, in which everything has a name."""
-    with _shape_warnings_only():
+    with collecting() as warnings:
         spec = load_spec(file)
+    warn_all(filter(_ABOUT_SHAPE.search, warnings))
     name_everything(spec)
     return spec
 
@@ -162,13 +161,3 @@ def _xml_file(path: PathLike, tag: str, kind: str) -> Path:
     if file.is_file() and (file.suffix.lower().startswith(".usd") or read_xml(file).tag != tag):
         raise InputError(f"{file} is not {kind}. Robot has from_urdf, from_mjcf and from_usd.")
     return file
-
-
-@contextmanager
-def _shape_warnings_only() -> Iterator[None]:
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        yield
-    for each in caught:
-        if each.category is SimtakeWarning and _ABOUT_SHAPE.search(str(each.message)):
-            warn(str(each.message))

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from simtake.cell.naming import named
 from simtake.cell.parts import Attachment, Camera, RobotInstance
 from simtake.cell.robot import Robot
 from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.files import numbered_names
 from simtake.core.pose import Pose, finite_vector, given_pose
 
 
@@ -82,8 +82,7 @@ class State(Layout):
         base = given_pose(base_position if position is None else position, bare, wxyz, xyzw)
         wanted = robot.name if name is None else name
         check_name(wanted, "a robot")
-        names = (f"{wanted}_{number}" if number > 1 else wanted for number in count(1))
-        name = next(each for each in names if each not in self._instances)
+        name = next(each for each in numbered_names(wanted) if each not in self._instances)
         self._put(RobotInstance(name, robot, base, robot.checked(robot.home)))
         return name
 

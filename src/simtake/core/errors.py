@@ -1,9 +1,18 @@
 """Errors and warnings. Each error is also the built-in type that a caller would expect to catch."""
 
 import difflib
+import sys
+import traceback
 import warnings
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from itertools import islice, takewhile
+
+_NOT_THE_USER = {"simtake", "contextlib", "functools", "collections", "pydantic"}
+"""This package, and those through which it calls itself."""
+
+collector: ContextVar[Callable[[str], None] | None] = ContextVar("warnings", default=None)
+"""Takes the warnings of this thread while it is inside `diagnostics.collecting`."""
 
 
 class SimtakeError(Exception):
@@ -46,8 +55,13 @@ class SimtakeWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Issue a `SimtakeWarning`."""
-    warnings.warn(message, SimtakeWarning, stacklevel=3)
+    """Add to the innermost `diagnostics.collecting` block, or else issue a `SimtakeWarning` at the user's line."""
+    if collect := collector.get():
+        collect(message)
+        return
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = list(takewhile(lambda module: module.partition(".")[0] in _NOT_THE_USER, modules))
+    warnings.warn(message, SimtakeWarning, stacklevel=len(own) + 1)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -57,10 +57,14 @@ def path_from(folder: Path, target: Path) -> str:
     return Path(os.path.relpath(end, start) if start.anchor == end.anchor else end).as_posix()
 
 
+def numbered_names(name: str) -> Iterator[str]:
+    """`name`, `name_2`, `name_3` and so on, for finding the first that is free."""
+    return chain([name], (f"{name}_{number}" for number in count(2)))
+
+
 def free_name(path: Path) -> Path:
     """`path` if nothing has that name, or else the first of `name_2.ext`, `name_3.ext`, ... that is free."""
-    names = chain([path], (path.with_stem(f"{path.stem}_{number}") for number in count(2)))
-    return next(name for name in names if not os.path.lexists(name))
+    return next(name for name in map(path.with_stem, numbered_names(path.stem)) if not os.path.lexists(name))
 
 
 def refuse_existing(path: Path) -> None:

@@ -1,13 +1,12 @@
 """All that a process needs to run the episodes of one run, in a form that can be sent to another machine."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from simtake.core.errors import SimtakeWarning
+from simtake.core.diagnostics import collecting
 from simtake.evaluation.context import code_file, names_code
 from simtake.evaluation.episodes import run_episode
 from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup, load_with
@@ -43,7 +42,7 @@ class Player:
 
     @cached_property
     def _loaded(self) -> Loaded:
-        with warnings.catch_warnings(action="ignore", category=SimtakeWarning):  # Given when the run was checked.
+        with collecting():  # Given when the run was checked.
             return load_with(self.setup.with_paths(self.bundle.find), self.environment)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from simtake.core.confinement import refuse_withheld
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.environments import wanted_envs
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, refuse_existing
@@ -113,7 +114,10 @@ def export(
         require_scene(takes[:1])
     is_single = isinstance(source, Take)
     order = Order(takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded)
-    return list(dict.fromkeys(order.warnings + WRITERS[chosen].write(order, **taken)))
+    with collecting() as warnings:
+        warn_all(order.warnings)
+        WRITERS[chosen].write(order, **taken)
+    return warnings
 
 
 def chosen_format(file: Path, format: str | None) -> str:

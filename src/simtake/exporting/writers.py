@@ -1,6 +1,6 @@
 """A function for each family of formats. Its keyword arguments are the options of `export` that it takes.
 
-Each imports its libraries when it is called, and returns its warnings.
+Each imports its libraries when it is called.
 """
 
 from collections.abc import Callable, Sequence
@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simtake.core.checks import checked_rate
+from simtake.core.diagnostics import warn_all
 from simtake.core.editing import resampled
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import HDF5_SUFFIXES
 from simtake.core.lazy import LazyList
 from simtake.core.shelving import Facts, facts_of
@@ -22,7 +23,7 @@ Names = Sequence[str] | None
 Size = tuple[int, int] | None
 
 
-def usd(order: Order, *, target: str | None = None) -> list[str]:
+def usd(order: Order, *, target: str | None = None) -> None:
     from simtake.usd.blender import adapt_for_blender
     from simtake.usd.writing.baking import Baker
 
@@ -37,22 +38,23 @@ def usd(order: Order, *, target: str | None = None) -> list[str]:
     if target and not order.resample:
         arrangement = arrangement.resampled(rate)
     baker = Baker(takes[0].stage, takes[0].paths, () if _is_session(order.recording) else takes)
-    warnings = baker.write_standalone(arrangement, file, order.format, rate, adapt_for_blender if target else None)
+    baker.write_standalone(arrangement, file, order.format, rate, adapt_for_blender if target else None)
     if target and order.format != "usdz" and (assets := file.with_name(f"{file.stem}_assets")).is_dir():
-        warnings.append(
+        warn(
             f"A {file.suffix} file cannot hold textures, so they are in {assets}: keep it beside {file.name}, "
             f"or export to {file.stem}.usdz, which holds everything."
         )
     if order.is_recorded and not any(lane.take.moves() for lane in arrangement.lanes):
-        warnings.append(STILL_WARNING)
-    return warnings + _left_out_of_usd(facts_of(takes))
+        warn(STILL_WARNING)
+    _warn_of_left_out(facts_of(takes))
 
 
-def _left_out_of_usd(facts: Sequence[Facts]) -> list[str]:
+def _warn_of_left_out(facts: Sequence[Facts]) -> None:
     names = (name for each in facts for name in (each if isinstance(each, Take) else each.names).channels)
     left_out = [f"the channel {name!r}" for name in dict.fromkeys(names)]
     left_out += ["events"] * any(each.events for each in facts)
-    return [f"USD has no place for {listing(left_out)}; the source keeps them."] * bool(left_out)
+    if left_out:
+        warn(f"USD has no place for {listing(left_out)}; the source keeps them.")
 
 
 def _is_session(recording: Recording | None) -> bool:
@@ -62,7 +64,7 @@ def _is_session(recording: Recording | None) -> bool:
     return isinstance(recording, SessionRecording)
 
 
-def session(order: Order) -> list[str]:
+def session(order: Order) -> None:
     from simtake.formats.merging import as_part, write_session_file
     from simtake.formats.session.bundling import part_of
     from simtake.formats.session.takes import SessionRecording
@@ -73,20 +75,20 @@ def session(order: Order) -> list[str]:
         part = part_of(order.episodes(), order.file)
     if order.fps is not None:
         part = part.with_facts(fps=checked_rate(order.fps))
-    return write_session_file([part], order.file, order.overwrite)
+    write_session_file([part], order.file, order.overwrite)
 
 
-def page(order: Order) -> list[str]:
+def page(order: Order) -> None:
     from simtake.web.offline import write_html
 
     rate = order.rate if order.resample or order.fps is not None else None
-    return write_html(order.filled, order.recording, order.file, order.start, order.end, rate)
+    write_html(order.filled, order.recording, order.file, order.start, order.end, rate)
 
 
-def demonstrations(order: Order, *, action: Names = None, quaternion_order: str | None = None) -> list[str]:
+def demonstrations(order: Order, *, action: Names = None, quaternion_order: str | None = None) -> None:
     from simtake.formats.demonstrations import write_demonstrations
 
-    return write_demonstrations(
+    write_demonstrations(
         order.episodes(), order.file, order.format, fps=order.fps, action=action, quaternion_order=quaternion_order
     )
 
@@ -99,30 +101,30 @@ def lerobot(
     task: str | None = None,
     cameras: Names = None,
     size: Size = None,
-) -> list[str]:
+) -> None:
     from simtake.formats.lerobot import write_lerobot
 
     features: dict[str, Any] = {"state": state, "action": action, "task": task, "cameras": cameras, "size": size}
     labels = None if order.recording is None else order.recording.metadata
-    return write_lerobot(order.episodes(), order.file, fps=order.fps, metadata=labels, **features)
+    warn_all(write_lerobot(order.episodes(), order.file, fps=order.fps, metadata=labels, **features))
 
 
-def mcap(order: Order, *, channels: Names = None) -> list[str]:
+def mcap(order: Order, *, channels: Names = None) -> None:
     from simtake.formats.mcap import write_mcap
 
-    return write_mcap(_at_rate(order).timeline(), order.file, channels=channels)
+    write_mcap(_at_rate(order).timeline(), order.file, channels=channels)
 
 
-def csv(order: Order, *, channels: Names = None) -> list[str]:
+def csv(order: Order, *, channels: Names = None) -> None:
     from simtake.formats.csv import write_csv
 
-    return write_csv(_at_rate(order).episodes(), order.file, channels=channels)
+    write_csv(_at_rate(order).episodes(), order.file, channels=channels)
 
 
-def pictures(order: Order, *, camera: str | None = None, size: Size = None) -> list[str]:
+def pictures(order: Order, *, camera: str | None = None, size: Size = None) -> None:
     from simtake.render import write_pictures
 
-    return write_pictures(order.timeline(), order.file, order.format, fps=order.rate, camera=camera, size=size)
+    write_pictures(order.timeline(), order.file, order.format, fps=order.rate, camera=camera, size=size)
 
 
 def _at_rate(order: Order) -> Order:
@@ -134,7 +136,7 @@ def _at_rate(order: Order) -> Order:
 class Format:
     """How a format is written, and the extensions that its files have. One without any is a folder."""
 
-    write: Callable[..., list[str]]
+    write: Callable[..., None]
     suffixes: tuple[str, ...]
 
 

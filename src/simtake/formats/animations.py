@@ -5,7 +5,8 @@ from pathlib import Path
 
 from simtake.core import progress
 from simtake.core.arranging import alone, arranged
-from simtake.core.errors import InputError
+from simtake.core.diagnostics import deferring
+from simtake.core.errors import InputError, warn
 from simtake.core.files import Replacement
 from simtake.core.take import Take
 from simtake.formats import folder as layout
@@ -32,8 +33,8 @@ def files_showing(session: Session, numbers: Collection[int]) -> list[Path]:
 
 def bake(
     change: Replacement, session: Session, numbers: Collection[int], edits: Mapping[int, Edit] | None = None
-) -> list[str]:
-    """Draft the animations of some episodes, by their stored numbers. Returns warnings.
+) -> None:
+    """Draft the animations of some episodes, by their stored numbers.
 
     Args:
         edits: The trims and drops to follow; by default those that are stored.
@@ -42,15 +43,17 @@ def bake(
     try:
         edits = load_edits(session) if edits is None else edits
         takes = SessionRecording(edited(session, edits), check_assets=False)
-        return _bake(change, folder, takes, kept(session, edits), numbers) if takes and numbers else []
+        if takes and numbers:
+            with deferring():
+                _bake(change, folder, takes, kept(session, edits), numbers)
     except InputError as error:  # Trying again would not help, and the session holds everything.
         change.discard()
-        return [f"No USD animation was written for {folder}: {error}"]
+        warn(f"No USD animation was written for {folder}: {error}")
 
 
 def _bake(
     change: Replacement, folder: Path, takes: Sequence[Take], stored: list[int], numbers: Collection[int]
-) -> list[str]:
+) -> None:
     from simtake.usd.writing.baking import Baker
 
     first, scene = takes[0], folder / layout.STAGE
@@ -59,17 +62,15 @@ def _bake(
     baker = Baker(first.stage, first.paths)
     if first.env is not None:
         arrangement = arranged(takes)
-        warnings = baker.write_layout(arrangement, change.draft(scene), folder / layout.ASSETS)
-        return warnings + baker.write_layered(change, arrangement, *layout.take_files(folder, 0), scene, first.fps)
-    warnings, places = [], {number: place for place, number in enumerate(stored)}
+        baker.write_layout(arrangement, change.draft(scene), folder / layout.ASSETS)
+        baker.write_layered(change, arrangement, *layout.take_files(folder, 0), scene, first.fps)
+        return
+    places = {number: place for place, number in enumerate(stored)}
     with progress.task("Baking episodes", len(numbers)) as advance:
         for number in numbers:
             if number in places and len((take := takes[places[number]]).times):
-                warnings += baker.write_layered(
-                    change, alone(take), *layout.take_files(folder, number), scene, take.fps
-                )
+                baker.write_layered(change, alone(take), *layout.take_files(folder, number), scene, take.fps)
             advance(1)
-    return warnings
 
 
 def _is_of_a_folder(session: Session) -> bool:

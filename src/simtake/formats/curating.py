@@ -5,7 +5,8 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
-from simtake.core.errors import InputError, OutOfRangeError, warn
+from simtake.core.diagnostics import deferring
+from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
 from simtake.core.summary import Summary
 from simtake.formats import animations
@@ -48,7 +49,7 @@ def edit_episodes(
     if not changes and not reset:
         raise InputError("Say what to change: an outcome, a task, a start or end, dropped, or reset.")
     home = layout.destination(session_in(path))
-    with layout.changing(home) as change, closing(read_stored(session_in(path))) as session:
+    with deferring(), layout.changing(home) as change, closing(read_stored(session_in(path))) as session:
         before, total = load_edits(session), len(session.episodes)
         edits, chosen = dict(before), range(total) if episodes is None else episodes
         chosen = chosen(session) if callable(chosen) else chosen
@@ -63,10 +64,8 @@ def edit_episodes(
             change.remove(file)
         save_edits(marks := change.later(), session, edits)
         is_finished = session.path.suffix != SUFFIX  # Or else they are baked when it is.
-        wanted = is_finished and animations.is_wanted(session, recut)
-        warnings = animations.bake(marks.later(), session, recut, edits) if wanted else []
-    for message in dict.fromkeys(warnings):
-        warn(message)
+        if is_finished and animations.is_wanted(session, recut):
+            animations.bake(marks.later(), session, recut, edits)
 
 
 def _cut(edit: Edit) -> Edit:

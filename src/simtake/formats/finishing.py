@@ -10,7 +10,8 @@ from io import FileIO
 from itertools import accumulate, chain
 from pathlib import Path
 
-from simtake.core.errors import MissingFileError
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import MissingFileError, warn
 from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.core.summary import Summary
@@ -41,7 +42,7 @@ class Recovery:
     recovered: bool
     frames: Sequence[int]
     cut_short: Sequence[int]
-    warnings: Sequence[str]
+    warnings: Sequence[str] = ()
 
 
 def recover(path: PathLike) -> Recovery:
@@ -50,6 +51,12 @@ def recover(path: PathLike) -> Recovery:
     Raises:
         StateError: The recorder is still running.
     """
+    with collecting() as warnings:
+        result = _recover_folder(path)
+    return replace(result, warnings=warnings)
+
+
+def _recover_folder(path: PathLike) -> Recovery:
     settled = opening.settle_recording(given := Path(path).expanduser().absolute())
     folder = given if given.is_dir() else opening.session_in(path).parent
     if given.is_dir() and layout.successors(folder) and (result := _recover_successors(folder)):
@@ -61,14 +68,13 @@ def recover(path: PathLike) -> Recovery:
     if not idle:
         raise layout.being_recorded(folder)
     results = [_recover(journal) for journal in idle]
-    busy = [f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle]
+    warn_all(f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle)
     firsts = accumulate([0, *(len(result.frames) for result in results)])
     return Recovery(
         folder,
         True,
         [frames for result in results for frames in result.frames],
         [first + number for result, first in zip(results, firsts, strict=False) for number in result.cut_short],
-        [warning for result in results for warning in result.warnings] + busy,
     )
 
 
@@ -91,32 +97,34 @@ def _recover(journal: Path) -> Recovery:
     aside = free_name(file.with_stem(f"{file.stem}.replaced"))
     with layout.changing(file) as change:
         replace_session(change, built, file, aside)
-    return replace(result, warnings=[*result.warnings, _KEPT.format(aside)])
+    warn(_KEPT.format(aside))
+    return result
 
 
 def _recover_successors(home: Path) -> Recovery | None:
     """Finish the recordings that were to replace the one in `home`, and put the latest in its place. None is lost."""
     if any(is_locked(each / layout.JOURNAL) for each in (home, *layout.successors(home))):
         raise layout.being_recorded(home)
-    result, kept = None, []
+    result = None
     for new in layout.successors(home):
         if not layout.holds_recording(new):
             layout.abandon(new, existed=False)
             continue
-        result = recover(new)
+        result = _recover_folder(new)
         with layout.changing(home / layout.SESSION) as change:
             aside = free_name(home / "replaced") if layout.holds_recording(home) else None
             replace_folder(change, new, home, aside)
-        kept += [_KEPT.format(aside)] if aside else []
-    return result and replace(result, path=home, recovered=True, warnings=[*result.warnings, *kept])
+        if aside:
+            warn(_KEPT.format(aside))
+    return result and replace(result, path=home, recovered=True)
 
 
 def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
     from simtake.formats.stage_takes.finishing import finish_takes
 
-    takes, warnings = finish_takes(journal, unlock)
+    takes = finish_takes(journal, unlock)
     cut_short = [number for number, take in enumerate(takes) if not take.complete]
-    return Recovery(journal.parent, True, [take.frames for take in takes], cut_short, warnings)
+    return Recovery(journal.parent, True, [take.frames for take in takes], cut_short)
 
 
 def _already_finished(path: Path) -> Recovery:
@@ -125,74 +133,77 @@ def _already_finished(path: Path) -> Recovery:
         sessions = [each for each in layout.visible(path) if each.suffix.lower() in HDF5_SUFFIXES]
     if not sessions and any(path.glob(stage_takes.ANIMATIONS)):
         with opening.open(path, allow_outside=True) as takes:
-            return _recovery(path, False, takes.summaries(), takes.warnings)
+            warn_all(takes.warnings)
+            return _recovery(path, False, takes.summaries())
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {layout.JOURNAL} or {layout.SESSION}.")
     with ExitStack() as stack:
         recordings = [stack.enter_context(opening.open_session(read_session(each))) for each in sessions]
-        warnings = [warning for recording in recordings for warning in recording.warnings]
-        return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)), warnings)
+        warn_all(warning for recording in recordings for warning in recording.warnings)
+        return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)))
 
 
-def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> tuple[Path, list[str]]:
+def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> Path:
     """Finish a recording whose journal the caller has locked, and put it in the place of any that it is to replace.
 
     Args:
         whole: False if it was broken off. Then, or if it is empty, it replaces nothing.
 
     Returns:
-        Its session file, and warnings.
+        Its session file.
     """
     if (home := layout.destination(journal)) == journal:
         with recoverable(journal.parent):
-            built, result = _finish(journal, unlock)
-        return built, list(result.warnings)
+            return _finish(journal, unlock)[0]
     with recoverable(home.parent), layout.changing(home) as change:
         built, result = _finish(journal, unlock)
-        file, warnings = layout.destination(built), list(result.warnings)
+        file = layout.destination(built)
         is_folder = built.parent != file.parent
         old, new = (file.parent, built.parent) if is_folder else (file, built)
         if (whole and any(result.frames)) or (is_folder and not layout.holds_recording(old)):
             (replace_folder if is_folder else replace_session)(change, new, old)
-            return file, warnings
+            return file
         if not any(result.frames) and not any(built.parent.glob(f"{journal.name}*.damaged")):
             change.remove(new)
-            return file, [*warnings, f"{old} is as it was, since there is nothing to replace it with."]
-        return built, [*warnings, f"{old} is as it was, since the new recording was broken off. That is in {new}."]
+            warn(f"{old} is as it was, since there is nothing to replace it with.")
+            return file
+        warn(f"{old} is as it was, since the new recording was broken off. That is in {new}.")
+        return built
 
 
 def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
     """Build the session and the USD files, then remove the journal."""
     folder = journal.parent
     with layout.changing(journal) as change:
-        built, warnings, damaged = build(change, journal)
+        built, damaged = build(change, journal)
         with opening.open_session(session := read_session(built), check_assets=False) as recording:
             summaries = recording.summaries()
-            warnings += _observations(summaries) + _bake(change, session)
+            _warn_if_empty_or_still(summaries)
+            _bake(change, session)
         change.commit()
         retire(journal, unlock, damaged)
-    return built, _recovery(folder, True, summaries, warnings)
+    return built, _recovery(folder, True, summaries)
 
 
-def _bake(change: Replacement, session: Session) -> list[str]:
+def _bake(change: Replacement, session: Session) -> None:
     """The animations of the new episodes, and of earlier ones that have none, as when they were trimmed meanwhile."""
     earlier, total = session.header.facts.get("baked", 0), len(session.episodes)
     if not animations.is_wanted(session, range(earlier, total)):
-        return []
+        return
     lacking = [n for n in range(earlier) if not all(map(Path.exists, animations.files_showing(session, [n])))]
     for file in animations.files_showing(session, range(earlier, total)):
         change.remove(file)
-    return animations.bake(change.later(), session, [*lacking, *range(earlier, total)])
+    animations.bake(change.later(), session, [*lacking, *range(earlier, total)])
 
 
-def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary], warnings: Sequence[str]) -> Recovery:
+def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary]) -> Recovery:
     facts = [(each.frames, each.complete) for each in summaries]
     cut_short = [number for number, (_, complete) in enumerate(facts) if not complete]
-    return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short, list(dict.fromkeys(warnings)))
+    return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short)
 
 
-def _observations(summaries: Sequence[Summary]) -> list[str]:
+def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
     if not summaries:
-        return ["The recording is empty: no episode was kept."]
+        warn("The recording is empty: no episode was kept.")
     still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
-    return still_warnings(still, len(summaries))
+    warn_all(still_warnings(still, len(summaries)))

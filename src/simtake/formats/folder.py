@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from simtake.core.errors import OutputExistsError, StateError, listing
@@ -17,6 +16,7 @@ from simtake.core.files import (
     Replacement,
     atomic,
     delete,
+    numbered_names,
     remove_dead_drafts,
     replacing,
     settle,
@@ -221,8 +221,7 @@ def dated_folder(parent: Path, pattern: str = "{}") -> Path:
 
 
 def _stamps() -> Iterator[str]:
-    now = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
-    return (now if attempt == 1 else f"{now}_{attempt}" for attempt in count(1))
+    return numbered_names(datetime.now().strftime("%Y-%m-%d_%H-%M-%S"))
 
 
 def sha256(file: Path) -> str:

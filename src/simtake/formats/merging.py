@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from simtake.core.confinement import Allowed
-from simtake.core.errors import InputError, StateError
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, StateError, warn
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
 from simtake.formats import folder as layout
@@ -44,7 +45,7 @@ def merge(
     target = Path(out).expanduser().absolute()
     if isinstance(sources, str | Path) or not (paths := list(sources)):
         raise InputError("merge needs a list of the recordings to join.")
-    with ExitStack() as stack:
+    with collecting() as warnings, ExitStack() as stack:
         recordings = [
             stack.enter_context(opening.open_confined(path, stage=stage, allow_outside=allow_outside)) for path in paths
         ]
@@ -53,12 +54,14 @@ def merge(
         parts = [as_part(recording) for recording in recordings]
         for part in parts:
             matched(parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}")
-        warnings = [warning for recording in recordings for warning in recording.warnings]
+        warn_all(warning for recording in recordings for warning in recording.warnings)
         if len({_looks(part) for part in parts}) > 1:
-            warnings.append(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
+            warn(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
         if target.suffix.lower() in HDF5_SUFFIXES:
-            return warnings + write_session_file(parts, target, overwrite)
-        return warnings + _write_folder(parts, target, usd, overwrite)
+            write_session_file(parts, target, overwrite)
+        else:
+            _write_folder(parts, target, usd, overwrite)
+    return warnings
 
 
 def as_part(recording: Recording) -> Part:
@@ -69,7 +72,7 @@ def as_part(recording: Recording) -> Part:
     return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
 
 
-def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> list[str]:
+def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> None:
     """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
     stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
     with removed_on_failure(assets), layout.changing(file) as change:
@@ -77,23 +80,24 @@ def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> li
             refuse_existing(each)
         if journal_of(file).exists():
             raise StateError(f"{file} is unfinished. Let its recorder close, or run `simtake recover` on it, first.")
-        return write_bundle(change, parts, file, stage, assets)
+        write_bundle(change, parts, file, stage, assets)
 
 
-def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> list[str]:
+def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> None:
     several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
     parts = [parts[0].with_facts(bake=usd), *parts[1:]]
     with removed_on_failure(target), layout.changing(layout.claim(target, overwrite)[0] / layout.SESSION) as change:
         new = change.scratch(target)
         stage = new / (layout.ENVIRONMENT if several else layout.STAGE)
-        with layout.changing(new / layout.SESSION) as inner:
-            warnings = write_bundle(inner, parts, new / layout.SESSION, stage, new / layout.ASSETS)
+        with collecting() as warnings, layout.changing(new / layout.SESSION) as inner:
+            write_bundle(inner, parts, new / layout.SESSION, stage, new / layout.ASSETS)
             inner.commit()
             with closing(read_session(new / layout.SESSION)) as session:
-                warnings += bake(inner, session, range(len(session.episodes))) if usd else []
+                if usd:
+                    bake(inner, session, range(len(session.episodes)))
         layout.claim(target, overwrite)  # A recorder may have taken it meanwhile.
         replace_folder(change, new, target)
-    return [warning.replace(str(new), str(target)) for warning in warnings]
+    warn_all(warning.replace(str(new), str(target)) for warning in warnings)
 
 
 def _looks(part: Part) -> str | None:

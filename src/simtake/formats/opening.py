@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.confinement import Allowed, Confinement, withheld
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, listing
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
@@ -15,7 +16,7 @@ from simtake.formats import demonstrations
 from simtake.formats import folder as layout
 from simtake.formats.journal.scanner import is_blank
 from simtake.formats.session.building import SUFFIX, finished_session, journal_of, read_unfinished
-from simtake.formats.session.companions import own_stage, unread_models
+from simtake.formats.session.companions import own_stage, warn_of_unread_models
 from simtake.formats.session.edits import edited, edits_file, load_edits
 from simtake.formats.session.model import Session
 from simtake.formats.session.reader import read_session
@@ -123,8 +124,9 @@ def _open(
     confinement.check([file, journal_of(file), edits_file(file), *map(file.with_suffix, HDF5_SUFFIXES)])
     session = read_stored(file)
     try:
-        own, warnings = (scene, []) if scene else own_stage(session, confinement, shown=shown)
-        warnings += unread_models(session)
+        with collecting() as warnings:
+            own = scene or own_stage(session, confinement, shown=shown)
+            warn_of_unread_models(session)
     except BaseException:
         session.close()
         raise

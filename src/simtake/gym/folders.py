@@ -9,7 +9,6 @@ import numpy as np
 
 from simtake.capture.engine import Engine
 from simtake.capture.simulation import remembered_files, simulation_tracks, store_model
-from simtake.core.errors import warn
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.formats.journal.records import STEPS_VERSION
@@ -42,8 +41,6 @@ def describe(
         envs=None if count is None else list(range(count)),
         origins=None if count is None else grid(count, spacing),
     )
-    for message in scene.warnings:
-        warn(message)
 
 
 def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:

@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.core.lazy import LazyList
@@ -54,8 +55,9 @@ def layouts_recording(
     """
     if not layouts:
         raise InputError("There are no layouts to show.")
-    folder, notes = Path(folder).absolute(), list[str]()
-    posed = _markers(stage) if environment is None else _scene(layouts, environment, folder, notes)
+    folder = Path(folder).absolute()
+    with collecting() as warnings:
+        posed = _markers(stage) if environment is None else _scene(layouts, environment, folder)
 
     def take(place: int) -> Take:
         layout = layouts[place]
@@ -63,7 +65,7 @@ def layouts_recording(
         fields: dict[str, Any] = {"number": place, "success": layout.rejection is None, "metadata": _facts(layout)}
         return Take.from_arrays(paths, [0.0], positions[None], wxyzs[None], file, **fields)
 
-    return Recording(folder, FORMAT, LazyList(len(layouts), take), warnings=notes)
+    return Recording(folder, FORMAT, LazyList(len(layouts), take), warnings=warnings)
 
 
 _Posed = Callable[[Layout], tuple[Sequence[str], np.ndarray, np.ndarray, Path | None]]
@@ -78,15 +80,15 @@ def _markers(stage: Path | None) -> _Posed:
     return posed
 
 
-def _scene(layouts: Sequence[Layout], environment: Environment, folder: Path, notes: list[str]) -> _Posed:
-    """Writes the stage, and adds to `notes` what it does not show."""
+def _scene(layouts: Sequence[Layout], environment: Environment, folder: Path) -> _Posed:
+    """Writes the stage, and warns of what it does not show."""
     if faults := misfits(layouts, environment):
         raise InputError(f"The layouts cannot be shown in {environment.name!r}. {' '.join(faults)}")
     model, start, names = copy.copy(environment.model), environment.make_data(), body_names(environment)
     bind(layouts[0], model, names, with_joints=True)
     data, file = copy.copy(start), folder / "scene.usdc"
+    warn_all(changes(layouts, environment))
     scene = write_model_stage(model, data, file, folder)
-    notes += [*changes(layouts, environment), *scene.warnings]
 
     def posed(layout: Layout) -> tuple[Sequence[str], np.ndarray, np.ndarray, Path | None]:
         mujoco.mj_copyData(data, model, start)

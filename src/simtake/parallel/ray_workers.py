@@ -1,7 +1,6 @@
 """Ray's workers. A task is one item, and is run once more if its worker dies."""
 
 import uuid
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +9,8 @@ from importlib.metadata import version
 from itertools import islice
 from typing import Any
 
-from simtake.core.errors import SimtakeError, SimtakeWarning, StateError, warn
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import SimtakeError, StateError
 from simtake.parallel.pools import Item, Result, Workers
 from simtake.parallel.ray_start import import_ray, join, start_local
 
@@ -85,8 +85,7 @@ class RayWorkers(Workers):
         except errors.RayError as fault:
             cause = str(fault).strip().splitlines()[-1]
             raise StateError(f"A worker failed: {cause} Every node needs the same simtake, and its extras.") from fault
-        for message in told:
-            warn(message)
+        warn_all(told)
         if error is not None:
             raise error
         return result
@@ -99,13 +98,12 @@ def _versions() -> tuple[str, ...]:
 def _run(job: _Job, item: Any) -> tuple[Any, SimtakeError | None, list[str]]:
     """On a worker: the result or the error, and the warnings."""
     result = error = None
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SimtakeWarning)
+    with collecting() as warnings:
         try:
             result = _function_of(job)(item)
         except SimtakeError as fault:
             error = fault
-    return result, error, [str(each.message) for each in caught if issubclass(each.category, SimtakeWarning)]
+    return result, error, warnings
 
 
 def _function_of(job: _Job) -> Callable[[Any], Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import mujoco
 
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, SimtakeError, warn
 
 
@@ -26,7 +27,7 @@ def mujoco_warnings() -> Iterator[list[str]]:
 @contextmanager
 def reporting(source: object, *, quiet: bool = False) -> Iterator[None]:
     """Name `source` in whatever MuJoCo raises or warns about. `quiet` is for trial runs, whose warnings come again."""
-    with mujoco_warnings() as messages, warnings.catch_warnings(record=True) as caught:
+    with mujoco_warnings() as messages, collecting() as own, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             yield
@@ -35,7 +36,7 @@ def reporting(source: object, *, quiet: bool = False) -> Iterator[None]:
         except (ValueError, mujoco.FatalError) as error:
             raise InputError(f"MuJoCo cannot load {source}: {_one_line(str(error))}") from None
     if not quiet:
-        for message in dict.fromkeys(map(_one_line, [*messages, *(str(each.message) for each in caught)])):
+        for message in dict.fromkeys(map(_one_line, [*messages, *own, *(str(each.message) for each in caught)])):
             warn(f"MuJoCo warns about {source}: {message}")
 
 

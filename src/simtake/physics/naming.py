@@ -2,6 +2,8 @@
 
 import mujoco
 
+from simtake.core.files import numbered_names
+
 
 def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     """The name of each `body`, `geom`, `jnt`, `cam` and so on; empty where it has none."""
@@ -25,9 +27,6 @@ class UniqueNames:
 
     def claim(self, kind: str, wanted: str) -> str:
         """`wanted`, or that with the lowest number that is free."""
-        name, number = wanted, 1
-        while (kind, name) in self._taken:
-            number += 1
-            name = f"{wanted}_{number}"
+        name = next(each for each in numbered_names(wanted) if (kind, each) not in self._taken)
         self._taken.add((kind, name))
         return name

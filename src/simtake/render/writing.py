@@ -10,8 +10,9 @@ from PIL import Image
 from simtake.core import progress
 from simtake.core.arranging import Arrangement
 from simtake.core.checks import checked_rate
+from simtake.core.diagnostics import warn_all
 from simtake.core.editing import SAME_TIME
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, warn
 from simtake.core.extras import require
 from simtake.core.files import PathLike, atomic
 from simtake.render import gif
@@ -32,19 +33,19 @@ def write_pictures(
     fps: float,
     camera: str | None = None,
     size: Size | None = None,
-) -> list[str]:
+) -> None:
     """Write a video with a frame every 1/fps, up to the first at or after the end; or a still of the start.
 
-    `camera` is one of the stage's, or an image channel, which wins if both have the name. Returns warnings.
+    `camera` is one of the stage's, or an image channel, which wins if both have the name.
     """
     if format not in _LARGEST:
         raise InputError(f"Cannot write pictures as {format!r}: the formats are {', '.join(_LARGEST)}.")
-    fps, warnings = checked_rate(fps), []
+    fps = checked_rate(fps)
     if format == "mp4":
         require("av", "video", "Writing a video")
     if format == "gif" and fps > gif.MOST_FPS:
         if fps != arrangement.lanes[0].take.fps:
-            warnings.append(f"A GIF plays at most {gif.MOST_FPS:g} frames a second, so it has that many, not {fps:g}.")
+            warn(f"A GIF plays at most {gif.MOST_FPS:g} frames a second, so it has that many, not {fps:g}.")
         fps = gif.MOST_FPS
     times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
     with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(Path(file).expanduser()) as partial:
@@ -58,8 +59,8 @@ def write_pictures(
                 for picture in _pictures(source, times):
                     video.add(picture)
             if video.size != source.size:
-                warnings.append("H.264 needs even sides, so the video is {}x{}.".format(*video.size))
-        return source.warnings + warnings
+                warn("H.264 needs even sides, so the video is {}x{}.".format(*video.size))
+        warn_all(source.warnings)
 
 
 def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> Footage | Renderer:

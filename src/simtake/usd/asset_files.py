@@ -14,7 +14,7 @@ from typing import IO
 from pxr import Ar, Sdf, Usd
 
 from simtake.core import limits
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import atomic
 
 UDIM = "<UDIM>"
@@ -69,11 +69,12 @@ def is_missing(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> bool:
     return needs_anchor(found) or (Path(found).is_absolute() and not files_named(found))
 
 
-def missing_warnings(paths: Iterable[str]) -> list[str]:
+def warn_of_missing(paths: Iterable[str]) -> None:
     """One warning for all missing files, or none."""
     names = list(dict.fromkeys(paths))
     counted = "A texture or other asset is" if len(names) == 1 else f"{len(names)} textures or other assets are"
-    return [f"{counted} missing: {listing(names)}."] if names else []
+    if names:
+        warn(f"{counted} missing: {listing(names)}.")
 
 
 class Gatherer:

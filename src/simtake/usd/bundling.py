@@ -10,7 +10,7 @@ from pathlib import Path
 from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.checks import checked_rate
-from simtake.core.errors import InputError, WriteError, listing
+from simtake.core.errors import InputError, WriteError, listing, warn
 from simtake.core.files import PathLike
 from simtake.usd import asset_files
 from simtake.usd.specs import attribute_specs, prim_specs
@@ -53,21 +53,19 @@ def named_assets(layer: Sdf.Layer) -> set[str]:
     return {path for attribute in _asset_attributes(layer) for path in asset_files.paths_in(attribute) if path}
 
 
-def gather_assets(layer: Sdf.Layer, file: Path, assets: Path, among: Container[str] | None = None) -> list[str]:
+def gather_assets(layer: Sdf.Layer, file: Path, assets: Path, among: Container[str] | None = None) -> None:
     """Copy the files that a flattened layer's attributes name into `assets`, and name them relative to `file`.
 
     Args:
         among: Copy only these. A recorded value may name any file, where a stage's have been checked.
-
-    Returns:
-        Warnings about the files that are missing or left.
     """
     gatherer = asset_files.Gatherer(file.absolute().parent, assets.absolute())
     left = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
     for attribute in _asset_attributes(layer):
         _repath(attribute, lambda path, _: path if path in left else gatherer.gather(path))
-    warning = f"These files are named by recorded values and not by the stage, so they are not copied: {listing(left)}."
-    return asset_files.missing_warnings(gatherer.missing) + [warning] * bool(left)
+    asset_files.warn_of_missing(gatherer.missing)
+    if left:
+        warn(f"These files are named by recorded values and not by the stage, so they are not copied: {listing(left)}.")
 
 
 def package(layer_file: Path, usdz: Path) -> None:

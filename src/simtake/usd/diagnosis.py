@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.usd.stacking import is_take_layer
 
 _LAYER_ORDER = (
@@ -40,7 +40,7 @@ _MISSING = (
 )
 
 
-def hidden_motion(stage: Usd.Stage, playing: Collection[str], unlisted: Collection[str]) -> list[str]:
+def warn_of_hidden_motion(stage: Usd.Stage, playing: Collection[str], unlisted: Collection[str]) -> None:
     """A warning for each kind of fault, with the first attribute that has it, the layer to blame and the fix.
 
     A take that replaces the scene's own animation is no fault. Samples are read only where they do not play.
@@ -68,7 +68,7 @@ def hidden_motion(stage: Usd.Stage, playing: Collection[str], unlisted: Collecti
                         diagnosis.explain_value(attribute, spec)
     for name in unlisted:
         diagnosis.explain_order(stage.GetAttributeAtPath(name))
-    return diagnosis.warnings()
+    diagnosis.report()
 
 
 class _Diagnosis:
@@ -77,12 +77,10 @@ class _Diagnosis:
         self._found: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._takes: dict[Sdf.Layer, bool] = {}
 
-    def warnings(self) -> list[str]:
-        messages = []
+    def report(self) -> None:
         for faults in self._found.values():
             first, *others = faults
-            messages.append(faults[first] + (f" The same goes for {listing(others, 3)}." if others else ""))
-        return messages
+            warn(faults[first] + (f" The same goes for {listing(others, 3)}." if others else ""))
 
     def explain(self, spec: Sdf.AttributeSpec) -> None:
         """Find out what became of samples in one of the stage's own layers."""

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+from simtake.core.files import numbered_names
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -27,13 +29,10 @@ def unique_identifiers(names: Sequence[str], taken: Iterable[str] = ()) -> list[
         if is_identifier(name) and name not in used:
             chosen[index] = name
             used.add(name)
-    counts: dict[str, int] = {}
+    untried: dict[str, Iterator[str]] = {}
     for index, name in enumerate(names):
         if not chosen[index]:
-            candidate = stem = identifier(name)
-            while candidate in used:
-                counts[stem] = counts.get(stem, 1) + 1
-                candidate = f"{stem}_{counts[stem]}"
-            chosen[index] = candidate
-            used.add(candidate)
+            stem = identifier(name)
+            chosen[index] = next(each for each in untried.setdefault(stem, numbered_names(stem)) if each not in used)
+            used.add(chosen[index])
     return chosen

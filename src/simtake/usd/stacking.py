@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdUtils
 
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.core.take import Take
 from simtake.usd.specs import attribute_specs
 from simtake.usd.stages import fps_of, open_stage, rate_of, usd_errors
@@ -67,8 +67,8 @@ def stacked(motion: Usd.Stage, scene: Usd.Stage) -> Usd.Stage:
         return Usd.Stage.Open(root, scene.GetPathResolverContext())
 
 
-def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> list[str]:
-    """Put the layers that the takes came from above `stage`, through its session layer. Returns warnings.
+def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> None:
+    """Put the layers that the takes came from above `stage`, through its session layer.
 
     Takes that play in turn cannot all keep their samples there, so of several only the rest is laid over.
     """
@@ -81,7 +81,8 @@ def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> list[str]:
     for layer in layers:
         _append(stage.GetSessionLayer(), layer, rate_of(stage))
     message = f"The takes differ on values that stay constant, and one holds for all: {listing(disputed, 3)}."
-    return [f"{message} Export them one at a time."] if disputed else []
+    if disputed:
+        warn(f"{message} Export them one at a time.")
 
 
 def _disputed(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from simtake.core.arranging import Arrangement, alone, arranged
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, OutOfRangeError, StateError, UnknownNameError
 from simtake.core.take import Take
 from simtake.web.comparison import DiffRun, Verdict
@@ -172,7 +173,8 @@ class Answers:
         with self._lock:
             self.version()
             if take == ALL:
-                return [shared(each, self._lock) for each in self.library.together()[0]]
+                with collecting():  # The view of them has that warning.
+                    return [shared(each, self._lock) for each in self.library.together()]
             return shared(_chosen(self.library.takes, _whole({"take": take}, "take"), "episode"), self._lock)
 
     def mark(self, take: str, key: object, outcome: str | None, dropped: bool | None) -> dict[str, Any]:
@@ -250,10 +252,12 @@ class Answers:
         """Of an episode, or with None of all. `stamp` only keeps the cache from giving an outdated one."""
         if place is None and self._together:
             return View(self._together, self._lock)
-        shown, warnings = _arrangement(self.library, place)
+        with collecting() as warnings:
+            shown = _arrangement(self.library, place)
         if ghost is None or self.other is None:
             return View(shown, self._lock, warnings=warnings)
-        behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)[0]
+        with collecting():  # The page has no place for those of a ghost.
+            behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
         return View(shown, self._lock, View(behind, self._lock), warnings)
 
 
@@ -267,13 +271,13 @@ def _ghost(pairing: Verdict, place: int | None, others: int) -> int | str | None
     return partner if partner < others else None
 
 
-def _arrangement(library: Library, place: int | None, stage: Path | None = None) -> tuple[Arrangement, list[str]]:
-    """One episode, or with None all of them, on `stage` if they have none; and warnings."""
-    takes, warnings = library.together() if place is None else ([library.takes[place]], [])
+def _arrangement(library: Library, place: int | None, stage: Path | None = None) -> Arrangement:
+    """One episode, or with None all of them, on `stage` if they have none."""
+    takes = library.together() if place is None else [library.takes[place]]
     if not takes:
         raise InputError("Every episode is empty or dropped.")
     takes = [replace(take, stage=take.stage or stage) for take in takes]
-    return arranged(takes) if place is None else alone(takes[0]), warnings
+    return arranged(takes) if place is None else alone(takes[0])
 
 
 def as_json(value: Any) -> bytes:

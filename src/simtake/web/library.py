@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
-from simtake.core.errors import InputError, SimtakeError
+from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.files import PathLike
 from simtake.core.take import Recording, Take
 from simtake.formats import folder as layout
@@ -104,9 +104,9 @@ class Library:
         """Whether `together` may leave environments out."""
         return self.session is not None and len(self.takes) > _MOST_TOGETHER
 
-    def together(self) -> tuple[list[Take], list[str]]:
-        """The takes to show side by side, which are neither dropped nor empty, and a warning if that is not all."""
-        places, warnings = self.kept_places(), []
+    def together(self) -> list[Take]:
+        """The takes to show side by side, which are neither dropped nor empty. Warns if that is not all."""
+        places = self.kept_places()
         if self.is_crowded and isinstance(self.takes, Recording):
             envs = self.takes.envs()
             counts = Counter(envs[place] or 0 for place in places)
@@ -114,11 +114,11 @@ class Library:
             shown = {env for place, (env, total) in enumerate(totals) if total <= _MOST_TOGETHER or not place}
             places = [place for place in places if (envs[place] or 0) in shown]
             if len(shown) < len(counts):
-                warnings.append(
+                warn(
                     f"Only the first {len(shown):,} of {len(counts):,} environments are shown side by side. "
                     "For others, choose an episode, or use `simtake export --envs`."
                 )
-        return [take for take in map(self.takes.__getitem__, places) if len(take.times)], warnings
+        return [take for take in map(self.takes.__getitem__, places) if len(take.times)]
 
     def row(self, place: int) -> dict[str, Any]:
         """One line of the list. An episode that cannot be read has one too, and says why when it is chosen."""

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from simtake.core.arranging import arranged
+from simtake.core.diagnostics import warn_all
 from simtake.core.editing import resampled, window
+from simtake.core.errors import warn
 from simtake.core.files import atomic
 from simtake.core.lazy import LazyList
 from simtake.core.shelving import shelved
@@ -26,8 +28,8 @@ def write_html(
     start: float | None,
     end: float | None,
     fps: float | None,
-) -> list[str]:
-    """Write the player and its takes, and return warnings.
+) -> None:
+    """Write the player and its takes.
 
     `start` and `end` apply to each episode, or to the timeline that several environments share.
     """
@@ -48,18 +50,16 @@ def write_html(
     head = (
         f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{built("studio.css").decode()}</style>'
     )
-    warnings = list(warnings)
     with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(page_start(file.stem, head).encode(errors="replace"))
         for address, answer in answers.everything():
             packed = base64.b64encode(zlib.compress(answer, 6))
             page.write(b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed))
             if address.startswith("take?"):
-                warnings += answers.view(address.partition("=")[2]).facts()["warnings"]
+                warn_all(answers.view(address.partition("=")[2]).facts()["warnings"])
         page.write(b"<script>%s</script></body></html>" % script)
     if (size := file.stat().st_size) > _LARGE_FILE:
-        warnings.append(f"{file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
-    return list(dict.fromkeys(warnings))
+        warn(f"{file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
 
 
 def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:

@@ -1,6 +1,5 @@
 """Exports that the page asks for: kept under the output folder, or held until they are downloaded."""
 
-import itertools
 import re
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from threading import Lock
 from typing import Any
 
 from simtake.core.errors import InputError, MissingFileError, listing
+from simtake.core.files import numbered_names
 from simtake.core.take import Take
 
 Exporter = Callable[..., list[str]]
@@ -62,5 +62,5 @@ class Saver:
     def _unused(self, stem: str, format: str) -> Path:
         if (folder := self.folder) is None:
             raise InputError("The studio has no output folder. Start it with --out, or download the file.")
-        stems = (f"{stem}_{number}" if number > 1 else stem for number in itertools.count(1))
+        stems = numbered_names(stem)
         return folder / f"{next(each for each in stems if not any(folder.glob(f'{each}.*')))}.{format}"

@@ -6,7 +6,6 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
-from itertools import chain, count
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,7 +18,7 @@ from simtake.capture.recordable import Recordable, SimTimeRecordable
 from simtake.capture.recorder import checked_time
 from simtake.capture.timeline import Timeline
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
-from simtake.core.files import PathLike
+from simtake.core.files import PathLike, numbered_names
 from simtake.core.take import DEFAULT_FPS
 from simtake.formats import folder as layout
 from simtake.formats.journal.writer import JournalWriter
@@ -289,10 +288,9 @@ class EpisodeRecorder:
         if output_path is not None:
             file = Path(output_path).expanduser().absolute()
             return file, self._start_journal(file, overwrite=overwrite, append=self._append)
-        stem = f"{self._prefix}_{datetime.now(UTC):%Y%m%dT%H%M%S}Z"
-        suffixes = chain([""], (f"_{attempt}" for attempt in count(2)))
+        stems = numbered_names(f"{self._prefix}_{datetime.now(UTC):%Y%m%dT%H%M%S}Z")
         while True:
-            file = folder / f"{stem}{next(suffixes)}.hdf5"
+            file = folder / f"{next(stems)}.hdf5"
             with suppress(OutputExistsError, StateError):
                 return file, self._start_journal(file)
 

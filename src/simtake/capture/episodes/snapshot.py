@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdUtils
 
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import deferring
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike, replacing, writing
 from simtake.formats.session.model import timestamp
 from simtake.usd.bundling import flattened, gather_assets
@@ -36,9 +37,8 @@ def export_stage_snapshot(
     file = Path(output_dir).expanduser().absolute() / f"{basename}.usd"
     if flatten:
         layer = flattened(stage)
-        with writing(file):
-            for message in gather_assets(layer, file, file.with_name(f"{basename}_assets")):
-                warn(message)
+        with deferring(), writing(file):
+            gather_assets(layer, file, file.with_name(f"{basename}_assets"))
     else:
         root, layer = stage.GetRootLayer(), Sdf.Layer.CreateAnonymous()
         layer.TransferContent(root)

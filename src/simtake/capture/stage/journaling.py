@@ -11,7 +11,8 @@ from simtake.capture.engine import Engine
 from simtake.capture.recordable import SimTimeRecordable
 from simtake.capture.stage.options import Options
 from simtake.capture.stage.watching import Changes
-from simtake.core.errors import InputError, OutputExistsError, WriteError, warn
+from simtake.core.diagnostics import deferring, warn_all
+from simtake.core.errors import InputError, OutputExistsError, WriteError
 from simtake.core.files import writing
 from simtake.core.locks import is_locked
 from simtake.formats import folder as layout
@@ -51,9 +52,7 @@ class TakeJournal:
         self._engine = Engine(folder, JournalWriter(names.journal))
         scene = naming.pending_scene(names.journal)
         try:
-            graphs, warnings = write_scene(stage, scene, folder / layout.ASSETS)
-            for message in warnings:
-                warn(message)
+            graphs = write_scene(stage, scene, folder / layout.ASSETS)
             takes = [
                 {"target": target, "scope": list(scope.roots.items()), "file": file.name, "animation": animation.name}
                 for (target, scope), (file, animation) in zip(scopes.items(), names.takes, strict=True)
@@ -82,14 +81,14 @@ class TakeJournal:
         self._unwritten.append((time, changes.declarations, samples))
         self._flush()
 
-    def finish(self, *, discard: bool = False) -> tuple[list[StageTake], list[str]]:
-        """Write the takes' files. Returns them, and warnings."""
+    def finish(self, *, discard: bool = False) -> list[StageTake]:
+        """Write the takes' files."""
         journal = self._engine.journal
         try:
             self._flush()
             with self._engine:
                 self._engine.end(discard=discard)
-            takes, warnings = finish_takes(journal.path, journal.close)
+            takes = finish_takes(journal.path, journal.close)
         except WriteError as error:
             raise WriteError(f"{error} Afterwards, run `simtake recover` on {self._engine.folder}.") from error
         except KeyboardInterrupt as stop:
@@ -97,7 +96,9 @@ class TakeJournal:
             raise
         finally:
             journal.close()
-        return takes, warnings + self._warnings + asset_files.missing_warnings(self._gatherer.missing)
+        warn_all(self._warnings)
+        asset_files.warn_of_missing(self._gatherer.missing)
+        return takes
 
     def _flush(self) -> None:
         engine, latest = self._engine, self.time
@@ -155,5 +156,5 @@ def _claim(names: naming.Names, sources: list[str]) -> None:
     if is_locked(names.journal):
         raise layout.being_recorded(names.journal.with_suffix(""))
     if names.journal.exists():  # A take of this name was killed.
-        for message in finish_takes(names.journal, lambda: None)[1]:
-            warn(message)
+        with deferring():
+            finish_takes(names.journal, lambda: None)

@@ -16,8 +16,9 @@ from simtake.capture.stage.options import Options, checked_fps, checked_range, c
 from simtake.capture.stage.pacing import LivePace, stage_code
 from simtake.capture.stage.watching import Watcher
 from simtake.capture.timeline import Timeline
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.editing import SAME_TIME
-from simtake.core.errors import InputError, StateError, warn
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.formats import folder as layout
 from simtake.formats.stage_takes import naming
@@ -124,8 +125,7 @@ class StageRecorder:
             raise StateError(f"{name_of(self.stage)} is not being recorded, so there is no take to stop.")
         run, self._run = self._run, None
         self.takes = run.takes
-        for message in dict.fromkeys(run.stop()):
-            warn(message)
+        warn_all(dict.fromkeys(run.stop()))
         return self.takes
 
     def __enter__(self) -> Self:
@@ -183,7 +183,8 @@ class _Run:
 
     def _finish(self) -> list[StageTake]:
         self._watcher.close()
-        takes, warnings = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
+        with collecting() as warnings:  # They wait for `stop`, as this may run inside a callback.
+            takes = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
         self.takes += takes
         self._warnings += warnings if takes else []
         layering.refresh(takes)

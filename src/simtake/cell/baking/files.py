@@ -8,6 +8,7 @@ from simtake.cell.baking.takes import take_on_stage
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
 from simtake.core.arranging import alone
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, refuse_existing
 from simtake.core.take import DEFAULT_FPS
@@ -50,4 +51,7 @@ def export_motion(
     if not overwrite:
         refuse_existing(file)
     take, stage = take_on_stage(scene, motion, fps)
-    return [*take.warnings, *Baker(stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)]
+    with collecting() as warnings:
+        warn_all(take.warnings)
+        Baker(stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)
+    return warnings

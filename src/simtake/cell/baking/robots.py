@@ -13,6 +13,7 @@ from simtake.cell.baking.paths import WORLD, siblings
 from simtake.cell.baking.scratch import Scratch
 from simtake.cell.parts import UsdSource
 from simtake.cell.robot import Robot
+from simtake.core.diagnostics import collecting
 from simtake.core.pose import Pose
 from simtake.core.take import JointPrim
 from simtake.physics.to_usd import specs, write_model_stage
@@ -108,7 +109,8 @@ def _write_model(robot: Robot) -> RobotPrims:
     """The stage that a recording of the model would have, with prims named after links and no lights or view."""
     folder, data = Scratch(), mujoco.MjData(robot.model)
     file = folder.path / _MODEL_FILE
-    written = write_model_stage(robot.model, data, file, folder.path)
+    with collecting() as warnings:  # Kept with the prims, which every later take reuses.
+        written = write_model_stage(robot.model, data, file, folder.path)
     layer = Sdf.Layer.FindOrOpen(str(file))
     bodies = written.paths[: len(robot.link_names)]
     world = layer.GetPrimAtPath(WORLD)
@@ -128,7 +130,7 @@ def _write_model(robot: Robot) -> RobotPrims:
             targets.explicitItems = [links[str(each)].path for each in targets.explicitItems]
     layer.Save()
     joints = {name: joints[name]._replace(path=str(prim.path)) for name, prim in joint_prims.items()}
-    return RobotPrims(WORLD, [str(prim.path) for prim in links.values()], joints, None, folder, tuple(written.warnings))
+    return RobotPrims(WORLD, [str(prim.path) for prim in links.values()], joints, None, folder, tuple(warnings))
 
 
 def _renamed(prim: Sdf.PrimSpec, name: str) -> Sdf.PrimSpec:

@@ -11,7 +11,7 @@ from simtake.cell.parts import RobotInstance
 from simtake.cell.playback.locating import Located
 from simtake.cell.playback.recorded import Recorded
 from simtake.cell.playback.recovering import recovered_joints
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.core.poses import Poses
 
 AGREEMENT = 1e-3
@@ -27,7 +27,6 @@ class Followed:
     q: np.ndarray
     base: Poses
     links: Poses | None
-    warnings: list[str]
 
 
 def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_transforms: bool) -> Followed:
@@ -48,7 +47,8 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
     else:
         base = rigid.spread(rigid.still(instance.base), frames)
     if not has_links:
-        return Followed("joint_state", q, base, None, _without_links(instance, states, force_transforms))
+        _warn_of_no_links(instance, states, force_transforms)
+        return Followed("joint_state", q, base, None)
 
     measured = recovered_joints(robot, links, base, q[0])
     # Many assets state where their joints start. If the links then move, that was no recording of the joint.
@@ -59,15 +59,15 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
         if name not in changing and not (name in states and fits)
     ]
     if not lacking and not force_transforms:
-        return Followed("joint_state", q, base, None, _disagreement(instance, q, base, links, recorded, "joint states"))
-    warnings = []
+        _warn_if_apart(instance, q, base, links, recorded, "joint states")
+        return Followed("joint_state", q, base, None)
     if changing and not force_transforms:
-        warnings.append(
+        warn(
             f"The recording has states for only some joints of {instance.name!r}, not for {listing(lacking)}, "
             "so its link poses are played."
         )
-    warnings += _disagreement(instance, measured, base, links, recorded, "joints")
-    return Followed("transforms", measured, base, links, warnings)
+    _warn_if_apart(instance, measured, base, links, recorded, "joints")
+    return Followed("transforms", measured, base, links)
 
 
 def _states(instance: RobotInstance, located: Located, recorded: Recorded) -> dict[str, np.ndarray]:
@@ -80,14 +80,13 @@ def _states(instance: RobotInstance, located: Located, recorded: Recorded) -> di
     return states
 
 
-def _without_links(instance: RobotInstance, states: Container[str], force_transforms: bool) -> list[str]:
-    """Warnings for a recording that has only joints."""
-    warnings, start = [], f"The recording has no link poses for {instance.name!r}"
+def _warn_of_no_links(instance: RobotInstance, states: Container[str], force_transforms: bool) -> None:
+    """For a recording that has only joints."""
+    start = f"The recording has no link poses for {instance.name!r}"
     if still := [name for name in instance.robot.joint_names if name not in states]:
-        warnings.append(f"{start}, and no state for {listing(still)}: those stay.")
+        warn(f"{start}, and no state for {listing(still)}: those stay.")
     if force_transforms:
-        warnings.append(f"{start}, so its joint states are played.")
-    return warnings
+        warn(f"{start}, so its joint states are played.")
 
 
 def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:
@@ -95,17 +94,17 @@ def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:
     return rigid.compose(rigid.column(links, 0), rigid.inverse(rigid.column(instance.robot.link_poses(q), 0)))
 
 
-def _disagreement(
+def _warn_if_apart(
     instance: RobotInstance, q: np.ndarray, base: Poses, links: Poses, recorded: Recorded, what: str
-) -> list[str]:
-    """A warning if the joint values do not put the links where they were recorded."""
+) -> None:
+    """Warn if the joint values do not put the links where they were recorded."""
     frames = np.unique(np.linspace(0, len(q) - 1, _CHECKED_FRAMES).round().astype(int))
     reached = rigid.compose((base[0][frames, None], base[1][frames, None]), instance.robot.link_poses(q[frames]))
     gaps = np.linalg.norm(reached[0] - links[0][frames], axis=-1)
     if gaps.max() <= AGREEMENT:
-        return []
+        return
     frame, link = np.unravel_index(gaps.argmax(), gaps.shape)
-    return [
+    warn(
         f"The {what} of {instance.name!r} put {instance.robot.link_names[link]} {1000 * gaps.max():.1f} mm from its "
         f"recorded pose at {recorded.take.times[frames[frame]]:.2f} s. The recording may be of another robot."
-    ]
+    )

@@ -18,6 +18,7 @@ from simtake.cell.playback.locating import Located, locate_obstacles, locate_rob
 from simtake.cell.playback.recorded import Recorded
 from simtake.cell.state import State
 from simtake.core import poses
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, MissingFileError, OutOfRangeError, SimtakeError, listing
 from simtake.core.files import PathLike
 from simtake.core.take import STILL, Take
@@ -73,7 +74,10 @@ def play(
 def _played(scene: State, recorded: Recorded, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
     source = recorded.take
     located = locate_robots(scene, recorded, roots)
-    robots = {name: follow(scene.instance(name), each, recorded, force_transforms) for name, each in located.items()}
+    with collecting() as of_robots:
+        robots = {
+            name: follow(scene.instance(name), each, recorded, force_transforms) for name, each in located.items()
+        }
     motion = CellMotion(
         source.times,
         joints={name: each.q for name, each in robots.items()},
@@ -87,7 +91,7 @@ def _played(scene: State, recorded: Recorded, force_transforms: bool, roots: Map
         if _moves(track) or len(shown) > 1 or (scene.obstacles[name].visible and not shown.values[0]):
             motion.objects[name], motion.visibility[name] = rigid.spread(track, len(source.times)), shown
 
-    warnings = [*source.warnings, *(warning for each in robots.values() for warning in each.warnings)]
+    warnings = [*source.warnings, *of_robots]
     absent = [name for name, each in scene.obstacles.items() if each.visible and name not in obstacles]
     warnings += [f"The recording has no prim for the obstacle {name!r}, so it stays static." for name in absent]
     if unplayed := _unplayed(recorded, list(located.values()), list(obstacles.values())):

@@ -10,7 +10,7 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.editing import SAME_TIME
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import atomic
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
@@ -23,8 +23,8 @@ _CELL_BYTES = 8
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(takes: Sequence[Take], file: Path, *, channels: Sequence[str] | None = None) -> list[str]:
-    """Write episodes one below another. `channels` are names and patterns. Returns warnings."""
+def write_csv(takes: Sequence[Take], file: Path, *, channels: Sequence[str] | None = None) -> None:
+    """Write episodes one below another. `channels` are names and patterns."""
     episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
     if not episodes:
         raise InputError("There is nothing to export: no take has a frame.")
@@ -43,15 +43,17 @@ def write_csv(takes: Sequence[Take], file: Path, *, channels: Sequence[str] | No
             facts = [number, *(None if (fact := getattr(take, label)) is None else int(fact) for label in labels)]
             writer.writerows([*facts, *row] for row in _rows(quantities, texts))
             advance(1)
-    empty = [f"Episodes without a frame have no rows: there are {len(takes) - len(filled)}."]
-    return columns.warnings + texts.warnings + empty * (len(takes) > len(filled))
+    if texts.guarded:
+        warn(f"Text that a spreadsheet would run as a formula has a ' in front of it, in {listing(texts.guarded)}.")
+    if len(takes) > len(filled):
+        warn(f"Episodes without a frame have no rows: there are {len(takes) - len(filled)}.")
 
 
 class _Texts:
     """Makes cells of whatever is not numbers, and remembers where a spreadsheet had to be kept from running one."""
 
     def __init__(self) -> None:
-        self._guarded: dict[str, None] = {}
+        self.guarded: dict[str, None] = {}
 
     def cell(self, value: Any, place: str) -> Any:
         if isinstance(value, np.generic):
@@ -62,13 +64,8 @@ class _Texts:
             return json.dumps(value, ensure_ascii=False, default=lambda each: np.asarray(each).tolist())
         if not value.lstrip().startswith(_FORMULA_STARTS) and not value.startswith(("\t", "\r")):
             return value
-        self._guarded[place] = None
+        self.guarded[place] = None
         return f"'{value}"
-
-    @property
-    def warnings(self) -> list[str]:
-        message = "Text that a spreadsheet would run as a formula has a ' in front of it, in"
-        return [f"{message} {listing(self._guarded)}."] if self._guarded else []
 
 
 def _rows(quantities: Sequence[Quantity], texts: _Texts) -> Iterator[list[Any]]:

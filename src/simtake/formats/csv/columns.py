@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from simtake.core.errors import InputError, listing
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.take import Take
 from simtake.formats.quantities import Quantity, chosen, motion_of, signals_of
 
@@ -19,7 +20,6 @@ class Columns:
 
     Attributes:
         header: The `leading` titles, then one for each column of each quantity.
-        warnings: What is left out.
     """
 
     def __init__(
@@ -32,11 +32,12 @@ class Columns:
             for key, each in found.items():
                 if key not in examples or (not len(examples[key].series) and len(each.series)):
                     examples[key], owners[key] = each, number
-        self.warnings: list[str] = []
         known = list(examples.values())
-        self._kept = self._usual(known) if patterns is None else self._asked(known, patterns)
+        with collecting() as left_out:
+            self._kept = self._usual(known) if patterns is None else self._asked(known, patterns)
         if not self._kept:
-            raise InputError(" ".join(["There is no joint, body or channel to put in a table.", *self.warnings]))
+            raise InputError(" ".join(["There is no joint, body or channel to put in a table.", *left_out]))
+        warn_all(left_out)
         for number, found in zip(numbers, self._found(), strict=True):
             for example in self._kept:
                 _check(example, owners[example.key], found.get(example.key), number)
@@ -54,10 +55,10 @@ class Columns:
         fitting = self._without_pictures(known)
         rest = {each.key: each.name for each in fitting if each.kind == "controls" or width_of(each) > WIDEST_USUAL}
         if rest:
-            self.warnings.append(f"These are written only if channels= (--channels) asks: {listing(rest.values())}.")
+            warn(f"These are written only if channels= (--channels) asks: {listing(rest.values())}.")
         others = ["events"] * any(take.events for take in self._takes)
         if others := others + ["USD properties"] * any(take.properties for take in self._takes):
-            self.warnings.append(f"The table has no place for {' and '.join(others)}; the source keeps them.")
+            warn(f"The table has no place for {' and '.join(others)}; the source keeps them.")
         return [each for each in fitting if each.key not in rest]
 
     def _asked(self, known: list[Quantity], patterns: Sequence[str]) -> list[Quantity]:
@@ -68,7 +69,7 @@ class Columns:
 
     def _without_pictures(self, quantities: list[Quantity]) -> list[Quantity]:
         if pictures := {each.key: each.name for each in quantities if each.is_picture}:
-            self.warnings.append(f"The table has no place for the pictures of {listing(pictures.values())}.")
+            warn(f"The table has no place for the pictures of {listing(pictures.values())}.")
         return [each for each in quantities if each.key not in pictures]
 
 

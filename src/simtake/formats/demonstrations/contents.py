@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 
 from simtake.core.channels import ENDS, REWARDS
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -37,7 +37,7 @@ def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | 
     if format == "robomimic" and not (is_kept and is_at_home):
         complete(demo)
     if left_out := ["events"] * bool(take.events) + ["USD properties"] * bool(take.properties):
-        demo.warnings.append(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
+        warn(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
     return demo
 
 
@@ -66,7 +66,7 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
     from simtake.formats.demonstrations.to_scene_states import add_scene_states
 
     steps, demo = steps_of(take, action), Demo(None)
-    others = _numeric({name: each for name, each in take.channels.items() if name not in steps.sources}, demo)
+    others = _numeric({name: each for name, each in take.channels.items() if name not in steps.sources})
     outcomes = {name: each for name, each in others.items() if name in REWARDS + ENDS}
     following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
     tree = {name: each for name, each in others.items() if name.startswith("states/")}
@@ -81,7 +81,7 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
         if format == "robomimic" and place.partition("/")[0] == "obs":
             demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
             if ORIGIN in take.provenance and not following and series.times[-1] < steps.end - SLACK:
-                demo.warnings.append(UNOBSERVED_END)
+                warn(UNOBSERVED_END)
     demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
     if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
         moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
@@ -95,7 +95,7 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
     return demo
 
 
-def _numeric(channels: dict[str, Series], demo: Demo) -> dict[str, Series]:
+def _numeric(channels: dict[str, Series]) -> dict[str, Series]:
     kept = {}
     for name, series in channels.items():
         values = series.values
@@ -104,7 +104,7 @@ def _numeric(channels: dict[str, Series], demo: Demo) -> dict[str, Series]:
         if len(series) and isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf":
             kept[name] = replace(series, values=values)
     if odd := [name for name in channels if name not in kept]:
-        demo.warnings.append(f"These channels are not numbers of one shape, and are left out: {listing(odd)}.")
+        warn(f"These channels are not numbers of one shape, and are left out: {listing(odd)}.")
     return kept
 
 
@@ -122,14 +122,12 @@ def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
     elif not fps and are_controls(take, steps.sources) and own > take.fps * 1.001:
         steps, demo.rate = steps.only(np.flatnonzero(are_on_frames(take, steps.times))), take.fps
     if len(steps) < count:
-        demo.warnings.append(
-            f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion."
-        )
+        warn(f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion.")
     if steps.unobserved:
-        demo.warnings.append(f"{steps.unobserved} first actions are left out, as they have no observation before them.")
+        warn(f"{steps.unobserved} first actions are left out, as they have no observation before them.")
     if len(steps) > 1 and (steps.end - steps.times[-1]) * demo.rate < 0.75:
         steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
-        demo.warnings.append("The last action is left out, as there is no state from a whole step after it.")
+        warn("The last action is left out, as there is no state from a whole step after it.")
     return steps
 
 

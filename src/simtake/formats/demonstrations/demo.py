@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from simtake.core.errors import warn
 from simtake.core.lazy import Array, head, rows_of
 from simtake.core.take import Take
 from simtake.formats.demonstrations.files import initial_name
@@ -19,7 +20,6 @@ class Demo:
     tables: dict[str, Array] = field(default_factory=dict)
     labels: dict[str, dict[str, Any]] = field(default_factory=dict)
     model_file: str | None = None
-    warnings: list[str] = field(default_factory=list)
 
     def add_states(self, name: str, rows: Array) -> None:
         """Isaac Lab keeps the first of N + 1 states apart."""
@@ -28,7 +28,7 @@ class Demo:
     def note_gaps(self, take: Take, times: np.ndarray, remedy: str) -> None:
         """Warn if any of the states' times is no frame's. `remedy` says what those states are."""
         if not are_on_frames(take, times).all():
-            self.warnings.append(
+            warn(
                 f"Some steps begin between two frames, so their states are {remedy}. Record with fps={self.rate:g} "
                 "for exact ones."
             )

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from simtake.core import poses
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.core.take import JointPrim, Take
 from simtake.formats import folder as layout
@@ -60,9 +61,10 @@ def load_figure(path: Path, scratch: Path) -> Figure:
 def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
     folder = scratch / str(len(list(scratch.iterdir())))
     folder.mkdir()
-    scene = write_model_stage(model, mujoco.MjData(model), folder / layout.STAGE, folder / layout.ASSETS)
+    with collecting() as warnings:  # Every take that shows the figure has them.
+        scene = write_model_stage(model, mujoco.MjData(model), folder / layout.STAGE, folder / layout.ASSETS)
     paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
-    return Figure(model, paths, folder / layout.STAGE, scene.joints, scene.warnings)
+    return Figure(model, paths, folder / layout.STAGE, scene.joints, warnings)
 
 
 def unstaged(model: mujoco.MjModel) -> Figure:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simtake.core import checks, poses
-from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.core.lazy import Array, lazy_poses
 from simtake.core.series import Series
 from simtake.formats.demonstrations.files import DemoFile, Options
@@ -55,9 +56,9 @@ class SceneStates:
         """None if the demo has no root pose."""
         if not (entities := self._entities(demo, channels, labels)):
             return None
-        chosen, warnings = self._chosen(entities), list[str]()
-        bound = self._bind(entities, chosen, warnings) if self._options.model else {}
-        figure = self._figure if bound else None
+        chosen, figure = self._chosen(entities), self._figure if self._options.model else None
+        with collecting() as warnings:
+            bound = self._bind(entities, chosen) if figure else {}
         paths: list[str] = []
         joints: dict[str, Array] = {}
         for entity in entities:
@@ -133,14 +134,14 @@ class SceneStates:
     def _unbound_names(self, entity: _Entity, is_chosen: bool) -> list[str]:
         return self._stated_names(entity, is_chosen) or [f"{entity.key}/joint_{i}" for i in range(entity.count)]
 
-    def _bind(self, entities: list[_Entity], chosen: _Entity | None, warnings: list[str]) -> _Bound:
+    def _bind(self, entities: list[_Entity], chosen: _Entity | None) -> _Bound:
         """By name; then the chosen key by its joints; then the others by their number of joints, if that is plain."""
         free, bound = list(self._figure.trees), _Bound()
 
         def take(entity: _Entity, fitting: list["Tree"]) -> None:
             if entity.key not in bound and len(fitting) == 1:
                 free.remove(fitting[0])
-                bound[entity.key] = fitting[0], self._order(entity, fitting[0], entity is chosen, warnings)
+                bound[entity.key] = fitting[0], self._order(entity, fitting[0], entity is chosen)
 
         for entity in entities:
             if not self._options.robot or entity is chosen or not entity.count:
@@ -165,7 +166,7 @@ class SceneStates:
             )
         return bound
 
-    def _order(self, entity: _Entity, tree: "Tree", is_chosen: bool, warnings: list[str]) -> list[str]:
+    def _order(self, entity: _Entity, tree: "Tree", is_chosen: bool) -> list[str]:
         known, model = list(tree.joints), self._options.model
         if (names := self._stated_names(entity, is_chosen)) is not None:
             if unknown := [name for name in names if name not in known]:
@@ -178,7 +179,7 @@ class SceneStates:
                 "joints in order with joints= (--joints)."
             )
         if len(known) > 1:
-            warnings.append(
+            warn(
                 f"The file has no joint names, so those of {entity.key!r} are assumed to be in Isaac Lab's "
                 f"breadth-first order: {listing(known, 40)}. If they are not, give joints= (--joints)."
             )

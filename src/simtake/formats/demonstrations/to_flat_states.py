@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, SimtakeError, listing
+from simtake.core.errors import InputError, SimtakeError, listing, warn
 from simtake.core.lazy import rows_of
 from simtake.core.take import Take
 from simtake.formats.demonstrations import model_files
@@ -36,25 +36,23 @@ def add_flat_states(demo: Demo, take: Take, steps: Steps) -> None:
     else:
         demo.tables["states"] = np.empty((len(steps), 0))
         if take.paths:
-            demo.warnings.append("robomimic's states are MuJoCo's, which this recording lacks, so they are empty.")
+            warn("robomimic's states are MuJoCo's, which this recording lacks, so they are empty.")
 
 
 def _add_model_file(demo: Demo, take: Take, model: mujoco.MjModel) -> None:
     if not (source := take.provenance.get("source")):
-        demo.warnings.append("There is no model_file, as the recording has no source: pass source= to record.")
+        warn("There is no model_file, as the recording has no source: pass source= to record.")
         return
     try:
         text, folder = _model_text(Path(source), Path(source).stat().st_mtime_ns, model.nq)
     except SimtakeError as error:
-        demo.warnings.append(f"There is no model_file, so open the demonstrations with model= (--model). {error}")
+        warn(f"There is no model_file, so open the demonstrations with model= (--model). {error}")
         return
     demo.model_file = text
     if folder:
-        demo.warnings.append(
-            f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets)."
-        )
+        warn(f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets).")
     if lost := ["edits to the model"] * ("model_edits" in take.simulation) + ["mocap poses"] * bool(model.nmocap):
-        demo.warnings.append(f"Flat states and model_file do not hold {listing(lost)}.")
+        warn(f"Flat states and model_file do not hold {listing(lost)}.")
 
 
 @lru_cache(maxsize=2)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simtake.core.channels import OBSERVATIONS
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, warn
 from simtake.core.lazy import Array, LazyArray, rows_of
 from simtake.formats.demonstrations.demo import Demo
 
@@ -26,7 +26,7 @@ def complete(demo: Demo) -> None:
             demo.tables[name] = _as_column(table)
     if "rewards" not in demo.tables:
         demo.tables["rewards"] = np.zeros(count)
-        demo.warnings.append("There are no rewards, so robomimic's are all 0.")
+        warn("There are no rewards, so robomimic's are all 0.")
     demo.tables.setdefault("dones", (np.arange(count) == count - 1).astype(np.int64))
 
 
@@ -48,7 +48,7 @@ def _add_next_observations(demo: Demo, count: int) -> None:
         table = demo.tables[name]
         demo.tables[f"next_{name}"] = rows_of(table, np.arange(1, len(table) + 1)[:count].clip(max=len(table) - 1))
     if any(len(demo.tables[name]) <= count for name in lacking):
-        demo.warnings.append(UNOBSERVED_END)
+        warn(UNOBSERVED_END)
 
 
 def _as_column(table: Array) -> LazyArray:

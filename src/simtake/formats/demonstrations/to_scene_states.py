@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, warn
 from simtake.core.poses import IDENTITY_WXYZ, Poses, rotate
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -34,7 +34,7 @@ class _Entity(NamedTuple):
 def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
     """The state after the reset and after each step, in float32 as Isaac Lab has them, except for far poses."""
     model = model_of(take)
-    if not (entities := _entities(demo, take, model)):
+    if not (entities := _entities(take, model)):
         return
     times = on_frames(take, np.append(steps.times[0], steps.ends))
     demo.note_gaps(take, times, "interpolated")
@@ -44,9 +44,9 @@ def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
         arms, doubt = rotate(wxyzs, _centres(take, model, entities, times)), None
     except InputError as error:
         arms, doubt = np.zeros_like(positions), error
-    twists, speeds = _velocities(demo, take, times, (positions, wxyzs), arms, values)
+    twists, speeds = _velocities(take, times, (positions, wxyzs), arms, values)
     if doubt and any(twists[:, each.root, 3:].any() for each in entities if isinstance(each.root, int)):
-        demo.warnings.append(f"root_velocity is that of each root's origin, and not of its centre of mass. {doubt}")
+        warn(f"root_velocity is that of each root's origin, and not of its centre of mass. {doubt}")
     for name, root, joints, _ in entities:
         group = f"states/{'articulation' if joints else 'rigid_object'}/{name}"
         if isinstance(root, int):
@@ -62,16 +62,16 @@ def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
             demo.add_states(f"{group}/{key}", table.astype(np.float64 if is_far else np.float32))
 
 
-def _entities(demo: Demo, take: Take, model: mujoco.MjModel | None) -> list[_Entity]:
+def _entities(take: Take, model: mujoco.MjModel | None) -> list[_Entity]:
     if model:
         notes = Notes.of(model)
         bodies = notes.body_ids(model).tolist() if notes else list(range(1, model.nbody))
         if len(bodies) == len(take.paths):
             if mujoco.mjtJoint.mjJNT_BALL.value in model.jnt_type:
-                demo.warnings.append("Ball joints are left out of the states.")
+                warn("Ball joints are left out of the states.")
             return _named([_entity(tree, bodies, take) for tree in trees_of(model, bodies) if _is_entity(tree)])
     if take.joints:
-        demo.warnings.append("The recording has no model, so its joints are taken for one robot, its first body's.")
+        warn("The recording has no model, so its joints are taken for one robot, its first body's.")
         return [_Entity("robot", 0 if take.paths else (np.zeros(3), IDENTITY_WXYZ), list(take.joints))]
     return _named([_Entity(path.rpartition("/")[2], place, []) for place, path in enumerate(take.paths)])
 
@@ -103,7 +103,7 @@ def _centres(take: Take, model: mujoco.MjModel | None, entities: list[_Entity], 
     return centres
 
 
-def _velocities(demo: Demo, take: Take, times: np.ndarray, poses: Poses, arms: np.ndarray, values: np.ndarray) -> Poses:
+def _velocities(take: Take, times: np.ndarray, poses: Poses, arms: np.ndarray, values: np.ndarray) -> Poses:
     """(T, B, 6) linear and angular velocities of the bodies, in the world frame, and (T, J) those of the joints.
 
     The linear ones are of the points that lie `arms` (T, B, 3) from the bodies' origins.
@@ -114,7 +114,7 @@ def _velocities(demo: Demo, take: Take, times: np.ndarray, poses: Poses, arms: n
         linear, angular = (blended(known[name], times) for name in names[:2])
         twists = np.concatenate([linear + np.cross(angular, arms), angular], -1)
         return twists, blended(known[names[2]], times) if take.joints else values
-    demo.warnings.append("Velocities are not recorded, so they are differences of the poses.")
+    warn("Velocities are not recorded, so they are differences of the poses.")
     positions, wxyzs = poses[0] + arms, poses[1]
     turns = [Rotation.from_quat(each.reshape(-1, 4)[:, [1, 2, 3, 0]]) for each in (wxyzs[:-1], wxyzs[1:]) if each.size]
     angles = (turns[1] * turns[0].inv()).as_rotvec().reshape(positions[1:].shape) if turns else positions[1:]

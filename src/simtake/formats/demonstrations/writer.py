@@ -11,7 +11,7 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.checks import checked_rate
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import atomic
 from simtake.core.lazy import Array, blocks, row_bytes
 from simtake.core.take import Take
@@ -34,8 +34,8 @@ def write_demonstrations(
     fps: float | None = None,
     action: Sequence[str] | None = None,
     quaternion_order: str | None = None,
-) -> list[str]:
-    """Write a demo for each take, and return warnings. The file appears only when it is whole.
+) -> None:
+    """Write a demo for each take. The file appears only when it is whole.
 
     Args:
         format: `isaaclab` or `robomimic`.
@@ -50,7 +50,6 @@ def write_demonstrations(
     origin, rate = takes[0].provenance.get(ORIGIN, {}), None if fps is None else checked_rate(fps)
     was = origin.get("quaternion_order", ORDERS[0])
     order = was if quaternion_order is None else files.checked_order(quaternion_order)
-    warnings: list[str] = []
     with (
         atomic(file) as partial,
         created(partial) as (out, check),
@@ -62,7 +61,6 @@ def write_demonstrations(
             first = first or demo
             _check_alike(first, demo, takes[0], take)
             total += _write_demo(data.create_group(name), demo, take, order)
-            warnings += demo.warnings
             check()
             advance(1)
         assert first
@@ -77,11 +75,10 @@ def write_demonstrations(
         _set_labels(data, {**labels.get("/data", {}), "total": total, "env_args": env_args})
         _write_masks(out, takes, names)
     if order != was:
-        warnings.append(
+        warn(
             f"Only the datasets named root_pose were turned from {was} into {order}. Any quaternions in actions and "
             "observations are as they were."
         )
-    return list(dict.fromkeys(warnings))
 
 
 def _names(takes: Sequence[Take], format: str) -> list[str]:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import mujoco
 import numpy as np
 
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored import load_compiled
@@ -84,5 +85,5 @@ class Poser:
 
 
 def _soft_stage(model: mujoco.MjModel) -> ModelStage:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, collecting():  # Its recorder has warned.
         return write_model_stage(model, mujoco.MjData(model), Path(folder, "Stage.usd"), Path(folder))

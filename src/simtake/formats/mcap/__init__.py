@@ -9,8 +9,8 @@ from simtake.core.extras import require
 __all__ = ["write_mcap"]
 
 
-def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] | None = None) -> list[str]:
-    """Write a timeline: its motion, its scene and what was logged along it. Returns warnings.
+def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] | None = None) -> None:
+    """Write a timeline: its motion, its scene and what was logged along it.
 
     Args:
         channels: Names and patterns of the channels to write, `ctrl` among them. By default all.
@@ -24,13 +24,11 @@ def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] 
     from simtake.formats.mcap.signals import event_streams, signal_streams
 
     episodes = placed(arrangement)
-    warnings: list[str] = []
     streams = [
         *episode_streams(episodes),
-        *signal_streams(episodes, channels, warnings),
-        *event_streams(arrangement, warnings),
+        *signal_streams(episodes, channels),
+        *event_streams(arrangement),
         *motion_streams(arrangement),
-        *scene_streams(arrangement, warnings),
+        *scene_streams(arrangement),
     ]
     write_streams(streams, file, arrangement.duration)
-    return warnings

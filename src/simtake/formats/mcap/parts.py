@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from pxr import Sdf, UsdGeom
 
+from simtake.core.diagnostics import Notes, warn_all
 from simtake.core.take import Take
 from simtake.formats.mcap.gltf import Model
 from simtake.usd.display.shapes import Shape, Shapes
 from simtake.usd.display.tree import REST, Tree, as_matrices, is_shown, stage_changes
-from simtake.usd.notes import Notes
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, name_of, usd_errors
 from simtake.usd.writing.binding import Binding, scratch_stage
@@ -41,16 +41,19 @@ class Part:
     glb: bytes
 
 
-def read_parts(takes: Sequence[Take]) -> tuple[list[Part], list[str]]:
-    """The parts of the scene that some takes share, each in its body's frame, and warnings."""
+def read_parts(takes: Sequence[Take]) -> list[Part]:
+    """The parts of the scene that some takes share, each in its body's frame."""
     stage, notes = scratch_stage(takes[0].stage), Notes()
     with usd_errors(name_of(stage)):
-        problems = composition_problems(stage) + lay_takes_over(stage, takes)
+        warn_all(composition_problems(stage))
+        lay_takes_over(stage, takes)
         binding = Binding(stage, takes[0].paths)
+        binding.warn_of_missing()
         tree = Tree(stage, binding.prim_paths)
         gathering = _Gathering(tree, _switches(tree, binding, takes, notes), notes)
         parts = [Part(role, model.glb()) for role, model in gathering.models.items()]
-    return parts, problems + binding.warnings + notes.warnings()
+    warn_all(notes.warnings())
+    return parts
 
 
 def _switches(tree: Tree, binding: Binding, takes: Sequence[Take], notes: Notes) -> dict[Sdf.Path, str]:

@@ -11,7 +11,7 @@ from foxglove_schemas_protobuf.SceneEntityDeletion_pb2 import SceneEntityDeletio
 from foxglove_schemas_protobuf.SceneUpdate_pb2 import SceneUpdate
 
 from simtake.core.arranging import Arrangement, Lane
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, warn
 from simtake.core.take import Take
 from simtake.formats.mcap.messages import Message, Stream, home_of, nanoseconds, schema_of, stamp
 from simtake.formats.mcap.motion import frames_of
@@ -27,17 +27,16 @@ Entity = tuple[str, str, Part]
 """An id, a frame, and what to draw there."""
 
 
-def scene_streams(arrangement: Arrangement, warnings: list[str]) -> list[Stream]:
+def scene_streams(arrangement: Arrangement) -> list[Stream]:
     """`/scene` for what is always there, and a topic in each lane for what comes and goes."""
     takes = [lane.take for lane in arrangement.lanes]
     if any(take.paths != takes[0].paths for take in takes):
         raise InputError("These environments record different bodies, so they cannot share a file. Export one.")
-    parts, problems = read_parts(takes)
-    warnings += problems
+    parts = read_parts(takes)
     size = sum(len(part.glb) for part in parts if not part.role.shared)
     lanes = arrangement.lanes[: max(MOST_BYTES // max(size, 1), 1)]
     if len(lanes) < len(takes):
-        warnings.append(
+        warn(
             f"Only the first {len(lanes)} of {len(takes)} environments have geometry, since each adds "
             f"{size / 1e6:.1f} MB to the scene. Choose which with envs= (--envs)."
         )

@@ -15,8 +15,9 @@ from PIL import Image
 
 from simtake.core.arranging import Arrangement
 from simtake.core.colours import white_level
+from simtake.core.diagnostics import warn_all
 from simtake.core.editing import SAME_TIME, channels_within, series_within
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.lazy import blocks
 from simtake.core.pictures import is_picture
 from simtake.formats.mcap.episodes import Episode
@@ -33,7 +34,7 @@ _EARLY = "MCAP has no times before 0, so samples from before the first frame are
 Encoder = Callable[[int, Any], bytes]
 
 
-def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None, warnings: list[str]) -> list[Stream]:
+def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None) -> list[Stream]:
     """A stream for each chosen channel of each episode."""
     found: dict[str, list[tuple[Episode, Quantity]]] = defaultdict(list)
     for episode in episodes:
@@ -54,11 +55,11 @@ def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None, 
             messages = _messages(times, _samples(each, homes * len(known)), coding[1])
             streams.append(Stream(episode.home + topic, coding[0], messages, nanoseconds(times[0])))
             early |= {each.name: None} if times[0] < -SAME_TIME else {}
-    warnings += [text.format(listing(names)) for text, names in ((_TOO_LONG, too_long), (_EARLY, early)) if names]
+    warn_all(text.format(listing(names)) for text, names in ((_TOO_LONG, too_long), (_EARLY, early)) if names)
     return streams
 
 
-def event_streams(arrangement: Arrangement, warnings: list[str]) -> list[Stream]:
+def event_streams(arrangement: Arrangement) -> list[Stream]:
     """A topic for each name that events have."""
     fields: dict[str, Fields] = {}
     found: dict[tuple[str, str], list[tuple[float, Any]]] = defaultdict(list)
@@ -68,7 +69,7 @@ def event_streams(arrangement: Arrangement, warnings: list[str]) -> list[Stream]
             fields.setdefault(event.name, Fields(f"simtake/events/{event.name}")).observe(data)
             found[home_of(lane.take, arrangement), event.name].append((lane.start + event.time, data))
     if too_long := [name for name, each in fields.items() if each.longest > MOST_NUMBERS]:
-        warnings.append(_TOO_LONG.format(listing(too_long)))
+        warn(_TOO_LONG.format(listing(too_long)))
     return [
         Stream(f"{home}events/{name}", each.schema(), [(nanoseconds(time), each.encoded(data)) for time, data in marks])
         for (home, name), marks in found.items()

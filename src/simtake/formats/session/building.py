@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError, WriteError
 from simtake.core.files import HDF5_SUFFIXES, Replacement, free_name, once_free, writing
 from simtake.core.lazy import LazyList
@@ -58,14 +59,15 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
     return replace(whole, path=journal, header=header), damaged
 
 
-def build(change: Replacement, journal: Path) -> tuple[Path, list[str], bool]:
-    """Write the session. Returns its path, warnings, and whether the journal was damaged."""
+def build(change: Replacement, journal: Path) -> tuple[Path, bool]:
+    """Write the session. Returns its path, and whether the journal was damaged."""
     session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
     with closing(session), writing(path):
         write_session(session, change.draft(path))
         change.commit()
-    return path, list(session.warnings), damaged
+    warn_all(session.warnings)
+    return path, damaged
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from simtake.core.confinement import Confinement
+from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.lazy import LazyList
@@ -54,8 +55,8 @@ def part_of(takes: Sequence[Take], path: Path) -> Part:
     return Part(session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False)
 
 
-def write_bundle(change: Replacement, parts: Sequence[Part], file: Path, stage_file: Path, assets: Path) -> list[str]:
-    """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to. Returns warnings."""
+def write_bundle(change: Replacement, parts: Sequence[Part], file: Path, stage_file: Path, assets: Path) -> None:
+    """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to."""
     first, folder = parts[0], file.parent
     sessions = [_with_models(part, folder, assets) for part in parts]
     whole = joined([replace(session, close=lambda: None) for session in sessions])  # They are the caller's to close.
@@ -66,8 +67,9 @@ def write_bundle(change: Replacement, parts: Sequence[Part], file: Path, stage_f
     facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
     facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
     draft = change.draft(stage_file)
-    warnings = Binding(stage, first.paths).warnings + write_stage(stage, draft, assets)
-    warnings += [warning for episode in whole.episodes for warning in episode.warnings]
+    Binding(stage, first.paths).warn_of_missing()
+    write_stage(stage, draft, assets)
+    warn_all(warning for episode in whole.episodes for warning in episode.warnings)
     facts |= {
         "versions": {"simtake": version("simtake")},
         "assets": {stage_file.name: layout.sha256(draft), **layout.asset_hashes(folder, None, assets)},
@@ -75,7 +77,6 @@ def write_bundle(change: Replacement, parts: Sequence[Part], file: Path, stage_f
     header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
     change.remove(edits_file(file))
     write_session(replace(whole, header=header), change.draft(file))
-    return list(dict.fromkeys(warnings))
 
 
 def _with_models(part: Part, folder: Path, assets: Path) -> Session:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from simtake.core.diagnostics import deferring
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing, warn
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, remove_dead_drafts, writing
 from simtake.core.locks import is_locked
@@ -185,8 +186,8 @@ class SessionStorage:
         if self._journal and not self._journal.closed:
             try:
                 self.end_episode()
-                for message in finish(self._journal.path, self._journal.close, whole=whole)[1]:
-                    warn(message)
+                with deferring():
+                    finish(self._journal.path, self._journal.close, whole=whole)
             finally:
                 self._journal.close()
 

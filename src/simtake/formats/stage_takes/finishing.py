@@ -13,7 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simtake.core.errors import InputError, MissingFileError
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import InputError, MissingFileError, warn
 from simtake.core.files import Replacement, free_name, replacing, writing
 from simtake.core.series import Event, Series
 from simtake.formats.folder import UNFINISHED
@@ -52,23 +53,25 @@ class StageTake:
         return str(self.path)
 
 
-def finish_takes(journal: Path, unlock: Callable[[], None]) -> tuple[list[StageTake], list[str]]:
-    """Write the takes of a journal that the caller has locked, then remove it. Returns them, and warnings."""
+def finish_takes(journal: Path, unlock: Callable[[], None]) -> list[StageTake]:
+    """Write the takes of a journal that the caller has locked, then remove it."""
     takes: list[StageTake] = []
-    warnings, damaged = [f"{journal.stem} has no frames, so nothing was written for it."], False
+    damaged = False
     if not is_blank(journal):  # Its first record is written once the stage has been.
         session, damaged = read_journal(journal)
         with closing(session), replacing(journal) as change:
-            warnings = [*session.warnings, *warnings]
+            warn_all(session.warnings)
             if session.episodes:
-                takes, warnings = _write(change, session, session.episodes[0])
+                takes = _write(change, session, session.episodes[0])
+    if not takes:
+        warn(f"{journal.stem} has no frames, so nothing was written for it.")
     retire(journal, unlock, damaged)
     with writing(journal):
         naming.pending_scene(journal).unlink(missing_ok=True)
-    return takes, list(dict.fromkeys(warnings))
+    return takes
 
 
-def _write(change: Replacement, session: Session, episode: Episode) -> tuple[list[StageTake], list[str]]:
+def _write(change: Replacement, session: Session, episode: Episode) -> list[StageTake]:
     facts = session.header.facts.get(FACTS)
     if not facts:
         raise InputError(f"Cannot read {session.path}: it is not the journal of a stage recorder.")
@@ -81,7 +84,7 @@ def _write(change: Replacement, session: Session, episode: Episode) -> tuple[lis
     scene = _place_scene(change, session.path, [animation for _, animation in files], facts["sources"])
     times = np.unique(np.asarray(episode.tracks[CLOCK]["sim_time"]))
     declarations = _declarations([event for event in episode.events if event.name == PRIM_EVENT])
-    takes, warnings = [], list(session.warnings)
+    takes = []
     for each, (file, animation) in zip(facts["takes"], files, strict=True):
         scope = Scope(each["scope"])
         edits = Edits(
@@ -92,9 +95,9 @@ def _write(change: Replacement, session: Session, episode: Episode) -> tuple[lis
             fps=session.header.facts["fps"],
             **{key: facts[key] for key in ("period", "graphs", "apply_root_anim", "restate")},
         )
-        warnings += write_take(change, edits, pending, scene, file, animation)
+        write_take(change, edits, pending, scene, file, animation)
         takes.append(StageTake(edits.target, file, animation, scene, len(times), complete))
-    return takes, warnings
+    return takes
 
 
 def _inside(session: Session, name: str) -> Path:

@@ -4,10 +4,10 @@ import filecmp
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 
 from simtake.core.errors import InputError
+from simtake.core.files import numbered_names
 from simtake.formats import folder as layout
 
 DEFAULT_NAME = "TimeSample"
@@ -83,7 +83,8 @@ def scene_for(pending: Path, replaced: Collection[Path], sources: Collection[str
         others = scene.name in sources or (scene.name == layout.STAGE and (folder / layout.SESSION).exists())
         return bool(users) and all(each in replaced for each in users) and not others
 
-    return next(filter(is_free, (folder / (f"Stage_{n}.usd" if n > 1 else layout.STAGE) for n in count(1))))
+    first = folder / layout.STAGE
+    return next(filter(is_free, map(first.with_stem, numbered_names(first.stem))))
 
 
 def _stacks(animation: Path, scene: Path) -> bool:
@@ -108,6 +109,6 @@ def _labels(targets: Sequence[str]) -> list[str]:
     labels: dict[str, str] = {}
     for path, name in zip(targets, names, strict=True):
         stem = _short(name if folded.count(name.casefold()) == 1 else path[1:].replace("/", "_") or name)
-        label = next(each for n in count(1) if (each := f"{stem}_{n}" if n > 1 else stem).casefold() not in labels)
+        label = next(each for each in numbered_names(stem) if each.casefold() not in labels)
         labels[label.casefold()] = label
     return list(labels.values())

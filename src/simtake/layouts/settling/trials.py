@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +11,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import SimtakeWarning, warn
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import warn
 from simtake.core.pose import Pose
 from simtake.layouts.binding import activation_span, control_span, position_span
 from simtake.layouts.environment import Environment
@@ -149,7 +149,7 @@ def candidate_id(candidate: int) -> str:
 
 
 def _quietly(*arguments: Any, **options: Any) -> Trials:
-    with warnings.catch_warnings(action="ignore", category=SimtakeWarning):  # The sender has given them.
+    with collecting():  # The sender has given them.
         return Trials(*arguments, **options)
 
 

@@ -33,7 +33,6 @@ class UserStage:
         self._model, self._stage, self._origins = model, open_stage(notes.stage), origins(model)
         _check_fit(model, notes, self._stage, list(self._origins))
         self.units = units_of(self._stage)
-        self.warnings: list[str] = []
         self._copies = None
         if "" not in self._origins:
             self._copies = Environments(
@@ -64,12 +63,12 @@ class UserStage:
     def write(self, file: Path, assets: Path) -> None:
         """Write the stage with physics off, and the files that it names under `assets`."""
         if self._copies is None:
-            self.warnings = write_stage(self._stage, file, assets)
+            write_stage(self._stage, file, assets)
             return
         one = flattened(self._stage)
         strip_physics(one)
         layer = self._copies.layer(one)
-        self.warnings = gather_assets(layer, file, assets)
+        gather_assets(layer, file, assets)
         with usd_errors(file, writing=True):
             layer.Export(str(file))
 

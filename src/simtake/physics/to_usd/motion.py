@@ -32,7 +32,6 @@ class ModelStage:
         joint_ids: The hinges and slides.
         joints: In the same order, each one's name, or `joint_<id>` if it has none, and its prim.
         units: Those of the stage, in which `poses` answers: metres, with Z up.
-        warnings: What the stage does not show.
     """
 
     def __init__(
@@ -42,14 +41,12 @@ class ModelStage:
         joint_ids: np.ndarray,
         joints: dict[str, JointPrim],
         deformables: dict[str, Deformable],
-        warnings: list[str],
         data: mujoco.MjData,
     ) -> None:
         self.body_ids = np.arange(1, model.nbody)
         self.joint_ids = joint_ids
         self.joints = joints
         self.units = Units()
-        self.warnings = warnings
         self._model = model
         self._deformables = deformables
         self._far = {path for path, each in deformables.items() if np.abs(each.values(data)["extent"]).max() >= NEAR}

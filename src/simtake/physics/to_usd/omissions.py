@@ -3,12 +3,13 @@
 import mujoco
 import numpy as np
 
+from simtake.core.diagnostics import warn_all
 from simtake.core.errors import listing
 from simtake.physics.to_usd import compiled
 from simtake.physics.to_usd.geoms import drawable
 
 
-def omissions(model: mujoco.MjModel, untextured: list[str]) -> list[str]:
+def warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
     """A warning for each kind of thing that is missing. `untextured` names flexes and skins that lost a texture."""
     spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
     kinds = {
@@ -24,7 +25,7 @@ def omissions(model: mujoco.MjModel, untextured: list[str]) -> list[str]:
         "Flexes with several materials are drawn in their first": compiled.described(model, "flex", _patchy(model)),
         "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
     }
-    return [f"{problem}: {listing(names)}." for problem, names in kinds.items() if names]
+    warn_all(f"{problem}: {listing(names)}." for problem, names in kinds.items() if names)
 
 
 def _patchy(model: mujoco.MjModel) -> np.ndarray:

@@ -16,7 +16,7 @@ from simtake.physics.to_usd.layout import WORLD, Layout
 from simtake.physics.to_usd.lights import write_lights
 from simtake.physics.to_usd.materials import Materials
 from simtake.physics.to_usd.motion import ModelStage, run_kinematics
-from simtake.physics.to_usd.omissions import omissions
+from simtake.physics.to_usd.omissions import warn_of_omissions
 from simtake.physics.to_usd.textures import TextureFiles
 
 _RATE = 60.0
@@ -46,7 +46,8 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
         write_cameras(layer, model, data, layout)
         write_lights(layer, model, data, layout, files)
     _export(layer, path)
-    return ModelStage(model, layout, joint_ids, joints, deformables, omissions(model, untextured), data)
+    warn_of_omissions(model, untextured)
+    return ModelStage(model, layout, joint_ids, joints, deformables, data)
 
 
 def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, layout: Layout) -> None:

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from simtake.capture.branches import branch_points
+from simtake.core.diagnostics import warn_all
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing, warn
 from simtake.core.take import Take
@@ -76,8 +77,7 @@ def restore(
     twin = model is None or parameters.same_structure(reference, target)
     elements = Elements(target)
     binding = Binding(elements if twin else recorded.elements, elements, "the given model")
-    for message in (*recorded.mismatches, *binding.notes):
-        warn(message)
+    warn_all((*recorded.mismatches, *binding.notes))
     changed = []
     if model is not None and not keep_model:
         changed = _make_equal(reference, target) if twin else _carry_edits(take, recorded, reference, elements)

@@ -11,6 +11,7 @@ from pxr import Usd
 
 from simtake.capture.recordable import Recordable, ReplayPolicy
 from simtake.capture.timeline import Timeline
+from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError, OutOfRangeError, StateError, warn
 from simtake.core.files import PathLike
 from simtake.core.poses import Units
@@ -113,8 +114,7 @@ class EpisodeReplayer:
         session = in_wxyz(self._reader.session)
         stored, facts = session.episodes[self._reader.number_of(episode)], session.header.facts
         self.stop_replay()
-        for message in stored.warnings:
-            warn(message)
+        warn_all(stored.warnings)
         units = Units(facts["meters_per_unit"], facts["up_axis"]) if "meters_per_unit" in facts else None
         frames = Frames(stored, session.header)
         self._prepared = BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames

@@ -9,7 +9,7 @@ import math
 import numpy as np
 from pxr import Gf, Usd, UsdGeom, UsdLux
 
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.core.poses import aimed
 from simtake.usd.blender.cameras import place
 from simtake.usd.blender.scene import Scene
@@ -26,8 +26,8 @@ _DOMES = ("DomeLight", "DomeLight_1")
 _LOCAL = ("SphereLight", "CylinderLight", "RectLight", "DiskLight")
 
 
-def adapt_lights(scene: Scene, subject: np.ndarray) -> list[str]:
-    """Bring the scene's lights to an exposure that Blender shows well, or add some. Returns warnings."""
+def adapt_lights(scene: Scene, subject: np.ndarray) -> None:
+    """Bring the scene's lights to an exposure that Blender shows well, or add some."""
     lights = [prim for prim in scene.drawn if prim.GetTypeName() in ("DistantLight", *_DOMES, *_LOCAL)]
     middle = (subject.min(axis=0) + subject.max(axis=0)) / 2
     nearest = float(np.linalg.norm(np.ptp(subject, axis=0))) / 4
@@ -45,8 +45,8 @@ def adapt_lights(scene: Scene, subject: np.ndarray) -> list[str]:
     changed = [
         prim.GetPath() for prim, old, new in zip(lights, given, wanted, strict=True) if not old / 4 <= new <= old * 4
     ]
-    message = f"These lights would be far too bright or too dim in Blender, and are adjusted: {listing(changed, 3)}."
-    return [message] if changed else []
+    if changed:
+        warn(f"These lights would be far too bright or too dim in Blender, and are adjusted: {listing(changed, 3)}.")
 
 
 def _add_lights(scene: Scene, sky: bool) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade
 
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.usd import shading
 from simtake.usd.blender.scene import Scene
 from simtake.usd.names import unique_identifiers
@@ -16,8 +16,8 @@ _GREY = (0.5, 0.5, 0.5)
 _ROUGHNESS = 0.5
 
 
-def add_materials(scene: Scene) -> list[str]:
-    """Translate the materials that Blender cannot read, and make one from each display colour. Returns warnings."""
+def add_materials(scene: Scene) -> None:
+    """Translate the materials that Blender cannot read, and make one from each display colour."""
     _declare_bindings(scene.stage.GetRootLayer())
     subsets = [prim for prim in scene.drawn if prim.IsA(UsdGeom.Subset)]
     prims = [*scene.shapes, *subsets]
@@ -36,8 +36,8 @@ def add_materials(scene: Scene) -> list[str]:
             UsdShade.MaterialBindingAPI.Apply(prim).Bind(made[look])
     for material in {each.GetPrim() for each in bound if each}:
         _inline_inputs(material)
-    message = f"Blender cannot read these materials, and no colour was found in them: {listing(guessed, 3)}."
-    return [message] if guessed else []
+    if guessed:
+        warn(f"Blender cannot read these materials, and no colour was found in them: {listing(guessed, 3)}.")
 
 
 def _declare_bindings(layer: Sdf.Layer) -> None:

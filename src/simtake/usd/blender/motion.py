@@ -4,7 +4,7 @@ import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux, UsdShade
 
 from simtake.core import poses
-from simtake.core.errors import listing
+from simtake.core.errors import listing, warn
 from simtake.usd.blender.scene import Scene
 
 _SHEAR = 1e-5
@@ -67,8 +67,8 @@ def hide_by_scale(scene: Scene) -> None:
             scale.Set(Gf.Vec3f(float(shown[frame])), frame)
 
 
-def ignored_animation(scene: Scene) -> list[str]:
-    """A warning about the animation that Blender has no way to import."""
+def warn_of_ignored_animation(scene: Scene) -> None:
+    """Name the animation that Blender has no way to import."""
     ignored = [
         attribute.GetPath()
         for prim in scene.drawn
@@ -77,8 +77,8 @@ def ignored_animation(scene: Scene) -> list[str]:
         if attribute.GetName().startswith(("inputs:", "visibility") if is_light else "inputs:")
         and attribute.ValueMightBeTimeVarying()
     ]
-    message = f"Blender does not import the animation of lights and materials: {listing(ignored, 3)}."
-    return [message] if ignored else []
+    if ignored:
+        warn(f"Blender does not import the animation of lights and materials: {listing(ignored, 3)}.")
 
 
 def _needs_baking(xformable: UsdGeom.Xformable) -> bool:

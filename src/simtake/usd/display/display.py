@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from pxr import Sdf, Usd
 
 from simtake.core.arranging import Arrangement
+from simtake.core.diagnostics import Notes, collecting, warn_all
 from simtake.core.editing import SAME_TIME
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.series import Series
@@ -22,7 +23,6 @@ from simtake.usd.display.packing import Precise, packed
 from simtake.usd.display.shapes import Shapes
 from simtake.usd.display.tracks import Tracks
 from simtake.usd.display.tree import Tree, stage_changes
-from simtake.usd.notes import Notes
 from simtake.usd.stacking import lay_takes_over
 from simtake.usd.stages import composition_problems, name_of, rate_of, usd_errors
 from simtake.usd.writing.binding import Binding, scratch_stage
@@ -51,10 +51,11 @@ class Display:
             raise InputError("These environments record different bodies, so they cannot be shown together.")
         self._origins = _origins(arrangement)
         self._stage = stage = scratch_stage(takes[0].stage)
-        with self._reading():
-            self._problems = composition_problems(stage) + lay_takes_over(stage, takes)
+        with self._reading(), collecting() as self._problems:
+            warn_all(composition_problems(stage))
+            lay_takes_over(stage, takes)
             binding = Binding(stage, takes[0].paths, mark_empty=True)
-            self._problems += binding.warnings
+            binding.warn_of_missing()
             if recorded_cameras:
                 _make_cameras(stage, binding, takes[0])
             self._tree = Tree(stage, binding.prim_paths)

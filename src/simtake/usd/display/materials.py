@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdShade
 
+from simtake.core.diagnostics import Notes
 from simtake.usd import shading
 from simtake.usd.display.textures import Textures
 from simtake.usd.display.tree import REST
-from simtake.usd.notes import Notes
 
 _PREVIEW = {
     "diffuseColor": ("color", [0.18] * 3),

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pxr import Sdf, Usd
 
+from simtake.core.diagnostics import Notes
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.usd.display.clock import value_at
-from simtake.usd.notes import Notes
 from simtake.usd.ops import completed_orders
 from simtake.usd.specs import enclosing_instances
 from simtake.usd.values import to_usd

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdShade, UsdSkel
 
+from simtake.core.diagnostics import Notes
 from simtake.usd import meshes, shading
 from simtake.usd.display import gprims
 from simtake.usd.display.materials import UNBOUND, Material, read_material
@@ -14,7 +15,6 @@ from simtake.usd.display.skins import Skins
 from simtake.usd.display.surfaces import Geometry, Surface, Values
 from simtake.usd.display.textures import Textures
 from simtake.usd.display.tree import REST, Tree, as_matrices, is_shown, placed_prims
-from simtake.usd.notes import Notes
 
 Look = dict[str, Any]
 """A material's `look`, with its `maps`."""

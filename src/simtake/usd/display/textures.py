@@ -9,10 +9,10 @@ from PIL import Image
 from pxr import Sdf, Usd
 
 from simtake.core import limits
+from simtake.core.diagnostics import Notes
 from simtake.core.errors import InputError
 from simtake.usd import asset_files
 from simtake.usd.display.tree import REST
-from simtake.usd.notes import Notes
 
 _MAX_SIDE = 4096
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TGA", "TIFF", "DDS", "PPM")

@@ -6,11 +6,11 @@ from typing import Any
 
 from pxr import Sdf, Usd
 
+from simtake.core.diagnostics import Notes
 from simtake.core.series import Series
 from simtake.usd.edits.declarations import LINK_KEYS, SIGNATURE_KEYS, Fields, declaration, declare, fields_of
 from simtake.usd.edits.scope import is_present
 from simtake.usd.edits.steps import preceded, settled, steps
-from simtake.usd.notes import Notes
 from simtake.usd.specs import over
 
 _LINKS = "These relationships or connections changed, which USD cannot sample; the take keeps their first targets: {}."

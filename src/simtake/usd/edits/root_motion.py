@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdSkel, Vt
 
+from simtake.core.errors import warn
 from simtake.usd.edits.scope import present_prims
 from simtake.usd.edits.skeletons import bind
 from simtake.usd.names import unique_identifiers
@@ -19,21 +20,16 @@ class _UnbakeableError(Exception):
     """Baking would change what is seen."""
 
 
-def bake_root_motion(take: Sdf.Layer, stage: Usd.Stage) -> list[str]:
-    """In a take of `stage`, hold each SkelRoot and skeleton still and give the skeleton an animation that travels.
-
-    Returns:
-        A warning for each character that was left as it is.
-    """
-    warnings, codes = [], sorted(take.ListAllTimeSamples())
+def bake_root_motion(take: Sdf.Layer, stage: Usd.Stage) -> None:
+    """In a take of `stage`, hold each SkelRoot and skeleton still and give the skeleton an animation that travels."""
+    codes = sorted(take.ListAllTimeSamples())
     with laid_over(stage, take):
         moving = [stage.GetPrimAtPath(spec.path) for spec in prim_specs(take) if _sampled_ops(spec)]
         for root in dict.fromkeys(found.GetPrim() for prim in moving if (found := UsdSkel.Root.Find(prim))):
             try:
                 _bake(take, stage, root.GetPath(), codes)
             except _UnbakeableError as cause:
-                warnings.append(f"The root motion of {root.GetPath()} stays in its transforms: {cause}.")
-    return warnings
+                warn(f"The root motion of {root.GetPath()} stays in its transforms: {cause}.")
 
 
 def _sampled_ops(spec: Sdf.PrimSpec | None) -> list[Sdf.AttributeSpec]:

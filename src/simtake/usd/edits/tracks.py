@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
+from simtake.core.diagnostics import Notes
 from simtake.core.series import Series
 from simtake.usd.edits.op_orders import one_order, resets_change
 from simtake.usd.edits.prims import Prims
 from simtake.usd.edits.scope import is_present
 from simtake.usd.edits.steps import combined, preceded, same, settled, steps
-from simtake.usd.notes import Notes
 from simtake.usd.ops import ORDER
 from simtake.usd.stages import rate_of
 from simtake.usd.stripping import JOINT_ENABLED

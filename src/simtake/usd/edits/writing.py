@@ -8,7 +8,8 @@ import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.core.arranging import Arrangement, Lane
-from simtake.core.errors import listing
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import listing, warn
 from simtake.core.files import Replacement, writing
 from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.series import Series
@@ -55,22 +56,18 @@ class Edits:
     restate: bool
 
 
-def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> tuple[list[str], list[str]]:
-    """Write a live stage with physics and animation graphs off. Returns the prims that had a graph, and warnings."""
-    warnings = write_stage(stage, file, assets)
+def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
+    """Write a live stage with physics and animation graphs off. Returns the prims that had a graph."""
+    write_stage(stage, file, assets)
     with usd_errors(file, writing=True):
         layer = Sdf.Layer.FindOrOpen(str(file))
         if graphs := disconnect_graphs(layer):
             layer.Save()
-    return graphs, warnings
+    return graphs
 
 
-def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, file: Path, animation: Path) -> list[str]:
-    """Draft the changes as `file`, and an `animation` that stacks them on `scene`, a copy of `source` beside it.
-
-    Returns:
-        Warnings.
-    """
+def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, file: Path, animation: Path) -> None:
+    """Draft the changes as `file`, and an `animation` that stacks them on `scene`, a copy of `source` beside it."""
     stage, start, end = scratch_stage(source), float(edits.times[0]), float(edits.times[-1])
     prims = Prims(stage, edits.declarations, start, end, restate=edits.restate)
     declared = Sdf.Layer.CreateAnonymous()
@@ -87,22 +84,22 @@ def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, fil
             arrangement = _arrangement(edits, properties)
             metadata = root_metadata(stage, arrangement, edits.fps)
             metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
-            warnings = prims.notes.warnings() + tracks.notes.warnings() + _dangling(stage, prims.layer)
-            warnings += Animator(stage, Binding(stage, ())).write(partial, arrangement, [str], metadata)
+            warn_all(prims.notes.warnings() + tracks.notes.warnings())
+            _warn_of_dangling(stage, prims.layer)
+            Animator(stage, Binding(stage, ())).write(partial, arrangement, [str], metadata)
         layer = Sdf.Layer.FindOrOpen(str(partial))
         _merge(layer, declared)
         if edits.apply_root_anim:
-            warnings += bake_root_motion(layer, stage)
+            bake_root_motion(layer, stage)
         layer.customLayerData = {LAYER_DATA: {"stage": scene.name, "target": edits.target}}
         layer.Save()
         del layer  # Windows cannot rename a file that is open.
     write_root(change, animation, file, scene, metadata, stage.GetRootLayer().defaultPrim)
     if not any(len(series) > 1 for series in tracks.series.values()):
-        warnings.append(
+        warn(
             f"Nothing changes in {file.name}: every frame of {edits.target} is the same. If something should, check "
             "that the target includes its children, and that the simulator writes to this USD stage."
         )
-    return warnings
 
 
 def _merge(samples: Sdf.Layer, declared: Sdf.Layer) -> None:
@@ -151,10 +148,10 @@ def _arrangement(edits: Edits, properties: Mapping[str, Series]) -> Arrangement:
     return Arrangement([Lane(take, start)], False, 0.0)
 
 
-def _dangling(stage: Usd.Stage, declared: Sdf.Layer) -> list[str]:
+def _warn_of_dangling(stage: Usd.Stage, declared: Sdf.Layer) -> None:
     """Names what new relationships point at, such as a material, if it was made outside the target."""
     links = (link for prim in prim_specs(declared) for link in prim.relationships)
     targets = dict.fromkeys(path.GetPrimPath() for link in links for path in link.targetPathList.explicitItems)
     missing = [path for path in targets if not stage.GetPrimAtPath(path)]
-    message = f"Recorded prims refer to {listing(missing)}, which the take lacks. Record a target that includes both."
-    return [message] if missing else []
+    if missing:
+        warn(f"Recorded prims refer to {listing(missing)}, which the take lacks. Record a target that includes both.")

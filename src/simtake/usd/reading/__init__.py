@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pxr import Usd
 
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.files import PathLike, existing
 from simtake.core.lazy import lazy_poses
 from simtake.core.take import Take
@@ -28,14 +29,14 @@ def read_take(source: PathLike | Usd.Stage, path: PathLike | None = None) -> Tak
         stage, path = source, path or source.GetRootLayer().realPath
     else:
         stage, path = open_stage(source), path or existing(source)
-    with usd_errors(name_of(stage)):
+    with usd_errors(name_of(stage)), collecting() as warnings:
+        warn_all(composition_problems(stage))
         origin = Source(stage)
         survey = Survey(origin)
         hierarchy = Hierarchy(origin, survey.bodies)
         frames = frames_of(origin, hierarchy, survey)
         joints, joint_prims = joints_of(origin, survey.joints, frames.codes)
         properties = {track.path: series_of(origin, track, frames) for track in survey.properties}
-        warnings = (*composition_problems(stage), *survey.warnings, *frames.warnings)
     positions, wxyzs = lazy_poses(
         len(frames.codes), len(hierarchy.paths), lambda start, stop: hierarchy.poses(frames.codes[start:stop])
     )
@@ -51,5 +52,5 @@ def read_take(source: PathLike | Usd.Stage, path: PathLike | None = None) -> Tak
         joints=joints,
         joint_prims=joint_prims,
         properties=properties,
-        warnings=warnings,
+        warnings=tuple(warnings),
     )

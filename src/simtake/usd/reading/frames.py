@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Usd
 
 from simtake.core import limits, poses
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.lazy import blocks
 from simtake.usd.reading.hierarchy import Group, Hierarchy
 from simtake.usd.reading.source import Moments, Source, Track
@@ -34,7 +34,6 @@ class Frames(NamedTuple):
 
     codes: np.ndarray
     span: Span | None
-    warnings: list[str]
 
 
 def frames_of(source: Source, hierarchy: Hierarchy, survey: Survey) -> Frames:
@@ -44,7 +43,7 @@ def frames_of(source: Source, hierarchy: Hierarchy, survey: Survey) -> Frames:
     others = [*joints, *survey.properties]
     span = _authored_span(source.stage)
     if not ops and not others:
-        return Frames(np.array([span[0] if span else 0.0]), span, [])
+        return Frames(np.array([span[0] if span else 0.0]), span)
     if any(len(track.codes) > 1 for track in ops):
         codes = codes_of(source, ops, span)
     else:
@@ -58,8 +57,9 @@ def frames_of(source: Source, hierarchy: Hierarchy, survey: Survey) -> Frames:
         if len(track.codes) > 1 and (track.codes[0] < first - _SAME_CODE or track.codes[-1] > last + _SAME_CODE)
     }
     limit = "the stage's time range" if span else "the time range of the animated transforms"
-    warning = f"Samples outside {limit}, codes {first:g} to {last:g}, are left out: {listing(cut, 3)}."
-    return Frames(codes, span, [warning] if cut else [])
+    if cut:
+        warn(f"Samples outside {limit}, codes {first:g} to {last:g}, are left out: {listing(cut, 3)}.")
+    return Frames(codes, span)
 
 
 def codes_of(source: Source, tracks: Iterable[Track], span: Span | None, *, fill: bool = False) -> np.ndarray:

@@ -5,9 +5,10 @@ from typing import Literal, NamedTuple
 
 from pxr import Sdf, Usd, UsdGeom
 
+from simtake.core.diagnostics import Notes, warn_all
+from simtake.core.errors import warn
 from simtake.usd import asset_files
-from simtake.usd.diagnosis import hidden_motion
-from simtake.usd.notes import Notes
+from simtake.usd.diagnosis import warn_of_hidden_motion
 from simtake.usd.reading.source import Source, Track, is_animated
 from simtake.usd.reading.transforms import neutral
 from simtake.usd.values import layout_of
@@ -77,13 +78,12 @@ class Survey:
         self._unlisted: list[str] = []
         roots = [prim for prim in source.stage.GetPseudoRoot().GetAllChildren() if not prim.IsAbstract()]
         self._only_overs = bool(roots) and not any(prim.IsDefined() for prim in roots)
+        if self._only_overs:
+            warn(_ONLY_OVERS.format(source.name))
         self._walk()
-
-    @property
-    def warnings(self) -> list[str]:
-        overs = [_ONLY_OVERS.format(self._source.name)] if self._only_overs else []
-        hidden = hidden_motion(self._source.stage, self._playing, self._unlisted)
-        return [*overs, *hidden, *self._notes.warnings(), *asset_files.missing_warnings(self._missing)]
+        warn_of_hidden_motion(source.stage, self._playing, self._unlisted)
+        warn_all(self._notes.warnings())
+        asset_files.warn_of_missing(self._missing)
 
     def _walk(self) -> None:
         wanted = Usd.PrimIsActive & ~Usd.PrimIsAbstract if self._only_overs else Usd.PrimDefaultPredicate

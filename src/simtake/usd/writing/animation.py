@@ -66,13 +66,8 @@ class Animator:
         placements: Sequence[Placement],
         metadata: Metadata,
         withheld: Withheld | None = None,
-    ) -> list[str]:
-        """Write what differs from the stage as overs, with a placement for each lane.
-
-        Returns:
-            Warnings about what could not be written.
-        """
-        warnings: list[str] = []
+    ) -> None:
+        """Write what differs from the stage as overs, with a placement for each lane."""
         frames = sum(each.frames for each in arrangement.outlines)
         with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
             crate = CrateLayer(stream)
@@ -86,18 +81,17 @@ class Animator:
                     stage_start=arrangement.start_time,
                     placed=placed,
                 )
-                warnings += self._write_lane(overs, advance)
+                self._write_lane(overs, advance)
             if withheld:
                 crate.withhold(withheld)
             crate.finish(metadata)
-        return list(dict.fromkeys(warnings))
 
-    def _write_lane(self, overs: Overs, advance: progress.Advance) -> list[str]:
+    def _write_lane(self, overs: Overs, advance: progress.Advance) -> None:
         stage, binding = self._stage, self._binding
         if self._rig is None or not all(self._rig.prims):  # Recomposing a stage may expire the prims in instances.
             self._rig = Rig(stage, binding.prim_paths)
         rig = self._rig
-        properties, homeless = attributes.bound_properties(overs, binding)
+        properties = attributes.bound_properties(overs, binding)
         ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.feels(key[0])}
         if ops:
             with laid_over(stage, attributes.layer_of(overs, ops)):
@@ -108,4 +102,5 @@ class Animator:
         rest = {
             key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in self._posed
         }
-        return [*homeless, *attributes.write_joints(overs, binding), *attributes.write_properties(overs, rest)]
+        attributes.write_joints(overs, binding)
+        attributes.write_properties(overs, rest)

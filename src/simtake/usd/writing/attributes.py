@@ -7,7 +7,7 @@ import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.core.editing import SAME_TIME
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.usd.crate.values import BLOCKED, ValueType, value_type
@@ -23,7 +23,7 @@ Properties = Mapping[tuple[Usd.Prim, str], Series]
 HOMELESS = "The stage has no place for these properties: {}."
 
 
-def write_joints(overs: Overs, binding: Binding) -> list[str]:
+def write_joints(overs: Overs, binding: Binding) -> None:
     """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
     take, values, kind = overs.take, overs.values, value_type("float")
     homeless = []
@@ -42,12 +42,12 @@ def write_joints(overs: Overs, binding: Binding) -> list[str]:
         samples = values.samples(overs.frames, reps) if (reps != reps[0]).any() else 0
         overs.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
         overs.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
-    message = f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}."
-    return [message] if homeless else []
+    if homeless:
+        warn(f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}.")
 
 
-def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[str]]:
-    """The properties that need writing, and a warning about those that have no place in the stage."""
+def bound_properties(overs: Overs, binding: Binding) -> Properties:
+    """The properties that need writing, and that have a place in the stage."""
     bound, homeless = {}, []
     for path, series in overs.take.properties.items():
         if len(series) and not series.in_stage:
@@ -55,11 +55,13 @@ def bound_properties(overs: Overs, binding: Binding) -> tuple[Properties, list[s
                 bound[place] = series
             else:
                 homeless.append(path)
-    return bound, [HOMELESS.format(listing(homeless))] if homeless else []
+    if homeless:
+        warn(HOMELESS.format(listing(homeless)))
+    return bound
 
 
-def write_properties(overs: Overs, properties: Properties) -> list[str]:
-    """Write each property, as a plain default if it never changes. Returns warnings about those that do not fit."""
+def write_properties(overs: Overs, properties: Properties) -> None:
+    """Write each property, as a plain default if it never changes. Warns of those that do not fit."""
     unfit = []
     for (prim, name), series in properties.items():
         try:
@@ -80,7 +82,8 @@ def write_properties(overs: Overs, properties: Properties) -> list[str]:
             unfit.append(f"{prim.GetPath()}.{name} ({error})")
     for prim, order in completed_orders(properties).items():
         overs.op_order(prim, order)
-    return [f"These properties are left out: {listing(unfit, 3)}."] if unfit else []
+    if unfit:
+        warn(f"These properties are left out: {listing(unfit, 3)}.")
 
 
 def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:

@@ -8,6 +8,7 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.core.arranging import Arrangement
+from simtake.core.diagnostics import warn_all
 from simtake.core.files import Replacement, atomic, removed_on_failure, replacing, writing
 from simtake.core.take import Take
 from simtake.usd.bundling import flattened, gather_assets, named_assets, package
@@ -21,13 +22,14 @@ from simtake.usd.writing.binding import Binding, scratch_stage
 from simtake.usd.writing.environments import Environments
 from simtake.usd.writing.merging import merge_beneath
 
-Adapter = Callable[[Sdf.Layer], list[str]]
-"""Edits a whole export, as one layer, to suit some viewer. Returns warnings."""
+Adapter = Callable[[Sdf.Layer], None]
+"""Edits a whole export, as one layer, to suit some viewer."""
 
 
-def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
-    """Write a stage as one layer with physics off, and the files that it names under `assets`. Returns warnings."""
-    return composition_problems(stage) + _save(_scenery(stage), file, assets)
+def write_stage(stage: Usd.Stage, file: Path, assets: Path) -> None:
+    """Write a stage as one layer with physics off, and the files that it names under `assets`."""
+    warn_all(composition_problems(stage))
+    _save(_scenery(stage), file, assets)
 
 
 class Baker:
@@ -40,50 +42,51 @@ class Baker:
     def __init__(self, stage: Path | Usd.Stage | None, paths: Sequence[str], takes: Sequence[Take] = ()) -> None:
         self._stage = scratch_stage(stage)
         self._only_markers = stage is None and not any(isinstance(take, LayeredTake) for take in takes)
-        self._layer_warnings = lay_takes_over(self._stage, takes)
+        lay_takes_over(self._stage, takes)
         self._binding = Binding(self._stage, paths)
         self._animator = Animator(self._stage, self._binding)
 
     def write_standalone(
         self, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None = None
-    ) -> list[str]:
+    ) -> None:
         """Write one file with the scene and its motion. Textures go inside a `.usdz`, else into `<stem>_assets`."""
+        warn_all(composition_problems(self._stage))
+        self._binding.warn_of_missing()
         with removed_on_failure(file.with_name(f"{file.stem}_assets")), replacing(file) as change:
-            warnings = self._write_whole(change, arrangement, file, format, fps, adapt)
-        return composition_problems(self._stage) + self._layer_warnings + self._binding.warnings + warnings
+            self._write_whole(change, arrangement, file, format, fps, adapt)
 
-    def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> list[str]:
+    def write_layout(self, arrangement: Arrangement, file: Path, assets: Path) -> None:
         """Write the scene that environments side by side play on."""
-        return _save(self._environments(arrangement).layer(_scenery(self._stage)), file, assets)
+        _save(self._environments(arrangement).layer(_scenery(self._stage)), file, assets)
 
     def write_layered(
         self, change: Replacement, arrangement: Arrangement, root: Path, overs: Path, scene: Path, fps: float
-    ) -> list[str]:
+    ) -> None:
         """Draft the motion as `overs`, and a `root` beside it that stacks them on the file `scene`."""
         metadata = root_metadata(self._stage, arrangement, fps)
         with writing(overs):
-            warnings = self._animator.write(change.draft(overs), arrangement, self._placements(arrangement), metadata)
+            self._animator.write(change.draft(overs), arrangement, self._placements(arrangement), metadata)
         default_prim = "World" if arrangement.side_by_side else _default_prim(self._stage)
         write_root(change, root, overs, scene, metadata, default_prim, -arrangement.start_time * fps)
-        return warnings
 
     def _write_whole(
         self, change: Replacement, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None
-    ) -> list[str]:
+    ) -> None:
         crate = change.scratch(file.parent) / "take.usdc"
         withheld, text = Withheld(as_text=format == "usda"), crate.with_suffix(".usda")
         placements, metadata = self._placements(arrangement), root_metadata(self._stage, arrangement, fps)
-        warnings = self._animator.write(crate, arrangement, placements, metadata, None if adapt else withheld)
+        self._animator.write(crate, arrangement, placements, metadata, None if adapt else withheld)
         scene = self._scene(arrangement, fps)
         home, assets = (crate, "assets") if format == "usdz" else (file, f"{file.stem}_assets")
         with usd_errors(file, writing=True):
             # The scene alone is quicker to search, but an adapter changes what it names.
             if not adapt and not self._only_markers:
-                warnings += gather_assets(scene, home, home.parent / assets)
+                gather_assets(scene, home, home.parent / assets)
             layer, named = Sdf.Layer.FindOrOpen(str(crate)), named_assets(scene) if adapt else None
             merge_beneath(layer, scene)
             if adapt:
-                warnings += adapt(layer) + gather_assets(layer, home, home.parent / assets, named)
+                adapt(layer)
+                gather_assets(layer, home, home.parent / assets, named)
             if format == "usda":
                 layer.Export(str(text))
             else:
@@ -91,13 +94,12 @@ class Baker:
             del layer  # Windows cannot change or rename a file that is mapped.
         if format == "usda":
             withheld.restore_in_text(crate, text, change.draft(file))
-            return warnings
+            return
         withheld.restore(crate)
         if format == "usdz":
             package(crate, change.draft(file))
         else:
             change.move(crate, file)
-        return warnings
 
     def _placements(self, arrangement: Arrangement) -> list[Placement]:
         if not arrangement.side_by_side:
@@ -147,9 +149,8 @@ def _default_prim(stage: Usd.Stage) -> str:
     return next((str(prim.GetPath())[1:] for prim in candidates if prim), "")
 
 
-def _save(layer: Sdf.Layer, file: Path, assets: Path) -> list[str]:
+def _save(layer: Sdf.Layer, file: Path, assets: Path) -> None:
     with writing(file):
-        warnings = gather_assets(layer, file, assets)
+        gather_assets(layer, file, assets)
     with atomic(file) as partial, usd_errors(file, writing=True):
         layer.Export(str(partial), args={"format": "usdc"})
-    return warnings

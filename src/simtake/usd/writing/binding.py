@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, listing, warn
 from simtake.usd.names import is_identifier, unique_identifiers
 from simtake.usd.specs import enclosing_instances
 from simtake.usd.stages import name_of, open_stage
@@ -38,7 +38,6 @@ class Binding:
 
     Attributes:
         prim_paths: The prim for each path.
-        warnings: Names the paths that a stage with content lacked.
     """
 
     def __init__(
@@ -61,9 +60,12 @@ class Binding:
             self._create(missing)
         self.prim_paths = tuple(self._known[path] for path in paths)
         add_markers(stage, marked + [self._known[path] for path in missing])
-        self.warnings = []
-        if missing and had_content:
-            self.warnings.append(f"{self._name} has no prim for {listing(missing)}; each is shown as axes.")
+        self._lacking = missing if had_content else []
+
+    def warn_of_missing(self) -> None:
+        """Name the paths that a stage with content lacked."""
+        if self._lacking:
+            warn(f"{self._name} has no prim for {listing(self._lacking)}; each is shown as axes.")
 
     def find(self, path: str) -> str | None:
         """The prim that a path means, if there is one."""

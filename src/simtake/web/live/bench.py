@@ -12,7 +12,8 @@ from typing import Any, Literal
 from pxr import UsdPhysics
 
 from simtake.core.arranging import alone
-from simtake.core.errors import InputError, StateError, warn
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import InputError, StateError
 from simtake.usd.display import Display
 from simtake.web.live.actuators import sliders
 from simtake.web.live.animation import AnimationDesk
@@ -42,8 +43,7 @@ class Bench:
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
             with self.results.listening():
                 self.player = player = Player(PhysicsWorld(scene, scratch) if physics else World(scene))
-                for message in player.world.warnings:
-                    warn(message)
+                warn_all(player.world.warnings)
             self._sliders = sliders(player.physics.model, player.physics.data) if player.physics else []
             self._take = player.world.sample_take()
             top = _top_of(player.world)

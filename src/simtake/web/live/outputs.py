@@ -2,10 +2,10 @@
 
 import os
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
 from simtake.core.errors import InputError
+from simtake.core.files import numbered_names
 from simtake.formats.stage_takes.naming import file_stem
 
 
@@ -26,4 +26,4 @@ def folder_in(out: Path, name: str) -> Path:
 def dated_name(out: Path, suffix: str = "") -> str:
     """A name by the date and time that nothing in `out` has."""
     stem = f"{datetime.now():%Y-%m-%d_%H-%M-%S}{suffix}"
-    return next(name for n in count(1) if not os.path.lexists(out / (name := f"{stem}_{n}" if n > 1 else stem)))
+    return next(name for name in numbered_names(stem) if not os.path.lexists(out / name))

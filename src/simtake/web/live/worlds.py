@@ -93,7 +93,7 @@ class PhysicsWorld(World):
         self._writer = PoseWriter(self.stage, self._scene.paths)
         self._scenery = [row for row, path in enumerate(self._take.paths) if not self.body_of(path)]
         self.paths = (*self.bodies, *(self._take.paths[row] for row in self._scenery))
-        self.warnings = list(self._scene.warnings)
+        self.warnings = []  # Those of a played animation do not apply to a simulation.
         self._complaints: set[str] = set()
         self.reset()
 
