@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-oldest fuzz format
+.PHONY: demo test test-quick docs lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-oldest fuzz format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
 
 test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+
+test-quick: $(VENV)/installed
+	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or gl or ray or slow)"
+
+# Regenerates docs/api.md from the docstrings.
+docs: $(VENV)/installed
+	$(BIN)/python tests/api_reference.py
 
 lint: $(VENV)/installed lint-studio
 	$(BIN)/ruff check .

@@ -8,6 +8,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+MARKERS_BY_FIXTURE = {"browser": pytest.mark.browser, "opengl": pytest.mark.gl}
+
+
+def pytest_itemcollected(item):
+    for fixture, marker in MARKERS_BY_FIXTURE.items():
+        if fixture in item.fixturenames:
+            item.add_marker(marker)
+
 
 @pytest.fixture(scope="session")
 def shared():
