@@ -13,6 +13,8 @@ from simtake.formats.journal import records
 from simtake.formats.session import edits, writer
 from simtake.layouts import blocks
 
+import api_reference
+
 ROOT = Path(__file__).resolve().parents[1]
 README = ROOT / "README.md"
 PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
@@ -95,6 +97,20 @@ def test_the_reference_gives_a_command_exactly_its_flags(command, flags):
 
 def test_the_reference_has_no_other_command():
     assert re.findall(r"^## ([a-z].*)", text("cli"), re.MULTILINE) == list(commands())
+
+
+@pytest.mark.slow
+def test_the_api_reference_is_up_to_date():
+    assert text("api") == api_reference.reference(), "Run `make docs`."
+
+
+def test_the_api_reference_has_every_pinned_function_and_class_and_no_internal_path():
+    pinned = (ROOT / "tests/public_names.txt").read_text("utf-8")
+    names = re.findall(r"^(simtake(?:\.\w+(?:\(\)(?=\.))?)+)(.*)", pinned, re.MULTILINE)
+    page = text("api")
+    assert [name for name, rest in names if rest and not re.search(rf"[.`]{name.rpartition('.')[2]}`", page)] == []
+    paths = set(re.findall(r"\bsimtake(?:\.\w+)+", page))
+    assert [path for path in paths if not re.search(rf"^{re.escape(path)}\b", pinned, re.MULTILINE)] == []
 
 
 def test_every_export_format_is_listed():

@@ -1,8 +1,10 @@
 """The manual's code runs: each page's blocks in order, in a folder that holds only what the page assumes."""
 
+import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import webbrowser
 from contextlib import ExitStack
@@ -27,7 +29,9 @@ from support import SHARED_DATA, need, usda
 pytestmark = pytest.mark.filterwarnings("ignore::simtake.SimtakeWarning")
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.stem != "api")]
+"""The API reference is left out, since its blocks are signatures."""
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 NOT_RUN = {
     ("cluster", "simtake.workers("): "It starts Ray, which only tests/parallel may do.",
@@ -211,6 +215,25 @@ def run_shell(page, code):
                 assert run([SMALLER.get(word, word) for word in arguments]) == 0, line
 
 
+def save_if_named(code):
+    """Save a block whose first line is a comment with a file's name. Returns whether the block has such a line."""
+    if named := re.match(r"(?:#|<!--) ([\w-]+\.(?:py|yaml|xml))(?: -->)?\n", code):
+        Path(named[1]).write_text(code, "utf-8")
+    return bool(named)
+
+
+def shell_output(command):
+    """What a real shell prints for a command, with this environment's `python` and `simtake`."""
+    variables = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    return subprocess.run(
+        command, shell=True, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, encoding="utf-8"
+    ).stdout
+
+
+def case(page):
+    return pytest.param(page, id=page.stem, marks=[pytest.mark.gl] if opengl in INPUTS.get(page.stem, []) else [])
+
+
 @pytest.fixture
 def user(tmp_path, monkeypatch):
     """An empty working directory, no browser, and Ctrl+C for each studio that waits. Every studio is stopped."""
@@ -225,14 +248,13 @@ def user(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page) and page != TUTORIAL])
 def test_the_code_of_a_page_runs(page, user):
     for supply in INPUTS.get(page.stem, []):
         supply()
     names = {"__name__": "__main__"}
     for language, code in blocks(page):
-        if named := re.match(r"# ([\w-]+\.(?:py|yaml))\n", code):
-            Path(named[1]).write_text(code, "utf-8")
+        save_if_named(code)
         if language == "python":
             run_python(page, code, names)
         elif language == "sh":
@@ -244,6 +266,17 @@ def test_the_code_of_a_page_runs(page, user):
             assert isinstance(yaml.safe_load(code), dict)
         else:
             assert language == "text", "Mark a block as python, sh, console, yaml or text."
+
+
+def test_the_tutorial_prints_what_it_shows(user, opengl):
+    for language, code in blocks(TUTORIAL):
+        if language == "console":
+            for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", code, re.MULTILINE):
+                assert shell_output(command) == shown, command
+        elif language == "sh":
+            run_shell(TUTORIAL, code)
+        else:
+            assert save_if_named(code)
 
 
 def test_every_exception_and_input_is_for_code_that_is_there():
