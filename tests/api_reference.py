@@ -87,8 +87,9 @@ def items(section):
 
 @cache
 def attribute_docs(cls):
-    """From the class's `Attributes` section, and from the strings that follow its fields."""
-    docs = items(dict(sections(class_docstring(cls))).get("Attributes", ""))
+    """From the class's `Args` and `Attributes` sections, and from the strings that follow its fields."""
+    by_title = dict(sections(class_docstring(cls)))
+    docs = items(by_title.get("Args", "")) | items(by_title.get("Attributes", ""))
     docs = {key: text for keys, text in docs.items() for key in keys.split(", ")}
     for statement, following in pairwise(class_source(cls).body):
         if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
