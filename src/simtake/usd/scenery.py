@@ -43,8 +43,8 @@ class Scenery:
         cache = UsdGeom.XformCache(self._start * self._rate)
         prims = [each for each in self._stage.Traverse(Usd.TraverseInstanceProxies()) if each.IsA(UsdGeom.Gprim)]
         matrices = np.array([cache.GetLocalToWorldTransform(prim) for prim in prims]).reshape(-1, 4, 4)
-        positions, wxyzs, scales = poses.decompose(matrices)
-        wxyzs[~(np.abs(scales) > 0).all(axis=-1)] = np.nan
+        positions, wxyzs, stretches = poses.decompose(matrices)
+        wxyzs[~(np.abs(np.linalg.det(stretches)) > 0)] = np.nan
         placed = zip(self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs), strict=True)
         return {str(prim.GetPath()): pose for prim, pose in zip(prims, placed, strict=True)}
 
