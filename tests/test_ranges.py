@@ -63,7 +63,7 @@ def test_datasets_keep_held_values_and_only_whole_steps(export):
     assert ["lift"] in pq.read_table(dataset / "meta/tasks.parquet").to_pydict().values()
     with h5py.File(export("demos.hdf5", format="robomimic")) as file:
         demo = file["data/demo_0"]
-        assert (demo["obs/goal"][:].tolist(), demo["rewards"][:].tolist()) == ([7] * 3, [3, 4, 5])
+        assert (demo["obs/goal"][:].tolist(), demo["rewards"][:].tolist()) == ([[7]] * 3, [3, 4, 5])
 
 
 def test_logs_begin_with_held_values_and_repeat_no_reward(export):

@@ -380,7 +380,7 @@ def test_a_killed_export_cannot_pass_for_complete(tmp_path, out, replacing):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         assert process.stdout.readline()
         process.kill()
-    (partial,) = tmp_path.glob(".partial-*")
+    (partial,) = tmp_path.glob(".partial-*/")
     assert list(partial.glob("data/*/*.parquet"))
     assert not (partial / "meta/info.json").exists()
     assert (out.exists(), contents(out)) == (replacing, before)

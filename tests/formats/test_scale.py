@@ -155,7 +155,8 @@ def test_the_studio_lays_only_so_many_environments_side_by_side(many, monkeypatc
     answers = Answers(library.Library(many))
     view = answers.view("all")
     assert [lane.take.env for lane in view.arrangement.lanes] == [0, 1, 2, 3]
-    assert answers.recording()["crowded"] and "first 4 of 40 environments" in view.facts()["warnings"][0]
+    assert answers.recording()["together"] == "Side by side"
+    assert "first 4 of 40 environments" in view.facts()["warnings"][0]
     answers.close()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from pxr import Ar, Sdf, Usd, UsdGeom
 
+import simtake
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import WriteError
 from simtake.usd.bundling import flattened, gather_assets, package
@@ -222,4 +223,4 @@ def test_the_validators_find_nothing_new_in_a_package(shared, repackaged):
 def test_a_package_that_cannot_be_written_says_why(tmp_path):
     crate = write(tmp_path / "work/scene.usdc", "")
     with pytest.raises(WriteError, match="Part of that path is a file"):
-        package(crate, crate / "out.usdz")
+        simtake.export(simtake.Take.from_arrays(["/a"], [0], [[[0, 0, 0]]], [[[1, 0, 0, 0]]]), crate / "out.usdz")
