@@ -11,7 +11,7 @@ test: lint
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
 test-quick: $(VENV)/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -m "not (browser or gl or ray or slow)"
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not (browser or gl or ray or slow)"
 
 # Regenerates docs/api.md from the docstrings.
 docs: $(VENV)/installed
