@@ -20,7 +20,7 @@ class PageBuilder(BuildHookInterface):
         # Whoever installs in editable mode may want to check the page too. No package needs its install script.
         _npm(["install", "--ignore-scripts", "--include=dev" if version == "editable" else "--omit=dev"], studio)
         _npm(["run", "build"], studio)
-        build_data["artifacts"].append("/src/simtake/web/static/")
+        build_data["artifacts"].append("/src/simtake/viewer/static/")
 
 
 def _own_npm() -> str | None:

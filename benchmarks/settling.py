@@ -10,7 +10,7 @@ from mujoco.batch import Batch
 import simtake
 from simtake.layouts import SettledPlacementParams, load_environment, load_layouts, record_placements_to_jsonl
 from simtake.layouts.placement import Placer
-from simtake.layouts.settling.states import FIELDS
+from simtake.layouts.settling.simulation import FIELDS
 from simtake.layouts.settling.trials import Trials
 
 from measuring import Result, best_of, seconds

@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom
 
 import simtake
-from simtake.core.poses import wxyzs_of
+from simtake.geometry.transforms import wxyzs_of
 
 from measuring import Result, best_of, seconds, tumbling
 

@@ -11,13 +11,13 @@ import mujoco
 import numpy as np
 
 import simtake
+from simtake.arms.mover import Drives
 from simtake.core.errors import SimtakeError
 from simtake.core.files import refuse_existing
 from simtake.demo.lifting import DEFAULT_ARM
 from simtake.demo.reaching import Goal, Reacher
 from simtake.demo.robot import load_robot
 from simtake.demo.scene import CUBE, build_scene, workspace
-from simtake.physics.arms.drives import Drives
 
 HELP = """\
   w s  away, back      a d  left, right      r f  up, down      j l  turn      space  grip or let go

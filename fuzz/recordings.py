@@ -80,7 +80,7 @@ def _names_only_own_files(*documents: bytes) -> bool:
 
 
 def _read_whole(path: Path) -> None:
-    from simtake.formats.describing import describe
+    from simtake.store.report import describe
 
     with simtake.open(path) as recording:
         describe(recording)
@@ -158,7 +158,7 @@ def read_manifest(data: bytes, folder: Path) -> None:
     with h5py.File(session, "r+") as file:
         del file["manifest"]
         file.create_group("manifest").update(texts)
-    from simtake.formats.session import manifest
+    from simtake.store import manifest
 
     with h5py.File(session) as file:
         manifest.read_manifest(file)

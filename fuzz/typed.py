@@ -48,8 +48,8 @@ _SETTINGS = (
 @cache
 def words() -> list[str]:
     """Every key that a block of settings takes, and the kinds of relation."""
+    from simtake.config.validation import Settings
     from simtake.layouts.placement.relations import KINDS
-    from simtake.layouts.validating import Settings
 
     found, models = {*KINDS, "external_yaml", "object_sets", "embodiment", "poses", "joints", "simtake"}, [Settings]
     for model in models:
@@ -59,7 +59,7 @@ def words() -> list[str]:
 
 
 def _tree(path: Path, data: bytes) -> dict[str, Any]:
-    from simtake.layouts.documents import read_yaml
+    from simtake.config.yaml_files import read_yaml
 
     path.write_bytes(data)
     return read_yaml(path)
@@ -142,7 +142,7 @@ def experiment_seeds(beside: Path) -> Iterator[bytes]:
 def plan_experiment(data: bytes, folder: Path) -> None:
     """All that `evaluate` does before any physics."""
     from simtake.evaluation.definitions import load_experiment
-    from simtake.evaluation.planning import plan_runs
+    from simtake.evaluation.runner import plan_runs
 
     if stay_inside(texts_in(_tree(folder / "experiment.yaml", data))):
         plan_runs(load_experiment(folder / "experiment.yaml"), None, False, "none")
@@ -164,12 +164,12 @@ def mutate_settings(data: bytes, chance: Random) -> bytes:
 
 def read_settings(data: bytes, folder: Path) -> None:
     """As `layouts record`, `check` and `view` do. No file is opened."""
+    from simtake.config.overrides import parse_settings
+    from simtake.config.validation import validated
     from simtake.core.errors import SimtakeError
     from simtake.layouts import PlacementRecordingCfg
-    from simtake.layouts.browsing import ViewSettings
     from simtake.layouts.drift import CheckSettings
-    from simtake.layouts.settings import parse_settings
-    from simtake.layouts.validating import validated
+    from simtake.layouts.takes import ViewSettings
 
     settings = parse_settings(data.decode(errors="surrogateescape").split(" "))
     with suppress(SimtakeError):

@@ -4,7 +4,7 @@ import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
 
 const here = (path) => fileURLToPath(new URL(path, import.meta.url));
-const outdir = here("../src/simtake/web/static");
+const outdir = here("../src/simtake/viewer/static");
 const notice = (name) => `/*! ${name}\n\n${readFileSync(here(`node_modules/${name}/LICENSE`), "utf8")}*/`;
 
 const { outputFiles } = await build({

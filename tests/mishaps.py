@@ -11,11 +11,11 @@ import sys
 import traceback
 
 import simtake
-import simtake.capture.running
+import simtake.capture.model_runner
 import simtake.capture.stage.recorder
 import simtake.episodes
-import simtake.exporting
-import simtake.layouts.recording
+import simtake.formats.export
+import simtake.layouts.recorder
 from simtake.cli import run
 
 

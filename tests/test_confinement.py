@@ -13,10 +13,10 @@ from pxr import Sdf, Usd
 
 import simtake
 from simtake.cli import run
-from simtake.core.confinement import OutsideError
-from simtake.core.pose import Pose
+from simtake.core.file_access import OutsideError
 from simtake.core.series import Series
-from simtake.exporting.many import export_many
+from simtake.formats.export_many import export_many
+from simtake.geometry.pose import Pose
 from simtake.layouts.jsonl import write_layouts
 from simtake.layouts.layout import Layout
 from simtake.parallel import Workers

@@ -8,10 +8,11 @@ import pytest
 
 from simtake.cli import app
 from simtake.evaluation import results
-from simtake.exporting import FORMATS
-from simtake.formats.journal import records
-from simtake.formats.session import edits, writer
-from simtake.layouts import blocks
+from simtake.formats.export import FORMATS
+from simtake.layouts import jsonl
+from simtake.store import edits
+from simtake.store.hdf5 import writer
+from simtake.store.journal import records
 
 import api_reference
 
@@ -124,7 +125,7 @@ def test_each_stored_format_is_described_at_its_version():
         "Edits": str(edits.FORMAT_VERSION),
         "The journal": str(records.VERSION),
         "Steps in a journal": str(records.STEPS_VERSION),
-        "The layout file": str(blocks.VERSION),
+        "The layout file": str(jsonl.VERSION),
         "The experiment result": str(results.FORMAT_VERSION),
     }
 

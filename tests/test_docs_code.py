@@ -22,7 +22,7 @@ from simtake.cli import app, run
 from simtake.layouts import PlacementRecordingCfg, record_settled_placement_layouts
 from simtake.render import NoGraphicsError
 from simtake.render.contexts import open_context
-from simtake.web.server import Studio
+from simtake.viewer.server import Studio
 
 from support import SHARED_DATA, need, usda
 

@@ -12,14 +12,13 @@ from pxr import Sdf, Usd
 import simtake
 from simtake import Series, SimtakeError, Take
 from simtake.core import lazy
-from simtake.core.arranging import arranged
-from simtake.core.shelving import MOST_OPEN
+from simtake.core.arrangement import arranged
 from simtake.core.take import JointPrim, Recording
+from simtake.core.take_cache import MOST_OPEN
 from simtake.usd.crate import CrateLayer, Withheld
 from simtake.usd.crate.values import value_type
-from simtake.usd.writing import baking
-from simtake.usd.writing.baking import Baker
-from simtake.usd.writing.merging import merge_beneath
+from simtake.usd.writer import bake
+from simtake.usd.writer.bake import Baker, merge_beneath
 
 from support import assert_poses, random_motion, usd_poses, usda
 
@@ -174,7 +173,7 @@ def test_openusd_never_handles_the_samples_of_an_export(tmp_path, monkeypatch, n
         seen.append(overs.GetNumTimeSamplesForPath(path))
         merge_beneath(overs, flat)
 
-    monkeypatch.setattr(baking, "merge_beneath", merge)
+    monkeypatch.setattr(bake, "merge_beneath", merge)
     simtake.export(take, tmp_path / name)
     assert seen == [1]
     assert Sdf.Layer.FindOrOpen(str(tmp_path / name)).GetNumTimeSamplesForPath(path) == 5000

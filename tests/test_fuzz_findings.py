@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 import simtake
+from simtake.config.overrides import parse_settings
 from simtake.core.errors import InputError
 from simtake.evaluation import evaluate
 from simtake.layouts import PlacementRecordingCfg, load_environment, load_layouts
-from simtake.layouts.settings import parse_settings
 
 from physics.model_files import joint, link, robot, shape, write
 

@@ -18,7 +18,7 @@ import pytest
 
 import simtake
 from simtake.core import limits
-from simtake.physics.loading import load_model
+from simtake.physics.loader import load_model
 from simtake.usd.stages import open_stage
 
 from support import usda

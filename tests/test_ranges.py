@@ -15,8 +15,8 @@ from numpy.testing import assert_allclose
 
 import simtake
 from simtake import Series, Take
-from simtake.core.arranging import arranged
-from simtake.core.editing import window
+from simtake.core.arrangement import arranged
+from simtake.core.take_ops import window
 
 UPRIGHT = [[1.0, 0, 0, 0]]
 

@@ -7,13 +7,13 @@ imported only by the work that needs them.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from simtake.core.exports import lazy_names
+from simtake.core.imports import lazy_names
 
 if TYPE_CHECKING:
     from simtake.capture.arrays import record_arrays as record_arrays
+    from simtake.capture.mujoco_recorder import record as record
     from simtake.capture.recordable import Recordable as Recordable
     from simtake.capture.recordable import register_recordable as register_recordable
-    from simtake.capture.simulation import record as record
     from simtake.capture.stage import StageRecorder as StageRecorder
     from simtake.capture.stage import execute as execute
     from simtake.capture.timeline import Timeline as Timeline
@@ -25,30 +25,30 @@ if TYPE_CHECKING:
     from simtake.cell.cycles import seq as seq
     from simtake.core.errors import SimtakeError as SimtakeError
     from simtake.core.errors import SimtakeWarning as SimtakeWarning
-    from simtake.core.pose import Pose as Pose
     from simtake.core.series import Event as Event
     from simtake.core.series import Series as Series
     from simtake.core.take import Recording as Recording
     from simtake.core.take import Take as Take
     from simtake.episodes import EpisodeRecorder as EpisodeRecorder
     from simtake.episodes import EpisodeReplayer as EpisodeReplayer
-    from simtake.exporting import export as export
-    from simtake.exporting.many import export_many as export_many
-    from simtake.formats.curating import edit_episodes as edit_episodes
-    from simtake.formats.finishing import recover as recover
-    from simtake.formats.merging import merge as merge
+    from simtake.formats.export import export as export
+    from simtake.formats.export_many import export_many as export_many
+    from simtake.formats.merge import merge as merge
     from simtake.formats.opening import open as open
+    from simtake.geometry.pose import Pose as Pose
     from simtake.parallel import workers as workers
-    from simtake.physics.loading import initial_data as initial_data
-    from simtake.physics.loading import load_model as load_model
+    from simtake.physics.loader import initial_data as initial_data
+    from simtake.physics.loader import load_model as load_model
     from simtake.replay.comparing.diffing import diff as diff
-    from simtake.replay.simulation.restoring import restore as restore
-    from simtake.replay.simulation.verifying import verify as verify
-    from simtake.viewing import studio as studio
+    from simtake.replay.restore import restore as restore
+    from simtake.replay.verify import verify as verify
+    from simtake.store.curation import edit_episodes as edit_episodes
+    from simtake.store.finish import recover as recover
+    from simtake.viewer.launch import studio as studio
 
 _HOMES = {
     "Event": "core.series",
-    "Pose": "core.pose",
+    "Pose": "geometry.pose",
     "Robot": "cell",
     "Scene": "cell",
     "Trajectory": "cell",
@@ -66,21 +66,21 @@ _HOMES = {
     "EpisodeReplayer": "episodes",
     "register_recordable": "episodes",
     "diff": "replay.comparing.diffing",
-    "edit_episodes": "formats.curating",
-    "merge": "formats.merging",
-    "initial_data": "physics.loading",
+    "edit_episodes": "store.curation",
+    "merge": "formats.merge",
+    "initial_data": "physics.loader",
     "execute": "capture.stage",
-    "export": "exporting",
-    "export_many": "exporting.many",
-    "load_model": "physics.loading",
+    "export": "formats.export",
+    "export_many": "formats.export_many",
+    "load_model": "physics.loader",
     "open": "formats.opening",
-    "record": "capture.simulation",
+    "record": "capture.mujoco_recorder",
     "record_arrays": "capture.arrays",
-    "recover": "formats.finishing",
-    "restore": "replay.simulation.restoring",
+    "recover": "store.finish",
+    "restore": "replay.restore",
     "seq": "cell.cycles",
-    "studio": "viewing",
-    "verify": "replay.simulation.verifying",
+    "studio": "viewer.launch",
+    "verify": "replay.verify",
     "workers": "parallel",
 }
 

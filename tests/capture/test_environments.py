@@ -7,7 +7,7 @@ from pxr import Usd, UsdShade
 
 import simtake
 from simtake import SimtakeError
-from simtake.formats.journal import tables
+from simtake.store.journal import lazy_tables
 
 from support import assert_poses, complaints, random_wxyzs, usd_poses, usda, visible_shapes
 
@@ -40,7 +40,7 @@ def record(tmp_path, convert=np.asarray, units="metersPerUnit = 1", up="Z", **op
 
 @pytest.mark.parametrize("tile_bytes", [0, 200, 1 << 20])
 def test_each_episode_of_each_environment_is_a_take(tmp_path, monkeypatch, tile_bytes):
-    monkeypatch.setattr(tables, "_TILE_BYTES", tile_bytes)
+    monkeypatch.setattr(lazy_tables, "_TILE_BYTES", tile_bytes)
     spans = [(0, 0, 6, None), (1, 0, 3, False), (2, 0, 4, True), (1, 3, 6, None), (2, 4, 6, None)]
     with simtake.open(record(tmp_path)) as recording:
         for take, (env, first, stop, success) in zip(recording, spans, strict=True):

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose
 from pxr import Sdf, Usd, UsdGeom, UsdPhysics, UsdUtils
 
 import simtake
-from simtake.capture.running import record_scene
+from simtake.capture.model_runner import record_scene
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.physics.loading import load_spec
+from simtake.physics.loader import load_spec
 
 from physics.usd_scenes import COLLIDES, RIGID, ball, box, floats, ground, joint, mesh, prim, write
 from support import assert_poses, contents, usd_poses

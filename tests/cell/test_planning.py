@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from simtake import Pose, Robot, Scene, SimtakeError, teach_grasp
-from simtake.cell.planning.levers import approach_rates
+from simtake.cell.planning.configuration_space import approach_rates
 
 from cell_scenes import CRANE, DOWN, conveyor_cell, deepest_overlap, gantry, resampled, robot
 

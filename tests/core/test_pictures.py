@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simtake.core.pictures import can_be_picture, is_picture
+from simtake.core.channels import can_be_picture, is_picture
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from simtake import Series, SimtakeError, Take
-from simtake.core import editing
-from simtake.core.arranging import arranged
+from simtake.core import take_ops
+from simtake.core.arrangement import arranged
 from simtake.core.series import Event
 
 from support import angles, random_motion
@@ -81,7 +81,7 @@ def test_a_window_has_frames_at_its_bounds_and_its_own_clock():
         channels={"reward": Series([0, 1, 2, 3], np.arange(4))},
         events=[Event(0.2, "early"), Event(2, "in")],
     )
-    part = editing.window(take, 0.5, 2.5)
+    part = take_ops.window(take, 0.5, 2.5)
     assert (part.start_time, part.times.tolist(), part.events) == (10.5, [0, 0.5, 1.5, 2], [Event(1.5, "in")])
     assert_allclose(part.positions[:, 0, 0], [0.5, 1, 4, 6.5])
     assert_allclose(part.joints["j"], [1, 2, 4, 5])
@@ -89,7 +89,7 @@ def test_a_window_has_frames_at_its_bounds_and_its_own_clock():
 
 
 def test_a_window_keeps_a_jump():
-    part = editing.window(slide([0, 1, 1, 2], [0, 1, -5, -4]), 0.5, 1.5)
+    part = take_ops.window(slide([0, 1, 1, 2], [0, 1, -5, -4]), 0.5, 1.5)
     assert_allclose(part.positions[:, 0, 0], [0.5, 1, -5, -4.5])
 
 
@@ -98,11 +98,11 @@ def test_a_window_keeps_a_jump():
 )
 def test_an_impossible_window_is_refused(start, end, message):
     with pytest.raises(SimtakeError, match=message):
-        editing.window(slide([0, 3], [0, 1]), start, end)
+        take_ops.window(slide([0, 3], [0, 1]), start, end)
 
 
 def test_resampling_reaches_the_first_whole_frame_at_or_after_the_end():
-    take = editing.resampled(slide([0, 0.25], [0, 1]), 10)
+    take = take_ops.resampled(slide([0, 0.25], [0, 1]), 10)
     assert_allclose(take.times, [0, 0.1, 0.2, 0.3])
     assert_allclose(take.positions[:, 0, 0], [0, 0.4, 0.8, 1])
 
@@ -131,7 +131,7 @@ def test_trimming_one_environments_episode_moves_no_other(trimmed):
 def test_a_window_begins_with_the_picture_that_was_showing(start, times, shades):
     pictures = np.arange(3, dtype=np.uint8)[:, None, None, None] * np.ones((8, 8, 3), np.uint8)
     channels = {"camera": Series([0, 1, 2], pictures, "held"), "reward": Series([0, 1, 2], np.arange(3.0), "held")}
-    part = editing.window(slide([0, 2], [0, 1], channels=channels), start, 1.5).channels
+    part = take_ops.window(slide([0, 2], [0, 1], channels=channels), start, 1.5).channels
     assert part["camera"].times.tolist() == times
     assert part["camera"].values[:, 0, 0, 0].tolist() == shades
     assert np.asarray(part["reward"].values).tolist() == [1] * (start <= 1)

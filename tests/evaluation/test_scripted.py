@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from simtake.core.errors import InputError, StateError
-from simtake.core.pose import Pose
 from simtake.evaluation.scripted import PickAndPlace
+from simtake.geometry.pose import Pose
 from simtake.layouts.building import environment_of, load_environment
 from simtake.layouts.environment import Subtask, Task
 from simtake.layouts.layout import Layout

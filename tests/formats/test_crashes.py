@@ -95,7 +95,7 @@ def test_a_kill_while_closing_loses_no_frame(tmp_path, seed):
 def test_a_kill_while_recovering_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
     returned = interrupted(out, signal.SIGKILL, after=3000)
-    script = "import sys, simtake, simtake.usd.writing.baking; go = simtake.recover; print(flush=True); go(sys.argv[1])"
+    script = "import sys, simtake, simtake.usd.writer.bake; go = simtake.recover; print(flush=True); go(sys.argv[1])"
     with subprocess.Popen([sys.executable, "-c", script, out], stdout=-1) as recovery:
         recovery.stdout.readline()
         time.sleep(random.Random(seed).uniform(0, 0.3))

@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.layouts.jsonl import format_row, load_layouts
 from simtake.layouts.layout import Layout
 

@@ -11,13 +11,14 @@ from numpy.testing import assert_array_equal
 
 import simtake
 from simtake import SimtakeError, episodes
-from simtake.formats.curating import list_episodes
-from simtake.formats.describing import describe
-from simtake.formats.journal import tables
-from simtake.formats.session import guarded, takes
-from simtake.formats.session.sweeping import SessionFile
-from simtake.web import library
-from simtake.web.answers import Answers
+from simtake.store import to_takes
+from simtake.store.curation import list_episodes
+from simtake.store.hdf5 import safe_file
+from simtake.store.hdf5.reader import SessionFile
+from simtake.store.journal import lazy_tables
+from simtake.store.report import describe
+from simtake.viewer import library
+from simtake.viewer.answers import Answers
 
 ENVS, FRAMES, STILL = 40, 12, 7
 TABLE = "manifest/simtake_episodes"
@@ -64,7 +65,7 @@ def described(folder, **options):
 
 
 def test_listing_opens_one_episode_and_says_what_the_file_holds(many, calls):
-    opened = calls(guarded.GuardedFile, "_find")
+    opened = calls(safe_file.GuardedFile, "_find")
     facts, rows = described(many), list_episodes(many)
     assert {name.split("/")[2] for (name,) in opened if name.startswith("/episodes/")} == {"episode_00000"}
     with h5py.File(many / "episodes.hdf5") as file:
@@ -92,7 +93,7 @@ def test_the_table_and_the_episodes_agree_after_edits(copy, edits):
 
 
 def test_a_few_environments_cost_only_their_own_takes(many, calls):
-    made = calls(takes.SessionRecording, "take_of")
+    made = calls(to_takes.SessionRecording, "take_of")
     with simtake.open(many) as recording:
         places = np.concatenate([take.positions[:, 0] for take in recording.of_envs([5])])
     assert_array_equal(places, [[frame, 5, 0] for frame in range(FRAMES)])
@@ -101,19 +102,19 @@ def test_a_few_environments_cost_only_their_own_takes(many, calls):
 
 def test_a_take_opens_its_poses_only_to_read_them(many, calls):
     with simtake.open(many) as recording:
-        recording[0], (opened := calls(guarded.GuardedFile, "array"))
+        recording[0], (opened := calls(safe_file.GuardedFile, "array"))
         recording[100]
     assert not [name for (name,) in opened if "state/bodies" in name]
 
 
 def test_closing_makes_each_take_once_and_an_unfinished_one_reads_each_tile_once(tmp_path, calls, monkeypatch):
-    monkeypatch.setattr(tables, "_TILE_BYTES", 10 * FRAMES * 12)
+    monkeypatch.setattr(lazy_tables, "_TILE_BYTES", 10 * FRAMES * 12)
     recorder = start(tmp_path)
-    tiles = calls(tables.Table, "_read_tile")
+    tiles = calls(lazy_tables.Table, "_read_tile")
     with simtake.open(tmp_path) as recording:
         assert len(recording.summaries()) == 160 and 4 <= len(tiles) <= 12
         assert [take.positions[0, 0, 1] for take in recording] == [take.env for take in recording]
-    made = calls(takes.SessionRecording, "take_of")
+    made = calls(to_takes.SessionRecording, "take_of")
     with pytest.warns(simtake.SimtakeWarning):
         recorder.close()
     assert len(made) == 160
@@ -171,7 +172,7 @@ def test_attributes_of_any_form_are_read_as_h5py_reads_them(tmp_path):
 
 
 def test_a_stored_table_of_episodes_is_read(calls):
-    made = calls(takes.SessionRecording, "take_of")
+    made = calls(to_takes.SessionRecording, "take_of")
     with simtake.open(Path(__file__).with_name("golden") / "version_1_listed.hdf5") as recording:
         facts = [(each.env, each.frames, each.duration, each.success, each.moves) for each in recording.summaries()]
         assert not made and facts == [(0, 3, 0.5, None, True), (1, 2, 0.25, True, True), (1, 1, 0, None, False)]

@@ -9,7 +9,7 @@ import simtake
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.formats.steps import joints_at, steps_of
+from simtake.formats.transitions import joints_at, steps_of
 
 ARM = """<mujoco><worldbody><body><joint name="hinge" axis="0 1 0"/><geom size=".1" pos=".2 0 0"/></body></worldbody>
 <actuator><motor name="drive" joint="hinge"/><motor joint="hinge"/></actuator></mujoco>"""

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import simtake
 from simtake.core.errors import InputError
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.gym import RecordEpisodes, ReplayLayouts
 from simtake.layouts import Layout, write_layouts
 

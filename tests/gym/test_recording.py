@@ -18,9 +18,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
 from simtake.core.errors import InputError, OutputExistsError, SimtakeWarning
-from simtake.formats.journal.records import STEP_HEAD
 from simtake.gym import RecordEpisodes
-from simtake.web.live.tail import Tail
+from simtake.store.journal.records import STEP_HEAD
+from simtake.viewer.live.watcher import Tail
 
 
 def make(name="Reacher-v5", steps=4):

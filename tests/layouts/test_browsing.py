@@ -4,11 +4,11 @@ import pytest
 
 import simtake
 from simtake.cli import run
-from simtake.core.pose import Pose
-from simtake.layouts.browsing import layouts_recording
+from simtake.geometry.pose import Pose
 from simtake.layouts.building import load_environment
 from simtake.layouts.jsonl import load_layouts, write_layouts
 from simtake.layouts.layout import Layout
+from simtake.layouts.takes import layouts_recording
 
 from support import assert_poses, served, usd_poses, usda
 
@@ -35,7 +35,7 @@ def test_view_shows_a_spec_in_another_folder_once_it_is_allowed(tmp_path, monkey
 
     seen, slab, jar = [], {"id": "slab", "asset": {"box": 1}}, {"id": "jar", "asset": {"box": 0.1}}
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("simtake.cli.layouts.view.announce", look)
+    monkeypatch.setattr("simtake.cli.layouts.announce", look)
     (tmp_path / "specs").mkdir()
     (tmp_path / "specs/a.yaml").write_text(json.dumps({"background": slab, "objects": [jar]}))
     write_layouts("out/a.jsonl", [Layout("a", {"jar": Pose((0, 0, 1))}, provenance={"env_spec": "../specs/a.yaml"})])

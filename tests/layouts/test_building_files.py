@@ -10,9 +10,9 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.layouts.building import build, cutting
+from simtake.layouts.building import build, meshes
 from simtake.layouts.specs import read_spec
-from simtake.physics.loading import load_model
+from simtake.physics.loader import load_model
 
 from support import need
 
@@ -71,7 +71,7 @@ def cup(tmp_path, monkeypatch):
 
 def test_a_concave_mesh_is_hollow_and_is_cut_once(cup, monkeypatch):
     try:
-        cutting.coacd_version()
+        meshes.coacd_version()
     except InputError:
         need(False, "CoACD is not installed")
     ball = {"id": "ball", "registry_name": "ball", "params": {"initial_pose": {"position_xyz": [0, 0, 0.1]}}}
@@ -80,7 +80,7 @@ def test_a_concave_mesh_is_hollow_and_is_cut_once(cup, monkeypatch):
     assert run(hollow, 0.5).qpos[2] == pytest.approx(0.015 + 0.025, abs=3e-3)
     assert solid.assets["thing"].cavity is None
     assert_allclose(hollow.assets["thing"].cavity, [[-0.06, -0.06, 0.015], [0.06, 0.06, 0.06]], atol=0.006)
-    monkeypatch.delattr(cutting, "convex_parts")
+    monkeypatch.delattr(meshes, "convex_parts")
     assert scene(cup, motion="fixed", collision="concave").assets["thing"].digest == hollow.assets["thing"].digest
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from simtake.cli import run
 from simtake.core.errors import InputError, OutputExistsError, SimtakeWarning
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.layouts.jsonl import FORMATS, convert_layouts, load_layouts, write_layouts
 from simtake.layouts.layout import Layout
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from simtake.config.validation import validated
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import parse_relation
-from simtake.layouts.validating import validated
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from simtake.arms.ik_batch import body_frame, frames, pointing_down
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.reach import Reach, find_arm
-from simtake.physics.arms.chain import body_frame, frames, pointing_down
-from simtake.physics.loading import load_spec
+from simtake.physics.loader import load_spec
 
 ARM = files("simtake.demo") / "arm.xml"
 BRICK = np.array([[-0.04, -0.015, -0.02], [0.04, 0.015, 0.02]])

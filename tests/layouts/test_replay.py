@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from simtake.core.errors import InputError, StateError
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.layouts.jsonl import load_layouts, write_layouts
 from simtake.layouts.layout import Layout
 

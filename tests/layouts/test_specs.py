@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.layouts.specs import read_spec
-from simtake.layouts.specs.types import BuiltinSource, FileSource, ShapeSource
+from simtake.layouts.specs.spec import BuiltinSource, FileSource, ShapeSource
 
 TABLE = {"id": "desk", "registry_name": "table"}
 ARM = {"id": "franka", "registry_name": "arm"}

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from simtake.core.errors import InputError
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 from simtake.layouts.building import load_environment
 from simtake.layouts.building.builtins import BUILTINS
 from simtake.layouts.specs import read_spec

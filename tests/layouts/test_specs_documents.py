@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from simtake.config.validation import Settings, validated
+from simtake.config.yaml_files import parse_yaml, read_yaml
 from simtake.core.errors import InputError, MissingFileError
-from simtake.layouts.documents import parse_yaml, read_yaml
-from simtake.layouts.validating import Settings, validated
 
 TEXT = "name: café\n\nsize:\n- 1\n- 2.5\n"
 

@@ -18,7 +18,7 @@ if __name__ == "__main__":
             fcntl.ioctl(probe, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
         subprocess.run(["mount", "-t", "tmpfs", "tmpfs", hidden], check=True)
 
-    from simtake.parallel.ray_start import kept_local
+    from simtake.parallel.pools import kept_local
 
     with kept_local() as arguments:
         from ray.cluster_utils import Cluster

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.physics.loading import initial_data, load_model
+from simtake.physics.loader import initial_data, load_model
 
 from physics.model_files import binary_stl, names, write
 

@@ -12,8 +12,8 @@ from pxr import Gf, Usd, UsdGeom, UsdPhysics
 from scipy.spatial.transform import Rotation
 
 from simtake.core.errors import SimtakeWarning
-from simtake.physics.from_usd import concave
-from simtake.physics.loading import load_model
+from simtake.physics.from_usd import colliders
+from simtake.physics.loader import load_model
 
 from physics.usd_scenes import (
     COLLIDES,
@@ -209,7 +209,7 @@ def test_a_concave_body_that_becomes_its_hull_is_named(tmp_path, monkeypatch, ho
 
 @pytest.mark.parametrize("most", [1000, 10])
 def test_terrain_collides_where_it_is_drawn(tmp_path, monkeypatch, most):
-    monkeypatch.setattr(concave, "MOST_PRISMS", most)
+    monkeypatch.setattr(colliders, "MOST_PRISMS", most)
     points = [(x, 0.3 * abs(x) + 0.1 * y, -y) for y in range(-2, 3) for x in range(-3, 4)]  # Y is up.
     faces = [(at, at + 1, at + 8, at + 7) for at in range(27) if at % 7 < 6]
     model, data = load(tmp_path, mesh("land", points, faces, at=(0, 1, 0)), ball("ball", at=(0, 1.3, 0.5)), up="Y")

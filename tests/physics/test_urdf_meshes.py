@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
-from simtake.physics.loading import load_model, source_files
+from simtake.physics.loader import load_model, source_files
 
 from physics import model_files as files
 from physics.model_files import CORNERS, FACES, assert_corners, binary_stl, colour, link, mesh, robot, write

@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simtake.physics.loading import initial_data, load_model
+from simtake.physics.loader import initial_data, load_model
 
 from support import usda
 

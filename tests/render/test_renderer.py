@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import simtake
-from simtake.core.arranging import arranged
+from simtake.core.arrangement import arranged
 from simtake.core.errors import InputError, StateError, UnknownNameError
 from simtake.core.series import Series
 from simtake.core.take import Take

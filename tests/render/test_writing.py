@@ -12,14 +12,14 @@ import pytest
 from PIL import Image, ImageSequence
 
 import simtake
-from simtake.core.arranging import alone
+from simtake.core.arrangement import alone
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, UnknownNameError, WriteError
-from simtake.core.extras import MissingExtraError
+from simtake.core.imports import MissingExtraError
 from simtake.core.series import Series
 from simtake.render import Renderer, write_pictures
-from simtake.render.gif import write_gif
 from simtake.render.video import VideoWriter
+from simtake.render.writer import write_gif
 
 from picture_scenes import ABOVE, BALL, SIZE, from_above, mask, middle, rolling, scene
 

@@ -13,7 +13,7 @@ from pxr import Sdf, Usd, UsdGeom
 import simtake
 from simtake import SimtakeError, SimtakeWarning, episodes
 from simtake.episodes import EpisodeReplayer, ReplayPolicy
-from simtake.replay.stage import frames
+from simtake.episodes import replayer as replayer_module
 
 from episode_scenes import ARM, MOVING, fresh_stage, full_recorder, lamp_values, move, record, scene_file
 from support import assert_poses, usd_matrices, usd_poses
@@ -79,7 +79,7 @@ def live_at(scene, frame):
 @pytest.mark.parametrize(("units", "up"), [("metersPerUnit = 1", "Z"), ("metersPerUnit = 0.01", "Y")])
 @pytest.mark.parametrize("local", [False, True])
 def test_every_kind_of_track_replays_and_exports_under_scaled_parents(tmp_path, monkeypatch, units, up, local):
-    monkeypatch.setattr(frames, "_BLOCK_BYTES", 3000)
+    monkeypatch.setattr(replayer_module, "_BLOCK_BYTES", 3000)
     scene = scene_file(tmp_path, units, up)
     with full_recorder(tmp_path / "out", fresh_stage(scene)) as recorder:
         for number in range(1 if local else 9):  # Enough tracks to share a table, or one in its parent's frame.

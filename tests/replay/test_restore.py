@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
 from simtake import SimtakeError
-from simtake.core.editing import window
+from simtake.core.take_ops import window
 from simtake.physics.state import Snapshot
 
 BOX = """<body name="box{0}" pos="0.0{0} 0 {1}" euler="{0} 0 {0}0"><freejoint/>

@@ -9,7 +9,7 @@ from pxr import Ar, Sdf, Usd, UsdGeom
 import simtake
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import WriteError
-from simtake.usd.bundling import flattened, gather_assets, package
+from simtake.usd.bundle import flattened, gather_assets, package
 
 from support import complaints, usd_matrices
 

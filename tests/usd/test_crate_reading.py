@@ -8,7 +8,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom
 import simtake
 from simtake.usd.crate import CrateSamples
 from simtake.usd.crate.values import value_type
-from simtake.usd.reading import read_take
+from simtake.usd.reader.take import read_take
 
 from support import assert_poses, random_motion, usd_poses
 

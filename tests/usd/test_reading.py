@@ -10,7 +10,7 @@ from pxr import Usd
 
 from simtake.core.errors import InputError, StateError
 from simtake.core.take import JointPrim
-from simtake.usd.reading import read_take
+from simtake.usd.reader.take import read_take
 
 from support import assert_poses, usd_poses
 

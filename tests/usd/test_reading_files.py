@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pxr import Usd
 
-from simtake.usd.reading import read_take
+from simtake.usd.reader.take import read_take
 
 from support import assert_poses, usd_poses
 

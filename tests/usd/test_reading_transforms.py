@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pxr import Gf, Sdf, Usd, UsdGeom
 
-from simtake.usd.reading import read_take
+from simtake.usd.reader.take import read_take
 
 from support import assert_poses, random_wxyzs, usd_poses
 

@@ -5,7 +5,7 @@ import pytest
 from pxr import Sdf, Usd
 
 from simtake.core.errors import InputError, MissingFileError, WriteError
-from simtake.core.poses import Units
+from simtake.geometry.transforms import Units
 from simtake.usd.stages import composition_problems, fps_of, open_stage, rate_of, units_of, usd_errors
 
 

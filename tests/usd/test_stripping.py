@@ -1,8 +1,8 @@
 import pytest
 from pxr import Sdf, Usd, UsdPhysics
 
-from simtake.usd.bundling import flattened
-from simtake.usd.stripping import strip_physics
+from simtake.usd.bundle import flattened
+from simtake.usd.physics_removal import strip_physics
 
 from support import complaints
 

@@ -11,7 +11,7 @@ import simtake
 from simtake import Series, Take
 from simtake.core import lazy
 from simtake.core.take import JointPrim
-from simtake.formats.folder import take_files
+from simtake.store.folders import take_files
 
 from support import assert_poses, complaints, random_motion, random_wxyzs, usd_matrices, usd_poses, usda, visible_shapes
 

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from simtake.capture.devices import Selection, to_host
+from simtake.capture.device_arrays import Selection, to_host
 from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
+from simtake.core.checks import env_numbers, is_every_number, is_mask
 from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.environments import env_numbers, is_every_number, is_mask
 from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
-from simtake.core.poses import XYZW_TO_WXYZ, Units
 from simtake.core.take import DEFAULT_FPS
-from simtake.formats import folder as layout
+from simtake.geometry.transforms import XYZW_TO_WXYZ, Units
+from simtake.store import folders
 from simtake.usd.stages import units_of
-from simtake.usd.writing.baking import write_stage
-from simtake.usd.writing.binding import Binding, scratch_stage
+from simtake.usd.writer.bake import write_stage
+from simtake.usd.writer.prim_map import Binding, scratch_stage
 
 
 class ArrayRecorder(Recorder):
@@ -150,9 +150,9 @@ def record_arrays(
         scene = scratch_stage(source)
         binding = Binding(scene, names, mark_empty=True, name=stage)
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
-            file = engine.folder / (layout.ENVIRONMENT if selection else layout.STAGE)
+            file = engine.folder / (folders.ENVIRONMENT if selection else folders.STAGE)
             binding.warn_of_missing()
-            write_stage(scene, file, engine.folder / layout.ASSETS)
+            write_stage(scene, file, engine.folder / folders.ASSETS)
             clock, bodies, units = SimTimeRecordable(), BodiesRecordable(binding.prim_paths, {}), units_of(scene)
             engine.open(
                 [clock, bodies],
@@ -194,13 +194,16 @@ def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     if source is None or source.suffix.lower() in USD_SUFFIXES:
         yield source
         return
-    from simtake.physics.loading import initial_data, load_model  # Only now is MuJoCo worth its time to import.
+    from simtake.physics.loader import (
+        initial_data,
+        load_model,  # Only now is MuJoCo worth its time to import.
+    )
     from simtake.physics.to_usd import write_model_stage
 
     with collecting() as warnings:
         model = load_model(source)
     warn_all(each for each in warnings if "these are not simulated" not in each.lower())  # The model is only drawn.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        file = Path(folder, layout.STAGE)
+        file = Path(folder, folders.STAGE)
         write_model_stage(model, initial_data(model), file, Path(folder))
         yield file

@@ -13,14 +13,14 @@ from simtake.capture.recordable import Recordable
 from simtake.core.diagnostics import deferring, warn_all
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike, writing
-from simtake.core.poses import Units
-from simtake.formats import folder as layout
-from simtake.formats.finishing import finish, recover
-from simtake.formats.journal.records import Kind
-from simtake.formats.journal.writer import JournalWriter
 from simtake.formats.opening import settle_recording
-from simtake.formats.session.continuing import continuation
-from simtake.formats.session.model import Header, timestamp
+from simtake.geometry.transforms import Units
+from simtake.store import folders
+from simtake.store.append import continuation
+from simtake.store.finish import finish, recover
+from simtake.store.journal.records import Kind
+from simtake.store.journal.writer import JournalWriter
+from simtake.store.session import Header, timestamp
 
 
 class Engine:
@@ -40,7 +40,7 @@ class Engine:
         """With `earlier`, that session is continued."""
         self._earlier = earlier
         self.folder = folder
-        self.path = layout.destination(journal.path).parent
+        self.path = folders.destination(journal.path).parent
         self.journal = journal
         self.earlier_episodes = 0
         self.active = np.zeros(1, bool)
@@ -76,7 +76,7 @@ class Engine:
                 "meters_per_unit": units.meters_per_unit,
                 "up_axis": units.up_axis,
                 "versions": {name: version(name) for name in ("simtake", "numpy", *libraries)},
-                "assets": layout.asset_hashes(self.folder, stage),
+                "assets": folders.asset_hashes(self.folder, stage),
                 **(facts or {}),
             },
         )
@@ -196,32 +196,32 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bo
         raise InputError("append=True needs the folder to continue, and cannot go with overwrite=True.")
     if given:
         settle_recording(given)
-    if append and given and any(map(layout.holds_recording, (given, *layout.successors(given)))):
+    if append and given and any(map(folders.holds_recording, (given, *folders.successors(given)))):
         with _continuing(given, fsync) as engine:
             yield engine
         return
     existed = given is not None and os.path.isdir(given)  # noqa: PTH112 - it never raises.
-    folder, is_taken = layout.claim(out, overwrite)
+    folder, is_taken = folders.claim(out, overwrite)
     if is_taken:
-        folder, existed = layout.dated_folder(folder, "{}" + layout.UNFINISHED), False
-    journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
+        folder, existed = folders.dated_folder(folder, "{}" + folders.UNFINISHED), False
+    journal = JournalWriter(folder / folders.JOURNAL, fsync=fsync)
     try:
         with writing(folder):
             yield Engine(folder, journal)
     except BaseException:
         journal.close()
-        layout.abandon(folder, existed)
+        folders.abandon(folder, existed)
         raise
 
 
 @contextmanager
 def _continuing(folder: Path, fsync: bool) -> Iterator[Engine]:
     """The caller sets up as for a new recording, in a scratch folder, from which only a new model is kept."""
-    if (folder / layout.JOURNAL).exists() or layout.successors(folder):
+    if (folder / folders.JOURNAL).exists() or folders.successors(folder):
         warn_all(recover(folder).warnings)
-    journal = JournalWriter(folder / layout.JOURNAL, fsync=fsync)
-    with discarded_on_failure(journal), layout.changing(journal.path) as change:
-        yield Engine(change.scratch(folder), journal, folder / layout.SESSION)
+    journal = JournalWriter(folder / folders.JOURNAL, fsync=fsync)
+    with discarded_on_failure(journal), folders.changing(journal.path) as change:
+        yield Engine(change.scratch(folder), journal, folder / folders.SESSION)
 
 
 @contextmanager

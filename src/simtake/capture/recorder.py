@@ -9,15 +9,15 @@ from typing import Any, Self, TypeGuard
 
 import numpy as np
 
-from simtake.capture.devices import Selection, to_host
+from simtake.capture.device_arrays import Selection, to_host
 from simtake.capture.engine import Engine
 from simtake.core.channels import is_action, is_outcome
-from simtake.core.environments import env_numbers, is_every_number, is_mask
+from simtake.core.checks import env_numbers, is_every_number, is_mask
 from simtake.core.errors import InputError, SimtakeError, warn
 from simtake.core.series import Interpolation
-from simtake.formats.journal.records import Kind
-from simtake.formats.session.model import SeriesKind
-from simtake.formats.steps import SLACK
+from simtake.formats.transitions import SLACK
+from simtake.store.journal.records import Kind
+from simtake.store.session import SeriesKind
 
 _ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
 _INTO_STEP = 5 * SLACK

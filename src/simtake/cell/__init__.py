@@ -4,6 +4,6 @@ from simtake.cell.robot import Robot
 from simtake.cell.scene import Scene
 from simtake.cell.teaching import teach_grasp
 from simtake.cell.trajectory import Trajectory
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 
 __all__ = ["Pose", "Robot", "Scene", "Trajectory", "teach_grasp"]

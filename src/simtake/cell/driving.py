@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simtake.cell.naming import index_of
+from simtake.cell.arguments import index_of
 from simtake.cell.parts import RobotInstance
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory

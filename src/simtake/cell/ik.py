@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import mujoco
 import numpy as np
 
-from simtake.cell.checks import check_whole
+from simtake.cell.arguments import check_whole
 from simtake.cell.kinematics import scratch
-from simtake.core.pose import Pose, given_pose
+from simtake.geometry.pose import Pose, given_pose
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot

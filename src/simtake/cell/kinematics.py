@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from simtake.cell import rigid
-from simtake.core.poses import Poses
+from simtake.geometry.transforms import Poses
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot

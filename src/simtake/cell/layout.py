@@ -5,13 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simtake.cell.checks import check_name
-from simtake.cell.naming import named
+from simtake.cell.arguments import check_name, named
 from simtake.cell.parts import GREY, Color, Obstacle, Shape, Toolpath
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
-from simtake.core.pose import Pose, finite_vector, given_pose
+from simtake.geometry.pose import Pose, finite_vector, given_pose
 
 
 class Layout:
@@ -105,7 +104,7 @@ class Layout:
 
         `scale` is one number or three. A concave mesh keeps its hollows, so a hand can reach into a bin.
         """
-        from simtake.cell.meshes import mesh_shape  # The mesh libraries take a second to import.
+        from simtake.cell.mesh_obstacles import mesh_shape  # The mesh libraries take a second to import.
 
         scale = 1 if scale is None else scale
         factors = _lengths([scale] * 3 if np.ndim(scale) == 0 else scale, 3, "scale")
@@ -117,7 +116,7 @@ class Layout:
 
         Articulations are left out: they are for `Robot.from_usd`. Returns the names of the obstacles.
         """
-        from simtake.cell.scenery import read_scenery  # OpenUSD takes a second to import.
+        from simtake.cell.usd_obstacles import read_scenery  # OpenUSD takes a second to import.
 
         obstacles, frames = read_scenery(path, prefix or "")
         for obstacle in obstacles:

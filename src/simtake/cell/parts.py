@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot

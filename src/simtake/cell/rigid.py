@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from simtake.core import poses
-from simtake.core.pose import Pose
-from simtake.core.poses import Poses
+from simtake.geometry import transforms
+from simtake.geometry.pose import Pose
+from simtake.geometry.transforms import Poses
 
 ORIGIN = Pose()
 
@@ -18,7 +18,7 @@ def still(pose: Pose) -> Poses:
 
 def compose(frame: Poses, local: Poses) -> Poses:
     """Poses that are given in a frame, seen from outside it."""
-    return frame[0] + poses.rotate(frame[1], local[0]), poses.multiply(frame[1], local[1])
+    return frame[0] + transforms.rotate(frame[1], local[0]), transforms.multiply(frame[1], local[1])
 
 
 def carried(frame: Poses, position: np.ndarray, wxyz: np.ndarray) -> Poses:
@@ -42,8 +42,8 @@ def pointing(wxyzs: np.ndarray, vector: np.ndarray) -> np.ndarray:
 
 
 def inverse(given: Poses) -> Poses:
-    back = poses.conjugate(given[1])
-    return -poses.rotate(back, given[0]), back
+    back = transforms.conjugate(given[1])
+    return -transforms.rotate(back, given[0]), back
 
 
 def relative(frame: Poses, world: Poses) -> Poses:

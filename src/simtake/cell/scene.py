@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from simtake.cell import ik, planning
-from simtake.cell.checks import check_name
-from simtake.cell.naming import named
+from simtake.cell.arguments import check_name, named
 from simtake.cell.parts import Motion, Segment
 from simtake.cell.robot import Robot
 from simtake.cell.state import State
@@ -13,8 +12,8 @@ from simtake.cell.teaching import reach, teach_grasp
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
-from simtake.core.pose import Pose
 from simtake.core.take import Take
+from simtake.geometry.pose import Pose
 
 if TYPE_CHECKING:  # These need OpenUSD, which planning should not wait for, so each method imports its own.
     from simtake.cell.cycles import Sequence, SequenceTimeline
@@ -127,13 +126,13 @@ class Scene(State):
 
     def to_take(self, fps: float | None = None) -> Take:
         """The cell as it stands, as a take of one frame."""
-        from simtake.cell.baking import cell_take
+        from simtake.cell.export import cell_take
 
         return cell_take(self, None, fps)
 
     def export_usd(self, path: PathLike, traj: Trajectory | None = None, fps: float = 60, **options: Any) -> list[str]:
         """Bake a trajectory to USD with the whole cell, or without one the cell as it stands. Returns warnings."""
-        from simtake.cell.baking import export_scene
+        from simtake.cell.export import export_scene
 
         traj = options.pop("trajectory", None) if traj is None else traj
         return export_scene(self, path, traj, fps=fps, **options)

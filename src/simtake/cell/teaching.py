@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simtake.cell import ik
-from simtake.cell.checks import finite
+from simtake.cell.arguments import finite
 from simtake.cell.errors import PlanningError
 from simtake.core.errors import InputError, listing
-from simtake.core.pose import Pose
+from simtake.geometry.pose import Pose
 
 if TYPE_CHECKING:
     from simtake.cell.state import State

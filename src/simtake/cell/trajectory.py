@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.cell.checks import positive, sample_times
+from simtake.cell.arguments import positive, sample_times
 from simtake.core.checks import check_shape, numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, atomic, refuse_existing

@@ -1,10 +1,9 @@
 import sys
 from pathlib import Path
 
-from simtake.cli.console import say
+from simtake.cli.console import list_files, say
 from simtake.cli.options import Flag
 from simtake.cli.studio import studio
-from simtake.cli.summary import list_files
 
 FAILED = 1
 

@@ -5,8 +5,7 @@ from typing import Any
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import Flag
-from simtake.cli.reading import AS_STORED, Reading
+from simtake.cli.options import AS_STORED, Flag, Reading
 
 
 def diff(

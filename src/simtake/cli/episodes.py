@@ -40,7 +40,7 @@ def episodes(
         reset: Undo every change to them.
         json: Print the list as JSON.
     """
-    from simtake.formats.curating import list_episodes
+    from simtake.store.curation import list_episodes
 
     outcomes = [name for name, given in {"success": success, "failure": failure, "unknown": unknown}.items() if given]
     if len(outcomes) > 1 or (drop and restore):

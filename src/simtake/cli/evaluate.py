@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from simtake.cli import console
-from simtake.cli.options import Flag
-from simtake.cli.spreading import HERE, Spreading
+from simtake.cli.options import HERE, Flag, Spreading
 from simtake.core.errors import count, warn
 
 if TYPE_CHECKING:

@@ -4,9 +4,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from simtake.cli import console
-from simtake.cli.options import Flag, names, numbers, picture_size
-from simtake.cli.reading import AS_STORED, Reading
-from simtake.cli.spreading import HERE, Spreading
+from simtake.cli.options import AS_STORED, HERE, Flag, Reading, Spreading, names, numbers, picture_size
 from simtake.core.errors import InputError
 
 
@@ -64,7 +62,7 @@ def export(
     """
     if episode is not None and episode < 0:
         raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
-    from simtake.exporting.many import export_each, export_many
+    from simtake.formats.export_many import export_each, export_many
 
     options: dict[str, Any] = {
         **{"episode": episode, "fps": fps, "start": start, "end": end, "resample": resample, "target": target},

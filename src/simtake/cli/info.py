@@ -3,8 +3,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.cli.console import say, shown
-from simtake.cli.options import Flag
-from simtake.cli.reading import AS_STORED, Reading
+from simtake.cli.options import AS_STORED, Flag, Reading
 from simtake.core.errors import count, listing
 
 _MOST_EPISODES = 20
@@ -17,8 +16,8 @@ def info(path: Path, /, *, reading: Reading = AS_STORED, json: Flag = False) -> 
         path: A recording folder, an HDF5 session, a file of demonstrations or a USD file.
         json: Print everything as JSON.
     """
-    from simtake.formats.describing import describe
     from simtake.formats.opening import open_unshown
+    from simtake.store.report import describe
 
     with open_unshown(path, **reading.options()) as recording:
         facts = describe(recording)

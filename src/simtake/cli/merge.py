@@ -2,8 +2,7 @@ from pathlib import Path
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import Flag
-from simtake.cli.reading import CONFINED, Allowing
+from simtake.cli.options import CONFINED, Allowing, Flag
 from simtake.core.errors import count
 
 

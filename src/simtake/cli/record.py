@@ -1,8 +1,7 @@
 from pathlib import Path
 
-from simtake.cli.console import say
+from simtake.cli.console import list_files, say
 from simtake.cli.options import Flag
-from simtake.cli.summary import list_files
 from simtake.core.errors import count
 
 
@@ -33,8 +32,8 @@ def record(
         no_usd: Do not bake the USD animation.
         force: Replace a recording that is in the folder already.
     """
-    from simtake.capture.running import record_scene
-    from simtake.core.functions import load_function
+    from simtake.capture.model_runner import record_scene
+    from simtake.core.user_code import load_function
 
     folder = record_scene(
         scene,

@@ -3,12 +3,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import simtake
-from simtake.cli.options import Flag
-from simtake.cli.reading import AS_STORED, Reading
+from simtake.cli.options import AS_STORED, Flag, Reading
 
 if TYPE_CHECKING:
-    from simtake.web.apart import StudioProcess
-    from simtake.web.server import Studio
+    from simtake.viewer.server import Studio, StudioProcess
 
 
 def studio(

@@ -11,7 +11,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
 from simtake.core.errors import OutOfRangeError
-from simtake.core.poses import Poses
+from simtake.geometry.transforms import Poses
 
 Item = TypeVar("Item")
 

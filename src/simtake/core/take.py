@@ -10,13 +10,48 @@ from typing import Any, Literal, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simtake.core import checks, poses, progress
-from simtake.core.environments import wanted_envs
+from simtake.core import checks, progress
+from simtake.core.checks import wanted_envs
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
-from simtake.core.poses import Poses
 from simtake.core.series import Event, Series, bracket, checked_times
-from simtake.core.summary import Names, Summary
+from simtake.geometry import transforms
+from simtake.geometry.transforms import Poses
+
+# What a list of episodes says of each. A recording may know this without reading the episode.
+
+
+class Names(NamedTuple):
+    """What a take holds."""
+
+    bodies: tuple[str, ...]
+    joints: tuple[str, ...]
+    channels: tuple[str, ...]
+    properties: tuple[str, ...]
+
+
+class Summary(NamedTuple):
+    """The attributes of a take that are not arrays.
+
+    Attributes:
+        events: How many there are.
+        moves: What `Take.moves` says.
+    """
+
+    number: int | None
+    frames: int
+    duration: float
+    start_time: float
+    success: bool | None
+    complete: bool
+    env: int | None
+    origin: Sequence[float] | None
+    events: int
+    metadata: Mapping[str, Any]
+    moves: bool
+    warnings: Sequence[str]
+    names: Names
+
 
 DEFAULT_FPS = 60.0
 STILL = 1e-9
@@ -119,7 +154,7 @@ class Take:
             paths=names,
             times=clock - start,
             positions=points,
-            wxyzs=turns if order == "wxyzs" else turns[..., poses.XYZW_TO_WXYZ],
+            wxyzs=turns if order == "wxyzs" else turns[..., transforms.XYZW_TO_WXYZ],
             stage=None if stage is None else Path(stage).absolute(),
             joints=joints,
             **{"start_time": start, **fields},
@@ -171,7 +206,7 @@ def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: 
     all_positions, all_wxyzs = np.asarray(take.positions[rows], np.float64), np.asarray(take.wxyzs[rows], np.float64)
     positions, wxyzs = all_positions[low], all_wxyzs[low]
     positions[between] += fractions[between, None, None] * (all_positions[high] - positions[between])
-    wxyzs[between] = poses.slerp(wxyzs[between], all_wxyzs[high], fractions[between, None])
+    wxyzs[between] = transforms.slerp(wxyzs[between], all_wxyzs[high], fractions[between, None])
     return positions, wxyzs
 
 

@@ -10,9 +10,8 @@ from simtake.demo.picking import TICK, Picker
 from simtake.demo.reaching import Reacher
 from simtake.demo.robot import Robot, load_robot
 from simtake.demo.scene import CUBE, build_scene, workspace
-from simtake.physics.copies import env_prefix
-from simtake.physics.grids import checked_count
-from simtake.physics.versions import require_mujoco
+from simtake.physics.compat import require_mujoco
+from simtake.physics.copies import checked_count, env_prefix
 
 DEFAULT_ARM = Path(__file__).with_name("arm.xml")
 

@@ -6,12 +6,12 @@ from enum import StrEnum
 import mujoco
 import numpy as np
 
+from simtake.arms.mover import Drives
 from simtake.demo.reaching import Goal, Reacher
 from simtake.demo.robot import GRASP_SITE, Robot
 from simtake.demo.scene import CUBE, facing
-from simtake.physics.arms.drives import Drives
 from simtake.physics.copies import env_prefix
-from simtake.physics.start import control_addresses
+from simtake.physics.state import control_addresses
 
 TICK = 0.02
 """Seconds between decisions."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import mujoco
 
-from simtake.capture.simulation import record
+from simtake.capture.mujoco_recorder import record
 from simtake.core import progress
 from simtake.demo import build
 

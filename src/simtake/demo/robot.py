@@ -6,13 +6,12 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
+from simtake.arms.anatomy import Anatomy, by_name, examine
 from simtake.core.errors import listing, warn
-from simtake.core.poses import wxyzs_of
-from simtake.physics.arms.anatomy import examine
-from simtake.physics.arms.parts import Anatomy, by_name
-from simtake.physics.compiling import compile_spec, delete, reporting
+from simtake.geometry.transforms import wxyzs_of
+from simtake.physics.compiler import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything
-from simtake.physics.loading import initial_data, load_spec
+from simtake.physics.loader import initial_data, load_spec
 
 GRASP_SITE = "demo_grasp"
 

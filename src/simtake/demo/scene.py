@@ -8,11 +8,11 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from simtake.core.poses import aimed, rotation_matrices
 from simtake.demo.robot import Robot
-from simtake.physics.compiling import compile_spec, reporting
+from simtake.geometry.transforms import aimed, rotation_matrices
+from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.copies import env_prefix, place_copies
-from simtake.physics.loading import load_spec
+from simtake.physics.loader import load_spec
 
 CUBE = "cube"
 CAMERA = "overview"

@@ -1,32 +1,5 @@
 """Isaac Sim's episode recorder API. A script ports by importing from here and passing `stage=`."""
 
-from simtake.capture.episodes.hooks import (
-    EPISODE_CMD_EVENT,
-    SessionEvents,
-    apply_session_injectors,
-    clear_session_injectors,
-    dispatch_episode_binding,
-    dispatch_episode_command,
-    episode_bindings,
-    register_session_injector,
-    registered_session_injectors,
-    unregister_session_injector,
-)
-from simtake.capture.episodes.recordables import (
-    ArticulationRecordable,
-    AttributeRecordable,
-    CameraRecordable,
-    RigidBodyRecordable,
-    XformRecordable,
-)
-from simtake.capture.episodes.recorder import EpisodeRecorder, TimelineDrivenEpisodeController
-from simtake.capture.episodes.snapshot import export_stage_snapshot
-from simtake.capture.episodes.teleop import (
-    TeleopControllerRecordable,
-    TeleopHeadRecordable,
-    TeleopManager,
-    install_teleop_session_injector,
-)
 from simtake.capture.recordable import (
     Recordable,
     ReplayPolicy,
@@ -39,23 +12,43 @@ from simtake.capture.recordable import (
 )
 from simtake.capture.timeline import Timeline
 from simtake.episodes import target_discovery
+from simtake.episodes.hooks import (
+    EPISODE_CMD_EVENT,
+    SessionEvents,
+    apply_session_injectors,
+    clear_session_injectors,
+    dispatch_episode_binding,
+    dispatch_episode_command,
+    episode_bindings,
+    register_session_injector,
+    registered_session_injectors,
+    unregister_session_injector,
+)
+from simtake.episodes.recordables import (
+    ArticulationRecordable,
+    AttributeRecordable,
+    CameraRecordable,
+    RigidBodyRecordable,
+    XformRecordable,
+)
+from simtake.episodes.recorder import EpisodeRecorder, TimelineDrivenEpisodeController, export_stage_snapshot
+from simtake.episodes.replayer import EpisodeReplayer
+from simtake.episodes.session_reader import SessionReader
+from simtake.episodes.storage import SessionStorage
 from simtake.episodes.target_discovery import (
     discover_all_under,
     discover_articulations_under,
     discover_rigid_bodies_under,
     discover_xforms_under,
 )
-from simtake.formats.session.browsing import SessionReader
-from simtake.formats.session.manifest import (
-    SamplingConfig,
-    SessionManifest,
-    build_manifest,
-    read_manifest,
-    write_manifest,
+from simtake.episodes.teleop import (
+    TeleopControllerRecordable,
+    TeleopHeadRecordable,
+    TeleopManager,
+    install_teleop_session_injector,
 )
-from simtake.formats.session.model import SCHEMA_VERSION, ChannelDescriptor
-from simtake.formats.session.storage import SessionStorage
-from simtake.replay.stage import EpisodeReplayer
+from simtake.store.manifest import SamplingConfig, SessionManifest, build_manifest, read_manifest, write_manifest
+from simtake.store.session import SCHEMA_VERSION, ChannelDescriptor
 
 __all__ = [
     "EPISODE_CMD_EVENT",

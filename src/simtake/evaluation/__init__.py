@@ -3,6 +3,6 @@
 from simtake.evaluation.context import Episode
 from simtake.evaluation.recovery import recover
 from simtake.evaluation.results import Evaluation, RunResult
-from simtake.evaluation.running import evaluate
+from simtake.evaluation.runner import evaluate
 
 __all__ = ["Episode", "Evaluation", "RunResult", "evaluate", "recover"]

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError
-from simtake.core.functions import load_function
+from simtake.core.user_code import load_function
 from simtake.layouts.environment import Environment
 
 

@@ -9,13 +9,13 @@ from typing import Annotated, Any, Self
 
 from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_validator
 
+from simtake.config.validation import Settings, validated
+from simtake.config.yaml_files import read_yaml
 from simtake.core import limits
 from simtake.core.errors import InputError, warn
 from simtake.core.files import PathLike, existing
-from simtake.core.spelling import typed_path
+from simtake.core.path_case import typed_path
 from simtake.evaluation.results import REPORT_FILE, RESULT_FILE
-from simtake.layouts.documents import read_yaml
-from simtake.layouts.validating import Settings, validated
 
 Seed = Annotated[int, Field(ge=0)]
 Duration = Annotated[float, Field(gt=0, le=1e9)]

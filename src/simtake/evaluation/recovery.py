@@ -8,7 +8,7 @@ from typing import Any
 from simtake.core.errors import InputError, MissingFileError, count, warn
 from simtake.core.files import PathLike, existing, remove_dead_drafts
 from simtake.core.forms import COUNT, FINITE, FLAG, TEXT, Plain, fault_in, one_of
-from simtake.evaluation.outputs import TAKES, recording_name, rows_file
+from simtake.evaluation.outputs import SCENE_LOG, TAKES, key_of, locked_scene_log, recording_name, rows_file
 from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import (
     FORMAT_VERSION,
@@ -20,7 +20,6 @@ from simtake.evaluation.results import (
     Row,
     RunResult,
 )
-from simtake.evaluation.scene_log import SCENE_LOG, key_of, locked_scene_log
 
 _WORDS = Plain("text", lambda value: isinstance(value, str))
 _ROW = {

@@ -8,12 +8,128 @@ import mujoco
 import numpy as np
 from pydantic import ConfigDict
 
+from simtake.config.validation import Settings, validated
 from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.evaluation.context import Episode, StepFunction, names_code, step_function
 from simtake.evaluation.definitions import Duration
-from simtake.evaluation.placing import Placing, assets_of
-from simtake.layouts.environment import Environment, Subtask, Task, plain_kind
-from simtake.layouts.validating import Settings, validated
+from simtake.geometry.pose import Pose
+from simtake.layouts.environment import Asset, Environment, Subtask, Task, plain_kind
+from simtake.layouts.placement import box_corners
+
+_RESTING_SPEED = 0.02  # m/s
+_RESTING_SPIN = 0.5  # rad/s
+_RESTING_TIME = 0.2  # s
+_FALL = 0.1
+"""Metres below both its start and its destination at which an object is lost."""
+_UPWARD = 0.5
+"""The least upward part of the normal of a contact that carries weight."""
+
+
+def assets_of(subtask: Subtask, environment: Environment) -> tuple[Asset, Asset]:
+    """The object that a pick-and-place moves, and its destination."""
+    target, destination = (_named(name, subtask, environment) for name in ("pick_up_object", "destination_location"))
+    if target.motion != "free" or target is destination:
+        raise unmovable(environment, target, destination)
+    return target, destination
+
+
+def unmovable(environment: Environment, target: Asset, destination: Asset) -> InputError:
+    return InputError(f"{environment.name}: {target.key!r} cannot be picked up and put on {destination.key!r}.")
+
+
+def _named(parameter: str, subtask: Subtask, environment: Environment) -> Asset:
+    if (key := subtask.params.get(parameter)) is None:
+        raise InputError(f"{environment.name}: a PickAndPlaceTask needs {parameter} in its params.")
+    if str(key) not in environment.assets:
+        known = suggestion(str(key), list(environment.assets))
+        raise InputError(f"{environment.name}: {parameter} is {key!r}, and there is no such asset. {known}")
+    return environment.assets[str(key)]
+
+
+class Placing:
+    """Follows one pick-and-place through one episode. It is made at the reset.
+
+    Attributes:
+        dropped: The object has fallen off its table.
+    """
+
+    def __init__(self, environment: Environment, data: mujoco.MjData, target: str, destination: str) -> None:
+        self._model, self.dropped = environment.model, False
+        self._target, self._destination = environment.assets[target], environment.assets[destination]
+        self._body = self._model.body(self._target.body).id
+        self._own, self._base = self._geoms_of(self._target), self._geoms_of(self._destination)
+        self._robot = self._geoms_of(environment.embodiment)
+        self._since: float | None = None
+        cavity = self._destination.cavity
+        floor = self._destination.bounds[1] if cavity is None else cavity[0]
+        level = (self._frame(data) @ Pose((*self._destination.bounds.mean(0)[:2], floor[2]))).position[2]
+        self._lost_below = min(data.xipos[self._body, 2], level) - _FALL
+
+    def __call__(self, data: mujoco.MjData) -> bool:
+        """Whether it has been released, at rest and in place for long enough."""
+        self.dropped = bool(data.xipos[self._body, 2] < self._lost_below)
+        if not (self._at_rest(data) and self.in_place(data)):
+            self._since = None
+            return False
+        self._since = data.time if self._since is None else self._since
+        return data.time - self._since >= _RESTING_TIME
+
+    def shortfall(self, data: mujoco.MjData) -> str:
+        """In words, why it is not done."""
+        target, destination = self._target.key, self._destination.key
+        if self.dropped:
+            return f"{target} fell off the table"
+        if self._robot[self._touched(data)[0]].any():
+            return f"the robot still touches {target}"
+        if self.in_place(data):
+            return f"{target} had not come to rest"
+        return f"{target} is not {'on' if self._destination.cavity is None else 'in'} {destination}"
+
+    def _at_rest(self, data: mujoco.MjData) -> bool:
+        velocity = np.empty(6)
+        mujoco.mj_objectVelocity(self._model, data, mujoco.mjtObj.mjOBJ_BODY, self._body, velocity, 0)
+        return bool(np.linalg.norm(velocity[:3]) < _RESTING_SPIN and np.linalg.norm(velocity[3:]) < _RESTING_SPEED)
+
+    def in_place(self, data: mujoco.MjData) -> bool:
+        """Whether it has been released in or on its destination, even if it still moves."""
+        others, upward = self._touched(data)
+        if self._robot[others].any():
+            return False
+        inward, (low, high), cavity = self._frame(data).inverse(), self._destination.bounds, self._destination.cavity
+        centre = (inward @ Pose(data.xipos[self._body])).position
+        carried = _over(centre, low, high) and bool((self._base[others] & upward).any())
+        if cavity is None:
+            return carried
+        pose = inward @ Pose(data.xpos[self._body], data.xquat[self._body])
+        corners = box_corners(self._target.bounds, pose.position, pose.wxyz)
+        reaches_in = _over(centre, *cavity) and centre[2] > cavity[0, 2] and corners[:, 2].min() < high[2] - 0.005
+        return bool(reaches_in or (carried and centre[2] < high[2]))  # A round bowl is wider than its cavity's box.
+
+    def _touched(self, data: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
+        """The shape at the far side of each of the object's contacts, and whether that pushes it up."""
+        pairs, normals = data.contact.geom, data.contact.frame[:, 2]
+        second = self._own[pairs[:, 1]]
+        ours = (self._own[pairs[:, 0]] != second) & (pairs >= 0).all(1)
+        return np.where(second, pairs[:, 0], pairs[:, 1])[ours], np.where(second, normals, -normals)[ours] > _UPWARD
+
+    def _frame(self, data: mujoco.MjData) -> Pose:
+        body = data.body(self._destination.body)
+        root = Pose(body.xpos, body.xquat)
+        return root @ self._destination.pose if self._destination.role == "reference" else root
+
+    def _geoms_of(self, asset: Asset | None) -> np.ndarray:
+        """A mask of the model's shapes."""
+        model = self._model
+        if asset is None:
+            return np.zeros(model.ngeom, bool)
+        if asset.geoms:
+            return np.isin(np.arange(model.ngeom), asset.geoms)
+        return model.body_rootid[model.geom_bodyid] == model.body(asset.body).rootid
+
+
+def _over(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    return bool(((low[:2] <= point[:2]) & (point[:2] <= high[:2])).all())
+
 
 DEFAULT_SECONDS = 20.0
 _KINDS = ("PickAndPlaceTask", "NoTask")

@@ -6,21 +6,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from simtake.core.confinement import Allowed, Confinement, withheld
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, listing
+from simtake.core.file_access import Allowed, Confinement, withheld
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
-from simtake.formats import folder as layout
-from simtake.formats.journal.scanner import is_blank
-from simtake.formats.session.building import SUFFIX, finished_session, journal_of, read_unfinished
-from simtake.formats.session.companions import own_stage, warn_of_unread_models
-from simtake.formats.session.edits import edited, edits_file, load_edits
-from simtake.formats.session.model import Session
-from simtake.formats.session.reader import read_session
-from simtake.formats.session.takes import SessionRecording
+from simtake.store import folders
+from simtake.store.companions import own_stage, warn_of_unread_models
+from simtake.store.edits import edited, edits_file, load_edits
+from simtake.store.hdf5.reader import read_session
+from simtake.store.journal.records import is_blank
+from simtake.store.session import Session
+from simtake.store.session_files import SUFFIX, finished_session, journal_of, read_unfinished
+from simtake.store.to_takes import SessionRecording
 
 
 @dataclass(frozen=True)
@@ -155,7 +155,7 @@ def read_stored(path: Path) -> Session:
     if is_blank(journal) and (earlier := finished_session(journal)):  # Appending has yet to begin, or never did.
         return read_session(earlier)
     session = read_unfinished(journal)[0]
-    which = journal.parent if journal.name == layout.JOURNAL else journal
+    which = journal.parent if journal.name == folders.JOURNAL else journal
     if is_locked(journal):
         warning = f"{which} is still being recorded; these are its frames so far."
     else:
@@ -165,28 +165,28 @@ def read_stored(path: Path) -> Session:
 
 def _successor_warnings(session: Path) -> list[str]:
     folder = session.parent
-    waiting = filter(layout.holds_recording, layout.successors(folder) if session.name == layout.SESSION else ())
+    waiting = filter(folders.holds_recording, folders.successors(folder) if session.name == folders.SESSION else ())
     return [
         f"{folder} is as it was: the recording that was to replace it did not end, and is in {each.name}. "
         f"`simtake recover` puts that in its place, and keeps this one too."
         for each in waiting
-        if not is_locked(each / layout.JOURNAL)
+        if not is_locked(each / folders.JOURNAL)
     ]
 
 
 def settle_recording(path: Path) -> bool:
     """`settle` for a recording folder or session file, and for any other output."""
     is_file = path.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)
-    return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / layout.SESSION)
+    return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / folders.SESSION)
 
 
 def session_in(path: PathLike) -> Path:
     """The session file or journal that a path means. While a recording is being replaced, that is the new one's."""
     settle_recording(given := Path(path).expanduser().absolute())
     if given.is_dir() or given.suffix.lower() in HDF5_SUFFIXES:
-        own = given / layout.JOURNAL if given.is_dir() else journal_of(given)
-        for journal in layout.journals_of(given):
-            if journal != own == layout.destination(journal) and is_locked(journal) and not is_blank(journal):
+        own = given / folders.JOURNAL if given.is_dir() else journal_of(given)
+        for journal in folders.journals_of(given):
+            if journal != own == folders.destination(journal) and is_locked(journal) and not is_blank(journal):
                 return journal
     if given.suffix.lower() in HDF5_SUFFIXES and journal_of(given).is_file():
         return journal_of(given)
@@ -215,7 +215,7 @@ def open_session(
 
 def _open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> Recording | None:
     """The Stage Recorder takes of a folder that has no session."""
-    if any((folder / name).is_file() for name in (layout.JOURNAL, layout.SESSION)):
+    if any((folder / name).is_file() for name in (folders.JOURNAL, folders.SESSION)):
         return None
     from simtake.formats.usd import open_takes
 
@@ -223,13 +223,13 @@ def _open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> R
 
 
 def _main_file(folder: Path) -> Path:
-    for name in (layout.JOURNAL, layout.SESSION):
+    for name in (folders.JOURNAL, folders.SESSION):
         if (folder / name).is_file():
             return folder / name
-    sessions = {each.stem: each for each in layout.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
+    sessions = {each.stem: each for each in folders.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
     if len(sessions) == 1:
         return sessions.popitem()[1]
-    others = [each.name for each in layout.visible(folder) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
-    others += [each.parent.name for each in sorted(folder.glob(f"[!.]*/{layout.SESSION}"))]
+    others = [each.name for each in folders.visible(folder) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
+    others += [each.parent.name for each in sorted(folder.glob(f"[!.]*/{folders.SESSION}"))]
     hint = f" Open one of these in it: {listing(others)}." if others else ""
-    raise InputError(f"{folder} is not a recording folder: it has no {layout.SESSION}.{hint}")
+    raise InputError(f"{folder} is not a recording folder: it has no {folders.SESSION}.{hint}")

@@ -4,16 +4,54 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from simtake.core.errors import InputError, suggestion
+from simtake.core.channels import is_picture
+from simtake.core.errors import InputError, SimtakeError, suggestion
 from simtake.core.lazy import LazyArray
-from simtake.core.pictures import is_picture
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.formats.controls import CONTROLS, control_names, controls_of
+
+CONTROLS = "ctrl"
+"""Names MuJoCo's controls, in a take that has no channel of that name."""
+
+
+def controls_of(take: Take) -> Series | None:
+    """None unless the take is of a model with actuators."""
+    controls = take.simulation.get(CONTROLS)
+    return controls if controls and np.size(controls.values[0]) else None
+
+
+def control_names(take: Take) -> tuple[str, ...]:
+    """For each control, the name of its actuator: empty if that has no name, or several controls.
+
+    There are none unless the take has a stored model that loads in this MuJoCo.
+    """
+    if not (model := take.provenance.get("model")):
+        return ()
+    try:
+        return _names_in(Path(model), Path(model).stat().st_mtime_ns)
+    except OSError:
+        return ()
+
+
+@lru_cache(maxsize=4)
+def _names_in(file: Path, modified: int) -> tuple[str, ...]:
+    """`modified` is only part of the cache's key."""
+    from simtake.physics.stored_model import load_compiled  # Only now is MuJoCo worth its time to import.
+
+    try:
+        model = load_compiled(file)
+    except SimtakeError:
+        return ()
+    counts = model.actuator_ctrlnum if hasattr(model, "actuator_ctrlnum") else [1] * model.nu
+    names = (model.actuator(number).name if count == 1 else "" for number, count in enumerate(counts))
+    return tuple(name for name, count in zip(names, counts, strict=True) for _ in range(count))
+
 
 Kind = Literal["joints", "bodies", "channels", "controls"]
 

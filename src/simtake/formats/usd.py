@@ -6,16 +6,16 @@ from pathlib import Path
 
 from pxr import Sdf, Usd
 
-from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
+from simtake.core.file_access import Confinement
 from simtake.core.files import PARTIAL_PREFIX, USD_SUFFIXES
 from simtake.core.take import Recording, Take
-from simtake.formats import folder as layout
-from simtake.formats.stage_takes.naming import journals
+from simtake.store import folders
+from simtake.store.take_names import journals
 from simtake.usd.dependencies import confine
-from simtake.usd.reading import read_take
-from simtake.usd.stacking import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
+from simtake.usd.reader.take import read_take
 from simtake.usd.stages import open_stage, rate_of
+from simtake.usd.take_layers import TAKE_NAME, LayeredTake, is_take_layer, stacked, states_rate
 
 _ROOT_PREFIX = "Animation"
 _USD_DEFAULT_RATE = 24
@@ -113,12 +113,12 @@ def _stage_of(take: Sdf.Layer) -> Path | None:
     """The stage that simtake noted in a take, since a folder may have several; or else the folder's own."""
     folder, noted = Path(take.realPath).parent, take.customLayerData.get("simtake")
     if isinstance(noted, dict) and isinstance(noted.get("stage"), str):
-        return layout.file_within(folder, noted["stage"])
+        return folders.file_within(folder, noted["stage"])
     return _stage_in(folder)
 
 
 def _stage_in(folder: Path) -> Path | None:
-    names = ((folder / layout.STAGE).with_suffix(suffix) for suffix in USD_SUFFIXES)
+    names = ((folder / folders.STAGE).with_suffix(suffix) for suffix in USD_SUFFIXES)
     return next(filter(Path.is_file, names), None)
 
 

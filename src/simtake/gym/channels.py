@@ -9,9 +9,9 @@ import mujoco
 import numpy as np
 from gymnasium import spaces
 
-from simtake.capture.devices import to_host
+from simtake.capture.device_arrays import to_host
 from simtake.core.errors import InputError, StateError, warn
-from simtake.formats.session.model import to_json
+from simtake.store.session import to_json
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 

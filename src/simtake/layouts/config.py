@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from simtake.config.validation import Settings, validated
 from simtake.core.files import PathLike
 from simtake.layouts.settling.params import SettledPlacementParams, Settling
-from simtake.layouts.validating import Settings, validated
 
 Point = tuple[float, float, float]
 

@@ -10,17 +10,16 @@ import mujoco
 import numpy as np
 from pydantic import Field
 
+from simtake.config.validation import Settings, validated
 from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
-from simtake.core.poses import Poses
+from simtake.geometry.transforms import Poses
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.jsonl import load_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.matching import body_names, check_against, find_environment
-from simtake.layouts.settling.physics import Settler
-from simtake.layouts.settling.states import States
-from simtake.layouts.validating import Settings, validated
+from simtake.layouts.settling.simulation import Settler, States
 
 _AT_ONCE = 64
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import mujoco
 import numpy as np
 
-from simtake.core.pose import Pose
-from simtake.physics.start import initial_data
+from simtake.geometry.pose import Pose
+from simtake.physics.state import initial_data
 
 if TYPE_CHECKING:
     from simtake.layouts.placement.params import PlacerParams

@@ -1,18 +1,192 @@
 """Layout files: a layout on each line, in either of Isaac Lab Arena's envelopes."""
 
+import io
 import json
-from collections.abc import Iterable, Iterator
+import math
+import reprlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from simtake.core import limits
 from simtake.core.errors import InputError, listing, warn
 from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
-from simtake.core.spelling import as_utf8, typed_path
-from simtake.layouts.blocks import read_block, write_block
-from simtake.layouts.layout import Layout, numbered_id
-from simtake.layouts.lines import json_lines
+from simtake.core.path_case import as_utf8, typed_path
+from simtake.geometry.pose import Pose
+from simtake.layouts.layout import Foreign, Layout, numbered_id
+
+VERSION = 1
+"""Of what is under the block's `simtake` key."""
+
+_STATES = ("joints", "targets", "activations")
+_POSE_KEYS = {"position_xyz", "rotation_xyzw"}
+
+
+def write_block(layout: Layout, with_source: bool) -> dict[str, Any]:
+    """A layout's block. Where the envelope has no `source`, that is kept among the extras."""
+    block: dict[str, Any] = {"layout_id": layout.layout_id}
+    extras: dict[str, Any] = {}
+    if layout.source is not None:
+        (block if with_source else extras)["source"] = layout.source
+    block["poses"] = {key: _pose_numbers(layout, key) for key in layout.poses}
+    if layout.validation is not None:
+        block["validation"] = dict(layout.validation)
+    if layout.rejection is not None:
+        extras["rejection"] = layout.rejection
+    for name in _STATES:
+        if state := getattr(layout, name):
+            extras[name] = {key: [float(value) for value in values] for key, values in state.items()}
+    extras.update(layout.provenance)
+    if extras:
+        block["simtake"] = {"version": VERSION, **extras}
+    return block | {key: value for key, value in layout.foreign.block.items() if key not in block}
+
+
+def read_block(block: Any, default_id: str, row: Mapping[str, Any]) -> Layout:
+    """The layout in a block. `row` is the rest of its row."""
+    if not isinstance(block, dict):
+        raise InputError(f"the layout must be an object with 'poses', not {reprlib.repr(block)}.")
+    rest = dict(block)
+    written = rest.pop("poses", None)
+    poses = _poses(written)
+    extras = _extras(rest.pop("simtake", {"version": VERSION}))
+    name = rest.pop("layout_id", None)
+    return Layout(
+        layout_id=default_id if name in (None, "") else name if isinstance(name, str) else json.dumps(name),
+        poses=poses,
+        joints=_state(extras, "joints"),
+        targets=_state(extras, "targets"),
+        activations=_state(extras, "activations"),
+        source=rest.pop("source") if isinstance(rest.get("source"), str) else extras.pop("source", None),
+        validation=rest.pop("validation") if isinstance(rest.get("validation"), dict) else None,
+        rejection=extras.pop("rejection", None),
+        provenance=extras,
+        foreign=Foreign(row, rest, {key: (poses[key], written[key]) for key in poses}),
+    )
+
+
+def _pose_numbers(layout: Layout, key: str) -> Mapping[str, Any]:
+    pose, read = layout.poses[key], layout.foreign.numbers.get(key)
+    if read is not None and read[0] is pose:
+        return read[1]
+    w, x, y, z = pose.wxyz.tolist()
+    return {"position_xyz": pose.position.tolist(), "rotation_xyzw": [x, y, z, w]}
+
+
+def _poses(written: Any) -> dict[str, Pose]:
+    if not isinstance(written, dict) or not written:
+        raise InputError("'poses' must be an object with a pose for at least one name.")
+    if not all(key.strip() for key in written):
+        raise InputError("a name in 'poses' is empty.")
+    return {key: _pose(pose, f"poses.{key}") for key, pose in written.items()}
+
+
+def _pose(written: Any, where: str) -> Pose:
+    if not isinstance(written, dict) or written.keys() != _POSE_KEYS:
+        has = listing(written) if isinstance(written, dict) else reprlib.repr(written)
+        raise InputError(f"{where} must have position_xyz and rotation_xyzw and nothing else. It has: {has}.")
+    position = _numbers(written["position_xyz"], f"{where}.position_xyz", 3)
+    x, y, z, w = _numbers(written["rotation_xyzw"], f"{where}.rotation_xyzw", 4)
+    if abs((squared := x * x + y * y + z * z + w * w) - 1) > 1e-4:
+        raise InputError(f"{where}.rotation_xyzw is not a unit quaternion: its squared norm is {squared:.6g}.")
+    return Pose(position, (w, x, y, z))
+
+
+def _numbers(values: Any, where: str, length: int | None = None) -> tuple[float, ...]:
+    if isinstance(values, list) and length in (None, len(values)):
+        with suppress(OverflowError):
+            if all(type(value) in (int, float) and math.isfinite(value) for value in values):
+                return tuple(map(float, values))
+    count = f"{length} " if length else ""
+    raise InputError(f"{where} must be a list of {count}finite numbers, not {reprlib.repr(values)}.")
+
+
+def _extras(written: Any) -> dict[str, Any]:
+    version = written.get("version") if isinstance(written, dict) else None
+    if isinstance(version, bool) or not isinstance(version, int | float) or not version >= 1:
+        raise InputError("'simtake' must be an object whose 'version' is a number from 1 up.")
+    if version > VERSION:
+        raise InputError(f"the layout has format version {version}, and this simtake reads {VERSION}. Upgrade simtake.")
+    kinds = dict.fromkeys(("source", "rejection", "env_spec", "registry"), (str, "text"))
+    for key, (kind, words) in (kinds | dict.fromkeys((*_STATES, "assets", "versions"), (dict, "an object"))).items():
+        if written.get(key) is not None and not isinstance(written[key], kind):
+            raise InputError(f"simtake.{key} must be {words}, not {reprlib.repr(written[key])}.")
+    if odd := [key for key in ("env_spec", "registry") if "\0" in (written.get(key) or "")]:
+        raise InputError(f"simtake.{odd[0]} must be the path of a file, not {reprlib.repr(written[odd[0]])}.")
+    return {key: value for key, value in written.items() if key != "version"}
+
+
+def _state(extras: dict[str, Any], name: str) -> dict[str, tuple[float, ...]]:
+    return {key: _numbers(values, f"simtake.{name}.{key}") for key, values in (extras.pop(name, None) or {}).items()}
+
+
+_TOO_DEEP = f"it is nested to a depth {limits.over('NESTING')}."
+
+
+def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object in a file, with its line number. Blank lines are skipped."""
+    try:
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.peek(4)[:4])
+            text = io.TextIOWrapper(file, encoding, "surrogateescape" if "8" in encoding else "strict")
+            for number in count(1):
+                if not (line := text.readline(limits.LINE_BYTES + 1)):
+                    return
+                try:
+                    row = _parse(line)
+                except InputError as error:
+                    raise InputError(f"{path}, line {number}: {error}") from None
+                if row is not None:
+                    yield number, row
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not a text file, or is cut short. Layouts are lines of JSON in UTF-8.") from error
+
+
+def _parse(line: str) -> dict[str, Any] | None:
+    if len(line) > limits.LINE_BYTES:
+        raise InputError(f"its length is {limits.over('LINE_BYTES')}. Each layout goes on a line of its own.")
+    if not (line := line.lstrip("\ufeff").strip()):
+        return None
+    try:
+        line.encode()
+        row = json.loads(line, object_pairs_hook=_unique)
+    except UnicodeError:
+        raise InputError("it is not UTF-8 text.") from None
+    except json.JSONDecodeError as error:
+        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
+        raise InputError(f"it is not valid JSON ({cause}). Each line must hold one whole object.") from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    except ValueError as error:
+        raise InputError(str(error) if isinstance(error, InputError) else "a number has too many digits.") from None
+    if not isinstance(row, dict):
+        raise InputError("it is not a JSON object. Each line must hold one, in braces.")
+    if line.count("{") + line.count("[") > limits.NESTING and _too_deep(row):
+        raise InputError(_TOO_DEEP)
+    return row
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise InputError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} appears twice.")
+    return found
+
+
+def _too_deep(row: dict[str, Any]) -> bool:
+    level: list[Any] = [row]
+    for _ in range(limits.NESTING):
+        inside = (value for each in level for value in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in inside if isinstance(value, dict | list)]):
+            return False
+    return True
+
 
 FORMATS = ("arena-0.3", "arena-0.4")
 """The envelopes. The first is the default."""

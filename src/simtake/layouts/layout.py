@@ -1,14 +1,233 @@
-"""One starting arrangement of a scene."""
+"""One starting arrangement of a scene: writing it into a simulation, and reading it back."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import mujoco
+import numpy as np
 
-from simtake.core.pose import Pose
-from simtake.layouts import applying
-from simtake.layouts.binding import Names
+from simtake.core.errors import InputError, StateError, listing, suggestion
+from simtake.core.forms import is_storable
+from simtake.geometry.pose import Pose
+from simtake.layouts.environment import motion_of
+from simtake.physics.compat import SLEEP
+from simtake.physics.state import control_addresses, output_addresses, position_drives
+
+Names = Mapping[str, str | None]
+"""What a model calls the things in a layout. None leaves one out."""
+
+_KINDS = {
+    "body": mujoco.mjtObj.mjOBJ_BODY,
+    "joint": mujoco.mjtObj.mjOBJ_JOINT,
+    "actuator": mujoco.mjtObj.mjOBJ_ACTUATOR,
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Indices in a model, by the layout's names."""
+
+    bodies: dict[str, int]
+    joints: dict[str, int] = field(default_factory=dict)
+    actuators: dict[str, int] = field(default_factory=dict)
+
+
+def bind(layout: "Layout", model: mujoco.MjModel, names: Names | None, with_joints: bool) -> Binding:
+    """Find everything in a layout, or raise one error that lists all that does not fit."""
+    finder = _Finder(model, names or {}, tuple(layout.poses))
+    bodies = finder.find("body", layout.poses)
+    joints = finder.find("joint", layout.joints if with_joints else ())
+    actuators = finder.find("actuator", {**layout.targets, **layout.activations} if with_joints else ())
+    finder.problems += [f"{key!r} names the world, which cannot be moved." for key in bodies if bodies[key] == 0]
+    for what, values, found, span in (
+        ("position", layout.joints, joints, position_span),
+        ("target", layout.targets, actuators, control_span),
+        ("activation", layout.activations, actuators, activation_span),
+    ):
+        for name in filter(found.__contains__, values):
+            if len(values[name]) != (wanted := len(span(model, found[name]))):
+                finder.problems.append(f"The {what} of {name!r} has {len(values[name])} numbers, not {wanted}.")
+    if finder.problems:
+        raise InputError(f"Layout {layout.layout_id!r} does not fit the model. {' '.join(finder.problems)}")
+    return Binding(bodies, joints, actuators)
+
+
+def position_span(model: mujoco.MjModel, joint: int) -> range:
+    """A joint's place in `qpos`."""
+    return range(model.jnt_qposadr[joint], model.jnt_qposadr[joint + 1] if joint + 1 < model.njnt else model.nq)
+
+
+def control_span(model: mujoco.MjModel, actuator: int) -> range:
+    """An actuator's place in `ctrl`."""
+    start = control_addresses(model)[actuator]
+    return range(start, start + (model.actuator_ctrlnum[actuator] if hasattr(model, "actuator_ctrlnum") else 1))
+
+
+def activation_span(model: mujoco.MjModel, actuator: int) -> range:
+    """An actuator's place in `act`."""
+    return range(model.actuator_actadr[actuator], model.actuator_actadr[actuator] + model.actuator_actnum[actuator])
+
+
+@dataclass
+class _Finder:
+    model: mujoco.MjModel
+    names: Names
+    keys: tuple[str, ...]
+    problems: list[str] = field(default_factory=list)
+
+    def find(self, kind: str, wanted: Iterable[str]) -> dict[str, int]:
+        found, missing = {}, []
+        for name in wanted:
+            spellings = self._spellings(kind, name)
+            indices = (mujoco.mj_name2id(self.model, _KINDS[kind], each) for each in spellings if is_storable(each))
+            if (index := next((index for index in indices if index >= 0), None)) is not None:
+                found[name] = index
+            elif spellings:
+                missing.append(spellings[0])
+        if missing:
+            self.problems.append(self._missing(kind, missing))
+        if len(set(found.values())) < len(found):
+            uses = Counter(found.values())
+            self.problems.append(f"{listing(repr(name) for name in found if uses[found[name]] > 1)} name one {kind}.")
+        return found
+
+    def _spellings(self, kind: str, name: str) -> list[str]:
+        """What the model may call it, the likeliest first. There is none for what is left out."""
+        if name in self.names and (kind == "body" or name not in self.keys):
+            return [] if (given := self.names[name]) is None else [given]
+        if kind == "body":
+            return [name]
+        key = max((key for key in self.keys if name.startswith(f"{key}/")), key=len, default=None)
+        if key is None:
+            return [name, *(f"{self.names.get(key) or key}/{name}" for key in self.keys)]
+        if (body := self.names.get(key, key)) is None:
+            return []
+        bare = name[len(key) + 1 :]
+        return [f"{body}/{bare}", f"{body.rpartition('/')[0]}/{bare}", name, bare]
+
+    def _missing(self, kind: str, missing: list[str]) -> str:
+        count = {"body": self.model.nbody, "joint": self.model.njnt, "actuator": len(self.model.actuator_trnid)}[kind]
+        known = [name for index in range(count) if (name := mujoco.mj_id2name(self.model, _KINDS[kind], index))]
+        advice = "Map them with names=" + ("." if kind == "body" else ", or set restore_joints to false.")
+        return f"There is no {kind} {listing(map(repr, missing), 50)}. {suggestion(missing[0], known)} {advice}"
+
+
+TOLERANCE = 2e-5
+"""How far each number that is read back may be from the layout's."""
+
+_SAME_WELD = 1e-6
+"""A welded body that differs by less, as after rounding to float32, leaves the model alone."""
+_FILTERS = (int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT), int(mujoco.mjtDyn.mjDYN_MUSCLE))
+
+
+def apply(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: Names | None, joints: bool) -> None:
+    """See `Layout.apply`."""
+    binding = bind(layout, model, names, joints)
+    for name, joint in binding.joints.items():
+        data.qpos[position_span(model, joint)] = layout.joints[name]
+    welded = {}
+    for key, body in binding.bodies.items():
+        if motion_of(model, body) == "fixed":
+            welded[body] = layout.poses[key]
+        else:
+            _place(model, data, body, layout.poses[key])
+    _bring_to_rest(model, data)
+    for body in sorted(welded):  # Parents come first.
+        _weld(model, data, body, welded[body])
+    _restore_drives(layout, model, data, binding)
+    mujoco.mj_forward(model, data)
+    data.qacc_warmstart[:] = 0
+    _compare(layout, model, data, binding)
+
+
+def verify(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: Names | None, joints: bool) -> None:
+    """See `Layout.verify`."""
+    binding = bind(layout, model, names, joints)
+    mujoco.mj_kinematics(model, data)  # Body poses are stale after a step or a reset.
+    _compare(layout, model, data, binding)
+
+
+def _place(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> None:
+    """Move a free or a mocap body."""
+    if (mocap := model.body_mocapid[body]) >= 0:
+        data.mocap_pos[mocap], data.mocap_quat[mocap] = pose.position, pose.wxyz
+    else:
+        start = model.jnt_qposadr[model.body_jntadr[body]]
+        data.qpos[start : start + 3], data.qpos[start + 3 : start + 7] = pose.position, pose.wxyz
+
+
+def _bring_to_rest(model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    data.qvel[:] = -0.0  # MuJoCo's way to wake a sleeping body: any bit that is set in its velocity.
+    mujoco.mj_kinematics(model, data)
+    data.qvel[:] = data.qacc_warmstart[:] = 0
+    if hasattr(data, "tree_asleep"):
+        data.tree_asleep[:] = -1 - mujoco.mjMINAWAKE  # The countdown to sleep starts again.
+
+
+def _weld(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> None:
+    if _difference(data, body, pose) < _SAME_WELD:
+        return
+    above = model.body_parentid[body]
+    parent, now = Pose(data.xpos[above], data.xquat[above]), Pose(data.xpos[body], data.xquat[body])
+    local = parent.inverse() @ pose @ now.inverse() @ parent @ Pose(model.body_pos[body], model.body_quat[body])
+    model.body_pos[body], model.body_quat[body] = local.position, local.wxyz
+    flags = model.opt.enableflags
+    model.opt.enableflags = flags & ~SLEEP  # Or static bodies are skipped.
+    mujoco.mj_forward(model, data)
+    model.opt.enableflags = flags
+
+
+def _restore_drives(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, binding: Binding) -> None:
+    for name, actuator in binding.actuators.items():
+        if name in layout.targets:
+            data.ctrl[control_span(model, actuator)] = layout.targets[name]
+        if name in layout.activations:
+            data.act[activation_span(model, actuator)] = layout.activations[name]
+        elif model.actuator_actnum[actuator]:
+            data.act[activation_span(model, actuator)[-1]] = _settled_activation(model, data, actuator)
+
+
+def _settled_activation(model: mujoco.MjModel, data: mujoco.MjData, actuator: int) -> float:
+    """A filter has reached its control, and an integrating drive holds its joint where it is."""
+    if int(model.actuator_dyntype[actuator]) in _FILTERS:
+        return float(data.ctrl[control_addresses(model)[actuator]])
+    if actuator not in position_drives(model):
+        return 0.0
+    mujoco.mj_fwdPosition(model, data)
+    length = data.actuator_length[output_addresses(model)[actuator]]
+    constant, stiffness = model.actuator_biasprm[actuator, :2]
+    return float(-(constant + stiffness * length) / model.actuator_gainprm[actuator, 0])
+
+
+def _difference(data: mujoco.MjData, body: int, pose: Pose) -> float:
+    """The largest difference in any number. A quaternion and its negative are one rotation."""
+    wxyz = data.xquat[body]
+    turn = wxyz - math.copysign(1, wxyz @ pose.wxyz) * pose.wxyz
+    return float(np.abs(np.concatenate([data.xpos[body] - pose.position, turn])).max())
+
+
+def _compare(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, binding: Binding) -> None:
+    moved = []
+    for key, body in binding.bodies.items():
+        pose = layout.poses[key]
+        if not _difference(data, body, pose) <= TOLERANCE:
+            degrees = math.degrees(2 * math.acos(min(abs(data.xquat[body] @ pose.wxyz), 1.0)))
+            moved.append(f"{key} (by {math.dist(data.xpos[body], pose.position):.6f} m and {degrees:.3f} deg)")
+    for what, values, found, state, span in (
+        ("joint", layout.joints, binding.joints, data.qpos, position_span),
+        ("the target of", layout.targets, binding.actuators, data.ctrl, control_span),
+    ):
+        for name in filter(found.__contains__, values):
+            if not (error := np.abs(state[span(model, found[name])] - values[name]).max(initial=0)) <= TOLERANCE:
+                moved.append(f"{what} {name} (by {error:.6f})")
+    if moved:
+        raise StateError(
+            f"The simulation is not in layout {layout.layout_id!r}. These have moved: {listing(moved, 50)}. "
+            "Apply the layout after any reset, and before stepping."
+        )
 
 
 @dataclass(frozen=True)
@@ -62,13 +281,13 @@ class Layout:
             InputError: The model lacks something that the layout names. Nothing has been changed.
             StateError: The state that was read back is not the layout.
         """
-        applying.apply(self, model, data, names, restore_joints)
+        apply(self, model, data, names, restore_joints)
 
     def verify(
         self, model: mujoco.MjModel, data: mujoco.MjData, names: Names | None = None, restore_joints: bool = True
     ) -> None:
         """Raise a `StateError` that names whatever is not where this layout has it. The arguments are `apply`'s."""
-        applying.verify(self, model, data, names, restore_joints)
+        verify(self, model, data, names, restore_joints)
 
 
 def numbered_id(number: int) -> str:

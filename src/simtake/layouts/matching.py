@@ -8,7 +8,7 @@ import mujoco
 
 from simtake.core.errors import InputError, listing, suggestion, warn
 from simtake.core.files import PathLike
-from simtake.core.spelling import typed_path
+from simtake.core.path_case import typed_path
 from simtake.layouts.environment import Environment
 from simtake.layouts.layout import Layout
 from simtake.layouts.placement.relations import IsAnchor, Spatial

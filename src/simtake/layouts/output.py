@@ -3,18 +3,52 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from io import FileIO
 from itertools import count
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from simtake.core.errors import InputError, OutputExistsError, StateError, warn
 from simtake.core.files import replacing, settle, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.layouts.config import Job
-from simtake.layouts.jsonl import load_layouts, rejected_path, write_layouts
+from simtake.layouts.jsonl import format_row, load_layouts, rejected_path, write_layouts
 from simtake.layouts.layout import Layout
-from simtake.layouts.rows import Row
+from simtake.layouts.settling.trials import Trials
+
+# Attempts as lines of a file. Workers write these out, so that the process with the file has only to number them.
+
+
+class Row(NamedTuple):
+    """An `Attempt` whose layout is text, on either side of its id."""
+
+    candidate: int
+    steps: int
+    rejection: str | None
+    head: str
+    tail: str
+
+    def named(self, layout_id: str) -> str:
+        """The line, with its newline. The id needs no escaping."""
+        return f"{self.head}{layout_id}{self.tail}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Makes the attempts that it is given the numbers of."""
+
+    trials: Trials
+    format: str
+
+    def __call__(self, candidates: Sequence[int]) -> list[Row]:
+        rows = []
+        for attempt in self.trials(candidates):
+            # The id comes before any text of the user's.
+            head, _, tail = format_row(attempt.layout, self.format).partition(attempt.layout.layout_id)
+            rows.append(Row(attempt.candidate, attempt.steps, attempt.rejection, head, tail))
+        return rows
+
 
 _SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
 _FORCE = "or pass overwrite=True (--force)"

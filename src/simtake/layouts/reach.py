@@ -4,11 +4,11 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from simtake.arms.arm import Arm
+from simtake.arms.ik_batch import frames, inverted, pointing_down
 from simtake.core.errors import InputError, suggestion
-from simtake.core.poses import rotation_matrices
+from simtake.geometry.transforms import rotation_matrices
 from simtake.layouts.environment import Environment
-from simtake.physics.arms.arm import Arm
-from simtake.physics.arms.chain import frames, inverted, pointing_down
 
 _DEPTH = 0.03  # Metres that the fingertips go below an object's top, at most.
 _HOVER = 0.1  # Metres above the grasp.

@@ -1,10 +1,23 @@
-"""Who does the work: this process, or Ray's."""
+"""Who does the work: this process, Ray's workers on this machine, or a Ray cluster."""
 
+import logging
+import os
+import socket
+import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
+from unittest import mock
+from urllib.parse import urlsplit
 
-from simtake.core.errors import InputError
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.core.imports import require
 from simtake.parallel.bundles import Bundle
 
 Item = TypeVar("Item")
@@ -55,6 +68,182 @@ def workers(count: int | None = None, ray_address: str | None = None) -> Workers
         raise InputError(f"The number of workers must be a whole number from 1, not {count!r}.")
     if count is None and ray_address is None:
         return Workers()
-    from simtake.parallel.ray_workers import RayWorkers
 
     return RayWorkers(count, ray_address)
+
+
+_PATIENCE = 5.0
+_QUIET = {"logging_level": logging.ERROR, "configure_logging": True}
+_LOCAL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, on any system this is what keeps Ray on loopback.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Or Ray, which knows of no GPU, would hide it from a policy.
+}
+
+
+def import_ray() -> Any:
+    """Ray, or an error that says how to install it."""
+    return require("ray", "ray", "Working in several processes")
+
+
+@contextmanager
+def kept_local() -> Iterator[dict[str, Any]]:
+    """What is started in this block asks nothing of the network. Yields the arguments that a node needs for that.
+
+    Ray has no switch for two things. Its API server starts even without the dashboard, and asks the metadata services
+    of three clouds where it is, even with usage statistics off; so it is not started. And it probes for every kind of
+    accelerator whose number it is not told; so it is told that there are none.
+    """
+    ray = import_ray()
+    with ExitStack() as stack:
+        try:
+            from ray._private import accelerators, node, ray_constants
+
+            stack.enter_context(mock.patch.object(node.Node, "start_api_server", lambda *given, **named: None))
+            stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            kinds = accelerators.get_all_accelerator_resource_names() - {"GPU"}
+        except (ImportError, AttributeError) as error:
+            raise StateError(
+                f"Ray {ray.__version__} cannot be kept off the network in the way that simtake knows ({error}). "
+                "Start it yourself with `ray start --head`, and pass --ray-address auto."
+            ) from error
+        stack.enter_context(mock.patch.dict(os.environ, _LOCAL))
+        yield {"num_gpus": 0, "resources": dict.fromkeys(kinds, 0), "include_dashboard": False}
+
+
+def start_local(cores: int) -> None:
+    """A cluster of one node, on loopback."""
+    with kept_local() as arguments:
+        import_ray().init("local", num_cpus=cores, **arguments, **_QUIET)
+
+
+def join(address: str) -> None:
+    """Connect to a cluster. Ray itself would keep trying a dead address for minutes."""
+    ray = import_ray()
+    if address != "auto":
+        _require_listener(address)
+    try:
+        ray.init(address, **_QUIET)
+    except (ConnectionError, RuntimeError, ValueError, ImportError) as error:
+        ray.shutdown()
+        raise StateError(f"Cannot join the Ray cluster at {address}: {str(error).strip()}") from error
+
+
+def _require_listener(address: str) -> None:
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise InputError(f"A Ray address is host:port, ray://host:port or auto, not {address!r}.")
+    try:
+        socket.create_connection((host, port), _PATIENCE).close()
+    except (OSError, UnicodeError) as error:
+        raise StateError(
+            f"There is no Ray cluster at {address}: {getattr(error, 'strerror', None) or error}. Check the address "
+            "that `ray start --head` printed, or use --workers N to work on this machine."
+        ) from error
+
+
+# Ray's workers. A task is one item, and is run once more if its worker dies.
+
+_AHEAD = 2
+"""Tasks for each worker that are under way or waiting to be read, so that one slow task idles nobody."""
+_SAME_EVERYWHERE = ("simtake", "mujoco")
+
+_kept: dict[str, Callable[[Any], Any]] = {}
+
+
+@dataclass(frozen=True)
+class _Job:
+    token: str
+    function: Any  # A reference into Ray's store, fetched once by each worker.
+    versions: tuple[str, ...]
+
+
+class RayWorkers(Workers):
+    """A Ray that this starts and stops, a cluster that it joins, or the one that the program is connected to."""
+
+    is_remote = True
+
+    def __init__(self, count: int | None, address: str | None) -> None:
+        self._ray, self._count, self._address, self._owns = import_ray(), count, address, False
+        self.shares_disk = address is None and not self._ray.is_initialized()
+
+    def start(self) -> int:
+        if not self._ray.is_initialized():
+            if self._address is None:
+                start_local(self._count or 1)
+            else:
+                join(self._address)
+            self._owns = True
+        return self._count or max(1, int(self._ray.cluster_resources().get("CPU", 0)))
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item], cores: int = 1) -> Iterator[Result]:
+        ray, width, remaining = self._ray, self.start(), iter(items)
+        job = _Job(uuid.uuid4().hex, ray.put(function), _versions())
+        task = ray.remote(_run).options(num_cpus=1 if self.shares_disk else cores, max_retries=1)
+        pending: deque[Any] = deque()
+        try:
+            while True:
+                running = ray.wait(list(pending), num_returns=len(pending), timeout=0)[1] if pending else []
+                # A cluster has room for more than was asked for, so there the queue is kept here.
+                most = width if self._count and not self.shares_disk else _AHEAD * width
+                room = min(most - len(running), 2 * _AHEAD * width - len(pending))
+                fresh = [task.remote(job, item) for item in islice(remaining, max(room, 0))]
+                pending += fresh
+                if not pending:
+                    return
+                if pending[0] in running or pending[0] in fresh:
+                    ray.wait(running + fresh, num_returns=1)
+                else:
+                    yield self._result(pending.popleft())
+        finally:
+            for each in pending if ray.is_initialized() else ():
+                with suppress(ValueError):
+                    ray.cancel(each)
+
+    def close(self) -> None:
+        if self._owns:
+            self._owns = False
+            self._ray.shutdown()
+
+    def _result(self, task: Any) -> Any:
+        errors = self._ray.exceptions
+        try:
+            result, error, told = self._ray.get(task)
+        except (errors.WorkerCrashedError, errors.NodeDiedError, errors.OutOfMemoryError) as crash:
+            cause = str(crash).strip().splitlines()[0]
+            raise StateError(f"A worker died, and so did the one that took over its share: {cause}") from crash
+        except errors.RayError as fault:
+            cause = str(fault).strip().splitlines()[-1]
+            raise StateError(f"A worker failed: {cause} Every node needs the same simtake, and its extras.") from fault
+        warn_all(told)
+        if error is not None:
+            raise error
+        return result
+
+
+def _versions() -> tuple[str, ...]:
+    return tuple(f"{name} {version(name)}" for name in _SAME_EVERYWHERE)
+
+
+def _run(job: _Job, item: Any) -> tuple[Any, SimtakeError | None, list[str]]:
+    """On a worker: the result or the error, and the warnings."""
+    result = error = None
+    with collecting() as warnings:
+        try:
+            result = _function_of(job)(item)
+        except SimtakeError as fault:
+            error = fault
+    return result, error, warnings
+
+
+def _function_of(job: _Job) -> Callable[[Any], Any]:
+    if job.token not in _kept:
+        if (own := _versions()) != job.versions:
+            raise StateError(f"A worker has {' and '.join(own)}, but this job has {' and '.join(job.versions)}.")
+        _kept.clear()
+        _kept[job.token] = import_ray().get(job.function)
+    return _kept[job.token]

@@ -1,4 +1,4 @@
-"""Many copies of one scene, side by side in one model.
+"""Many copies of one scene in one model, on a grid, out of each other's reach.
 
 Every element of copy i is named `env_<i>/<name>`. Options, assets, custom data, level ground planes and the world's
 directional lights exist once, under their own names.
@@ -12,10 +12,125 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import listing, warn
-from simtake.physics.compiling import compile_spec, delete, reporting
-from simtake.physics.endless import add_ground, cut_to_boxes, find_planes, move_suns, share_ground
-from simtake.physics.naming import free_name
+from simtake.core.errors import InputError, listing, warn
+from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.names import free_name
+from simtake.physics.state import initial_data
+
+_FREE, _SLIDE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+
+
+def footprint(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    """The (2, 3) lowest and highest corner of a box around the scene in `data`, without its planes.
+
+    Free bodies, and slides without limits, count where they are.
+    """
+    # Each body is tied to a fixed pivot: its `tip` is never farther from that than `reach`.
+    pivots, tips = data.xpos.copy(), data.xpos.copy()
+    reach, turns = np.zeros(model.nbody), np.zeros(model.nbody, bool)
+    travel = np.zeros((model.nbody, 3))
+    for body in range(1, model.nbody):
+        parent = model.body_parentid[body]
+        for state in (pivots, tips, reach, turns, travel):
+            state[body] = state[parent]
+        for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
+            if model.jnt_type[joint] == _SLIDE:
+                stroke = np.abs(model.jnt_range[joint] - data.qpos[model.jnt_qposadr[joint]]).max()
+                travel[body] += model.jnt_limited[joint] * stroke * (1 if turns[body] else np.abs(data.xaxis[joint]))
+            elif model.jnt_type[joint] != _FREE:
+                if turns[body]:
+                    reach[body] += np.linalg.norm(data.xanchor[joint] - tips[body])
+                else:
+                    pivots[body], turns[body] = data.xanchor[joint], True
+                tips[body] = data.xanchor[joint]
+
+    solid = model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE)
+    bodies, boxes, axes = model.geom_bodyid[solid], model.geom_aabb[solid], data.geom_xmat[solid].reshape(-1, 3, 3)
+    centres = data.geom_xpos[solid] + np.einsum("gij,gj->gi", axes, boxes[:, :3])
+    halves = np.einsum("gij,gj->gi", np.abs(axes), boxes[:, 3:])
+    swept = reach[bodies] + np.linalg.norm(data.geom_xpos[solid] - tips[bodies], axis=1) + model.geom_rbound[solid]
+    centres = np.where(turns[bodies, None], pivots[bodies], centres)
+    halves = np.where(turns[bodies, None], swept[:, None], halves) + travel[bodies]
+    points = np.concatenate([centres - halves, centres + halves, data.xpos[1:], data.flexvert_xpos])
+    return np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else np.zeros((2, 3))
+
+
+_NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugin"}
+_WALL_THICKNESS = 0.1
+
+
+def find_planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
+    """The names of the fixed, level planes, and of the others that things collide with."""
+    ground, others = [], []
+    for index in np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)):
+        is_fixed = model.body_mocapid[model.body_rootid[model.geom_bodyid[index]]] < 0
+        collides = model.geom_contype[index] or model.geom_conaffinity[index]
+        if is_fixed and abs(data.geom_xmat[index, 8]) > 1 - 1e-12:
+            ground.append(model.geom(index).name)
+        elif collides:
+            others.append(model.geom(index).name)
+    return ground, others
+
+
+def cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """A plane has no edges, so a wall or a ramp would go on through the other copies."""
+    width = max(np.ptp(footprint(model, data), axis=0).max(), _WALL_THICKNESS)
+    for name in planes:
+        geom, normal = spec.geom(name), np.zeros(3)
+        mujoco.mju_rotVecQuat(normal, np.array([0.0, 0.0, 1.0]), model.geom(name).quat)
+        geom.type = mujoco.mjtGeom.mjGEOM_BOX
+        geom.size = [*(half or width / 2 for half in model.geom(name).size[:2]), _WALL_THICKNESS / 2]
+        geom.pos = geom.pos - normal * _WALL_THICKNESS / 2
+
+
+def add_ground(
+    template: mujoco.MjSpec, scene: mujoco.MjSpec, ground: list[str], data: mujoco.MjData, origins: np.ndarray
+) -> None:
+    """Give the scene each of the template's ground planes, drawn wide enough to lie under every copy."""
+    for name in ground:
+        plane = _clone(template.geom(name), scene.worldbody.add_geom())
+        plane.pos = data.geom(name).xpos
+        mujoco.mju_mat2Quat(plane.quat, data.geom(name).xmat)
+        along = np.abs(origins @ data.geom(name).xmat.reshape(3, 3)).max(axis=0)
+        plane.size[:2] += along[:2] * (plane.size[:2] > 0)
+
+
+def move_suns(template: mujoco.MjSpec, scene: mujoco.MjSpec, data: mujoco.MjData) -> None:
+    """Move the world's directional lights from the template to the scene."""
+    for light in filter(_is_sun, template.worldbody.lights):
+        sun = _clone(light, scene.worldbody.add_light())
+        sun.pos, sun.dir = data.light(light.name).xpos, data.light(light.name).xdir
+        sun.mode, sun.targetbody = mujoco.mjtCamLight.mjCAMLIGHT_FIXED, ""
+        delete(template, light)
+
+
+def share_ground(scene: mujoco.MjSpec, ground: list[str], prefixes: list[str]) -> None:
+    """Each copy kept its ground so that its contact pairs and sensors came along; point those at the shared one."""
+    doubles = {prefix + name: name for prefix in prefixes for name in ground}
+    for pair in scene.pairs:
+        pair.geomname1, pair.geomname2 = (doubles.get(name, name) for name in (pair.geomname1, pair.geomname2))
+    for sensor in scene.sensors:
+        if sensor.objtype == mujoco.mjtObj.mjOBJ_GEOM:
+            sensor.objname = doubles.get(sensor.objname, sensor.objname)
+        if sensor.reftype == mujoco.mjtObj.mjOBJ_GEOM:
+            sensor.refname = doubles.get(sensor.refname, sensor.refname)
+    for geom in scene.geoms:
+        if geom.name in doubles:
+            delete(scene, geom)
+
+
+def _is_sun(light: Any) -> bool:
+    if hasattr(light, "directional"):  # Before lights had a type.
+        return bool(light.directional)
+    return light.type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
+
+
+def _clone(original: Any, blank: Any) -> Any:
+    for name, member in vars(type(original)).items():
+        if isinstance(member, property) and member.fset and name not in _NOT_CLONED:
+            setattr(blank, name, getattr(original, name))
+    return blank
+
 
 _IN_TREE = {
     "bodies": "body",
@@ -206,3 +321,66 @@ def _scale_totals(model: mujoco.MjModel, scene: mujoco.MjSpec, count: int) -> No
     scene.memory = model.narena * count if is_chosen else model.narena + _MEMORY_PER_COPY * count
     if count > 1:
         scene.stat.extent, scene.stat.center = math.nan, np.full(3, math.nan)
+
+
+def checked_count(num_envs: Any) -> int:
+    """A positive whole number of copies."""
+    if isinstance(num_envs, bool) or not isinstance(num_envs, int | np.integer) or num_envs < 1:
+        raise InputError(f"num_envs must be a whole number, 1 or more, not {num_envs!r}.")
+    return int(num_envs)
+
+
+def grid(count: int, spacing: float) -> np.ndarray:
+    """(count, 3) origins on a nearly square grid around the world's origin, filled row by row along X."""
+    rows, places = np.divmod(np.arange(count), math.ceil(math.sqrt(count)))
+    return spacing * np.column_stack([places - places.max() / 2, rows - rows.max() / 2, np.zeros(count)])
+
+
+def compile_grid(spec: mujoco.MjSpec, num_envs: int, spacing: float | None, source: object) -> mujoco.MjModel:
+    """Compile copies of `spec`, `spacing` metres apart or else far enough not to touch."""
+    count = checked_count(num_envs)
+    if not (
+        spacing is None or (isinstance(spacing, int | float | np.integer | np.floating) and 0 < spacing < math.inf)
+    ):
+        raise InputError(f"spacing must be a positive number of metres, not {spacing!r}.")
+    named = spec.copy()
+    name_everything(named)
+    single = compile_spec(named, source, quiet=True)
+    if spacing is None:
+        width = np.ptp(footprint(single, initial_data(single)), axis=0)[:2].max()
+        spacing = math.ceil(max(1.1 * width, width + 0.25) * 4) / 4
+    origins = grid(count, float(spacing))
+    scene = place_copies(spec, origins, source)
+    try:
+        model = compile_spec(scene, source)
+    except InputError as error:
+        raise _cannot_copy(source, str(error)) from None
+    if not _are_faithful(single, model, origins):
+        raise _cannot_copy(source, "Positions, joint limits or masses change in the copies.")
+    return model
+
+
+def _are_faithful(single: mujoco.MjModel, model: mujoco.MjModel, origins: np.ndarray) -> bool:
+    """Older versions of MuJoCo lose frames, and the units of attached models, without a word."""
+    one, many = mujoco.MjData(single), mujoco.MjData(model)
+    mujoco.mj_kinematics(single, one)
+    mujoco.mj_kinematics(model, many)
+    solid = np.flatnonzero(single.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE))
+    for index, origin in enumerate(origins):
+        names = [env_prefix(index) + single.geom(geom).name for geom in solid]
+        geoms = [mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_GEOM, name) for name in names]
+        masses, own = model.body_mass[model.geom_bodyid[geoms]], single.body_mass[single.geom_bodyid[solid]]
+        moves = single.body_weldid[single.geom_bodyid[solid]] > 0
+        if not (
+            np.allclose(many.geom_xpos[geoms] - origin, one.geom_xpos[solid], atol=1e-6)
+            and np.allclose(masses[moves], own[moves])
+        ):
+            return False
+    return np.array_equal(model.jnt_range, np.tile(single.jnt_range, (len(origins), 1)))
+
+
+def _cannot_copy(source: object, cause: str) -> InputError:
+    return InputError(
+        f"{source} loads alone, but MuJoCo {mujoco.mj_versionString()} cannot copy it. {cause} "
+        "Upgrade MuJoCo, or leave out num_envs (--num-envs)."
+    )

@@ -2,6 +2,6 @@
 
 from simtake.render.contexts import NoGraphicsError
 from simtake.render.renderer import Renderer, camera_names
-from simtake.render.writing import write_pictures
+from simtake.render.writer import write_pictures
 
 __all__ = ["NoGraphicsError", "Renderer", "camera_names", "write_pictures"]

@@ -1,1 +1,1 @@
-"""Playing a recording back: onto a live stage, through the simulator again, or against another recording."""
+"""Running a MuJoCo recording again, to verify it or to go on from one of its frames; and comparing two recordings."""

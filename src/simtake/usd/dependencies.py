@@ -9,12 +9,11 @@ from pathlib import Path
 
 from pxr import Ar, Sdf, Usd, UsdUtils
 
-from simtake.core.confinement import Confinement
 from simtake.core.errors import InputError
+from simtake.core.file_access import Confinement
 from simtake.usd import asset_files
-from simtake.usd.bundling import flattened, named_assets
-from simtake.usd.layers import layer_at
-from simtake.usd.stages import name_of, open_stage, usd_errors
+from simtake.usd.bundle import flattened, named_assets
+from simtake.usd.stages import layer_at, name_of, open_stage, usd_errors
 
 
 def confine(stage: Usd.Stage, confinement: Confinement, theirs: Path | None = None) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from pxr import Gf, Sdf, Vt
 
 from simtake.core.errors import InputError
-from simtake.core.poses import WXYZ_TO_XYZW, XYZW_TO_WXYZ
+from simtake.geometry.transforms import WXYZ_TO_XYZW, XYZW_TO_WXYZ
 
 _QUATERNIONS = {Gf.Quatd: np.float64, Gf.Quatf: np.float32, Gf.Quath: np.float16}
 _QUATERNION_ARRAYS = (Vt.QuatdArray, Vt.QuatfArray, Vt.QuathArray)

@@ -1,4 +1,4 @@
-/** The server's answers. `simtake/web/answers.py` makes them. */
+/** The server's answers. `simtake/viewer/answers.py` makes them. */
 
 export type Pairs = [name: string, value: string][];
 

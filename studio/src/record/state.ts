@@ -1,4 +1,4 @@
-/** What the server says about the live scene or recording. `simtake.web.live` writes it. */
+/** What the server says about the live scene or recording. `simtake.viewer.live.endpoints` writes it. */
 
 import type { NoticeKind } from "../ui/notices";
 

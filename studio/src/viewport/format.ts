@@ -1,4 +1,4 @@
-/** The scenes and chunks that `simtake.usd.display` writes. Matrices are in OpenUSD's order, which is three.js's too. */
+/** The scenes and chunks that `simtake.display` writes. Matrices are in OpenUSD's order, which is three.js's too. */
 
 /** Numbers among which are positions: float64 if those are far from the origin. */
 export type Precise = Float32Array | Float64Array;

@@ -1,7 +1,6 @@
 """Recording a live USD stage, with the arguments of Omniverse's Stage Recorder."""
 
-from simtake.capture.stage.commands import execute
-from simtake.capture.stage.recorder import StageRecorder
-from simtake.formats.stage_takes.finishing import StageTake
+from simtake.capture.stage.recorder import StageRecorder, execute
+from simtake.store.stage_takes import StageTake
 
 __all__ = ["StageRecorder", "StageTake", "execute"]

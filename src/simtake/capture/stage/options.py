@@ -11,7 +11,7 @@ from pxr import Sdf, Usd
 
 from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError, suggestion
-from simtake.usd.edits.scope import is_present
+from simtake.usd.stage_edits.scope import is_present
 from simtake.usd.stages import fps_of, name_of
 
 _TARGETS = "target_paths is a list of (prim path, whether to include its children), such as [('/World', True)]"

@@ -1,5 +1,7 @@
-"""The Stage Recorder: takes of whatever is done to a live USD stage."""
+"""The Stage Recorder: takes of whatever is done to a live USD stage, and Kit's two commands that drive it."""
 
+import inspect
+import math
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -7,25 +9,135 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from pxr import Usd
+from pxr import Sdf, Usd
 
 from simtake.capture.recorder import checked_time
-from simtake.capture.stage import layering
-from simtake.capture.stage.journaling import TakeJournal
+from simtake.capture.stage.change_tracker import Watcher
 from simtake.capture.stage.options import Options, checked_fps, checked_range, checked_targets, is_new_layer
-from simtake.capture.stage.pacing import LivePace, stage_code
-from simtake.capture.stage.watching import Watcher
+from simtake.capture.stage.take_journal import TakeJournal
 from simtake.capture.timeline import Timeline
 from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.editing import SAME_TIME
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError, StateError, listing, suggestion
 from simtake.core.files import PathLike
-from simtake.formats import folder as layout
-from simtake.formats.stage_takes import naming
-from simtake.formats.stage_takes.finishing import StageTake
-from simtake.usd.edits.scope import Scope, present_prims
-from simtake.usd.edits.skeletons import animation_sources
-from simtake.usd.stages import name_of
+from simtake.core.take_ops import SAME_TIME
+from simtake.store import folders, take_names
+from simtake.store.stage_takes import StageTake
+from simtake.usd.specs import VALUE_KEYS, prim_specs
+from simtake.usd.stage_edits.scope import Scope, present_prims
+from simtake.usd.stage_edits.skeletons import animation_sources
+from simtake.usd.stage_edits.writer import LAYER_DATA
+from simtake.usd.stages import name_of, rate_of
+
+# Putting a finished take above a live stage, and taking it off again. Only the session layer is edited.
+
+_PRIM_KEYS = ("active", "instanceable")
+
+
+def refresh(takes: Iterable[StageTake]) -> None:
+    """Reload the files that were overwritten. OpenUSD would go on serving the old ones to whoever opens them."""
+    for file in dict.fromkeys(file for take in takes for file in (take.stage, take.path, take.animation)):
+        if (layer := Sdf.Layer.Find(str(file))) and not layer.dirty:
+            layer.Reload()
+
+
+def lay_above(stage: Usd.Stage, file: Path) -> None:
+    """Make a take the strongest sublayer of the session layer."""
+    session, take = stage.GetSessionLayer(), Sdf.Layer.FindOrOpen(str(file))
+    beneath = _opinions_moved_down(session, take)
+    for layer in (beneath, take):
+        if not layer.empty:
+            session.subLayerPaths.insert(0, layer.identifier)
+
+
+def earlier_takes(stage: Usd.Stage, scope: Scope, files: Iterable[Path]) -> list[str]:
+    """The session's sublayers that are takes of these prims, and so would hide new edits, or that are `files`."""
+    session, replaced, found = stage.GetSessionLayer(), set(files), []
+    for name in session.subLayerPaths if session else ():
+        layer = Sdf.Layer.Find(name)
+        if layer and LAYER_DATA in layer.customLayerData:
+            animated = (str(prim.path) for prim in prim_specs(layer) if prim.properties)
+            if Path(layer.realPath) in replaced or any(path in scope for path in animated):
+                found.append(name)
+    return found
+
+
+def _opinions_moved_down(session: Sdf.Layer, take: Sdf.Layer) -> Sdf.Layer:
+    """The session layer outranks its sublayers, so what it says against the take moves to a layer below the take."""
+    beneath = Sdf.Layer.CreateAnonymous("beneath_take")
+    # Its samples must mean the same times there.
+    beneath.timeCodesPerSecond = session.timeCodesPerSecond
+    with Sdf.ChangeBlock():
+        for prim in prim_specs(take):
+            if not (own := session.GetPrimAtPath(prim.path)):
+                continue
+            for key in _PRIM_KEYS:
+                if prim.HasInfo(key) and own.HasInfo(key):
+                    Sdf.CreatePrimInLayer(beneath, prim.path).SetInfo(key, own.GetInfo(key))
+                    own.ClearInfo(key)
+            for name, theirs in prim.properties.items():
+                if name in own.properties and any(map(theirs.HasInfo, [*VALUE_KEYS, "targetPaths"])):
+                    Sdf.CreatePrimInLayer(beneath, prim.path)
+                    Sdf.CopySpec(session, theirs.path, beneath, theirs.path)
+                    own.RemoveProperty(own.properties[name])
+    if not beneath.rootPrims:
+        beneath.Clear()
+    return beneath
+
+
+_ROUNDING = 1e-3
+"""Frames by which a clock may pass a whole one and still count as it."""
+
+
+def stage_code(timeline: Timeline, seconds: float) -> float:
+    """A time as the stage's time code. Rounding noise must not put it just before a sample that is held."""
+    code = seconds * rate_of(timeline.stage)
+    return float(round(code)) if abs(code - round(code)) < 1e-7 else code
+
+
+class LivePace:
+    """Frame `n` shows the stage as it stood when the clock reached `n / fps`.
+
+    Each edit is journalled at once, under the next frame, where a later one may supersede it. So nothing waits in
+    memory, and no thread is needed to notice that a frame has passed.
+
+    Attributes:
+        follows_timeline: Whether the stage's own animation is read at the timeline's time, and not played by the clock.
+    """
+
+    def __init__(
+        self, clock: Callable[[], float], timeline: Timeline, options: Options, follows_timeline: bool
+    ) -> None:
+        self.follows_timeline = follows_timeline
+        self._clock, self._timeline, self._options = clock, timeline, options
+        self._origin = self._reached = round(timeline.time * options.fps)
+        self._started = checked_time(clock())
+        self._latest: int | None = None
+
+    @property
+    def in_preroll(self) -> bool:
+        return self._reached < self._options.first
+
+    def record(self, watcher: Watcher, journal: TakeJournal) -> None:
+        """Bring the journal up to the clock."""
+        options, elapsed = self._options, checked_time(self._clock()) - self._started
+        self._reached = max(self._reached, self._origin + math.ceil(elapsed * options.fps - _ROUNDING))
+        frame = int(max(self._reached, options.first))
+        if self._latest is not None:
+            last = int(min(frame - 1, options.last))
+            first = self._latest + 1
+            if self.follows_timeline or not watcher.has_animation:
+                first = max(first, last if frame > options.last else frame)  # Only a range's end must be marked.
+            for passed in range(first, last + 1):
+                code = self._code(passed)
+                journal.add(passed / options.fps, code, watcher.played(code))
+                self._latest = passed
+        if frame <= options.last:
+            code = self._code(frame)
+            journal.add(frame / options.fps, code, watcher.changes(code))
+            self._latest = frame
+
+    def _code(self, frame: int) -> float:
+        return stage_code(self._timeline, self._timeline.time if self.follows_timeline else frame / self._options.fps)
 
 
 class StageRecorder:
@@ -72,7 +184,7 @@ class StageRecorder:
         use_preroll: bool = False,
         preroll_frame: int = 0,
         record_to: str = "FILE",
-        take_name: str = naming.DEFAULT_NAME,
+        take_name: str = take_names.DEFAULT_NAME,
         record_folder: PathLike | None = None,
         increment_name: bool = True,
         apply_root_anim: bool = False,
@@ -103,7 +215,7 @@ class StageRecorder:
             first=first,
             last=last,
             new_layer=is_new_layer(record_to),
-            stem=naming.file_stem(take_name),
+            stem=take_names.file_stem(take_name),
             increment=bool(increment_name),
             apply_root_anim=bool(apply_root_anim),
         )
@@ -111,7 +223,7 @@ class StageRecorder:
             raise InputError(f"NEW_LAYER needs a session layer, and {name_of(self.stage)} was opened without one.")
         if options.live:
             checked_time(self._clock())
-        folder = Path(record_folder).expanduser().absolute() if record_folder else layout.claim(None)[0]
+        folder = Path(record_folder).expanduser().absolute() if record_folder else folders.claim(None)[0]
         self._run = _Run(self.timeline, self._clock, self._shares_timeline, folder, options)
         return self
 
@@ -149,8 +261,8 @@ class _Run:
         self._scopes = {path: self._scope(path, children) for path, children in options.targets.items()}
         self._whole = Scope(root for scope in self._scopes.values() for root in scope.roots.items())
         with ExitStack() as undo:
-            names = naming.names_for(folder, options.stem, list(self._scopes), options.increment)
-            for name in layering.earlier_takes(self._stage, self._whole, [file for file, _ in names.takes]):
+            names = take_names.names_for(folder, options.stem, list(self._scopes), options.increment)
+            for name in earlier_takes(self._stage, self._whole, [file for file, _ in names.takes]):
                 above = self._stage.GetSessionLayer().subLayerPaths
                 undo.callback(above.insert, above.index(name), name)
                 above.remove(name)
@@ -167,7 +279,7 @@ class _Run:
         self._on_edit()
         latest = self._finish()
         for take in latest if self._options.new_layer else ():
-            layering.lay_above(self._stage, take.path)
+            lay_above(self._stage, take.path)
         if not self.takes:
             self._warnings.append(self._why_empty())
         return self._warnings
@@ -187,7 +299,7 @@ class _Run:
             takes = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
         self.takes += takes
         self._warnings += warnings if takes else []
-        layering.refresh(takes)
+        refresh(takes)
         return takes
 
     def _on_edit(self) -> None:
@@ -221,3 +333,55 @@ class _Run:
         if options.live or options.first > -float("inf"):
             cause = f"none from {options.first:g} to {options.last:g} was reached, as the range and pre-roll ask"
         return f"No frame of {', '.join(options.targets)} was recorded, so nothing was written: {cause}."
+
+
+_COMMANDS = ("StartRecording", "StopRecording")
+_started: list[StageRecorder] = []
+
+
+def execute(
+    command: str,
+    *,
+    stage: Usd.Stage | None = None,
+    timeline: Timeline | None = None,
+    clock: Callable[[], float] | None = None,
+    **arguments: Any,
+) -> tuple[bool, Any]:
+    """Run `StartRecording`, with the arguments of `StageRecorder.start`, or `StopRecording`.
+
+    `live_mode` is on unless it is given. `StopRecording` needs `stage` only if several are being recorded.
+
+    Returns:
+        As in Kit, True and the command's result: the recorder, or the takes that were written. A failure raises.
+    """
+    if command not in _COMMANDS:
+        raise InputError(f"simtake has no command {command!r}. {suggestion(str(command), _COMMANDS)}")
+    _started[:] = [each for each in _started if each.is_recording]
+    running = [each for each in _started if stage is None or each.stage == stage]
+    if command == "StopRecording":
+        return True, _stop(running, timeline, clock, arguments)
+    if stage is None:
+        raise InputError(
+            "StartRecording needs stage=, the open Usd.Stage to record: outside Kit there is no current one."
+        )
+    known = list(inspect.signature(StageRecorder.start).parameters)[1:]
+    if unknown := [name for name in arguments if name not in known]:
+        raise InputError(f"StartRecording has no argument {unknown[0]!r}. {suggestion(unknown[0], known)}")
+    if running:
+        raise StateError(f"{name_of(stage)} is being recorded already. Execute StopRecording first.")
+    _started.append(StageRecorder(stage, timeline, clock=clock).start(**{"live_mode": True, **arguments}))
+    return True, _started[-1]
+
+
+def _stop(
+    running: list[StageRecorder], timeline: Timeline | None, clock: object, arguments: dict[str, Any]
+) -> list[StageTake]:
+    if unused := [*arguments, *["clock"] * (clock is not None)]:
+        raise InputError(f"StopRecording does not take {listing(unused)}. Give them to StartRecording.")
+    running = [each for each in running if timeline in (None, each.timeline)]
+    if not running:
+        raise StateError("There is no recording to stop. Execute StartRecording first, with the same stage.")
+    if len(running) > 1:
+        raise InputError(f"{len(running)} stages are being recorded. Say which to stop with stage=.")
+    _started.remove(running[0])
+    return running[0].stop()

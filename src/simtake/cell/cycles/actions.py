@@ -1,14 +1,22 @@
-"""What a step does as it begins, other than moving a robot."""
+"""What a step does as it begins: move a robot, grasp, release, or set a signal or a device."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from simtake.cell.checks import check_name
-from simtake.cell.cycles.devices import Conveyor, Sensor, names_of
+import numpy as np
+
+from simtake.cell.arguments import check_name, finite, index_of, named, positive
+from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle, names_of
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
-from simtake.cell.cycles.vehicles import Vehicle
-from simtake.core.errors import InputError
+from simtake.cell.driving import follower, joints_at
+from simtake.cell.errors import PlanningError
+from simtake.cell.parts import Motion, RobotInstance, Segment
+from simtake.cell.trajectory import Trajectory
+from simtake.core.checks import numbers
+from simtake.core.errors import InputError, listing
+from simtake.geometry.pose import Pose
 
 
 @dataclass(frozen=True)
@@ -95,3 +103,110 @@ def _movable(device: Device) -> Conveyor | Vehicle:
     if not isinstance(device, Conveyor | Vehicle):
         raise InputError(f"start and stop take a Conveyor, a Vehicle or the name of one, not {type(device).__name__}.")
     return device
+
+
+_SAME_PLACE = 1e-4
+
+
+def motion(
+    goal: Any,
+    robot: str | None = None,
+    *,
+    standoff: float = 0.0,
+    relative_to: str | None = None,
+    straight: bool = False,
+    seed: int | None = None,
+) -> Action:
+    """Move a robot. The way is planned when the step begins, around everything as it then stands.
+
+    Args:
+        goal: The name of a motion from `Scene.add_segment`; joint values; a `Pose` for the TCP link, which leaves
+            the fingers as they are; or a `Trajectory`, which is played as it is.
+        standoff: Metres to stay back from a `Pose`, along its -Z.
+        relative_to: The obstacle in whose frame a `Pose` is given, wherever that has got to.
+        straight: Keep the TCP link on a straight line to joint values or a `Pose`.
+        seed: Chooses among the ways there.
+    """
+    if not isinstance(goal, Pose) and (standoff or relative_to is not None):
+        raise InputError(f"standoff= and relative_to= are for a goal that is a Pose, not {goal!r}.")
+    if (isinstance(goal, str | Trajectory) and straight) or (isinstance(goal, Trajectory) and seed is not None):
+        raise InputError(
+            f"The way of {goal!r} is settled already, so it takes no {'straight' if straight else 'seed'}=."
+        )
+    if not isinstance(goal, str | Pose | Trajectory):
+        goal = numbers(goal, "The goal of a motion").copy()
+
+    def begin(plant: Plant) -> Activity:
+        if isinstance(goal, Trajectory):
+            return _play(plant, goal, robot)
+        scene = plant.scene.copy()
+        if isinstance(goal, str):
+            name = named(scene.motions, goal, "motion").robot
+            if robot not in (None, name):
+                raise InputError(f"Motion {goal!r} is for {name!r}, not {robot!r}.")
+            return plant.move(name, scene.plan_motion(goal, seed))
+        instance, q = scene.instance(robot), goal
+        if isinstance(goal, Pose):
+            target = goal if relative_to is None else scene.obstacle_pose(relative_to) @ goal
+            q = scene.copy().teach_grasp(target, standoff, robot=robot)
+        segment = Segment(instance.robot.checked(q, "The goal"), "cartesian_line" if straight else "joint")
+        scene.motions["step"] = Motion("", instance.name, (segment,))
+        return plant.move(instance.name, scene.plan_motion("step", seed))
+
+    return Action(begin)
+
+
+def ramp(targets: Mapping[str, float], duration: float | None = None, robot: str | None = None) -> Action:
+    """Ease some joints, such as a gripper's, to values given by name. Nothing is planned.
+
+    Args:
+        duration: Seconds; by default as few as the velocity and acceleration limits allow.
+    """
+    if not isinstance(targets, Mapping) or not targets:
+        raise InputError(f"A ramp needs joint names and values, such as {{'finger': 0.02}}, not {targets!r}.")
+    values = {joint: finite(value, f"The target of {joint!r}") for joint, value in targets.items()}
+    seconds = None if duration is None else positive(duration, "The duration of a ramp")
+
+    def begin(plant: Plant) -> Activity:
+        instance = plant.scene.instance(robot)
+        arm, goal = instance.robot, _ramp_goal(instance, values)
+        way = np.abs(goal - instance.q)
+        # A cubic from rest to rest peaks at 1.5 times its mean speed, and accelerates by 6 times way over time squared.
+        span = seconds or np.maximum(1.5 * way / arm.velocity_limits, np.sqrt(6 * way / arm.acceleration_limits)).max()
+        if not span:
+            return plant.move(instance.name, Trajectory([0], [goal]))
+        return plant.move(instance.name, Trajectory([0, span], [instance.q, goal], np.zeros((2, arm.dof))))
+
+    return Action(begin)
+
+
+def _play(plant: Plant, trajectory: Trajectory, robot: str | None) -> Activity:
+    instance = follower(plant.scene, trajectory, robot)
+    name, first = instance.name, joints_at(instance, trajectory, 0.0)
+    joints, gaps = instance.robot.joint_names, np.abs(first - instance.q)
+    if gaps.max(initial=0) > _SAME_PLACE:
+        joint = gaps.argmax()
+        raise InputError(
+            f"The trajectory starts with {joints[joint]} at {first[joint]:.4g}, but {name!r} has it at "
+            f"{instance.q[joint]:.4g}. Move to the trajectory's start first."
+        )
+    return plant.move(name, trajectory)
+
+
+def _ramp_goal(instance: RobotInstance, values: Mapping[str, float]) -> np.ndarray:
+    """A mimic joint is moved by way of its leader."""
+    arm, names = instance.robot, list(instance.robot.joint_ids)
+    wanted: dict[int, float] = {}
+    for given, value in values.items():
+        joint = names[index_of(given, names, "joint", instance.name)]
+        if mimic := arm.mimic_joints.get(joint):
+            joint, value = mimic.leader, (value - mimic.offset) / mimic.multiplier
+        index = index_of(joint, arm.joint_names, "joint", instance.name)
+        low, high = arm.joint_limits[index]
+        if not low - 1e-9 <= value <= high + 1e-9:
+            raise PlanningError(f"{joint} of {instance.name!r} cannot go to {value:g}: it has {low:g} to {high:g}.")
+        if abs(wanted.setdefault(index, value) - value) > 1e-9:
+            raise InputError(f"{given} is tied to {joint}, so their targets must agree: {listing(values.items())}.")
+    goal = instance.q.copy()
+    goal[list(wanted)] = list(wanted.values())
+    return goal

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from simtake.cell.cycles.tracks import as_row
+from simtake.cell.cycles.history import as_row
 from simtake.cell.parts import Obstacle, Shape
-from simtake.core import poses
+from simtake.geometry import transforms
 
 RESTING = 0.005
 """Metres. An object whose underside is this near the top of another stands on it."""
@@ -18,7 +18,7 @@ _PARALLEL = 1e-9
 def foot(obstacle: Obstacle) -> np.ndarray:
     """The point below an obstacle's centre that is as low as the obstacle reaches."""
     shape, box = obstacle.shape, obstacle.shape.corners
-    up = poses.rotate(poses.conjugate(obstacle.pose.wxyz), _UP)
+    up = transforms.rotate(transforms.conjugate(obstacle.pose.wxyz), _UP)
     if shape.vertices is not None:
         depth = ((box.mean(axis=0) - shape.vertices) @ up).max()
     elif shape.kind == "box":
@@ -26,7 +26,7 @@ def foot(obstacle: Obstacle) -> np.ndarray:
     else:
         radius, length = (*shape.size, 0.0)[:2]
         depth = length / 2 * abs(up[2]) + radius * (np.hypot(*up[:2]) if shape.kind == "cylinder" else 1)
-    return obstacle.pose.position + poses.rotate(obstacle.pose.wxyz, box.mean(axis=0)) - depth * _UP
+    return obstacle.pose.position + transforms.rotate(obstacle.pose.wxyz, box.mean(axis=0)) - depth * _UP
 
 
 def crossed(shape: Shape, rows: np.ndarray, start: np.ndarray, end: np.ndarray, margin: float = 0.0) -> np.ndarray:
@@ -63,7 +63,7 @@ def seconds_over(support: Obstacle, point: np.ndarray, velocity: np.ndarray) -> 
 
 
 def _inside(rows: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return poses.rotate(poses.conjugate(rows[..., 3:]), points - rows[..., :3])
+    return transforms.rotate(transforms.conjugate(rows[..., 3:]), points - rows[..., :3])
 
 
 def _passage(box: np.ndarray, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

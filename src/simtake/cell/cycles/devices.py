@@ -1,15 +1,18 @@
-"""Conveyors and sensors. Each only describes itself, so one serves any number of simulations."""
+"""Conveyors, sensors and vehicles. Each only describes itself, so one serves any number of simulations."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simtake.cell.checks import check_name
+from simtake.cell.arguments import check_name, finite, positive
 from simtake.cell.cycles import bounds
-from simtake.cell.cycles.tracks import as_row
+from simtake.cell.cycles.history import as_row
+from simtake.cell.trajectory import Trajectory
+from simtake.core.checks import numbers
 from simtake.core.errors import InputError
-from simtake.core.pose import finite_vector
+from simtake.geometry.pose import finite_vector
 
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
@@ -74,3 +77,94 @@ class Sensor:
 def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     """One name or several."""
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
+
+
+_STRAIGHT = 1e-6
+
+
+class Vehicle:
+    """Obstacles that drive along a path as one, with the robots on them and whatever stands on them.
+
+    It drives straight from point to point, turns on the spot at corners, and reverses to an earlier point.
+
+    Args:
+        path: (N, 2) world x and y. The first is where the vehicle stands, and the point that it turns about.
+        body: Its obstacles, each with those named below it: `cart` takes `cart/wheel` too. By default, `name`.
+        robots: The robots that ride on it.
+        speed: Metres a second.
+        turn_speed: Radians a second.
+        ramp: Seconds to reach either speed, and to stop from it.
+        heading: The way that it faces as it stands, in radians from +X; by default along the path.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        path: Any,
+        *,
+        body: str | Iterable[str] | None = None,
+        robots: str | Iterable[str] = (),
+        speed: float = 0.5,
+        turn_speed: float = 1.0,
+        ramp: float = 0.5,
+        heading: float | None = None,
+    ) -> None:
+        check_name(name, "a vehicle")
+        self.name, self.body, self.robots = name, names_of(name if body is None else body), names_of(robots)
+        self.path = numbers(path, f"The path of vehicle {name!r}").astype(np.float64)
+        if self.path.shape[1:] != (2,) or len(self.path) < 2 or not np.isfinite(self.path).all():
+            raise InputError(f"Vehicle {name!r} needs a path of two or more finite (x, y) points, not {path!r}.")
+        legs = np.diff(self.path, axis=0)
+        if not (lengths := np.hypot(*legs.T)).all():
+            raise InputError(f"The path of vehicle {name!r} has point {lengths.argmin()} twice in a row.")
+        headings = np.arctan2(legs[:, 1], legs[:, 0])
+        headings = np.unwrap([headings[0] if heading is None else finite(heading, "heading"), *headings])
+        turns = np.abs(np.diff(headings))
+
+        # Progress counts the seconds that it would take at full speed. Each leg is a turn and then a straight.
+        self._ramp = positive(ramp, "ramp")
+        seconds = np.column_stack([turns / positive(turn_speed, "turn_speed"), lengths / positive(speed, "speed")])
+        self._marks = np.append(0, np.cumsum(seconds))
+        self._places = np.column_stack([np.repeat(self.path, 2, axis=0)[:-1], np.repeat(headings, 2)[1:]])
+        self._halts = self._marks[:-1].reshape(-1, 2)[turns > _STRAIGHT].ravel()
+
+    def check(self, scene: "Scene") -> None:
+        """Refuse a scene that lacks what this names."""
+        self.parts(scene)
+        for robot in self.robots:
+            scene.instance(robot)
+
+    def parts(self, scene: "Scene") -> list[str]:
+        """The obstacles of its body."""
+        found = []
+        for part in self.body:
+            below = [name for name in scene.obstacles if f"{name}/".startswith(f"{part}".rstrip("/") + "/")]
+            found += below or [scene.obstacle(part).name]
+        return found
+
+    def poses(self, progress: np.ndarray) -> np.ndarray:
+        """(T, 7) poses of its turning point, for (T,) values of progress."""
+        x, y, heading = (np.interp(progress, self._marks, column) for column in self._places.T)
+        zero = np.zeros_like(x)
+        return np.column_stack([x, y, zero, np.cos(heading / 2), zero, zero, np.sin(heading / 2)])
+
+    def drive(self, progress: float, point: int) -> Trajectory:
+        """Its progress over time, from where it is to a point of the path."""
+        count = len(self.path)
+        if not isinstance(point, int | np.integer) or not -count <= point < count:
+            raise InputError(f"The path of vehicle {self.name!r} has no point {point!r}: it has {count}, from 0.")
+        goal = self._marks[::2][point]
+        way = 1 if goal > progress else -1
+        halts = [halt for halt in self._halts[::way] if way * progress < way * halt < way * goal]
+        knots = [(0.0, progress, 0.0)]
+        for start, end in pairwise([progress, *halts, goal]):
+            if (length := abs(end - start)) < _STRAIGHT:
+                continue
+            top = min(1.0, np.sqrt(length / self._ramp))
+            began, rising, cruise = knots[-1][0], top * self._ramp, length / top - top * self._ramp
+            knots.append((began + rising, start + way * top * rising / 2, way * top))
+            if cruise > _STRAIGHT:
+                knots.append((began + rising + cruise, end - way * top * rising / 2, way * top))
+            knots.append((knots[-1][0] + rising, end, 0.0))
+        times, values, rates = np.transpose(knots)
+        return Trajectory(times, values[:, None], rates[:, None])

@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simtake.cell.cycles import bounds
-from simtake.cell.cycles.devices import Conveyor, Sensor
-from simtake.cell.cycles.history import Activity, History, Switch
-from simtake.cell.cycles.tracks import Curve, Track, as_pose
-from simtake.cell.cycles.vehicles import Vehicle
+from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle
+from simtake.cell.cycles.history import Activity, Curve, History, Switch, Track, as_pose
 from simtake.cell.driving import driven_joints
 from simtake.cell.errors import NotInCellError
 from simtake.cell.trajectory import Trajectory

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
 
-from simtake.cell.checks import check_name, positive
-from simtake.cell.cycles.actions import Action
+from simtake.cell.arguments import check_name, positive
+from simtake.cell.cycles.actions import Action, motion
 from simtake.cell.cycles.conditions import Condition, done
-from simtake.cell.cycles.moves import motion
 from simtake.cell.cycles.plant import Device
-from simtake.cell.cycles.running import Step, run
+from simtake.cell.cycles.runner import Step, run
 from simtake.cell.cycles.timeline import SequenceTimeline
 from simtake.cell.driving import follower, joints_at
 from simtake.cell.trajectory import Trajectory

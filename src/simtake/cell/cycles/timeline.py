@@ -5,14 +5,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simtake.cell.baking import CellMotion, cell_take, export_motion, frame_times
-from simtake.cell.checks import finite, sample_times
-from simtake.cell.cycles.history import History
-from simtake.cell.cycles.tracks import as_pose, as_poses
-from simtake.cell.naming import named
+from simtake.cell.arguments import finite, named, sample_times
+from simtake.cell.cycles.history import History, as_pose, as_poses
+from simtake.cell.export import CellMotion, cell_take, export_motion, frame_times
 from simtake.core.files import PathLike
-from simtake.core.pose import Pose
 from simtake.core.take import DEFAULT_FPS, Take
+from simtake.geometry.pose import Pose
 
 
 class SequenceTimeline:

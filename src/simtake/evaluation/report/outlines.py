@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-from simtake.layouts.building.shapes import vertices
+from simtake.arms.surfaces import CORNERS
 from simtake.layouts.environment import Asset, Environment
-from simtake.physics.arms.surfaces import CORNERS
+from simtake.physics.geoms import vertices
 
 Polygon = tuple[tuple[int, int], ...]
 

@@ -1,20 +1,97 @@
 """`index.html`, and the pages that play its takes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
+import numpy as np
 
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, warn
 from simtake.core.files import atomic
-from simtake.evaluation.report import top_view
 from simtake.evaluation.report.outlines import Outline
 from simtake.evaluation.results import Evaluation, Row, RunResult
-from simtake.exporting import export
 from simtake.formats import opening
+from simtake.formats.export import export
+
+WIDTH, HEIGHT = 360, 270
+_MARGIN = 20
+_LETTER = (6.3, 13.0)
+"""The width and height of a label's character."""
+_LONGEST_LABEL = 22
+_FIRST_LABELLED = ("target", "destination", "object", "container", "embodiment")
+_AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
+
+
+class Shape(NamedTuple):
+    key: str
+    kind: str
+    paths: list[str]
+
+
+class Label(NamedTuple):
+    text: str
+    kind: str
+    x: int
+    y: int
+    leader: str
+    """A path to its asset, if it had to stand apart from it."""
+
+
+class Frame:
+    """The part of the world that all of a run's pictures show: its objects, with X to the right and Y up."""
+
+    def __init__(self, scenes: Iterable[Sequence[Outline]]) -> None:
+        everything = [outline for scene in scenes for outline in scene]
+        shown = [outline for outline in everything if outline.kind != "background"] or everything
+        points = np.array([corner for each in shown for polygon in each.polygons for corner in polygon] or [(0, 0)])
+        self._centre = (points.min(0) + points.max(0)) / 2
+        self._scale = float(((np.array([WIDTH, HEIGHT]) - 2 * _MARGIN) / np.maximum(np.ptp(points, axis=0), 300)).min())
+
+    @property
+    def ruler(self) -> tuple[int, str]:
+        """The length and the caption of a scale bar."""
+        millimetres = next((each for each in (100, 200, 500, 1000, 2000) if each * self._scale > 24), 5000)
+        return round(millimetres * self._scale), f"{millimetres / 1000:g} m"
+
+    def shapes(self, scene: Sequence[Outline]) -> list[Shape]:
+        return [Shape(each.key, each.kind, [_path(self._seen(part)) + "z" for part in each.polygons]) for each in scene]
+
+    def labels(self, scene: Sequence[Outline]) -> list[Label]:
+        """Each stands beside its asset, where it covers the least."""
+        named = [each for kind in _FIRST_LABELLED for each in scene if each.kind == kind]
+        seen = [np.concatenate([self._seen(polygon) for polygon in each.polygons]) for each in named]
+        boxes = [np.array([points.min(0), points.max(0)]) for points in seen]
+        taken, weights, labels = list(boxes), [0.2 if each.kind == "embodiment" else 1.0 for each in named], []
+        for outline, box in zip(named, boxes, strict=True):
+            text = outline.key if len(outline.key) <= _LONGEST_LABEL else outline.key[: _LONGEST_LABEL - 1] + "…"
+            half = np.array([len(text) * _LETTER[0], _LETTER[1]]) / 2
+            spot, is_apart = _clearest(box, half, np.array(taken), np.array(weights))
+            taken.append(np.array([spot - half, spot + half]))
+            weights.append(8.0)
+            leader = _path(np.array([np.clip(box.mean(0), *taken[-1]), box.mean(0)])) if is_apart else ""
+            labels.append(Label(text, outline.kind, round(spot[0]), round(spot[1]), leader))
+        return labels
+
+    def _seen(self, polygon: Sequence[tuple[int, int]]) -> np.ndarray:
+        return (np.array(polygon) - self._centre) * (self._scale, -self._scale) + (WIDTH / 2, HEIGHT / 2)
+
+
+def _clearest(box: np.ndarray, half: np.ndarray, taken: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The middle of a label, and whether it needs a line to its box. The first four places touch a side."""
+    reach = (box[1] - box[0]) / 2 + half + 2
+    spots = np.concatenate([box.mean(0) + _AROUND * (reach + gap) for gap in (0, 12, 26)])
+    spots = np.clip(spots, half + 2, (WIDTH, HEIGHT) - half - 2)
+    sides = np.minimum(spots[:, None] + half, taken[:, 1]) - np.maximum(spots[:, None] - half, taken[:, 0])
+    best = int(np.argmin(sides.clip(0).prod(-1) @ weights + 3 * np.arange(len(spots))))
+    return spots[best], best >= 4
+
+
+def _path(points: np.ndarray) -> str:
+    return "M" + " ".join(f"{x:g},{y:g}" for x, y in points.round(1).tolist())
+
 
 MOST_PLAYERS = 50
 """For each run. A page holds the whole player, which is about a megabyte."""
@@ -51,7 +128,7 @@ def write_report(evaluation: Evaluation, galleries: Mapping[str, Gallery], *, pl
         sections=[_section(run, galleries[name]) for name, run in evaluation.runs.items()],
         pages=pages,
         most_players=MOST_PLAYERS,
-        size=(top_view.WIDTH, top_view.HEIGHT),
+        size=(WIDTH, HEIGHT),
     )
     with atomic(evaluation.report) as partial:
         partial.write_text(text, "utf-8", errors="replace")
@@ -67,7 +144,7 @@ def _section(run: RunResult, gallery: Gallery) -> dict[str, Any]:
     cards = list(gallery.cards.items())
     if len(cards) > MOST_CARDS:
         cards = sorted(cards, key=lambda card: all(row["success"] is not False for row in card[1]))[:MOST_CARDS]
-    frame = top_view.Frame(scene for (_, scene), _ in cards)
+    frame = Frame(scene for (_, scene), _ in cards)
     drawn = [
         {"layout_id": layout_id, "shapes": frame.shapes(scene), "labels": frame.labels(scene), "rows": rows}
         for (layout_id, scene), rows in cards

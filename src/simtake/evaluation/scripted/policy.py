@@ -5,12 +5,10 @@ from collections.abc import Generator
 import mujoco
 import numpy as np
 
+from simtake.arms.mover import Controls, Mover
 from simtake.core.errors import InputError, StateError
-from simtake.evaluation.placing import Placing, assets_of, unmovable
-from simtake.evaluation.scripted.grasps import Grasp
-from simtake.evaluation.scripted.motions import Controls, Mover
-from simtake.evaluation.scripted.planning import Planner, Plunge
-from simtake.evaluation.tasks import subtasks_of
+from simtake.evaluation.scripted.grasp_planner import Grasp, Planner, Plunge
+from simtake.evaluation.tasks import Placing, assets_of, subtasks_of, unmovable
 from simtake.layouts.environment import Asset, Environment, step_seconds
 from simtake.layouts.reach import find_arm
 

@@ -1,15 +1,18 @@
-"""One demo, ready to be written."""
+"""One demo as values: the tables that are to be written, and the motion that is worked out from its states."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from simtake.core.errors import warn
-from simtake.core.lazy import Array, head, rows_of
-from simtake.core.take import Take
-from simtake.formats.demonstrations.files import initial_name
-from simtake.formats.steps import are_on_frames
+from simtake.core.lazy import Array, LazyArray, head, rows_of
+from simtake.core.take import JointPrim, Take
+from simtake.formats.demonstrations.demo_file import initial_name
+from simtake.formats.transitions import are_on_frames
 
 
 @dataclass
@@ -32,3 +35,43 @@ class Demo:
                 f"Some steps begin between two frames, so their states are {remedy}. Record with fps={self.rate:g} "
                 "for exact ones."
             )
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Fields of a `Take`.
+
+    Attributes:
+        scene: What to call the stage, whose file may be a temporary one.
+        lack: Why there is nothing, or too little, to draw, and what to do about it.
+        missing: The files that the model names and that were not found.
+        files: Where the others are, by the paths that it gives.
+        camera: Where to look from at first, and at which point.
+    """
+
+    paths: tuple[str, ...]
+    positions: Array
+    wxyzs: Array
+    stage: Path | None = None
+    joints: Mapping[str, Array] = field(default_factory=dict)
+    joint_prims: Mapping[str, JointPrim] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    scene: str | None = None
+    lack: str | None = None
+    missing: Sequence[str] = ()
+    files: Mapping[str, Path] = field(default_factory=dict)
+    camera: list[list[float]] | None = None
+
+    @classmethod
+    def none(cls, frames: int, **fields: Any) -> "Motion":
+        """No bodies."""
+        return cls((), np.empty((frames, 0, 3)), np.empty((frames, 0, 4)), **fields)
+
+
+def columns(table: Array, places: Mapping[str, int]) -> dict[str, Array]:
+    """Columns of a (T, N) table by name, without reading anything yet."""
+
+    def read(place: int, start: int, stop: int) -> np.ndarray:
+        return table[start:stop][:, place]
+
+    return {name: LazyArray((len(table),), np.float64, partial(read, place)) for name, place in places.items()}

@@ -7,19 +7,84 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from simtake.core import poses
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.core.take import JointPrim, Take
-from simtake.formats import folder as layout
-from simtake.formats.demonstrations import model_files
-from simtake.formats.demonstrations.files import ORIGIN
-from simtake.formats.demonstrations.trees import Tree, body_poses, trees_of
-from simtake.physics.from_usd.playing import user_stage
-from simtake.physics.loading import load_model
-from simtake.physics.stored import load_compiled
+from simtake.formats.demonstrations import model_xml
+from simtake.formats.demonstrations.demo_file import ORIGIN
+from simtake.geometry import transforms
+from simtake.physics.from_usd.stage_binding import user_stage
+from simtake.physics.loader import load_model
+from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import write_model_stage
-from simtake.physics.to_usd.layout import Layout
+from simtake.physics.to_usd.prim_paths import Layout
+from simtake.store import folders
+
+_SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
+
+
+@dataclass(frozen=True, eq=False)
+class Tree:
+    """A child of the world and all below it.
+
+    Attributes:
+        bodies: Ids, the root's first.
+        joints: Name to id of each hinge and slide, breadth first: by depth, and then as the model lists them.
+    """
+
+    model: mujoco.MjModel
+    name: str
+    bodies: list[int]
+    joints: dict[str, int]
+
+    @property
+    def mount(self) -> transforms.Poses:
+        """Where the model has the root, before any joint of the root's own moves it."""
+        return self.model.body_pos[self.bodies[0]], self.model.body_quat[self.bodies[0]]
+
+    @property
+    def is_root_jointed(self) -> bool:
+        """Whether the first body hangs from the world by a hinge or slide, so that the root link is its mount."""
+        return self.bodies[0] in self.model.jnt_bodyid[list(self.joints.values())]
+
+    def link_poses(self, names: list[str], values: np.ndarray) -> transforms.Poses:
+        """(T, B) poses of the bodies in the root's frame, for (T, J) values of the named joints."""
+        qposes = np.tile(self.model.qpos0, (len(values), 1))
+        qposes[:, self.model.jnt_qposadr[[self.joints[name] for name in names]]] = values
+        positions, wxyzs = body_poses(self.model, qposes, self.bodies)
+        back = transforms.conjugate(self.mount[1])
+        return transforms.rotate(back, positions - self.mount[0]), transforms.multiply(back, wxyzs)
+
+
+def scalar_joints(model: mujoco.MjModel) -> dict[str, int]:
+    """The hinges and slides, named as a recording names them."""
+    ids = np.flatnonzero(np.isin(model.jnt_type, _SCALAR)).tolist()
+    return {model.joint(joint).name or f"joint_{joint}": joint for joint in ids}
+
+
+def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[Tree]:
+    """The trees that these bodies make up."""
+    depths = np.zeros(model.nbody, int)
+    for body in range(1, model.nbody):
+        depths[body] = depths[model.body_parentid[body]] + 1
+    joints = sorted(scalar_joints(model).items(), key=lambda item: depths[model.jnt_bodyid[item[1]]])
+    trees = []
+    for root in sorted(set(model.body_rootid[bodies].tolist())):
+        own = sorted(body for body in bodies if model.body_rootid[body] == root)
+        named = {name: joint for name, joint in joints if model.jnt_bodyid[joint] in own}
+        trees.append(Tree(model, model.body(root).name or f"body_{root}", own, named))
+    return trees
+
+
+def body_poses(model: mujoco.MjModel, qposes: np.ndarray, bodies: list[int]) -> transforms.Poses:
+    """World positions (T, B, 3) and orientations (T, B, 4) for T rows of `qpos`."""
+    data, ids = mujoco.MjData(model), np.array(bodies, int)
+    positions, wxyzs = np.empty((len(qposes), len(ids), 3)), np.empty((len(qposes), len(ids), 4))
+    for row, qpos in enumerate(qposes):
+        data.qpos[:] = qpos
+        mujoco.mj_kinematics(model, data)
+        positions[row], wxyzs[row] = data.xpos[ids], data.xquat[ids]
+    return positions, wxyzs
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +106,10 @@ class Figure:
         """The world's first camera and a point that it faces. From outside, a scene's walls hide everything."""
         if not len(fixed := np.flatnonzero(self.model.cam_bodyid == 0)):
             return None
-        eye, ahead = self.model.cam_pos[fixed[0]], poses.rotate(self.model.cam_quat[fixed[0]], np.array([0, 0, -1.0]))
+        eye, ahead = (
+            self.model.cam_pos[fixed[0]],
+            transforms.rotate(self.model.cam_quat[fixed[0]], np.array([0, 0, -1.0])),
+        )
         middle = body_poses(self.model, self.model.qpos0[None], list(self.paths))[0][0].mean(axis=0)
         return [eye.tolist(), (eye + ahead * max(float((middle - eye) @ ahead), 0.1)).tolist()]
 
@@ -62,9 +130,9 @@ def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
     folder = scratch / str(len(list(scratch.iterdir())))
     folder.mkdir()
     with collecting() as warnings:  # Every take that shows the figure has them.
-        scene = write_model_stage(model, mujoco.MjData(model), folder / layout.STAGE, folder / layout.ASSETS)
+        scene = write_model_stage(model, mujoco.MjData(model), folder / folders.STAGE, folder / folders.ASSETS)
     paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
-    return Figure(model, paths, folder / layout.STAGE, scene.joints, warnings)
+    return Figure(model, paths, folder / folders.STAGE, scene.joints, warnings)
 
 
 def unstaged(model: mujoco.MjModel) -> Figure:
@@ -77,7 +145,7 @@ def model_of(take: Take) -> mujoco.MjModel | None:
     if given := origin.get("given_model"):
         return _given(Path(given), Path(given).stat().st_mtime_ns)
     if text := origin.get("model_file"):
-        return model_files.compiled(model_files.skeleton(model_files.parsed(text, "model_file")), "model_file")
+        return model_xml.compiled(model_xml.skeleton(model_xml.parsed(text, "model_file")), "model_file")
     if file := take.provenance.get("model"):
         return _loaded(Path(file), take.provenance.get("source"), Path(file).stat().st_mtime_ns)
     return None

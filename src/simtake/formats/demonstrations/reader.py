@@ -12,14 +12,14 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyList, concatenated
 from simtake.core.series import Series
 from simtake.core.take import Recording, Take
-from simtake.formats.demonstrations import files
-from simtake.formats.demonstrations.files import AFTER_STEP, ORIGIN, DemoFile, Options, initial_name
-from simtake.formats.demonstrations.motion import Motion
-from simtake.formats.demonstrations.scene_states import SceneStates
-from simtake.formats.session.takes import decoded
+from simtake.formats.demonstrations import demo_file
+from simtake.formats.demonstrations.demo import Motion
+from simtake.formats.demonstrations.demo_file import AFTER_STEP, ORIGIN, DemoFile, Options, initial_name
+from simtake.formats.demonstrations.from_isaac_lab import SceneStates
+from simtake.store.to_takes import decoded
 
 if TYPE_CHECKING:
-    from simtake.formats.demonstrations.flat_states import FlatStates
+    from simtake.formats.demonstrations.robosuite_states import FlatStates
 
 DEFAULT_RATE = 20.0
 """robosuite's default, and that of Isaac Lab's stacking tasks."""
@@ -68,8 +68,8 @@ class _Reader:
         self.metadata = {key: value for key, value in self._labels["/data"].items() if key not in ("total", "env_info")}
         self.metadata |= {"env_args": self._env_args} if self._env_args else {}
         given = options.quaternion_order
-        self._order = file.quaternion_order() if given is None else files.checked_order(given)
-        known = options.control_rate or files.stated_rate(self._env_args) or self._clock_rate()
+        self._order = file.quaternion_order() if given is None else demo_file.checked_order(given)
+        known = options.control_rate or demo_file.stated_rate(self._env_args) or self._clock_rate()
         self._rate, self._rate_is_known = known or DEFAULT_RATE, bool(known)
         if not known and self.demos:
             self.warnings.append(
@@ -120,7 +120,7 @@ class _Reader:
 
     @cached_property
     def _flat_states(self) -> "FlatStates":
-        from simtake.formats.demonstrations.flat_states import FlatStates  # Only now is MuJoCo needed.
+        from simtake.formats.demonstrations.robosuite_states import FlatStates  # Only now is MuJoCo needed.
 
         return FlatStates(self._file, self._options)
 
@@ -187,8 +187,8 @@ class _Reader:
             if (table := self._file.table(path)) is None:
                 odd.append(name)
             else:
-                is_turned = self._order != "wxyz" and files.is_root_pose(name, table)
-                tables[name] = files.reordered(table, "wxyz") if is_turned else table
+                is_turned = self._order != "wxyz" and demo_file.is_root_pose(name, table)
+                tables[name] = demo_file.reordered(table, "wxyz") if is_turned else table
         warnings = [f"{self._file.path}: these have no row per step, and are left out: {listing(odd)}."] * bool(odd)
         return tables, labels, warnings
 

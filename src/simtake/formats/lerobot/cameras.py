@@ -1,22 +1,28 @@
-"""Where a dataset's pictures come from: image channels, or cameras that are rendered."""
+"""A dataset's video features: image channels or rendered cameras, and the numbered MP4 files that hold them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from simtake.core.arranging import alone
+from simtake.core.arrangement import alone
 from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.imports import require
 from simtake.core.take import Take
 from simtake.formats.demonstrations import require_scene
-from simtake.formats.lerobot.states import first_sample, is_too_large
-from simtake.formats.steps import Steps, label, matches, on_frames
+from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, Limits, Numbering
+from simtake.formats.lerobot.observation_state import first_sample, is_too_large
+from simtake.formats.lerobot.statistics import ColourHistogram, Statistics
+from simtake.formats.transitions import Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
 from simtake.render.sizes import Size
+from simtake.render.video import VideoWriter
 
 Staged = dict[Path | None, list[str]]
 
@@ -153,3 +159,56 @@ def _colours_last(picture: np.ndarray) -> np.ndarray:
 def _as_rgb(picture: np.ndarray) -> np.ndarray:
     colours = _colours_last(picture)
     return np.ascontiguousarray(colours.repeat(3, axis=2) if colours.shape[2] == 1 else colours[..., :3])
+
+
+_KEYFRAME_INTERVAL = 2
+"""As in LeRobot's own videos: training reads single frames, in random order."""
+
+
+class Videos:
+    """The files of one video feature. `colours` counts all its pictures, before compression."""
+
+    def __init__(self, root: Path, camera: Camera, fps: int, limits: Limits) -> None:
+        require("av", "lerobot", "Writing a LeRobot dataset's videos")
+        self._camera, self._fps, self._limits, self._prefix = camera, fps, limits, f"videos/{camera.key}"
+        self._files = Numbering(root, VIDEOS.replace("{video_key}", camera.key), self._prefix, limits)
+        self.colours = ColourHistogram()
+        self._open = ExitStack()
+        self._writer: VideoWriter | None = None
+
+    def add(self, pictures: Iterable[np.ndarray], frames: int) -> tuple[dict[str, Any], Statistics]:
+        """Append an episode. Returns where it is, and the statistics of its pictures before compression."""
+        writer, colours = self._with_room(frames), ColourHistogram()
+        first = writer.frames
+        for picture in pictures:
+            writer.add(picture)
+            colours.add(picture)
+        self.colours.update(colours)
+        span = {"from": first, "to": writer.frames}
+        times = {f"{self._prefix}/{end}_timestamp": frame / self._fps for end, frame in span.items()}
+        return {**self._files.place, **times}, colours.statistics()
+
+    def feature(self) -> dict[str, Any]:
+        """Its entry in `info.json`."""
+        width, height = (side + side % 2 for side in self._camera.size)
+        facts = {"height": height, "width": width, "codec": "h264", "pix_fmt": "yuv420p", "is_depth_map": False}
+        info = {f"video.{name}": value for name, value in (facts | {"fps": self._fps, "channels": 3}).items()}
+        names = ["height", "width", "channels"]
+        return {"dtype": "video", "shape": [height, width, 3], "names": names, "info": info | {"has_audio": False}}
+
+    def close(self) -> None:
+        """Finish the current file."""
+        self._open.close()
+
+    def _with_room(self, frames: int) -> VideoWriter:
+        if self._writer is None or self._would_overflow(self._writer.frames, frames):
+            self.close()
+            self._writer = self._open.enter_context(
+                VideoWriter(self._files.advance(), self._fps, self._camera.size, keyframe_interval=_KEYFRAME_INTERVAL)
+            )
+        return self._writer
+
+    def _would_overflow(self, present: int, more: int) -> bool:
+        size = self._files.path.stat().st_size if self._files.path.exists() else 0  # The encoder lags a little.
+        is_large = size * (1 + more / present) >= self._limits.video_mb * MEGABYTE
+        return is_large or present + more > self._limits.video_seconds * self._fps

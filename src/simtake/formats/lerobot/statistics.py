@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from PIL import Image
 
-from simtake.formats.lerobot.layout import MEGABYTE
+from simtake.formats.lerobot.dataset_files import MEGABYTE
 
 Statistics = dict[str, np.ndarray]
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from simtake.core.arranging import Arrangement
-from simtake.core.extras import require
+from simtake.core.arrangement import Arrangement
+from simtake.core.imports import require
 
 __all__ = ["write_mcap"]
 
@@ -17,11 +17,9 @@ def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] 
     """
     for module in ("mcap", "mcap_protobuf", "foxglove_schemas_protobuf.JointStates_pb2"):
         require(module, "mcap", "Writing MCAP")
-    from simtake.formats.mcap.episodes import episode_streams, placed
     from simtake.formats.mcap.messages import write_streams
-    from simtake.formats.mcap.motion import motion_streams
-    from simtake.formats.mcap.scene import scene_streams
-    from simtake.formats.mcap.signals import event_streams, signal_streams
+    from simtake.formats.mcap.scene import motion_streams, scene_streams
+    from simtake.formats.mcap.signals import episode_streams, event_streams, placed, signal_streams
 
     episodes = placed(arrangement)
     streams = [

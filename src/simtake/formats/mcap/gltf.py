@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core import poses
-from simtake.usd.display.polygons import unit
-from simtake.usd.display.shapes import Look
-from simtake.usd.display.surfaces import Geometry
+from simtake.display.shapes import Look
+from simtake.display.surfaces import Geometry
+from simtake.geometry import transforms
+from simtake.geometry.polygons import unit
 
 _Z_UP_TO_Y_UP = [-(0.5**0.5), 0.0, 0.0, 0.5**0.5]
 _COMPONENTS = {"<f4": 5126, "<u2": 5123, "<u4": 5125}
@@ -30,7 +30,7 @@ class Model:
 
     def add(self, name: str, geometry: Geometry, looks: Sequence[Look], matrices: np.ndarray) -> None:
         """Add a copy of a shape for each of (M, 4, 4) matrices. A node cannot shear, so that goes into the mesh."""
-        for position, wxyz, stretch in zip(*poses.decompose(matrices), strict=True):
+        for position, wxyz, stretch in zip(*transforms.decompose(matrices), strict=True):
             scale = np.diag(stretch)
             sheared = np.abs(stretch - np.diag(scale)).max() > 1e-6 * np.abs(scale).max()
             key = (id(geometry), json.dumps(looks), stretch.tobytes() if sheared else None)

@@ -12,7 +12,7 @@ from mcap.writer import Writer
 from mcap_protobuf.schema import build_file_descriptor_set
 
 from simtake.core import progress
-from simtake.core.arranging import Arrangement
+from simtake.core.arrangement import Arrangement
 from simtake.core.files import atomic
 from simtake.core.take import Take
 

@@ -3,18 +3,18 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from simtake.core.exports import lazy_names
 from simtake.core.files import PathLike
+from simtake.core.imports import lazy_names
 
 if TYPE_CHECKING:
-    from simtake.layouts.building.adopting import environment_of
-    from simtake.layouts.building.assembling import build
+    from simtake.layouts.building.from_model import environment_of
+    from simtake.layouts.building.from_spec import build
     from simtake.layouts.environment import Environment
 
 __all__ = ["build", "environment_of", "load_environment"]
 
 # The spec reader imports the built-ins' names, which must not cost it the import of the mesh libraries.
-__getattr__, _ = lazy_names(__name__, {"build": "assembling", "environment_of": "adopting"})
+__getattr__, _ = lazy_names(__name__, {"build": "from_spec", "environment_of": "from_model"})
 
 
 def load_environment(
@@ -30,7 +30,7 @@ def load_environment(
         MissingFileError: The spec, or a file that it needs, does not exist.
         InputError: It is not valid, an asset cannot be built, or the objects cannot be placed.
     """
-    from simtake.layouts.building.assembling import build
+    from simtake.layouts.building.from_spec import build
     from simtake.layouts.placement import check_placeable
     from simtake.layouts.specs import read_spec
 

@@ -1,18 +1,52 @@
 """Mesh files as assets, and meshes that collide as they look."""
 
+import contextlib
+import hashlib
+import os
+import zipfile
+from importlib import metadata
 from pathlib import Path
 
 import mujoco
 import numpy as np
 import trimesh
 
-from simtake.core.errors import listing, warn
-from simtake.layouts.building.cutting import cached_parts
-from simtake.layouts.building.shapes import kind_of, triangles
-from simtake.physics.from_usd.solids import hull
-from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
+from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.files import atomic
+from simtake.geometry.convex import hull
+from simtake.geometry.decomposition import convex_parts
+from simtake.physics.geoms import kind_of, triangles
+from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
 from simtake.physics.urdf.meshes import Part, read_mesh
-from simtake.physics.urdf.parts import add_mesh, add_texture, drawable, solid
+
+
+def coacd_version() -> str:
+    """The version of CoACD.
+
+    Raises:
+        InputError: It is not installed.
+    """
+    try:
+        import coacd  # noqa: F401
+    except ImportError:
+        raise InputError('`collision: concave` needs CoACD. Install it with: pip install ".[concave]"') from None
+    return metadata.version("coacd")
+
+
+def cached_parts(points: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
+    """The vertices of each convex part. A cache that is damaged or cannot be written only costs time."""
+    name = hashlib.sha256(coacd_version().encode() + points.tobytes() + faces.tobytes()).hexdigest()
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "simtake" / "concave-1" / f"{name}.npz"
+    with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
+        return list(np.load(file).values())
+    parts = convex_parts(points, faces)
+    with contextlib.suppress(OSError, SimtakeError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(path) as partial, partial.open("wb") as out:
+            np.savez(out, *parts)
+    return parts
+
 
 _MESH = mujoco.mjtGeom.mjGEOM_MESH
 _SURFACE = ("contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "density")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core import poses
+from simtake.geometry import transforms
 
 _NEXT, _LAST = [1, 2, 0], [2, 0, 1]
 
@@ -101,7 +101,7 @@ def relative(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def multiplied(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The rotation `b`, then `a`."""
-    return poses.multiply(a.T, b.T).T
+    return transforms.multiply(a.T, b.T).T
 
 
 def yawed(yaw: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
@@ -142,4 +142,4 @@ def _edge_gaps(cosines: np.ndarray, offset: np.ndarray, half_a: np.ndarray, half
 def box_corners(bounds: np.ndarray, positions: np.ndarray, wxyzs: np.ndarray) -> np.ndarray:
     """(N, 8, 3) world corners of the box `bounds`, (2, 3), in frames at `positions`, (N, 3), and `wxyzs`, (N, 4)."""
     corners = np.array(list(product(*np.asarray(bounds, float).T)))
-    return np.asarray(positions)[..., None, :] + poses.rotate(np.asarray(wxyzs)[..., None, :], corners)
+    return np.asarray(positions)[..., None, :] + transforms.rotate(np.asarray(wxyzs)[..., None, :], corners)

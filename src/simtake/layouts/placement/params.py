@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from simtake.config.validation import Settings, Word
 from simtake.core.errors import listing, suggestion, warn
 from simtake.layouts.placement.relations import Length, Positive
-from simtake.layouts.validating import Settings, Word
 
 CHECKS = (
     "on_relation",

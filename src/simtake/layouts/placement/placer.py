@@ -2,23 +2,121 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simtake.core import poses
 from simtake.core.errors import InputError, listing, warn
+from simtake.geometry import transforms
 from simtake.layouts.environment import Environment
 from simtake.layouts.placement import relations as kinds
-from simtake.layouts.placement.boxes import Boxes
-from simtake.layouts.placement.checking import Checker, Checks, Leeway, at_rest
-from simtake.layouts.placement.envelopes import envelopes
+from simtake.layouts.placement.boxes import Boxes, yawed
+from simtake.layouts.placement.checks import Checker, Checks, Leeway, at_rest
 from simtake.layouts.placement.plan import Plan
-from simtake.layouts.placement.solver import Solver
-from simtake.layouts.placement.streams import streams
+from simtake.layouts.placement.rules import EPSILON, Rule, Support
+from simtake.layouts.placement.solver import Solver, streams
 
 if TYPE_CHECKING:
     from simtake.layouts.reach import Reach
+
+# How far each asset can range, given all the relations at once.
+#
+# This finds what can never be met before anything is drawn. It also lets the solver look ahead: the first object of a
+# row is only drawn where the rest of the row still fits on the table.
+
+_YAWS = np.linspace(0, 2 * np.pi, 120, endpoint=False)
+
+
+@dataclass(frozen=True)
+class _Link:
+    """The centre of `subject` less that of `reference`, or of the world if that is -1, is from `low` to `high`."""
+
+    subject: int
+    reference: int
+    low: np.ndarray
+    high: np.ndarray
+
+
+def envelopes(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+    """Two (slots, 3) arrays: the lowest and highest centre that each box can have. They err on the wide side."""
+    centres = np.vstack([plan.start.centre[..., 0].T, np.zeros(3)])
+    moves = np.append(plan.ranks >= 0, False)[:, None]
+    low, high = np.where(moves, -np.inf, centres), np.where(moves, np.inf, centres)
+    links = [link for rule in plan.rules if (link := _rule_link(plan, rule))]
+    links += [_part_link(plan, slot) for step in plan.steps for slot in step.family[1:] if not plan.slots[slot].solid]
+    for _ in range(2 * len(plan.steps) + 2):
+        before = np.array([low, high])
+        for link in links:
+            _narrow(plan, low, high, link.subject, low[link.reference] + link.low, high[link.reference] + link.high)
+            if moves[link.reference]:
+                _narrow(plan, low, high, link.reference, low[link.subject] - link.high, high[link.subject] - link.low)
+        if np.array_equal(before, [low, high]):
+            break
+    return low[:-1], high[:-1]
+
+
+def _narrow(plan: Plan, low: np.ndarray, high: np.ndarray, slot: int, least: np.ndarray, most: np.ndarray) -> None:
+    low[slot], high[slot] = np.maximum(low[slot], least), np.minimum(high[slot], most)
+    excess = low[slot] - high[slot]
+    if excess.max() > EPSILON:
+        key = plan.slots[slot].key
+        involved = [rule.relation for rule in plan.rules if key in (rule.relation.subject, rule.relation.reference)]
+        raise InputError(
+            f"{plan.environment.name}: there is no place for {key!r}. Its relations contradict each other along "
+            f"{'xyz'[excess.argmax()]}, by {excess.max():.3g} m: {listing(involved)}."
+        )
+
+
+def _turns(plan: Plan, slot: int) -> tuple[Boxes, float]:
+    """A slot's box at each yaw, with its owner at the origin, and how far a yaw in between could differ."""
+    owner, step = plan.slots[slot].owner, plan.step_of(slot)
+    yaws = _YAWS if step and step.turns else _YAWS[:1]
+    wxyzs = yawed(yaws, plan.start[owner, 0].wxyz)[:, None]
+    boxes = plan.slots.carried(Boxes.at(np.zeros((3, 1, 1)), wxyzs, np.zeros((2, 3, 1, 1))), np.array([slot]))[0]
+    radius = np.linalg.norm(boxes.centre[:, 0]) + np.linalg.norm(boxes.half[:, 0])
+    return boxes, float(radius * _YAWS[1] / 2) if len(yaws) > 1 else 0.0
+
+
+def _rule_link(plan: Plan, rule: Rule[Any]) -> _Link | None:
+    (subject, own_error), (reference, error) = _turns(plan, rule.subject), _turns(plan, rule.reference)
+    subject, reference = subject[:, None], reference[None]
+    span = rule.span(subject, reference)
+    if span is None:
+        return None
+    if isinstance(rule, Support):
+        _refuse_too_large(plan, rule, subject, reference)
+    origin = reference.centre if rule.relation.reference else 0
+    error = own_error + error + (error > 0) * float(subject.half.max() * _YAWS[1])
+    margin = np.array([error, error, 0])
+    low, high = (span[0] - origin).min(axis=(1, 2)) - margin, (span[1] - origin).max(axis=(1, 2)) + margin
+    return _Link(rule.subject, rule.reference if rule.relation.reference else -1, low, high)
+
+
+def _part_link(plan: Plan, slot: int) -> _Link:
+    owner = plan.slots[slot].owner
+    (part, part_error), (whole, error) = _turns(plan, slot), _turns(plan, owner)
+    offset, margin = part.centre - whole.centre, np.array([1, 1, 0]) * (part_error + error)
+    return _Link(slot, owner, offset.min(axis=1) - margin, offset.max(axis=1) + margin)
+
+
+def _refuse_too_large(plan: Plan, rule: Support, subject: Boxes, reference: Boxes) -> None:
+    if subject.data.shape[1] > 1 or reference.data.shape[2] > 1:  # Squared up with the support, too.
+        heading = np.arctan2(*reference[0, 0].axes[1::-1, rule.level_axes[0]])
+        yaws = _YAWS + heading - np.arctan2(*subject[0, 0].axes[1::-1, 0])
+        wxyzs = yawed(yaws, subject[0, 0].wxyz)[..., None]
+        subject = Boxes.at(np.zeros((3, 1, 1)), wxyzs, plan.slots[rule.subject].bounds[..., None, None])
+        reference = reference[:, :1]
+    room = rule.room(subject, reference).min(axis=0)[:, 0]
+    if room.max() >= -EPSILON:
+        return
+    needs, has = 2 * rule.needed(subject, reference)[:, room.argmax(), 0], 2 * rule.offered(reference)[:, 0, 0]
+    spread = f" and spread {rule.relation.spread:g}" if hasattr(rule.relation, "spread") else ""
+    raise InputError(
+        f"{plan.environment.name}: {rule.relation}: {rule.relation.subject!r} is too large. Its footprint is "
+        f"{needs[0]:.3g} x {needs[1]:.3g} m, and {rule.relation.reference!r} offers {max(has[0], 0):.3g} x "
+        f"{max(has[1], 0):.3g} m with edge_margin_m {rule.relation.edge_margin_m:g}{spread}."
+    )
+
 
 _BOXES_AT_ONCE = 30_000
 
@@ -96,7 +194,7 @@ class Placer:
         checks = {name: np.zeros(len(positions), bool) for name in (self.checker.names if names is None else names)}
         finite = np.flatnonzero(np.isfinite(positions).all(axis=(1, 2)) & np.isfinite(wxyzs).all(axis=(1, 2)))
         for rows in (finite[batch] for batch in self._batches(len(finite))):
-            scene = self._scene(positions[rows], poses.normalized(wxyzs[rows]))
+            scene = self._scene(positions[rows], transforms.normalized(wxyzs[rows]))
             for name, passed in self.checker.run(scene, list(checks), leeway).items():
                 checks[name][rows] = passed
         return checks

@@ -5,14 +5,14 @@ from collections import Counter, deque
 import numpy as np
 
 from simtake.core.errors import InputError, OutOfRangeError, listing
-from simtake.core.pose import Pose
-from simtake.core.poses import Poses
+from simtake.geometry.pose import Pose
+from simtake.geometry.transforms import Poses
 from simtake.layouts.environment import Environment
 from simtake.layouts.placement.boxes import from_angles, multiplied
-from simtake.layouts.placement.checking import Checks, Leeway, radii
+from simtake.layouts.placement.checks import Checks, Leeway, radii
 from simtake.layouts.placement.placer import Placer
 from simtake.layouts.placement.relations import RandomAroundSolution
-from simtake.layouts.placement.streams import branch, streams, uniform
+from simtake.layouts.placement.solver import branch, streams, uniform
 
 _CANDIDATES_PER_ENV = 2**32
 _JITTERS = 16

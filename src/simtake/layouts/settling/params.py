@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
+from simtake.config.validation import Settings, validated
 from simtake.core import limits
-from simtake.layouts.validating import Settings, validated
 
 _ARENA = "isaaclab_arena.offline_placement.post_physics_validation."
 

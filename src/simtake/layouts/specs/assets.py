@@ -1,26 +1,280 @@
 """The things in a spec: its background, embodiment, objects, object sets and references, and their keys."""
 
+import difflib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import Field
-
-from simtake.core.errors import InputError, suggestion
-from simtake.layouts.specs.entries import Entry
-from simtake.layouts.specs.properties import (
-    ARENA_PARAMS,
-    Described,
-    Name,
-    ObjectType,
-    Params,
-    Properties,
-    read_pose,
-    read_source,
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    model_validator,
 )
-from simtake.layouts.specs.registry import Registry, adjusted
-from simtake.layouts.specs.remarks import Remarks
-from simtake.layouts.specs.types import AssetSpec, ReferenceSpec, Role
-from simtake.layouts.validating import Settings
+
+from simtake.config.validation import Settings, Word, validated
+from simtake.core import limits
+from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.files import PathLike
+from simtake.geometry.pose import Pose
+from simtake.layouts.building.builtins import BUILTINS
+from simtake.layouts.environment import Motion
+from simtake.layouts.specs.entries import Entry, Remarks, document
+from simtake.layouts.specs.spec import (
+    AssetSpec,
+    BuiltinSource,
+    FileSource,
+    ReferenceSpec,
+    Role,
+    ShapeKind,
+    ShapeSource,
+    Vector,
+)
+
+ARENA_PARAMS = (
+    "arm_mode",
+    "asset_cfg_addon",
+    "camera_offset",
+    "collision_mode",
+    "concatenate_observation_terms",
+    "enable_cameras",
+    "initial_joint_pose",
+    "is_tiled_camera",
+    "lock_waist",
+    "object_min_z",
+    "placement_bbox_stand_only",
+    "prim_path",
+    "repair_collision_mesh_non_watertight",
+    "spawn_cfg_addon",
+    "stand_height_m",
+    "tags",
+    "use_tiled_camera",
+)
+"""Arguments of Arena's asset classes that mean nothing in MuJoCo."""
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
+def _per_axis(value: Any) -> Any:
+    return [value] * 3 if isinstance(value, int | float) and not isinstance(value, bool) else value
+
+
+def _opaque(value: Any) -> Any:
+    return [*value, 1.0] if isinstance(value, list | tuple) and len(value) == 3 else value
+
+
+def _within_reason(size: float) -> float:
+    if not 1 / limits.SPEC_SIZE <= size <= limits.SPEC_SIZE:
+        least = np.format_float_scientific(1 / limits.SPEC_SIZE, trim="-", exp_digits=1)
+        raise ValueError(f"it must be from {least} to {limits.amount('SPEC_SIZE')} (SPEC_SIZE), not {size:g}")
+    return size
+
+
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value), Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Size = Annotated[PositiveFloat, AfterValidator(_within_reason)]
+Extents = Annotated[tuple[Size, Size, Size], BeforeValidator(_per_axis)]
+Lengths = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
+ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
+
+
+class Properties(Settings):
+    """What a spec or a registry may say of an asset."""
+
+    scale: Extents | None = None
+    offset: Vector | None = None
+    mass: PositiveFloat | None = None
+    friction: NonNegativeFloat | None = None
+    collision: Annotated[Literal["convex", "concave"] | None, Word] = None
+    motion: Annotated[Motion | None, Word] = None
+    colour: Annotated[tuple[Fraction, Fraction, Fraction, Fraction] | None, BeforeValidator(_opaque)] = Field(
+        default=None, validation_alias=AliasChoices("colour", "color")
+    )
+    joints: dict[Name, float] | None = None
+    initial_pose: Any = None
+
+
+class Described(Properties):
+    """Properties beside the source of the shapes."""
+
+    asset: Any = None
+    registry_name: Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "Described":
+        if (self.asset is None) == (self.registry_name is None):
+            raise ValueError("give either `asset` (a file or a shape) or `registry_name`")
+        return self
+
+
+class Velocity(Settings):
+    """An `initial_velocity`."""
+
+    linear_xyz: Vector = (0.0, 0.0, 0.0)
+    angular_xyz: Vector = (0.0, 0.0, 0.0)
+
+
+class Params(Properties):
+    """The `params` of an asset in a spec."""
+
+    instance_name: Name | None = None
+    name: Name | None = None
+    initial_velocity: Velocity | None = None
+    reset_pose: bool = True
+    object_type: ObjectType | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_arena_params(cls, data: Any) -> Any:
+        return {key: data[key] for key in data if key not in ARENA_PARAMS} if isinstance(data, Mapping) else data
+
+
+class _Shape(Settings):
+    box: Extents | None = None
+    sphere: Lengths | None = None
+    cylinder: Lengths | None = None
+    capsule: Lengths | None = None
+
+
+class _FixedPose(Settings):
+    position_xyz: Vector = (0.0, 0.0, 0.0)
+    rotation_xyzw: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 1.0)
+
+
+class _PoseRange(Settings):
+    position_xyz_min: Vector = (0.0, 0.0, 0.0)
+    position_xyz_max: Vector = (0.0, 0.0, 0.0)
+    rpy_min: Vector = (0.0, 0.0, 0.0)
+    rpy_max: Vector = (0.0, 0.0, 0.0)
+
+
+def read_source(entry: Entry) -> FileSource | ShapeSource:
+    """The value of `asset`."""
+    if not isinstance(entry.value, Mapping):
+        return FileSource(entry.path())
+    given: list[tuple[Any, Any]] = [(kind, size) for kind, size in entry.read(_Shape) if size is not None]
+    if len(given) != 1:
+        raise InputError(f"{entry.where}: give one shape: box, sphere, cylinder or capsule.")
+    kind, size = given[0]
+    return ShapeSource(kind, _extents(kind, size, entry[kind].where))
+
+
+def _extents(kind: ShapeKind, size: tuple[float, ...], where: str) -> Vector:
+    if kind == "sphere" and (len(size) not in (1, 3) or len(set(size)) != 1):
+        raise InputError(f"{where}: give its diameter, not {list(size)}.")
+    if kind in ("cylinder", "capsule") and (len(size) not in (2, 3) or size[0] != size[-2]):
+        raise InputError(f"{where}: give [diameter, height], not {list(size)}.")
+    if kind == "capsule" and size[-1] <= size[0]:
+        raise InputError(f"{where}: its height includes the round ends, so it must be more than its diameter.")
+    return size[0], size[1 if kind == "box" else 0], size[-1]
+
+
+def read_pose(entry: Entry) -> tuple[Pose | None, str]:
+    """An `initial_pose`. For a range or a list, the one pose that stands for it, and words that say so."""
+    value = entry.value
+    if value is None or isinstance(value, Pose):
+        return value, ""
+    if isinstance(value, Mapping) and any(key in _PoseRange.model_fields for key in value):
+        return _middle(entry.read(_PoseRange)), "a randomised reset pose, of which only the middle is used"
+    listed = entry["poses"] or entry
+    if isinstance(listed.value, list | tuple) and listed.value and isinstance(listed.value[0], Mapping):
+        poses = [_fixed(item) for item in listed.items()]
+        return poses[0], "a reset pose for each environment, of which only the first is used"
+    if not isinstance(value, Mapping):
+        raise InputError(f"{entry.where}: write it as {{position_xyz: [x, y, z]}}, not {value!r:.60}.")
+    return _fixed(entry), ""
+
+
+def _fixed(entry: Entry) -> Pose:
+    given = entry.read(_FixedPose)
+    try:
+        return Pose(given.position_xyz, xyzw=given.rotation_xyzw)
+    except InputError as error:
+        raise InputError(f"{entry.where}: rotation_{error}") from None
+
+
+def _middle(span: _PoseRange) -> Pose:
+    from scipy.spatial.transform import Rotation
+
+    turn = Rotation.from_euler("xyz", np.add(span.rpy_min, span.rpy_max) / 2)
+    return Pose(np.add(span.position_xyz_min, span.position_xyz_max) / 2, xyzw=turn.as_quat())
+
+
+LIGHTS = ("light", "dome_light", "sphere_light", "directional_light", "distant_light")
+
+
+class Registry:
+    """A registry file, in front of the built-in assets. An entry's files need exist only if it is used."""
+
+    def __init__(self, source: PathLike | Mapping[str, Any] | None) -> None:
+        self._document = document({} if source is None else source, "The registry")
+        where = self._document.where
+        if numbers := [name for name in self._document.value if not isinstance(name, str)]:
+            raise InputError(f"{where}: put the name {numbers[0]} in quotes, so that it is text.")
+        self._entries = {
+            name: validated(Described, value, f"{where}, {name}") for name, value in self._document.value.items()
+        }
+        self.files = self._document.files
+
+    def is_light(self, name: object) -> bool:
+        """Whether a name is that of one of Arena's lights, which layouts have no use for."""
+        return name in LIGHTS and name not in self._entries
+
+    def require(self, names: Iterable[str], where: str) -> None:
+        """Refuse all the names that stand for nothing, in one message."""
+        known = [*self._entries, *BUILTINS]
+        missing = [_with_nearest(name, known) for name in dict.fromkeys(names) if name not in known]
+        if missing:
+            advice = "Add each to " + (
+                self._document.where if self._entries else "a registry file, given as assets=registry.yaml"
+            )
+            raise InputError(
+                f"{where}: no asset is registered as {', '.join(missing)}. {advice}, with a line such as "
+                f"`name: {{asset: mesh.stl}}`. Built in are: {listing(BUILTINS, len(BUILTINS))}."
+            )
+
+    def asset(self, name: str) -> AssetSpec:
+        """The asset of a name that `require` allows, as an object with that key."""
+        if name not in self._entries:
+            return AssetSpec(name, "object", BuiltinSource(name))
+        entry, given = self._document[name], self._entries[name]
+        builtin = given.registry_name
+        if builtin and builtin not in BUILTINS:
+            raise InputError(f"{entry.where}: {builtin!r} is not a built-in asset. {suggestion(builtin, [*BUILTINS])}")
+        pose, varies = read_pose(entry["initial_pose"])
+        if varies:
+            raise InputError(f"{entry['initial_pose'].where}: a registry takes one fixed pose.")
+        source = BuiltinSource(builtin) if builtin else read_source(entry["asset"])
+        return adjusted(AssetSpec(name, "object", source, pose=pose), given)
+
+
+def adjusted(asset: AssetSpec, given: Properties) -> AssetSpec:
+    """An asset with the properties that are given, but for its pose. Scales multiply, and joints merge."""
+    scale = given.scale or (1.0, 1.0, 1.0)
+    replaced = given.model_dump(include={"mass", "friction", "collision", "motion", "colour"}, exclude_none=True)
+    return replace(
+        asset,
+        scale=_product(asset.scale, scale),
+        offset=given.offset or _product(asset.offset, scale),
+        joints=asset.joints | (given.joints or {}),
+        **replaced,
+    )
+
+
+def _product(a: Vector, b: Vector) -> Vector:
+    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
+
+
+def _with_nearest(name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.7)
+    return f"{name!r} (did you mean {nearest[0]!r}?)" if nearest else repr(name)
+
 
 ROBOT_KEY = "robot"
 _EXAMPLE = "{id: table, registry_name: table}"

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simtake.core.errors import InputError, MissingFileError
+from simtake.config.validation import ModelT, validated
+from simtake.config.yaml_files import read_yaml
+from simtake.core.errors import InputError, MissingFileError, warn
 from simtake.core.files import PathLike, existing
-from simtake.core.spelling import typed_path
-from simtake.layouts.documents import read_yaml
-from simtake.layouts.validating import ModelT, validated
+from simtake.core.path_case import typed_path
 
 INCLUDE = "external_yaml"
 
@@ -117,3 +117,21 @@ def with_includes(spec: Entry) -> Entry:
             raise InputError(f"{included[INCLUDE].where}: includes do not nest. List them all in {spec.where}.")
         written += included.written
     return Entry(tuple(written))
+
+
+@dataclass
+class Remarks:
+    """Filled in while a spec is read."""
+
+    unused: list[str] = field(default_factory=list)
+    unrecordable: list[str] = field(default_factory=list)
+
+    def unsupported(self, what: str, cause: str, remedy: str) -> None:
+        """Note something that has no effect here, and that a recorded layout could not hold."""
+        self.unused.append(what)
+        self.unrecordable.append(f"{cause}: {remedy}.")
+
+    def report(self, source: str) -> None:
+        """Warn of all that is unused."""
+        if self.unused:
+            warn(f"{source}: these have no effect in simtake: {', '.join(dict.fromkeys(self.unused))}.")

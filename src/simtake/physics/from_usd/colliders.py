@@ -1,15 +1,126 @@
-"""Finding the colliders of a stage, with their shapes and physics materials."""
+"""The colliders of a stage, with their shapes and physics materials, as MuJoCo's geoms."""
 
+import hashlib
 from dataclasses import dataclass, field
+from typing import Any
 
+import mujoco
 import numpy as np
-from pxr import Usd, UsdGeom, UsdPhysics, UsdShade
+from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
+from scipy.interpolate import LinearNDInterpolator
 
-from simtake.core.poses import IDENTITY_WXYZ, matrices
-from simtake.physics.from_usd.concave import approximate
+from simtake.geometry.convex import Shape, area_normals, coarsened, hull
+from simtake.geometry.decomposition import convex_parts
+from simtake.geometry.transforms import IDENTITY_WXYZ, dot, matrices
+from simtake.physics.from_usd.mjc_attributes import copy_attributes
 from simtake.physics.from_usd.shapes import TYPES, read_shape
-from simtake.physics.from_usd.solids import Shape
-from simtake.physics.from_usd.source import Source, is_animated
+from simtake.physics.from_usd.stage_source import Source, is_animated, placed, schemas, short_names
+from simtake.physics.from_usd.tree import FIRM, Tree
+from simtake.physics.spec_builder import COLLISION_GROUP, THINNEST, VISUAL_GROUP
+
+# Mesh colliders. MuJoCo collides only convex shapes and height fields, so any other mesh is cut into those.
+
+MOST_PRISMS = 2000
+"""A fixed mesh of up to this many triangles collides as a prism behind each."""
+
+_DEPTH = 0.1
+_GROUND_DEPTH = 0.5
+_MOST_HEIGHTS = 1024
+_CUT = ("convexDecomposition", "sdf", "sphereFill")
+_TRIANGLES = ("none", "meshSimplification")
+
+
+def approximate(source: Source, prim: Usd.Prim, mesh: Shape) -> list[Shape]:
+    """The shapes that a mesh collides as. `prim` has the collider's settings."""
+    wanted = source.get(prim, "physics:approximation", "none")
+    low, high = mesh.points.min(axis=0), mesh.points.max(axis=0)
+    middle = matrices((low + high) / 2, IDENTITY_WXYZ) @ mesh.frame
+    if wanted == "boundingCube":
+        return [Shape("box", middle, tuple(np.maximum(high - low, THINNEST) / 2))]
+    if wanted == "boundingSphere":
+        radius = np.linalg.norm(mesh.points - (low + high) / 2, axis=1).max()
+        return [Shape("sphere", middle, (max(radius, THINNEST),))]
+
+    whole, body = hull(mesh.points, mesh.frame), source.owner(prim)
+    if wanted not in ("convexHull", *_CUT, *_TRIANGLES):
+        source.lose("these colliders have an unknown approximation, so each is its convex hull", prim)
+    if wanted not in (*_CUT, *_TRIANGLES) or not len(mesh.faces) or _fills(mesh, whole):
+        return [whole]
+    if wanted in _TRIANGLES and source.is_dynamic(body):
+        source.lose("a moving triangle mesh collides as its convex hull; ask for convexDecomposition to keep it", prim)
+        return [whole]
+    if wanted in _TRIANGLES and (pieces := _surface(source, prim, mesh, whole)):
+        return pieces
+    try:
+        parts = convex_parts(mesh.points, mesh.faces)
+    except ImportError:
+        source.lose('these collide as their convex hulls until CoACD is there (pip install ".[concave]")', prim)
+        return [whole]
+    if wanted != "convexDecomposition":
+        source.lose("these meshes collide as a convex decomposition, which is less exact than they ask", prim)
+    return [hull(points, mesh.frame) for points in parts] or [whole]
+
+
+def _area(mesh: Shape) -> float:
+    return float(np.linalg.norm(area_normals(mesh.points[mesh.faces]), axis=1).sum())
+
+
+def _fills(mesh: Shape, whole: Shape) -> bool:
+    """Whether a mesh is its own convex hull."""
+    centre = whole.points.mean(axis=0)
+    own, full = (abs(np.linalg.det(each.points[each.faces] - centre).sum()) for each in (mesh, whole))
+    return bool(np.isclose(own, full, rtol=2e-3, atol=0) and np.isclose(_area(mesh), _area(whole), rtol=2e-3, atol=0))
+
+
+def _surface(source: Source, prim: Usd.Prim, mesh: Shape, whole: Shape) -> list[Shape]:
+    """Solid pieces right behind the triangles of a mesh that physics does not move. None if there are too many."""
+    points = mesh.points @ mesh.frame[:3, :3] + mesh.frame[3, :3]
+    triangles = points[mesh.faces]
+    normals = area_normals(triangles)
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    in_world = source.owner(prim) is None
+    if in_world and normals[:, 2].max() < 1e-4 < -normals[:, 2].min():  # Ground that was wound the wrong way.
+        normals = -normals
+    is_ground = in_world and normals[:, 2].min() > -1e-4 and normals[:, 2].max() > 0.5
+    is_flat = np.allclose(normals, normals[0], atol=1e-5)
+    if is_flat and _area(mesh) * 2 > _area(whole) * 0.99:
+        behind = [0, 0, _GROUND_DEPTH] if is_ground else normals[0] * _DEPTH
+        return [hull(np.concatenate([points, points - behind]), np.eye(4))]
+    if len(triangles) > MOST_PRISMS:
+        if is_ground:
+            source.lose("these large meshes collide as height fields, which have no holes or upright walls", prim)
+        return [_height_field(points)] if is_ground else []
+    behind = normals * _depths(triangles, normals)[:, None]
+    behind[is_ground & (normals[:, 2] > 0.1)] = [0, 0, _GROUND_DEPTH]
+    prisms = np.concatenate([triangles, triangles - behind[:, None]], axis=1)
+    return [hull(prism - prism.mean(axis=0), matrices(prism.mean(axis=0), IDENTITY_WXYZ)) for prism in prisms]
+
+
+def _depths(triangles: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """How far each triangle can be pushed back before it would come out on the other side of the mesh."""
+    depths = np.full(len(triangles), _DEPTH)
+    sides = np.cross(normals[:, None], np.roll(triangles, -1, axis=1) - triangles)
+    for index, (centre, normal) in enumerate(zip(triangles.mean(axis=1), normals, strict=True)):
+        facing = np.flatnonzero(normals @ normal < -1e-6)
+        distances = dot(centre - triangles[facing, 0], normals[facing]) / (normals[facing] @ normal)
+        hits = centre - distances[:, None] * normal
+        inside = (dot(hits[:, None] - triangles[facing], sides[facing]) >= -1e-12).all(axis=1)
+        depths[index] = distances[inside & (distances > -1e-9)].min(initial=_DEPTH)
+    return np.maximum(depths, THINNEST)
+
+
+def _height_field(points: np.ndarray) -> Shape:
+    """A grid of heights, which is the mesh's own grid if it has one."""
+    low, high = points.min(axis=0), points.max(axis=0)
+    counts = np.array([len(np.unique(column.round(5))) for column in points.T[:2]])
+    if counts.prod() > len(points):
+        counts[:] = 3 * np.sqrt(len(points))
+    xs, ys = (np.linspace(low[axis], high[axis], min(counts[axis], _MOST_HEIGHTS)) for axis in (0, 1))
+    heights = LinearNDInterpolator(points[:, :2], points[:, 2], fill_value=low[2])(*np.meshgrid(xs, ys))
+    centre = np.array([*(low + high)[:2] / 2, heights.min()])
+    size = (*(high - low)[:2] / 2, max(np.ptp(heights), 1e-6), _GROUND_DEPTH)
+    return Shape("hfield", matrices(centre, IDENTITY_WXYZ), size, heights)
+
 
 _PLATE = 0.05
 
@@ -68,3 +179,115 @@ def _solids(source: Source, collider: Collider, prim: Usd.Prim, shape: Shape) ->
         frame = matrices(np.array([0, 0, -_PLATE]), IDENTITY_WXYZ) @ shape.frame
         return [Shape("box", frame, (*np.maximum(shape.size[:2], _PLATE), _PLATE))]
     return [shape]
+
+
+FRICTION = 0.5
+"""Of a collider without a material, as in PhysX."""
+
+_CONTACT_TIME = 0.01
+_COLOUR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
+_GREY = (0.6, 0.6, 0.6)
+
+
+class GeomWriter:
+    """Adds shapes to the bodies of one spec. Equal meshes are stored once."""
+
+    def __init__(self, source: Source, spec: mujoco.MjSpec, tree: Tree) -> None:
+        self._source, self._spec, self._tree = source, spec, tree
+        self._meshes: dict[bytes, str] = {}
+
+    def add(self, masks: dict[Collider, tuple[int, int]]) -> None:
+        """Add the colliders, and what is drawn. A primitive that is both is one geom."""
+        source = self._source
+        drawn = dict.fromkeys(prim for prim in source.prims if prim.GetTypeName() in TYPES and self._is_drawn(prim))
+        names = short_names([*(collider.prim for collider in masks), *drawn])
+        seen = {source.owner(prim) for prim in drawn}
+        for collider, (contype, conaffinity) in masks.items():
+            prim, name = collider.prim, names[collider.prim]
+            is_both = prim in drawn and not prim.IsA(UsdGeom.Mesh)
+            if is_both:
+                del drawn[prim]
+            group = 0 if is_both or collider.body not in seen else COLLISION_GROUP
+            settings = {"contype": contype, "conaffinity": conaffinity, "group": group, "rgba": self._colour(prim)}
+            for index, shape in enumerate(collider.shapes):
+                geom = self._add(collider.body, f"{name}:{index}" if index else name, shape, settings)
+                self._set_surface(geom, collider)
+            names[prim] = f"{name}:visual"
+        for prim in drawn:
+            look, body = read_shape(source, prim), source.owner(prim)
+            if look and (look.kind != "mesh" or len(look.faces)) and (look.kind != "plane" or body is None):
+                settings = {"contype": 0, "conaffinity": 0, "group": VISUAL_GROUP, "rgba": self._colour(prim)}
+                self._add(body, names[prim], coarsened(look), settings)
+
+    def _add(self, body: Usd.Prim | None, name: str, shape: Shape, settings: dict[str, Any]) -> mujoco.MjsGeom:
+        kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
+        geom = self._tree.bodies[body].add_geom(name=name, type=kind, **placed(shape.frame), **settings)
+        if shape.kind == "mesh":
+            geom.meshname = self._mesh(name, shape)
+        elif shape.kind == "hfield":
+            (rows, columns), heights = shape.points.shape, shape.points.ravel().tolist()
+            self._spec.add_hfield(name=name, size=shape.size, nrow=rows, ncol=columns, userdata=heights)
+            geom.hfieldname = name
+        else:
+            geom.size[: len(shape.size)] = shape.size
+        return geom
+
+    def _mesh(self, name: str, shape: Shape) -> str:
+        key = hashlib.sha256(shape.points.astype(np.float32).tobytes() + shape.faces.tobytes()).digest()
+        if key not in self._meshes:
+            points = np.resize(shape.points, (max(4, len(shape.points)), 3))  # MuJoCo wants four, even of a triangle.
+            mesh = self._spec.add_mesh(
+                name=name, uservert=points.ravel().tolist(), userface=shape.faces.ravel().tolist()
+            )
+            mesh.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL  # It is not used, and this kind never fails.
+            self._meshes[key] = name
+        return self._meshes[key]
+
+    def _set_surface(self, geom: mujoco.MjsGeom, collider: Collider) -> None:
+        source, material = self._source, collider.material
+        time = max(_CONTACT_TIME, 2 * self._spec.option.timestep)
+        geom.friction[0], geom.solref = FRICTION, [time, 1.0]
+        is_native = "MjcCollisionAPI" in schemas(collider.prim)
+        if is_native:
+            geom.solref = [2 * _CONTACT_TIME, 1.0]
+        else:
+            geom.solimp = FIRM  # Or a gripper's light fingers would sink millimetres into what they hold.
+        if material:
+            geom.friction[0] = _sliding_friction(source, material)
+            for index, kind in enumerate(("torsional", "rolling"), 1):
+                newton = source.get(material, f"newton:{kind}Friction", geom.friction[index] / source.metres)
+                geom.friction[index] = source.get(material, f"mjc:{kind}friction", newton * source.metres)
+            geom.condim = 3 if geom.friction[0] else 1
+            # A material that somebody chose outranks the default on the other side of a contact.
+            geom.priority = int(not is_native)
+            if (restitution := source.get(material, "physics:restitution")) > 0:
+                geom.solref = [-1 / time**2, -2 * _damping_ratio(restitution) / time]
+        copy_attributes(source, collider.prim, geom, skip=("shellinertia", "inertia", "maxhullvert"))
+
+    def _is_drawn(self, prim: Usd.Prim) -> bool:
+        imageable = UsdGeom.Imageable(prim)
+        is_visible = imageable.ComputeVisibility(self._source.code) != "invisible"
+        return is_visible and imageable.ComputePurpose() in ("default", "render")
+
+    def _colour(self, prim: Usd.Prim) -> list[float]:
+        """The plain colour of the bound material, else the display colour."""
+        material, _ = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()
+        shaders = Usd.PrimRange(material.GetPrim(), Usd.TraverseInstanceProxies()) if material else ()
+        colours = [self._source.get(shader, f"inputs:{name}") for shader in shaders for name in _COLOUR_INPUTS]
+        colours += list(self._source.get(prim, "primvars:displayColor", [])[:1])
+        return [*next((colour for colour in colours if isinstance(colour, Gf.Vec3f)), _GREY), 1.0]
+
+
+def _sliding_friction(source: Source, material: Usd.Prim) -> float:
+    names = ("physics:staticFriction", "physics:dynamicFriction")
+    static, dynamic = (source.get(material, name) for name in names)
+    has_static, has_dynamic = (material.GetAttribute(name).HasAuthoredValue() for name in names)
+    if has_static and has_dynamic and static != dynamic:
+        source.lose("MuJoCo has one friction for rest and for sliding, so these have their dynamic one", material)
+    return max(dynamic if has_dynamic else static, 0.0)
+
+
+def _damping_ratio(restitution: float) -> float:
+    """That of a spring from which a body leaves with this share of its speed. A contact cannot pull it back."""
+    ratios = np.linspace(0.999, 0.001, 200)
+    return float(np.interp(restitution, np.exp(-2 * ratios * np.arccos(ratios) / np.sqrt(1 - ratios**2)), ratios))

@@ -7,9 +7,9 @@ import numpy as np
 from pxr import Usd, UsdPhysics
 
 from simtake.physics.from_usd.joints import Axis, Joint
-from simtake.physics.from_usd.source import Source, placed, schemas
+from simtake.physics.from_usd.stage_source import Source, placed, schemas
 from simtake.physics.from_usd.tree import FIRM, Tree
-from simtake.physics.importing import FAR, set_numbers
+from simtake.physics.spec_builder import FAR, set_numbers
 
 HIDDEN_GROUP = 5
 

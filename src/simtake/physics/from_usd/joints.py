@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
-from simtake.physics.from_usd.source import UNLIMITED, Source, schemas, short_names
+from simtake.physics.from_usd.stage_source import UNLIMITED, Source, schemas, short_names
 
 _SIX = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
 

@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
+from simtake.geometry.convex import measure
 from simtake.physics.from_usd.colliders import Collider
-from simtake.physics.from_usd.solids import measure
-from simtake.physics.from_usd.source import Source
-from simtake.physics.importing import DENSITY, set_inertial
+from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.spec_builder import DENSITY, set_inertial
 
 _BARE_RADIUS = 0.1
 _MARKER_MASS = 1e-6

@@ -3,10 +3,10 @@
 import numpy as np
 from pxr import Usd
 
-from simtake.core import poses
-from simtake.physics.from_usd.solids import Shape, hull, with_area
-from simtake.physics.from_usd.source import Source
-from simtake.usd.display.polygons import triangulated
+from simtake.geometry import transforms
+from simtake.geometry.convex import Shape, hull, with_area
+from simtake.geometry.polygons import triangulated
+from simtake.physics.from_usd.stage_source import Source
 
 _ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
 TYPES = ("Mesh", "Cube", "Plane", *_ROUND)
@@ -22,8 +22,8 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
     matrix = source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim)))
     if kind not in ("Mesh", "Cube", "Sphere"):  # MuJoCo's shapes lie along Z.
         matrix[:3] = np.roll(matrix[:3], 2 - source.axis(prim, "axis"), axis=0)
-    position, wxyz, stretch = poses.decompose(matrix)
-    frame, scale = poses.matrices(position, wxyz), np.abs(np.diag(stretch))
+    position, wxyz, stretch = transforms.decompose(matrix)
+    frame, scale = transforms.matrices(position, wxyz), np.abs(np.diag(stretch))
     is_square = np.allclose(np.abs(stretch), np.diag(scale), rtol=0, atol=1e-5 * scale.max())
     if kind == "Mesh":
         # Rounded, so that the instances of a mesh come out equal and are stored once.

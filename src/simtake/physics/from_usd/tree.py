@@ -13,8 +13,8 @@ from pxr import Usd, UsdPhysics
 from scipy.cluster.hierarchy import DisjointSet
 
 from simtake.physics.from_usd.joints import Axis, Joint
-from simtake.physics.from_usd.source import Source, placed, schemas, short_names
-from simtake.physics.importing import joint_range
+from simtake.physics.from_usd.stage_source import Source, placed, schemas, short_names
+from simtake.physics.spec_builder import joint_range
 
 FIRM = [0.99, 0.999, 0.001, 0.5, 2.0]
 """The `solimp` of what UsdPhysics means to be rigid."""

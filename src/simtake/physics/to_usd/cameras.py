@@ -6,10 +6,10 @@ import mujoco
 import numpy as np
 from pxr import Gf, Sdf
 
-from simtake.core import poses
-from simtake.physics.to_usd import specs
-from simtake.physics.to_usd.layout import WORLD, Layout, roaming
-from simtake.physics.to_usd.specs import Types
+from simtake.geometry import transforms
+from simtake.physics.to_usd.prim_paths import WORLD, Layout, roaming
+from simtake.usd import specs
+from simtake.usd.specs import Types
 
 _LENS_UNITS_PER_METRE = 10
 """USD measures lenses and film in tenths of the stage's unit."""
@@ -17,9 +17,9 @@ _LENS_UNITS_PER_METRE = 10
 _FILM_HEIGHT = 0.024
 
 
-def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> poses.Poses:
+def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     """World poses of cameras. In both MuJoCo and USD they look down -Z with +Y up."""
-    return data.cam_xpos[ids], poses.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
+    return data.cam_xpos[ids], transforms.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
 
 
 def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
@@ -46,13 +46,15 @@ def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, 
     _write_optics(prim, model, _lens(view.fovy, view.offwidth / view.offheight, view.orthographic), view.orthographic)
 
 
-def opening_view(model: mujoco.MjModel) -> poses.Poses:
+def opening_view(model: mujoco.MjModel) -> transforms.Poses:
     """The pose of MuJoCo's free camera before anyone moves it."""
     camera = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(model, camera)
     yaw, pitch = math.radians(camera.azimuth - 90) / 2, math.radians(camera.elevation + 90) / 2
-    wxyz = poses.multiply(np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0]))
-    return camera.lookat + poses.rotate(wxyz, np.array([0, 0, camera.distance])), wxyz
+    wxyz = transforms.multiply(
+        np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0])
+    )
+    return camera.lookat + transforms.rotate(wxyz, np.array([0, 0, camera.distance])), wxyz
 
 
 def _lens(fovy: float, aspect: float, orthographic: bool) -> dict[str, float]:

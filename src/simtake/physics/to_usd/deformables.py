@@ -6,12 +6,13 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Vt
 
-from simtake.core import poses
-from simtake.physics.to_usd import compiled, mapping, specs, surfaces
-from simtake.physics.to_usd.layout import Layout
-from simtake.physics.to_usd.materials import BINDING, Materials
-from simtake.physics.to_usd.specs import Types
-from simtake.physics.to_usd.surfaces import Corners, Surface
+from simtake.geometry import transforms
+from simtake.physics.to_usd import meshes, model_arrays
+from simtake.physics.to_usd.materials import BINDING, Materials, repeated
+from simtake.physics.to_usd.meshes import Corners, Surface
+from simtake.physics.to_usd.prim_paths import Layout
+from simtake.usd import specs
+from simtake.usd.specs import Types
 
 
 class Deformable(ABC):
@@ -41,13 +42,13 @@ class _Membrane(Deformable):
 
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         points = self.points(data)
-        values = {"points": points, "extent": surfaces.extent(points)}
-        return {**values, "normals": surfaces.point_normals(points, self.faces)} if self.smooth else values
+        values = {"points": points, "extent": meshes.extent(points)}
+        return {**values, "normals": meshes.point_normals(points, self.faces)} if self.smooth else values
 
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
         values = self.values(data)
         normals = Corners(values["normals"], self.faces) if self.smooth else None
-        surfaces.write_surface(prim, Surface(Corners(values["points"], self.faces), normals, self.uvs))
+        meshes.write_surface(prim, Surface(Corners(values["points"], self.faces), normals, self.uvs))
         specs.uniform(prim, "doubleSided", Types.Bool, True)
 
 
@@ -65,7 +66,7 @@ class _Flex(_Membrane):
             by_element = sheet and hasattr(model, "flex_elemtexcoord")
             indices = _elements(model, flex, model.flex_elemtexcoord) if by_element else self.faces
             count = max(model.flex_vertnum[flex] * (not by_element), indices.max() + 1)
-            self.uvs = Corners(compiled.rows(model.flex_texcoord, model.flex_texcoordadr[flex], count, 2), indices)
+            self.uvs = Corners(model_arrays.rows(model.flex_texcoord, model.flex_texcoordadr[flex], count, 2), indices)
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
         return data.flexvert_xpos[self._vertices]
@@ -75,7 +76,7 @@ class _Skin(_Membrane):
     """A mesh whose points are a weighted mean of where several bodies would carry them."""
 
     def __init__(self, model: mujoco.MjModel, skin: int) -> None:
-        rest = compiled.rows(model.skin_vert, model.skin_vertadr[skin], model.skin_vertnum[skin], 3)
+        rest = model_arrays.rows(model.skin_vert, model.skin_vertadr[skin], model.skin_vertnum[skin], 3)
         bones = model.skin_boneadr[skin] + np.arange(model.skin_bonenum[skin])
         counts = model.skin_bonevertnum[bones]
         ties = slice(model.skin_bonevertadr[bones[0]], model.skin_bonevertadr[bones[0]] + counts.sum())
@@ -84,17 +85,17 @@ class _Skin(_Membrane):
         self._bodies, self._tied = model.skin_bonebodyid[bones], model.skin_bonevertid[ties].copy()
         self._weights = model.skin_bonevertweight[ties].astype(np.float64)
         offsets = rest[self._tied] - model.skin_bonebindpos[bones]
-        self._offsets = poses.rotate(poses.conjugate(model.skin_bonebindquat[bones]), offsets)
-        self.faces = compiled.rows(model.skin_face, model.skin_faceadr[skin], model.skin_facenum[skin], 3).copy()
+        self._offsets = transforms.rotate(transforms.conjugate(model.skin_bonebindquat[bones]), offsets)
+        self.faces = model_arrays.rows(model.skin_face, model.skin_faceadr[skin], model.skin_facenum[skin], 3).copy()
         if model.skin_texcoordadr[skin] >= 0:
-            uvs = compiled.rows(model.skin_texcoord, model.skin_texcoordadr[skin], len(rest), 2)
+            uvs = model_arrays.rows(model.skin_texcoord, model.skin_texcoordadr[skin], len(rest), 2)
             self.uvs = Corners(uvs, self.faces)
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
         turns = data.xmat[self._bodies].reshape(-1, 3, 3)
         carried = np.einsum("nij,nj->ni", turns, self._offsets) + data.xpos[self._bodies]
         points = np.column_stack([np.bincount(self._tied, axis * self._weights, self._count) for axis in carried.T])
-        return points + self._inflation * surfaces.point_normals(points, self.faces) if self._inflation else points
+        return points + self._inflation * meshes.point_normals(points, self.faces) if self._inflation else points
 
 
 class _Rope(Deformable):
@@ -111,7 +112,7 @@ class _Rope(Deformable):
 
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         points = data.flexvert_xpos[self._vertices]
-        return {"points": points, "extent": surfaces.extent(points) + np.array([[-self._radius], [self._radius]])}
+        return {"points": points, "extent": meshes.extent(points) + np.array([[-self._radius], [self._radius]])}
 
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
         values = self.values(data)
@@ -137,13 +138,13 @@ def write_deformables(
     written: dict[str, Deformable] = {}
     bare = []
     for kind, shapes in (("flex", flexes), ("skin", skins)):
-        colours, visible = compiled.colours(model, kind).tolist(), compiled.shown(model, kind)
+        colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.shown(model, kind)
         for index, (shape, place) in enumerate(zip(shapes, layout.places[kind], strict=True)):
-            material = int(compiled.material_ids(model, kind)[index])
+            material = int(model_arrays.material_ids(model, kind)[index])
             wrap = materials.mapping(material)
             textured = bool(wrap and not wrap.sides and shape.uvs)
             if wrap and shape.uvs:
-                shape.uvs = mapping.repeated(shape.uvs, np.array(wrap.repeat))
+                shape.uvs = repeated(shape.uvs, np.array(wrap.repeat))
             prim = specs.define(layer, place, shape.type_name, BINDING)
             shape.write(prim, data)
             materials.paint(prim, material, tuple(colours[index]), textured=textured)

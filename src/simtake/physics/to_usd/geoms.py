@@ -1,6 +1,7 @@
 """Geoms and sites as USD's own primitives where possible, and as shared meshes where not."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,14 +9,179 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Vt
 
-from simtake.physics.naming import names_of
-from simtake.physics.to_usd import compiled, mapping, shapes, specs, surfaces
-from simtake.physics.to_usd.layout import WORLD, Layout
-from simtake.physics.to_usd.mapping import Mapping
-from simtake.physics.to_usd.materials import BINDING, Materials
-from simtake.physics.to_usd.specs import Types
-from simtake.physics.to_usd.surfaces import Surface
-from simtake.physics.to_usd.visibility import visible_geoms
+from simtake.geometry import transforms
+from simtake.physics.names import names_of
+from simtake.physics.to_usd import materials, meshes, model_arrays
+from simtake.physics.to_usd.materials import BINDING, Mapping, Materials
+from simtake.physics.to_usd.meshes import Corners, Surface, face_normals, point_normals
+from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.usd import specs
+from simtake.usd.specs import Types
+
+# Triangles for the shapes that MuJoCo describes by a few numbers.
+#
+# The primitives have the texture coordinates that MuJoCo gives them from version 3.12 on.
+
+_SLICES = 48
+_STACKS = 12  # From a pole to the equator.
+_ENDS = np.array([-1.0, 1.0])
+
+
+class _Sheet(NamedTuple):
+    """Triangles that share their corners' points, normals and texture coordinates."""
+
+    faces: np.ndarray
+    points: np.ndarray
+    normals: np.ndarray
+    uvs: np.ndarray
+
+
+def plane(half_x: float, half_y: float) -> Surface:
+    """A rectangle that faces +Z."""
+    return _joined([_sheet(_lattice(half_x * _ENDS, half_y * _ENDS, np.zeros((2, 2))))])
+
+
+def box(halves: np.ndarray) -> Surface:
+    """A box with these half-lengths."""
+    top = _lattice(_ENDS, _ENDS, np.ones((2, 2)))
+    sheets = []
+    for axis in range(3):
+        for side in (np.roll(each, axis + 1, axis=-1) for each in (top, top * [1, -1, -1])):
+            sheets.append(_sheet(side * halves, uvs=0.5 + np.delete(side, axis, axis=-1) * [0.5, -0.5]))
+    return _joined(sheets)
+
+
+def ellipsoid(radii: np.ndarray) -> Surface:
+    """An ellipsoid with these radii."""
+    latitudes = np.linspace(-np.pi / 2, np.pi / 2, 2 * _STACKS + 1)
+    ball = _revolved(np.cos(latitudes), np.sin(latitudes))
+    return _joined([_sheet(ball * radii, model_arrays.unit(ball / radii))])
+
+
+def capsule(radius: float, half_length: float) -> Surface:
+    """A capsule along Z."""
+    sheets = [_tube(radius, half_length)]
+    for lowest, centre in ((-np.pi / 2, -half_length), (0, half_length)):
+        latitudes = lowest + np.linspace(0, np.pi / 2, _STACKS + 1)
+        dome = _revolved(np.cos(latitudes), np.sin(latitudes))
+        sheets.append(_sheet(dome * radius + [0, 0, centre], dome))
+    return _joined(sheets)
+
+
+def cylinder(radius: float, half_length: float) -> Surface:
+    """A cylinder along Z."""
+    ends = [_revolved([0, radius], [-half_length] * 2), _revolved([radius, 0], [half_length] * 2)]
+    normals = [_revolved([0, 0], [side, side]) for side in _ENDS]
+    caps = [_sheet(end, up, 0.5 + end[..., :2] / (2 * radius)) for end, up in zip(ends, normals, strict=True)]
+    return _joined([_tube(radius, half_length), *caps])
+
+
+def height_field(model: mujoco.MjModel, field: int) -> Surface:
+    """A height field, with the walls and the bottom of the slab that it stands on. It has no texture coordinates."""
+    half_x, half_y, height, depth = model.hfield_size[field]
+    rows, columns = int(model.hfield_nrow[field]), int(model.hfield_ncol[field])
+    heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns)
+    top = _lattice(np.linspace(-half_x, half_x, columns), np.linspace(-half_y, half_y, rows), height * heights)
+    rims = [top[0], top[:, -1], top[-1, ::-1], top[::-1, 0]]
+    walls = [np.stack([rim * [1, 1, 0] - [0, 0, depth], rim]) for rim in rims]
+    bottom = _lattice(half_x * _ENDS, -half_y * _ENDS, np.full((2, 2), -depth))
+    slab = _joined([_sheet(grid) for grid in (top, *walls, bottom)])
+    return Surface(slab.points, slab.normals)
+
+
+def _tube(radius: float, half_length: float) -> _Sheet:
+    return _sheet(_revolved([radius, radius], half_length * _ENDS), _revolved([1, 1], [0, 0]))
+
+
+def _lattice(xs: np.ndarray, ys: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    return np.stack([*np.meshgrid(xs, ys), heights], axis=-1)
+
+
+def _revolved(radii: Sequence[float] | np.ndarray, heights: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The grid that a profile sweeps around Z: a row for each of its points."""
+    angles = np.linspace(0, 2 * np.pi, _SLICES + 1)
+    ring = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=-1).round(12)
+    return np.round(radii, 12)[:, None, None] * ring + np.asarray(heights)[:, None, None] * [0.0, 0.0, 1.0]
+
+
+def _sheet(grid: np.ndarray, normals: np.ndarray | None = None, uvs: np.ndarray | None = None) -> _Sheet:
+    """Triangles over a (rows, columns, 3) grid.
+
+    It faces the side from which columns go right and rows go up. Unless told otherwise, it is smooth, and an image
+    covers it upright.
+    """
+    points, (rows, columns) = grid.reshape(-1, 3), grid.shape[:2]
+    ids = np.arange(len(points)).reshape(rows, columns)
+    a, b, c, d = ids[:-1, :-1], ids[:-1, 1:], ids[1:, 1:], ids[1:, :-1]
+    faces = np.stack([a, b, c, a, c, d], axis=-1).reshape(-1, 3)
+    faces = faces[face_normals(points, faces).any(axis=1)]  # At a pole, half of them have no area.
+    if normals is None:
+        normals = point_normals(points, faces)
+    if uvs is None:
+        uvs = np.stack(np.meshgrid(np.linspace(0, 1, columns), np.linspace(1, 0, rows)), axis=-1)
+    return _Sheet(faces, points, normals.reshape(-1, 3), uvs.reshape(-1, 2))
+
+
+def _joined(sheets: Sequence[_Sheet]) -> Surface:
+    faces, points, normals, uvs = zip(*sheets, strict=True)
+    starts = np.cumsum([0, *map(len, points[:-1])])
+    indices = np.concatenate([each + start for each, start in zip(faces, starts, strict=True)])
+    return Surface(*(Corners(np.concatenate(values), indices) for values in (points, normals, uvs)))
+
+
+_SLACK = 0.2
+"""How far a collision shape may stick out of the visual one, as a fraction of the visual's diagonal."""
+
+_LEAST_SPAN = 0.5
+"""How much of the visual's diagonal the collision shapes must span to count as standing in for it."""
+
+
+def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
+    """What MuJoCo's viewer shows, less the colliding group-0 shapes that stand in for a body's visual ones.
+
+    Robosuite's models and converted URDFs keep collision shapes in group 0 and visual shapes, which do not collide,
+    in group 1 or 2, and leave it to the viewer to switch group 0 off.
+    """
+    visible = model_arrays.shown(model, "geom")
+    collides = (model.geom_contype | model.geom_conaffinity) != 0
+    opaque = model_arrays.colours(model, "geom")[:, 3] > 0.5
+    visual = visible & opaque & ~collides & (model.geom_group > 0)
+    suspect = visible & collides & (model.geom_group == 0) & (model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE))
+    is_mesh = model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH)
+    lows, highs = _bounds(model)
+    for body in np.intersect1d(model.geom_bodyid[visual], model.geom_bodyid[suspect]):
+        own = model.body_geomadr[body] + np.arange(model.body_geomnum[body])
+        suspects, visuals = own[suspect[own]], own[visual[own]]
+        visible[suspects[_twinned(model, suspects, visuals)]] = False
+        meshes = visuals[is_mesh[visuals]]
+        if body and len(meshes):  # The world's geoms are separate objects, and no one of them speaks for another.
+            visible[_covered(suspects, meshes, lows, highs)] = False
+    return visible
+
+
+def _bounds(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each geom's bounding box in its body's frame."""
+    centres = model.geom_pos + transforms.rotate(model.geom_quat, model.geom_aabb[:, :3])
+    halves = np.einsum("gi,gij->gj", model.geom_aabb[:, 3:], np.abs(transforms.rotation_matrices(model.geom_quat)))
+    return centres - halves, centres + halves
+
+
+def _twinned(model: mujoco.MjModel, suspects: np.ndarray, visuals: np.ndarray) -> np.ndarray:
+    """Which suspects have a visual of the very same shape in the very same place."""
+    fields = (model.geom_type, model.geom_dataid, model.geom_size, model.geom_pos, model.geom_quat)
+    ours, theirs = (np.column_stack([field[ids] for field in fields]) for ids in (suspects, visuals))
+    return (np.abs(ours[:, None] - theirs) < 1e-9).all(axis=2).any(axis=1)
+
+
+def _covered(suspects: np.ndarray, meshes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> np.ndarray:
+    """The suspects that lie within the meshes' bounds, if together they take up much the same room."""
+    low, high = lows[meshes].min(axis=0), highs[meshes].max(axis=0)
+    diagonal = np.linalg.norm(high - low)
+    overhang = np.maximum(low - lows[suspects], highs[suspects] - high).max(axis=1)
+    inside = suspects[overhang <= _SLACK * diagonal]
+    span = np.linalg.norm(highs[inside].max(axis=0) - lows[inside].min(axis=0)) if len(inside) else 0.0
+    return inside if span >= _LEAST_SPAN * diagonal else inside[:0]
+
 
 _PRIMITIVES = {"box": "Cube", "sphere": "Sphere", "ellipsoid": "Sphere", "capsule": "Capsule", "cylinder": "Cylinder"}
 _KINDS = {int(value): name.removeprefix("mjGEOM_").lower() for name, value in mujoco.mjtGeom.__members__.items()}
@@ -44,10 +210,10 @@ def write_geoms(
 ) -> None:
     """Write every geom and site under its body. Those that are not to be seen are there too, hidden."""
     meshes = _Meshes(layer, model, data, layout)
-    for kind, visible in (("geom", visible_geoms(model)), ("site", compiled.shown(model, "site"))):
+    for kind, visible in (("geom", visible_geoms(model)), ("site", model_arrays.shown(model, "site"))):
         types, sizes, material_ids = (getattr(model, f"{kind}_{name}").tolist() for name in ("type", "size", "matid"))
         positions, wxyzs = getattr(model, f"{kind}_pos"), getattr(model, f"{kind}_quat")
-        assets, colours = _assets(model, kind).tolist(), compiled.colours(model, kind).tolist()
+        assets, colours = _assets(model, kind).tolist(), model_arrays.colours(model, kind).tolist()
         shadows = getattr(model, f"{kind}_castshadow", np.ones(len(types), bool))
         for index in np.flatnonzero(drawable(model, kind)).tolist():
             wrap = materials.mapping(material_ids[index]) if visible[index] else None
@@ -115,18 +281,18 @@ class _Meshes:
     def _surface(self, shape: _Shape) -> Surface:
         match shape.kind:
             case "plane":
-                return shapes.plane(*(half if half > 0 else self._far for half in shape.size[:2]))
+                return plane(*(half if half > 0 else self._far for half in shape.size[:2]))
             case "box":
-                return shapes.box(_halves(shape))
+                return box(_halves(shape))
             case "sphere" | "ellipsoid":
-                return shapes.ellipsoid(_halves(shape))
+                return ellipsoid(_halves(shape))
             case "capsule":
-                return shapes.capsule(*shape.size[:2])
+                return capsule(*shape.size[:2])
             case "cylinder":
-                return shapes.cylinder(*shape.size[:2])
+                return cylinder(*shape.size[:2])
             case "hfield":
-                return shapes.height_field(self._model, shape.asset)
-        return surfaces.mesh_surface(self._model, shape.asset)
+                return height_field(self._model, shape.asset)
+        return meshes.mesh_surface(self._model, shape.asset)
 
     def _write(self, shape: _Shape, surface: Surface) -> str:
         if not self._scope:
@@ -136,9 +302,9 @@ class _Meshes:
         name = ""
         if shape.kind != "plane" and shape.kind not in _PRIMITIVES:
             name = self._names.get(shape.kind, self._names["mesh"])[shape.asset].rpartition("/")[2]
-            surface = surfaces.sharpened(surface)
+            surface = meshes.sharpened(surface)
         place = self._layout.claim(self._scope, name or shape.kind)
-        surfaces.write_surface(specs.define(self._layer, place, "Mesh"), _textured(surface, shape))
+        meshes.write_surface(specs.define(self._layer, place, "Mesh"), _textured(surface, shape))
         return place.path
 
 
@@ -165,11 +331,11 @@ def _textured(surface: Surface, shape: _Shape) -> Surface:
     primitive = shape.kind in _PRIMITIVES or shape.kind == "plane"
     if wrap.sides:
         scale = halves if wrap.uniform else np.ones(3)
-        return mapping.shrink_wrapped(surface, scale / halves if primitive else scale, wrap)
+        return materials.shrink_wrapped(surface, scale / halves if primitive else scale, wrap)
     repeat = np.array(wrap.repeat) * (halves[:2] if wrap.uniform else 1)
-    if surface.uvs and not _endless(shape) and (mapping.PRIMITIVES_HAVE_UVS or not primitive):
-        return replace(surface, uvs=mapping.repeated(surface.uvs, repeat))
-    return mapping.projected(surface, repeat / halves[:2])
+    if surface.uvs and not _endless(shape) and (materials.PRIMITIVES_HAVE_UVS or not primitive):
+        return replace(surface, uvs=materials.repeated(surface.uvs, repeat))
+    return materials.projected(surface, repeat / halves[:2])
 
 
 def _endless(shape: _Shape) -> bool:

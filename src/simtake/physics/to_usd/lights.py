@@ -10,17 +10,18 @@ import mujoco
 import numpy as np
 from pxr import Gf, Sdf
 
-from simtake.core import poses
 from simtake.core.colours import linear
-from simtake.physics.to_usd import cameras, compiled, specs, textures
-from simtake.physics.to_usd.layout import WORLD, Layout, roaming
-from simtake.physics.to_usd.specs import Place, Types
+from simtake.geometry import transforms
+from simtake.physics.to_usd import cameras, materials, model_arrays
+from simtake.physics.to_usd.prim_paths import WORLD, Layout, roaming
+from simtake.usd import specs
+from simtake.usd.specs import Place, Types
 
 _SPOT, _DIRECTIONAL, _POINT, _IMAGE = range(4)  # As in mjtLightType, which older versions lack.
 _DOWN = (0.0, 0.0, -1.0)
-_Y_UP_TO_Z_UP = poses.Units(up_axis="Y").wxyzs_from_stage(poses.IDENTITY_WXYZ)
+_Y_UP_TO_Z_UP = transforms.Units(up_axis="Y").wxyzs_from_stage(transforms.IDENTITY_WXYZ)
 
-_FILL_DIRECTIONS = poses.rotate(
+_FILL_DIRECTIONS = transforms.rotate(
     np.array([math.cos(0.35), -math.sin(0.35), 0.0, 0.0]),
     np.array([[0, 0, -3], [0, 8**0.5, 1], [6**0.5, -(2**0.5), 1], [-(6**0.5), -(2**0.5), 1]]) / 3,
 )
@@ -35,13 +36,13 @@ _EXPOSURE = 0.7
 _MOST_GAIN = 3.0
 
 
-def light_poses(data: mujoco.MjData, ids: np.ndarray) -> poses.Poses:
+def light_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     """World poses of lights, which in USD shine down -Z."""
-    return data.light_xpos[ids], compiled.turns_onto(_DOWN, data.light_xdir[ids])
+    return data.light_xpos[ids], model_arrays.turns_onto(_DOWN, data.light_xdir[ids])
 
 
 def write_lights(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, files: textures.TextureFiles
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, files: materials.TextureFiles
 ) -> None:
     """Write the model's lights, its sky, and lights that make up for the headlight and the ambient light."""
     rig = _Rig(model, data, layout)
@@ -52,7 +53,7 @@ def write_lights(
     exposure = _EXPOSURE if rig.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
     gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + rig.peak(), 1e-6))
     _write_fill(layer, model, layout, gain * around, gain * ahead)
-    positions, wxyzs = model.light_pos.copy(), compiled.turns_onto(_DOWN, model.light_dir)
+    positions, wxyzs = model.light_pos.copy(), model_arrays.turns_onto(_DOWN, model.light_dir)
     free = np.flatnonzero(roaming(model, "light"))
     positions[free], wxyzs[free] = light_poses(data, free)
     for light, place in enumerate(layout.places["light"]):
@@ -85,7 +86,7 @@ class _Rig:
             geom_envs = np.array([layout.environment(place) for place in layout.places["geom"]], str)
             for light in np.flatnonzero(self._local).tolist():
                 self._distances[light] = self._throw(light, (geom_envs == envs[light]) | (not envs[light]))
-        fading = poses.dot(model.light_attenuation, self._distances[:, None] ** np.arange(3))
+        fading = transforms.dot(model.light_attenuation, self._distances[:, None] ** np.arange(3))
         self._colours = model.light_diffuse / np.where(self._local & (fading > 0), fading, 1)[:, None]
 
     def _throw(self, light: int, nearby: np.ndarray) -> float:
@@ -103,10 +104,10 @@ class _Rig:
         origins, beams = self._data.light_xpos[lit], self._data.light_xdir[lit]
         spots = np.where(local[:, None], origins + distances[:, None] * beams, self._model.stat.center)
         rays = np.where(local[:, None], spots[:, None] - origins, beams)  # (surface, light, 3)
-        falloff = distances**2 / np.maximum(poses.dot(rays, rays), distances**2)
-        rays = compiled.unit(rays)
-        within = (types != _SPOT) | (poses.dot(rays, beams) >= np.cos(np.radians(self._model.light_cutoff[lit])))
-        shares = np.maximum(poses.dot(rays, beams[:, None]), 0) * falloff * within
+        falloff = distances**2 / np.maximum(transforms.dot(rays, rays), distances**2)
+        rays = model_arrays.unit(rays)
+        within = (types != _SPOT) | (transforms.dot(rays, beams) >= np.cos(np.radians(self._model.light_cutoff[lit])))
+        shares = np.maximum(transforms.dot(rays, beams[:, None]), 0) * falloff * within
         return float((shares @ self._colours[lit]).max(initial=0))
 
     def write(self, layer: Sdf.Layer, place: Place, light: int, gain: float) -> Sdf.PrimSpec:
@@ -154,14 +155,14 @@ def _write_fill(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, around:
         return
     group = layout.claim(WORLD, "Headlight")
     specs.pose(specs.define(layer, group, "Xform"), *cameras.opening_view(model))
-    for (name, colour), wxyz in zip(colours.items(), compiled.turns_onto(_DOWN, _FILL_DIRECTIONS), strict=True):
+    for (name, colour), wxyz in zip(colours.items(), model_arrays.turns_onto(_DOWN, _FILL_DIRECTIONS), strict=True):
         if colour.any():
             prim = _light(layer, layout.claim(group.path, name), "DistantLight", colour, shadows=False)
             specs.attribute(prim, "inputs:specular", Types.Float, 0.3 if name == "front" else 0.0)
             specs.pose(prim, np.zeros(3), wxyz)
 
 
-def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: textures.TextureFiles) -> float:
+def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: materials.TextureFiles) -> float:
     """Write the first skybox, if any, as a dome light. Returns how much light it gives."""
     skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
     if not len(skies):
@@ -172,13 +173,13 @@ def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: t
 
 
 def _dome(
-    layer: Sdf.Layer, place: Place, model: mujoco.MjModel, texture: int, files: textures.TextureFiles
+    layer: Sdf.Layer, place: Place, model: mujoco.MjModel, texture: int, files: materials.TextureFiles
 ) -> tuple[Sdf.PrimSpec, float]:
     """Define a dome light that shows a texture, or white for -1. Also returns its mean brightness."""
     prim = specs.define(layer, place, "DomeLight")
     if texture < 0:
         return prim, 1.0
-    image = textures.panorama(model, texture)
+    image = materials.panorama(model, texture)
     specs.attribute(prim, "inputs:texture:file", Types.Asset, Sdf.AssetPath(files.save("sky", image)))
     specs.attribute(prim, "inputs:texture:format", Types.Token, "latlong")
     return prim, float(linear(image[::4, ::4] / 255).mean())

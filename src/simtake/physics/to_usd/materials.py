@@ -1,18 +1,198 @@
-"""Colours and materials as shared UsdPreviewSurface networks."""
+"""Colours, materials and textures as shared UsdPreviewSurface networks, and texture coordinates for surfaces."""
 
+import hashlib
 import math
+import os
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
+from PIL import Image
 from pxr import Gf, Sdf, Vt
 
 from simtake.core.colours import linear
-from simtake.physics.naming import names_of
-from simtake.physics.to_usd import specs, textures
-from simtake.physics.to_usd.layout import WORLD, Layout
-from simtake.physics.to_usd.mapping import Mapping
-from simtake.physics.to_usd.specs import Place, Types
+from simtake.core.files import atomic
+from simtake.physics.compat import mujoco_version
+from simtake.physics.names import names_of
+from simtake.physics.to_usd import model_arrays
+from simtake.physics.to_usd.meshes import Corners, Surface
+from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.usd import specs
+from simtake.usd.names import identifier
+from simtake.usd.specs import Place, Types
+
+PRIMITIVES_HAVE_UVS = mujoco_version() >= (3, 12)
+"""Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
+
+_CUBE_AXES = np.array(
+    [
+        [[0, 0, -1], [0, -1, 0], [1, 0, 0]],
+        [[0, 0, 1], [0, -1, 0], [-1, 0, 0]],
+        [[1, 0, 0], [0, 0, 1], [0, 1, 0]],
+        [[1, 0, 0], [0, 0, -1], [0, -1, 0]],
+        [[1, 0, 0], [0, -1, 0], [0, 0, 1]],
+        [[-1, 0, 0], [0, -1, 0], [0, 0, -1]],
+    ],
+    np.float64,
+)
+"""For each side of a cube map, in stored order: the directions of its image's right and down, and of its centre."""
+
+_SEAMS = np.array([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [0, 1, 1], [0, 1, -1]], np.float64)
+"""Normals of the planes through the cube's centre and edges."""
+
+_MOST_WARP = 0.004
+"""How far, as a fraction of a side's image, interpolating along an edge may be from projecting it."""
+
+
+class Mapping(NamedTuple):
+    """How a material's textures lie on a surface.
+
+    Attributes:
+        sides: 0 for a flat image; for a cube map, the number of images stacked in it, 1 or 6.
+        width: A cube map's width in pixels.
+    """
+
+    repeat: tuple[float, float]
+    uniform: bool
+    sides: int
+    width: int
+
+
+def cube_sides(directions: np.ndarray) -> np.ndarray:
+    """The side of a cube map that each direction meets."""
+    return np.argmax(directions @ _CUBE_AXES[:, 2].T, axis=-1)
+
+
+def cube_uvs(directions: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Where in the image of the given sides, from 0 to 1, directions point."""
+    local = np.einsum("...ij,...j->...i", _CUBE_AXES[sides], directions)
+    return np.clip(0.5 + 0.5 * local[..., :2] / np.maximum(local[..., 2:], 1e-12), 0, 1)
+
+
+def repeated(uvs: Corners, repeat: np.ndarray) -> Corners:
+    """A surface's own texture coordinates, once a material's `texrepeat` is applied."""
+    return Corners(uvs.values * repeat, uvs.indices) if PRIMITIVES_HAVE_UVS else uvs
+
+
+def projected(surface: Surface, scale: np.ndarray) -> Surface:
+    """Cast a flat image down Z. It spans 2 / `scale` metres, and the origin is at its centre."""
+    points, faces = surface.points
+    return replace(surface, uvs=Corners(points[:, :2] * scale * [0.5, -0.5] - 0.5, faces))
+
+
+def shrink_wrapped(surface: Surface, scale: np.ndarray, mapping: Mapping) -> Surface:
+    """Wrap a cube map around a surface, as seen from the origin once points are multiplied by `scale`.
+
+    Triangles are cut where the cube's sides meet, and quartered where the projection bends too much for straight
+    interpolation.
+    """
+    parts = [surface.points.expanded() * scale] + ([surface.normals.expanded()] if surface.normals else [])
+    triangles = np.concatenate(parts, axis=-1, dtype=np.float64)
+    for seam in _SEAMS:
+        triangles = _cut(triangles, seam)
+    for _ in range(4):
+        triangles = _refined(triangles)
+    sides = cube_sides(triangles[..., :3].mean(axis=1))[:, None]
+    margin = 0.5 / mapping.width  # Keeps filtering from reaching into the next side, or around the image.
+    uvs = np.clip(cube_uvs(triangles[..., :3], sides), margin, 1 - margin)
+    if mapping.sides > 1:
+        uvs[..., 1] = (uvs[..., 1] + sides) / mapping.sides
+    each = np.arange(3 * len(triangles)).reshape(-1, 3)
+    points, faces = np.unique((triangles[..., :3] / scale).reshape(-1, 3).round(9), axis=0, return_inverse=True)
+    normals = Corners(model_arrays.unit(triangles[..., 3:]).reshape(-1, 3), each) if surface.normals else None
+    return Surface(Corners(points, faces.reshape(-1, 3)), normals, Corners(uvs.reshape(-1, 2), each))
+
+
+def _cut(triangles: np.ndarray, normal: np.ndarray) -> np.ndarray:
+    """Split the (F, 3, values) triangles that cross a plane through the origin."""
+    heights = triangles[..., :3] @ normal
+    heights[np.abs(heights) < 1e-7 * np.abs(triangles[..., :3]).max()] = 0
+    crossing = (heights.min(axis=1) < 0) & (heights.max(axis=1) > 0)
+    heights = heights[crossing]
+    alone = np.where((heights > 0).sum(axis=1) == 1, heights.argmax(axis=1), heights.argmin(axis=1))
+    order = (alone[:, None] + np.arange(3)) % 3
+    a, b, c = np.take_along_axis(triangles[crossing], order[..., None], axis=1).swapaxes(0, 1)
+    above_a, above_b, above_c = np.take_along_axis(heights, order, axis=1).T[..., None]
+    ab, ac = a + (b - a) * above_a / (above_a - above_b), a + (c - a) * above_a / (above_a - above_c)
+    tips, lefts, rights = (np.stack(corners, axis=1) for corners in ((a, ab, ac), (ab, b, c), (ab, c, ac)))
+    return np.concatenate([triangles[~crossing], tips, lefts[above_b[:, 0] != 0], rights[above_c[:, 0] != 0]])
+
+
+def _refined(triangles: np.ndarray) -> np.ndarray:
+    """Quarter the triangles along whose edges the image would slide."""
+    middles = (triangles + np.roll(triangles, -1, axis=1)) / 2
+    sides = cube_sides(triangles[..., :3].mean(axis=1))[:, None]
+    uvs = cube_uvs(triangles[..., :3], sides)
+    warp = np.abs(cube_uvs(middles[..., :3], sides) - (uvs + np.roll(uvs, -1, axis=1)) / 2).max(axis=(1, 2))
+    warped = warp > _MOST_WARP
+    tips = np.stack([triangles[warped], middles[warped], np.roll(middles[warped], 1, axis=1)], axis=2)
+    return np.concatenate([triangles[~warped], middles[warped], tips.reshape(-1, *triangles.shape[1:])])
+
+
+_PANORAMA_HEIGHTS = (256, 512)
+
+
+def pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
+    """A texture's (height, width, channels) bytes, top row first. A cube map's sides are stacked."""
+    height, width, channels = (int(each[texture]) for each in (model.tex_height, model.tex_width, model.tex_nchannel))
+    return model.tex_data[model.tex_adr[texture] :][: height * width * channels].reshape(height, width, channels)
+
+
+def is_flat(model: mujoco.MjModel, texture: int) -> bool:
+    """Whether a texture is one image, and not a cube map."""
+    return int(model.tex_type[texture]) == int(mujoco.mjtTexture.mjTEXTURE_2D)
+
+
+def panorama(model: mujoco.MjModel, texture: int) -> np.ndarray:
+    """A sky as the RGB latitude-longitude image that a dome light takes, in the dome's own Y-up frame."""
+    image = pixels(model, texture)
+    image = image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]
+    if is_flat(model, texture):
+        return image
+    width = image.shape[1]
+    height = int(np.clip(2 * width, *_PANORAMA_HEIGHTS))
+    latitude = (0.5 - (np.arange(height)[:, None] + 0.5) / height) * np.pi
+    longitude = (1 - (np.arange(2 * height) + 0.5) / height) * np.pi
+    across = np.cos(latitude)
+    directions = np.stack(
+        np.broadcast_arrays(across * np.sin(longitude), np.sin(latitude), across * np.cos(longitude)), -1
+    )
+    sides = cube_sides(directions)
+    texels = np.minimum(cube_uvs(directions, sides) * width, width - 1).astype(int)
+    return image[(sides * width + texels[..., 1]) % len(image), texels[..., 0]]
+
+
+class TextureFiles:
+    """Writes each distinct image once, under a name that its content decides, so none replaces another."""
+
+    def __init__(self, model: mujoco.MjModel, stage: Path, assets: Path) -> None:
+        self._model = model
+        self._names = names_of(model, "tex")
+        self._stage_folder = stage.absolute().parent
+        self._folder = assets.absolute() / "textures"
+        self._by_texture: dict[int, str] = {}
+        self._by_content: dict[str, str] = {}
+
+    def asset(self, texture: int) -> str:
+        """The path, relative to the stage, of one of the model's textures."""
+        if texture not in self._by_texture:
+            name = self._names[texture].rpartition("/")[2] or "texture"
+            self._by_texture[texture] = self.save(name, pixels(self._model, texture))
+        return self._by_texture[texture]
+
+    def save(self, name: str, image: np.ndarray) -> str:
+        """The path, relative to the stage, of an image."""
+        digest = hashlib.sha256(repr(image.shape).encode() + image.tobytes()).hexdigest()[:12]
+        if digest not in self._by_content:
+            file = self._folder / f"{identifier(name)[:64]}_{digest}.png"
+            with atomic(file) as partial:
+                Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(partial, compress_level=2)
+            relative = Path(os.path.relpath(file, self._stage_folder)).as_posix()
+            self._by_content[digest] = relative if relative.startswith("../") else f"./{relative}"
+        return self._by_content[digest]
+
 
 Rgba = tuple[float, float, float, float]
 
@@ -50,7 +230,7 @@ class _Finish(NamedTuple):
 class Materials:
     """Writes one material for each distinct look, when it is first used."""
 
-    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: textures.TextureFiles) -> None:
+    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: TextureFiles) -> None:
         self._layer, self._model, self._layout, self._files = layer, model, layout, files
         self._names = names_of(model, "mat")
         self._scope = ""
@@ -66,7 +246,7 @@ class Materials:
         model = self._model
         texture = next(iter(_layers(model, material).values()))[0]
         height, width = int(model.tex_height[texture]), int(model.tex_width[texture])
-        sides = 0 if textures.is_flat(model, texture) else height // width
+        sides = 0 if is_flat(model, texture) else height // width
         return Mapping(
             tuple(model.mat_texrepeat[material].tolist()), bool(model.mat_texuniform[material]), sides, width
         )
@@ -117,7 +297,7 @@ def _layers(model: mujoco.MjModel, material: int) -> dict[str, tuple[int, str]]:
     for name, sources in _SOURCES.items():
         for role, channel in sources:
             texture = int(model.mat_texid[material, int(role)])
-            if texture >= 0 and (channel != "a" or textures.pixels(model, texture)[..., 3:].min(initial=255) < 255):
+            if texture >= 0 and (channel != "a" or pixels(model, texture)[..., 3:].min(initial=255) < 255):
                 layers.setdefault(name, (texture, channel))
     if "diffuseColor" in layers and model.mat_emission[material] > 0:
         layers.setdefault("emissiveColor", layers["diffuseColor"])

@@ -3,12 +3,12 @@
 import mujoco
 import numpy as np
 
-from simtake.core.poses import NEAR, Poses, Units
 from simtake.core.take import JointPrim
+from simtake.geometry.transforms import NEAR, Poses, Units
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.deformables import Deformable
-from simtake.physics.to_usd.layout import Layout, roaming
 from simtake.physics.to_usd.lights import light_poses
+from simtake.physics.to_usd.prim_paths import Layout, roaming
 
 
 def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool) -> None:

@@ -1,23 +1,108 @@
-"""Putting the stage together."""
+"""Putting a model's stage together, with its joints, and saying what MuJoCo draws that the stage does not."""
 
+import math
 from pathlib import Path
 
 import mujoco
-from pxr import Sdf, Tf
+import numpy as np
+from pxr import Gf, Sdf, Tf
 
-from simtake.core.errors import WriteError
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import WriteError, listing
 from simtake.core.files import atomic
-from simtake.physics.to_usd import specs
+from simtake.core.take import JointPrim
+from simtake.geometry import transforms
+from simtake.physics.names import free_name
+from simtake.physics.to_usd import model_arrays
 from simtake.physics.to_usd.cameras import write_cameras
 from simtake.physics.to_usd.deformables import write_deformables
-from simtake.physics.to_usd.geoms import write_geoms
-from simtake.physics.to_usd.joints import write_joints
-from simtake.physics.to_usd.layout import WORLD, Layout
+from simtake.physics.to_usd.geoms import drawable, write_geoms
 from simtake.physics.to_usd.lights import write_lights
-from simtake.physics.to_usd.materials import Materials
+from simtake.physics.to_usd.materials import Materials, TextureFiles
 from simtake.physics.to_usd.motion import ModelStage, run_kinematics
-from simtake.physics.to_usd.omissions import warn_of_omissions
-from simtake.physics.to_usd.textures import TextureFiles
+from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.usd import specs
+from simtake.usd.specs import Types
+
+# Hinges and slides as prims that hold recorded values, described in UsdPhysics' terms.
+#
+# They are Scopes, with the joint type that they stand for in `customData`. OpenUSD's validators reject a prim of a real
+# joint type, even a disabled one, unless one of its bodies is an enabled rigid body, and this stage has physics off.
+
+_HINGE, _SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+
+
+def write_joints(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout) -> tuple[np.ndarray, dict[str, JointPrim]]:
+    """Write each hinge and slide under its body. Returns their ids and, in that order, their prims by name."""
+    ids = np.flatnonzero(np.isin(model.jnt_type, [_HINGE, _SLIDE]))
+    frames = [[part.tolist() for part in frame] for frame in _frames(model, ids)]
+    bodies, places = layout.places["body"], layout.places["jnt"]
+    taken = {place.label for place in places}
+    prims = {}
+    for row, joint in enumerate(ids.tolist()):
+        name = places[joint].label or free_name(f"joint_{joint}", taken)
+        hinge, body = model.jnt_type[joint] == _HINGE, model.jnt_bodyid[joint]
+        type_name = "PhysicsRevoluteJoint" if hinge else "PhysicsPrismaticJoint"
+        prim = specs.define(layer, places[joint]._replace(label=name), "Scope")
+        prim.SetInfo("customData", {"simtake": {"jointType": type_name}})
+        specs.attribute(prim, "physics:jointEnabled", Types.Bool, False)
+        specs.uniform(prim, "physics:axis", Types.Token, "X")
+        for side, (owner, (positions, wxyzs)) in enumerate(zip((model.body_parentid[body], body), frames, strict=True)):
+            if owner:
+                specs.relate(prim, f"physics:body{side}", bodies[owner].path)
+            specs.attribute(prim, f"physics:localPos{side}", Types.Point3f, Gf.Vec3f(*positions[row]))
+            specs.attribute(prim, f"physics:localRot{side}", Types.Quatf, Gf.Quatf(*wxyzs[row]))
+        if model.jnt_limited[joint]:
+            for limit, value in zip(("lower", "upper"), model.jnt_range[joint].tolist(), strict=True):
+                specs.attribute(prim, f"physics:{limit}Limit", Types.Float, math.degrees(value) if hinge else value)
+        prims[name] = JointPrim(places[joint].path, "angular" if hinge else "linear")
+    return ids, prims
+
+
+def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, transforms.Poses]:
+    """Each joint's frame, with X along its axis, in the parent body and in its own. They meet where `qpos` is 0."""
+    bodies, axes, anchors = model.jnt_bodyid[ids], model.jnt_axis[ids], model.jnt_pos[ids]
+    turns = model_arrays.turns_onto((1.0, 0.0, 0.0), axes)
+    back = -model.qpos0[model.jnt_qposadr[ids]][:, None]  # A model is drawn with each joint at its `ref`.
+    hinges = (model.jnt_type[ids] == _HINGE)[:, None]
+    unwound = np.where(hinges, np.hstack([np.cos(back / 2), np.sin(back / 2) * axes]), transforms.IDENTITY_WXYZ)
+    origins = model.body_pos[bodies] + transforms.rotate(model.body_quat[bodies], anchors + ~hinges * back * axes)
+    return (origins, transforms.multiply(model.body_quat[bodies], transforms.multiply(unwound, turns))), (
+        anchors,
+        turns,
+    )
+
+
+def warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
+    """A warning for each kind of thing that is missing. `untextured` names flexes and skins that lost a texture."""
+    spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
+    kinds = {
+        "Tendons are not drawn in the stage": model_arrays.described(
+            model, "tendon", spatial & model_arrays.shown(model, "tendon")
+        ),
+        "Geoms that have no mesh to draw are left out of the stage": model_arrays.described(
+            model, "geom", ~drawable(model, "geom") & model_arrays.shown(model, "geom")
+        ),
+        "USD cameras have no fisheye or distortion, so these are plain pinholes": model_arrays.described(
+            model, "cam", _distorted(model)
+        ),
+        "Flexes with several materials are drawn in their first": model_arrays.described(model, "flex", _patchy(model)),
+        "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
+    }
+    warn_all(f"{problem}: {listing(names)}." for problem, names in kinds.items() if names)
+
+
+def _patchy(model: mujoco.MjModel) -> np.ndarray:
+    if len(model.flex_matid) == model.nflex:
+        return np.zeros(model.nflex, bool)
+    return np.array([np.ptp(ids) > 0 for ids in np.split(model.flex_matid, model.flex_elemadr[1:])])
+
+
+def _distorted(model: mujoco.MjModel) -> np.ndarray:
+    if not hasattr(model, "cam_distortion"):
+        return np.zeros(model.ncam, bool)
+    return model.cam_distortion.any(axis=1) | (model.cam_projection == int(mujoco.mjtProjection.mjPROJ_FISHEYE))
+
 
 _RATE = 60.0
 

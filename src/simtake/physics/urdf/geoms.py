@@ -1,19 +1,74 @@
 """A link's visual and collision shapes as geoms, with the meshes, materials and textures that they share."""
 
 from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 from PIL import Image
 
-from simtake.core.spelling import as_utf8
-from simtake.physics.importing import COLLISION_GROUP, VISUAL_GROUP
-from simtake.physics.naming import UniqueNames
-from simtake.physics.urdf.assets import Assets
-from simtake.physics.urdf.description import Link, Shape
-from simtake.physics.urdf.meshes import Part
-from simtake.physics.urdf.parts import add_mesh, add_texture, drawable, solid
+from simtake.core.errors import InputError, MissingFileError
+from simtake.core.path_case import as_utf8
+from simtake.physics.names import UniqueNames
+from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
+from simtake.physics.urdf.meshes import MeshFile, Part, read_image, read_mesh
+from simtake.physics.urdf.packages import Locator
+from simtake.physics.urdf.parser import Description, Link, Shape
+from simtake.physics.xml_files import Node
+
+
+@dataclass
+class Assets:
+    """Meshes and images by the name that the URDF gives them, every file behind them, and absent looks."""
+
+    meshes: dict[str, MeshFile] = field(default_factory=dict)
+    images: dict[str, Image.Image] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+
+
+def read_assets(description: Description, locator: Locator) -> Assets:
+    """Read each file once. A missing mesh is an error; a missing image or material library is only noted."""
+    shapes = [shape for link in description.links.values() for shape in link.shapes]
+    meshes = _by_filename([shape.geometry for shape in shapes if shape.geometry.tag == "mesh"])
+    images = _by_filename(
+        [each.material.texture for each in shapes if each.material and each.material.texture is not None]
+    )
+    found = locator.find_all([*meshes, *images])
+    if absent := [name for name in meshes if found[name] is None]:
+        count = "a mesh that is" if len(absent) == 1 else f"{len(absent)} meshes that are"
+        lines = [f"{name} (line {meshes[name].line}): {locator.searched(name)}" for name in absent]
+        raise MissingFileError("\n  ".join([f"{description.path} needs {count} missing:", *lines]))
+
+    assets = Assets()
+    read: dict[Path, MeshFile] = {}
+    for name, node in (meshes | images).items():
+        if (file := found[name]) is None:
+            assets.missing.append(name)
+            continue
+        assets.files += filter(None, [file.path, file.manifest])
+        try:
+            if name in images:
+                assets.images[name] = read_image(file.path)
+            else:
+                assets.meshes[name] = read[file.path] = read.get(file.path) or read_mesh(file.path)
+        except InputError as error:
+            raise InputError(f"{node.place}: {error}") from None
+    for mesh in read.values():
+        assets.files += mesh.companions
+        assets.missing += mesh.missing
+    return assets
+
+
+def _by_filename(nodes: list[Node]) -> dict[str, Node]:
+    first: dict[str, Node] = {}
+    for node in nodes:
+        first.setdefault(node.attrib["filename"], node)
+    return first
+
 
 _PLAIN_RGBA = np.array([0.75, 0.75, 0.75, 1.0])
 _TYPES = {

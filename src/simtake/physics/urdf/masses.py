@@ -7,10 +7,10 @@ import numpy as np
 import trimesh
 
 from simtake.core.errors import listing, warn
-from simtake.core.poses import rotate
-from simtake.physics.importing import DENSITY, THINNEST, set_inertial
-from simtake.physics.urdf.assets import Assets
-from simtake.physics.urdf.description import Description, Inertial, Link, Shape
+from simtake.geometry.transforms import rotate
+from simtake.physics.spec_builder import DENSITY, THINNEST, set_inertial
+from simtake.physics.urdf.geoms import Assets
+from simtake.physics.urdf.parser import Description, Inertial, Link, Shape
 
 _TOKEN_MASS = 1e-3
 _TOKEN_RADIUS = 0.01

@@ -14,10 +14,10 @@ import trimesh
 from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.spelling import as_utf8
-from simtake.physics.documents import read_bytes, xml_text
-from simtake.physics.sizes import check_picture
-from simtake.physics.urdf.locating import existing_file
+from simtake.core.path_case import as_utf8
+from simtake.physics.mjcf import check_picture
+from simtake.physics.urdf.packages import existing_file
+from simtake.physics.xml_files import read_bytes, xml_text
 
 FORMATS = (".stl", ".dae", ".obj", ".glb", ".gltf", ".ply", ".off")
 

@@ -1,22 +1,174 @@
 """`diff`: compare two recordings, and name the first difference and the largest."""
 
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.confinement import Allowed
 from simtake.core.errors import InputError, listing
+from simtake.core.file_access import Allowed
 from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
-from simtake.replay.comparing.episode import compare_pair
-from simtake.replay.comparing.motion import Bodies
-from simtake.replay.comparing.pairing import lined_up, paired
-from simtake.replay.comparing.results import Comparison, PoseErrors
-from simtake.replay.findings import checked_episode, checked_tolerance
+from simtake.replay.comparing.inputs import compare_inputs, identical_span
+from simtake.replay.comparing.motion import Bodies, compare_motion, compare_shapes, is_still
+from simtake.replay.comparing.pairing import Pair, lined_up, paired
+from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors, Tally
+from simtake.replay.comparing.sides import ALWAYS, NEAR, Side, Span, same_clock, samples_at, within
+from simtake.replay.comparing.values import compare_channels, compare_properties, compare_success
+from simtake.replay.findings import Difference, checked_episode, checked_tolerance
+
+
+def compare_pair(pair: Pair, tolerance: float | None) -> EpisodeComparison:
+    """If neither way of laying the two side by side makes them equal, the one in which they are closest counts."""
+    tries = []
+    for each, export in _layouts(pair):
+        tries.append(result := _compare(each, export, tolerance))
+        if not result.differences:
+            return result
+    return min(tries, key=lambda result: sum(each.size or 0 for each in result.largest))
+
+
+def _layouts(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:
+    """The pair as it is; then, for a side that may be a resampled export, that side and the other resampled alike."""
+    yield pair, None
+    for export, source, field in ((pair.b, pair.a, "a"), (pair.a, pair.b, "b")):
+        is_export = export.is_usd or export.take.provenance.get("exported")
+        if not (is_export and len(source.times) and _has_whole_frames(export)) or is_still(export):
+            continue
+        for side in (source, *([pair.relaid()] if pair.relaid and not source.is_usd else [])):
+            evened = side.resampled_like(export)
+            if not same_clock(evened.times, source.times):
+                yield pair._replace(span=_whole_frames(pair.span, export), **{field: evened}), export  # type: ignore[arg-type]
+
+
+def _whole_frames(span: Span | None, export: Side) -> Span | None:
+    """A span from its first whole frame to its last. Beyond those, a resampled film blends into other episodes."""
+    if span is None:
+        return None
+    fps, start = export.take.fps, export.start
+    first, last = math.ceil((span[0] + start - NEAR) * fps), math.floor((span[1] + start + NEAR) * fps)
+    return first / fps - start, last / fps - start
+
+
+def _has_whole_frames(side: Side) -> bool:
+    """Whether a take has a frame at every multiple of 1/fps."""
+    count = int((side.take.duration + NEAR) * side.take.fps) + 1
+    times = side.take.times
+    return count <= len(times) and bool(samples_at(times, np.arange(count) / side.take.fps).all())
+
+
+def _compare(pair: Pair, export: Side | None, tolerance: float | None) -> EpisodeComparison:
+    a, b = pair.a, pair.b
+    tally, clock, frames, shared = Tally(tolerance), a, len(a.times), 0
+    overlap, identical = pair.span if pair.is_branch else None, None
+    if len(a.times) and len(b.times):
+        if pair.span:
+            a, b = a.confined(b, pair.span), b.confined(a, pair.span)
+            export = export and (a if export is pair.a else b)
+        bodies = Bodies(a, b)
+        for label, names in bodies.missing.items():
+            if names:
+                tally.add(Difference(quantity=f"bodies missing from {label}", detail=listing(names)))
+        span = pair.span or _compare_durations(a, b, export, tally)
+        identical = None if same_clock(a.times, b.times) else identical_span(a, b)
+        (clock, frames), shared = _compare_frames(a, b, bodies, span, identical, export, tally), len(bodies.names)
+        if a.is_usd and b.is_usd and not (pair.span or tally.first):
+            compare_shapes(a, b, bodies, tally)
+    elif len(a.times) != len(b.times):
+        tally.add(Difference(quantity="frames", detail=f"A has {len(a.times):,} and B has {len(b.times):,}"))
+    _compare_origins(a, b, tally)
+    compare_inputs(a, b, tally)
+    compare_channels(a, b, tally, overlap)
+    compare_properties(a, b, tally, pair.span or ALWAYS, identical)
+    if not overlap or (abs(a.end - b.end) <= NEAR and None not in (a.take.success, b.take.success)):
+        compare_success(a, b, tally)
+    return EpisodeComparison(
+        a=pair.a_ids,
+        b=pair.b_ids,
+        episode=pair.episode,
+        env=pair.env,
+        clock=clock.label,
+        frames=frames,
+        bodies=shared,
+        differences=sorted(tally.first.values(), key=lambda each: -np.inf if each.time is None else each.time),
+        largest=list(tally.largest.values()),
+        notes=list(dict.fromkeys(tally.notes)),
+        overlap=overlap,
+        is_empty=not (tally.compared or tally.first),
+    )
+
+
+def _compare_frames(
+    a: Side, b: Side, bodies: Bodies, span: Span, identical: Span | None, export: Side | None, tally: Tally
+) -> tuple[Side, int]:
+    """Poses and joints at the frames of both within `span`. Returns whose frames the report goes by, and how many."""
+    clocks = [side for side in (a, b) if not is_still(side)] or [a]
+    if export or not _on_one_clock(a, b, span):
+        clocks.sort(key=lambda side: (side is not export, len(side.times) / max(side.take.duration, NEAR)))
+    main, frames, between = clocks[0], 0, []
+    for side in clocks:
+        other = b if side is a else a
+        matches = samples_at(other.times, side.times)
+        wanted = within(side.times, span)
+        if identical:  # Interpolating would only add an error of its own.
+            wanted &= (matches > 0) | ~within(side.times, identical)
+        if side is not main:
+            wanted &= matches < samples_at(side.times, side.times)
+        before_jump = np.diff(side.times, append=np.inf) == 0
+        if side is export or side.is_part:  # What else jumps in the file gives this a frame just before its time.
+            wanted &= ~before_jump | (matches > 1)
+        if other.is_usd and not side.is_usd:  # The early side of a jump at the very start lies outside a USD's range.
+            wanted &= ~before_jump | (np.abs(side.times - other.times[0]) > NEAR)
+        if len(rows := np.flatnonzero(wanted)):
+            compare_motion(a, b, bodies, side, rows, tally, numbered=side is main)
+        if len(clocks) > 1 and not side.is_part and not matches[rows].all():
+            between.append(f"{other.label} is interpolated at the frames of {side.label}")
+        frames += len(rows) if side is main else 0
+    if export:
+        source = "AB"[export is a]
+        tally.notes.append(
+            f"{source} is resampled to the {export.take.fps:g} fps of {export.label}, and compared like that."
+        )
+    elif between:
+        tally.notes.append(f"The clocks differ, so {', and '.join(between)}.")
+    elif identical and not _on_one_clock(a, b, span):
+        tally.notes.append("The frames fall on different steps. Each step has the same checksums on both sides.")
+    return main, frames
+
+
+def _on_one_clock(a: Side, b: Side, span: Span = ALWAYS) -> bool:
+    """Whether the two have the same frames within a span, for as long as both last."""
+    ours, theirs = (side.times[within(side.times, span)] for side in (a, b))
+    return same_clock(ours[: len(theirs)], theirs[: len(ours)])
+
+
+def _compare_durations(a: Side, b: Side, export: Side | None, tally: Tally) -> Span:
+    """Returns the time in which to compare frames. On another clock, an end can move to the next whole frame."""
+    if is_still(a) or is_still(b):
+        return ALWAYS
+    is_exact = _on_one_clock(a, b) and not export
+    slack = NEAR if is_exact else max(1 / side.take.fps for side in (a, b)) - NEAR
+    if (size := abs(a.end - b.end)) <= slack:
+        return ALWAYS
+    end, detail = min(a.end, b.end), f"A lasts {a.end:g} s and B {b.end:g} s"
+    tally.add(Difference(quantity="duration", size=size, unit="s", time=end, detail=detail))
+    return -np.inf, end
+
+
+def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
+    """Poses are relative to these. Two different environments are meant to stand apart."""
+    ours, theirs = a.take.origin, b.take.origin
+    if ours is not None and theirs is not None and a.take.env == b.take.env and not np.array_equal(ours, theirs):
+        tally.measure(
+            np.linalg.norm(ours - theirs).reshape(1, 1),
+            0,
+            lambda row, column, size: Difference(quantity="origin", size=size, unit="m"),
+        )
+
 
 Source = PathLike | Take | Sequence[Take]
 
@@ -104,7 +256,7 @@ def _lacks_stage(path: PathLike, allowed: Allowed) -> bool:
             return True
         if stage != recording.path.absolute():
             return False
-    from simtake.usd.stacking import is_take_layer
     from simtake.usd.stages import open_stage
+    from simtake.usd.take_layers import is_take_layer
 
     return is_take_layer(open_stage(stage).GetRootLayer())

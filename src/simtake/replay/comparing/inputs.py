@@ -10,10 +10,9 @@ import numpy as np
 from simtake.core.errors import SimtakeError, listing
 from simtake.core.lazy import Array, blocks
 from simtake.core.take import Take
-from simtake.formats.controls import controls_of
-from simtake.replay.comparing.clocks import NEAR, Span, same_clock
-from simtake.replay.comparing.sides import Side
-from simtake.replay.comparing.tally import Tally, gaps
+from simtake.formats.quantities import controls_of
+from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.sides import NEAR, Side, Span, same_clock
 from simtake.replay.findings import Difference
 
 _CONTROL = "control of actuator"
@@ -160,8 +159,8 @@ def _layout_of(file: Path, modified: int, widths: tuple[tuple[str, int], ...]) -
     import mujoco  # Only now is it worth its time to import.
 
     from simtake.physics.state import Snapshot, start_of
-    from simtake.physics.stored import load_compiled
-    from simtake.replay.simulation.elements import Elements
+    from simtake.physics.stored_model import load_compiled
+    from simtake.replay.elements import Elements
 
     elements = Elements(model := load_compiled(file))
     like, first = Snapshot(model), start_of(model, mujoco.mjtState.mjSTATE_CTRL)

@@ -6,14 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simtake.core import poses
 from simtake.core.errors import listing
 from simtake.core.lazy import Array, blocks
-from simtake.core.poses import Poses
 from simtake.core.take import JointPrim, blended_poses
-from simtake.replay.comparing.clocks import Brackets, matched, samples_at, with_jumps
-from simtake.replay.comparing.sides import Side
-from simtake.replay.comparing.tally import Tally, gaps
+from simtake.geometry import transforms
+from simtake.geometry.transforms import Poses
+from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.sides import Brackets, Side, matched, samples_at, with_jumps
 from simtake.replay.findings import Difference
 
 _POSE_BYTES = 56
@@ -81,7 +80,7 @@ class Bodies:
         places = [matched(side.times, times) for side in self._sides]
         width = max(len(self.names), *(len(side.take.paths) for side in self._sides))
         # Further out than NEAR, positions are rounded only where a recording holds them as float32.
-        furthest = np.inf if any(side.take.positions.dtype == np.float32 for side in self._sides) else poses.NEAR
+        furthest = np.inf if any(side.take.positions.dtype == np.float32 for side in self._sides) else transforms.NEAR
         for rows in blocks(len(times), _POSE_BYTES * width):
             a, b = (read(times[rows], _part(each, rows)) for read, each in zip(self._readers, places, strict=True))
             angles = _angles(a[1], b[1])
@@ -136,7 +135,7 @@ def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
         return lambda _, shape, size: Difference(quantity=quantity, name=paths[shape], size=size, unit=unit, time=0.0)
 
     distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
-    tally.measure(distances, np.minimum(reaches, poses.NEAR), of_shape("position of shape", "m"))
+    tally.measure(distances, np.minimum(reaches, transforms.NEAR), of_shape("position of shape", "m"))
     tally.measure(np.nan_to_num(_angles(turns, other_turns)), 0, of_shape("orientation of shape", "rad"))
 
 
@@ -146,7 +145,7 @@ def is_still(side: Side) -> bool:
 
 
 def _angles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.where((a == b).all(axis=-1), 0, poses.angle_between(a, b))
+    return np.where((a == b).all(axis=-1), 0, transforms.angle_between(a, b))
 
 
 def _by_unique_leaf(paths: list[str]) -> dict[str, str]:
@@ -177,8 +176,8 @@ def _reader(side: Side, columns: dict[str, int], names: list[str]) -> Callable[[
         for place, column, pose in staged:
             point, turn = pose(times + side.start)
             if column is not None:
-                carried = poses.normalized(turns[:, column])
-                point, turn = points[:, column] + poses.rotate(carried, point), poses.multiply(carried, turn)
+                carried = transforms.normalized(turns[:, column])
+                point, turn = points[:, column] + transforms.rotate(carried, point), transforms.multiply(carried, turn)
             positions[:, place], wxyzs[:, place] = point, turn
         return positions - side.origin, wxyzs
 

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core import poses
 from simtake.core.channels import is_action
 from simtake.core.errors import listing
 from simtake.core.lazy import LazyArray, blocks, row_bytes
 from simtake.core.series import Series
-from simtake.replay.comparing.clocks import (
+from simtake.geometry import transforms
+from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.sides import (
     ALWAYS,
     NEAR,
+    Side,
     Span,
     confined,
     matched,
@@ -22,8 +24,6 @@ from simtake.replay.comparing.clocks import (
     with_jumps,
     within,
 )
-from simtake.replay.comparing.sides import Side
-from simtake.replay.comparing.tally import Tally, gaps
 from simtake.replay.findings import Difference
 
 _OUTCOMES = {True: "a success", False: "a failure", None: "not marked"}
@@ -64,7 +64,7 @@ class _Values:
         if np.shape(following := series.values[after]) != np.shape(value):
             return value
         if turning:
-            return poses.slerp(value, following, np.asarray(fraction))
+            return transforms.slerp(value, following, np.asarray(fraction))
         return value + fraction * (np.asarray(following) - value)
 
 
@@ -159,7 +159,7 @@ def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Val
 
     def measure(start: int, ours: np.ndarray, theirs: np.ndarray) -> None:
         if turning and ours.shape[-1:] == (4,):
-            theirs = np.where(poses.dot(ours, theirs)[..., None] < 0, -theirs, theirs)
+            theirs = np.where(transforms.dot(ours, theirs)[..., None] < 0, -theirs, theirs)
         flat = len(ours), ours[0].size
         tally.measure(
             gaps(ours, theirs).reshape(flat),

@@ -3,8 +3,8 @@
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux, UsdShade
 
-from simtake.core import poses
 from simtake.core.errors import listing, warn
+from simtake.geometry import transforms
 from simtake.usd.blender.scene import Scene
 
 _SHEAR = 1e-5
@@ -90,7 +90,7 @@ def _needs_baking(xformable: UsdGeom.Xformable) -> bool:
     if not ops or xformable.TransformMightBeTimeVarying():
         return False
     linear = np.array(xformable.GetLocalTransformation(ops, 0))[:3, :3]
-    lengths = np.sqrt(poses.dot(linear, linear))
+    lengths = np.sqrt(transforms.dot(linear, linear))
     return bool((np.abs(np.triu(linear @ linear.T, 1)) > _SHEAR * np.outer(lengths, lengths)).any())
 
 

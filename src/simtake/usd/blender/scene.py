@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdSkel
 
-from simtake.core.poses import Units
+from simtake.geometry.transforms import Units
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import units_of
 

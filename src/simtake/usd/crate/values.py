@@ -12,7 +12,7 @@ from pxr import Sdf
 
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, blocks
-from simtake.core.poses import WXYZ_TO_XYZW
+from simtake.geometry.transforms import WXYZ_TO_XYZW
 
 _ARRAY = 1 << 63
 _INLINE = 1 << 62

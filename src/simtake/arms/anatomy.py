@@ -1,0 +1,231 @@
+"""Finding a robot's arm and gripper from how it is built, whatever its parts are called."""
+
+import copy
+import itertools
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import mujoco
+import numpy as np
+
+from simtake.arms.surfaces import collision_geoms, surface_points
+from simtake.core.errors import InputError, listing
+from simtake.physics.state import control_addresses, initial_data, position_drives
+
+Key = TypeVar("Key", int, str)
+
+
+@dataclass(frozen=True)
+class Gripper(Generic[Key]):
+    """Two fingers on a hand. Positions and axes are in the hand's frame."""
+
+    hand: Key
+    fingers: tuple[list[Key], list[Key]]  # The bodies on each side.
+    actuators: list[Key]
+    open_controls: np.ndarray
+    closed_controls: np.ndarray
+    open_positions: dict[Key, float]  # Of the fingers' joints.
+    closed_positions: dict[Key, float]
+    opening: float  # Metres between the open fingertips.
+    tip: np.ndarray  # (3,) midway between the fingertips, at their farthest.
+    axes: np.ndarray  # (3, 3) columns; the fingers close along Y and point along Z.
+
+
+@dataclass(frozen=True)
+class Anatomy(Generic[Key]):
+    """A fixed base, a chain of joints that each have a position drive, and a gripper."""
+
+    base: Key
+    joints: list[Key]
+    actuators: list[Key]
+    gripper: Gripper[Key]
+    length: float  # Metres along the chain, from its second joint to the fingertips.
+
+
+def by_name(anatomy: Anatomy[int], model: mujoco.MjModel) -> Anatomy[str]:
+    """The same, in a form that outlasts recompiling. Everything in `model` must have a name."""
+    gripper = anatomy.gripper
+    left, right = ([model.body(body).name for body in side] for side in gripper.fingers)
+    named = Gripper(
+        model.body(gripper.hand).name,
+        (left, right),
+        [model.actuator(actuator).name for actuator in gripper.actuators],
+        gripper.open_controls,
+        gripper.closed_controls,
+        {model.joint(joint).name: position for joint, position in gripper.open_positions.items()},
+        {model.joint(joint).name: position for joint, position in gripper.closed_positions.items()},
+        gripper.opening,
+        gripper.tip,
+        gripper.axes,
+    )
+    joints = [model.joint(joint).name for joint in anatomy.joints]
+    actuators = [model.actuator(actuator).name for actuator in anatomy.actuators]
+    return Anatomy(model.body(anatomy.base).name, joints, actuators, named, anatomy.length)
+
+
+_FEWEST_JOINTS = 6
+_NARROWEST_OPENING = 0.02
+_SETTLING_SECONDS = 1.0
+_PAD_LENGTH = 0.02
+
+
+class _NoGripperError(Exception):
+    """Holds the reason."""
+
+
+def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, advice: str = "") -> Anatomy[int]:
+    """The arm at or below the body `root`.
+
+    In messages, `source` names the model, `user` is what needs the arm, and `advice` follows if it has no gripper.
+    """
+    try:
+        hand, fingers = _find_hand(model, root)
+        chain, drives = _find_chain(model, hand, f"{source}: {user}")
+        gripper = _try_gripper(model, hand, fingers, chain[-1])
+    except _NoGripperError as reason:
+        raise InputError(
+            f"{source} has no gripper that {user} can use: {reason}. It needs an arm that ends in two driven fingers, "
+            f"such as the Franka Panda. {advice}".strip()
+        ) from None
+    data = initial_data(model)
+    tip = data.xpos[hand] + data.xmat[hand].reshape(3, 3) @ gripper.tip
+    length = np.linalg.norm(np.diff([*data.xanchor[chain[1:]], tip], axis=0), axis=1).sum()
+    return Anatomy(root or int(model.body_rootid[hand]), chain, drives, gripper, float(length))
+
+
+def subtree(model: mujoco.MjModel, root: int) -> list[int]:
+    """A body and all below it, without the world."""
+    return [body for body in range(1, model.nbody) if not root or root in _lineage(model, body)]
+
+
+def _find_chain(model: mujoco.MjModel, hand: int, subject: str) -> tuple[list[int], list[int]]:
+    """The joints from the base to the hand, and the position drive of each."""
+    chain = [joint for body in reversed(_lineage(model, hand)) for joint in _joints_of(model, [body])]
+    if any(model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_FREE) for joint in chain):
+        raise InputError(f"{subject} needs an arm on a fixed base, but {model.joint(chain[0]).name!r} is free.")
+    if len(chain) < _FEWEST_JOINTS:
+        raise InputError(
+            f"{subject} needs an arm with {_FEWEST_JOINTS} or more joints to turn the gripper any way, "
+            f"but there are {len(chain)} between its base and {model.body(hand).name!r}."
+        )
+    drives = {
+        model.actuator_trnid[drive, 0]: int(drive)
+        for drive in position_drives(model)
+        if model.actuator_trntype[drive] == int(mujoco.mjtTrn.mjTRN_JOINT)
+    }
+    if undriven := [model.joint(joint).name or f"joint {joint}" for joint in chain if joint not in drives]:
+        raise InputError(f"{subject} steers by position actuators, and these joints have none: {listing(undriven)}.")
+    return chain, [drives[joint] for joint in chain]
+
+
+def _lineage(model: mujoco.MjModel, body: int) -> list[int]:
+    """A body and its ancestors, without the world."""
+    return [body, *_lineage(model, model.body_parentid[body])] if body else []
+
+
+def _joints_of(model: mujoco.MjModel, bodies: list[int]) -> list[int]:
+    return np.flatnonzero(np.isin(model.jnt_bodyid, bodies)).tolist()
+
+
+def _find_hand(model: mujoco.MjModel, root: int) -> tuple[int, tuple[list[int], list[int]]]:
+    """The rigid part farthest out at which the robot forks, and the bodies on either side of the fork."""
+    lineages = {body: _lineage(model, body) for body in subtree(model, root)}
+    forks: dict[int, list[int]] = {}
+    for body in lineages:
+        if model.body_jntnum[body] and (parent := model.body_weldid[model.body_parentid[body]]):
+            forks.setdefault(int(parent), []).append(body)
+    hands = [hand for hand, branches in forks.items() if len(branches) > 1]
+    if not hands:
+        raise _NoGripperError("none of its links carries two moving fingers")
+    hand = max(hands, key=lambda each: len(_joints_of(model, lineages[each])))
+
+    # A linkage gripper has several branches for each finger, so sort them by the side that they are on.
+    data = initial_data(model)
+    branches = [[body for body, lineage in lineages.items() if first in lineage] for first in forks[hand]]
+    places = np.array([data.xipos[branch].mean(axis=0) for branch in branches])
+    places -= places.mean(axis=0)
+    sides = places @ np.linalg.svd(places)[2][0] > 0 if len(branches) > 2 else [True, False]
+    left = [body for branch, side in zip(branches, sides, strict=True) if side for body in branch]
+    return hand, (left, [body for branch in branches for body in branch if body not in left])
+
+
+def _finger_actuators(model: mujoco.MjModel, joints: list[int]) -> list[int]:
+    found = []
+    for actuator, (target, _) in enumerate(model.actuator_trnid):
+        moved = []
+        if model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_JOINT):
+            moved = [target]
+        elif model.actuator_trntype[actuator] == int(mujoco.mjtTrn.mjTRN_TENDON):
+            wraps = slice(model.tendon_adr[target], model.tendon_adr[target] + model.tendon_num[target])
+            moved = model.wrap_objid[wraps][model.wrap_type[wraps] == int(mujoco.mjtWrap.mjWRAP_JOINT)].tolist()
+        if set(moved) & set(joints) and model.actuator_ctrllimited[control_addresses(model)[actuator]]:
+            found.append(actuator)
+    return found
+
+
+def _try_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int) -> Gripper[int]:
+    """Drive the fingers to the ends of their controls, and measure where they go."""
+    joints = _joints_of(model, [*fingers[0], *fingers[1]])
+    actuators = _finger_actuators(model, joints)
+    if not 1 <= len(actuators) <= 2:
+        count = len(actuators) or "no"
+        raise _NoGripperError(f"the fingers on {model.body(hand).name!r} have {count} actuators with a control range")
+    model = copy.copy(model)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)  # So that nothing stops the fingers.
+    controls = control_addresses(model)[actuators]
+    trials = [_settled(model, controls, ends) for ends in itertools.product(*model.actuator_ctrlrange[controls])]
+    clouds = [[_surface_points(model, data, finger, hand) for finger in fingers] for data in trials]
+    if not all(map(len, clouds[0])):
+        raise _NoGripperError(f"a finger on {model.body(hand).name!r} has no collision shape")
+
+    to_hand = trials[0].xmat[hand].reshape(3, 3).T
+    outwards = np.concatenate(clouds[0]).mean(axis=0) - to_hand @ (trials[0].xanchor[wrist] - trials[0].xpos[hand])
+    forward = _unit(outwards)
+    if abs(alignment := forward @ (axis := to_hand @ trials[0].xaxis[wrist])) > 0.9:
+        forward = axis * np.sign(alignment)
+    pads = [[points[points @ forward > (points @ forward).max() - _PAD_LENGTH] for points in pair] for pair in clouds]
+    spans = np.array([_middle(left) - _middle(right) for left, right in pads])
+    wide, narrow = np.linalg.norm(spans, axis=1).argmax(), np.linalg.norm(spans, axis=1).argmin()
+    stroke = spans[wide] - spans[narrow]
+    stroke -= forward * (stroke @ forward)
+    across = _unit(stroke)
+    opening = min(np.linalg.norm(stroke), (pads[wide][0] @ across).min() - (pads[wide][1] @ across).max())
+    if opening < _NARROWEST_OPENING:
+        raise _NoGripperError(f"the fingers on {model.body(hand).name!r} open by only {max(opening, 0) * 1000:.0f} mm")
+
+    centre = (_middle(pads[narrow][0]) + _middle(pads[narrow][1])) / 2
+    farthest = max((points @ forward).max() for pair in pads for points in pair)
+    return Gripper(
+        hand=hand,
+        fingers=fingers,
+        actuators=actuators,
+        open_controls=trials[wide].ctrl[controls],
+        closed_controls=trials[narrow].ctrl[controls],
+        open_positions={joint: float(trials[wide].joint(joint).qpos[0]) for joint in joints},
+        closed_positions={joint: float(trials[narrow].joint(joint).qpos[0]) for joint in joints},
+        opening=float(opening),
+        tip=centre + forward * (farthest - centre @ forward),
+        axes=np.column_stack([np.cross(across, forward), across, forward]),
+    )
+
+
+def _settled(model: mujoco.MjModel, controls: np.ndarray, values: tuple[float, ...]) -> mujoco.MjData:
+    data = initial_data(model)
+    data.ctrl[controls] = values
+    mujoco.mj_step(model, data, round(_SETTLING_SECONDS / model.opt.timestep))
+    mujoco.mj_kinematics(model, data)
+    return data
+
+
+def _surface_points(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int], hand: int) -> np.ndarray:
+    """(N, 3) vertices and corners of some bodies' collision shapes, in the hand's frame."""
+    points = [np.empty((0, 3)), *(surface_points(model, data, geom) for geom in collision_geoms(model, bodies))]
+    return (np.concatenate(points) - data.xpos[hand]) @ data.xmat[hand].reshape(3, 3)
+
+
+def _middle(points: np.ndarray) -> np.ndarray:
+    return (points.min(axis=0) + points.max(axis=0)) / 2
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return vector / (np.linalg.norm(vector) or 1.0)

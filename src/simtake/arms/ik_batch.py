@@ -1,0 +1,120 @@
+"""Forward and inverse kinematics of an arm, for many poses at once.
+
+No operation mixes rows, so a row's answer is the same to the last bit whatever else is in its batch.
+"""
+
+import mujoco
+import numpy as np
+
+from simtake.arms.anatomy import Anatomy
+from simtake.physics.state import initial_data
+
+_TOLERANCE = 1e-3  # Metres, with a radian counted as `_LEVER`.
+_LEVER = 0.3
+_LARGEST_STEP = 0.6
+_NEXT, _AFTER = [1, 2, 0], [2, 0, 1]
+
+
+def frames(positions: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """(..., 4, 4) transforms from origins (..., 3) and rotation matrices (..., 3, 3)."""
+    result = np.zeros((*positions.shape[:-1], 4, 4))
+    result[..., :3, :3], result[..., :3, 3], result[..., 3, 3] = axes, positions, 1.0
+    return result
+
+
+def inverted(transforms: np.ndarray) -> np.ndarray:
+    """The inverses of (..., 4, 4) rigid transforms."""
+    back = np.swapaxes(transforms[..., :3, :3], -1, -2)
+    return frames(-(back * transforms[..., None, :3, 3]).sum(axis=-1), back)
+
+
+def body_frame(data: mujoco.MjData, body: int) -> np.ndarray:
+    """(4, 4): a body in the world."""
+    return frames(data.xpos[body], data.xmat[body].reshape(3, 3))
+
+
+def pointing_down(positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
+    """(N, 4, 4) gripper frames that point down and close along the headings `yaws`."""
+    cos, sin, zero = np.cos(yaws), np.sin(yaws), np.zeros_like(yaws)
+    return frames(positions, np.stack([-sin, cos, zero, cos, sin, zero, zero, zero, zero - 1], -1).reshape(-1, 3, 3))
+
+
+class Chain:
+    """An arm's joints. Every frame is in the base's frame, and the tip's has the origin and axes of `Gripper`."""
+
+    def __init__(self, model: mujoco.MjModel, anatomy: Anatomy[int]) -> None:
+        data, joints, gripper = initial_data(model), anatomy.joints, anatomy.gripper
+        self.home: np.ndarray = data.qpos[model.jnt_qposadr[joints]]
+        self.lower, self.upper = np.where(model.jnt_limited[joints, None], model.jnt_range[joints], [-np.inf, np.inf]).T
+        self.is_hinge: np.ndarray = model.jnt_type[joints] == int(mujoco.mjtJoint.mjJNT_HINGE)
+
+        # Each joint has a frame in which it turns about, or slides along, Z.
+        world = [body_frame(data, anatomy.base), *(_joint_frame(data, joint) for joint in joints)]
+        world.append(body_frame(data, gripper.hand) @ frames(gripper.tip, gripper.axes))
+        links = inverted(np.array(world[:-1])) @ world[1:]
+        self._links, self._tool = links[:-1], links[-1]
+        self._cos_terms = self._links * [1, 1, 0, 0]
+        self._sin_terms = self._links[:, :, [1, 0, 2, 3]] * [1, -1, 0, 0]
+        self._fixed_terms = self._links * [0, 0, 1, 1]
+
+    def forward(self, angles: np.ndarray) -> np.ndarray:
+        """(N, J + 1, 4, 4): the frame of each joint, and then of the tip, at `angles` (N, J)."""
+        travel = angles - self.home
+        turns = (travel * self.is_hinge)[..., None, None]
+        local = self._fixed_terms + self._cos_terms * np.cos(turns) + self._sin_terms * np.sin(turns)
+        if not self.is_hinge.all():
+            local[..., 3] += self._links[..., 2] * (travel * ~self.is_hinge)[..., None]
+        result = np.empty((len(angles), len(self.home) + 1, 4, 4))
+        result[:, 0] = local[:, 0]
+        for joint in range(1, len(self.home)):
+            result[:, joint] = result[:, joint - 1] @ local[:, joint]
+        result[:, -1] = result[:, -2] @ self._tool
+        return result
+
+    def solve(self, angles: np.ndarray, goals: np.ndarray, iterations: int = 12) -> tuple[np.ndarray, np.ndarray]:
+        """Angles within the limits that put the tip at `goals` (N, 4, 4), sought from `angles`, and which rows do."""
+        angles, found = angles.clip(self.lower, self.upper), np.zeros(len(angles), bool)
+        rows = np.arange(len(angles))
+        for remaining in range(iterations, -1, -1):
+            poses = self.forward(angles[rows])
+            errors = _errors(poses[:, -1], goals[rows])
+            found[rows] = met = (errors**2).sum(axis=1) < _TOLERANCE**2
+            if not remaining or met.all():
+                break
+            rows = rows[~met]
+            angles[rows] = self._step(angles[rows], poses[~met], errors[~met])
+        return angles, found
+
+    def _step(self, angles: np.ndarray, poses: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """One step of damped least squares, without the joints that press on a limit."""
+        axes, hinge = poses[:, :-1, :3, 2], self.is_hinge[:, None]
+        sweeps = _cross(axes, poses[:, -1:, :3, 3] - poses[:, :-1, :3, 3])
+        jacobian = np.concatenate([np.where(hinge, sweeps, axes), _LEVER * axes * hinge], axis=2)
+        pull = (jacobian * errors[:, None]).sum(axis=2)
+        jacobian[((angles <= self.lower) & (pull < 0)) | ((angles >= self.upper) & (pull > 0))] = 0
+        damping = 1e-5 + 0.2 * (errors**2).sum(axis=1)
+        normal = jacobian.transpose(0, 2, 1) @ jacobian + damping[:, None, None] * np.eye(6)
+        change = (jacobian @ np.linalg.solve(normal, errors[..., None]))[..., 0]
+        change /= np.maximum(1.0, np.abs(change).max(axis=1, keepdims=True) / _LARGEST_STEP)
+        return (angles + change).clip(self.lower, self.upper)
+
+
+def _joint_frame(data: mujoco.MjData, joint: int) -> np.ndarray:
+    turn, axes = np.empty(4), np.empty(9)
+    mujoco.mju_quatZ2Vec(turn, data.xaxis[joint])
+    mujoco.mju_quat2Mat(axes, turn)
+    return frames(data.xanchor[joint], axes.reshape(3, 3))
+
+
+def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a[..., _NEXT] * b[..., _AFTER] - a[..., _AFTER] * b[..., _NEXT]
+
+
+def _errors(tips: np.ndarray, goals: np.ndarray) -> np.ndarray:
+    """(N, 6): the shift and the weighted turn that take the tips to the goals."""
+    turn = goals[:, :3, :3] @ tips[:, :3, :3].transpose(0, 2, 1)
+    axis = (turn[:, _AFTER, _NEXT] - turn[:, _NEXT, _AFTER]) / 2
+    sin, cos = np.sqrt((axis**2).sum(axis=1)), (turn[:, 0, 0] + turn[:, 1, 1] + turn[:, 2, 2] - 1) / 2
+    axis[(sin < 1e-9) & (cos < 0)] = 1e-9  # A half turn has no axis of its own, and must not look like none.
+    scale = _LEVER * np.arctan2(sin, cos) / np.maximum(sin, 1e-9)
+    return np.concatenate([goals[:, :3, 3] - tips[:, :3, 3], axis * scale[:, None]], axis=1)

@@ -1,0 +1,84 @@
+"""Checks of the names and numbers that callers give a cell, and finding things by name."""
+
+from collections.abc import Container, Mapping, Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from simtake.cell.errors import NotInCellError
+from simtake.core.checks import numbers
+from simtake.core.errors import InputError, listing, suggestion
+
+
+def check_name(name: str, kind: str, taken: Container[str] = ()) -> None:
+    """Refuse a name that is empty or in use."""
+    if not isinstance(name, str) or not name.strip("/"):
+        raise InputError(f"The name of {kind} must be some text, not {name!r}.")
+    if name in taken:
+        raise InputError(f"The scene has {kind} called {name!r} already. Give this one another name.")
+
+
+def check_whole(value: object, name: str, least: int) -> None:
+    """Refuse all but a whole number from `least` up."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
+def finite(value: object, name: str) -> float:
+    """One number that is neither NaN nor infinite."""
+    number = numbers(value, name)
+    if number.ndim or not np.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {value!r}.")
+    return float(number)
+
+
+def positive(value: object, name: str, *, or_zero: bool = False) -> float:
+    """A finite number above zero."""
+    if (
+        not isinstance(value, int | float | np.integer | np.floating)
+        or not 0 <= value < np.inf
+        or not (value or or_zero)
+    ):
+        raise InputError(f"{name} must be a positive number{', or zero' * or_zero}, not {value!r}.")
+    return float(value)
+
+
+def sample_times(t: object) -> np.ndarray:
+    """Seconds in an array of any shape. Infinity stands for an end."""
+    times = numbers(t, "t").astype(np.float64)
+    if np.isnan(times).any():
+        raise InputError("t must be seconds, not NaN.")
+    return times
+
+
+T = TypeVar("T")
+
+
+def named(things: Mapping[str, T], name: str, kind: str, *, owner: str = "scene") -> T:
+    """One of a scene's frames, obstacles, robots or motions, or of a cycle's signals."""
+    if not isinstance(name, str) or name not in things:
+        raise NotInCellError(f"The {owner} has no {kind} {name!r}. {suggestion(str(name), list(things))}")
+    return things[name]
+
+
+def index_of(name: str, known: Sequence[str], kind: str, robot: str) -> int:
+    """The place of a link or joint.
+
+    A prim path also answers to its ending. A plain name also answers to the path that Isaac's assets would give it,
+    `/<robot>/<robot>_<name>` with any underscores, so that a script runs with either description of its robot.
+    """
+    if name in known:
+        return known.index(name)
+    found = [index for index, each in enumerate(known) if each.endswith(f"/{name}")]
+    if not found and str(name).startswith(f"/{robot}/"):
+        wanted = _bare(name, robot)
+        found = [index for index, each in enumerate(known) if "/" not in each and _bare(each, robot) == wanted]
+    if len(found) > 1:
+        raise NotInCellError(f"{name!r} fits several {kind}s of {robot!r}: {listing(known[each] for each in found)}.")
+    if not found:
+        raise NotInCellError(f"Robot {robot!r} has no {kind} {name!r}. {suggestion(str(name), known)}")
+    return found[0]
+
+
+def _bare(name: str, robot: str) -> str:
+    return name.rpartition("/")[2].removeprefix(f"{robot}_").replace("_", "")

@@ -1,0 +1,1 @@
+"""YAML files, `key=value` overrides and their validation."""

@@ -1,0 +1,95 @@
+"""An LRU cache of open takes, so that a recording with tens of thousands of episodes uses bounded memory."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from simtake.core.lazy import LazyArray, LazyList
+from simtake.core.take import Recording, Summary, Take
+
+MOST_OPEN = 32
+"""How many takes of one shelf are open at a time."""
+
+Facts = Take | Summary
+"""Either tells a take's number, times, outcome, environment and warnings."""
+
+_NOTHING: Mapping[str, Any] = {}
+_Opener = Callable[[int], Take]
+
+
+class Shelf(LazyList[Take]):
+    """Takes that keep only their times and facts, from when they are first asked for, and open again for values."""
+
+    def __init__(self, read: _Opener, places: Sequence[int], summaries: Sequence[Summary] | None) -> None:
+        super().__init__(len(places), lambda index: read(places[index]))
+        self.summaries = summaries
+
+
+def shelved(takes: Sequence[Take]) -> Sequence[Take]:
+    """A lazy sequence of takes as one that can be gone through often, and held whole."""
+    if isinstance(takes, Shelf):
+        return takes
+    if isinstance(takes, list | tuple) or len(takes) <= MOST_OPEN:
+        return list(takes)
+    opened, shared = lru_cache(MOST_OPEN)(takes.__getitem__), lru_cache(MOST_OPEN)(lambda each: each)
+    summaries = list(takes.summaries()) if isinstance(takes, Recording) else None
+    return Shelf(cache(lambda place: _closed(opened(place), opened, place, shared)), range(len(takes)), summaries)
+
+
+def facts_of(takes: Sequence[Take]) -> Sequence[Facts]:
+    """What is known of each take. On a shelf of a recording's, none has to be opened for it."""
+    return (isinstance(takes, Shelf) and takes.summaries) or takes
+
+
+def frames_of(facts: Facts) -> int:
+    return len(facts.times) if isinstance(facts, Take) else facts.frames
+
+
+def selected(takes: Sequence[Take], wanted: Callable[[Facts], object]) -> Sequence[Take]:
+    """Some takes of a list or a shelf."""
+    if not isinstance(takes, Shelf) or not (summaries := takes.summaries):
+        return list(filter(wanted, takes))
+    places = [place for place, each in enumerate(summaries) if wanted(each)]
+    return Shelf(takes.__getitem__, places, [summaries[place] for place in places])
+
+
+def _closed(take: Take, opened: _Opener, place: int, shared: Callable[[Any], Any]) -> Take:
+    """`shared` gives one object for equal tuples."""
+    changes: dict[str, Any] = {"paths": shared(take.paths), "joint_prims": take.joint_prims or _NOTHING}
+    for name in ("positions", "wxyzs"):
+        array = getattr(take, name)
+        changes[name] = LazyArray(array.shape, array.dtype, partial(_rows, opened, place, name))
+    for name in ("joints", "channels", "properties", "simulation"):
+        names = tuple(getattr(take, name))
+        changes[name] = _Named(shared(names), opened, place, name) if names else _NOTHING
+    return replace(take, **changes)
+
+
+def _rows(opened: _Opener, place: int, name: str, start: int, stop: int) -> np.ndarray:
+    return getattr(opened(place), name)[start:stop]
+
+
+class _Named(Mapping[str, Any]):
+    """The joints or series of a closed take."""
+
+    __slots__ = ("_field", "_names", "_opened", "_place")
+
+    def __init__(self, names: Sequence[str], opened: _Opener, place: int, field: str) -> None:
+        self._names, self._opened, self._place, self._field = names, opened, place, field
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return getattr(self._opened(self._place), self._field)[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,201 @@
+"""Running one episode. Its result depends on nothing but its job."""
+
+import copy
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, chdir, nullcontext
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import mujoco
+import numpy as np
+
+from simtake.capture.model_runner import checked_controls
+from simtake.capture.mujoco_recorder import MujocoRecorder, record
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import InputError, SimtakeError
+from simtake.core.take import STILL_WARNING
+from simtake.evaluation.context import Episode, StepFunction, code_file, names_code
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup, load_with
+from simtake.evaluation.report.outlines import outlines
+from simtake.evaluation.results import Row
+from simtake.evaluation.tasks import Judge, Move
+from simtake.geometry.pose import Pose
+from simtake.layouts.environment import Environment, step_seconds
+from simtake.layouts.jsonl import placement_block
+from simtake.layouts.layout import Layout
+from simtake.layouts.matching import body_names
+from simtake.parallel import Bundle, Workers
+from simtake.parallel.bundles import packed
+from simtake.physics.compiler import mujoco_warnings
+from simtake.physics.state import Snapshot, diverged
+
+_MOST_FPS = 30.0
+
+
+def run_episode(setup: RunSetup, loaded: Loaded, job: EpisodeJob) -> EpisodeResult:
+    """Reset to the job's layout, run its policy until the task is decided, and return the row and the recording."""
+    with warnings.catch_warnings(record=True) as caught, mujoco_warnings() as complaints:
+        warnings.simplefilter("always", UserWarning)
+        try:
+            with TemporaryDirectory(prefix="simtake-") as scratch:
+                result = _run(setup, loaded, job, Path(scratch) / "take")
+        except SimtakeError as error:
+            place = f"Episode {job.index} of rebuild {job.rebuild}, on {job.layout.layout_id}"
+            raise InputError(f"{place}: {error}") from error
+    told = [str(each.message) for each in caught if str(each.message) != STILL_WARNING]  # A policy may do nothing.
+    told += [f"MuJoCo warns: {each}" for each in complaints]
+    return replace(result, warnings=tuple(dict.fromkeys(told)))
+
+
+def reset(environment: Environment, layout: Layout, restore_joints: bool) -> tuple[Environment, mujoco.MjData]:
+    """A simulation in a layout. It has a model of its own, since a layout or a policy may edit that."""
+    own = replace(environment, model=copy.copy(environment.model))
+    data = own.make_data()
+    if layout.poses:
+        layout.apply(own.model, data, body_names(own), restore_joints)
+    return own, data
+
+
+def _run(setup: RunSetup, loaded: Loaded, job: EpisodeJob, folder: Path) -> EpisodeResult:
+    shared, policy, goals = loaded
+    environment, data = reset(shared, job.layout, setup.restore_joints)
+    seed = int(np.random.SeedSequence([setup.seed, job.rebuild, job.index]).generate_state(1)[0])
+    params = copy.deepcopy(setup.policy.params)
+    episode = Episode(environment, job.index, job.rebuild, job.layout.layout_id, setup.instruction, seed, params)
+    start, judge = _read_back(job, environment, data, setup.restore_joints), Judge(goals, data, episode)
+    view = outlines(environment, data, [(goal.target, goal.destination) for goal in goals.goals if type(goal) is Move])
+    with ExitStack() as stack:
+        recorder = None
+        if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
+            fps = min(round(1 / step_seconds(environment), 6), _MOST_FPS)
+            recorder = stack.enter_context(record(environment.model, data, folder, fps=fps, usd=False))
+        _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
+        row = _row(setup, job, episode, judge, start)
+        is_kept = setup.keep == "all" or judge.success is False
+        if recorder:
+            labels = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
+            recorder.end_episode(judge.success, metadata={key: row[key] for key in labels if row[key] is not None})
+    return EpisodeResult(row, packed(folder) if is_kept else {}, view)
+
+
+def _roll_out(
+    policy: StepFunction,
+    data: mujoco.MjData,
+    episode: Episode,
+    judge: Judge,
+    recorder: MujocoRecorder | None,
+    most: int,
+) -> None:
+    model, state = episode.environment.model, Snapshot(episode.environment.model)
+
+    def simulated() -> int:
+        state.read(data)
+        return state.checksums()[1]
+
+    stepped = simulated()
+    while episode.step < most:
+        time = data.time
+        if (controls := policy(model, data, episode)) is not None:
+            data.ctrl[:] = checked_controls(controls, model, 1, time)
+        if recorder and (not episode.step or simulated() != stepped):  # Users may edit the model, or the state.
+            recorder.checkpoint()
+        mujoco.mj_step(model, data, episode.environment.decimation)
+        if diverged(data):
+            raise InputError(f"the simulation diverged at {time:g} s: MuJoCo met huge or invalid numbers.")
+        if recorder:
+            recorder.capture(channels={"actions": data.ctrl} if model.nu else None)
+            stepped = simulated()
+        mujoco.mj_forward(model, data)  # Poses and contacts are a step behind the state until then.
+        episode.step += 1
+        if judge.is_over():
+            return
+
+
+def _read_back(job: EpisodeJob, environment: Environment, data: mujoco.MjData, with_joints: bool) -> Layout:
+    """The poses that the simulator has. `apply` has compared the joints already."""
+    bodies = {key: data.body(environment.assets[key].body) for key in sorted({*environment.roots, *job.layout.poses})}
+    start = Layout(job.layout.layout_id, {key: Pose(body.xpos, body.xquat) for key, body in bodies.items()})
+    if not with_joints:
+        return start
+    return replace(start, joints=job.layout.joints, targets=job.layout.targets, activations=job.layout.activations)
+
+
+def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: Judge, start: Layout) -> Row:
+    environment, (termination, failure) = episode.environment, judge.ending()
+    row = {
+        "job_name": setup.name,
+        "env_id": job.index % setup.num_envs,
+        "episode_in_env": job.index // setup.num_envs,
+        "seed": setup.seed,
+        "success": judge.success,
+        "episode_length": episode.step,
+        "language_instruction": setup.instruction,
+        "timestamp": datetime.now().astimezone().isoformat(timespec="seconds"),
+        "rebuild": job.rebuild,
+        "episode_index": job.index,
+        "episode_seed": episode.seed,
+        "layout_id": start.layout_id,
+        "duration_s": round(episode.step * step_seconds(environment), 9),
+        "termination": termination,
+        "failure": failure or None,
+        "subtasks": judge.reached,
+        "recording": None,
+        "placement": placement_block(start, "arena-0.4"),
+    }
+    return row if job.source_index is None else row | {"replay_source_record_index": job.source_index}
+
+
+@dataclass
+class Player:
+    """Runs episodes. It carries the compiled scene, so the scene's files need not travel."""
+
+    setup: RunSetup
+    environment: Environment
+    bundle: Bundle
+    working_folder: Path | None
+    """The sender's, in which the user's code expects to run, if this is for another process."""
+
+    @classmethod
+    def of(cls, setup: RunSetup, environment: Environment, workers: Workers, send: Sequence[Path]) -> "Player":
+        """For these workers, with the user's code and recorded actions, and the files in `send`."""
+        bundle = workers.bundle([*_files_of(setup), *send])
+        return cls(setup, environment, bundle, Path.cwd() if workers.is_remote else None)
+
+    def __call__(self, job: EpisodeJob) -> EpisodeResult:
+        with chdir(self._here) if self.working_folder else nullcontext():
+            return run_episode(self.setup, self._loaded, job)
+
+    @cached_property
+    def _here(self) -> Path:
+        folder = self.bundle.find(self.working_folder or Path.cwd())
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @cached_property
+    def _loaded(self) -> Loaded:
+        with collecting():  # Given when the run was checked.
+            return load_with(self.setup.with_paths(self.bundle.find), self.environment)
+
+
+def _files_of(setup: RunSetup) -> Iterator[Path]:
+    """A user's function may import the modules beside it. One from an installed package is left to the workers."""
+    if setup.policy.path:
+        yield Path(setup.policy.path)
+    for name in filter(names_code, [setup.policy.type, setup.success or "", *setup.code.values()]):
+        top = Path.cwd() / name.rpartition(":")[0].partition(".")[0]
+        if file := code_file(name):
+            yield Path(file)
+            yield from _modules_in(Path(file).parent)
+        elif top.is_dir() or top.with_suffix(".py").is_file():
+            yield from _modules_in(top.parent)
+            yield from top.rglob("*.py")
+
+
+def _modules_in(folder: Path) -> Iterator[Path]:
+    yield from folder.glob("*.py")
+    for package in folder.glob("*/__init__.py"):
+        yield from package.parent.rglob("*.py")

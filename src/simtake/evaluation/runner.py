@@ -1,0 +1,261 @@
+"""`evaluate`: check every run of an experiment before any physics, then run them in turn."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any, get_args
+
+from simtake.core import progress
+from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.files import PathLike, existing
+from simtake.evaluation.context import names_code, with_file_moved
+from simtake.evaluation.definitions import Builder, Experiment, Run, load_experiment
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep, RunSetup, load_with
+from simtake.evaluation.outputs import RunFolder, SceneLog, key_of, locked_scene_log, new_folder
+from simtake.evaluation.policies import RecordedActions
+from simtake.evaluation.report.page import Gallery, write_report
+from simtake.evaluation.results import INTERRUPTED, PENDING, Evaluation, RunResult
+from simtake.evaluation.rollout import Player
+from simtake.evaluation.tasks import subtasks_of, task_seconds
+from simtake.layouts.building import load_environment
+from simtake.layouts.environment import Environment, Task, step_seconds
+from simtake.layouts.jsonl import each_layout
+from simtake.layouts.layout import Foreign, Layout, numbered_id
+from simtake.layouts.matching import check_against
+from simtake.layouts.placement import Pools
+from simtake.parallel import Workers
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A run that is known to be sound."""
+
+    run: Run
+    setup: RunSetup
+    environment: Environment
+    recorded: Sequence[Sequence[Layout]]
+    """For each rebuild, the layouts to replay: none if the run places its own."""
+
+    def episodes_in(self, rebuild: int) -> int | None:
+        """How many episodes a rebuild has, or None if it has a number of steps instead."""
+        limit = self.run.rollout_limit
+        if limit.num_episodes:
+            each, remainder = divmod(limit.num_episodes, self.run.num_rebuilds)
+            return each + (rebuild < remainder)
+        return None if limit.num_steps else limit.num_episodes_per_rebuild or len(self.recorded[rebuild])
+
+    def jobs(self, rebuild: int) -> Iterator[EpisodeJob]:
+        """The episodes of a rebuild, without end. Episode i gets layout i."""
+        if recorded := self.recorded[rebuild]:
+            for index, (place, layout) in enumerate(itertools.cycle(enumerate(recorded))):
+                yield EpisodeJob(rebuild, index, layout, place)
+        for index, layout in enumerate(_placed(self.environment, self.run.environment_builder, rebuild)):
+            yield EpisodeJob(rebuild, index, layout)
+
+
+def _placed(environment: Environment, builder: Builder, rebuild: int) -> Iterator[Layout]:
+    """One pool serves every episode, so that their layouts do not depend on `num_envs`."""
+    params = environment.placer_params
+    if not builder.solve_relations or not environment.relations:
+        yield from itertools.repeat(Layout("initial_poses", {}))
+    seed = next(each for each in (builder.placement_seed, params.placement_seed, builder.seed) if each is not None)
+    anew = params.resolve_on_reset if builder.resolve_on_reset is None else builder.resolve_on_reset
+    chosen = params.model_copy(update={"placement_seed": None, "resolve_on_reset": anew})
+    pools = Pools(replace(environment, placer_params=chosen), 1, seed + rebuild)
+    for number in itertools.count() if anew else itertools.repeat(0):
+        yield Layout(numbered_id(number), pools.next(0))
+
+
+def plan_runs(experiment: Experiment, assets: str | None, allow_code: bool, keep: Keep) -> list[Plan]:
+    """A plan for each run, or an error that names the first run that is at fault."""
+    planner, plans = _Planner(experiment, assets, allow_code, keep, cache(load_environment)), []
+    for name, run in experiment.runs.items():
+        try:
+            plans.append(planner.plan(name, run))
+        except SimtakeError as error:
+            raise type(error)(f"{experiment.source}: runs.{name}: {error}") from error
+    if unused := dict.fromkeys(note for plan in plans for note in _unused(plan)):
+        warn(f"{experiment.source}: not used: {'; '.join(unused)}.")
+    return plans
+
+
+@dataclass(frozen=True)
+class _Planner:
+    experiment: Experiment
+    assets: str | None
+    allow_code: bool
+    keep: Keep
+    build: Callable[..., Environment]
+
+    def plan(self, name: str, run: Run) -> Plan:
+        builder, kind = run.environment_builder, run.environment.type
+        if not kind.lower().endswith((".yaml", ".yml")):
+            raise InputError(f"environment.type must be a spec's YAML file. No environment is registered as {kind!r}.")
+        spec, assets = self._path(kind), self._path(own) if (own := run.assets or builder.assets) else self.assets
+        environment = self.build(spec, assets=assets)
+        setup = self._setup(name, run, environment)
+        read = cache(lambda path: self._layouts(path, environment))
+        recorded = [read(path) for path in run.replay_paths] or [[]] * run.num_rebuilds
+        plan, policy = Plan(run, setup, environment, recorded), load_with(setup, environment).policy
+        for rebuild in range(run.num_rebuilds):
+            if (count := plan.episodes_in(rebuild)) == 0:
+                raise InputError("rollout_limit needs num_episodes or num_steps, since there are no layouts to replay.")
+            for job in itertools.islice(plan.jobs(rebuild), min(count or 1, len(recorded[rebuild]) or 1)):
+                if isinstance(policy, RecordedActions):
+                    policy.track_for(job.layout.layout_id, rebuild, job.index)
+        return plan
+
+    def _setup(self, name: str, run: Run, environment: Environment) -> RunSetup:
+        builder, success = run.environment_builder, run.task.success
+        kinds = [] if success else [subtask.kind for subtask in subtasks_of(environment)]
+        policy = {"type": self._code(run.policy.type), "path": run.policy.path and self._path(run.policy.path)}
+        seconds = run.task.episode_length_s or task_seconds(environment)
+        return RunSetup(
+            name=name,
+            policy=run.policy.model_copy(update=policy),
+            success=success and self._code(success),
+            code={kind: self._code(kind) for kind in kinds},
+            instruction=builder.language_instruction or (environment.task or Task()).description,
+            seed=builder.seed,
+            num_envs=builder.num_envs,
+            max_steps=max(1, math.ceil(seconds / step_seconds(environment) - 1e-6)),
+            restore_joints=builder.restore_joints,
+            keep=self.keep,
+        )
+
+    def _layouts(self, path: str, environment: Environment) -> list[Layout]:
+        """Without their reports and foreign keys, which are most of their size."""
+        nothing = Foreign()
+        layouts = [replace(each, validation=None, foreign=nothing) for each in each_layout(self._path(path))]
+        check_against(layouts, environment, path)
+        return layouts
+
+    def _path(self, path: str) -> str:
+        return str(self.experiment.find(path))
+
+    def _code(self, name: str) -> str:
+        """A name that is allowed, with the path of its file, if it has one, made absolute."""
+        if names_code(name) and not self.allow_code:
+            raise InputError(f"{name!r} is code. If you trust it, pass --allow-code (allow_code=True).")
+        return with_file_moved(name, self._path)
+
+
+def _unused(plan: Plan) -> Iterator[str]:
+    builder = plan.run.environment_builder
+    if builder.presets is not None:
+        yield "presets, since the physics is MuJoCo's"
+    if builder.env_spacing is not None:
+        yield "env_spacing, since each episode has a simulation of its own"
+    if (builder.device or "cpu").lower() != "cpu":
+        yield "device, since MuJoCo runs on the CPU"
+    placing = [key for key in ("placement_seed", "resolve_on_reset") if getattr(builder, key) is not None]
+    if placing and (plan.recorded[0] or not builder.solve_relations):
+        yield f"{listing(placing)} of {plan.setup.name}, which solves no relations"
+
+
+Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
+
+
+def evaluate(
+    experiment_config: PathLike | Mapping[str, Any],
+    output_base_dir: PathLike = "outputs",
+    *,
+    assets: PathLike | None = None,
+    allow_code: bool = False,
+    keep: Keep = "failures",
+    workers: Workers | None = None,
+    send: Sequence[PathLike] = (),
+) -> Evaluation:
+    """Run the policies of an experiment, and write their results and a report.
+
+    Every run is checked before the first starts. A run that fails after that is marked `failed`, and the rest go on.
+    If the process is killed, `recover` writes the results and the report of the episodes that finished.
+
+    Args:
+        experiment_config: A definition in Isaac Lab Arena's YAML, or a dictionary of the same.
+        output_base_dir: The results go into a new folder in this one, named by date and time.
+        assets: A registry of assets, for the runs that name none of their own.
+        allow_code: Run the policies and success functions that the definition and its specs name.
+        keep: Which episodes to keep a recording of: `failures`, `all` or `none`.
+        workers: Who runs the episodes; see `simtake.workers`. The results are the same.
+        send: Further files and folders that a policy reads, such as its weights, for workers on other machines.
+    """
+    if keep not in get_args(Keep):
+        raise InputError(f"keep is one of {listing(get_args(Keep))}, not {keep!r}.")
+    experiment = load_experiment(experiment_config)
+    plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
+    workers, sent = workers or Workers(), [existing(path) for path in send]
+    workers.start()
+    runs = {plan.setup.name: _pending(plan) for plan in plans}
+    evaluation = Evaluation(experiment.name, new_folder(output_base_dir), runs)
+    galleries = {name: Gallery() for name in runs}
+    with locked_scene_log(evaluation.path) as log:
+        try:
+            for plan, (name, result) in zip(plans, runs.items(), strict=True):
+                result.start_timestamp_ns = time.time_ns()
+                evaluation.save()
+                play = partial(workers.map, Player.of(plan.setup, plan.environment, workers, sent))
+                _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
+            evaluation.save()
+            write_report(evaluation, galleries)
+        except KeyboardInterrupt as stop:
+            # A recorder's note would name a scratch folder, which has gone.
+            stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
+            for result in runs.values():
+                result.error = INTERRUPTED if result.unfinished else result.error
+            evaluation.save()
+            write_report(evaluation, galleries, players=False)
+            log.remove()
+            raise
+        log.remove()
+    return evaluation
+
+
+def _pending(plan: Plan) -> RunResult:
+    """Every run is in the result file from the start, so that the file of a killed evaluation cannot look whole."""
+    run = plan.run
+    return RunResult(plan.setup.name, plan.environment.name, run.environment.type, run.policy.type, error=PENDING)
+
+
+def _run(plan: Plan, result: RunResult, folder: RunFolder, log: SceneLog, gallery: Gallery, play: Mapper) -> None:
+    told: set[str] = set()
+    try:
+        for rebuild in range(plan.run.num_rebuilds):
+            result.rebuilds.append([])
+            folder.begin(rebuild)
+            for episode in _episodes(plan, rebuild, play):
+                log.add(key_of(result.name, episode.row), episode.outlines)
+                result.rebuilds[-1].append(row := folder.add(episode))
+                gallery.add(row, episode.outlines)
+                for message in itertools.filterfalse(told.__contains__, episode.warnings):
+                    told.add(message)
+                    warn(message)
+        result.status, result.error = "completed", None
+    except (Exception, SystemExit) as error:
+        result.error = str(error) if isinstance(error, SimtakeError) else f"{type(error).__name__}: {error}"
+    finally:
+        result.end_timestamp_ns = time.time_ns()
+
+
+def _episodes(plan: Plan, rebuild: int, play: Mapper) -> Iterator[EpisodeResult]:
+    jobs, count, steps = plan.jobs(rebuild), plan.episodes_in(rebuild), plan.run.rollout_limit.num_steps or 0
+    with progress.task(plan.setup.name, count or steps) as advance:
+        for episode in play(itertools.islice(jobs, count)) if count else _within(steps, jobs, plan, play):
+            yield episode
+            advance(1 if count else episode.row["episode_length"])
+
+
+def _within(steps: int, jobs: Iterator[EpisodeJob], plan: Plan, play: Mapper) -> Iterator[EpisodeResult]:
+    """The episodes that end within so many steps in all. Each round holds only episodes that are sure to start."""
+    while steps:
+        for episode in play(itertools.islice(jobs, math.ceil(steps / plan.setup.max_steps))):
+            if episode.row["episode_length"] > steps:
+                warn(
+                    f"{plan.setup.name}: num_steps ends {steps} steps into an episode, which is therefore not counted."
+                )
+                return
+            steps -= episode.row["episode_length"]
+            yield episode

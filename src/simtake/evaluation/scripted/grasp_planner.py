@@ -1,0 +1,392 @@
+"""Choosing a grasp and a drop that the arm can make without running into anything."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import mujoco
+import numpy as np
+from scipy.spatial import ConvexHull
+
+from simtake.arms.anatomy import Anatomy, subtree
+from simtake.arms.arm import Arm
+from simtake.arms.ik_batch import body_frame, frames, inverted, pointing_down
+from simtake.arms.surfaces import CORNERS, collision_geoms, surface_points
+from simtake.layouts.environment import Asset, Environment
+
+# Places where two fingers, pointing down, could hold an object. Its surroundings play no part here.
+
+_HEADINGS = 12
+_PAD = 0.01  # Half a finger's width. All lengths are in metres.
+_ROOM = 0.003  # On either side between the open fingers and the object.
+_FINGER_GAP = 0.02  # Parts of an object this far apart have room for a finger between them.
+_GROUND = 0.0015  # From the fingertips to what the object rests on.
+_BELOW_CENTRE = 0.015
+_SHALLOW = 0.018
+_WEDGE = 0.009  # Sides that slant more than this squeeze out of the fingers.
+_FEWEST_POINTS = 12
+
+
+@dataclass(frozen=True)
+class Grasp:
+    """Where the fingertips go, in the world, and the heading along which they close."""
+
+    position: np.ndarray
+    yaw: float
+    width: float
+    bite: float  # How far the fingers go down the object's sides.
+    cost: float
+
+
+def find_grasps(points: np.ndarray, centre: np.ndarray, axes: np.ndarray, opening: float, depth: float) -> list[Grasp]:
+    """Grasps of a cloud of points, best first: on facing sides, near the centre of mass `centre`.
+
+    `axes` (3, 3) are the object's, whose headings are tried as well as a regular fan. `opening` and `depth` are the
+    width and the height of the room between the fingers.
+    """
+    own = [np.arctan2(y, x) for x, y, z in axes.T if abs(z) < 0.8]
+    yaws = [own[0] + step * np.pi / _HEADINGS for step in range(_HEADINGS)]
+    yaws += [yaw for yaw in own[1:] if np.abs(np.sin(yaw - np.array(yaws))).min() > 0.02]
+    grasps = [grasp for yaw in yaws for grasp in _at_heading(points, centre, yaw, opening, depth)]
+    return sorted(grasps, key=lambda grasp: grasp.cost)
+
+
+def _at_heading(points: np.ndarray, centre: np.ndarray, yaw: float, opening: float, depth: float) -> Iterator[Grasp]:
+    turn = np.array([[np.sin(yaw), np.cos(yaw), 0], [-np.cos(yaw), np.sin(yaw), 0], [0, 0, 1]])
+    local = (points - centre) @ turn
+    local = local[np.argsort(local[:, 1], kind="stable")]
+    lowest, (start, end) = local[:, 2].min() + _GROUND, (np.ptp(local[:, 0]) * np.array([-1, 1]) / _PAD).astype(int)
+    for x in _PAD * np.arange(start, end + 1):
+        strip = local[np.abs(local[:, 0] - x) < _PAD] - [x, 0, 0]
+        if len(strip) < _FEWEST_POINTS:
+            continue
+        top = strip[:, 2].max()
+        deep = max(lowest, top - depth, min(-_BELOW_CENTRE, top - _SHALLOW))
+        for z in sorted({deep, max(deep, top - _SHALLOW), max(deep, (deep + top - _SHALLOW) / 2)}):
+            above = strip[strip[:, 2] > z]
+            for part in _parts(above, opening):
+                width, y = part[-1, 1] - part[0, 1], (part[-1, 1] + part[0, 1]) / 2
+                if len(part) >= _FEWEST_POINTS and width < opening - 2 * _ROOM and (slant := _slant(part)) < _WEDGE:
+                    cost = np.hypot(x, y) + 0.2 * width + 8 * slant + (z - deep)
+                    yield Grasp(centre + turn @ [x, y, z], float(yaw), float(width), float(top - z), float(cost))
+
+
+def _parts(strip: np.ndarray, opening: float) -> list[np.ndarray]:
+    """The strip whole if it fits between the fingers, or else cut where a finger can go through it."""
+    if not len(strip):
+        return []
+    cuts = np.flatnonzero((np.diff(strip[:, 1]) > _FINGER_GAP) & (np.ptp(strip[:, 1]) > opening)) + 1
+    return [strip[start:end] for start, end in itertools.pairwise([0, *cuts, len(strip)])]
+
+
+def _slant(part: np.ndarray) -> float:
+    """How far, in metres, the two sides are from lying flat against the fingers."""
+    halves = [part[part[:, 0] < 0, 1], part[part[:, 0] >= 0, 1]]
+    if not all(map(len, halves)):
+        return np.inf
+    return float(abs(halves[0][0] - halves[1][0]) + abs(halves[0][-1] - halves[1][-1]))
+
+
+_MARGIN = 0.012  # Metres from the object to a wall or an edge, where there is room for it.
+
+
+@dataclass(frozen=True)
+class Area:
+    """An upright box to put things in, or with no height, a top to put them on."""
+
+    centre: np.ndarray  # (2,)
+    yaw: float
+    halves: np.ndarray  # (2,)
+    floor: float
+    rim: float
+
+
+@dataclass(frozen=True)
+class Drop:
+    """A level motion of the held object."""
+
+    motion: np.ndarray  # (4, 4), in the world.
+    cost: float
+
+
+def box_of(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, box: np.ndarray) -> np.ndarray:
+    """(8, 3): the corners in the world of a box (2, 3) that is given in an asset's frame."""
+    corners = box.mean(axis=0) + CORNERS * (box[1] - box[0]) / 2
+    if asset.role == "reference":
+        corners = asset.pose.apply(corners, asset.pose.wxyz)[0]
+    frame = body_frame(data, model.body(asset.body).id)
+    return corners @ frame[:3, :3].T + frame[:3, 3]
+
+
+def area_of(model: mujoco.MjModel, data: mujoco.MjData, destination: Asset) -> Area:
+    """A destination's hollow if it has one, or else its top, as it lies now."""
+    corners = box_of(model, data, destination, destination.bounds if destination.cavity is None else destination.cavity)
+    edges = corners[[4, 2, 1]] - corners[0]
+    upright = np.argmax(np.abs(edges[:, 2]) / np.linalg.norm(edges, axis=1).clip(1e-9))
+    level = np.delete(edges, upright, axis=0)[:, :2]
+    rim = corners[:, 2].max()
+    floor = rim if destination.cavity is None else corners[:, 2].min()
+    yaw = float(np.arctan2(level[0, 1], level[0, 0]))
+    return Area(corners.mean(axis=0)[:2], yaw, np.linalg.norm(level, axis=1) / 2, floor, rim)
+
+
+def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared: bool) -> list[Drop]:
+    """Drops of an object with the outline `points` and the centre of mass `centre`, best first.
+
+    It goes in the middle, unless the area `is_shared` with objects still to come.
+    """
+    flat, square = (points - centre)[:, :2], np.radians(np.arange(0, 90, 1.0))
+    squared = min(square, key=lambda angle: np.ptp(flat @ _turn(angle).T, axis=0).prod())
+    drops = []
+    for step in range(24):
+        turned = flat @ _turn(squared + step * np.pi / 12).T
+        slack = area.halves - np.ptp(turned, axis=0) / 2
+        is_balanced = area.floor == area.rim and slack.min() < 0
+        middle = np.zeros(2) if is_balanced else (turned.min(axis=0) + turned.max(axis=0)) / 2
+        misfit = 4 * (_MARGIN - slack).clip(0).sum() + (0.005 if step % 6 else 0.0)
+        room = (slack - _MARGIN).clip(0, 0.15)
+        for shift in itertools.product(*(sorted({-most, -most / 2, 0.0, most / 2, most}) for most in room)):
+            motion = np.eye(3)
+            motion[:2, :2] = _turn(area.yaw + squared + step * np.pi / 12)
+            place = np.append(area.centre + _turn(area.yaw) @ (shift - middle), centre[2])
+            aside = math.hypot(*room) - math.hypot(*shift) if is_shared else math.hypot(*shift)
+            drops.append(Drop(frames(place - motion @ centre, motion), misfit + 0.15 * aside))
+    return sorted(drops, key=lambda drop: drop.cost)
+
+
+def fits_in(points: np.ndarray, area: Area) -> bool:
+    """Whether an outline, turned about the vertical, lies within an area."""
+    sizes = (np.ptp(points[:, :2] @ _turn(angle).T, axis=0) for angle in np.radians(np.arange(0, 180, 2.0)))
+    return any((size <= 2 * area.halves).all() for size in sizes)
+
+
+def _turn(angle: float) -> np.ndarray:
+    return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+
+
+_POINTS = 4000
+_DIRECTIONS = 200
+_GEOM = mujoco.mjtGeom
+
+
+def outline(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
+    """(N, 3) points in the world whose hull is that of some shapes."""
+    return np.concatenate([_corners(model, data, geom) for geom in geoms])
+
+
+def cloud(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
+    """(N, 3) points in the world, spread evenly over each shape's hull. They are the same on every call."""
+    hulls = [ConvexHull(_corners(model, data, geom), qhull_options="QJ") for geom in geoms]
+    triangles = np.concatenate([hull.points[hull.simplices] for hull in hulls])
+    areas = np.linalg.norm(np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]), axis=1)
+    random = np.random.default_rng(0)
+    chosen = triangles[random.choice(len(areas), _POINTS, p=areas / areas.sum())]
+    return (chosen * random.dirichlet(np.ones(3), _POINTS)[..., None]).sum(axis=1)
+
+
+def _corners(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
+    size, rays = model.geom_size[geom], _rays()
+    ends = np.sign(rays[:, 2:]) * [0, 0, size[1]]
+    match _GEOM(model.geom_type[geom]):
+        case _GEOM.mjGEOM_SPHERE:
+            local = size[0] * rays
+        case _GEOM.mjGEOM_ELLIPSOID:
+            local = size * rays
+        case _GEOM.mjGEOM_CAPSULE:
+            local = size[0] * rays + ends
+        case _GEOM.mjGEOM_CYLINDER:
+            local = size[0] * rays * [1, 1, 0] / np.linalg.norm(rays[:, :2], axis=1, keepdims=True) + ends
+        case _:
+            return surface_points(model, data, geom)
+    return data.geom_xpos[geom] + local @ data.geom_xmat[geom].reshape(3, 3).T
+
+
+def _rays() -> np.ndarray:
+    """Unit vectors on a Fibonacci spiral."""
+    steps = np.arange(_DIRECTIONS) + 0.5
+    z, angle = 1 - 2 * steps / _DIRECTIONS, steps * np.pi * (3 - 5**0.5)
+    return np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
+
+
+_TOUCH = 2e-4  # Metres of overlap that count as none.
+
+
+class Rehearsal:
+    """A copy of a scene in which nothing is simulated. The scene itself is never changed."""
+
+    def __init__(self, model: mujoco.MjModel, anatomy: Anatomy[int]) -> None:
+        self._model, self._data, gripper = model, mujoco.MjData(model), anatomy.gripper
+        self._arm = model.jnt_qposadr[anatomy.joints]
+        self._fingers = model.jnt_qposadr[list(gripper.open_positions)]
+        self._open = np.array(list(gripper.open_positions.values()))
+        self._closed = np.array(list(gripper.closed_positions.values()))
+        self._hand = gripper.hand
+        self._moves = np.isin(model.geom_bodyid, subtree(model, int(model.jnt_bodyid[anatomy.joints[1]])))
+        self._is_gripper = np.isin(model.geom_bodyid, subtree(model, gripper.hand))
+        self._held: tuple[int, np.ndarray] | None = None
+        self._is_held = np.zeros(model.ngeom, bool)
+
+    def copy(self, data: mujoco.MjData, held: int | None = None) -> None:
+        """Take the scene as it is now. The free body `held` goes with the hand from here on."""
+        self._data.qpos, self._data.mocap_pos, self._data.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
+        self._held = None
+        self._is_held[:] = False
+        if held is not None:
+            address = self._model.jnt_qposadr[self._model.body_jntadr[held]]
+            self._held = address, np.linalg.inv(body_frame(data, self._hand)) @ body_frame(data, held)
+            self._is_held = np.isin(self._model.geom_bodyid, subtree(self._model, held))
+
+    def is_clear(self, angles: np.ndarray, openness: float) -> bool:
+        """Whether the arm, and what it holds, touch nothing. `openness` runs from 0, shut, to 1."""
+        model, data = self._model, self._data
+        data.qpos[self._arm] = angles
+        data.qpos[self._fingers] = self._closed + openness * (self._open - self._closed)
+        mujoco.mj_kinematics(model, data)
+        if self._held is not None:
+            address, in_hand = self._held
+            pose = body_frame(data, self._hand) @ in_hand
+            data.qpos[address : address + 3] = pose[:3, 3]
+            mujoco.mju_mat2Quat(data.qpos[address + 3 : address + 7], pose[:3, :3].flatten())
+            mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        pairs = data.contact.geom[data.contact.dist < -_TOUCH]
+        is_grip = (self._is_gripper | self._is_held)[pairs].all(axis=1) & (self._held is not None)
+        return not ((self._moves | self._is_held)[pairs].any(axis=1) & ~is_grip).any()
+
+
+_STEP = 0.01  # Between the poses of an upright line. All lengths are in metres.
+_HEADROOM = 0.05
+_LEAST_LIFT = 0.04
+_RELEASE = 0.002  # From an object to its destination as the fingers open.
+_SPREADS = (0.03, 0.014, 0.007)  # How much wider than the object the fingers open, in order of preference.
+_RELEASE_SPREAD = 0.014
+_TURN_COST = 0.02  # A radian of travel counts as this much height.
+_MOST_GRASPS, _MOST_DROPS = 150, 60
+
+
+@dataclass(frozen=True)
+class Plunge:
+    """A straight way down."""
+
+    path: np.ndarray  # (K, J) joint angles, from the top.
+    openness: float  # Of the fingers when they hold nothing, from 0 to 1.
+
+
+class Planner:
+    """Plans for one arm in one simulation."""
+
+    def __init__(self, environment: Environment, arm: Arm, data: mujoco.MjData) -> None:
+        self._model, self._assets, self._arm, self._data = environment.model, environment.assets, arm, data
+        self._rehearsal = Rehearsal(self._model, arm.anatomy)
+        self._opening = arm.anatomy.gripper.opening
+
+    def pick(self, target: Asset, destination: Asset, failed: list[Grasp]) -> tuple[Plunge, Grasp] | None:
+        """The best grasp that the arm can make and rise from, with those like the `failed` ones last."""
+        model, data = self._model, self._data
+        body, points = model.body(target.body).id, cloud(model, data, target.geoms)
+        axes = data.xmat[body].reshape(3, 3)
+        grasps = find_grasps(points, data.subtree_com[body], axes, self._opening, self._finger_depth())
+        grasps = sorted(grasps, key=lambda grasp: sum(_is_like(grasp, other) for other in failed))[:_MOST_GRASPS]
+        if not grasps:
+            return None
+        goals = pointing_down(np.array([each.position for each in grasps]), np.array([each.yaw for each in grasps]))
+        lift = max(self._skyline(target, destination) - points[:, 2].min(), np.ptp(points[:, 2])) + _HEADROOM
+        self._rehearsal.copy(data)
+        for rank in range(2):
+            solutions = self._arm.postures.solve(self._from_world(goals), rank)
+            for grasp, angles, found, goal in zip(grasps, *solutions, strict=True):
+                if found and (plunge := self._descent(grasp, angles, goal, lift)):
+                    return plunge, grasp
+        return None
+
+    def fits(self, target: Asset, destination: Asset) -> bool:
+        """Whether some turn of the object, as it is held, goes into the hollow of its destination, if that has one."""
+        points = outline(self._model, self._data, target.geoms)
+        return destination.cavity is None or fits_in(points, area_of(self._model, self._data, destination))
+
+    def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Plunge | None:
+        """The way down that leaves the held object lowest in its destination, with the least turn of the wrist."""
+        model, data, anatomy = self._model, self._data, self._arm.anatomy
+        body, points = model.body(target.body).id, outline(model, data, target.geoms)
+        area, bottom = area_of(model, data, destination), points[:, 2].min()
+        drops = find_drops(points, data.subtree_com[body], area, is_shared=is_shared)
+        goals = np.array([drop.motion for drop in drops]) @ self._tip()
+        goals[:, 2, 3] += area.floor + _RELEASE - bottom
+        now = data.qpos[model.jnt_qposadr[anatomy.joints]]
+        guesses, goals = self._arm.postures.aim(
+            np.tile(now, (len(goals), 1)), self._from_world(goals), either_way=False
+        )
+        angles, found = self._arm.chain.solve(guesses, goals, 20)
+        costs = np.array([drop.cost for drop in drops]) + _TURN_COST * np.abs(angles - now).max(axis=1)
+        rows = np.flatnonzero(found)[np.argsort(costs[found], kind="stable")][:_MOST_DROPS]
+
+        self._rehearsal.copy(data, body)
+        openness, best, least = self._openness(width + _RELEASE_SPREAD), None, np.inf
+        for row in rows:
+            if costs[row] >= least:
+                break
+            line = self._line(angles[row], goals[row], max(bottom, area.rim + _LEAST_LIFT) - area.floor)
+            clear = self._clear_poses(line, openness)
+            cost = costs[row] + _STEP * (len(line) - clear)
+            if clear and cost < least and _STEP * len(line) > area.rim - area.floor + _STEP:
+                best, least = Plunge(line[:clear], openness), cost
+        return best
+
+    def _descent(self, grasp: Grasp, angles: np.ndarray, goal: np.ndarray, lift: float) -> Plunge | None:
+        line = None
+        for spread in _SPREADS:
+            if self._rehearsal.is_clear(angles, openness := self._openness(grasp.width + spread)):
+                line = self._line(angles, goal, lift) if line is None else line
+                is_high_enough = _STEP * (len(line) - 1) >= max(_LEAST_LIFT, lift - _HEADROOM + _STEP)
+                if is_high_enough and self._clear_poses(line, openness) == len(line):
+                    return Plunge(line, openness)
+        return None
+
+    def _line(self, angles: np.ndarray, goal: np.ndarray, height: float) -> np.ndarray:
+        """Poses straight down to `goal`, which `angles` meet, from `height` above it or as high as the arm can go."""
+        goals = np.tile(goal, (int(np.ceil(height / _STEP)) + 1, 1, 1))
+        goals[:, :3, 3] += (
+            _STEP * np.arange(len(goals))[:, None] * body_frame(self._data, self._arm.anatomy.base)[2, :3]
+        )
+        path, found = self._arm.chain.solve(np.tile(angles, (len(goals), 1)), goals, 20)
+        return path[np.logical_and.accumulate(found)][::-1]
+
+    def _clear_poses(self, line: np.ndarray, openness: float) -> int:
+        """How many of a line's poses come before the first that touches something."""
+        blocked = (place for place, angles in enumerate(line) if not self._rehearsal.is_clear(angles, openness))
+        return next(blocked, len(line))
+
+    def _skyline(self, target: Asset, destination: Asset) -> float:
+        """The top of the destination and of every other object within reach."""
+        base = body_frame(self._data, self._arm.anatomy.base)[:3, 3]
+        others = [asset for asset in self._assets.values() if asset.role == "object" and asset is not target]
+        boxes = [box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
+        gaps = [math.dist(base.clip(box.min(axis=0), box.max(axis=0))[:2], base[:2]) for box in boxes]
+        return max(
+            box[:, 2].max()
+            for box, gap in zip(boxes, gaps, strict=True)
+            if gap <= max(gaps[0], self._arm.postures.reach)
+        )
+
+    def _finger_depth(self) -> float:
+        """How far an object can go in between the fingers before it meets the palm."""
+        model, gripper = self._model, self._arm.anatomy.gripper
+        palm = set(subtree(model, gripper.hand)) - {*gripper.fingers[0], *gripper.fingers[1]}
+        geoms, tip = collision_geoms(model, sorted(palm)), self._tip()
+        heights = (tip[:3, 3] - outline(model, self._data, geoms)) @ tip[:3, 2] if geoms else [self._opening]
+        return max(float(min(heights)) - _STEP / 2, 2 * _STEP)
+
+    def _openness(self, width: float) -> float:
+        return min(1.0, width / self._opening)
+
+    def _tip(self) -> np.ndarray:
+        gripper = self._arm.anatomy.gripper
+        return body_frame(self._data, gripper.hand) @ frames(gripper.tip, gripper.axes)
+
+    def _from_world(self, goals: np.ndarray) -> np.ndarray:
+        return inverted(body_frame(self._data, self._arm.anatomy.base)) @ goals
+
+
+def _is_like(grasp: Grasp, other: Grasp) -> bool:
+    return bool(np.linalg.norm(grasp.position - other.position) < _STEP and abs(np.sin(grasp.yaw - other.yaw)) < 0.4)

@@ -1,0 +1,210 @@
+"""Takes as one table, with a row for each moment at which anything was sampled."""
+
+import csv
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core import progress
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, listing, warn
+from simtake.core.files import atomic
+from simtake.core.lazy import blocks
+from simtake.core.take import Take
+from simtake.core.take_ops import SAME_TIME
+from simtake.formats.quantities import Quantity, chosen, motion_of, signals_of
+
+WIDEST_USUAL = 1000
+"""A channel with more numbers in a sample is written only when it is asked for."""
+
+
+class Columns:
+    """The same quantities from each of some episodes, which are checked before anything is written.
+
+    Attributes:
+        header: The `leading` titles, then one for each column of each quantity.
+    """
+
+    def __init__(
+        self, takes: Sequence[Take], numbers: Sequence[int], patterns: Sequence[str] | None, leading: Sequence[str]
+    ) -> None:
+        self._takes, self._signals = takes, list(map(signals_of, takes))
+        examples: dict[str, Quantity] = {}
+        owners: dict[str, int] = {}
+        for number, found in zip(numbers, self._found(), strict=True):
+            for key, each in found.items():
+                if key not in examples or (not len(examples[key].series) and len(each.series)):
+                    examples[key], owners[key] = each, number
+        known = list(examples.values())
+        with collecting() as left_out:
+            self._kept = self._usual(known) if patterns is None else self._asked(known, patterns)
+        if not self._kept:
+            raise InputError(" ".join(["There is no joint, body or channel to put in a table.", *left_out]))
+        warn_all(left_out)
+        for number, found in zip(numbers, self._found(), strict=True):
+            for example in self._kept:
+                _check(example, owners[example.key], found.get(example.key), number)
+        self.header = _header(self._kept, leading)
+
+    def episodes(self) -> Iterator[list[Quantity]]:
+        """Each episode's quantities, in the header's order."""
+        return ([found[each.key] for each in self._kept] for found in self._found())
+
+    def _found(self) -> Iterator[dict[str, Quantity]]:
+        for take, signals in zip(self._takes, self._signals, strict=True):
+            yield {each.key: each for each in (*motion_of(take), *signals)}
+
+    def _usual(self, known: list[Quantity]) -> list[Quantity]:
+        fitting = self._without_pictures(known)
+        rest = {each.key: each.name for each in fitting if each.kind == "controls" or width_of(each) > WIDEST_USUAL}
+        if rest:
+            warn(f"These are written only if channels= (--channels) asks: {listing(rest.values())}.")
+        others = ["events"] * any(take.events for take in self._takes)
+        if others := others + ["USD properties"] * any(take.properties for take in self._takes):
+            warn(f"The table has no place for {' and '.join(others)}; the source keeps them.")
+        return [each for each in fitting if each.key not in rest]
+
+    def _asked(self, known: list[Quantity], patterns: Sequence[str]) -> list[Quantity]:
+        asked = chosen(patterns, known, "joint, body or channel")
+        if named := [each.name for each in asked if {each.name, each.key} & set(patterns) and each.is_picture]:
+            raise InputError(f"A table cannot hold the pictures of {listing(named)}. Export those to .mcap.")
+        return self._without_pictures(asked)
+
+    def _without_pictures(self, quantities: list[Quantity]) -> list[Quantity]:
+        if pictures := {each.key: each.name for each in quantities if each.is_picture}:
+            warn(f"The table has no place for the pictures of {listing(pictures.values())}.")
+        return [each for each in quantities if each.key not in pictures]
+
+
+def width_of(quantity: Quantity) -> int:
+    """How many columns it takes. Text and arrays that change length take one."""
+    return 1 if quantity.shape is None else math.prod(quantity.shape)
+
+
+def _check(example: Quantity, owner: int, own: Quantity | None, number: int) -> None:
+    if own is not None and (own.shape, own.parts) == (example.shape, example.parts):
+        return
+    raise InputError(
+        f"The episodes cannot share a table: {example.name!r} is {_described(example)} in episode {owner}, "
+        f"but {'missing' if own is None else _described(own)} in episode {number}. "
+        "Choose others with channels= (--channels), or one episode with episode= (--episode)."
+    )
+
+
+def _described(quantity: Quantity) -> str:
+    if quantity.parts:
+        return f"({listing(quantity.parts)})"
+    if quantity.shape is None:
+        return "text or of varying length"
+    return f"of shape {quantity.shape}" if quantity.shape else "a number"
+
+
+def _header(quantities: Sequence[Quantity], leading: Sequence[str]) -> list[str]:
+    """Titles that two columns would share start with their kind, and if that is not enough, end with a count."""
+    titles = [(each.kind, title) for each in quantities for title in _titles(each)]
+    counts = Counter([*leading, *(title for _, title in titles)])
+    header = dict.fromkeys(leading)
+    for kind, title in titles:
+        unique = wanted = title if counts[title] == 1 else f"{kind}/{title}"
+        count = 1
+        while unique in header:
+            count += 1
+            unique = f"{wanted}#{count}"
+        header[unique] = None
+    return list(header)
+
+
+def _titles(quantity: Quantity) -> list[str]:
+    if quantity.parts:
+        return [f"{quantity.name}_{part}" for part in quantity.parts]
+    return ["_".join([quantity.name, *map(str, index)]) for index in np.ndindex(quantity.shape or ())]
+
+
+__all__ = ["write_csv"]
+
+_CELL_BYTES = 8
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(takes: Sequence[Take], file: Path, *, channels: Sequence[str] | None = None) -> None:
+    """Write episodes one below another. `channels` are names and patterns."""
+    episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
+    if not episodes:
+        raise InputError("There is nothing to export: no take has a frame.")
+    numbers = [place if take.number is None else take.number for place, take in episodes.items()]
+    filled = list(episodes.values())
+    labels = [label for label in ("env", "success") if any(getattr(take, label) is not None for take in filled)]
+    columns, texts = Columns(filled, numbers, channels, ["episode", *labels, "time_s"]), _Texts()
+    with (
+        atomic(file) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+        progress.task(f"Writing {file.name}", len(filled)) as advance,
+    ):
+        writer = csv.writer(stream)
+        writer.writerow([texts.cell(title, "the header") for title in columns.header])
+        for number, take, quantities in zip(numbers, filled, columns.episodes(), strict=True):
+            facts = [number, *(None if (fact := getattr(take, label)) is None else int(fact) for label in labels)]
+            writer.writerows([*facts, *row] for row in _rows(quantities, texts))
+            advance(1)
+    if texts.guarded:
+        warn(f"Text that a spreadsheet would run as a formula has a ' in front of it, in {listing(texts.guarded)}.")
+    if len(takes) > len(filled):
+        warn(f"Episodes without a frame have no rows: there are {len(takes) - len(filled)}.")
+
+
+class _Texts:
+    """Makes cells of whatever is not numbers, and remembers where a spreadsheet had to be kept from running one."""
+
+    def __init__(self) -> None:
+        self.guarded: dict[str, None] = {}
+
+    def cell(self, value: Any, place: str) -> Any:
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, int | float):
+            return int(value) if isinstance(value, bool) else value
+        if not isinstance(value, str):
+            return json.dumps(value, ensure_ascii=False, default=lambda each: np.asarray(each).tolist())
+        if not value.lstrip().startswith(_FORMULA_STARTS) and not value.startswith(("\t", "\r")):
+            return value
+        self.guarded[place] = None
+        return f"'{value}"
+
+
+def _rows(quantities: Sequence[Quantity], texts: _Texts) -> Iterator[list[Any]]:
+    """The time and then the cells, which are None for a quantity that has no sample at that time."""
+    clocks = {id(each.series.times): each.series.times for each in quantities}
+    times, places = _merged(list(clocks.values()))
+    rows_of = dict(zip(clocks, places, strict=True))
+    edges = np.cumsum([1, *map(width_of, quantities)])
+    for block in blocks(len(times), _CELL_BYTES * int(edges[-1])):
+        table = np.full((block.stop - block.start, edges[-1]), None, object)
+        table[:, 0] = times[block]
+        for each, left, right in zip(quantities, edges, edges[1:], strict=False):
+            rows = rows_of[id(each.series.times)]
+            start, stop = np.searchsorted(rows, [block.start, block.stop]).tolist()
+            values, within = each.series.values[start:stop], rows[start:stop] - block.start
+            if each.shape is None:
+                table[within, left] = np.array([texts.cell(value, repr(each.name)) for value in values], object)
+            else:
+                array = np.asarray(values).reshape(stop - start, right - left)
+                table[within, left:right] = array.astype(np.uint8) if array.dtype == bool else array
+        yield from table.tolist()
+
+
+def _merged(clocks: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The time of each row, and the row of each sample. Samples of one clock at one time get a row each."""
+    readings = np.sort(np.concatenate(clocks))
+    moments = readings[np.diff(readings, prepend=-np.inf) > SAME_TIME]
+    numbers = [np.searchsorted(moments, clock, "right") - 1 for clock in clocks]
+    depths = np.max([np.bincount(each, minlength=len(moments)) for each in numbers], axis=0)
+    firsts = np.cumsum(depths) - depths
+    rows = [firsts[each] + np.arange(len(each)) - np.searchsorted(each, each) for each in numbers]
+    times = np.repeat(moments, depths)
+    times[rows[0]] = clocks[0]
+    return times, rows

@@ -1,0 +1,194 @@
+"""`export`: any takes to any file, by its extension."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+from simtake.core.checks import wanted_envs
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, listing
+from simtake.core.file_access import refuse_withheld
+from simtake.core.files import PathLike, refuse_existing
+from simtake.core.take import Recording, Take
+from simtake.core.take_cache import facts_of, selected, shelved
+from simtake.formats.demonstrations import require_scene
+from simtake.formats.export_request import Order
+from simtake.formats.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
+from simtake.store.folders import is_part_of
+
+__all__ = ["FORMATS", "TARGETS", "TakeMaker", "chosen_format", "export", "sampled"]
+
+FORMATS = tuple(WRITERS)
+_LISTS = ("state", "action", "cameras", "channels")
+
+
+@runtime_checkable
+class TakeMaker(Protocol):
+    """Something that is not recorded but can be sampled, such as a robot cell or its cycle."""
+
+    def to_take(self, fps: float | None = None) -> Take: ...
+
+
+def sampled(source: Any, fps: float | None = None) -> Any:
+    """The take of anything that can make one. Other sources are returned as they are."""
+    return source.to_take(fps) if isinstance(source, TakeMaker) else source
+
+
+def export(
+    source: Take | Sequence[Take] | TakeMaker,
+    path: PathLike,
+    *,
+    episode: int | None = None,
+    fps: float | None = None,
+    start: float | None = None,
+    end: float | None = None,
+    resample: bool = False,
+    envs: Iterable[int] | None = None,
+    format: str | None = None,
+    target: str | None = None,
+    overwrite: bool = False,
+    success_only: bool = False,
+    state: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    task: str | None = None,
+    cameras: str | Sequence[str] | None = None,
+    channels: str | Sequence[str] | None = None,
+    camera: str | None = None,
+    size: tuple[int, int] | None = None,
+    quaternion_order: str | None = None,
+) -> list[str]:
+    """Write a take, or all the takes of a recording, as a file that opens alone and plays.
+
+    Several episodes play one after another. Environments that were recorded together play side by side, as
+    `/World/envs/env_<i>`. The file appears only when it is whole.
+
+    Args:
+        source: A take, a recording or a list of takes of one scene; or a robot cell's `Scene` or timeline.
+        path: Ends in `.usd`, `.usda`, `.usdc` or `.usdz`; or in `.hdf5` for a session in Isaac Sim's layout, which
+            keeps episodes apart and gets its stage beside it; or in `.html` for the studio's player in one offline
+            file, which keeps them apart too and is resampled if `fps` is given; or in `.mcap`, `.csv`, `.mp4`, `.gif`
+            or `.png`. For LeRobot it is a folder to make.
+        episode: Only this episode of a recording, by its number as stored.
+        fps: Frames and time codes a second; by default the take's own. Samples keep their exact times.
+        start: Seconds from the beginning. The export starts there, at time 0.
+        end: Seconds from the beginning.
+        resample: Interpolate poses and joints onto whole frames.
+        envs: Only these environments, as numbers or as a mask.
+        format: Instead of the extension's. A `.usd` file can be `usda` (text) or `usdc` (binary, the default), and a
+            `.hdf5` file `isaaclab` or `robomimic` demonstrations. `lerobot` is a dataset.
+        target: `blender` adds materials, lights and a camera, resamples, and works around what Blender's importer
+            ignores. Only a `.usdz` holds the textures too.
+        overwrite: Replace an existing file.
+        success_only: Only the episodes that succeeded.
+        state: For LeRobot, the joints and channels that make up the state.
+        action: For LeRobot and demonstrations, the channels that make up the action.
+        task: For LeRobot, the instruction.
+        cameras: For LeRobot, image channels, or cameras to render.
+        channels: For CSV and MCAP, what to write.
+        camera: For a video or a still, the camera to look through.
+        size: Width and height of rendered pictures.
+        quaternion_order: For Isaac Lab's demonstrations, `wxyz` or `xyzw`.
+
+    Returns:
+        Warnings: what could not be written, and what looks wrong.
+    """
+    file = Path(path).expanduser().absolute()
+    chosen = chosen_format(file, format)
+    options = {"target": target, "state": state, "action": action, "task": task, "cameras": cameras}
+    options |= {"channels": channels, "camera": camera}
+    taken = _taken_options(chosen, {**options, "size": size, "quaternion_order": quaternion_order})
+    _refuse_own_file(source, file)
+    if not overwrite:
+        refuse_existing(file)
+    is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
+    refuse_withheld(source)
+    recording = source if isinstance(source, Recording) else None
+    if episode is not None:
+        if recording is None:
+            raise InputError("episode= chooses from a recording. Give that, or leave it out to export these takes.")
+        source = recording[recording.place_of(episode)]
+    takes = _chosen_takes(source, envs)
+    takes = _successes(takes) if success_only else takes
+    if WRITERS[chosen].write in SHOWING_THE_SCENE:
+        require_scene(takes[:1])
+    is_single = isinstance(source, Take)
+    order = Order(takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded)
+    with collecting() as warnings:
+        warn_all(order.warnings)
+        WRITERS[chosen].write(order, **taken)
+    return warnings
+
+
+def chosen_format(file: Path, format: str | None) -> str:
+    """The format that a name asks for, or else a file's extension."""
+    suffix = file.suffix.lower()
+    usual = next((name for name, each in WRITERS.items() if suffix in each.suffixes), suffix)
+    chosen = format.lower().removeprefix(".") if format else usual
+    if not chosen:
+        raise InputError(
+            f"Cannot export to {file}: it has no extension. Give it one, such as .usdz, or for a dataset pass "
+            f"format='lerobot' (--format lerobot). The formats are {listing(FORMATS, len(FORMATS))}."
+        )
+    if chosen not in WRITERS:
+        asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
+        raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(FORMATS, len(FORMATS))}.")
+    if (allowed := WRITERS[chosen].suffixes) and suffix not in allowed:
+        raise InputError(
+            f"Cannot export to {file} as {chosen}: viewers go by the extension, so end it in {allowed[0]}."
+        )
+    return chosen
+
+
+def _refuse_own_file(source: object, file: Path) -> None:
+    """Replacing a part of the recording would lose what was not exported, and leave the other parts out of step."""
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    home = first.path if isinstance(first, Recording) else first.stage if isinstance(first, Take) else None
+    if home is not None and is_part_of(Path(home), file):
+        raise InputError(f"{file} is part of the recording that is being exported. Choose another name.")
+
+
+def _taken_options(format: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that were given, with one name made a list. The format must have a use for each."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        users = [each for each in WRITERS if name in inspect.signature(WRITERS[each].write).parameters]
+        if format not in users:
+            needs = "a USD file" if name == "target" else listing(users)
+            raise InputError(f"Cannot export as {format} with {name} {given[name]!r}: that needs {needs}.")
+    return {name: [value] if name in _LISTS and isinstance(value, str) else value for name, value in given.items()}
+
+
+def _successes(takes: Sequence[Take]) -> Sequence[Take]:
+    if not (kept := selected(takes, lambda each: each.success)):
+        unknown = sum(each.success is None for each in facts_of(takes))
+        hint = f" {unknown} have no outcome: mark them with `simtake episodes`." * bool(unknown)
+        raise InputError(f"There is nothing to export: none of the {len(takes)} episodes succeeded.{hint}")
+    return kept
+
+
+def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> Sequence[Take]:
+    takes = [source] if isinstance(source, Take) else source
+    is_list = isinstance(takes, Recording) or (isinstance(takes, Sequence) and all(isinstance(t, Take) for t in takes))
+    if not is_list:
+        raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
+    takes = shelved(takes)
+    if envs is not None:
+        present = {each.env for each in facts_of(takes) if each.env is not None}
+        wanted = wanted_envs(envs, present)
+        if wanted and not present:
+            raise InputError(
+                "envs= (--envs) chooses among environments that were recorded apart, as with origins= or a vector "
+                "environment. This recording is one scene, even if that holds copies: leave the option out."
+            )
+        if not wanted or wanted - present:
+            missing = listing(sorted(wanted - present))
+            raise InputError(
+                f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
+            )
+        takes = selected(takes, lambda each: each.env in wanted)
+    if not takes:
+        raise InputError(
+            "There is nothing to export: there is no take. `simtake episodes` lists any that were dropped."
+        )
+    return takes

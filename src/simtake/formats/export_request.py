@@ -1,0 +1,67 @@
+"""What one export was asked to write, and the ways in which writers need it cut."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from simtake.core.arrangement import Arrangement, alone, arranged
+from simtake.core.checks import checked_rate
+from simtake.core.errors import InputError
+from simtake.core.lazy import LazyList
+from simtake.core.take import Recording, Take
+from simtake.core.take_cache import facts_of, frames_of, selected, shelved
+from simtake.core.take_ops import resampled, window
+
+
+@dataclass(frozen=True)
+class Order:
+    """The arguments of `export` that every format takes."""
+
+    takes: Sequence[Take]
+    recording: Recording | None
+    file: Path
+    format: str
+    fps: float | None
+    start: float | None
+    end: float | None
+    resample: bool
+    overwrite: bool
+    is_single: bool
+    """One take was given, and not a list that happens to hold one."""
+    is_recorded: bool
+
+    @cached_property
+    def filled(self) -> Sequence[Take]:
+        """The takes that have frames."""
+        if not (takes := selected(self.takes, frames_of)):
+            raise InputError("There is nothing to export: no take has a frame.")
+        return takes
+
+    @property
+    def rate(self) -> float:
+        """Frames a second."""
+        return checked_rate(self.filled[0].fps if self.fps is None else self.fps)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those of the source."""
+        own = (warning for each in facts_of(self.takes) for warning in each.warnings)
+        return [*(self.recording.warnings if self.recording else ()), *own]
+
+    def episodes(self) -> Sequence[Take]:
+        """For a format that keeps episodes apart: `start` and `end` apply to each."""
+        takes = selected(self.takes, frames_of) if self.resample else self.takes
+        if not self.resample and self.start is None and self.end is None:
+            return takes
+        return shelved(LazyList(len(takes), lambda place: self._episode(takes[place])))
+
+    def _episode(self, take: Take) -> Take:
+        take = window(take, self.start, self.end) if len(take.times) else take
+        return resampled(take, checked_rate(self.fps or take.fps)) if self.resample else take
+
+    def timeline(self, takes: Sequence[Take] | None = None) -> Arrangement:
+        """For a format with one timeline: episodes follow each other, and environments stand side by side."""
+        whole = alone(self.filled[0]) if self.is_single else arranged(takes or self.filled)
+        part = whole.window(self.start, self.end)
+        return part.resampled(self.rate) if self.resample else part

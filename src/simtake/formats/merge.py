@@ -1,0 +1,104 @@
+"""Several recordings as one, and any recording as an HDF5 session."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError, StateError, warn
+from simtake.core.file_access import Allowed
+from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
+from simtake.core.take import Recording
+from simtake.formats import opening
+from simtake.store import folders
+from simtake.store.baked_usd import bake
+from simtake.store.concatenation import matched
+from simtake.store.hdf5.reader import read_session
+from simtake.store.overwrite import replace_folder
+from simtake.store.session_files import journal_of
+from simtake.store.standalone import Part, part_of, write_bundle
+from simtake.store.to_takes import SessionRecording
+
+
+def merge(
+    out: PathLike,
+    sources: Iterable[PathLike],
+    *,
+    stage: PathLike | None = None,
+    usd: bool = True,
+    overwrite: bool = False,
+    allow_outside: Allowed = False,
+) -> list[str]:
+    """Join recordings of one scene, in the order given, with their marks, trims and drops applied.
+
+    Tracks, bodies and joints are matched by name. Each episode keeps its own model, so it can still be verified.
+
+    Args:
+        out: A new recording folder, or a file that ends in `.hdf5`.
+        stage: The scene, for sources that lack one. By default the first source's is used.
+        usd: False skips baking a folder's animations.
+        allow_outside: As for `open`.
+
+    Returns:
+        Warnings.
+    """
+    target = Path(out).expanduser().absolute()
+    if isinstance(sources, str | Path) or not (paths := list(sources)):
+        raise InputError("merge needs a list of the recordings to join.")
+    with collecting() as warnings, ExitStack() as stack:
+        recordings = [
+            stack.enter_context(opening.open_confined(path, stage=stage, allow_outside=allow_outside)) for path in paths
+        ]
+        if any(target.resolve() in (each.path.resolve(), each.path.resolve().parent) for each in recordings):
+            raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")
+        parts = [as_part(recording) for recording in recordings]
+        for part in parts:
+            matched(parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}")
+        warn_all(warning for recording in recordings for warning in recording.warnings)
+        if len({_looks(part) for part in parts}) > 1:
+            warn(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
+        if target.suffix.lower() in HDF5_SUFFIXES:
+            write_session_file(parts, target, overwrite)
+        else:
+            _write_folder(parts, target, usd, overwrite)
+    return warnings
+
+
+def as_part(recording: Recording) -> Part:
+    """A session keeps all its tracks, even those that only their author understands."""
+    if not isinstance(recording, SessionRecording):
+        return part_of(list(recording), recording.path)
+    part = Part(recording.session, recording.stage, recording[0].paths if recording else ())
+    return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
+
+
+def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> None:
+    """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
+    stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
+    with removed_on_failure(assets), folders.changing(file) as change:
+        for each in () if overwrite else (file, stage):
+            refuse_existing(each)
+        if journal_of(file).exists():
+            raise StateError(f"{file} is unfinished. Let its recorder close, or run `simtake recover` on it, first.")
+        write_bundle(change, parts, file, stage, assets)
+
+
+def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> None:
+    several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
+    parts = [parts[0].with_facts(bake=usd), *parts[1:]]
+    with removed_on_failure(target), folders.changing(folders.claim(target, overwrite)[0] / folders.SESSION) as change:
+        new = change.scratch(target)
+        stage = new / (folders.ENVIRONMENT if several else folders.STAGE)
+        with collecting() as warnings, folders.changing(new / folders.SESSION) as inner:
+            write_bundle(inner, parts, new / folders.SESSION, stage, new / folders.ASSETS)
+            inner.commit()
+            with closing(read_session(new / folders.SESSION)) as session:
+                if usd:
+                    bake(inner, session, range(len(session.episodes)))
+        folders.claim(target, overwrite)  # A recorder may have taken it meanwhile.
+        replace_folder(change, new, target)
+    warn_all(warning.replace(str(new), str(target)) for warning in warnings)
+
+
+def _looks(part: Part) -> str | None:
+    return folders.sha256(part.stage) if part.stage else None

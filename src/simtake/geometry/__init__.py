@@ -1,0 +1,1 @@
+"""Poses, transforms, meshes, primitives and convex hulls, in one convention."""

@@ -1,0 +1,344 @@
+"""`RecordEpisodes`: one recording of a Gymnasium environment, single or vector."""
+
+import math
+import secrets
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+import mujoco
+import numpy as np
+from gymnasium import Wrapper
+from gymnasium.vector import VectorWrapper
+
+from simtake.capture.engine import Engine, new_engine
+from simtake.capture.mujoco_recorder import remembered_files, simulation_tracks, store_model
+from simtake.capture.recorder import close_after, is_failure
+from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.files import PathLike
+from simtake.core.take import DEFAULT_FPS
+from simtake.gym import tap
+from simtake.gym.channels import action_names, before_reset, from_info, leaves, registration, success_in
+from simtake.gym.step_journal import EpisodeLog, Form, shortcut
+from simtake.gym.tap import Report
+from simtake.gym.wrappers import EitherWrapper, in_each, models_of
+from simtake.physics.copies import footprint, grid
+from simtake.physics.loader import initial_data
+from simtake.physics.state import Snapshot
+from simtake.physics.stored_model import compiled_words
+from simtake.physics.to_usd import write_model_stage
+from simtake.store import folders
+from simtake.store.from_takes import BODIES, CLOCK
+from simtake.store.journal.records import STEPS_VERSION
+from simtake.store.journal.writer import JournalWriter
+
+
+def describe(
+    engine: Engine, env: Any, model: mujoco.MjModel, count: int | None, usd: bool, metadata: Mapping[str, Any]
+) -> None:
+    """Write the stage and the model, and open the journal. `count` is None for a single environment."""
+    seconds, source = in_each(env, _step_and_source)[0]
+    data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
+    scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
+    facts = store_model(model, remembered_files(source), engine.folder)[1]
+    steps = {"version": STEPS_VERSION, "joints": scene.joint_ids, "followers": scene.paths[len(scene.body_ids) :]}
+    spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
+    engine.open(
+        simulation_tracks(scene),
+        stage=stage,
+        units=scene.units,
+        fps=round(1 / seconds, 9) if seconds else DEFAULT_FPS,
+        bake=usd,
+        metadata=metadata,
+        facts=facts | {"steps": steps},
+        libraries=["mujoco", "gymnasium"],
+        envs=None if count is None else list(range(count)),
+        origins=None if count is None else grid(count, spacing),
+    )
+
+
+def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
+    return getattr(env, "dt", None), getattr(env, "fullpath", None)
+
+
+# Frames for the studio to show while an environment is being recorded. They are no part of any episode.
+
+_SOONEST, _LATEST = 1 / 30, 1 / 4
+_SHARE = 0.002
+
+
+class Preview:
+    """From 4 to 30 frames a second of wall time: as many as take a small share of it."""
+
+    def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
+        self._journal, self._model = journal, model
+        self._data, self._snapshot, self.due = mujoco.MjData(model), Snapshot(model), 0.0
+        journal.frame[BODIES]["orientations"][..., 0] = 1
+
+    def show(self, reports: Sequence[Report]) -> None:
+        """Queue a frame of where the environments are now, if one is due."""
+        if (now := time.monotonic()) < self.due:
+            return
+        frame, data = self._journal.frame, self._data
+        for row, report in enumerate(reports):
+            state = report.first or (report.marks[-1][1] if report.marks and report.finite else b"")
+            if len(state) == self._snapshot.state.nbytes:
+                self._snapshot.state[:] = np.frombuffer(state)
+                self._snapshot.write(data)
+                mujoco.mj_kinematics(self._model, data)
+                frame[BODIES]["positions"][row], frame[BODIES]["orientations"][row] = data.xpos[1:], data.xquat[1:]
+                frame[CLOCK]["sim_time"][:] = data.time
+        self._journal.add_frame()
+        self.due = now + min(max(_SOONEST, (time.monotonic() - now) / _SHARE), _LATEST)
+
+
+Trigger = Callable[[int], bool]
+
+
+class RecordEpisodes(EitherWrapper):
+    """Records a MuJoCo environment, single or vector, without changing what it does. `close` finishes the folder.
+
+    An episode has N actions and N+1 states, and the channels `observation`, `actions`, `reward`, `terminated` and
+    `truncated`, as this wrapper sees them. A step is safe once it returns. An episode that an exception or Ctrl+C
+    breaks off is stored as cut short.
+
+    Args:
+        out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
+        every: Keep episodes 0, `every`, 2 * `every` and so on, counted over all environments as they are reset.
+        episode_trigger: Instead, a function of that number which says whether to keep the episode.
+        usd: Bake the USD animations at close. `simtake.export` can do it later.
+        metadata: Stored with the recording, as JSON.
+        overwrite: Replace a recording that is in `out` already.
+        append: Add to a recording of the same bodies that is in `out` already.
+        fsync: Wait for the disk on every step, so that a power cut loses nothing either.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        out: PathLike | None = None,
+        *,
+        every: int | None = None,
+        episode_trigger: Trigger | None = None,
+        usd: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        append: bool = False,
+        fsync: bool = False,
+    ) -> None:
+        self._trigger = _trigger(every, episode_trigger)
+        model = models_of(env, "RecordEpisodes")[0]
+        super().__init__(env)
+        count = env.num_envs if self._vector else None
+        observations = env.single_observation_space if self._vector else env.observation_space
+        actions = env.single_action_space if self._vector else env.action_space
+        self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
+        about = _known(action_names=action_names(model, actions), **in_each(env, registration)[0])
+        about |= metadata or {}
+        with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
+            describe(self._engine, env, model, count, usd, about)
+        self._report = f"_simtake_report_{secrets.token_hex(4)}"
+        in_each(env, tap.install, self._report, compiled_words(model), _is_stock(env))
+        self._base, self._preview = env.unwrapped, Preview(self._engine.journal, model)
+        self._logs: list[EpisodeLog | None] = [None] * (count or 1)
+        self._passing_over = [False] * (count or 1)
+        self._forms: dict[Any, Form] = {}
+        self._episodes = 0
+        self._clock = self._reached = 0.0  # Environments share a clock, so that they play side by side as they ran.
+
+    @property
+    def path(self) -> Path:
+        """The recording's folder."""
+        return self._engine.path
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        logs = self._logs.copy()
+        try:
+            with self._engine:
+                observation, info = self.env.reset(seed=seed, options=options)
+                reports = self._reports()
+                self._start_episodes(reports, observation, info)
+                self._preview.show(reports)
+        except BaseException:
+            if logs != self._logs:
+                self._cut_short(logs)
+            raise
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        actions = [leaf.pick(action).copy() for leaf in self._actions]  # An environment may clip them in place.
+        try:
+            result = self.env.step(action)
+        except BaseException:
+            self._break_off()
+            raise
+        return self._recorded(actions, result)
+
+    def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
+        logs, self._clock = self._logs.copy(), self._reached
+        try:
+            with self._engine:
+                reports = self._reports()
+                for number, report in enumerate(reports):
+                    if report.marks:
+                        self._add_step(number, report, actions, result)
+                self._start_episodes(reports, result[0], result[4])
+                self._preview.show(reports)
+        except BaseException:
+            self._cut_short(logs)
+            raise
+        return result
+
+    def close(self, **options: Any) -> None:
+        """End the episodes under way, finish the folder, and close the environment.
+
+        If an exception is on its way, as in a `with` block or a `finally`, they are stored as cut short.
+        """
+        error = sys.exception()  # An outer wrapper's `__exit__` passes nothing on: it only calls this.
+        try:
+            if self._engine.journal.closed:
+                return
+            if is_failure(error):
+                self._cut_short(self._logs)
+                close_after(self._engine, error)
+            else:
+                self._finish()
+        finally:
+            self.env.close(**options)
+
+    def _finish(self) -> None:
+        try:
+            with self._engine:
+                for number in range(len(self._logs)):
+                    self._end(number)
+        finally:
+            self._engine.close()
+
+    def _reports(self) -> Sequence[tap.Report]:
+        return self._base.call(self._report) if self._vector else [getattr(self._base, self._report)()]
+
+    def _start_episodes(self, reports: Sequence[tap.Report], observation: Any, info: Any) -> None:
+        for number, report in enumerate(reports):
+            if report.first is None:
+                continue
+            self._end(number)
+            episode, self._episodes = self._episodes, self._episodes + 1
+            self._passing_over[number] = not self._trigger(episode)
+            if not self._passing_over[number]:
+                row = number if self._vector else None
+                about = _known(episode=episode, seed=report.seed, layout_id=from_info(info, "layout_id", row))
+                seen = [np.array(each) for each in self._seen(observation, row)]
+                self._logs[number] = EpisodeLog(self._engine.journal, number, about, report.first, seen)
+
+    def _add_step(self, number: int, report: tap.Report, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
+        if (log := self._logs[number]) is None or not report.finite:
+            if not self._passing_over[number]:
+                cause = "has no episode under way" if log is None else "has diverged"
+                warn(f"Environment {number} {cause}, so its steps are not recorded until it is reset.")
+            self._end(number)
+            self._passing_over[number] = True
+            return
+        observation, outcome, info, row = result[0], result[1:4], result[4], None
+        if self._vector:
+            row, actions, outcome = number, [each[number] for each in actions], tuple(each[number] for each in outcome)
+        if report.first is not None:
+            (observation, info), row = before_reset(info, row), None
+        values = self._seen(observation, row) + actions
+        if log.form is None:
+            if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._forms:
+                self._forms[key] = Form(self._observations + self._actions, values)
+            log.begin(self._clock, self._forms[key], values, report)
+        log.step(report.marks, report.timestep, values, *outcome)
+        log.success, log.broken_off = success_in(info, row), False
+        if self._vector:
+            self._reached = max(self._reached, log.time)
+        if outcome[1] or outcome[2]:
+            self._end(number)
+
+    def _seen(self, observation: Any, row: int | None) -> list[np.ndarray]:
+        values = [leaf.pick(observation) for leaf in self._observations]
+        return values if row is None else [each[row] for each in values]
+
+    def _end(self, number: int) -> None:
+        if log := self._logs[number]:
+            log.end()
+            self._logs[number] = None
+
+    def _break_off(self) -> None:
+        """The environment raised. The caller may catch that and step on, or else reset or close."""
+        for log in filter(None, self._logs):
+            log.broken_off = True
+
+    def _cut_short(self, logs: list[EpisodeLog | None]) -> None:
+        """End episodes that cannot go on, as when a step is missing from the journal."""
+        self._logs = [None] * len(logs)
+        if not self._engine.journal.closed:
+            with suppress(SimtakeError), self._engine:
+                for log in filter(None, logs):
+                    log.end(complete=False)
+
+
+class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
+    _form: Form | None = None
+    _action: tuple[Any, ...] | None = None
+    """The type and shape of an action that can take the shortcut."""
+
+    def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        log = self._logs[0]
+        if log is None or log.form is None or log.broken_off or type(action) is not np.ndarray:
+            return super().step(action)
+        if log.form is not self._form:
+            self._prepare(log.form)
+        if (action.dtype, action.shape) != self._action:
+            return super().step(action)
+        given = action.tobytes()
+        try:
+            result = self.env.step(action)
+        except BaseException:
+            self._break_off()
+            raise
+        try:
+            done = monotonic() < self._preview.due and self._shortcut(log, given, result)
+        except BaseException:
+            self._cut_short([log])
+            raise
+        if not done:
+            return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
+        info = result[4]
+        log.success = success_in(info, None) if "is_success" in info or "success" in info else None
+        if result[2] or result[3]:
+            with self._engine:
+                self._end(0)
+        return result
+
+    def _prepare(self, form: Form) -> None:
+        own, self._form, self._action = getattr(self._base, self._report).__self__, form, None
+        if own.stock and form.names == ["observation", "actions"]:
+            self._shortcut, self._action = shortcut(own, form, self._engine.journal.write), form.arrays[1]
+
+
+class _Vector(RecordEpisodes, VectorWrapper):
+    pass
+
+
+def _trigger(every: Any, trigger: Any) -> Trigger:
+    if trigger is not None:
+        if every is not None or not callable(trigger):
+            raise InputError("episode_trigger must be a function of the episode's number, and cannot go with every=.")
+        return trigger
+    if every is not None and (isinstance(every, bool) or not isinstance(every, int | np.integer) or every < 1):
+        raise InputError(f"every must be a whole number, 1 or more, not {every!r}.")
+    return lambda episode: episode % (every or 1) == 0
+
+
+def _is_stock(env: Any) -> bool:
+    stock = type(env).__module__.startswith(("gymnasium.envs.mujoco.", "gymnasium.wrappers."))
+    return stock and (env is env.unwrapped or _is_stock(env.env))
+
+
+def _known(**values: Any) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}

@@ -1,0 +1,104 @@
+"""Finding the MuJoCo environments under any wrappers, and one class name for Gymnasium's two kinds of wrapper."""
+
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import gymnasium
+import mujoco
+from gymnasium import Wrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from simtake.core.errors import InputError
+
+_ERRAND = "_simtake_errand"
+
+
+def in_each(env: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+    """The results of `function(unwrapped, number, *arguments)` for each environment, run where that lives."""
+    base = env.unwrapped
+    if not isinstance(base, AsyncVectorEnv):
+        members = base.envs if isinstance(base, SyncVectorEnv) else [base]
+        return [function(each.unwrapped, number, *arguments) for number, each in enumerate(members)]
+    base.set_attr(_ERRAND, [_Errand(function, number) for number in range(base.num_envs)])
+    return list(base.call(_ERRAND, *arguments))
+
+
+class _Errand:
+    """A worker calls an attribute without passing it the environment, so that is looked up in the worker's frame."""
+
+    def __init__(self, function: Callable[..., Any], number: int) -> None:
+        self._function, self._number = function, number
+
+    def __call__(self, *arguments: Any) -> Any:
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            for value in frame.f_locals.values():
+                if isinstance(value, gymnasium.Env) and value.has_wrapper_attr(_ERRAND):
+                    return self._function(value.unwrapped, self._number, *arguments)
+        raise InputError("This AsyncVectorEnv has a worker of its own, in which simtake cannot find the environment.")
+
+
+def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
+    """The model of each environment; a copy, if that is in another process."""
+    if not isinstance(env, gymnasium.Env | VectorEnv):
+        raise InputError(f"{wrapper} needs a Gymnasium environment, as from gymnasium.make, not {env!r}.")
+    if isinstance(env, VectorEnv) and not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        raise InputError(
+            f"{wrapper} needs MuJoCo environments in a SyncVectorEnv or an AsyncVectorEnv, not a "
+            f"{type(env.unwrapped).__name__}. For any other simulator, use simtake.record_arrays."
+        )
+    models = in_each(env, _model)
+    if name := next((each for each in models if isinstance(each, str)), None):
+        raise InputError(
+            f"{wrapper} needs a MuJoCo environment, and {name} has no `model` and `data` of MuJoCo's. "
+            "For any other simulator, use simtake.record_arrays."
+        )
+    return models
+
+
+def _model(env: Any, number: int) -> Any:
+    """Or the name of an environment that has none: an error would end its worker."""
+    model, data = getattr(env, "model", None), getattr(env, "data", None)
+    return model if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData) else type(env).__name__
+
+
+class EitherWrapper:
+    """Calling a subclass makes whichever of its own two subclasses fits: a `Wrapper` or a `VectorWrapper`."""
+
+    env: Any
+
+    def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
+        return super().__new__(_fitted(cls, isinstance(env, VectorEnv)))
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
+        self._vector = isinstance(env, VectorEnv)
+
+    @classmethod
+    def class_name(cls) -> str:
+        return next(each for each in cls.__mro__ if not each.__name__.startswith("_")).__name__
+
+    def __repr__(self) -> str:
+        return f"<{self.class_name()}{self.env}>"
+
+    __str__ = __repr__
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def _fitted(cls: Any, vector: bool) -> Any:
+    """`cls` as a wrapper of one kind. A user's subclass, which has no such pair, is joined to one of its parent's."""
+    if {Wrapper, VectorWrapper} & set(cls.__mro__):
+        return cls
+    parent = next(each for each in cls.__mro__ if EitherWrapper in each.__bases__)
+    own = next(each for each in parent.__subclasses__() if (VectorWrapper if vector else Wrapper) in each.__bases__)
+    return own if cls is parent else type(cls.__name__, (cls, own), {"__module__": cls.__module__})

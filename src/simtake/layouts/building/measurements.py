@@ -1,0 +1,148 @@
+"""What placement needs to know of an asset, read from a compiled model."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import ConvexHull, QhullError
+
+from simtake.layouts.environment import Asset
+from simtake.physics.geoms import bounds_of, frames_in, kind_of, outline, vertices
+
+_CELLS = 96
+_FLAT = 1e-3
+_FLAT_SHARE = 0.95
+"""A top with rounded corners still counts."""
+_SHALLOWEST = 3e-3
+_LEAST_SHARE = 0.04
+"""Of the footprint. A smaller dent is no container."""
+_FLOORS_TRIED = 12
+_PLANES_AT_ONCE = 256
+
+
+def heights_of(
+    model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int], body: int, bounds: np.ndarray
+) -> np.ndarray:
+    """The highest point over each cell of the footprint, or -inf. A wall counts however thin it is."""
+    cell = np.maximum(bounds[1] - bounds[0], 1e-9)[:2] / _CELLS
+    centres = bounds[0, :2] + (np.indices((_CELLS, _CELLS)).transpose(1, 2, 0) + 0.5) * cell
+    heights = np.full((_CELLS, _CELLS), -np.inf)
+    for geom, at, turn in frames_in(data, geoms, body):
+        if kind_of(model, geom) == "hfield":  # Its box would pass for a flat top.
+            continue
+        points = outline(model, geom) @ turn.T + at
+        first = np.floor((points.min(axis=0) - bounds[0])[:2] / cell + 1e-6).clip(0, _CELLS).astype(int)
+        last = np.ceil((points.max(axis=0) - bounds[0])[:2] / cell - 1e-6).clip(0, _CELLS).astype(int)
+        window = np.s_[first[0] : last[0], first[1] : last[1]]
+        heights[window] = np.maximum(heights[window], _tops(points, centres[window], cell))
+    return heights
+
+
+def _tops(points: np.ndarray, centres: np.ndarray, cell: np.ndarray) -> np.ndarray:
+    """Where vertical lines leave a convex hull that has been widened by half a cell."""
+    top, bottom = (np.full(centres.shape[:2], z) for z in (points[:, 2].max(), points[:, 2].min()))
+    try:
+        planes = np.unique(ConvexHull(points).equations.round(9), axis=0)
+    except QhullError:  # It is too thin to have a hull, so its box stands for it.
+        return top
+    for some in np.split(planes, range(_PLANES_AT_ONCE, len(planes), _PLANES_AT_ONCE)):
+        up = np.where(np.abs(some[:, 2]) < 1e-9, 1e-9, some[:, 2])
+        crossings = (np.abs(some[:, :2]) @ cell / 2 - some[:, 3] - centres @ some[:, :2].T) / up
+        top = np.minimum(top, crossings[..., up > 0].min(axis=-1, initial=np.inf))
+        bottom = np.maximum(bottom, crossings[..., up < 0].max(axis=-1, initial=-np.inf))
+    return np.where(top >= bottom - 1e-9, top, -np.inf)
+
+
+def is_flat(heights: np.ndarray, bounds: np.ndarray) -> bool:
+    """Whether one level surface covers the footprint, at the top."""
+    return bool(np.mean(heights >= bounds[1, 2] - _FLAT) >= _FLAT_SHARE)
+
+
+def cavity_of(heights: np.ndarray, bounds: np.ndarray) -> np.ndarray | None:
+    """(2, 3): the largest upright box in the largest pool that water would form, up to where it would spill."""
+    ground = np.maximum(heights, bounds[0, 2] - 1)
+    depths = _water_levels(ground, np.isinf(heights)) - ground
+    pools, count = ndimage.label(depths > _SHALLOWEST)
+    if not count:
+        return None
+    pool = pools == 1 + np.argmax(ndimage.sum_labels(depths, pools, range(1, count + 1)))
+    if pool.mean() < _LEAST_SHARE:
+        return None
+    rim, cell = (ground + depths)[pool].min(), (bounds[1] - bounds[0])[:2] / _CELLS
+    boxes = []
+    for floor in np.unique(np.quantile(ground[pool], np.linspace(0, 1, _FLOORS_TRIED), method="lower").round(6)):
+        low, high = bounds[0, :2] + _largest_rectangle(pool & (ground <= floor + 1e-6)) * cell
+        boxes.append(np.array([[*low, floor], [*high, rim]]))
+    return max(boxes, key=lambda box: np.prod(box[1] - box[0]))
+
+
+def _water_levels(ground: np.ndarray, holes: np.ndarray) -> np.ndarray:
+    """Flood everything, then let it drain over the edges and through the holes."""
+    levels = np.where(holes, ground, ground.max())
+    while True:
+        lower = np.maximum(ground, ndimage.minimum_filter(levels, 3, mode="constant", cval=-np.inf))
+        if np.array_equal(lower, levels):
+            return levels
+        levels = lower
+
+
+def _largest_rectangle(free: np.ndarray) -> np.ndarray:
+    """(2, 2): the low and high corner, in cells, of the largest rectangle of true cells."""
+    columns = np.arange(_CELLS)
+    lefts = np.maximum.accumulate(np.where(free, 0, columns + 1), axis=1)
+    rights = np.minimum.accumulate(np.where(free, _CELLS, columns)[:, ::-1], axis=1)[:, ::-1]
+    runs = free.astype(int)
+    for row in range(1, _CELLS):
+        goes_on = free[row] & free[row - 1]
+        runs[row] += runs[row - 1] * goes_on
+        np.maximum(lefts[row], lefts[row - 1], out=lefts[row], where=goes_on)
+        np.minimum(rights[row], rights[row - 1], out=rights[row], where=goes_on)
+    best = np.unravel_index(np.argmax(runs * (rights - lefts)), free.shape)
+    return np.array([[best[0] + 1 - runs[best], lefts[best]], [best[0] + 1, rights[best]]])
+
+
+_OF_GEOMS = ("type", "size", "pos", "quat", "friction", "condim", "solref", "solimp")
+_OF_JOINTS = ("type", "pos", "axis", "range", "stiffness")
+
+
+def measured(asset: Asset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
+    """The asset with the bounds, hollow, top and digest of its `geoms`, in the frame of its `body`."""
+    body = model.body(asset.body).id
+    bounds = bounds_of(model, data, asset.geoms, body)
+    asset = replace(asset, bounds=bounds, digest=digest_of(model, asset.geoms, body), flat_top=False)
+    if asset.role == "embodiment" or not asset.geoms:
+        return asset
+    heights = heights_of(model, data, asset.geoms, body, bounds)
+    cavity = cavity_of(heights, bounds) if len(asset.geoms) > 1 else None
+    return replace(asset, flat_top=is_flat(heights, bounds), cavity=cavity)
+
+
+def recentred(asset: Asset, origin: np.ndarray) -> Asset:
+    """The asset with its boxes given about another origin."""
+    return replace(asset, bounds=asset.bounds - origin, cavity=None if asset.cavity is None else asset.cavity - origin)
+
+
+def is_articulated(model: mujoco.MjModel, root: int) -> bool:
+    """Whether a body's tree has a joint besides a free one."""
+    own = model.body_rootid[model.jnt_bodyid] == root
+    return bool((own & (model.jnt_type != int(mujoco.mjtJoint.mjJNT_FREE))).any())
+
+
+def digest_of(model: mujoco.MjModel, geoms: Sequence[int], root: int) -> str:
+    """A hash of shapes, surfaces, masses and joints. Names, colours and the root's pose are no part of it."""
+    bodies = np.flatnonzero(model.body_rootid == root)
+    joints = np.flatnonzero(np.isin(model.jnt_bodyid, bodies))
+    arrays = [getattr(model, f"geom_{name}")[list(geoms)] for name in _OF_GEOMS]
+    arrays += [getattr(model, f"jnt_{name}")[joints] for name in _OF_JOINTS]
+    arrays += [vertices(model, geom) for geom in geoms if kind_of(model, geom) == "mesh"]
+    arrays += [
+        model.body_mass[bodies],
+        model.body_ipos[bodies],
+        model.body_pos[bodies[1:]],
+        model.body_quat[bodies[1:]],
+    ]
+    numbers = np.concatenate([np.ravel(array) for array in arrays]).round(6) + 0.0  # The sum makes -0.0 into 0.0.
+    return hashlib.sha256(numbers.astype("<f8").tobytes()).hexdigest()[:16]

@@ -1,0 +1,49 @@
+"""USD files as assets, with or without physics of their own."""
+
+from pathlib import Path
+
+import mujoco
+from pxr import Usd, UsdGeom, UsdPhysics
+
+from simtake.layouts.building.meshes import coacd_version
+from simtake.layouts.specs.spec import AssetSpec
+from simtake.physics.from_usd.builder import spec_of
+from simtake.physics.from_usd.shapes import TYPES
+from simtake.physics.from_usd.stage_source import Source
+
+_APPROXIMATIONS = {"convex": "convexHull", "concave": "convexDecomposition"}
+
+
+def read_stage(path: Path, asset: AssetSpec) -> tuple[mujoco.MjSpec, dict[str, str]]:
+    """The spec of a stage and the prim path of each collision geom. Without colliders, what is drawn collides."""
+    if asset.collision == "concave":
+        coacd_version()
+    source = Source(path)
+    with Usd.EditContext(source.stage, source.stage.GetSessionLayer()):
+        while instances := [prim for prim in source.stage.Traverse() if prim.IsInstance()]:
+            for prim in instances:  # What is inside an instance cannot be edited.
+                prim.SetInstanceable(False)
+        _choose_colliders(Source(path, source.stage), asset)
+    source = Source(path, source.stage)
+    spec = spec_of(source)
+    solid = [prim for prim in source.prims if prim.HasAPI(UsdPhysics.CollisionAPI)]
+    paths = {name: str(prim.GetPath()) for prim in solid for name in (prim.GetName(), str(prim.GetPath()))}
+    return spec, {geom.name: paths[stem] for geom in spec.geoms if (stem := geom.name.partition(":")[0]) in paths}
+
+
+def _choose_colliders(source: Source, asset: AssetSpec) -> None:
+    solid = [prim for prim in source.prims if prim.HasAPI(UsdPhysics.CollisionAPI)]
+    if not solid:
+        solid = [prim for prim in source.prims if prim.GetTypeName() in TYPES and _is_drawn(prim)]
+        for prim in solid:
+            UsdPhysics.CollisionAPI.Apply(prim)
+    moves = asset.motion == "free" or (asset.motion is None and asset.role == "object")
+    for prim in solid:
+        is_triangles = source.get(prim, "physics:approximation", "none") in ("none", "meshSimplification")
+        if wanted := asset.collision or ("convex" if moves and is_triangles and not source.bodies else None):
+            UsdPhysics.MeshCollisionAPI.Apply(prim).CreateApproximationAttr(_APPROXIMATIONS[wanted])
+
+
+def _is_drawn(prim: Usd.Prim) -> bool:
+    imageable = UsdGeom.Imageable(prim)
+    return imageable.ComputeVisibility() != "invisible" and imageable.ComputePurpose() in ("default", "render")

@@ -1,0 +1,120 @@
+"""Ties a model to the stage that it was made from: to record onto that stage, and to follow its animation."""
+
+from pathlib import Path
+
+import mujoco
+import numpy as np
+from pxr import Usd, UsdGeom
+
+from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.take import JointPrim
+from simtake.geometry.transforms import Poses, decompose
+from simtake.physics.from_usd.stage_origin import Notes, origins
+from simtake.physics.from_usd.stage_source import is_animated
+from simtake.usd.bundle import flattened, gather_assets
+from simtake.usd.physics_removal import strip_physics
+from simtake.usd.stages import open_stage, rate_of, units_of, usd_errors
+from simtake.usd.writer.bake import write_stage
+from simtake.usd.writer.environments import Environments
+
+
+class UserStage:
+    """The user's own stage, with what `to_usd.ModelStage` offers a recorder for a stage that simtake wrote.
+
+    Attributes:
+        paths: The rigid bodies, in the stage's order, copy after copy.
+        body_ids: The body of each.
+        joints: The revolute and prismatic joints, by their names in the model.
+        joint_ids: The joint of each.
+        units: Those of the stage, in which `poses` answers.
+    """
+
+    def __init__(self, model: mujoco.MjModel, notes: Notes) -> None:
+        self._model, self._stage, self._origins = model, open_stage(notes.stage), origins(model)
+        _check_fit(model, notes, self._stage, list(self._origins))
+        self.units = units_of(self._stage)
+        self._copies = None
+        if "" not in self._origins:
+            self._copies = Environments(
+                self._stage, list(notes.bodies.values()), dict(enumerate(self._origins.values()))
+            )
+        paths: list[str] = []
+        self.joints: dict[str, JointPrim] = {}
+        self._states: dict[str, tuple[int, float]] = {}
+        for env, prefix in enumerate(self._origins):
+            place = self._copies.placement(env) if self._copies else str
+            paths += map(place, notes.bodies.values())
+            for name, (path, token) in notes.joints.items():
+                if token in ("angular", "linear"):
+                    self.joints[prefix + name] = JointPrim(place(path), "angular" if token == "angular" else "linear")
+                else:
+                    factor = 180 / np.pi if token.startswith("rot") else 1 / self.units.meters_per_unit
+                    address = model.joint(prefix + name).qposadr[0]
+                    self._states[f"{place(path)}.state:{token}:physics:position"] = address, factor
+        self.paths, self.body_ids = tuple(paths), notes.body_ids(model)
+        self.joint_ids = np.array([model.joint(name).id for name in self.joints], int)
+        kinematic = {name: self._stage.GetPrimAtPath(path) for name, path in notes.bodies.items()}
+        self._animated = [
+            (prim, [model.body(prefix + name).mocapid[0] for prefix in self._origins])
+            for name, prim in kinematic.items()
+            if model.body(next(iter(self._origins)) + name).mocapid[0] >= 0 and is_animated(prim)
+        ]
+
+    def write(self, file: Path, assets: Path) -> None:
+        """Write the stage with physics off, and the files that it names under `assets`."""
+        if self._copies is None:
+            write_stage(self._stage, file, assets)
+            return
+        one = flattened(self._stage)
+        strip_physics(one)
+        layer = self._copies.layer(one)
+        gather_assets(layer, file, assets)
+        with usd_errors(file, writing=True):
+            layer.Export(str(file))
+
+    def update(self, data: mujoco.MjData) -> None:
+        """Run the kinematics on a scratch `data` whose `qpos` and mocap poses were just set."""
+        mujoco.mj_kinematics(self._model, data)
+
+    def poses(self, data: mujoco.MjData) -> Poses:
+        """World positions (B, 3) and `wxyz` orientations (B, 4) of `paths`, in the stage's units, after `update`."""
+        positions, wxyzs = data.xpos[self.body_ids], data.xquat[self.body_ids]
+        return self.units.positions_to_stage(positions), self.units.wxyzs_to_stage(wxyzs)
+
+    def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
+        """By attribute path, the value of each axis of the joints that may have several."""
+        return {path: np.array(data.qpos[at] * factor, np.float32) for path, (at, factor) in self._states.items()}
+
+    def animate(self, data: mujoco.MjData) -> None:
+        """Before a step, put the animated kinematic bodies where the stage has them when the step ends."""
+        if not self._animated:
+            return
+        cache = UsdGeom.XformCache((data.time + self._model.opt.timestep) * rate_of(self._stage))
+        transforms = np.array([cache.GetLocalToWorldTransform(prim) for prim, _ in self._animated])
+        positions, wxyzs, _ = decompose(transforms)
+        mocaps = np.array([mocaps for _, mocaps in self._animated])
+        data.mocap_pos[mocaps] = self.units.positions_from_stage(positions)[:, None] + list(self._origins.values())
+        data.mocap_quat[mocaps] = self.units.wxyzs_from_stage(wxyzs)[:, None]
+
+
+def user_stage(model: mujoco.MjModel) -> UserStage | None:
+    """The stage that a model was made from. None if there is none, or, with a warning, if the two no longer fit."""
+    notes = Notes.of(model)
+    try:
+        return UserStage(model, notes) if notes else None
+    except SimtakeError as error:
+        warn(f"The recording shows the model's own shapes, and not the stage that it was made from. {error}")
+        return None
+
+
+def _check_fit(model: mujoco.MjModel, notes: Notes, stage: Usd.Stage, prefixes: list[str]) -> None:
+    if gone := [path for path in notes.bodies.values() if not stage.GetPrimAtPath(path)]:
+        raise InputError(f"{notes.stage} no longer has {listing(gone)}.")
+    bodies = {prefix + name for prefix in prefixes for name in (*notes.bodies, *notes.doubles)}
+    joints = {prefix + name for prefix in prefixes for name in notes.joints}
+    changed = bodies ^ {model.body(index).name for index in range(1, model.nbody)}
+    changed |= joints - {model.joint(index).name for index in range(model.njnt)}
+    if changed:
+        raise InputError(
+            f"These were added or removed since {notes.stage} was read: {listing(map(repr, sorted(changed)))}."
+        )

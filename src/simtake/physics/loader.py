@@ -1,0 +1,113 @@
+"""Model files into MuJoCo."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import mujoco
+
+from simtake.core import limits
+from simtake.core.errors import InputError, listing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
+from simtake.core.path_case import as_on_disk, as_utf8
+from simtake.physics import mjcf
+from simtake.physics.compiler import compile_spec, delete
+from simtake.physics.copies import checked_count, compile_grid
+from simtake.physics.names import read_text
+from simtake.physics.state import initial_data
+from simtake.physics.xml_files import read_bytes, read_xml
+
+__all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
+
+SOURCE_NOTE = "simtake/source"
+"""The name of the custom text that holds the path of a model's file."""
+
+_USD_SIGNATURES = (b"#usda", b"PXR-USDC")
+_MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", *USD_SUFFIXES)
+
+
+def load_spec(path: PathLike) -> mujoco.MjSpec:
+    """An editable spec from a USD stage, or an MJCF or URDF file, which are told apart by the root element.
+
+    Raises:
+        MissingFileError: The file, or files that it needs, do not exist.
+        InputError: It is not a model, or a broken one.
+    """
+    return _reader(path).spec()
+
+
+def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | None = None) -> mujoco.MjModel:
+    """Compile an MJCF, URDF or USD file. The model remembers where it came from, so a recording keeps its source.
+
+    Args:
+        path: The file. A URDF keeps its visuals, and gets a position drive for each joint, named after it. A USD
+            stage is recorded onto its own prims, and its velocities and drive targets are the keyframe `start`.
+        num_envs: Lay out this many copies on a grid; the elements of copy i are named `env_<i>/<name>`.
+        spacing: Metres between copies. By default they are out of each other's reach.
+
+    Raises:
+        MissingFileError: The file, or files that it needs, do not exist.
+        InputError: It is not a model, or a broken one.
+    """
+    if num_envs is None and spacing is not None:
+        raise InputError("spacing is the distance between copies, so it needs num_envs.")
+    source = _absolute(path)
+    spec = load_spec(source)
+    if num_envs is not None and checked_count(num_envs) * max(bodies := len(spec.bodies) - 1, 1) > limits.BODIES:
+        raise InputError(f"{source}: {num_envs:,} environments of {bodies:,} bodies are {limits.over('BODIES')}.")
+    for text in spec.texts:
+        if text.name == SOURCE_NOTE:
+            delete(spec, text)
+    spec.add_text(name=SOURCE_NOTE, data=as_utf8(source))
+    return compile_spec(spec, source) if num_envs is None else compile_grid(spec, num_envs, spacing, source)
+
+
+def source_of(model: mujoco.MjModel) -> Path | None:
+    """The file that `load_model` made this model from, or None if it was made another way."""
+    text = read_text(model, SOURCE_NOTE)
+    return None if text is None else as_on_disk(Path(text))
+
+
+def source_files(path: PathLike) -> list[Path]:
+    """Absolute paths of the file, first, and of all that it needs. A copy that keeps their layout loads again."""
+    return _reader(path).files()
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What every format offers for one file."""
+
+    spec: Callable[[], mujoco.MjSpec]
+    files: Callable[[], list[Path]]
+
+
+def _reader(path: PathLike) -> _Reader:
+    file = _absolute(path)
+    if file.is_dir():
+        models = sorted(each.name for each in file.glob("*") if each.suffix.lower() in _MODEL_SUFFIXES)
+        raise InputError(f"{file} is a folder, not an MJCF, URDF or USD file. Models in it: {listing(models)}.")
+    if file.suffix.lower() in USD_SUFFIXES:
+        from simtake.physics.from_usd import builder  # OpenUSD and SciPy take a second to import.
+
+        return _Reader(partial(builder.read_spec, file), partial(builder.needed_files, file))
+    if read_bytes(file, 8).startswith(_USD_SIGNATURES):
+        raise InputError(f"{file} is a USD file, so give it the extension .usd.")
+    root = read_xml(file)
+    if root.tag in ("mujoco", "mujocoinclude"):
+        return _Reader(partial(mjcf.read_spec, root), partial(mjcf.needed_files, root))
+    if root.tag == "robot":
+        from simtake.physics.urdf import builder as urdf  # The mesh libraries take a second to import.
+
+        return _Reader(partial(urdf.read_spec, root), partial(urdf.needed_files, root))
+    raise InputError(
+        f"{root.place}: the root element is <{root.tag}>, but a model starts with <mujoco> (MJCF) or <robot> (URDF)."
+    )
+
+
+def _absolute(path: PathLike) -> Path:
+    found = existing(path)
+    # Links are kept where possible, since a model's paths are relative to the name that it was opened by.
+    plain = Path(os.path.normpath(found))
+    return plain if plain.exists() and plain.samefile(found) else found.resolve()

@@ -1,0 +1,50 @@
+"""What the readers of URDF and USD agree on, and their ways of writing it into a spec."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.geometry.transforms import wxyzs_of
+
+VISUAL_GROUP = 2
+COLLISION_GROUP = 3
+
+GRAVITY = 9.81
+DENSITY = 1000.0
+"""kg/m^3, where a file states none. It is MuJoCo's own default."""
+THINNEST = 1e-3
+"""Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
+FAR = 1e6
+"""Stands for a limit that is open on one side."""
+
+_LEAST_PLAY = 1e-6
+
+
+def thickened(points: np.ndarray) -> np.ndarray:
+    """(N, 3) points, doubled and moved `THINNEST` apart along each direction in which they are flat."""
+    axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
+    for axis in axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]:
+        points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
+    return points
+
+
+def joint_range(limits: tuple[float, float]) -> list[float]:
+    """Limits as MuJoCo accepts them: finite, and not equal."""
+    lower, upper = np.clip(limits, -FAR, FAR)
+    return [lower, max(upper, lower + _LEAST_PLAY)]
+
+
+def set_inertial(body: mujoco.MjsBody, mass: float, centre: np.ndarray, moments: np.ndarray, axes: np.ndarray) -> None:
+    """Give a body its mass and its principal `moments`, about the columns of (3, 3) `axes` of either handedness."""
+    body.explicitinertial, body.mass, body.ipos, body.inertia = True, mass, centre, moments
+    body.iquat = wxyzs_of(axes.T * np.sign(np.linalg.det(axes)))
+
+
+def set_numbers(element: Any, field: str, value: Any) -> None:
+    """Set a field, or the start of one that is a vector, as `damping` is from MuJoCo 4."""
+    if isinstance(current := getattr(element, field), np.ndarray):
+        values = np.atleast_1d(np.array(value, float))
+        current[: len(values)] = values
+    else:
+        setattr(element, field, value)

@@ -1,0 +1,67 @@
+"""A model as a recording keeps it: compiled, since saved XML is not exact, and as its source files when known."""
+
+import os
+import shutil
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError
+from simtake.physics.compiler import reporting
+
+_WORD = np.dtype("<u8")
+
+
+def compiled_words(model: mujoco.MjModel) -> np.ndarray:
+    """The model's binary (MJB) form as 64-bit words, the last one padded with zeros."""
+    size = mujoco.mj_sizeModel(model)
+    words = np.zeros(-(-size // _WORD.itemsize), _WORD)
+    mujoco.mj_saveModel(model, None, words.view(np.uint8)[:size])
+    return words
+
+
+class StoredModel:
+    """Saves a model to `file`, and later says how it has been edited since."""
+
+    def __init__(self, model: mujoco.MjModel, file: Path) -> None:
+        self._model = model
+        self._words = compiled_words(model)
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(self._words.view(np.uint8)[: mujoco.mj_sizeModel(model)].data)
+
+    def edits(self) -> np.ndarray:
+        """(N, 2) number and new value of each word that differs: a few bytes for a new mass, not a new model."""
+        words = compiled_words(self._model)
+        changed = np.flatnonzero(words != self._words)
+        return np.stack([changed.astype(_WORD), words[changed]], axis=1)
+
+
+def load_compiled(file: Path, edits: np.ndarray | None = None) -> mujoco.MjModel:
+    """The model that `StoredModel` saved, after the `edits` that it reported.
+
+    Raises:
+        InputError: The file is damaged, or was saved by another version of MuJoCo.
+    """
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    if edits is not None and len(edits):
+        words = np.frombuffer(bytearray(content + bytes(-len(content) % _WORD.itemsize)), _WORD)
+        if edits.shape[1:] != (2,) or edits.dtype.kind != "u" or edits[:, 0].max() >= len(words):
+            raise InputError(f"The recorded edits of the model do not fit {file}, which has {len(words):,} words.")
+        words[edits[:, 0]] = edits[:, 1]
+        content = words.view(np.uint8)[: len(content)].tobytes()
+    with reporting(file, quiet=True):
+        return mujoco.MjModel.from_binary_path(file.name, {file.name: content})
+
+
+def copy_files(files: list[Path], folder: Path) -> Path:
+    """Copy files into `folder`, keeping their places relative to each other. Returns the copy of the first."""
+    root = os.path.commonpath([file.parent for file in files])
+    copies = [folder / file.relative_to(root) for file in files]
+    for file, copy in zip(files, copies, strict=True):
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+    return copies[0]

@@ -1,0 +1,266 @@
+"""URDF files as people have them. MuJoCo's own reader finds no packages, drops visuals and makes no drives."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, tostring
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import listing, warn
+from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
+from simtake.physics.compiler import compile_spec, reporting
+from simtake.physics.mjcf import checked_size
+from simtake.physics.names import UniqueNames
+from simtake.physics.spec_builder import GRAVITY, joint_range, set_numbers
+from simtake.physics.state import initial_data
+from simtake.physics.urdf.geoms import Assets, GeomWriter, read_assets
+from simtake.physics.urdf.masses import set_masses
+from simtake.physics.urdf.packages import Locator
+from simtake.physics.urdf.parser import Description, Joint, Origin, describe
+from simtake.physics.xml_files import Node
+
+_HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
+
+
+@dataclass
+class Tree:
+    """The body of each link, and each hinge or slide with the URDF joint that it stands for."""
+
+    bodies: dict[str, mujoco.MjsBody] = field(default_factory=dict)
+    axes: list[tuple[mujoco.MjsJoint, Joint]] = field(default_factory=list)
+
+
+def add_tree(spec: mujoco.MjSpec, description: Description) -> Tree:
+    """Add a body for every link. Root links are fixed at the origin, and one named `world` is the world."""
+    tree, names = Tree(), UniqueNames()
+    for link in dict.fromkeys(["world", *description.links]):
+        names.claim("body", link)
+    for joint in description.joints:
+        names.claim("joint", joint.name)
+    fixed = {root: Origin(np.zeros(3), IDENTITY_WXYZ) for root in description.roots}
+    for root in description.roots:
+        tree.bodies[root] = spec.worldbody if root == "world" else spec.worldbody.add_body(name=root)
+    if len(description.roots) > 1:
+        warn(
+            f"{description.path}: no joint ties these links together, so each is fixed at the origin: {listing(fixed)}."
+        )
+
+    for joint in description.joints:
+        parent, origin = tree.bodies[joint.parent], joint.origin
+        is_free = joint.type == "floating" and joint.parent in fixed
+        if base := fixed.get(joint.parent):
+            in_world = Origin(base.position + rotate(base.wxyz, origin.position), multiply(base.wxyz, origin.wxyz))
+            if joint.type == "fixed":
+                fixed[joint.child] = in_world
+            elif is_free:  # MuJoCo frees only the world's own children.
+                parent, origin = spec.worldbody, in_world
+        name = names.claim("body", "world_link") if joint.child == "world" else joint.child
+        body = tree.bodies[joint.child] = parent.add_body(name=name, pos=origin.position, quat=origin.wxyz)
+        if is_free:
+            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_FREE)
+        elif joint.type == "floating":
+            for label, axis in zip("xyz", np.eye(3), strict=True):
+                body.add_joint(name=names.claim("joint", f"{joint.name}_{label}"), type=_SLIDE, axis=axis)
+            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_BALL)
+        elif joint.type == "planar":
+            first, second = _across(joint.axis)
+            for label, kind, axis in (("x", _SLIDE, first), ("y", _SLIDE, second), ("angle", _HINGE, joint.axis)):
+                tree.axes.append(
+                    (_add_axis(body, joint, names.claim("joint", f"{joint.name}_{label}"), kind, axis), joint)
+                )
+        elif joint.type != "fixed":
+            kind = _SLIDE if joint.type == "prismatic" else _HINGE
+            tree.axes.append((_add_axis(body, joint, joint.name, kind, joint.axis), joint))
+        if joint.leader:
+            _couple(spec, joint)
+    return tree
+
+
+def _across(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two directions in a plane, right-handed with its normal: X and Y for a normal along Z."""
+    first = np.eye(3)[(np.abs(normal).argmax() + 1) % 3]
+    first = first - normal * (first @ normal)
+    first /= np.linalg.norm(first)
+    return first, np.cross(normal, first)
+
+
+def _add_axis(body: mujoco.MjsBody, joint: Joint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
+    added = body.add_joint(name=name, type=kind, axis=axis, frictionloss=joint.friction)
+    set_numbers(added, "damping", joint.damping)
+    # A follower's limits often contradict its multiplier; its leader's are the ones that count.
+    if joint.range and not joint.leader:
+        added.range = joint_range(joint.range)
+    return added
+
+
+def _couple(spec: mujoco.MjSpec, joint: Joint) -> None:
+    equality = spec.add_equality(name=joint.name, type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT)
+    equality.name1, equality.name2 = joint.name, joint.leader
+    equality.data[:5] = [joint.offset, joint.multiplier, 0, 0, 0]
+    equality.solref = [2.5 * spec.option.timestep, 1]
+    equality.solimp[:2] = [0.99, 0.999]
+
+
+_OVERLAP = 1e-4
+"""Metres. Shapes that only touch, such as closed fingers, go on colliding."""
+
+
+def exclude_overlaps(
+    spec: mujoco.MjSpec, tree: Tree, description: Description, model: mujoco.MjModel, data: mujoco.MjData
+) -> None:
+    """Switch off contact across each joint, and between links that overlap in `data`, the starting pose."""
+    neighbours = {_pair(tree, *links) for links in _neighbours(description)}
+    overlapping = set()
+    for contact in data.contact:
+        first, second = sorted(model.geom_bodyid[contact.geom])
+        is_one_robot = model.body_rootid[first] == model.body_rootid[second]
+        if contact.dist < -_OVERLAP and is_one_robot:
+            overlapping.add(tuple(sorted([model.body(first).name, model.body(second).name])))
+    for first, second in sorted(neighbours | overlapping):
+        spec.add_exclude(bodyname1=first, bodyname2=second)
+    if others := sorted(overlapping - neighbours):
+        warn(
+            f"{description.path}: the convex hulls of these links overlap in the starting pose, so they pass through "
+            f"each other: {listing(' and '.join(pair) for pair in others)}."
+        )
+
+
+def _pair(tree: Tree, first: str, second: str) -> tuple[str, ...]:
+    return tuple(sorted([tree.bodies[first].name, tree.bodies[second].name]))
+
+
+def _neighbours(description: Description) -> list[tuple[str, str]]:
+    """Each solid link with the nearest solid one above it.
+
+    MuJoCo skips a parent and its child by itself, but not a fixed base, nor across a link that has no shape.
+    """
+    solid = {name for name, link in description.links.items() if any(not shape.is_visual for shape in link.shapes)}
+    above: dict[str, str | None] = dict.fromkeys(description.roots)
+    for joint in description.joints:
+        nearest = joint.parent if joint.parent in solid else above[joint.parent]
+        above[joint.child] = None if joint.type == "floating" else nearest
+    return [(parent, link) for link, parent in above.items() if parent and link in solid]
+
+
+SAG = {"hinge": 0.005, "slide": 0.001}
+"""Radians or metres that a joint gives under the worst load that gravity can put on it."""
+
+FULL_EFFORT = {"hinge": 0.1, "slide": 0.01}
+"""The error, in radians or metres, by which a drive gives all its effort."""
+
+LAG = 0.1
+"""Seconds in which a drive closes two thirds of an error, where its effort allows."""
+
+_LARGEST_EFFORT = 1000.0  # Beyond this, a file means "no limit" and not the size of a motor.
+
+
+def add_drives(spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+    """Add an actuator for each joint that mimics no other. `model` is `spec` compiled, and `data` its start."""
+    joints = {axis.name: joint for axis, joint in tree.axes}
+    stiffnesses = {name: _stiffness(model, data, name) for name in joints}
+    leaders = {}
+    for name in joints:
+        leader, ratio = name, 1.0
+        while next_leader := joints[leader].leader:
+            leader, ratio = next_leader, ratio * joints[leader].multiplier
+        if leader != name:
+            leaders[name] = leader, ratio
+            stiffnesses[leader] += stiffnesses[name] * (ratio * ratio)
+
+    for axis, joint in tree.axes:
+        if joint.leader:
+            continue
+        stiffness = max(
+            stiffnesses[axis.name], min(joint.effort, _LARGEST_EFFORT) / FULL_EFFORT[_kind(model, axis.name)]
+        )
+        damping = stiffness * LAG
+        # At its effort limit a drive is no longer integrated implicitly, and would chatter without a rotor's inertia.
+        axis.armature = 0.6 * damping * spec.option.timestep
+        drive = spec.add_actuator(name=axis.name, target=axis.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+        drive.biastype = mujoco.mjtBias.mjBIAS_AFFINE
+        drive.gainprm[0], drive.biasprm[:3] = stiffness, [0, -stiffness, -damping]
+        drive.ctrlrange, drive.forcerange = axis.range, [-joint.effort, joint.effort]
+    # MuJoCo's constraints are as firm as the lighter side is heavy, so a follower gets a share of the rotor.
+    for name, (leader, ratio) in leaders.items():
+        if _kind(model, name) == _kind(model, leader):
+            spec.joint(name).armature = 0.1 * spec.joint(leader).armature / max(1.0, ratio * ratio)
+
+
+def _kind(model: mujoco.MjModel, joint: str) -> str:
+    return "slide" if model.joint(joint).type[0] == int(mujoco.mjtJoint.mjJNT_SLIDE) else "hinge"
+
+
+def _stiffness(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> float:
+    """Enough for the joint's load when it is stretched out level, and to stop that load without overshoot."""
+    joint = model.joint(name)
+    body = int(joint.bodyid[0])
+    if _kind(model, name) == "slide":
+        moment = inertia = model.body_subtreemass[body]
+    else:
+        reach, moment, inertia = {body: 0.0}, 0.0, 0.0
+        for each in range(body, model.nbody):
+            if each != body:
+                if (parent := model.body_parentid[each]) not in reach:
+                    continue
+                reach[each] = reach[parent] + float(np.linalg.norm(data.xpos[each] - data.xpos[parent]))
+            arm = reach[each] + np.linalg.norm(model.body_ipos[each])
+            moment += model.body_mass[each] * arm
+            inertia += model.body_mass[each] * arm**2 + model.body_inertia[each].max()
+    return float(max(moment * GRAVITY / SAG[_kind(model, name)], 4 * inertia / LAG**2))
+
+
+def read_spec(robot: Node) -> mujoco.MjSpec:
+    """The spec of a URDF file. It holds its meshes and textures itself."""
+    description, assets = _read(robot)
+    spec = _empty_spec(robot)
+    spec.modelname = description.name
+    tree = add_tree(spec, description)
+    geoms = GeomWriter(spec, assets)
+    for name, body in tree.bodies.items():
+        geoms.add_shapes(body, description.links[name])
+    set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
+
+    model = compile_spec(spec.copy(), robot.file, quiet=True)
+    data = initial_data(model)
+    add_drives(spec, tree, model, data)
+    exclude_overlaps(spec, tree, description, model, data)
+    _warn_of_losses(description, assets)
+    return spec
+
+
+def needed_files(robot: Node) -> list[Path]:
+    """The file, and every file that it needs."""
+    return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
+
+
+def _read(robot: Node) -> tuple[Description, Assets]:
+    description = describe(robot)
+    compiler = robot.find("mujoco/compiler")
+    locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
+    return description, read_assets(description, locator)
+
+
+def _empty_spec(robot: Node) -> mujoco.MjSpec:
+    """A spec with the `<option>` and `<size>` of the file's `<mujoco>` element, if it has one."""
+    root = Element("mujoco")
+    root.append(Element("compiler", angle="radian", inertiafromgeom="false"))
+    root.append(Element("option", integrator="implicitfast"))
+    root.extend([*robot.findall("mujoco/option"), *robot.findall("mujoco/size")])
+    checked_size(root, robot.file)
+    with reporting(f"the <mujoco> element of {robot.file}"):
+        return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
+
+
+def _warn_of_losses(description: Description, assets: Assets) -> None:
+    painted = [mesh.path.name for mesh in assets.meshes.values() if mesh.has_vertex_colours]
+    losses = {
+        "these are not simulated": description.unused,
+        "these materials are not defined, so their shapes are grey": description.unknown_materials,
+        "these textures or material files are missing, so their shapes are plain": assets.missing,
+        "these meshes have a colour for each vertex, and are drawn in the mean of them": painted,
+    }
+    for what, names in losses.items():
+        if names:
+            warn(f"{description.path}: {what}: {listing(dict.fromkeys(names))}.")

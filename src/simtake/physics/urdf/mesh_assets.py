@@ -1,0 +1,72 @@
+"""The parts of a mesh file as MuJoCo's meshes and textures."""
+
+from dataclasses import replace
+
+import mujoco
+import numpy as np
+import trimesh
+from PIL import Image
+
+from simtake.physics.spec_builder import thickened
+from simtake.physics.urdf.meshes import Part
+
+_CREASE = np.radians(35)
+
+
+def add_mesh(spec: mujoco.MjSpec, name: str, part: Part) -> str:
+    """Add a part and return its name, which is empty if it has no triangles."""
+    if not len(part.faces):
+        return ""
+    mesh = spec.add_mesh(name=name, inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
+    mesh.uservert, mesh.userface = part.vertices.ravel().tolist(), part.faces.ravel().tolist()
+    if part.normals is not None:
+        mesh.usernormal = part.normals.ravel().tolist()
+    if part.uvs is not None:
+        mesh.usertexcoord = (part.uvs * [1, -1] + [0, 1]).ravel().tolist()  # MuJoCo's images start at the top.
+    return name
+
+
+def add_texture(spec: mujoco.MjSpec, name: str, image: Image.Image) -> str:
+    """Add an image and return its name."""
+    texture = spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D)
+    texture.width, texture.height, texture.nchannel = *image.size, 3
+    texture.data = image.convert("RGB").tobytes()
+    return name
+
+
+def drawable(part: Part) -> Part:
+    """The part with normals, and with the four vertices that MuJoCo asks of a mesh."""
+    part = replace(part, faces=part.faces[trimesh.triangles.area(part.vertices[part.faces]) > 1e-15])
+    if not len(part.faces):
+        return part
+    if part.normals is None or not part.normals[part.faces].any(axis=-1).all():
+        part = _shaded(part)
+    rows = np.resize(np.arange(len(part.vertices)), max(4, len(part.vertices)))
+    normals, uvs = (None if values is None else values[rows] for values in (part.normals, part.uvs))
+    return replace(part, vertices=part.vertices[rows], normals=normals, uvs=uvs)
+
+
+def _shaded(part: Part) -> Part:
+    """Give each corner the mean normal of the faces around it that meet its own at less than a crease."""
+    shape = trimesh.Trimesh(part.vertices, part.faces, process=False)
+    shape.merge_vertices()
+    around = shape.faces_sparse.tocsr()[shape.faces.ravel()].tocoo()
+    own, other = shape.face_normals[around.row // 3], shape.face_normals[around.col]
+    weights = shape.area_faces[around.col] * (np.einsum("ij,ij->i", own, other) > np.cos(_CREASE))
+    sums = np.column_stack([np.bincount(around.row, weights * axis, part.faces.size) for axis in other.T])
+    normals = sums / np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-300)
+    corners = part.faces.ravel()
+    columns = [part.vertices[corners], normals.round(5), *([] if part.uvs is None else [part.uvs[corners]])]
+    distinct, faces = np.unique(np.hstack(columns), axis=0, return_inverse=True)
+    uvs = None if part.uvs is None else distinct[:, 6:]
+    return replace(part, vertices=distinct[:, :3], faces=faces.reshape(-1, 3), normals=distinct[:, 3:6], uvs=uvs)
+
+
+def solid(part: Part) -> Part:
+    """The part as something that has a convex hull."""
+    points, inverse = np.unique(part.vertices, axis=0, return_inverse=True)
+    thick = thickened(points)
+    if len(thick) == len(points):
+        return Part(points, inverse.ravel()[part.faces])
+    hull = trimesh.convex.convex_hull(thick)
+    return Part(np.array(hull.vertices), np.array(hull.faces))

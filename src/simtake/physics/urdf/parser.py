@@ -1,0 +1,361 @@
+"""Reading a URDF file into plain values: links, shapes, masses and joints, and what cannot be used."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from simtake.core import limits
+from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.path_case import as_utf8
+from simtake.geometry.transforms import XYZW_TO_WXYZ
+from simtake.physics.xml_files import Node
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A pose in the parent's frame."""
+
+    position: np.ndarray
+    wxyz: np.ndarray
+
+
+@dataclass(frozen=True)
+class Material:
+    """A colour, an image, or both."""
+
+    name: str
+    rgba: np.ndarray | None
+    texture: Node | None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """A visual or a collision shape. `size` is as MuJoCo has it, or the scale of a mesh."""
+
+    name: str
+    is_visual: bool
+    origin: Origin
+    geometry: Node
+    size: np.ndarray
+    material: Material | None
+
+
+@dataclass(frozen=True)
+class Inertial:
+    """A mass and its (3, 3) inertia about `centre`, in the link's axes. Neither need be valid."""
+
+    mass: float
+    centre: np.ndarray
+    tensor: np.ndarray
+
+
+@dataclass(frozen=True)
+class Link:
+    """A rigid part."""
+
+    name: str
+    inertial: Inertial | None
+    shapes: list[Shape]
+
+
+@dataclass(frozen=True)
+class Joint:
+    """What ties a link to its parent. An `effort` of 0 is no limit."""
+
+    name: str
+    node: Node
+    type: str
+    parent: str
+    child: str
+    origin: Origin
+    axis: np.ndarray
+    range: tuple[float, float] | None
+    effort: float
+    damping: float
+    friction: float
+    leader: str | None
+    multiplier: float
+    offset: float
+
+
+@dataclass
+class Description:
+    """A whole robot. `joints` lists every parent before its children; `unused` names what has no place in MuJoCo."""
+
+    path: Path
+    name: str
+    links: dict[str, Link] = field(default_factory=dict)
+    joints: list[Joint] = field(default_factory=list)
+    roots: list[str] = field(default_factory=list)
+    unused: list[str] = field(default_factory=list)
+    unknown_materials: list[str] = field(default_factory=list)
+
+
+_BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
+
+
+def required(node: Node, attribute: str) -> str:
+    """An attribute that must be there."""
+    if not (value := node.get(attribute, "").strip()):
+        raise InputError(f"{node.place}: <{node.tag}> needs a {attribute!r} attribute.")
+    return value
+
+
+def numbers(node: Node | None, attribute: str, default: list[float], *, finite: bool = True) -> np.ndarray:
+    """As many numbers as `default` has, which stands in if the element or the attribute is absent."""
+    if node is None or not (text := node.get(attribute, "").strip()):
+        return np.array(default, float)
+    try:
+        values = np.array(text.split(), float)
+    except ValueError:
+        values = np.empty(0)
+    if attribute == "scale" and len(values) == 1:
+        values = values.repeat(3)
+    if len(values) != len(default) or (finite and not np.isfinite(values).all()):
+        wanted = "a number" if len(default) == 1 else f"{len(default)} numbers with spaces between them"
+        hint = " Use a point for decimals, and no commas." if "," in text else ""
+        raise InputError(f'{node.place}: {attribute} of <{node.tag}> must be {wanted}, not "{text}".{hint}')
+    if attribute in _BOUNDED and np.abs(values).max() > limits.URDF_NUMBER:
+        raise InputError(f'{node.place}: {attribute} of <{node.tag}> is {limits.over("URDF_NUMBER")}: "{text}".')
+    return values
+
+
+def number(node: Node | None, attribute: str, default: float, *, finite: bool = True) -> float:
+    return float(numbers(node, attribute, [default], finite=finite)[0])
+
+
+def origin_of(parent: Node) -> Origin:
+    """The pose in an element's `<origin>`."""
+    node = parent.child("origin")
+    turn = Rotation.from_euler("xyz", numbers(node, "rpy", [0, 0, 0]))
+    return Origin(numbers(node, "xyz", [0, 0, 0]), turn.as_quat()[XYZW_TO_WXYZ])
+
+
+def lengths(node: Node, attribute: str, count: int) -> np.ndarray:
+    """Numbers that must be there, and cannot be negative."""
+    text = required(node, attribute)
+    if ((values := numbers(node, attribute, [0.0] * count)) < 0).any():
+        raise InputError(f'{node.place}: {attribute} of <{node.tag}> cannot be negative: "{text}".')
+    return values
+
+
+_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
+_SCALAR_TYPES = _TYPES[:3]
+
+
+def read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], list[Joint]]:
+    """The links that hang from no joint, and the joints with every parent before its children."""
+    joints = [_joint(node, links) for node in nodes]
+    roots, ordered = _as_tree(joints, links)
+    _check_leaders(joints)
+    return roots, ordered
+
+
+def _joint(node: Node, links: list[str]) -> Joint:
+    name, kind = required(node, "name"), required(node, "type")
+    if kind not in _TYPES:
+        raise InputError(f"{node.place}: joint {name!r} has type {kind!r}, which is none of {listing(_TYPES)}.")
+    ends = []
+    for role in ("parent", "child"):
+        if (end := node.child(role)) is None:
+            raise InputError(f'{node.place}: joint {name!r} needs a <{role} link="..."/>.')
+        if (link := required(end, "link")) not in links:
+            raise InputError(
+                f"{end.place}: the {role} of joint {name!r} is {link!r}, but the robot has no such link. "
+                + suggestion(link, links)
+            )
+        ends.append(link)
+    axis = numbers(node.child("axis"), "xyz", [1, 0, 0])
+    if not axis.any() and kind not in ("fixed", "floating"):
+        raise InputError(f"{node.place}: the axis of joint {name!r} is 0 0 0, which has no direction.")
+    limit, dynamics = node.child("limit"), node.child("dynamics")
+    mimic = node.child("mimic") if kind in _SCALAR_TYPES else None
+    lower, upper, effort = (number(limit, each, 0.0, finite=False) for each in ("lower", "upper", "effort"))
+    is_limited = (
+        kind in ("revolute", "prismatic") and limit is not None and bool({"lower", "upper"} & set(limit.keys()))
+    )
+    if is_limited and not lower <= upper:
+        raise InputError(f"{node.place}: the lower limit of joint {name!r}, {lower:g}, is above its upper, {upper:g}.")
+    return Joint(
+        name=name,
+        node=node,
+        type=kind,
+        parent=ends[0],
+        child=ends[1],
+        origin=origin_of(node),
+        axis=axis / (np.linalg.norm(axis) or 1),
+        range=(lower, upper) if is_limited and (lower, upper) != (-math.inf, math.inf) else None,
+        effort=effort if 0 < effort < math.inf else 0.0,
+        damping=max(0.0, number(dynamics, "damping", 0.0)),
+        friction=max(0.0, number(dynamics, "friction", 0.0)),
+        leader=None if mimic is None else required(mimic, "joint"),
+        multiplier=number(mimic, "multiplier", 1.0),
+        offset=number(mimic, "offset", 0.0),
+    )
+
+
+def _as_tree(joints: list[Joint], links: list[str]) -> tuple[list[str], list[Joint]]:
+    above: dict[str, Joint] = {}
+    below: dict[str, list[Joint]] = {link: [] for link in links}
+    for joint in joints:
+        if (first := above.setdefault(joint.child, joint)) is not joint:
+            raise InputError(
+                f"{joint.node.place}: link {joint.child!r} is the child of both {first.name!r} and {joint.name!r}, "
+                "which closes a loop. A URDF must be a tree: remove one of the joints."
+            )
+        below[joint.parent].append(joint)
+    roots = [link for link in links if link not in above]
+    ordered, waiting = [], [joint for root in roots for joint in below[root]][::-1]
+    while waiting:
+        ordered.append(waiting.pop())
+        waiting += reversed(below[ordered[-1].child])
+    if len(ordered) < len(joints):
+        reached = {joint.name for joint in ordered}
+        start = next(joint.child for joint in joints if joint.name not in reached)
+        loop = _loop_from(start, {child: joint.parent for child, joint in above.items()})[::-1]
+        raise InputError(
+            f"{above[loop[0]].node.place}: these links form a loop: {' -> '.join(loop)}. "
+            "A URDF must be a tree: remove one of the joints."
+        )
+    return roots, ordered
+
+
+def _loop_from(name: str, following: dict[str, str]) -> list[str]:
+    """The loop that a chain runs into, with its first name repeated at the end; empty if the chain ends."""
+    chain: list[str] = []
+    while name in following and name not in chain:
+        chain.append(name)
+        name = following[name]
+    return [*chain[chain.index(name) :], name] if name in chain else []
+
+
+def _check_leaders(joints: list[Joint]) -> None:
+    movable = [joint.name for joint in joints if joint.type in _SCALAR_TYPES]
+    leaders = {joint.name: joint.leader for joint in joints if joint.leader}
+    for joint in joints:
+        if joint.leader and joint.leader not in movable:
+            raise InputError(
+                f"{joint.node.place}: joint {joint.name!r} mimics {joint.leader!r}, but the robot has no revolute, "
+                f"continuous or prismatic joint of that name. {suggestion(joint.leader, movable)}"
+            )
+        if loop := _loop_from(joint.name, leaders):
+            raise InputError(f"{joint.node.place}: these joints mimic each other in a loop: {' -> '.join(loop)}.")
+
+
+_SMALLEST = 1e-12
+_XACRO_VALUE = re.compile(r"\$[({]")
+_UNDERSTOOD = {
+    "robot": {"link", "joint", "material", "mujoco"},
+    "link": {"inertial", "visual", "collision"},
+    "visual": {"origin", "geometry", "material"},
+    "collision": {"origin", "geometry", "material"},
+    "joint": {"origin", "parent", "child", "axis", "limit", "dynamics", "mimic"},
+    "mujoco": {"option", "size", "compiler"},
+}
+
+
+def describe(robot: Node) -> Description:
+    """Read a parsed URDF file."""
+    _refuse_xacro(robot)
+    description = Description(robot.file, robot.get("name") or as_utf8(robot.file.stem), unused=_unused(robot))
+    # A material that is defined in one visual may be named in another; those at the top win.
+    defined = [*reversed(robot.descendants("material")), *robot.children("material")]
+    materials = {
+        each.name: each for each in map(_material, defined) if each.rgba is not None or each.texture is not None
+    }
+    for name, node in _by_name(robot, "link").items():
+        shapes = [
+            _shape(each, materials, description) for each in node.children() if each.tag in ("visual", "collision")
+        ]
+        description.links[name] = Link(name, _inertial(node.child("inertial")), list(filter(None, shapes)))
+    if not description.links:
+        raise InputError(f"{robot.place}: the robot has no <link>. If this is an SRDF file, give the URDF instead.")
+    description.roots, description.joints = read_joints(_by_name(robot, "joint").values(), list(description.links))
+    return description
+
+
+def _refuse_xacro(robot: Node) -> None:
+    parts = [part for top in robot.children() if top.tag in ("link", "joint", "material") for part in top.descendants()]
+    macros = [node for node in robot.descendants() if node.tag.startswith("xacro:")]
+    values = [node for node in parts if any(map(_XACRO_VALUE.search, node.attrib.values()))]
+    if found := macros or values:
+        raise InputError(
+            f"{found[0].place}: this is a xacro file whose macros are not expanded. "
+            f'Run `xacro "{robot.file.name}" -o robot.urdf` and load the result.'
+        )
+
+
+def _unused(parent: Node) -> list[str]:
+    found = []
+    for node in parent.children():
+        if node.tag not in _UNDERSTOOD[parent.tag]:
+            found.append(f"<{node.tag}>")
+        elif node.tag in _UNDERSTOOD:
+            found += _unused(node)
+        elif node.tag == "limit" and number(node, "velocity", 0.0, finite=False):
+            found.append("joint velocity limits")
+        elif node.tag == "compiler":
+            found += [f"<compiler {name}>" for name in node.attrib if name not in ("meshdir", "strippath")]
+    return list(dict.fromkeys(found))
+
+
+def _by_name(robot: Node, tag: str) -> dict[str, Node]:
+    nodes: dict[str, Node] = {}
+    for node in robot.children(tag):
+        name = required(node, "name")
+        if nodes.setdefault(name, node) is not node:
+            raise InputError(f"{node.place}: there is a {tag} named {name!r} already, on line {nodes[name].line}.")
+    return nodes
+
+
+def _material(node: Node) -> Material:
+    colour, texture = node.child("color"), node.child("texture")
+    rgba = None if colour is None else numbers(colour, "rgba", [1, 1, 1, 1]).clip(0, 1)
+    return Material(node.get("name", ""), rgba, texture if texture is not None and texture.get("filename") else None)
+
+
+def _shape(node: Node, materials: dict[str, Material], description: Description) -> Shape | None:
+    holder = node.child("geometry")
+    if holder is None or not len(holder):
+        raise InputError(f"{node.place}: <{node.tag}> needs a <geometry> with a box, cylinder, sphere or mesh in it.")
+    geometry = holder.children()[0]
+    match geometry.tag:
+        case "mesh":
+            required(geometry, "filename")
+            size = numbers(geometry, "scale", [1, 1, 1])
+        case "box":
+            size = lengths(geometry, "size", 3) / 2
+        case "sphere":
+            size = lengths(geometry, "radius", 1)
+        case "cylinder" | "capsule":
+            size = np.concatenate([lengths(geometry, "radius", 1), lengths(geometry, "length", 1) / 2])
+        case _:
+            description.unused.append(f"<{geometry.tag}> shapes")
+            return None
+    if np.abs(size).min() < _SMALLEST:
+        description.unused.append("shapes of size zero")
+        return None
+    material = None
+    if node.tag == "visual" and (reference := node.child("material")) is not None:
+        material = _material(reference)
+        if material.rgba is None and material.texture is None:
+            if material.name and material.name not in materials:
+                description.unknown_materials.append(material.name)
+            material = materials.get(material.name) if material.name else None
+    return Shape(node.get("name", ""), node.tag == "visual", origin_of(node), geometry, size, material)
+
+
+def _inertial(node: Node | None) -> Inertial | None:
+    if node is None:
+        return None
+    names = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
+    tensor = np.array([number(node.child("inertia"), name, 0.0, finite=False) for name in names]).reshape(3, 3)
+    origin = node.child("origin")
+    axes = Rotation.from_euler("xyz", numbers(origin, "rpy", [0, 0, 0])).as_matrix()
+    tensor = axes @ tensor @ axes.T if np.abs(tensor).max() < 1e300 else np.zeros((3, 3))
+    return Inertial(number(node.child("mass"), "value", 0.0, finite=False), numbers(origin, "xyz", [0, 0, 0]), tensor)

@@ -1,0 +1,141 @@
+"""The model that a recording was made with, and how what is here now differs from what was there then."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, SimtakeError
+from simtake.core.take import Take
+from simtake.physics.from_usd.stage_origin import Notes
+from simtake.physics.loader import load_model
+from simtake.physics.state import INTEGRATION
+from simtake.physics.stored_model import load_compiled
+from simtake.physics.to_usd.prim_paths import Layout
+from simtake.replay.elements import Elements
+from simtake.store.companions import kept_files
+
+
+def check_simulated(take: Take, what: str) -> None:
+    """Refuse a take that MuJoCo did not make. `what` names it."""
+    if "state" not in take.simulation:
+        raise InputError(
+            f"The backend differs: {what} was not recorded from MuJoCo by simtake.record, so it holds no simulator "
+            "state to run again. To compare its poses with another run's, use `simtake diff`."
+        )
+
+
+class RecordedModel:
+    """A take's model as it was when recording began: the compiled one if that loads, else the next best.
+
+    Args:
+        stand_in: The user's own model, which serves if the recording has none that loads.
+
+    Attributes:
+        exact: Whether it is the compiled model, which alone the recorded edits apply to.
+        mismatches: Why a run with it may differ from the recorded one.
+    """
+
+    def __init__(self, take: Take, stand_in: mujoco.MjModel | None = None) -> None:
+        self.mismatches = _version_mismatches(take.provenance)
+        self.exact = False
+        self._file: Path | None = take.provenance.get("model")
+        self.model = self._load(take, stand_in)
+        self.elements = Elements(self.model)
+        self._latest = b"", self.model
+        if (timestep := take.provenance.get("timestep")) is None:
+            self.mismatches.append("The recording does not state its timestep.")
+        elif timestep != self.model.opt.timestep:
+            self.mismatches.append(
+                f"The recording states a timestep of {timestep} s, but its model has {self.model.opt.timestep} s."
+            )
+
+    def edited(self, edits: np.ndarray | None) -> mujoco.MjModel:
+        """The model after a sample of `model_edits`. It is shared, so it must not be changed."""
+        if edits is None or not len(edits) or not self.exact or self._file is None:
+            return self.model
+        if (key := edits.tobytes()) != self._latest[0]:
+            self._latest = key, load_compiled(self._file, edits)
+        return self._latest[1]
+
+    def _load(self, take: Take, stand_in: mujoco.MjModel | None) -> mujoco.MjModel:
+        reason = "The compiled model is missing from the recording."
+        if self._file:
+            try:
+                model = load_compiled(self._file)
+            except InputError:
+                reason = f"{self._file} does not load in MuJoCo {mujoco.__version__}."
+            else:
+                if _fits(model, take, own=True):
+                    self.exact = True
+                    return model
+                reason = f"{self._file} does not have the recorded bodies and joints."
+        try:
+            model = _from_source(take)
+            self.mismatches.append(
+                f"{reason} Its source, {take.provenance['source']}, is compiled instead, without edits to the model."
+            )
+        except SimtakeError as error:
+            if stand_in is None or not _fits(stand_in, take):
+                raise InputError(
+                    " ".join([*self.mismatches, reason, str(error)])
+                    + " Use the MuJoCo version that recorded it, or give the model with the same parts (--model)."
+                ) from None
+            model = stand_in
+            self.mismatches.append(
+                f"{reason} {error} The given model has the recorded bodies and joints, so it stands in, without "
+                "edits to the model. Its actuators are taken to be in the recorded order."
+            )
+        return model
+
+
+def _version_mismatches(provenance: Mapping[str, Any]) -> list[str]:
+    versions = provenance.get("versions")
+    recorded = versions.get("mujoco") if isinstance(versions, Mapping) else None
+    if recorded is None:
+        return [f"The recording does not state its MuJoCo version. This is {mujoco.__version__}."]
+    if recorded != mujoco.__version__:
+        return [f"It was recorded with MuJoCo version {recorded}, and this is {mujoco.__version__}."]
+    return []
+
+
+def _from_source(take: Take) -> mujoco.MjModel:
+    if not (source := take.provenance.get("source")):
+        raise InputError("The recording has no source file to compile instead.")
+    kept_files(Path(source))
+    model = load_model(source)
+    envs = {path.split("/")[3] for path in take.paths if path.startswith("/World/envs/env_")}
+    if envs and not _fits(model, take):
+        model = load_model(source, num_envs=len(envs))
+    if not _fits(model, take):
+        raise InputError(f"Its source, {source}, does not have the recorded bodies and joints.")
+    return model
+
+
+def recorded_bodies(model: mujoco.MjModel, take: Take) -> np.ndarray:
+    """The id of the body that each of the take's paths stands for. It is empty if the model has other bodies."""
+    if notes := Notes.of(model):  # Its bodies are the prims of a user's stage, in that stage's order.
+        ids = notes.body_ids(model)
+        return ids if len(ids) == len(take.paths) else ids[:0]
+    known = {place.path: body for body, place in enumerate(Layout(model).places["body"]) if body}
+    return np.array([known[path] for path in take.paths] if known.keys() == set(take.paths) else [], int)
+
+
+def _fits(model: mujoco.MjModel, take: Take, *, own: bool = False) -> bool:
+    """Whether a model has the take's bodies and joints, and a state of its size.
+
+    They must be in the take's order too, as that is all that says how the state is laid out, unless the model is the
+    take's `own`: merging may have put the take's in another order.
+    """
+    if np.shape(take.simulation["state"].values[0]) != (mujoco.mj_stateSize(model, INTEGRATION),):
+        return False
+    if not len(ids := recorded_bodies(model, take)) or own:
+        return len(ids) > 0
+    if Notes.of(model):
+        return take.joints.keys() <= {model.joint(joint).name for joint in range(model.njnt)}
+    joints = [prim.path for prim in take.joint_prims.values()]
+    recorded = set(joints)
+    in_order = joints == [place.path for place in Layout(model).places["jnt"] if place.path in recorded]
+    return in_order and bool((np.diff(ids) > 0).all())

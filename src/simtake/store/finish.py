@@ -1,0 +1,208 @@
+"""From a journal to a finished folder. Closing a recorder and recovering a killed one are the same steps.
+
+Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from io import FileIO
+from itertools import accumulate, chain
+from pathlib import Path
+
+from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import MissingFileError, warn
+from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
+from simtake.core.locks import is_locked, try_lock
+from simtake.core.take import Summary
+from simtake.formats import opening
+from simtake.store import baked_usd, folders, take_names
+from simtake.store.hdf5.reader import read_session
+from simtake.store.journal.records import is_blank
+from simtake.store.overwrite import replace_folder, replace_session
+from simtake.store.report import still_warnings
+from simtake.store.session import Session
+from simtake.store.session_files import build, finished_session, recoverable, retire
+
+_KEPT = "The recording that it replaces is kept as {}."
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """What a finished folder holds.
+
+    Attributes:
+        recovered: False if it had been finished already, and nothing was done.
+        frames: The number of frames in each episode.
+        cut_short: The numbers of the episodes that never reached their end.
+    """
+
+    path: Path
+    recovered: bool
+    frames: Sequence[int]
+    cut_short: Sequence[int]
+    warnings: Sequence[str] = ()
+
+
+def recover(path: PathLike) -> Recovery:
+    """Finish the folder of a recording that was killed. A finished one is left exactly as it is.
+
+    Raises:
+        StateError: The recorder is still running.
+    """
+    with collecting() as warnings:
+        result = _recover_folder(path)
+    return replace(result, warnings=warnings)
+
+
+def _recover_folder(path: PathLike) -> Recovery:
+    settled = opening.settle_recording(given := Path(path).expanduser().absolute())
+    folder = given if given.is_dir() else opening.session_in(path).parent
+    if given.is_dir() and folders.successors(folder) and (result := _recover_successors(folder)):
+        return result
+    journals = [*folders.journals_of(given), *(take_names.journals(folder) if given.is_dir() else ())]
+    if not journals:
+        return replace(_already_finished(given), recovered=settled)
+    idle = [journal for journal in journals if not is_locked(journal)]
+    if not idle:
+        raise folders.being_recorded(folder)
+    results = [_recover(journal) for journal in idle]
+    warn_all(f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle)
+    firsts = accumulate([0, *(len(result.frames) for result in results)])
+    return Recovery(
+        folder,
+        True,
+        [frames for result in results for frames in result.frames],
+        [first + number for result, first in zip(results, firsts, strict=False) for number in result.cut_short],
+    )
+
+
+def _recover(journal: Path) -> Recovery:
+    folder, home = journal.parent, folders.destination(journal)
+    with writing(folder), FileIO(journal, "r+") as lock:
+        if not try_lock(lock):
+            raise folders.being_recorded(folder)
+        remove_dead_drafts(folder)
+        if journal.suffix == take_names.JOURNAL_SUFFIX:
+            return _recover_stage_takes(journal, lock.close)
+        if is_blank(journal) and (earlier := finished_session(home)):  # It was killed while it set up.
+            retire(journal, lock.close, damaged=False)
+            return replace(_already_finished(earlier), recovered=True)
+        with recoverable(folder):
+            built, result = _finish(journal, lock.close)
+    if home == journal or home.parent != folder:
+        return result
+    file = folders.destination(built)
+    aside = free_name(file.with_stem(f"{file.stem}.replaced"))
+    with folders.changing(file) as change:
+        replace_session(change, built, file, aside)
+    warn(_KEPT.format(aside))
+    return result
+
+
+def _recover_successors(home: Path) -> Recovery | None:
+    """Finish the recordings that were to replace the one in `home`, and put the latest in its place. None is lost."""
+    if any(is_locked(each / folders.JOURNAL) for each in (home, *folders.successors(home))):
+        raise folders.being_recorded(home)
+    result = None
+    for new in folders.successors(home):
+        if not folders.holds_recording(new):
+            folders.abandon(new, existed=False)
+            continue
+        result = _recover_folder(new)
+        with folders.changing(home / folders.SESSION) as change:
+            aside = free_name(home / "replaced") if folders.holds_recording(home) else None
+            replace_folder(change, new, home, aside)
+        if aside:
+            warn(_KEPT.format(aside))
+    return result and replace(result, path=home, recovered=True)
+
+
+def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
+    from simtake.store.stage_takes import finish_takes
+
+    takes = finish_takes(journal, unlock)
+    cut_short = [number for number, take in enumerate(takes) if not take.complete]
+    return Recovery(journal.parent, True, [take.frames for take in takes], cut_short)
+
+
+def _already_finished(path: Path) -> Recovery:
+    sessions = [path]
+    if path.is_dir():
+        sessions = [each for each in folders.visible(path) if each.suffix.lower() in HDF5_SUFFIXES]
+    if not sessions and any(path.glob(take_names.ANIMATIONS)):
+        with opening.open(path, allow_outside=True) as takes:
+            warn_all(takes.warnings)
+            return _recovery(path, False, takes.summaries())
+    if not sessions:
+        raise MissingFileError(f"{path} is not a recording folder: it has no {folders.JOURNAL} or {folders.SESSION}.")
+    with ExitStack() as stack:
+        recordings = [stack.enter_context(opening.open_session(read_session(each))) for each in sessions]
+        warn_all(warning for recording in recordings for warning in recording.warnings)
+        return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)))
+
+
+def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> Path:
+    """Finish a recording whose journal the caller has locked, and put it in the place of any that it is to replace.
+
+    Args:
+        whole: False if it was broken off. Then, or if it is empty, it replaces nothing.
+
+    Returns:
+        Its session file.
+    """
+    if (home := folders.destination(journal)) == journal:
+        with recoverable(journal.parent):
+            return _finish(journal, unlock)[0]
+    with recoverable(home.parent), folders.changing(home) as change:
+        built, result = _finish(journal, unlock)
+        file = folders.destination(built)
+        is_folder = built.parent != file.parent
+        old, new = (file.parent, built.parent) if is_folder else (file, built)
+        if (whole and any(result.frames)) or (is_folder and not folders.holds_recording(old)):
+            (replace_folder if is_folder else replace_session)(change, new, old)
+            return file
+        if not any(result.frames) and not any(built.parent.glob(f"{journal.name}*.damaged")):
+            change.remove(new)
+            warn(f"{old} is as it was, since there is nothing to replace it with.")
+            return file
+        warn(f"{old} is as it was, since the new recording was broken off. That is in {new}.")
+        return built
+
+
+def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
+    """Build the session and the USD files, then remove the journal."""
+    folder = journal.parent
+    with folders.changing(journal) as change:
+        built, damaged = build(change, journal)
+        with opening.open_session(session := read_session(built), check_assets=False) as recording:
+            summaries = recording.summaries()
+            _warn_if_empty_or_still(summaries)
+            _bake(change, session)
+        change.commit()
+        retire(journal, unlock, damaged)
+    return built, _recovery(folder, True, summaries)
+
+
+def _bake(change: Replacement, session: Session) -> None:
+    """The animations of the new episodes, and of earlier ones that have none, as when they were trimmed meanwhile."""
+    earlier, total = session.header.facts.get("baked", 0), len(session.episodes)
+    if not baked_usd.is_wanted(session, range(earlier, total)):
+        return
+    lacking = [n for n in range(earlier) if not all(map(Path.exists, baked_usd.files_showing(session, [n])))]
+    for file in baked_usd.files_showing(session, range(earlier, total)):
+        change.remove(file)
+    baked_usd.bake(change.later(), session, [*lacking, *range(earlier, total)])
+
+
+def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary]) -> Recovery:
+    facts = [(each.frames, each.complete) for each in summaries]
+    cut_short = [number for number, (_, complete) in enumerate(facts) if not complete]
+    return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short)
+
+
+def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
+    if not summaries:
+        warn("The recording is empty: no episode was kept.")
+    still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
+    warn_all(still_warnings(still, len(summaries)))

@@ -1,0 +1,229 @@
+"""The recording folder: the names in it, making one, and checking that its assets are still the recorded ones."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from simtake.core.errors import OutputExistsError, StateError, listing
+from simtake.core.files import (
+    PARTIAL_PREFIX,
+    PathLike,
+    Replacement,
+    atomic,
+    delete,
+    numbered_names,
+    remove_dead_drafts,
+    replacing,
+    settle,
+    writing,
+)
+from simtake.core.locks import is_locked
+from simtake.store.journal.records import is_blank
+
+JOURNAL = "episodes.journal"
+SESSION = "episodes.hdf5"
+EDITS = "episodes.edits.json"
+STAGE = "Stage.usd"
+ENVIRONMENT = "Environment.usd"
+"""One of several environments. `Stage.usd` then lays out copies of it."""
+ASSETS = "assets"
+UNFINISHED = ".unfinished"
+"""Ends the name of a recording that has yet to replace another."""
+
+_SUCCESSOR = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d(?:_\d+)?\.unfinished")
+_TAKE_FILE = re.compile(r"(Animation|TimeSample)_tk\d+\.usd")
+
+
+def take_files(folder: Path, number: int) -> tuple[Path, Path]:
+    """The file to open and the layer of overs, for the episode `number`, counted from 0."""
+    return folder / f"Animation_tk{number + 1:03d}.usd", folder / f"TimeSample_tk{number + 1:03d}.usd"
+
+
+def claim(out: PathLike | None, overwrite: bool = False) -> tuple[Path, bool]:
+    """Make the folder for a new recording: `out`, which may exist if it is empty, or one named by the time.
+
+    Returns:
+        The folder, and whether it holds a recording, or the start of one, that is to be replaced.
+    """
+    if out is None:
+        return dated_folder(Path("recordings").absolute()), False
+    folder = Path(out).expanduser().absolute()
+    with writing(folder):
+        if folder.is_file():
+            raise OutputExistsError(f"{folder} exists already, and is a file. A recording is a folder.")
+        folder.mkdir(parents=True, exist_ok=True)
+        settle(folder / SESSION)
+        if any(is_locked(each / JOURNAL) for each in (folder, *successors(folder))):
+            raise being_recorded(folder)
+        if any(map(holds_recording, (folder, *successors(folder)))):
+            if not overwrite:
+                raise OutputExistsError(
+                    f"{folder} holds a recording already. Choose another folder, or pass overwrite=True (--force)."
+                )
+        elif not (folder / JOURNAL).exists() and (names := sorted(each.name for each in visible(folder))):
+            raise OutputExistsError(
+                f"{folder} exists already and holds other files ({listing(names, 3)}). Choose a new or empty folder."
+            )
+        remove_dead_drafts(folder)
+        return folder, bool(visible(folder))
+
+
+def visible(folder: Path) -> list[Path]:
+    """What is in a folder, without drafts."""
+    return [each for each in sorted(folder.glob("*")) if not each.name.startswith(PARTIAL_PREFIX)]
+
+
+def holds_recording(folder: Path) -> bool:
+    """The journal of a recorder that was killed while it set up does not count."""
+    journal = folder / JOURNAL
+    return os.path.isfile(folder / SESSION) or (os.path.isfile(journal) and not is_blank(journal))  # noqa: PTH113
+
+
+def successors(folder: Path) -> list[Path]:
+    """The folders of the recordings that are to replace the one in `folder`, oldest first."""
+    found = [each for each in folder.glob(f"*{UNFINISHED}") if _SUCCESSOR.fullmatch(each.name)]
+    return sorted(each for each in found if each.is_dir() and not each.is_symlink())
+
+
+def successor_files(session: Path) -> list[Path]:
+    """The session files and journals that are to replace a session file, oldest first."""
+    found = sorted(session.parent.glob(f"*{UNFINISHED}.*"))
+    return [each for each in found if destination(each) != each and destination(each).stem == session.stem]
+
+
+def new_successor_file(session: Path) -> Path:
+    """A free name for a session file that is to replace `session`."""
+    names = (session.with_stem(f"{session.stem}.{stamp}{UNFINISHED}") for stamp in _stamps())
+    return next(name for name in names if not (name.exists() or name.with_suffix(".journal").exists()))
+
+
+def destination(path: Path) -> Path:
+    """Where a folder, session file or journal will be once it has replaced another; or else `path` itself."""
+    if _SUCCESSOR.fullmatch(path.name):
+        return path.parent
+    if path.name in (JOURNAL, SESSION) and _SUCCESSOR.fullmatch(path.parent.name):
+        return path.parent.with_name(path.name)
+    found = re.fullmatch(rf"(.+)\.{_SUCCESSOR.pattern}", path.stem)
+    return path.with_stem(found[1]) if found else path
+
+
+def journals_of(path: Path) -> list[Path]:
+    """The sessions' journals in a folder, or that of a session file, with any that are to replace it."""
+    if path.is_dir():
+        journals = [*sorted(path.glob("*.journal")), *(each / JOURNAL for each in successors(path))]
+    else:
+        journals = [
+            each for each in (path.with_suffix(".journal"), *successor_files(path)) if each.suffix == ".journal"
+        ]
+    return [journal for journal in journals if journal.is_file()]
+
+
+def changing(session: Path) -> AbstractContextManager[Replacement]:
+    """Replace some files of a recording, which is named by its session file or journal. Others who would, wait."""
+    return replacing(session.with_suffix(".hdf5"))
+
+
+def being_recorded(folder: Path) -> StateError:
+    return StateError(f"{folder} is being recorded right now. Wait for that recorder to close, or stop it.")
+
+
+def is_part_of(source: Path, file: Path) -> bool:
+    """Whether `file` is one of those that make up the recording folder which `source` is, or lies in."""
+    folder = source if source.is_dir() else source.parent
+    is_recording = (folder / SESSION).exists() or (folder / JOURNAL).exists()
+    return is_recording and is_own(file.name) and os.path.exists(file) and folder.samefile(file.parent)  # noqa: PTH110
+
+
+def is_own(name: str) -> bool:
+    return name in (JOURNAL, SESSION, EDITS, STAGE, ENVIRONMENT, ASSETS) or bool(_TAKE_FILE.fullmatch(name))
+
+
+def abandon(folder: Path, existed: bool) -> None:
+    """Clear up a folder that was empty, after a failure to set up a recording in it."""
+    with suppress(OSError):
+        for each in list(folder.iterdir()):
+            if is_own(each.name):
+                delete(each)
+        if not existed:
+            folder.rmdir()
+
+
+def adopt_model(model: Path | None, source: Path | None, folder: Path, assets: Path) -> dict[str, str | None]:
+    """Copy another recording's model, and the source beside it, unless `assets` has it. Returns their new names."""
+    if model is None:
+        return {"model": f"{assets.name}/missing.mjb", "source": None}
+    checksum, first = sha256(model), assets / model.name
+    home = assets if first.is_file() and sha256(first) == checksum else assets / "models" / checksum[:16]
+    sources = model.with_name("source")
+    copy = home / source.relative_to(model.parent) if source and source.is_relative_to(sources) else None
+    with writing(home):
+        home.mkdir(parents=True, exist_ok=True)
+        for file in [model, *(sources.rglob("*") if copy else [])]:
+            target = home / file.relative_to(model.parent)
+            if file.is_file() and not file.is_symlink() and not target.exists():
+                with atomic(target) as partial:
+                    shutil.copyfile(file, partial)
+    names = {"model": home / model.name, "source": copy}
+    return {key: file.relative_to(folder).as_posix() if file else None for key, file in names.items()}
+
+
+def remove_empty_folders(root: Path, folders: Iterable[Path]) -> None:
+    """Remove those of some folders that lie in `root`, or are it, and hold nothing else."""
+    for folder in sorted({each for each in folders if each.is_relative_to(root)}, reverse=True):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def asset_hashes(folder: Path, stage: str | None, assets: Path | None = None) -> dict[str, str]:
+    """The SHA-256 of the stage and of each asset, by its path in the folder."""
+    files = [
+        *([folder / stage] if stage else []),
+        *sorted(each for each in (assets or folder / ASSETS).rglob("*") if each.is_file()),
+    ]
+    return {file.relative_to(folder).as_posix(): sha256(file) for file in files}
+
+
+def asset_problems(folder: Path, hashes: Mapping[str, str]) -> list[str]:
+    """Warnings that name the files that have gone or changed since they were recorded."""
+    missing, changed = [], []
+    for name, recorded in hashes.items():
+        if (file := file_within(folder, name)) is None:
+            missing.append(name)
+        elif sha256(file) != recorded:
+            changed.append(name)
+    found = {"are missing from": missing, "have changed in": changed}
+    return [f"Files of the recording {what} {folder}: {listing(names)}." for what, names in found.items() if names]
+
+
+def file_within(folder: Path, name: str) -> Path | None:
+    """The file that a recording names, if it exists and lies inside the recording's folder."""
+    try:
+        inside = (folder / name).resolve().is_relative_to(folder.resolve())
+        return folder / name if inside and (folder / name).is_file() else None
+    except (OSError, ValueError):
+        return None
+
+
+def dated_folder(parent: Path, pattern: str = "{}") -> Path:
+    """Make a folder that is named by the date and time, with a number after those if another has that second."""
+    with writing(parent):
+        parent.mkdir(parents=True, exist_ok=True)
+        for stamp in _stamps():
+            with suppress(FileExistsError):
+                (folder := parent / pattern.format(stamp)).mkdir()
+                break
+    return folder
+
+
+def _stamps() -> Iterator[str]:
+    return numbered_names(datetime.now().strftime("%Y-%m-%d_%H-%M-%S"))
+
+
+def sha256(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,0 +1,240 @@
+"""A session as `episodes.hdf5`: Isaac Sim's schema version 2, with simtake's additions where its reader never looks."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import h5py
+import numpy as np
+
+from simtake.core import progress
+from simtake.core.errors import InputError
+from simtake.core.forms import is_storable
+from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
+from simtake.core.series import Series
+from simtake.geometry.transforms import NEAR
+from simtake.store.hdf5 import episode_table
+from simtake.store.hdf5.fast_write import Maker, Node, created
+from simtake.store.session import (
+    FORMAT_VERSION,
+    PACKED,
+    SCHEMA_VERSION,
+    Episode,
+    Header,
+    Session,
+    Views,
+    add_views,
+    episode_name,
+    to_json,
+)
+from simtake.store.to_takes import SessionRecording
+from simtake.store.tracks import pose_channels
+
+# Choosing between float32 and float64 for stored positions.
+#
+# Positions are captured as float64. Near the origin they are stored as float32, which is Isaac Sim's type and half the
+# size. Further out they stay float64, so that they keep 1e-5 m anywhere on Earth.
+
+POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
+"""The names of the channels that may be float32 in one episode and float64 in the next."""
+
+_DEVICES = {"teleop_controller": ("aim_position", "aim_orientation"), "teleop_head": ("position", "orientation")}
+
+
+class _Channels(NamedTuple):
+    """The names of a track's two channels of poses."""
+
+    group: str
+    positions: str
+    orientations: str
+    meters_per_unit: float
+
+
+def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
+    """Whether float32 is precise enough for all of the positions. They are read a block at a time."""
+    parts = blocks(len(positions), row_bytes(positions))
+    return all(np.abs(positions[part]).max(initial=0) * meters_per_unit < NEAR for part in parts)
+
+
+def narrowed(episode: Episode, header: Header) -> Episode:
+    """The episode with float32 for each float64 channel of positions that stays near the origin.
+
+    Orientations that were captured as float64, for the sake of a local track, become float32 if all positions do.
+    An episode that was stored before keeps its types, as does one whose unit of length is unknown.
+    """
+    if episode.stored or "meters_per_unit" not in header.facts:
+        return episode
+    tracks = {group: dict(channels) for group, channels in episode.tracks.items()}
+    found = [each for each in _pose_channels(header) if _is_float64(tracks, each.group, each.positions)]
+    near = [each for each in found if is_near(tracks[each.group][each.positions], each.meters_per_unit)]
+    for group, positions, orientations, _ in near:
+        for name in (positions, orientations) if len(near) == len(found) else (positions,):
+            if _is_float64(tracks, group, name):
+                tracks[group][name] = _as_float32(tracks[group][name])
+    add_views(tracks, header.views)
+    return replace(episode, tracks=tracks)
+
+
+def _pose_channels(header: Header) -> Iterator[_Channels]:
+    """Devices and local tracks may be in metres whatever the stage is in, so the larger unit is assumed for them."""
+    unit = header.facts["meters_per_unit"]
+    yield _Channels(PACKED, "positions", "orientations", unit)
+    for entry in header.tracks:
+        if entry["type"] in _DEVICES:
+            yield _Channels(entry["group"], *_DEVICES[entry["type"]], max(unit, 1))
+        elif entry["group"] not in header.views and (poses := pose_channels(entry)):
+            yield _Channels(entry["group"], poses.positions, poses.orientations, max(unit, 1) if poses.local else unit)
+
+
+def _is_float64(tracks: Mapping[str, Mapping[str, Array]], group: str, name: str) -> bool:
+    return name in tracks.get(group, ()) and tracks[group][name].dtype == np.float64
+
+
+def _as_float32(array: Array) -> LazyArray:
+    return LazyArray(array.shape, np.float32, lambda start, stop: array[start:stop])
+
+
+def write_session(session: Session, draft: Path) -> None:
+    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
+    header, total, make = session.header, len(session.episodes), Maker()
+    with (
+        closing(session),
+        created(draft) as (file, check),
+        progress.task("Writing episodes", total) as advance,
+    ):
+        _write_header(file, header, total)
+        episodes = make.group(file.id, "episodes")
+        table = episode_table.SummaryTable(total) if total > episode_table.MOST_UNLISTED else None
+        recording, forms = SessionRecording(session, check_assets=False), set()
+        pose_types = defaultdict[str, set[np.dtype]](set)
+        for number in session.fastest_order:
+            episode = narrowed(session.episodes[number], header)
+            _write_episode(make, episodes, number, episode, header.views, advance)
+            check()
+            if table:
+                forms.add(_form(episode, header.views, pose_types))
+                try:
+                    table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
+                except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
+                    table = None
+        if table:
+            file[episode_table.NAME] = table.as_json()
+            if len(forms) == 1:
+                mixed = sorted(name for name, types in pose_types.items() if len(types) > 1)
+                make.label(
+                    episodes, {episode_table.ALIKE: total, episode_table.MIXED: to_json(mixed) if mixed else None}
+                )
+
+
+def _form(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
+    """Equal for episodes whose tracks differ in nothing but their length, values, and the precision of their poses.
+
+    The type of each channel of poses is added to `pose_types`, under `group/name`.
+    """
+    form = []
+    for group, channels in episode.tracks.items():
+        for name, array in channels.items():
+            if name not in views.get(group, ()):
+                if is_pose := array.dtype.kind == "f" and name in POSE_CHANNELS:
+                    pose_types[f"{group}/{name}"].add(array.dtype)
+                kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
+                form.append((group, name, array.shape[1:], kind, is_whole, episode.labels(group, name)))
+    return repr(form)
+
+
+def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
+    version = header.facts.get("versions", {}).get("simtake")
+    own = {
+        "schema_version": SCHEMA_VERSION,
+        "created_at": header.created_at,
+        "session_id": header.session_id,
+        "num_episodes": episodes,
+        "stage_snapshot": header.stage,
+        "tool_version": header.attributes.get("tool_version", version and f"simtake {version}"),
+        "simtake_format_version": FORMAT_VERSION,
+    }
+    # The manifest holds all the metadata. Its copy among the attributes is for a glance in an HDF5 viewer.
+    copies = {
+        key: _as_attribute(value)
+        for key, value in header.metadata.items()
+        if key not in ("", *own) and is_storable(key)
+    }
+    attributes = copies | dict(header.attributes) | {key: value for key, value in own.items() if value is not None}
+    file.attrs.update({key: value for key, value in attributes.items() if value is not None})
+    documents = {
+        "tracks": header.tracks,
+        "session": header.metadata,
+        "sampling": header.sampling,
+        "coord_conventions": header.conventions,
+        "simtake": header.facts,
+    }
+    for name, document in documents.items():
+        file[f"manifest/{name}"] = to_json(document, sort_keys=True)
+
+
+def _as_attribute(value: Any) -> Any:
+    plain = (isinstance(value, str) and is_storable(value)) or isinstance(value, float)
+    return value if plain or (isinstance(value, int) and abs(value) < 2**63) else to_json(value)
+
+
+def _write_episode(
+    make: Maker, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
+) -> None:
+    group = make.group(episodes, home := episode_name(number))
+    attributes = {
+        "episode_index": number,
+        "num_frames": episode.frames,
+        "started_at": episode.started_at,
+        "ended_at": episode.ended_at,
+        "success": episode.success,
+        "user_metadata": to_json(episode.metadata) if episode.metadata else None,
+        "simtake_env": episode.env,
+        "simtake_origin": episode.origin,
+        "simtake_facts": to_json(episode.facts) if episode.facts else None,
+    }
+    make.label(group, attributes)
+    arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
+    for track, name, array in arrays:
+        if (view := views.get(track, {}).get(name)) and episode.frames:
+            source, table = f"/episodes/{home}/{PACKED}/{view.table}", episode.tracks[PACKED][view.table]
+            dataset = make.view(group, f"{track}/{name}", array, source, table, view.start)
+            make.label(dataset, {key: str(label) for key, label in view.labels.items()})
+        else:
+            make.label(make.array(group, f"{track}/{name}", array), episode.labels(track, name))
+        advance(1 / len(arrays))
+    for kind, named in episode.series.items():
+        for name, series in named.items():
+            escaped = quote(name, safe="").replace(".", "%2E")
+            _write_series(make, make.group(group, f"simtake/{kind}/{escaped}"), series)
+    if episode.events:
+        make.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
+
+
+def _write_series(make: Maker, group: Node, series: Series) -> None:
+    make.label(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
+    make.array(group, "times", series.times)
+    if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":
+        make.array(group, "values", series.values)
+    else:
+        _write_irregular(h5py.Group(group), series)
+
+
+def _write_irregular(group: h5py.Group, series: Series) -> None:
+    """Texts, or arrays whose length varies."""
+    forms = [(value.dtype, value.shape) if isinstance(value, np.ndarray) else None for value in series.values]
+    known = [form for form in forms if form and form[1]]
+    if len(known) < len(forms) or len({shape[1:] for _, shape in known}) != 1:
+        texts = group.create_dataset("json", (len(series),), h5py.string_dtype())
+        for block in blocks(len(series), 1024):
+            texts[block] = [to_json(value) for value in series.values[block]]
+        return
+    group["offsets"] = offsets = np.cumsum([0, *(shape[0] for _, shape in known)])
+    dtype = np.result_type(*{dtype for dtype, _ in known})
+    dataset = group.create_dataset("values", (offsets[-1], *known[0][1][1:]), dtype)
+    for start, value in zip(offsets, series.values, strict=False):
+        if value.size:
+            dataset[start : start + len(value)] = value

@@ -1,0 +1,353 @@
+"""One pass over a journal: checks every record, and notes where each frame, sample and episode lies."""
+
+import json
+import math
+from array import array
+from collections.abc import Callable, Iterable, Sized
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from io import BufferedReader
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simtake.core import progress
+from simtake.core.errors import InputError
+from simtake.core.series import Event
+from simtake.store.journal import records
+from simtake.store.journal.forms import fault_in_record
+from simtake.store.journal.records import FILE_HEAD, LOST, RECORD_HEAD, SAMPLE_HEAD, Kind, Scanner
+from simtake.store.session import SERIES_KINDS, ChannelDescriptor, Header
+
+DAMAGED = "damaged"
+"""The name of the event that marks where an episode lost records."""
+
+
+class Gap(NamedTuple):
+    """Bytes that were lost while an episode was under way, and how much had been read by then."""
+
+    start: int
+    size: int
+    frames: int
+    """Of the journal."""
+    steps: int = 0
+    """Of the episode, in a journal of steps."""
+    step_bytes: int = 0
+
+    def event(self, times: np.ndarray, before: int) -> Event:
+        """It lies at the last of the `before` frames that came before it."""
+        return Event(float(times[max(before - 1, 0)]), DAMAGED, {"lost_bytes": self.size})
+
+
+@dataclass(slots=True)
+class Span:
+    """One episode of one row: its frames, and the part of the file whose samples and events are its own."""
+
+    row: int
+    first_frame: int
+    first_byte: int
+    begin: dict[str, Any]
+    layout: int
+    stop_frame: int = 0
+    stop_byte: int = 0
+    end: dict[str, Any] = field(default_factory=dict)
+    success: bool | None = None
+    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    step_bytes: int = 0
+    gaps: tuple[Gap, ...] = ()
+
+
+class Spans:
+    """Follows the records that begin and end episodes.
+
+    Args:
+        frames: The journal's frames so far.
+
+    Attributes:
+        open: The episode that is under way, by row.
+        unsure: The rows that have had neither a frame nor a beginning since the latest gap.
+        example: The latest beginning. One that was lost is taken to have described its steps as this does.
+    """
+
+    def __init__(self, frames: Sized) -> None:
+        self._frames = frames
+        self.open: dict[int, Span] = {}
+        self.unsure: set[int] = set()
+        self.example: dict[str, Any] = {}
+        self._closed: list[Span] = []
+        self._ended_at: dict[int, int] = {}
+        self._gap = Gap(0, 0, 0)
+
+    def begin(self, row: int, document: dict[str, Any], layout: int, place: int) -> None:
+        """A beginning can come twice: Ctrl+C may strike after it is written and before the recorder knows."""
+        if (span := self.open.get(row)) and span.gaps and self._count(span):
+            self._close(span, span.gaps[-1].start if row in self.unsure else place)
+        elif span:
+            return
+        self.open[row] = Span(row, len(self._frames), self._ended_at.get(row, 0), document, layout)
+        self.example = document
+        self.unsure.discard(row)
+
+    def end(self, row: int, document: dict[str, Any], success: bool | None, began: str | None, place: int) -> None:
+        if (span := self.open.get(row)) is None:
+            return
+        if span.gaps and began and span.begin["at"] not in (None, began):
+            span = self._split(span, max(span.gaps, key=lambda gap: gap.size))
+        if span.begin["at"] is None:
+            span.begin = span.begin | {"at": began}
+        span.end, span.success = document, success
+        self._close(span, place)
+
+    def lose(self, start: int, stop: int, rows: Iterable[int]) -> None:
+        """Some bytes could not be read. They may have held anything."""
+        self._gap = gap = Gap(start, stop - start, len(self._frames))
+        self.unsure = set(rows)
+        for span in self.open.values():
+            span.gaps += (gap._replace(steps=len(span.steps), step_bytes=span.step_bytes),)
+
+    def resume(self, row: int, time: float, latest: Callable[[Span], float], layout: int) -> None:
+        """A row's first frame after a gap is at `time`. It starts an episode if there is none, or time went back."""
+        self.unsure.discard(row)
+        if (span := self.open.get(row)) is None:
+            first_byte = self._ended_at.get(row, 0)
+            self.open[row] = Span(row, len(self._frames), first_byte, self._unknown(), layout, gaps=(self._gap,))
+        elif self._count(span) and time < latest(span):
+            self._split(span, span.gaps[-1])
+
+    def close_damaged(self, place: int) -> None:
+        """No episode can be under way here, so one that has a gap lost its end."""
+        for span in [each for each in self.open.values() if each.gaps]:
+            self._close(span, place)
+            self.unsure.add(span.row)
+
+    def finished(self, size: int) -> list[Span]:
+        """The episodes that were not discarded, by first frame and then row."""
+        for span in list(self.open.values()):
+            self._close(span, size)
+        return sorted(self._closed, key=lambda span: (span.first_frame, span.row))
+
+    def _close(self, span: Span, place: int) -> None:
+        del self.open[span.row]
+        span.stop_frame = len(self._frames)
+        span.stop_byte = self._ended_at[span.row] = place
+        self._keep(span)
+
+    def _keep(self, span: Span) -> None:
+        has_frames = len(span.steps) if "channels" in span.begin else span.stop_frame > span.first_frame
+        if not span.end.get("discard") and (has_frames or (span.end and not span.gaps)):
+            self._closed.append(span)
+
+    def _split(self, span: Span, gap: Gap) -> Span:
+        """A gap held the end of an episode and the beginning of the next. Returns the next."""
+        place = span.gaps.index(gap)
+        first = replace(span, steps=span.steps[: gap.steps], step_bytes=gap.step_bytes, gaps=span.gaps[: place + 1])
+        first.stop_frame, first.stop_byte = gap.frames, gap.start
+        self._keep(first)
+        gaps = tuple(
+            each._replace(steps=each.steps - gap.steps, step_bytes=each.step_bytes - gap.step_bytes)
+            for each in span.gaps[place:]
+        )
+        second = Span(span.row, gap.frames, gap.start, self._unknown(), span.layout, gaps=gaps)
+        second.steps, second.step_bytes = span.steps[gap.steps :], span.step_bytes - gap.step_bytes
+        self.open[span.row] = second
+        return second
+
+    def _count(self, span: Span) -> int:
+        return len(span.steps) if "channels" in span.begin else len(self._frames) - span.first_frame
+
+    def _unknown(self) -> dict[str, Any]:
+        return self.example | {"time": math.nan, "at": None, "metadata": {}}
+
+
+_SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
+
+
+@dataclass
+class Schema:
+    """The samples of one series that have one type and shape. `sizes` is filled only if they have no fixed `size`."""
+
+    description: dict[str, Any]
+    size: int | None
+    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
+    times: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+class Index:
+    """What a journal holds, without the records that are damaged.
+
+    Attributes:
+        spans: The episodes that were not discarded, by first frame and then row.
+        size: Where the last whole record ends.
+        damage: Where each damaged stretch starts and stops. A last record that a kill cut short is none.
+        lost_bytes: How much of the damage could not be mended.
+    """
+
+    def __init__(self, path: Path, file: BufferedReader) -> None:
+        self.header: Header | None = None
+        self.layouts: list[records.Channels] = []
+        self.envs: list[int] | None = None
+        self.origins = np.empty((0, 3))
+        self.rows = 1
+        self.frames = array("q")
+        self.schemas: dict[str, Schema] = {}
+        self.events: list[tuple[int, dict[str, Any]]] = []
+        self.lost_bytes = 0
+        self._path, self._file, self._scanner = path, file, Scanner(path, file)
+        self._frame_size = -1
+        self._numbered: dict[int, Schema] = {}
+        self._spans = Spans(self.frames)
+        self.size = self._scan()
+        self.damage = self._scanner.damage
+        self.spans = self._spans.finished(self.size)
+
+    def _scan(self) -> int:
+        stop = FILE_HEAD.size
+        with progress.task("Checking the journal", self._scanner.size) as advance:
+            for kind, payload, place, stop in self._scanner:
+                if kind == LOST:
+                    self._lose(place, stop)
+                    continue
+                try:
+                    self._note(kind, payload, place + RECORD_HEAD.size)
+                except Exception as error:
+                    if not self._scanner.damage:  # The checksum is right, so another program wrote this record.
+                        cause = error if isinstance(error, InputError) else repr(error)
+                        message = f"Cannot read {self._path}: the record at byte {place} is invalid ({cause})."
+                        raise InputError(message) from None
+                    self._lose(place, stop)  # What described it is gone.
+                advance(stop - place)
+        return stop
+
+    def _lose(self, start: int, stop: int) -> None:
+        if not self.lost_bytes:
+            self._read_descriptions()
+        self.lost_bytes += stop - start
+        self._spans.lose(start, stop, range(self.rows))
+
+    def _read_descriptions(self) -> None:
+        """Those that damage took may come again further on."""
+        place = self._file.tell()
+        for kind, payload, start, _ in Scanner(self._path, self._file):
+            with suppress(Exception):
+                if (kind == Kind.SESSION and self.header is None) or kind == Kind.SCHEMA:
+                    self._note(kind, payload, start)
+                elif kind == Kind.BEGIN and not self._spans.example:
+                    self._spans.example = _document(kind, payload)
+        self._file.seek(place)
+
+    def _note(self, kind: int, payload: bytes, start: int) -> None:
+        if kind == _SAMPLE:
+            number, time = SAMPLE_HEAD.unpack_from(payload)
+            if number == records.STEP:
+                self._step(payload, start, time)
+                return
+            schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
+            _expect(schema.size in (None, size), "a sample's size")
+            if schema.size is None:
+                values = json.loads(payload[SAMPLE_HEAD.size :])
+                _expect(isinstance(values, list) and len(values) == self.rows, "a sample's number of values")
+                schema.sizes.append(size)
+            schema.offsets.append(start + SAMPLE_HEAD.size)
+            schema.times.append(time)
+        elif kind == _FRAME:
+            _expect(len(payload) == self._frame_size, "a frame's size")
+            if self._spans.unsure:
+                self._resume(payload)
+            self.frames.append(start)
+        else:
+            _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
+            handlers = {
+                Kind.SESSION: self._session,
+                Kind.SCHEMA: self._schema,
+                Kind.EVENT: self._event,
+                Kind.BEGIN: self._begin,
+                Kind.END: self._end,
+            }
+            handlers[Kind(kind)](_document(kind, payload), start)
+
+    def _step(self, payload: bytes, start: int, time: float) -> None:
+        def latest(span: Span) -> float:
+            return SAMPLE_HEAD.unpack(self._scanner.read(span.steps[-1], SAMPLE_HEAD.size))[1]
+
+        row = records.STEP_HEAD.unpack_from(payload)[2]
+        if row in self._spans.unsure:
+            _expect("channels" in self._spans.example, "the order of records")
+            self._spans.resume(row, time, latest, len(self.layouts) - 1)
+        span = self._spans.open[row]
+        span.steps.append(start)
+        span.step_bytes += len(payload)
+        self.frames.append(start)
+
+    def _resume(self, frame: bytes) -> None:
+        """The first frame after a gap. Its clock, beside that of the frame before, tells which rows were reset."""
+        now, before = self._clock(frame), np.zeros(self.rows)
+        if self.frames:
+            before = self._clock(self._scanner.read(self.frames[-1], len(frame)).ljust(len(frame), b"\0"))
+        for row in sorted(self._spans.unsure):
+            self._spans.resume(row, now[row], lambda span: before[span.row], len(self.layouts) - 1)
+
+    def _clock(self, frame: bytes) -> np.ndarray:
+        group = self.header.clock_group if self.header else None
+        arrays = records.frame_arrays(self.layouts[-1], self.rows, frame)
+        clock = arrays.get(group or "", {}).get("sim_time")
+        return clock if clock is not None and clock.ndim == 1 else np.zeros(self.rows)
+
+    def _session(self, document: dict[str, Any], start: int) -> None:
+        """The header may be given again at any time, and so may the channels between the episodes of one row."""
+        first, self.header = self.header is None, Header(**document["header"])
+        channels = {
+            group: {
+                name: ChannelDescriptor(tuple(each["shape"]), _value_type(each["dtype"]), attrs=each["attrs"])
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in document["channels"].items()
+        }
+        if first and document["envs"] is not None:
+            self.envs = [int(env) for env in document["envs"]]
+            self.rows = len(self.envs)
+            _expect(self.rows > 0, "the number of environments")
+            self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
+        if self.layouts[-1:] != [channels]:
+            self._spans.close_damaged(start)
+            _expect(first or (self.rows == 1 and not self._spans.open), "a change of channels")
+            self.layouts.append(channels)
+            self._frame_size = records.frame_layout(channels, self.rows)[1]
+
+    def _schema(self, document: dict[str, Any], start: int) -> None:
+        _expect(document["kind"] in SERIES_KINDS and isinstance(document["name"], str), "a series' name")
+        size = None
+        if document["dtype"] != records.JSON_DTYPE:
+            size = self.rows * math.prod(document["shape"]) * _value_type(document["dtype"]).itemsize
+        number = document.pop("number")
+        self._numbered[number] = self.schemas.setdefault(json.dumps(document), Schema(document, size))
+
+    def _event(self, document: dict[str, Any], start: int) -> None:
+        self.events.append((start, document | {"time": float(document["time"]), "name": str(document["name"])}))
+
+    def _begin(self, document: dict[str, Any], start: int) -> None:
+        for row in document["rows"]:
+            _expect(row in range(self.rows), "an episode's row")
+            self._spans.begin(row, document, len(self.layouts) - 1, start)
+
+    def _end(self, document: dict[str, Any], start: int) -> None:
+        began = document.pop("began", None) or [None] * len(document["rows"])
+        for row, success, at in zip(document["rows"], document["success"], began, strict=True):
+            self._spans.end(row, document, success, at, start)
+
+
+def _document(kind: int, payload: bytes) -> dict[str, Any]:
+    if fault := fault_in_record(Kind(kind), document := json.loads(payload)):
+        raise InputError(fault)
+    return document
+
+
+def _value_type(code: str) -> np.dtype:
+    _expect(np.dtype(code).kind in "biufS" and np.dtype(code).itemsize > 0, "a type of value")
+    return np.dtype(code)
+
+
+def _expect(condition: bool, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} is wrong")

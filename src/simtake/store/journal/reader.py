@@ -1,0 +1,195 @@
+"""A journal as a session. The file is never changed, and may still be growing."""
+
+import json
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from io import BufferedReader, FileIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core.errors import InputError, listing
+from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.series import Event, Series
+from simtake.store.journal import records
+from simtake.store.journal.index import DAMAGED, Index, Schema, Span
+from simtake.store.journal.lazy_tables import Pieces, Table
+from simtake.store.session import SERIES_KINDS, Episode, Header, Session, add_views
+
+_BUFFER_BYTES = 256 << 10
+"""With the usual 8 kB, checking a large frame takes two calls to the system."""
+
+
+def read_journal(path: Path) -> tuple[Session, bool]:
+    """The session so far, and whether the file is damaged."""
+    try:
+        file: BufferedReader = BufferedReader(FileIO(path), _BUFFER_BYTES)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        index = Index(path, file)
+        if index.header is None and index.damage:
+            raise InputError(f"Cannot read {path}: it is damaged from byte {index.damage[0][0]:,}, in its description.")
+        if index.header is None:
+            raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
+        pieces = Pieces(file, index.size)
+        header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
+        if "steps" in header.facts:
+            from simtake.store.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
+
+            episode = StepEpisodes(path, pieces, index, header).episode
+            header = replace(header, facts={key: value for key, value in header.facts.items() if key != "steps"})
+    except BaseException:
+        file.close()
+        raise
+    session = Session(
+        path=path,
+        header=header,
+        episodes=LazyList(len(index.spans), episode),
+        fastest_order=sorted(range(len(index.spans)), key=lambda number: index.spans[number].row),
+        close=pieces.close,
+        warnings=[_damage_report(path, index)] if index.damage else [],
+    )
+    return session, bool(index.damage)
+
+
+def _damage_report(path: Path, index: Index) -> str:
+    places = listing([f"{start:,}" for start, _ in index.damage], 3)
+    if not index.lost_bytes:
+        return f"{path} is damaged at byte {places}. That could be mended, and nothing is lost."
+    report = f"{path} is damaged at byte {places}: {index.lost_bytes:,} bytes are lost, and the rest was read."
+    return report + f' An episode with a gap is not complete, and has a "{DAMAGED}" event there.'
+
+
+class _Samples:
+    """All the samples of one series, whose type or length may change from one to the next."""
+
+    def __init__(self, file: Pieces, rows: int, schemas: list[Schema]) -> None:
+        self._file, self._rows = file, rows
+        self._descriptions = [schema.description for schema in schemas]
+        self._table = None
+        if len(schemas) == 1 and schemas[0].size is not None:  # The usual case, for which nothing is copied.
+            self._offsets, self._times = np.asarray(schemas[0].offsets), np.asarray(schemas[0].times)
+            self._schemas = np.broadcast_to(0, self._offsets.shape)
+            self._table = Table(file, self._offsets, rows, *(self._descriptions[0][key] for key in ("dtype", "shape")))
+            return
+        order = np.argsort(offsets := np.concatenate([each.offsets for each in schemas]))
+        sizes = [each.sizes if each.size is None else np.full(len(each.offsets), each.size) for each in schemas]
+        self._offsets, self._sizes = offsets[order], np.concatenate(sizes)[order]
+        self._times = np.concatenate([each.times for each in schemas])[order]
+        self._schemas = np.repeat(np.arange(len(schemas)), [len(each.offsets) for each in schemas])[order]
+
+    def series(self, span: Span, start_time: float) -> Series | None:
+        """The samples of one episode. Those given before its first frame are placed at `start_time`."""
+        first, stop = map(int, np.searchsorted(self._offsets, [span.first_byte, span.stop_byte]))
+        if first == stop:
+            return None
+        times = self._times[first:stop]
+        times.flags.writeable = False
+        if not np.isfinite(times).all():
+            times = np.nan_to_num(times, nan=start_time)
+        description = self._descriptions[self._schemas[first]]
+        values = self._values(span.row, first, stop)
+        in_order = (times[1:] >= times[:-1]).all()
+        series = Series(
+            times if in_order else np.sort(times), values, description["interpolation"], description["usd_type"]
+        )
+        return series if in_order else series.select(times.argsort(kind="stable"), series.times)
+
+    def _values(self, row: int, first: int, stop: int) -> Array | Sequence[Any]:
+        if self._table:
+            return self._table.column(row, first, stop)
+        used = [self._descriptions[number] for number in np.unique(self._schemas[first:stop])]
+        values = LazyList(stop - first, lambda index: self._value(first + index, row))
+        if any(each["dtype"] == records.JSON_DTYPE or each["shape"] != used[0]["shape"] for each in used):
+            return values
+        dtype = np.result_type(*(each["dtype"] for each in used))
+        return LazyArray((len(values), *used[0]["shape"]), dtype, lambda start, end: np.array(values[start:end], dtype))
+
+    def _value(self, index: int, row: int) -> Any:
+        description, offset = self._descriptions[self._schemas[index]], self._offsets[index : index + 1]
+        if description["dtype"] == records.JSON_DTYPE:
+            return json.loads(self._file.gather(offset, int(self._sizes[index])).tobytes())[row]
+        size = int(self._sizes[index]) // self._rows
+        return self._file.gather(offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
+
+
+class _Episodes:
+    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
+        self._path, self._index, self._header = path, index, header
+        self._file, self._frames = file, np.asarray(index.frames)
+        self._views, self._groups = header.views, {entry["group"] for entry in header.tracks}
+        self._tables = lru_cache(maxsize=1)(self._read_tables)
+        by_name = defaultdict(list)
+        for schema in index.schemas.values():
+            if len(schema.offsets):
+                by_name[schema.description["kind"], schema.description["name"]].append(schema)
+        self._samples = {key: _Samples(file, index.rows, schemas) for key, schemas in by_name.items()}
+
+    def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
+        channels, rows = self._index.layouts[layout], self._index.rows
+        starts = records.frame_layout(channels, rows)[0]
+        return {
+            group: {
+                name: Table(self._file, self._frames, rows, each.dtype, each.shape, starts[group, name])
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in channels.items()
+        }
+
+    def episode(self, number: int) -> Episode:
+        index = self._index
+        span = index.spans[number]
+        tracks = self._tracks(span)
+
+        def labels(group: str, name: str) -> Mapping[str, Any]:
+            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels
+
+        episode = Episode(
+            number=number,
+            frames=span.stop_frame - span.first_frame,
+            tracks=tracks,
+            labels=labels,
+            series={},
+            started_at=span.begin["at"],
+            ended_at=None if span.gaps else span.end.get("at"),
+            success=span.success,
+            metadata=span.begin["metadata"] | span.end.get("metadata", {}),
+            env=None if index.envs is None else index.envs[span.row],
+            origin=None if index.envs is None else index.origins[span.row],
+        )
+        start_time, gaps = span.begin["time"], []
+        if span.gaps:
+            clock = episode.clock(self._header)
+            start_time = float(clock[0]) if np.isnan(start_time) else start_time
+            gaps = [gap.event(clock, gap.frames - span.first_frame) for gap in span.gaps]
+        series: dict[Any, dict[str, Series]] = {kind: {} for kind in SERIES_KINDS}
+        for (kind, name), samples in self._samples.items():
+            if (found := samples.series(span, start_time)) is not None:
+                series[kind][name] = found
+        first, stop = (
+            bisect_left(index.events, byte, key=lambda each: each[0]) for byte in (span.first_byte, span.stop_byte)
+        )
+        events = [
+            Event(start_time if np.isnan(each["time"]) else each["time"], each["name"], each["data"])
+            for _, each in index.events[first:stop]
+            if each["rows"] is None or span.row in each["rows"]
+        ]
+        return replace(episode, series=series, events=sorted(events + gaps, key=lambda event: event.time))
+
+    def _tracks(self, span: Span) -> dict[str, dict[str, Array]]:
+        tracks: dict[str, dict[str, Array]] = {
+            group: {name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()}
+            for group, tables in self._tables(span.layout).items()
+        }
+        if missing := self._groups.difference(tracks, self._views):
+            raise InputError(f"Cannot read {self._path}: it has no channels for the track {min(missing)}.")
+        try:
+            add_views(tracks, self._views)
+        except ValueError as error:
+            raise InputError(f"Cannot read {self._path}: {error}.") from None
+        return tracks

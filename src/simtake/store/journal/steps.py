@@ -1,0 +1,268 @@
+"""Episodes from a journal of steps. It holds only states and channels, and the rest is worked out here."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import mujoco
+import numpy as np
+
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import InputError
+from simtake.core.forms import TEXT, fault_in
+from simtake.core.lazy import Array, LazyArray
+from simtake.core.series import Series
+from simtake.physics.state import INTEGRATION, Snapshot, body_velocities
+from simtake.physics.stored_model import load_compiled
+from simtake.physics.to_usd import ModelStage, write_model_stage
+from simtake.physics.to_usd.cameras import camera_poses
+from simtake.physics.to_usd.lights import light_poses
+from simtake.physics.to_usd.motion import run_kinematics
+from simtake.physics.to_usd.prim_paths import roaming
+from simtake.store.folders import file_within
+from simtake.store.from_takes import BODIES, CLOCK
+from simtake.store.journal.forms import STEPS_BEGIN, STEPS_FACTS
+from simtake.store.journal.index import Gap, Index, Span
+from simtake.store.journal.lazy_tables import Pieces, Table
+from simtake.store.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
+from simtake.store.session import Episode, Header
+
+_OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
+
+
+class Poser:
+    """Runs the kinematics of a stored model.
+
+    Args:
+        joints: The ids of the recorded joints.
+        followers: The prims of the cameras, and then the lights, that track or aim at something.
+
+    Attributes:
+        shapes: That of one row of all that `pose` gives.
+        properties: The type and shape of each USD attribute that `pose` gives.
+    """
+
+    def __init__(self, file: Path, joints: Sequence[int], followers: Sequence[str]) -> None:
+        self.model = load_compiled(file)
+        moving = sum(np.count_nonzero(roaming(self.model, kind)) for kind, _, _ in _OPTICS)
+        if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
+            raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
+        self._file, self._joints, self._followers = file, list(joints), followers
+        self._soft = _soft_stage(self.model) if self.model.nflex or self.model.nskin else None
+        rest = np.empty(mujoco.mj_stateSize(self.model, INTEGRATION))
+        mujoco.mj_getState(self.model, mujoco.MjData(self.model), rest, INTEGRATION)
+        posed = self.pose([rest], np.empty((0, 2)))
+        self.shapes = {name: each.shape[1:] for name, each in posed.items()}
+        self.properties = {name: (each.dtype, each.shape[1:]) for name, each in posed.items() if name.startswith("/")}
+
+    def pose(self, states: Iterable[np.ndarray], edits: np.ndarray) -> dict[str, np.ndarray]:
+        """A row for each state, by the name of a channel of the bodies' track or the path of an attribute."""
+        model = load_compiled(self._file, edits) if len(edits) else self.model
+        data, bodies, rows = mujoco.MjData(model), np.arange(1, model.nbody), defaultdict(list)
+        optics = [field for _, fields, _ in _OPTICS for field in fields] if self._followers else []
+        for state in states:
+            mujoco.mj_setState(model, data, state, INTEGRATION)
+            run_kinematics(model, data, optics=bool(optics))
+            values = dict(zip(("linear", "angular"), body_velocities(model, data, bodies), strict=True))
+            values |= {field: getattr(data, field).copy() for field in ("xpos", "xquat", "qpos", "qvel", *optics)}
+            for name, value in (values | (self._soft.deformed(data) if self._soft else {})).items():
+                rows[name].append(value)
+        found = {name: np.array(values) for name, values in rows.items()}
+        return {
+            "positions": found["xpos"][:, 1:],
+            "orientations": found["xquat"][:, 1:],
+            "joint_positions": found["qpos"][:, model.jnt_qposadr[self._joints]],
+            "joint_velocities": found["qvel"][:, model.jnt_dofadr[self._joints]],
+            "linear_velocities": found["linear"],
+            "angular_velocities": found["angular"],
+            **self._following(found),
+            **{name: values for name, values in found.items() if name.startswith("/")},
+        }
+
+    def _following(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Each follower's frames are converted together, as if they were so many cameras or lights."""
+        paths = iter(self._followers)
+        properties: dict[str, np.ndarray] = {}
+        for kind, fields, poses in _OPTICS:
+            for index in np.flatnonzero(roaming(self.model, kind)):
+                frames = SimpleNamespace(**{field: found[field][:, index] for field in fields})
+                path, (positions, wxyzs) = next(paths), poses(frames, np.arange(len(found["qpos"])))
+                properties |= {f"{path}.xformOp:translate": positions, f"{path}.xformOp:orient": wxyzs}
+        return properties
+
+
+def _soft_stage(model: mujoco.MjModel) -> ModelStage:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, collecting():  # Its recorder has warned.
+        return write_model_stage(model, mujoco.MjData(model), Path(folder, "Stage.usd"), Path(folder))
+
+
+_STEP = np.dtype(
+    {
+        "names": ["time", "marks", "wall_time", "reward", "terminated", "truncated"],
+        "formats": ["<f8", "<u4", "<f8", "<f8", "?", "?"],
+        "offsets": [8, 20, 24, 32, 40, 41],
+        "itemsize": STEP_HEAD.size,
+    }
+)
+_OUTCOME = ("reward", "terminated", "truncated")
+_MARK = np.dtype([("steps", "<i8"), ("time", "<f8")])
+
+
+class StepEpisodes:
+    """Reads each episode with the recording's own model."""
+
+    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
+        facts = header.facts
+        if (version := facts["steps"]["version"]) != STEPS_VERSION:
+            raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")
+        own = (facts.get("continues") or {}).get("facts", facts)
+        if fault := fault_in(facts, STEPS_FACTS, "facts") or fault_in(own, {"model": TEXT}, "facts"):
+            raise InputError(f"Cannot read {path}: {fault}.")
+        name = own["model"]
+        if (model := file_within(path.parent, name)) is None:
+            raise InputError(f"Cannot read {path}: its poses are worked out from {name}, which is missing.")
+        self._path, self._file, self._index, self._timestep = path, file, index, facts["timestep"]
+        self._poser = Poser(model, facts["steps"]["joints"], facts["steps"]["followers"])
+        self._shared = {key: value for key, value in header.metadata.items() if key == "action_names"}
+        self._tracks = header.tracks
+        self._like = Snapshot(self._poser.model)
+        self._posed = lru_cache(maxsize=4)(self._pose)
+
+    def episode(self, number: int) -> Episode:
+        index, span = self._index, self._index.spans[number]
+        if fault := fault_in(span.begin, STEPS_BEGIN, "begin") or self._misfit(span):
+            raise InputError(f"Cannot read {self._path}: {fault}.")
+        steps, marks, frames = self._places(span)
+        heads, layout = np.asarray(self._column(steps, _STEP)), index.layouts[span.layout]
+        times, marked = heads["time"].copy(), np.array(self._column(marks, _MARK))
+        starts, gaps = self._bridge(span, heads, marked)
+
+        def posed(name: str, dtype: np.dtype, shape: tuple[int, ...]) -> LazyArray:
+            read = partial(self._posed_rows, number, name, dtype)
+            return LazyArray((len(steps), *shape), dtype, read)
+
+        tracks: dict[str, dict[str, Array]] = {
+            CLOCK: {
+                "sim_time": times,
+                "physics_step": np.rint(times / self._timestep).astype(layout[CLOCK]["physics_step"].dtype),
+                "wall_time": heads["wall_time"].copy(),
+            },
+            BODIES: {name: posed(name, np.dtype(each.dtype), each.shape) for name, each in layout[BODIES].items()},
+        }
+        properties = {path: Series(times, posed(path, *form)) for path, form in self._poser.properties.items()}
+        simulation = self._simulation(span, marks, marked) | {"state": Series(times, self._states(frames), "held")}
+        channels = self._channels(span, steps, heads, starts)
+        return Episode(
+            number=number,
+            frames=len(steps),
+            tracks=tracks,
+            labels=lambda group, name: layout[group][name].labels,
+            series={"channels": channels, "properties": properties, "simulation": simulation},
+            events=[gap.event(times, gap.steps) for gap in gaps],
+            started_at=span.begin["at"],
+            ended_at=None if gaps else span.end.get("at"),
+            success=span.success,
+            metadata=span.begin["metadata"] | self._shared,
+            env=None if index.envs is None else index.envs[span.row],
+            origin=None if index.envs is None else index.origins[span.row],
+        )
+
+    def _bridge(self, span: Span, heads: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, list[Gap]]:
+        """When each step began, and the gaps in which this episode lost steps. The mark after one becomes an edit."""
+        starts, gaps = np.append(span.begin["time"], heads["time"][:-1]), []
+        for gap in span.gaps:
+            if gap.steps < len(heads):
+                first = marks[heads["marks"][: gap.steps].sum()]
+                began = first["time"] - first["steps"] * self._timestep
+                if abs(began - starts[gap.steps]) < self._timestep / 2:
+                    continue  # What was lost was another environment's.
+                starts[gap.steps], first["steps"] = began, 0
+            gaps.append(gap)
+        return starts, gaps
+
+    def _misfit(self, span: Span) -> str | None:
+        layout = self._index.layouts[span.layout]
+        bodies = {name: each.shape for name, each in layout.get(BODIES, {}).items()}
+        has_clock = {"sim_time", "physics_step", "wall_time"} <= layout.get(CLOCK, {}).keys()
+        if not (has_clock and bodies and bodies.items() <= self._poser.shapes.items()):
+            return "its channels are not those of the recording's model"
+        if any(entry["group"] not in (CLOCK, BODIES) for entry in self._tracks):
+            return "it has a track that steps do not hold"
+        return None
+
+    def _places(self, span: Span) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Where each step starts, where each mark does, and where each step's last mark, which is its frame."""
+        steps = np.array(span.steps, np.int64)
+        counts = np.asarray(self._column(steps, _STEP))["marks"].astype(np.int64)
+        fixed = STEP_HEAD.size + sum(_size(each) for each in span.begin["channels"])
+        size, ends = MARK_HEAD.size + self._like.state.nbytes, np.cumsum(counts)
+        if not counts.all() or fixed * len(steps) + size * counts.sum() != span.step_bytes:
+            raise InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
+        marks = np.repeat(steps + fixed - (ends - counts) * size, counts) + np.arange(counts.sum()) * size
+        return steps, marks, marks[ends - 1]
+
+    def _channels(self, span: Span, steps: np.ndarray, heads: np.ndarray, starts: np.ndarray) -> dict[str, Series]:
+        """The first step is the reset, which has only an observation. An action is timed by its step's start."""
+        times, place = heads["time"].copy(), STEP_HEAD.size
+        channels = {name: Series(times[1:], heads[name][1:].copy(), "held") for name in _OUTCOME}
+        for name, dtype, shape in span.begin["channels"]:
+            first = int(name.startswith("actions"))
+            values = self._column(steps[first:] + place, dtype, shape)
+            channels[name] = Series(starts[1:] if first else times, values, "held")
+            place += _size((name, dtype, shape))
+        return channels
+
+    def _simulation(self, span: Span, marks: np.ndarray, heads: np.ndarray) -> dict[str, Series]:
+        """The series that `simtake.record` writes as it goes."""
+        times, stepped, edited = heads["time"], np.flatnonzero(heads["steps"]), np.flatnonzero(heads["steps"] == 0)
+        began, results = times[stepped - 1], self._states(marks[stepped])
+        bits = np.asarray(self._part(marks, self._like.applied)).view(np.uint64)
+        changed = stepped[(bits[stepped] != bits[stepped - 1]).any(axis=1)]
+        checksums = LazyArray((len(stepped), 2), np.dtype(np.uint32), partial(self._checksums, results))
+        series = {
+            "checkpoint": Series(times[edited], self._states(marks[edited])),
+            "steps": Series(began, heads["steps"][stepped]),
+            "ctrl": Series(began, self._part(marks[stepped], self._like.ctrl)),
+            "checksums": Series(began, checksums),
+            "applied": Series(times[changed - 1], self._part(marks[changed], self._like.applied)),
+        }
+        if span.begin["edits"]:
+            series["model_edits"] = Series(times[:1].copy(), _edits(span)[None])
+        return {name: replace(each, interpolation="held") for name, each in series.items() if len(each)}
+
+    def _checksums(self, states: LazyArray, start: int, stop: int) -> np.ndarray:
+        snapshot, found = Snapshot(self._poser.model), []
+        for state in states[start:stop]:
+            snapshot.state[:] = state
+            found.append(snapshot.checksums())
+        return np.array(found, np.uint32).reshape(-1, 2)
+
+    def _pose(self, number: int) -> dict[str, np.ndarray]:
+        span = self._index.spans[number]
+        return self._poser.pose(self._states(self._places(span)[2]), _edits(span))
+
+    def _posed_rows(self, number: int, name: str, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
+        return self._posed(number)[name][start:stop].astype(dtype)
+
+    def _states(self, marks: np.ndarray) -> LazyArray:
+        return self._part(marks, self._like.state)
+
+    def _part(self, marks: np.ndarray, view: np.ndarray) -> LazyArray:
+        """One of a snapshot's views, at each mark."""
+        shift = view.ctypes.data - self._like.state.ctypes.data
+        return self._column(marks + MARK_HEAD.size + shift, view.dtype, view.shape)
+
+    def _column(self, offsets: np.ndarray, dtype: np.dtype | str, shape: tuple[int, ...] = ()) -> LazyArray:
+        return Table(self._file, offsets, 1, dtype, shape).column(0, 0, len(offsets))
+
+
+def _size(channel: tuple[str, str, list[int]]) -> int:
+    return np.dtype((channel[1], tuple(channel[2]))).itemsize
+
+
+def _edits(span: Span) -> np.ndarray:
+    return np.array(span.begin["edits"], np.uint64).reshape(-1, 2)

@@ -1,0 +1,165 @@
+"""Appending to a journal."""
+
+import math
+import os
+import zlib
+from contextlib import suppress
+from dataclasses import fields
+from io import FileIO
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core.errors import StateError
+from simtake.core.files import sync_soon, write_error, writing
+from simtake.core.locks import lock
+from simtake.core.series import Interpolation
+from simtake.store.journal import records
+from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
+from simtake.store.session import Header, SeriesKind, to_json
+
+_FIRST_REPEAT = 16 << 10
+
+
+class JournalWriter:
+    """Creates and locks a journal. Records are queued, and `commit` hands all of them to the system at once.
+
+    Attributes:
+        frame: After `describe`: group, then channel, to the (rows, ...) array that the next frame is made of.
+    """
+
+    def __init__(self, path: Path, *, fsync: bool = False, sync_frames: int | None = None) -> None:
+        """`fsync` waits for the disk at every commit. `sync_frames` starts a flush after every so many frames."""
+        self.path = path
+        self.frame: dict[str, dict[str, np.ndarray]] = {}
+        self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
+        self._queue: list[bytes] = [records.file_head()]
+        self._schemas: dict[tuple[Any, ...], int] = {}
+        self._numbers, self._size = count(), 0
+        self._descriptions: dict[tuple[Any, ...], bytes] = {}
+        self._repeat_at = _FIRST_REPEAT
+        self._buffer = memoryview(bytearray())
+        with writing(path):
+            try:
+                self._file = FileIO(path, "x")
+            except FileExistsError:
+                raise StateError(f"{path} has just been made by another recorder.") from None
+        lock(self._file)  # Someone may be looking whether it is locked, and so have it for a moment.
+
+    def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
+        """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
+        described = {
+            group: {
+                name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.labels}
+                for name, each in descriptors.items()
+            }
+            for group, descriptors in channels.items()
+        }
+        self._add_description(
+            (),
+            Kind.SESSION,
+            {
+                "header": {each.name: getattr(header, each.name) for each in fields(header)},
+                "channels": described,
+                "envs": envs,
+                "origins": origins,
+            },
+        )
+        rows = 1 if envs is None else len(envs)
+        size = records.frame_layout(channels, rows)[1]
+        self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
+        self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
+
+    def add(self, kind: Kind, document: dict[str, Any]) -> None:
+        """Queue a record that holds JSON."""
+        self._queue.append(record(kind, to_json(document).encode()))
+
+    def _add_description(self, key: tuple[Any, ...], kind: Kind, document: dict[str, Any]) -> None:
+        """Other records mean nothing without this one, so it is written twice, and again as the file grows."""
+        self._descriptions[key] = record(kind, to_json(document).encode())
+        self._queue.append(self._descriptions[key] * 2)
+
+    def add_frame(self) -> None:
+        """Queue what is in `frame`."""
+        self._queue.append(bytes(self._sealed_frame()))
+
+    def write_frame(self) -> None:
+        """Commit the queue, and then what is in `frame`, without copying it."""
+        if self._queue:
+            self.commit()
+        self.write(self._sealed_frame())
+
+    def _sealed_frame(self) -> memoryview:
+        CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
+        self._unsynced += 1
+        return self._buffer
+
+    def add_encoded(self, kind: Kind, payload: bytes) -> None:
+        """Queue a record whose payload the caller has made."""
+        self._queue.append(record(kind, payload))
+
+    def add_sample(
+        self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
+    ) -> None:
+        """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row."""
+        numeric = isinstance(value, np.ndarray)
+        payload = value.tobytes() if numeric else to_json(value, f"The value of {name!r}").encode()
+        dtype, shape = (value.dtype.str, value.shape[1:]) if numeric else (records.JSON_DTYPE, ())
+        key = (kind, name, dtype, shape, interpolation, usd_type)
+        if key not in self._schemas:
+            self._schemas[key] = next(self._numbers)
+            names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type")
+            document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
+            self._add_description(key, Kind.SCHEMA, document)
+        self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
+
+    def commit(self) -> None:
+        """Write the queue. Once this returns, it outlives the process; if this raises, none of it is in the file."""
+        if self._queue:
+            data, self._queue = b"".join(self._queue), []
+            self.write(data)
+
+    def write(self, data: bytes | memoryview) -> None:
+        """Commit whole records at once. Nothing may be queued."""
+        start = self._size
+        if start >= self._repeat_at:
+            data = b"".join([*self._descriptions.values(), data])
+            self._repeat_at = 8 * (start + len(data))
+        try:
+            written = self._file.write(data)
+            while written < len(data):
+                written += self._file.write(memoryview(data)[written:])
+            if self._fsync:
+                self.sync()
+            elif self._unsynced >= self._sync_frames:
+                self._unsynced = 0
+                sync_soon(self.path)
+            self._size = start + written
+        except BaseException as error:
+            self.abort()
+            self._size = start
+            with suppress(OSError, ValueError):
+                self._file.truncate(start)
+                self._file.seek(start)
+            if isinstance(error, OSError):
+                raise write_error(self.path, error, "The frames captured before this one are safe.") from error
+            raise
+
+    def sync(self) -> None:
+        """Wait until what has been committed would survive a power cut."""
+        os.fsync(self._file.fileno())
+        self._unsynced = 0
+
+    def abort(self) -> None:
+        """Forget the queue. A schema may have been in it, so each is declared again when it is next used."""
+        self._queue.clear()
+        self._schemas.clear()
+
+    @property
+    def closed(self) -> bool:
+        return self._file.closed
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,54 @@
+"""What a recording holds and what is wrong with it, as plain data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from simtake.core.errors import listing
+from simtake.core.take import STILL_WARNING, Names, Recording, Summary, Take
+from simtake.formats.demonstrations.demo_file import ORIGIN
+
+
+def describe(recording: Recording) -> dict[str, Any]:
+    """The facts that `simtake info` prints. Names are those of any episode, each once."""
+    first = recording[0] if recording else None
+    summaries = recording.summaries()
+    distinct = dict.fromkeys(each.names for each in summaries)
+    names = {kind: {name: None for each in distinct for name in getattr(each, kind)} for kind in Names._fields}
+    episodes = [_episode(summary, place) for place, summary in enumerate(summaries)]
+    warnings = [*recording.warnings, *(first.warnings if first else ())]
+    warnings += [warning for each in summaries for warning in each.warnings]
+    still = [
+        episode["episode"]
+        for episode, each in zip(episodes, summaries, strict=True)
+        if (each.frames > 1 or len(recording) == each.frames == 1) and not each.moves
+    ]
+    return {
+        "path": str(recording.path),
+        "format": recording.format,
+        "stage": _stage_name(first) if first else None,
+        "fps": first.fps if first else None,
+        **{kind: list(known) for kind, known in names.items()},
+        "metadata": recording.metadata,
+        "episodes": episodes,
+        "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
+    }
+
+
+def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
+    """Flags the episodes in which nothing moves, if there are any."""
+    which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
+    return [which + STILL_WARNING] if numbers else []
+
+
+def _stage_name(take: Take) -> str | None:
+    """A demonstration's stage may be a temporary file, so its model is named instead."""
+    return take.provenance.get(ORIGIN, {}).get("scene") or (str(take.stage) if take.stage else None)
+
+
+def _episode(summary: Summary, place: int) -> dict[str, Any]:
+    keys = ("frames", "duration", "start_time", "success", "complete", "env", "origin", "events")
+    return {
+        "episode": place if summary.number is None else summary.number,
+        **{key: getattr(summary, key) for key in keys},
+        "metadata": dict(summary.metadata),
+    }

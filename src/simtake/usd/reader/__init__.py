@@ -1,0 +1,1 @@
+"""Any animated stage as a take."""

@@ -1,0 +1,67 @@
+"""The studio's page as one file that holds its script and every answer that it may ask for."""
+
+import base64
+import hashlib
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from simtake.core.arrangement import arranged
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import warn
+from simtake.core.files import atomic
+from simtake.core.lazy import LazyList
+from simtake.core.take import Recording, Take
+from simtake.core.take_cache import shelved
+from simtake.core.take_ops import resampled, window
+from simtake.viewer.answers import Answers
+from simtake.viewer.library import Library
+from simtake.viewer.page import built, content_policy, page_start
+
+_LARGE_FILE = 100e6
+
+
+def write_html(
+    takes: Sequence[Take],
+    recording: Recording | None,
+    file: Path,
+    start: float | None,
+    end: float | None,
+    fps: float | None,
+) -> None:
+    """Write the player and its takes.
+
+    `start` and `end` apply to each episode, or to the timeline that several environments share.
+    """
+    together = None
+    parts: Sequence[tuple[Take, float | None, float | None]]
+    if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
+        together = arranged(takes).window(start, end)
+        together = together.resampled(fps) if fps else together
+        until = together.duration
+        parts = [(each.take, max(-each.start, 0), max(until - each.start, 0)) for each in together.episodes()]
+    else:
+        parts = [(take, start, end) for take in takes]
+    takes = shelved(LazyList(len(parts), lambda place: _prepared(*parts[place], fps)))
+    metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
+    library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
+    answers, script = Answers(library, together=together), built("studio.js")
+    policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
+    head = (
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{built("studio.css").decode()}</style>'
+    )
+    with atomic(file) as unfinished, unfinished.open("wb") as page:
+        page.write(page_start(file.stem, head).encode(errors="replace"))
+        for address, answer in answers.everything():
+            packed = base64.b64encode(zlib.compress(answer, 6))
+            page.write(b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed))
+            if address.startswith("take?"):
+                warn_all(answers.view(address.partition("=")[2]).facts()["warnings"])
+        page.write(b"<script>%s</script></body></html>" % script)
+    if (size := file.stat().st_size) > _LARGE_FILE:
+        warn(f"{file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
+
+
+def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:
+    take = window(take, start, end)
+    return resampled(take, fps) if fps else take

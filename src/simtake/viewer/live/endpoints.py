@@ -1,0 +1,137 @@
+"""The studio's live side: simulating a scene under the recorders, and watching a recording as it is made."""
+
+import atexit
+import json
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from pxr import Usd, UsdPhysics
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from simtake.core.errors import InputError
+from simtake.core.files import USD_SUFFIXES, existing
+from simtake.core.locks import is_locked
+from simtake.store.folders import journals_of
+from simtake.usd.reader.take import read_take
+from simtake.usd.stages import open_stage
+from simtake.viewer.live.arguments import checked_arguments
+from simtake.viewer.live.results import Results
+from simtake.viewer.live.watcher import Watch
+
+
+class Show(Protocol):
+    """What the page looks at. Any thread may call any of these."""
+
+    title: str
+    results: Results
+
+    def state(self) -> dict[str, Any]:
+        """All that the controls show. `ready` says that there is a scene, and `picture` changes with the picture."""
+
+    def scene(self) -> bytes: ...
+
+    def picture(self) -> bytes:
+        """The latest frame of the scene."""
+
+    def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
+        """Carry out a command. Only a malformed one raises: other failures become notices."""
+
+    def close(self) -> None: ...
+
+
+class LiveSource:
+    """A scene that is being simulated, or a recording that is being made.
+
+    Attributes:
+        routes: To mount behind the server's guards. Only `POST /command` changes anything.
+        on_recorded: Called with the path of each recording that is finished, or is to be replayed.
+    """
+
+    def __init__(self, show: Show) -> None:
+        self.show, self.title = show, show.title
+        self.on_recorded: Callable[[Path], None] = lambda path: None
+        show.results.offer = lambda path: self.on_recorded(path)
+        self.routes: list[BaseRoute] = [
+            Route("/state", _getter(show.state)),
+            Route("/scene", _getter(show.scene)),
+            Route("/picture", _getter(show.picture)),
+            Route("/command", self._command, methods=["POST"]),
+        ]
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Finish whatever is being recorded. Closing again does nothing."""
+        atexit.unregister(self.close)
+        self.show.close()
+
+    async def _command(self, request: Request) -> Response:
+        try:
+            body = await request.json()
+        except (ValueError, RecursionError):
+            raise InputError("A command must be JSON.") from None
+        return _answer(await run_in_threadpool(self._run, **checked_arguments(self._run, body)))
+
+    def _run(self, command: str, arguments: dict) -> dict[str, Any]:
+        return {"result": self.show.run(command, arguments), "state": self.show.state()}
+
+
+def _getter(produce: Callable[[], object]) -> Callable[[Request], Response]:
+    return lambda request: _answer(produce())
+
+
+def _answer(content: object) -> Response:
+    if isinstance(content, bytes):
+        return Response(content, media_type="application/octet-stream")
+    return Response(json.dumps(content), media_type="application/json")
+
+
+__all__ = ["LiveSource", "live_source"]
+
+_MODELS = (".xml", ".mjcf", ".urdf")
+
+
+def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource | None:
+    """What to show live, or None if `source` should be opened as a recording.
+
+    Args:
+        source: A scene, or a recording that is still being made.
+        out: The folder for all that is recorded of a scene; by default `recordings`.
+        simulate: Take a USD file as a scene even if it is animated, or has no rigid body.
+    """
+    path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
+    if path and path.suffix.lower() in (*_MODELS, *USD_SUFFIXES) and not path.is_dir():
+        return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)
+    if simulate:
+        raise InputError(f"Only an MJCF, URDF or USD file can be simulated, and {source} is none of those.")
+    return _watching(path) if path else None
+
+
+def _watching(path: Path) -> LiveSource | None:
+    running = list(filter(is_locked, journals_of(path)))
+    if len(running) > 1:
+        raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")
+    return LiveSource(Watch(running[0])) if running else None
+
+
+def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:
+    physics = True
+    if scene.suffix.lower() in USD_SUFFIXES:
+        stage = open_stage(scene)
+        physics = any(map(_is_body, stage.Traverse(Usd.TraverseInstanceProxies())))
+        if not simulate and (not physics or len(read_take(stage).times) > 1):
+            return None
+    from simtake.viewer.live.workbench import Bench  # Only now is MuJoCo worth its time to import.
+
+    bench = Bench(scene, out, physics=physics)
+    bench.start()
+    return LiveSource(bench)
+
+
+def _is_body(prim: Usd.Prim) -> bool:
+    body = UsdPhysics.RigidBodyAPI(prim)
+    return bool(body and body.GetRigidBodyEnabledAttr().Get())

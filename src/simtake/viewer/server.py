@@ -1,0 +1,152 @@
+"""Running the studio's site on a thread of its own, or in a process of its own."""
+
+import atexit
+import errno
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from threading import Lock, Thread
+from typing import Any, Self
+
+import uvicorn
+
+from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.viewer.site import Site
+
+HOST = "127.0.0.1"
+USUAL_PORTS = range(8420, 8440)
+"""The first free one is taken, so that a forwarded port usually goes on working."""
+
+
+def listen(port: int | None) -> socket.socket:
+    """A socket on the loopback address. Port 0 is any free one."""
+    if port is not None and not (isinstance(port, int) and 0 <= port <= 65535):
+        raise InputError(f"The port must be a number from 0 to 65535, not {port!r}.")
+    for each in [*USUAL_PORTS, 0] if port is None else [port]:
+        try:
+            return socket.create_server((HOST, each))
+        except OSError as error:
+            said = str(error.strerror).partition(" (while attempting")[0]  # os.strerror lacks Windows' socket errors.
+            reason = "another program is using it" if error.errno == errno.EADDRINUSE else said
+    raise StateError(f"Cannot serve on port {each}: {reason}. Choose another with --port, or leave that out.")
+
+
+class Studio:
+    """A running studio. It stops at the end of a `with` block, or of the program.
+
+    Attributes:
+        url: Where the page is. It carries the token, so whoever has it can use the studio.
+        token: This run's secret. Every request must send it, as `?token=` or as its `X-Simtake-Token` header.
+    """
+
+    def __init__(self, site: Site, listener: socket.socket) -> None:
+        self.url = f"http://{HOST}:{listener.getsockname()[1]}/?token={site.token}"
+        self.token = site.token
+        self._site: Site | None = site
+        self._lock = Lock()
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each small answer waits 40 ms.
+        config = uvicorn.Config(
+            site.app,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            proxy_headers=False,
+            timeout_graceful_shutdown=3,
+        )
+        self._server = uvicorn.Server(config)
+        self._thread = Thread(target=self._server.run, args=([listener],), name="simtake studio", daemon=True)
+        self._thread.start()
+        while not self._server.started:
+            if not self._thread.is_alive():
+                raise StateError("The studio's server did not start.")
+            time.sleep(0.002)
+        atexit.register(self.stop)
+
+    def wait(self) -> None:
+        """Serve until Ctrl+C or `stop()`."""
+        try:
+            while self._thread.is_alive():
+                time.sleep(0.1)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            self.stop()
+
+    def stop(self) -> None:
+        """Stop serving, finish whatever is being recorded, and close the files."""
+        with self._lock:
+            if site := self._site:
+                self._site, self._server.should_exit = None, True
+                atexit.unregister(self.stop)
+                self._thread.join()
+                site.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Studio({self.url!r})"
+
+
+_SERVE = "import simtake, simtake.viewer.server as apart; apart.serve(simtake.studio)"
+
+
+class StudioProcess:
+    """Has the `url`, `token`, `wait` and `stop` of a studio. It ends with this process, however that ends."""
+
+    def __init__(self, source: str, **options: Any) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _SERVE, json.dumps({"source": source, **options}, default=os.fspath)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl+C is for the loop. Windows needs the next line for that.
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        line = self._process.stdout.readline() if self._process.stdout else b""
+        answer = json.loads(line or b'{"error": "The studio did not start."}')
+        if "error" in answer:
+            self.stop()
+            raise StateError(answer["error"])
+        self.url: str = answer["url"]
+        self.token: str = answer["token"]
+
+    def wait(self) -> None:
+        """Serve until Ctrl+C or `stop()`."""
+        with suppress(KeyboardInterrupt):
+            self._process.wait()
+        self.stop()
+
+    def stop(self) -> None:
+        with self._process:  # Leaving closes its input, which is its signal, and waits.
+            pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Studio({self.url!r})"
+
+
+def serve(studio: Any) -> None:
+    """The other process: say where the studio is, and serve until standard input closes."""
+    if hasattr(os, "nice"):
+        os.nice(10)  # Where cores are short, the loop goes first.
+    try:
+        running = studio(open_browser=False, **json.loads(sys.argv[1]))
+    except SimtakeError as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+        return
+    with running:
+        print(json.dumps({"url": running.url, "token": running.token}), flush=True)
+        sys.stdin.read()

@@ -1,0 +1,166 @@
+"""One thing to play: an episode, or all environments together. Nothing is worked out before it is asked for."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from threading import RLock
+from typing import Any
+
+import numpy as np
+
+from simtake.core.arrangement import Arrangement, Lane
+from simtake.core.errors import InputError
+from simtake.core.series import Series
+from simtake.core.take import Take
+from simtake.core.take_ops import SAME_TIME
+from simtake.display import Display
+from simtake.replay.comparing.diffing import pose_errors
+from simtake.replay.comparing.pairing import lined_up
+from simtake.viewer.plots import Plot, as_text, body_plots, channel_facts, channel_plots, is_plottable, joint_plots
+from simtake.viewer.shared_takes import shared
+
+_CHUNK_BYTES = 1 << 20
+_MOST_CHUNK_FRAMES = 512
+_MOST_EVENTS = 20_000
+_MOST_BODY_PLOTS = 5000
+_ENDINGS = {True: "succeeded", False: "failed", None: "ended"}
+
+
+class View:
+    """`lock` is held while the takes' files are read.
+
+    Attributes:
+        ghost: What it is compared with.
+    """
+
+    def __init__(
+        self, arrangement: Arrangement, lock: RLock, ghost: "View | None" = None, warnings: Sequence[str] = ()
+    ) -> None:
+        self.arrangement, self.ghost, self._lock = arrangement, ghost, lock
+        self._warnings = warnings
+        self.take = arrangement.lanes[0].take
+
+    @cached_property
+    def display(self) -> Display:
+        return Display(self.arrangement)
+
+    @property
+    def scene(self) -> bytes:
+        with self._lock:
+            return self.display.scene()
+
+    @cached_property
+    def chunk_frames(self) -> int:
+        """Frames from the start of one chunk to that of the next."""
+        return min(max(_CHUNK_BYTES // max(self.display.frame_bytes, 1), 1), _MOST_CHUNK_FRAMES)
+
+    def chunk(self, index: int) -> bytes:
+        """It ends with the next one's first frame, so that the page can blend across the seam."""
+        with self._lock:
+            start, frames = index * self.chunk_frames, len(self.display.times)
+            if not 0 <= start < frames:
+                raise InputError(f"There is no chunk {index}: the take has {frames} frames.")
+            return self.display.chunk(start, min(start + self.chunk_frames + 1, frames))
+
+    def facts(self) -> dict[str, Any]:
+        """What the page needs for its first picture."""
+        take, takes = self.take, [lane.take for lane in self.arrangement.lanes]
+        warnings = [*self._warnings, *(warning for each in takes for warning in each.warnings)]
+        facts: dict[str, Any] = {
+            "frames": 0,
+            "fps": take.fps,
+            "bodies": sum(len(each.paths) for each in takes),
+            "joints": sum(len(each.joints) for each in takes),
+            "stage": take.stage and take.stage.name,
+            "metadata": [] if len(takes) > 1 else [[str(key), as_text(value)] for key, value in take.metadata.items()],
+        }
+        if len(take.times):
+            with self._lock:
+                scene = hashlib.sha256(self.scene).hexdigest()[:16]
+                facts |= {"frames": len(self.display.times), "scene": scene, "chunkFrames": self.chunk_frames}
+                facts |= {"frameBytes": self.display.frame_bytes, "ghost": self.ghost and self.ghost.facts()}
+                facts |= {"ghostStart": self._ghost_start()}
+                warnings += self.display.warnings
+        return facts | {"warnings": list(dict.fromkeys(warnings))}
+
+    def contents(self) -> dict[str, Any]:
+        """What there is besides the picture: events, plots, and channels of text or images."""
+        events = sorted([*self._events(), *self._outcomes()], key=lambda event: event["time"])
+        return {
+            "events": [
+                event | {"data": "" if event["data"] is None else as_text(event["data"])}
+                for event in events[:_MOST_EVENTS]
+            ],
+            "eventCount": len(events),
+            "plots": [plot.facts() for plot in self.plots],
+            "channels": [channel_facts(name, series) for name, series in self.channels],
+        }
+
+    @cached_property
+    def plots(self) -> list[Plot]:
+        return [*self._error_plots(), *self._own_plots()]
+
+    @cached_property
+    def channels(self) -> list[tuple[str, Series]]:
+        """Those that are not plotted, on the timeline's clock."""
+        return [
+            (self._prefix(lane.take) + name, replace(series, times=series.times + lane.start))
+            for lane in self._lanes
+            for name, series in lane.take.channels.items()
+            if len(series) and not is_plottable(series)
+        ]
+
+    @cached_property
+    def _lanes(self) -> list[Lane]:
+        with self._lock:
+            return [Lane(shared(lane.take, self._lock), lane.start) for lane in self.arrangement.lanes]
+
+    def _ghost_start(self) -> float:
+        """When the ghost's clock starts on this one's, as `diff` has it: not at 0 for a branch and its parent."""
+        if not self.ghost or self.arrangement.members or self.ghost.arrangement.members:
+            return 0.0
+        return -lined_up(self.take, self.ghost.take)[1].start
+
+    def _prefix(self, take: Take) -> str:
+        return f"env {take.env}: " * self.arrangement.side_by_side
+
+    def _events(self) -> Iterator[dict[str, Any]]:
+        for lane in self._lanes:
+            for time, name, data in lane.take.events:
+                yield {"time": float(time) + lane.start, "name": self._prefix(lane.take) + name, "data": data}
+
+    def _outcomes(self) -> list[dict[str, Any]]:
+        """An event at the end of each episode, where several share the timeline."""
+        outcomes, duration = [], self.arrangement.duration if self.arrangement.members else 0.0
+        with self._lock:
+            for each in self.arrangement.episodes() if self.arrangement.members else ():
+                take, end = each.take, each.start + each.take.duration
+                success = None if take.success is None else bool(take.success)
+                if end <= duration + SAME_TIME:
+                    verb = _ENDINGS[success] if take.complete or success is not None else "was cut short"
+                    name = f"{self._prefix(take)}episode {take.number} {verb}"
+                    outcomes.append({"time": max(end, 0.0), "name": name, "data": None, "success": success})
+        return outcomes
+
+    @cached_property
+    def _errors(self) -> np.ndarray:
+        assert self.ghost
+        errors = pose_errors(self._lanes[0].take, self.ghost._lanes[0].take)
+        return np.stack([errors.distances, errors.angles], axis=1)
+
+    def _error_plots(self) -> Iterator[Plot]:
+        if not self.ghost or not len(self.ghost.take.times):
+            return
+        if not (self.arrangement.side_by_side or self.ghost.arrangement.side_by_side):
+            plot = partial(Plot, lines=["largest"], times=self.take.times, pinned=True)
+            yield plot("Position error", "m", read=lambda start, stop: self._errors[start:stop, :1])
+            yield plot("Rotation error", "rad", read=lambda start, stop: self._errors[start:stop, 1:])
+
+    def _own_plots(self) -> Iterator[Plot]:
+        for lane in self._lanes:
+            for plot in [*joint_plots(lane.take), *channel_plots(lane.take)]:
+                yield replace(plot, title=self._prefix(lane.take) + plot.title, start=lane.start)
+        if not self.arrangement.side_by_side:
+            take = self._lanes[0].take
+            yield from body_plots(replace(take, paths=take.paths[:_MOST_BODY_PLOTS]))
