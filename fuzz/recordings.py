@@ -80,7 +80,7 @@ def _names_only_own_files(*documents: bytes) -> bool:
 
 
 def _read_whole(path: Path) -> None:
-    from simtake.store.report import describe
+    from simtake.formats.description import describe
 
     with simtake.open(path) as recording:
         describe(recording)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import simtake
 from simtake.cli import app
+from simtake.core import errors
 
 ROOT = Path(__file__).parents[1]
 MODULES = "cell cell.cycles.seq core.errors episodes episodes.target_discovery evaluation gym layouts render"
@@ -93,6 +94,7 @@ def entries():
     words, roots, first_names = shown_words(), [], {}
     for module in (simtake, *(import_module(f"simtake.{name}") for name in MODULES.split())):
         own = [key for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        own = [key for key in own if module is not errors or inspect.isclass(getattr(errors, key))]
         keys = sorted(dir(module) if module is simtake else getattr(module, "__all__", own))
         shown = [key for key in keys if not key.startswith("_") and (key in words or module.__name__ in WHOLE)]
         roots += [Entry(f"{module.__name__}.{key}", getattr(module, key)) for key in shown]

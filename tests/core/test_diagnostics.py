@@ -9,8 +9,7 @@ import mujoco
 import pytest
 
 import simtake
-from simtake.core.diagnostics import collecting, deferring
-from simtake.core.errors import warn
+from simtake.core.diagnostics import collecting, deferring, warn
 
 TENDON = """<mujoco><worldbody><site name="p"/><body pos="1 0 0"><joint/><geom size=".1"/><site name="q"/></body>
 </worldbody><tendon><spatial name="rope"><site site="p"/><site site="q"/></spatial></tendon></mujoco>"""

@@ -11,12 +11,12 @@ from numpy.testing import assert_array_equal
 
 import simtake
 from simtake import SimtakeError, episodes
+from simtake.formats.description import describe
 from simtake.store import to_takes
 from simtake.store.curation import list_episodes
 from simtake.store.hdf5 import safe_file
 from simtake.store.hdf5.reader import SessionFile
 from simtake.store.journal import lazy_tables
-from simtake.store.report import describe
 from simtake.viewer import library
 from simtake.viewer.answers import Answers
 

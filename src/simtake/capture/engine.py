@@ -13,13 +13,13 @@ from simtake.capture.recordable import Recordable
 from simtake.core.diagnostics import deferring, warn_all
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike, writing
-from simtake.formats.opening import settle_recording
 from simtake.geometry.transforms import Units
 from simtake.store import folders
 from simtake.store.append import continuation
 from simtake.store.finish import finish, recover
 from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
+from simtake.store.lookup import settle_recording
 from simtake.store.session import Header, timestamp
 
 

@@ -11,7 +11,8 @@ import numpy as np
 from simtake.capture.device_arrays import to_host
 from simtake.capture.mujoco_recorder import record
 from simtake.core import checks, progress
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.from_usd.stage_binding import user_stage

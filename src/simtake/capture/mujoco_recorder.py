@@ -14,7 +14,8 @@ from simtake.capture.engine import Engine, new_engine
 from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder
 from simtake.core import checks
-from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.physics.from_usd.stage_binding import UserStage, user_stage

@@ -13,7 +13,8 @@ from simtake.capture.device_arrays import Selection, to_host
 from simtake.capture.engine import Engine
 from simtake.core.channels import is_action, is_outcome
 from simtake.core.checks import env_numbers, is_every_number, is_mask
-from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.series import Interpolation
 from simtake.formats.transitions import SLACK
 from simtake.store.journal.records import Kind

@@ -10,8 +10,7 @@ from simtake.cell.parts import Shape
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
-from simtake.geometry.convex import area_normals, hull
-from simtake.physics.spec_builder import THINNEST
+from simtake.geometry.convex import THINNEST, area_normals, hull
 
 MOST_PIECES = 512
 """A concave mesh of more triangles collides as the hulls of this many patches, which err towards colliding."""

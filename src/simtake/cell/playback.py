@@ -23,8 +23,8 @@ from simtake.cell.parts import RobotInstance
 from simtake.cell.rigid import compose, relative
 from simtake.cell.robot import Robot
 from simtake.cell.state import State
-from simtake.core.diagnostics import collecting
-from simtake.core.errors import InputError, MissingFileError, OutOfRangeError, SimtakeError, listing, suggestion, warn
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, MissingFileError, OutOfRangeError, SimtakeError, listing, suggestion
 from simtake.core.files import PathLike
 from simtake.core.series import Series
 from simtake.core.take import STILL, JointPrim, Take

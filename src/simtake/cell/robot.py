@@ -13,7 +13,8 @@ from simtake.cell.arguments import index_of
 from simtake.cell.parts import Mimic
 from simtake.cell.robot_description import Description, joined, read_mjcf, read_urdf
 from simtake.core.checks import numbers
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike
 from simtake.geometry.pose import Pose, given_pose
 from simtake.geometry.transforms import Poses

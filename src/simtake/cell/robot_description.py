@@ -11,8 +11,8 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import UsdSource
-from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.geometry.pose import Pose
 from simtake.physics.compiler import compile_spec, delete, reporting

@@ -43,7 +43,7 @@ def diff(
 
 def _sides(paths: list[Path], reading: Reading, opened: ExitStack) -> tuple[list[Any], Path | None]:
     """Demonstrations opened with the options, other sides as paths, and the stage that those may need."""
-    from simtake.formats.opening import holds_demonstrations
+    from simtake.store.lookup import holds_demonstrations
 
     options, are_demos = reading.options(), [holds_demonstrations(path) for path in paths]
     if not any(are_demos) and options.keys() <= {"stage", "allow_outside"}:

@@ -5,7 +5,8 @@ from cyclopts import Parameter
 
 from simtake.cli import console
 from simtake.cli.options import HERE, Flag, Spreading
-from simtake.core.errors import count, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import count
 
 if TYPE_CHECKING:
     from simtake.evaluation import Evaluation, RunResult

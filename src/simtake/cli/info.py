@@ -16,8 +16,8 @@ def info(path: Path, /, *, reading: Reading = AS_STORED, json: Flag = False) -> 
         path: A recording folder, an HDF5 session, a file of demonstrations or a USD file.
         json: Print everything as JSON.
     """
+    from simtake.formats.description import describe
     from simtake.formats.opening import open_unshown
-    from simtake.store.report import describe
 
     with open_unshown(path, **reading.options()) as recording:
         facts = describe(recording)

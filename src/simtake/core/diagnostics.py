@@ -4,11 +4,33 @@ A collector belongs to one thread, and must not stay open across a generator's `
 lazily collects its warnings as it is made, and keeps them as data.
 """
 
+import sys
+import traceback
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import takewhile
 
-from simtake.core.errors import collector, listing, warn
+from simtake.core.errors import SimtakeWarning, listing
+
+_NOT_THE_USER = {"simtake", "contextlib", "functools", "collections", "pydantic"}
+"""This package, and those through which it calls itself."""
+
+
+_collector: ContextVar[Callable[[str], None] | None] = ContextVar("warnings", default=None)
+"""Takes the warnings of this thread while it is inside `collecting`."""
+
+
+def warn(message: str) -> None:
+    """Add to the innermost `collecting` block, or else issue a `SimtakeWarning` at the user's line."""
+    if collect := _collector.get():
+        collect(message)
+        return
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = list(takewhile(lambda module: module.partition(".")[0] in _NOT_THE_USER, modules))
+    warnings.warn(message, SimtakeWarning, stacklevel=len(own) + 1)
 
 
 @contextmanager
@@ -16,11 +38,11 @@ def collecting() -> Iterator[list[str]]:
     """Keep the block's warnings from the user. When the block ends, the list has each of them once, in order."""
     distinct: dict[str, None] = {}
     messages: list[str] = []
-    token = collector.set(distinct.setdefault)
+    token = _collector.set(distinct.setdefault)
     try:
         yield messages
     finally:
-        collector.reset(token)
+        _collector.reset(token)
         messages += distinct
 
 

@@ -1,18 +1,8 @@
 """Errors and warnings. Each error is also the built-in type that a caller would expect to catch."""
 
 import difflib
-import sys
-import traceback
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from contextvars import ContextVar
-from itertools import islice, takewhile
-
-_NOT_THE_USER = {"simtake", "contextlib", "functools", "collections", "pydantic"}
-"""This package, and those through which it calls itself."""
-
-collector: ContextVar[Callable[[str], None] | None] = ContextVar("warnings", default=None)
-"""Takes the warnings of this thread while it is inside `diagnostics.collecting`."""
+from collections.abc import Iterable, Sequence
+from itertools import islice
 
 
 class SimtakeError(Exception):
@@ -52,16 +42,6 @@ class UnknownNameError(SimtakeError, KeyError):
 
 class SimtakeWarning(UserWarning):
     """Something could not be recorded or converted, and the rest went ahead."""
-
-
-def warn(message: str) -> None:
-    """Add to the innermost `diagnostics.collecting` block, or else issue a `SimtakeWarning` at the user's line."""
-    if collect := collector.get():
-        collect(message)
-        return
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(sys._getframe()))
-    own = list(takewhile(lambda module: module.partition(".")[0] in _NOT_THE_USER, modules))
-    warnings.warn(message, SimtakeWarning, stacklevel=len(own) + 1)
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import Anatomy, by_name, examine
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.geometry.transforms import wxyzs_of
 from simtake.physics.compiler import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything

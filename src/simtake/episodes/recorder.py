@@ -16,8 +16,8 @@ from simtake.capture.engine import Engine, discarded_on_failure
 from simtake.capture.recordable import Recordable, SimTimeRecordable
 from simtake.capture.recorder import checked_time
 from simtake.capture.timeline import Timeline
-from simtake.core.diagnostics import deferring
-from simtake.core.errors import InputError, OutputExistsError, StateError, warn
+from simtake.core.diagnostics import deferring, warn
+from simtake.core.errors import InputError, OutputExistsError, StateError
 from simtake.core.files import PathLike, numbered_names, replacing, writing
 from simtake.core.take import DEFAULT_FPS
 from simtake.episodes import hooks

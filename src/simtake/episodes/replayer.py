@@ -14,8 +14,8 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.capture.recordable import Recordable, ReplayPolicy, rehydrate
 from simtake.capture.timeline import Timeline
 from simtake.core import lazy
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, OutOfRangeError, StateError, listing, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.files import PathLike
 from simtake.core.series import elapsed
 from simtake.episodes.recordables import ArticulationRecordable, PoseRecordable, PrimRecordable

@@ -9,7 +9,7 @@ import numpy as np
 from simtake.core.errors import OutOfRangeError, UnknownNameError, listing
 from simtake.core.files import PathLike
 from simtake.core.lazy import Array
-from simtake.formats.opening import read_stored, session_in
+from simtake.store.lookup import read_stored, session_in
 from simtake.store.manifest import SessionManifest
 from simtake.store.session import PACKED, Episode, episode_name
 from simtake.store.to_takes import decoded

@@ -12,7 +12,8 @@ from pydantic import AliasChoices, Field, PositiveFloat, PositiveInt, model_vali
 from simtake.config.validation import Settings, validated
 from simtake.config.yaml_files import read_yaml
 from simtake.core import limits
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
 from simtake.core.path_case import typed_path
 from simtake.evaluation.results import REPORT_FILE, RESULT_FILE

@@ -5,7 +5,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from simtake.core.errors import InputError, MissingFileError, count, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, MissingFileError, count
 from simtake.core.files import PathLike, existing, remove_dead_drafts
 from simtake.core.forms import COUNT, FINITE, FLAG, TEXT, Plain, fault_in, one_of
 from simtake.evaluation.outputs import SCENE_LOG, TAKES, key_of, locked_scene_log, recording_name, rows_file

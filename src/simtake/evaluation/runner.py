@@ -9,7 +9,8 @@ from functools import cache, partial
 from typing import Any, get_args
 
 from simtake.core import progress
-from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import PathLike, existing
 from simtake.evaluation.context import names_code, with_file_moved
 from simtake.evaluation.definitions import Builder, Experiment, Run, load_experiment

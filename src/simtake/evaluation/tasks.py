@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import ConfigDict
 
 from simtake.config.validation import Settings, validated
-from simtake.core.errors import InputError, listing, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.evaluation.context import Episode, StepFunction, names_code, step_function
 from simtake.evaluation.definitions import Duration
 from simtake.geometry.pose import Pose

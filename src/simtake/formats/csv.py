@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.errors import InputError, listing
 from simtake.core.files import atomic
 from simtake.core.lazy import blocks
 from simtake.core.take import Take

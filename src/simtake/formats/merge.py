@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.errors import InputError, StateError, warn
+from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.errors import InputError, StateError
 from simtake.core.file_access import Allowed
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
 from simtake.core.take import Recording

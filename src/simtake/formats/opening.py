@@ -1,6 +1,5 @@
 """`open`: any supported file or folder as a recording."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,18 +8,14 @@ from typing import Any
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, listing
 from simtake.core.file_access import Allowed, Confinement, withheld
-from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
-from simtake.core.locks import is_locked
+from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.store import folders
 from simtake.store.companions import own_stage, warn_of_unread_models
-from simtake.store.edits import edited, edits_file, load_edits
-from simtake.store.hdf5.reader import read_session
-from simtake.store.journal.records import is_blank
-from simtake.store.session import Session
-from simtake.store.session_files import SUFFIX, finished_session, journal_of, read_unfinished
-from simtake.store.to_takes import SessionRecording
+from simtake.store.edits import edits_file
+from simtake.store.lookup import holds_demonstrations, open_session, read_stored, session_in, settle_recording
+from simtake.store.session_files import journal_of
 
 
 @dataclass(frozen=True)
@@ -117,7 +112,7 @@ def _open(
         if takes := _open_takes(source, scene, confinement):
             return takes
     elif source.suffix.lower() in USD_SUFFIXES:
-        from simtake.formats.usd import open_usd
+        from simtake.store.usd_files import open_usd
 
         return open_usd(source, scene, confinement)
     file = session_in(path)
@@ -133,103 +128,10 @@ def _open(
     return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=edits)
 
 
-def holds_demonstrations(source: object) -> bool:
-    """Whether this is the path of a file of Isaac Lab's, robomimic's or robosuite's demonstrations."""
-    if not isinstance(source, str | os.PathLike):
-        return False
-    file = Path(source).expanduser().absolute()
-    is_whole_file = file.suffix.lower() in HDF5_SUFFIXES and file.is_file() and not journal_of(file).is_file()
-    return is_whole_file and demonstrations.is_demonstrations(file)
-
-
-def read_stored(path: Path) -> Session:
-    """The session in a file; or, while it has a journal, all that the two hold together."""
-    journal = journal_of(path)
-    if holds_demonstrations(path):
-        raise InputError(
-            f"{path} holds demonstrations, and this needs a session. Make one: simtake export {path.name} session.hdf5"
-        )
-    if not journal.is_file():
-        session = read_session(path)
-        return replace(session, warnings=[*session.warnings, *_successor_warnings(path)])
-    if is_blank(journal) and (earlier := finished_session(journal)):  # Appending has yet to begin, or never did.
-        return read_session(earlier)
-    session = read_unfinished(journal)[0]
-    which = journal.parent if journal.name == folders.JOURNAL else journal
-    if is_locked(journal):
-        warning = f"{which} is still being recorded; these are its frames so far."
-    else:
-        warning = f"{which} was never closed. Run `simtake recover` on it to finish it."
-    return replace(session, warnings=[*session.warnings, warning])
-
-
-def _successor_warnings(session: Path) -> list[str]:
-    folder = session.parent
-    waiting = filter(folders.holds_recording, folders.successors(folder) if session.name == folders.SESSION else ())
-    return [
-        f"{folder} is as it was: the recording that was to replace it did not end, and is in {each.name}. "
-        f"`simtake recover` puts that in its place, and keeps this one too."
-        for each in waiting
-        if not is_locked(each / folders.JOURNAL)
-    ]
-
-
-def settle_recording(path: Path) -> bool:
-    """`settle` for a recording folder or session file, and for any other output."""
-    is_file = path.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)
-    return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / folders.SESSION)
-
-
-def session_in(path: PathLike) -> Path:
-    """The session file or journal that a path means. While a recording is being replaced, that is the new one's."""
-    settle_recording(given := Path(path).expanduser().absolute())
-    if given.is_dir() or given.suffix.lower() in HDF5_SUFFIXES:
-        own = given / folders.JOURNAL if given.is_dir() else journal_of(given)
-        for journal in folders.journals_of(given):
-            if journal != own == folders.destination(journal) and is_locked(journal) and not is_blank(journal):
-                return journal
-    if given.suffix.lower() in HDF5_SUFFIXES and journal_of(given).is_file():
-        return journal_of(given)
-    source = existing(path)
-    if source.is_dir():
-        return _main_file(source)
-    if source.suffix.lower() not in (*HDF5_SUFFIXES, SUFFIX):
-        hint = " To simulate a model, use `simtake record`." * (source.suffix.lower() in (".xml", ".mjcf", ".urdf"))
-        raise InputError(
-            f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
-        )
-    return source
-
-
-def open_session(
-    session: Session, stage: Path | None = None, *, check_assets: bool = True, edits: bool = False
-) -> SessionRecording:
-    """A session as a recording. It is closed with the recording, or at once if that cannot be made."""
-    try:
-        shown = edited(session, load_edits(session)) if edits else session
-        return SessionRecording(shown, stage, check_assets=check_assets)
-    except BaseException:
-        session.close()
-        raise
-
-
 def _open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> Recording | None:
     """The Stage Recorder takes of a folder that has no session."""
     if any((folder / name).is_file() for name in (folders.JOURNAL, folders.SESSION)):
         return None
-    from simtake.formats.usd import open_takes
+    from simtake.store.usd_files import open_takes
 
     return open_takes(folder, stage, confinement)
-
-
-def _main_file(folder: Path) -> Path:
-    for name in (folders.JOURNAL, folders.SESSION):
-        if (folder / name).is_file():
-            return folder / name
-    sessions = {each.stem: each for each in folders.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
-    if len(sessions) == 1:
-        return sessions.popitem()[1]
-    others = [each.name for each in folders.visible(folder) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]
-    others += [each.parent.name for each in sorted(folder.glob(f"[!.]*/{folders.SESSION}"))]
-    hint = f" Open one of these in it: {listing(others)}." if others else ""
-    raise InputError(f"{folder} is not a recording folder: it has no {folders.SESSION}.{hint}")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from simtake.core.checks import checked_rate
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError, listing
 from simtake.core.files import HDF5_SUFFIXES
 from simtake.core.lazy import LazyList
 from simtake.core.take import STILL_WARNING, Recording, Take

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial import ConvexHull
 
-from simtake.physics.spec_builder import thickened
-
+THINNEST = 1e-3
+"""Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
 _FEW_FACES = 5000
 _CELLS = 80
 
@@ -98,3 +98,11 @@ def _polyhedron(triangles: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     centre = volumes @ sums / (4 * volume)
     moments = np.einsum("t,tki,tkj->ij", volumes, corners, corners) + np.einsum("t,ti,tj->ij", volumes, sums, sums)
     return volume, apex + centre, moments / 20 - volume * np.outer(centre, centre)
+
+
+def thickened(points: np.ndarray) -> np.ndarray:
+    """(N, 3) points, doubled and moved `THINNEST` apart along each direction in which they are flat."""
+    axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
+    for axis in axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]:
+        points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
+    return points

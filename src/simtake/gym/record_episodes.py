@@ -18,7 +18,8 @@ from gymnasium.vector import VectorWrapper
 from simtake.capture.engine import Engine, new_engine
 from simtake.capture.mujoco_recorder import remembered_files, simulation_tracks, store_model
 from simtake.capture.recorder import close_after, is_failure
-from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.gym import tap

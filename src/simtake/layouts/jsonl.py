@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core import limits
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
 from simtake.core.path_case import as_utf8, typed_path
 from simtake.geometry.pose import Pose

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import mujoco
 
-from simtake.core.errors import InputError, listing, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.files import PathLike
 from simtake.core.path_case import typed_path
 from simtake.layouts.environment import Environment

@@ -9,7 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from simtake.core.errors import InputError, OutputExistsError, StateError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, OutputExistsError, StateError
 from simtake.core.files import replacing, settle, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.layouts.config import Job

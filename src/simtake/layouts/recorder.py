@@ -11,7 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import mujoco
 
 from simtake.core import progress
-from simtake.core.errors import InputError, StateError, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, StateError, suggestion
 from simtake.core.files import PathLike, path_from
 from simtake.core.path_case import as_utf8
 from simtake.geometry.pose import Pose

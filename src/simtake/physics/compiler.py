@@ -8,8 +8,8 @@ from typing import Any
 
 import mujoco
 
-from simtake.core.diagnostics import collecting
-from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, SimtakeError
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.physics.compiler import compile_spec, delete, reporting
 from simtake.physics.names import free_name
 from simtake.physics.state import initial_data

@@ -13,20 +13,10 @@ COLLISION_GROUP = 3
 GRAVITY = 9.81
 DENSITY = 1000.0
 """kg/m^3, where a file states none. It is MuJoCo's own default."""
-THINNEST = 1e-3
-"""Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
 FAR = 1e6
 """Stands for a limit that is open on one side."""
 
 _LEAST_PLAY = 1e-6
-
-
-def thickened(points: np.ndarray) -> np.ndarray:
-    """(N, 3) points, doubled and moved `THINNEST` apart along each direction in which they are flat."""
-    axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
-    for axis in axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]:
-        points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
-    return points
 
 
 def joint_range(limits: tuple[float, float]) -> list[float]:

@@ -11,8 +11,8 @@ from PIL.GifImagePlugin import getdata, getheader
 from simtake.core import progress
 from simtake.core.arrangement import Arrangement
 from simtake.core.checks import checked_rate
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike, atomic
 from simtake.core.imports import require
 from simtake.core.take_ops import SAME_TIME

@@ -9,8 +9,8 @@ import mujoco
 import numpy as np
 
 from simtake.capture.branches import branch_points
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, OutOfRangeError, StateError, listing, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.physics.state import Snapshot, can_sleep, is_data_of

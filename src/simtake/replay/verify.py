@@ -11,7 +11,8 @@ import numpy as np
 
 from simtake.capture.mujoco_recorder import STALLED
 from simtake.core import progress
-from simtake.core.errors import InputError, count, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, count, listing
 from simtake.core.files import PathLike
 from simtake.core.progress import Advance
 from simtake.core.take import Recording, Take

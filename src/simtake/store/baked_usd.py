@@ -5,8 +5,8 @@ from pathlib import Path
 
 from simtake.core import progress
 from simtake.core.arrangement import alone, arranged
-from simtake.core.diagnostics import deferring
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import deferring, warn
+from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.take import Take
 from simtake.store import folders

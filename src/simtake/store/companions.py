@@ -4,7 +4,8 @@ import filecmp
 import os
 from pathlib import Path
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.core.file_access import Confinement, OutsideError
 from simtake.core.files import HDF5_SUFFIXES
 from simtake.physics.loader import source_files

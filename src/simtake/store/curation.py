@@ -9,9 +9,9 @@ from simtake.core.diagnostics import deferring
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
 from simtake.core.take import Summary
-from simtake.formats.opening import read_stored, session_in
 from simtake.store import baked_usd, folders
 from simtake.store.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trimmed
+from simtake.store.lookup import read_stored, session_in
 from simtake.store.session import Session
 from simtake.store.session_files import SUFFIX
 

@@ -10,17 +10,17 @@ from io import FileIO
 from itertools import accumulate, chain
 from pathlib import Path
 
-from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.errors import MissingFileError, warn
+from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.errors import MissingFileError, listing
+from simtake.core.file_access import Confinement
 from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
 from simtake.core.locks import is_locked, try_lock
-from simtake.core.take import Summary
-from simtake.formats import opening
+from simtake.core.take import STILL_WARNING, Summary
 from simtake.store import baked_usd, folders, take_names
 from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.records import is_blank
+from simtake.store.lookup import open_session, session_in, settle_recording
 from simtake.store.overwrite import replace_folder, replace_session
-from simtake.store.report import still_warnings
 from simtake.store.session import Session
 from simtake.store.session_files import build, finished_session, recoverable, retire
 
@@ -56,8 +56,8 @@ def recover(path: PathLike) -> Recovery:
 
 
 def _recover_folder(path: PathLike) -> Recovery:
-    settled = opening.settle_recording(given := Path(path).expanduser().absolute())
-    folder = given if given.is_dir() else opening.session_in(path).parent
+    settled = settle_recording(given := Path(path).expanduser().absolute())
+    folder = given if given.is_dir() else session_in(path).parent
     if given.is_dir() and folders.successors(folder) and (result := _recover_successors(folder)):
         return result
     journals = [*folders.journals_of(given), *(take_names.journals(folder) if given.is_dir() else ())]
@@ -131,13 +131,16 @@ def _already_finished(path: Path) -> Recovery:
     if path.is_dir():
         sessions = [each for each in folders.visible(path) if each.suffix.lower() in HDF5_SUFFIXES]
     if not sessions and any(path.glob(take_names.ANIMATIONS)):
-        with opening.open(path, allow_outside=True) as takes:
-            warn_all(takes.warnings)
-            return _recovery(path, False, takes.summaries())
+        from simtake.store.usd_files import open_takes
+
+        if takes := open_takes(path, None, Confinement.of(path, True)):
+            with takes:
+                warn_all(takes.warnings)
+                return _recovery(path, False, takes.summaries())
     if not sessions:
         raise MissingFileError(f"{path} is not a recording folder: it has no {folders.JOURNAL} or {folders.SESSION}.")
     with ExitStack() as stack:
-        recordings = [stack.enter_context(opening.open_session(read_session(each))) for each in sessions]
+        recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
         warn_all(warning for recording in recordings for warning in recording.warnings)
         return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)))
 
@@ -175,7 +178,7 @@ def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
     folder = journal.parent
     with folders.changing(journal) as change:
         built, damaged = build(change, journal)
-        with opening.open_session(session := read_session(built), check_assets=False) as recording:
+        with open_session(session := read_session(built), check_assets=False) as recording:
             summaries = recording.summaries()
             _warn_if_empty_or_still(summaries)
             _bake(change, session)
@@ -206,3 +209,9 @@ def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
         warn("The recording is empty: no episode was kept.")
     still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
     warn_all(still_warnings(still, len(summaries)))
+
+
+def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
+    """Flags the episodes in which nothing moves, if there are any."""
+    which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
+    return [which + STILL_WARNING] if numbers else []

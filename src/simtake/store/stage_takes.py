@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from pxr import Sdf
 
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, MissingFileError, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import Replacement, free_name, replacing, writing
 from simtake.core.forms import ANYTHING, POSITIVE, TEXT, Plain, fault_in
 from simtake.core.series import Event, Series

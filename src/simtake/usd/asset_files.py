@@ -14,7 +14,8 @@ from typing import IO
 from pxr import Ar, Sdf, Usd
 
 from simtake.core import limits
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import atomic
 
 UDIM = "<UDIM>"

@@ -10,7 +10,8 @@ from pathlib import Path
 from pxr import Sdf, Usd, UsdUtils
 
 from simtake.core.checks import checked_rate
-from simtake.core.errors import InputError, WriteError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, WriteError, listing
 from simtake.core.files import PathLike
 from simtake.usd import asset_files
 from simtake.usd.specs import attribute_specs, prim_specs

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdUtils
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.core.take import Take
 from simtake.usd.specs import attribute_specs
 from simtake.usd.stages import fps_of, open_stage, rate_of, usd_errors

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from simtake.core.arrangement import arranged
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import warn
+from simtake.core.diagnostics import warn, warn_all
 from simtake.core.files import atomic
 from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take

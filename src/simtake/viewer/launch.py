@@ -19,7 +19,7 @@ from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
 from simtake.formats.export import export, sampled
-from simtake.formats.opening import holds_demonstrations
+from simtake.store.lookup import holds_demonstrations
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.exports import Saver
 from simtake.viewer.library import Library, Source

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.errors import InputError, SimtakeError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.file_access import Allowed, Confinement
 from simtake.core.files import PathLike, existing
 from simtake.core.path_case import typed_path

@@ -10,7 +10,8 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from simtake.core.errors import InputError, SimtakeError, StateError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
@@ -18,6 +19,7 @@ from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.store import folders
 from simtake.store.curation import edit_episodes
 from simtake.store.edits import UNEDITED, Edit, edited, edits_file, identity, load_edits
+from simtake.store.lookup import read_stored, session_in
 from simtake.store.session import Session
 from simtake.store.session_files import SUFFIX, journal_of, session_file
 from simtake.store.to_takes import SessionRecording
@@ -105,7 +107,7 @@ class FollowedSession:
         return {file: _state(file) for file in set(files)}
 
     def _read(self, opened: Recording) -> None:
-        session = opening.read_stored(opening.session_in(self._path))
+        session = read_stored(session_in(self._path))
         try:
             self._apply_edits(session, opened)
         except BaseException:

@@ -9,7 +9,8 @@ import jinja2
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.errors import SimtakeError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import SimtakeError
 from simtake.core.files import atomic
 from simtake.evaluation.report.outlines import Outline
 from simtake.evaluation.results import Evaluation, Row, RunResult

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.errors import warn
+from simtake.core.diagnostics import warn
 from simtake.core.lazy import Array, LazyArray, head, rows_of
 from simtake.core.take import JointPrim, Take
 from simtake.formats.demonstrations.demo_file import initial_name

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 import shutil
 import tempfile
 import weakref
@@ -24,6 +23,7 @@ from simtake.core.files import existing
 from simtake.core.lazy import Array, LazyArray
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 from simtake.store.hdf5.safe_file import GuardedFile
+from simtake.store.lookup import DEMO_NAME
 
 ORDERS = ("wxyz", "xyzw")
 """Quaternion orders, by Isaac Lab's `format_version`."""
@@ -31,8 +31,6 @@ ORIGIN = "demonstration"
 """The key in a take's `provenance` of what the file said beyond the take's channels and metadata."""
 AFTER_STEP = ("rewards", "dones", "next_obs")
 """Datasets and groups whose rows belong to the end of their step, as Isaac Lab's `states` do."""
-
-_DEMO = re.compile(r"demo_?(\d{1,18})")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +78,9 @@ class DemoFile(GuardedFile):
         if self._remove:
             self._remove()
 
-    def is_group(self, name: str) -> bool:
-        return isinstance(self._found(name), h5py.Group)
-
     def demos(self) -> list[str]:
         """In numeric order."""
-        numbered = [(int(found[1]), name) for name in self.names("data") if (found := _DEMO.fullmatch(name))]
+        numbered = [(int(found[1]), name) for name in self.names("data") if (found := DEMO_NAME.fullmatch(name))]
         return [name for _, name in sorted(numbered)]
 
     def labels(self, name: str) -> dict[str, Any]:
@@ -132,18 +127,6 @@ class DemoFile(GuardedFile):
                 "xyzw. Give quaternion_order= (--quaternion-order)."
             )
         return ORDERS[int(version)]
-
-
-def is_demonstrations(path: Path) -> bool:
-    """Whether an HDF5 file holds demonstrations, and not a session."""
-    file = DemoFile(path)
-    try:
-        with file.reading("data"):
-            if file.has("manifest") or not file.is_group("data"):
-                return False
-            return bool(file.demos()) or not {"env_args", "env_info"}.isdisjoint(file.attributes("data"))
-    finally:
-        file.close()
 
 
 def checked_order(order: str) -> str:

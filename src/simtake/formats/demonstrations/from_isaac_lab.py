@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simtake.core import checks
-from simtake.core.diagnostics import collecting
-from simtake.core.errors import InputError, listing, suggestion, warn
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.lazy import Array, lazy_poses
 from simtake.core.series import Series
 from simtake.formats.demonstrations.demo import Motion, columns

@@ -11,7 +11,8 @@ from xml.etree.ElementTree import Element
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, MissingFileError, SimtakeError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, MissingFileError, SimtakeError, listing
 from simtake.core.lazy import Array, lazy_poses, rows_of
 from simtake.core.take import Take
 from simtake.formats.demonstrations import model_xml

@@ -8,7 +8,8 @@ import mujoco
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.demonstrations import model_xml

@@ -13,7 +13,8 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.channels import ENDS, OBSERVATIONS, REWARDS
 from simtake.core.checks import checked_rate
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import atomic
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes, rows_of
 from simtake.core.series import Series

@@ -17,8 +17,8 @@ from foxglove_schemas_protobuf.SceneUpdate_pb2 import SceneUpdate
 from pxr import Sdf, UsdGeom
 
 from simtake.core.arrangement import Arrangement, Lane
-from simtake.core.diagnostics import Notes, warn_all
-from simtake.core.errors import InputError, warn
+from simtake.core.diagnostics import Notes, warn, warn_all
+from simtake.core.errors import InputError
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.display.nodes import REST, Tree, as_matrices, is_shown, stage_changes

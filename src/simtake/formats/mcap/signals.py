@@ -18,8 +18,8 @@ from PIL import Image
 from simtake.core.arrangement import Arrangement
 from simtake.core.channels import is_picture
 from simtake.core.colours import white_level
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME, channels_within, series_within

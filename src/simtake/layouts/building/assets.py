@@ -7,7 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.errors import InputError, listing, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.files import USD_SUFFIXES
 from simtake.geometry.transforms import rotation_matrices, wxyzs_of
 from simtake.layouts.building.builtins import BUILTINS, MAIN

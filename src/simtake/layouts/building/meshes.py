@@ -11,7 +11,8 @@ import mujoco
 import numpy as np
 import trimesh
 
-from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import atomic
 from simtake.geometry.convex import hull
 from simtake.geometry.decomposition import convex_parts

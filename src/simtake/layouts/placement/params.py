@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from simtake.config.validation import Settings, Word
-from simtake.core.errors import listing, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing, suggestion
 from simtake.layouts.placement.relations import Length, Positive
 
 CHECKS = (

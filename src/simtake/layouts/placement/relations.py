@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from simtake.config.validation import Settings, Word, validated
-from simtake.core.errors import InputError, suggestion, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, suggestion
 
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Length = Annotated[float, Field(ge=0, allow_inf_nan=False)]

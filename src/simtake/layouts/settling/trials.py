@@ -11,8 +11,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.core.diagnostics import collecting
-from simtake.core.errors import InputError, listing, suggestion, warn
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, listing, suggestion
 from simtake.geometry.pose import Pose
 from simtake.geometry.transforms import Poses
 from simtake.layouts.environment import Asset, Environment

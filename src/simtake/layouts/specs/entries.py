@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from simtake.config.validation import ModelT, validated
 from simtake.config.yaml_files import read_yaml
-from simtake.core.errors import InputError, MissingFileError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import PathLike, existing
 from simtake.core.path_case import typed_path
 

@@ -9,14 +9,14 @@ import numpy as np
 from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.interpolate import LinearNDInterpolator
 
-from simtake.geometry.convex import Shape, area_normals, coarsened, hull
+from simtake.geometry.convex import THINNEST, Shape, area_normals, coarsened, hull
 from simtake.geometry.decomposition import convex_parts
 from simtake.geometry.transforms import IDENTITY_WXYZ, dot, matrices
 from simtake.physics.from_usd.mjc_attributes import copy_attributes
 from simtake.physics.from_usd.shapes import TYPES, read_shape
 from simtake.physics.from_usd.stage_source import Source, is_animated, placed, schemas, short_names
 from simtake.physics.from_usd.tree import FIRM, Tree
-from simtake.physics.spec_builder import COLLISION_GROUP, THINNEST, VISUAL_GROUP
+from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
 
 # Mesh colliders. MuJoCo collides only convex shapes and height fields, so any other mesh is cut into those.
 

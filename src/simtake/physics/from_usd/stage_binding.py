@@ -6,7 +6,8 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdGeom
 
-from simtake.core.errors import InputError, SimtakeError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import Poses, decompose
 from simtake.physics.from_usd.stage_origin import Notes, origins

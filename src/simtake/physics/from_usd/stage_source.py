@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from pxr import Usd, UsdGeom, UsdPhysics
 
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.geometry import transforms
 from simtake.usd.stages import composition_problems, open_stage, units_of
 

@@ -8,7 +8,8 @@ from xml.etree.ElementTree import Element, tostring
 import mujoco
 import numpy as np
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.mjcf import checked_size

@@ -6,9 +6,11 @@ import mujoco
 import numpy as np
 import trimesh
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
+from simtake.geometry.convex import THINNEST
 from simtake.geometry.transforms import rotate
-from simtake.physics.spec_builder import DENSITY, THINNEST, set_inertial
+from simtake.physics.spec_builder import DENSITY, set_inertial
 from simtake.physics.urdf.geoms import Assets
 from simtake.physics.urdf.parser import Description, Inertial, Link, Shape
 

@@ -7,7 +7,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from simtake.physics.spec_builder import thickened
+from simtake.geometry.convex import thickened
 from simtake.physics.urdf.meshes import Part
 
 _CREASE = np.radians(35)

@@ -69,6 +69,9 @@ class GuardedFile:
     def has(self, name: str) -> bool:
         return self._found(name) is not None
 
+    def is_group(self, name: str) -> bool:
+        return isinstance(self._found(name), h5py.Group)
+
     def names(self, name: str) -> list[str]:
         """The members of a group; none if it is absent."""
         return list(self._node(name, h5py.Group)) if self.has(name) else []

@@ -3,7 +3,7 @@
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, Vt
 
-from simtake.core.errors import warn
+from simtake.core.diagnostics import warn
 from simtake.usd import meshes
 from simtake.usd.blender.lights import adapt_lights, add_camera
 from simtake.usd.blender.materials import add_materials, drop_mdl

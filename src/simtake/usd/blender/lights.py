@@ -9,7 +9,8 @@ import math
 import numpy as np
 from pxr import Gf, Usd, UsdGeom, UsdLux
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.geometry import transforms
 from simtake.geometry.transforms import aimed
 from simtake.usd.blender.scene import Scene

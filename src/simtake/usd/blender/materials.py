@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.usd import shading
 from simtake.usd.blender.scene import Scene
 from simtake.usd.names import unique_identifiers

@@ -3,7 +3,8 @@
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux, UsdShade
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.geometry import transforms
 from simtake.usd.blender.scene import Scene
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
 from simtake.usd.take_layers import is_take_layer
 
 _LAYER_ORDER = (

@@ -5,8 +5,7 @@ from typing import Literal, NamedTuple
 
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.core.diagnostics import Notes, warn_all
-from simtake.core.errors import warn
+from simtake.core.diagnostics import Notes, warn, warn_all
 from simtake.usd import asset_files
 from simtake.usd.reader.diagnosis import warn_of_hidden_motion
 from simtake.usd.reader.source import Source, Track, is_animated

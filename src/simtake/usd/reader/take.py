@@ -10,8 +10,8 @@ import numpy as np
 from pxr import Usd
 
 from simtake.core import limits
-from simtake.core.diagnostics import collecting, warn_all
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, lazy_poses
 from simtake.core.series import Series

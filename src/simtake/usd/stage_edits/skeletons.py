@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdSkel, Vt
 
-from simtake.core.errors import warn
+from simtake.core.diagnostics import warn
 from simtake.usd.names import unique_identifiers
 from simtake.usd.specs import laid_over, over, prim_specs, schemas_of, set_schemas
 from simtake.usd.stage_edits.scope import Scope, present_prims

@@ -8,8 +8,8 @@ import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.core.arrangement import Arrangement, Lane
-from simtake.core.diagnostics import warn_all
-from simtake.core.errors import listing, warn
+from simtake.core.diagnostics import warn, warn_all
+from simtake.core.errors import listing
 from simtake.core.files import Replacement, writing
 from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.series import Series

@@ -11,7 +11,8 @@ from pxr import Sdf, Usd
 
 from simtake.core import progress
 from simtake.core.arrangement import Arrangement
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.core.files import Replacement, writing
 from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Series

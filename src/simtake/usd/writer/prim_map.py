@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom, UsdLux, Vt
 
-from simtake.core.errors import InputError, listing, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, listing
 from simtake.usd.meshes import CUBE_FACES
 from simtake.usd.names import is_identifier, unique_identifiers
 from simtake.usd.specs import enclosing_instances

@@ -9,7 +9,8 @@ import numpy as np
 from pxr import Sdf
 
 from simtake.capture.timeline import Timeline
-from simtake.core.errors import InputError, StateError, warn
+from simtake.core.diagnostics import warn
+from simtake.core.errors import InputError, StateError
 from simtake.core.take import Take
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.from_usd.stage_binding import user_stage

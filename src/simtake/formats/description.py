@@ -1,11 +1,10 @@
 """What a recording holds and what is wrong with it, as plain data."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from simtake.core.errors import listing
-from simtake.core.take import STILL_WARNING, Names, Recording, Summary, Take
+from simtake.core.take import Names, Recording, Summary, Take
 from simtake.formats.demonstrations.demo_file import ORIGIN
+from simtake.store.finish import still_warnings
 
 
 def describe(recording: Recording) -> dict[str, Any]:
@@ -32,12 +31,6 @@ def describe(recording: Recording) -> dict[str, Any]:
         "episodes": episodes,
         "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
     }
-
-
-def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
-    """Flags the episodes in which nothing moves, if there are any."""
-    which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
-    return [which + STILL_WARNING] if numbers else []
 
 
 def _stage_name(take: Take) -> str | None:
