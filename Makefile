@@ -45,7 +45,7 @@ bench-cells: .venv-cells/installed
 	.venv-cells/bin/python benchmarks/cell_files.py
 
 stress: $(VENV)/installed
-	SIMTAKE_KILLS=67 $(BIN)/pytest -n auto --maxprocesses 4 tests/formats/test_crashes.py -k a_kill
+	SIMTAKE_KILLS=67 $(BIN)/pytest -n auto --maxprocesses 4 tests/store/test_crashes.py -k a_kill
 	$(BIN)/python benchmarks/stress.py $(ONLY)
 
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
