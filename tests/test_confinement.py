@@ -189,6 +189,7 @@ def test_a_recorded_value_cannot_have_a_file_copied(target, gift, private, out):
     assert not leaks(out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["session", "file", "take", "takes"])
 def test_no_command_passes_on_an_outside_file_until_it_is_allowed(kind, gift, private, out, capsys):
     stage = session(gift) if kind == "session" else gift / "Stage.usd"
@@ -310,6 +311,7 @@ def test_a_demo_reads_its_meshes_from_outside_only_if_that_is_allowed(gift, priv
             assert recording[0].stage.is_file()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spec", ["../private/spec.yaml", "spec.yaml"])
 def test_the_spec_that_layouts_record_is_confined(spec, gift, private):
     (private / "thing.xml").write_text(MODEL.format("", f'name="{CANARY}"'))

@@ -248,6 +248,7 @@ def user(tmp_path, monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [case(page) for page in PAGES if blocks(page) and page != TUTORIAL])
 def test_the_code_of_a_page_runs(page, user):
     for supply in INPUTS.get(page.stem, []):
@@ -268,6 +269,7 @@ def test_the_code_of_a_page_runs(page, user):
             assert language == "text", "Mark a block as python, sh, console, yaml or text."
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(user, opengl):
     for language, code in blocks(TUTORIAL):
         if language == "console":

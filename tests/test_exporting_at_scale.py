@@ -49,6 +49,7 @@ def motion(place, frames=3):
     return random_motion(np.random.default_rng(place), frames, len(PATHS))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["out.usdc", "out.usda"])
 def test_many_episodes_are_exact_and_few_are_open_at_once(tmp_path, monkeypatch, name):
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 800)  # Blocks then end at every place in an episode.
@@ -76,6 +77,7 @@ def test_many_episodes_are_exact_and_few_are_open_at_once(tmp_path, monkeypatch,
     assert_allclose(values("/World/a.size"), np.where((codes // 3 % 2 > 0) & (codes % 3 > 0), codes // 3 + 0.5, 7))
 
 
+@pytest.mark.slow
 def test_environments_that_reset_apart_are_exported_whole_or_in_part(tmp_path):
     count, frames, rng = 12, 20, np.random.default_rng(1)
     positions, wxyzs = (part.reshape(frames, count, 2, -1) for part in random_motion(rng, frames, 2 * count))
@@ -110,6 +112,7 @@ def test_only_the_wanted_environments_are_opened_and_only_once(tmp_path):
     assert episodes.made == 1 + 20 + 200
 
 
+@pytest.mark.slow
 def test_a_lane_keeps_no_poses_once_they_are_read():
     takes = [Take.from_arrays(PATHS, np.arange(500) / 60, *motion(place, 500)) for place in range(2)]
     (lane,) = arranged(takes).resampled(50).lanes

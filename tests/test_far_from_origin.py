@@ -95,6 +95,7 @@ def test_only_far_episodes_are_float64_also_after_appending_and_merging(tmp_path
     assert_places(usd_poses(tmp_path / "all/Animation_tk003.usd", [BODY], TIMES)[0], PATH)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 1])
 def test_near_and_far_episodes_mix_in_a_session_of_many(tmp_path, first):
     expected = [[STEPS, PATH][number % 2][:2] for number in range(102)]

@@ -224,6 +224,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_what_exceeds_a_limit_is_refused_by_its_name(case, capped, tmp_path):
     limit, make = CASES[case]
@@ -233,6 +234,7 @@ def test_what_exceeds_a_limit_is_refused_by_its_name(case, capped, tmp_path):
     assert not list(tmp_path.glob("out*"))
 
 
+@pytest.mark.slow
 def test_a_page_is_made_without_a_texture_that_is_too_large(capped, tmp_path):
     material = f"""def Material "m" {{ token outputs:surface.connect = </World/m/s.outputs:surface>
         def Shader "s" {{ uniform token info:id = "UsdPreviewSurface"\ntoken outputs:surface
@@ -245,6 +247,7 @@ def test_a_page_is_made_without_a_texture_that_is_too_large(capped, tmp_path):
     assert (status, "PICTURE_PIXELS" in said) == (0, True)
 
 
+@pytest.mark.slow
 def test_real_sizes_are_within_the_limits(tmp_path):
     links = "".join(f'def Xform "l{link}" {{ def Mesh "look" {{}} def Mesh "solid" {{}} }}' for link in range(12))
     copies = "".join(f'def "e{env}" (instanceable = true\nreferences = </robot>) {{}}' for env in range(4096))
@@ -260,6 +263,7 @@ def test_real_sizes_are_within_the_limits(tmp_path):
     assert limits.FRAMES >= 10 * 10**6
 
 
+@pytest.mark.slow
 def test_the_manual_lists_each_limit_as_the_source_states_it():
     body = ast.parse(Path(limits.__file__).read_text("utf-8")).body
     names = [each.targets[0].id for each in body if isinstance(each, ast.Assign)]

@@ -164,6 +164,7 @@ def clean(tmp_path_factory):
     return results_here(*project(tmp_path_factory.mktemp("clean")))
 
 
+@pytest.mark.slow
 def test_the_clean_project_gives_what_its_files_say(clean):
     assert [sorted(poses) for poses, _ in clean["recorded"]] == [["clé", "coin", "part"]] * 2
     assert [block["poses"] for block in clean["converted"]] == [POSES] * 2
@@ -191,6 +192,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_files_saved_another_way_give_the_same_results(clean, tmp_path, way):
     assert results_here(*project(tmp_path, **WAYS[way])) == clean
@@ -229,6 +231,7 @@ def run_under(locale, folder, commands, *arguments):
     assert done.returncode == 0, done.stderr.decode(errors="replace")
 
 
+@pytest.mark.slow
 @has_locales
 @pytest.mark.parametrize("point", [".", ","])
 def test_another_locale_gives_the_same_results(clean, tmp_path, tmp_path_factory, point):
@@ -238,6 +241,7 @@ def test_another_locale_gives_the_same_results(clean, tmp_path, tmp_path_factory
     assert results(folder / "out") == clean
 
 
+@pytest.mark.slow
 @has_locales
 def test_a_program_under_an_ascii_locale_records_the_same_layouts(clean, tmp_path):
     folder, commands = project(tmp_path)

@@ -7,6 +7,8 @@ only gain optional parameters.
 import inspect
 from pathlib import Path
 
+import pytest
+
 from public_api import entries, flags, is_called, is_constructed, signature
 
 PINNED = Path(__file__).with_name("public_names.txt")
@@ -24,6 +26,7 @@ def public_names():
     return [*(line(*entry) for entry in entries()), *flags()]
 
 
+@pytest.mark.slow
 def test_the_public_names_are_as_pinned():
     assert public_names() == PINNED.read_text(encoding="utf-8").splitlines()
 

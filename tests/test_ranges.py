@@ -54,6 +54,7 @@ def answers_in(page):
     return {address: zlib.decompress(base64.b64decode(text)) for address, text in found}
 
 
+@pytest.mark.slow
 def test_datasets_keep_held_values_and_only_whole_steps(export):
     dataset = export("dataset", format="lerobot")
     rows = pq.read_table(next(dataset.glob("data/*/*.parquet"))).to_pydict()
@@ -66,6 +67,7 @@ def test_datasets_keep_held_values_and_only_whole_steps(export):
         assert (demo["obs/goal"][:].tolist(), demo["rewards"][:].tolist()) == ([[7]] * 3, [3, 4, 5])
 
 
+@pytest.mark.slow
 def test_logs_begin_with_held_values_and_repeat_no_reward(export):
     with export("table.csv").open() as file:
         rows = list(csv.DictReader(file))

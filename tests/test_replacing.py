@@ -112,6 +112,7 @@ COMMANDS = {
         "simtake layouts convert robot.xml out.jsonl --force",
     ),
 }
+RENDERED = ("export mp4", "export gif", "export png")
 
 
 @pytest.fixture(scope="module")
@@ -142,8 +143,11 @@ def inputs(tmp_path_factory, perform):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("replacing")
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.gl] if name in RENDERED else []) for name in COMMANDS]
+)
 def test_the_old_output_stays_until_the_new_one_is_whole(tmp_path, inputs, perform, name):
     command, start = COMMANDS[name], shutil.copytree(inputs, tmp_path / "start")
     assert perform(start, command.first) == 0
@@ -182,6 +186,7 @@ def test_the_old_output_stays_until_the_new_one_is_whole(tmp_path, inputs, perfo
     assert contents(folder).keys() == new.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("replacing")
 @pytest.mark.parametrize(("name", "output"), [("merge", "out"), ("merge to a file", "out.hdf5")])
 def test_a_kill_between_the_renames_is_completed_by_whoever_comes_next(tmp_path, inputs, perform, name, output):
@@ -302,6 +307,7 @@ def test_a_model_in_the_folder_can_be_recorded_over_it_and_changed_assets_are_ke
     assert contents(folder / "short/assets/source") == {"robot.xml": MODEL.encode(), "robot_kept.xml": b"tuned by hand"}
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("replacing")
 def test_a_kill_while_appending_starts_leaves_the_recording_as_it_was(tmp_path, perform):
     record(tmp_path / "start/out", 2)
@@ -314,6 +320,7 @@ def test_a_kill_while_appending_starts_leaves_the_recording_as_it_was(tmp_path, 
         assert frames_in(out) == [2, 3] and not list(out.glob(".*"))
 
 
+@pytest.mark.slow
 def test_a_folder_whose_recorder_was_killed_while_it_set_up_can_be_used_again(tmp_path):
     (tmp_path / "episodes.journal").touch()
     (tmp_path / "Stage.usd").touch()

@@ -93,6 +93,7 @@ def test_the_stages_own_animation_stays_in_step(tmp_path, out):
     assert_allclose(usd_poses(out / "Animation_tk001.usd", ["/World/belt"], TIMES - 2)[0][:, 0, 0], TIMES)
 
 
+@pytest.mark.slow
 def test_a_model_file_serves_as_the_stage_with_bodies_bound_by_name(out, xarm):
     with simtake.record_arrays(["link3", "/World/link1"], out, stage=xarm) as recorder:
         capture(recorder, 0, 1)

@@ -38,6 +38,7 @@ def record(tmp_path, convert=np.asarray, units="metersPerUnit = 1", up="Z", **op
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile_bytes", [0, 200, 1 << 20])
 def test_each_episode_of_each_environment_is_a_take(tmp_path, monkeypatch, tile_bytes):
     monkeypatch.setattr(lazy_tables, "_TILE_BYTES", tile_bytes)
@@ -52,6 +53,7 @@ def test_each_episode_of_each_environment_is_a_take(tmp_path, monkeypatch, tile_
         assert [len(take.events) for take in recording] == [0, 1, 0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("units", "up"), [("metersPerUnit = 1", "Z"), ("metersPerUnit = 0.01", "Y")])
 @pytest.mark.parametrize("name", ["Animation_tk001.usd", "export.usdz"])
 def test_they_play_side_by_side_with_each_origin_applied_once(tmp_path, name, units, up):
@@ -147,6 +149,7 @@ def ended_by(tmp_path, total, envs):
 MASKS = [np.array([0, 1, 1], kind) for kind in (bool, np.int64, np.uint8, np.float32)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mask", [*MASKS, [0, 1, 1], MASKS[0][:, None]], ids=repr)
 def test_a_mask_of_any_type_is_a_mask_wherever_environments_are_chosen(tmp_path, mask):
     with simtake.record_arrays(["a"], tmp_path / "all", origins=ORIGINS, usd=False) as recorder:

@@ -66,6 +66,7 @@ class Pushing:
         self.data.body_link_pos_w[envs, 0], self.ages[envs] = self.origins[envs], 0
 
 
+@pytest.mark.slow
 def test_the_isaac_lab_recipe_keeps_every_step_and_each_terminal_state(tmp_path, monkeypatch):
     torch = SimpleNamespace(is_tensor=lambda _: True, cat=lambda arrays, dim: np.concatenate(arrays, dim))
     actions = iter(np.arange(1.0, 7)[:, None, None] + [[0], [10]])
@@ -110,6 +111,7 @@ def test_an_episode_that_ends_without_a_terminal_state_keeps_its_last_step(tmp_p
     assert exported(tmp_path) == [[1, 2, 3, 4], [11, 12], [13, 14]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ended", "expected"), [([1], [[1, 2, 3, 4], [1, 2], [3, 4]]), ([0, 1], [[1, 2], [1, 2], [3, 4], [3, 4]])]
 )

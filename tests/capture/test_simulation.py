@@ -61,6 +61,7 @@ def true_poses(model, data):
     return fresh.xpos[1:].copy(), fresh.xquat[1:].copy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ["panda", "xarm"])
 def test_a_real_robots_usd_matches_mujoco_at_every_frame_after_a_move(request, tmp_path, out, robot):
     original = request.getfixturevalue(robot)
@@ -113,6 +114,7 @@ def test_the_first_step_at_or_after_each_frame_is_kept(out):
     assert (stage.GetTimeCodesPerSecond(), stage.GetFramesPerSecond(), stage.GetEndTimeCode()) == (60, 60, 120)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", '<flag sleep="enable"/>'][: 1 + hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP")])
 def test_recording_does_not_change_the_run(out, flags):
     model, data = simulation(PILE.replace("{flags}", flags))

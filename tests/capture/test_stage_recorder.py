@@ -308,6 +308,7 @@ recorder.stop() if sys.argv[4] == "stop" else os.kill(os.getpid(), signal.SIGKIL
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["lockstep", "live"])
 def test_a_killed_take_is_recovered_into_the_files_that_stop_writes(tmp_path, mode):
     command = [sys.executable, "-c", WRITER, Path(__file__).parent]

@@ -30,6 +30,7 @@ def recorded(stage, folder, frames, **arguments):
     return recorder.takes[0], Usd.Stage.Open(str(recorder.takes[0].animation))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(FRAMES, st.booleans(), st.booleans())
 def test_random_edits_play_back_as_they_were(frames, live_mode, new_layer):

@@ -42,6 +42,7 @@ def in_units(unit, up):
     return lambda x, y, z: tuple(np.array((x, y, z) if up == "Z" else (x, z, -y)) / unit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [UR10, BOXES, *OTHERS])
 def test_real_stages_record_from_their_authored_pose_and_stay_calm(shared, tmp_path, name):
     scene = shared / "robots/usd" / name
@@ -60,6 +61,7 @@ def test_real_stages_record_from_their_authored_pose_and_stay_calm(shared, tmp_p
         assert_allclose(positions[-1, :, 2], base.ComputeAlignedRange().max[2] + 0.5, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_ur10_tracks_a_target_in_the_users_own_loop(shared, tmp_path):
     model = simtake.load_model(shared / "robots/usd" / UR10)
     data, targets = mujoco.MjData(model), {"shoulder_pan_joint": 1.0, "shoulder_lift_joint": -0.8, "elbow_joint": 1.2}
@@ -76,6 +78,7 @@ def test_the_ur10_tracks_a_target_in_the_users_own_loop(shared, tmp_path):
     assert_allclose(usd_poses(stage, ["/ur10/forearm_link"], [2])[0][0, 0], data.body("forearm_link").xpos, atol=1e-4)
 
 
+@pytest.mark.slow
 @UNITS
 def test_a_pendulums_period_and_a_fall_time_match_their_closed_forms(tmp_path, unit, up):
     at, swing = in_units(unit, up), 0.1
@@ -96,6 +99,7 @@ def test_a_pendulums_period_and_a_fall_time_match_their_closed_forms(tmp_path, u
     assert (UsdGeom.GetStageMetersPerUnit(stage), UsdGeom.GetStageUpAxis(stage)) == (unit, up)
 
 
+@pytest.mark.slow
 @UNITS
 def test_copies_are_the_users_prims_and_follow_their_animation(tmp_path, unit, up):
     at = in_units(unit, up)

@@ -69,6 +69,7 @@ def test_an_export_has_the_whole_cell_at_the_right_speed_with_physics_off(arm, s
     assert [each for each in complaints(stage) if "JointNoEnabledRigidBody" not in each] == []
 
 
+@pytest.mark.slow
 def test_a_box_keeps_its_pose_in_the_pandas_hand(panda, tmp_path):
     robot = Robot.from_mjcf(panda)
     scene = Scene(robot, name="panda")
@@ -168,6 +169,7 @@ def test_a_source_that_has_gone_gives_plain_shapes_and_a_warning(lift_cell, tmp_
     assert lift_cell.play_usd_animation(tmp_path / "cell.usdc")["joint_positions"]["lift"][-1] == pytest.approx([0.4])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 @pytest.mark.parametrize(
     "file", ["universal_robots_ur10/usd/ur10_instanceable.usda", "wonik_allegro/usd_structured/allegro_left.usda"]
@@ -327,6 +329,7 @@ def test_frames_are_whole_but_for_the_last():
     assert frame_times(9, 4, 0.1, 0.8) == pytest.approx([0.1, 0.35, 0.6, 0.8])
 
 
+@pytest.mark.slow
 def test_a_takes_stage_lasts_as_long_as_any_copy_of_the_take(scara):
     take = replace(cell_take(Scene(scara), CellMotion(np.zeros(1), events=[Event(0, "go")])), success=True)
     gc.collect()

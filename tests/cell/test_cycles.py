@@ -254,6 +254,7 @@ def test_a_box_on_a_belt_runs_into_a_robot_that_stands_in_its_way(line):
     assert [hit.time for hit in timeline.collisions if hit.pair == ("hand", "box")] == [pytest.approx(1.41)]
 
 
+@pytest.mark.slow
 def test_a_vehicle_takes_its_robot_and_its_load_round_a_corner(yard, tmp_path):
     yard.add_box("held", CUBE, (0, 0, 0.39))
     yard.attach("held")

@@ -51,11 +51,13 @@ def assert_carried(file):
     assert len(seconds) > 30
 
 
+@pytest.mark.slow
 def test_the_panda_carries_a_box_that_stays_put_in_its_hand(run, panda):
     run("carry.py", "--robot", panda, "--out", "panda.usdc")
     assert_carried("panda.usdc")
 
 
+@pytest.mark.slow
 def test_the_calls_of_botrails_tutorial_run_with_its_names(run, panda):
     scene = runpy.run_path(str(EXAMPLES / "carry.py"))["build_scene"](Robot.from_mjcf(panda))
     pick, place = scene.frame("/World/Conveyor/PickFrame"), scene.frame("/World/Pallet/PlaceFrame")
@@ -73,6 +75,7 @@ def test_the_calls_of_botrails_tutorial_run_with_its_names(run, panda):
     assert_carried("cell_anim.usdc")
 
 
+@pytest.mark.slow
 def test_two_arms_each_put_a_box_on_their_table(run):
     run("two_arms.py")
     stage = Usd.Stage.Open("two_arms.usdc")
@@ -84,6 +87,7 @@ def test_two_arms_each_put_a_box_on_their_table(run):
     assert stage.GetPrimAtPath("/World/Toolpaths/left_feed").IsA(UsdGeom.BasisCurves)
 
 
+@pytest.mark.slow
 def test_the_vehicle_delivers_its_box_and_the_recording_plays_back(run):
     run("vehicle.py")
     stage = Usd.Stage.Open("vehicle.usdc")
@@ -95,6 +99,7 @@ def test_the_vehicle_delivers_its_box_and_the_recording_plays_back(run):
     assert "/World/Cart/Deck" in printed
 
 
+@pytest.mark.slow
 def test_playing_back_bakes_a_carry_when_given_no_file(run):
     assert f"Objects that move: {BOX}\n" in run("play_back.py")
     assert_carried("recording.usdc")

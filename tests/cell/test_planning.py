@@ -33,6 +33,7 @@ def assert_within_limits(trajectory, arm):
     assert not trajectory.velocities[[0, -1]].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("index", range(10))
 def test_shared_problems_are_solved_and_free_every_two_milliseconds(shared, index):
     problem = problems(shared)[index]

@@ -136,6 +136,7 @@ def test_a_robot_runs_into_itself_and_its_twin(panda):
     assert ("panda:hand", "panda_2:hand") in scene.collisions()
 
 
+@pytest.mark.slow
 def test_a_robot_whose_file_switches_self_collision_off_still_has_it(shared):
     scene = Scene(robot(shared / "robots/usd/universal_robots_ur10/usd/ur10_instanceable.usda"))
     scene.set_joint_positions([0, -1.5, 1.5, -1.5, -1.5, 0])

@@ -88,6 +88,7 @@ def test_a_diverging_model_is_an_error(cli, tmp_path):
     assert not (tmp_path / "MUJOCO_LOG.TXT").exists()
 
 
+@pytest.mark.slow
 def test_info_and_export(cli):
     cli("record scene.xml --out out --seconds 0.5 --episodes 2 --no-usd")
     assert "/World/cart, /World/ball" in cli("info out")
@@ -147,6 +148,7 @@ def test_bad_usage_exits_with_2(cli):
     assert "--sekonds" in cli("record scene.xml --sekonds 1", 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_command_keeps_its_frames(cli, tmp_path, stop):
     journal = tmp_path / "out/episodes.journal"
@@ -167,6 +169,7 @@ def test_a_stopped_command_keeps_its_frames(cli, tmp_path, stop):
     assert Usd.Stage.Open("out/Animation_tk001.usd").GetEndTimeCode() > 10
 
 
+@pytest.mark.slow
 def test_closing_the_terminal_finishes_the_recording(cli, tmp_path):
     journal, (screen, terminal) = tmp_path / "out/episodes.journal", pty.openpty()
     arguments = [*COMMAND, "record", "scene.xml", "--out", "out", "--seconds", "3000"]
@@ -184,6 +187,7 @@ def test_closing_the_terminal_finishes_the_recording(cli, tmp_path):
     assert Usd.Stage.Open("out/Animation_tk001.usd").GetEndTimeCode() > 10
 
 
+@pytest.mark.slow
 def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path):
     (tmp_path / "slow.py").write_text("import time\ndef act(model, data): time.sleep(0.01)")
     arguments = [*COMMAND, "record", "scene.xml", "--seconds", "0.1", "--policy", "slow:act"]
@@ -193,6 +197,7 @@ def test_long_work_shows_a_bar_on_a_terminal_only(tmp_path):
     assert b"Simulating" in os.read(screen, 65536)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", [None, "panda"])
 def test_the_demo_lifts_all_eight_cubes_in_its_usd(cli, request, robot):
     printed = cli(

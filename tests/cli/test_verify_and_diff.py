@@ -29,6 +29,7 @@ def two_runs(cli, tmp_path):
         cli(f"record {name}.xml --out {name} --seconds 0.1 --episodes 2")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", [None, "panda"])
 def test_the_demo_is_bit_identical_until_one_control_is_altered(cli, request, robot):
     cli(["demo", "--out", "demo", "--no-open", *(["--robot", str(request.getfixturevalue(robot))] if robot else [])])
@@ -38,6 +39,7 @@ def test_the_demo_is_bit_identical_until_one_control_is_altered(cli, request, ro
     assert cli("verify demo", 1).startswith("Episode 0 differs at step 40.")
 
 
+@pytest.mark.slow
 def test_verify_takes_a_model_a_tolerance_and_an_episode(cli, two_runs, tmp_path):
     assert cli("verify soft").endswith("All 2: bit-identical.\n")
     report = json.loads(cli("verify soft --model stiff.xml --episode 1 --json", 1))
@@ -51,6 +53,7 @@ def test_verify_takes_a_model_a_tolerance_and_an_episode(cli, two_runs, tmp_path
     assert len(json.loads(cli("verify soft --json"))["mismatches"]) == 2
 
 
+@pytest.mark.slow
 def test_diff_takes_a_tolerance_an_episode_and_a_stage(cli, two_runs):
     assert "position of body '/World/cart' is off by" in cli("diff soft stiff", 1)
     report = json.loads(cli("diff soft stiff --episode 1 --json", 1))

@@ -33,6 +33,7 @@ def finished(request):
     return demo, start, run(demo)
 
 
+@pytest.mark.slow
 def test_all_eight_cubes_end_lifted_between_two_fingers(finished):
     demo, start, _ = finished
     assert demo.lifted() == [True] * 8
@@ -68,6 +69,7 @@ def test_the_overview_frames_every_arm_and_cube(finished):
     assert np.ptp(up) > 1.2
 
 
+@pytest.mark.slow
 def test_controls_alone_reproduce_the_run_and_are_the_same_each_time():
     demo, again = build(num_envs=2), build(num_envs=2)
     controls = run(demo)
@@ -85,6 +87,7 @@ def test_cubes_start_at_different_places_and_turns():
     assert len({round(demo.data.body(f"env_{env}/cube").xquat[3], 3) for env in range(8)}) == 8
 
 
+@pytest.mark.slow
 def test_an_arm_finds_a_cube_that_was_moved():
     demo = build(num_envs=1)
     demo.data.joint("env_0/cube").qpos[:2] += [-0.04, 0.05]
@@ -92,6 +95,7 @@ def test_an_arm_finds_a_cube_that_was_moved():
     assert demo.lifted() == [True]
 
 
+@pytest.mark.slow
 def test_an_arm_does_not_claim_a_cube_that_it_missed():
     demo = build(num_envs=1)
     demo.model.geom("env_0/cube").contype = demo.model.geom("env_0/cube").conaffinity = 0
@@ -101,6 +105,7 @@ def test_an_arm_does_not_claim_a_cube_that_it_missed():
     assert [name for name, _ in demo.drain_events()] == STATES[:3]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 @pytest.mark.parametrize("mimic", ['<mimic joint="pinch" multiplier="-1"/>', ""], ids=["one drive", "two drives"])
 def test_a_six_joint_urdf_arm_with_other_axes_lifts_too(tmp_path, mimic):
@@ -133,6 +138,7 @@ def test_a_six_joint_urdf_arm_with_other_axes_lifts_too(tmp_path, mimic):
     assert demo.lifted() == [True] * 3
 
 
+@pytest.mark.slow
 def test_a_robots_own_scenery_is_left_out(tmp_path):
     scenery = '<geom name="floor" type="plane" size="1 1 1"/>'
     scenery += '<body name="cube" pos="1 1 1"><freejoint/><geom size="0.1"/></body>'
@@ -144,12 +150,14 @@ def test_a_robots_own_scenery_is_left_out(tmp_path):
     assert demo.lifted() == [True]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 def test_an_arm_without_a_gripper_is_refused(xarm):
     with pytest.raises(InputError, match=r"xarm7\.urdf has no gripper.*simtake record"):
         build(xarm)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

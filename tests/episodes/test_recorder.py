@@ -417,6 +417,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read from /proc")
 def test_images_stream_without_growing_memory(tmp_path):
     peaks = [
@@ -426,6 +427,7 @@ def test_images_stream_without_growing_memory(tmp_path):
     assert peaks[1] < 1.15 * peaks[0]
 
 
+@pytest.mark.slow
 def test_a_killed_session_is_recovered(tmp_path):
     assert subprocess.run([sys.executable, "-c", IMAGES, tmp_path, "3", "kill"]).returncode == -signal.SIGKILL
     assert (simtake.recover(tmp_path).frames, simtake.recover(tmp_path).recovered) == ([3], False)

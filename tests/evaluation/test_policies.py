@@ -15,6 +15,7 @@ def states(result, name, episode=0, series="state"):
         return np.array(recording[0].simulation[series].values)
 
 
+@pytest.mark.slow
 def test_zero_action_holds_the_arm_where_it_starts(bench):
     result = bench.evaluate("all", a=bench.run(episodes=1, task={"episode_length_s": 1}))
     with simtake.open(result.path / result.runs["a"].episodes[0]["recording"]) as recording:
@@ -23,6 +24,7 @@ def test_zero_action_holds_the_arm_where_it_starts(bench):
     assert np.ptp(joints, axis=1).max() < 0.01
 
 
+@pytest.mark.slow
 def test_failures_are_recorded_and_verify_even_if_the_policy_edits_the_state_or_model(bench):
     policy = {"type": "mine.py:carry", "params": {"moves": [(1, "cube", [0.5, 0, 0.2])]}}
     task = {"success": "mine.py:in_even_episodes"}
@@ -34,6 +36,7 @@ def test_failures_are_recorded_and_verify_even_if_the_policy_edits_the_state_or_
             assert [take.success for take in recording] == [False]
 
 
+@pytest.mark.slow
 def test_replaying_an_evaluation_repeats_it_bit_for_bit(bench):
     first = bench.evaluate("all", a=bench.run("mine.py:noisy"))
     replay = {"type": "replay", "path": str(first.path / "a/takes")}
@@ -47,6 +50,7 @@ def test_replaying_an_evaluation_repeats_it_bit_for_bit(bench):
         bench.evaluate(a=bench.run(replay, 3))
 
 
+@pytest.mark.slow
 def test_an_array_gives_a_row_to_each_step_and_its_last_is_held(bench):
     actions = load_environment("scene.yaml").make_data().ctrl + np.array([[0.0], [0.001], [0.002]])
     np.save("actions.npy", actions)
@@ -55,6 +59,7 @@ def test_an_array_gives_a_row_to_each_step_and_its_last_is_held(bench):
     np.testing.assert_array_equal(controls, actions[np.arange(len(controls)).clip(max=2)])
 
 
+@pytest.mark.slow
 def test_an_edit_of_the_model_stays_in_its_episode(bench):
     bench.write_layouts("layouts.jsonl", bench.cubes[:1])
     result = bench.evaluate("all", a=bench.run("mine.py:heavier"))
@@ -65,6 +70,7 @@ def test_the_wrong_number_of_controls_fails_the_run(bench):
     assert "returned 1 controls" in bench.evaluate(a=bench.run("mine.py:too_few")).runs["a"].error
 
 
+@pytest.mark.slow
 def test_the_scripted_policy_succeeds_where_doing_nothing_fails(bench):
     result = bench.evaluate(
         script=bench.run("scripted_pick_and_place", task={"episode_length_s": 20}), idle=bench.run()
@@ -72,6 +78,7 @@ def test_the_scripted_policy_succeeds_where_doing_nothing_fails(bench):
     assert {name: run.success_rate for name, run in result.runs.items()} == {"script": 1, "idle": 0}
 
 
+@pytest.mark.slow
 def test_the_example_of_a_users_policy_runs(bench):
     examples = Path(__file__).parents[2] / "examples/layouts/experiments"
     with pytest.raises(simtake.SimtakeError, match="--allow-code"):

@@ -39,6 +39,7 @@ def pictures_in(folder):
     return re.findall(r"<svg.*?</svg>", (folder / "index.html").read_text("utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 def test_a_killed_evaluation_gives_its_summary_and_report_and_is_never_called_finished(bench, monkeypatch, capsys):
     Path("stalling.py").write_text(POLICY)
     second = bench.run("stalling.py:act", 4, num_rebuilds=2, task={"success": "mine.py:in_even_episodes"})
@@ -83,6 +84,7 @@ def test_a_killed_evaluation_gives_its_summary_and_report_and_is_never_called_fi
     assert (result.ok, result.runs["second"].unfinished, len(result.runs["second"].episodes)) == (False, True, 2)
 
 
+@pytest.mark.slow
 def test_a_kill_while_the_report_is_written_loses_nothing(bench, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr("simtake.evaluation.report.page.atomic", sys.exit)
@@ -102,6 +104,7 @@ def test_a_run_that_the_result_file_lacks_is_unfinished(bench):
     assert [(run.name, run.unfinished, len(run.episodes)) for run in runs] == [("a", False, 1), ("b", True, 2)]
 
 
+@pytest.mark.slow
 def test_an_interrupt_lists_the_runs_that_never_started(bench):
     Path("stopping.py").write_text("def act(model, data):\n    raise KeyboardInterrupt\n")
     with pytest.raises(KeyboardInterrupt):
@@ -111,6 +114,7 @@ def test_an_interrupt_lists_the_runs_that_never_started(bench):
     assert "This evaluation is unfinished" in result.report.read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [

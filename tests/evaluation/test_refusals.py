@@ -31,6 +31,7 @@ BAD_RUNS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("changes", "message"), BAD_RUNS)
 def test_a_bad_run_is_named_and_nothing_is_written(bench, changes, message):
     np.save("narrow.npy", np.zeros((4, 2)))
@@ -46,6 +47,7 @@ def test_a_run_is_a_plain_folder_of_its_own(bench, name):
         bench.evaluate(good=bench.run(), **{name: bench.run()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["policy", "task", "spec"])
 def test_code_needs_permission(bench, place):
     Path("marks.py").write_text("open('ran', 'w').close()\ndef f(model, data): return False")

@@ -30,6 +30,7 @@ def timeless(value):
     return [timeless(each) for each in value] if isinstance(value, list) else value
 
 
+@pytest.mark.slow
 def test_the_result_file_is_the_golden_one(bench):
     result = bench.evaluate("failures", golden=bench.run(task={"success": "mine.py:in_even_episodes"}))
     written = json.loads((result.path / "arena_experiment_result.json").read_text())
@@ -51,6 +52,8 @@ def test_viz_opens_the_report_and_a_gpu_warns(bench, monkeypatch, capsys):
     assert "a: completed, 0 of 1 episode succeeded: 0% (95% interval 0% to 79%)" in printed.out
 
 
+@pytest.mark.slow
+@pytest.mark.browser
 def test_the_page_shows_rates_and_layouts_and_plays_a_failure(bench, monkeypatch):
     from playwright.sync_api import sync_playwright
 

@@ -29,6 +29,7 @@ def lasting(rows, *labels):
     return [{key: value for key, value in row.items() if key not in ("timestamp", *labels)} for row in rows]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_envs", [1, 4])
 @pytest.mark.parametrize("policy", ["zero_action", "mine.py:slow"])
 def test_case_27_episode_i_gets_layout_i(bench, num_envs, policy):
@@ -44,6 +45,7 @@ def test_case_27_episode_i_gets_layout_i(bench, num_envs, policy):
     assert [row["episode_in_env"] * num_envs + row["env_id"] for row in rows] == list(range(12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("definition", ["", "placement_record_replay/"])
 def test_the_documented_replay_experiment(shared, tmp_path, monkeypatch, capsys, definition):
     monkeypatch.chdir(tmp_path)
@@ -74,6 +76,7 @@ def test_the_documented_replay_experiment(shared, tmp_path, monkeypatch, capsys,
     assert capsys.readouterr().err.count("presets") == 1
 
 
+@pytest.mark.slow
 def test_online_layouts_follow_the_seed_and_not_num_envs(bench):
     bench.write_spec(embodiment=None)
 
@@ -105,12 +108,14 @@ def test_without_solving_objects_start_at_their_initial_poses(bench):
     assert cube_of(bench.rows(builder={"solve_relations": False}, replay=None)[0]) == [0.3, 0.1, 0.02]
 
 
+@pytest.mark.slow
 def test_results_are_a_replay_input(bench):
     first = bench.evaluate(a=bench.run(episodes=3, replay=None))
     again = bench.rows(replay=str(first.path / "a/episode_results_rebuild0.jsonl"), rollout_limit={})
     assert [cube_of(row) for row in again] == [cube_of(row) for row in first.runs["a"].episodes]
 
 
+@pytest.mark.slow
 def test_rebuilds_share_the_episodes_and_restart_at_row_0(bench):
     bench.write_layouts("other.jsonl", bench.cubes[:3], "other")
     files = {"recorded_variation_samples_paths": ["layouts.jsonl", "other.jsonl"], "num_rebuilds": 2, "replay": None}
@@ -127,6 +132,7 @@ def test_rebuilds_share_the_episodes_and_restart_at_row_0(bench):
     assert "other_000002" in (result.path / "whole/episode_results_rebuild1.jsonl").read_text()
 
 
+@pytest.mark.slow
 def test_num_steps_counts_the_episodes_that_end_within_it(bench):
     length, task = bench.rows(episodes=1)[0]["episode_length"], {"success": "mine.py:in_even_episodes"}
     rows = bench.rows(rollout_limit={"num_steps": 2 * length + 6}, task=task)
@@ -135,6 +141,7 @@ def test_num_steps_counts_the_episodes_that_end_within_it(bench):
         assert len(bench.rows(rollout_limit={"num_steps": length + 1})) == 1
 
 
+@pytest.mark.slow
 def test_shared_values_are_defaults_and_paths_may_start_at_the_definition(bench, monkeypatch):
     shared = bench.run(episodes=3, builder={"seed": 7})
     own = {"environment_builder": {"num_envs": 2}, "rollout_limit": {"num_episodes_per_rebuild": 2}}
@@ -172,6 +179,7 @@ def test_rows_are_on_disk_as_episodes_finish_and_an_interrupt_reports_them(bench
     assert result.with_name("index.html").is_file()
 
 
+@pytest.mark.slow
 def test_another_process_gives_the_same_rows(bench):
     run = bench.run("mine.py:noisy", 3, replay=None)
 
@@ -187,6 +195,7 @@ def test_another_process_gives_the_same_rows(bench):
     assert lasting(remote.episodes) == lasting(bench.evaluate(a=run).runs["a"].episodes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("restore", [True, False])
 def test_restore_joints(bench, restore):
     model, layout = load_environment("scene.yaml").model, load_layouts("layouts.jsonl")[0]

@@ -78,6 +78,7 @@ def cube_and_bin():
 CUBE_AND_BIN = {"cube": at(0.45, -0.2, 0.02, 0.3), "bin": at(0.45, 0.25, 0, 1.0)}
 
 
+@pytest.mark.slow
 def test_the_example_is_done_in_solved_layouts():
     environment = load_environment(TOOLS)
     pools, policy = Pools(environment, 1, 0), PickAndPlace(environment)
@@ -88,6 +89,7 @@ def test_the_example_is_done_in_solved_layouts():
         assert policy.failures == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("robot", ["arm", "panda"])
 def test_a_cube_is_stacked(robot, request):
     assets = {"panda": {"asset": str(request.getfixturevalue("panda"))}} if robot == "panda" else None
@@ -98,6 +100,7 @@ def test_a_cube_is_stacked(robot, request):
     assert touched(environment.model, data, "top") == {"base"}
 
 
+@pytest.mark.slow
 def test_objects_go_in_turn_and_side_by_side():
     environment = scene({"drill": "drill", "ball": "ball", "bin": "bin"}, ("ball", "bin"), ("drill", "bin"))
     poses = {"drill": at(0.55, -0.2, 0, 2.0), "ball": at(0.3, -0.2, 0.025), "bin": at(0.45, 0.25)}
@@ -109,6 +112,7 @@ def test_objects_go_in_turn_and_side_by_side():
     assert rests_in_bin(environment, data, "drill", "bin")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("side", [(0.043, 0), (0, 0.043)])
 def test_the_fingers_keep_clear_of_a_neighbour(side):
     environment = scene({"cube": "cube", "other": "cube", "bin": "bin"}, ("cube", "bin"))
@@ -127,6 +131,7 @@ def test_a_missed_grasp_is_tried_again(cube_and_bin):
     assert rests_in_bin(cube_and_bin, data, "cube", "bin")
 
 
+@pytest.mark.slow
 def test_it_changes_nothing_itself_and_repeats_exactly(cube_and_bin):
     policy, data = start(cube_and_bin, CUBE_AND_BIN)
     _, replay = start(cube_and_bin, CUBE_AND_BIN)
@@ -161,6 +166,7 @@ def test_an_arm_in_a_users_model_with_other_actuators():
     assert data.ctrl[-1] == 0.25
 
 
+@pytest.mark.slow
 def test_what_is_too_wide_is_left_alone_with_a_reason():
     environment = scene({"book": "book", "bin": "bin"}, ("book", "bin"))
     policy, data = start(environment, {"book": at(0.45, -0.2), "bin": at(0.45, 0.25)})
@@ -169,6 +175,7 @@ def test_what_is_too_wide_is_left_alone_with_a_reason():
     np.testing.assert_allclose(data.body("book").xpos, [0.45, -0.2, 0], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_its_destination_is_given_up_on_with_a_reason():
     environment = scene({"hammer": "hammer", "mug": "mug"}, ("hammer", "mug"))
     policy, data = start(environment, {"hammer": at(0.45, -0.2), "mug": at(0.45, 0.25)})

@@ -10,6 +10,7 @@ def outcome(bench, *moves, seconds=0.8):
     return bench.rows(policy, 1, task={"episode_length_s": seconds})[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("destination", "position", "termination", "failure"),
     [
@@ -28,6 +29,7 @@ def test_pick_and_place(bench, destination, position, termination, failure):
     assert (row["duration_s"] >= 0.8) == (termination == "timeout")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("offset", "success"), [([0, 0, 0.032], True), ([0.115, 0.115, 0.02], False)])
 def test_beside_a_round_bowl_is_not_in_it(bench, offset, success):
     kinds = bench.OBJECTS | {"bin": "bowl"}
@@ -43,6 +45,7 @@ def test_the_object_must_be_released(bench, x, failure):
     assert outcome(bench, (0, "cube", [x, 0, 0.02]))["failure"] == failure
 
 
+@pytest.mark.slow
 def test_the_destination_may_be_a_part_of_an_asset(bench):
     bench.write_spec(
         bench.move("cube", "top"), object_references=[{"id": "top", "parent_id": "table", "prim_path": "top"}]
@@ -55,6 +58,7 @@ def test_passing_through_the_destination_is_not_success(bench):
     assert row["success"] is False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("composition", "success"), [("sequential", True), ("parallel", False)])
 def test_only_a_sequence_remembers_what_was_done(bench, composition, success):
     bench.write_spec(bench.move("cube", "bin"), bench.move("cube", "book"), composition=composition)

@@ -122,6 +122,7 @@ def test_joints_bind_by_name_and_the_model_to_the_chosen_key(tmp_path, arm):
         assert_poses((take.positions[:, 1:], take.wxyzs[:, 1:]), true_poses(0))
 
 
+@pytest.mark.slow
 def test_a_usd_export_plays_the_links_and_leaves_no_temporary_stage(tmp_path, arm):
     file = write_lab(tmp_path / "d.hdf5")
     assert run(["export", str(file), str(tmp_path / "out.usda"), "--stage", str(arm), "--episode", "1"]) == 0
@@ -153,6 +154,7 @@ def test_a_usd_robot_in_centimetres_moves_on_its_own_stage(tmp_path):
         np.testing.assert_allclose(position, qpos[:3] + offset, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_urdf_robot_follows_its_root_and_joints(tmp_path, xarm):
     file = write_lab(tmp_path / "d.hdf5", demos=1, joints=[0, 1, 2, 0, 1, 2, 0])
     model = simtake.load_model(xarm)
@@ -175,6 +177,7 @@ def test_the_control_rate_is_the_options_or_a_stated_default(tmp_path):
     assert json.loads(everything(tmp_path / "timed.hdf5")["data@env_args"])["sim_args"] == {"dt": 0.02, "decimation": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("version", "order"), [(None, "wxyz"), (1, "xyzw")])
 def test_what_was_read_is_written_again_whole(tmp_path, arm, version, order):
     file = write_lab(tmp_path / "d.hdf5", demos=12, version=version, order=order)

@@ -113,6 +113,7 @@ def test_each_state_is_the_one_that_its_action_was_applied_to(tmp_path, out):
     assert pq.read_table(out / "meta/tasks.parquet").to_pylist() == [{"task_index": 0, "task": 'Lift "it" ✓'}]
 
 
+@pytest.mark.slow
 def test_the_command_chooses_features_and_successes(tmp_path, out):
     seen = recorded(tmp_path / "in", episodes=3)
     options = ["--format", "lerobot", "--state", "hand,*.vel,arm_l*", "--action", "ctrl", "--task", "Lift, gently"]
@@ -138,6 +139,8 @@ def test_controls_of_every_physics_step_are_thinned_to_the_recorded_frames(tmp_p
     assert meta(tmp_path / "all")["total_frames"] == 100
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("opengl")
 def test_a_rendered_camera_shows_the_state_of_its_frame(tmp_path, out):
     seen = recorded(tmp_path / "in", episodes=2, captures=4, steps=50)
     with simtake.open(tmp_path / "in") as recording:
@@ -163,6 +166,7 @@ def test_episodes_are_found_across_files_and_chunks(out):
         assert_allclose(pictures(out, FRONT, number).astype(int), greys(number)[:6], atol=3)
 
 
+@pytest.mark.slow
 def test_a_video_that_has_reached_its_size_is_followed_by_another(out):
     noise = np.random.default_rng(0).integers(0, 255, (81, 96, 96, 3), np.uint8)
     write_lerobot([episode(number, 80, front=noise) for number in range(4)], out, limits=Limits(video_mb=1))
@@ -171,6 +175,7 @@ def test_a_video_that_has_reached_its_size_is_followed_by_another(out):
     assert max(sizes) < 1 << 20
 
 
+@pytest.mark.slow
 def test_many_episodes_are_listed_in_order_across_files(out):
     write_lerobot([episode(number, 2) for number in range(230)], out, limits=Limits(data_mb=0.02))
     table = rows(out, "meta/episodes")
@@ -178,6 +183,7 @@ def test_many_episodes_are_listed_in_order_across_files(out):
     assert table["meta/episodes/file_index"][-1] == len(list((out / "meta/episodes").rglob("*.parquet"))) - 1 > 0
 
 
+@pytest.mark.slow
 def test_statistics_are_those_of_all_frames_and_all_pixels(out):
     rng, shapes = np.random.default_rng(1), [(10, 16, 300, 3), (131, 16, 300, 3)]
     images = [rng.integers(100 * n, 100 * n + 90, shapes[n], np.uint8) + np.uint8([0, 20, 50]) for n in range(2)]
@@ -370,6 +376,7 @@ with watched_by(lambda *task: contextlib.nullcontext(stall)):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replacing", [False, True])
 def test_a_killed_export_cannot_pass_for_complete(tmp_path, out, replacing):
     recorded(tmp_path / "in", episodes=2, captures=3)

@@ -80,6 +80,7 @@ def test_listing_opens_one_episode_and_says_what_the_file_holds(many, calls):
     assert facts["channels"] == ["reward"] and facts["warnings"][0].startswith(f"Episode {still}: Nothing moves")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("edits", [True, False])
 def test_the_table_and_the_episodes_agree_after_edits(copy, edits):
     simtake.edit_episodes(copy, [0, 50], dropped=True)
@@ -107,6 +108,7 @@ def test_a_take_opens_its_poses_only_to_read_them(many, calls):
     assert not [name for (name,) in opened if "state/bodies" in name]
 
 
+@pytest.mark.slow
 def test_closing_makes_each_take_once_and_an_unfinished_one_reads_each_tile_once(tmp_path, calls, monkeypatch):
     monkeypatch.setattr(lazy_tables, "_TILE_BYTES", 10 * FRAMES * 12)
     recorder = start(tmp_path)
@@ -120,6 +122,7 @@ def test_closing_makes_each_take_once_and_an_unfinished_one_reads_each_tile_once
     assert len(made) == 160
 
 
+@pytest.mark.slow
 def test_what_another_program_changed_is_noticed(copy):
     with h5py.File(copy / "episodes.hdf5", "r+") as file:
         del file["episodes/episode_00001/state/bodies/positions"]

@@ -44,6 +44,7 @@ def test_without_joints_the_reset_keeps_its_own(path):
     assert_allclose(env.reset(seed=0)[0][:6], make().reset(seed=0)[0][:6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "mode", "recorder_outside"),
     [

@@ -60,6 +60,7 @@ def assert_verifies(folder):
     assert all(each.exact and each.steps and not each.unchecked for each in result.episodes), str(result)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Humanoid-v5", "Ant-v5", "Hopper-v5", "Pusher-v5", "Reacher-v5"])
 def test_a_run_is_unchanged_recorded_whole_and_verifies(name, tmp_path):
     plain = make(name, 12)
@@ -80,6 +81,7 @@ def test_a_run_is_unchanged_recorded_whole_and_verifies(name, tmp_path):
     assert_verifies(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_recording_is_what_the_plain_recorder_makes_of_the_same_run(tmp_path):
     with RecordEpisodes(make("Humanoid-v5"), tmp_path / "ours") as env:
         env.reset(seed=0)
@@ -103,6 +105,7 @@ def vector(kind, mode):
     return getattr(gymnasium.vector, kind)(makers, autoreset_mode=mode)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
 @pytest.mark.parametrize("kind", ["SyncVectorEnv", "AsyncVectorEnv"])
 def test_each_environment_of_a_vector_keeps_its_first_and_terminal_states(kind, mode, tmp_path):
@@ -128,6 +131,7 @@ def test_each_environment_of_a_vector_keeps_its_first_and_terminal_states(kind, 
     assert_verifies(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_vector_recording_is_watched_baked_and_exported(tmp_path):
     with RecordEpisodes(vector("SyncVectorEnv", "SameStep"), tmp_path / "out", usd=True) as env:
         env.reset(seed=0)
@@ -145,6 +149,7 @@ def test_a_vector_recording_is_watched_baked_and_exported(tmp_path):
     assert simtake.diff(tmp_path / "out", tmp_path / "out/Animation_tk001.usd")
 
 
+@pytest.mark.slow
 def test_the_autoreset_wrapper_gives_no_step_between_episodes(tmp_path):
     with RecordEpisodes(wrappers.Autoreset(make(steps=2)), tmp_path) as env:
         seen = [env.reset(seed=1)[0], *(env.step(np.ones(2, np.float32))[0] for _ in range(6))]
@@ -153,6 +158,7 @@ def test_the_autoreset_wrapper_gives_no_step_between_episodes(tmp_path):
     assert_verifies(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("options", "kept"), [({"every": 2}, [0, 2]), ({"episode_trigger": lambda n: n == 1}, [1])])
 def test_a_trigger_chooses_episodes(options, kept, tmp_path):
     with RecordEpisodes(make(), tmp_path, **options) as env:
@@ -178,6 +184,7 @@ class Meddling(ReacherEnv):
         return *result, info | {"is_success": self.model.dof_damping[0] > 1}
 
 
+@pytest.mark.slow
 def test_edits_of_the_model_and_the_state_verify_and_success_is_kept(tmp_path):
     successes = []
     with RecordEpisodes(Meddling(), tmp_path) as env:
@@ -200,6 +207,7 @@ def test_a_state_that_the_user_sets_between_steps_verifies(tmp_path):
     assert_verifies(tmp_path)
 
 
+@pytest.mark.slow
 def test_an_option_that_changes_between_episodes_verifies(tmp_path):
     with RecordEpisodes(make(), tmp_path) as env:
         for timestep in (0.01, 0.01, 0.005):
@@ -210,6 +218,7 @@ def test_an_option_that_changes_between_episodes_verifies(tmp_path):
     assert_verifies(tmp_path)
 
 
+@pytest.mark.slow
 def test_dictionaries_become_a_channel_for_each_key_and_recordings_continue(tmp_path):
     for _ in range(2):
         with RecordEpisodes(wrappers.TimeAwareObservation(make(), flatten=False), tmp_path, append=True) as env:
@@ -227,6 +236,7 @@ def test_steps_after_the_end_are_not_dropped_in_silence(tmp_path):
             env.step(np.ones(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("outer", [lambda env: env, gymnasium.Wrapper], ids=["alone", "wrapped"])
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), ValueError(), SystemExit(1), SystemExit(0)], ids=repr)
 def test_an_exception_cuts_the_episode_under_way_short(tmp_path, outer, error):
@@ -246,6 +256,7 @@ def test_an_exception_cuts_every_environment_short(tmp_path):
         assert [(len(take.times), take.complete) for take in recording] == [(2, False)] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("then", "complete"), [("close", False), ("reset", False), ("step", True)])
 def test_a_step_that_raised_cuts_its_episode_short_unless_it_goes_on(tmp_path, then, complete):
     def interrupt_at_zero(action):
@@ -274,6 +285,7 @@ sys.stdin.read()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*was never closed")
 def test_a_kill_loses_no_step(tmp_path):
     folder = tmp_path / "out"
@@ -339,6 +351,7 @@ class Counting(RecordEpisodes):
         return super().step(action)
 
 
+@pytest.mark.slow
 def test_a_users_subclass_is_a_wrapper_of_either_kind(tmp_path):
     with Counting(make(), tmp_path / "single") as env:
         (expected,) = play(env, 4)
@@ -376,6 +389,7 @@ def test_a_reward_of_several_numbers_is_refused_in_words(tmp_path):
             env.step(env.action_space.sample())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["single", "make_vec", "by hand"])
 def test_a_robomimic_export_says_how_to_make_the_environment(tmp_path, kind):
     options = {"frame_skip": 3, "render_mode": "rgb_array"}

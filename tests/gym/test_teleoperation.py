@@ -27,6 +27,7 @@ def read_until(terminal, text):
             pytest.fail(seen.decode())
 
 
+@pytest.mark.slow
 def test_keys_drive_the_arm_and_the_good_episodes_become_a_dataset(tmp_path):
     ours, theirs = pty.openpty()
     command = [sys.executable, EXAMPLE, tmp_path, "--no-open", "--task", "Raise the hand"]

@@ -13,6 +13,7 @@ from simtake.layouts.takes import layouts_recording
 from support import assert_poses, served, usd_poses, usda
 
 
+@pytest.mark.slow
 def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared, tmp_path, request):
     file = shared / "layouts/placement_replay.jsonl"
     environment = load_environment(file.with_suffix(".yaml"), assets=request.path.with_name("stand_ins.yaml"))
@@ -24,6 +25,7 @@ def test_a_layout_of_arenas_exports_with_its_objects_where_the_file_says(shared,
     assert_poses(usd_poses(tmp_path / "out/seven.usda", [f"/World/{key}" for key in poses], [0]), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "is_shown"),
     [("", False), ("--allow-folder out", False), ("--allow-folder specs", True), ("--allow-outside", True)],

@@ -69,6 +69,7 @@ def cup(tmp_path, monkeypatch):
     return tmp_path / "cup.stl"
 
 
+@pytest.mark.slow
 def test_a_concave_mesh_is_hollow_and_is_cut_once(cup, monkeypatch):
     try:
         meshes.coacd_version()
@@ -158,6 +159,7 @@ def test_what_cannot_be_an_asset_is_refused_by_name(tmp_path, inside, message):
         scene(written(tmp_path / "a.xml", f"<mujoco><worldbody>{inside}</mujoco>"), scale=2)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 @pytest.mark.parametrize(
     "name",

@@ -64,6 +64,7 @@ numbers = st.floats(allow_nan=False, allow_infinity=False)
 states = st.dictionaries(st.text(), st.lists(numbers, max_size=4).map(tuple), max_size=3)
 
 
+@pytest.mark.slow
 @given(st.tuples(numbers, numbers, numbers), states, states, st.none() | st.text(), st.sampled_from(FORMATS))
 def test_what_is_written_is_read(tmp_path, position, joints, targets, text, format):
     layout = Layout("x", {"é/1": Pose(position)}, joints, targets, text, {"a": 1}, {"seed": 2**63}, text, targets)

@@ -135,6 +135,7 @@ def test_the_overlap_check_agrees_with_mujoco_for_tumbled_boxes():
     assert_array_equal(~solved.placer.check(result.positions, result.wxyzs)["no_overlap"], touching)
 
 
+@pytest.mark.slow
 def test_a_crowded_desk_is_always_solved():
     solved = Solved(scene({key: key for key in DESK}, on_table(*DESK), (0.7, 1.0, 0.04), YAW), 100)
     assert all(data.ncon == 0 for data in solved.states())
@@ -266,6 +267,7 @@ def test_a_part_of_a_placed_asset_is_a_support():
     assert_allclose(solved.distances([("a", "cabinet")]), 0.002, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_candidate_depends_only_on_the_seed_and_its_number():
     objects = {key: key for key in DESK[:6]} | {"a": CUBE, "b": CUBE}
     relations = [*on_table(*DESK[:6]), rule("face_to", "mug", "can"), rule("next_to", "can", "book")]

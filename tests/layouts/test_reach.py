@@ -64,6 +64,7 @@ def at_origin(count):
     return np.zeros((count, 3)), np.tile([1.0, 0, 0, 0], (count, 1))
 
 
+@pytest.mark.slow
 def test_kinematics_and_the_sphere_agree_with_mujoco(environment):
     arm = find_arm(environment, "a test")
     angles = np.random.default_rng(1).uniform(arm.chain.lower, arm.chain.upper, (500, 7))
@@ -134,6 +135,7 @@ def test_joint_limits_keep_the_arm_from_what_is_behind_it():
     assert Reach(scene(stiff)).graspable("brick", places, upright, origins, upright).tolist() == [True, False]
 
 
+@pytest.mark.slow
 def test_without_a_usable_arm_it_says_why(xarm):
     with pytest.warns(SimtakeWarning, match="not simulated"):
         bare = Reach(scene(load_spec(xarm).compile()))

@@ -88,6 +88,7 @@ def cubes(tmp_path):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "rate"), [("tools_beside_bins", 0.9), ("desk", 0.9), ("bowl_clutter", 0.3)])
 def test_an_example_reaches_sixteen_layouts_untuned_and_each_stays_put(tmp_path, name, rate):
     cfg = PlacementRecordingCfg(EXAMPLES / f"{name}.yaml", tmp_path / "out.jsonl", min_layouts=16)
@@ -108,6 +109,7 @@ def test_the_rejections_example_prints_its_reasons_and_keeps_them(tmp_path, caps
     assert len([each for each in load_layouts(tmp_path / "out.rejected.jsonl") if each.rejection]) == attempted - 16
 
 
+@pytest.mark.slow
 def test_arenas_documented_command_runs_and_prints_its_lines(shared, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     settings = shlex.split(
@@ -132,6 +134,7 @@ def test_arenas_documented_command_runs_and_prints_its_lines(shared, tmp_path, c
     assert ours[0]["validation"]["sampling"].keys() >= theirs["validation"]["sampling"].keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["franka_three_cubes_in_bowl_no_task", "franka_three_hammers_and_clamp_no_task"])
 @pytest.mark.filterwarnings("ignore::simtake.SimtakeWarning")
 def test_arenas_clutter_gains_the_containment_check(shared, tmp_path, name):
@@ -152,6 +155,7 @@ def test_a_cube_ends_on_the_table_and_settling_stops_at_rest():
     assert fall < sampling["physics_steps_taken"] * sampling["physics_dt_s"] < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("num_envs", "threads"), [(1, 1), (4, 2), (7, 3)])
 def test_the_layouts_depend_on_neither_environments_nor_threads(tmp_path, num_envs, threads):
     record_placements_to_jsonl(POST, tmp_path / "plain.jsonl", 9, reset=lean)
@@ -278,6 +282,7 @@ def test_clutter_on_the_table_under_a_bowls_rim_has_fallen_off():
     assert reason == "support_containment: support under: fell off: a"
 
 
+@pytest.mark.slow
 def test_clutter_below_the_given_floor_has_fallen_through():
     scene = dropped_on(BOWL, box("a", (0.02, 0.02, 0.02)))
     params = SettledPlacementParams(validators={"support_containment": {"minimum_resting_heights_m": {"under": 0.04}}})
@@ -313,6 +318,7 @@ def test_a_shortfall_keeps_what_passed_and_resume_completes_it(tmp_path, caplog)
     assert (tmp_path / "out.rejected.jsonl").read_bytes() == (tmp_path / "whole.rejected.jsonl").read_bytes()
 
 
+@pytest.mark.slow
 def test_when_nothing_passes_there_is_no_file_and_only_strict_fails(tmp_path, cubes, capsys):
     output = tmp_path / "out.jsonl"
     settings = [
@@ -333,6 +339,7 @@ def test_when_nothing_passes_there_is_no_file_and_only_strict_fails(tmp_path, cu
     assert sorted(each.name for each in tmp_path.glob("*.jsonl")) == ["out.jsonl"]
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_file(tmp_path, cubes):
     output, draft = tmp_path / "out.jsonl", tmp_path / "out.unfinished.jsonl"
     settings = [f"env_spec={cubes}", f"output={output}"]
@@ -380,6 +387,7 @@ def test_an_existing_output_is_kept(tmp_path, cubes, capsys):
     assert output.read_text() == "mine\n"
 
 
+@pytest.mark.slow
 def test_force_replaces_an_output_once_the_spec_is_known_to_be_sound(tmp_path, cubes, capsys):
     for name in ("out", "out.rejected", "out.unfinished"):
         (tmp_path / f"{name}.jsonl").write_text("mine\n")
@@ -406,6 +414,7 @@ def test_a_forced_run_that_falls_short_keeps_the_old_layouts_until_it_is_resumed
     assert output.read_bytes() == at_once.read_bytes()
 
 
+@pytest.mark.slow
 def test_an_earlier_runs_rejections_do_not_keep_an_interrupted_one_from_resuming(tmp_path):
     class Interrupter(Observer):
         def batch_ended(self, batch, most, accepted, wanted):
@@ -420,6 +429,7 @@ def test_an_earlier_runs_rejections_do_not_keep_an_interrupted_one_from_resuming
     assert record_placements_to_jsonl(CUBES, output, 130, resume=True).accepted == 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["arena-0.3", "arena-0.4"])
 def test_an_object_may_have_the_name_of_a_candidate(tmp_path, format):
     names = ["candidate_000000", "candidate_000001"]
@@ -447,6 +457,7 @@ def test_settings_that_cannot_apply_warn(tmp_path):
         assert record_settled_placement_layouts(cfg, device="cuda:0", arena_env=load_environment(CUBES)).accepted == 1
 
 
+@pytest.mark.slow
 def test_render_serves_the_result_in_the_studio(tmp_path, cubes):
     from urllib.request import urlopen
 

@@ -30,6 +30,7 @@ OBJECTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "objects"), OBJECTS.items())
 def test_each_spec_loads(shared, name, objects):
     environment = load_environment(shared / "layouts" / name, assets=STAND_INS)
@@ -52,6 +53,7 @@ def test_without_a_registry_every_name_is_listed(shared):
         read_spec(shared / "layouts/placement_replay.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "recorded"),
     [
@@ -76,6 +78,7 @@ def test_the_stand_ins_rest_where_arena_recorded_its_assets(shared, name, record
             np.testing.assert_allclose(data.joint(joint).qpos[:3], poses[key]["position_xyz"], atol=0.002, err_msg=key)
 
 
+@pytest.mark.slow
 def test_the_manual_is_true():
     text = MANUAL.read_text()
     example, registry, reference = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", text, re.DOTALL))

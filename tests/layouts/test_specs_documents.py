@@ -44,6 +44,7 @@ def test_scalars(text, value):
     assert (parsed, type(parsed)) == (value, type(value))
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None)
 @given(
     st.recursive(

@@ -124,17 +124,20 @@ def poses(text):
     return [json.loads(line)["variations"]["scene.relation_placement"]["poses"] for line in text.splitlines()]
 
 
+@pytest.mark.ray
 def test_two_nodes_without_the_files_record_the_same_layouts(host, alone):
     host.simtake(f"layouts record env_spec=spec.yaml output=cluster.jsonl min_layouts=60 --ray-address {host.address}")
     assert (host.folder / "cluster.jsonl").read_bytes() == alone
 
 
+@pytest.mark.ray
 def test_a_killed_workers_share_is_done_again(host, alone, tmp_path):
     host.python("-c", KILLING, host.address, "killed.jsonl", tmp_path / "notes", 1)
     assert len(set((tmp_path / "notes").read_text().split())) == 2
     assert poses((host.folder / "killed.jsonl").read_bytes()) == poses(alone)
 
 
+@pytest.mark.ray
 def test_a_share_that_kills_two_workers_ends_the_run_and_keeps_the_rest(host, alone, tmp_path):
     assert "A worker died" in host.python("-c", KILLING, host.address, "fatal.jsonl", tmp_path / "notes", 9, status=1)
     assert len((tmp_path / "notes").read_text().split()) == 2 and not (host.folder / "fatal.jsonl").exists()
@@ -142,6 +145,7 @@ def test_a_share_that_kills_two_workers_ends_the_run_and_keeps_the_rest(host, al
     assert kept and kept == poses(alone)[: len(kept)]
 
 
+@pytest.mark.ray
 def test_an_evaluation_sends_the_users_code_and_files(host, alone):
     (host.folder / "gain.txt").write_text("0.0")
     (host.folder / "helper.py").write_text("def limit():\n    return float(open('gain.txt').read())\n")
@@ -167,6 +171,7 @@ runs:
     assert run(["verify", str(folder / rows[expected.index(False)]["recording"])]) == 0
 
 
+@pytest.mark.ray
 def test_many_exports_match_their_sources_and_a_broken_one_stops_no_other(host):
     times, (positions, wxyzs) = np.arange(5) / 60, random_motion(np.random.default_rng(0), 5, 1)
     usda(host.folder / "part.usda", 'def Xform "part" { def Cube "shape" {} }')
@@ -185,6 +190,7 @@ def test_many_exports_match_their_sources_and_a_broken_one_stops_no_other(host):
     assert_poses(usd_poses(host.folder / "clips/b.usda", ["/box"], times), (positions, wxyzs), 1e-5)
 
 
+@pytest.mark.ray
 def test_our_own_ray_stays_on_loopback_and_starts_no_reporter(host, monkeypatch):
     monkeypatch.delenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")
     monkeypatch.delenv("RAY_AUTH_MODE")

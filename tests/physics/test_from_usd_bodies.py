@@ -68,6 +68,7 @@ def height_of_surface(model, data, x, y):
     return 5 - mujoco.mj_ray(model, data, [x, y, 5], [0, 0, -1], np.array([1, 0, 0, 1, 0, 0], np.uint8), 1, -1, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [(2, 2, 2), (1, 2, 3), (-1, 1, 1)])
 @pytest.mark.parametrize(
     ("kind", "sizes", "volume"),
@@ -192,6 +193,7 @@ def test_a_convex_mesh_has_the_volume_of_its_approximation(tmp_path, how, volume
     assert model.body("wedge").mass[0] == pytest.approx(1000 * volume)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "floor"), [("none", 0.3), ("convexDecomposition", 0.3), ("convexHull", 1)])
 def test_a_ball_falls_into_a_trough_unless_that_is_its_hull(tmp_path, how, floor):
     model, data = load(tmp_path, mesh("trough", *TROUGH, approximated(how)), ball("ball", at=(0.1, 0.2, 1.2)))
@@ -288,6 +290,7 @@ def test_merged_groups_share_their_filters(tmp_path):
     assert touching(model, data) == {"a b", "c d"}
 
 
+@pytest.mark.slow
 def test_more_groups_than_mujoco_has_bits_still_filter(tmp_path):
     groups = [group(f"g{n}", [f"a{n}", f"b{n}"], [f"g{n}"], "bool physics:invertFilteredGroups = 1") for n in range(40)]
     model, data = load(tmp_path, *groups, *(ball(f"{name}{n}") for n in range(40) for name in "ab"))

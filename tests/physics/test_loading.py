@@ -134,6 +134,7 @@ def test_a_copy_of_an_mjcf_model_with_absolute_paths_loads(tmp_path, template):
     assert source_files(copy) == [copy, tmp_path / "copy/meshes/a.stl"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 @pytest.mark.parametrize(("name", "bodies"), [("panda", 12), ("xarm", 10)])
 def test_real_robots_load_from_a_copy_of_their_source_files(request, tmp_path, name, bodies):

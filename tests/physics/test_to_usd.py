@@ -87,6 +87,7 @@ def test_stage_is_valid_and_states_its_conventions(convert, xml):
     assert not [name for prim in stage.Traverse() for name in prim.GetAppliedSchemas() if "Physics" in name]
 
 
+@pytest.mark.slow
 def test_panda_is_valid_and_posed_as_in_mujoco(convert, panda):
     with collecting() as warnings:
         model, data, written, stage = convert(mujoco.MjModel.from_xml_path(str(panda)), scrambled=True)

@@ -118,6 +118,7 @@ def test_shape_has_mujocos_pose_and_bounds(convert, shape):
     assert_allclose(corners[:, :3], data.geom_xpos + local @ data.geom_xmat.reshape(3, 3).T, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("material", ["flat", "cube"])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_triangles_lie_on_mujocos_surface_and_face_out(convert, shape, material):
@@ -237,6 +238,7 @@ def test_texrepeat_counts_over_the_object_or_over_its_size(convert, material, re
     assert_allclose(np.ptp(prim.GetAttribute("primvars:st").Get(), axis=0), repeats)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ['type="box" size=".1 .2 .3"', 'type="cylinder" size=".1 .2"', 'size=".2"'])
 def test_each_side_of_a_cube_map_faces_its_own_way(convert, tmp_path, shape):
     sides = {"right": (9, 1, 1), "left": (-9, 1, 1), "up": (1, 9, 1), "down": (1, -9, 1)}

@@ -180,6 +180,7 @@ def test_a_tiny_link_tracks_without_chatter_whatever_its_effort(load, effort):
     assert_allclose([*data.qpos, *data.qvel], [2, 0], atol=5e-3)
 
 
+@pytest.mark.slow
 def test_the_xarm_has_its_published_geometry(xarm_model):
     assert names(xarm_model, "body") == ["world", "link_base", *(f"link{each}" for each in range(1, 8)), "link_eef"]
     # The maker's Denavit-Hartenberg lengths, added up for the folded zero pose.
@@ -187,6 +188,7 @@ def test_the_xarm_has_its_published_geometry(xarm_model):
     assert_allclose(initial_data(xarm_model).body("link_eef").xpos, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [[0] * 7, [1, 0.5, -1, 1.5, 1, 1, 2], [-2, 1.4, 0, 3, 0, 0, 0]])
 def test_the_xarm_holds_and_reaches_a_pose_within_its_efforts(xarm_model, target):
     data = initial_data(xarm_model)

@@ -135,6 +135,7 @@ def test_odd_sides_are_padded_and_said_so(filmed, tmp_path):
     assert "34x26" in warning
 
 
+@pytest.mark.slow
 def test_the_writer_keeps_colours_timestamps_and_keyframes(tmp_path):
     colours = np.array([(220, 30, 30), (30, 200, 60), (20, 40, 230), (128, 128, 128)] * 2, np.uint8)
     with VideoWriter(tmp_path / "a.mp4", 30000 / 1001, (1280, 720), keyframe_interval=2) as video:
@@ -171,6 +172,7 @@ def run_export(tmp_path, broken, **variables):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's loader")
+@pytest.mark.slow
 class TestLibraries:
     def test_without_any_the_message_says_what_to_install(self, tmp_path):
         result = run_export(tmp_path, ["libEGL.so.1", "libOSMesa.so.8", "libOSMesa.so.6"])
@@ -185,6 +187,7 @@ class TestLibraries:
         assert "MUJOCO_GL=egl rules out" in run_export(tmp_path, ["libEGL.so.1"], MUJOCO_GL="egl").stderr
 
 
+@pytest.mark.slow
 def test_importing_starts_neither_mujoco_nor_opengl():
     script = "import sys, simtake.render; sys.exit(bool({'mujoco', 'OpenGL', 'glfw', 'av'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

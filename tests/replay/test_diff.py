@@ -59,6 +59,7 @@ def recorded(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"fps": 24}])
 def test_a_recording_equals_its_own_export(recorded, tmp_path, options):
     with simtake.open(recorded) as recording:
@@ -86,12 +87,14 @@ def test_a_resampled_export_equals_its_source(tmp_path, fps):
     assert first(take, tmp_path / "even.usdc").body == "/World/a"
 
 
+@pytest.mark.slow
 def test_a_recording_equals_itself_and_its_own_takes(recorded):
     assert str(simtake.diff(recorded, recorded / "episodes.hdf5", tolerance=0)).endswith("All 2: equal.")
     for name in ("Animation_tk002.usd", "TimeSample_tk002.usd"):
         assert simtake.diff(recorded, recorded / name, episode=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("attribute", "value", "quantity", "size"),
     [
@@ -121,6 +124,7 @@ def test_a_body_that_rides_on_another_is_found_on_a_centimetre_stage(tmp_path):
     assert simtake.diff(Take.from_arrays(["/World/a", "/World/a/b"], [0, 0.5, 1], positions, upright), file)
 
 
+@pytest.mark.slow
 def test_environments_are_found_in_an_export_that_lays_them_out(tmp_path):
     out, rng = tmp_path / "out", np.random.default_rng(0)
     with simtake.record_arrays(PATHS, out, origins=[[0, 0, 0], [5, 0, 0], [0, 5, 0]]) as recorder:
@@ -142,6 +146,7 @@ def test_environments_are_found_in_an_export_that_lays_them_out(tmp_path):
     assert [each.ok for each in results] == [True, True, False, True]
 
 
+@pytest.mark.slow
 def test_isaac_sims_sessions_equal_their_exports(shared, tmp_path):
     sessions = sorted((shared / "episodes").rglob("*.hdf5"))
     assert len(sessions) >= 3
@@ -257,6 +262,7 @@ def pairs_of(result):
     return [(*each.a, *each.b, each.ok) for each in result.episodes]
 
 
+@pytest.mark.slow
 def test_a_drop_leaves_one_episode_without_a_partner_and_shifts_no_other(tmp_path):
     a, b = episodes_at(tmp_path / "a", [0, 1, 2, 3]), episodes_at(tmp_path / "b", [0, 1, 2.5, 3])
     simtake.edit_episodes(a, 0, dropped=True)
@@ -293,6 +299,7 @@ def environments(out, count, episodes=1, gap=2.0):
     return out
 
 
+@pytest.mark.slow
 def test_more_environments_more_episodes_and_other_origins_differ(tmp_path):
     two = environments(tmp_path / "two", 2)
     four = environments(tmp_path / "four", 4) / "Animation_tk001.usd"
@@ -306,6 +313,7 @@ def test_more_environments_more_episodes_and_other_origins_differ(tmp_path):
         assert simtake.diff(left, right)
 
 
+@pytest.mark.slow
 def test_an_environment_must_stand_still_where_its_episodes_were_dropped(tmp_path):
     out = environments(tmp_path / "out", 2, episodes=2)
     with simtake.open(out) as recording:
@@ -320,6 +328,7 @@ def test_an_environment_must_stand_still_where_its_episodes_were_dropped(tmp_pat
         assert simtake.diff(out, tmp_path / f"{fps}.usdc")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fps", [60, 0.1])
 @pytest.mark.parametrize("drift", [0, 0.01])
 def test_a_swing_between_the_other_sides_frames_is_a_difference(tmp_path, fps, drift):
@@ -346,6 +355,7 @@ def test_a_linear_series_is_compared_at_the_samples_of_both():
     assert (first(a, b).time, first(a, b).size) == (0.5, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"), [("a.usdc", {"fps": 24}), ("a.usda", {"fps": 200}), ("a.hdf5", {"fps": 24}), ("a.usdc", {})]
 )
@@ -356,6 +366,7 @@ def test_resampled_episodes_with_a_tracking_camera_equal_their_source(recorded, 
         assert result and "is resampled to the" in str(result), str(result)
 
 
+@pytest.mark.slow
 def test_episodes_for_blender_equal_their_source(tmp_path):
     with simtake.open(out := driven(tmp_path / "out", episodes=3)) as recording:
         simtake.export(recording, tmp_path / "all.usdc", target="blender", fps=24)
@@ -420,6 +431,7 @@ def driven(out, control=0.5, force=0.0, steps=53, episodes=1, motors=MOTORS, **o
     return out
 
 
+@pytest.mark.slow
 def test_inputs_that_change_no_pose_are_compared_by_name(tmp_path):
     two = driven(tmp_path / "two", 2)
     assert str(first(two, driven(tmp_path / "many", 200))) == "control of actuator 'm' is off by 198"
@@ -431,6 +443,7 @@ def test_inputs_that_change_no_pose_are_compared_by_name(tmp_path):
     assert first(two, tmp_path / "many").size == 198
 
 
+@pytest.mark.slow
 def test_one_run_at_two_frame_rates_is_equal(tmp_path):
     fine = driven(tmp_path / "fine", fps=100)
     assert simtake.diff(fine, driven(tmp_path / "coarse", fps=30), tolerance=0)
@@ -447,6 +460,7 @@ def branch(take, out, frame, steps, changed=None):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("frame", "steps"), [(0, 20), (1, 30), (2, 36), (2, 100)])
 def test_a_branch_equals_its_parent_where_they_overlap(tmp_path, frame, steps):
     with simtake.open(parent := driven(tmp_path / "parent")) as (take,):
@@ -459,6 +473,7 @@ def test_a_branch_equals_its_parent_where_they_overlap(tmp_path, frame, steps):
     assert (found.name, found.time, found.size) == ("m", pytest.approx(start + 0.024), pytest.approx(0.4))
 
 
+@pytest.mark.slow
 def test_a_branch_from_a_jump_equals_its_parent_but_a_trim_is_no_branch(recorded, tmp_path):
     with simtake.open(recorded) as recording:
         model, data = simtake.restore(recording[0], time=0.062)

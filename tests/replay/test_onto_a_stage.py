@@ -30,6 +30,7 @@ def check_against(expected, stage, seconds):
         assert_allclose(stage.GetAttributeAtPath(path).Get(seconds * stage.GetTimeCodesPerSecond()), value, rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["arm_and_box", "camera_and_attributes", "teleop"])
 def test_isaac_sims_sessions_replay_and_export_to_their_expected_poses(shared, tmp_path, name):
     session, scene = (shared / f"episodes/{name}.{suffix}" for suffix in ("hdf5", "usda"))
@@ -76,6 +77,7 @@ def live_at(scene, frame):
     return stage
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("units", "up"), [("metersPerUnit = 1", "Z"), ("metersPerUnit = 0.01", "Y")])
 @pytest.mark.parametrize("local", [False, True])
 def test_every_kind_of_track_replays_and_exports_under_scaled_parents(tmp_path, monkeypatch, units, up, local):

@@ -46,6 +46,7 @@ def edited(tmp_path_factory):
         yield take, bits(model, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["", '<flag sleep="enable"/>'][: 1 + hasattr(mujoco.mjtEnableBit, "mjENBL_SLEEP")])
 def test_five_boxes_resume_mid_contact_for_a_thousand_steps(tmp_path, flags):
     model, data = pile(flags=flags)

@@ -192,6 +192,7 @@ def test_randomised_resets_are_restored_from_the_folder_alone(out):
     assert [each.episode for each in simtake.verify(out, episode=2).episodes] == [2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_any_mix_of_edits_pauses_and_inputs_is_bit_identical(out, seed):
     model, data = compiled(scene())
@@ -276,6 +277,7 @@ def test_no_steps_are_no_pass(out, tmp_path):
     assert str(simtake.verify(out)).endswith("Not checked in full: 1 of 2.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("captures", [1, 3, 30])
 def test_episodes_on_replaced_data_are_reported_and_are_neither_complete_nor_verified(out, captures):
     model, data = compiled(scene())
@@ -334,6 +336,7 @@ def test_a_recorded_edit_of_gravity_does_not_hide_the_moons(out):
     assert found.size == pytest.approx((9.7 - 1.6) * 0.002**2 * sum(range(1, 10)))  # The fall in nine Euler steps.
 
 
+@pytest.mark.slow
 def test_no_damaged_record_lets_its_episode_pass_or_stops_the_others(out, tmp_path):
     model, data = compiled(scene())
     with simtake.record(model, data, out, usd=False, fps=250) as recorder:
@@ -418,6 +421,7 @@ def test_bodies_that_fall_asleep_and_wake_are_bit_identical(out):
     assert "Sleeping is enabled" in str(second)
 
 
+@pytest.mark.slow
 def test_a_killed_recording_is_checked_to_its_last_step(out, tmp_path):
     model, data = compiled(scene())
     with simtake.record(model, data, out, usd=False) as recorder:
@@ -432,6 +436,7 @@ def test_a_killed_recording_is_checked_to_its_last_step(out, tmp_path):
     assert simtake.verify(killed).first.step == 28
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -492,6 +497,7 @@ def test_what_cannot_be_verified_is_refused(out, tmp_path):
         simtake.verify(out)
 
 
+@pytest.mark.slow
 def test_memory_does_not_follow_the_length(tmp_path):
     xml, peaks = scene().replace("<worldbody>", '<size nuserdata="4000"/><worldbody>'), []
     for steps in (150, 600):  # 5 and 19 MB of states.

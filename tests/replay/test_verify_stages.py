@@ -8,6 +8,7 @@ import simtake
 from simtake.cli import run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "options"),
     [
@@ -23,6 +24,7 @@ def test_a_usd_stages_recording_is_bit_identical(shared, tmp_path, capsys, stage
     assert "bit-identical" in capsys.readouterr().out.lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reset", [True, False])
 def test_a_fixed_body_that_is_placed_anew_moves_only_from_then_on(tmp_path, reset):
     model = mujoco.MjModel.from_xml_string(

@@ -51,6 +51,7 @@ def simulated(out, bodies=SLIDE + SPIN, mass=1, **options):
     return out
 
 
+@pytest.mark.slow
 def test_twelve_episodes_are_listed_replayed_and_converted_in_order(tmp_path):
     out = tagged(tmp_path / "out", range(12))
     assert run(["export", str(out), str(tmp_path / "copy.hdf5")]) == 0
@@ -104,6 +105,7 @@ def test_velocities_versions_and_the_time_step_are_stored(tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["append", "merge", "merge to a file"])
 def test_each_episode_keeps_its_own_model_and_joints_bind_by_name(tmp_path, how):
     out = simulated(tmp_path / "first")
@@ -129,6 +131,7 @@ def relabelled_xyzw(out):
     return out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("both", [True, False])
 def test_merging_converts_xyzw_files_and_says_so(tmp_path, both):
     first, second = relabelled_xyzw(tagged(tmp_path / "a", [0])), tagged(tmp_path / "b", [1])
@@ -170,6 +173,7 @@ def test_a_merge_that_cannot_be_is_refused_and_writes_nothing(tmp_path):
     assert contents(tmp_path) == before and not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_marks_trims_and_drops_reach_every_export_and_can_be_undone(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     recorded = contents(tagged(tmp_path / "out", range(3)))

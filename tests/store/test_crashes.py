@@ -62,6 +62,7 @@ def check_survivors(out, returned):
         return len(recording[5].times), recording[5].complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", KILLS)
 def test_a_kill_at_a_random_moment_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
@@ -81,6 +82,7 @@ def test_a_kill_at_a_random_moment_loses_no_frame(tmp_path, seed):
     assert not simtake.recover(out).recovered and contents(out) == finished
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", KILLS)
 def test_a_kill_while_closing_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
@@ -91,6 +93,7 @@ def test_a_kill_while_closing_loses_no_frame(tmp_path, seed):
     assert len(contents(out)) == 2 + 2 * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", KILLS)
 def test_a_kill_while_recovering_loses_no_frame(tmp_path, seed):
     out = tmp_path / "out"
@@ -106,6 +109,7 @@ def test_a_kill_while_recovering_loses_no_frame(tmp_path, seed):
     assert len(contents(out)) == 2 + 2 * 6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stop", "finishes"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_a_signal_keeps_the_frames_and_does_not_pass_for_an_ending(tmp_path, stop, finishes):
     out = tmp_path / "out"
@@ -176,6 +180,7 @@ def test_recording_goes_on_once_there_is_room_again(tmp_path):
         assert (len(take.times), list(take.channels["reward"].values)) == (3, [2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("room", [1000, 150_000, 500_000])
 def test_a_full_disk_while_finishing_keeps_the_journal(tmp_path, room):
     out = tmp_path / "out"

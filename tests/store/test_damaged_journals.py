@@ -101,6 +101,7 @@ def opened(folder, journal):
         return found, " ".join(recording.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 @settings(max_examples=150)
 @given(data=st.data())
@@ -127,6 +128,7 @@ def test_flipped_bits_cost_only_the_records_that_they_hit(killed, version, data)
             assert (episode["gap"], episode["complete"]) == (has_gap, not has_gap)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(data=st.data())
 def test_a_wiped_sector_costs_only_its_records_and_joins_no_episodes(killed, data):
@@ -191,6 +193,7 @@ def test_each_damaged_journal_is_kept_under_a_name_of_its_own(tmp_path):
         assert [(event.time, event.name) for event in recording[0].events] == [(0, "damaged")]
 
 
+@pytest.mark.slow
 def test_a_lost_gymnasium_step_costs_one_environment_one_step(tmp_path):
     envs = gymnasium.make_vec("Reacher-v5", 2, vectorization_mode="sync", max_episode_steps=6)
     with RecordEpisodes(envs, tmp_path / "whole") as recording:

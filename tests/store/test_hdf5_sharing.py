@@ -37,6 +37,7 @@ def test_h5py_and_simtake_open_a_file_in_either_order(file, options):
         assert plain.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("writer_first", [True, False])
 def test_a_writer_in_another_process_and_simtake_do_not_keep_each_other_out(file, writer_first):
     early = None if writer_first else simtake.open(file)
@@ -46,6 +47,7 @@ def test_a_writer_in_another_process_and_simtake_do_not_keep_each_other_out(file
             assert_array_equal(take.positions, POSITIONS)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="Workers are forked on Linux.")
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_forked_workers_read_one_open_file_at_once(file):

@@ -22,6 +22,7 @@ def unfinished(tmp_path):
         return shutil.copytree(recorder.path, tmp_path / "killed") / "episodes.journal", sizes
 
 
+@pytest.mark.slow
 def test_a_journal_cut_at_any_byte_gives_the_frames_before_the_cut(unfinished):
     journal, sizes = unfinished
     whole = journal.read_bytes()

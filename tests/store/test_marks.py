@@ -32,6 +32,7 @@ def seconds(file):
     return stage.GetEndTimeCode() / stage.GetTimeCodesPerSecond()
 
 
+@pytest.mark.slow
 def test_two_processes_mark_at_once(tmp_path):
     record(tmp_path, 60, usd=False)
     script = """import sys, simtake; edit = simtake.edit_episodes; print(flush=True); input()
@@ -47,6 +48,7 @@ for number in range(int(sys.argv[2]), 60, 2): edit(sys.argv[1], number, outcome=
         assert [take.success for take in recording] == [True] * 60
 
 
+@pytest.mark.slow
 def test_a_mark_follows_its_episode_when_an_earlier_one_is_discarded(tmp_path):
     def marks():
         with simtake.open(tmp_path) as recording:

@@ -70,6 +70,7 @@ def test_isaac_sims_session_opens_with_its_expected_poses(shared):
             assert_poses((take.positions[int(frame)], take.wxyzs[int(frame)]), truth, 2e-5)
 
 
+@pytest.mark.slow
 def test_info_loads_neither_mujoco_nor_openusd(shared, session):
     check = (
         "import sys; from simtake.cli import run; run(sys.argv[1:]); assert not {'mujoco', 'pxr'} & set(sys.modules)"

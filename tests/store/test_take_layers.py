@@ -252,6 +252,7 @@ def test_a_take_follows_the_shift_that_its_root_gives_the_stage(tmp_path):
         np.testing.assert_allclose(positions[[0, -1]], [[0, 1, 0], [0, 2, 0]], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_no_shared_file_is_said_to_hide_motion(shared):
     files = [each for each in shared.rglob("*.usd*") if each.is_file()]
     assert len(files) > 20

@@ -126,6 +126,7 @@ def test_display_colours_become_materials(tmp_path, adapted):
     assert reader.GetInput("varname").Get() == "displayColor"
 
 
+@pytest.mark.slow
 def test_the_ur10s_mdl_materials_are_translated(shared, adapted, tmp_path):
     source, stage = Usd.Stage.Open(str(shared / scenes.UR10)), adapted(shared / scenes.UR10)
     assert visible_shapes(stage) == visible_shapes(source)

@@ -78,6 +78,7 @@ def samples_of(layer, path):
     return {code: plain(layer.QueryTimeSample(path, code)) for code in layer.ListTimeSamplesForPath(path)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NUMERIC)
 @given(data=st.data(), is_array=st.booleans())
 def test_numbers_of_every_type_read_back_exactly(tmp_path_factory, name, data, is_array):
@@ -107,6 +108,7 @@ def test_texts_read_back(tmp_path_factory, name, one, several):
     assert [plain(layer.GetAttributeAtPath(f"/a.{each}").default) for each in ("one", "several")] == [one, several]
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.lists(names, min_size=1, max_size=4), names), max_size=25))
 def test_any_hierarchy_equals_the_one_that_openusd_builds(tmp_path_factory, attributes):
     expected = Sdf.Layer.CreateAnonymous()

@@ -67,6 +67,7 @@ def assert_matches(stage, tolerance=1e-6):
     return take
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.lists(prims, min_size=1, max_size=6), st.sampled_from("YZ"), st.sampled_from([0.01, 1]), st.integers(0, 999))
 def test_random_hierarchies_match_openusd(tree, up, unit, seed):

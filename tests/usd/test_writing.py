@@ -60,6 +60,7 @@ def add_random_ops(xform, rng, animated):
         xform.SetResetXformStack(True)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 2**32), st.sampled_from([1, 0.01]), st.sampled_from("YZ"), st.sampled_from([0, 0.4]))
 def test_poses_land_under_any_parents_and_keep_the_stages_scale(tmp_path_factory, seed, unit, up, animated):
     rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("rig")

@@ -88,6 +88,7 @@ def desk(opened):
     return opened()
 
 
+@pytest.mark.slow
 def test_what_is_simulated_and_what_is_played(shared, xarm, tmp_path):
     animated = shared / "animated/BoxAnimated.usdz"
     for source, simulate in [(xarm, False), (str(shared / BOXES), False), (animated, True)]:
@@ -308,6 +309,7 @@ def test_a_failed_write_is_told_and_pauses(desk, monkeypatch):
         assert 0.1 <= take.duration < 0.11
 
 
+@pytest.mark.slow
 def test_ctrl_c_finishes_what_is_being_recorded(tmp_path):
     (tmp_path / "scene.xml").write_text(SCENE)
     done = subprocess.run([sys.executable, "-c", INTERRUPTED], cwd=tmp_path, capture_output=True, text=True)

@@ -52,6 +52,7 @@ def watch():
         source.close()
 
 
+@pytest.mark.slow
 def test_the_latest_frame_is_shown_in_metres_and_then_the_recording_is_offered(watch, tmp_path):
     stage = usda(tmp_path / "s.usda", 'def Xform "World" {def Cube "a" {} def Cube "b" {}}', units="", up="Y")
     positions, wxyzs = random_motion(np.random.default_rng(0), 2000, 2)
@@ -94,6 +95,7 @@ def test_a_record_that_is_half_written_waits(tmp_path):
         assert shown(show)[0, 0] == x
 
 
+@pytest.mark.slow
 def test_another_process_is_followed_until_it_is_killed(watch, tmp_path, monkeypatch):
     monkeypatch.setattr(watcher, "_GRACE", -1)
     command = [sys.executable, "-c", LOOP, str(tmp_path / "out")]

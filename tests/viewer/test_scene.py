@@ -216,6 +216,7 @@ def test_a_skinned_mesh_bends_as_openusd_bakes_it(shared):
     assert max(gaps.min(axis=0).max(), gaps.min(axis=1).max()) < 1e-3
 
 
+@pytest.mark.slow
 def test_instances_share_geometry_and_keep_their_mdl_colours(shared):
     file = shared / "robots/usd/universal_robots_ur10/usd/ur10_instanceable.usda"
     scene = unpack(Display(alone(still(file))).scene())

@@ -146,6 +146,7 @@ def test_bad_sources_and_a_busy_port_are_explained(record_slides, built, capsys,
         simtake.studio([1, 2], open_browser=False, port=0)
 
 
+@pytest.mark.slow
 def test_the_command_prints_its_address_and_stops_cleanly(record_slides, built):
     command = [sys.executable, "-m", "simtake", "studio", record_slides(), "--no-open", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:

@@ -48,6 +48,7 @@ def assert_needs_token(url, paths, body=None):
         assert status(url, path, own, body) in (101, 200), path
 
 
+@pytest.mark.slow
 def test_a_recording_is_served_only_with_the_token(serve, record_slides):
     studio = serve(folder := record_slides(), compare=folder)
     before = contents(folder)
@@ -60,6 +61,7 @@ def test_a_recording_is_served_only_with_the_token(serve, record_slides):
     assert status(studio.url, "/", urlsplit(serve(folder).url).query) == 403
 
 
+@pytest.mark.slow
 def test_so_are_a_simulation_a_cell_and_a_running_recorder(serve, tmp_path):
     (scene := tmp_path / "ball.xml").write_text(
         '<mujoco><worldbody><body><freejoint/><geom size="1"/></body></worldbody></mujoco>'
@@ -74,6 +76,7 @@ def test_so_are_a_simulation_a_cell_and_a_running_recorder(serve, tmp_path):
         assert status(studio.url, "/live/state", **{"X-Simtake-Token": studio.token}) == 200
 
 
+@pytest.mark.slow
 def test_two_studios_reload_and_tell_no_other_port_their_tokens(page, serve, record_slides, allowed_errors, caplog):
     class Neighbour(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -106,6 +109,7 @@ def test_two_studios_reload_and_tell_no_other_port_their_tokens(page, serve, rec
     expect(page.locator("body")).to_contain_text("Open the whole address that it printed")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="the stand-in browser is a shell script")
 @pytest.mark.parametrize("has_snaps", [False, True])
 def test_the_browser_is_started_on_a_private_file_and_not_on_the_token(page, record_slides, tmp_path, has_snaps):
@@ -133,6 +137,7 @@ def test_the_browser_is_started_on_a_private_file_and_not_on_the_token(page, rec
     assert not file.parent.exists()
 
 
+@pytest.mark.slow
 def test_a_studio_that_blocks_says_where_it_is(record_slides, built):
     script = "import simtake, sys; simtake.studio(sys.argv[1], block=True, open_browser=False, port=0)"
     with subprocess.Popen(
