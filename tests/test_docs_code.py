@@ -269,7 +269,6 @@ def test_the_code_of_a_page_runs(page, user):
             assert language == "text", "Mark a block as python, sh, console, yaml or text."
 
 
-@pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(user, opengl):
     for language, code in blocks(TUTORIAL):
         if language == "console":

@@ -52,7 +52,6 @@ def test_viz_opens_the_report_and_a_gpu_warns(bench, monkeypatch, capsys):
     assert "a: completed, 0 of 1 episode succeeded: 0% (95% interval 0% to 79%)" in printed.out
 
 
-@pytest.mark.slow
 @pytest.mark.browser
 def test_the_page_shows_rates_and_layouts_and_plays_a_failure(bench, monkeypatch):
     from playwright.sync_api import sync_playwright

@@ -139,7 +139,6 @@ def test_controls_of_every_physics_step_are_thinned_to_the_recorded_frames(tmp_p
     assert meta(tmp_path / "all")["total_frames"] == 100
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("opengl")
 def test_a_rendered_camera_shows_the_state_of_its_frame(tmp_path, out):
     seen = recorded(tmp_path / "in", episodes=2, captures=4, steps=50)

@@ -28,7 +28,6 @@ def position_at_the_end(page, path):
     return page.evaluate("path => simtake.poseOf(path).position", path)
 
 
-@pytest.mark.slow
 def test_an_open_page_plays_each_plan_and_recording_and_a_later_one_gets_the_latest(page, serve, scene, shared):
     scene.add_box("crate", (0.05, 0.05, 0.05), (2, 0, 0))
     studio = serve(scene)
@@ -51,7 +50,6 @@ def test_an_open_page_plays_each_plan_and_recording_and_a_later_one_gets_the_lat
     assert scene.listeners == []
 
 
-@pytest.mark.slow
 def test_a_cycle_opens_with_its_steps_as_events(page, serve, scene):
     timeline = scene.timeline_from_trajectory(scene.plan([1, 0, 0, 0]), label="swing round")
     page.set_viewport_size({"width": 1300, "height": 700})  # A narrow window starts without the list of events.

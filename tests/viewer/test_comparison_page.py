@@ -62,7 +62,6 @@ def badges(page, text):
     return episode_rows(page).filter(has_text=text).locator(".name")
 
 
-@pytest.mark.slow
 def test_a_comparison_opens_at_the_first_divergence(page, serve, record_slides):
     visit(page, serve(record_slides(), compare=record_slides("other", swerve=1.3)).url)
     verdict = page.get_by_role("button", name="Diverges at 1.300 s")
@@ -88,7 +87,6 @@ def test_a_comparison_opens_at_the_first_divergence(page, serve, record_slides):
     assert_cube(page, 1.3)
 
 
-@pytest.mark.slow
 def test_it_opens_at_a_later_environment_that_differs_and_follows_drops(page, serve, record_envs):
     ours, theirs = record_envs("a"), record_envs("b", swerving=4)
     visit(page, serve(ours, compare=theirs).url)
@@ -128,7 +126,6 @@ def test_after_a_drop_each_ghost_is_the_episode_that_diff_paired(serve, record_s
                 assert asked(studio, f"take?take={place}")["ghost"] is None
 
 
-@pytest.mark.slow
 def test_an_episode_that_only_the_other_has_is_a_difference(page, serve, record_slides):
     simtake.edit_episodes(folder := record_slides(), 2, dropped=True)
     page.set_viewport_size({"width": 1200, "height": 640})
@@ -137,7 +134,6 @@ def test_an_episode_that_only_the_other_has_is_a_difference(page, serve, record_
     expect(page.get_by_text("Only in B: episode 2.", exact=True)).to_be_visible()
 
 
-@pytest.mark.slow
 def test_a_recording_is_compared_with_the_one_animation_that_plays_all_of_it(page, serve, record_envs, tmp_path):
     folder, films = record_envs("a"), [tmp_path / "same.usdc", tmp_path / "other.usdc"]
     export(folder, films[0])
@@ -154,7 +150,6 @@ def test_a_recording_is_compared_with_the_one_animation_that_plays_all_of_it(pag
     expect(badges(page, "differs")).to_have_text(["Episode 4"])
 
 
-@pytest.mark.slow
 def test_a_branch_is_the_ghost_of_its_parent_from_where_it_begins(page, serve, tmp_path):
     def record(model, data, name, steps):
         with simtake.record(model, data, tmp_path / name, fps=50, usd=False) as recorder:
@@ -186,7 +181,6 @@ def test_empty_episodes_are_neither_equal_nor_different(serve):
         assert asked(studio, "comparison?take=0")["ok"] is None
 
 
-@pytest.mark.slow
 def test_the_page_plays_while_a_long_comparison_runs(page, serve, monkeypatch):
     monkeypatch.setattr("simtake.viewer.answers._PATIENCE", 0)
     monkeypatch.setattr("simtake.viewer.comparison.diff", lambda *sides: go.wait(60) and simtake.diff(*sides))

@@ -41,7 +41,6 @@ def assert_cube(page, place, x):
     assert_poses((pose["position"], pose["wxyz"]), ([x, 0, 0.1], [0.8, 0, 0, 0.6]), 1e-5)
 
 
-@pytest.mark.slow
 def test_layouts_are_stepped_through_and_a_rejected_one_gives_its_reasons(page, serve, file):
     page.goto(serve(file).url)
     assert_cube(page, 0, 0)
@@ -56,7 +55,6 @@ def test_layouts_are_stepped_through_and_a_rejected_one_gives_its_reasons(page, 
     expect(page.locator(".rejection p")).to_have_text(REASONS)
 
 
-@pytest.mark.slow
 def test_rejected_candidates_alone_and_without_their_spec_are_markers(page, serve, file):
     file.unlink()
     file.with_name("slab.yaml").unlink()
@@ -66,7 +64,6 @@ def test_rejected_candidates_alone_and_without_their_spec_are_markers(page, serv
     expect(page.locator(".rejection")).to_be_visible()
 
 
-@pytest.mark.slow
 def test_the_camera_starts_where_it_is_told(page, file):
     with show_layouts(file, eye=(2, 1, 3), lookat=(0, 0, 0.1), port=0, open_browser=False, block=False) as studio:
         page.goto(studio.url)

@@ -49,7 +49,6 @@ def wait_for_x(page, condition, path="/World/cart"):
     page.wait_for_function(f"path => {{ const x = simtake.poseOf(path)?.position[0]; return {condition} }}", arg=path)
 
 
-@pytest.mark.slow
 def test_an_animation_and_a_take_are_recorded_and_reopened(page, studio, out):
     press(page, "Record Animation")
     wait_for_x(page, "x > 1.9")
@@ -82,7 +81,6 @@ def test_an_animation_and_a_take_are_recorded_and_reopened(page, studio, out):
     wait_for_x(page, "x > 0 && x < 0.7")
 
 
-@pytest.mark.slow
 def test_an_episode_session_is_run_by_buttons_keys_and_the_bus(page, studio, out):
     press(page, "Episodes")
     press(page, "Open session")
@@ -104,7 +102,6 @@ def test_an_episode_session_is_run_by_buttons_keys_and_the_bus(page, studio, out
         assert [take.success for take in recording] == [False, True]
 
 
-@pytest.mark.slow
 def test_a_loop_is_watched_and_its_recording_offered(page, out):
     recorder = simtake.record_arrays(["/World/cart"], out)
     with simtake.studio(recorder, open_browser=False) as studio:

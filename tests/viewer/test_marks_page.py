@@ -26,7 +26,6 @@ def edits(folder):
     return [row["edits"] for row in list_episodes(folder)]
 
 
-@pytest.mark.slow
 def test_the_page_follows_outside_edits_and_keeps_them(page, serve, record_slides):
     page.set_viewport_size({"width": 1200, "height": 640})
     visit(page, serve(folder := record_slides()).url)
@@ -72,7 +71,6 @@ def test_answers_are_current_with_no_page_open(serve, record_slides, tmp_path):
     assert not json.loads(served(studio, "api/recording"))["warnings"]
 
 
-@pytest.mark.slow
 def test_a_mark_shows_as_unsaved_until_it_is_on_the_disk(page, serve, record_slides, allowed_errors):
     visit(page, serve(folder := record_slides()).url)
     held, row = [], episode_rows(page).first
@@ -102,7 +100,6 @@ def test_a_mark_shows_as_unsaved_until_it_is_on_the_disk(page, serve, record_sli
     assert edits(folder) == [{"outcome": "success"}, {}, {}]
 
 
-@pytest.mark.slow
 def test_a_mark_that_finds_the_studio_stopped_is_not_shown_as_saved(page, serve, record_slides, allowed_errors):
     allowed_errors.append("ERR_CONNECTION")
     visit(page, (studio := serve(record_slides())).url)
@@ -114,7 +111,6 @@ def test_a_mark_that_finds_the_studio_stopped_is_not_shown_as_saved(page, serve,
     expect_outcome(page, 0, "Success")
 
 
-@pytest.mark.slow
 def test_a_mark_stays_on_its_episode_when_an_earlier_one_is_discarded(page, serve, tmp_path, allowed_errors):
     def capture(frames):
         for frame in frames:

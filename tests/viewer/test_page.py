@@ -36,7 +36,6 @@ def tiny(frames=3, **fields):
     return simtake.Take.from_arrays(["/World/cube"], np.arange(frames) / 10, positions, wxyzs, **fields)
 
 
-@pytest.mark.slow
 def test_scrubbing_stepping_and_playing(page, serve, record_slides):
     visit(page, serve(record_slides()).url)
     assert_cube(page, 0)
@@ -77,7 +76,6 @@ def test_scrubbing_stepping_and_playing(page, serve, record_slides):
     expect(page.get_by_role("dialog")).to_contain_text("Play or pause")
 
 
-@pytest.mark.slow
 def test_selection_plots_and_channels_follow_the_playhead(page, serve, record_slides):
     page.set_viewport_size({"width": 1200, "height": 800})
     visit(page, serve(record_slides(words=MARKUP)).url)
@@ -104,7 +102,6 @@ def test_selection_plots_and_channels_follow_the_playhead(page, serve, record_sl
     expect(page.get_by_role("treeitem", selected=True)).to_contain_text("cube")
 
 
-@pytest.mark.slow
 def test_switching_marking_and_exporting_episodes(page, serve, record_slides):
     visit(page, serve(folder := record_slides()).url)
     rows = page.get_by_role("listbox", name="Episodes").get_by_role("option")
@@ -137,7 +134,6 @@ def test_switching_marking_and_exporting_episodes(page, serve, record_slides):
     assert_allclose(usd_poses(file, ["/World/cube"], [0, 9])[0][:, 0], [[0.5, 2, 0.5], [0.6, 2, 0.5]], atol=1e-6)
 
 
-@pytest.mark.slow
 def test_the_html_export_plays_offline_and_keeps_text_as_text(page, built, record_slides, tmp_path):
     file = tmp_path / "a&amp;b.html"
     with simtake.open(record_slides(words=MARKUP)) as recording:
@@ -158,7 +154,6 @@ def test_the_html_export_plays_offline_and_keeps_text_as_text(page, built, recor
     assert_cube(page, 1, episode=1)
 
 
-@pytest.mark.slow
 def test_a_usd_file_is_drawn_as_openusd_evaluates_it(page, serve, shared):
     file = shared / "baked/two_robots.usda"
     with simtake.open(file) as (take,):
@@ -169,7 +164,6 @@ def test_a_usd_file_is_drawn_as_openusd_evaluates_it(page, serve, shared):
     assert_poses(tuple(zip(*(drawn(page, path) for path in paths), strict=True)), (positions[0], wxyzs[0]), 1e-4)
 
 
-@pytest.mark.slow
 def test_environments_stand_side_by_side_and_alone(page, serve, tmp_path):
     takes = [tiny(env=env, origin=np.array([0, 5.0 * env, 0])) for env in range(2)]
     simtake.export(takes, file := tmp_path / "envs.html", start=0.1)
@@ -182,7 +176,6 @@ def test_environments_stand_side_by_side_and_alone(page, serve, tmp_path):
     assert_allclose(drawn(page)[0], [0, 0, 0])
 
 
-@pytest.mark.slow
 def test_all_environments_keep_their_plots_channels_and_outcomes_across_a_reset(page, serve, tmp_path):
     """Environment 1 succeeds at 0.4 s and fails at 1 s. Its reward is ten times the time."""
     origins, folder = [(0, 0, 0), (0, 2, 0)], tmp_path / "out"
@@ -208,7 +201,6 @@ def test_all_environments_keep_their_plots_channels_and_outcomes_across_a_reset(
         )
 
 
-@pytest.mark.slow
 def test_the_page_and_its_export_keep_a_hundredth_of_a_millimetre_at_utm_distances(page, serve, tmp_path):
     place = np.array([512_345.678_91, 4_123_456.789_12, 12.3])
     take = replace(tiny(), positions=place + tiny().positions * 0.0137)
@@ -223,7 +215,6 @@ def test_the_page_and_its_export_keep_a_hundredth_of_a_millimetre_at_utm_distanc
         expect(legend).to_have_text(["512345.699", "4123456.789", "12.300"])
 
 
-@pytest.mark.slow
 def test_long_lists_and_takes_are_loaded_in_parts(page, serve, tmp_path):
     long, read = tiny(5000), set()
     takes = LazyList(10_000, lambda place: read.add(place) or long)
@@ -247,7 +238,6 @@ def test_long_lists_and_takes_are_loaded_in_parts(page, serve, tmp_path):
     expect(legend).to_have_text("3")
 
 
-@pytest.mark.slow
 def test_troubles_are_told(page, serve, tmp_path, allowed_errors):
     material = """def Material "paint" { token outputs:surface.connect = </World/paint/surface.outputs:surface>
         def Shader "surface" { uniform token info:id = "UsdPreviewSurface"
@@ -272,7 +262,6 @@ def test_troubles_are_told(page, serve, tmp_path, allowed_errors):
     expect(page.locator(".cover")).to_contain_text("connection to the studio was lost")
 
 
-@pytest.mark.slow
 def test_without_webgl_there_is_a_message_and_the_plots_still_work(page, serve, record_slides, allowed_errors):
     allowed_errors.append("WebGL")
     page.add_init_script(

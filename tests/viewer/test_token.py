@@ -76,7 +76,6 @@ def test_so_are_a_simulation_a_cell_and_a_running_recorder(serve, tmp_path):
         assert status(studio.url, "/live/state", **{"X-Simtake-Token": studio.token}) == 200
 
 
-@pytest.mark.slow
 def test_two_studios_reload_and_tell_no_other_port_their_tokens(page, serve, record_slides, allowed_errors, caplog):
     class Neighbour(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -109,7 +108,6 @@ def test_two_studios_reload_and_tell_no_other_port_their_tokens(page, serve, rec
     expect(page.locator("body")).to_contain_text("Open the whole address that it printed")
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="the stand-in browser is a shell script")
 @pytest.mark.parametrize("has_snaps", [False, True])
 def test_the_browser_is_started_on_a_private_file_and_not_on_the_token(page, record_slides, tmp_path, has_snaps):

@@ -98,7 +98,6 @@ def view(page, bundle):
     return View(page, bundle)
 
 
-@pytest.mark.slow
 def test_every_prim_stands_where_openusd_puts_it(view, shared):
     for name in ("baked/two_robots.usda", "baked/usd_carry.usda", "animated/InterpolationTest.usdz"):
         stage = Usd.Stage.Open(str(shared / name))
@@ -111,7 +110,6 @@ def test_every_prim_stands_where_openusd_puts_it(view, shared):
         assert_poses(drawn, usd_poses(stage, paths, [take.start_time + take.times[frame]]), 1e-4)
 
 
-@pytest.mark.slow
 def test_poses_visibility_scale_colour_and_lens_change_the_picture(view, tmp_path):
     Image.fromarray(np.uint8([[[255, 0, 0]] * 8] * 4 + [[[0, 255, 0]] * 8] * 4)).save(tmp_path / "flag.png")
     flag = """def Mesh "Flag" (prepend apiSchemas = ["MaterialBindingAPI"]) {
@@ -156,7 +154,6 @@ def test_poses_visibility_scale_colour_and_lens_change_the_picture(view, tmp_pat
     assert [at(-0.5, 0), at(-1, 0), at(-1.5, 1.5)] == ["r", "", "b"]
 
 
-@pytest.mark.slow
 def test_clicks_select_and_outline_while_ghosts_and_trails_show_other_times(view, tmp_path):
     body = f'def Xform "Body" {{def Cube "Skin" {{double size = 0.5}}}}{cube("Rock", 0, 1.5, (0, 1, 0))}'
     view.load(alone(sliding(usda(tmp_path / "scene.usda", f'def Xform "World" {{{TOP}{body}}}'), [-1.5, 1.5])))
@@ -173,7 +170,6 @@ def test_clicks_select_and_outline_while_ghosts_and_trails_show_other_times(view
     assert at(0, 0) == "rgb"
 
 
-@pytest.mark.slow
 def test_a_scene_at_utm_distances_is_drawn_as_it_is_at_the_origin(view, tmp_path):
     """Float32 has steps of 0.25 m there, which is ten pixels. The stage's unit is not a float32 either."""
 
@@ -206,7 +202,6 @@ def test_a_scene_at_utm_distances_is_drawn_as_it_is_at_the_origin(view, tmp_path
         assert near.std() > 10 and (np.abs(near - far).max(axis=2) > 40).sum() < 10
 
 
-@pytest.mark.slow
 def test_environments_without_a_stage_and_a_take_without_frames(view):
     lanes = [Lane(sliding(None, [0, 1], env=env, origin=np.array([0, env, 0]))) for env in (2, 5)]
     view.load(Arrangement(lanes, True, 0), "view.show(chunk, 0, 0.5)")
@@ -219,7 +214,6 @@ def test_environments_without_a_stage_and_a_take_without_frames(view):
     assert view.run("view.dispose(); return document.querySelector('canvas')") is None
 
 
-@pytest.mark.slow
 def test_a_browser_without_webgl_is_told_so(view):
     script = """HTMLCanvasElement.prototype.getContext = () => null;
         try { new studio.Viewport(document.body); } catch (error) { return error.message; }"""
