@@ -1,1 +1,1 @@
-"""Values that every other part shares: poses, takes, series, errors and safe files. NumPy only."""
+"""Values that every other part shares: takes, series, lazy arrays, errors, warnings and safe files. NumPy only."""

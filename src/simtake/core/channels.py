@@ -12,6 +12,8 @@ ENDS = ("done", "dones", "terminated", "truncated")
 SUCCESSES = ("success", "is_success")
 
 _OUTCOMES = frozenset(REWARDS + ENDS + SUCCESSES)
+_LEAST_SIDE = 5
+_LEAST_MATRIX_SIDE = 32
 
 
 def is_action(name: str) -> bool:
@@ -24,21 +26,18 @@ def is_outcome(name: str) -> bool:
     return str(name).partition("/")[0] in _OUTCOMES
 
 
-# Which samples of a channel are pictures. Nothing but their shape and type can tell.
 
-_LEAST_SIDE = 5
-_LEAST_MATRIX_SIDE = 32
 
 
 def can_be_picture(value: object) -> bool:
-    """Whether a sample can be shown as rows of pixels: grey, depth, RGB or RGBA. For when a picture is asked for."""
+    """Whether a sample has the shape and type of a grey, depth, RGB or RGBA image. For when the user asks for one."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):
         return False
     return min(value.shape[:2]) >= _LEAST_SIDE and value.shape[2:] in ((), (1,), (3,), (4,))
 
 
 def is_picture(value: object) -> bool:
-    """Whether to take a sample for a picture unasked. A small matrix, such as a Jacobian, is none unless of bytes."""
+    """Whether to treat a sample as an image by default. A small matrix, such as a Jacobian, counts only if uint8."""
     if not isinstance(value, np.ndarray) or not can_be_picture(value):
         return False
     return value.ndim == 3 or value.dtype == np.uint8 or min(value.shape) >= _LEAST_MATRIX_SIDE

@@ -97,7 +97,7 @@ def is_mask(values: np.ndarray, total: int) -> bool:
 
 
 def is_every_number(values: np.ndarray, total: int) -> bool:
-    """Whether signed integers name each environment once. With one or two, such as `[0, 1]`, they look like a mask."""
+    """Whether signed integers list every one of one or two environments, as `[0, 1]` does, and so resemble a mask."""
     return values.dtype.kind == "i" and values.size == total <= 2 and sorted(values.flat) == list(range(total))
 
 

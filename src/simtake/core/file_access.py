@@ -1,4 +1,4 @@
-"""Which files a recording may lead to: those in its own folder, and any that the user allows."""
+"""Which files a recording may reference: those in its own folder, and any that the user allows."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -25,11 +25,11 @@ class OutsideError(InputError):
 
 @dataclass(frozen=True)
 class Confinement:
-    """The files that one recording may lead to. Paths count as what they are once links have been followed.
+    """The files that one recording may reference. Symbolic links are resolved before a path is judged.
 
     Attributes:
         source: The file or folder that the user named.
-        folder: Its own folder. What is hidden in it counts as outside, since a download may lie in a home folder.
+        folder: The recording's folder. Hidden files in it count as outside, since a download may lie in a home folder.
         allowed: Further folders and files, or None if all are.
     """
 
@@ -39,7 +39,7 @@ class Confinement:
 
     @classmethod
     def of(cls, source: Path, allow_outside: Allowed = False) -> Self:
-        """A folder is its own boundary, and that of a file is the folder that it lies in."""
+        """The boundary is `source` if that is a folder, and else the folder that holds it."""
         is_folder, places = os.path.isdir(source), allowed_places(allow_outside)  # noqa: PTH112 - it never raises.
         allowed = None if places is None else tuple(map(_real, places if is_folder else [*places, source]))
         return cls(source, _real(source if is_folder else source.parent), allowed)
@@ -55,12 +55,12 @@ class Confinement:
         )
 
     def outside(self, files: Iterable[PathLike]) -> list[Path]:
-        """Those that exist and are not permitted."""
+        """The files that exist and are not permitted."""
         there = filter(os.path.exists, dict.fromkeys(files))
         return sorted({_real(file) for file in there if not self.permits(file)})
 
     def check(self, files: Iterable[PathLike]) -> None:
-        """Refuse, with a list, unless all that exist of these files are permitted."""
+        """Raise `OutsideError`, listing them, if any of these files exist and are not permitted."""
         if outside := self.outside(files):
             raise OutsideError(self.objection(outside))
 
@@ -70,7 +70,7 @@ class Confinement:
 
 
 def withheld(recording: Recording, objection: str) -> Recording:
-    """The same takes, which can be read, but which `refuse_withheld` keeps from being exported or served."""
+    """Mark a recording that references files outside its folder: it can be read, but not exported or served."""
 
     def take(place: int) -> Take:
         found = recording[place]
@@ -83,7 +83,7 @@ def withheld(recording: Recording, objection: str) -> Recording:
 
 
 def refuse_withheld(source: object) -> None:
-    """Stop before a take, a list of takes or a recording that leads outside its folder is passed on."""
+    """Refuse to export or serve a take, a list of takes or a recording that `withheld` has marked."""
     takes = source[:1] if isinstance(source, Recording) else source if isinstance(source, Sequence) else [source]
     for take in takes:
         if isinstance(take, Take) and _WITHHELD in take.provenance:

@@ -68,7 +68,7 @@ def free_name(path: Path) -> Path:
 
 
 def refuse_existing(path: Path) -> None:
-    """Stop before `path` is replaced."""
+    """Raise `OutputExistsError` if `path` exists."""
     settle(path)
     if os.path.lexists(path):
         raise OutputExistsError(f"{path} exists already. Choose another name, or pass overwrite=True (--force).")
@@ -124,7 +124,7 @@ def sync_soon(path: Path) -> None:
     """Start flushing a file to the disk, without waiting for that. A later `fsync` reports any failure."""
 
     def flush() -> None:
-        with suppress(OSError), FileIO(path, "r+") as file:  # Its own, so that it holds nobody's lock.
+        with suppress(OSError), FileIO(path, "r+") as file:  # A descriptor of its own holds no lock.
             os.fsync(file.fileno())
 
     threading.Thread(target=flush, daemon=True).start()
@@ -316,7 +316,7 @@ def _unless_a_link(path: str, flags: int) -> int:
 
 
 def _rename_each(renames: list[tuple[Path, Path]]) -> None:
-    """Those that have been made already are passed over, so this can be repeated."""
+    """Renames that have been made already are skipped, so this can be repeated."""
     for source, target in renames:
         if os.path.lexists(source) and not os.path.lexists(target):
             target.parent.mkdir(parents=True, exist_ok=True)

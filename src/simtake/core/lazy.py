@@ -35,7 +35,7 @@ class LazyArray(NDArrayOperatorsMixin):
     """A read-only array whose rows come from `read(start, stop)` on demand. `np.asarray` loads all of it.
 
     Attributes:
-        basis: Arrays that each row is a fixed function of, if any: it changes only where one of them does.
+        basis: Arrays that this one is computed from row by row, if any. It changes only where one of them does.
     """
 
     def __init__(self, shape: Sequence[int], dtype: DTypeLike, read: Callable[[int, int], np.ndarray]) -> None:
@@ -177,8 +177,8 @@ def paired_poses(frames: int, bodies: int, read: Callable[[int, int], Poses]) ->
         return points
 
     def wxyzs(start: int, stop: int) -> np.ndarray:
-        turns = waiting.pop((start, stop), None)
-        return read(start, stop)[1] if turns is None else turns
+        rotations = waiting.pop((start, stop), None)
+        return read(start, stop)[1] if rotations is None else rotations
 
     return LazyArray((frames, bodies, 3), np.float64, positions), LazyArray((frames, bodies, 4), np.float64, wxyzs)
 

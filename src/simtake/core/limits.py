@@ -1,4 +1,4 @@
-"""The most that simtake reads. Each is far above real use; what exceeds one is refused before it costs much."""
+"""Limits on the size of input. Each is far above real use, and input past a limit is refused before it costs much."""
 
 MB = 2**20
 

@@ -1,4 +1,4 @@
-"""Telling a file that is being written from one whose writer has died: the system drops a dead process's lock."""
+"""File locks. The system drops a dead process's lock, which tells a live recording from one that was killed."""
 
 import os
 import sys

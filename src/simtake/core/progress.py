@@ -1,4 +1,4 @@
-"""Long work reports how far it is to whoever watches: by default, nobody."""
+"""Progress reports from long jobs. They go nowhere unless a caller, such as the command line, installs a watcher."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext

@@ -1,4 +1,4 @@
-"""Values on a clock of their own, and events."""
+"""Time series, each with its own sample times, and events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -64,7 +64,7 @@ class Series:
         return value + fraction * (np.asarray(following) - value)
 
     def changes(self) -> bool:
-        """Whether the samples differ. It stops reading at the first that does."""
+        """Whether any sample differs from the first. Reading stops as soon as one does."""
         remaining = iter(self.values)
         first: Any = next(remaining, None)
         return any(not np.array_equal(first, value) for value in remaining)

@@ -18,11 +18,17 @@ from simtake.core.series import Event, Series, bracket, checked_times
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
 
-# What a list of episodes says of each. A recording may know this without reading the episode.
+DEFAULT_FPS = 60.0
+STILL = 1e-9
+"""A change in a stored number below this is rounding, not motion."""
+STILL_WARNING = (
+    "Nothing moves: every frame is the same. If something should, check that the simulation was stepped and that "
+    "its own state was recorded, not a copy that it does not update."
+)
 
 
 class Names(NamedTuple):
-    """What a take holds."""
+    """The names of what a take holds."""
 
     bodies: tuple[str, ...]
     joints: tuple[str, ...]
@@ -31,11 +37,11 @@ class Names(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """The attributes of a take that are not arrays.
+    """The attributes of a take that are not arrays. A recording may know these without reading the episode.
 
     Attributes:
-        events: How many there are.
-        moves: What `Take.moves` says.
+        events: The number of events.
+        moves: The result of `Take.moves`.
     """
 
     number: int | None
@@ -53,13 +59,6 @@ class Summary(NamedTuple):
     names: Names
 
 
-DEFAULT_FPS = 60.0
-STILL = 1e-9
-"""A change in a stored number below this is rounding, not motion."""
-STILL_WARNING = (
-    "Nothing moves: every frame is the same. If something should, check that the simulation was stepped and that "
-    "its own state was recorded, not a copy that it does not update."
-)
 
 
 class JointPrim(NamedTuple):
@@ -92,8 +91,10 @@ class Take:
             `model` and its `source`, each None if the file has gone. `from_usd` marks a take that was read from USD,
             and `exported` one from a session that was made of other takes. `env_id`, `env_kwargs` and `env_args` are
             from the recording's metadata.
-        number: Its place among the episodes as stored, dropped ones included.
-        success: None when unknown.
+        metadata: What the episode was labelled with, such as its `task`.
+        events: Named moments, in order of time.
+        number: The episode's index among the episodes as stored, dropped ones included.
+        success: The outcome, or None when unknown.
         env: Which of several environments this is an episode of.
         origin: (3,) where that environment stands.
         complete: False when a crash or an error cut the episode short.
@@ -142,10 +143,10 @@ class Take:
         names = checks.checked_paths(paths)
         clock = checked_times(times, "times")
         order, given = checks.one_order(wxyzs, xyzws)
-        points, turns = checks.numbers(positions, "positions"), checks.numbers(given, order)
+        points, rotations = checks.numbers(positions, "positions"), checks.numbers(given, order)
         checks.check_shape(points.shape, (len(clock), len(names), 3), "positions", "frames, bodies, xyz")
-        checks.check_shape(turns.shape, (len(clock), len(names), 4), order, f"frames, bodies, {order[:4]}")
-        checks.check_poses(points, turns, lambda frame, body: f"{names[body]} at frame {frame}")
+        checks.check_shape(rotations.shape, (len(clock), len(names), 4), order, f"frames, bodies, {order[:4]}")
+        checks.check_poses(points, rotations, lambda frame, body: f"{names[body]} at frame {frame}")
         joints = {name: checks.numbers(values, f"Joint {name!r}") for name, values in fields.pop("joints", {}).items()}
         for name, values in joints.items():
             checks.check_shape(values.shape, clock.shape, f"Joint {name!r}", "frames")
@@ -154,7 +155,7 @@ class Take:
             paths=names,
             times=clock - start,
             positions=points,
-            wxyzs=turns if order == "wxyzs" else turns[..., transforms.XYZW_TO_WXYZ],
+            wxyzs=rotations if order == "wxyzs" else rotations[..., transforms.XYZW_TO_WXYZ],
             stage=None if stage is None else Path(stage).absolute(),
             joints=joints,
             **{"start_time": start, **fields},
@@ -172,12 +173,13 @@ class Take:
         return blended_poses(self, *bracket(self.times, np.atleast_1d(np.asarray(times, np.float64))))
 
     def moves(self) -> bool:
-        """Whether any pose, joint or property changes, or if it has none, any channel. It stops at the first."""
+        """Whether any pose, joint or property changes; in a take without bodies or properties, any channel."""
         arrays = [self.positions, self.wxyzs, *self.joints.values()]
         series = self.properties if self.paths or self.properties else self.channels
         return any(map(_changes, arrays)) or any(each.changes() for each in series.values())
 
     def summary(self) -> Summary:
+        """The take's attributes without its arrays."""
         return Summary(
             number=self.number,
             frames=len(self.times),
@@ -223,13 +225,13 @@ def _changes(array: Array) -> bool:
 
 
 class Recording(Sequence[Take]):
-    """The takes of one file or folder, in stored order. They read from it until it is closed.
+    """The takes of one file or folder, in stored order. Takes can be read until the recording is closed.
 
     Attributes:
         path: What was opened.
-        format: A short name for its kind, such as `USD`.
+        format: A short name for the file format, such as `USD`.
         metadata: What the whole recording was labelled with.
-        warnings: What is wrong with it as a whole; each take has its own too.
+        warnings: What is wrong with the recording as a whole; each take has its own too.
     """
 
     def __init__(
@@ -265,11 +267,11 @@ class Recording(Sequence[Take]):
         return iter(self._takes)
 
     def summaries(self) -> list[Summary]:
-        """What each take is, without its arrays. A session of many episodes has these ready."""
+        """Each take's `Summary`. A session of many episodes stores these, so no episode has to be read."""
         return self._summarised(range(len(self)))
 
     def _summarised(self, places: Sequence[int]) -> list[Summary]:
-        """The takes are read in the order given. Equal names are kept once."""
+        """Reads the takes in the order given. Equal tuples of names share one object, to save memory."""
         found: dict[int, Summary] = {}
         names: dict[Names, Names] = {}
         with progress.task("Reading episodes", len(places)) as advance:
@@ -291,10 +293,10 @@ class Recording(Sequence[Take]):
         return LazyList(len(places), lambda index: self[places[index]])
 
     def place_of(self, number: int) -> int:
-        """Where the episode that is stored as `number` is in this sequence, from which dropped ones are left out."""
+        """The index in this sequence, which leaves out dropped episodes, of the episode stored as `number`."""
         place = bisect_left(range(len(self)), number, key=self._number)
         if place == len(self) or self._number(place) != number:
-            dropped = " It may have been dropped: see `simtake episodes`." * (self.format != "USD")
+            dropped = "" if self.format == "USD" else " It may have been dropped: see `simtake episodes`."
             raise OutOfRangeError(
                 f"{self.path} has no episode {number}: it holds {len(self)}, counted from 0.{dropped}"
             )

@@ -11,17 +11,17 @@ from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.take import Recording, Summary, Take
 
 MOST_OPEN = 32
-"""How many takes of one shelf are open at a time."""
+"""How many takes of one cache are open at a time. Each keeps its file's objects and buffers, which add up."""
 
 Facts = Take | Summary
-"""Either tells a take's number, times, outcome, environment and warnings."""
+"""Either type has a take's number, times, outcome, environment and warnings."""
 
 _NOTHING: Mapping[str, Any] = {}
 _Opener = Callable[[int], Take]
 
 
 class Shelf(LazyList[Take]):
-    """Takes that keep only their times and facts, from when they are first asked for, and open again for values."""
+    """Takes that keep only their times and metadata in memory, and reopen their episode to read values."""
 
     def __init__(self, read: _Opener, places: Sequence[int], summaries: Sequence[Summary] | None) -> None:
         super().__init__(len(places), lambda index: read(places[index]))
@@ -29,18 +29,18 @@ class Shelf(LazyList[Take]):
 
 
 def shelved(takes: Sequence[Take]) -> Sequence[Take]:
-    """A lazy sequence of takes as one that can be gone through often, and held whole."""
+    """Wrap a lazy sequence of takes so that it can be iterated repeatedly, and held whole, in bounded memory."""
     if isinstance(takes, Shelf):
         return takes
     if isinstance(takes, list | tuple) or len(takes) <= MOST_OPEN:
         return list(takes)
-    opened, shared = lru_cache(MOST_OPEN)(takes.__getitem__), lru_cache(MOST_OPEN)(lambda each: each)
+    opened, intern = lru_cache(MOST_OPEN)(takes.__getitem__), lru_cache(MOST_OPEN)(lambda each: each)
     summaries = list(takes.summaries()) if isinstance(takes, Recording) else None
-    return Shelf(cache(lambda place: _closed(opened(place), opened, place, shared)), range(len(takes)), summaries)
+    return Shelf(cache(lambda place: _detach(opened(place), opened, place, intern)), range(len(takes)), summaries)
 
 
 def facts_of(takes: Sequence[Take]) -> Sequence[Facts]:
-    """What is known of each take. On a shelf of a recording's, none has to be opened for it."""
+    """The recording's stored summaries where the cache has them, so that no take is opened; else the takes."""
     return (isinstance(takes, Shelf) and takes.summaries) or takes
 
 
@@ -49,22 +49,22 @@ def frames_of(facts: Facts) -> int:
 
 
 def selected(takes: Sequence[Take], wanted: Callable[[Facts], object]) -> Sequence[Take]:
-    """Some takes of a list or a shelf."""
+    """The takes whose summaries pass a test. Cached takes are not opened for it."""
     if not isinstance(takes, Shelf) or not (summaries := takes.summaries):
         return list(filter(wanted, takes))
     places = [place for place, each in enumerate(summaries) if wanted(each)]
     return Shelf(takes.__getitem__, places, [summaries[place] for place in places])
 
 
-def _closed(take: Take, opened: _Opener, place: int, shared: Callable[[Any], Any]) -> Take:
-    """`shared` gives one object for equal tuples."""
-    changes: dict[str, Any] = {"paths": shared(take.paths), "joint_prims": take.joint_prims or _NOTHING}
+def _detach(take: Take, opened: _Opener, place: int, intern: Callable[[Any], Any]) -> Take:
+    """A copy that reads its values through `opened`. `intern` deduplicates equal tuples of names across takes."""
+    changes: dict[str, Any] = {"paths": intern(take.paths), "joint_prims": take.joint_prims or _NOTHING}
     for name in ("positions", "wxyzs"):
         array = getattr(take, name)
         changes[name] = LazyArray(array.shape, array.dtype, partial(_rows, opened, place, name))
     for name in ("joints", "channels", "properties", "simulation"):
         names = tuple(getattr(take, name))
-        changes[name] = _Named(shared(names), opened, place, name) if names else _NOTHING
+        changes[name] = _ReopeningMap(intern(names), opened, place, name) if names else _NOTHING
     return replace(take, **changes)
 
 
@@ -72,8 +72,8 @@ def _rows(opened: _Opener, place: int, name: str, start: int, stop: int) -> np.n
     return getattr(opened(place), name)[start:stop]
 
 
-class _Named(Mapping[str, Any]):
-    """The joints or series of a closed take."""
+class _ReopeningMap(Mapping[str, Any]):
+    """The joints or series of a detached take, by name."""
 
     __slots__ = ("_field", "_names", "_opened", "_place")
 

@@ -1,4 +1,4 @@
-"""New takes from old ones: a part, or another clock. Poses are not read until they are asked for."""
+"""Cutting a take to a time range, and resampling it. Both are lazy: poses are read when they are asked for."""
 
 import math
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from simtake.core.series import Series, bracket
 from simtake.core.take import Take, blended_poses
 
 SAME_TIME = 1e-9
-"""Seconds within which two times are one: a simulator's clock is a long sum of steps, each rounded."""
+"""Two times this close, in seconds, count as equal: a simulator's clock is a long sum of steps, each rounded."""
 
 
 def window(take: Take, start: float | None = None, end: float | None = None) -> Take:
@@ -52,7 +52,7 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
 
 
 def checked_window(start: float | None, end: float | None, duration: float) -> tuple[float, float]:
-    """The bounds of a part of something `duration` seconds long. An end past it is cut back."""
+    """The bounds of a time range within `duration` seconds. A later end is clamped."""
     start = 0.0 if start is None else start
     if end is not None and not start <= end:
         raise InputError(f"The end, {end:g} s, is before the start, {start:g} s.")
