@@ -20,6 +20,7 @@ from simtake.core.take_cache import MOST_OPEN, Facts, facts_of, frames_of, shelv
 from simtake.core.take_ops import SAME_TIME, checked_window, resampled, window
 from simtake.geometry.transforms import Poses
 
+
 class Outline(NamedTuple):
     """A lane's extent, known without opening its takes. `end` is in seconds on the timeline."""
 
@@ -167,8 +168,6 @@ def _outline(facts: Sequence[Facts], starts: Sequence[float]) -> Outline:
     origin = np.zeros(3) if first.origin is None else np.asarray(first.origin)
     end = starts[0] + (facts[-1].duration + (starts[-1] - starts[0]))  # Rounded as the joined take's last time is.
     return Outline(first.env or 0, origin, end, sum(map(frames_of, facts)) + len(facts) - 1)
-
-
 
 
 def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
@@ -341,5 +340,3 @@ def _joined_series(name: str, example: Series, takes: Sequence[Take], samples: n
         return None if row < 0 else takes[int(place)].properties[name].values[int(row)]
 
     return replace(example, times=np.maximum.accumulate(samples[:, 0]), values=LazyList(len(samples), value))
-
-

@@ -26,9 +26,6 @@ def is_outcome(name: str) -> bool:
     return str(name).partition("/")[0] in _OUTCOMES
 
 
-
-
-
 def can_be_picture(value: object) -> bool:
     """Whether a sample has the shape and type of a grey, depth, RGB or RGBA image. For when the user asks for one."""
     if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf" or value.ndim not in (2, 3):

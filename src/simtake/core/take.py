@@ -59,8 +59,6 @@ class Summary(NamedTuple):
     names: Names
 
 
-
-
 class JointPrim(NamedTuple):
     """Where a joint is in the stage. An angular joint's values are radians, and a linear one's are metres."""
 

@@ -35,7 +35,7 @@ _JOINT_PARTS = {
 }
 
 
-class Slot(NamedTuple):
+class StateSlot(NamedTuple):
     """The `width` values from `start` in the state, which are one quantity of one element."""
 
     quantity: str
@@ -47,10 +47,10 @@ class Slot(NamedTuple):
 
 
 class Elements:
-    """A model's parts by name. One without a name is called after what it belongs to, such as `unnamed on ball`.
+    """A model's elements by name. An unnamed element is called after its owner, such as `unnamed on ball`.
 
     Attributes:
-        ambiguous: The made-up names that only their order among alike siblings tells apart.
+        ambiguous: The generated names of elements that differ from a sibling only by their order.
     """
 
     def __init__(self, model: mujoco.MjModel) -> None:
@@ -71,7 +71,7 @@ class Elements:
                     self.ambiguous.append(f"{kind.replace('jnt', 'joint')} {stem!r}")
         return self._names[kind]
 
-    def body_of(self, slot: Slot) -> str | None:
+    def body_of(self, slot: StateSlot) -> str | None:
         """The body that a slot moves, if it is clear which."""
         kind, index = slot.kind, slot.element
         if kind == "actuator":
@@ -80,11 +80,11 @@ class Elements:
             kind, index = "body", getattr(self.model, f"{kind}_bodyid")[index]
         return self.names("body")[index] if kind == "body" else None
 
-    def name_of(self, slot: Slot) -> str:
+    def name_of(self, slot: StateSlot) -> str:
         return self.names(slot.kind)[slot.element] if slot.kind else ""
 
     @cached_property
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[StateSlot]:
         """All of the state but the time, in order."""
         slots = [*self._joint_slots(), *self._input_slots(), *self._buffer_slots()]
         return sorted((slot for slot in slots if slot.width), key=lambda slot: slot.start)
@@ -112,7 +112,7 @@ class Elements:
     def _target(self, actuator: int) -> tuple[str, int]:
         return _TARGETS.get(int(self.model.actuator_trntype[actuator]), ""), self.model.actuator_trnid[actuator, 0]
 
-    def _joint_slots(self) -> Iterator[Slot]:
+    def _joint_slots(self) -> Iterator[StateSlot]:
         model = self.model
         components = (_State.mjSTATE_QPOS, _State.mjSTATE_QVEL, _State.mjSTATE_WARMSTART, _State.mjSTATE_QFRC_APPLIED)
         qpos, qvel, warm, forces = (start_of(model, component) for component in components)
@@ -121,12 +121,12 @@ class Elements:
             dof, width = int(model.jnt_dofadr[joint]), sum(part[1] for part in velocities)
             for start, parts in ((qpos + int(model.jnt_qposadr[joint]), positions), (qvel + dof, velocities)):
                 for quantity, size, unit in parts:
-                    yield Slot(quantity, "jnt", joint, start, size, unit)
+                    yield StateSlot(quantity, "jnt", joint, start, size, unit)
                     start += size
-            yield Slot("warm start", "jnt", joint, warm + dof, width)
-            yield Slot("force applied to joint", "jnt", joint, forces + dof, width)
+            yield StateSlot("warm start", "jnt", joint, warm + dof, width)
+            yield StateSlot("force applied to joint", "jnt", joint, forces + dof, width)
 
-    def _input_slots(self) -> Iterator[Slot]:
+    def _input_slots(self) -> Iterator[StateSlot]:
         model = self.model
         controls = control_addresses(model)
         yield from self._spans(_State.mjSTATE_CTRL, "control of actuator", {"actuator": controls})
@@ -134,9 +134,9 @@ class Elements:
         yield from self._spans(_State.mjSTATE_EQ_ACTIVE, "switch of equality", {"eq": np.arange(model.neq)})
         yield from self._spans(_State.mjSTATE_MOCAP_POS, "mocap position", {"body": 3 * model.body_mocapid}, "m")
         yield from self._spans(_State.mjSTATE_MOCAP_QUAT, "mocap quaternion", {"body": 4 * model.body_mocapid})
-        yield Slot("user data", "", 0, start_of(model, _State.mjSTATE_USERDATA), model.nuserdata)
+        yield StateSlot("user data", "", 0, start_of(model, _State.mjSTATE_USERDATA), model.nuserdata)
 
-    def _buffer_slots(self) -> Iterator[Slot]:
+    def _buffer_slots(self) -> Iterator[StateSlot]:
         model = self.model
         yield from self._spans(_State.mjSTATE_ACT, "activation of actuator", {"actuator": model.actuator_actadr})
         stateful = np.where(model.plugin_statenum > 0, model.plugin_stateadr, -1)
@@ -148,7 +148,7 @@ class Elements:
 
     def _spans(
         self, component: int, quantity: str, addresses: dict[str, Sequence[int] | np.ndarray], unit: str = ""
-    ) -> Iterator[Slot]:
+    ) -> Iterator[StateSlot]:
         """Each element's share of a component reaches to the next one's address. A negative address means none."""
         base, end = (start_of(self.model, bit) for bit in (int(component), 2 * int(component)))
         owners = sorted(
@@ -159,4 +159,4 @@ class Elements:
         )
         stops = [*(owner[0] for owner in owners[1:]), end]
         for (start, kind, index), stop in zip(owners, stops, strict=False):
-            yield Slot(quantity, kind, index, start, stop - start, unit)
+            yield StateSlot(quantity, kind, index, start, stop - start, unit)

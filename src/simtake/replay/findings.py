@@ -18,7 +18,7 @@ class Difference:
         quantity: Such as `position`, `orientation`, `joint position`, `velocity` or `channel`.
         body: The body concerned, if one is.
         name: The joint, actuator, channel or property concerned, if one is.
-        size: In `unit`. None when it is no amount, as with a missing body or two texts.
+        size: In `unit`. None for a difference without a size, as with a missing body or two texts.
         frame: The frame at which it was measured.
         time: Seconds from the episode's start.
         detail: What there is to say instead of a size.
@@ -69,12 +69,12 @@ Outcome = TypeVar("Outcome", bound=_Outcome)
 
 
 def failures(episodes: Sequence[Outcome]) -> list[Outcome]:
-    """The episodes that do not pass. One with nothing to check, such as a last reset, fails only if all are such."""
+    """The episodes that do not pass. Empty episodes, such as a last reset, fail only if every episode is empty."""
     return [each for each in [each for each in episodes if not each.is_empty] or episodes if not each.ok]
 
 
 def report(episodes: Sequence[_Outcome], match: str) -> list[str]:
-    """Each episode's text and a last line, which says `match` if all did. Of very many, those that differ are shown."""
+    """A text for each episode, failures preferred if there are very many, and a total that says `match` if all pass."""
     ranked = sorted(range(len(episodes)), key=lambda place: episodes[place].ok or episodes[place].is_empty)
     chosen = sorted(ranked[:_MOST_EPISODES])
     lines = [str(episodes[place]) for place in chosen]

@@ -48,11 +48,11 @@ class Carried(NamedTuple):
     """The edited fields that changed another model, that have no place in it, and in which it kept its own values."""
 
     changed: list[str]
-    homeless: list[str]
+    unplaced: list[str]
     overruled: list[str]
 
 
-class Edits:
+class ModelEdits:
     """Which values of a recorded model were edited, so that another model can be given them by name."""
 
     def __init__(self, recorded: Elements) -> None:
@@ -79,7 +79,7 @@ class Edits:
             else:
                 table, found = after, self._rows(field, target) if values.shape[1:] == before.shape[1:] else None
                 if found is None or len(found) != len(values) or (found[np.nonzero(mask)[0]] < 0).any():
-                    carried.homeless.append(field)
+                    carried.unplaced.append(field)
                     continue
                 rows = found
             edited = np.unique(np.nonzero(mask)[0])
@@ -87,7 +87,8 @@ class Edits:
             wanted = np.where(mask[edited], values[edited], own)
             if keep_own:
                 wanted, is_overruled = _keeping(own, base[edited], wanted)
-                carried.overruled.extend([field] * is_overruled)
+                if is_overruled:
+                    carried.overruled.append(field)
             table[rows[edited]] = wanted
             if after.tobytes() != before.tobytes():
                 _set(target.model, field, after)
@@ -111,7 +112,7 @@ class Edits:
 
 
 def _keeping(own: np.ndarray, base: np.ndarray, edited: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Rows as `edited` has them, but for those in which that would hide how `own` differs from `base`; and if any do.
+    """The `edited` rows, except where an edit would hide how `own` differs from `base`; and whether any would.
 
     A row stays whole, as it may be a quaternion. A difference that is only rounding is added to the edited value.
     """

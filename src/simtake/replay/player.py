@@ -16,9 +16,9 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.physics.state import Snapshot
 from simtake.replay.elements import Elements
-from simtake.replay.model_parameters import Edits
+from simtake.replay.model_parameters import ModelEdits
 from simtake.replay.recorded_model import RecordedModel
-from simtake.replay.state_map import Binding
+from simtake.replay.state_map import StateMap
 from simtake.store.journal.index import DAMAGED
 
 
@@ -31,7 +31,7 @@ class Stride(NamedTuple):
     checksums: tuple[int, ...] | None
 
 
-class Moment(NamedTuple):
+class RecordedMoment(NamedTuple):
     """All that was recorded at one time.
 
     Attributes:
@@ -64,8 +64,8 @@ def total_steps(take: Take) -> int:
     return int(np.sum(take.simulation["steps"].values)) if "steps" in take.simulation else 0
 
 
-def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
-    """Up to any damage, a block at a time. `like` gives the sizes that the values must have; `what` names the take."""
+def moments(take: Take, like: Snapshot, what: str) -> Iterator[RecordedMoment]:
+    """A take's moments in order, up to any damage. `like` gives the sizes of the values; `what` names the take."""
     shapes = {
         "state": like.state.shape,
         "checkpoint": like.state.shape,
@@ -85,7 +85,7 @@ def moments(take: Take, like: Snapshot, what: str) -> Iterator[Moment]:
         found: dict[str, list[Any]] = {}
         for _, name, value in samples:
             found.setdefault(name, []).append(value)
-        yield Moment(
+        yield RecordedMoment(
             float(time),
             [(next(frames), state) for state in found.get("state", ())],
             found.get("checkpoint", []),
@@ -109,28 +109,28 @@ def _stride(found: dict[str, list[Any]], time: float, what: str) -> Stride:
     return Stride(int(steps), found["ctrl"][-1], found.get("applied", [None])[-1], checksums)
 
 
-class Player:
+class EpisodePlayer:
     """One episode's simulation. It runs the recorded model, or a copy of `other` that is bound to it by name.
 
     Attributes:
         state: The simulation's state now, laid out as the recorded model's.
         reference: The recorded model, with the edits in force.
         model: The model that is stepped.
-        homeless: The edited fields that `other` has no place for.
+        unplaced: The edited fields that `other` has no place for.
         overruled: The edited fields in which `other` has values of its own, which the edits must not hide.
     """
 
-    def __init__(self, recorded: RecordedModel, binding: Binding, other: mujoco.MjModel | None, what: str) -> None:
-        self.binding = binding
+    def __init__(self, recorded: RecordedModel, state_map: StateMap, other: mujoco.MjModel | None, what: str) -> None:
+        self.state_map = state_map
         self.state = Snapshot(recorded.model)
         self.reference = recorded.model
         self.model = recorded.model if other is None else other
         self.data: mujoco.MjData = None
-        self.homeless: dict[str, None] = {}
+        self.unplaced: dict[str, None] = {}
         self.overruled: dict[str, None] = {}
         self._recorded, self._other, self._what = recorded, other, what
 
-    def resume(self, moment: Moment) -> None:
+    def resume(self, moment: RecordedMoment) -> None:
         """Apply a moment's edits of the model and the state, and read both back."""
         if moment.edits is not None:
             self._edit(moment.edits)
@@ -139,7 +139,7 @@ class Player:
         if self.data is None:  # Made after the edits: with sleeping, fixed bodies are placed only once.
             self.data = mujoco.MjData(self.model)
         self.state.state[:] = moment.checkpoints[-1]
-        put(self.binding, self.state, self.data, f"the state at {moment.time:g} s of {self._what}")
+        write_state(self.state_map, self.state, self.data, f"the state at {moment.time:g} s of {self._what}")
 
     def advance(self, stride: Stride) -> None:
         """Take a capture's steps; with another timestep, as many as come nearest to the same time."""
@@ -156,12 +156,12 @@ class Player:
             self.state.state[0] = goal
 
     def _step(self, steps: int) -> None:
-        self.binding.write(self.state, self.data)
+        self.state_map.write(self.state, self.data)
         try:
             mujoco.mj_step(self.model, self.data, steps)
         except mujoco.FatalError as error:
             raise InputError(f"MuJoCo stopped at {self.data.time:g} s of {self._what}: {error}") from None
-        self.binding.read(self.state, self.data)
+        self.state_map.read(self.state, self.data)
 
     def _edit(self, edits: np.ndarray) -> None:
         self.reference = self._recorded.edited(edits)
@@ -169,17 +169,17 @@ class Player:
             self.model = self.reference
             return
         self.model = copy.copy(self._other)
-        changes = Edits(self._recorded.elements)
+        changes = ModelEdits(self._recorded.elements)
         changes.add(self.reference)
         carried = changes.carry(self.reference, Elements(self.model), keep_own=True)
-        self.homeless |= dict.fromkeys(carried.homeless)
+        self.unplaced |= dict.fromkeys(carried.unplaced)
         self.overruled |= dict.fromkeys(carried.overruled)
 
 
-def put(binding: Binding, state: Snapshot, data: mujoco.MjData, what: str) -> None:
-    """Write a state, and make sure that it arrived."""
+def write_state(state_map: StateMap, state: Snapshot, data: mujoco.MjData, what: str) -> None:
+    """Write a state into `data`, and read it back to check."""
     wanted = state.state.tobytes()
-    binding.write(state, data)
-    binding.read(state, data)
+    state_map.write(state, data)
+    state_map.read(state, data)
     if state.state.tobytes() != wanted:
         raise StateError(f"Could not restore {what}: MuJoCo's data reads back differently.")

@@ -16,9 +16,9 @@ from simtake.core.take_ops import SAME_TIME
 from simtake.physics.state import Snapshot, can_sleep, is_data_of
 from simtake.replay import model_parameters
 from simtake.replay.elements import Elements
-from simtake.replay.player import Player, has_start, moments, put
+from simtake.replay.player import EpisodePlayer, has_start, moments, write_state
 from simtake.replay.recorded_model import RecordedModel, check_simulated
-from simtake.replay.state_map import Binding
+from simtake.replay.state_map import StateMap
 
 _WHAT = "the take"
 
@@ -75,8 +75,8 @@ def restore(
     target = copy.copy(reference) if model is None else model
     twin = model is None or model_parameters.same_structure(reference, target)
     elements = Elements(target)
-    binding = Binding(elements if twin else recorded.elements, elements, "the given model")
-    warn_all((*recorded.mismatches, *binding.notes))
+    state_map = StateMap(elements if twin else recorded.elements, elements, "the given model")
+    warn_all((*recorded.mismatches, *state_map.notes))
     changed = []
     if model is not None and not keep_model:
         changed = _make_equal(reference, target) if twin else _carry_edits(take, recorded, reference, elements)
@@ -86,9 +86,11 @@ def restore(
         if can_sleep(target) and number:
             warn(f"Sleeping is enabled, and which bodies slept at frame {number} is not known. All start awake.")
         mujoco.mj_resetData(target, data)
-        binding.write(state, data)
+        state_map.write(state, data)
         mujoco.mj_forward(target, data)
-    put(binding, state, data, f"frame {number}")  # After `mj_forward`, which in some versions moves the warm start.
+    write_state(
+        state_map, state, data, f"frame {number}"
+    )  # After `mj_forward`, which in some versions moves the warm start.
     branch_points[data] = {"frame": number, "time": state.time}
     return Restored(target, data, number, float(take.times[number]), tuple(changed))
 
@@ -146,21 +148,21 @@ def _make_equal(reference: mujoco.MjModel, model: mujoco.MjModel) -> list[str]:
 
 
 def _carry_edits(take: Take, recorded: RecordedModel, reference: mujoco.MjModel, model: Elements) -> list[str]:
-    """What the take edits later is set too, so that going back to an earlier frame undoes it."""
-    edits = model_parameters.Edits(recorded.elements)
+    """Values that the take edits later are set too, so that going back to an earlier frame undoes those edits."""
+    edits = model_parameters.ModelEdits(recorded.elements)
     for sample in take.simulation["model_edits"].values if "model_edits" in take.simulation else ():
         edits.add(recorded.edited(np.asarray(sample)))
-    changed, homeless, _ = edits.carry(reference, model)
-    if homeless:
-        warn(f"These edits of the recorded model have no place in the given one: {listing(homeless)}.")
+    changed, unplaced, _ = edits.carry(reference, model)
+    if unplaced:
+        warn(f"These edits of the recorded model have no place in the given one: {listing(unplaced)}.")
     return changed
 
 
 def _run_up_to(
     take: Take, frame: int, recorded: RecordedModel, state: Snapshot, model: mujoco.MjModel, data: mujoco.MjData
 ) -> bool:
-    """Who sleeps is in no stored state, so simulate from the start. Returns whether that led to the frame."""
-    player = Player(recorded, Binding(recorded.elements, recorded.elements, ""), None, _WHAT)
+    """No state says which bodies sleep, so simulate from the start. Returns whether that reached the frame's state."""
+    player = EpisodePlayer(recorded, StateMap(recorded.elements, recorded.elements, ""), None, _WHAT)
     for moment in moments(take, player.state, _WHAT):
         arrived = moment.frames and moment.frames[-1][0] >= frame
         if not (arrived and player.state.state.tobytes() == state.state.tobytes() and player.data is not None):

@@ -1,17 +1,17 @@
-"""The state of one model as the state of another, matched by name."""
+"""Mapping the state vector of one model to that of another, by the names of bodies, joints and actuators."""
 
 import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, UnknownNameError, listing
 from simtake.physics.state import Snapshot
-from simtake.replay.elements import Elements, Slot
+from simtake.replay.elements import Elements, StateSlot
 
 _REQUIRED = {"body": "bodies", "jnt": "joints", "actuator": "actuators"}
 _MOST_NAMES = 30
 
 
-class Binding:
+class StateMap:
     """Moves a state between the recorded model's layout and data of `model`, which may be that model or another.
 
     Attributes:
@@ -20,7 +20,7 @@ class Binding:
 
     Raises:
         UnknownNameError: `model` lacks a recorded body, joint or actuator.
-        InputError: It has one, but of another type.
+        InputError: `model` has a joint or actuator of a recorded name, but of another type.
     """
 
     def __init__(self, recorded: Elements, model: Elements, label: str) -> None:
@@ -73,7 +73,7 @@ def matches(recorded: Elements, model: Elements, kind: str) -> np.ndarray:
     return np.array([ids.get(name, -1) for name in recorded.names(kind)], int)
 
 
-def _key(elements: Elements, slot: Slot) -> tuple[str, str, str, int]:
+def _key(elements: Elements, slot: StateSlot) -> tuple[str, str, str, int]:
     return slot.quantity, slot.kind, elements.name_of(slot), slot.width
 
 

@@ -18,8 +18,8 @@ class EpisodeVerdict:
     """How one episode's re-simulation went. Steps are counted from 0 in each episode, leaving out paused ones.
 
     Attributes:
-        steps: How many the episode has, up to the first difference.
-        unchecked: How many of them the recording holds no result for, or no way to.
+        steps: The episode's number of steps, up to the first difference.
+        unchecked: The number of steps that have no stored result, or that damage has made unreachable.
         gaps: Sentences on what the recording lacks of the run. With any, the episode does not pass.
         exact: Whether all that was compared had the same bits.
         step_range: The first and last step in which the difference can have arisen. They are equal if it is known.
@@ -51,7 +51,7 @@ class EpisodeVerdict:
 
     @property
     def step(self) -> int | None:
-        """The step at which it parted, or the first at which it can have."""
+        """The step at which the run diverged, or the first at which it can have."""
         return self.step_range[0] if self.step_range else None
 
     @property
@@ -59,6 +59,7 @@ class EpisodeVerdict:
         return self.differences[0] if self.differences else None
 
     def as_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
         return vars(self) | {
             "ok": self.ok,
             "step": self.step,

@@ -23,23 +23,74 @@ from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, can_sleep
-from simtake.replay.elements import Elements, Slot
+from simtake.replay.elements import Elements, StateSlot
 from simtake.replay.findings import Difference, checked_episode, checked_tolerance
-from simtake.replay.player import Moment, Player, Stride, has_start, intact_until, moments, total_steps
+from simtake.replay.player import EpisodePlayer, RecordedMoment, Stride, has_start, intact_until, moments, total_steps
 from simtake.replay.recorded_model import RecordedModel, check_simulated, recorded_bodies
-from simtake.replay.state_map import Binding
+from simtake.replay.state_map import StateMap
 from simtake.replay.verdicts import EpisodeVerdict, Verification
 
 _STORED_ROUNDING = 1e-6
-"""Of a float32 pose, in metres for each metre from the origin and in radians, with room to spare."""
+"""The rounding of a float32 pose, in metres for each metre from the origin and in radians, with room to spare."""
 _ROUNDED_METRES = 5
 """Positions that were not rounded to float32 get no more slack than at this distance."""
-
 _PLACING = ("position", "quaternion", "position of joint", "quaternion of joint", "mocap position", "mocap quaternion")
+_ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
+_FORGOTTEN = (
+    "If the state or the model was edited by hand there, call recorder.checkpoint() after each such edit. "
+    "Controls may change only between captures."
+)
+_ASLEEP = (
+    "Sleeping is enabled, and MuJoCo's state does not say which bodies sleep. So an episode is exact only if it starts "
+    "on new or reset data and is not paused."
+)
+_STALE = "The poses that play back are not those of the recorded state: the file was changed, or the model was edited."
 
 
-class Kinematics:
-    """Works out body poses on data of its own, so that the simulation is left alone."""
+def verify(
+    path: PathLike,
+    *,
+    model: PathLike | mujoco.MjModel | None = None,
+    tolerance: float = 0.0,
+    episode: int | None = None,
+    on_mismatch: Callable[[str], None] = warn,
+) -> Verification:
+    """Simulate each episode again, and say that it is bit-identical or where it first differs. No file is changed.
+
+    It passes only if there are steps, and every one of them could be checked.
+
+    Args:
+        path: A folder that `simtake.record` wrote, finished or not. Trims and drops are not applied.
+        model: Another model to try, or its file. Bodies, joints and actuators are bound by name.
+        tolerance: What any pose, joint, velocity or activation may be off by, in metres, radians and seconds.
+        episode: Only this one, counted from 0 in stored order.
+        on_mismatch: Told of each difference in version, timestep, assets or model, before the first step.
+
+    Raises:
+        InputError: MuJoCo did not make the recording, or it has no model that loads.
+        UnknownNameError: `model` lacks some of the recorded names.
+    """
+    tolerance = checked_tolerance(tolerance)
+    models = _BoundModels(model)
+    with opening.open_unshown(path, edits=False) as recording:
+        numbers = range(len(recording)) if episode is None else [checked_episode(episode)]
+        frames, mismatches = 0, dict.fromkeys(recording.warnings)
+        for number in numbers:
+            frames += len((take := recording[number]).times)
+            if _can_begin(take):
+                check_simulated(take, _episode_name(recording, number))
+                mismatches |= dict.fromkeys(models.mismatches(take))
+        if not frames:
+            raise InputError(f"There is nothing to verify in {path}: no frames.")
+        for message in mismatches:
+            on_mismatch(message)
+        with progress.task("Verifying", frames) as advance:
+            verdicts = [_verdict(recording, number, models, tolerance, advance) for number in numbers]
+    return Verification(path=Path(path), tolerance=tolerance, mismatches=list(mismatches), episodes=verdicts)
+
+
+class _ScratchKinematics:
+    """Forward kinematics on an `MjData` of its own, so that the simulation is left alone."""
 
     def __init__(self) -> None:
         self._model: mujoco.MjModel = None
@@ -51,19 +102,19 @@ class Kinematics:
         return self._data
 
     def poses(self) -> Poses:
-        """Of every body, the world too, for the state that is in the data."""
+        """The poses of all bodies, the world included, for the state that is in the scratch data."""
         mujoco.mj_kinematics(self._model, self._data)
         return self._data.xpos, self._data.xquat
 
 
-class Gauge:
+class _StateComparer:
     """Compares a player's state with recorded ones."""
 
-    def __init__(self, elements: Elements, player: Player, bodies: np.ndarray) -> None:
-        """`bodies` are the ids of those whose poses are stored, in the stored order."""
+    def __init__(self, elements: Elements, player: EpisodePlayer, bodies: np.ndarray) -> None:
+        """`bodies` are the ids of the bodies whose poses are stored, in the stored order."""
         self._elements, self._player, self._bodies = elements, player, bodies
         self._recorded = Snapshot(elements.model)
-        self._was, self._now = Kinematics(), Kinematics()
+        self._was, self._now = _ScratchKinematics(), _ScratchKinematics()
         self._starts = np.array([slot.start for slot in elements.slots])
         self._kinds: dict[tuple[str, str], list[int]] = {}
         for number, slot in enumerate(elements.slots):
@@ -83,7 +134,7 @@ class Gauge:
         if same_state:
             return list(found.values())
         of_state = [each for each in self._of_state(state) if not pose_only or each.quantity in _PLACING]
-        of_state.sort(key=lambda each: not is_physical(each))
+        of_state.sort(key=lambda each: not _is_physical(each))
         return [*found.values(), *(each for each in of_state if each.quantity not in found)]
 
     def stored_differences(self, state: np.ndarray, stored: Poses, model: mujoco.MjModel) -> list[Difference]:
@@ -95,7 +146,7 @@ class Gauge:
             np.abs(stored[1] - wxyzs) <= _STORED_ROUNDING / 4
         ).all():
             return []
-        distances, angles = _apart((positions, wxyzs), stored)
+        distances, angles = _pose_gaps((positions, wxyzs), stored)
         distances[distances <= 2 * slack], angles[angles <= _STORED_ROUNDING] = 0, 0
         by_body = np.zeros((2, self._elements.model.nbody))
         by_body[:, self._bodies] = distances, angles
@@ -112,8 +163,8 @@ class Gauge:
         scratch = self._now.data_for(player.model)
         scratch.qpos, scratch.mocap_pos = player.data.qpos, player.data.mocap_pos
         scratch.mocap_quat = player.data.mocap_quat
-        positions, wxyzs = (part[player.binding.bodies] for part in self._now.poses())
-        return self._largest(*_apart(self._poses_of(state, player.reference), (positions, wxyzs)))
+        positions, wxyzs = (part[player.state_map.bodies] for part in self._now.poses())
+        return self._largest(*_pose_gaps(self._poses_of(state, player.reference), (positions, wxyzs)))
 
     def _largest(self, distances: np.ndarray, angles: np.ndarray) -> Iterator[Difference]:
         for quantity, unit, sizes in (("position", "m", distances), ("orientation", "rad", angles)):
@@ -130,47 +181,35 @@ class Gauge:
         for numbers in self._kinds.values():
             worst = numbers[int(sizes[numbers].argmax())]
             if sizes[worst]:
-                yield self._described(self._elements.slots[worst], float(sizes[worst]))
+                yield self._slot_difference(self._elements.slots[worst], float(sizes[worst]))
         if gaps[0] and self._player.model.opt.timestep == self._player.reference.opt.timestep:
             yield Difference(quantity="time", size=float(gaps[0]), unit="s")
 
-    def _described(self, slot: Slot, size: float) -> Difference:
+    def _slot_difference(self, slot: StateSlot, size: float) -> Difference:
         named = slot.kind not in ("body", "jnt") or "joint" in slot.quantity
         name = self._elements.name_of(slot) if named else None
         body = self._elements.body_of(slot)
         return Difference(quantity=slot.quantity, body=body, name=name or None, size=size, unit=slot.unit)
 
 
-def is_physical(difference: Difference) -> bool:
+def _is_physical(difference: Difference) -> bool:
     """The warm start is only the solver's first guess, so it counts only when every bit does."""
     return difference.quantity != "warm start"
 
 
-def exceeds(difference: Difference, tolerance: float) -> bool:
-    return (difference.size or 0) > tolerance and (not tolerance or is_physical(difference))
+def _exceeds(difference: Difference, tolerance: float) -> bool:
+    return (difference.size or 0) > tolerance and (not tolerance or _is_physical(difference))
 
 
-def _apart(a: Poses, b: Poses) -> tuple[np.ndarray, np.ndarray]:
+def _pose_gaps(a: Poses, b: Poses) -> tuple[np.ndarray, np.ndarray]:
     """Metres and radians for each body; exactly 0 for equal poses, and infinity for what is not a number."""
     distances = np.linalg.norm(a[0] - b[0], axis=-1)
     angles = np.where((a[1] == b[1]).all(axis=-1), 0, transforms.angle_between(a[1], np.asarray(b[1], np.float64)))
     return np.nan_to_num(distances, nan=np.inf, posinf=np.inf), np.nan_to_num(angles, nan=np.inf)
 
 
-_ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
-_FORGOTTEN = (
-    "If the state or the model was edited by hand there, call recorder.checkpoint() after each such edit. "
-    "Controls may change only between captures."
-)
-_ASLEEP = (
-    "Sleeping is enabled, and MuJoCo's state does not say which bodies sleep. So an episode is exact only if it starts "
-    "on new or reset data and is not paused."
-)
-_STALE = "The poses that play back are not those of the recorded state: the file was changed, or the model was edited."
-
-
-def gaps_of(take: Take) -> list[str]:
-    """What the take itself says that it lacks of the run."""
+def _gaps_of(take: Take) -> list[str]:
+    """Sentences on the parts of the run that the take, by its own account, does not hold."""
     gaps = []
     if (until := intact_until(take)) < math.inf:
         gaps.append(f"Records after {until:g} s were lost to damage, so nothing from there on is checked.")
@@ -185,21 +224,21 @@ def gaps_of(take: Take) -> list[str]:
     return gaps
 
 
-class Check:
-    """Call `run` once.
+class _EpisodeCheck:
+    """Simulates one episode again, and finds where it diverges from the recording. Call `run` once.
 
     Args:
         explained: Whether the model or the version is known to differ, so that no other cause need be suggested.
     """
 
     def __init__(
-        self, take: Take, episode: int, elements: Elements, player: Player, tolerance: float, explained: bool
+        self, take: Take, episode: int, elements: Elements, player: EpisodePlayer, tolerance: float, explained: bool
     ) -> None:
         self._take, self._player, self._tolerance, self._explained = take, player, tolerance, explained
-        self._gauge = Gauge(elements, player, recorded_bodies(elements.model, take))
-        self._verdict = EpisodeVerdict(episode=episode, gaps=gaps_of(take))
+        self._comparer = _StateComparer(elements, player, recorded_bodies(elements.model, take))
+        self._verdict = EpisodeVerdict(episode=episode, gaps=_gaps_of(take))
         self._matched = 0  # The steps before this one are known to match.
-        self._parted: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
+        self._diverged: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
         self._altered = False
         self._last: Stride | None = None
         self._end = 0.0  # When the last steps ended.
@@ -246,15 +285,15 @@ class Check:
         player.advance(stride)
         verdict.steps += stride.steps
         self._end = time + stride.steps * player.reference.opt.timestep
-        if stride.checksums is None or self._parted:
+        if stride.checksums is None or self._diverged:
             return
         if (checksums := player.state.checksums()) == stride.checksums:
             self._matched = verdict.steps
         else:
-            self._parted, self._altered = (self._matched, verdict.steps - 1), checksums[0] != stride.checksums[0]
+            self._diverged, self._altered = (self._matched, verdict.steps - 1), checksums[0] != stride.checksums[0]
             verdict.exact = False
 
-    def _arrive(self, moment: Moment) -> None:
+    def _arrive(self, moment: RecordedMoment) -> None:
         """Compare the result of the last steps, go on from any checkpoint, and compare the frames that follow it."""
         frames = list(moment.frames)
         if moment.checkpoints and self._last and abs(moment.time - self._end) < self._player.reference.opt.timestep / 2:
@@ -272,54 +311,57 @@ class Check:
             if not self._verdict.differences and state.tobytes() not in earlier:
                 self._compare(moment.time, frame, state)
 
-    def _is_result(self, state: np.ndarray, moment: Moment) -> bool:
+    def _is_result(self, state: np.ndarray, moment: RecordedMoment) -> bool:
         """Whether a frame was kept before the edits that were made at its time."""
-        if self._last and self._last.checksums == self._gauge.checksums(state):
+        if self._last and self._last.checksums == self._comparer.checksums(state):
             return True
         return all(state.tobytes() != each.tobytes() for each in moment.checkpoints)
 
-    def _compare_with_checkpoint(self, moment: Moment) -> None:
+    def _compare_with_checkpoint(self, moment: RecordedMoment) -> None:
         """No frame has the last steps' result. After a capture the checkpoint has its pose, or there would be one."""
         state = moment.checkpoints[0]
-        if state.tobytes() == self._player.state.state.tobytes() and not self._parted:
+        if state.tobytes() == self._player.state.state.tobytes() and not self._diverged:
             self._matched = self._verdict.steps
         elif self._last and self._last.checksums and self._matched < self._verdict.steps:
             self._compare(moment.time, None, state, pose_only=True)
-        elif self._tolerance and not any(exceeds(each, self._tolerance) for each in self._gauge.differences(state)):
+        elif self._tolerance and not any(_exceeds(each, self._tolerance) for each in self._comparer.differences(state)):
             self._compare(moment.time, None, state)  # If the result was edited, it was by less than the tolerance.
 
     def _compare(self, time: float, frame: int | None, state: np.ndarray, *, pose_only: bool = False) -> None:
         verdict = self._verdict
-        found = [replace(each, frame=frame, time=time) for each in self._gauge.differences(state, pose_only=pose_only)]
+        found = [
+            replace(each, frame=frame, time=time) for each in self._comparer.differences(state, pose_only=pose_only)
+        ]
         verdict.exact &= not found
-        if beyond := [each for each in found if exceeds(each, self._tolerance)]:
+        if beyond := [each for each in found if _exceeds(each, self._tolerance)]:
             self._fail(beyond)
-        elif self._parted and not self._tolerance:
+        elif self._diverged and not self._tolerance:
             self._fail([self._unmeasured(time)])
         else:
             self._matched = verdict.steps
-            passed = [each for each in (verdict.largest, *found) if each and is_physical(each)]
+            passed = [each for each in (verdict.largest, *found) if each and _is_physical(each)]
             verdict.largest = max(passed, key=lambda each: each.size or 0, default=None)
 
-    def _check_stored(self, moment: Moment, poses: list[Poses | None], earlier: mujoco.MjModel) -> None:
-        """Where the model was edited, the last frame shows it as it was, `earlier`, or as it is.
+    def _check_stored(self, moment: RecordedMoment, poses: list[Poses | None], earlier: mujoco.MjModel) -> None:
+        """Check the stored poses. Where the model was edited, the last frame may show the `earlier` model or the new.
 
-        Other frames of that moment may show it between two edits, which is not kept.
+        Other frames of that moment are skipped: they may show a model between two edits, which is not stored.
         """
         frames, models = list(zip(moment.frames, poses, strict=True)), [self._player.reference]
         if moment.edits is not None:
             frames, models = frames[-1:], [*models, earlier]
         for (frame, state), stored in frames:
-            tries = [self._gauge.stored_differences(state, stored, model) if stored else [] for model in models]
-            if found := min(([each for each in one if exceeds(each, self._tolerance)] for one in tries), key=len):
+            tries = [self._comparer.stored_differences(state, stored, model) if stored else [] for model in models]
+            if found := min(([each for each in one if _exceeds(each, self._tolerance)] for one in tries), key=len):
                 self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
-                self._verdict.hints += [_STALE] * (not self._explained)
+                if not self._explained:
+                    self._verdict.hints.append(_STALE)
                 return
 
     def _leave_unmeasured(self) -> None:
         """Settle the steps that no state follows, before a checkpoint or the end."""
         verdict = self._verdict
-        if self._parted and not self._tolerance:
+        if self._diverged and not self._tolerance:
             self._fail([self._unmeasured(self._end)])
         else:
             verdict.unchecked += verdict.steps - self._matched
@@ -332,20 +374,20 @@ class Check:
     def _fail(self, differences: list[Difference]) -> None:
         verdict = self._verdict
         verdict.differences, verdict.exact, verdict.largest = differences, False, None
-        if self._parted and not self._tolerance:
-            verdict.step_range = self._parted
+        if self._diverged and not self._tolerance:
+            verdict.step_range = self._diverged
         elif self._matched < verdict.steps:
             verdict.step_range = self._matched, verdict.steps - 1
 
     def _hints(self) -> list[str]:
         verdict, hints = self._verdict, []
-        if self._parted and self._tolerance and verdict.differences:
-            first, last = self._parted
-            hints.append(f"The first bit differed at step {first}{f' to {last}' * (last > first)}.")
-        if self._parted and self._altered:
-            hints.append(_ALTERED.format(self._parted[0]))
+        if self._diverged and self._tolerance and verdict.differences:
+            first, last = self._diverged
+            hints.append(f"The first bit differed at step {first}{f' to {last}' if last > first else ''}.")
+        if self._diverged and self._altered:
+            hints.append(_ALTERED.format(self._diverged[0]))
         elif verdict.step_range and not self._explained:
-            hints += [_FORGOTTEN, *[_ASLEEP] * can_sleep(self._player.model)]
+            hints += [_FORGOTTEN, _ASLEEP] if can_sleep(self._player.model) else [_FORGOTTEN]
         if verdict.step_range and "checksums" not in self._take.simulation:
             hints.append("The recording has no checksums, so steps can be told apart only from frame to frame.")
         if self._player.overruled:
@@ -353,56 +395,14 @@ class Check:
                 "The given model has other values than the recorded one where the run edited it, and keeps them: "
                 f"{listing(self._player.overruled)}."
             )
-        if self._player.homeless:
-            hints.append(f"These edits of the model have no place in the given one: {listing(self._player.homeless)}.")
-        if not self._take.complete and not gaps_of(self._take):
+        if self._player.unplaced:
+            hints.append(f"These edits of the model have no place in the given one: {listing(self._player.unplaced)}.")
+        if not self._take.complete and not _gaps_of(self._take):
             hints.append("The episode was cut short; this is all that was recorded of it.")
         return hints
 
 
-def verify(
-    path: PathLike,
-    *,
-    model: PathLike | mujoco.MjModel | None = None,
-    tolerance: float = 0.0,
-    episode: int | None = None,
-    on_mismatch: Callable[[str], None] = warn,
-) -> Verification:
-    """Simulate each episode again, and say that it is bit-identical or where it first differs. No file is changed.
-
-    It passes only if there are steps, and every one of them could be checked.
-
-    Args:
-        path: A folder that `simtake.record` wrote, finished or not. Trims and drops are not applied.
-        model: Another model to try, or its file. Bodies, joints and actuators are bound by name.
-        tolerance: What any pose, joint, velocity or activation may be off by, in metres, radians and seconds.
-        episode: Only this one, counted from 0 in stored order.
-        on_mismatch: Told of each difference in version, timestep, assets or model, before the first step.
-
-    Raises:
-        InputError: MuJoCo did not make the recording, or it has no model that loads.
-        UnknownNameError: `model` lacks some of the recorded names.
-    """
-    tolerance = checked_tolerance(tolerance)
-    rigs = _Rigs(model)
-    with opening.open_unshown(path, edits=False) as recording:
-        numbers = range(len(recording)) if episode is None else [checked_episode(episode)]
-        frames, mismatches = 0, dict.fromkeys(recording.warnings)
-        for number in numbers:
-            frames += len((take := recording[number]).times)
-            if _can_begin(take):
-                check_simulated(take, _named(recording, number))
-                mismatches |= dict.fromkeys(rigs.mismatches(take))
-        if not frames:
-            raise InputError(f"There is nothing to verify in {path}: no frames.")
-        for message in mismatches:
-            on_mismatch(message)
-        with progress.task("Verifying", frames) as advance:
-            verdicts = [_verdict(recording, number, rigs, tolerance, advance) for number in numbers]
-    return Verification(path=Path(path), tolerance=tolerance, mismatches=list(mismatches), episodes=verdicts)
-
-
-class _Rigs:
+class _BoundModels:
     """Each take's recorded model, bound to the one to step. Episodes that were recorded together share them."""
 
     def __init__(self, model: PathLike | mujoco.MjModel | None) -> None:
@@ -412,19 +412,19 @@ class _Rigs:
             self.other, self._label = load_model(model), str(model)
         elif model is not None and not isinstance(model, mujoco.MjModel):
             raise InputError(f"model must be a file or a mujoco.MjModel, not {type(model).__name__}.")
-        self._latest: tuple[str, RecordedModel, Binding] | None = None
+        self._latest: tuple[str, RecordedModel, StateMap] | None = None
 
-    def of(self, take: Take) -> tuple[RecordedModel, Binding]:
+    def of(self, take: Take) -> tuple[RecordedModel, StateMap]:
         key = repr(take.provenance)
         if self._latest is None or self._latest[0] != key:
             recorded = RecordedModel(take, self.other)
             stepped = recorded.elements if self.other is None else Elements(self.other)
-            self._latest = key, recorded, Binding(recorded.elements, stepped, self._label)
+            self._latest = key, recorded, StateMap(recorded.elements, stepped, self._label)
         return self._latest[1:]
 
     def mismatches(self, take: Take) -> list[str]:
-        recorded, binding = self.of(take)
-        found = [*recorded.mismatches, *binding.notes]
+        recorded, state_map = self.of(take)
+        found = [*recorded.mismatches, *state_map.notes]
         if self.other is not None and (own := self.other.opt.timestep) != recorded.model.opt.timestep:
             found.append(
                 f"The recorded timestep is {recorded.model.opt.timestep:g} s, and that of {self._label} is {own:g} s. "
@@ -434,20 +434,22 @@ class _Rigs:
 
 
 def _verdict(
-    recording: Recording, number: int, rigs: _Rigs, tolerance: float, advance: progress.Advance
+    recording: Recording, number: int, models: _BoundModels, tolerance: float, advance: progress.Advance
 ) -> EpisodeVerdict:
-    take, what = recording[number], _named(recording, number)
+    take, what = recording[number], _episode_name(recording, number)
     if not _can_begin(take):
         advance(len(take.times))
-        return EpisodeVerdict(episode=number, steps=total_steps(take), unchecked=total_steps(take), gaps=gaps_of(take))
+        return EpisodeVerdict(episode=number, steps=total_steps(take), unchecked=total_steps(take), gaps=_gaps_of(take))
     if not has_start(take):
         raise InputError(
             f"There is no state to start from: {what} has no checkpoint at its start, so it was probably cut from a "
             "longer one. Verify the recording that it came from, or choose another episode with episode= (--episode)."
         )
-    recorded, binding = rigs.of(take)
-    explained = rigs.other is not None or bool(recorded.mismatches)
-    check = Check(take, number, recorded.elements, Player(recorded, binding, rigs.other, what), tolerance, explained)
+    recorded, state_map = models.of(take)
+    explained = models.other is not None or bool(recorded.mismatches)
+    check = _EpisodeCheck(
+        take, number, recorded.elements, EpisodePlayer(recorded, state_map, models.other, what), tolerance, explained
+    )
     with mujoco_warnings() as complaints:
         verdict = check.run(what, advance)
     verdict.hints += [f"MuJoCo warns: {complaint}" for complaint in dict.fromkeys(complaints)]
@@ -459,5 +461,5 @@ def _can_begin(take: Take) -> bool:
     return len(take.times) > 0 and intact_until(take) > 0
 
 
-def _named(recording: Recording, number: int) -> str:
+def _episode_name(recording: Recording, number: int) -> str:
     return f"episode {number} of {recording.path}"

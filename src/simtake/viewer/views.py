@@ -16,7 +16,7 @@ from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.display import Display
 from simtake.replay.comparing.diffing import pose_errors
-from simtake.replay.comparing.pairing import lined_up
+from simtake.replay.comparing.pairing import align
 from simtake.viewer.plots import Plot, as_text, body_plots, channel_facts, channel_plots, is_plottable, joint_plots
 from simtake.viewer.shared_takes import shared
 
@@ -120,7 +120,7 @@ class View:
         """When the ghost's clock starts on this one's, as `diff` has it: not at 0 for a branch and its parent."""
         if not self.ghost or self.arrangement.members or self.ghost.arrangement.members:
             return 0.0
-        return -lined_up(self.take, self.ghost.take)[1].start
+        return -align(self.take, self.ghost.take)[1].start
 
     def _prefix(self, take: Take) -> str:
         return f"env {take.env}: " * self.arrangement.side_by_side

@@ -14,25 +14,88 @@ from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
 from simtake.replay.comparing.inputs import compare_inputs, identical_span
-from simtake.replay.comparing.motion import Bodies, compare_motion, compare_shapes, is_still
-from simtake.replay.comparing.pairing import Pair, lined_up, paired
+from simtake.replay.comparing.motion import BodyPairs, compare_motion, compare_shapes, is_still
+from simtake.replay.comparing.pairing import Pair, align, pair_takes
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors, Tally
 from simtake.replay.comparing.sides import ALWAYS, NEAR, Side, Span, same_clock, samples_at, within
 from simtake.replay.comparing.values import compare_channels, compare_properties, compare_success
 from simtake.replay.findings import Difference, checked_episode, checked_tolerance
 
+Source = PathLike | Take | Sequence[Take]
 
-def compare_pair(pair: Pair, tolerance: float | None) -> EpisodeComparison:
-    """If neither way of laying the two side by side makes them equal, the one in which they are closest counts."""
+
+def diff(
+    a: Source,
+    b: Source,
+    *,
+    tolerance: float | None = None,
+    episode: int | None = None,
+    stage: PathLike | None = None,
+    allow_outside: Allowed = False,
+) -> Comparison:
+    """Compare two recordings in any formats: poses and joints, then controls, forces, channels, properties and success.
+
+    Episodes are paired in stored order within each environment, and all else by name. A recording of several episodes
+    or environments can be compared with one USD file that plays them all. A branch from `restore` is compared with
+    its parent where they overlap.
+
+    Args:
+        a: A file or folder, an open recording, a take or a list of takes.
+        b: Likewise.
+        tolerance: What any value may be off by: metres, radians, or a channel's own unit. By default 1e-5, plus the
+            rounding of a float32 of that size.
+        episode: Only this one, counted from 0 in stored order. A side that has just one take gives that, or its
+            span if it plays them all.
+        stage: The USD scene for a file that lacks one.
+        allow_outside: As for `open`.
+    """
+    tolerance = None if tolerance is None else checked_tolerance(tolerance)
+    if stage is not None and not any(isinstance(each, str | os.PathLike) for each in (a, b)):
+        raise InputError("stage is for opening files, and both sides are open already. Pass it to simtake.open.")
+    stage = None if stage is None else existing(stage)
+    with ExitStack() as opened:
+        ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
+        warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
+        pairing = pair_takes(ours, theirs, None if episode is None else checked_episode(episode))
+        pairs, episodes = pairing.pairs, []
+        with progress.task("Comparing", len(pairs)) as advance:
+            while pairs:  # Taken off the list, so that each side's stage is let go.
+                episodes.append(_compare_pair(pairs.pop(0), tolerance))
+                advance(1)
+    return Comparison(
+        tolerance=tolerance,
+        episodes=episodes,
+        only_in_a=pairing.only_in_a,
+        only_in_b=pairing.only_in_b,
+        unpaired=pairing.unpaired,
+        warnings=list(dict.fromkeys(warnings)),
+    )
+
+
+def pose_errors(a: Take, b: Take) -> PoseErrors:
+    """The largest errors at each frame of `a`, over the bodies that both have. `b` is held beyond its ends."""
+    sides = align(a, b)[:2]
+    bodies = BodyPairs(*sides)
+    if not bodies.names or not len(b.times):
+        raise InputError(f"There is nothing to compare: {a!r} has {listing(a.paths)}, and {b!r} {listing(b.paths)}.")
+    sizes, which = np.zeros((2, len(a.times))), np.zeros((2, len(a.times)), int)
+    for block in bodies.errors(sides[0].times):
+        both = np.stack([block.distances, block.angles])
+        sizes[:, block.rows], which[:, block.rows] = both.max(axis=-1), both.argmax(axis=-1)
+    return PoseErrors(a.times, sizes[0], sizes[1], tuple(bodies.names), which[0], which[1])
+
+
+def _compare_pair(pair: Pair, tolerance: float | None) -> EpisodeComparison:
+    """Try each alignment of the pair. If none makes the takes equal, report the one in which they are closest."""
     tries = []
-    for each, export in _layouts(pair):
+    for each, export in _alignments(pair):
         tries.append(result := _compare(each, export, tolerance))
         if not result.differences:
             return result
     return min(tries, key=lambda result: sum(each.size or 0 for each in result.largest))
 
 
-def _layouts(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:
+def _alignments(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:
     """The pair as it is; then, for a side that may be a resampled export, that side and the other resampled alike."""
     yield pair, None
     for export, source, field in ((pair.b, pair.a, "a"), (pair.a, pair.b, "b")):
@@ -69,7 +132,7 @@ def _compare(pair: Pair, export: Side | None, tolerance: float | None) -> Episod
         if pair.span:
             a, b = a.confined(b, pair.span), b.confined(a, pair.span)
             export = export and (a if export is pair.a else b)
-        bodies = Bodies(a, b)
+        bodies = BodyPairs(a, b)
         for label, names in bodies.missing.items():
             if names:
                 tally.add(Difference(quantity=f"bodies missing from {label}", detail=listing(names)))
@@ -103,7 +166,7 @@ def _compare(pair: Pair, export: Side | None, tolerance: float | None) -> Episod
 
 
 def _compare_frames(
-    a: Side, b: Side, bodies: Bodies, span: Span, identical: Span | None, export: Side | None, tally: Tally
+    a: Side, b: Side, bodies: BodyPairs, span: Span, identical: Span | None, export: Side | None, tally: Tally
 ) -> tuple[Side, int]:
     """Poses and joints at the frames of both within `span`. Returns whose frames the report goes by, and how many."""
     clocks = [side for side in (a, b) if not is_still(side)] or [a]
@@ -160,7 +223,7 @@ def _compare_durations(a: Side, b: Side, export: Side | None, tally: Tally) -> S
 
 
 def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
-    """Poses are relative to these. Two different environments are meant to stand apart."""
+    """Poses are relative to the origins. Those of two different environments are meant to differ, and are skipped."""
     ours, theirs = a.take.origin, b.take.origin
     if ours is not None and theirs is not None and a.take.env == b.take.env and not np.array_equal(ours, theirs):
         tally.measure(
@@ -168,70 +231,6 @@ def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
             0,
             lambda row, column, size: Difference(quantity="origin", size=size, unit="m"),
         )
-
-
-Source = PathLike | Take | Sequence[Take]
-
-
-def diff(
-    a: Source,
-    b: Source,
-    *,
-    tolerance: float | None = None,
-    episode: int | None = None,
-    stage: PathLike | None = None,
-    allow_outside: Allowed = False,
-) -> Comparison:
-    """Compare two recordings in any formats: poses and joints, then controls, forces, channels, properties and success.
-
-    Episodes are paired in stored order within each environment, and all else by name. A recording of several episodes
-    or environments can be compared with one USD file that plays them all. A branch from `restore` is compared with
-    its parent where they overlap.
-
-    Args:
-        a: A file or folder, an open recording, a take or a list of takes.
-        b: Likewise.
-        tolerance: What any value may be off by: metres, radians, or a channel's own unit. By default 1e-5, plus the
-            rounding of a float32 of that size.
-        episode: Only this one, counted from 0 in stored order. A side that has just one take gives that, or its
-            span if it plays them all.
-        stage: The USD scene for a file that lacks one.
-        allow_outside: As for `open`.
-    """
-    tolerance = None if tolerance is None else checked_tolerance(tolerance)
-    if stage is not None and not any(isinstance(each, str | os.PathLike) for each in (a, b)):
-        raise InputError("stage is for opening files, and both sides are open already. Pass it to simtake.open.")
-    stage = None if stage is None else existing(stage)
-    with ExitStack() as opened:
-        ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
-        warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
-        pairing = paired(ours, theirs, None if episode is None else checked_episode(episode))
-        pairs, episodes = pairing.pairs, []
-        with progress.task("Comparing", len(pairs)) as advance:
-            while pairs:  # Taken off the list, so that each side's stage is let go.
-                episodes.append(compare_pair(pairs.pop(0), tolerance))
-                advance(1)
-    return Comparison(
-        tolerance=tolerance,
-        episodes=episodes,
-        only_in_a=pairing.only_in_a,
-        only_in_b=pairing.only_in_b,
-        unpaired=pairing.unpaired,
-        warnings=list(dict.fromkeys(warnings)),
-    )
-
-
-def pose_errors(a: Take, b: Take) -> PoseErrors:
-    """The largest errors at each frame of `a`, over the bodies that both have. `b` is held beyond its ends."""
-    sides = lined_up(a, b)[:2]
-    bodies = Bodies(*sides)
-    if not bodies.names or not len(b.times):
-        raise InputError(f"There is nothing to compare: {a!r} has {listing(a.paths)}, and {b!r} {listing(b.paths)}.")
-    sizes, which = np.zeros((2, len(a.times))), np.zeros((2, len(a.times)), int)
-    for block in bodies.errors(sides[0].times):
-        both = np.stack([block.distances, block.angles])
-        sizes[:, block.rows], which[:, block.rows] = both.max(axis=-1), both.argmax(axis=-1)
-    return PoseErrors(a.times, sizes[0], sizes[1], tuple(bodies.names), which[0], which[1])
 
 
 def _takes(source: Source, stage: PathLike | None, allowed: Allowed, opened: ExitStack) -> Sequence[Take]:

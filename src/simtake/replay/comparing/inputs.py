@@ -21,7 +21,7 @@ _Columns = dict[tuple[str, str, int], int]
 """The column of each value in a series, by its quantity, its element's name, and its place among that element's."""
 
 
-class _Layout(NamedTuple):
+class _InputColumns(NamedTuple):
     """The columns of the series `ctrl` and `applied`, and where the latter lies in a whole state."""
 
     ctrl: _Columns
@@ -106,7 +106,7 @@ def _held(side: Side, name: str) -> Callable[[np.ndarray], np.ndarray]:
     return lambda times: _values(side, name, _rows(side, name, times))
 
 
-def _applied(side: Side, layout: _Layout) -> Callable[[np.ndarray], np.ndarray]:
+def _applied(side: Side, layout: _InputColumns) -> Callable[[np.ndarray], np.ndarray]:
     """Forces are stored with each checkpoint, and for a step only if they have changed."""
 
     def read(times: np.ndarray) -> np.ndarray:
@@ -141,7 +141,7 @@ def _numbered(side: Side) -> _Columns:
     return {(_CONTROL, f"#{column}", 0): column for column in range(width)}
 
 
-def _layout(side: Side) -> _Layout | None:
+def _layout(side: Side) -> _InputColumns | None:
     """None unless the take has a stored model that loads in this MuJoCo, and that fits its series."""
     if not (file := side.take.provenance.get("model")):
         return None
@@ -154,7 +154,7 @@ def _layout(side: Side) -> _Layout | None:
 
 
 @lru_cache(maxsize=4)
-def _layout_of(file: Path, modified: int, widths: tuple[tuple[str, int], ...]) -> _Layout | None:
+def _layout_of(file: Path, modified: int, widths: tuple[tuple[str, int], ...]) -> _InputColumns | None:
     """`modified` is only part of the cache's key. Mocap poses are left out, as they are compared as bodies."""
     import mujoco  # Only now is it worth its time to import.
 
@@ -177,4 +177,4 @@ def _layout_of(file: Path, modified: int, widths: tuple[tuple[str, int], ...]) -
             for place in range(slot.width)
         }
 
-    return _Layout(columns(first, middle), columns(middle, stop), slice(middle, stop))
+    return _InputColumns(columns(first, middle), columns(middle, stop), slice(middle, stop))

@@ -19,7 +19,7 @@ _POSE_BYTES = 56
 _POSE_OPS = ("xformOp:translate", "xformOp:orient")
 
 
-class Block(NamedTuple):
+class ErrorBlock(NamedTuple):
     """Some frames of a clock, and (frames, bodies) errors in metres and radians, with each body's distance from 0."""
 
     rows: slice
@@ -28,12 +28,12 @@ class Block(NamedTuple):
     reaches: np.ndarray
 
 
-class Bodies:
+class BodyPairs:
     """The bodies of two takes, paired by path, else by what the stage has, else by a last name that only they have.
 
     Attributes:
-        names: Of those that both sides have.
-        missing: Of the others, by the label of the side that lacks them.
+        names: The bodies that both sides have.
+        missing: The other bodies, by the label of the side that lacks them.
         renamed: Whether any was paired by its last name.
     """
 
@@ -75,7 +75,7 @@ class Bodies:
                 found[alone, column] = samples_at(with_jumps(keys, side.take.fps) - side.start, times[alone]) == 0
         return found
 
-    def errors(self, times: np.ndarray) -> Iterator[Block]:
+    def errors(self, times: np.ndarray) -> Iterator[ErrorBlock]:
         """At `times` on the shared clock, a block at a time."""
         places = [matched(side.times, times) for side in self._sides]
         width = max(len(self.names), *(len(side.take.paths) for side in self._sides))
@@ -85,11 +85,11 @@ class Bodies:
             a, b = (read(times[rows], _part(each, rows)) for read, each in zip(self._readers, places, strict=True))
             angles = _angles(a[1], b[1])
             reaches = np.minimum(np.linalg.norm(a[0], axis=-1), furthest)
-            yield Block(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, reaches)
+            yield ErrorBlock(rows, np.linalg.norm(a[0] - b[0], axis=-1), angles, reaches)
 
 
 def compare_motion(
-    a: Side, b: Side, bodies: Bodies, clock: Side, frames: np.ndarray, tally: Tally, *, numbered: bool
+    a: Side, b: Side, bodies: BodyPairs, clock: Side, frames: np.ndarray, tally: Tally, *, numbered: bool
 ) -> None:
     """Poses and joints at some `frames` of `clock`. `numbered` says whether the report goes by that side's frames."""
     times = clock.times[frames]
@@ -115,7 +115,7 @@ def compare_motion(
         tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim))
 
 
-def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
+def compare_shapes(a: Side, b: Side, bodies: BodyPairs, tally: Tally) -> None:
     """Two USD files list only what moves, so all else is compared where their stages have it at the start."""
     ours, theirs = a.scenery.shapes(), b.scenery.shapes()
     for side, names in ((b, sorted(ours.keys() - theirs)), (a, sorted(theirs.keys() - ours))):
@@ -127,7 +127,7 @@ def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
             )
     if not (paths := [path for path in ours if path in theirs]):
         return
-    (points, turns), (others, other_turns) = (
+    (points, rotations), (others, other_rotations) = (
         [np.array([[each[path][part] for path in paths]]) for part in (0, 1)] for each in (ours, theirs)
     )
 
@@ -136,7 +136,7 @@ def compare_shapes(a: Side, b: Side, bodies: Bodies, tally: Tally) -> None:
 
     distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
     tally.measure(distances, np.minimum(reaches, transforms.NEAR), of_shape("position of shape", "m"))
-    tally.measure(np.nan_to_num(_angles(turns, other_turns)), 0, of_shape("orientation of shape", "rad"))
+    tally.measure(np.nan_to_num(_angles(rotations, other_rotations)), 0, of_shape("orientation of shape", "rad"))
 
 
 def is_still(side: Side) -> bool:
@@ -170,15 +170,18 @@ def _reader(side: Side, columns: dict[str, int], names: list[str]) -> Callable[[
             staged.append((place, columns[carrier] if carrier else None, pose))
 
     def read(times: np.ndarray, brackets: Brackets) -> Poses:
-        points, turns = blended_poses(side.take, *brackets)
+        points, rotations = blended_poses(side.take, *brackets)
         positions, wxyzs = np.empty((len(times), len(names), 3)), np.empty((len(times), len(names), 4))
-        positions[:, listed], wxyzs[:, listed] = points[:, sources], turns[:, sources]
+        positions[:, listed], wxyzs[:, listed] = points[:, sources], rotations[:, sources]
         for place, column, pose in staged:
-            point, turn = pose(times + side.start)
+            point, rotation = pose(times + side.start)
             if column is not None:
-                carried = transforms.normalized(turns[:, column])
-                point, turn = points[:, column] + transforms.rotate(carried, point), transforms.multiply(carried, turn)
-            positions[:, place], wxyzs[:, place] = point, turn
+                carried = transforms.normalized(rotations[:, column])
+                point, rotation = (
+                    points[:, column] + transforms.rotate(carried, point),
+                    transforms.multiply(carried, rotation),
+                )
+            positions[:, place], wxyzs[:, place] = point, rotation
         return positions - side.origin, wxyzs
 
     return read

@@ -1,4 +1,4 @@
-"""What is compared with what: episodes in order, or a recording with the one animation that plays all of it."""
+"""Pairing takes for `diff`: episodes in order, or a recording with a "film", the one animation that plays all of it."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -31,7 +31,7 @@ def ids_of(takes: Sequence[Take]) -> list[TakeId]:
     return [TakeId(place if each.number is None else each.number, each.env) for place, each in enumerate(facts)]
 
 
-def partners(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]]) -> dict[int, int]:
+def _partners(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]]) -> dict[int, int]:
     """For each place in `a` that has a partner, the partner's place in `b`. `ids` are those of each side's takes.
 
     The n-th episode of an environment goes with the n-th of the same environment. Dropped episodes count, so a drop
@@ -113,7 +113,7 @@ class Pairing(NamedTuple):
     unpaired: Difference | None = None
 
 
-def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing:
+def pair_takes(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing:
     ids = ids_of(a), ids_of(b)
     if episode is not None:
         return Pairing([_chosen(a, b, ids, episode)])
@@ -122,13 +122,13 @@ def paired(a: Sequence[Take], b: Sequence[Take], episode: int | None) -> Pairing
     if _plays_all(a, b):
         lanes = [each.swapped() for each in _lanes(b, ids[1], "B", a[0], "A")]
         return Pairing(lanes, unpaired=_other_envs(a[0], "A", ids[1]))
-    places = partners(a, b, ids)
+    places = _partners(a, b, ids)
     pairs = [_pair(ids[0][x].episode, ids[0][x].env, a[x], b[y], [ids[0][x]], [ids[1][y]]) for x, y in places.items()]
     alone = [
         [side[place] for place in range(len(takes)) if place not in taken and not _is_blank(takes[place])]
         for takes, side, taken in zip((a, b), ids, (set(places), set(places.values())), strict=True)
     ]
-    detail = f"A has {len(a):,} and B has {len(b):,}" + ", but not the same ones" * (len(a) == len(b))
+    detail = f"A has {len(a):,} and B has {len(b):,}" + (", but not the same ones" if len(a) == len(b) else "")
     return Pairing(pairs, alone[0], alone[1], Difference(quantity="episodes", detail=detail) if any(alone) else None)
 
 
@@ -136,8 +136,8 @@ def _is_blank(take: Take) -> bool:
     return not len(take.times) and not any(map(len, take.channels.values()))
 
 
-def lined_up(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
-    """Both from their starts; or a branch from `restore` and its parent on the simulator's clock, and their overlap."""
+def align(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
+    """Align two takes at their starts; or a branch and its parent on the simulator's clock, with their overlap."""
     if (is_branch(a) or is_branch(b)) and all(each.simulation.get("state") and len(each.times) for each in (a, b)):
         shift = float(b.simulation["state"].values[0][0] - a.simulation["state"].values[0][0])
         first, last = max(shift, 0.0), min(a.duration, shift + b.duration)
@@ -148,7 +148,7 @@ def lined_up(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
 
 
 def _pair(episode: int, env: int | None, a: Take, b: Take, *ids: Sequence[TakeId]) -> Pair:
-    ours, theirs, overlap = lined_up(a, b)
+    ours, theirs, overlap = align(a, b)
     return Pair(episode, env, ours, theirs, ids[0], ids[1], overlap, is_branch=overlap is not None)
 
 
@@ -158,7 +158,7 @@ def _chosen(a: Sequence[Take], b: Sequence[Take], ids: Sequence[Sequence[TakeId]
         x, y = 0, _place(b, ids[1], episode, "B")
     else:
         x = _place(a, ids[0], episode, "A")
-        y = 0 if len(b) == 1 < len(a) else partners(a, b, ids).get(x, -1)
+        y = 0 if len(b) == 1 < len(a) else _partners(a, b, ids).get(x, -1)
         if y < 0:
             raise OutOfRangeError(f"B has no partner for {ids[0][x]} of A. It has: {listing(ids[1])}.")
     ours, theirs, named = a[x], b[y], ([ids[0][x]], [ids[1][y]])
@@ -234,7 +234,7 @@ def _shows_envs(film: Take, takes: Sequence[Take]) -> bool:
 
 
 def _other_envs(film: Take, label: str, ids: Sequence[TakeId]) -> Difference | None:
-    """Says so, if an animation shows environments that the episodes with these `ids` are not of."""
+    """A difference if the animation shows an environment that none of the episodes in `ids` belongs to."""
     if any(each.env is None for each in ids):
         return None
     known = {f"env_{each.env}" for each in ids}
@@ -243,7 +243,7 @@ def _other_envs(film: Take, label: str, ids: Sequence[TakeId]) -> Difference | N
 
 
 def _lanes(takes: Sequence[Take], ids: Sequence[TakeId], label: str, film: Take, film_label: str) -> Iterator[Pair]:
-    """Each environment stands still in the film before its first episode and after its last."""
+    """A pair for each environment. In the film an environment stands still before and after its episodes."""
     arrangement = arranged(filled := [take for take in takes if len(take.times)])
     whole, film_ids, duration = Side(film_label, film), ids_of([film]), arrangement.duration
     by_env: dict[int | None, list[TakeId]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""What `diff` returns."""
+"""What `diff` returns, and the tally of differences that it is made from."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +9,9 @@ import numpy as np
 from simtake.core.errors import count, listing
 from simtake.replay.findings import Difference, failures, report
 
+DEFAULT_TOLERANCE = 1e-5
+_FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
+
 
 class PoseErrors(NamedTuple):
     """For each of T frames, the largest distance and the largest angle between a body and its namesake.
@@ -17,7 +20,7 @@ class PoseErrors(NamedTuple):
         times: (T,) seconds.
         distances: (T,) metres.
         angles: (T,) radians.
-        bodies: The paths of those compared.
+        bodies: The paths of the bodies that were compared.
         farthest: (T,) which of `bodies` has that distance.
         most_turned: (T,) which has that angle.
     """
@@ -85,6 +88,7 @@ class EpisodeComparison:
         return self.differences[0] if self.differences else None
 
     def as_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
         lists = {name: [each.as_dict() for each in getattr(self, name)] for name in ("differences", "largest")}
         return vars(self) | {"ok": self.ok, "a": _as_dicts(self.a), "b": _as_dicts(self.b)} | lists
 
@@ -102,7 +106,7 @@ class EpisodeComparison:
         failed = {each.quantity for each in self.differences}
         largest = [each for each in self.largest if each.quantity in failed]
         lines = [f"{title} differs.", "First:", *map(_line, self.differences)]
-        return "\n  ".join([*lines, *["Largest:"] * bool(largest), *map(_line, largest), *self.notes])
+        return "\n  ".join([*lines, *(["Largest:"] if largest else []), *map(_line, largest), *self.notes])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +118,7 @@ class Comparison:
         episodes: The pairs that were compared, in A's order.
         only_in_a: The takes of A that have no partner in B. Each is a difference. Blank takes are left out.
         only_in_b: The takes of B that have none in A.
-        unpaired: Says so, if either side holds what has no partner.
+        unpaired: Set if either side has episodes or environments without a partner.
         warnings: What is wrong with either recording.
     """
 
@@ -131,7 +135,7 @@ class Comparison:
 
     @property
     def first(self) -> EpisodeComparison | None:
-        """The first episode that differs. One with nothing to compare counts only if all are such."""
+        """The first episode that differs. An empty pair counts only if every pair is empty."""
         return next(iter(failures(self.episodes)), None)
 
     def as_dict(self) -> dict[str, Any]:
@@ -152,7 +156,7 @@ class Comparison:
     def __str__(self) -> str:
         if not self.episodes and not self.unpaired:
             return "There is nothing to compare: neither side has an episode."
-        match = "equal" + " where they overlap" * any(each.overlap for each in self.episodes)
+        match = "equal where they overlap" if any(each.overlap for each in self.episodes) else "equal"
         lines = report(self.episodes, "" if self.unpaired else match)
         lines += [f"Different {self.unpaired}."] if self.unpaired else []
         alone = {"A": self.only_in_a, "B": self.only_in_b}
@@ -167,12 +171,8 @@ def _line(difference: Difference) -> str:
     return f"  {difference}" + (f", at {difference.where}" if difference.where else "")
 
 
-DEFAULT_TOLERANCE = 1e-5
-_FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
-
-
 class Tally:
-    """Without a tolerance, differences pass that storing a value as float32 in another format can cause.
+    """Keeps the first and the largest difference in each quantity. The default tolerance allows for float32 rounding.
 
     Attributes:
         first: By quantity, the earliest that is beyond the tolerance.
@@ -188,7 +188,7 @@ class Tally:
         self.compared = False
 
     def add(self, difference: Difference) -> None:
-        """One that is beyond any tolerance."""
+        """Record a difference that is beyond any tolerance."""
         known = self.first.setdefault(difference.quantity, difference)
         if (difference.time or 0, -(difference.size or 0)) < (known.time or 0, -(known.size or 0)):
             self.first[difference.quantity] = difference

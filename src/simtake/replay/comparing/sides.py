@@ -1,4 +1,4 @@
-"""One of the two takes in a comparison, under the names and on the clock that both share."""
+"""One of the two takes in a comparison, under shared names and on a shared clock; and matching sample times."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -16,17 +16,14 @@ if TYPE_CHECKING:
 
 NEAR = 1e-8
 """Seconds within which two samples are of one moment. A USD file rounds its time codes by about a tenth of that."""
-
 _JUMP_FRAMES = 1.01e-4
 """USD cannot hold two samples at one time, so the two sides of a jump are written this far apart."""
-
 Span = tuple[float, float]
 """The first and the last moment of a stretch of time, in seconds."""
-
 ALWAYS: Span = -np.inf, np.inf
-
 Brackets = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each time, the sample at or before it, the next one, and how far it lies between them."""
+Item = TypeVar("Item")
 
 
 def with_jumps(times: np.ndarray, fps: float) -> np.ndarray:
@@ -69,9 +66,6 @@ def matched(clock: np.ndarray, times: np.ndarray) -> Brackets:
     before[exact] = np.where(early, np.minimum(first + rank, stop - 1), stop - 1)[exact]
     fractions[exact] = 0
     return before, after, fractions
-
-
-Item = TypeVar("Item")
 
 
 class Side:
@@ -140,7 +134,7 @@ class Side:
         return self._home + (name.removeprefix("/World") if unwrapped else name)
 
     def named(self, items: Iterable[tuple[str, Item]]) -> dict[str, Item]:
-        """Items by the take's paths as items by shared ones, without those of other environments."""
+        """Re-key items from the take's own paths to shared paths, leaving out other environments."""
         if not self.is_part:
             return dict(items)
         inside = ((path[len(self._home) :], item) for path, item in items if path.startswith(f"{self._home}/"))

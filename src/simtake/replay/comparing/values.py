@@ -30,7 +30,7 @@ _OUTCOMES = {True: "a success", False: "a failure", None: "not marked"}
 
 
 @dataclass(frozen=True)
-class _Values:
+class _Samples:
     """One side of a channel or a property.
 
     Attributes:
@@ -47,15 +47,17 @@ class _Values:
     def held(self) -> bool:
         return self.series is not None and self.series.interpolation == "held"
 
-    def at(self, times: np.ndarray, turning: bool) -> Iterator[Any]:
+    def at(self, times: np.ndarray, is_rotation: bool) -> Iterator[Any]:
         if self.series is None:
             return map(self._own, times.tolist())
-        return (self._value(self.series, turning, *row) for row in zip(times, *matched(self.times, times), strict=True))
+        return (
+            self._value(self.series, is_rotation, *row) for row in zip(times, *matched(self.times, times), strict=True)
+        )
 
     def _own(self, time: float) -> Any:
         return self.fallback(time) if self.fallback else None
 
-    def _value(self, series: Series, turning: bool, time: float, before: int, after: int, fraction: float) -> Any:
+    def _value(self, series: Series, is_rotation: bool, time: float, before: int, after: int, fraction: float) -> Any:
         value = series.values[before]
         if value is None or (self.fallback and self.held and time < self.times[0] - NEAR):
             return self._own(time)
@@ -63,13 +65,13 @@ class _Values:
             return value
         if np.shape(following := series.values[after]) != np.shape(value):
             return value
-        if turning:
+        if is_rotation:
             return transforms.slerp(value, following, np.asarray(fraction))
         return value + fraction * (np.asarray(following) - value)
 
 
 def compare_channels(a: Side, b: Side, tally: Tally, overlap: Span | None) -> None:
-    """An episode of a session can hold channels even if it has none. A USD file, or bare poses, cannot.
+    """A missing channel is a difference, unless that side cannot hold channels at all, as a USD file cannot.
 
     A branch and its parent are compared in the channels that both have, from when both have a sample.
     """
@@ -83,7 +85,7 @@ def compare_channels(a: Side, b: Side, tally: Tally, overlap: Span | None) -> No
                 tally.notes.append(f"{side.label} holds no channels, so these are not compared: {listing(absent)}.")
     for name in (name for name in a.take.channels if name in b.take.channels):
         ours, theirs = (
-            _Values(side.take.channels[name], side.take.channels[name].times - side.start) for side in (a, b)
+            _Samples(side.take.channels[name], side.take.channels[name].times - side.start) for side in (a, b)
         )
         span = ALWAYS
         if overlap:  # An action at the last moment begins a step that only one side has.
@@ -122,15 +124,15 @@ def compare_success(a: Side, b: Side, tally: Tally) -> None:
         tally.add(Difference(quantity="success", time=a.take.duration, detail=detail))
 
 
-def _property(side: Side, name: str, listed: dict[str, Series]) -> _Values:
+def _property(side: Side, name: str, listed: dict[str, Series]) -> _Samples:
     series = listed.get(name)
     times = np.empty(0) if series is None else with_jumps(series.times, side.take.fps) - side.start
     from_usd = side.take.number is None and side.take.stage is not None
-    return _Values(series, times, lambda time: side.scenery.value(side.own_path(name), time + side.start), from_usd)
+    return _Samples(series, times, lambda time: side.scenery.value(side.own_path(name), time + side.start), from_usd)
 
 
 def _compare(
-    quantity: str, name: str, a: _Values, b: _Values, tally: Tally, span: Span, identical: Span | None = None
+    quantity: str, name: str, a: _Samples, b: _Samples, tally: Tally, span: Span, identical: Span | None = None
 ) -> None:
     """At the samples of both sides within `span`; but within `identical`, only at those that they share."""
     if span != ALWAYS and not (a.held or b.held):
@@ -153,12 +155,14 @@ def _compare(
         _compare_at(times[wanted], quantity, name, a, b, tally)
 
 
-def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Values, tally: Tally) -> None:
+def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Samples, b: _Samples, tally: Tally) -> None:
     types = [each.series.usd_type or "" for each in (a, b) if each.series]
-    turning = quantity == "property" and (".xformOp:orient" in name or any(each.startswith("quat") for each in types))
+    is_rotation = quantity == "property" and (
+        ".xformOp:orient" in name or any(each.startswith("quat") for each in types)
+    )
 
     def measure(start: int, ours: np.ndarray, theirs: np.ndarray) -> None:
-        if turning and ours.shape[-1:] == (4,):
+        if is_rotation and ours.shape[-1:] == (4,):
             theirs = np.where(transforms.dot(ours, theirs)[..., None] < 0, -theirs, theirs)
         flat = len(ours), ours[0].size
         tally.measure(
@@ -173,7 +177,7 @@ def _compare_at(times: np.ndarray, quantity: str, name: str, a: _Values, b: _Val
         for rows in blocks(len(times), 8 * row_bytes(tables[0])):  # type: ignore[arg-type]
             measure(rows.start, np.asarray(tables[0][rows]), np.asarray(tables[1][rows]))
         return
-    for row, pair in enumerate(zip(a.at(times, turning), b.at(times, turning), strict=True)):
+    for row, pair in enumerate(zip(a.at(times, is_rotation), b.at(times, is_rotation), strict=True)):
         ours, theirs = (_comparable(name, value) for value in pair)
         if (ours is None and b.from_usd) or (theirs is None and a.from_usd):
             continue
