@@ -16,8 +16,8 @@ import simtake
 from simtake import episodes
 from simtake.core.errors import InputError
 from simtake.viewer.live.endpoints import live_source
-from simtake.viewer.live.results import relayed
-from simtake.viewer.live.workbench import Bench
+from simtake.viewer.live.notices import relay_warnings
+from simtake.viewer.live.workbench import Workbench
 
 from support import assert_poses, contents, usd_poses
 
@@ -48,8 +48,8 @@ def height(seconds):
 
 class Desk:
     def __init__(self, scene, out, **options):
-        self.bench, self.out, self.offered = Bench(scene, out, **options), out, []
-        self.bench.results.offer = self.offered.append
+        self.bench, self.out, self.offered = Workbench(scene, out, **options), out, []
+        self.bench.notices.offer = self.offered.append
 
     def __call__(self, name, /, **arguments):
         return self.bench.run(name, arguments)
@@ -320,7 +320,7 @@ def test_ctrl_c_finishes_what_is_being_recorded(tmp_path):
 
 def test_a_warning_is_shown_each_time(desk):
     desk("take.configure", settings={"use_preroll": True, "preroll_frame": 500})
-    with pytest.warns(simtake.SimtakeWarning), relayed():
+    with pytest.warns(simtake.SimtakeWarning), relay_warnings():
         for _ in range(2):
             desk("take.start"), desk("take.stop")
     assert desk.told("warning").count("No frame of /World was recorded") == 2

@@ -58,7 +58,7 @@ def test_the_latest_frame_is_shown_in_metres_and_then_the_recording_is_offered(w
     positions, wxyzs = random_motion(np.random.default_rng(0), 2000, 2)
     with simtake.record_arrays(PATHS, tmp_path / "out", stage=stage, usd=False) as recorder:
         show, offered = watch(recorder.path), []
-        show.results.offer = offered.append
+        show.notices.offer = offered.append
         assert not show.state()["ready"]
         for frame in range(2000):
             recorder.capture(frame / 10, positions[frame], wxyzs[frame], channels={"reward": frame})

@@ -6,7 +6,7 @@ import simtake
 from simtake.cli.options import AS_STORED, Flag, Reading
 
 if TYPE_CHECKING:
-    from simtake.viewer.server import Studio, StudioProcess
+    from simtake.viewer.server import Studio
 
 
 def studio(
@@ -36,7 +36,7 @@ def studio(
     announce(running)
 
 
-def announce(running: "Studio | StudioProcess") -> None:
+def announce(running: "Studio") -> None:
     """Print where a studio is, and serve until Ctrl+C."""
     with running:
         print(running.url, flush=True)

@@ -20,7 +20,7 @@ from simtake.viewer.comparison import DiffRun, Verdict
 from simtake.viewer.library import FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
 from simtake.viewer.shared_takes import shared
-from simtake.viewer.views import View
+from simtake.viewer.views import TakeView
 
 Item = TypeVar("Item")
 
@@ -38,7 +38,7 @@ class Answers:
     """Answers about one recording, for any thread.
 
     Args:
-        other: Another, to compare it with and to draw as a ghost.
+        other: A second recording, to compare with and to draw as a ghost.
         together: Replaces the view of all environments.
         lock: Held while either library's files are read.
     """
@@ -119,7 +119,7 @@ class Answers:
         yield asked("recording")
         for page in range(math.ceil(count / EPISODE_PAGE)):
             yield asked("episodes", page=page)
-        for take in [ALL] * self._has_environments() + list(map(str, range(count))):
+        for take in [*([ALL] if self._has_environments() else []), *map(str, range(count))]:
             yield asked("take", take=take)
             view = self.view(take)
             if not (facts := view.facts())["frames"]:
@@ -164,7 +164,7 @@ class Answers:
                 "warnings": [*library.warnings, *(self.other.warnings if self.other else [])],
             }
 
-    def view(self, take: str) -> View:
+    def view(self, take: str) -> TakeView:
         return self._identified(take, False)[0]
 
     def takes(self, take: str) -> Take | list[Take]:
@@ -177,7 +177,7 @@ class Answers:
             return shared(_chosen(self.library.takes, _whole({"take": take}, "take"), "episode"), self._lock)
 
     def mark(self, take: str, key: object, outcome: str | None, dropped: bool | None) -> dict[str, Any]:
-        """Returns the episode's new row. `key` is that of its old one; by default, of the one that is now at `take`."""
+        """Mark or drop the episode with this `key`, by default the one now at `take`, and return its new row."""
         place, session = _whole({"take": take}, "take"), self._session()
         with self._lock:
             if not isinstance(key, str):
@@ -205,7 +205,7 @@ class Answers:
         return self.library.session
 
     def _verdict(self, seconds: float | None = None) -> Verdict | None:
-        """That of the libraries as they are. None if there is no other, or if it is not ready in time."""
+        """The comparison of the two libraries as they are now. None without a second, or if not ready in time."""
         while self.other:
             with self._lock:
                 if (changes := self._changes) not in self._diffs:
@@ -230,7 +230,7 @@ class Answers:
         is_one_lane = self.other and self._has_environments() and self.library.row(0).get("env") is None
         return "All episodes" if is_one_lane else "All environments"
 
-    def _identified(self, take: str, is_alone: bool) -> tuple[View, dict[str, Any]]:
+    def _identified(self, take: str, is_alone: bool) -> tuple[TakeView, dict[str, Any]]:
         """A view; the `key` of its episode, and a `stamp` that changes when the page must load it again."""
         pairing = None if is_alone else self._pairing or self._verdict()
         library, other = self.library, self.other
@@ -247,17 +247,17 @@ class Answers:
             stamp = hashlib.sha256(repr((ghost, stamps)).encode()).hexdigest()[:16]
             return self._views(place, ghost, stamp), {"key": key, "stamp": stamp}
 
-    def _view(self, place: int | None, ghost: int | str | None, stamp: str) -> View:
-        """Of an episode, or with None of all. `stamp` only keeps the cache from giving an outdated one."""
+    def _view(self, place: int | None, ghost: int | str | None, stamp: str) -> TakeView:
+        """The view of an episode, or with None of all. `stamp` only keeps the cache from giving an outdated view."""
         if place is None and self._together:
-            return View(self._together, self._lock)
+            return TakeView(self._together, self._lock)
         with collecting() as warnings:
             shown = _arrangement(self.library, place)
         if ghost is None or self.other is None:
-            return View(shown, self._lock, warnings=warnings)
+            return TakeView(shown, self._lock, warnings=warnings)
         with collecting():  # The page has no place for those of a ghost.
             behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
-        return View(shown, self._lock, View(behind, self._lock), warnings)
+        return TakeView(shown, self._lock, TakeView(behind, self._lock), warnings)
 
 
 def _ghost(pairing: Verdict, place: int | None, others: int) -> int | str | None:

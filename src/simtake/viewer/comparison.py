@@ -59,7 +59,7 @@ class Verdict:
         pairs = list({id(pair): (pair, start) for group in groups for pair, start in group}.values())
         is_on_timeline = place is None or self.film != "B"
         differences = [
-            _described(each, pair, start if is_on_timeline else None)
+            _difference_facts(each, pair, start if is_on_timeline else None)
             for pair, start in pairs
             for each in pair.differences
         ]
@@ -102,7 +102,7 @@ class DiffRun:
 
     def _run(self, sides: Sequence[Sequence[Take]], places: Sequence[Sequence[int]]) -> None:
         try:
-            self.verdict = _placed(diff(sides[0], sides[1]), sides, places)
+            self.verdict = _verdict_of(diff(sides[0], sides[1]), sides, places)
         except Exception as error:
             said = str(error) if isinstance(error, SimtakeError) else f"The comparison failed: {error!r}."
             self.verdict = Verdict(problem=said)
@@ -110,7 +110,7 @@ class DiffRun:
             self.done.set()
 
 
-def _placed(result: Comparison, sides: Sequence[Sequence[Take]], places: Sequence[Sequence[int]]) -> Verdict:
+def _verdict_of(result: Comparison, sides: Sequence[Sequence[Take]], places: Sequence[Sequence[int]]) -> Verdict:
     """`places` gives the place in its library of each take of each side."""
     ours, theirs = (_by_id(takes, own) for takes, own in zip(sides, places, strict=True))
     verdict = Verdict(result)
@@ -122,7 +122,8 @@ def _placed(result: Comparison, sides: Sequence[Sequence[Take]], places: Sequenc
         for pair in result.episodes:
             place = ours[pair.a[0]].popleft()
             verdict.partners[place], verdict.pairs[place] = theirs[pair.b[0]].popleft(), [(pair, 0.0)]
-            verdict.differing += [place] * bool(pair.differences)
+            if pair.differences:
+                verdict.differing.append(place)
     verdict.only_in_a = sorted({place for each in result.only_in_a for place in ours[each]})
     verdict.differing = sorted(set(verdict.differing))
     return verdict
@@ -155,7 +156,8 @@ def _place_on_film(
         for name in pair.a:
             for place in ours[name]:
                 verdict.pairs.setdefault(place, []).append((pair, start))
-                verdict.differing += [place] * (name in hit)
+                if name in hit:
+                    verdict.differing.append(place)
 
 
 def _summary(result: Comparison) -> list[str]:
@@ -163,7 +165,8 @@ def _summary(result: Comparison) -> list[str]:
     noun = "environment" if any(pair.episode is None for pair in result.episodes) else "episode"
     lines = []
     if result.ok:
-        lines.append("The two are equal" + " where they overlap" * any(pair.overlap for pair in result.episodes) + ".")
+        is_branch = any(pair.overlap for pair in result.episodes)
+        lines.append("The two are equal where they overlap." if is_branch else "The two are equal.")
     elif failed:
         some = f"{failed:,} of {count(total, noun)} {'differs' if failed == 1 else 'differ'}."
         lines.append("The two differ." if total == 1 else some)
@@ -173,9 +176,9 @@ def _summary(result: Comparison) -> list[str]:
     return lines or [str(result)]
 
 
-def _described(difference: Difference, pair: EpisodeComparison, start: float | None) -> dict[str, Any]:
+def _difference_facts(difference: Difference, pair: EpisodeComparison, start: float | None) -> dict[str, Any]:
     """`start` is when the pair's clock starts on the timeline that is shown, or None if it is not on that one."""
-    lane = f"environment {pair.env}: " * (pair.episode is None and pair.env is not None)
+    lane = f"environment {pair.env}: " if pair.episode is None and pair.env is not None else ""
     time = None if start is None or difference.time is None else start + difference.time
     where = difference.where if start == 0 else "" if time is None else f"{time:g} s"
     return {"text": f"{lane}{difference}", "time": time, "where": where, "body": None if lane else difference.body}

@@ -3,7 +3,7 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,19 +11,17 @@ from typing import Any
 from simtake.core.errors import InputError, MissingFileError, listing
 from simtake.core.files import numbered_names
 from simtake.core.take import Take
-
-Exporter = Callable[..., list[str]]
+from simtake.formats.export import export
 
 FORMATS = ("html", "usdz", "usdc", "usda", "hdf5")
 _FOLDER = "exports"
 
 
-class Saver:
+class PageExporter:
     """The page chooses a format and a range, and never a path."""
 
-    def __init__(self, export: Exporter, out: Path | None) -> None:
+    def __init__(self, out: Path | None) -> None:
         self.folder = out and out / _FOLDER
-        self._export = export
         self._held: tempfile.TemporaryDirectory[str] | None = None
         self._download: Path | None = None
         self._lock = Lock()
@@ -38,14 +36,14 @@ class Saver:
         with self._lock:
             if request.get("keep"):
                 file = self._unused(stem, format)
-                return {"path": str(file), "warnings": self._export(takes, file, start=start, end=end)}
+                return {"path": str(file), "warnings": export(takes, file, start=start, end=end)}
             self.close()
             self._held = tempfile.TemporaryDirectory(prefix="simtake-", ignore_cleanup_errors=True)
             file = Path(self._held.name, stem, f"{stem}.{format}")
-            warnings = self._export(takes, file, start=start, end=end)
+            warnings = export(takes, file, start=start, end=end)
             warnings = [warning.replace(str(file.parent), stem) for warning in warnings]
-            has_company = len(list(file.parent.iterdir())) > 1
-            self._download = Path(shutil.make_archive(str(file.parent), "zip", file.parent)) if has_company else file
+            has_side_files = len(list(file.parent.iterdir())) > 1
+            self._download = Path(shutil.make_archive(str(file.parent), "zip", file.parent)) if has_side_files else file
             return {"name": self._download.name, "warnings": warnings}
 
     def download(self) -> Path:

@@ -15,7 +15,7 @@ from simtake.core.take_cache import shelved
 from simtake.core.take_ops import resampled, window
 from simtake.viewer.answers import Answers
 from simtake.viewer.library import Library
-from simtake.viewer.page import built, content_policy, page_start
+from simtake.viewer.page import content_policy, page_start, static_file
 
 _LARGE_FILE = 100e6
 
@@ -44,11 +44,9 @@ def write_html(
     takes = shelved(LazyList(len(parts), lambda place: _prepared(*parts[place], fps)))
     metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
-    answers, script = Answers(library, together=together), built("studio.js")
+    answers, script = Answers(library, together=together), static_file("studio.js")
     policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
-    head = (
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{built("studio.css").decode()}</style>'
-    )
+    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{static_file("studio.css").decode()}</style>'
     with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(page_start(file.stem, head).encode(errors="replace"))
         for address, answer in answers.everything():

@@ -18,13 +18,13 @@ from simtake.core.file_access import Allowed, refuse_withheld
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
-from simtake.formats.export import export, sampled
+from simtake.formats.export import sampled
 from simtake.store.lookup import holds_demonstrations
 from simtake.store.to_takes import SessionRecording
-from simtake.viewer.exports import Saver
+from simtake.viewer.exports import PageExporter
 from simtake.viewer.library import Library, Source
 from simtake.viewer.live.endpoints import live_source
-from simtake.viewer.server import Studio, StudioProcess, listen
+from simtake.viewer.server import Studio, StudioProcess, StudioThread, listen
 from simtake.viewer.site import Site
 
 if TYPE_CHECKING:
@@ -34,28 +34,6 @@ if TYPE_CHECKING:
 
 _START_SECONDS = 300
 """How long a browser may take to start. The redirect file is deleted then, or when the program ends."""
-
-
-def open_in_browser(url: str) -> None:
-    """Show `url` in the default browser, or print it if there is none. Returns at once.
-
-    Every user can list a browser's arguments, so it is given a redirect file that only this user can read.
-    """
-    home = Path.home()
-    # A browser that is installed as a snap, as on Ubuntu, sees neither /tmp nor hidden folders.
-    folder = TemporaryDirectory(prefix="simtake-studio-", dir=home if (home / "snap").is_dir() else None)
-    redirect = Path(folder.name, "studio.html")
-    redirect.touch(0o600)
-    redirect.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(url)}">', "utf-8")
-    expiry = Timer(_START_SECONDS, folder.cleanup)
-    expiry.daemon = True
-    expiry.start()
-
-    def launch() -> None:
-        if not webbrowser.open(redirect.as_uri()):
-            print(f"No browser could be started. Open {url}", file=sys.stderr)
-
-    Thread(target=launch, daemon=True).start()  # Some browsers do not return.
 
 
 def studio(
@@ -70,7 +48,7 @@ def studio(
     simulate: bool = False,
     allow_outside: Allowed = False,
     **reading: Any,
-) -> Studio | StudioProcess:
+) -> Studio:
     """Serve the studio on this machine's loopback address, and return its handle, which has `url` and `stop()`.
 
     `url` carries a token, without which nothing is served, so other users of the machine are kept out.
@@ -96,7 +74,7 @@ def studio(
         raise InputError(f"{name} (--{name.replace('_', '-')}) is for a file of demonstrations, and none is given.")
     reading |= {"allow_outside": allow_outside} if allow_outside else {}
     folder = None if out is None else Path(out).expanduser().absolute()
-    handle: Studio | StudioProcess
+    handle: Studio
     if isinstance(source, Recorder | EpisodeRecorder):
         if not isinstance(compare, str | os.PathLike | None):
             raise InputError("A running recorder is watched from another process, so compare must be a path.")
@@ -124,7 +102,7 @@ def show_layouts(
     """Browse layouts in the studio, the rejected ones with their reasons, and return its handle.
 
     Args:
-        layouts: Or their file, whose rejected candidates are then shown too.
+        layouts: Layouts, or their file, whose rejected candidates are then shown too.
         environment: Or its spec; for a file, by default the spec that it records. Without one, poses are markers.
         assets: The registry for a spec.
         eye: Where the camera starts. It needs `lookat`.
@@ -140,13 +118,35 @@ def show_layouts(
         listener = started.enter_context(listen(port))
         shown = open_layouts(layouts, environment, assets, eye, lookat, allow_outside=allow_outside)
         started.callback(shown.close)
-        handle = Studio(Site(shown, None, Saver(export, None)), listener)
+        handle = StudioThread(Site(shown, None, PageExporter(None)), listener)
         started.pop_all()
     _present(handle, open_browser, block)
     return handle
 
 
-def _present(handle: Studio | StudioProcess, open_browser: bool, block: bool) -> None:
+def open_in_browser(url: str) -> None:
+    """Show `url` in the default browser, or print it if there is none. Returns at once.
+
+    Every user can list a browser's arguments, so it is given a redirect file that only this user can read.
+    """
+    home = Path.home()
+    # A browser that is installed as a snap, as on Ubuntu, sees neither /tmp nor hidden folders.
+    folder = TemporaryDirectory(prefix="simtake-studio-", dir=home if (home / "snap").is_dir() else None)
+    redirect = Path(folder.name, "studio.html")
+    redirect.touch(0o600)
+    redirect.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={html.escape(url)}">', "utf-8")
+    expiry = Timer(_START_SECONDS, folder.cleanup)
+    expiry.daemon = True
+    expiry.start()
+
+    def launch() -> None:
+        if not webbrowser.open(redirect.as_uri()):
+            print(f"No browser could be started. Open {url}", file=sys.stderr)
+
+    Thread(target=launch, daemon=True).start()  # Some browsers do not return.
+
+
+def _present(handle: Studio, open_browser: bool, block: bool) -> None:
     if open_browser:
         open_in_browser(handle.url)
     if block:
@@ -178,17 +178,17 @@ def _serve(
         started.callback(shown.close)
         if live and stage is not None:
             raise InputError("stage (--stage) is for a recording that lacks one, and this is a scene to watch live.")
-        other = None if compare is None else _other(sampled(compare), stage, reading)
+        other = None if compare is None else _compared_library(sampled(compare), stage, reading)
         if other:
             started.callback(other.close)
         feed = partial(_subscribe, source) if hasattr(source, "listeners") else None
-        handle = Studio(Site(shown, other, Saver(export, folder), feed), listener)
+        handle = StudioThread(Site(shown, other, PageExporter(folder), feed), listener)
         started.pop_all()
     return handle
 
 
 def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], None]:
-    """A plan is baked at once, while the scene is as it was planned in."""
+    """Show what a cell plans or plays. A plan is baked at once, before the scene can change."""
     from simtake.cell.export import cell_take, trajectory_motion
 
     def hear(news: Any) -> None:
@@ -217,8 +217,8 @@ def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) ->
     return Library(source, stage, **(reading if holds_demonstrations(source) else allowing))
 
 
-def _other(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
-    """It may well be an export, which is its own stage."""
+def _compared_library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
+    """The recording to compare with. `stage` applies only if it has none: an export is its own stage."""
     if holds_demonstrations(source):
         return _library(source, stage, reading)
     other = _library(source, None, reading)

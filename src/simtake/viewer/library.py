@@ -1,4 +1,4 @@
-"""The episodes that the page lists, dropped ones too."""
+"""The episodes that the page lists, dropped ones too, kept in step with a session that other processes may edit."""
 
 import json
 import os
@@ -26,10 +26,12 @@ from simtake.store.to_takes import SessionRecording
 
 _KEPT_OPEN = 4
 """Earlier readings of the session stay open for a while, since an export or a plot may still be using one."""
-
 _FileState = tuple[int, int, int]
 """A file's inode, size and time of change."""
 _ABSENT = (-1, 0, 0)
+Source = PathLike | Take | Sequence[Take]
+_MOST_TOGETHER = 1024
+"""Episodes of a session that are shown side by side. Many more would take minutes to appear, and could not play."""
 
 
 class FollowedSession:
@@ -150,20 +152,14 @@ def _state(file: Path) -> _FileState:
     return _ABSENT
 
 
-Source = PathLike | Take | Sequence[Take]
-
-_MOST_TOGETHER = 1024
-"""Episodes of a session that are shown side by side. Many more would take minutes to appear, and could not play."""
-
-
 class Library:
-    """Takes by their place in the list. It closes only what it opened itself.
+    """The takes that the page lists, by their index in the list. `close` closes only what was opened here.
 
     Attributes:
-        takes: All of them.
-        kept: Those that are not dropped, as `simtake.open` gives them.
-        path: The file or folder that they come from, if any.
-        session: Their session, if they have one and so can be marked.
+        takes: Every take, dropped ones too.
+        kept: The takes that are not dropped, as `simtake.open` gives them.
+        path: The file or folder that the takes come from, if any.
+        session: The takes' session, if they have one and so can be marked.
         version: Counts the changes that `refresh` has found.
     """
 

@@ -13,7 +13,7 @@ _ICON = quote(
 )
 
 
-def built(name: str) -> bytes:
+def static_file(name: str) -> bytes:
     """`studio.js` or `studio.css`."""
     try:
         return (_STATIC / name).read_bytes()

@@ -25,6 +25,8 @@ MOST_COLUMNS = 400
 """A channel with more numbers in a sample is shown as text."""
 _ROWS_AT_ONCE = 1 << 18
 _NEIGHBOUR_BYTES = 12 << 20
+_WIDEST_PICTURE = 640
+_LONGEST_TEXT = 2000
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def body_plots(take: Take) -> Iterator[Plot]:
 
 
 def _parts(count: int) -> list[slice]:
-    """As few as will hold `count` lines, of about one size."""
+    """Split `count` lines into as few plots as will hold them, of about equal size."""
     size = math.ceil(count / math.ceil(count / MOST_LINES))
     return [slice(start, start + size) for start in range(0, count, size)]
 
@@ -157,10 +159,6 @@ def _side_by_side(arrays: Sequence[Array], start: int, stop: int) -> np.ndarray:
 def _columns(array: Array, columns: slice, start: int, stop: int) -> np.ndarray:
     parts = (array[start + block.start : start + block.stop] for block in blocks(stop - start, row_bytes(array)))
     return np.concatenate([part.reshape(len(part), -1)[:, columns].copy() for part in parts])
-
-
-_WIDEST_PICTURE = 640
-_LONGEST_TEXT = 2000
 
 
 def channel_facts(name: str, series: Series) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from threading import Lock, Thread
 from typing import Any, Self
@@ -19,7 +20,8 @@ from simtake.viewer.site import Site
 
 HOST = "127.0.0.1"
 USUAL_PORTS = range(8420, 8440)
-"""The first free one is taken, so that a forwarded port usually goes on working."""
+"""The first free port of these is taken, so that a forwarded port usually goes on working."""
+_SERVE = "import simtake, simtake.viewer.server as server; server.serve(simtake.studio)"
 
 
 def listen(port: int | None) -> socket.socket:
@@ -35,13 +37,37 @@ def listen(port: int | None) -> socket.socket:
     raise StateError(f"Cannot serve on port {each}: {reason}. Choose another with --port, or leave that out.")
 
 
-class Studio:
+class Studio(ABC):
     """A running studio. It stops at the end of a `with` block, or of the program.
 
     Attributes:
-        url: Where the page is. It carries the token, so whoever has it can use the studio.
+        url: The page's address. It carries the token, so whoever has it can use the studio.
         token: This run's secret. Every request must send it, as `?token=` or as its `X-Simtake-Token` header.
     """
+
+    url: str
+    token: str
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Serve until Ctrl+C or `stop()`."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Stop serving, finish whatever is being recorded, and close the files."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return f"Studio({self.url!r})"
+
+
+class StudioThread(Studio):
+    """A studio that is served by a thread of this process."""
 
     def __init__(self, site: Site, listener: socket.socket) -> None:
         self.url = f"http://{HOST}:{listener.getsockname()[1]}/?token={site.token}"
@@ -67,17 +93,11 @@ class Studio:
         atexit.register(self.stop)
 
     def wait(self) -> None:
-        """Serve until Ctrl+C or `stop()`."""
-        try:
+        with self, suppress(KeyboardInterrupt):
             while self._thread.is_alive():
                 time.sleep(0.1)
-        except KeyboardInterrupt:
-            pass
-        finally:
-            self.stop()
 
     def stop(self) -> None:
-        """Stop serving, finish whatever is being recorded, and close the files."""
         with self._lock:
             if site := self._site:
                 self._site, self._server.should_exit = None, True
@@ -85,21 +105,12 @@ class Studio:
                 self._thread.join()
                 site.close()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
+class StudioProcess(Studio):
+    """A studio in a child process, which ends with this process, however that ends.
 
-    def __repr__(self) -> str:
-        return f"Studio({self.url!r})"
-
-
-_SERVE = "import simtake, simtake.viewer.server as apart; apart.serve(simtake.studio)"
-
-
-class StudioProcess:
-    """Has the `url`, `token`, `wait` and `stop` of a studio. It ends with this process, however that ends."""
+    It is for watching a running loop: a server in the loop's own process would compete for its interpreter lock.
+    """
 
     def __init__(self, source: str, **options: Any) -> None:
         self._process = subprocess.Popen(
@@ -115,31 +126,19 @@ class StudioProcess:
         if "error" in answer:
             self.stop()
             raise StateError(answer["error"])
-        self.url: str = answer["url"]
-        self.token: str = answer["token"]
+        self.url, self.token = answer["url"], answer["token"]
 
     def wait(self) -> None:
-        """Serve until Ctrl+C or `stop()`."""
-        with suppress(KeyboardInterrupt):
+        with self, suppress(KeyboardInterrupt):
             self._process.wait()
-        self.stop()
 
     def stop(self) -> None:
         with self._process:  # Leaving closes its input, which is its signal, and waits.
             pass
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.stop()
-
-    def __repr__(self) -> str:
-        return f"Studio({self.url!r})"
-
 
 def serve(studio: Any) -> None:
-    """The other process: say where the studio is, and serve until standard input closes."""
+    """The child process: say where the studio is, and serve until standard input closes."""
     if hasattr(os, "nice"):
         os.nice(10)  # Where cores are short, the loop goes first.
     try:

@@ -1,4 +1,4 @@
-"""One thing to play: an episode, or all environments together. Nothing is worked out before it is asked for."""
+"""What the page plays: an episode, or all environments together. Each part is computed when it is first needed."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -27,15 +27,15 @@ _MOST_BODY_PLOTS = 5000
 _ENDINGS = {True: "succeeded", False: "failed", None: "ended"}
 
 
-class View:
-    """`lock` is held while the takes' files are read.
+class TakeView:
+    """An arrangement's scene, frames, events and plots. `lock` is held while the takes' files are read.
 
     Attributes:
-        ghost: What it is compared with.
+        ghost: The view that this one is compared with.
     """
 
     def __init__(
-        self, arrangement: Arrangement, lock: RLock, ghost: "View | None" = None, warnings: Sequence[str] = ()
+        self, arrangement: Arrangement, lock: RLock, ghost: "TakeView | None" = None, warnings: Sequence[str] = ()
     ) -> None:
         self.arrangement, self.ghost, self._lock = arrangement, ghost, lock
         self._warnings = warnings
@@ -56,7 +56,7 @@ class View:
         return min(max(_CHUNK_BYTES // max(self.display.frame_bytes, 1), 1), _MOST_CHUNK_FRAMES)
 
     def chunk(self, index: int) -> bytes:
-        """It ends with the next one's first frame, so that the page can blend across the seam."""
+        """A run of frames. It ends with the next chunk's first frame, so that the page can blend across the seam."""
         with self._lock:
             start, frames = index * self.chunk_frames, len(self.display.times)
             if not 0 <= start < frames:
@@ -103,7 +103,7 @@ class View:
 
     @cached_property
     def channels(self) -> list[tuple[str, Series]]:
-        """Those that are not plotted, on the timeline's clock."""
+        """The channels that are not plotted, such as text and images, on the timeline's clock."""
         return [
             (self._prefix(lane.take) + name, replace(series, times=series.times + lane.start))
             for lane in self._lanes
@@ -123,7 +123,7 @@ class View:
         return -align(self.take, self.ghost.take)[1].start
 
     def _prefix(self, take: Take) -> str:
-        return f"env {take.env}: " * self.arrangement.side_by_side
+        return f"env {take.env}: " if self.arrangement.side_by_side else ""
 
     def _events(self) -> Iterator[dict[str, Any]]:
         for lane in self._lanes:

@@ -20,15 +20,17 @@ from simtake.store.folders import journals_of
 from simtake.usd.reader.take import read_take
 from simtake.usd.stages import open_stage
 from simtake.viewer.live.arguments import checked_arguments
-from simtake.viewer.live.results import Results
+from simtake.viewer.live.notices import Notices
 from simtake.viewer.live.watcher import Watch
 
+_MODELS = (".xml", ".mjcf", ".urdf")
 
-class Show(Protocol):
+
+class LiveView(Protocol):
     """What the page looks at. Any thread may call any of these."""
 
     title: str
-    results: Results
+    notices: Notices
 
     def state(self) -> dict[str, Any]:
         """All that the controls show. `ready` says that there is a scene, and `picture` changes with the picture."""
@@ -52,10 +54,10 @@ class LiveSource:
         on_recorded: Called with the path of each recording that is finished, or is to be replayed.
     """
 
-    def __init__(self, show: Show) -> None:
+    def __init__(self, show: LiveView) -> None:
         self.show, self.title = show, show.title
         self.on_recorded: Callable[[Path], None] = lambda path: None
-        show.results.offer = lambda path: self.on_recorded(path)
+        show.notices.offer = lambda path: self.on_recorded(path)
         self.routes: list[BaseRoute] = [
             Route("/state", _getter(show.state)),
             Route("/scene", _getter(show.scene)),
@@ -90,11 +92,6 @@ def _answer(content: object) -> Response:
     return Response(json.dumps(content), media_type="application/json")
 
 
-__all__ = ["LiveSource", "live_source"]
-
-_MODELS = (".xml", ".mjcf", ".urdf")
-
-
 def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource | None:
     """What to show live, or None if `source` should be opened as a recording.
 
@@ -125,11 +122,11 @@ def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:
         physics = any(map(_is_body, stage.Traverse(Usd.TraverseInstanceProxies())))
         if not simulate and (not physics or len(read_take(stage).times) > 1):
             return None
-    from simtake.viewer.live.workbench import Bench  # Only now is MuJoCo worth its time to import.
+    from simtake.viewer.live.workbench import Workbench  # Only now is MuJoCo worth its time to import.
 
-    bench = Bench(scene, out, physics=physics)
-    bench.start()
-    return LiveSource(bench)
+    workbench = Workbench(scene, out, physics=physics)
+    workbench.start()
+    return LiveSource(workbench)
 
 
 def _is_body(prim: Usd.Prim) -> bool:

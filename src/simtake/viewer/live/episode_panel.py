@@ -17,9 +17,9 @@ from simtake.store.session import new_session_id
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import open_stage
 from simtake.viewer.live.arguments import Commands, checked_arguments
-from simtake.viewer.live.player import Player
-from simtake.viewer.live.results import Results, dated_name, folder_in, plain_name
-from simtake.viewer.live.targets import Target, Targets
+from simtake.viewer.live.notices import Notices, dated_name, folder_in, plain_name
+from simtake.viewer.live.player import ScenePlayer
+from simtake.viewer.live.targets import RecordTarget, Targets
 
 _TRACKS = {"rigid_body": RigidBodyRecordable, "camera": CameraRecordable, "xform": XformRecordable}
 _SHOWN = 50
@@ -35,18 +35,23 @@ class SessionSettings:
     auto_start: bool = True
 
 
-class SessionDesk:
-    """It listens on the bus in the place of its recorders, which come and go, and which only one thread may use.
+class EpisodePanel:
+    """Listens on the command bus for its recorders, which come and go, and which only one thread may use at a time.
 
     Args:
-        turn: Surrounds each command, whichever thread sends it.
+        exclusive: Surrounds each command, whichever thread sends it.
     """
 
     def __init__(
-        self, player: Player, out: Path, results: Results, root: str, turn: Callable[[], AbstractContextManager[None]]
+        self,
+        player: ScenePlayer,
+        out: Path,
+        notices: Notices,
+        root: str,
+        exclusive: Callable[[], AbstractContextManager[None]],
     ) -> None:
         self.session_id = new_session_id()
-        self._player, self._out, self._results, self._turn = player, out, results, turn
+        self._player, self._out, self._notices, self._exclusive = player, out, notices, exclusive
         self._settings = SessionSettings(folder=dated_name(out, "_episodes"))
         self._targets = Targets(player.world, posed=True)
         self._targets.discover(root)
@@ -113,7 +118,7 @@ class SessionDesk:
         self.end_episode(None)
 
     def end_episode(self, success: bool | None, *, discard: bool = False) -> bool:
-        """Returns whether one was under way."""
+        """Returns whether an episode was under way."""
         if not (self._recorder and self._recorder.is_recording):
             return False
         if discard:
@@ -123,7 +128,7 @@ class SessionDesk:
         return True
 
     def export_scene(self) -> None:
-        self._results.tell("success", f"Saved {self._export(self._folder())}")
+        self._notices.tell("success", f"Saved {self._export(self._folder())}")
 
     def replay_latest(self) -> bool:
         """Hand the latest session to the player, closing it first if it is open."""
@@ -132,7 +137,7 @@ class SessionDesk:
         folder = self._folder()
         if not (latest := max(folder.glob("*.hdf5"), key=lambda each: each.stat().st_mtime_ns, default=None)):
             raise InputError(f"There is no session to replay in {folder}. Record an episode first.")
-        self._results.offer(latest)
+        self._notices.offer(latest)
         return True
 
     def close(self) -> None:
@@ -141,7 +146,7 @@ class SessionDesk:
 
     def obey(self, command: str, payload: dict[str, Any]) -> None:
         """Carry out a command from the bus."""
-        with self._turn():
+        with self._exclusive():
             if not self._sending and command != "step":
                 self._heard.append(command)
             if command == "open_session" and not self._recorder:
@@ -162,7 +167,7 @@ class SessionDesk:
         return folder_in(self._out, self._settings.folder)
 
     def _export(self, folder: Path) -> str:
-        """As the file has it and not as it is posed, so that exporting again leaves earlier sessions their stage."""
+        """Export the stage from its file, not as it is posed, so that earlier sessions keep a matching stage."""
         return export_stage_snapshot(folder, stage=open_stage(self._player.world.file))
 
     def _open(self, payload: dict[str, Any]) -> None:
@@ -197,7 +202,7 @@ class SessionDesk:
         self._controller.enable()
         player.stage_readers.add(self)
 
-    def _has_body(self, target: Target) -> bool:
+    def _has_body(self, target: RecordTarget) -> bool:
         physics = self._player.physics
         return target.kind == "articulation" or bool(physics and physics.body_of(target.path))
 
@@ -207,7 +212,7 @@ class SessionDesk:
         self.session_id = new_session_id()
         recorder.close_session()
         if recorder.hdf5_path:
-            self._results.finished(Path(recorder.hdf5_path))
+            self._notices.finished(Path(recorder.hdf5_path))
 
     def _note_episode(self, number: int, success: bool | None, frames: int) -> None:
         self._episodes.append({"number": number, "success": success, "frames": frames})
@@ -226,7 +231,7 @@ class SessionDesk:
             getattr(timeline, event)()
 
 
-def _track(target: Target, group: str) -> Recordable:
+def _track(target: RecordTarget, group: str) -> Recordable:
     if target.kind == "articulation":
         return ArticulationRecordable(group=group, prim_path=target.path, link_paths=target.links)
     return _TRACKS[target.kind](group=group, prim_path=target.path)

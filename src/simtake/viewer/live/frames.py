@@ -1,4 +1,4 @@
-"""One moment of a live scene."""
+"""One frame of a live scene, and a take of just that frame."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ from simtake.core.take import Take
 from simtake.geometry import transforms
 
 
-class Frame(NamedTuple):
+class LiveFrame(NamedTuple):
     """World poses (B, 3) and (B, 4), and values by attribute path, at one time."""
 
     time: float
@@ -19,7 +19,7 @@ class Frame(NamedTuple):
     wxyzs: np.ndarray
     properties: dict[str, Any]
 
-    def towards(self, later: "Frame", time: float) -> "Frame":
+    def towards(self, later: "LiveFrame", time: float) -> "LiveFrame":
         fraction = min(max((time - self.time) / (later.time - self.time), 0.0), 1.0)
 
         def between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -27,10 +27,10 @@ class Frame(NamedTuple):
 
         wxyzs = transforms.slerp(self.wxyzs, later.wxyzs, np.full(len(self.wxyzs), fraction))
         properties = {path: between(value, later.properties[path]) for path, value in self.properties.items()}
-        return Frame(time, between(self.positions, later.positions), wxyzs, properties)
+        return LiveFrame(time, between(self.positions, later.positions), wxyzs, properties)
 
 
-def still_take(paths: Sequence[str], stage: Path | None, frame: Frame) -> Take:
+def still_take(paths: Sequence[str], stage: Path | None, frame: LiveFrame) -> Take:
     """A take of just one frame."""
     start = np.zeros(1)
     return Take(

@@ -22,14 +22,17 @@ from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, world_poses
 from simtake.usd.reader.take import read_take
 from simtake.usd.stages import fps_of, open_stage, rate_of
-from simtake.viewer.live.frames import Frame, still_take
+from simtake.viewer.live.frames import LiveFrame, still_take
+
+_ROUNDING = 1e-7
+"""Seconds by which the simulator's clock, a long sum, may fall short of a frame."""
 
 
 class DivergedError(StateError):
     """The simulation met huge or invalid numbers, and its state is lost."""
 
 
-class World:
+class StageWorld:
     """A stage whose own animation plays, a frame at each step.
 
     Attributes:
@@ -61,19 +64,19 @@ class World:
     def reset(self) -> None:
         self._steps = 0
 
-    def picture(self) -> Frame:
+    def picture(self) -> LiveFrame:
         """All that moves, in metres with Z up."""
         elapsed = self.time - self._take.start_time
         positions, wxyzs = self._take.sample(elapsed)
         properties = {path: series.at(elapsed) for path, series in self._take.properties.items()}
-        return Frame(self.time, positions[0], wxyzs[0], properties)
+        return LiveFrame(self.time, positions[0], wxyzs[0], properties)
 
     def sample_take(self) -> Take:
         """A take that moves all that `picture` does, from which the page's scene is made."""
         return self._take
 
 
-class PhysicsWorld(World):
+class PhysicsWorld(StageWorld):
     """A model, simulated from its first keyframe. One from MJCF or URDF gets a stage in the folder `scratch`.
 
     Attributes:
@@ -130,20 +133,20 @@ class PhysicsWorld(World):
         with mujoco_warnings():
             mujoco.mj_forward(self.model, self.data)
 
-    def simulated(self) -> Frame:
+    def simulated(self) -> LiveFrame:
         """What the model moves, in the stage's units. The simulation's own data is only read."""
         data, scratch = self.data, self._scratch
         scratch.qpos, scratch.mocap_pos, scratch.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
         self._scene.update(scratch)
-        return Frame(data.time, *self._scene.poses(scratch), {} if self._own else self._scene.deformed(scratch))
+        return LiveFrame(data.time, *self._scene.poses(scratch), {} if self._own else self._scene.deformed(scratch))
 
-    def pose_stage(self, frame: Frame) -> None:
+    def pose_stage(self, frame: LiveFrame) -> None:
         self._writer.set_world(frame.positions, frame.wxyzs, frame.time * rate_of(self.stage))
         for path, value in frame.properties.items():
             attribute = self.stage.GetAttributeAtPath(path)
             attribute.Set(values.to_usd(value, attribute.GetTypeName()))
 
-    def picture(self, *, of_stage: bool = False) -> Frame:
+    def picture(self, *, of_stage: bool = False) -> LiveFrame:
         """With `of_stage`, the bodies are where the live stage has them, which a take above it may decide."""
         _, positions, wxyzs, properties = self.simulated()
         if of_stage:
@@ -153,7 +156,7 @@ class PhysicsWorld(World):
         units, rest, count = self._scene.units, super().picture(), len(self.bodies)
         for row, path in enumerate(self._scene.paths[count:], count):  # Lights and cameras are not drawn as bodies.
             properties |= {f"{path}.xformOp:translate": positions[row], f"{path}.xformOp:orient": wxyzs[row]}
-        return Frame(
+        return LiveFrame(
             self.time,
             np.concatenate([units.positions_from_stage(positions[:count]), rest.positions[self._scenery]]),
             np.concatenate([units.wxyzs_from_stage(wxyzs[:count]), rest.wxyzs[self._scenery]]),
@@ -164,22 +167,18 @@ class PhysicsWorld(World):
         return still_take(self.paths, self.file, self.picture())
 
 
-_ROUNDING = 1e-7
-"""Seconds by which the simulator's clock, a long sum, may fall short of a frame."""
-
-
-class Player:
+class ScenePlayer:
     """Play, pause and reset are the timeline's `play`, `pause` and `stop`, so whatever follows that hears of them.
 
     Attributes:
         physics: The world, if it is simulated.
         now: Seconds on the wall clock. It stands still within a piece of work, whose edits so land in one frame.
         changes: Counts what may have changed the picture.
-        stage_readers: Those that need the stage posed at each frame of the timeline. With none, it is left alone.
+        stage_readers: The recorders that need the stage posed at each frame. With none, it is left alone.
         before_step: Called before each of the world's steps; `after_step` likewise.
     """
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: StageWorld) -> None:
         self.world, self.timeline = world, Timeline(world.stage)
         self.physics = world if isinstance(world, PhysicsWorld) else None
         self.now = 0.0
@@ -261,7 +260,7 @@ class Player:
     def _is_due(self, time: float) -> bool:
         return self.timeline.time <= time + _ROUNDING
 
-    def _pass_frames(self, before: Frame | None) -> None:
+    def _pass_frames(self, before: LiveFrame | None) -> None:
         """A frame seldom falls on a step, so the stage is posed between the steps on either side of it."""
         while self._is_due(self.world.time):
             if self.physics and self.stage_readers:

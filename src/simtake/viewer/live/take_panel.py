@@ -9,8 +9,8 @@ from simtake.capture.stage.options import checked_range
 from simtake.core.errors import StateError
 from simtake.store.take_names import DEFAULT_NAME
 from simtake.viewer.live.arguments import Commands, checked_arguments
-from simtake.viewer.live.player import Player
-from simtake.viewer.live.results import Results, dated_name, folder_in
+from simtake.viewer.live.notices import Notices, dated_name, folder_in
+from simtake.viewer.live.player import ScenePlayer
 from simtake.viewer.live.targets import Targets
 
 
@@ -32,11 +32,11 @@ class TakeSettings:
     apply_root_anim: bool = False
 
 
-class TakeDesk:
-    """Recording also plays, and stops by itself at the end of the range or of the stage's animation."""
+class TakePanel:
+    """Starting a take also plays the scene, and the take stops at the end of the range or of the stage's animation."""
 
-    def __init__(self, player: Player, out: Path, results: Results, root: str) -> None:
-        self._player, self._out, self._results = player, out, results
+    def __init__(self, player: ScenePlayer, out: Path, notices: Notices, root: str) -> None:
+        self._player, self._out, self._notices = player, out, notices
         self._recorder = StageRecorder(player.world.stage, player.timeline, clock=lambda: player.now)
         self._settings = TakeSettings(folder=dated_name(out, "_takes"))
         self._targets = Targets(player.world, posed=False)
@@ -94,7 +94,7 @@ class TakeDesk:
             finally:
                 self._note_layers()
             for take in takes:
-                self._results.finished(take.animation)
+                self._notices.finished(take.animation)
 
     def remove_layers(self) -> None:
         """Take off what was recorded to a layer, so that the stage shows the simulation again."""

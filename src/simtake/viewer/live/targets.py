@@ -10,14 +10,14 @@ from pxr import Sdf, Usd, UsdGeom, UsdPhysics
 from simtake.core.errors import InputError
 from simtake.episodes import target_discovery
 from simtake.viewer.live.arguments import Commands
-from simtake.viewer.live.player import PhysicsWorld, World
+from simtake.viewer.live.player import PhysicsWorld, StageWorld
 
 Kind = Literal["articulation", "rigid_body", "camera", "xform", "prim"]
 _MOST_MATCHES = 30
 
 
 @dataclass
-class Target:
+class RecordTarget:
     """A prim in a list.
 
     Attributes:
@@ -35,13 +35,13 @@ class Target:
 class Targets:
     """One recorder's list. With `posed`, it takes only what has a pose, and a robot counts as one target."""
 
-    def __init__(self, world: World, *, posed: bool) -> None:
+    def __init__(self, world: StageWorld, *, posed: bool) -> None:
         self._world, self._posed = world, posed
         self._physics = world if isinstance(world, PhysicsWorld) else None
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, RecordTarget] = {}
 
     @property
-    def ticked(self) -> list[Target]:
+    def ticked(self) -> list[RecordTarget]:
         if found := [each for each in self._targets.values() if each.ticked]:
             return found
         raise InputError("No target is ticked, so there is nothing to record. Discover, search for or select some.")
@@ -72,7 +72,7 @@ class Targets:
 
     def add(self, path: str) -> None:
         prim = target_discovery.prim_at(self._world.stage, path)
-        target = Target(str(prim.GetPath()), self._kind(prim))
+        target = RecordTarget(str(prim.GetPath()), self._kind(prim))
         if self._posed and target.kind == "prim":
             raise InputError(f"{path} is a {prim.GetTypeName() or 'typeless prim'}, which has no pose to record.")
         self._targets.setdefault(target.path, target).ticked = True
@@ -104,7 +104,7 @@ class Targets:
             return "rigid_body"
         return "camera" if prim.IsA(UsdGeom.Camera) else "xform" if prim.IsA(UsdGeom.Xformable) else "prim"
 
-    def _discovered(self, root: str, xforms: bool) -> Iterator[Target]:
+    def _discovered(self, root: str, xforms: bool) -> Iterator[RecordTarget]:
         stage, physics = self._world.stage, self._physics
         robots, others = target_discovery.discover_all_under(root, stage=stage, include_loose_xforms=xforms)
         groups = {path: target_discovery.articulation_links(stage.GetPrimAtPath(path)) for path in robots.values()}
@@ -119,11 +119,11 @@ class Targets:
             loose += [path for path in self._world.paths if _is_below(path, root)]
         for path, links in groups.items():
             if self._posed:
-                yield Target(path, "articulation", links=tuple(links))
+                yield RecordTarget(path, "articulation", links=tuple(links))
             else:  # A take holds what is below its target, and a robot's links may lie beside its root.
                 tops = Sdf.Path.RemoveDescendentPaths(list(map(Sdf.Path, links)))
-                yield from (Target(str(top), self._kind(stage.GetPrimAtPath(top))) for top in tops)
-        yield from (Target(path, self._kind(stage.GetPrimAtPath(path))) for path in set(loose))
+                yield from (RecordTarget(str(top), self._kind(stage.GetPrimAtPath(top))) for top in tops)
+        yield from (RecordTarget(path, self._kind(stage.GetPrimAtPath(path))) for path in set(loose))
 
 
 def _trees(world: PhysicsWorld) -> list[list[str]]:

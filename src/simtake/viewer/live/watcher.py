@@ -28,8 +28,8 @@ from simtake.store.session import SERIES_KINDS, Episode, Session, add_views
 from simtake.store.session_files import session_file
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.live.arguments import checked_call
-from simtake.viewer.live.frames import Frame, still_take
-from simtake.viewer.live.results import Results
+from simtake.viewer.live.frames import LiveFrame, still_take
+from simtake.viewer.live.notices import Notices
 
 # The latest frame of a journal that is growing. Each look passes over only the records that are new.
 
@@ -79,7 +79,7 @@ class Tail:
                 if payload := _payload(file, place):
                     self._samples[self._schemas[number]["name"]] = self._schemas[number], payload[SAMPLE_HEAD.size :]
 
-    def latest(self, most: int) -> tuple[Take, list[Frame]]:
+    def latest(self, most: int) -> tuple[Take, list[LiveFrame]]:
         """A take that tells the paths and the stage, and the latest frame of each of the first `most` environments."""
         if not (self.index and self.index.header and self._frame):
             raise StateError(f"{self.path} has no frame yet.")
@@ -98,7 +98,7 @@ class Tail:
         values = {path: each.values for path, each in take.properties.items()}
         values |= {path: _values(*sample, rows) for path, sample in self._samples.items()}
         return take, [
-            Frame(take.start_time, positions[row], wxyzs[row], {path: each[row] for path, each in values.items()})
+            LiveFrame(take.start_time, positions[row], wxyzs[row], {path: each[row] for path, each in values.items()})
             for row in range(min(rows, most))
         ]
 
@@ -169,7 +169,7 @@ class Watch:
         self._journal, self._tail, self._lock = journal, Tail(journal), threading.Lock()
         home = folders.destination(journal)
         self.title = home.parent.name if home.name == folders.JOURNAL else home.stem
-        self.results = Results()
+        self.notices = Notices()
         self._status, self._unlocked_at = "recording", float("inf")
 
     def state(self) -> dict[str, Any]:
@@ -178,7 +178,7 @@ class Watch:
             tail.look()
             self._check_recorder()
             environments = tail.index.rows if tail.index else 1
-            return self.results.state() | {
+            return self.notices.state() | {
                 "kind": "watch",
                 "ready": tail.has_frame,
                 "picture": tail.frames,
@@ -204,7 +204,7 @@ class Watch:
             return self._display.live_frame(positions, wxyzs, properties[0] if len(properties) == 1 else None)
 
     def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
-        return checked_call({"replay": self.results.replay}, command, arguments)()
+        return checked_call({"replay": self.notices.replay}, command, arguments)()
 
     def close(self) -> None:
         """The recording is its owner's to close."""
@@ -223,14 +223,14 @@ class Watch:
             return
         if not os.path.exists(self._journal):  # noqa: PTH110 - Path.exists raises while Windows is removing it.
             self._status = "finished"
-            self.results.finished(self._result())
+            self.notices.finished(self._result())
         elif not is_locked(self._journal):
             self._unlocked_at = min(self._unlocked_at, time.monotonic())
             if time.monotonic() - self._unlocked_at > _GRACE:
                 self._status = "interrupted"
                 advice = f"Run `simtake recover` on {folders.destination(self._journal).parent} to finish it."
-                self.results.tell("warning", f"The recorder stopped without closing. {advice}")
-                self.results.add(self._result())
+                self.notices.tell("warning", f"The recorder stopped without closing. {advice}")
+                self.notices.add(self._result())
 
     def _result(self) -> Path:
         journal, header = folders.destination(self._journal), self._tail.index and self._tail.index.header

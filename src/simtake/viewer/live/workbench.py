@@ -21,91 +21,10 @@ from simtake.display import Display
 from simtake.physics.names import names_of
 from simtake.physics.state import control_addresses, position_drives
 from simtake.viewer.live.arguments import Commands, checked_call
-from simtake.viewer.live.episode_panel import SessionDesk
-from simtake.viewer.live.player import PhysicsWorld, Player, World
-from simtake.viewer.live.results import Results, dated_name, relayed
-from simtake.viewer.live.take_panel import TakeDesk
-
-
-def sliders(model: mujoco.MjModel, data: mujoco.MjData) -> list[dict[str, Any]]:
-    """The `name`, `low` and `high` of each control. The range holds the control's present value."""
-    starts, drives, found = control_addresses(model).tolist(), set(position_drives(model).tolist()), []
-    for actuator, (name, start) in enumerate(zip(names_of(model, "actuator"), starts, strict=True)):
-        controls = range(start, [*starts, model.nu][actuator + 1])
-        for control in controls:
-            limited = model.actuator_ctrllimited[control]
-            low, high = model.actuator_ctrlrange[control] if limited else _guess(model, actuator, actuator in drives)
-            label = (name or f"actuator {actuator}") + f" [{control - start}]" * (len(controls) > 1)
-            value = data.ctrl[control]
-            found.append({"name": label, "low": float(min(low, value)), "high": float(max(high, value))})
-    return found
-
-
-def _guess(model: mujoco.MjModel, actuator: int, is_drive: bool) -> tuple[float, float]:
-    """A useful range for a control that has none: for a position drive that of its joint, and otherwise one unit."""
-    if not is_drive or int(model.actuator_trntype[actuator]) != int(mujoco.mjtTrn.mjTRN_JOINT):
-        return -1.0, 1.0
-    joint = model.actuator_trnid[actuator, 0]
-    if model.jnt_limited[joint]:
-        return model.jnt_range[joint, 0], model.jnt_range[joint, 1]
-    return (-1.0, 1.0) if int(model.jnt_type[joint]) == int(mujoco.mjtJoint.mjJNT_SLIDE) else (-math.pi, math.pi)
-
-
-class AnimationDesk:
-    """A reset or a mark ends an episode, and the next begins with the next step, so that none is left empty."""
-
-    def __init__(self, player: Player, out: Path, results: Results) -> None:
-        self._player, self._out, self._results = player, out, results
-        self._recorder: MujocoRecorder | None = None
-        self._began: float | None = None  # Of the episode under way.
-        self._episodes = 0
-        player.before_step.append(self._begin_episode)
-        player.after_step.append(self._capture)
-        player.timeline.subscribe(lambda event: event == "stop" and self.end_episode(None))
-
-    def commands(self) -> Commands:
-        return {"animation.start": self.start, "animation.stop": self.stop}
-
-    def state(self) -> dict[str, Any] | None:
-        if not self._recorder:
-            return None
-        seconds = None if self._began is None else self._player.world.time - self._began
-        return {"folder": str(self._recorder.path), "episode": self._episodes, "seconds": seconds}
-
-    def start(self) -> None:
-        if not (world := self._player.physics):
-            raise StateError("This stage has no physics to simulate. Record its animation with the Stage Recorder.")
-        if not self._recorder:
-            self._recorder = record(world.model, world.data, self._out / dated_name(self._out))
-            self._began, self._episodes = world.time, 0
-            self._player.play()
-
-    def stop(self) -> None:
-        if recorder := self._recorder:
-            self._recorder = self._began = None
-            recorder.close()
-            self._results.finished(recorder.path)
-
-    def end_episode(self, success: bool | None, *, discard: bool = False) -> bool:
-        """Returns whether one was under way."""
-        if not self._recorder or self._began is None:
-            return False
-        if discard:
-            self._recorder.discard_episode()
-        else:
-            self._recorder.end_episode(success)
-        self._began, self._episodes = None, self._episodes + (not discard)
-        return True
-
-    def _begin_episode(self) -> None:
-        if self._recorder and self._began is None:
-            self._recorder.checkpoint()
-            self._began = self._player.world.time
-
-    def _capture(self) -> None:
-        if self._recorder and (world := self._player.physics):
-            self._recorder.capture(channels={"actions": world.data.ctrl} if world.model.nu else None)
-
+from simtake.viewer.live.episode_panel import EpisodePanel
+from simtake.viewer.live.notices import Notices, dated_name, relay_warnings
+from simtake.viewer.live.player import PhysicsWorld, ScenePlayer, StageWorld
+from simtake.viewer.live.take_panel import TakePanel
 
 _STRETCH = 1 / 120
 """Seconds between two stretches of play, and the most that one may take."""
@@ -113,34 +32,34 @@ _MOST_BEHIND = 0.1
 """Seconds that are made up for after a delay. A scene that is too heavy plays slowly, and never leaps."""
 
 
-class Bench:
-    """The page's requests, the command bus and the thread that plays take turns at the one simulation."""
+class Workbench:
+    """One simulation and its recorder panels. The page's requests, the command bus and the playing thread share it."""
 
     def __init__(self, scene: Path, out: Path, *, physics: bool = True) -> None:
-        self.title, self.results, self._out = scene.name, Results(), out
+        self.title, self.notices, self._out = scene.name, Notices(), out
         self._lock, self._closing = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._play, name="simtake studio", daemon=True)
         self._owed, self._speed, self._closed = 0.0, 1.0, False
         with ExitStack() as resources:
-            resources.enter_context(relayed())
+            resources.enter_context(relay_warnings())
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
-            with self.results.listening():
-                self.player = player = Player(PhysicsWorld(scene, scratch) if physics else World(scene))
+            with self.notices.listening():
+                self.player = player = ScenePlayer(PhysicsWorld(scene, scratch) if physics else StageWorld(scene))
                 warn_all(player.world.warnings)
-            self._sliders = sliders(player.physics.model, player.physics.data) if player.physics else []
+            self._sliders = _sliders_of(player.physics.model, player.physics.data) if player.physics else []
             self._take = player.world.sample_take()
             top = _top_of(player.world)
             is_robot = player.world.stage.GetPrimAtPath(top).HasAPI(UsdPhysics.ArticulationRootAPI)
             self._root = "/" if is_robot else top  # Discovery looks only below its root.
-            self._animation = AnimationDesk(player, out, self.results)
-            self._takes = TakeDesk(player, out, self.results, top)
-            self._sessions = SessionDesk(player, out, self.results, self._root, self._turn)
+            self._animation = _AnimationPanel(player, out, self.notices)
+            self._takes = TakePanel(player, out, self.notices, top)
+            self._sessions = EpisodePanel(player, out, self.notices, self._root, self._exclusive)
             self._resources = resources.pop_all()
         transport = (player.play, player.pause, player.toggle, player.reset, player.next_frame)
-        own = (*transport, self.control, self.mark, self.results.replay)
+        own = (*transport, self.control, self.mark, self.notices.replay)
         self._commands = {method.__name__: method for method in own}
-        for desk in (self._animation, self._takes, self._sessions):
-            self._commands |= desk.commands()
+        for panel in (self._animation, self._takes, self._sessions):
+            self._commands |= panel.commands()
         self._state, self._picture = self._read_state(), player.world.picture()
 
     def start(self) -> None:
@@ -149,7 +68,7 @@ class Bench:
 
     def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
         call = checked_call(self._commands, command, arguments)
-        with self._turn():
+        with self._exclusive():
             if self._closed:
                 raise StateError("The studio is closing.")
             if command in ("animation.start", "session.start"):  # They record the simulation, so show that.
@@ -161,7 +80,7 @@ class Bench:
     def advance(self, seconds: float, *, deadline: float = float("inf")) -> None:
         """Let some time pass. If the scene is playing it is stepped, until `time.monotonic` reaches `deadline`."""
         player, world = self.player, self.player.world
-        with self._turn():
+        with self._exclusive():
             player.now += seconds
             self._owed = self._owed + seconds if player.timeline.is_playing else 0.0
             while player.timeline.is_playing and self._owed >= world.timestep - 1e-9:
@@ -180,24 +99,24 @@ class Bench:
 
     def mark(self, verdict: Literal["good", "bad", "dropped"]) -> None:
         """End the episode under way, and pause, so that the scene can be reset before the next."""
-        desks = (self._animation, self._sessions)
-        ended = [desk.end_episode(verdict == "good", discard=verdict == "dropped") for desk in desks]
+        panels = (self._animation, self._sessions)
+        ended = [panel.end_episode(verdict == "good", discard=verdict == "dropped") for panel in panels]
         if any(ended):
             self.player.pause()
         message = "Dropped the episode." if verdict == "dropped" else f"Marked the episode {verdict}."
-        self.results.tell("info", message if any(ended) else "No episode is under way.")
+        self.notices.tell("info", message if any(ended) else "No episode is under way.")
 
     def state(self) -> dict[str, Any]:
-        with self._turn_if_free() as free:
+        with self._exclusive_if_free() as free:
             if free:
                 self._state = self._read_state()
-        return self._state | self.results.state()
+        return self._state | self.notices.state()
 
     def scene(self) -> bytes:
         return self._display.scene()
 
     def picture(self) -> bytes:
-        with self._turn_if_free() as free:
+        with self._exclusive_if_free() as free:
             if free:
                 physics = self.player.physics if self._takes.layers else None
                 self._picture = physics.picture(of_stage=True) if physics else self.player.world.picture()
@@ -210,7 +129,7 @@ class Bench:
                 self._closed = True
                 self.player.pause()
                 for finish in (self._animation.stop, self._takes.stop, self._sessions.close):
-                    with self._turn():
+                    with self._exclusive():
                         finish()
 
     @cached_property
@@ -218,12 +137,12 @@ class Bench:
         return Display(alone(self._take))
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        with self._lock, self.results.reporting():
+    def _exclusive(self) -> Iterator[None]:
+        with self._lock, self.notices.reporting():
             yield
 
     @contextmanager
-    def _turn_if_free(self) -> Iterator[bool]:
+    def _exclusive_if_free(self) -> Iterator[bool]:
         """Saving a long recording takes a while, during which the page goes on with what it had."""
         free = self._lock.acquire(timeout=0.25)
         try:
@@ -266,7 +185,89 @@ class Bench:
         }
 
 
-def _top_of(world: World) -> str:
+def _sliders_of(model: mujoco.MjModel, data: mujoco.MjData) -> list[dict[str, Any]]:
+    """The `name`, `low` and `high` of each control. The range holds the control's present value."""
+    starts, drives, found = control_addresses(model).tolist(), set(position_drives(model).tolist()), []
+    for actuator, (name, start) in enumerate(zip(names_of(model, "actuator"), starts, strict=True)):
+        controls = range(start, [*starts, model.nu][actuator + 1])
+        for control in controls:
+            limited = model.actuator_ctrllimited[control]
+            low, high = (
+                model.actuator_ctrlrange[control] if limited else _default_range(model, actuator, actuator in drives)
+            )
+            label = (name or f"actuator {actuator}") + (f" [{control - start}]" if len(controls) > 1 else "")
+            value = data.ctrl[control]
+            found.append({"name": label, "low": float(min(low, value)), "high": float(max(high, value))})
+    return found
+
+
+def _default_range(model: mujoco.MjModel, actuator: int, is_drive: bool) -> tuple[float, float]:
+    """A useful range for a control that has none: for a position drive that of its joint, and otherwise one unit."""
+    if not is_drive or int(model.actuator_trntype[actuator]) != int(mujoco.mjtTrn.mjTRN_JOINT):
+        return -1.0, 1.0
+    joint = model.actuator_trnid[actuator, 0]
+    if model.jnt_limited[joint]:
+        return model.jnt_range[joint, 0], model.jnt_range[joint, 1]
+    return (-1.0, 1.0) if int(model.jnt_type[joint]) == int(mujoco.mjtJoint.mjJNT_SLIDE) else (-math.pi, math.pi)
+
+
+class _AnimationPanel:
+    """The Record Animation button, on `simtake.record`. An episode begins with its first step, so none is empty."""
+
+    def __init__(self, player: ScenePlayer, out: Path, notices: Notices) -> None:
+        self._player, self._out, self._notices = player, out, notices
+        self._recorder: MujocoRecorder | None = None
+        self._began: float | None = None  # Of the episode under way.
+        self._episodes = 0
+        player.before_step.append(self._begin_episode)
+        player.after_step.append(self._capture)
+        player.timeline.subscribe(lambda event: event == "stop" and self.end_episode(None))
+
+    def commands(self) -> Commands:
+        return {"animation.start": self.start, "animation.stop": self.stop}
+
+    def state(self) -> dict[str, Any] | None:
+        if not self._recorder:
+            return None
+        seconds = None if self._began is None else self._player.world.time - self._began
+        return {"folder": str(self._recorder.path), "episode": self._episodes, "seconds": seconds}
+
+    def start(self) -> None:
+        if not (world := self._player.physics):
+            raise StateError("This stage has no physics to simulate. Record its animation with the Stage Recorder.")
+        if not self._recorder:
+            self._recorder = record(world.model, world.data, self._out / dated_name(self._out))
+            self._began, self._episodes = world.time, 0
+            self._player.play()
+
+    def stop(self) -> None:
+        if recorder := self._recorder:
+            self._recorder = self._began = None
+            recorder.close()
+            self._notices.finished(recorder.path)
+
+    def end_episode(self, success: bool | None, *, discard: bool = False) -> bool:
+        """Returns whether an episode was under way."""
+        if not self._recorder or self._began is None:
+            return False
+        if discard:
+            self._recorder.discard_episode()
+        else:
+            self._recorder.end_episode(success)
+        self._began, self._episodes = None, self._episodes + (not discard)
+        return True
+
+    def _begin_episode(self) -> None:
+        if self._recorder and self._began is None:
+            self._recorder.checkpoint()
+            self._began = self._player.world.time
+
+    def _capture(self) -> None:
+        if self._recorder and (world := self._player.physics):
+            self._recorder.capture(channels={"actions": world.data.ctrl} if world.model.nu else None)
+
+
+def _top_of(world: StageWorld) -> str:
     """The top prim that holds all that moves, if there is one."""
     tops = {path.split("/")[1] if path.count("/") > 1 else "" for path in world.paths}
     return f"/{tops.pop()}" if len(tops) == 1 else "/"

@@ -1,4 +1,4 @@
-"""What the user is told: messages, and the recordings that have been finished."""
+"""What the page tells the user: messages, and finished recordings; and the names that recordings are saved under."""
 
 import logging
 import os
@@ -22,7 +22,7 @@ log = logging.getLogger("simtake")
 _listening = threading.local()
 
 
-class Results:
+class Notices:
     """The latest messages, and every finished recording.
 
     Attributes:
@@ -64,11 +64,11 @@ class Results:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Turn what this thread warns of or logs inside the block into messages."""
-        outer, _listening.results = getattr(_listening, "results", None), self
+        outer, _listening.notices = getattr(_listening, "notices", None), self
         try:
             yield
         finally:
-            _listening.results = outer
+            _listening.notices = outer
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
@@ -84,8 +84,8 @@ class Results:
 
 
 @contextmanager
-def relayed() -> Iterator[None]:
-    """Have warnings and logged errors reach `Results.listening`, as well as wherever they go already.
+def relay_warnings() -> Iterator[None]:
+    """Have warnings and logged errors reach `Notices.listening`, as well as wherever they go already.
 
     `warnings.catch_warnings` would take those of other threads too, such as the user's own.
     """
@@ -113,11 +113,8 @@ def relayed() -> Iterator[None]:
 
 
 def _tell(kind: Kind, text: str) -> None:
-    if results := getattr(_listening, "results", None):
-        results.tell(kind, text)
-
-
-# Where recordings go. Whatever a name from the page says, it ends up directly below the output folder.
+    if notices := getattr(_listening, "notices", None):
+        notices.tell(kind, text)
 
 
 def plain_name(name: str, what: str) -> str:
@@ -128,6 +125,7 @@ def plain_name(name: str, what: str) -> str:
 
 
 def folder_in(out: Path, name: str) -> Path:
+    """A folder directly below `out`, whatever the name from the page says."""
     folder = out / plain_name(name, "folder")
     if folder.is_symlink():
         raise InputError(f"{folder} is a link, which may lead out of the output folder. Choose another name.")
