@@ -1,4 +1,4 @@
-"""Print every ratio as a row of the table in docs/performance.md. Names on the command line choose some."""
+"""Print the ratios that docs/performance.md reports, as a table. Names on the command line choose some."""
 
 import capturing
 import gymnasium_steps

@@ -1,4 +1,4 @@
-"""Print the figures at training scale as rows of the table in docs/performance.md. Names choose some."""
+"""Print the figures at training scale that docs/performance.md reports, as a table. Names choose some."""
 
 import scale_commands
 import scale_export

@@ -46,7 +46,8 @@ def write_html(
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
     answers, script = Answers(library, together=together), static_file("studio.js")
     policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
-    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{static_file("studio.css").decode()}</style>'
+    style = static_file("studio.css").decode()
+    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
     with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(page_start(file.stem, head).encode(errors="replace"))
         for address, answer in answers.everything():
