@@ -81,7 +81,7 @@ def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, 
     try:
         hand, fingers = _find_hand(model, root)
         chain, drives = _find_chain(model, hand, f"{source}: {user}")
-        gripper = _try_gripper(model, hand, fingers, chain[-1])
+        gripper = _measure_gripper(model, hand, fingers, chain[-1])
     except _NoGripperError as reason:
         raise InputError(
             f"{source} has no gripper that {user} can use: {reason}. It needs an arm that ends in two driven fingers, "
@@ -163,7 +163,9 @@ def _finger_actuators(model: mujoco.MjModel, joints: list[int]) -> list[int]:
     return found
 
 
-def _try_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int) -> Gripper[int]:
+def _measure_gripper(
+    model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int
+) -> Gripper[int]:
     """Drive the fingers to the ends of their controls, and measure where they go."""
     joints = _joints_of(model, [*fingers[0], *fingers[1]])
     actuators = _finger_actuators(model, joints)
@@ -173,7 +175,7 @@ def _try_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int], lis
     model = copy.copy(model)
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)  # So that nothing stops the fingers.
     controls = control_addresses(model)[actuators]
-    trials = [_settled(model, controls, ends) for ends in itertools.product(*model.actuator_ctrlrange[controls])]
+    trials = [_settle(model, controls, ends) for ends in itertools.product(*model.actuator_ctrlrange[controls])]
     clouds = [[_surface_points(model, data, finger, hand) for finger in fingers] for data in trials]
     if not all(map(len, clouds[0])):
         raise _NoGripperError(f"a finger on {model.body(hand).name!r} has no collision shape")
@@ -209,7 +211,7 @@ def _try_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int], lis
     )
 
 
-def _settled(model: mujoco.MjModel, controls: np.ndarray, values: tuple[float, ...]) -> mujoco.MjData:
+def _settle(model: mujoco.MjModel, controls: np.ndarray, values: tuple[float, ...]) -> mujoco.MjData:
     data = initial_data(model)
     data.ctrl[controls] = values
     mujoco.mj_step(model, data, round(_SETTLING_SECONDS / model.opt.timestep))

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import examine
-from simtake.arms.ik_batch import Chain, body_frame, inverted, pointing_down
+from simtake.arms.ik_batch import BatchChain, body_frame, inverted, pointing_down
 from simtake.physics.compiler import reporting
 from simtake.physics.state import initial_data
 
@@ -23,7 +23,7 @@ class Postures:
         base: (4, 4), its base in the world, which tells which way is down.
     """
 
-    def __init__(self, chain: Chain, base: np.ndarray) -> None:
+    def __init__(self, chain: BatchChain, base: np.ndarray) -> None:
         self._chain = chain
         lower, upper = np.maximum(chain.lower, chain.home - np.pi), np.minimum(chain.upper, chain.home + np.pi)
         samples = np.random.default_rng(0).uniform(lower, upper, (_SAMPLES, len(lower)))
@@ -95,5 +95,5 @@ class Arm:
     def __init__(self, model: mujoco.MjModel, root: int, source: object, user: str) -> None:
         with reporting(str(source)):
             self.anatomy = examine(model, source, user, root=root)
-        self.chain = Chain(model, self.anatomy)
+        self.chain = BatchChain(model, self.anatomy)
         self.postures = Postures(self.chain, body_frame(initial_data(model), root))

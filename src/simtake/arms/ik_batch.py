@@ -39,7 +39,7 @@ def pointing_down(positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
     return frames(positions, np.stack([-sin, cos, zero, cos, sin, zero, zero, zero, zero - 1], -1).reshape(-1, 3, 3))
 
 
-class Chain:
+class BatchChain:
     """An arm's joints. Every frame is in the base's frame, and the tip's has the origin and axes of `Gripper`."""
 
     def __init__(self, model: mujoco.MjModel, anatomy: Anatomy[int]) -> None:

@@ -54,7 +54,7 @@ def sample_times(t: object) -> np.ndarray:
 T = TypeVar("T")
 
 
-def named(things: Mapping[str, T], name: str, kind: str, *, owner: str = "scene") -> T:
+def look_up(things: Mapping[str, T], name: str, kind: str, *, owner: str = "scene") -> T:
     """One of a scene's frames, obstacles, robots or motions, or of a cycle's signals."""
     if not isinstance(name, str) or name not in things:
         raise NotInCellError(f"The {owner} has no {kind} {name!r}. {suggestion(str(name), list(things))}")

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
-from simtake.cell.parts import RobotInstance, Shape
+from simtake.cell.parts import ObstacleShape, RobotInstance
 from simtake.cell.rigid import ORIGIN
 from simtake.geometry.pose import Pose
 from simtake.physics.compiler import compile_spec
@@ -23,7 +23,7 @@ TOUCHING = 1e-4
 """Metres. Shapes that overlap by less only touch, as a box on a table does."""
 
 _GEOM = mujoco.mjtGeom
-_of_shape: "WeakKeyDictionary[Shape, list[Solid]]" = WeakKeyDictionary()
+_of_shape: "WeakKeyDictionary[ObstacleShape, list[Solid]]" = WeakKeyDictionary()
 _of_robot: "WeakKeyDictionary[Robot, RobotSolids]" = WeakKeyDictionary()
 
 
@@ -45,7 +45,7 @@ class RobotSolids:
     ignored: list[tuple[int, int]]
 
 
-def shape_solids(shape: Shape) -> list[Solid]:
+def shape_solids(shape: ObstacleShape) -> list[Solid]:
     """The pieces of an obstacle."""
     if shape not in _of_shape:
         if shape.kind == "mesh":
@@ -69,7 +69,7 @@ def robot_solids(robot: "Robot") -> RobotSolids:
         for geom in np.flatnonzero(bounded & (colliding | ~colliding.any())):
             geoms.setdefault(int(model.geom_bodyid[geom]), []).append(int(geom))
         bodies = {body: [_solid(model, geom) for geom in own] for body, own in geoms.items()}
-        _of_robot[robot] = RobotSolids(bodies, _ignored(robot, geoms))
+        _of_robot[robot] = RobotSolids(bodies, _ignored_pairs(robot, geoms))
     return _of_robot[robot]
 
 
@@ -83,7 +83,7 @@ def _solid(model: mujoco.MjModel, geom: int) -> Solid:
     return Solid(kind, tuple(model.geom_size[geom]), Pose(model.geom_pos[geom], model.geom_quat[geom]), points)
 
 
-def _ignored(robot: "Robot", geoms: dict[int, list[int]]) -> list[tuple[int, int]]:
+def _ignored_pairs(robot: "Robot", geoms: dict[int, list[int]]) -> list[tuple[int, int]]:
     """Links that a joint ties together, that the file excludes, or that overlap at home, as a tool's may."""
     model, data = robot.model, mujoco.MjData(robot.model)
     data.qpos[:] = robot.qpos_of(robot.home)
@@ -116,7 +116,7 @@ _FEW_POINTS = 500
 _MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
 
 
-class World:
+class CollisionWorld:
     """Puts a model together. `convert` is applied to each solid that moves.
 
     Attributes:
@@ -196,7 +196,7 @@ def overlaps(data: mujoco.MjData, parts: list[Part], depth: float = TOUCHING) ->
     return list(dict.fromkeys((b, a) if a[0] is None and b[0] is not None else (a, b) for a, b in pairs))
 
 
-class Contacts:
+class CollisionFinder:
     """Finds what collides in a scene and its copies. A model serves until parts come or go, or change hands."""
 
     def __init__(self) -> None:
@@ -219,7 +219,7 @@ class Contacts:
             return []
         with self._lock:
             known = self._models.pop(key, None)
-            model, data, parts = self._models[key] = known or _movable(scene)
+            model, data, parts = self._models[key] = known or _movable_model(scene)
             if len(self._models) > _KEPT:
                 del self._models[next(iter(self._models))]
             data.qpos[:] = np.concatenate([values for each in (*state, *held) for values in each])
@@ -230,9 +230,9 @@ class Contacts:
             return overlaps(data, parts)
 
 
-def _movable(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]:
+def _movable_model(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]:
     """A model in which every base and obstacle can be put anywhere."""
-    world = World()
+    world = CollisionWorld()
     for name in scene.robots:
         base = world.spec.worldbody.add_body(**_MASS)
         base.add_freejoint()

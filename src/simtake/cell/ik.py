@@ -43,25 +43,25 @@ class IkResult:
 
 
 @dataclass(frozen=True)
-class Target:
+class IkTarget:
     """Where a link should be. Its rotation counts only if `is_oriented`."""
 
     pose: Pose
     is_oriented: bool = True
 
     @classmethod
-    def given(cls, position: Any, quaternion: Any, wxyz: Any, xyzw: Any) -> "Target":
+    def given(cls, position: Any, quaternion: Any, wxyz: Any, xyzw: Any) -> "IkTarget":
         """From a call's arguments."""
         is_oriented = isinstance(position, Pose) or wxyz is not None or xyzw is not None
         return cls(given_pose(position, quaternion, wxyz, xyzw), is_oriented)
 
-    def seen_from(self, base: Pose) -> "Target":
-        return Target(base.inverse() @ self.pose, self.is_oriented)
+    def seen_from(self, base: Pose) -> "IkTarget":
+        return IkTarget(base.inverse() @ self.pose, self.is_oriented)
 
 
 def solve(
     robot: "Robot",
-    target: Target,
+    target: IkTarget,
     link: str | None,
     start: np.ndarray,
     max_iters: int = 100,
@@ -75,7 +75,7 @@ def solve(
     restarts = RESTARTS if restarts is None else restarts
     check_whole(max_iters, "max_iters", 1)
     check_whole(restarts, "restarts", 0)
-    chain, results = Chain(robot, link), []
+    chain, results = LinkChain(robot, link), []
     for guess in chain.guesses(target, start, restarts):
         results.append(result := chain.descend(target, guess, max_iters))
         if result.converged and (is_free is None or is_free(result.q)):
@@ -86,7 +86,7 @@ def solve(
     return replace(result, iters=sum(each.iters for each in results))
 
 
-class Chain:
+class LinkChain:
     """The joints that move one link.
 
     Attributes:
@@ -103,7 +103,7 @@ class Chain:
         self.moving: np.ndarray = np.abs(robot.coupling[joints]).sum(axis=0) > 0
         self._data, self._jacobian = scratch(robot), np.zeros((6, model.nv))
 
-    def guesses(self, target: Target, start: np.ndarray, restarts: int) -> Iterator[np.ndarray]:
+    def guesses(self, target: IkTarget, start: np.ndarray, restarts: int) -> Iterator[np.ndarray]:
         """`start` within the limits, and then others."""
         lower, upper = self._robot.joint_limits.T
         start = np.where(self.moving, np.clip(start, lower, upper), start)
@@ -115,7 +115,7 @@ class Chain:
         for attempt in range(restarts if self.moving.any() else 0):
             yield start + self.moving * min(1, (attempt + 1) / 6) * (random.uniform(low, high) - start)
 
-    def descend(self, target: Target, q: np.ndarray, max_iters: int) -> IkResult:
+    def descend(self, target: IkTarget, q: np.ndarray, max_iters: int) -> IkResult:
         """Go downhill from `q` until the link is there, or gets no nearer."""
         rows = 6 if target.is_oriented else 3
         best, least, stalled, steps = (q, np.zeros(6)), np.inf, 0, 0
@@ -132,7 +132,7 @@ class Chain:
         distance, angle = float(np.linalg.norm(error[:3])), float(np.linalg.norm(error[3:])) / _LEVER
         return IkResult(q.copy(), distance < POSITION_TOLERANCE and angle < ROTATION_TOLERANCE, distance, angle, steps)
 
-    def _swung(self, target: Target, q: np.ndarray) -> np.ndarray | None:
+    def _swung(self, target: IkTarget, q: np.ndarray) -> np.ndarray | None:
         """`q` with its first hinge turned to face a target that is far round it, if one is.
 
         Straight downhill, an arm gets to what is behind it by bending over backwards.
@@ -153,7 +153,7 @@ class Chain:
         swung[hinges[0]] = np.clip(min(ways, key=lambda way: max(lower - way, way - upper, 0)), lower, upper)
         return swung
 
-    def _error(self, target: Target, q: np.ndarray) -> np.ndarray:
+    def _error(self, target: IkTarget, q: np.ndarray) -> np.ndarray:
         data, error = self._data, np.zeros(6)
         data.qpos[:] = self._robot.qpos_of(q)
         mujoco.mj_kinematics(self._robot.model, data)

@@ -51,11 +51,11 @@ def link_tracks(model: mujoco.MjModel, qpos: np.ndarray, base: Poses) -> list[Po
         rest = rigid.carried(tracks[model.body_parentid[body]], model.body_pos[body], model.body_quat[body])
         joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
         columns = model.jnt_qposadr[joints]
-        tracks.append(articulated(model, rest, joints, qpos.T[columns] - model.qpos0[columns, None]))
+        tracks.append(apply_joints(model, rest, joints, qpos.T[columns] - model.qpos0[columns, None]))
     return tracks[1:]
 
 
-def articulated(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: np.ndarray) -> Poses:
+def apply_joints(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel: np.ndarray) -> Poses:
     """A body's poses once its J hinges and slides have moved, in turn, by (J, T) from where it rests."""
     positions, wxyzs = rest
     for joint, values in zip(joints, travel, strict=True):

@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simtake.cell.arguments import check_name, named
-from simtake.cell.parts import GREY, Color, Obstacle, Shape, Toolpath
+from simtake.cell.arguments import check_name, look_up
+from simtake.cell.parts import GREY, Color, Obstacle, ObstacleShape, Toolpath
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
@@ -39,7 +39,7 @@ class Layout:
         xyzw: Any = None,
     ) -> str:
         """Add a box of three full extents, centred on `position`. `color` is red, green and blue from 0 to 1."""
-        shape = Shape("box", _lengths(size, 3, f"The size of box {name!r}"))
+        shape = ObstacleShape("box", _lengths(size, 3, f"The size of box {name!r}"))
         return self._add(name, shape, given_pose(position, quaternion, wxyz, xyzw), color)
 
     def add_sphere(
@@ -54,7 +54,7 @@ class Layout:
         xyzw: Any = None,
     ) -> str:
         """Add a sphere."""
-        shape = Shape("sphere", _lengths([radius], 1, f"The radius of sphere {name!r}"))
+        shape = ObstacleShape("sphere", _lengths([radius], 1, f"The radius of sphere {name!r}"))
         return self._add(name, shape, given_pose(position, quaternion, wxyz, xyzw), color)
 
     def add_cylinder(
@@ -70,7 +70,7 @@ class Layout:
         xyzw: Any = None,
     ) -> str:
         """Add a cylinder along its own Z, centred on `position`."""
-        shape = Shape("cylinder", _lengths([radius, length], 2, f"The radius and length of cylinder {name!r}"))
+        shape = ObstacleShape("cylinder", _lengths([radius, length], 2, f"The radius and length of cylinder {name!r}"))
         return self._add(name, shape, given_pose(position, quaternion, wxyz, xyzw), color)
 
     def add_capsule(
@@ -85,7 +85,7 @@ class Layout:
         xyzw: Any = None,
     ) -> str:
         """Add a cylinder of that length with a half sphere on each end."""
-        shape = Shape("capsule", _lengths([radius, length], 2, f"The radius and length of capsule {name!r}"))
+        shape = ObstacleShape("capsule", _lengths([radius, length], 2, f"The radius and length of capsule {name!r}"))
         return self._add(name, shape, given_pose(position, None, wxyz, xyzw), color)
 
     def add_mesh(
@@ -127,7 +127,7 @@ class Layout:
 
     def obstacle(self, name: str) -> Obstacle:
         """An obstacle as it is now."""
-        return named(self.obstacles, name, "obstacle")
+        return look_up(self.obstacles, name, "obstacle")
 
     def obstacle_pose(self, name: str) -> Pose:
         """Where an obstacle is now, held or not."""
@@ -150,7 +150,7 @@ class Layout:
 
     def frame(self, name: str) -> Pose:
         """The world pose of that name."""
-        return named(self.frames, name, "frame")
+        return look_up(self.frames, name, "frame")
 
     def add_toolpath(self, name: str, points: Any, kind: Literal["feed", "rapid"] = "feed") -> None:
         """Draw a line through (N, 3) world points. Call it again with the same name for each further stroke."""
@@ -162,7 +162,7 @@ class Layout:
             raise InputError(f"A toolpath's kind is 'feed' or 'rapid', not {kind!r}.")
         self.toolpaths.append(Toolpath(name, line, kind))
 
-    def _add(self, name: str, shape: Shape, pose: Pose, color: Any) -> str:
+    def _add(self, name: str, shape: ObstacleShape, pose: Pose, color: Any) -> str:
         check_name(name, "an obstacle", self.obstacles)
         self.obstacles[name] = Obstacle(name, pose, shape, _color(color))
         return name

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from simtake.cell.parts import Shape
+from simtake.cell.parts import ObstacleShape
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
@@ -16,7 +16,7 @@ MOST_PIECES = 512
 """A concave mesh of more triangles collides as the hulls of this many patches, which err towards colliding."""
 
 
-def mesh_shape(name: str, source: PathLike | tuple[Any, Any], scale: np.ndarray) -> Shape:
+def mesh_shape(name: str, source: PathLike | tuple[Any, Any], scale: np.ndarray) -> ObstacleShape:
     """The shape in a file, or of a pair of vertices and faces."""
     if isinstance(source, tuple | list):
         if len(source) != 2:
@@ -37,10 +37,10 @@ def mesh_shape(name: str, source: PathLike | tuple[Any, Any], scale: np.ndarray)
     faces = faces[np.linalg.norm(area_normals(vertices[faces]), axis=1) > 1e-14]
     if not len(faces):
         raise InputError(f"Mesh {name!r} has no triangle with any area.")
-    return Shape("mesh", vertices=vertices, faces=faces)
+    return ObstacleShape("mesh", vertices=vertices, faces=faces)
 
 
-def convex_pieces(shape: Shape) -> list[np.ndarray]:
+def convex_pieces(shape: ObstacleShape) -> list[np.ndarray]:
     """The points of each piece. A connected part that is convex is one; any other is a shell behind its triangles."""
     assert shape.vertices is not None and shape.faces is not None
     points, merged = np.unique(shape.vertices, axis=0, return_inverse=True)

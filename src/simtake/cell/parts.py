@@ -51,7 +51,7 @@ class RobotInstance:
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class ObstacleShape:
     """A solid about its own origin, in metres.
 
     Attributes:
@@ -92,7 +92,7 @@ class Obstacle:
 
     name: str
     pose: Pose
-    shape: Shape
+    shape: ObstacleShape
     color: Color = GREY
     visible: bool = True
     enabled: bool = True
@@ -111,7 +111,7 @@ class Attachment:
 
 
 @dataclass(frozen=True)
-class Camera:
+class CellCamera:
     """A camera that looks along its -Z with +Y up, as USD's do.
 
     Attributes:
@@ -146,7 +146,7 @@ class Segment:
 
 
 @dataclass(frozen=True)
-class Motion:
+class MotionRequest:
     """One robot's moves, in order. It is planned from wherever the robot then stands."""
 
     name: str

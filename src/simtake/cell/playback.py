@@ -18,7 +18,7 @@ from simtake.cell import rigid
 from simtake.cell.errors import NotInCellError
 from simtake.cell.export import CellMotion, cell_take, prim_paths
 from simtake.cell.export.prim_paths import lineage
-from simtake.cell.kinematics import HINGE, articulated
+from simtake.cell.kinematics import HINGE, apply_joints
 from simtake.cell.parts import RobotInstance
 from simtake.cell.rigid import compose, relative
 from simtake.cell.robot import Robot
@@ -41,12 +41,12 @@ from simtake.usd.writer.prim_map import Binding, scratch_stage
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
 
-_TURN = 2 * np.pi
+_REVOLUTION = 2 * np.pi
 _MOST_STEPS = 50
 _NUDGE = 1e-6
 
 
-def recovered_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) -> np.ndarray:
+def _recover_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) -> np.ndarray:
     """The (T, dof) values that come nearest to (T, links) world poses.
 
     A pose does not say how many whole turns a hinge has made. The values are continuous and within the limits, and
@@ -65,7 +65,7 @@ def recovered_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) 
     q = qpos[:, model.jnt_qposadr[[robot.joint_ids[name] for name in robot.joint_names]]]
     for index, kind in enumerate(robot.joint_kinds):
         if kind != "prismatic":
-            q[:, index] = _wound(q[:, index], robot.joint_limits[index], near[index])
+            q[:, index] = _unwrap(q[:, index], robot.joint_limits[index], near[index])
     return q
 
 
@@ -77,8 +77,8 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
     if len(joints) == 1:
         return values
     for _ in range(_MOST_STEPS):  # Each joint moves the axes of those after it, so that was only a guess.
-        miss = _miss(model, joints, values, moved)
-        nudged = [_miss(model, joints, values + nudge, moved) for nudge in _NUDGE * np.eye(len(joints))]
+        miss = _pose_error(model, joints, values, moved)
+        nudged = [_pose_error(model, joints, values + nudge, moved) for nudge in _NUDGE * np.eye(len(joints))]
         slopes = (np.stack(nudged, axis=-1) - miss[..., None]) / _NUDGE
         step = (np.linalg.pinv(slopes, 1e-5) @ miss[..., None])[..., 0]
         values -= np.where(hinges, step.clip(-0.5, 0.5), step)
@@ -87,29 +87,32 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
     return values
 
 
-def _miss(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
+def _pose_error(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
     """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached = articulated(model, rigid.still(rigid.ORIGIN), joints, values.T)
+    reached = apply_joints(model, rigid.still(rigid.ORIGIN), joints, values.T)
     turned = transforms.rotation_matrices(reached[1]) - transforms.rotation_matrices(wanted[1])
     return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
 
 
-def _wound(angles: np.ndarray, limits: np.ndarray, near: float) -> np.ndarray:
+def _unwrap(angles: np.ndarray, limits: np.ndarray, near: float) -> np.ndarray:
     """The same rotations, with whole turns added to make them continuous and to keep them within the limits."""
     lower, upper = limits
-    if upper - lower < _TURN - 1e-3:  # One value fits each pose, even across a jump.
-        return angles - _TURN * np.round((angles - (lower + upper) / 2) / _TURN)
+    if upper - lower < _REVOLUTION - 1e-3:  # One value fits each pose, even across a jump.
+        return angles - _REVOLUTION * np.round((angles - (lower + upper) / 2) / _REVOLUTION)
     angles = np.unwrap(angles)
-    turns = np.round((near - angles[0]) / _TURN)
-    fewest, most = np.ceil((lower - angles.min()) / _TURN - 1e-4), np.floor((upper - angles.max()) / _TURN + 1e-4)
-    return angles + _TURN * (np.clip(turns, fewest, most) if fewest <= most else turns)
+    turns = np.round((near - angles[0]) / _REVOLUTION)
+    fewest, most = (
+        np.ceil((lower - angles.min()) / _REVOLUTION - 1e-4),
+        np.floor((upper - angles.max()) / _REVOLUTION + 1e-4),
+    )
+    return angles + _REVOLUTION * (np.clip(turns, fewest, most) if fewest <= most else turns)
 
 
 _PRIMS = Usd.TraverseInstanceProxies(Usd.PrimIsActive & ~Usd.PrimIsAbstract)
 _KINDS = ("angular", "linear")
 
 
-class Recorded:
+class RecordedStage:
     """A take holds only what moves, so the rest is read from its stage, as that is when the take starts.
 
     Attributes:
@@ -205,7 +208,7 @@ _NOT_ROBOTS = (prim_paths.ENV, prim_paths.TOOLPATHS, prim_paths.CAMERAS)
 
 
 @dataclass(frozen=True)
-class Located:
+class RobotLocation:
     """A robot's prims.
 
     Attributes:
@@ -218,7 +221,7 @@ class Located:
     joints: dict[str, str]
 
 
-def locate_robots(scene: State, recorded: Recorded, roots: Mapping[str, str]) -> dict[str, Located]:
+def _locate_robots(scene: State, recorded: RecordedStage, roots: Mapping[str, str]) -> dict[str, RobotLocation]:
     """Each robot: where `roots` says, else at `/World/<name>`, else by its links if it is the scene's only one."""
     if unknown := [name for name in roots if name not in scene.robots]:
         raise NotInCellError(
@@ -228,9 +231,11 @@ def locate_robots(scene: State, recorded: Recorded, roots: Mapping[str, str]) ->
     located = {}
     for name, place in prim_paths.robot_places(scene.robots).items():
         robot = scene.instance(name).robot
-        root = str(roots[name]) if name in roots else _labelled(recorded, place)
+        root = str(roots[name]) if name in roots else _path_of(recorded, place)
         if name in roots and not recorded.has(root):
-            raise InputError(f"robot_roots puts {name!r} at {root}, and there is no such prim. {_has(recorded, robot)}")
+            raise InputError(
+                f"robot_roots puts {name!r} at {root}, and there is no such prim. {_describe_robots(recorded, robot)}"
+            )
         links = _links(recorded, robot, root) if recorded.has(root) else {}
         if len(links) < len(robot.link_names) and name not in roots and len(scene.robots) == 1:
             matches = _matches(recorded, robot)
@@ -244,40 +249,40 @@ def locate_robots(scene: State, recorded: Recorded, roots: Mapping[str, str]) ->
             lacks = f"`{root}` lacks the links {listing(missing)}" if recorded.has(root) else f"no `{root}`"
             raise InputError(
                 f"cannot locate robot `{name}` in the recording ({lacks}); pass robot_roots with its prim path. "
-                + _has(recorded, robot)
+                + _describe_robots(recorded, robot)
             )
-        located[name] = Located(root, list(links.values()), _joints(recorded, robot, root))
+        located[name] = RobotLocation(root, list(links.values()), _joints(recorded, robot, root))
     return located
 
 
-def locate_obstacles(scene: State, recorded: Recorded, robots: Iterable[Located]) -> dict[str, str]:
+def _locate_obstacles(scene: State, recorded: RecordedStage, robots: Iterable[RobotLocation]) -> dict[str, str]:
     """The prim of each obstacle that has one: at its own name, below `Env`, where it was read from, or in `/World`."""
     places = prim_paths.obstacle_places(scene.obstacles)[0]
     taken = {prim_paths.WORLD, *_NOT_ROBOTS, *(path for each in robots for path in (each.root, *each.links))}
     found = {}
     for name, obstacle in scene.obstacles.items():
-        recorded_by_name = _labelled(recorded, Place(f"{prim_paths.WORLD}/{prim_paths.sanitised(name)}", name))
-        for path in (name, _labelled(recorded, places[name]), obstacle.source_prim or "", recorded_by_name):
+        recorded_by_name = _path_of(recorded, Place(f"{prim_paths.WORLD}/{prim_paths.sanitise(name)}", name))
+        for path in (name, _path_of(recorded, places[name]), obstacle.source_prim or "", recorded_by_name):
             if recorded.has(path) and recorded.can_move(path) and path not in taken and not _is_group(recorded, path):
                 found[name] = path
                 break
     return found
 
 
-def shape_of(recorded: Recorded, path: str) -> str:
+def _shape_of(recorded: RecordedStage, path: str) -> str:
     """The prim whose visibility is an obstacle's."""
     child = f"{path}/{prim_paths.SHAPE}"
     return child if recorded.has(child) and not recorded.stage.GetPrimAtPath(path).IsA(UsdGeom.Gprim) else path
 
 
-def _is_group(recorded: Recorded, path: str) -> bool:
+def _is_group(recorded: RecordedStage, path: str) -> bool:
     """Whether a prim is only there because of a slash in the name of another obstacle."""
     prim = recorded.stage.GetPrimAtPath(path)
     is_posed = path in recorded.moving or prim.GetAttribute("xformOpOrder").HasAuthoredValue()
     return _is_below(path, prim_paths.ENV) and not (is_posed or prim.IsA(UsdGeom.Gprim))
 
 
-def _labelled(recorded: Recorded, place: Place) -> str:
+def _path_of(recorded: RecordedStage, place: Place) -> str:
     """Two names may give one identifier, so the sibling that has the name as its display name comes first."""
     siblings = [path for path in recorded.named(place.label) if parent_of(path) == parent_of(place.path)]
     labelled = (
@@ -286,7 +291,7 @@ def _labelled(recorded: Recorded, place: Place) -> str:
     return next(labelled, place.path)
 
 
-def _matches(recorded: Recorded, robot: Robot) -> dict[str, dict[str, str]]:
+def _matches(recorded: RecordedStage, robot: Robot) -> dict[str, dict[str, str]]:
     """The robot's own root if it has all the links; else every prim that has, and has none below it that has."""
     count, usd = len(robot.link_names), robot.usd_source
     if usd and all(map(recorded.has, usd.links.values())):
@@ -303,18 +308,18 @@ def _matches(recorded: Recorded, robot: Robot) -> dict[str, dict[str, str]]:
     }
 
 
-def _links(recorded: Recorded, robot: Robot, root: str) -> dict[str, str]:
+def _links(recorded: RecordedStage, robot: Robot, root: str) -> dict[str, str]:
     own = robot.usd_source.links if robot.usd_source else {}
     return _parts(recorded, robot, root, {name: own.get(name) for name in robot.link_names}, recorded.can_move)
 
 
-def _joints(recorded: Recorded, robot: Robot, root: str) -> dict[str, str]:
+def _joints(recorded: RecordedStage, robot: Robot, root: str) -> dict[str, str]:
     own = robot.usd_source.joints if robot.usd_source else {}
     return _parts(recorded, robot, root, {name: own.get(name) for name in robot.joint_names}, recorded.is_joint)
 
 
 def _parts(
-    recorded: Recorded, robot: Robot, root: str, sources: Mapping[str, str | None], fits: Callable[[str], bool]
+    recorded: RecordedStage, robot: Robot, root: str, sources: Mapping[str, str | None], fits: Callable[[str], bool]
 ) -> dict[str, str]:
     """Each link or joint that a root has: at the path that it has in its own stage, else the nearest of its name."""
     found = {}
@@ -335,10 +340,10 @@ def _parts(
 
 
 def _spellings(name: str) -> list[str]:
-    return list(dict.fromkeys([name, prim_paths.sanitised(name), name.rpartition("/")[2]]))
+    return list(dict.fromkeys([name, prim_paths.sanitise(name), name.rpartition("/")[2]]))
 
 
-def _has(recorded: Recorded, robot: Robot) -> str:
+def _describe_robots(recorded: RecordedStage, robot: Robot) -> str:
     """A sentence on what in the recording might be a robot."""
     if matches := _matches(recorded, robot):
         return f"The recording has such a robot at: {listing(matches)}."
@@ -351,13 +356,13 @@ def _is_below(path: str, root: str) -> bool:
     return path == root or path.startswith(root.rstrip("/") + "/")
 
 
-AGREEMENT = 1e-3
+_AGREEMENT = 1e-3
 """How far, in metres or radians, joints and links may disagree."""
 _CHECKED_FRAMES = 101
 
 
 @dataclass(frozen=True)
-class Followed:
+class RobotMotion:
     """A robot's (T, dof) joint values and (T,) base poses; and in `transforms` mode its (T, links) poses."""
 
     mode: Literal["joint_state", "transforms"]
@@ -366,7 +371,9 @@ class Followed:
     links: Poses | None
 
 
-def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_transforms: bool) -> Followed:
+def _robot_motion(
+    instance: RobotInstance, located: RobotLocation, recorded: RecordedStage, force_transforms: bool
+) -> RobotMotion:
     """Read a robot's motion."""
     robot, frames = instance.robot, len(recorded.take.times)
     links = rigid.stacked([recorded.poses(path) for path in located.links], frames)
@@ -385,11 +392,11 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
         base = rigid.spread(rigid.still(instance.base), frames)
     if not has_links:
         _warn_of_no_links(instance, states, force_transforms)
-        return Followed("joint_state", q, base, None)
+        return RobotMotion("joint_state", q, base, None)
 
-    measured = recovered_joints(robot, links, base, q[0])
+    measured = _recover_joints(robot, links, base, q[0])
     # Many assets state where their joints start. If the links then move, that was no recording of the joint.
-    agrees = np.abs(measured - q).max(axis=0) <= 10 * AGREEMENT
+    agrees = np.abs(measured - q).max(axis=0) <= 10 * _AGREEMENT
     lacking = [
         name
         for name, fits in zip(robot.joint_names, agrees, strict=True)
@@ -397,17 +404,17 @@ def follow(instance: RobotInstance, located: Located, recorded: Recorded, force_
     ]
     if not lacking and not force_transforms:
         _warn_if_apart(instance, q, base, links, recorded, "joint states")
-        return Followed("joint_state", q, base, None)
+        return RobotMotion("joint_state", q, base, None)
     if changing and not force_transforms:
         warn(
             f"The recording has states for only some joints of {instance.name!r}, not for {listing(lacking)}, "
             "so its link poses are played."
         )
     _warn_if_apart(instance, measured, base, links, recorded, "joints")
-    return Followed("transforms", measured, base, links)
+    return RobotMotion("transforms", measured, base, links)
 
 
-def _states(instance: RobotInstance, located: Located, recorded: Recorded) -> dict[str, np.ndarray]:
+def _states(instance: RobotInstance, located: RobotLocation, recorded: RecordedStage) -> dict[str, np.ndarray]:
     """The (T,) or (1,) positions that the recording has, by joint."""
     states = {}
     for name, kind in zip(instance.robot.joint_names, instance.robot.joint_kinds, strict=True):
@@ -432,13 +439,13 @@ def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:
 
 
 def _warn_if_apart(
-    instance: RobotInstance, q: np.ndarray, base: Poses, links: Poses, recorded: Recorded, what: str
+    instance: RobotInstance, q: np.ndarray, base: Poses, links: Poses, recorded: RecordedStage, what: str
 ) -> None:
     """Warn if the joint values do not put the links where they were recorded."""
     frames = np.unique(np.linspace(0, len(q) - 1, _CHECKED_FRAMES).round().astype(int))
     reached = rigid.compose((base[0][frames, None], base[1][frames, None]), instance.robot.link_poses(q[frames]))
     gaps = np.linalg.norm(reached[0] - links[0][frames], axis=-1)
-    if gaps.max() <= AGREEMENT:
+    if gaps.max() <= _AGREEMENT:
         return
     frame, link = np.unravel_index(gaps.argmax(), gaps.shape)
     warn(
@@ -481,19 +488,20 @@ def play(
             raise InputError("the scene has no robot to play it onto. Add one with add_robot().")
         if robot_roots is not None and not isinstance(robot_roots, Mapping):
             raise InputError(f"robot_roots is like {{{scene.robots[0]!r}: '/World/Robot'}}, not {robot_roots!r}.")
-        with _opened(scene, path, stage, episode) as take:
-            result = _played(scene, Recorded(take), force_transforms, robot_roots or {})
+        with _open_take(scene, path, stage, episode) as take:
+            result = _play(scene, RecordedStage(take), force_transforms, robot_roots or {})
     for listener in tuple(scene.listeners):
         listener(result["take"])
     return result
 
 
-def _played(scene: State, recorded: Recorded, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
+def _play(scene: State, recorded: RecordedStage, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
     source = recorded.take
-    located = locate_robots(scene, recorded, roots)
+    located = _locate_robots(scene, recorded, roots)
     with collecting() as of_robots:
         robots = {
-            name: follow(scene.instance(name), each, recorded, force_transforms) for name, each in located.items()
+            name: _robot_motion(scene.instance(name), each, recorded, force_transforms)
+            for name, each in located.items()
         }
     motion = CellMotion(
         source.times,
@@ -502,16 +510,16 @@ def _played(scene: State, recorded: Recorded, force_transforms: bool, roots: Map
         links={name: each.links for name, each in robots.items() if each.links},
         events=list(source.events),
     )
-    obstacles = locate_obstacles(scene, recorded, located.values())
+    obstacles = _locate_obstacles(scene, recorded, located.values())
     for name, path in obstacles.items():
-        track, shown = recorded.poses(path), recorded.visibility(shape_of(recorded, path))
+        track, shown = recorded.poses(path), recorded.visibility(_shape_of(recorded, path))
         if _moves(track) or len(shown) > 1 or (scene.obstacles[name].visible and not shown.values[0]):
             motion.objects[name], motion.visibility[name] = rigid.spread(track, len(source.times)), shown
 
     warnings = [*source.warnings, *of_robots]
     absent = [name for name, each in scene.obstacles.items() if each.visible and name not in obstacles]
     warnings += [f"The recording has no prim for the obstacle {name!r}, so it stays static." for name in absent]
-    if unplayed := _unplayed(recorded, list(located.values()), list(obstacles.values())):
+    if unplayed := _unplayed_prims(recorded, list(located.values()), list(obstacles.values())):
         warnings.append(f"These move in the recording, and the scene has nothing for them: {listing(unplayed)}.")
     released = scene.copy()
     released.attachments.clear()  # What the scene holds now says nothing of what was held then.
@@ -532,7 +540,7 @@ def _moves(track: transforms.Poses) -> bool:
     return bool(max(np.ptp(track[0], axis=0).max(), transforms.angle_between(track[1][0], track[1]).max()) > STILL)
 
 
-def _unplayed(recorded: Recorded, robots: list[Located], obstacles: list[str]) -> list[str]:
+def _unplayed_prims(recorded: RecordedStage, robots: list[RobotLocation], obstacles: list[str]) -> list[str]:
     """The moving prims that are no part of what was found, and carry none of it. Cameras are not things to miss."""
     found = {*obstacles, *(path for robot in robots for path in robot.links)}
     carriers = {above for path in found for above in lineage(path)}
@@ -545,7 +553,7 @@ def _unplayed(recorded: Recorded, robots: list[Located], obstacles: list[str]) -
 
 
 @contextmanager
-def _opened(scene: State, path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
+def _open_take(scene: State, path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
     """The take to play, with its recording's warnings too. Only poses are taken from it, so it may name any file."""
     if isinstance(path, Take):
         if stage is not None or episode is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from simtake.cell import ik, kinematics
 from simtake.cell.arguments import index_of
 from simtake.cell.parts import Mimic
-from simtake.cell.robot_description import Description, joined, read_mjcf, read_urdf
+from simtake.cell.robot_description import RobotDescription, join_tool, read_mjcf, read_urdf
 from simtake.core.checks import numbers
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
@@ -23,7 +23,7 @@ from simtake.physics.compiler import compile_spec
 _TOOL_NAME = re.compile(r"tcp|tool0$|(^|[_/])ee(_link|f)?$", re.IGNORECASE)
 
 
-def couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
+def _couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
     """The joints that follow no other, and the matrix and offset that give `qpos` from their values."""
     rules = {int(model.eq_obj1id[each]): each for each in np.flatnonzero(model.eq_active0)}
     if curved := [model.joint(joint).name for joint, rule in rules.items() if model.eq_data[rule, 2:5].any()]:
@@ -40,7 +40,7 @@ def couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.n
     return own, coupling, rest
 
 
-def likely_tcp(model: mujoco.MjModel, links: list[str]) -> str:
+def _likely_tcp(model: mujoco.MjModel, links: list[str]) -> str:
     """The link where the joints end or branch into fingers, or a link fixed to it whose name says tool."""
     body, jointed = 0, model.body_jntnum > 0
     for each in range(model.nbody - 1, 0, -1):
@@ -55,11 +55,11 @@ def likely_tcp(model: mujoco.MjModel, links: list[str]) -> str:
     return next(filter(_TOOL_NAME.search, reversed(fixed)), links[max(body - 1, 0)])
 
 
-TURNING_SPEED = 2.0
+_HINGE_SPEED = 2.0
 """Radians a second, for a hinge whose file states no limit."""
-SLIDING_SPEED = 0.5
+_SLIDE_SPEED = 0.5
 """Metres a second, for such a slide."""
-RAMP_SECONDS = 0.5
+_RAMP_SECONDS = 0.5
 """Without a stated acceleration limit, a joint takes this long to reach its velocity limit."""
 
 
@@ -81,14 +81,14 @@ class Robot:
         usd_source: Where it is in its stage. None unless it came from `from_usd`.
     """
 
-    def __init__(self, description: Description) -> None:
+    def __init__(self, description: RobotDescription) -> None:
         self._description = description
         self.name, self.usd_source = description.name, description.usd_source
         model = self.model = compile_spec(description.spec.copy(), self.name, quiet=True)
         self.link_body_ids = np.arange(1, model.nbody)
         self.link_names = [description.links[model.body(body).name] for body in self.link_body_ids]
         self.joint_ids = {name: model.joint(key).id for key, name in description.joints.items()}
-        own, self.coupling, self._rest = couplings(model, list(self.joint_ids.values()))
+        own, self.coupling, self._rest = _couplings(model, list(self.joint_ids.values()))
         keys = [model.joint(joint).name for joint in own]
         self.joint_names = [description.joints[key] for key in keys]
         self.mimic_joints = {
@@ -103,10 +103,10 @@ class Robot:
         turning = np.where(np.isinf(self.joint_limits).all(axis=1), "continuous", "revolute")
         self.joint_kinds: list[str] = np.where(slides, "prismatic", turning).tolist()
         self.home = np.clip([description.home[key] for key in keys], *self.joint_limits.T)
-        usual = np.where(slides, SLIDING_SPEED, TURNING_SPEED)
+        usual = np.where(slides, _SLIDE_SPEED, _HINGE_SPEED)
         self._speeds = np.array([description.speeds.get(key, each) for key, each in zip(keys, usual, strict=True)])
         self._accelerations = np.array([description.accelerations.get(key, np.nan) for key in keys])
-        self._tcp = description.links[description.tcp] if description.tcp else likely_tcp(model, self.link_names)
+        self._tcp = description.links[description.tcp] if description.tcp else _likely_tcp(model, self.link_names)
 
     @classmethod
     def from_urdf(cls, path: PathLike) -> "Robot":
@@ -151,7 +151,7 @@ class Robot:
     @property
     def acceleration_limits(self) -> np.ndarray:
         """(dof,) from the file, else what reaches the velocity limit in half a second. It can be set likewise."""
-        limits = np.where(np.isnan(self._accelerations), self._speeds / RAMP_SECONDS, self._accelerations)
+        limits = np.where(np.isnan(self._accelerations), self._speeds / _RAMP_SECONDS, self._accelerations)
         limits.flags.writeable = False  # It is worked out, so a change to one element would be lost.
         return limits
 
@@ -227,7 +227,7 @@ class Robot:
             max_iters: Steps from each start.
             restarts: How many other starts to try when one ends in a local minimum; 40 by default.
         """
-        target = ik.Target.given(position, quaternion, wxyz, xyzw)
+        target = ik.IkTarget.given(position, quaternion, wxyz, xyzw)
         start = self.home if seed is None else self.checked(seed, "The seed")
         return ik.solve(self, target, link, start, max_iters, restarts)
 
@@ -261,12 +261,12 @@ class Robot:
             raise InputError(f"A joint of {tool.name!r} moves {mount!r}, so mount it by {tool.link_names[0]!r}.")
         place = offset @ tool.link_pose(tool.home, mount).inverse()
         body = self.model.body(self.link_index(flange) + 1).name
-        return Robot(joined(self._as_now(None), tool._as_now(tcp), body, place, prefix or ""))
+        return Robot(join_tool(self._as_now(None), tool._as_now(tcp), body, place, prefix or ""))
 
     def __repr__(self) -> str:
         return f"<Robot {self.name!r}: {self.dof} joints, {len(self.link_names)} links>"
 
-    def _as_now(self, tcp: str | None) -> Description:
+    def _as_now(self, tcp: str | None) -> RobotDescription:
         """The description, with what has been set since."""
         keys = [self.model.joint(self.joint_ids[name]).name for name in self.joint_names]
         return replace(

@@ -27,7 +27,7 @@ _ABOUT_SHAPE = re.compile(r"missing|hull|convex|grey|left out|do not fit|no join
 
 
 @dataclass
-class Description:
+class RobotDescription:
     """A robot before it is compiled. The keys of every mapping are names in `spec`.
 
     Attributes:
@@ -50,27 +50,27 @@ class Description:
     tcp: str | None = None
 
 
-def read_mjcf(path: PathLike) -> Description:
+def read_mjcf(path: PathLike) -> RobotDescription:
     """The jointed bodies of an MJCF file."""
     file = _xml_file(path, "mujoco", "MJCF")
-    spec = loaded(file)
-    return described(spec, file, file.stem if spec.modelname == "MuJoCo Model" else spec.modelname)
+    spec = load_named_spec(file)
+    return describe_robot(spec, file, file.stem if spec.modelname == "MuJoCo Model" else spec.modelname)
 
 
-def read_urdf(path: PathLike) -> Description:
+def read_urdf(path: PathLike) -> RobotDescription:
     """A URDF file, with the `velocity` and `acceleration` of its joints' limits."""
     file = _xml_file(path, "robot", "URDF")
-    spec = loaded(file)
-    description = described(spec, file, spec.modelname or file.stem)
+    spec = load_named_spec(file)
+    description = describe_robot(spec, file, spec.modelname or file.stem)
     for joint in read_xml(file).findall("joint"):
         limit = joint.find("limit")
         for key, limits in (("velocity", description.speeds), ("acceleration", description.accelerations)):
-            if limit is not None and 0 < (value := _stated(limit, key, joint, file)) < np.inf:
+            if limit is not None and 0 < (value := _stated_limit(limit, key, joint, file)) < np.inf:
                 limits[joint.get("name", "")] = value
     return description
 
 
-def loaded(file: Path) -> mujoco.MjSpec:
+def load_named_spec(file: Path) -> mujoco.MjSpec:
     """A file's spec, in which everything has a name."""
     with collecting() as warnings:
         spec = load_spec(file)
@@ -79,7 +79,9 @@ def loaded(file: Path) -> mujoco.MjSpec:
     return spec
 
 
-def described(spec: mujoco.MjSpec, file: Path, name: str, others: list[mujoco.MjsBody] | None = None) -> Description:
+def describe_robot(
+    spec: mujoco.MjSpec, file: Path, name: str, others: list[mujoco.MjsBody] | None = None
+) -> RobotDescription:
     """Cut a spec down to a robot on a fixed base. `others` are the bodies to drop: by default, loose objects."""
     model = compile_spec(spec.copy(), file, quiet=True)
     qpos = initial_data(model).qpos
@@ -105,10 +107,10 @@ def described(spec: mujoco.MjSpec, file: Path, name: str, others: list[mujoco.Mj
     joints = sorted((joint.name for joint in spec.joints), key=lambda each: model.joint(each).id)
     home = {joint: float(qpos[model.joint(joint).qposadr[0]]) for joint in joints}
     links = {body.name: body.name for body in spec.bodies[1:]}
-    return Description(name, spec, links, {joint: joint for joint in joints}, home)
+    return RobotDescription(name, spec, links, {joint: joint for joint in joints}, home)
 
 
-def joined(arm: Description, tool: Description, flange: str, place: Pose, prefix: str) -> Description:
+def join_tool(arm: RobotDescription, tool: RobotDescription, flange: str, place: Pose, prefix: str) -> RobotDescription:
     """An arm with the base of a tool at `place` in the body `flange`. `prefix` starts the tool's public names."""
     for kind, ours, theirs in (("links", arm.links, tool.links), ("joints", arm.joints, tool.joints)):
         if shared := sorted(set(ours.values()) & {prefix + name for name in theirs.values()}):
@@ -137,7 +139,7 @@ def joined(arm: Description, tool: Description, flange: str, place: Pose, prefix
     )
 
 
-def _stated(limit: Element, key: str, joint: Element, file: Path) -> float:
+def _stated_limit(limit: Element, key: str, joint: Element, file: Path) -> float:
     """A joint's limit, or 0 if it is absent or blank."""
     try:
         return float(limit.get(key, "").strip() or 0)

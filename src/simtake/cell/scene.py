@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from simtake.cell import ik, planning
-from simtake.cell.arguments import check_name, named
-from simtake.cell.parts import Motion, Segment
+from simtake.cell.arguments import check_name, look_up
+from simtake.cell.parts import MotionRequest, Segment
 from simtake.cell.robot import Robot
 from simtake.cell.state import State
 from simtake.cell.teaching import reach, teach_grasp
@@ -36,7 +36,7 @@ class Scene(State):
         **pose: Any,
     ) -> None:
         super().__init__()
-        self.motions: dict[str, Motion] = {}
+        self.motions: dict[str, MotionRequest] = {}
         self.listeners: list[Callable[[Any], None]] = []
         if robot is not None:
             self.add_robot(robot, name, base_position, base_quaternion, **pose)
@@ -75,7 +75,7 @@ class Scene(State):
         """
         instance = self.instance(robot)
         segment = Segment(instance.robot.checked(goal, "The goal"), "joint")
-        return self._plan(Motion("", instance.name, (segment,)), max_iters, seed, broadcast)
+        return self._plan(MotionRequest("", instance.name, (segment,)), max_iters, seed, broadcast)
 
     def plan_to_pose(
         self,
@@ -91,7 +91,7 @@ class Scene(State):
         xyzw: Any = None,
     ) -> Trajectory:
         """As `plan`, to joint values that IK finds for a link's world position, or whole pose."""
-        goal = reach(self, ik.Target.given(position, quaternion, wxyz, xyzw), link, robot)
+        goal = reach(self, ik.IkTarget.given(position, quaternion, wxyz, xyzw), link, robot)
         return self.plan(goal, max_iters, seed, broadcast, robot)
 
     def add_segment(
@@ -116,13 +116,13 @@ class Scene(State):
         if before and before.robot != instance.name:
             raise InputError(f"Motion {motion!r} is for {before.robot!r}, so {instance.name!r} needs another.")
         segment = Segment(instance.robot.checked(instance.q if goal is None else goal, "The goal"), kind)
-        self.motions[motion] = Motion(motion, instance.name, (*(before.segments if before else ()), segment))
+        self.motions[motion] = MotionRequest(motion, instance.name, (*(before.segments if before else ()), segment))
 
     def plan_motion(
         self, motion: str, seed: int | None = None, broadcast: bool = True, *, max_iters: int = 10_000
     ) -> Trajectory:
         """As `plan`, through the goals of a named motion, stopping at each."""
-        return self._plan(named(self.motions, motion, "motion"), max_iters, seed, broadcast)
+        return self._plan(look_up(self.motions, motion, "motion"), max_iters, seed, broadcast)
 
     def to_take(self, fps: float | None = None) -> Take:
         """The cell as it stands, as a take of one frame."""
@@ -162,7 +162,7 @@ class Scene(State):
     def __repr__(self) -> str:
         return f"<Scene of {len(self.robots)} robots and {len(self.obstacles)} obstacles>"
 
-    def _plan(self, motion: Motion, max_iters: int, seed: int | None, broadcast: bool) -> Trajectory:
+    def _plan(self, motion: MotionRequest, max_iters: int, seed: int | None, broadcast: bool) -> Trajectory:
         trajectory = planning.plan(self, motion, max_iters, seed)
         for listener in tuple(self.listeners) if broadcast else ():
             listener(trajectory)

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from simtake.cell import ik
-from simtake.cell.arguments import check_name, finite, named
-from simtake.cell.collisions import Contacts, Part
+from simtake.cell.arguments import check_name, finite, look_up
+from simtake.cell.collisions import CollisionFinder, Part
 from simtake.cell.errors import NotInCellError
 from simtake.cell.layout import Layout
-from simtake.cell.parts import Attachment, Camera, RobotInstance
+from simtake.cell.parts import Attachment, CellCamera, RobotInstance
 from simtake.cell.robot import Robot
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.files import numbered_names
@@ -53,9 +53,9 @@ class State(Layout):
         super().__init__()
         self._instances: dict[str, RobotInstance] = {}
         self.attachments: dict[str, Attachment] = {}
-        self.cameras: dict[str, Camera] = {}
+        self.cameras: dict[str, CellCamera] = {}
         self.allowed: set[frozenset[Part]] = set()
-        self._contacts = Contacts()
+        self._contacts = CollisionFinder()
 
     @property
     def robots(self) -> list[str]:
@@ -70,7 +70,7 @@ class State(Layout):
     def instance(self, name: str | None = None) -> RobotInstance:
         """A robot as it stands now."""
         if name is not None:
-            return named(self._instances, name, "robot")
+            return look_up(self._instances, name, "robot")
         if not self._instances:
             raise InputError("The scene has no robot. Add one with add_robot().")
         if len(self._instances) > 1:
@@ -145,7 +145,7 @@ class State(Layout):
     ) -> ik.IkResult:
         """Put a link at a world target by IK from where the robot stands. A miss goes as near as it can."""
         instance = self.instance(robot)
-        target = ik.Target.given(position, quaternion, wxyz, xyzw).seen_from(instance.base)
+        target = ik.IkTarget.given(position, quaternion, wxyz, xyzw).seen_from(instance.base)
         result = ik.solve(instance.robot, target, link, instance.q, max_iters)
         self.set_joint_positions(result.q, robot)
         return result
@@ -154,7 +154,7 @@ class State(Layout):
         self, name: str, position: Any, quaternion: None = None, *, wxyz: Any = None, xyzw: Any = None
     ) -> None:
         """Move an obstacle. Without a rotation it keeps its own. One that is held stays held, at the new offset."""
-        obstacle, target = self.obstacle(name), ik.Target.given(position, quaternion, wxyz, xyzw)
+        obstacle, target = self.obstacle(name), ik.IkTarget.given(position, quaternion, wxyz, xyzw)
         pose = target.pose if target.is_oriented else Pose(target.pose.position, obstacle.pose.wxyz)
         self.obstacles[name] = replace(obstacle, pose=pose)
         if held := self.attachments.get(name):
@@ -255,7 +255,7 @@ class State(Layout):
         lens = checked_lens(fov, resolution)
         if robot is not None or link is not None:
             robot, link = self.instance(robot).name, self.instance(robot).robot.link_name(link)
-        self.cameras[name] = Camera(name, pose, robot, link, *lens)
+        self.cameras[name] = CellCamera(name, pose, robot, link, *lens)
 
     def copy(self) -> Self:
         """A scene that starts as this one is, and changes by itself. Robots and shapes are shared."""

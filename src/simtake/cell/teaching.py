@@ -33,17 +33,17 @@ def teach_grasp(
     if not isinstance(pose, Pose):
         raise InputError(f"frame must be a Pose or the name of one, such as Pose(position, xyzw=...), not {frame!r}.")
     back = Pose([0, 0, -finite(standoff, "standoff")])
-    scene.set_joint_positions(reach(scene, ik.Target(pose @ back), link, robot), robot)
+    scene.set_joint_positions(reach(scene, ik.IkTarget(pose @ back), link, robot), robot)
     return scene.joint_positions_of(robot)
 
 
-def reach(scene: "State", target: ik.Target, link: str | None, robot: str | None) -> np.ndarray:
+def reach(scene: "State", target: ik.IkTarget, link: str | None, robot: str | None) -> np.ndarray:
     """Joint values that put a link at a world target, free of collisions if any are."""
     instance = scene.instance(robot)
     arm = instance.robot
     result = ik.solve(arm, target.seen_from(instance.base), link, instance.q, is_free=scene.freedom(robot))
     if not result.converged:
-        at_limit = np.isclose(result.q[:, None], arm.joint_limits).any(axis=1) & ik.Chain(arm, link).moving
+        at_limit = np.isclose(result.q[:, None], arm.joint_limits).any(axis=1) & ik.LinkChain(arm, link).moving
         stopped = [name for name, is_stopped in zip(arm.joint_names, at_limit, strict=True) if is_stopped]
         raise PlanningError(
             f"{target.pose.position.round(4).tolist()} is out of reach for {arm.link_name(link)!r} of "

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pxr import Usd, UsdGeom, UsdPhysics, UsdShade
 
-from simtake.cell.parts import GREY, Color, Obstacle, Shape
+from simtake.cell.parts import GREY, Color, Obstacle, ObstacleShape
 from simtake.core.files import PathLike, existing
 from simtake.geometry import convex, transforms
 from simtake.geometry.pose import Pose
@@ -63,17 +63,17 @@ def _obstacle(source: Source, prim: Usd.Prim, name: str, solid: convex.Shape) ->
     )
 
 
-def _shape(solid: convex.Shape, local: np.ndarray) -> Shape:
+def _shape(solid: convex.Shape, local: np.ndarray) -> ObstacleShape:
     """A solid that is at `local` in its prim. Where no primitive has the prim's own axes, it is a mesh."""
     kind: Any = solid.kind
     size, turn = np.array(solid.size), local[:3, :3]
     if kind == "box":
-        return Shape("box", tuple((2 * size).tolist()))
+        return ObstacleShape("box", tuple((2 * size).tolist()))
     if kind == "sphere" or (kind in ("cylinder", "capsule") and np.isclose(abs(turn[2, 2]), 1)):
-        return Shape(kind, tuple((size * [1, 2][: len(size)]).tolist()))
+        return ObstacleShape(kind, tuple((size * [1, 2][: len(size)]).tolist()))
     if kind != "mesh":
         solid = convex.hull(_outline(kind, size), np.eye(4))
-    return Shape("mesh", vertices=solid.points @ turn + local[3, :3], faces=solid.faces)
+    return ObstacleShape("mesh", vertices=solid.points @ turn + local[3, :3], faces=solid.faces)
 
 
 def _outline(kind: str, size: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from pxr import Sdf, Usd, UsdPhysics
 
 from simtake.cell.errors import NotInCellError
 from simtake.cell.parts import UsdSource
-from simtake.cell.robot_description import Description, described, loaded
+from simtake.cell.robot_description import RobotDescription, describe_robot, load_named_spec
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.physics.from_usd.stage_origin import PRIMS_NOTE, Notes
@@ -21,23 +21,23 @@ _UNLIMITED = 1e5
 """PhysX's default speed limit is a million, which stands for none."""
 
 
-def read_usd(path: PathLike, articulation_root: str | None) -> Description:
+def read_usd(path: PathLike, articulation_root: str | None) -> RobotDescription:
     """The articulation at or below a prim, with its root link at the origin and turned as it is in the stage."""
     file = existing(path).absolute()
     if file.suffix.lower() not in USD_SUFFIXES:
         raise InputError(
             f"{file} is not USD, whose names end in {listing(USD_SUFFIXES)}. Robot has from_urdf and from_mjcf too."
         )
-    spec = loaded(file)
+    spec = load_named_spec(file)
     stage = open_stage(file)
     notes = Notes(**json.loads(spec.text(PRIMS_NOTE).data))
     prims = stage.Traverse(Usd.TraverseInstanceProxies())
     marked = [prim.GetPath() for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
-    chosen = _chosen(stage, file, marked, articulation_root)
+    chosen = _choose_root(stage, file, marked, articulation_root)
     tree = _tree_at(stage, spec, notes, chosen, file)
     others = [spec.body(name) for name in notes.doubles] + [body for body in spec.worldbody.bodies if body != tree]
     tree.pos = np.zeros(3)
-    description = described(spec, file, file.stem, others)
+    description = describe_robot(spec, file, file.stem, others)
 
     links = {name: notes.bodies[name] for name in description.links}
     prim_paths = {name: notes.joints[name][0] for name in description.joints}
@@ -53,7 +53,7 @@ def read_usd(path: PathLike, articulation_root: str | None) -> Description:
     return replace(description, name=name, links=links, joints=joints, speeds=speeds, usd_source=source)
 
 
-def _chosen(stage: Usd.Stage, file: Path, marked: list[Sdf.Path], asked: str | None) -> Sdf.Path:
+def _choose_root(stage: Usd.Stage, file: Path, marked: list[Sdf.Path], asked: str | None) -> Sdf.Path:
     if asked is not None:
         if not (Sdf.Path.IsValidPathString(asked) and asked.startswith("/") and stage.GetPrimAtPath(asked)):
             raise NotInCellError(f"{file} has no prim {asked!r}. Its articulation roots are: {listing(marked)}.")

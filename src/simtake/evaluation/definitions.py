@@ -28,7 +28,7 @@ class EnvironmentChoice(Settings):
     type: str
 
 
-class Builder(Settings):
+class EnvironmentBuilder(Settings):
     """Where a run's layouts come from."""
 
     num_envs: PositiveInt = 1
@@ -71,12 +71,12 @@ class RolloutLimit(Settings):
         return self
 
 
-class Run(Settings):
+class RunDefinition(Settings):
     """One policy on one environment."""
 
     environment: EnvironmentChoice
     policy: PolicyChoice
-    environment_builder: Builder = Builder()
+    environment_builder: EnvironmentBuilder = EnvironmentBuilder()
     rollout_limit: RolloutLimit = RolloutLimit()
     task: TaskChanges = TaskChanges()
     num_rebuilds: PositiveInt = Field(1, le=limits.REBUILDS)
@@ -128,7 +128,7 @@ class Experiment:
     name: str
     source: str
     folder: Path
-    runs: Mapping[str, Run]
+    runs: Mapping[str, RunDefinition]
 
     def find(self, path: str) -> Path:
         """A file that it names: from the working directory, as in Arena, or else from the definition."""
@@ -149,7 +149,7 @@ def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:
         warn(f"{source}: kpi_exporters is not used. The results are in {RESULT_FILE}.")
     _check_names([str(name) for name in document.runs], source)
     runs = {
-        str(name): validated(Run, _merged(document.shared or {}, run or {}), f"{source}: runs.{name}")
+        str(name): validated(RunDefinition, _merge(document.shared or {}, run or {}), f"{source}: runs.{name}")
         for name, run in document.runs.items()
     }
     return Experiment(document.name or file.stem, source, file.parent, runs)
@@ -165,10 +165,10 @@ def _check_names(names: list[str], source: str) -> None:
         taken.add(name.casefold())
 
 
-def _merged(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(shared: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """A run's own values win, key by key at every depth. Its own limit replaces a shared one of any kind."""
     merged = {**shared, **own}
     for key in (shared.keys() & own.keys()) - {"rollout_limit"}:
         if isinstance(shared[key], Mapping) and isinstance(own[key], Mapping):
-            merged[key] = _merged(shared[key], own[key])
+            merged[key] = _merge(shared[key], own[key])
     return merged

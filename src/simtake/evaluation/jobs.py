@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from simtake.evaluation.context import StepFunction, with_file_moved
 from simtake.evaluation.definitions import PolicyChoice
 from simtake.evaluation.policies import load_policy
-from simtake.evaluation.report.outlines import Outline
+from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Row
 from simtake.evaluation.tasks import Goals, load_goals
 from simtake.layouts.environment import Environment
@@ -61,18 +61,18 @@ class EpisodeResult:
     row: Row
     files: Mapping[str, bytes]
     """Its recording by relative path, or nothing if that is not kept."""
-    outlines: tuple[Outline, ...]
+    outlines: tuple[Footprint, ...]
     """The scene from above at the reset."""
     warnings: tuple[str, ...] = ()
 
 
-class Loaded(NamedTuple):
+class LoadedRun(NamedTuple):
     environment: Environment
     policy: StepFunction
     goals: Goals
 
 
-def load_with(setup: RunSetup, environment: Environment) -> Loaded:
+def load_run(setup: RunSetup, environment: Environment) -> LoadedRun:
     """The policy and task of a run."""
     goals = load_goals(environment, setup.code, setup.success)
-    return Loaded(environment, load_policy(setup.policy, environment), goals)
+    return LoadedRun(environment, load_policy(setup.policy, environment), goals)

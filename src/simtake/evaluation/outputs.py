@@ -12,7 +12,7 @@ from simtake.core.files import PathLike, once_free, replacing, writing
 from simtake.core.forms import COUNT, FINITE, TEXT, fault_in
 from simtake.core.locks import try_lock
 from simtake.evaluation.jobs import EpisodeResult
-from simtake.evaluation.report.outlines import Outline
+from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Row
 from simtake.store.folders import ASSETS, dated_folder
 
@@ -96,11 +96,11 @@ class SceneLog:
     def __init__(self, path: Path, file: FileIO) -> None:
         self._path, self._file = path, file
 
-    def add(self, key: EpisodeKey, outlines: tuple[Outline, ...]) -> None:
+    def add(self, key: EpisodeKey, outlines: tuple[Footprint, ...]) -> None:
         with writing(self._path):
             self._file.write(json.dumps([*key, outlines]).encode() + b"\n")
 
-    def read(self) -> dict[EpisodeKey, tuple[Outline, ...]]:
+    def read(self) -> dict[EpisodeKey, tuple[Footprint, ...]]:
         """A line that cannot be read is passed over: it costs only a picture."""
         self._file.seek(0)
         scenes = {}
@@ -108,7 +108,7 @@ class SceneLog:
             with suppress(ValueError, RecursionError):
                 if not fault_in(line := json.loads(text), _LINE, "line"):
                     scenes[tuple(line[:3])] = tuple(
-                        Outline(key, kind, tuple(tuple(map(tuple, polygon)) for polygon in polygons))
+                        Footprint(key, kind, tuple(tuple(map(tuple, polygon)) for polygon in polygons))
                         for key, kind, polygons in line[3]
                         if polygons and all(polygons)
                     )

@@ -17,7 +17,7 @@ from simtake.physics.state import control_addresses, position_drives
 from simtake.store.folders import SESSION
 
 
-class _Track(NamedTuple):
+class _ActionTrack(NamedTuple):
     times: np.ndarray  # (T,) seconds from the start of the episode.
     controls: np.ndarray  # (T, nu)
     labels: Mapping[str, Any]
@@ -52,7 +52,7 @@ class RecordedActions:
         times, controls, _ = episode.state["track"]
         return controls[max(int(np.searchsorted(times, data.time + model.opt.timestep / 2)) - 1, 0)]
 
-    def track_for(self, layout_id: str, rebuild: int, index: int) -> _Track:
+    def track_for(self, layout_id: str, rebuild: int, index: int) -> _ActionTrack:
         """Of several takes on one layout, that of the same episode is preferred."""
         if not all("layout_id" in track.labels for track in self._tracks):
             return self._tracks[index % len(self._tracks)]
@@ -64,7 +64,7 @@ class RecordedActions:
         return min(fitting, key=lambda track: (track.labels.get("rebuild"), track.labels.get("episode_index")) != place)
 
 
-def _array_tracks(file: Path, period: float) -> Iterator[_Track]:
+def _array_tracks(file: Path, period: float) -> Iterator[_ActionTrack]:
     try:
         array = np.load(file, allow_pickle=False).astype(np.float64)
     except (ValueError, TypeError, EOFError, OSError, AttributeError):
@@ -72,27 +72,27 @@ def _array_tracks(file: Path, period: float) -> Iterator[_Track]:
     if array.ndim not in (2, 3):
         raise InputError(f"{file} has shape {array.shape}, not (steps, controls) or (episodes, steps, controls).")
     for controls in array if array.ndim == 3 else [array]:
-        yield _Track(np.arange(len(controls)) * period, controls, {})
+        yield _ActionTrack(np.arange(len(controls)) * period, controls, {})
 
 
-def _recorded_tracks(path: Path) -> Iterator[_Track]:
+def _recorded_tracks(path: Path) -> Iterator[_ActionTrack]:
     for source in sorted(file.parent for file in path.glob(f"*/{SESSION}")) or [path]:
         with opening.open_unshown(source) as recording:
             for take in recording:
                 series = take.simulation.get("ctrl") or take.channels.get("actions")
                 if series is None:
                     raise InputError(f"{source}: episode {take.number} has no controls, and no channel `actions`.")
-                yield _Track(series.times, np.array(series.values, np.float64), take.metadata)
+                yield _ActionTrack(series.times, np.array(series.values, np.float64), take.metadata)
 
 
-BUILT_IN = ("zero_action", "scripted_pick_and_place", "replay")
+_BUILT_IN = ("zero_action", "scripted_pick_and_place", "replay")
 
 
 def load_policy(choice: PolicyChoice, environment: Environment) -> StepFunction:
     """The function that gives each step's controls. All that it remembers is in the episode's `state`."""
-    if choice.type not in BUILT_IN and not names_code(choice.type):
+    if choice.type not in _BUILT_IN and not names_code(choice.type):
         raise InputError(
-            f"policy.type: there is no policy {choice.type!r}. {suggestion(choice.type, BUILT_IN)} "
+            f"policy.type: there is no policy {choice.type!r}. {suggestion(choice.type, _BUILT_IN)} "
             "One of your own is module:function or file.py:function."
         )
     if (choice.path is None) == (choice.type == "replay"):

@@ -127,14 +127,14 @@ def _gather_rows(folder: Path, run: RunResult) -> None:
     run.error, run.rebuilds = KILLED, []
     files = (rows_file(folder, run.name, rebuild) for rebuild in itertools.count())
     for file in itertools.takewhile(Path.is_file, files):
-        rows = [_parsed_row(run.name, line) for line in file.read_bytes().splitlines()]
+        rows = [_parse_row(run.name, line) for line in file.read_bytes().splitlines()]
         if lost := rows.count(None):
             warn(f"{file} has {count(lost, 'line')} cut short or damaged, which the results leave out.")
         run.rebuilds.append([row for row in rows if row])
         run.end_timestamp_ns = max(run.start_timestamp_ns, file.stat().st_mtime_ns)
 
 
-def _parsed_row(run: str, line: bytes) -> Row | None:
+def _parse_row(run: str, line: bytes) -> Row | None:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):

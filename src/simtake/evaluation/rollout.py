@@ -19,10 +19,10 @@ from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import STILL_WARNING
 from simtake.evaluation.context import Episode, StepFunction, code_file, names_code
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Loaded, RunSetup, load_with
-from simtake.evaluation.report.outlines import outlines
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, LoadedRun, RunSetup, load_run
+from simtake.evaluation.report.footprints import footprints
 from simtake.evaluation.results import Row
-from simtake.evaluation.tasks import Judge, Move
+from simtake.evaluation.tasks import Move, TaskJudge
 from simtake.geometry.pose import Pose
 from simtake.layouts.environment import Environment, step_seconds
 from simtake.layouts.jsonl import placement_block
@@ -36,7 +36,7 @@ from simtake.physics.state import Snapshot, diverged
 _MOST_FPS = 30.0
 
 
-def run_episode(setup: RunSetup, loaded: Loaded, job: EpisodeJob) -> EpisodeResult:
+def _run_episode(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob) -> EpisodeResult:
     """Reset to the job's layout, run its policy until the task is decided, and return the row and the recording."""
     with warnings.catch_warnings(record=True) as caught, mujoco_warnings() as complaints:
         warnings.simplefilter("always", UserWarning)
@@ -51,7 +51,7 @@ def run_episode(setup: RunSetup, loaded: Loaded, job: EpisodeJob) -> EpisodeResu
     return replace(result, warnings=tuple(dict.fromkeys(told)))
 
 
-def reset(environment: Environment, layout: Layout, restore_joints: bool) -> tuple[Environment, mujoco.MjData]:
+def _reset(environment: Environment, layout: Layout, restore_joints: bool) -> tuple[Environment, mujoco.MjData]:
     """A simulation in a layout. It has a model of its own, since a layout or a policy may edit that."""
     own = replace(environment, model=copy.copy(environment.model))
     data = own.make_data()
@@ -60,14 +60,16 @@ def reset(environment: Environment, layout: Layout, restore_joints: bool) -> tup
     return own, data
 
 
-def _run(setup: RunSetup, loaded: Loaded, job: EpisodeJob, folder: Path) -> EpisodeResult:
+def _run(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob, folder: Path) -> EpisodeResult:
     shared, policy, goals = loaded
-    environment, data = reset(shared, job.layout, setup.restore_joints)
+    environment, data = _reset(shared, job.layout, setup.restore_joints)
     seed = int(np.random.SeedSequence([setup.seed, job.rebuild, job.index]).generate_state(1)[0])
     params = copy.deepcopy(setup.policy.params)
     episode = Episode(environment, job.index, job.rebuild, job.layout.layout_id, setup.instruction, seed, params)
-    start, judge = _read_back(job, environment, data, setup.restore_joints), Judge(goals, data, episode)
-    view = outlines(environment, data, [(goal.target, goal.destination) for goal in goals.goals if type(goal) is Move])
+    start, judge = _read_back(job, environment, data, setup.restore_joints), TaskJudge(goals, data, episode)
+    view = footprints(
+        environment, data, [(goal.target, goal.destination) for goal in goals.goals if type(goal) is Move]
+    )
     with ExitStack() as stack:
         recorder = None
         if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
@@ -86,7 +88,7 @@ def _roll_out(
     policy: StepFunction,
     data: mujoco.MjData,
     episode: Episode,
-    judge: Judge,
+    judge: TaskJudge,
     recorder: MujocoRecorder | None,
     most: int,
 ) -> None:
@@ -124,7 +126,7 @@ def _read_back(job: EpisodeJob, environment: Environment, data: mujoco.MjData, w
     return replace(start, joints=job.layout.joints, targets=job.layout.targets, activations=job.layout.activations)
 
 
-def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: Judge, start: Layout) -> Row:
+def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: TaskJudge, start: Layout) -> Row:
     environment, (termination, failure) = episode.environment, judge.ending()
     row = {
         "job_name": setup.name,
@@ -150,7 +152,7 @@ def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: Judge, start
 
 
 @dataclass
-class Player:
+class EpisodeWorker:
     """Runs episodes. It carries the compiled scene, so the scene's files need not travel."""
 
     setup: RunSetup
@@ -160,14 +162,14 @@ class Player:
     """The sender's, in which the user's code expects to run, if this is for another process."""
 
     @classmethod
-    def of(cls, setup: RunSetup, environment: Environment, workers: Workers, send: Sequence[Path]) -> "Player":
+    def of(cls, setup: RunSetup, environment: Environment, workers: Workers, send: Sequence[Path]) -> "EpisodeWorker":
         """For these workers, with the user's code and recorded actions, and the files in `send`."""
         bundle = workers.bundle([*_files_of(setup), *send])
         return cls(setup, environment, bundle, Path.cwd() if workers.is_remote else None)
 
     def __call__(self, job: EpisodeJob) -> EpisodeResult:
         with chdir(self._here) if self.working_folder else nullcontext():
-            return run_episode(self.setup, self._loaded, job)
+            return _run_episode(self.setup, self._loaded, job)
 
     @cached_property
     def _here(self) -> Path:
@@ -176,9 +178,9 @@ class Player:
         return folder
 
     @cached_property
-    def _loaded(self) -> Loaded:
+    def _loaded(self) -> LoadedRun:
         with collecting():  # Given when the run was checked.
-            return load_with(self.setup.with_paths(self.bundle.find), self.environment)
+            return load_run(self.setup.with_paths(self.bundle.find), self.environment)
 
 
 def _files_of(setup: RunSetup) -> Iterator[Path]:

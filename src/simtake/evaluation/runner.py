@@ -13,13 +13,13 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import PathLike, existing
 from simtake.evaluation.context import names_code, with_file_moved
-from simtake.evaluation.definitions import Builder, Experiment, Run, load_experiment
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep, RunSetup, load_with
+from simtake.evaluation.definitions import EnvironmentBuilder, Experiment, RunDefinition, load_experiment
+from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep, RunSetup, load_run
 from simtake.evaluation.outputs import RunFolder, SceneLog, key_of, locked_scene_log, new_folder
 from simtake.evaluation.policies import RecordedActions
 from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import INTERRUPTED, PENDING, Evaluation, RunResult
-from simtake.evaluation.rollout import Player
+from simtake.evaluation.rollout import EpisodeWorker
 from simtake.evaluation.tasks import subtasks_of, task_seconds
 from simtake.layouts.building import load_environment
 from simtake.layouts.environment import Environment, Task, step_seconds
@@ -31,10 +31,10 @@ from simtake.parallel import Workers
 
 
 @dataclass(frozen=True)
-class Plan:
+class RunPlan:
     """A run that is known to be sound."""
 
-    run: Run
+    run: RunDefinition
     setup: RunSetup
     environment: Environment
     recorded: Sequence[Sequence[Layout]]
@@ -53,11 +53,11 @@ class Plan:
         if recorded := self.recorded[rebuild]:
             for index, (place, layout) in enumerate(itertools.cycle(enumerate(recorded))):
                 yield EpisodeJob(rebuild, index, layout, place)
-        for index, layout in enumerate(_placed(self.environment, self.run.environment_builder, rebuild)):
+        for index, layout in enumerate(_place_layouts(self.environment, self.run.environment_builder, rebuild)):
             yield EpisodeJob(rebuild, index, layout)
 
 
-def _placed(environment: Environment, builder: Builder, rebuild: int) -> Iterator[Layout]:
+def _place_layouts(environment: Environment, builder: EnvironmentBuilder, rebuild: int) -> Iterator[Layout]:
     """One pool serves every episode, so that their layouts do not depend on `num_envs`."""
     params = environment.placer_params
     if not builder.solve_relations or not environment.relations:
@@ -70,9 +70,9 @@ def _placed(environment: Environment, builder: Builder, rebuild: int) -> Iterato
         yield Layout(numbered_id(number), pools.next(0))
 
 
-def plan_runs(experiment: Experiment, assets: str | None, allow_code: bool, keep: Keep) -> list[Plan]:
+def plan_runs(experiment: Experiment, assets: str | None, allow_code: bool, keep: Keep) -> list[RunPlan]:
     """A plan for each run, or an error that names the first run that is at fault."""
-    planner, plans = _Planner(experiment, assets, allow_code, keep, cache(load_environment)), []
+    planner, plans = _RunPlanner(experiment, assets, allow_code, keep, cache(load_environment)), []
     for name, run in experiment.runs.items():
         try:
             plans.append(planner.plan(name, run))
@@ -84,14 +84,14 @@ def plan_runs(experiment: Experiment, assets: str | None, allow_code: bool, keep
 
 
 @dataclass(frozen=True)
-class _Planner:
+class _RunPlanner:
     experiment: Experiment
     assets: str | None
     allow_code: bool
     keep: Keep
     build: Callable[..., Environment]
 
-    def plan(self, name: str, run: Run) -> Plan:
+    def plan(self, name: str, run: RunDefinition) -> RunPlan:
         builder, kind = run.environment_builder, run.environment.type
         if not kind.lower().endswith((".yaml", ".yml")):
             raise InputError(f"environment.type must be a spec's YAML file. No environment is registered as {kind!r}.")
@@ -100,7 +100,7 @@ class _Planner:
         setup = self._setup(name, run, environment)
         read = cache(lambda path: self._layouts(path, environment))
         recorded = [read(path) for path in run.replay_paths] or [[]] * run.num_rebuilds
-        plan, policy = Plan(run, setup, environment, recorded), load_with(setup, environment).policy
+        plan, policy = RunPlan(run, setup, environment, recorded), load_run(setup, environment).policy
         for rebuild in range(run.num_rebuilds):
             if (count := plan.episodes_in(rebuild)) == 0:
                 raise InputError("rollout_limit needs num_episodes or num_steps, since there are no layouts to replay.")
@@ -109,7 +109,7 @@ class _Planner:
                     policy.track_for(job.layout.layout_id, rebuild, job.index)
         return plan
 
-    def _setup(self, name: str, run: Run, environment: Environment) -> RunSetup:
+    def _setup(self, name: str, run: RunDefinition, environment: Environment) -> RunSetup:
         builder, success = run.environment_builder, run.task.success
         kinds = [] if success else [subtask.kind for subtask in subtasks_of(environment)]
         policy = {"type": self._code(run.policy.type), "path": run.policy.path and self._path(run.policy.path)}
@@ -144,7 +144,7 @@ class _Planner:
         return with_file_moved(name, self._path)
 
 
-def _unused(plan: Plan) -> Iterator[str]:
+def _unused(plan: RunPlan) -> Iterator[str]:
     builder = plan.run.environment_builder
     if builder.presets is not None:
         yield "presets, since the physics is MuJoCo's"
@@ -190,7 +190,7 @@ def evaluate(
     plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
     workers, sent = workers or Workers(), [existing(path) for path in send]
     workers.start()
-    runs = {plan.setup.name: _pending(plan) for plan in plans}
+    runs = {plan.setup.name: _pending_result(plan) for plan in plans}
     evaluation = Evaluation(experiment.name, new_folder(output_base_dir), runs)
     galleries = {name: Gallery() for name in runs}
     with locked_scene_log(evaluation.path) as log:
@@ -198,7 +198,7 @@ def evaluate(
             for plan, (name, result) in zip(plans, runs.items(), strict=True):
                 result.start_timestamp_ns = time.time_ns()
                 evaluation.save()
-                play = partial(workers.map, Player.of(plan.setup, plan.environment, workers, sent))
+                play = partial(workers.map, EpisodeWorker.of(plan.setup, plan.environment, workers, sent))
                 _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
             evaluation.save()
             write_report(evaluation, galleries)
@@ -215,13 +215,13 @@ def evaluate(
     return evaluation
 
 
-def _pending(plan: Plan) -> RunResult:
+def _pending_result(plan: RunPlan) -> RunResult:
     """Every run is in the result file from the start, so that the file of a killed evaluation cannot look whole."""
     run = plan.run
     return RunResult(plan.setup.name, plan.environment.name, run.environment.type, run.policy.type, error=PENDING)
 
 
-def _run(plan: Plan, result: RunResult, folder: RunFolder, log: SceneLog, gallery: Gallery, play: Mapper) -> None:
+def _run(plan: RunPlan, result: RunResult, folder: RunFolder, log: SceneLog, gallery: Gallery, play: Mapper) -> None:
     told: set[str] = set()
     try:
         for rebuild in range(plan.run.num_rebuilds):
@@ -241,7 +241,7 @@ def _run(plan: Plan, result: RunResult, folder: RunFolder, log: SceneLog, galler
         result.end_timestamp_ns = time.time_ns()
 
 
-def _episodes(plan: Plan, rebuild: int, play: Mapper) -> Iterator[EpisodeResult]:
+def _episodes(plan: RunPlan, rebuild: int, play: Mapper) -> Iterator[EpisodeResult]:
     jobs, count, steps = plan.jobs(rebuild), plan.episodes_in(rebuild), plan.run.rollout_limit.num_steps or 0
     with progress.task(plan.setup.name, count or steps) as advance:
         for episode in play(itertools.islice(jobs, count)) if count else _within(steps, jobs, plan, play):
@@ -249,7 +249,7 @@ def _episodes(plan: Plan, rebuild: int, play: Mapper) -> Iterator[EpisodeResult]
             advance(1 if count else episode.row["episode_length"])
 
 
-def _within(steps: int, jobs: Iterator[EpisodeJob], plan: Plan, play: Mapper) -> Iterator[EpisodeResult]:
+def _within(steps: int, jobs: Iterator[EpisodeJob], plan: RunPlan, play: Mapper) -> Iterator[EpisodeResult]:
     """The episodes that end within so many steps in all. Each round holds only episodes that are sure to start."""
     while steps:
         for episode in play(itertools.islice(jobs, math.ceil(steps / plan.setup.max_steps))):

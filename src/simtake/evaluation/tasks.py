@@ -28,17 +28,17 @@ _UPWARD = 0.5
 
 def assets_of(subtask: Subtask, environment: Environment) -> tuple[Asset, Asset]:
     """The object that a pick-and-place moves, and its destination."""
-    target, destination = (_named(name, subtask, environment) for name in ("pick_up_object", "destination_location"))
+    target, destination = (_asset_of(name, subtask, environment) for name in ("pick_up_object", "destination_location"))
     if target.motion != "free" or target is destination:
-        raise unmovable(environment, target, destination)
+        raise unmovable_error(environment, target, destination)
     return target, destination
 
 
-def unmovable(environment: Environment, target: Asset, destination: Asset) -> InputError:
+def unmovable_error(environment: Environment, target: Asset, destination: Asset) -> InputError:
     return InputError(f"{environment.name}: {target.key!r} cannot be picked up and put on {destination.key!r}.")
 
 
-def _named(parameter: str, subtask: Subtask, environment: Environment) -> Asset:
+def _asset_of(parameter: str, subtask: Subtask, environment: Environment) -> Asset:
     if (key := subtask.params.get(parameter)) is None:
         raise InputError(f"{environment.name}: a PickAndPlaceTask needs {parameter} in its params.")
     if str(key) not in environment.assets:
@@ -47,7 +47,7 @@ def _named(parameter: str, subtask: Subtask, environment: Environment) -> Asset:
     return environment.assets[str(key)]
 
 
-class Placing:
+class PlacementGoal:
     """Follows one pick-and-place through one episode. It is made at the reset.
 
     Attributes:
@@ -136,13 +136,13 @@ DEFAULT_SECONDS = 20.0
 _KINDS = ("PickAndPlaceTask", "NoTask")
 
 
-class _Timed(Settings):
+class _TaskParams(Settings):
     model_config = ConfigDict(extra="allow")
 
     episode_length_s: Duration | None = None
 
 
-class _PickAndPlace(_Timed):
+class _PickAndPlaceParams(_TaskParams):
     pick_up_object: Any = None
     destination_location: Any = None
     background_scene: str | None = None
@@ -170,7 +170,9 @@ def subtasks_of(environment: Environment) -> tuple[Subtask, ...]:
 
 def task_seconds(environment: Environment) -> float:
     """The sum of the subtasks' `episode_length_s`."""
-    lengths = [_params(_Timed, subtask.params, environment).episode_length_s for subtask in subtasks_of(environment)]
+    lengths = [
+        _params(_TaskParams, subtask.params, environment).episode_length_s for subtask in subtasks_of(environment)
+    ]
     return sum(length or DEFAULT_SECONDS for length in lengths) or DEFAULT_SECONDS
 
 
@@ -197,13 +199,13 @@ def _params(model: Any, params: Mapping[str, Any], environment: Environment) -> 
 
 
 def _move(subtask: Subtask, environment: Environment) -> Move:
-    params = _params(_PickAndPlace, subtask.params, environment)
+    params = _params(_PickAndPlaceParams, subtask.params, environment)
     if params.model_extra:
         warn(f"{environment.name}: a pick-and-place is judged without {listing(params.model_extra)}.")
     return Move(*(asset.key for asset in assets_of(subtask, environment)))
 
 
-class Judge:
+class TaskJudge:
     """Follows one episode. Goals in order are each reached once, in turn; the others must all hold at one time.
 
     Attributes:
@@ -213,7 +215,7 @@ class Judge:
     def __init__(self, goals: Goals, data: mujoco.MjData, episode: Episode) -> None:
         self._data, self._episode, self._in_order = data, episode, goals.in_order
         self._tests = [
-            Placing(episode.environment, data, goal.target, goal.destination) if isinstance(goal, Move) else goal
+            PlacementGoal(episode.environment, data, goal.target, goal.destination) if isinstance(goal, Move) else goal
             for goal in goals.goals
         ]
         self.reached = [False] * len(self._tests)
@@ -238,15 +240,15 @@ class Judge:
         if dropped := [test for test in self._open_moves() if test.dropped]:
             return "dropped", dropped[0].shortfall(self._data)
         first = self._tests[self.reached.index(False)]
-        cause = first.shortfall(self._data) if isinstance(first, Placing) else "the success function is false"
+        cause = first.shortfall(self._data) if isinstance(first, PlacementGoal) else "the success function is false"
         return "timeout", f"out of time: {cause}"
 
-    def _open_moves(self) -> list[Placing]:
+    def _open_moves(self) -> list[PlacementGoal]:
         pairs = zip(self._tests, self.reached, strict=True)
-        return [test for test, done in pairs if isinstance(test, Placing) and not done]
+        return [test for test, done in pairs if isinstance(test, PlacementGoal) and not done]
 
-    def _holds(self, test: Placing | StepFunction) -> bool:
-        if isinstance(test, Placing):
+    def _holds(self, test: PlacementGoal | StepFunction) -> bool:
+        if isinstance(test, PlacementGoal):
             return test(self._data)
         verdict = test(self._episode.environment.model, self._data, self._episode)
         if not isinstance(verdict, bool | np.bool_):

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from simtake.cell.arguments import check_name, finite, index_of, named, positive
+from simtake.cell.arguments import check_name, finite, index_of, look_up, positive
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle, names_of
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
 from simtake.cell.driving import follower, joints_at
 from simtake.cell.errors import PlanningError
-from simtake.cell.parts import Motion, RobotInstance, Segment
+from simtake.cell.parts import MotionRequest, RobotInstance, Segment
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError, listing
@@ -141,7 +141,7 @@ def motion(
             return _play(plant, goal, robot)
         scene = plant.scene.copy()
         if isinstance(goal, str):
-            name = named(scene.motions, goal, "motion").robot
+            name = look_up(scene.motions, goal, "motion").robot
             if robot not in (None, name):
                 raise InputError(f"Motion {goal!r} is for {name!r}, not {robot!r}.")
             return plant.move(name, scene.plan_motion(goal, seed))
@@ -150,7 +150,7 @@ def motion(
             target = goal if relative_to is None else scene.obstacle_pose(relative_to) @ goal
             q = scene.copy().teach_grasp(target, standoff, robot=robot)
         segment = Segment(instance.robot.checked(q, "The goal"), "cartesian_line" if straight else "joint")
-        scene.motions["step"] = Motion("", instance.name, (segment,))
+        scene.motions["step"] = MotionRequest("", instance.name, (segment,))
         return plant.move(instance.name, scene.plan_motion("step", seed))
 
     return Action(begin)

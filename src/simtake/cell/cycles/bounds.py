@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from simtake.cell.cycles.history import as_row
-from simtake.cell.parts import Obstacle, Shape
+from simtake.cell.parts import Obstacle, ObstacleShape
 from simtake.geometry import transforms
 
-RESTING = 0.005
+_RESTING = 0.005
 """Metres. An object whose underside is this near the top of another stands on it."""
 
 _UP = np.array([0.0, 0.0, 1.0])
@@ -29,7 +29,9 @@ def foot(obstacle: Obstacle) -> np.ndarray:
     return obstacle.pose.position + transforms.rotate(obstacle.pose.wxyz, box.mean(axis=0)) - depth * _UP
 
 
-def crossed(shape: Shape, rows: np.ndarray, start: np.ndarray, end: np.ndarray, margin: float = 0.0) -> np.ndarray:
+def crosses(
+    shape: ObstacleShape, rows: np.ndarray, start: np.ndarray, end: np.ndarray, margin: float = 0.0
+) -> np.ndarray:
     """Whether lines meet the box around a shape that has the poses `rows`. Leading axes broadcast."""
     box = shape.corners + np.array([[-margin], [margin]])
     enters, leaves = _passage(box, _inside(rows, start), _inside(rows, end))
@@ -39,10 +41,10 @@ def crossed(shape: Shape, rows: np.ndarray, start: np.ndarray, end: np.ndarray, 
 def standing_on(support: Obstacle, feet: Mapping[str, np.ndarray]) -> list[str]:
     """Those of some objects that stand on an obstacle, or in it if it is a mesh, which may be a bin."""
     points, row = np.reshape(list(feet.values()), (-1, 3)), as_row(support.pose)
-    above, below = points + RESTING * _UP, points - RESTING * _UP
-    standing = crossed(support.shape, row, above, below, margin=1e-6)
+    above, below = points + _RESTING * _UP, points - _RESTING * _UP
+    standing = crosses(support.shape, row, above, below, margin=1e-6)
     if support.shape.kind != "mesh":
-        standing &= ~crossed(support.shape, row, above, above)
+        standing &= ~crosses(support.shape, row, above, above)
     return [name for name, stands in zip(feet, standing, strict=True) if stands and name != support.name]
 
 

@@ -13,7 +13,7 @@ from simtake.cell.errors import NotInCellError
 from simtake.core.errors import InputError, suggestion
 
 
-class Visit(NamedTuple):
+class ActiveStep(NamedTuple):
     """A step in progress: when it began, and what it set going."""
 
     start: float
@@ -24,7 +24,7 @@ class Condition(ABC):
     """When a step gives way to the next."""
 
     @abstractmethod
-    def awaited(self, plant: Plant, visit: Visit) -> str | None:
+    def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
         """What is still missing, in words; None once it holds."""
 
     def leaves(self) -> Iterator["Condition"]:
@@ -45,7 +45,7 @@ class Done(Condition):
     def device(self) -> Device | None:
         return self.mover if isinstance(self.mover, Vehicle) else None
 
-    def awaited(self, plant: Plant, visit: Visit) -> str | None:
+    def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
         activities = visit.activities
         if self.mover is not None:
             name = self.mover.name if isinstance(self.mover, Vehicle) else self.mover
@@ -61,7 +61,7 @@ class Done(Condition):
 class Elapsed(Condition):
     seconds: float
 
-    def awaited(self, plant: Plant, visit: Visit) -> str | None:
+    def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
         return f"{self.seconds:g} s to pass" if plant.now < visit.start + self.seconds else None
 
 
@@ -75,7 +75,7 @@ class Signal(Condition):
     def device(self) -> Device | None:
         return self.sensor
 
-    def awaited(self, plant: Plant, visit: Visit) -> str | None:
+    def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
         if plant.signal(self.name) == self.value:
             return None
         kind = "sensor" if isinstance(plant.devices.get(self.name), Sensor) else "signal"
@@ -83,7 +83,7 @@ class Signal(Condition):
 
 
 @dataclass(frozen=True)
-class Several(Condition):
+class Combination(Condition):
     conditions: tuple[Condition, ...]
     needs_all: bool
 
@@ -98,7 +98,7 @@ class Several(Condition):
         for each in self.conditions:
             yield from each.leaves()
 
-    def awaited(self, plant: Plant, visit: Visit) -> str | None:
+    def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
         missing = [text for each in self.conditions if (text := each.awaited(plant, visit))]
         if len(missing) < (1 if self.needs_all else len(self.conditions)):
             return None
@@ -125,9 +125,9 @@ def signal(name: Sensor | str, value: bool = True) -> Condition:
 
 def all_of(*conditions: Condition) -> Condition:
     """Every one of some conditions holds."""
-    return Several(conditions, needs_all=True)
+    return Combination(conditions, needs_all=True)
 
 
 def any_of(*conditions: Condition) -> Condition:
     """At least one of some conditions holds."""
-    return Several(conditions, needs_all=False)
+    return Combination(conditions, needs_all=False)

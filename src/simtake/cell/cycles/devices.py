@@ -70,7 +70,7 @@ class Sensor:
         return [
             name
             for name, each in scene.obstacles.items()
-            if not bounds.crossed(each.shape, as_row(each.pose), ends, ends, margin=1e-6).any()
+            if not bounds.crosses(each.shape, as_row(each.pose), ends, ends, margin=1e-6).any()
         ]
 
 

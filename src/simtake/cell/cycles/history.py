@@ -19,13 +19,13 @@ Curve = Callable[[np.ndarray], np.ndarray]
 """From (T,) seconds to (T, N) values. A pose is a row of seven: its position, then its `wxyz`."""
 
 
-class Track:
+class PiecewiseCurve:
     """A curve in pieces, each of which lasts until the next begins."""
 
     def __init__(self, value: np.ndarray) -> None:
         self._width = len(value)
         self._starts = [-np.inf]
-        self._pieces = [constant(value)]
+        self._pieces = [_constant(value)]
 
     def __call__(self, times: np.ndarray) -> np.ndarray:
         values = np.empty((len(times), self._width))
@@ -56,20 +56,20 @@ class Track:
 
     def hold(self, time: float) -> None:
         """From a time on, stay put."""
-        self.follow(time, constant(self.at(time)))
+        self.follow(time, _constant(self.at(time)))
 
     def ride(self, time: float, carrier: Curve) -> None:
         """From a time on, keep the pose that this then has relative to a carrier."""
         offset = as_row(as_pose(carrier(np.array([time]))[0]).inverse() @ as_pose(self.at(time)))
-        self.follow(time, lambda times: composed(carrier(times), offset))
+        self.follow(time, lambda times: _compose_rows(carrier(times), offset))
 
 
-def constant(value: np.ndarray) -> Curve:
+def _constant(value: np.ndarray) -> Curve:
     """A curve that goes nowhere."""
     return lambda times: np.tile(value, (len(times), 1))
 
 
-def composed(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
+def _compose_rows(outer: np.ndarray, inner: np.ndarray) -> np.ndarray:
     """The poses `inner`, given in the frames `outer`, seen from outside those."""
     return np.concatenate(compose(as_poses(outer), as_poses(inner)), axis=-1)
 
@@ -148,9 +148,9 @@ class History:
 
     def __init__(self, scene: "Scene") -> None:
         self.scene = scene.copy()
-        self.joints = {name: Track(scene.instance(name).q) for name in scene.robots}
-        self.bases = {name: Track(as_row(scene.instance(name).base)) for name in scene.robots}
-        self.objects = {name: Track(as_row(each.pose)) for name, each in scene.obstacles.items()}
+        self.joints = {name: PiecewiseCurve(scene.instance(name).q) for name in scene.robots}
+        self.bases = {name: PiecewiseCurve(as_row(scene.instance(name).base)) for name in scene.robots}
+        self.objects = {name: PiecewiseCurve(as_row(each.pose)) for name, each in scene.obstacles.items()}
         self.visible = {name: Switch(each.visible) for name, each in scene.obstacles.items()}
         self.signals: dict[str, Switch] = {}
         self.activities: list[Activity] = []
@@ -165,6 +165,6 @@ class History:
 
         def curve(times: np.ndarray) -> np.ndarray:
             positions, wxyzs = instance.robot.link_poses(joints(times))
-            return composed(base(times), np.hstack([positions[:, index], wxyzs[:, index]]))
+            return _compose_rows(base(times), np.hstack([positions[:, index], wxyzs[:, index]]))
 
         return curve

@@ -7,7 +7,7 @@ import numpy as np
 
 from simtake.cell.cycles import bounds
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle
-from simtake.cell.cycles.history import Activity, Curve, History, Switch, Track, as_pose
+from simtake.cell.cycles.history import Activity, Curve, History, PiecewiseCurve, Switch, as_pose
 from simtake.cell.driving import driven_joints
 from simtake.cell.errors import NotInCellError
 from simtake.cell.trajectory import Trajectory
@@ -37,7 +37,7 @@ class Plant:
         self.scene, self.history, self.devices, self.now = scene.copy(), History(scene), devices, 0.0
         self.moving = set(scene.attachments)
         self._vehicles = [each for each in devices.values() if isinstance(each, Vehicle)]
-        self._progress = {each.name: Track(np.zeros(1)) for each in self._vehicles}
+        self._progress = {each.name: PiecewiseCurve(np.zeros(1)) for each in self._vehicles}
         self._running: dict[str, Conveyor] = {}
         self._arrivals: list[float] = []
         self._activities: list[Activity] = []

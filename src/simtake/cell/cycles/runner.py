@@ -9,7 +9,7 @@ import numpy as np
 from simtake.cell.collisions import Part
 from simtake.cell.cycles import bounds
 from simtake.cell.cycles.actions import Action
-from simtake.cell.cycles.conditions import Condition, Elapsed, Signal, Visit
+from simtake.cell.cycles.conditions import ActiveStep, Condition, Elapsed, Signal
 from simtake.cell.cycles.devices import Sensor
 from simtake.cell.cycles.history import Collision, History, StepSpan, as_row
 from simtake.cell.cycles.plant import Device, Plant
@@ -24,7 +24,7 @@ _EDGE_SECONDS = 1e-9
 _SPLITS = 65
 
 
-class Beams:
+class _Beams:
     """Keeps the sensors' signals."""
 
     def __init__(self, plant: Plant) -> None:
@@ -61,11 +61,11 @@ class Beams:
             for obstacle in filter(lambda each: each.visible, map(plant.scene.obstacle, names)):
                 track = plant.history.objects[obstacle.name]
                 rows = track(times) if track.changes else as_row(obstacle.pose)
-                broken |= bounds.crossed(obstacle.shape, rows, sensor.start, sensor.end)
+                broken |= bounds.crosses(obstacle.shape, rows, sensor.start, sensor.end)
             yield sensor, broken
 
 
-class Overlaps:
+class _CollisionLog:
     """Writes each collision once, with its span.
 
     Fingers close into an object before it is attached and open after it is released, and neither is a collision.
@@ -88,7 +88,7 @@ class Overlaps:
                 self._open = {pair: each for pair, each in self._open.items() if pair not in _grip(name, held)}
         self._held = dict(scene.attachments)
 
-        found = {_ordered(pair): pair for pair in scene.colliding_parts()}
+        found = {_sort_pair(pair): pair for pair in scene.colliding_parts()}
         self._letting_go &= found.keys()
         self._plant.history.collisions += [self._open.pop(pair) for pair in list(self._open) if pair not in found]
         for key, (first, second) in found.items():
@@ -103,10 +103,10 @@ class Overlaps:
 
 
 def _grip(name: str, held: Attachment) -> set[tuple[Part, Part]]:
-    return {_ordered(((held.robot, link), (None, name))) for link in held.touch_links}
+    return {_sort_pair(((held.robot, link), (None, name))) for link in held.touch_links}
 
 
-def _ordered(pair: tuple[Part, Part]) -> tuple[Part, Part]:
+def _sort_pair(pair: tuple[Part, Part]) -> tuple[Part, Part]:
     """The order in which a scene gives two obstacles depends on which of them is held."""
     first, second = sorted(pair, key=str)
     return first, second
@@ -119,7 +119,7 @@ class CycleError(InputError):
     """A cycle does not come to its end."""
 
 
-class Step(NamedTuple):
+class SequenceStep(NamedTuple):
     """Things to do, in order, and what to wait for then."""
 
     name: str
@@ -127,12 +127,12 @@ class Step(NamedTuple):
     transition: Condition
 
 
-class Runner:
+class _SequenceRunner:
     """Where one sequence has got to. `visit` is None until its present step has begun."""
 
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[SequenceStep]) -> None:
         self.steps = list(steps)
-        self.visit: Visit | None = None
+        self.visit: ActiveStep | None = None
         self._span = 0
 
     def advance(self, plant: Plant) -> bool:
@@ -143,7 +143,7 @@ class Runner:
                 self._span = len(spans)
                 spans.append(StepSpan(step.name, plant.now, plant.now))
                 plant.note(step.name, kind="step")
-                self.visit = Visit(plant.now, [each for action in step.actions if (each := action.begin(plant))])
+                self.visit = ActiveStep(plant.now, [each for action in step.actions if (each := action.begin(plant))])
                 return True
             if step.transition.awaited(plant, self.visit):
                 return False
@@ -158,14 +158,18 @@ class Runner:
 
 
 def run(
-    scene: "Scene", sequences: Sequence[Sequence[Step]], devices: dict[str, Device], dt: float, max_duration: float
+    scene: "Scene",
+    sequences: Sequence[Sequence[SequenceStep]],
+    devices: dict[str, Device],
+    dt: float,
+    max_duration: float,
 ) -> tuple[History, float]:
     """What happens until every sequence has ended and every robot and vehicle is at rest, and how long that takes."""
     actions = [action for steps in sequences for step in steps for action in step.actions]
     plant = Plant(scene, devices, [action.switches for action in actions if action.switches])
     for name in (action.sets for action in actions if action.sets):
         plant.set_signal(name, False)
-    beams, overlaps, runners = Beams(plant), Overlaps(plant), [Runner(steps) for steps in sequences]
+    beams, overlaps, runners = _Beams(plant), _CollisionLog(plant), [_SequenceRunner(steps) for steps in sequences]
     while True:
         _settle(plant, runners, beams, overlaps)
         runners = [runner for runner in runners if runner.steps]
@@ -190,7 +194,7 @@ def run(
     return plant.history, plant.now
 
 
-def _settle(plant: Plant, runners: list[Runner], beams: Beams, overlaps: Overlaps) -> None:
+def _settle(plant: Plant, runners: list[_SequenceRunner], beams: _Beams, overlaps: _CollisionLog) -> None:
     """Do all that takes no time. The sequences take turns, so that each sees a signal that is set for one step."""
     advanced = True
     while advanced:
@@ -205,7 +209,7 @@ def _scans(now: float, until: float, dt: float) -> np.ndarray:
     return np.unique(np.minimum(times[times > now], until))
 
 
-def _waits(plant: Plant, runners: list[Runner]) -> str:
+def _waits(plant: Plant, runners: list[_SequenceRunner]) -> str:
     """Which step waits for what."""
     waits, hints, signals = [], [], list(plant.history.signals)
     for runner in runners:
@@ -222,7 +226,7 @@ def _waits(plant: Plant, runners: list[Runner]) -> str:
 
 
 @contextmanager
-def _blaming(step: Step, plant: Plant) -> Iterator[None]:
+def _blaming(step: SequenceStep, plant: Plant) -> Iterator[None]:
     try:
         yield
     except SimtakeError as error:

@@ -7,7 +7,7 @@ from simtake.cell.arguments import check_name, positive
 from simtake.cell.cycles.actions import Action, motion
 from simtake.cell.cycles.conditions import Condition, done
 from simtake.cell.cycles.plant import Device
-from simtake.cell.cycles.runner import Step, run
+from simtake.cell.cycles.runner import SequenceStep, run
 from simtake.cell.cycles.timeline import SequenceTimeline
 from simtake.cell.driving import follower, joints_at
 from simtake.cell.trajectory import Trajectory
@@ -23,7 +23,7 @@ class Sequence:
     def __init__(self, scene: "Scene", name: str) -> None:
         check_name(name, "a sequence")
         self.scene, self.name = scene, name
-        self.steps: list[Step] = []
+        self.steps: list[SequenceStep] = []
         self.devices: list[Device] = []
 
     def add(self, *devices: Device) -> Self:
@@ -48,7 +48,7 @@ class Sequence:
         wait = done() if transition is None else transition
         if not isinstance(wait, Condition):
             raise InputError(f"The transition of step {name!r} is a condition, such as seq.elapsed(1), not {wait!r}.")
-        self.steps.append(Step(name, checked, wait))
+        self.steps.append(SequenceStep(name, checked, wait))
         given = [*(each.device for each in checked), *(each.device for each in wait.leaves())]
         return self.add(*filter(None, given))
 

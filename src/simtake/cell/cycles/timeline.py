@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from simtake.cell.arguments import finite, named, sample_times
+from simtake.cell.arguments import finite, look_up, sample_times
 from simtake.cell.cycles.history import History, as_pose, as_poses
 from simtake.cell.export import CellMotion, cell_take, export_motion, frame_times
 from simtake.core.files import PathLike
@@ -67,7 +67,7 @@ class SequenceTimeline:
 
     def signal(self, name: str, t: float) -> bool:
         """The value of a signal or a sensor."""
-        return bool(named(self.signals, name, "signal", owner="cycle").at(self._within(t)))
+        return bool(look_up(self.signals, name, "signal", owner="cycle").at(self._within(t)))
 
     def trace(
         self,

@@ -15,7 +15,7 @@ SHAPE = "geom"
 """The child that holds the shape of an obstacle which has others below it."""
 
 
-def sanitised(name: str) -> str:
+def sanitise(name: str) -> str:
     """`a b` is `a_b`, `2nd` is `_2nd` and `/a/b` is `__a_b`."""
     return "_" * (not re.match(r"[A-Za-z_]", name)) + re.sub(r"[^A-Za-z0-9_]", "_", name)
 
@@ -27,7 +27,7 @@ def lineage(path: str) -> list[str]:
 
 def siblings(parent: str, names: Sequence[str], taken: Iterable[str] = ()) -> list[Place]:
     """A distinct child of `parent` for each name."""
-    chosen = unique_identifiers([sanitised(name) for name in names], taken)
+    chosen = unique_identifiers([sanitise(name) for name in names], taken)
     return [Place(f"{parent}/{each}", name) for each, name in zip(chosen, names, strict=True)]
 
 

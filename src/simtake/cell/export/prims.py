@@ -18,7 +18,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, Vt
 
 from simtake.cell.export import prim_paths
 from simtake.cell.export.prim_paths import LOOKS, WORLD, siblings
-from simtake.cell.parts import Camera, Color, Obstacle, Shape, Toolpath, UsdSource
+from simtake.cell.parts import CellCamera, Color, Obstacle, ObstacleShape, Toolpath, UsdSource
 from simtake.cell.robot import Robot
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import SimtakeError
@@ -32,7 +32,7 @@ from simtake.usd.specs import Place, Types, prim_specs
 from simtake.usd.stages import open_stage, units_of, usd_errors
 
 
-class Scratch:
+class TemporaryFolder:
     """A folder that is removed when nobody holds this any more."""
 
     def __init__(self) -> None:
@@ -59,7 +59,7 @@ class SourceStage:
         )
 
 
-class Grafts:
+class References:
     """Adds references to a layer, which is then either saved or composed.
 
     Attributes:
@@ -91,7 +91,7 @@ class Grafts:
         for path, target in moved.items():
             self._layer.GetPrimAtPath(target).referenceList.Prepend(Sdf.Reference(str(source.file), path))
             top = source.stage.GetPrimAtPath(path)
-            for prim, relationship in _leaving(top):
+            for prim, relationship in _outward_relationships(top):
                 found = (self._found(source, each, moved) for each in relationship.GetTargets())
                 self._relate(prim.GetPath().ReplacePrefix(path, target), relationship.GetName(), [*filter(None, found)])
             material, binding = UsdShade.MaterialBindingAPI(top).ComputeBoundMaterial()
@@ -148,7 +148,7 @@ def _has_byte_order_mark(file: Path) -> bool:
         return stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
 
 
-def _leaving(top: Usd.Prim) -> Iterator[tuple[Usd.Prim, Usd.Relationship]]:
+def _outward_relationships(top: Usd.Prim) -> Iterator[tuple[Usd.Prim, Usd.Relationship]]:
     """The relationships at or below a prim that point outside it."""
     inside = top.GetPath()
     for prim in Usd.PrimRange(top):
@@ -176,18 +176,18 @@ class RobotPrims:
     links: list[str]
     joints: dict[str, JointPrim]
     root_offset: Pose | None = None
-    folder: Scratch | None = None
+    folder: TemporaryFolder | None = None
     warnings: tuple[str, ...] = ()
 
 
 _written: WeakKeyDictionary[Robot, RobotPrims] = WeakKeyDictionary()
 
 
-def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: Grafts) -> RobotPrims:
+def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: References) -> RobotPrims:
     """Define a robot's prim, with all of the robot below it."""
     prim, usd = specs.define(layer, place, "Xform"), robot.usd_source
     if usd and (source := grafts.source(usd.file, *usd.links.values(), *usd.joints.values())):
-        return _referenced(prim, robot, usd, source, grafts)
+        return _reference_robot(prim, robot, usd, source, grafts)
     if robot not in _written:
         _written[robot] = _write_model(robot)
     own = _written[robot]
@@ -198,7 +198,9 @@ def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: Grafts
     return RobotPrims(place.path, links, joints, None, own.folder, own.warnings)
 
 
-def _referenced(prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: SourceStage, grafts: Grafts) -> RobotPrims:
+def _reference_robot(
+    prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: SourceStage, grafts: References
+) -> RobotPrims:
     """The robot's prim turns the stage's unit and up axis into the cell's."""
     layer, root, stage = prim.layer, str(prim.path), source.stage
     links = [usd.links[name] for name in robot.link_names]
@@ -245,7 +247,7 @@ def _beside_links(stage: Usd.Stage, tops: list[str], links: set[str]) -> tuple[l
 
 def _write_model(robot: Robot) -> RobotPrims:
     """The stage that a recording of the model would have, with prims named after links and no lights or view."""
-    folder, data = Scratch(), mujoco.MjData(robot.model)
+    folder, data = TemporaryFolder(), mujoco.MjData(robot.model)
     file = folder.path / _MODEL_FILE
     with collecting() as warnings:  # Kept with the prims, which every later take reuses.
         written = write_model_stage(robot.model, data, file, folder.path)
@@ -259,9 +261,9 @@ def _write_model(robot: Robot) -> RobotPrims:
         del light.nameParent.nameChildren[light.name]
     by_id = dict(zip(written.joint_ids.tolist(), written.joints.values(), strict=True))
     joints = {name: by_id[joint] for name, joint in robot.joint_ids.items()}
-    joint_prims = {name: _renamed(layer.GetPrimAtPath(joint.path), name) for name, joint in joints.items()}
+    joint_prims = {name: _rename(layer.GetPrimAtPath(joint.path), name) for name, joint in joints.items()}
     links = {
-        path: _renamed(layer.GetPrimAtPath(path), name) for path, name in zip(bodies, robot.link_names, strict=True)
+        path: _rename(layer.GetPrimAtPath(path), name) for path, name in zip(bodies, robot.link_names, strict=True)
     }
     for prim in joint_prims.values():
         for targets in (relationship.targetPathList for relationship in prim.relationships):
@@ -271,7 +273,7 @@ def _write_model(robot: Robot) -> RobotPrims:
     return RobotPrims(WORLD, [str(prim.path) for prim in links.values()], joints, None, folder, tuple(warnings))
 
 
-def _renamed(prim: Sdf.PrimSpec, name: str) -> Sdf.PrimSpec:
+def _rename(prim: Sdf.PrimSpec, name: str) -> Sdf.PrimSpec:
     """Name a prim after its link or joint, which the model may call something else, as it does a tool's."""
     others = set(prim.nameParent.nameChildren.keys()) - {prim.name}
     prim.name = siblings("", [name], others)[0].path[1:]
@@ -290,7 +292,9 @@ _FILM_WIDTH = 20.955
 _CLIPPING = (0.05, 30.0)
 
 
-def add_obstacles(layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: Grafts) -> dict[str, tuple[str, str]]:
+def add_obstacles(
+    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: References
+) -> dict[str, tuple[str, str]]:
     """Define the obstacles below `Env`. Returns, by name, the prim that has the pose and the one that has the shape."""
     if not obstacles:
         return {}
@@ -302,7 +306,7 @@ def add_obstacles(layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: G
 
 
 def _define_obstacles(
-    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: Grafts
+    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: References
 ) -> dict[str, tuple[str, str]]:
     places, everything = prim_paths.obstacle_places(obstacles)
     at = {place.path: obstacles[name] for name, place in places.items()}
@@ -326,7 +330,7 @@ def _define_obstacles(
     return prims
 
 
-def _add_referenced_obstacle(prim: Sdf.PrimSpec, obstacle: Obstacle, grafts: Grafts) -> Sequence[float] | None:
+def _add_referenced_obstacle(prim: Sdf.PrimSpec, obstacle: Obstacle, grafts: References) -> Sequence[float] | None:
     """Refer to the prim that an obstacle was read from, for its materials. Returns its scale, or None if it cannot."""
     file, path = obstacle.source_file, obstacle.source_prim
     if not (file and path and (source := grafts.source(file, path))):
@@ -346,7 +350,7 @@ def _add_referenced_obstacle(prim: Sdf.PrimSpec, obstacle: Obstacle, grafts: Gra
     return scale.tolist()
 
 
-def _write_shape(prim: Sdf.PrimSpec, shape: Shape, color: Color) -> Sequence[float] | None:
+def _write_shape(prim: Sdf.PrimSpec, shape: ObstacleShape, color: Color) -> Sequence[float] | None:
     """Returns the scale that the shape needs, if any."""
     prim.typeName = _TYPES[shape.kind]
     _paint(prim, color)
@@ -392,7 +396,7 @@ def add_toolpaths(layer: Sdf.Layer, toolpaths: Sequence[Toolpath]) -> None:
         _paint(prim, color)
 
 
-def add_cameras(layer: Sdf.Layer, cameras: Mapping[str, Camera]) -> dict[str, str]:
+def add_cameras(layer: Sdf.Layer, cameras: Mapping[str, CellCamera]) -> dict[str, str]:
     """Define the cameras, and return their prims by name. One on a link is still to be posed."""
     if cameras:
         specs.define(layer, Place(prim_paths.CAMERAS), "Xform")
@@ -402,7 +406,7 @@ def add_cameras(layer: Sdf.Layer, cameras: Mapping[str, Camera]) -> dict[str, st
     return {name: place.path for name, place in places.items()}
 
 
-def add_camera(layer: Sdf.Layer, place: Place, camera: Camera, clipping: tuple[float, float] = _CLIPPING) -> None:
+def add_camera(layer: Sdf.Layer, place: Place, camera: CellCamera, clipping: tuple[float, float] = _CLIPPING) -> None:
     prim, (width, height) = specs.define(layer, place, "Camera"), camera.resolution
     specs.pose(prim, camera.pose.position, camera.pose.wxyz)
     specs.attribute(prim, "focalLength", Types.Float, _FILM_WIDTH / 2 / math.tan(math.radians(camera.fov) / 2))

@@ -13,9 +13,9 @@ from pxr import Sdf, Usd
 from simtake.cell import rigid
 from simtake.cell.driving import follower, joints_at
 from simtake.cell.export import prim_paths, prims
-from simtake.cell.export.prims import Grafts, RobotPrims, Scratch, add_camera, add_robot
+from simtake.cell.export.prims import References, RobotPrims, TemporaryFolder, add_camera, add_robot
 from simtake.cell.kinematics import link_tracks
-from simtake.cell.parts import Attachment, Camera, Obstacle, RobotInstance
+from simtake.cell.parts import Attachment, CellCamera, Obstacle, RobotInstance
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
 from simtake.core.arrangement import alone
@@ -42,7 +42,7 @@ _LINK_REACH = 0.15
 """Metres that a link's shapes are taken to reach beyond its origin."""
 
 
-def add_overview(layer: Sdf.Layer, positions: np.ndarray, obstacles: Iterable[Obstacle]) -> None:
+def _add_overview(layer: Sdf.Layer, positions: np.ndarray, obstacles: Iterable[Obstacle]) -> None:
     """Frame the (T, B, 3) positions of what moves, and the obstacles that are not as large as a floor."""
     moving = positions[:: math.ceil(len(positions) / _MOST_FRAMES)].reshape(-1, 3)
     still = np.array([(*each.pose.position, _radius(each)) for each in obstacles]).reshape(-1, 4)
@@ -60,7 +60,7 @@ def add_overview(layer: Sdf.Layer, positions: np.ndarray, obstacles: Iterable[Ob
     slopes = math.tan(math.radians(_FOV) / 2) * np.divide(_RESOLUTION, _RESOLUTION[0])
     distance = float(((seen - middle)[:, 2:] + (np.abs(seen - middle)[:, :2] + radii) / slopes).max())
     pose = Pose((middle + np.array([0, 0, distance])) @ _AXES, _WXYZ)
-    camera = Camera("", pose, None, None, _FOV, _RESOLUTION)
+    camera = CellCamera("", pose, None, None, _FOV, _RESOLUTION)
     add_camera(layer, Place(prim_paths.OVERVIEW), camera, (distance / 100, distance * 100))
 
 
@@ -116,7 +116,7 @@ def trajectory_motion(scene: State, trajectory: Trajectory, fps: float, robot: s
 class CellTake(Take):
     """A take whose stage is in temporary `folders`, which last as long as the take or any part cut from it."""
 
-    folders: tuple[Scratch, ...]
+    folders: tuple[TemporaryFolder, ...]
 
 
 def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None = None) -> Take:
@@ -125,22 +125,22 @@ def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None 
     Its bodies are every link, and the obstacles and cameras that can move. Its joints are named as in the robot's
     file, after `<instance>/` if there are several robots.
     """
-    take, baking = _baked(scene, motion, fps)
-    folder = Scratch()
+    take, baking = _build(scene, motion, fps)
+    folder = TemporaryFolder()
     baking.grafts.save(file := folder.path / "cell.usdc")
     return replace(take, stage=file, folders=(*take.folders, folder))
 
 
 def take_on_stage(scene: State, motion: CellMotion | None, fps: float) -> tuple[Take, Usd.Stage]:
     """As `cell_take`, but the stage stays in memory, and the take names none."""
-    take, baking = _baked(scene, motion, fps)
+    take, baking = _build(scene, motion, fps)
     return take, baking.grafts.composed()
 
 
-def _baked(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[CellTake, "_Baking"]:
+def _build(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[CellTake, "_TakeBuilder"]:
     rate, motion = checked_rate(DEFAULT_FPS if fps is None else fps), motion or CellMotion(np.zeros(1))
     _check(scene, motion)
-    baking = _Baking(scene, motion)
+    baking = _TakeBuilder(scene, motion)
     for name, place in prim_paths.robot_places(scene.robots).items():
         baking.add_robot(scene.instance(name), place)
     baking.add_obstacles()
@@ -149,15 +149,15 @@ def _baked(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[
     return baking.take(rate), baking
 
 
-class _Baking:
+class _TakeBuilder:
     """The stage and the tracks so far. A track has one frame if it is still, else all of them."""
 
     def __init__(self, scene: State, motion: CellMotion) -> None:
         self._scene, self._motion = scene, motion
         self.layer = Sdf.Layer.CreateAnonymous(".usdc")
         self.layer.defaultPrim = specs.define(self.layer, specs.Place(prim_paths.WORLD), "Xform").name
-        self.grafts = Grafts(self.layer)
-        self._folders: list[Scratch] = []
+        self.grafts = References(self.layer)
+        self._folders: list[TemporaryFolder] = []
         self._links: dict[str, list[Poses]] = {}
         self._tracks: dict[str, Poses] = {}
         self._joints: dict[str, np.ndarray] = {}
@@ -214,7 +214,7 @@ class _Baking:
             if (camera := self._scene.cameras[name]).robot:
                 self._tracks[path] = self._riding(camera, camera.pose)
 
-    def _riding(self, rider: Attachment | Camera, offset: Pose) -> Poses:
+    def _riding(self, rider: Attachment | CellCamera, offset: Pose) -> Poses:
         instance = self._scene.instance(rider.robot)
         link = self._links[instance.name][instance.robot.link_index(rider.link)]
         return rigid.carried(link, offset.position, offset.wxyz)
@@ -222,7 +222,7 @@ class _Baking:
     def take(self, fps: float) -> CellTake:
         layer, times = self.layer, np.array(self._motion.times, np.float64)
         positions, wxyzs = rigid.stacked(list(self._tracks.values()), len(times))
-        add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
+        _add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
         layer.timeCodesPerSecond = layer.framesPerSecond = fps
         layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
         layer.pseudoRoot.SetInfo("upAxis", "Z")

@@ -8,7 +8,7 @@ from itertools import product
 import mujoco
 import numpy as np
 
-from simtake.cell.collisions import TOUCHING, Part, Solid, World, overlaps, robot_solids, shape_solids
+from simtake.cell.collisions import TOUCHING, CollisionWorld, Part, Solid, overlaps, robot_solids, shape_solids
 from simtake.cell.parts import RobotInstance
 from simtake.cell.state import State
 from simtake.geometry import transforms
@@ -50,19 +50,19 @@ def _from_axes(model: mujoco.MjModel, points: np.ndarray, play: np.ndarray) -> n
     return np.where(is_alone, across, np.linalg.norm(arms, axis=2) + play[model.jnt_bodyid])
 
 
-CLEARANCE = 2.5e-4
+_CLEARANCE = 2.5e-4
 """Metres. A curve is given up where it comes nearer than this to anything, which bounds the work of a proof."""
 
-_SIGHT = 0.05
+_PROOF_MARGIN = 0.05
 """Metres within which a proof measures distances. More means fewer steps, each slower."""
-_BERTH = 0.012
+_SEARCH_MARGIN = 0.012
 """Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
 _STRIDE = 0.3
 """The farthest that any point of the robot can move between two of those looks."""
 _CORNERS = np.array(list(product([-1.0, 1.0], repeat=3)))
 
 
-class Space:
+class ConfigurationSpace:
     """Checks of poses, edges and curves, on a model in which only that robot has joints.
 
     Attributes:
@@ -90,14 +90,14 @@ class Space:
 
     def admit(self, q: np.ndarray) -> list[tuple[Part, Part]]:
         """What collides at a start or goal. What is only near there, as a box to its table, may be so again."""
-        self._option.o_margin = _BERTH
+        self._option.o_margin = _SEARCH_MARGIN
         for distance, pair in self._near(self._robot.qpos_of(q)):
-            self._nearest[pair] = min(distance, self._nearest.get(pair, _BERTH))
+            self._nearest[pair] = min(distance, self._nearest.get(pair, _SEARCH_MARGIN))
         return overlaps(self._data, self._parts)
 
     def seems_free(self, start: np.ndarray, end: np.ndarray, *, end_is_free: bool = False) -> bool:
         """Whether an edge is clear at some places: its end, its middle, and so on, to meet an obstacle soonest."""
-        self._option.o_margin = _BERTH
+        self._option.o_margin = _SEARCH_MARGIN
         weights = _bisection(int(abs(end - start).dot(self._strides)) + 1)
         for qpos in (weights[1:] if end_is_free else weights).dot(self._qposes(np.array((start, end)))):
             for distance, pair in self._near(qpos):
@@ -124,15 +124,15 @@ class Space:
         return " with ".join(repr(self._scene.label(part)) for part in parts)
 
     def _prove(self, points: np.ndarray) -> bool:
-        self._option.o_margin = _SIGHT
+        self._option.o_margin = _PROOF_MARGIN
         table = self._rates.dot(2 * abs(points[1:] - points[:-1]).max(axis=0)) + 1e-12
-        rates, unseen, bodies = table.tolist(), _SIGHT / float(table.max()), self._bodies
+        rates, unseen, bodies = table.tolist(), _PROOF_MARGIN / float(table.max()), self._bodies
         qposes, gaps = self._qposes(points).T, [(0.0, 1.0)]
         for low, high in gaps:
             at, cleared = (low + high) / 2, unseen
             for distance, pair in self._near(qposes.dot(((1 - at) ** 2, 2 * at * (1 - at), at**2))):
-                if distance < CLEARANCE:
-                    if distance < -TOUCHING or self._nearest.get(pair, _BERTH) > 2 * CLEARANCE:
+                if distance < _CLEARANCE:
+                    if distance < -TOUCHING or self._nearest.get(pair, _SEARCH_MARGIN) > 2 * _CLEARANCE:
                         self.blocked[pair] += 1
                         return False
                     distance = max(distance + TOUCHING, TOUCHING)
@@ -165,16 +165,16 @@ def _bisection(count: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=1024)
-def _measurable(solid: Solid) -> Solid:
+def _box_as_mesh(solid: Solid) -> Solid:
     """A box as a mesh. Between two boxes that do not touch, MuJoCo's contacts are millimetres out, or missing."""
     if solid.kind != int(mujoco.mjtGeom.mjGEOM_BOX):
         return solid
     return replace(solid, kind=int(mujoco.mjtGeom.mjGEOM_MESH), points=_CORNERS * solid.size)
 
 
-def _world(scene: State, mover: RobotInstance) -> World:
+def _world(scene: State, mover: RobotInstance) -> CollisionWorld:
     """What stands still is part of the world's body, where MuJoCo finds it soonest, unless it is allowed to touch."""
-    world = World(_measurable)
+    world = CollisionWorld(_box_as_mesh)
     ground = world.spec.worldbody
     world.add_robot(mover, ground, mover.base)
     apart = {part for pair in scene.allowed for part in pair}

@@ -12,10 +12,10 @@ import numpy as np
 from simtake.cell import ik
 from simtake.cell.arguments import check_whole
 from simtake.cell.errors import PlanningError
-from simtake.cell.parts import Motion
-from simtake.cell.planning.configuration_space import Space
-from simtake.cell.planning.rrt_connect import Search, shortened
-from simtake.cell.planning.time_parameterization import Piece, timed
+from simtake.cell.parts import MotionRequest
+from simtake.cell.planning.configuration_space import ConfigurationSpace
+from simtake.cell.planning.rrt_connect import RrtConnect, shorten
+from simtake.cell.planning.time_parameterization import CurvePiece, time_path
 from simtake.cell.robot import Robot
 from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
@@ -30,20 +30,20 @@ _JUMP = 0.25
 _ASTRAY = 1e-4
 
 
-def straight_line(robot: Robot, start: np.ndarray, goal: np.ndarray) -> np.ndarray:
+def _straight_line(robot: Robot, start: np.ndarray, goal: np.ndarray) -> np.ndarray:
     """(N, dof) waypoints from `start` to `goal`. The link turns evenly, or as it must if the arm has few joints."""
     first, last = robot.link_pose(start), robot.link_pose(goal)
     distance, angle = np.linalg.norm(last.position - first.position), transforms.angle_between(first.wxyz, last.wxyz)
     count = int(max(distance / _METRES, angle / _RADIANS, np.abs(goal - start).max(initial=0) / _RADIANS)) + 1
     shares = np.arange(1, count + 1) / count
-    chain, path = ik.Chain(robot, None), [start]
+    chain, path = ik.LinkChain(robot, None), [start]
     for index, (share, wxyz) in enumerate(zip(shares, transforms.slerp(first.wxyz, last.wxyz, shares), strict=True)):
         pose = Pose(first.position + share * (last.position - first.position), wxyz)
         # Leaning towards the goal brings a redundant arm's elbow there too.
         guess = path[-1] + (goal - path[-1]) / (count - index)
-        result = chain.descend(ik.Target(pose), guess, 50)
+        result = chain.descend(ik.IkTarget(pose), guess, 50)
         if not result.converged and chain.moving.sum() < 6:
-            result = chain.descend(ik.Target(pose, is_oriented=False), result.q, 50)
+            result = chain.descend(ik.IkTarget(pose, is_oriented=False), result.q, 50)
         where = f"{share:.0%} of the way along the straight line"
         if result.pos_error > _ASTRAY:
             raise PlanningError(f"{robot.tcp_link!r} cannot reach the point {where}, by {result.pos_error:.3g} m.")
@@ -64,13 +64,13 @@ _TIGHTER = 0.3
 _TIGHTEST = 0.02
 
 
-def plan(scene: State, motion: Motion, max_iters: int, seed: int | None) -> Trajectory:
+def plan(scene: State, motion: MotionRequest, max_iters: int, seed: int | None) -> Trajectory:
     """The motion from where its robot stands, at rest at each goal."""
     check_whole(max_iters, "max_iters", 1)
     check_whole(0 if seed is None else seed, "seed", 0)
     instance = scene.instance(motion.robot)
     robot, stops = instance.robot, np.array([instance.q, *(segment.goal for segment in motion.segments)])
-    space, random = Space(scene, instance, stops), np.random.default_rng(seed or 0)
+    space, random = ConfigurationSpace(scene, instance, stops), np.random.default_rng(seed or 0)
     numbered = [f"goal {number} of motion {motion.name!r}" for number in range(1, len(stops))]
     labels = ["the start", *(numbered if motion.name else ["the goal"])]
     for label, q in zip(labels, stops, strict=True):
@@ -78,7 +78,7 @@ def plan(scene: State, motion: Motion, max_iters: int, seed: int | None) -> Traj
         if pairs := space.admit(q):
             names = listing(f"{scene.label(first)!r} with {scene.label(second)!r}" for first, second in pairs)
             raise PlanningError(f"Cannot plan for {instance.name!r}: {label} is in collision: {names}.")
-    pieces: list[Piece] = []
+    pieces: list[CurvePiece] = []
     for segment, start, label in zip(motion.segments, stops, labels[1:], strict=False):
         try:
             if segment.kind == "cartesian_line":
@@ -101,20 +101,25 @@ def _check_limits(robot: Robot, q: np.ndarray, what: str) -> None:
 
 
 def _any_way(
-    space: Space, robot: Robot, start: np.ndarray, goal: np.ndarray, max_iters: int, random: np.random.Generator
-) -> list[Piece]:
+    space: ConfigurationSpace,
+    robot: Robot,
+    start: np.ndarray,
+    goal: np.ndarray,
+    max_iters: int,
+    random: np.random.Generator,
+) -> list[CurvePiece]:
     if space.is_free(start, goal):
         return _free_curve(space, robot, np.array([start, goal]), is_proved=True) or []
-    search = Search(start, goal, space.bounds, ik.Chain(robot, None).moving, robot.velocity_limits, random)
+    search = RrtConnect(start, goal, space.bounds, ik.LinkChain(robot, None).moving, robot.velocity_limits, random)
     quick = min(max_iters // 2, _QUICK_ITERATIONS)
     for _ in range(_QUICK_TRIES):
         if (path := search.run(space.seems_free, quick)) is None:
             break
-        path = shortened(path, partial(space.seems_free, end_is_free=True), robot.velocity_limits, random)
+        path = shorten(path, partial(space.seems_free, end_is_free=True), robot.velocity_limits, random)
         if (pieces := _free_curve(space, robot, path, is_proved=False)) is not None:
             return pieces
     if (path := search.run(space.is_free, max_iters)) is not None:
-        path = shortened(path, space.is_free, robot.velocity_limits, random)
+        path = shorten(path, space.is_free, robot.velocity_limits, random)
         return _free_curve(space, robot, path, is_proved=True) or []
     raise PlanningError(
         f"no way was found in {max_iters} iterations. The pair that was most often in the way is {space.culprit()}. "
@@ -122,15 +127,15 @@ def _any_way(
     )
 
 
-def _along_line(space: Space, robot: Robot, start: np.ndarray, goal: np.ndarray) -> list[Piece]:
+def _along_line(space: ConfigurationSpace, robot: Robot, start: np.ndarray, goal: np.ndarray) -> list[CurvePiece]:
     space.blocked.clear()
-    pieces = _free_curve(space, robot, straight_line(robot, start, goal), is_proved=False)
+    pieces = _free_curve(space, robot, _straight_line(robot, start, goal), is_proved=False)
     if pieces is None:
         raise PlanningError(f"the straight line is in collision: {space.culprit()}.")
     return pieces
 
 
-def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -> list[Piece] | None:
+def _free_curve(space: ConfigurationSpace, robot: Robot, path: np.ndarray, is_proved: bool) -> list[CurvePiece] | None:
     """A path timed, with its corners rounded as far as is free. None if it collides even so.
 
     `is_proved` says that the straight edges are known to be free.
@@ -138,7 +143,7 @@ def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -
     path = path[np.append(True, np.abs(np.diff(path, axis=0)).max(axis=1, initial=0) > 1e-12)]
     roundness = np.ones(len(path))
     while True:
-        pieces = timed(path, robot.velocity_limits, robot.acceleration_limits, roundness)
+        pieces = time_path(path, robot.velocity_limits, robot.acceleration_limits, roundness)
         corners = (piece for piece in pieces if piece.is_corner)
         failed = [each.waypoint for each in corners if not space.is_free(each.start, each.end, each.control)]
         if not failed:
@@ -149,7 +154,7 @@ def _free_curve(space: Space, robot: Robot, path: np.ndarray, is_proved: bool) -
     return pieces if all(space.is_free(edge[0].start, edge[-1].end) for edge in edges) else None
 
 
-def _trajectory(pieces: list[Piece], goal: np.ndarray, robot: Robot, name: str) -> Trajectory:
+def _trajectory(pieces: list[CurvePiece], goal: np.ndarray, robot: Robot, name: str) -> Trajectory:
     """There is a sample wherever the acceleration changes, so the cubic through the samples is the checked curve."""
     times, positions, velocities, now = [], [], [], 0.0
     for piece in pieces:

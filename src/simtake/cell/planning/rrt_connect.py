@@ -18,7 +18,7 @@ _SHORTCUTS = 20
 _WORTHWHILE = 0.02
 
 
-class Search:
+class RrtConnect:
     """Looks for a way from `start` to `goal` within (dof, 2) `bounds`.
 
     Joints outside the `arm`, such as fingers, keep between their values at the two ends. Only if that leads nowhere
@@ -45,7 +45,7 @@ class Search:
 
     def run(self, is_free: EdgeCheck, until: int) -> np.ndarray | None:
         """(N, dof) waypoints, or None once `iterations` has reached `until`."""
-        trees = [_Tree(self._start, self._speeds), _Tree(self._goal, self._speeds)]
+        trees = [_SearchTree(self._start, self._speeds), _SearchTree(self._goal, self._speeds)]
         while self.iterations < until:
             lower, upper = self._narrow if self.iterations < _ARM_ONLY else self._wide
             side, turn = self.iterations % 2, self.iterations // 2
@@ -67,7 +67,7 @@ class Search:
         return q + offset * 10 ** self._random.uniform(-2.5, -0.5)
 
 
-class _Tree:
+class _SearchTree:
     """`nodes` are joint values. For finding the nearest they are also kept in seconds, with half their squares."""
 
     def __init__(self, root: np.ndarray, speeds: np.ndarray) -> None:
@@ -117,17 +117,17 @@ class _Tree:
         return added
 
 
-def shortened(path: np.ndarray, is_free: EdgeCheck, speeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def shorten(path: np.ndarray, is_free: EdgeCheck, speeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Drop the waypoints that are not needed, and cut across between random points on the way."""
-    is_free = _remembering(is_free)
-    path = _pruned(path, is_free)
+    is_free = _memoize(is_free)
+    path = _prune(path, is_free)
     shares = np.sort(random.random((_SHORTCUTS, 2)))
     while len(path) > 2 and (found := _shortcut(path, shares, is_free, speeds)):
         path, shares = found
-    return _pruned(path, is_free)
+    return _prune(path, is_free)
 
 
-def _remembering(is_free: EdgeCheck) -> EdgeCheck:
+def _memoize(is_free: EdgeCheck) -> EdgeCheck:
     known: dict[bytes, bool] = {}
 
     def check(start: np.ndarray, end: np.ndarray) -> bool:
@@ -155,7 +155,7 @@ def _shortcut(
     return None
 
 
-def _pruned(path: np.ndarray, is_free: EdgeCheck) -> np.ndarray:
+def _prune(path: np.ndarray, is_free: EdgeCheck) -> np.ndarray:
     """From each waypoint, go on to the farthest that can be reached."""
     kept = [0]
     while (here := kept[-1]) < len(path) - 1:

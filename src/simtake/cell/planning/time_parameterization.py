@@ -14,7 +14,7 @@ _INSTANT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class CurvePiece:
     """A stretch of constant acceleration. It lies on the edge that leaves `waypoint`, or rounds the corner there."""
 
     seconds: float
@@ -34,7 +34,9 @@ class Piece:
         return self.start + self.seconds * (self.velocity + self.acceleration * (self.seconds / 2))
 
 
-def timed(path: np.ndarray, speeds: np.ndarray, accelerations: np.ndarray, roundness: np.ndarray) -> list[Piece]:
+def time_path(
+    path: np.ndarray, speeds: np.ndarray, accelerations: np.ndarray, roundness: np.ndarray
+) -> list[CurvePiece]:
     """The curve along (N, dof) distinct waypoints, from rest to rest.
 
     `roundness` (N,) scales the widest parabola that fits each corner. At 0 the robot stops there.
@@ -61,12 +63,12 @@ def timed(path: np.ndarray, speeds: np.ndarray, accelerations: np.ndarray, round
         length = lengths[edge] - cuts[edge] - cuts[edge + 1]
         here = path[edge] + velocity * cuts[edge]
         for seconds, speed, change in _trapezoid(length, passing[edge], passing[edge + 1], rate):
-            pieces.append(Piece(seconds, here, velocity * speed, velocity * change, edge))
+            pieces.append(CurvePiece(seconds, here, velocity * speed, velocity * change, edge))
             here = pieces[-1].end
         if cuts[edge + 1] > 0:
             speed, turn = passing[edge + 1], turns[edge + 1]
             swerve = (velocities[edge + 1] - velocity) / turn
-            pieces.append(Piece(speed * turn, here, velocity * speed, swerve, edge + 1, is_corner=True))
+            pieces.append(CurvePiece(speed * turn, here, velocity * speed, swerve, edge + 1, is_corner=True))
     return [piece for piece in pieces if piece.seconds > _INSTANT]
 
 

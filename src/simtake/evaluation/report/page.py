@@ -12,7 +12,7 @@ from simtake.core import progress
 from simtake.core.diagnostics import warn
 from simtake.core.errors import SimtakeError
 from simtake.core.files import atomic
-from simtake.evaluation.report.outlines import Outline
+from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Evaluation, Row, RunResult
 from simtake.formats import opening
 from simtake.formats.export import export
@@ -26,13 +26,13 @@ _FIRST_LABELLED = ("target", "destination", "object", "container", "embodiment")
 _AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 
 
-class Shape(NamedTuple):
+class _SvgShape(NamedTuple):
     key: str
     kind: str
     paths: list[str]
 
 
-class Label(NamedTuple):
+class _SvgLabel(NamedTuple):
     text: str
     kind: str
     x: int
@@ -41,10 +41,10 @@ class Label(NamedTuple):
     """A path to its asset, if it had to stand apart from it."""
 
 
-class Frame:
+class _TopView:
     """The part of the world that all of a run's pictures show: its objects, with X to the right and Y up."""
 
-    def __init__(self, scenes: Iterable[Sequence[Outline]]) -> None:
+    def __init__(self, scenes: Iterable[Sequence[Footprint]]) -> None:
         everything = [outline for scene in scenes for outline in scene]
         shown = [outline for outline in everything if outline.kind != "background"] or everything
         points = np.array([corner for each in shown for polygon in each.polygons for corner in polygon] or [(0, 0)])
@@ -57,10 +57,12 @@ class Frame:
         millimetres = next((each for each in (100, 200, 500, 1000, 2000) if each * self._scale > 24), 5000)
         return round(millimetres * self._scale), f"{millimetres / 1000:g} m"
 
-    def shapes(self, scene: Sequence[Outline]) -> list[Shape]:
-        return [Shape(each.key, each.kind, [_path(self._seen(part)) + "z" for part in each.polygons]) for each in scene]
+    def shapes(self, scene: Sequence[Footprint]) -> list[_SvgShape]:
+        return [
+            _SvgShape(each.key, each.kind, [_path(self._seen(part)) + "z" for part in each.polygons]) for each in scene
+        ]
 
-    def labels(self, scene: Sequence[Outline]) -> list[Label]:
+    def labels(self, scene: Sequence[Footprint]) -> list[_SvgLabel]:
         """Each stands beside its asset, where it covers the least."""
         named = [each for kind in _FIRST_LABELLED for each in scene if each.kind == kind]
         seen = [np.concatenate([self._seen(polygon) for polygon in each.polygons]) for each in named]
@@ -73,7 +75,7 @@ class Frame:
             taken.append(np.array([spot - half, spot + half]))
             weights.append(8.0)
             leader = _path(np.array([np.clip(box.mean(0), *taken[-1]), box.mean(0)])) if is_apart else ""
-            labels.append(Label(text, outline.kind, round(spot[0]), round(spot[1]), leader))
+            labels.append(_SvgLabel(text, outline.kind, round(spot[0]), round(spot[1]), leader))
         return labels
 
     def _seen(self, polygon: Sequence[tuple[int, int]]) -> np.ndarray:
@@ -103,9 +105,9 @@ MOST_CARDS = 500
 class Gallery:
     """A run's episodes, by the layout that they started from."""
 
-    cards: dict[tuple[str, tuple[Outline, ...]], list[Row]] = field(default_factory=dict)
+    cards: dict[tuple[str, tuple[Footprint, ...]], list[Row]] = field(default_factory=dict)
 
-    def add(self, row: Row, outlines: tuple[Outline, ...]) -> None:
+    def add(self, row: Row, outlines: tuple[Footprint, ...]) -> None:
         self.cards.setdefault((row["layout_id"], outlines), []).append(row)
 
 
@@ -145,7 +147,7 @@ def _section(run: RunResult, gallery: Gallery) -> dict[str, Any]:
     cards = list(gallery.cards.items())
     if len(cards) > MOST_CARDS:
         cards = sorted(cards, key=lambda card: all(row["success"] is not False for row in card[1]))[:MOST_CARDS]
-    frame = Frame(scene for (_, scene), _ in cards)
+    frame = _TopView(scene for (_, scene), _ in cards)
     drawn = [
         {"layout_id": layout_id, "shapes": frame.shapes(scene), "labels": frame.labels(scene), "rows": rows}
         for (layout_id, scene), rows in cards

@@ -39,7 +39,7 @@ class Grasp:
     cost: float
 
 
-def find_grasps(points: np.ndarray, centre: np.ndarray, axes: np.ndarray, opening: float, depth: float) -> list[Grasp]:
+def _find_grasps(points: np.ndarray, centre: np.ndarray, axes: np.ndarray, opening: float, depth: float) -> list[Grasp]:
     """Grasps of a cloud of points, best first: on facing sides, near the centre of mass `centre`.
 
     `axes` (3, 3) are the object's, whose headings are tried as well as a regular fan. `opening` and `depth` are the
@@ -92,7 +92,7 @@ _MARGIN = 0.012  # Metres from the object to a wall or an edge, where there is r
 
 
 @dataclass(frozen=True)
-class Area:
+class _DropArea:
     """An upright box to put things in, or with no height, a top to put them on."""
 
     centre: np.ndarray  # (2,)
@@ -103,14 +103,14 @@ class Area:
 
 
 @dataclass(frozen=True)
-class Drop:
+class _Drop:
     """A level motion of the held object."""
 
     motion: np.ndarray  # (4, 4), in the world.
     cost: float
 
 
-def box_of(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, box: np.ndarray) -> np.ndarray:
+def _box_of(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, box: np.ndarray) -> np.ndarray:
     """(8, 3): the corners in the world of a box (2, 3) that is given in an asset's frame."""
     corners = box.mean(axis=0) + CORNERS * (box[1] - box[0]) / 2
     if asset.role == "reference":
@@ -119,28 +119,30 @@ def box_of(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, box: np.nda
     return corners @ frame[:3, :3].T + frame[:3, 3]
 
 
-def area_of(model: mujoco.MjModel, data: mujoco.MjData, destination: Asset) -> Area:
+def _area_of(model: mujoco.MjModel, data: mujoco.MjData, destination: Asset) -> _DropArea:
     """A destination's hollow if it has one, or else its top, as it lies now."""
-    corners = box_of(model, data, destination, destination.bounds if destination.cavity is None else destination.cavity)
+    corners = _box_of(
+        model, data, destination, destination.bounds if destination.cavity is None else destination.cavity
+    )
     edges = corners[[4, 2, 1]] - corners[0]
     upright = np.argmax(np.abs(edges[:, 2]) / np.linalg.norm(edges, axis=1).clip(1e-9))
     level = np.delete(edges, upright, axis=0)[:, :2]
     rim = corners[:, 2].max()
     floor = rim if destination.cavity is None else corners[:, 2].min()
     yaw = float(np.arctan2(level[0, 1], level[0, 0]))
-    return Area(corners.mean(axis=0)[:2], yaw, np.linalg.norm(level, axis=1) / 2, floor, rim)
+    return _DropArea(corners.mean(axis=0)[:2], yaw, np.linalg.norm(level, axis=1) / 2, floor, rim)
 
 
-def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared: bool) -> list[Drop]:
+def _find_drops(points: np.ndarray, centre: np.ndarray, area: _DropArea, *, is_shared: bool) -> list[_Drop]:
     """Drops of an object with the outline `points` and the centre of mass `centre`, best first.
 
     It goes in the middle, unless the area `is_shared` with objects still to come.
     """
     flat, square = (points - centre)[:, :2], np.radians(np.arange(0, 90, 1.0))
-    squared = min(square, key=lambda angle: np.ptp(flat @ _turn(angle).T, axis=0).prod())
+    squared = min(square, key=lambda angle: np.ptp(flat @ _rotation_2d(angle).T, axis=0).prod())
     drops = []
     for step in range(24):
-        turned = flat @ _turn(squared + step * np.pi / 12).T
+        turned = flat @ _rotation_2d(squared + step * np.pi / 12).T
         slack = area.halves - np.ptp(turned, axis=0) / 2
         is_balanced = area.floor == area.rim and slack.min() < 0
         middle = np.zeros(2) if is_balanced else (turned.min(axis=0) + turned.max(axis=0)) / 2
@@ -148,20 +150,20 @@ def find_drops(points: np.ndarray, centre: np.ndarray, area: Area, *, is_shared:
         room = (slack - _MARGIN).clip(0, 0.15)
         for shift in itertools.product(*(sorted({-most, -most / 2, 0.0, most / 2, most}) for most in room)):
             motion = np.eye(3)
-            motion[:2, :2] = _turn(area.yaw + squared + step * np.pi / 12)
-            place = np.append(area.centre + _turn(area.yaw) @ (shift - middle), centre[2])
+            motion[:2, :2] = _rotation_2d(area.yaw + squared + step * np.pi / 12)
+            place = np.append(area.centre + _rotation_2d(area.yaw) @ (shift - middle), centre[2])
             aside = math.hypot(*room) - math.hypot(*shift) if is_shared else math.hypot(*shift)
-            drops.append(Drop(frames(place - motion @ centre, motion), misfit + 0.15 * aside))
+            drops.append(_Drop(frames(place - motion @ centre, motion), misfit + 0.15 * aside))
     return sorted(drops, key=lambda drop: drop.cost)
 
 
-def fits_in(points: np.ndarray, area: Area) -> bool:
+def _fits_in(points: np.ndarray, area: _DropArea) -> bool:
     """Whether an outline, turned about the vertical, lies within an area."""
-    sizes = (np.ptp(points[:, :2] @ _turn(angle).T, axis=0) for angle in np.radians(np.arange(0, 180, 2.0)))
+    sizes = (np.ptp(points[:, :2] @ _rotation_2d(angle).T, axis=0) for angle in np.radians(np.arange(0, 180, 2.0)))
     return any((size <= 2 * area.halves).all() for size in sizes)
 
 
-def _turn(angle: float) -> np.ndarray:
+def _rotation_2d(angle: float) -> np.ndarray:
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
@@ -170,12 +172,12 @@ _DIRECTIONS = 200
 _GEOM = mujoco.mjtGeom
 
 
-def outline(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
+def _hull_points(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
     """(N, 3) points in the world whose hull is that of some shapes."""
     return np.concatenate([_corners(model, data, geom) for geom in geoms])
 
 
-def cloud(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
+def _surface_samples(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
     """(N, 3) points in the world, spread evenly over each shape's hull. They are the same on every call."""
     hulls = [ConvexHull(_corners(model, data, geom), qhull_options="QJ") for geom in geoms]
     triangles = np.concatenate([hull.points[hull.simplices] for hull in hulls])
@@ -212,7 +214,7 @@ def _rays() -> np.ndarray:
 _TOUCH = 2e-4  # Metres of overlap that count as none.
 
 
-class Rehearsal:
+class _CollisionChecker:
     """A copy of a scene in which nothing is simulated. The scene itself is never changed."""
 
     def __init__(self, model: mujoco.MjModel, anatomy: Anatomy[int]) -> None:
@@ -261,32 +263,32 @@ _LEAST_LIFT = 0.04
 _RELEASE = 0.002  # From an object to its destination as the fingers open.
 _SPREADS = (0.03, 0.014, 0.007)  # How much wider than the object the fingers open, in order of preference.
 _RELEASE_SPREAD = 0.014
-_TURN_COST = 0.02  # A radian of travel counts as this much height.
+_ROTATION_COST = 0.02  # A radian of travel counts as this much height.
 _MOST_GRASPS, _MOST_DROPS = 150, 60
 
 
 @dataclass(frozen=True)
-class Plunge:
+class Descent:
     """A straight way down."""
 
     path: np.ndarray  # (K, J) joint angles, from the top.
     openness: float  # Of the fingers when they hold nothing, from 0 to 1.
 
 
-class Planner:
+class GraspPlanner:
     """Plans for one arm in one simulation."""
 
     def __init__(self, environment: Environment, arm: Arm, data: mujoco.MjData) -> None:
         self._model, self._assets, self._arm, self._data = environment.model, environment.assets, arm, data
-        self._rehearsal = Rehearsal(self._model, arm.anatomy)
+        self._rehearsal = _CollisionChecker(self._model, arm.anatomy)
         self._opening = arm.anatomy.gripper.opening
 
-    def pick(self, target: Asset, destination: Asset, failed: list[Grasp]) -> tuple[Plunge, Grasp] | None:
+    def pick(self, target: Asset, destination: Asset, failed: list[Grasp]) -> tuple[Descent, Grasp] | None:
         """The best grasp that the arm can make and rise from, with those like the `failed` ones last."""
         model, data = self._model, self._data
-        body, points = model.body(target.body).id, cloud(model, data, target.geoms)
+        body, points = model.body(target.body).id, _surface_samples(model, data, target.geoms)
         axes = data.xmat[body].reshape(3, 3)
-        grasps = find_grasps(points, data.subtree_com[body], axes, self._opening, self._finger_depth())
+        grasps = _find_grasps(points, data.subtree_com[body], axes, self._opening, self._finger_depth())
         grasps = sorted(grasps, key=lambda grasp: sum(_is_like(grasp, other) for other in failed))[:_MOST_GRASPS]
         if not grasps:
             return None
@@ -302,15 +304,15 @@ class Planner:
 
     def fits(self, target: Asset, destination: Asset) -> bool:
         """Whether some turn of the object, as it is held, goes into the hollow of its destination, if that has one."""
-        points = outline(self._model, self._data, target.geoms)
-        return destination.cavity is None or fits_in(points, area_of(self._model, self._data, destination))
+        points = _hull_points(self._model, self._data, target.geoms)
+        return destination.cavity is None or _fits_in(points, _area_of(self._model, self._data, destination))
 
-    def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Plunge | None:
+    def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Descent | None:
         """The way down that leaves the held object lowest in its destination, with the least turn of the wrist."""
         model, data, anatomy = self._model, self._data, self._arm.anatomy
-        body, points = model.body(target.body).id, outline(model, data, target.geoms)
-        area, bottom = area_of(model, data, destination), points[:, 2].min()
-        drops = find_drops(points, data.subtree_com[body], area, is_shared=is_shared)
+        body, points = model.body(target.body).id, _hull_points(model, data, target.geoms)
+        area, bottom = _area_of(model, data, destination), points[:, 2].min()
+        drops = _find_drops(points, data.subtree_com[body], area, is_shared=is_shared)
         goals = np.array([drop.motion for drop in drops]) @ self._tip()
         goals[:, 2, 3] += area.floor + _RELEASE - bottom
         now = data.qpos[model.jnt_qposadr[anatomy.joints]]
@@ -318,7 +320,7 @@ class Planner:
             np.tile(now, (len(goals), 1)), self._from_world(goals), either_way=False
         )
         angles, found = self._arm.chain.solve(guesses, goals, 20)
-        costs = np.array([drop.cost for drop in drops]) + _TURN_COST * np.abs(angles - now).max(axis=1)
+        costs = np.array([drop.cost for drop in drops]) + _ROTATION_COST * np.abs(angles - now).max(axis=1)
         rows = np.flatnonzero(found)[np.argsort(costs[found], kind="stable")][:_MOST_DROPS]
 
         self._rehearsal.copy(data, body)
@@ -330,17 +332,17 @@ class Planner:
             clear = self._clear_poses(line, openness)
             cost = costs[row] + _STEP * (len(line) - clear)
             if clear and cost < least and _STEP * len(line) > area.rim - area.floor + _STEP:
-                best, least = Plunge(line[:clear], openness), cost
+                best, least = Descent(line[:clear], openness), cost
         return best
 
-    def _descent(self, grasp: Grasp, angles: np.ndarray, goal: np.ndarray, lift: float) -> Plunge | None:
+    def _descent(self, grasp: Grasp, angles: np.ndarray, goal: np.ndarray, lift: float) -> Descent | None:
         line = None
         for spread in _SPREADS:
             if self._rehearsal.is_clear(angles, openness := self._openness(grasp.width + spread)):
                 line = self._line(angles, goal, lift) if line is None else line
                 is_high_enough = _STEP * (len(line) - 1) >= max(_LEAST_LIFT, lift - _HEADROOM + _STEP)
                 if is_high_enough and self._clear_poses(line, openness) == len(line):
-                    return Plunge(line, openness)
+                    return Descent(line, openness)
         return None
 
     def _line(self, angles: np.ndarray, goal: np.ndarray, height: float) -> np.ndarray:
@@ -361,7 +363,7 @@ class Planner:
         """The top of the destination and of every other object within reach."""
         base = body_frame(self._data, self._arm.anatomy.base)[:3, 3]
         others = [asset for asset in self._assets.values() if asset.role == "object" and asset is not target]
-        boxes = [box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
+        boxes = [_box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
         gaps = [math.dist(base.clip(box.min(axis=0), box.max(axis=0))[:2], base[:2]) for box in boxes]
         return max(
             box[:, 2].max()
@@ -374,7 +376,7 @@ class Planner:
         model, gripper = self._model, self._arm.anatomy.gripper
         palm = set(subtree(model, gripper.hand)) - {*gripper.fingers[0], *gripper.fingers[1]}
         geoms, tip = collision_geoms(model, sorted(palm)), self._tip()
-        heights = (tip[:3, 3] - outline(model, self._data, geoms)) @ tip[:3, 2] if geoms else [self._opening]
+        heights = (tip[:3, 3] - _hull_points(model, self._data, geoms)) @ tip[:3, 2] if geoms else [self._opening]
         return max(float(min(heights)) - _STEP / 2, 2 * _STEP)
 
     def _openness(self, width: float) -> float:

@@ -7,8 +7,8 @@ import numpy as np
 
 from simtake.arms.mover import Controls, Mover
 from simtake.core.errors import InputError, StateError
-from simtake.evaluation.scripted.grasp_planner import Grasp, Planner, Plunge
-from simtake.evaluation.tasks import Placing, assets_of, subtasks_of, unmovable
+from simtake.evaluation.scripted.grasp_planner import Descent, Grasp, GraspPlanner
+from simtake.evaluation.tasks import PlacementGoal, assets_of, subtasks_of, unmovable_error
 from simtake.layouts.environment import Asset, Environment, step_seconds
 from simtake.layouts.reach import find_arm
 
@@ -44,7 +44,7 @@ class PickAndPlace:
         """Start again, in a simulation that has just been reset."""
         self._data, self.failures = data, {}
         self._mover = Mover(self._environment.model, data, self._arm.anatomy, self._tick)
-        self._planner = Planner(self._environment, self._arm, data)
+        self._planner = GraspPlanner(self._environment, self._arm, data)
         self._script = self._run(data)
 
     def __call__(self, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
@@ -95,15 +95,15 @@ class PickAndPlace:
             return "it slipped from the fingers"
         yield from self._put_down(drop, pace)
         yield from self._wait_for(data, target)
-        if Placing(self._environment, data, target.key, destination.key).in_place(data):
+        if PlacementGoal(self._environment, data, target.key, destination.key).in_place(data):
             return ""
         return "it did not stay where it was put" if fits else _TOO_LARGE
 
-    def _lower(self, plunge: Plunge, pace: float) -> Controls:
+    def _lower(self, plunge: Descent, pace: float) -> Controls:
         yield from self._mover.follow(plunge.path, pace)
         yield from self._mover.arrive()
 
-    def _put_down(self, plunge: Plunge, pace: float) -> Controls:
+    def _put_down(self, plunge: Descent, pace: float) -> Controls:
         yield from self._lower(plunge, pace)
         yield from self._mover.grip(0.0, plunge.openness)
         yield from self._mover.follow(plunge.path[::-1])
@@ -135,5 +135,5 @@ def _moves_of(environment: Environment) -> list[tuple[Asset, Asset]]:
         raise InputError(f"{environment.name}: {_USER} needs a subtask of kind PickAndPlaceTask, and there is none.")
     for target, destination in moves:
         if target.role != "object" or not target.geoms:
-            raise unmovable(environment, target, destination)
+            raise unmovable_error(environment, target, destination)
     return moves

@@ -23,7 +23,7 @@ _BALL = np.concatenate([np.roll(_RING, shift, 1) for shift in range(3)])
 _ENDS = np.array([[[0, 0, -1.0]], [[0, 0, 1.0]]])
 
 
-class Outline(NamedTuple):
+class Footprint(NamedTuple):
     """One asset. `kind` is `background`, `embodiment`, `container`, `object`, `target` or `destination`."""
 
     key: str
@@ -32,7 +32,9 @@ class Outline(NamedTuple):
     """Convex, with corners in whole millimetres of world X and Y."""
 
 
-def outlines(environment: Environment, data: mujoco.MjData, moves: Sequence[tuple[str, str]]) -> tuple[Outline, ...]:
+def footprints(
+    environment: Environment, data: mujoco.MjData, moves: Sequence[tuple[str, str]]
+) -> tuple[Footprint, ...]:
     """Every asset that has a shape, in the order to draw them. `moves` are the task's targets and destinations."""
     kinds = {destination: "destination" for _, destination in moves} | {target: "target" for target, _ in moves}
     drawn = []
@@ -42,7 +44,7 @@ def outlines(environment: Environment, data: mujoco.MjData, moves: Sequence[tupl
             if polygons := tuple(filter(None, map(_hull, parts))):
                 kind = "container" if asset.role == "object" and asset.cavity is not None else asset.role
                 order = (_LAYERS.index(kind), max(part[:, 2].max() for part in parts))
-                drawn.append((order, Outline(key, kinds.get(key, kind), polygons)))
+                drawn.append((order, Footprint(key, kinds.get(key, kind), polygons)))
     return tuple(outline for _, outline in sorted(drawn, key=lambda each: each[0]))
 
 
