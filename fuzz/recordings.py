@@ -158,7 +158,7 @@ def read_manifest(data: bytes, folder: Path) -> None:
     with h5py.File(session, "r+") as file:
         del file["manifest"]
         file.create_group("manifest").update(texts)
-    from simtake.store import manifest
+    from simtake.episodes import manifest
 
     with h5py.File(session) as file:
         manifest.read_manifest(file)

@@ -15,8 +15,8 @@ from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike, writing
 from simtake.geometry.transforms import Units
 from simtake.store import folders
-from simtake.store.append import continuation
 from simtake.store.finish import finish, recover
+from simtake.store.join import continuation
 from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.lookup import settle_recording

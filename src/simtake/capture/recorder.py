@@ -207,7 +207,7 @@ class Recorder:
                 raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
             self._engine.forms[kind, name] = form
         elif form != (known := self._engine.forms[kind, name]):
-            raise InputError(f"{name!r} began as {_described(known)}, so it cannot take {_described(form)}.")
+            raise InputError(f"{name!r} began as {_shape_in_words(known)}, so it cannot take {_shape_in_words(form)}.")
 
     def _stamp(self, time: float | None) -> float:
         """NaN means the start of the next episode, whose time is not known yet."""
@@ -223,7 +223,7 @@ class Recorder:
             (outcome,) = _per_env(success, np.arange(1), 1, by_number=False)
             return {0: outcome}
         total = self._selection.total
-        chosen, mask = (np.arange(total), False) if envs is None else _chosen(envs, total)
+        chosen, mask = (np.arange(total), False) if envs is None else _choose_envs(envs, total)
         outcomes = dict(zip(chosen.tolist(), _per_env(success, chosen, total, by_number=mask), strict=True))
         rows = self._selection.rows
         return {rows[env]: outcomes[env] for env in sorted(outcomes) if env in rows}
@@ -267,7 +267,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str | Mapping)
 
 
-def _chosen(envs: Any, total: int) -> tuple[np.ndarray, bool]:
+def _choose_envs(envs: Any, total: int) -> tuple[np.ndarray, bool]:
     """The environments that `envs` names, and whether it is a mask.
 
     Where it could be either, an array is a mask, as a simulator's done flags are, and a list or a range is numbers.
@@ -298,7 +298,7 @@ def _per_env(success: Any, chosen: np.ndarray, total: int, *, by_number: bool) -
     return [None if each is None else bool(each) for each in given]
 
 
-def _described(form: tuple[int, ...] | None) -> str:
+def _shape_in_words(form: tuple[int, ...] | None) -> str:
     if form is None:
         return "text"
     return "one number" if form[0] == 1 else f"an array of shape ({', '.join(['N', *map(str, form[1:])])})"

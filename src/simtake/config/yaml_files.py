@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import yaml
 
 from simtake.core import limits
+from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
-from simtake.core.forms import is_storable
 
 _TAG = "tag:yaml.org,2002:"
 _SLIPS = {

@@ -14,6 +14,8 @@ UNIT_TOLERANCE = 1e-2
 """How far a quaternion's length may be from 1: half precision and three typed decimals pass, a wrong array does not."""
 
 _ONES = np.ones(4, np.float32)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
 _PRIM_PATH = re.compile(r"(/[^/]+)+")
 
 
@@ -121,3 +123,8 @@ def wanted_envs(envs: Iterable[Any], recorded: Iterable[int | None]) -> set[int]
     if values.dtype == bool or (values % 1 != 0).any():
         raise InputError(f"envs must be whole numbers, or a mask of at least {total} 0s and 1s, not {values.tolist()}.")
     return set(map(int, values.flat))
+
+
+def is_storable(text: str) -> bool:
+    """Whether HDF5, OpenUSD and MuJoCo can hold a text: it has no NUL, and no bytes that were never decoded."""
+    return not _UNSTORABLE.search(text)

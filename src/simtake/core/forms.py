@@ -5,13 +5,12 @@ for an object. In a dict, `[key]` may be absent, `key?` may also be null, and `*
 that it does not name are let be.
 """
 
-import re
 import reprlib
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+from simtake.core.checks import is_storable
 
 
 class Plain(NamedTuple):
@@ -26,11 +25,6 @@ class Plain(NamedTuple):
 
 def one_of(*choices: str) -> Plain:
     return Plain(" or ".join(map(repr, choices)), lambda value: value in choices)
-
-
-def is_storable(text: str) -> bool:
-    """Whether HDF5, OpenUSD and MuJoCo can hold a text: it has no NUL, and no bytes that were never decoded."""
-    return not _UNSTORABLE.search(text)
 
 
 ANYTHING = Plain("anything", lambda value: True)

@@ -24,6 +24,7 @@ from simtake.episodes.hooks import (
     registered_session_injectors,
     unregister_session_injector,
 )
+from simtake.episodes.manifest import SamplingConfig, SessionManifest, build_manifest, read_manifest, write_manifest
 from simtake.episodes.recordables import (
     ArticulationRecordable,
     AttributeRecordable,
@@ -47,7 +48,6 @@ from simtake.episodes.teleop import (
     TeleopManager,
     install_teleop_session_injector,
 )
-from simtake.store.manifest import SamplingConfig, SessionManifest, build_manifest, read_manifest, write_manifest
 from simtake.store.session import SCHEMA_VERSION, ChannelDescriptor
 
 __all__ = [

@@ -12,8 +12,8 @@ from simtake.core.errors import InputError
 from simtake.episodes.recordables import CameraRecordable, PoseRecordable, PrimRecordable
 from simtake.episodes.storage import checked_frame
 from simtake.geometry.transforms import Poses
-from simtake.store.from_takes import pose_descriptors
-from simtake.store.session import PACKED, ChannelDescriptor, View
+from simtake.store.session import PACKED, ChannelDescriptor, TableView
+from simtake.store.tracks import pose_descriptors
 from simtake.usd.live_poses import world_poses
 
 PoseSource = Callable[[float], Poses]
@@ -57,7 +57,7 @@ class Sampler:
     """
 
     def __init__(self, recordables: Sequence[Recordable], source_of: Callable[[Sequence[str]], PoseSource]) -> None:
-        self.views: dict[str, dict[str, View]] = {}
+        self.views: dict[str, dict[str, TableView]] = {}
         self._paths: list[str] = []
         self._jobs: list[tuple[Recordable, slice | None, _Stored]] = []
         pack = sum(map(_is_plain_pose, recordables)) > _MOST_PLAIN_TRACKS
@@ -112,7 +112,7 @@ def _with_float64_orientations(channels: Mapping[str, ChannelDescriptor]) -> dic
     return {name: replace(each, dtype="f8") if each.quaternion_order else each for name, each in channels.items()}
 
 
-def _views(recordable: Any, first: int, channels: Mapping[str, ChannelDescriptor]) -> dict[str, View]:
+def _views(recordable: Any, first: int, channels: Mapping[str, ChannelDescriptor]) -> dict[str, TableView]:
     stop = first + recordable.rows[0] if recordable.rows else None
     tables = zip(recordable.POSE_CHANNELS, ("positions", "orientations"), strict=True)
-    return {name: View(table, first, stop, channels[name].labels) for name, table in tables}
+    return {name: TableView(table, first, stop, channels[name].labels) for name, table in tables}

@@ -9,9 +9,8 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.capture.recordable import Recordable, ReplayPolicy, register_recordable
 from simtake.core.errors import InputError, StateError, suggestion
 from simtake.episodes.target_discovery import articulation_links, prim_at
-from simtake.store.from_takes import pose_descriptors
 from simtake.store.session import ChannelDescriptor
-from simtake.store.tracks import CAMERA_ATTRIBUTES
+from simtake.store.tracks import CAMERA_ATTRIBUTES, pose_descriptors
 from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, editable, local_pose, world_poses
 

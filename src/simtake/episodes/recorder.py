@@ -21,11 +21,11 @@ from simtake.core.errors import InputError, OutputExistsError, StateError
 from simtake.core.files import PathLike, numbered_names, replacing, writing
 from simtake.core.take import DEFAULT_FPS
 from simtake.episodes import hooks
+from simtake.episodes.manifest import SamplingConfig, build_manifest, check_groups
 from simtake.episodes.pose_sampler import PoseSource, Sampler, usd_source
 from simtake.episodes.storage import start_journal
 from simtake.store import folders
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.manifest import SamplingConfig, build_manifest, check_groups
 from simtake.store.session import Header, new_session_id, timestamp
 from simtake.usd.bundle import flattened, gather_assets
 from simtake.usd.stages import rate_of, units_of, usd_errors

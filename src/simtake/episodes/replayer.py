@@ -18,11 +18,11 @@ from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.files import PathLike
 from simtake.core.series import elapsed
+from simtake.episodes.manifest import SessionManifest
 from simtake.episodes.recordables import ArticulationRecordable, PoseRecordable, PrimRecordable
 from simtake.episodes.session_reader import SessionReader, as_values
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Units
-from simtake.store.manifest import SessionManifest
 from simtake.store.session import PACKED, Episode, Header
 from simtake.store.tracks import in_wxyz
 from simtake.usd.live_poses import PoseWriter
@@ -31,7 +31,7 @@ from simtake.usd.stages import name_of, rate_of, units_of
 _BLOCK_BYTES = 8 * lazy.BLOCK_BYTES
 
 
-class Frames:
+class _EpisodeFrames:
     """Holds one block of the episode in memory, however long the episode is.
 
     Attributes:
@@ -90,7 +90,7 @@ class Frames:
 Remap = Mapping[str, str] | Callable[[str], str]
 
 
-class BoundTracks:
+class _BoundTracks:
     """Applies frames in a layer of its own, above all the stage's others. `release` leaves the stage as it was.
 
     Attributes:
@@ -119,7 +119,7 @@ class BoundTracks:
             with Usd.EditContext(stage, self._layer):
                 for entry in entries:
                     with self._tolerated(entry["group"]):
-                        self._bind(_remapped(entry, remap))
+                        self._bind(_remap_entry(entry, remap))
                 paths = [path for track, _ in self._posed for path in track.paths]
                 self._rows = {path: row for row, path in enumerate(paths)}  # Of two tracks for one prim, the later.
                 self.writer = PoseWriter(stage, list(self._rows))
@@ -132,7 +132,7 @@ class BoundTracks:
     def pose_count(self) -> int:
         return len(self._rows)
 
-    def apply(self, frames: Frames, position: float) -> None:
+    def apply(self, frames: _EpisodeFrames, position: float) -> None:
         """Local poses and attributes go first, in the manifest's order, since world poses may lie below them."""
         code = frames.time_at(position) * rate_of(self._stage)
         shared = {id(track) for track, _ in self._posed}
@@ -215,7 +215,7 @@ class BoundTracks:
                 warn(f"The track {group} is skipped: {error}")
 
 
-def _remapped(entry: Mapping[str, Any], remap: Remap | None) -> Mapping[str, Any]:
+def _remap_entry(entry: Mapping[str, Any], remap: Remap | None) -> Mapping[str, Any]:
     """A mapping replaces the longest of its prefixes that a path starts with."""
 
     def moved(path: str) -> str:
@@ -281,7 +281,7 @@ class EpisodeReplayer:
         self.pose_backend = "usd"
         self._remap, self._on_update = remap, on_update
         self._reader = SessionReader(hdf5_path)
-        self._prepared: tuple[BoundTracks, Frames] | None = None
+        self._prepared: tuple[_BoundTracks, _EpisodeFrames] | None = None
         self._playback: _Playback | None = None
         self._position = 0.0
         self.current_frame = 0
@@ -328,8 +328,8 @@ class EpisodeReplayer:
         self.stop_replay()
         warn_all(stored.warnings)
         units = Units(facts["meters_per_unit"], facts["up_axis"]) if "meters_per_unit" in facts else None
-        frames = Frames(stored, session.header)
-        self._prepared = BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames
+        frames = _EpisodeFrames(stored, session.header)
+        self._prepared = _BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames
 
     async def prepare_episode_async(self, episode: int | str) -> None:
         """The same. Nothing is bound if it is cancelled."""
@@ -469,7 +469,7 @@ class EpisodeReplayer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _frames(self, needed: bool = False) -> Frames:
+    def _frames(self, needed: bool = False) -> _EpisodeFrames:
         if self._prepared is None:
             raise StateError("No episode is prepared: call prepare_episode or start_replay first.")
         if needed and not self.total_frames:

@@ -9,10 +9,10 @@ import numpy as np
 from simtake.core.errors import OutOfRangeError, UnknownNameError, listing
 from simtake.core.files import PathLike
 from simtake.core.lazy import Array
+from simtake.episodes.manifest import SessionManifest
 from simtake.store.lookup import read_stored, session_in
-from simtake.store.manifest import SessionManifest
 from simtake.store.session import PACKED, Episode, episode_name
-from simtake.store.to_takes import decoded
+from simtake.store.to_takes import decode_text
 
 
 class SessionReader:
@@ -105,5 +105,5 @@ class SessionReader:
 def as_values(stored: Any) -> Any:
     """Stored bytes as text; numbers stay as they are."""
     if isinstance(stored, bytes):
-        return decoded(stored)
-    return np.array(decoded(stored), str) if stored.dtype.kind in "SO" else stored
+        return decode_text(stored)
+    return np.array(decode_text(stored), str) if stored.dtype.kind in "SO" else stored

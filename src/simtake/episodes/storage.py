@@ -14,15 +14,15 @@ from simtake.core.diagnostics import deferring, warn
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, remove_dead_drafts, writing
 from simtake.core.locks import is_locked
+from simtake.episodes.manifest import SessionManifest, check_groups
 from simtake.store import folders
 from simtake.store.edits import edits_file
 from simtake.store.finish import finish
+from simtake.store.folders import journal_of
 from simtake.store.journal.records import Channels, Kind, is_blank
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.lookup import settle_recording
-from simtake.store.manifest import SessionManifest, check_groups
 from simtake.store.session import ChannelDescriptor, Header, timestamp, to_json
-from simtake.store.session_files import journal_of
 
 
 def start_journal(

@@ -59,7 +59,7 @@ def discover_articulations_under(
     max_depth: int | None = None,
     name_predicate: NamePredicate = None,
 ) -> dict[str, str]:
-    return _named(filter(_is_articulation, _below(stage, root_path, max_depth)), name_predicate)
+    return _name_prims(filter(_is_articulation, _below(stage, root_path, max_depth)), name_predicate)
 
 
 def discover_rigid_bodies_under(
@@ -70,8 +70,8 @@ def discover_rigid_bodies_under(
     name_predicate: NamePredicate = None,
     exclude_articulation_descendants: bool = True,
 ) -> dict[str, str]:
-    linked = _articulated(stage, root_path) if exclude_articulation_descendants else lambda prim: False
-    return _named(
+    linked = _articulation_test(stage, root_path) if exclude_articulation_descendants else lambda prim: False
+    return _name_prims(
         (each for each in _below(stage, root_path, max_depth) if _is_body(each) and not linked(each)), name_predicate
     )
 
@@ -87,7 +87,7 @@ def discover_xforms_under(
     exclude_articulation_descendants: bool = False,
     excluded_types: Collection[str] = NOT_TARGETS,
 ) -> dict[str, str]:
-    linked = _articulated(stage, root_path) if exclude_articulation_descendants else lambda prim: False
+    linked = _articulation_test(stage, root_path) if exclude_articulation_descendants else lambda prim: False
 
     def wanted(prim: Usd.Prim) -> bool:
         if not prim.IsA(UsdGeom.Xformable) or prim.GetTypeName() in excluded_types:
@@ -96,7 +96,7 @@ def discover_xforms_under(
             return include_articulations
         return (include_rigid_bodies or not _is_body(prim)) and not linked(prim)
 
-    return _named(filter(wanted, _below(stage, root_path, max_depth)), name_predicate)
+    return _name_prims(filter(wanted, _below(stage, root_path, max_depth)), name_predicate)
 
 
 def discover_all_under(
@@ -106,7 +106,7 @@ def discover_all_under(
     articulations = discover_articulations_under(root_path, stage=stage, max_depth=max_depth)
     discover = discover_xforms_under if include_loose_xforms else discover_rigid_bodies_under
     others = discover(root_path, stage=stage, max_depth=max_depth, exclude_articulation_descendants=True)
-    return articulations, _named((prim_at(stage, path) for path in others.values()), None, taken=articulations)
+    return articulations, _name_prims((prim_at(stage, path) for path in others.values()), None, taken=articulations)
 
 
 def _is_body(prim: Usd.Prim) -> bool:
@@ -117,7 +117,7 @@ def _is_articulation(prim: Usd.Prim) -> bool:
     return bool(prim.HasAPI(UsdPhysics.ArticulationRootAPI))
 
 
-def _articulated(stage: Usd.Stage | None, root_path: str) -> Callable[[Usd.Prim], bool]:
+def _articulation_test(stage: Usd.Stage | None, root_path: str) -> Callable[[Usd.Prim], bool]:
     """Tells the prims that an articulation's track covers: its links, and whatever is below one."""
     roots = list(filter(_is_articulation, _below(stage, root_path, None)))
     covered = {Sdf.Path(path) for root in roots for path in articulation_links(root, include_root=False)}
@@ -135,7 +135,7 @@ def _below(stage: Usd.Stage | None, root_path: str, max_depth: int | None) -> It
             pending += [(child, depth + 1) for child in prim.GetChildren()]
 
 
-def _named(prims: Iterable[Usd.Prim], predicate: NamePredicate, taken: Collection[str] = ()) -> dict[str, str]:
+def _name_prims(prims: Iterable[Usd.Prim], predicate: NamePredicate, taken: Collection[str] = ()) -> dict[str, str]:
     found: dict[str, str] = {}
     clashes: dict[str, int] = {}
     for prim in prims:

@@ -12,11 +12,11 @@ from simtake.core.take import Recording
 from simtake.formats import opening
 from simtake.store import folders
 from simtake.store.baked_usd import bake
-from simtake.store.concatenation import matched
+from simtake.store.folders import journal_of
 from simtake.store.hdf5.reader import read_session
+from simtake.store.join import match_tracks
 from simtake.store.overwrite import replace_folder
-from simtake.store.session_files import journal_of
-from simtake.store.standalone import Part, part_of, write_bundle
+from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
 from simtake.store.to_takes import SessionRecording
 
 
@@ -53,7 +53,9 @@ def merge(
             raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")
         parts = [as_part(recording) for recording in recordings]
         for part in parts:
-            matched(parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}")
+            match_tracks(
+                parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}"
+            )
         warn_all(warning for recording in recordings for warning in recording.warnings)
         if len({_looks(part) for part in parts}) > 1:
             warn(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
@@ -64,15 +66,15 @@ def merge(
     return warnings
 
 
-def as_part(recording: Recording) -> Part:
+def as_part(recording: Recording) -> SessionSource:
     """A session keeps all its tracks, even those that only their author understands."""
     if not isinstance(recording, SessionRecording):
-        return part_of(list(recording), recording.path)
-    part = Part(recording.session, recording.stage, recording[0].paths if recording else ())
+        return source_of_takes(list(recording), recording.path)
+    part = SessionSource(recording.session, recording.stage, recording[0].paths if recording else ())
     return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
 
 
-def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> None:
+def write_session_file(parts: Sequence[SessionSource], file: Path, overwrite: bool) -> None:
     """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
     stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
     with removed_on_failure(assets), folders.changing(file) as change:
@@ -83,7 +85,7 @@ def write_session_file(parts: Sequence[Part], file: Path, overwrite: bool) -> No
         write_bundle(change, parts, file, stage, assets)
 
 
-def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: bool) -> None:
+def _write_folder(parts: Sequence[SessionSource], target: Path, usd: bool, overwrite: bool) -> None:
     several = any(episode.env is not None for part in parts for episode in part.session.episodes[:1])
     parts = [parts[0].with_facts(bake=usd), *parts[1:]]
     with removed_on_failure(target), folders.changing(folders.claim(target, overwrite)[0] / folders.SESSION) as change:
@@ -100,5 +102,5 @@ def _write_folder(parts: Sequence[Part], target: Path, usd: bool, overwrite: boo
     warn_all(warning.replace(str(new), str(target)) for warning in warnings)
 
 
-def _looks(part: Part) -> str | None:
+def _looks(part: SessionSource) -> str | None:
     return folders.sha256(part.stage) if part.stage else None

@@ -12,10 +12,10 @@ from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
 from simtake.formats import demonstrations
 from simtake.store import folders
-from simtake.store.companions import own_stage, warn_of_unread_models
 from simtake.store.edits import edits_file
+from simtake.store.folders import journal_of
 from simtake.store.lookup import holds_demonstrations, open_session, read_stored, session_in, settle_recording
-from simtake.store.session_files import journal_of
+from simtake.store.referenced_files import own_stage, warn_of_unread_models
 
 
 @dataclass(frozen=True)

@@ -66,13 +66,13 @@ def _is_session(recording: Recording | None) -> bool:
 
 def session(order: Order) -> None:
     from simtake.formats.merge import as_part, write_session_file
-    from simtake.store.standalone import part_of
+    from simtake.store.session_export import source_of_takes
     from simtake.store.to_takes import SessionRecording
 
     if isinstance(order.recording, SessionRecording) and not order.resample:
         part = as_part(order.recording).only({each.number for each in facts_of(order.takes)}, order.start, order.end)
     else:
-        part = part_of(order.episodes(), order.file)
+        part = source_of_takes(order.episodes(), order.file)
     if order.fps is not None:
         part = part.with_facts(fps=checked_rate(order.fps))
     write_session_file([part], order.file, order.overwrite)

@@ -25,7 +25,7 @@ from simtake.core.take import DEFAULT_FPS
 from simtake.gym import tap
 from simtake.gym.channels import action_names, before_reset, from_info, leaves, registration, success_in
 from simtake.gym.step_journal import EpisodeLog, Form, shortcut
-from simtake.gym.tap import Report
+from simtake.gym.tap import StepReport
 from simtake.gym.wrappers import EitherWrapper, in_each, models_of
 from simtake.physics.copies import footprint, grid
 from simtake.physics.loader import initial_data
@@ -33,9 +33,9 @@ from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import compiled_words
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
-from simtake.store.from_takes import BODIES, CLOCK
 from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.journal.writer import JournalWriter
+from simtake.store.tracks import BODIES, CLOCK
 
 
 def describe(
@@ -72,7 +72,7 @@ _SOONEST, _LATEST = 1 / 30, 1 / 4
 _SHARE = 0.002
 
 
-class Preview:
+class _Preview:
     """From 4 to 30 frames a second of wall time: as many as take a small share of it."""
 
     def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
@@ -80,7 +80,7 @@ class Preview:
         self._data, self._snapshot, self.due = mujoco.MjData(model), Snapshot(model), 0.0
         journal.frame[BODIES]["orientations"][..., 0] = 1
 
-    def show(self, reports: Sequence[Report]) -> None:
+    def show(self, reports: Sequence[StepReport]) -> None:
         """Queue a frame of where the environments are now, if one is due."""
         if (now := time.monotonic()) < self.due:
             return
@@ -144,7 +144,7 @@ class RecordEpisodes(EitherWrapper):
             describe(self._engine, env, model, count, usd, about)
         self._report = f"_simtake_report_{secrets.token_hex(4)}"
         in_each(env, tap.install, self._report, compiled_words(model), _is_stock(env))
-        self._base, self._preview = env.unwrapped, Preview(self._engine.journal, model)
+        self._base, self._preview = env.unwrapped, _Preview(self._engine.journal, model)
         self._logs: list[EpisodeLog | None] = [None] * (count or 1)
         self._passing_over = [False] * (count or 1)
         self._forms: dict[Any, Form] = {}
@@ -219,10 +219,10 @@ class RecordEpisodes(EitherWrapper):
         finally:
             self._engine.close()
 
-    def _reports(self) -> Sequence[tap.Report]:
+    def _reports(self) -> Sequence[tap.StepReport]:
         return self._base.call(self._report) if self._vector else [getattr(self._base, self._report)()]
 
-    def _start_episodes(self, reports: Sequence[tap.Report], observation: Any, info: Any) -> None:
+    def _start_episodes(self, reports: Sequence[tap.StepReport], observation: Any, info: Any) -> None:
         for number, report in enumerate(reports):
             if report.first is None:
                 continue
@@ -235,7 +235,9 @@ class RecordEpisodes(EitherWrapper):
                 seen = [np.array(each) for each in self._seen(observation, row)]
                 self._logs[number] = EpisodeLog(self._engine.journal, number, about, report.first, seen)
 
-    def _add_step(self, number: int, report: tap.Report, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
+    def _add_step(
+        self, number: int, report: tap.StepReport, actions: list[np.ndarray], result: tuple[Any, ...]
+    ) -> None:
         if (log := self._logs[number]) is None or not report.finite:
             if not self._passing_over[number]:
                 cause = "has no episode under way" if log is None else "has diverged"
@@ -283,7 +285,7 @@ class RecordEpisodes(EitherWrapper):
                     log.end(complete=False)
 
 
-class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
+class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
     _form: Form | None = None
     _action: tuple[Any, ...] | None = None
     """The type and shape of an action that can take the shortcut."""
@@ -322,7 +324,7 @@ class _Single(RecordEpisodes, Wrapper):  # type: ignore[misc]
             self._shortcut, self._action = shortcut(own, form, self._engine.journal.write), form.arrays[1]
 
 
-class _Vector(RecordEpisodes, VectorWrapper):
+class _RecordVector(RecordEpisodes, VectorWrapper):
     pass
 
 

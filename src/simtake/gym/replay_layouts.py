@@ -48,14 +48,14 @@ class ReplayLayouts(EitherWrapper):
         super().__init__(env)
         in_each(env, _install, self.layouts, names, restore_joints, self._vector)
         if self._vector:
-            _Dealer(env.unwrapped)
+            _EpisodeCounter(env.unwrapped)
 
 
-class _Single(ReplayLayouts, Wrapper):  # type: ignore[misc]
+class _ReplaySingle(ReplayLayouts, Wrapper):  # type: ignore[misc]
     pass
 
 
-class _Vector(ReplayLayouts, VectorWrapper):
+class _ReplayVector(ReplayLayouts, VectorWrapper):
     pass
 
 
@@ -68,10 +68,10 @@ def _problem(env: Any, number: int) -> str | None:
 
 
 def _install(env: Any, *arguments: Any) -> None:
-    setattr(env, _ASSIGN, _Placer(env, *arguments).assign)
+    setattr(env, _ASSIGN, _LayoutOnReset(env, *arguments).assign)
 
 
-class _Placer:
+class _LayoutOnReset:
     """Applies a layout at each reset of one environment. In a vector, it waits to be told which."""
 
     def __init__(
@@ -102,7 +102,7 @@ class _Placer:
         return *result, info | {"layout_id": self._id}
 
 
-class _Dealer:
+class _EpisodeCounter:
     """Hands out the episodes' numbers to the environments of a vector, in order of time and then of environment."""
 
     def __init__(self, vector: Any) -> None:

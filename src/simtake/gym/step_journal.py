@@ -14,7 +14,7 @@ from mujoco import mj_getState
 
 from simtake.core.errors import InputError
 from simtake.gym.channels import Leaf
-from simtake.gym.tap import Mark, Report, Tap
+from simtake.gym.tap import Mark, StepReport, Tap
 from simtake.physics.state import INTEGRATION
 from simtake.store.journal.records import CHECKSUM, MARK_HEAD, RECORD_HEAD, STEP, STEP_HEAD, Kind
 from simtake.store.journal.writer import JournalWriter
@@ -62,7 +62,7 @@ class EpisodeLog:
         self.steps = 0
         self.broken_off = False
 
-    def begin(self, start: float, form: Form, values: list[np.ndarray], report: Report) -> None:
+    def begin(self, start: float, form: Form, values: list[np.ndarray], report: StepReport) -> None:
         """Queue the beginning and the first state. `values` are those of the first step."""
         if report.edits is None:
             raise InputError(

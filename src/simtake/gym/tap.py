@@ -15,7 +15,7 @@ from simtake.physics.stored_model import compiled_words
 # How an episode's model differs from the stored one. Mostly it does not, and that must be quick to find out.
 
 
-class ModelEdits:
+class _ModelEdits:
     """The whole model is compared only when a value has changed. Textures, mostly the bulk of it, do not count."""
 
     def __init__(self, model: mujoco.MjModel, stored: np.ndarray) -> None:
@@ -50,7 +50,7 @@ _TIME = struct.Struct("d").unpack_from
 _get_state = mujoco.mj_getState
 
 
-class Report(NamedTuple):
+class StepReport(NamedTuple):
     """What happened in one call of the outermost `step` or `reset`.
 
     Attributes:
@@ -70,7 +70,7 @@ class Report(NamedTuple):
 
 
 def install(env: Any, number: int, name: str, words: np.ndarray, stock: bool) -> None:
-    """Give an environment a method `name`, which returns a `Report`.
+    """Give an environment a method `name`, which returns a `StepReport`.
 
     Args:
         words: The stored model.
@@ -102,7 +102,7 @@ class Tap:
         if hasattr(env, "do_simulation") and not stock:
             self._simulate, env.do_simulation = env.do_simulation, self._on_simulation
 
-    def report(self) -> Report:
+    def report(self) -> StepReport:
         first = None
         if self.was_reset:
             self.data = self._env.data
@@ -114,11 +114,11 @@ class Tap:
         elif self.stepped:
             self._finish_step()
         marks, self.marks, self.stepped, self.was_reset = self.marks, [], False, False
-        return Report(marks, self._edits, self._timestep, self._finite, first, self._seed)
+        return StepReport(marks, self._edits, self._timestep, self._finite, first, self._seed)
 
     def _adopt(self, model: mujoco.MjModel) -> None:
         like = Snapshot(model)
-        self.model, self.now, self._changes = model, bytearray(like.state.nbytes), ModelEdits(model, self._words)
+        self.model, self.now, self._changes = model, bytearray(like.state.nbytes), _ModelEdits(model, self._words)
         self._state = np.frombuffer(self.now)
         self._qpos = self._state[1 : 1 + model.nq].data
         start = like.inputs.ctypes.data - like.state.ctypes.data

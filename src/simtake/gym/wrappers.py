@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 
 from simtake.core.errors import InputError
 
-_ERRAND = "_simtake_errand"
+_WORKER_CALL = "_simtake_errand"
 
 
 def in_each(env: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
@@ -20,11 +20,11 @@ def in_each(env: Any, function: Callable[..., Any], *arguments: Any) -> list[Any
     if not isinstance(base, AsyncVectorEnv):
         members = base.envs if isinstance(base, SyncVectorEnv) else [base]
         return [function(each.unwrapped, number, *arguments) for number, each in enumerate(members)]
-    base.set_attr(_ERRAND, [_Errand(function, number) for number in range(base.num_envs)])
-    return list(base.call(_ERRAND, *arguments))
+    base.set_attr(_WORKER_CALL, [_WorkerCall(function, number) for number in range(base.num_envs)])
+    return list(base.call(_WORKER_CALL, *arguments))
 
 
-class _Errand:
+class _WorkerCall:
     """A worker calls an attribute without passing it the environment, so that is looked up in the worker's frame."""
 
     def __init__(self, function: Callable[..., Any], number: int) -> None:
@@ -34,7 +34,7 @@ class _Errand:
         frame = inspect.currentframe()
         while frame := frame and frame.f_back:
             for value in frame.f_locals.values():
-                if isinstance(value, gymnasium.Env) and value.has_wrapper_attr(_ERRAND):
+                if isinstance(value, gymnasium.Env) and value.has_wrapper_attr(_WORKER_CALL):
                     return self._function(value.unwrapped, self._number, *arguments)
         raise InputError("This AsyncVectorEnv has a worker of its own, in which simtake cannot find the environment.")
 
@@ -69,7 +69,7 @@ class EitherWrapper:
     env: Any
 
     def __new__(cls, env: Any = None, *arguments: Any, **options: Any) -> Self:
-        return super().__new__(_fitted(cls, isinstance(env, VectorEnv)))
+        return super().__new__(_concrete_class(cls, isinstance(env, VectorEnv)))
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)  # type: ignore[call-arg]
@@ -95,7 +95,7 @@ class EitherWrapper:
         def __getattr__(self, name: str) -> Any: ...
 
 
-def _fitted(cls: Any, vector: bool) -> Any:
+def _concrete_class(cls: Any, vector: bool) -> Any:
     """`cls` as a wrapper of one kind. A user's subclass, which has no such pair, is joined to one of its parent's."""
     if {Wrapper, VectorWrapper} & set(cls.__mro__):
         return cls

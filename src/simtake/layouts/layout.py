@@ -9,8 +9,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simtake.core.checks import is_storable
 from simtake.core.errors import InputError, StateError, listing, suggestion
-from simtake.core.forms import is_storable
 from simtake.geometry.pose import Pose
 from simtake.layouts.environment import motion_of
 from simtake.physics.compat import SLEEP

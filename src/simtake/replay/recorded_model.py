@@ -15,7 +15,7 @@ from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd.prim_paths import Layout
 from simtake.replay.elements import Elements
-from simtake.store.companions import kept_files
+from simtake.store.referenced_files import kept_files
 
 
 def check_simulated(take: Take, what: str) -> None:

@@ -10,7 +10,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.take import Take
 from simtake.store import folders
-from simtake.store.edits import Edit, edited, kept, load_edits
+from simtake.store.edits import Edit, apply_edits, kept_numbers, load_edits
 from simtake.store.session import Session
 from simtake.store.to_takes import SessionRecording
 
@@ -42,10 +42,10 @@ def bake(
     folder = session.path.parent
     try:
         edits = load_edits(session) if edits is None else edits
-        takes = SessionRecording(edited(session, edits), check_assets=False)
+        takes = SessionRecording(apply_edits(session, edits), check_assets=False)
         if takes and numbers:
             with deferring():
-                _bake(change, folder, takes, kept(session, edits), numbers)
+                _bake(change, folder, takes, kept_numbers(session, edits), numbers)
     except InputError as error:  # Trying again would not help, and the session holds everything.
         change.discard()
         warn(f"No USD animation was written for {folder}: {error}")

@@ -10,10 +10,10 @@ from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.files import PathLike
 from simtake.core.take import Summary
 from simtake.store import baked_usd, folders
-from simtake.store.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trimmed
+from simtake.store.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trim_episode
+from simtake.store.folders import JOURNAL_SUFFIX
 from simtake.store.lookup import read_stored, session_in
 from simtake.store.session import Session
-from simtake.store.session_files import SUFFIX
 
 
 def edit_episodes(
@@ -56,12 +56,12 @@ def edit_episodes(
                 raise OutOfRangeError(f"{path} has no episode {number}: it holds {total}, counted from 0.")
             edits[int(number)] = edit = replace(UNEDITED if reset else edits.get(number, UNEDITED), **changes)
             if start is not None or end is not None:
-                trimmed(session.episodes[number], session.header, edit.start, edit.end)
+                trim_episode(session.episodes[number], session.header, edit.start, edit.end)
         recut = [number for number, edit in edits.items() if _cut(edit) != _cut(before.get(number, UNEDITED))]
         for file in baked_usd.files_showing(session, recut):  # First, so that a kill leaves none stale.
             change.remove(file)
         save_edits(marks := change.later(), session, edits)
-        is_finished = session.path.suffix != SUFFIX  # Or else they are baked when it is.
+        is_finished = session.path.suffix != JOURNAL_SUFFIX  # Or else they are baked when it is.
         if is_finished and baked_usd.is_wanted(session, recut):
             baked_usd.bake(marks.later(), session, recut, edits)
 
@@ -87,7 +87,7 @@ def _row(session: Session, number: int, edit: Edit, listed: Summary | None) -> d
         frames, duration, complete = listed.frames, listed.duration, listed.complete
         success, metadata = listed.success, listed.metadata
     else:
-        episode = trimmed(session.episodes[number], session.header, edit.start, edit.end)
+        episode = trim_episode(session.episodes[number], session.header, edit.start, edit.end)
         clock = episode.clock(session.header)
         frames, duration = episode.frames, float(clock[-1] - clock[0]) if len(clock) else 0.0
         success, metadata, complete = episode.success, episode.metadata, episode.ended_at is not None

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from simtake.core.files import Replacement
 from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
 from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, series_within
-from simtake.store.session import Episode, Header, Session
+from simtake.store.session import Episode, Header, Session, select_episodes
 
 
-def trimmed(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
+def trim_episode(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
     """The frames from `start` to `end` seconds into an episode, and what happened during them."""
     if start is None and end is None:
         return episode
@@ -110,7 +110,7 @@ class Edit:
             episode = replace(episode, success=OUTCOMES[self.outcome])
         if self.task is not None:
             episode = replace(episode, metadata={**episode.metadata, "task": self.task})
-        return trimmed(episode, header, self.start, self.end)
+        return trim_episode(episode, header, self.start, self.end)
 
 
 def _is_seconds(bound: Any) -> bool:
@@ -138,13 +138,13 @@ def load_edits(session: Session) -> dict[int, Edit]:
             raise InputError("it belongs to another recording. Delete it to use this one as it was recorded")
         edits = {int(number): Edit(**edit) for number, edit in document["episodes"].items()}
         identities = {int(number): (env, at) for number, (env, at) in document.get("identities", {}).items()}
-        return _renumbered(edits, identities, session)
+        return _renumber(edits, identities, session)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = error if isinstance(error, ValueError | OSError) else f"it is not laid out as expected ({error!r})"
         raise InputError(f"Cannot read {file}: {str(cause).rstrip('.')}.") from None
 
 
-def _renumbered(edits: dict[int, Edit], identities: Mapping[int, Identity], session: Session) -> dict[int, Edit]:
+def _renumber(edits: dict[int, Edit], identities: Mapping[int, Identity], session: Session) -> dict[int, Edit]:
     """Edits that were made during recording follow their episodes, and go with one that was discarded."""
     episodes = session.episodes
     if all(number < len(episodes) and identity(episodes[number]) == each for number, each in identities.items()):
@@ -173,7 +173,7 @@ def save_edits(change: Replacement, session: Session, edits: Mapping[int, Edit])
     change.draft(file).write_text(json.dumps(document, indent=2) + "\n", "utf-8")
 
 
-def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
+def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
     """The session without its dropped episodes, and with the others marked and trimmed."""
     if not edits:
         return session
@@ -181,16 +181,11 @@ def edited(session: Session, edits: Mapping[int, Edit]) -> Session:
     def episode(number: int) -> Episode:
         return edits.get(number, UNEDITED).applied_to(session.episodes[number], session.header)
 
-    return selected(replace(session, episodes=LazyList(len(session.episodes), episode)), kept(session, edits))
+    return select_episodes(
+        replace(session, episodes=LazyList(len(session.episodes), episode)), kept_numbers(session, edits)
+    )
 
 
-def kept(session: Session, edits: Mapping[int, Edit]) -> list[int]:
+def kept_numbers(session: Session, edits: Mapping[int, Edit]) -> list[int]:
     """The numbers of the episodes that are not dropped."""
     return [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
-
-
-def selected(session: Session, places: Iterable[int]) -> Session:
-    """Only some of the episodes."""
-    chosen = list(places)
-    episodes = LazyList(len(chosen), lambda place: session.episodes[chosen[place]])
-    return replace(session, episodes=episodes, fastest_order=range(len(chosen)))

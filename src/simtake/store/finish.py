@@ -3,26 +3,28 @@
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from io import FileIO
 from itertools import accumulate, chain
 from pathlib import Path
 
 from simtake.core.diagnostics import collecting, warn, warn_all
-from simtake.core.errors import MissingFileError, listing
+from simtake.core.errors import MissingFileError, WriteError, listing
 from simtake.core.file_access import Confinement
 from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
 from simtake.core.locks import is_locked, try_lock
 from simtake.core.take import STILL_WARNING, Summary
-from simtake.store import baked_usd, folders, take_names
+from simtake.store import baked_usd, folders, stage_take_names
+from simtake.store.folders import finished_session, retire, session_file
 from simtake.store.hdf5.reader import read_session
+from simtake.store.hdf5.writer import write_session
+from simtake.store.join import read_unfinished
 from simtake.store.journal.records import is_blank
 from simtake.store.lookup import open_session, session_in, settle_recording
 from simtake.store.overwrite import replace_folder, replace_session
 from simtake.store.session import Session
-from simtake.store.session_files import build, finished_session, recoverable, retire
 
 _KEPT = "The recording that it replaces is kept as {}."
 
@@ -60,7 +62,7 @@ def _recover_folder(path: PathLike) -> Recovery:
     folder = given if given.is_dir() else session_in(path).parent
     if given.is_dir() and folders.successors(folder) and (result := _recover_successors(folder)):
         return result
-    journals = [*folders.journals_of(given), *(take_names.journals(folder) if given.is_dir() else ())]
+    journals = [*folders.journals_of(given), *(stage_take_names.journals(folder) if given.is_dir() else ())]
     if not journals:
         return replace(_already_finished(given), recovered=settled)
     idle = [journal for journal in journals if not is_locked(journal)]
@@ -83,12 +85,12 @@ def _recover(journal: Path) -> Recovery:
         if not try_lock(lock):
             raise folders.being_recorded(folder)
         remove_dead_drafts(folder)
-        if journal.suffix == take_names.JOURNAL_SUFFIX:
+        if journal.suffix == stage_take_names.JOURNAL_SUFFIX:
             return _recover_stage_takes(journal, lock.close)
         if is_blank(journal) and (earlier := finished_session(home)):  # It was killed while it set up.
             retire(journal, lock.close, damaged=False)
             return replace(_already_finished(earlier), recovered=True)
-        with recoverable(folder):
+        with _recoverable(folder):
             built, result = _finish(journal, lock.close)
     if home == journal or home.parent != folder:
         return result
@@ -130,7 +132,7 @@ def _already_finished(path: Path) -> Recovery:
     sessions = [path]
     if path.is_dir():
         sessions = [each for each in folders.visible(path) if each.suffix.lower() in HDF5_SUFFIXES]
-    if not sessions and any(path.glob(take_names.ANIMATIONS)):
+    if not sessions and any(path.glob(stage_take_names.ANIMATIONS)):
         from simtake.store.usd_files import open_takes
 
         if takes := open_takes(path, None, Confinement.of(path, True)):
@@ -155,9 +157,9 @@ def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> 
         Its session file.
     """
     if (home := folders.destination(journal)) == journal:
-        with recoverable(journal.parent):
+        with _recoverable(journal.parent):
             return _finish(journal, unlock)[0]
-    with recoverable(home.parent), folders.changing(home) as change:
+    with _recoverable(home.parent), folders.changing(home) as change:
         built, result = _finish(journal, unlock)
         file = folders.destination(built)
         is_folder = built.parent != file.parent
@@ -177,7 +179,7 @@ def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
     """Build the session and the USD files, then remove the journal."""
     folder = journal.parent
     with folders.changing(journal) as change:
-        built, damaged = build(change, journal)
+        built, damaged = _build_session(change, journal)
         with open_session(session := read_session(built), check_assets=False) as recording:
             summaries = recording.summaries()
             _warn_if_empty_or_still(summaries)
@@ -185,6 +187,26 @@ def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
         change.commit()
         retire(journal, unlock, damaged)
     return built, _recovery(folder, True, summaries)
+
+
+def _build_session(change: Replacement, journal: Path) -> tuple[Path, bool]:
+    """Write the session. Returns its path, and whether the journal was damaged."""
+    session, damaged = read_unfinished(journal)
+    path = session_file(journal, session.header)
+    with closing(session), writing(path):
+        write_session(session, change.draft(path))
+        change.commit()
+    warn_all(session.warnings)
+    return path, damaged
+
+
+@contextmanager
+def _recoverable(folder: Path) -> Iterator[None]:
+    """A write that fails while a journal is being finished leaves the journal, and its error says so."""
+    try:
+        yield
+    except WriteError as error:
+        raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {folder}.") from error
 
 
 def _bake(change: Replacement, session: Session) -> None:

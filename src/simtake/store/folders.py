@@ -4,19 +4,22 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from pathlib import Path
 
 from simtake.core.errors import OutputExistsError, StateError, listing
 from simtake.core.files import (
+    HDF5_SUFFIXES,
     PARTIAL_PREFIX,
     PathLike,
     Replacement,
     atomic,
     delete,
+    free_name,
     numbered_names,
+    once_free,
     remove_dead_drafts,
     replacing,
     settle,
@@ -24,6 +27,9 @@ from simtake.core.files import (
 )
 from simtake.core.locks import is_locked
 from simtake.store.journal.records import is_blank
+from simtake.store.session import Header
+
+JOURNAL_SUFFIX = ".journal"
 
 JOURNAL = "episodes.journal"
 SESSION = "episodes.hdf5"
@@ -110,6 +116,33 @@ def destination(path: Path) -> Path:
         return path.parent.with_name(path.name)
     found = re.fullmatch(rf"(.+)\.{_SUCCESSOR.pattern}", path.stem)
     return path.with_stem(found[1]) if found else path
+
+
+def journal_of(session: Path) -> Path:
+    return session.with_suffix(JOURNAL_SUFFIX)
+
+
+def session_file(journal: Path, header: Header) -> Path:
+    return journal.with_suffix(".h5" if header.facts.get("suffix") == ".h5" else ".hdf5")
+
+
+def finished_session(journal: Path) -> Path | None:
+    """The session file that lies beside a journal, under its name."""
+    return next((file for file in map(journal.with_suffix, HDF5_SUFFIXES) if file.is_file()), None)
+
+
+def damaged_name(journal: Path) -> Path:
+    return free_name(journal.with_name(f"{journal.name}.damaged"))
+
+
+def retire(journal: Path, unlock: Callable[[], None], damaged: bool) -> None:
+    """Remove a journal whose session has been built. A damaged one may hold more than was read, so it is kept."""
+    unlock()  # Windows cannot remove a file that is open.
+    with writing(journal):
+        if damaged:
+            once_free(lambda: journal.replace(damaged_name(journal)))
+        else:
+            once_free(lambda: journal.unlink(missing_ok=True))
 
 
 def journals_of(path: Path) -> list[Path]:

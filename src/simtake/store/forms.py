@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.forms import COUNT, FINITE, POSITIVE, TEXT, Plain, fault_in, is_storable, one_of
+from simtake.core.checks import is_storable
+from simtake.core.forms import COUNT, FINITE, POSITIVE, TEXT, Plain, fault_in, one_of
 
 MEMBER = Plain(
     "a name in an HDF5 file",

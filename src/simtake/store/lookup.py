@@ -10,12 +10,13 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
 from simtake.store import folders
-from simtake.store.edits import edited, load_edits
+from simtake.store.edits import apply_edits, load_edits
+from simtake.store.folders import JOURNAL_SUFFIX, finished_session, journal_of
 from simtake.store.hdf5.reader import read_session
 from simtake.store.hdf5.safe_file import GuardedFile
+from simtake.store.join import read_unfinished
 from simtake.store.journal.records import is_blank
 from simtake.store.session import Session
-from simtake.store.session_files import SUFFIX, finished_session, journal_of, read_unfinished
 from simtake.store.to_takes import SessionRecording
 
 DEMO_NAME = re.compile(r"demo_?(\d{1,18})")
@@ -69,7 +70,7 @@ def _successor_warnings(session: Path) -> list[str]:
 
 def settle_recording(path: Path) -> bool:
     """`settle` for a recording folder or session file, and for any other output."""
-    is_file = path.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)
+    is_file = path.suffix.lower() in (*HDF5_SUFFIXES, JOURNAL_SUFFIX)
     return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / folders.SESSION)
 
 
@@ -86,7 +87,7 @@ def session_in(path: PathLike) -> Path:
     source = existing(path)
     if source.is_dir():
         return _main_file(source)
-    if source.suffix.lower() not in (*HDF5_SUFFIXES, SUFFIX):
+    if source.suffix.lower() not in (*HDF5_SUFFIXES, JOURNAL_SUFFIX):
         hint = " To simulate a model, use `simtake record`." * (source.suffix.lower() in (".xml", ".mjcf", ".urdf"))
         raise InputError(
             f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
@@ -99,7 +100,7 @@ def open_session(
 ) -> SessionRecording:
     """A session as a recording. It is closed with the recording, or at once if that cannot be made."""
     try:
-        shown = edited(session, load_edits(session)) if edits else session
+        shown = apply_edits(session, load_edits(session)) if edits else session
         return SessionRecording(shown, stage, check_assets=check_assets)
     except BaseException:
         session.close()
@@ -110,7 +111,9 @@ def _main_file(folder: Path) -> Path:
     for name in (folders.JOURNAL, folders.SESSION):
         if (folder / name).is_file():
             return folder / name
-    sessions = {each.stem: each for each in folders.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX)}
+    sessions = {
+        each.stem: each for each in folders.visible(folder) if each.suffix.lower() in (*HDF5_SUFFIXES, JOURNAL_SUFFIX)
+    }
     if len(sessions) == 1:
         return sessions.popitem()[1]
     others = [each.name for each in folders.visible(folder) if each.suffix.lower() in USD_SUFFIXES + HDF5_SUFFIXES]

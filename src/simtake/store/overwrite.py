@@ -14,10 +14,10 @@ from simtake.core.files import Replacement, free_name
 from simtake.core.locks import is_locked
 from simtake.store import folders
 from simtake.store.edits import edits_file
+from simtake.store.folders import JOURNAL_SUFFIX, damaged_name
 from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.index import Index
 from simtake.store.journal.reader import read_journal
-from simtake.store.session_files import SUFFIX, damaged_name
 
 
 def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | None = None) -> None:
@@ -101,7 +101,7 @@ def _obstacle(file: Path, target: Path, home: Path, gone: set[Path]) -> Path | N
 
 def _is_damaged(file: Path) -> bool:
     """Whether this is a journal that may hold more than can be read from it."""
-    if file.suffix != SUFFIX or not file.is_file():
+    if file.suffix != JOURNAL_SUFFIX or not file.is_file():
         return False
     with suppress(SimtakeError), file.open("rb") as stream:
         return bool(Index(file, stream).damage)

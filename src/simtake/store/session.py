@@ -2,8 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 import numpy as np
 
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray
+from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.core.take import DEFAULT_FPS, Summary
 
@@ -25,7 +25,7 @@ PACKED = "simtake/poses"
 """The group of the tables `positions` (T, N, 3) and `orientations` (T, N, 4)."""
 
 
-class View(NamedTuple):
+class TableView(NamedTuple):
     """The rows `start` to `stop` of each frame of a table, or without `stop` the one row `start`."""
 
     table: str
@@ -45,13 +45,13 @@ class View(NamedTuple):
         return LazyArray(shape, table.dtype, lambda first, last: table[first:last, self.rows])
 
 
-Views = Mapping[str, Mapping[str, View]]
+Views = Mapping[str, Mapping[str, TableView]]
 """Group, then channel, to its view."""
 
 
 def views_in(facts: Mapping[str, Any]) -> Views:
     groups = facts.get("views", {}).items()
-    return {group: {name: View(*view) for name, view in channels.items()} for group, channels in groups}
+    return {group: {name: TableView(*view) for name, view in channels.items()} for group, channels in groups}
 
 
 def add_views(tracks: dict[str, dict[str, Array]], views: Views) -> None:
@@ -193,6 +193,13 @@ class Session:
     names: Sequence[str] = ()
     summaries: Callable[[], Sequence[Summary] | None] | None = None
     warnings: Sequence[str] = ()
+
+
+def select_episodes(session: Session, places: Iterable[int]) -> Session:
+    """Only some of the episodes."""
+    chosen = list(places)
+    episodes = LazyList(len(chosen), lambda place: session.episodes[chosen[place]])
+    return replace(session, episodes=episodes, fastest_order=range(len(chosen)))
 
 
 def to_json(value: Any, what: str = "The value", *, sort_keys: bool = False) -> str:

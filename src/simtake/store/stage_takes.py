@@ -20,13 +20,12 @@ from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import Replacement, free_name, replacing, writing
 from simtake.core.forms import ANYTHING, POSITIVE, TEXT, Plain, fault_in
 from simtake.core.series import Event, Series
-from simtake.store import take_names
-from simtake.store.folders import UNFINISHED
-from simtake.store.from_takes import CLOCK
+from simtake.store import stage_take_names
+from simtake.store.folders import UNFINISHED, retire
 from simtake.store.journal.reader import read_journal
 from simtake.store.journal.records import is_blank
 from simtake.store.session import Episode, Session
-from simtake.store.session_files import retire
+from simtake.store.tracks import CLOCK
 from simtake.usd.stage_edits.changes import steps
 from simtake.usd.stage_edits.scope import Scope
 from simtake.usd.stage_edits.writer import Edits, write_take
@@ -116,7 +115,7 @@ def finish_takes(journal: Path, unlock: Callable[[], None]) -> list[StageTake]:
         warn(f"{journal.stem} has no frames, so nothing was written for it.")
     retire(journal, unlock, damaged)
     with writing(journal):
-        take_names.pending_scene(journal).unlink(missing_ok=True)
+        stage_take_names.pending_scene(journal).unlink(missing_ok=True)
     return takes
 
 
@@ -127,7 +126,7 @@ def _write(change: Replacement, session: Session, episode: Episode) -> list[Stag
     if fault := fault_in_take(session.header.facts, episode):
         raise InputError(f"Cannot read {session.path}: {fault}.")
     files = [(_inside(session, each["file"]), _inside(session, each["animation"])) for each in facts["takes"]]
-    complete, pending = episode.ended_at is not None, take_names.pending_scene(session.path)
+    complete, pending = episode.ended_at is not None, stage_take_names.pending_scene(session.path)
     if not complete and any(file.exists() for pair in files for file in pair):  # A part does not replace a whole.
         files = [(_beside(file), _beside(animation)) for file, animation in files]
     scene = _place_scene(change, session.path, [animation for _, animation in files], facts["sources"])
@@ -160,11 +159,11 @@ def _beside(file: Path) -> Path:
 
 
 def _place_scene(change: Replacement, journal: Path, animations: list[Path], sources: list[str]) -> Path:
-    pending = take_names.pending_scene(journal)
+    pending = stage_take_names.pending_scene(journal)
     if not pending.is_file():
         raise MissingFileError(f"Cannot finish {journal}: its stage, {pending.name}, is missing from the folder.")
     filecmp.clear_cache()
-    scene = take_names.scene_for(pending, animations, sources)
+    scene = stage_take_names.scene_for(pending, animations, sources)
     if not scene.exists() or not filecmp.cmp(scene, pending, shallow=False):
         shutil.copyfile(pending, change.draft(scene))
     return scene

@@ -87,7 +87,7 @@ class SessionRecording(Recording):
 
     def take_of(self, episode: Episode) -> Take:
         try:
-            return _Reading(self, episode).take()
+            return _TakeBuilder(self, episode).take()
         except SimtakeError:
             raise
         except (LookupError, ValueError, TypeError) as error:
@@ -96,7 +96,7 @@ class SessionRecording(Recording):
             ) from None
 
 
-class _Reading:
+class _TakeBuilder:
     """Sorts one episode's tracks into the parts of a take."""
 
     def __init__(self, recording: SessionRecording, episode: Episode) -> None:
@@ -194,7 +194,7 @@ class _Reading:
 
     def _dense(self, values: Array, usd_type: str | None = None) -> Series:
         if values.dtype.kind in "SO":
-            return Series(self._times, LazyList(len(values), lambda row: decoded(values[row])), "held", usd_type)
+            return Series(self._times, LazyList(len(values), lambda row: decode_text(values[row])), "held", usd_type)
         return Series(self._times, values, "linear" if values.dtype.kind == "f" else "held", usd_type)
 
     def _place(self, group: str, channel: str, positions: Array, orientations: Array) -> int:
@@ -239,10 +239,10 @@ class _Reading:
         return arrays[0], arrays[1]
 
 
-def decoded(value: Any) -> Any:
+def decode_text(value: Any) -> Any:
     """A stored text, or array of texts, as `str` or a list of them."""
     if isinstance(value, np.ndarray):
-        return [decoded(item) for item in value]
+        return [decode_text(item) for item in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 

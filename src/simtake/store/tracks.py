@@ -1,12 +1,18 @@
 """What the channels of Isaac Sim's track types mean."""
 
-from collections.abc import Mapping
+import posixpath
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.take import JointPrim
 from simtake.geometry.transforms import XYZW_TO_WXYZ
-from simtake.store.session import Episode, Session
+from simtake.store.session import ChannelDescriptor, Episode, Session
+
+CLOCK, BODIES = "meta/time", "state/bodies"
+_SECONDS = ChannelDescriptor((), "f8", units="seconds")
+CLOCK_CHANNELS = {"sim_time": _SECONDS, "physics_step": ChannelDescriptor((), "i8"), "wall_time": _SECONDS}
 
 CAMERA_ATTRIBUTES = {
     "focal_length": "focalLength",
@@ -44,6 +50,30 @@ def pose_channels(entry: Mapping[str, Any]) -> PoseChannels | None:
     return None
 
 
+def pose_descriptors(shape: tuple[int, ...], space: str = "world") -> tuple[ChannelDescriptor, ChannelDescriptor]:
+    """For the positions and orientations of one body, with the shape (), or of L, with (L,).
+
+    These are the types as captured. `precision.narrowed` stores positions near the origin as float32.
+    """
+    return (
+        ChannelDescriptor((*shape, 3), "f8", units="meters", space=space),
+        ChannelDescriptor((*shape, 4), "f4", space=space, quaternion_order="wxyz"),
+    )
+
+
+def bodies_entry(paths: Sequence[str], joints: Mapping[str, JointPrim]) -> dict[str, Any]:
+    """What the manifest says of bodies that are recorded together, apart from the track's type and group."""
+    entry = {
+        "prim_path": posixpath.commonpath(paths).rstrip("/") or paths[0],
+        "link_paths": paths,
+        "include_root": False,
+    }
+    if joints:
+        prims, kinds = zip(*joints.values(), strict=True)
+        entry |= {"joint_names": tuple(joints), "joint_paths": prims, "joint_kinds": kinds}
+    return entry
+
+
 def in_wxyz(session: Session) -> Session:
     """The session with every pose's quaternion as `wxyz`, going by the labels in the file."""
     header = session.header
@@ -62,7 +92,7 @@ def in_wxyz(session: Session) -> Session:
             return episode
         tracks = {group: dict(named) for group, named in episode.tracks.items()}
         for group, name in turned:
-            tracks[group][name] = _reordered(tracks[group][name])
+            tracks[group][name] = _to_wxyz(tracks[group][name])
         note = f"{session.path} labels its quaternions xyzw. They were converted to wxyz."
         return replace(
             episode,
@@ -78,5 +108,5 @@ def in_wxyz(session: Session) -> Session:
     )
 
 
-def _reordered(xyzws: Array) -> LazyArray:
+def _to_wxyz(xyzws: Array) -> LazyArray:
     return LazyArray(xyzws.shape, xyzws.dtype, lambda start, stop: xyzws[start:stop][..., XYZW_TO_WXYZ])

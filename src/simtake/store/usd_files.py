@@ -11,7 +11,7 @@ from simtake.core.file_access import Confinement
 from simtake.core.files import PARTIAL_PREFIX, USD_SUFFIXES
 from simtake.core.take import Recording, Take
 from simtake.store import folders
-from simtake.store.take_names import journals
+from simtake.store.stage_take_names import journals
 from simtake.usd.dependencies import confine
 from simtake.usd.reader.take import read_take
 from simtake.usd.stages import open_stage, rate_of

@@ -18,10 +18,10 @@ from simtake.formats import opening
 from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.store import folders
 from simtake.store.curation import edit_episodes
-from simtake.store.edits import UNEDITED, Edit, edited, edits_file, identity, load_edits
+from simtake.store.edits import UNEDITED, Edit, apply_edits, edits_file, identity, load_edits
+from simtake.store.folders import JOURNAL_SUFFIX, journal_of, session_file
 from simtake.store.lookup import read_stored, session_in
 from simtake.store.session import Session
-from simtake.store.session_files import SUFFIX, journal_of, session_file
 from simtake.store.to_takes import SessionRecording
 
 _KEPT_OPEN = 4
@@ -50,7 +50,7 @@ class FollowedSession:
 
     def __init__(self, opened: SessionRecording, reopen: Callable[[Path], Recording]) -> None:
         path = folders.destination(opened.path)
-        self._path = session_file(path, opened.session.header) if path.suffix == SUFFIX else path
+        self._path = session_file(path, opened.session.header) if path.suffix == JOURNAL_SUFFIX else path
         self._reopen, self._sessions = reopen, deque[Session]()
         self._edits: Mapping[int, Edit] = {}
         self.problems: list[str] = []
@@ -75,7 +75,7 @@ class FollowedSession:
             return False
         now = self._files(self._sessions[-1].path)
         changed = {file for file in now if now[file] != self._seen.get(file)}
-        if all(file.suffix == SUFFIX and now[file][0] == self._seen.get(file, _ABSENT)[0] for file in changed):
+        if all(file.suffix == JOURNAL_SUFFIX and now[file][0] == self._seen.get(file, _ABSENT)[0] for file in changed):
             return False
         self._seen = now
         try:
@@ -124,7 +124,7 @@ class FollowedSession:
         edits, stage = load_edits(session), opened.stage if isinstance(opened, SessionRecording) else None
         undropped = {number: replace(edit, dropped=False) for number, edit in edits.items()}
         self.takes, self.kept = (
-            SessionRecording(edited(session, each), stage, check_assets=False) for each in (undropped, edits)
+            SessionRecording(apply_edits(session, each), stage, check_assets=False) for each in (undropped, edits)
         )
         self._edits, self.kept.warnings = edits, list(opened.warnings)
 

@@ -27,7 +27,7 @@ class Changes:
     declarations: dict[str, str | None] = field(default_factory=dict)
 
 
-class Watcher:
+class ChangeTracker:
     """Notes which paths within `scope` are edited, and reads them when asked. `on_edit` is called after each edit."""
 
     def __init__(self, stage: Usd.Stage, scope: Scope, on_edit: Callable[[], None]) -> None:

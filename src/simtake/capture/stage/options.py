@@ -18,7 +18,7 @@ _TARGETS = "target_paths is a list of (prim path, whether to include its childre
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class TakeOptions:
     """What to record.
 
     Attributes:

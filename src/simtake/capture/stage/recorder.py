@@ -12,15 +12,15 @@ from typing import Any, Self
 from pxr import Sdf, Usd
 
 from simtake.capture.recorder import checked_time
-from simtake.capture.stage.change_tracker import Watcher
-from simtake.capture.stage.options import Options, checked_fps, checked_range, checked_targets, is_new_layer
+from simtake.capture.stage.change_tracker import ChangeTracker
+from simtake.capture.stage.options import TakeOptions, checked_fps, checked_range, checked_targets, is_new_layer
 from simtake.capture.stage.take_journal import TakeJournal
 from simtake.capture.timeline import Timeline
 from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError, StateError, listing, suggestion
 from simtake.core.files import PathLike
 from simtake.core.take_ops import SAME_TIME
-from simtake.store import folders, take_names
+from simtake.store import folders, stage_take_names
 from simtake.store.stage_takes import StageTake
 from simtake.usd.specs import VALUE_KEYS, prim_specs
 from simtake.usd.stage_edits.scope import Scope, present_prims
@@ -33,14 +33,14 @@ from simtake.usd.stages import name_of, rate_of
 _PRIM_KEYS = ("active", "instanceable")
 
 
-def refresh(takes: Iterable[StageTake]) -> None:
+def _reload_layers(takes: Iterable[StageTake]) -> None:
     """Reload the files that were overwritten. OpenUSD would go on serving the old ones to whoever opens them."""
     for file in dict.fromkeys(file for take in takes for file in (take.stage, take.path, take.animation)):
         if (layer := Sdf.Layer.Find(str(file))) and not layer.dirty:
             layer.Reload()
 
 
-def lay_above(stage: Usd.Stage, file: Path) -> None:
+def _lay_above(stage: Usd.Stage, file: Path) -> None:
     """Make a take the strongest sublayer of the session layer."""
     session, take = stage.GetSessionLayer(), Sdf.Layer.FindOrOpen(str(file))
     beneath = _opinions_moved_down(session, take)
@@ -49,7 +49,7 @@ def lay_above(stage: Usd.Stage, file: Path) -> None:
             session.subLayerPaths.insert(0, layer.identifier)
 
 
-def earlier_takes(stage: Usd.Stage, scope: Scope, files: Iterable[Path]) -> list[str]:
+def _earlier_takes(stage: Usd.Stage, scope: Scope, files: Iterable[Path]) -> list[str]:
     """The session's sublayers that are takes of these prims, and so would hide new edits, or that are `files`."""
     session, replaced, found = stage.GetSessionLayer(), set(files), []
     for name in session.subLayerPaths if session else ():
@@ -88,13 +88,13 @@ _ROUNDING = 1e-3
 """Frames by which a clock may pass a whole one and still count as it."""
 
 
-def stage_code(timeline: Timeline, seconds: float) -> float:
+def _time_code(timeline: Timeline, seconds: float) -> float:
     """A time as the stage's time code. Rounding noise must not put it just before a sample that is held."""
     code = seconds * rate_of(timeline.stage)
     return float(round(code)) if abs(code - round(code)) < 1e-7 else code
 
 
-class LivePace:
+class _LivePace:
     """Frame `n` shows the stage as it stood when the clock reached `n / fps`.
 
     Each edit is journalled at once, under the next frame, where a later one may supersede it. So nothing waits in
@@ -105,7 +105,7 @@ class LivePace:
     """
 
     def __init__(
-        self, clock: Callable[[], float], timeline: Timeline, options: Options, follows_timeline: bool
+        self, clock: Callable[[], float], timeline: Timeline, options: TakeOptions, follows_timeline: bool
     ) -> None:
         self.follows_timeline = follows_timeline
         self._clock, self._timeline, self._options = clock, timeline, options
@@ -117,7 +117,7 @@ class LivePace:
     def in_preroll(self) -> bool:
         return self._reached < self._options.first
 
-    def record(self, watcher: Watcher, journal: TakeJournal) -> None:
+    def record(self, watcher: ChangeTracker, journal: TakeJournal) -> None:
         """Bring the journal up to the clock."""
         options, elapsed = self._options, checked_time(self._clock()) - self._started
         self._reached = max(self._reached, self._origin + math.ceil(elapsed * options.fps - _ROUNDING))
@@ -137,7 +137,7 @@ class LivePace:
             self._latest = frame
 
     def _code(self, frame: int) -> float:
-        return stage_code(self._timeline, self._timeline.time if self.follows_timeline else frame / self._options.fps)
+        return _time_code(self._timeline, self._timeline.time if self.follows_timeline else frame / self._options.fps)
 
 
 class StageRecorder:
@@ -167,7 +167,7 @@ class StageRecorder:
         self.takes: list[StageTake] = []
         self._shares_timeline = timeline is not None
         self._clock = clock or time.monotonic
-        self._run: _Run | None = None
+        self._run: _ActiveTake | None = None
 
     @property
     def is_recording(self) -> bool:
@@ -184,7 +184,7 @@ class StageRecorder:
         use_preroll: bool = False,
         preroll_frame: int = 0,
         record_to: str = "FILE",
-        take_name: str = take_names.DEFAULT_NAME,
+        take_name: str = stage_take_names.DEFAULT_NAME,
         record_folder: PathLike | None = None,
         increment_name: bool = True,
         apply_root_anim: bool = False,
@@ -208,14 +208,14 @@ class StageRecorder:
             raise StateError(f"{name_of(self.stage)} is being recorded already. Stop that take before the next.")
         frames = (start_frame, end_frame) if use_frame_range else None
         first, last = checked_range(frames, preroll_frame if use_preroll else None)
-        options = Options(
+        options = TakeOptions(
             targets=checked_targets(self.stage, target_paths),
             live=bool(live_mode),
             fps=checked_fps(self.stage, fps),
             first=first,
             last=last,
             new_layer=is_new_layer(record_to),
-            stem=take_names.file_stem(take_name),
+            stem=stage_take_names.file_stem(take_name),
             increment=bool(increment_name),
             apply_root_anim=bool(apply_root_anim),
         )
@@ -224,7 +224,7 @@ class StageRecorder:
         if options.live:
             checked_time(self._clock())
         folder = Path(record_folder).expanduser().absolute() if record_folder else folders.claim(None)[0]
-        self._run = _Run(self.timeline, self._clock, self._shares_timeline, folder, options)
+        self._run = _ActiveTake(self.timeline, self._clock, self._shares_timeline, folder, options)
         return self
 
     def step(self) -> None:
@@ -248,21 +248,21 @@ class StageRecorder:
             self.stop()
 
 
-class _Run:
+class _ActiveTake:
     """All that lasts from one `start` to its `stop`."""
 
     def __init__(
-        self, timeline: Timeline, clock: Callable[[], float], shares_timeline: bool, folder: Path, options: Options
+        self, timeline: Timeline, clock: Callable[[], float], shares_timeline: bool, folder: Path, options: TakeOptions
     ) -> None:
         self.takes: list[StageTake] = []
         self._stage, self._timeline, self._folder, self._options = timeline.stage, timeline, folder, options
         self._warnings: list[str] = []
-        self._pace: LivePace | None = None
+        self._pace: _LivePace | None = None
         self._scopes = {path: self._scope(path, children) for path, children in options.targets.items()}
         self._whole = Scope(root for scope in self._scopes.values() for root in scope.roots.items())
         with ExitStack() as undo:
-            names = take_names.names_for(folder, options.stem, list(self._scopes), options.increment)
-            for name in earlier_takes(self._stage, self._whole, [file for file, _ in names.takes]):
+            names = stage_take_names.names_for(folder, options.stem, list(self._scopes), options.increment)
+            for name in _earlier_takes(self._stage, self._whole, [file for file, _ in names.takes]):
                 above = self._stage.GetSessionLayer().subLayerPaths
                 undo.callback(above.insert, above.index(name), name)
                 above.remove(name)
@@ -270,7 +270,7 @@ class _Run:
             undo.pop_all()
         self._unsubscribe = timeline.subscribe(self._on_timeline)
         if options.live:  # Its clock starts now, so that the time spent on saving the stage is no part of the take.
-            self._pace = LivePace(clock, timeline, options, shares_timeline)
+            self._pace = _LivePace(clock, timeline, options, shares_timeline)
             self._on_edit()
 
     def stop(self) -> list[str]:
@@ -279,7 +279,7 @@ class _Run:
         self._on_edit()
         latest = self._finish()
         for take in latest if self._options.new_layer else ():
-            lay_above(self._stage, take.path)
+            _lay_above(self._stage, take.path)
         if not self.takes:
             self._warnings.append(self._why_empty())
         return self._warnings
@@ -291,7 +291,7 @@ class _Run:
     def _begin(self) -> None:
         period = 1 / (self._options.fps if self._options.live else self._timeline.fps)
         self._journal = TakeJournal(self._stage, self._folder, self._scopes, self._options, period)
-        self._watcher = Watcher(self._stage, self._whole, self._on_edit)
+        self._watcher = ChangeTracker(self._stage, self._whole, self._on_edit)
 
     def _finish(self) -> list[StageTake]:
         self._watcher.close()
@@ -299,7 +299,7 @@ class _Run:
             takes = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
         self.takes += takes
         self._warnings += warnings if takes else []
-        refresh(takes)
+        _reload_layers(takes)
         return takes
 
     def _on_edit(self) -> None:
@@ -325,7 +325,7 @@ class _Run:
             self._begin()
         elif latest is not None and seconds <= latest + SAME_TIME:
             seconds = latest
-        code = stage_code(self._timeline, seconds)
+        code = _time_code(self._timeline, seconds)
         self._journal.add(seconds, code, self._watcher.changes(code))
 
     def _why_empty(self) -> str:

@@ -10,15 +10,16 @@ from pxr import Sdf, Usd
 from simtake.capture.engine import Engine
 from simtake.capture.recordable import SimTimeRecordable
 from simtake.capture.stage.change_tracker import Changes
-from simtake.capture.stage.options import Options
+from simtake.capture.stage.options import TakeOptions
 from simtake.core.diagnostics import deferring, warn_all
 from simtake.core.errors import InputError, OutputExistsError, WriteError
 from simtake.core.files import writing
 from simtake.core.locks import is_locked
-from simtake.store import folders, take_names
+from simtake.store import folders, stage_take_names
 from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.stage_takes import CLOCK, FACTS, PRIM_EVENT, StageTake, finish_takes
+from simtake.store.stage_takes import FACTS, PRIM_EVENT, StageTake, finish_takes
+from simtake.store.tracks import CLOCK
 from simtake.usd import asset_files
 from simtake.usd.stage_edits.scope import Scope
 from simtake.usd.stage_edits.writer import write_scene
@@ -36,7 +37,7 @@ class TakeJournal:
     """
 
     def __init__(
-        self, stage: Usd.Stage, folder: Path, scopes: dict[str, Scope], options: Options, period: float
+        self, stage: Usd.Stage, folder: Path, scopes: dict[str, Scope], options: TakeOptions, period: float
     ) -> None:
         self.time: float | None = None
         self._clock = SimTimeRecordable(group=CLOCK)
@@ -46,10 +47,10 @@ class TakeJournal:
         sources = _sources_in(folder, stage)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
-            names = take_names.names_for(folder, options.stem, list(scopes), options.increment)
+            names = stage_take_names.names_for(folder, options.stem, list(scopes), options.increment)
             _claim(names, sources)
         self._engine = Engine(folder, JournalWriter(names.journal))
-        scene = take_names.pending_scene(names.journal)
+        scene = stage_take_names.pending_scene(names.journal)
         try:
             graphs = write_scene(stage, scene, folder / folders.ASSETS)
             takes = [
@@ -146,7 +147,7 @@ def _sources_in(folder: Path, stage: Usd.Stage) -> list[str]:
     return sorted({each.name for file in files for each in (file, file.resolve()) if each.parent.resolve() == home})
 
 
-def _claim(names: take_names.Names, sources: list[str]) -> None:
+def _claim(names: stage_take_names.TakeFiles, sources: list[str]) -> None:
     """Make way for takes that overwrite others. The old files stay until the new ones replace them."""
     for file in (file for pair in names.takes for file in pair):
         if file.name.casefold() in map(str.casefold, sources) or file.is_dir():

@@ -16,7 +16,7 @@ from simtake.formats.demonstrations import demo_file
 from simtake.formats.demonstrations.demo import Motion
 from simtake.formats.demonstrations.demo_file import AFTER_STEP, ORIGIN, DemoFile, Options, initial_name
 from simtake.formats.demonstrations.from_isaac_lab import SceneStates
-from simtake.store.to_takes import decoded
+from simtake.store.to_takes import decode_text
 
 if TYPE_CHECKING:
     from simtake.formats.demonstrations.robosuite_states import FlatStates
@@ -114,7 +114,7 @@ class _Reader:
         """robomimic's filter keys, such as `train`, by demo."""
         masks = defaultdict(list)
         for mask in self._file.names("mask"):
-            for demo in decoded(self._file.array(f"mask/{mask}")[:]):
+            for demo in decode_text(self._file.array(f"mask/{mask}")[:]):
                 masks[demo].append(mask)
         return dict(masks)
 
@@ -226,4 +226,4 @@ def _fit(first: Array | None, rest: Array) -> bool:
 
 
 def _texts(values: Array) -> LazyList[Any]:
-    return LazyList(len(values), lambda row: decoded(values[row]))
+    return LazyList(len(values), lambda row: decode_text(values[row]))

@@ -32,7 +32,7 @@ from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.loader import load_spec
 from simtake.physics.xml_files import read_xml
-from simtake.store.companions import kept_files
+from simtake.store.referenced_files import kept_files
 
 
 @dataclass(frozen=True)

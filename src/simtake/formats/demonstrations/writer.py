@@ -23,7 +23,7 @@ from simtake.formats.demonstrations import demo_file
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.demo_file import ORDERS, ORIGIN
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, joints_at, label, steps_of
-from simtake.store.hdf5.fast_write import created
+from simtake.store.hdf5.fast_write import create_file
 
 UNOBSERVED_END = "Nothing was observed after the last step, so its next_obs repeats the latest observation."
 
@@ -227,7 +227,7 @@ def write_demonstrations(
     order = was if quaternion_order is None else demo_file.checked_order(quaternion_order)
     with (
         atomic(file) as partial,
-        created(partial) as (out, check),
+        create_file(partial) as (out, check),
         progress.task("Writing demos", len(takes)) as advance,
     ):
         data, first, total, names = out.create_group("data"), None, 0, _names(takes, format)

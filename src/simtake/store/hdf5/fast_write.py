@@ -61,7 +61,7 @@ class _ForgivingFile(FileIO):
 
 
 @contextmanager
-def created(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+def create_file(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """A new file, and a function that raises if a write has failed. The file is on the disk when the block ends."""
     with _ForgivingFile(path, "r+") as raw:
         try:
@@ -81,7 +81,7 @@ def limit_cache(file: h5py.File) -> None:
     file.id.set_mdc_config(cache)
 
 
-class Maker:
+class ObjectWriter:
     """Makes groups, datasets and attributes. A name may have slashes, and the groups between are made too."""
 
     def __init__(self) -> None:

@@ -78,7 +78,7 @@ class SessionFile(GuardedFile):
         return LazyArray(shape, np.float64 if widened else like.dtype, read)
 
 
-class Pattern:
+class _EpisodeTemplate:
     """Of episodes that are alike, the first to be read tells what the others hold, so that less has to be opened."""
 
     def __init__(self, file: SessionFile, mixed: Container[str]) -> None:
@@ -148,7 +148,9 @@ def read_session(path: Path) -> Session:
             names, is_listed = _episode_names(file), file.has(episode_table.NAME)
             labels = file.attributes("/episodes") if is_listed else {}
             are_alike = labels.get(episode_table.ALIKE) == len(names)
-            pattern = Pattern(file, set(json.loads(labels.get(episode_table.MIXED, "[]")))) if are_alike else None
+            pattern = (
+                _EpisodeTemplate(file, set(json.loads(labels.get(episode_table.MIXED, "[]")))) if are_alike else None
+            )
     except BaseException:
         file.close()
         raise
@@ -208,7 +210,7 @@ def _header(file: GuardedFile) -> Header:
     )
 
 
-class _Tracks(dict[str, dict[str, Array]]):
+class _EpisodeTracks(dict[str, dict[str, Array]]):
     """The manifest's tracks. A group that it does not list is still found when it is asked for by name."""
 
     def __init__(self, read: Callable[[str], dict[str, Array]]) -> None:
@@ -221,8 +223,8 @@ class _Tracks(dict[str, dict[str, Array]]):
 
 
 def _tracks(
-    file: GuardedFile, header: Header, name: str, number: int, declared: int, pattern: Pattern | None
-) -> tuple[_Tracks, int, list[str]]:
+    file: GuardedFile, header: Header, name: str, number: int, declared: int, pattern: _EpisodeTemplate | None
+) -> tuple[_EpisodeTracks, int, list[str]]:
     """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
 
     cameras = {entry["group"] for entry in header.tracks if entry["type"] == "camera"}
@@ -239,7 +241,7 @@ def _tracks(
         pattern.learn(whole)
     lengths = {f"{group}/{channel}": len(array) for group, arrays in whole.items() for channel, array in arrays.items()}
     frames = max(0, min(declared, *lengths.values(), declared if lengths else limits.FRAMES))
-    tracks = _Tracks(read)
+    tracks = _EpisodeTracks(read)
     for group, arrays in whole.items():
         tracks[group] = {each: array if len(array) == frames else head(array, frames) for each, array in arrays.items()}
     add_views(tracks, header.views)
@@ -260,7 +262,7 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
     )
 
 
-def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern: Pattern | None) -> Episode:
+def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern: _EpisodeTemplate | None) -> Episode:
     def labels(group: str, channel: str) -> Mapping[str, Any]:
         if view := header.views.get(group, {}).get(channel):
             return view.labels

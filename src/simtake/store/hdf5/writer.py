@@ -12,13 +12,13 @@ import h5py
 import numpy as np
 
 from simtake.core import progress
+from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
-from simtake.core.forms import is_storable
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import episode_table
-from simtake.store.hdf5.fast_write import Maker, Node, created
+from simtake.store.hdf5.fast_write import Node, ObjectWriter, create_file
 from simtake.store.session import (
     FORMAT_VERSION,
     PACKED,
@@ -39,13 +39,13 @@ from simtake.store.tracks import pose_channels
 # Positions are captured as float64. Near the origin they are stored as float32, which is Isaac Sim's type and half the
 # size. Further out they stay float64, so that they keep 1e-5 m anywhere on Earth.
 
-POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
+_POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
 """The names of the channels that may be float32 in one episode and float64 in the next."""
 
 _DEVICES = {"teleop_controller": ("aim_position", "aim_orientation"), "teleop_head": ("position", "orientation")}
 
 
-class _Channels(NamedTuple):
+class _PoseTrack(NamedTuple):
     """The names of a track's two channels of poses."""
 
     group: str
@@ -60,7 +60,7 @@ def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
     return all(np.abs(positions[part]).max(initial=0) * meters_per_unit < NEAR for part in parts)
 
 
-def narrowed(episode: Episode, header: Header) -> Episode:
+def _narrow_poses(episode: Episode, header: Header) -> Episode:
     """The episode with float32 for each float64 channel of positions that stays near the origin.
 
     Orientations that were captured as float64, for the sake of a local track, become float32 if all positions do.
@@ -79,15 +79,15 @@ def narrowed(episode: Episode, header: Header) -> Episode:
     return replace(episode, tracks=tracks)
 
 
-def _pose_channels(header: Header) -> Iterator[_Channels]:
+def _pose_channels(header: Header) -> Iterator[_PoseTrack]:
     """Devices and local tracks may be in metres whatever the stage is in, so the larger unit is assumed for them."""
     unit = header.facts["meters_per_unit"]
-    yield _Channels(PACKED, "positions", "orientations", unit)
+    yield _PoseTrack(PACKED, "positions", "orientations", unit)
     for entry in header.tracks:
         if entry["type"] in _DEVICES:
-            yield _Channels(entry["group"], *_DEVICES[entry["type"]], max(unit, 1))
+            yield _PoseTrack(entry["group"], *_DEVICES[entry["type"]], max(unit, 1))
         elif entry["group"] not in header.views and (poses := pose_channels(entry)):
-            yield _Channels(entry["group"], poses.positions, poses.orientations, max(unit, 1) if poses.local else unit)
+            yield _PoseTrack(entry["group"], poses.positions, poses.orientations, max(unit, 1) if poses.local else unit)
 
 
 def _is_float64(tracks: Mapping[str, Mapping[str, Array]], group: str, name: str) -> bool:
@@ -100,10 +100,10 @@ def _as_float32(array: Array) -> LazyArray:
 
 def write_session(session: Session, draft: Path) -> None:
     """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
-    header, total, make = session.header, len(session.episodes), Maker()
+    header, total, make = session.header, len(session.episodes), ObjectWriter()
     with (
         closing(session),
-        created(draft) as (file, check),
+        create_file(draft) as (file, check),
         progress.task("Writing episodes", total) as advance,
     ):
         _write_header(file, header, total)
@@ -112,11 +112,11 @@ def write_session(session: Session, draft: Path) -> None:
         recording, forms = SessionRecording(session, check_assets=False), set()
         pose_types = defaultdict[str, set[np.dtype]](set)
         for number in session.fastest_order:
-            episode = narrowed(session.episodes[number], header)
+            episode = _narrow_poses(session.episodes[number], header)
             _write_episode(make, episodes, number, episode, header.views, advance)
             check()
             if table:
-                forms.add(_form(episode, header.views, pose_types))
+                forms.add(_structure(episode, header.views, pose_types))
                 try:
                     table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
                 except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
@@ -130,7 +130,7 @@ def write_session(session: Session, draft: Path) -> None:
                 )
 
 
-def _form(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
+def _structure(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
     """Equal for episodes whose tracks differ in nothing but their length, values, and the precision of their poses.
 
     The type of each channel of poses is added to `pose_types`, under `group/name`.
@@ -139,7 +139,7 @@ def _form(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]
     for group, channels in episode.tracks.items():
         for name, array in channels.items():
             if name not in views.get(group, ()):
-                if is_pose := array.dtype.kind == "f" and name in POSE_CHANNELS:
+                if is_pose := array.dtype.kind == "f" and name in _POSE_CHANNELS:
                     pose_types[f"{group}/{name}"].add(array.dtype)
                 kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
                 form.append((group, name, array.shape[1:], kind, is_whole, episode.labels(group, name)))
@@ -182,7 +182,7 @@ def _as_attribute(value: Any) -> Any:
 
 
 def _write_episode(
-    make: Maker, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
+    make: ObjectWriter, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
 ) -> None:
     group = make.group(episodes, home := episode_name(number))
     attributes = {
@@ -214,7 +214,7 @@ def _write_episode(
         make.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
 
 
-def _write_series(make: Maker, group: Node, series: Series) -> None:
+def _write_series(make: ObjectWriter, group: Node, series: Series) -> None:
     make.label(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
     make.array(group, "times", series.times)
     if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":

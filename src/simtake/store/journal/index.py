@@ -164,7 +164,7 @@ _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's memb
 
 
 @dataclass
-class Schema:
+class SampleIndex:
     """The samples of one series that have one type and shape. `sizes` is filled only if they have no fixed `size`."""
 
     description: dict[str, Any]
@@ -191,12 +191,12 @@ class Index:
         self.origins = np.empty((0, 3))
         self.rows = 1
         self.frames = array("q")
-        self.schemas: dict[str, Schema] = {}
+        self.schemas: dict[str, SampleIndex] = {}
         self.events: list[tuple[int, dict[str, Any]]] = []
         self.lost_bytes = 0
         self._path, self._file, self._scanner = path, file, Scanner(path, file)
         self._frame_size = -1
-        self._numbered: dict[int, Schema] = {}
+        self._numbered: dict[int, SampleIndex] = {}
         self._spans = Spans(self.frames)
         self.size = self._scan()
         self.damage = self._scanner.damage
@@ -321,7 +321,7 @@ class Index:
         if document["dtype"] != records.JSON_DTYPE:
             size = self.rows * math.prod(document["shape"]) * _value_type(document["dtype"]).itemsize
         number = document.pop("number")
-        self._numbered[number] = self.schemas.setdefault(json.dumps(document), Schema(document, size))
+        self._numbered[number] = self.schemas.setdefault(json.dumps(document), SampleIndex(document, size))
 
     def _event(self, document: dict[str, Any], start: int) -> None:
         self.events.append((start, document | {"time": float(document["time"]), "name": str(document["name"])}))

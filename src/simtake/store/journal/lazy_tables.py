@@ -15,7 +15,7 @@ _TILE_BYTES = 16 << 20
 _READS_BEFORE_A_TILE = 8
 
 
-class Pieces:
+class MappedFile:
     """Reads pieces of the first `size` bytes of a file. Only a small window of it is mapped at a time."""
 
     def __init__(self, file: BufferedReader, size: int) -> None:
@@ -61,7 +61,7 @@ class Table:
     """
 
     def __init__(
-        self, file: Pieces, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
+        self, file: MappedFile, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
     ) -> None:
         self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
         self._dtype, self._shape = np.dtype(dtype), tuple(shape)

@@ -16,8 +16,8 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.store.journal import records
-from simtake.store.journal.index import DAMAGED, Index, Schema, Span
-from simtake.store.journal.lazy_tables import Pieces, Table
+from simtake.store.journal.index import DAMAGED, Index, SampleIndex, Span
+from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.session import SERIES_KINDS, Episode, Header, Session, add_views
 
 _BUFFER_BYTES = 256 << 10
@@ -36,7 +36,7 @@ def read_journal(path: Path) -> tuple[Session, bool]:
             raise InputError(f"Cannot read {path}: it is damaged from byte {index.damage[0][0]:,}, in its description.")
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
-        pieces = Pieces(file, index.size)
+        pieces = MappedFile(file, index.size)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
         if "steps" in header.facts:
             from simtake.store.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
@@ -68,7 +68,7 @@ def _damage_report(path: Path, index: Index) -> str:
 class _Samples:
     """All the samples of one series, whose type or length may change from one to the next."""
 
-    def __init__(self, file: Pieces, rows: int, schemas: list[Schema]) -> None:
+    def __init__(self, file: MappedFile, rows: int, schemas: list[SampleIndex]) -> None:
         self._file, self._rows = file, rows
         self._descriptions = [schema.description for schema in schemas]
         self._table = None
@@ -119,7 +119,7 @@ class _Samples:
 
 
 class _Episodes:
-    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
+    def __init__(self, path: Path, file: MappedFile, index: Index, header: Header) -> None:
         self._path, self._index, self._header = path, index, header
         self._file, self._frames = file, np.asarray(index.frames)
         self._views, self._groups = header.views, {entry["group"] for entry in header.tracks}

@@ -202,7 +202,7 @@ class Scanner:
             looks_like_json = kind not in _BINARY or self.read(place + RECORD_HEAD.size, 2) == b'{"'
             if looks_like_json and size <= _LARGEST_MENDED:
                 self._patience -= 16 * size
-                whole = _mended(RECORD_HEAD.pack(checksum, kind, size) + self.read(place + RECORD_HEAD.size, size))
+                whole = _mend(RECORD_HEAD.pack(checksum, kind, size) + self.read(place + RECORD_HEAD.size, size))
                 if whole and (kind := RECORD_HEAD.unpack_from(whole)[1]) in _KINDS and kind not in _BINARY:
                     if lost < place:
                         yield LOST, b"", lost, place
@@ -213,7 +213,7 @@ class Scanner:
             yield LOST, b"", lost, stop
 
 
-def _mended(record: bytes) -> bytes | None:
+def _mend(record: bytes) -> bytes | None:
     """The record as it was written, if at most one bit has flipped: how far the checksum is off tells which."""
     off = zlib.crc32(record[CHECKSUM.size :]) ^ CHECKSUM.unpack_from(record)[0]
     if off.bit_count() <= 1:

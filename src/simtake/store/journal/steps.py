@@ -24,12 +24,12 @@ from simtake.physics.to_usd.lights import light_poses
 from simtake.physics.to_usd.motion import run_kinematics
 from simtake.physics.to_usd.prim_paths import roaming
 from simtake.store.folders import file_within
-from simtake.store.from_takes import BODIES, CLOCK
 from simtake.store.journal.forms import STEPS_BEGIN, STEPS_FACTS
 from simtake.store.journal.index import Gap, Index, Span
-from simtake.store.journal.lazy_tables import Pieces, Table
+from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
 from simtake.store.session import Episode, Header
+from simtake.store.tracks import BODIES, CLOCK
 
 _OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
 
@@ -115,7 +115,7 @@ _MARK = np.dtype([("steps", "<i8"), ("time", "<f8")])
 class StepEpisodes:
     """Reads each episode with the recording's own model."""
 
-    def __init__(self, path: Path, file: Pieces, index: Index, header: Header) -> None:
+    def __init__(self, path: Path, file: MappedFile, index: Index, header: Header) -> None:
         facts = header.facts
         if (version := facts["steps"]["version"]) != STEPS_VERSION:
             raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from simtake.capture.recordable import Recordable
 from simtake.core.errors import InputError, StateError
 from simtake.episodes import hooks
+from simtake.episodes.manifest import SamplingConfig
 from simtake.episodes.recordables import ArticulationRecordable, CameraRecordable, RigidBodyRecordable, XformRecordable
 from simtake.episodes.recorder import BASENAME, EpisodeRecorder, TimelineDrivenEpisodeController, export_stage_snapshot
-from simtake.store.manifest import SamplingConfig
 from simtake.store.session import new_session_id
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import open_stage

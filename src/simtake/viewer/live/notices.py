@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from simtake.core.errors import InputError, SimtakeError, SimtakeWarning
 from simtake.core.files import numbered_names
-from simtake.store.take_names import file_stem
+from simtake.store.stage_take_names import file_stem
 
 Kind = Literal["info", "success", "warning", "error"]
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from simtake.capture.stage import StageRecorder
 from simtake.capture.stage.options import checked_range
 from simtake.core.errors import StateError
-from simtake.store.take_names import DEFAULT_NAME
+from simtake.store.stage_take_names import DEFAULT_NAME
 from simtake.viewer.live.arguments import Commands, checked_arguments
 from simtake.viewer.live.notices import Notices, dated_name, folder_in
 from simtake.viewer.live.player import ScenePlayer

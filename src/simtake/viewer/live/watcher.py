@@ -21,11 +21,11 @@ from simtake.core.locks import is_locked
 from simtake.core.take import Take
 from simtake.display import Display
 from simtake.store import folders
+from simtake.store.folders import session_file
 from simtake.store.journal import records
 from simtake.store.journal.index import Index
 from simtake.store.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
 from simtake.store.session import SERIES_KINDS, Episode, Session, add_views
-from simtake.store.session_files import session_file
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.live.arguments import checked_call
 from simtake.viewer.live.frames import LiveFrame, still_take

@@ -23,7 +23,7 @@ _ROOT_LAYER_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Names:
+class TakeFiles:
     """The files of one run of the recorder.
 
     Attributes:
@@ -42,7 +42,7 @@ def file_stem(take_name: str) -> str:
     return f"{stem}_take" if _SCENES.fullmatch(stem) else f"_{stem}" if _DEVICES.fullmatch(stem) else stem
 
 
-def names_for(folder: Path, stem: str, targets: Sequence[str], increment: bool) -> Names:
+def names_for(folder: Path, stem: str, targets: Sequence[str], increment: bool) -> TakeFiles:
     """With `increment`, the names carry a number above any that the folder has for them."""
     stems = [stem] if len(targets) == 1 else [f"{stem}_{label}" for label in _labels(targets)]
     suffix = ""
@@ -51,7 +51,7 @@ def names_for(folder: Path, stem: str, targets: Sequence[str], increment: bool) 
         found = (re.fullmatch(r"(.*_tk)(\d+)\..*", each.name.casefold()) for each in folder.glob("*"))
         suffix = f"_tk{max((int(each[2]) for each in found if each and each[1] in used), default=0) + 1:03d}"
     takes = [(folder / f"{each}{suffix}.usd", folder / f"{_animation(each + suffix)}.usd") for each in stems]
-    return Names(folder / f"{stem}{suffix}{JOURNAL_SUFFIX}", takes)
+    return TakeFiles(folder / f"{stem}{suffix}{JOURNAL_SUFFIX}", takes)
 
 
 def journals(folder: Path) -> list[Path]:

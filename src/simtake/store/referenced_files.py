@@ -9,9 +9,8 @@ from simtake.core.errors import listing
 from simtake.core.file_access import Confinement, OutsideError
 from simtake.core.files import HDF5_SUFFIXES
 from simtake.physics.loader import source_files
-from simtake.store.folders import file_within
+from simtake.store.folders import JOURNAL_SUFFIX, file_within
 from simtake.store.session import Session
-from simtake.store.session_files import SUFFIX
 
 
 def own_stage(session: Session, confinement: Confinement, *, shown: bool) -> Path | None:
@@ -54,7 +53,7 @@ def kept_files(source: Path) -> list[Path]:
 
 
 def _holds_a_session(folder: Path) -> bool:
-    return any(each.suffix.lower() in (*HDF5_SUFFIXES, SUFFIX) for each in folder.glob("*"))
+    return any(each.suffix.lower() in (*HDF5_SUFFIXES, JOURNAL_SUFFIX) for each in folder.glob("*"))
 
 
 def _has_copy(folder: Path, file: Path, own: Confinement) -> bool:

@@ -1,0 +1,152 @@
+"""Sessions end to end: merging several, and continuing a finished session with a new journal."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simtake.core.errors import InputError, listing
+from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.store import folders
+from simtake.store.folders import session_file
+from simtake.store.hdf5.reader import read_session
+from simtake.store.journal.reader import read_journal
+from simtake.store.session import EPISODE_FACTS, PACKED, Episode, Header, Session, select_episodes
+from simtake.store.tracks import in_wxyz
+
+_ROW_NAMES = {"link_paths": "bodies", "joint_names": "joints"}
+_FREE_KEYS = {"group", "joint_paths", "joint_kinds", "include_root", *_ROW_NAMES}
+
+Orders = dict[tuple[str, str], list[int]]
+"""By group and list of names: where each of the first session's names stands in another's list."""
+
+
+def match_tracks(first: Header, other: Header, what: str) -> Orders:
+    """Refuse `other` unless its episodes can follow those of `first`. `what` names the two for the message."""
+    ours, theirs = ({entry["group"]: entry for entry in header.tracks} for header in (first, other))
+    _expect_same(ours, theirs, f"{what} have different tracks")
+    units = [(header.facts.get("meters_per_unit"), header.facts.get("up_axis")) for header in (first, other)]
+    if units[0] != units[1] and all(unit for unit, _ in units):
+        described = " and ".join(f"{unit:g} m with {up} up" for unit, up in units)
+        raise InputError(f"{what} have stages in different units: {described}.")
+    orders: Orders = {}
+    for group, entry in ours.items():
+        for key, noun in _ROW_NAMES.items():
+            names, places = entry.get(key, []), {name: row for row, name in enumerate(theirs[group].get(key, []))}
+            _expect_same(dict.fromkeys(names), places, f"{what} record different {noun}")
+            if list(names) != list(places):
+                orders[group, key] = [places[name] for name in names]
+        for key in (entry.keys() | theirs[group].keys()) - _FREE_KEYS:
+            if np.any(np.array(entry.get(key), object) != np.array(theirs[group].get(key), object)):
+                raise InputError(
+                    f"{what} differ in the {key} of {group}: {entry.get(key)} and {theirs[group].get(key)}."
+                )
+    return orders
+
+
+def concatenate(sessions: Sequence[Session]) -> Session:
+    """All the episodes, numbered afresh, under the first session's header. Closing it closes them all."""
+    first = sessions[0]
+    orders = [match_tracks(first.header, each.header, f"{first.path} and {each.path}") for each in sessions]
+    packed = not any(orders) and all(each.header.views == first.header.views for each in sessions)
+    edges = np.cumsum([0, *(len(each.episodes) for each in sessions)])
+
+    def episode(number: int) -> Episode:
+        which = int(np.searchsorted(edges, number, "right")) - 1
+        found = sessions[which].episodes[number - int(edges[which])]
+        tracks = {group: dict(channels) for group, channels in found.tracks.items() if packed or group != PACKED}
+        for (group, key), order in orders[which].items():
+            for name, array in tracks[group].items():
+                if name.startswith("joint_") == (key == "joint_names") and array.shape[1:2] == (len(order),):
+                    tracks[group][name] = _reorder_rows(array, order)
+        return replace(found, tracks=tracks, number=number)
+
+    def close() -> None:
+        for each in sessions:
+            each.close()
+
+    facts = {key: value for key, value in first.header.facts.items() if packed or key != "views"}
+    return Session(
+        path=first.path,
+        header=replace(first.header, facts=facts),
+        episodes=LazyList(int(edges[-1]), episode),
+        fastest_order=[
+            int(edge) + number for edge, each in zip(edges, sessions, strict=False) for number in each.fastest_order
+        ],
+        close=close,
+        warnings=[warning for each in sessions for warning in each.warnings],
+    )
+
+
+def _expect_same(ours: Mapping[str, Any], theirs: Mapping[str, Any], problem: str) -> None:
+    if ours.keys() != theirs.keys():
+        only = [listing(name for name in one if name not in other) for one, other in ((ours, theirs), (theirs, ours))]
+        raise InputError(f"{problem}. Only in the first: {only[0]}. Only in the second: {only[1]}.")
+
+
+def _reorder_rows(array: Array, order: list[int]) -> LazyArray:
+    return LazyArray(array.shape, array.dtype, lambda start, stop: array[start:stop][:, order])
+
+
+# Adding episodes to a finished session. They go into a new journal, and the session is rebuilt from both.
+
+
+def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool) -> Header:
+    """The header for a journal that continues `earlier`, from the one that a new recording would have.
+
+    Args:
+        scratch: Where the files that `header` names are. A model that the folder lacks is copied from there.
+        several: Whether the new episodes are of several environments.
+    """
+    folder, what = earlier.parent, f"{earlier} and the recording that would continue it"
+    with closing(read_session(earlier)) as session:
+        before, episodes = session.header, len(session.episodes)
+        match_tracks(before, header, what)
+        if episodes and (session.episodes[0].env is not None) != several:
+            raise InputError(f"{what} cannot be joined: only one of them is of several environments.")
+    own = {key: header.facts.get(key) for key in EPISODE_FACTS}
+    hashes = {}
+    if own["model"]:
+        model, source = (scratch / name if name else None for name in (own["model"], own["source"]))
+        own |= folders.adopt_model(model, source, folder, folder / folders.ASSETS)
+        adopted = (folder / own["model"]).parent
+        names = [adopted / file.relative_to(model.parent) for file in model.parent.rglob("*")] if model else []
+        hashes = {file.relative_to(folder).as_posix(): folders.sha256(file) for file in names if file.is_file()}
+    facts = {
+        **{key: value for key, value in header.facts.items() if key not in EPISODE_FACTS},
+        **{key: value for key, value in before.facts.items() if key not in ("bake", "views", "suffix")},
+        "assets": hashes | before.facts.get("assets", {}),
+        "continues": {"episodes": episodes, "facts": own},
+    }
+    return replace(
+        before, tracks=header.tracks, metadata={**before.metadata, **header.metadata}, facts=facts, attributes={}
+    )
+
+
+def read_unfinished(journal: Path) -> tuple[Session, bool]:
+    """All that the session will hold once it is built, and whether the journal is damaged.
+
+    A journal that continues a session says how many episodes that had. A session that has been rebuilt already has
+    more, and those are passed over, so building twice gives the same file.
+    """
+    session, damaged = read_journal(journal)
+    facts = dict(session.header.facts)
+    if (continues := facts.pop("continues", None)) is None:
+        return session, damaged
+    try:
+        earlier = in_wxyz(read_session(session_file(journal, session.header)))
+    except BaseException:
+        session.close()
+        raise
+    own = session.episodes
+    fresh = LazyList(len(own), lambda number: replace(own[number], facts=continues["facts"]))
+    whole = concatenate([select_episodes(earlier, range(continues["episodes"])), replace(session, episodes=fresh)])
+    if len(earlier.episodes) < continues["episodes"] or earlier.header.session_id != session.header.session_id:
+        whole.close()
+        raise InputError(f"{journal} continues another session than the one that is now in {earlier.path}.")
+    facts |= {"baked": continues["episodes"], "views": whole.header.facts.get("views", {})}
+    header = replace(whole.header, metadata=session.header.metadata, facts=facts)
+    return replace(whole, path=journal, header=header), damaged

@@ -1,0 +1,182 @@
+"""Writing any recording as a session that stands alone, with its stage and its models beside it."""
+
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from simtake.core.diagnostics import warn_all
+from simtake.core.errors import InputError
+from simtake.core.file_access import Confinement
+from simtake.core.files import Replacement
+from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.take import JointPrim, Take
+from simtake.geometry.transforms import Units
+from simtake.store import folders
+from simtake.store.edits import edits_file, trim_episode
+from simtake.store.hdf5.writer import write_session
+from simtake.store.join import concatenate
+from simtake.store.session import (
+    ENVIRONMENT_KEYS,
+    EPISODE_FACTS,
+    SERIES_KINDS,
+    Episode,
+    Header,
+    Session,
+    new_session_id,
+    select_episodes,
+    timestamp,
+)
+from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
+from simtake.usd.stages import units_of
+from simtake.usd.writer.bake import write_stage
+from simtake.usd.writer.prim_map import Binding, scratch_stage
+
+
+def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, path: Path) -> Session:
+    """`prim_paths` are the takes' paths as their stage has them, and `units` are that stage's."""
+    first = takes[0]
+    if any(take.paths != first.paths or take.joints.keys() != first.joints.keys() for take in takes):
+        raise InputError("These takes have different bodies or joints, so they cannot share a session.")
+    joints = {name: first.joint_prims.get(name, JointPrim("", "angular")) for name in first.joints}
+    tracks = [{"type": "sim_time", "group": CLOCK}]
+    if prim_paths:
+        tracks.append({"type": "articulation", "group": BODIES, **bodies_entry(prim_paths, joints)})
+    facts = {"fps": first.fps, "meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis}
+    environment = {key: value for key, value in first.provenance.items() if key in ENVIRONMENT_KEYS}
+    return Session(
+        path=path,
+        header=Header(tracks=tracks, metadata=environment, facts=facts),
+        episodes=LazyList(len(takes), lambda number: _episode(takes[number], number, list(joints), units)),
+        fastest_order=range(len(takes)),
+        close=lambda: None,
+    )
+
+
+def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episode:
+    def stored(array: Array, dtype: str, convert: Callable[[np.ndarray], np.ndarray]) -> LazyArray:
+        return LazyArray(array.shape, dtype, lambda start, stop: convert(array[start:stop]))
+
+    def joint_rows(start: int, stop: int) -> np.ndarray:
+        return np.stack([take.joints[name][start:stop] for name in joints], axis=1)
+
+    frames, clock = len(take.times), take.times + take.start_time
+    tracks: dict[str, dict[str, Array]] = {
+        CLOCK: {"sim_time": clock, "physics_step": np.arange(frames), "wall_time": np.zeros(frames)}
+    }
+    if take.paths:
+        tracks[BODIES] = {
+            "positions": stored(take.positions, "f8", units.positions_to_stage),
+            "orientations": stored(take.wxyzs, "f4", units.wxyzs_to_stage),
+        }
+        if joints:
+            tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
+    described = CLOCK_CHANNELS | dict(zip(("positions", "orientations"), pose_descriptors(()), strict=True))
+    return Episode(
+        number=number,
+        frames=frames,
+        tracks=tracks,
+        labels=lambda group, name: described[name].labels if name in described else {},
+        series={
+            kind: {
+                name: replace(each, times=each.times + take.start_time) for name, each in getattr(take, kind).items()
+            }
+            for kind in SERIES_KINDS
+        },
+        events=[event._replace(time=event.time + take.start_time) for event in take.events],
+        started_at=timestamp(),
+        ended_at=timestamp() if take.complete else None,
+        success=take.success,
+        metadata=take.metadata,
+        env=take.env,
+        origin=take.origin,
+        facts={key: str(value) if isinstance(value, Path) else value for key, value in take.provenance.items()},
+    )
+
+
+@dataclass(frozen=True)
+class SessionSource:
+    """Episodes to write, and the stage and bodies that they belong to."""
+
+    session: Session
+    stage: Path | None
+    paths: Sequence[str]
+    stored: bool = True
+
+    def only(self, numbers: Container[int | None], start: float | None, end: float | None) -> "SessionSource":
+        """Some of the episodes, each from `start` to `end` seconds."""
+        places = [place for place, episode in enumerate(self.session.episodes) if episode.number in numbers]
+        some = select_episodes(self.session, places)
+
+        def episode(place: int) -> Episode:
+            whole = some.episodes[place]
+            return trim_episode(whole, some.header, start, end) if whole.frames else whole
+
+        return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
+
+    def with_facts(self, **facts: object) -> "SessionSource":
+        header = replace(self.session.header, facts={**self.session.header.facts, **facts})
+        return replace(self, session=replace(self.session, header=header))
+
+
+def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
+    """Takes that are not from a session. `path` names them in messages."""
+    stage = scratch_stage(takes[0].stage)
+    prim_paths = Binding(stage, takes[0].paths).prim_paths
+    return SessionSource(
+        session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False
+    )
+
+
+def write_bundle(
+    change: Replacement, parts: Sequence[SessionSource], file: Path, stage_file: Path, assets: Path
+) -> None:
+    """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to."""
+    first, folder = parts[0], file.parent
+    sessions = [_with_models(part, folder, assets) for part in parts]
+    whole = concatenate(
+        [replace(session, close=lambda: None) for session in sessions]
+    )  # They are the caller's to close.
+    if len({episode.env is None for episode in whole.episodes}) > 1:
+        raise InputError("Recordings of several environments cannot be merged with recordings of one.")
+    stage = scratch_stage(first.stage)
+    units = units_of(stage)
+    facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
+    facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
+    draft = change.draft(stage_file)
+    Binding(stage, first.paths).warn_of_missing()
+    write_stage(stage, draft, assets)
+    warn_all(warning for episode in whole.episodes for warning in episode.warnings)
+    facts |= {
+        "versions": {"simtake": version("simtake")},
+        "assets": {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)},
+    }
+    header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
+    change.remove(edits_file(file))
+    write_session(replace(whole, header=header), change.draft(file))
+
+
+def _with_models(part: SessionSource, folder: Path, assets: Path) -> Session:
+    """Each episode with its own facts, and with its model and that model's source copied into `assets`."""
+    session = part.session
+
+    def locate(name: str | None) -> Path | None:
+        """A stored session may name only files in its own folder. Takes in memory have checked theirs already."""
+        file = None if not name else folders.file_within(session.path.parent, name) if part.stored else Path(name)
+        if file is None or (part.stored and not Confinement.of(session.path.parent).permits(file)):
+            return None
+        return file.resolve()  # The folder of sources is copied whole, so it must not be a link.
+
+    @cache
+    def adopted(model: str | None, source: str | None) -> dict[str, str | None]:
+        return folders.adopt_model(locate(model), locate(source), folder, assets) if model else {}
+
+    def episode(number: int) -> Episode:
+        found = session.episodes[number]
+        facts = {key: value for key, value in {**session.header.facts, **found.facts}.items() if key in EPISODE_FACTS}
+        return replace(found, facts=facts | adopted(facts.get("model"), facts.get("source")))
+
+    return replace(session, episodes=LazyList(len(session.episodes), episode))
