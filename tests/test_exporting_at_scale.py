@@ -15,7 +15,7 @@ from simtake.core import lazy
 from simtake.core.arrangement import arranged
 from simtake.core.take import JointPrim, Recording
 from simtake.core.take_cache import MOST_OPEN
-from simtake.usd.crate import CrateLayer, Withheld
+from simtake.usd.crate import CrateLayer, WithheldSamples
 from simtake.usd.crate.values import value_type
 from simtake.usd.writer import bake
 from simtake.usd.writer.bake import Baker, merge_beneath
@@ -155,7 +155,7 @@ def test_text_holds_the_samples_that_the_binary_file_does(tmp_path):
 
 
 def test_samples_are_not_restored_to_a_file_that_openusd_rewrote(tmp_path):
-    withheld = Withheld(as_text=False)
+    withheld = WithheldSamples(as_text=False)
     with (tmp_path / "a.usdc").open("wb") as file:
         crate = CrateLayer(file)
         reps = crate.values.many(value_type("double"), np.arange(50) / 7)

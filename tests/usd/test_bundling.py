@@ -9,7 +9,7 @@ from pxr import Ar, Sdf, Usd, UsdGeom
 import simtake
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import WriteError
-from simtake.usd.bundle import flattened, gather_assets, package
+from simtake.usd.bundle import flatten_stage, gather_assets, package
 
 from support import complaints, usd_matrices
 
@@ -22,7 +22,7 @@ def write(file, content):
 
 def bundle(source, folder):
     """The stage saved with its assets in `folder`, and the warnings."""
-    layer = flattened(source)
+    layer = flatten_stage(source)
     with collecting() as warnings:
         gather_assets(layer, folder / "out.usda", folder / "assets")
     layer.Export(str(folder / "out.usda"))
@@ -70,7 +70,7 @@ def layered(tmp_path):
 @pytest.mark.parametrize(("fps", "start"), [(None, 0), (None, 0.25), (30, 0), (60, 0), (50, 0.5)])
 def test_flattening_keeps_motion_at_its_time_in_seconds(layered, fps, start):
     before = files(layered.parent)
-    layer = flattened(layered, fps=fps, start_time=start)
+    layer = flatten_stage(layered, fps=fps, start_time=start)
     stage, rate = Usd.Stage.Open(layer), fps or 30
     paths, seconds = ["/Part/box", "/A/box", "/B/box", "/C", "/Part/fan", "/B/fan"], np.linspace(0.01, 2, 21)
     np.testing.assert_allclose(
@@ -86,7 +86,7 @@ def test_flattening_keeps_motion_at_its_time_in_seconds(layered, fps, start):
 
 
 def test_flattening_states_the_defaults(tmp_path):
-    layer = flattened(write(tmp_path / "a.usda", 'def "A" {}'))
+    layer = flatten_stage(write(tmp_path / "a.usda", 'def "A" {}'))
     root = layer.pseudoRoot
     assert {key: root.GetInfo(key) for key in root.ListInfoKeys()} == {
         "metersPerUnit": 0.01,
@@ -100,7 +100,7 @@ def test_flattening_an_open_stage_includes_its_session_layer():
     stage = Usd.Stage.CreateInMemory()
     stage.SetEditTarget(stage.GetSessionLayer())
     UsdGeom.Cube.Define(stage, "/cube")
-    assert flattened(stage, fps=60).GetPrimAtPath("/cube")
+    assert flatten_stage(stage, fps=60).GetPrimAtPath("/cube")
     assert stage.GetRootLayer().empty
 
 
@@ -195,7 +195,7 @@ def test_an_mdl_module_brings_its_imports_and_textures(tmp_path):
 
 @pytest.fixture
 def repackaged(shared, tmp_path):
-    layer, crate = flattened(shared / "animated/InterpolationTest.usdz"), tmp_path / "work/scene.usdc"
+    layer, crate = flatten_stage(shared / "animated/InterpolationTest.usdz"), tmp_path / "work/scene.usdc"
     with collecting() as warnings:
         gather_assets(layer, crate, crate.parent / "assets")
     assert warnings == []

@@ -1,7 +1,7 @@
 import pytest
 from pxr import Sdf, Usd, UsdPhysics
 
-from simtake.usd.bundle import flattened
+from simtake.usd.bundle import flatten_stage
 from simtake.usd.physics_removal import strip_physics
 
 from support import complaints
@@ -20,7 +20,7 @@ STAGES = [
 
 
 def stripped(stage):
-    layer = flattened(stage)
+    layer = flatten_stage(stage)
     strip_physics(layer)
     return Usd.Stage.Open(layer)
 

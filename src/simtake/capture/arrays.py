@@ -22,7 +22,7 @@ from simtake.geometry.transforms import XYZW_TO_WXYZ, Units
 from simtake.store import folders
 from simtake.usd.stages import units_of
 from simtake.usd.writer.bake import write_stage
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 
 class ArrayRecorder(Recorder):
@@ -148,7 +148,7 @@ def record_arrays(
     # The scene is read before the folder is touched: a bad one must not cost the user the recording that is there.
     with _usd_file(stage) as source:
         scene = scratch_stage(source)
-        binding = Binding(scene, names, mark_empty=True, name=stage)
+        binding = PrimMap(scene, names, mark_empty=True, name=stage)
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
             file = engine.folder / (folders.ENVIRONMENT if selection else folders.STAGE)
             binding.warn_of_missing()

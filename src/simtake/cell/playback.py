@@ -34,9 +34,9 @@ from simtake.geometry.transforms import Poses
 from simtake.usd.specs import Place
 from simtake.usd.stage_edits.scope import parent_of
 from simtake.usd.stages import open_stage, rate_of
-from simtake.usd.static_scene import Scenery
+from simtake.usd.static_scene import StaticScene
 from simtake.usd.take_layers import is_take_layer
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
@@ -122,8 +122,8 @@ class RecordedStage:
     def __init__(self, take: Take) -> None:
         self.take = take
         self.stage = scratch_stage(take.stage)
-        self._scenery = Scenery(self.stage, take)
-        self._binding = Binding(self.stage, take.paths)
+        self._scenery = StaticScene(self.stage, take)
+        self._binding = PrimMap(self.stage, take.paths)
         self.moving = {path: column for column, path in enumerate(self._binding.prim_paths)}
         self._code = take.start_time * rate_of(self.stage)
         self._joints = {self._binding.find(prim.path) or prim.path: name for name, prim in take.joint_prims.items()}

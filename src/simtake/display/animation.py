@@ -18,7 +18,7 @@ from simtake.geometry.transforms import Poses
 from simtake.usd.specs import enclosing_instances
 from simtake.usd.values import to_usd
 from simtake.usd.writer import animation
-from simtake.usd.writer.prim_map import Binding
+from simtake.usd.writer.prim_map import PrimMap
 from simtake.usd.xform_ops import completed_orders
 
 _Reader = Callable[[Usd.TimeCode], Any]
@@ -179,7 +179,7 @@ _UNFIT = "These properties hold values of the wrong type, so they are not shown:
 class Overrides:
     """One layer above the stage's files, whose defaults are the values of the frame being read."""
 
-    def __init__(self, stage: Usd.Stage, binding: Binding, notes: Notes) -> None:
+    def __init__(self, stage: Usd.Stage, binding: PrimMap, notes: Notes) -> None:
         self._stage, self._binding, self._notes = stage, binding, notes
         self._layer = Sdf.Layer.CreateAnonymous()
         self._places: dict[str, Sdf.Path | None] = {}

@@ -24,7 +24,7 @@ from simtake.display.shapes import Shapes
 from simtake.usd.stages import composition_problems, name_of, rate_of, usd_errors
 from simtake.usd.take_layers import lay_takes_over
 from simtake.usd.writer.environments import Environments, fills_the_world, home_of
-from simtake.usd.writer.prim_map import Binding, is_marker, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, is_marker, scratch_stage
 
 
 def described_lanes(tree: Tree, arrangement: Arrangement, origins: np.ndarray) -> dict[str, Any]:
@@ -96,7 +96,7 @@ class Display:
         with self._reading(), collecting() as self._problems:
             warn_all(composition_problems(stage))
             lay_takes_over(stage, takes)
-            binding = Binding(stage, takes[0].paths, mark_empty=True)
+            binding = PrimMap(stage, takes[0].paths, mark_empty=True)
             binding.warn_of_missing()
             if recorded_cameras:
                 _make_cameras(stage, binding, takes[0])
@@ -241,7 +241,7 @@ class Display:
         return usd_errors(name_of(self._stage))
 
 
-def _make_cameras(stage: Usd.Stage, binding: Binding, take: Take) -> None:
+def _make_cameras(stage: Usd.Stage, binding: PrimMap, take: Take) -> None:
     for path, place in zip(take.paths, binding.prim_paths, strict=True):
         prim = stage.GetPrimAtPath(place)
         if f"{path}.focalLength" in take.properties and prim.GetTypeName() == "Xform" and not prim.IsInstanceProxy():

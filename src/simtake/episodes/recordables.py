@@ -12,7 +12,7 @@ from simtake.episodes.target_discovery import articulation_links, prim_at
 from simtake.store.session import ChannelDescriptor
 from simtake.store.tracks import CAMERA_ATTRIBUTES, pose_descriptors
 from simtake.usd import values
-from simtake.usd.live_poses import PoseWriter, editable, local_pose, world_poses
+from simtake.usd.live_poses import PoseWriter, local_pose, make_editable, world_poses
 
 TEXT = "S256"
 """A frame has a fixed size, so a text may take up to this many bytes."""
@@ -255,5 +255,5 @@ class AttributeRecordable(PrimRecordable):
 
 
 def _set(prim: Usd.Prim, name: str, value: Any) -> None:
-    attribute = editable(prim).GetAttribute(name)
+    attribute = make_editable(prim).GetAttribute(name)
     attribute.Set(values.to_usd(value, attribute.GetTypeName()))

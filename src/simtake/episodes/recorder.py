@@ -27,7 +27,7 @@ from simtake.episodes.storage import start_journal
 from simtake.store import folders
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.session import Header, new_session_id, timestamp
-from simtake.usd.bundle import flattened, gather_assets
+from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.stages import rate_of, units_of, usd_errors
 
 BASENAME = "stage_snapshot"
@@ -54,7 +54,7 @@ def export_stage_snapshot(
         raise InputError(f"basename is a file's name without its folder, not {basename!r}.")
     file = Path(output_dir).expanduser().absolute() / f"{basename}.usd"
     if flatten:
-        layer = flattened(stage)
+        layer = flatten_stage(stage)
         with deferring(), writing(file):
             gather_assets(layer, file, file.with_name(f"{basename}_assets"))
     else:

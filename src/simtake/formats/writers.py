@@ -24,7 +24,7 @@ Size = tuple[int, int] | None
 
 
 def usd(order: Order, *, target: str | None = None) -> None:
-    from simtake.usd.blender.adapter import adapt_for_blender
+    from simtake.usd.blender import adapt_for_blender
     from simtake.usd.writer.bake import Baker
 
     if target is not None and target not in TARGETS:

@@ -1,6 +1,7 @@
 """Pictures of an arrangement at any time."""
 
 from collections.abc import Iterator, Mapping
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from simtake.core.arrangement import Arrangement, alone
 from simtake.core.channels import can_be_picture, is_picture
 from simtake.core.colours import white_level
 from simtake.core.errors import InputError, StateError, listing
+from simtake.core.limits import PICTURE_SIDE
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
@@ -18,7 +20,9 @@ from simtake.render import cameras
 from simtake.render.cameras import OVERVIEW, find_camera, framing, named_cameras, survey, through
 from simtake.render.frame_scene import Scenery
 from simtake.render.rasterizer import Painter
-from simtake.render.sizes import Size, checked_size, fitted
+
+Size = tuple[int, int]
+"""Width and height in pixels."""
 
 
 def image_channels(take: Take) -> list[str]:
@@ -97,7 +101,7 @@ class Renderer:
         self._earlier: list[str] = []
         self._aim(arrangement)
         film = within if self._node is None else next(self._scenery.moments(np.zeros(1))).cameras[self._node][1][1:3]
-        self.size = size or fitted(film[0] / film[1] if min(film) > 0 else 1.0, within)
+        self.size = size or _largest_within(film[0] / film[1] if min(film) > 0 else 1.0, within)
         self._painter: Painter | None = Painter(self.size, self._scenery.scene["images"])
 
     @property
@@ -173,3 +177,16 @@ def _unseen(scene: Mapping[str, Any], arrangement: Arrangement) -> list[str]:
 def camera_names(take: Take) -> list[str]:
     """The cameras that a take can be drawn through. One whose name is not its own alone is listed by its path."""
     return list(named_cameras(Scenery(alone(take)).scene))
+
+
+def checked_size(size: Any) -> Size:
+    sides = list(size) if isinstance(size, tuple | list) else []
+    if len(sides) != 2 or not all(isinstance(side, Integral) and 1 <= int(side) <= PICTURE_SIDE for side in sides):
+        raise InputError(f"A size is a width and a height in whole pixels from 1 to {PICTURE_SIDE}, not {size!r}.")
+    return int(sides[0]), int(sides[1])
+
+
+def _largest_within(aspect: float, within: Size) -> Size:
+    """The largest size of a shape that fits, with even sides."""
+    height = min(within[1], within[0] / aspect)
+    return max(2 * round(height * aspect / 2), 2), max(2 * round(height / 2), 2)

@@ -16,8 +16,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import PathLike, atomic
 from simtake.core.imports import require
 from simtake.core.take_ops import SAME_TIME
-from simtake.render.renderer import Footage, Renderer, camera_names, image_channels
-from simtake.render.sizes import Size
+from simtake.render.renderer import Footage, Renderer, Size, camera_names, image_channels
 from simtake.render.video import VideoWriter
 
 MOST_FPS = 50.0

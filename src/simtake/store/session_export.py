@@ -33,7 +33,7 @@ from simtake.store.session import (
 from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
 from simtake.usd.stages import units_of
 from simtake.usd.writer.bake import write_stage
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 
 def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, path: Path) -> Session:
@@ -125,7 +125,7 @@ class SessionSource:
 def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
     """Takes that are not from a session. `path` names them in messages."""
     stage = scratch_stage(takes[0].stage)
-    prim_paths = Binding(stage, takes[0].paths).prim_paths
+    prim_paths = PrimMap(stage, takes[0].paths).prim_paths
     return SessionSource(
         session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False
     )
@@ -147,7 +147,7 @@ def write_bundle(
     facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
     facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
     draft = change.draft(stage_file)
-    Binding(stage, first.paths).warn_of_missing()
+    PrimMap(stage, first.paths).warn_of_missing()
     write_stage(stage, draft, assets)
     warn_all(warning for episode in whole.episodes for warning in episode.warnings)
     facts |= {

@@ -28,7 +28,7 @@ from simtake.store.session import Episode, Session
 from simtake.store.tracks import CLOCK
 from simtake.usd.stage_edits.changes import steps
 from simtake.usd.stage_edits.scope import Scope
-from simtake.usd.stage_edits.writer import Edits, write_take
+from simtake.usd.stage_edits.writer import StageEdits, write_take
 from simtake.usd.stages import usd_errors
 
 FACTS = "stage_takes"
@@ -135,7 +135,7 @@ def _write(change: Replacement, session: Session, episode: Episode) -> list[Stag
     takes = []
     for each, (file, animation) in zip(facts["takes"], files, strict=True):
         scope = Scope(each["scope"])
-        edits = Edits(
+        edits = StageEdits(
             target=each["target"],
             times=times,
             values=_within(scope, episode.series["properties"]),

@@ -248,11 +248,11 @@ def decode_text(value: Any) -> Any:
 
 def _lifter(stage: Path | None, paths: Sequence[str], local: set[str]) -> Any:
     """A function that turns the poses of the prims in `local` into world poses, under the stage's own parents."""
-    from simtake.usd.writer.prim_map import Binding, scratch_stage
+    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
     from simtake.usd.writer.rig import Rig
 
     scene = scratch_stage(stage)
-    rig = Rig(scene, Binding(scene, paths).prim_paths)
+    rig = Rig(scene, PrimMap(scene, paths).prim_paths)
     return partial(rig.lifted, [column for column, path in enumerate(paths) if path in local])
 
 

@@ -24,7 +24,9 @@ _PADDING_FIELD = struct.Struct("<HH")
 _PADDING_ID = 0x1986
 
 
-def flattened(path_or_stage: PathLike | Usd.Stage, *, fps: float | None = None, start_time: float = 0.0) -> Sdf.Layer:
+def flatten_stage(
+    path_or_stage: PathLike | Usd.Stage, *, fps: float | None = None, start_time: float = 0.0
+) -> Sdf.Layer:
     """The whole composed stage as one anonymous layer that states its unit, up axis and both rates.
 
     Instances stay instances, value clips and layer offsets are baked, and asset paths are absolute. The stage's

@@ -12,7 +12,7 @@ from pxr import Ar, Sdf, Usd, UsdUtils
 from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
 from simtake.usd import asset_files
-from simtake.usd.bundle import flattened, named_assets
+from simtake.usd.bundle import flatten_stage, named_assets
 from simtake.usd.stages import layer_at, name_of, open_stage, usd_errors
 
 
@@ -75,5 +75,5 @@ def _clips(template: str) -> list[str]:
 
 def _evaluated(stage: Usd.Stage) -> list[str]:
     """What paths with variables in them come to, which only the composed stage knows."""
-    assets = [file for path in named_assets(flattened(stage)) for file in asset_files.files_behind(path)]
+    assets = [file for path in named_assets(flatten_stage(stage)) for file in asset_files.files_behind(path)]
     return [*assets, *filter(None, (layer.realPath for layer in stage.GetUsedLayers()))]

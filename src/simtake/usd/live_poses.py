@@ -34,7 +34,7 @@ def _stacked(matrices: list[Gf.Matrix4d]) -> np.ndarray:
     return np.array(Vt.Matrix4dArray(matrices)).reshape(-1, 4, 4)
 
 
-def editable(prim: Usd.Prim) -> Usd.Prim:
+def make_editable(prim: Usd.Prim) -> Usd.Prim:
     """The prim, once the instances above it have been opened in the edit target so that it takes opinions."""
     stage, path = prim.GetStage(), prim.GetPath()
     for instance in reversed(enclosing_instances(prim)):
@@ -51,7 +51,7 @@ class PoseWriter:
 
     def __init__(self, stage: Usd.Stage, paths: Sequence[str]) -> None:
         for path in paths:
-            editable(stage.GetPrimAtPath(path))
+            make_editable(stage.GetPrimAtPath(path))
         self._prims = [stage.GetPrimAtPath(path) for path in paths]
         layer = stage.GetEditTarget().GetLayer()
         stacks = [_new_stack(UsdGeom.Xformable(prim)) for prim in self._prims]

@@ -15,7 +15,7 @@ from simtake.usd.take_layers import lay_takes_over
 from simtake.usd.values import to_numpy
 
 
-class Scenery:
+class StaticScene:
     """`stage` gets the layers that `take` was read from. Times are seconds on the take's clock."""
 
     def __init__(self, stage: Usd.Stage, take: Take) -> None:
@@ -23,7 +23,7 @@ class Scenery:
         self._stage, self._start, self._rate, self._units = stage, take.start_time, rate_of(stage), units_of(stage)
 
     @classmethod
-    def of(cls, take: Take) -> "Scenery":
+    def of(cls, take: Take) -> "StaticScene":
         """On a new copy of the take's stage, which is empty if it has none."""
         return cls(Usd.Stage.CreateInMemory() if take.stage is None else open_stage(take.stage), take)
 

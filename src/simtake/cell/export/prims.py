@@ -27,7 +27,7 @@ from simtake.geometry import transforms
 from simtake.geometry.pose import Pose
 from simtake.physics.to_usd import meshes, write_model_stage
 from simtake.usd import specs
-from simtake.usd.bundle import flattened
+from simtake.usd.bundle import flatten_stage
 from simtake.usd.specs import Place, Types, prim_specs
 from simtake.usd.stages import open_stage, units_of, usd_errors
 
@@ -105,7 +105,7 @@ class References:
         with usd_errors(file, writing=True):
             for number, source in enumerate(filter(None, self._sources.values())):
                 if _has_byte_order_mark(source.file):
-                    flattened(source.stage).Export(copy := str(file.with_name(f"source{number}.usdc")))
+                    flatten_stage(source.stage).Export(copy := str(file.with_name(f"source{number}.usdc")))
                     self._layer.UpdateCompositionAssetDependency(str(source.file), copy)
             self._layer.Export(str(file))
 

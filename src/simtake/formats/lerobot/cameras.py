@@ -21,7 +21,7 @@ from simtake.formats.lerobot.observation_state import first_sample, is_too_large
 from simtake.formats.lerobot.statistics import ColourHistogram, Statistics
 from simtake.formats.transitions import Steps, label, matches, on_frames
 from simtake.render import Renderer, camera_names
-from simtake.render.sizes import Size
+from simtake.render.renderer import Size
 from simtake.render.video import VideoWriter
 
 Staged = dict[Path | None, list[str]]

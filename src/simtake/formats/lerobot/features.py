@@ -17,7 +17,7 @@ from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import Camera, Staged, chosen_cameras
 from simtake.formats.lerobot.observation_state import Part, chosen_parts, first_sample, state_at
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, label, steps_of
-from simtake.render.sizes import Size
+from simtake.render.renderer import Size
 
 STATE, ACTION, REWARD, SUCCESS = "observation.state", "action", "next.reward", "next.success"
 

@@ -19,7 +19,7 @@ from simtake.formats.lerobot.cameras import Pictures, Videos
 from simtake.formats.lerobot.dataset_files import MEGABYTE, Limits, Numbering
 from simtake.formats.lerobot.features import Choices, Episode, Plan
 from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
-from simtake.render.sizes import Size, checked_size
+from simtake.render.renderer import Size, checked_size
 
 _BATCH = 100
 """Episodes in a row group of their table."""

@@ -29,7 +29,7 @@ from simtake.formats.quantities import short_names
 from simtake.usd.stages import composition_problems, name_of, usd_errors
 from simtake.usd.take_layers import lay_takes_over
 from simtake.usd.writer.environments import fills_the_world
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 _FROZEN = "In MCAP only poses and visibility change, so these keep the stage's first value: {}."
 _MAPS = "In MCAP only colour textures are kept, so these shapes lose their other maps: {}."
@@ -61,7 +61,7 @@ def read_parts(takes: Sequence[Take]) -> list[Part]:
     with usd_errors(name_of(stage)):
         warn_all(composition_problems(stage))
         lay_takes_over(stage, takes)
-        binding = Binding(stage, takes[0].paths)
+        binding = PrimMap(stage, takes[0].paths)
         binding.warn_of_missing()
         tree = Tree(stage, binding.prim_paths)
         gathering = _Gathering(tree, _switches(tree, binding, takes, notes), notes)
@@ -70,7 +70,7 @@ def read_parts(takes: Sequence[Take]) -> list[Part]:
     return parts
 
 
-def _switches(tree: Tree, binding: Binding, takes: Sequence[Take], notes: Notes) -> dict[Sdf.Path, str]:
+def _switches(tree: Tree, binding: PrimMap, takes: Sequence[Take], notes: Notes) -> dict[Sdf.Path, str]:
     """The visibility property of each prim that has one. Whatever else is animated is noted."""
     switches, properties = {}, dict.fromkeys(name for take in takes for name in take.properties)
     for name in properties:

@@ -12,7 +12,7 @@ from simtake.core.take import JointPrim
 from simtake.geometry.transforms import Poses, decompose
 from simtake.physics.from_usd.stage_origin import Notes, origins
 from simtake.physics.from_usd.stage_source import is_animated
-from simtake.usd.bundle import flattened, gather_assets
+from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.physics_removal import strip_physics
 from simtake.usd.stages import open_stage, rate_of, units_of, usd_errors
 from simtake.usd.writer.bake import write_stage
@@ -66,7 +66,7 @@ class UserStage:
         if self._copies is None:
             write_stage(self._stage, file, assets)
             return
-        one = flattened(self._stage)
+        one = flatten_stage(self._stage)
         strip_physics(one)
         layer = self._copies.layer(one)
         gather_assets(layer, file, assets)

@@ -12,7 +12,7 @@ from simtake.core.take import Take
 from simtake.core.take_ops import resampled
 
 if TYPE_CHECKING:
-    from simtake.usd.static_scene import Scenery
+    from simtake.usd.static_scene import StaticScene
 
 NEAR = 1e-8
 """Seconds within which two samples are of one moment. A USD file rounds its time codes by about a tenth of that."""
@@ -91,7 +91,7 @@ class Side:
         *,
         lane: Take | None = None,
         start: float = 0.0,
-        scenery: "Callable[[], Scenery] | None" = None,
+        scenery: "Callable[[], StaticScene] | None" = None,
         end: float | None = None,
         is_joined: bool = False,
     ) -> None:
@@ -107,10 +107,10 @@ class Side:
         self._scenery = scenery
 
     @cached_property
-    def scenery(self) -> "Scenery":
-        from simtake.usd.static_scene import Scenery  # OpenUSD is loaded only if something must be looked up.
+    def scenery(self) -> "StaticScene":
+        from simtake.usd.static_scene import StaticScene  # OpenUSD is loaded only if something must be looked up.
 
-        return self._scenery() if self._scenery else Scenery.of(self.take)
+        return self._scenery() if self._scenery else StaticScene.of(self.take)
 
     def resampled_like(self, other: "Side") -> "Side":
         """This side as an export would have put it onto the whole frames of `other`."""

@@ -6,8 +6,8 @@ is that of the AOUSD Core Specification 1.0, at crate version 0.8.0. OpenUSD ope
 read; only long runs of plain samples are then taken from the file directly.
 """
 
-from simtake.usd.crate.placeholders import Withheld
+from simtake.usd.crate.placeholders import WithheldSamples
 from simtake.usd.crate.reader import CrateSamples
 from simtake.usd.crate.writer import CrateLayer, SampleStream
 
-__all__ = ["CrateLayer", "CrateSamples", "SampleStream", "Withheld"]
+__all__ = ["CrateLayer", "CrateSamples", "SampleStream", "WithheldSamples"]

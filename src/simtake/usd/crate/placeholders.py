@@ -65,7 +65,7 @@ def _texts(kind: ValueType, stored: np.ndarray) -> list[str]:
 _STAND_IN = re.compile(rb"( +)(\d{15}): None,\s*")
 
 
-class Withheld:
+class WithheldSamples:
     """The samples that were kept back from one crate, which is to end as text or else stay binary."""
 
     def __init__(self, *, as_text: bool) -> None:

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from simtake.core.lazy import LazyArray
-from simtake.usd.crate.placeholders import Withheld
+from simtake.usd.crate.placeholders import WithheldSamples
 from simtake.usd.crate.tables import HEADER_BYTES, compressed, counts, integers, write_tables
 from simtake.usd.crate.values import OVER, UNIFORM, ValueWriter, value_type
 
@@ -51,7 +51,7 @@ class CrateLayer:
         """Add an attribute to the over at `path`, with the reps of its default and its time samples, if any."""
         self._prim(path).properties[name] = _Attribute(type_name, UNIFORM * uniform, default, samples)
 
-    def withhold(self, withheld: Withheld) -> None:
+    def withhold(self, withheld: WithheldSamples) -> None:
         """Just before `finish`: give the samples to `withheld`, and take stand-ins for them."""
         places = [
             (spec.properties, name)

@@ -23,7 +23,7 @@ from simtake.usd.stages import rate_of, usd_errors
 from simtake.usd.values import is_interpolated, to_usd
 from simtake.usd.writer.animation import Animator, root_metadata, time_codes, write_root
 from simtake.usd.writer.bake import merge_beneath, write_stage
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 LAYER_DATA = "simtake"
 """The key in a take's `customLayerData` that names its stage and its target."""
@@ -31,7 +31,7 @@ _NOT_IN_CRATES = ("timecode", "duration", "pathExpression")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Edits:
+class StageEdits:
     """What happened below one target. Times are the stage's own, in seconds.
 
     Attributes:
@@ -63,7 +63,7 @@ def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
     return graphs
 
 
-def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, file: Path, animation: Path) -> None:
+def write_take(change: Replacement, edits: StageEdits, source: Path, scene: Path, file: Path, animation: Path) -> None:
     """Draft the changes as `file`, and an `animation` that stacks them on `scene`, a copy of `source` beside it."""
     stage, start, end = scratch_stage(source), float(edits.times[0]), float(edits.times[-1])
     prims = Prims(stage, edits.declarations, start, end, restate=edits.restate)
@@ -83,7 +83,7 @@ def write_take(change: Replacement, edits: Edits, source: Path, scene: Path, fil
             metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
             warn_all(prims.notes.warnings() + tracks.notes.warnings())
             _warn_of_dangling(stage, prims.layer)
-            Animator(stage, Binding(stage, ())).write(partial, arrangement, [str], metadata)
+            Animator(stage, PrimMap(stage, ())).write(partial, arrangement, [str], metadata)
         layer = Sdf.Layer.FindOrOpen(str(partial))
         _merge(layer, declared)
         if edits.apply_root_anim:
@@ -131,7 +131,7 @@ def _move_rare_types(properties: dict[str, Series], layer: Sdf.Layer, fps: float
             layer.SetTimeSample(path, code, value)
 
 
-def _arrangement(edits: Edits, properties: Mapping[str, Series]) -> Arrangement:
+def _arrangement(edits: StageEdits, properties: Mapping[str, Series]) -> Arrangement:
     """One lane that starts where the recording did, so that the take's time codes are the stage's."""
     start, frames = float(edits.times[0]), len(edits.times)
     take = Take(

@@ -18,13 +18,13 @@ from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
-from simtake.usd.crate import CrateLayer, SampleStream, Withheld
+from simtake.usd.crate import CrateLayer, SampleStream, WithheldSamples
 from simtake.usd.crate.values import BLOCKED, ValueType, value_type
 from simtake.usd.live_poses import joint_unit
 from simtake.usd.specs import enclosing_instances, laid_over
 from simtake.usd.stages import rate_of, units_of
 from simtake.usd.values import to_numpy, to_usd, usd_type_of
-from simtake.usd.writer.prim_map import Binding
+from simtake.usd.writer.prim_map import PrimMap
 from simtake.usd.writer.rig import Rig
 from simtake.usd.xform_ops import completed_orders, op_name, scale_and_shear, set_order
 
@@ -214,7 +214,7 @@ Properties = Mapping[tuple[Usd.Prim, str], Series]
 HOMELESS = "The stage has no place for these properties: {}."
 
 
-def write_joints(overs: Overs, binding: Binding) -> None:
+def write_joints(overs: Overs, binding: PrimMap) -> None:
     """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
     take, values, kind = overs.take, overs.values, value_type("float")
     homeless = []
@@ -237,7 +237,7 @@ def write_joints(overs: Overs, binding: Binding) -> None:
         warn(f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}.")
 
 
-def bound_properties(overs: Overs, binding: Binding) -> Properties:
+def bound_properties(overs: Overs, binding: PrimMap) -> Properties:
     """The properties that need writing, and that have a place in the stage."""
     bound, homeless = {}, []
     for path, series in overs.take.properties.items():
@@ -374,7 +374,7 @@ def write_root(
 class Animator:
     """Writes any number of animations of the bound prims of a stage, whose transforms must stay as they are."""
 
-    def __init__(self, stage: Usd.Stage, binding: Binding) -> None:
+    def __init__(self, stage: Usd.Stage, binding: PrimMap) -> None:
         self._stage, self._binding = stage, binding
         self._posed = set(binding.prim_paths)
         self._rig: Rig | None = None
@@ -385,7 +385,7 @@ class Animator:
         arrangement: Arrangement,
         placements: Sequence[Placement],
         metadata: Metadata,
-        withheld: Withheld | None = None,
+        withheld: WithheldSamples | None = None,
     ) -> None:
         """Write what differs from the stage as overs, with a placement for each lane."""
         frames = sum(each.frames for each in arrangement.outlines)

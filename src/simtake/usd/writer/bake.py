@@ -11,15 +11,15 @@ from simtake.core.arrangement import Arrangement
 from simtake.core.diagnostics import warn_all
 from simtake.core.files import Replacement, atomic, removed_on_failure, replacing, writing
 from simtake.core.take import Take
-from simtake.usd.bundle import flattened, gather_assets, named_assets, package
-from simtake.usd.crate import Withheld
+from simtake.usd.bundle import flatten_stage, gather_assets, named_assets, package
+from simtake.usd.crate import WithheldSamples
 from simtake.usd.physics_removal import strip_physics
 from simtake.usd.specs import VALUE_KEYS, laid_over, listed, schemas_of, set_schemas
 from simtake.usd.stages import composition_problems, usd_errors
 from simtake.usd.take_layers import LayeredTake, lay_takes_over
 from simtake.usd.writer.animation import Animator, Placement, root_metadata, write_root
 from simtake.usd.writer.environments import Environments
-from simtake.usd.writer.prim_map import Binding, scratch_stage
+from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 # Putting a flattened stage underneath a layer of overs, within that layer. The overs' samples are never loaded.
 
@@ -83,7 +83,7 @@ class Baker:
         self._stage = scratch_stage(stage)
         self._only_markers = stage is None and not any(isinstance(take, LayeredTake) for take in takes)
         lay_takes_over(self._stage, takes)
-        self._binding = Binding(self._stage, paths)
+        self._binding = PrimMap(self._stage, paths)
         self._animator = Animator(self._stage, self._binding)
 
     def write_standalone(
@@ -113,7 +113,7 @@ class Baker:
         self, change: Replacement, arrangement: Arrangement, file: Path, format: str, fps: float, adapt: Adapter | None
     ) -> None:
         crate = change.scratch(file.parent) / "take.usdc"
-        withheld, text = Withheld(as_text=format == "usda"), crate.with_suffix(".usda")
+        withheld, text = WithheldSamples(as_text=format == "usda"), crate.with_suffix(".usda")
         placements, metadata = self._placements(arrangement), root_metadata(self._stage, arrangement, fps)
         self._animator.write(crate, arrangement, placements, metadata, None if adapt else withheld)
         scene = self._scene(arrangement, fps)
@@ -177,7 +177,7 @@ def _origins(arrangement: Arrangement) -> dict[int, np.ndarray]:
 
 
 def _scenery(stage: Usd.Stage, fps: float | None = None, start_time: float = 0.0) -> Sdf.Layer:
-    layer = flattened(stage, fps=fps, start_time=start_time)
+    layer = flatten_stage(stage, fps=fps, start_time=start_time)
     strip_physics(layer)
     layer.defaultPrim = _default_prim(stage)
     return layer

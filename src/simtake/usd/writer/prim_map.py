@@ -74,7 +74,7 @@ def scratch_stage(source: Path | Usd.Stage | None) -> Usd.Stage:
     return stage
 
 
-class Binding:
+class PrimMap:
     """Gives each of `paths` a prim that can be posed, adding what is needed to the stage's session layer.
 
     Each part of a path is matched by prim name, then by `displayName`. `/World/name` that matches nothing there also

@@ -1,1 +1,0 @@
-"""Adapting a baked file to Blender's importer."""
