@@ -95,12 +95,12 @@ def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, 
 
 def subtree(model: mujoco.MjModel, root: int) -> list[int]:
     """A body and all below it, without the world."""
-    return [body for body in range(1, model.nbody) if not root or root in _lineage(model, body)]
+    return [body for body in range(1, model.nbody) if not root or root in lineage(model, body)]
 
 
 def _find_chain(model: mujoco.MjModel, hand: int, subject: str) -> tuple[list[int], list[int]]:
     """The joints from the base to the hand, and the position drive of each."""
-    chain = [joint for body in reversed(_lineage(model, hand)) for joint in _joints_of(model, [body])]
+    chain = [joint for body in reversed(lineage(model, hand)) for joint in joints_of(model, [body])]
     if any(model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_FREE) for joint in chain):
         raise InputError(f"{subject} needs an arm on a fixed base, but {model.joint(chain[0]).name!r} is free.")
     if len(chain) < _FEWEST_JOINTS:
@@ -118,18 +118,19 @@ def _find_chain(model: mujoco.MjModel, hand: int, subject: str) -> tuple[list[in
     return chain, [drives[joint] for joint in chain]
 
 
-def _lineage(model: mujoco.MjModel, body: int) -> list[int]:
+def lineage(model: mujoco.MjModel, body: int) -> list[int]:
     """A body and its ancestors, without the world."""
-    return [body, *_lineage(model, model.body_parentid[body])] if body else []
+    return [body, *lineage(model, model.body_parentid[body])] if body else []
 
 
-def _joints_of(model: mujoco.MjModel, bodies: list[int]) -> list[int]:
+def joints_of(model: mujoco.MjModel, bodies: list[int]) -> list[int]:
+    """The joints that belong to some bodies."""
     return np.flatnonzero(np.isin(model.jnt_bodyid, bodies)).tolist()
 
 
 def _find_hand(model: mujoco.MjModel, root: int) -> tuple[int, tuple[list[int], list[int]]]:
     """The rigid part farthest out at which the robot forks, and the bodies on either side of the fork."""
-    lineages = {body: _lineage(model, body) for body in subtree(model, root)}
+    lineages = {body: lineage(model, body) for body in subtree(model, root)}
     forks: dict[int, list[int]] = {}
     for body in lineages:
         if model.body_jntnum[body] and (parent := model.body_weldid[model.body_parentid[body]]):
@@ -137,7 +138,7 @@ def _find_hand(model: mujoco.MjModel, root: int) -> tuple[int, tuple[list[int], 
     hands = [hand for hand, branches in forks.items() if len(branches) > 1]
     if not hands:
         raise _NoGripperError("none of its links carries two moving fingers")
-    hand = max(hands, key=lambda each: len(_joints_of(model, lineages[each])))
+    hand = max(hands, key=lambda each: len(joints_of(model, lineages[each])))
 
     # A linkage gripper has several branches for each finger, so sort them by the side that they are on.
     data = initial_data(model)
@@ -167,7 +168,7 @@ def _measure_gripper(
     model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int
 ) -> Gripper[int]:
     """Drive the fingers to the ends of their controls, and measure where they go."""
-    joints = _joints_of(model, [*fingers[0], *fingers[1]])
+    joints = joints_of(model, [*fingers[0], *fingers[1]])
     actuators = _finger_actuators(model, joints)
     if not 1 <= len(actuators) <= 2:
         count = len(actuators) or "no"

@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import Anatomy
+from simtake.arms.ik import LEVER, damped_step
 from simtake.physics.state import initial_data
 
-_TOLERANCE = 1e-3  # Metres, with a radian counted as `_LEVER`.
-_LEVER = 0.3
+_TOLERANCE = 1e-3  # Metres, with a radian counted as `LEVER`.
 _LARGEST_STEP = 0.6
 _NEXT, _AFTER = [1, 2, 0], [2, 0, 1]
 
@@ -89,12 +89,11 @@ class BatchChain:
         """One step of damped least squares, without the joints that press on a limit."""
         axes, hinge = poses[:, :-1, :3, 2], self.is_hinge[:, None]
         sweeps = _cross(axes, poses[:, -1:, :3, 3] - poses[:, :-1, :3, 3])
-        jacobian = np.concatenate([np.where(hinge, sweeps, axes), _LEVER * axes * hinge], axis=2)
+        jacobian = np.concatenate([np.where(hinge, sweeps, axes), LEVER * axes * hinge], axis=2)
         pull = (jacobian * errors[:, None]).sum(axis=2)
         jacobian[((angles <= self.lower) & (pull < 0)) | ((angles >= self.upper) & (pull > 0))] = 0
         damping = 1e-5 + 0.2 * (errors**2).sum(axis=1)
-        normal = jacobian.transpose(0, 2, 1) @ jacobian + damping[:, None, None] * np.eye(6)
-        change = (jacobian @ np.linalg.solve(normal, errors[..., None]))[..., 0]
+        change = damped_step(jacobian, errors, damping[:, None, None])
         change /= np.maximum(1.0, np.abs(change).max(axis=1, keepdims=True) / _LARGEST_STEP)
         return (angles + change).clip(self.lower, self.upper)
 
@@ -116,5 +115,5 @@ def _errors(tips: np.ndarray, goals: np.ndarray) -> np.ndarray:
     axis = (turn[:, _AFTER, _NEXT] - turn[:, _NEXT, _AFTER]) / 2
     sin, cos = np.sqrt((axis**2).sum(axis=1)), (turn[:, 0, 0] + turn[:, 1, 1] + turn[:, 2, 2] - 1) / 2
     axis[(sin < 1e-9) & (cos < 0)] = 1e-9  # A half turn has no axis of its own, and must not look like none.
-    scale = _LEVER * np.arctan2(sin, cos) / np.maximum(sin, 1e-9)
+    scale = LEVER * np.arctan2(sin, cos) / np.maximum(sin, 1e-9)
     return np.concatenate([goals[:, :3, 3] - tips[:, :3, 3], axis * scale[:, None]], axis=1)

@@ -18,12 +18,6 @@ def check_name(name: str, kind: str, taken: Container[str] = ()) -> None:
         raise InputError(f"The scene has {kind} called {name!r} already. Give this one another name.")
 
 
-def check_whole(value: object, name: str, least: int) -> None:
-    """Refuse all but a whole number from `least` up."""
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
-
-
 def finite(value: object, name: str) -> float:
     """One number that is neither NaN nor infinite."""
     number = numbers(value, name)

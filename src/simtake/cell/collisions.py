@@ -17,7 +17,7 @@ from simtake.physics.compiler import compile_spec
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot
-    from simtake.cell.state import State
+    from simtake.cell.scene import Scene
 
 TOUCHING = 1e-4
 """Metres. Shapes that overlap by less only touch, as a box on a table does."""
@@ -173,7 +173,7 @@ class CollisionWorld:
             self.add_solids(part, body, solids.bodies.get(index, ()), moves=True)
         self._excluded |= {frozenset([parts[first], parts[second]]) for first, second in solids.ignored}
 
-    def compile(self, scene: "State") -> mujoco.MjModel:
+    def compile(self, scene: "Scene") -> mujoco.MjModel:
         pairs = self._excluded | scene.allowed
         for name, held in scene.attachments.items():
             pairs |= {frozenset([(None, name), (held.robot, link)]) for link in held.touch_links}
@@ -203,7 +203,7 @@ class CollisionFinder:
         self._models: dict[Hashable, tuple[mujoco.MjModel, mujoco.MjData, list[Part]]] = {}
         self._lock = threading.Lock()
 
-    def find(self, scene: "State") -> list[tuple[Part, Part]]:
+    def find(self, scene: "Scene") -> list[tuple[Part, Part]]:
         instances = [scene.instance(name) for name in scene.robots]
         obstacles = [each for each in scene.obstacles.values() if each.enabled]
         key = (
@@ -230,7 +230,7 @@ class CollisionFinder:
             return overlaps(data, parts)
 
 
-def _movable_model(scene: "State") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]:
+def _movable_model(scene: "Scene") -> tuple[mujoco.MjModel, mujoco.MjData, list[Part]]:
     """A model in which every base and obstacle can be put anywhere."""
     world = CollisionWorld()
     for name in scene.robots:

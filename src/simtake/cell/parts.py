@@ -1,4 +1,4 @@
-"""What a scene holds, as values that never change: the scene swaps one for another, so copies can share them."""
+"""What a scene holds, as immutable values. A scene replaces a value to change it, so copies of the scene share them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from simtake.cell.arguments import index_of
+from simtake.cell.trajectory import Trajectory
+from simtake.core.errors import InputError, listing
 from simtake.geometry.pose import Pose
 
 if TYPE_CHECKING:
@@ -49,6 +52,25 @@ class RobotInstance:
     base: Pose
     q: np.ndarray
 
+    def driven_joints(self, trajectory: Trajectory) -> np.ndarray:
+        """The index in `joint_names` of each column of a trajectory, matched by name if the trajectory has names."""
+        known, given = self.robot.joint_names, trajectory.joint_names
+        if given is None and trajectory.positions.shape[1] != len(known):
+            raise InputError(
+                f"The trajectory has {trajectory.positions.shape[1]} joints, and {self.name!r} has {len(known)}: "
+                f"{listing(known, 12)}. To move only some, give the trajectory their joint_names."
+            )
+        places = [index_of(name, known, "joint", self.name) for name in (known if given is None else given)]
+        if len(set(places)) < len(places):
+            raise InputError(f"The trajectory names a joint twice: {listing(given or (), 12)}.")
+        return np.array(places, int)
+
+    def joints_at(self, trajectory: Trajectory, times: float | np.ndarray) -> np.ndarray:
+        """(..., dof) joint values along a trajectory. Joints that the trajectory leaves out keep their values."""
+        q = np.tile(self.q, (*np.shape(times), 1))
+        q[..., self.driven_joints(trajectory)] = trajectory.sample(times)
+        return q
+
 
 @dataclass(frozen=True, eq=False)
 class ObstacleShape:
@@ -68,7 +90,7 @@ class ObstacleShape:
 
     @cached_property
     def corners(self) -> np.ndarray:
-        """(2, 3) the lowest and highest corners of the box around it."""
+        """(2, 3) the lowest and highest corners of the shape's bounding box."""
         if self.vertices is not None:
             return np.array([self.vertices.min(axis=0), self.vertices.max(axis=0)])
         if self.kind == "box":
@@ -81,13 +103,13 @@ class ObstacleShape:
 
 @dataclass(frozen=True, eq=False)
 class Obstacle:
-    """A shape in the world. The `pose` of one that is held follows its link.
+    """A shape in the world. A held obstacle's `pose` follows the link that holds it.
 
     Attributes:
-        visible: Whether it is drawn and exported.
-        enabled: Whether it collides, visible or not.
-        source_file: The stage that `load_usd` read it from.
-        source_prim: Its prim there. `pose` is that prim's, without scale, which is in the shape.
+        visible: Whether the obstacle is drawn and exported.
+        enabled: Whether the obstacle collides, visible or not.
+        source_file: The stage that `load_usd` read the obstacle from.
+        source_prim: The obstacle's prim in that stage. `pose` is that prim's, without scale, which is in the shape.
     """
 
     name: str
@@ -115,7 +137,7 @@ class CellCamera:
     """A camera that looks along its -Z with +Y up, as USD's do.
 
     Attributes:
-        pose: In the world, or in the frame of `link` if it rides on a robot.
+        pose: In the world, or in the frame of `link` for a camera that is mounted on a robot.
         fov: The horizontal field of view in degrees.
         resolution: Width and height in pixels.
     """
@@ -130,7 +152,7 @@ class CellCamera:
 
 @dataclass(frozen=True, eq=False)
 class Toolpath:
-    """A line through (N, 3) world points, drawn over the cell. Several may share a name."""
+    """A line through (N, 3) world points, drawn over the cell. Several toolpaths may share a name."""
 
     name: str
     points: np.ndarray
@@ -139,7 +161,7 @@ class Toolpath:
 
 @dataclass(frozen=True, eq=False)
 class Segment:
-    """A move to (dof,) joint values: by any free way, or with the TCP on a straight line."""
+    """A move to (dof,) joint values: by any collision-free path, or with the TCP on a straight line."""
 
     goal: np.ndarray
     kind: Literal["joint", "cartesian_line"]
@@ -147,7 +169,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class MotionRequest:
-    """One robot's moves, in order. It is planned from wherever the robot then stands."""
+    """One robot's segments, in order, to be planned from the robot's joint values at the time of planning."""
 
     name: str
     robot: str

@@ -22,7 +22,6 @@ from simtake.cell.kinematics import HINGE, apply_joints
 from simtake.cell.parts import RobotInstance
 from simtake.cell.rigid import compose, relative
 from simtake.cell.robot import Robot
-from simtake.cell.state import State
 from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import InputError, MissingFileError, OutOfRangeError, SimtakeError, listing, suggestion
 from simtake.core.files import PathLike
@@ -221,7 +220,7 @@ class RobotLocation:
     joints: dict[str, str]
 
 
-def _locate_robots(scene: State, recorded: RecordedStage, roots: Mapping[str, str]) -> dict[str, RobotLocation]:
+def _locate_robots(scene: "Scene", recorded: RecordedStage, roots: Mapping[str, str]) -> dict[str, RobotLocation]:
     """Each robot: where `roots` says, else at `/World/<name>`, else by its links if it is the scene's only one."""
     if unknown := [name for name in roots if name not in scene.robots]:
         raise NotInCellError(
@@ -255,7 +254,7 @@ def _locate_robots(scene: State, recorded: RecordedStage, roots: Mapping[str, st
     return located
 
 
-def _locate_obstacles(scene: State, recorded: RecordedStage, robots: Iterable[RobotLocation]) -> dict[str, str]:
+def _locate_obstacles(scene: "Scene", recorded: RecordedStage, robots: Iterable[RobotLocation]) -> dict[str, str]:
     """The prim of each obstacle that has one: at its own name, below `Env`, where it was read from, or in `/World`."""
     places = prim_paths.obstacle_places(scene.obstacles)[0]
     taken = {prim_paths.WORLD, *_NOT_ROBOTS, *(path for each in robots for path in (each.root, *each.links))}
@@ -495,7 +494,7 @@ def play(
     return result
 
 
-def _play(scene: State, recorded: RecordedStage, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
+def _play(scene: "Scene", recorded: RecordedStage, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
     source = recorded.take
     located = _locate_robots(scene, recorded, roots)
     with collecting() as of_robots:
@@ -553,7 +552,7 @@ def _unplayed_prims(recorded: RecordedStage, robots: list[RobotLocation], obstac
 
 
 @contextmanager
-def _open_take(scene: State, path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
+def _open_take(scene: "Scene", path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
     """The take to play, with its recording's warnings too. Only poses are taken from it, so it may name any file."""
     if isinstance(path, Take):
         if stage is not None or episode is not None:
@@ -579,7 +578,7 @@ def _with_frames(take: Take) -> Take:
     return take
 
 
-def _stage_under(scene: State, overs: Path) -> Path:
+def _stage_under(scene: "Scene", overs: Path) -> Path:
     """For a layer of overs with no stage beside it: the stage of a robot whose very prims it overrides."""
     layer = open_stage(overs).GetRootLayer()
     for source in filter(None, (scene.instance(name).robot.usd_source for name in scene.robots)):

@@ -8,7 +8,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from simtake.cell import ik, kinematics
+from simtake.arms.ik import IkResult, IkTarget, LinkChain
+from simtake.cell import kinematics
 from simtake.cell.arguments import index_of
 from simtake.cell.parts import Mimic
 from simtake.cell.robot_description import RobotDescription, join_tool, read_mjcf, read_urdf
@@ -218,7 +219,7 @@ class Robot:
         *,
         wxyz: Any = None,
         xyzw: Any = None,
-    ) -> "ik.IkResult":
+    ) -> IkResult:
         """Joint values within the limits that put a link at a target in the base's frame. A miss does not raise.
 
         Args:
@@ -227,9 +228,16 @@ class Robot:
             max_iters: Steps from each start.
             restarts: How many other starts to try when one ends in a local minimum; 40 by default.
         """
-        target = ik.IkTarget.given(position, quaternion, wxyz, xyzw)
+        target = IkTarget.given(position, quaternion, wxyz, xyzw)
         start = self.home if seed is None else self.checked(seed, "The seed")
-        return ik.solve(self, target, link, start, max_iters, restarts)
+        return self.chain(link).solve(target, start, max_iters, restarts)
+
+    def chain(self, link: str | None = None) -> LinkChain:
+        """The IK solver of a link, for use on the calling thread."""
+        body, joints = self.link_index(link) + 1, [self.joint_ids[name] for name in self.joint_names]
+        return LinkChain(
+            self.model, kinematics.scratch(self), body, joints, self.coupling, self._rest, self.joint_limits
+        )
 
     def attach_tool(
         self,

@@ -39,6 +39,12 @@ def checked_rate(fps: Any) -> float:
     return float(fps)
 
 
+def check_whole(value: object, name: str, least: int) -> None:
+    """Refuse all but a whole number from `least` up."""
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number from {least} up, not {value!r}.")
+
+
 def one_order(wxyzs: Any, xyzws: Any) -> tuple[str, Any]:
     """The name and value of whichever quaternion argument was given."""
     if (wxyzs is None) == (xyzws is None):

@@ -10,7 +10,6 @@ from simtake.cell.arguments import check_name, finite, index_of, look_up, positi
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle, names_of
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
-from simtake.cell.driving import follower, joints_at
 from simtake.cell.errors import PlanningError
 from simtake.cell.parts import MotionRequest, RobotInstance, Segment
 from simtake.cell.trajectory import Trajectory
@@ -181,8 +180,8 @@ def ramp(targets: Mapping[str, float], duration: float | None = None, robot: str
 
 
 def _play(plant: Plant, trajectory: Trajectory, robot: str | None) -> Activity:
-    instance = follower(plant.scene, trajectory, robot)
-    name, first = instance.name, joints_at(instance, trajectory, 0.0)
+    instance = plant.scene.follower(trajectory, robot)
+    name, first = instance.name, instance.joints_at(trajectory, 0.0)
     joints, gaps = instance.robot.joint_names, np.abs(first - instance.q)
     if gaps.max(initial=0) > _SAME_PLACE:
         joint = gaps.argmax()

@@ -8,7 +8,6 @@ import numpy as np
 from simtake.cell.cycles import bounds
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle
 from simtake.cell.cycles.history import Activity, Curve, History, PiecewiseCurve, Switch, as_pose
-from simtake.cell.driving import driven_joints
 from simtake.cell.errors import NotInCellError
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing, suggestion
@@ -83,7 +82,7 @@ class Plant:
     def move(self, robot: str, trajectory: Trajectory) -> Activity:
         """Start a robot on a trajectory. Joints that this leaves still are free to do something else."""
         instance = self.scene.instance(robot)
-        names, columns = instance.robot.joint_names, driven_joints(instance, trajectory)
+        names, columns = instance.robot.joint_names, instance.driven_joints(trajectory)
         changing = np.maximum(np.ptp(trajectory.positions, axis=0), np.abs(trajectory.velocities).max(axis=0)) > _STILL
         joints, track, start = columns[changing], self.history.joints[robot], self.now
         others = [each for each in self.activities() if each.mover == robot]

@@ -9,7 +9,6 @@ from simtake.cell.cycles.conditions import Condition, done
 from simtake.cell.cycles.plant import Device
 from simtake.cell.cycles.runner import SequenceStep, run
 from simtake.cell.cycles.timeline import SequenceTimeline
-from simtake.cell.driving import follower, joints_at
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing
 
@@ -98,7 +97,7 @@ def timeline_from_trajectory(
     scene: "Scene", trajectory: Trajectory, robot: str | None = None, label: str = "trajectory"
 ) -> SequenceTimeline:
     """A cycle of one step, in which a robot starts where a trajectory does and follows it."""
-    start, instance = scene.copy(), follower(scene, trajectory, robot)
-    start.set_joint_positions(joints_at(instance, trajectory, 0.0), instance.name)
+    start, instance = scene.copy(), scene.follower(trajectory, robot)
+    start.set_joint_positions(instance.joints_at(trajectory, 0.0), instance.name)
     sequence = Sequence(start, label).step(label, motion(trajectory, instance.name))
     return sequence.simulate(max_duration=trajectory.duration + 1)

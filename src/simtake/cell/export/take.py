@@ -6,17 +6,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.cell import rigid
-from simtake.cell.driving import follower, joints_at
 from simtake.cell.export import prim_paths, prims
 from simtake.cell.export.prims import References, RobotPrims, TemporaryFolder, add_camera, add_robot
 from simtake.cell.kinematics import link_tracks
 from simtake.cell.parts import Attachment, CellCamera, Obstacle, RobotInstance
-from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
 from simtake.core.arrangement import alone
 from simtake.core.checks import check_poses, check_shape, checked_rate
@@ -32,6 +31,9 @@ from simtake.geometry.transforms import Poses, aimed
 from simtake.usd import specs
 from simtake.usd.specs import Place
 from simtake.usd.writer.bake import Baker
+
+if TYPE_CHECKING:
+    from simtake.cell.scene import Scene
 
 _WXYZ = aimed(azimuth=50, elevation=27)
 _AXES = transforms.rotation_matrices(_WXYZ)
@@ -105,11 +107,11 @@ def frame_times(duration: float, fps: float, start: float | None = None, end: fl
     return np.append(whole[whole < last - SAME_TIME], last)
 
 
-def trajectory_motion(scene: State, trajectory: Trajectory, fps: float, robot: str | None = None) -> CellMotion:
+def trajectory_motion(scene: "Scene", trajectory: Trajectory, fps: float, robot: str | None = None) -> CellMotion:
     """One robot following a trajectory."""
-    instance = follower(scene, trajectory, robot)
+    instance = scene.follower(trajectory, robot)
     times = frame_times(trajectory.duration, fps)
-    return CellMotion(times, {instance.name: joints_at(instance, trajectory, times)})
+    return CellMotion(times, {instance.name: instance.joints_at(trajectory, times)})
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -119,7 +121,7 @@ class CellTake(Take):
     folders: tuple[TemporaryFolder, ...]
 
 
-def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None = None) -> Take:
+def cell_take(scene: "Scene", motion: CellMotion | None = None, fps: float | None = None) -> Take:
     """The take of a motion, or of the cell as it stands. Later changes to the scene do not reach it.
 
     Its bodies are every link, and the obstacles and cameras that can move. Its joints are named as in the robot's
@@ -131,13 +133,13 @@ def cell_take(scene: State, motion: CellMotion | None = None, fps: float | None 
     return replace(take, stage=file, folders=(*take.folders, folder))
 
 
-def take_on_stage(scene: State, motion: CellMotion | None, fps: float) -> tuple[Take, Usd.Stage]:
+def take_on_stage(scene: "Scene", motion: CellMotion | None, fps: float) -> tuple[Take, Usd.Stage]:
     """As `cell_take`, but the stage stays in memory, and the take names none."""
     take, baking = _build(scene, motion, fps)
     return take, baking.grafts.composed()
 
 
-def _build(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[CellTake, "_TakeBuilder"]:
+def _build(scene: "Scene", motion: CellMotion | None, fps: float | None) -> tuple[CellTake, "_TakeBuilder"]:
     rate, motion = checked_rate(DEFAULT_FPS if fps is None else fps), motion or CellMotion(np.zeros(1))
     _check(scene, motion)
     baking = _TakeBuilder(scene, motion)
@@ -152,7 +154,7 @@ def _build(scene: State, motion: CellMotion | None, fps: float | None) -> tuple[
 class _TakeBuilder:
     """The stage and the tracks so far. A track has one frame if it is still, else all of them."""
 
-    def __init__(self, scene: State, motion: CellMotion) -> None:
+    def __init__(self, scene: "Scene", motion: CellMotion) -> None:
         self._scene, self._motion = scene, motion
         self.layer = Sdf.Layer.CreateAnonymous(".usdc")
         self.layer.defaultPrim = specs.define(self.layer, specs.Place(prim_paths.WORLD), "Xform").name
@@ -245,7 +247,7 @@ class _TakeBuilder:
         )
 
 
-def _check(scene: State, motion: CellMotion) -> None:
+def _check(scene: "Scene", motion: CellMotion) -> None:
     times = checked_times(motion.times, "A motion's times")
     if not len(times) or times[0]:
         raise InputError(f"A motion's times must start at 0, not be {times[:3].tolist()}.")
@@ -262,7 +264,7 @@ def _check(scene: State, motion: CellMotion) -> None:
 
 
 def export_scene(
-    scene: State,
+    scene: "Scene",
     path: PathLike,
     traj: Trajectory | None = None,
     *,
@@ -283,7 +285,7 @@ def export_scene(
 
 
 def export_motion(
-    scene: State, motion: CellMotion | None, path: PathLike, *, fps: float = DEFAULT_FPS, overwrite: bool = False
+    scene: "Scene", motion: CellMotion | None, path: PathLike, *, fps: float = DEFAULT_FPS, overwrite: bool = False
 ) -> list[str]:
     """Write a `.usd`, `.usda`, `.usdc` or `.usdz` file that plays by itself. Returns warnings."""
     if not isinstance(path, str | os.PathLike):

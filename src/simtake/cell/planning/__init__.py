@@ -1,5 +1,1 @@
-"""Timed motions that collide with nothing."""
-
-from simtake.cell.planning.planner import plan
-
-__all__ = ["plan"]
+"""Motion planning: collision-free paths, timed within a robot's velocity and acceleration limits."""

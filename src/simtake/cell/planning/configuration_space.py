@@ -4,15 +4,18 @@ from collections import Counter
 from dataclasses import replace
 from functools import cache, lru_cache
 from itertools import product
+from typing import TYPE_CHECKING
 
 import mujoco
 import numpy as np
 
 from simtake.cell.collisions import TOUCHING, CollisionWorld, Part, Solid, overlaps, robot_solids, shape_solids
 from simtake.cell.parts import RobotInstance
-from simtake.cell.state import State
 from simtake.geometry import transforms
 from simtake.geometry.pose import Pose
+
+if TYPE_CHECKING:
+    from simtake.cell.scene import Scene
 
 
 def approach_rates(model: mujoco.MjModel, travel: np.ndarray) -> np.ndarray:
@@ -70,7 +73,7 @@ class ConfigurationSpace:
         blocked: How often each pair of geoms has stopped a check.
     """
 
-    def __init__(self, scene: State, instance: RobotInstance, stops: np.ndarray) -> None:
+    def __init__(self, scene: "Scene", instance: RobotInstance, stops: np.ndarray) -> None:
         robot = self._robot = instance.robot
         self._scene, world = scene, _world(scene, instance)
         model = self._model = world.compile(scene)
@@ -172,7 +175,7 @@ def _box_as_mesh(solid: Solid) -> Solid:
     return replace(solid, kind=int(mujoco.mjtGeom.mjGEOM_MESH), points=_CORNERS * solid.size)
 
 
-def _world(scene: State, mover: RobotInstance) -> CollisionWorld:
+def _world(scene: "Scene", mover: RobotInstance) -> CollisionWorld:
     """What stands still is part of the world's body, where MuJoCo finds it soonest, unless it is allowed to touch."""
     world = CollisionWorld(_box_as_mesh)
     ground = world.spec.worldbody

@@ -6,22 +6,25 @@ free along its whole length. If that fails a few times, the search itself proves
 
 from functools import partial
 from itertools import groupby
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simtake.cell import ik
-from simtake.cell.arguments import check_whole
+from simtake.arms.ik import IkTarget
 from simtake.cell.errors import PlanningError
 from simtake.cell.parts import MotionRequest
 from simtake.cell.planning.configuration_space import ConfigurationSpace
 from simtake.cell.planning.rrt_connect import RrtConnect, shorten
 from simtake.cell.planning.time_parameterization import CurvePiece, time_path
 from simtake.cell.robot import Robot
-from simtake.cell.state import State
 from simtake.cell.trajectory import Trajectory
+from simtake.core.checks import check_whole
 from simtake.core.errors import listing
 from simtake.geometry import transforms
 from simtake.geometry.pose import Pose
+
+if TYPE_CHECKING:
+    from simtake.cell.scene import Scene
 
 _METRES = 0.005
 _RADIANS = 0.02
@@ -36,14 +39,14 @@ def _straight_line(robot: Robot, start: np.ndarray, goal: np.ndarray) -> np.ndar
     distance, angle = np.linalg.norm(last.position - first.position), transforms.angle_between(first.wxyz, last.wxyz)
     count = int(max(distance / _METRES, angle / _RADIANS, np.abs(goal - start).max(initial=0) / _RADIANS)) + 1
     shares = np.arange(1, count + 1) / count
-    chain, path = ik.LinkChain(robot, None), [start]
+    chain, path = robot.chain(), [start]
     for index, (share, wxyz) in enumerate(zip(shares, transforms.slerp(first.wxyz, last.wxyz, shares), strict=True)):
         pose = Pose(first.position + share * (last.position - first.position), wxyz)
         # Leaning towards the goal brings a redundant arm's elbow there too.
         guess = path[-1] + (goal - path[-1]) / (count - index)
-        result = chain.descend(ik.IkTarget(pose), guess, 50)
+        result = chain.descend(IkTarget(pose), guess, 50)
         if not result.converged and chain.moving.sum() < 6:
-            result = chain.descend(ik.IkTarget(pose, is_oriented=False), result.q, 50)
+            result = chain.descend(IkTarget(pose, is_oriented=False), result.q, 50)
         where = f"{share:.0%} of the way along the straight line"
         if result.pos_error > _ASTRAY:
             raise PlanningError(f"{robot.tcp_link!r} cannot reach the point {where}, by {result.pos_error:.3g} m.")
@@ -64,7 +67,7 @@ _TIGHTER = 0.3
 _TIGHTEST = 0.02
 
 
-def plan(scene: State, motion: MotionRequest, max_iters: int, seed: int | None) -> Trajectory:
+def plan(scene: "Scene", motion: MotionRequest, max_iters: int, seed: int | None) -> Trajectory:
     """The motion from where its robot stands, at rest at each goal."""
     check_whole(max_iters, "max_iters", 1)
     check_whole(0 if seed is None else seed, "seed", 0)
@@ -110,7 +113,7 @@ def _any_way(
 ) -> list[CurvePiece]:
     if space.is_free(start, goal):
         return _free_curve(space, robot, np.array([start, goal]), is_proved=True) or []
-    search = RrtConnect(start, goal, space.bounds, ik.LinkChain(robot, None).moving, robot.velocity_limits, random)
+    search = RrtConnect(start, goal, space.bounds, robot.chain().moving, robot.velocity_limits, random)
     quick = min(max_iters // 2, _QUICK_ITERATIONS)
     for _ in range(_QUICK_TRIES):
         if (path := search.run(space.seems_free, quick)) is None:
