@@ -8,7 +8,7 @@ import pytest
 
 from simtake.cli import app
 from simtake.evaluation import results
-from simtake.formats.export import FORMATS
+from simtake.formats.registry import WRITERS
 from simtake.layouts import jsonl
 from simtake.store import edits
 from simtake.store.hdf5 import writer
@@ -116,7 +116,7 @@ def test_the_api_reference_has_every_pinned_function_and_class_and_no_internal_p
 
 def test_every_export_format_is_listed():
     cells = re.findall(r"^\| (`.*?) \|", text("exporting"), re.MULTILINE)
-    assert set(re.findall(r"`(\w+)`", " ".join(cells))) == set(FORMATS)
+    assert set(re.findall(r"`(\w+)`", " ".join(cells))) == set(WRITERS)
 
 
 def test_each_stored_format_is_described_at_its_version():

@@ -5,7 +5,8 @@ from typing import Any
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import AS_STORED, Flag, Reading
+from simtake.cli.options import AS_STORED, Flag, ReadFlags
+from simtake.formats.registry import READ_OPTIONS, options_for
 
 
 def diff(
@@ -15,7 +16,7 @@ def diff(
     *,
     tolerance: float | None = None,
     episode: int | None = None,
-    reading: Reading = AS_STORED,
+    reading: ReadFlags = AS_STORED,
     json: Flag = False,
 ) -> int:
     """Compare two recordings in any formats, and name the first difference and the largest.
@@ -41,14 +42,16 @@ def diff(
     return int(not result.ok)
 
 
-def _sides(paths: list[Path], reading: Reading, opened: ExitStack) -> tuple[list[Any], Path | None]:
-    """Demonstrations opened with the options, other sides as paths, and the stage that those may need."""
-    from simtake.store.lookup import holds_demonstrations
-
-    options, are_demos = reading.options(), [holds_demonstrations(path) for path in paths]
-    if not any(are_demos) and options.keys() <= {"stage", "allow_outside"}:
+def _sides(paths: list[Path], reading: ReadFlags, opened: ExitStack) -> tuple[list[Any], Path | None]:
+    """Open each side whose format takes a given option. Returns the sides, and the stage for those left as paths."""
+    options = reading.options()
+    particular = {name: value for name, value in options.items() if name in READ_OPTIONS}
+    # For a format that takes a model, --stage is another name for that.
+    wanted = particular | {"model": reading.stage}
+    takers = [bool(options_for(path, wanted)) for path in paths]
+    if not any(takers) and not particular:
         return list(paths), reading.stage
     return [
-        opened.enter_context(simtake.open(path, **options)) if is_demos or not any(are_demos) else path
-        for path, is_demos in zip(paths, are_demos, strict=True)
+        opened.enter_context(simtake.open(path, **options)) if takes or not any(takers) else path
+        for path, takes in zip(paths, takers, strict=True)
     ], None

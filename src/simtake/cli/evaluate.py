@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from simtake.cli import console
-from simtake.cli.options import HERE, Flag, Spreading
+from simtake.cli.options import HERE, Flag, WorkerFlags
 from simtake.core.diagnostics import warn
 from simtake.core.errors import count
 
@@ -22,7 +22,7 @@ def evaluate(
     device: str = "cpu",
     viz: str = "none",
     send: Annotated[tuple[Path, ...], Parameter(negative=(), show_default=False)] = (),
-    spreading: Spreading = HERE,
+    pool: WorkerFlags = HERE,
 ) -> int:
     """Run the policies of an experiment on its layouts, and write their results and a report.
 
@@ -42,7 +42,7 @@ def evaluate(
 
     if device.lower() != "cpu":
         warn(f"--device {device} is not used: MuJoCo runs on the CPU.")
-    with spreading.workers() as workers:
+    with pool.workers() as workers:
         result = evaluation.evaluate(
             experiment_config,
             output_base_dir,

@@ -1,10 +1,10 @@
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from simtake.cli import console
-from simtake.cli.options import AS_STORED, HERE, Flag, Reading, Spreading, names, numbers, picture_size
+from simtake.cli.options import AS_STORED, AS_USUAL, HERE, Flag, ReadFlags, WorkerFlags, WriteFlags, numbers
 from simtake.core.errors import InputError
 
 
@@ -20,19 +20,11 @@ def export(
     fps: float | None = None,
     resample: Flag = False,
     format: str | None = None,
-    target: Annotated[Literal["blender"] | None, Parameter(name="--for")] = None,
     success_only: Flag = False,
-    state: str | None = None,
-    action: str | None = None,
-    task: str | None = None,
-    cameras: str | None = None,
-    channels: str | None = None,
-    camera: str | None = None,
-    size: str | None = None,
-    out_quaternion_order: str | None = None,
+    writing: WriteFlags = AS_USUAL,
     force: Flag = False,
-    reading: Reading = AS_STORED,
-    spreading: Spreading = HERE,
+    reading: ReadFlags = AS_STORED,
+    pool: WorkerFlags = HERE,
 ) -> int:
     """Write a recording as one file that opens alone and plays.
 
@@ -48,16 +40,7 @@ def export(
         fps: Frames a second. By default the recording's own.
         resample: Put the samples on whole frames. By default they keep their exact times.
         format: Instead of the extension's: usda or usdc for .usd; isaaclab or robomimic for .hdf5; or lerobot.
-        target: Add materials, lights and a camera, and work around this viewer's limits. Use .usdz to hold textures.
         success_only: Only the episodes that succeeded.
-        state: For LeRobot, the joints and channels of the state, with commas between.
-        action: For LeRobot and demonstrations, the channels of the action.
-        task: For LeRobot, the instruction.
-        cameras: For LeRobot, image channels, or cameras to render.
-        channels: For CSV and MCAP, what to write.
-        camera: For a video or a still. By default the scene's own, or one that frames the motion.
-        size: Of rendered pictures, such as 640x480.
-        out_quaternion_order: For --format isaaclab, wxyz or xyzw.
         force: Replace an existing file.
     """
     if episode is not None and episode < 0:
@@ -65,17 +48,15 @@ def export(
     from simtake.formats.export_many import export_each, export_many
 
     options: dict[str, Any] = {
-        **{"episode": episode, "fps": fps, "start": start, "end": end, "resample": resample, "target": target},
+        **{"episode": episode, "fps": fps, "start": start, "end": end, "resample": resample},
         "envs": None if envs is None else sorted(set(numbers(envs, "--envs"))),  # With repeats, 0,1,1 is a mask.
         **{"overwrite": force, "success_only": success_only},
-        **{"state": names(state), "action": names(action), "task": task, "cameras": names(cameras)},
-        **{"channels": names(channels), "camera": camera, "size": picture_size(size)},
-        "quaternion_order": out_quaternion_order,
+        **writing.options(),
     }
     paths = [source, out, *more]
     sources, out = paths[:-1], paths[-1]
     is_folder = bool(more) or (not out.suffix and format is not None and format.lower() != "lerobot")
-    with spreading.workers() as workers:
+    with pool.workers() as workers:
         if not is_folder:
             results = list(export_each({out: source}, reading.options(), workers, format=format, **options))
         elif format is None:
@@ -83,7 +64,7 @@ def export(
         else:
             results = export_many(sources, out, format, reading=reading.options(), workers=workers, **options)
     for result in results:
-        about = f"{console.shown(result.source)}: " * is_folder
+        about = f"{console.shown(result.source)}: " if is_folder else ""
         for message in result.warnings:
             console.warning(about + message)
         if result.error:

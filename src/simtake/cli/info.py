@@ -3,13 +3,13 @@ from pathlib import Path
 from typing import Any
 
 from simtake.cli.console import say, shown
-from simtake.cli.options import AS_STORED, Flag, Reading
+from simtake.cli.options import AS_STORED, Flag, ReadFlags
 from simtake.core.errors import count, listing
 
 _MOST_EPISODES = 20
 
 
-def info(path: Path, /, *, reading: Reading = AS_STORED, json: Flag = False) -> None:
+def info(path: Path, /, *, reading: ReadFlags = AS_STORED, json: Flag = False) -> None:
     """Say what a recording holds, and what is wrong with it.
 
     Args:

@@ -6,7 +6,7 @@ from pathlib import Path
 from cyclopts import App
 
 from simtake.cli import console
-from simtake.cli.options import CONFINED, HERE, Allowing, Flag, Spreading
+from simtake.cli.options import CONFINED, HERE, AccessFlags, Flag, WorkerFlags
 from simtake.cli.studio import announce
 from simtake.core.errors import count
 
@@ -18,7 +18,7 @@ def record(
     device: str = "cpu",
     port: int | None = None,
     no_open: Flag = False,
-    spreading: Spreading = HERE,
+    pool: WorkerFlags = HERE,
 ) -> int:
     """Solve a spec's relations, settle each candidate, and save those that pass as JSONL.
 
@@ -48,7 +48,7 @@ def record(
     elif viewer not in ("", "none", "studio"):
         console.warning(f"--viz {viz} is not available here, so the studio is used.")
     printer, render = Printer(), cfg.render and viewer != "none"
-    with spreading.workers() as workers:
+    with pool.workers() as workers:
         lenient = replace(cfg, strict=False, render=render)
         summary = record_settled_placement_layouts(lenient, device, observer=printer, workers=workers)
     if render:
@@ -103,7 +103,7 @@ def convert(source: Path, output: Path, /, *, format: str = "arena-0.3", force: 
 
 
 def view(
-    file: Path, /, *settings: str, port: int | None = None, no_open: Flag = False, allowing: Allowing = CONFINED
+    file: Path, /, *settings: str, port: int | None = None, no_open: Flag = False, allowing: AccessFlags = CONFINED
 ) -> None:
     """Browse layouts in the studio, and the rejected candidates with their reasons. Prints the page's address.
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import CONFINED, Allowing, Flag
+from simtake.cli.options import CONFINED, AccessFlags, Flag
 from simtake.core.errors import count
 
 
@@ -14,7 +14,7 @@ def merge(
     stage: Path | None = None,
     no_usd: Flag = False,
     force: Flag = False,
-    allowing: Allowing = CONFINED,
+    allowing: AccessFlags = CONFINED,
 ) -> None:
     """Join recordings of one scene into one.
 

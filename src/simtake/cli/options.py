@@ -1,15 +1,18 @@
 """Options that several commands share."""
 
 import re
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
 from simtake import parallel
 from simtake.core.errors import InputError
+from simtake.formats.registry import READ_OPTIONS, WRITE_OPTIONS, ImageSize, NameList, Option
 
+T = TypeVar("T")
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
 
 _LONGEST_RANGE = 1_000_000
@@ -27,23 +30,25 @@ def numbers(text: str, option: str) -> list[int]:
     return found
 
 
-def names(text: str | None) -> list[str] | None:
+def _names(text: str) -> NameList:
     """A list such as `elbow,wrist`."""
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
+    return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def picture_size(text: str | None) -> tuple[int, int] | None:
+def _image_size(text: str) -> ImageSize:
     """A width and height such as `640x480`."""
-    if text is None:
-        return None
     if not (size := re.fullmatch(r"\s*(\d{1,5})\s*[xX,*\u00d7]\s*(\d{1,5})\s*", text)):
         raise InputError(f"--size takes a width and a height in pixels, such as 640x480, not {text!r}.")
     return int(size[1]), int(size[2])
 
 
+_PARSERS: dict[Any, Callable[[str], Any]] = {NameList: _names, ImageSize: _image_size}
+"""For the types of options that are typed as one word."""
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Allowing:
+class AccessFlags:
     """Which files a recording may name.
 
     Attributes:
@@ -60,48 +65,57 @@ class Allowing:
         return self.allow_outside or self.allow_folder or False
 
 
+def _with_flags(options: Mapping[str, Option]) -> Callable[[type[T]], type[T]]:
+    """Decorate a class, before `dataclass` does, to give it a field for each of the formats' options."""
+
+    def add_fields(cls: type[T]) -> type[T]:
+        for name, option in options.items():
+            typed = str if option.type in _PARSERS else option.type
+            cls.__annotations__[name] = Annotated[typed | None, Parameter(name=option.flag, help=option.help)]
+            setattr(cls, name, None)
+        return cls
+
+    return add_fields
+
+
+def _given(flags: object, options: Mapping[str, Option]) -> dict[str, Any]:
+    """The values of the fields that `_with_flags` made, parsed, without those that were left out."""
+    values = {name: value for name in options if (value := getattr(flags, name)) is not None}
+    return {name: _PARSERS.get(options[name].type, lambda same: same)(value) for name, value in values.items()}
+
+
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Reading(Allowing):
+@_with_flags(READ_OPTIONS)
+class ReadFlags(AccessFlags):
     """How to read a file.
 
     Attributes:
         stage: The USD scene that the motion belongs to, if the file lacks one.
-        model: For demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.
-        robot: For Isaac Lab's demonstrations, the scene key that the model stands for, if there are several.
-        joints: For Isaac Lab's demonstrations, the joints' names in stored order. By default breadth first.
-        assets: For robosuite's demonstrations, the folder that now holds the meshes and textures.
-        quaternion_order: For Isaac Lab's demonstrations, wxyz or xyzw. By default the file's version decides.
-        control_rate: For demonstrations, steps a second, if the file does not say.
     """
 
     stage: Path | None = None
-    model: Path | None = None
-    robot: str | None = None
-    joints: str | None = None
-    assets: Path | None = None
-    quaternion_order: str | None = None
-    control_rate: float | None = None
 
     def options(self) -> dict[str, Any]:
-        """Those that were given, as keyword arguments of `simtake.open`."""
-        values = asdict(self) | {
-            "joints": names(self.joints),
-            "allow_outside": self.allowed or None,
-            "allow_folder": None,
-        }
-        return {name: value for name, value in values.items() if value is not None}
-
-
-AS_STORED = Reading()
-"""The default of a command's `reading` parameter."""
-CONFINED = Allowing()
-"""That of an `allowing` parameter."""
+        """The flags that were given, as keyword arguments of `simtake.open`."""
+        common = {"stage": self.stage, "allow_outside": self.allowed}
+        return {name: value for name, value in common.items() if value} | _given(self, READ_OPTIONS)
 
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Spreading:
+@_with_flags(WRITE_OPTIONS)
+class WriteFlags:
+    """The options of particular output formats."""
+
+    def options(self) -> dict[str, Any]:
+        """The flags that were given, as keyword arguments of `simtake.export`."""
+        return _given(self, WRITE_OPTIONS)
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class WorkerFlags:
     """Where to work.
 
     Attributes:
@@ -116,5 +130,5 @@ class Spreading:
         return parallel.workers(self.count, self.ray_address)
 
 
-HERE = Spreading()
-"""The default of a command's `spreading` parameter."""
+# The defaults of the commands' parameters.
+CONFINED, AS_STORED, AS_USUAL, HERE = AccessFlags(), ReadFlags(), WriteFlags(), WorkerFlags()

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import simtake
-from simtake.cli.options import AS_STORED, Flag, Reading
+from simtake.cli.options import AS_STORED, Flag, ReadFlags
 
 if TYPE_CHECKING:
     from simtake.viewer.server import Studio
@@ -16,7 +16,7 @@ def studio(
     port: int | None = None,
     no_open: Flag = False,
     compare: Path | None = None,
-    reading: Reading = AS_STORED,
+    reading: ReadFlags = AS_STORED,
     out: Path | None = None,
     simulate: Flag = False,
 ) -> None:

@@ -1,1 +1,1 @@
-"""Stored recordings: the journal, the HDF5 session, the recording folder, and `open`, which chooses among them."""
+"""Files in and out. `registry` lists the formats, `opening` and `export` choose among them, and each has a module."""

@@ -5,7 +5,6 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from simtake.core.files import atomic
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
+from simtake.formats.export_request import ExportRequest
 from simtake.formats.quantities import Quantity, chosen, motion_of, signals_of
 
 WIDEST_USUAL = 1000
@@ -131,8 +131,9 @@ _CELL_BYTES = 8
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(takes: Sequence[Take], file: Path, *, channels: Sequence[str] | None = None) -> None:
+def write_csv(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
     """Write episodes one below another. `channels` are names and patterns."""
+    takes, file = request.at_rate().episodes(), request.file
     episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
     if not episodes:
         raise InputError("There is nothing to export: no take has a frame.")

@@ -1,8 +1,8 @@
 """`export`: any takes to any file, by its extension."""
 
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
 
 from simtake.core.checks import wanted_envs
@@ -12,15 +12,10 @@ from simtake.core.file_access import refuse_withheld
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import Recording, Take
 from simtake.core.take_cache import facts_of, selected, shelved
-from simtake.formats.demonstrations import require_scene
-from simtake.formats.export_request import Order
-from simtake.formats.writers import SHOWING_THE_SCENE, TARGETS, WRITERS
+from simtake.formats.demonstrations.demo_file import require_scene
+from simtake.formats.export_request import ExportRequest
+from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
 from simtake.store.folders import is_part_of
-
-__all__ = ["FORMATS", "TARGETS", "TakeMaker", "chosen_format", "export", "sampled"]
-
-FORMATS = tuple(WRITERS)
-_LISTS = ("state", "action", "cameras", "channels")
 
 
 @runtime_checkable
@@ -93,11 +88,10 @@ def export(
     Returns:
         Warnings: what could not be written, and what looks wrong.
     """
+    arguments = dict(locals())
     file = Path(path).expanduser().absolute()
     chosen = chosen_format(file, format)
-    options = {"target": target, "state": state, "action": action, "task": task, "cameras": cameras}
-    options |= {"channels": channels, "camera": camera}
-    taken = _taken_options(chosen, {**options, "size": size, "quaternion_order": quaternion_order})
+    options = _format_options(chosen, arguments)
     _refuse_own_file(source, file)
     if not overwrite:
         refuse_existing(file)
@@ -110,13 +104,15 @@ def export(
         source = recording[recording.place_of(episode)]
     takes = _chosen_takes(source, envs)
     takes = _successes(takes) if success_only else takes
-    if WRITERS[chosen].write in SHOWING_THE_SCENE:
+    if WRITERS[chosen].needs_scene:
         require_scene(takes[:1])
     is_single = isinstance(source, Take)
-    order = Order(takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded)
+    request = ExportRequest(
+        takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded
+    )
     with collecting() as warnings:
-        warn_all(order.warnings)
-        WRITERS[chosen].write(order, **taken)
+        warn_all(request.warnings)
+        resolve_name(WRITERS[chosen].function)(request, **options)
     return warnings
 
 
@@ -128,11 +124,11 @@ def chosen_format(file: Path, format: str | None) -> str:
     if not chosen:
         raise InputError(
             f"Cannot export to {file}: it has no extension. Give it one, such as .usdz, or for a dataset pass "
-            f"format='lerobot' (--format lerobot). The formats are {listing(FORMATS, len(FORMATS))}."
+            f"format='lerobot' (--format lerobot). The formats are {listing(WRITERS, len(WRITERS))}."
         )
     if chosen not in WRITERS:
         asked = f"the format {format!r}" if format else f"the extension {file.suffix!r}"
-        raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(FORMATS, len(FORMATS))}.")
+        raise InputError(f"Cannot export to {file}: {asked} is not one of {listing(WRITERS, len(WRITERS))}.")
     if (allowed := WRITERS[chosen].suffixes) and suffix not in allowed:
         raise InputError(
             f"Cannot export to {file} as {chosen}: viewers go by the extension, so end it in {allowed[0]}."
@@ -148,21 +144,24 @@ def _refuse_own_file(source: object, file: Path) -> None:
         raise InputError(f"{file} is part of the recording that is being exported. Choose another name.")
 
 
-def _taken_options(format: str, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that were given, with one name made a list. The format must have a use for each."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given:
-        users = [each for each in WRITERS if name in inspect.signature(WRITERS[each].write).parameters]
-        if format not in users:
+def _format_options(format: str, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The formats' options among the arguments, with one name made a list. The format must take each that is given."""
+    given = {}
+    for name, value in arguments.items():
+        if value is None or not (option := WRITE_OPTIONS.get(name)):
+            continue
+        if option not in WRITERS[format].options:
+            users = [each for each, writer in WRITERS.items() if option in writer.options]
             needs = "a USD file" if name == "target" else listing(users)
-            raise InputError(f"Cannot export as {format} with {name} {given[name]!r}: that needs {needs}.")
-    return {name: [value] if name in _LISTS and isinstance(value, str) else value for name, value in given.items()}
+            raise InputError(f"Cannot export as {format} with {name} {value!r}: that needs {needs}.")
+        given[name] = [value] if option.type == NameList and isinstance(value, str) else value
+    return given
 
 
 def _successes(takes: Sequence[Take]) -> Sequence[Take]:
     if not (kept := selected(takes, lambda each: each.success)):
         unknown = sum(each.success is None for each in facts_of(takes))
-        hint = f" {unknown} have no outcome: mark them with `simtake episodes`." * bool(unknown)
+        hint = f" {unknown} have no outcome: mark them with `simtake episodes`." if unknown else ""
         raise InputError(f"There is nothing to export: none of the {len(takes)} episodes succeeded.{hint}")
     return kept
 

@@ -13,7 +13,7 @@ from simtake.core.file_access import Confinement, allowed_places
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, refuse_existing, replacing
 from simtake.formats import opening
 from simtake.formats.export import chosen_format, export
-from simtake.formats.writers import WRITERS
+from simtake.formats.registry import WRITERS
 from simtake.parallel import Bundle, Workers
 from simtake.parallel.bundles import packed, unpack
 from simtake.store import folders
@@ -72,7 +72,7 @@ def export_many(
 def export_each(
     sources: Mapping[Path, Path], reading: Mapping[str, Any], workers: Workers | None, **options: Any
 ) -> Iterator[Exported]:
-    """The same, for sources by their outputs."""
+    """`export_many` for a mapping from each output to its source. Yields the results as they are ready."""
     workers, allowed = workers or Workers(), allowed_places(reading.get("allow_outside", False))
     reading = {**reading, "allow_outside": allowed is None or allowed}
     if workers.is_remote:  # It may have another working folder.

@@ -1,7 +1,7 @@
-"""What one export was asked to write, and the ways in which writers need it cut."""
+"""What one export was asked to write, and its takes as separate episodes or as one timeline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from simtake.core.take_ops import resampled, window
 
 
 @dataclass(frozen=True)
-class Order:
+class ExportRequest:
     """The arguments of `export` that every format takes."""
 
     takes: Sequence[Take]
@@ -30,6 +30,7 @@ class Order:
     is_single: bool
     """One take was given, and not a list that happens to hold one."""
     is_recorded: bool
+    """False for a take that was sampled for this export, such as a robot cell's."""
 
     @cached_property
     def filled(self) -> Sequence[Take]:
@@ -45,9 +46,13 @@ class Order:
 
     @property
     def warnings(self) -> list[str]:
-        """Those of the source."""
+        """The warnings of the recording and of its takes."""
         own = (warning for each in facts_of(self.takes) for warning in each.warnings)
         return [*(self.recording.warnings if self.recording else ()), *own]
+
+    def at_rate(self) -> "ExportRequest":
+        """For a format that stores no rate, so that giving `fps` can only mean resampling."""
+        return replace(self, resample=self.resample or self.fps is not None)
 
     def episodes(self) -> Sequence[Take]:
         """For a format that keeps episodes apart: `start` and `end` apply to each."""

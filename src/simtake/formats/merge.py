@@ -1,23 +1,21 @@
-"""Several recordings as one, and any recording as an HDF5 session."""
+"""`merge`: several recordings of one scene as one."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from simtake.core.diagnostics import collecting, warn, warn_all
-from simtake.core.errors import InputError, StateError
+from simtake.core.errors import InputError
 from simtake.core.file_access import Allowed
-from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, removed_on_failure
-from simtake.core.take import Recording
+from simtake.core.files import HDF5_SUFFIXES, PathLike, removed_on_failure
 from simtake.formats import opening
+from simtake.formats.session import as_source, write_session_file
 from simtake.store import folders
 from simtake.store.baked_usd import bake
-from simtake.store.folders import journal_of
 from simtake.store.hdf5.reader import read_session
 from simtake.store.join import match_tracks
 from simtake.store.overwrite import replace_folder
-from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
-from simtake.store.to_takes import SessionRecording
+from simtake.store.session_export import SessionSource, write_bundle
 
 
 def merge(
@@ -51,38 +49,19 @@ def merge(
         ]
         if any(target.resolve() in (each.path.resolve(), each.path.resolve().parent) for each in recordings):
             raise InputError(f"{out} is one of the recordings to merge. Choose a new name for the result.")
-        parts = [as_part(recording) for recording in recordings]
+        parts = [as_source(recording) for recording in recordings]
         for part in parts:
             match_tracks(
                 parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}"
             )
         warn_all(warning for recording in recordings for warning in recording.warnings)
-        if len({_looks(part) for part in parts}) > 1:
+        if len({_stage_hash(part) for part in parts}) > 1:
             warn(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
         if target.suffix.lower() in HDF5_SUFFIXES:
             write_session_file(parts, target, overwrite)
         else:
             _write_folder(parts, target, usd, overwrite)
     return warnings
-
-
-def as_part(recording: Recording) -> SessionSource:
-    """A session keeps all its tracks, even those that only their author understands."""
-    if not isinstance(recording, SessionRecording):
-        return source_of_takes(list(recording), recording.path)
-    part = SessionSource(recording.session, recording.stage, recording[0].paths if recording else ())
-    return part.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
-
-
-def write_session_file(parts: Sequence[SessionSource], file: Path, overwrite: bool) -> None:
-    """The stage goes beside it as `<stem>.stage.usd`, and what that needs into `<stem>_assets`."""
-    stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
-    with removed_on_failure(assets), folders.changing(file) as change:
-        for each in () if overwrite else (file, stage):
-            refuse_existing(each)
-        if journal_of(file).exists():
-            raise StateError(f"{file} is unfinished. Let its recorder close, or run `simtake recover` on it, first.")
-        write_bundle(change, parts, file, stage, assets)
 
 
 def _write_folder(parts: Sequence[SessionSource], target: Path, usd: bool, overwrite: bool) -> None:
@@ -102,5 +81,5 @@ def _write_folder(parts: Sequence[SessionSource], target: Path, usd: bool, overw
     warn_all(warning.replace(str(new), str(target)) for warning in warnings)
 
 
-def _looks(part: SessionSource) -> str | None:
+def _stage_hash(part: SessionSource) -> str | None:
     return folders.sha256(part.stage) if part.stage else None

@@ -1,26 +1,22 @@
 """`open`: any supported file or folder as a recording."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
-from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, listing
 from simtake.core.file_access import Allowed, Confinement, withheld
-from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing
+from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
-from simtake.formats import demonstrations
-from simtake.store import folders
-from simtake.store.edits import edits_file
-from simtake.store.folders import journal_of
-from simtake.store.lookup import holds_demonstrations, open_session, read_stored, session_in, settle_recording
-from simtake.store.referenced_files import own_stage, warn_of_unread_models
+from simtake.formats.registry import MODEL, READ_OPTIONS, NameList, ReadRequest, reader_of, readers_taking
+from simtake.store.lookup import settle_recording
 
 
 @dataclass(frozen=True)
-class _Lenient(Confinement):
-    """Notes what it would refuse, and lets the reading go on."""
+class _LenientConfinement(Confinement):
+    """Notes the files that a `Confinement` would refuse, and lets the reading go on."""
 
     objections: list[str] = field(default_factory=list)
 
@@ -62,76 +58,61 @@ def open(
             its own folder. Its takes can be read without that. A `stage`, `model` or `assets` that is given here may
             always lead outside.
     """
-    options: dict[str, Any] = {"model": model, "robot": robot, "joints": joints, "assets": assets}
-    options |= {"quaternion_order": quaternion_order, "control_rate": control_rate}
-    return _readable(path, options, shown=True, stage=stage, edits=edits, allow_outside=allow_outside)
+    arguments = dict(locals())
+    options = {name: value for name, value in arguments.items() if name in READ_OPTIONS}
+    return _open_leniently(path, is_shown=True, stage=stage, edits=edits, allow_outside=allow_outside, **options)
 
 
-def open_confined(
-    path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
-) -> Recording:
-    """`open` for a caller that will pass its files on, so that a recording that leads outside is refused at once."""
-    confinement = Confinement.of(Path(path).expanduser().absolute(), allow_outside)
-    return _open(path, options, confinement, shown=True, stage=stage, edits=edits)
+def open_confined(path: PathLike, *, allow_outside: Allowed = False, **arguments: Any) -> Recording:
+    """`open` for a caller that exports or serves the files: a reference outside the folder is refused at once."""
+    return _read(path, Confinement.of(Path(path).expanduser().absolute(), allow_outside), is_shown=True, **arguments)
 
 
-def open_unshown(
-    path: PathLike, *, stage: PathLike | None = None, edits: bool = True, allow_outside: Allowed = False, **options: Any
-) -> Recording:
+def open_unshown(path: PathLike, **arguments: Any) -> Recording:
     """`open` for a caller that never shows or copies a session's stage, so need not wait for OpenUSD to check it."""
-    return _readable(path, options, shown=False, stage=stage, edits=edits, allow_outside=allow_outside)
+    return _open_leniently(path, is_shown=False, **arguments)
 
 
-def _readable(path: PathLike, options: dict[str, Any], *, allow_outside: Allowed, **how: Any) -> Recording:
-    """One that leads outside can be read, but not passed on."""
-    confinement = _Lenient.of(Path(path).expanduser().absolute(), allow_outside)
-    recording = _open(path, options, confinement, **how)
+def _open_leniently(path: PathLike, *, allow_outside: Allowed = False, **arguments: Any) -> Recording:
+    """A recording that references files outside its folder can be read, but not exported or served."""
+    confinement = _LenientConfinement.of(Path(path).expanduser().absolute(), allow_outside)
+    recording = _read(path, confinement, **arguments)
     return withheld(recording, confinement.objections[0]) if confinement.objections else recording
 
 
-def _open(
+def _read(
     path: PathLike,
-    options: dict[str, Any],
     confinement: Confinement,
     *,
-    shown: bool,
-    stage: PathLike | None,
-    edits: bool,
+    is_shown: bool,
+    stage: PathLike | None = None,
+    edits: bool = True,
+    **options: Any,
 ) -> Recording:
     source, scene = confinement.source, None if stage is None else existing(stage)
     settle_recording(source)
-    if holds_demonstrations(source):
-        checked = demonstrations.Options.checked(scene, confinement=confinement, **options)
-        return demonstrations.open_demonstrations(source, checked)
-    if given := [name for name, value in options.items() if value is not None]:
-        existing(path)
-        raise InputError(f"{given[0]} (--{given[0].replace('_', '-')}) is for demonstrations, and {path} holds none.")
-    if scene and scene.suffix.lower() not in USD_SUFFIXES:
+    reader = reader_of(source)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        if READ_OPTIONS.get(name) not in reader.options:
+            existing(path)
+            raise InputError(
+                f"{name} (--{name.replace('_', '-')}) is for {readers_taking(name)}, and {path} holds none."
+            )
+    if scene and MODEL in reader.options:
+        if "model" in given:
+            raise InputError(f"For {reader.holds}, stage (--stage) and model (--model) are one thing. Give only one.")
+        given["model"], scene = scene, None
+    elif scene and scene.suffix.lower() not in USD_SUFFIXES:
         raise InputError(f"The stage must be a USD file ({listing(USD_SUFFIXES)}), and {stage} is not.")
-    if source.suffix.lower() not in HDF5_SUFFIXES and existing(path).is_dir():
-        if takes := _open_takes(source, scene, confinement):
-            return takes
-    elif source.suffix.lower() in USD_SUFFIXES:
-        from simtake.store.usd_files import open_usd
-
-        return open_usd(source, scene, confinement)
-    file = session_in(path)
-    confinement.check([file, journal_of(file), edits_file(file), *map(file.with_suffix, HDF5_SUFFIXES)])
-    session = read_stored(file)
-    try:
-        with collecting() as warnings:
-            own = scene or own_stage(session, confinement, shown=shown)
-            warn_of_unread_models(session)
-    except BaseException:
-        session.close()
-        raise
-    return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=edits)
+    request = ReadRequest(path, source, scene, edits, confinement, is_shown)
+    return resolve_name(reader.function)(request, **{name: _converted(name, value) for name, value in given.items()})
 
 
-def _open_takes(folder: Path, stage: Path | None, confinement: Confinement) -> Recording | None:
-    """The Stage Recorder takes of a folder that has no session."""
-    if any((folder / name).is_file() for name in (folders.JOURNAL, folders.SESSION)):
-        return None
-    from simtake.store.usd_files import open_takes
-
-    return open_takes(folder, stage, confinement)
+def _converted(name: str, value: Any) -> Any:
+    """An option as readers get it: a path is absolute and exists, and names with commas between are a list."""
+    if READ_OPTIONS[name].type is Path:
+        return existing(value)
+    if READ_OPTIONS[name].type == NameList and isinstance(value, str):
+        return [each.strip() for each in value.split(",")]
+    return value

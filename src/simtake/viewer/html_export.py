@@ -13,6 +13,7 @@ from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
 from simtake.core.take_cache import shelved
 from simtake.core.take_ops import resampled, window
+from simtake.formats.export_request import ExportRequest
 from simtake.viewer.answers import Answers
 from simtake.viewer.library import Library
 from simtake.viewer.page import content_policy, page_start, static_file
@@ -20,18 +21,13 @@ from simtake.viewer.page import content_policy, page_start, static_file
 _LARGE_FILE = 100e6
 
 
-def write_html(
-    takes: Sequence[Take],
-    recording: Recording | None,
-    file: Path,
-    start: float | None,
-    end: float | None,
-    fps: float | None,
-) -> None:
-    """Write the player and its takes.
+def write_html(request: ExportRequest) -> None:
+    """Write the player and its takes, which are resampled if the request gives a rate.
 
     `start` and `end` apply to each episode, or to the timeline that several environments share.
     """
+    takes, recording, file, start, end = request.filled, request.recording, request.file, request.start, request.end
+    fps = request.rate if request.at_rate().resample else None
     together = None
     parts: Sequence[tuple[Take, float | None, float | None]]
     if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
@@ -47,6 +43,7 @@ def write_html(
     answers, script = Answers(library, together=together), static_file("studio.js")
     policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
     style = static_file("studio.css").decode()
+    style = style
     head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
     with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(page_start(file.stem, head).encode(errors="replace"))

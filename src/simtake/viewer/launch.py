@@ -19,7 +19,7 @@ from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
 from simtake.formats.export import sampled
-from simtake.store.lookup import holds_demonstrations
+from simtake.formats.registry import options_for, readers_taking
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.exports import PageExporter
 from simtake.viewer.library import Library, Source
@@ -69,9 +69,11 @@ def studio(
         reading: For demonstrations, `model`, `assets` and the other options of `simtake.open`.
     """
     reading = {name: value for name, value in reading.items() if value is not None}
-    if reading and not any(map(holds_demonstrations, (source, compare))):
-        name = next(iter(reading))
-        raise InputError(f"{name} (--{name.replace('_', '-')}) is for a file of demonstrations, and none is given.")
+    taken = options_for(source, reading) | options_for(compare, reading)
+    if name := next((name for name in reading if name not in taken), None):
+        raise InputError(
+            f"{name} (--{name.replace('_', '-')}) is for a file of {readers_taking(name)}, and none is given."
+        )
     reading |= {"allow_outside": allow_outside} if allow_outside else {}
     folder = None if out is None else Path(out).expanduser().absolute()
     handle: Studio
@@ -214,12 +216,12 @@ def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) ->
         return open_layouts(source, stage=stage, **allowing)
     if not isinstance(source, str | os.PathLike):
         return Library(source, stage)
-    return Library(source, stage, **(reading if holds_demonstrations(source) else allowing))
+    return Library(source, stage, **options_for(source, reading), **allowing)
 
 
 def _compared_library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """The recording to compare with. `stage` applies only if it has none: an export is its own stage."""
-    if holds_demonstrations(source):
+    if options_for(source, {"model": stage}):  # For such a format, the stage is the model.
         return _library(source, stage, reading)
     other = _library(source, None, reading)
     if stage is None or not isinstance(source, str | os.PathLike) or not other.takes or other.takes[0].stage:

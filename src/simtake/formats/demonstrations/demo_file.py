@@ -5,13 +5,13 @@ import math
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from numbers import Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,8 +19,8 @@ import numpy as np
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.file_access import Confinement
-from simtake.core.files import existing
 from simtake.core.lazy import Array, LazyArray
+from simtake.core.take import Take
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 from simtake.store.hdf5.safe_file import GuardedFile
 from simtake.store.lookup import DEMO_NAME
@@ -45,21 +45,12 @@ class Options:
     quaternion_order: str | None = None
     control_rate: float | None = None
 
-    @classmethod
-    def checked(cls, stage: Path | None, **given: Any) -> Self:
-        given = dict.fromkeys(("model", "joints", "assets", "control_rate")) | given
-        if stage is not None and given["model"] is not None:
-            raise InputError("For demonstrations, stage (--stage) and model (--model) are one thing. Give only one.")
-        files = {"model": stage or given["model"], "assets": given["assets"]}
-        given |= {name: existing(path) for name, path in files.items() if path is not None}
-        if given["assets"] and not given["assets"].is_dir():
-            raise InputError(f"assets (--assets) is a folder of meshes and textures, and {given['assets']} is a file.")
-        if isinstance(given["joints"], str):
-            given["joints"] = [name.strip() for name in given["joints"].split(",")]
-        if (rate := given["control_rate"]) is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
+    def __post_init__(self) -> None:
+        if self.assets and not self.assets.is_dir():
+            raise InputError(f"assets (--assets) is a folder of meshes and textures, and {self.assets} is a file.")
+        rate: Any = self.control_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < float(rate) < math.inf):
             raise InputError(f"control_rate (--control-rate) is a positive number of steps a second, not {rate!r}.")
-        given["control_rate"] = rate and float(rate)
-        return cls(**given)
 
 
 class DemoFile(GuardedFile):
@@ -127,6 +118,13 @@ class DemoFile(GuardedFile):
                 "xyzw. Give quaternion_order= (--quaternion-order)."
             )
         return ORDERS[int(version)]
+
+
+def require_scene(takes: Iterable[Take]) -> None:
+    """Refuse to draw demonstrations that lack their model, or the model's files."""
+    for take in takes:
+        if lack := take.provenance.get(ORIGIN, {}).get("lack"):
+            raise InputError(f"There is nothing to show. {lack}")
 
 
 def checked_order(order: str) -> str:

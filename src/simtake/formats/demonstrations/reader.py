@@ -1,9 +1,8 @@
 """A file of demonstrations as a recording: a take for each demo, and a channel for each dataset."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from simtake.formats.demonstrations import demo_file
 from simtake.formats.demonstrations.demo import Motion
 from simtake.formats.demonstrations.demo_file import AFTER_STEP, ORIGIN, DemoFile, Options, initial_name
 from simtake.formats.demonstrations.from_isaac_lab import SceneStates
+from simtake.formats.registry import ReadRequest
 from simtake.store.to_takes import decode_text
 
 if TYPE_CHECKING:
@@ -31,9 +31,10 @@ _UNUSED = {
 }
 
 
-def open_demonstrations(path: Path, options: Options) -> Recording:
-    """Only the first demo is looked at now, so that a model that does not fit is refused at once."""
-    file = DemoFile(path)
+def read_demonstrations(request: ReadRequest, **given: Any) -> Recording:
+    """Demos are read on demand, except the first, so that a model that does not fit is refused at once."""
+    options = Options(confinement=request.confinement, **given)
+    file = DemoFile(path := request.path)
     try:
         with file.reading("data"):
             reader = _Reader(file, options)
@@ -45,13 +46,6 @@ def open_demonstrations(path: Path, options: Options) -> Recording:
         raise
     format = f"{reader.kind} demonstrations"
     return Recording(path, format, takes, metadata=reader.metadata, warnings=reader.warnings, close=file.close)
-
-
-def require_scene(takes: Iterable[Take]) -> None:
-    """Refuse to draw demonstrations that lack the model, or the model's files, that a picture needs."""
-    for take in takes:
-        if lack := take.provenance.get(ORIGIN, {}).get("lack"):
-            raise InputError(f"There is nothing to show. {lack}")
 
 
 class _Reader:
@@ -70,7 +64,7 @@ class _Reader:
         given = options.quaternion_order
         self._order = file.quaternion_order() if given is None else demo_file.checked_order(given)
         known = options.control_rate or demo_file.stated_rate(self._env_args) or self._clock_rate()
-        self._rate, self._rate_is_known = known or DEFAULT_RATE, bool(known)
+        self._rate, self._rate_is_known = float(known or DEFAULT_RATE), bool(known)
         if not known and self.demos:
             self.warnings.append(
                 f"{file.path} does not say its control rate, so {DEFAULT_RATE:g} steps a second are assumed. "

@@ -4,7 +4,6 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import h5py
@@ -22,6 +21,7 @@ from simtake.core.take import Take
 from simtake.formats.demonstrations import demo_file
 from simtake.formats.demonstrations.demo import Demo
 from simtake.formats.demonstrations.demo_file import ORDERS, ORIGIN
+from simtake.formats.export_request import ExportRequest
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, joints_at, label, steps_of
 from simtake.store.hdf5.fast_write import create_file
 
@@ -202,24 +202,15 @@ _GYM = 2
 
 
 def write_demonstrations(
-    takes: Sequence[Take],
-    file: Path,
-    format: str,
-    *,
-    fps: float | None = None,
-    action: Sequence[str] | None = None,
-    quaternion_order: str | None = None,
+    request: ExportRequest, *, action: Sequence[str] | None = None, quaternion_order: str | None = None
 ) -> None:
-    """Write a demo for each take. The file appears only when it is whole.
+    """Write a demo for each take, as `isaaclab` or `robomimic`. Without `fps`, every action is a step.
 
     Args:
-        format: `isaaclab` or `robomimic`.
-        fps: Steps a second. By default every action is a step.
         action: The channels that make up the action.
         quaternion_order: Of root poses. By default that of the file that the takes were read from, or `wxyz`.
     """
-    if format not in ("isaaclab", "robomimic"):
-        raise InputError(f"Demonstrations are written as isaaclab or robomimic, not {format!r}.")
+    takes, file, format, fps = request.episodes(), request.file, request.format, request.fps
     if not takes:
         raise InputError("There is nothing to export: there is no take.")
     origin, rate = takes[0].provenance.get(ORIGIN, {}), None if fps is None else checked_rate(fps)

@@ -15,7 +15,7 @@ from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.imports import require
 from simtake.core.take import Take
-from simtake.formats.demonstrations import require_scene
+from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, Limits, Numbering
 from simtake.formats.lerobot.observation_state import first_sample, is_too_large
 from simtake.formats.lerobot.statistics import ColourHistogram, Statistics

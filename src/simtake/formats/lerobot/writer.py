@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from simtake.core import progress
+from simtake.core.diagnostics import warn_all
 from simtake.core.files import PathLike
 from simtake.core.imports import require
 from simtake.core.take import Take
+from simtake.formats.export_request import ExportRequest
 from simtake.formats.lerobot import dataset_files
 from simtake.formats.lerobot.cameras import Pictures, Videos
 from simtake.formats.lerobot.dataset_files import MEGABYTE, Limits, Numbering
@@ -154,6 +156,12 @@ def write_lerobot(
             overall = dataset.statistics()
         dataset.describe(robot if isinstance(robot, str) else None, overall)
     return plan.warnings + [warning for pictures in dataset.pictures.values() for warning in pictures.warnings]
+
+
+def export_lerobot(request: ExportRequest, **options: Any) -> None:
+    """`write_lerobot` for `simtake.export`."""
+    metadata = None if request.recording is None else request.recording.metadata
+    warn_all(write_lerobot(request.episodes(), request.file, fps=request.fps, metadata=metadata, **options))
 
 
 class _Dataset:

@@ -1,15 +1,14 @@
 """Takes as an MCAP file with Foxglove's schemas."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from simtake.core.arrangement import Arrangement
 from simtake.core.imports import require
+from simtake.formats.export_request import ExportRequest
 
 __all__ = ["write_mcap"]
 
 
-def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] | None = None) -> None:
+def write_mcap(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
     """Write a timeline: its motion, its scene and what was logged along it.
 
     Args:
@@ -21,6 +20,7 @@ def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] 
     from simtake.formats.mcap.scene import motion_streams, scene_streams
     from simtake.formats.mcap.signals import episode_streams, event_streams, placed, signal_streams
 
+    arrangement = request.at_rate().timeline()
     episodes = placed(arrangement)
     streams = [
         *episode_streams(episodes),
@@ -29,4 +29,4 @@ def write_mcap(arrangement: Arrangement, file: Path, *, channels: Sequence[str] 
         *motion_streams(arrangement),
         *scene_streams(arrangement),
     ]
-    write_streams(streams, file, arrangement.duration)
+    write_streams(streams, request.file, arrangement.duration)

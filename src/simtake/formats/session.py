@@ -1,0 +1,74 @@
+"""simtake's own files as a format: a recording folder or HDF5 session in, and any takes out as a session."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from simtake.core.checks import checked_rate
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import StateError
+from simtake.core.files import HDF5_SUFFIXES, existing, refuse_existing, removed_on_failure
+from simtake.core.take import Recording
+from simtake.core.take_cache import facts_of
+from simtake.formats.export_request import ExportRequest
+from simtake.formats.registry import ReadRequest
+from simtake.store import folders
+from simtake.store.edits import edits_file
+from simtake.store.folders import journal_of
+from simtake.store.lookup import open_session, read_stored, session_in
+from simtake.store.referenced_files import own_stage, warn_of_unread_models
+from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
+from simtake.store.to_takes import SessionRecording
+
+
+def read_recording(request: ReadRequest) -> Recording:
+    """A session file, a journal or a recording folder; or the Stage Recorder takes of a folder without a session."""
+    path, confinement = request.path, request.confinement
+    is_folder = path.suffix.lower() not in HDF5_SUFFIXES and existing(request.given).is_dir()
+    if is_folder and not any((path / name).is_file() for name in (folders.JOURNAL, folders.SESSION)):
+        from simtake.store.usd_files import open_takes  # Only now is OpenUSD needed.
+
+        if takes := open_takes(path, request.stage, confinement):
+            return takes
+    file = session_in(request.given)
+    confinement.check([file, journal_of(file), edits_file(file), *map(file.with_suffix, HDF5_SUFFIXES)])
+    session = read_stored(file)
+    try:
+        with collecting() as warnings:
+            own = request.stage or own_stage(session, confinement, shown=request.is_shown)
+            warn_of_unread_models(session)
+    except BaseException:
+        session.close()
+        raise
+    return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=request.edits)
+
+
+def write_session(request: ExportRequest) -> None:
+    """Write the takes as an HDF5 session. A session's takes keep all their tracks, unless they are resampled."""
+    if isinstance(request.recording, SessionRecording) and not request.resample:
+        numbers = {each.number for each in facts_of(request.takes)}
+        source = as_source(request.recording).only(numbers, request.start, request.end)
+    else:
+        source = source_of_takes(request.episodes(), request.file)
+    if request.fps is not None:
+        source = source.with_facts(fps=checked_rate(request.fps))
+    write_session_file([source], request.file, request.overwrite)
+
+
+def as_source(recording: Recording) -> SessionSource:
+    """A recording as part of a new session. A session keeps all its tracks, even those of unknown types."""
+    if not isinstance(recording, SessionRecording):
+        return source_of_takes(list(recording), recording.path)
+    source = SessionSource(recording.session, recording.stage, recording[0].paths if recording else ())
+    return source.with_facts(meters_per_unit=recording.units.meters_per_unit, up_axis=recording.units.up_axis)
+
+
+def write_session_file(sources: Sequence[SessionSource], file: Path, overwrite: bool) -> None:
+    """Write a session, its stage as `<stem>.stage.usd`, and the stage's files into `<stem>_assets`."""
+    stage, assets = file.with_suffix(".stage.usd"), file.with_name(f"{file.stem}_assets")
+    with removed_on_failure(assets), folders.changing(file) as change:
+        for each in () if overwrite else (file, stage):
+            refuse_existing(each)
+        if journal_of(file).exists():
+            raise StateError(f"{file} is unfinished. Let its recorder close, or run `simtake recover` on it, first.")
+        write_bundle(change, sources, file, stage, assets)
