@@ -50,8 +50,9 @@ def urdf_seeds(beside: Path) -> Iterator[bytes]:
 
 
 def load_urdf(data: bytes, folder: Path) -> None:
-    from simtake.physics.loader import load_model
     from simtake.physics.xml_files import read_xml
+
+    from simtake.physics.loader import load_model
 
     (path := folder / "robot.urdf").write_bytes(data)
     root = read_xml(path)

@@ -81,7 +81,7 @@ def test_a_concave_mesh_is_hollow_and_is_cut_once(cup, monkeypatch):
     assert run(hollow, 0.5).qpos[2] == pytest.approx(0.015 + 0.025, abs=3e-3)
     assert solid.assets["thing"].cavity is None
     assert_allclose(hollow.assets["thing"].cavity, [[-0.06, -0.06, 0.015], [0.06, 0.06, 0.06]], atol=0.006)
-    monkeypatch.delattr(meshes, "convex_parts")
+    monkeypatch.delattr(meshes, "decompose_solid")
     assert scene(cup, motion="fixed", collision="concave").assets["thing"].digest == hollow.assets["thing"].digest
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from simtake.cell.parts import ObstacleShape, RobotInstance
 from simtake.cell.rigid import ORIGIN
+from simtake.geometry.mesh import Mesh
 from simtake.geometry.pose import Pose
 from simtake.physics.compiler import compile_spec
 
@@ -49,9 +50,11 @@ def shape_solids(shape: ObstacleShape) -> list[Solid]:
     """The pieces of an obstacle."""
     if shape not in _of_shape:
         if shape.kind == "mesh":
-            from simtake.cell.mesh_obstacles import convex_pieces  # The mesh libraries take a second to import.
+            from simtake.geometry.convex import decompose_shell  # SciPy takes half a second to import.
 
-            _of_shape[shape] = [Solid(int(_GEOM.mjGEOM_MESH), (0, 0, 0), points=each) for each in convex_pieces(shape)]
+            assert shape.vertices is not None and shape.faces is not None
+            pieces = decompose_shell(Mesh(shape.vertices, shape.faces))
+            _of_shape[shape] = [Solid(int(_GEOM.mjGEOM_MESH), (0, 0, 0), points=each) for each in pieces]
         else:
             kind = int(getattr(_GEOM, f"mjGEOM_{shape.kind.upper()}"))
             first, second, third = (*shape.size, 0, 0)[:3]

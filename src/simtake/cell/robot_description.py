@@ -14,12 +14,12 @@ from simtake.cell.parts import UsdSource
 from simtake.core.diagnostics import collecting, warn, warn_all
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
+from simtake.core.xml_files import read_xml
 from simtake.geometry.pose import Pose
 from simtake.physics.compiler import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything
 from simtake.physics.loader import load_spec
 from simtake.physics.state import initial_data
-from simtake.physics.xml_files import read_xml
 
 _FREE, _BALL = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_BALL)
 _ABOUT_SHAPE = re.compile(r"missing|hull|convex|grey|left out|do not fit|no joint ties")

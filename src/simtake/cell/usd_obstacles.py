@@ -8,8 +8,10 @@ from pxr import Usd, UsdGeom, UsdPhysics, UsdShade
 from simtake.cell.parts import GREY, Color, Obstacle, ObstacleShape
 from simtake.core.files import PathLike, existing
 from simtake.geometry import convex, transforms
+from simtake.geometry.mesh import Mesh
 from simtake.geometry.pose import Pose
-from simtake.physics.from_usd.shapes import TYPES, read_shape
+from simtake.geometry.primitives import CUBE_CORNERS, Primitive
+from simtake.physics.from_usd.shapes import TYPES, Geom, read_shape
 from simtake.physics.from_usd.stage_source import Source
 
 _PLATE = 0.01
@@ -44,11 +46,11 @@ def _robot_prim(root: Usd.Prim) -> Usd.Prim:
     return parent if is_part and not parent.IsPseudoRoot() else root
 
 
-def _has_surface(solid: convex.Shape) -> bool:
-    return solid.kind != "mesh" or len(solid.faces) > 0
+def _has_surface(solid: Geom) -> bool:
+    return not isinstance(solid.shape, Mesh) or len(solid.shape.faces) > 0
 
 
-def _obstacle(source: Source, prim: Usd.Prim, name: str, solid: convex.Shape) -> Obstacle:
+def _obstacle(source: Source, prim: Usd.Prim, name: str, solid: Geom) -> Obstacle:
     imageable, own = UsdGeom.Imageable(prim), source.frame(prim)
     is_drawn = imageable.ComputePurpose() in ("default", "render")
     return Obstacle(
@@ -63,29 +65,22 @@ def _obstacle(source: Source, prim: Usd.Prim, name: str, solid: convex.Shape) ->
     )
 
 
-def _shape(solid: convex.Shape, local: np.ndarray) -> ObstacleShape:
+def _shape(solid: Geom, local: np.ndarray) -> ObstacleShape:
     """A solid that is at `local` in its prim. Where no primitive has the prim's own axes, it is a mesh."""
-    kind: Any = solid.kind
-    size, turn = np.array(solid.size), local[:3, :3]
-    if kind == "box":
-        return ObstacleShape("box", tuple((2 * size).tolist()))
-    if kind == "sphere" or (kind in ("cylinder", "capsule") and np.isclose(abs(turn[2, 2]), 1)):
-        return ObstacleShape(kind, tuple((size * [1, 2][: len(size)]).tolist()))
-    if kind != "mesh":
-        solid = convex.hull(_outline(kind, size), np.eye(4))
-    return ObstacleShape("mesh", vertices=solid.points @ turn + local[3, :3], faces=solid.faces)
-
-
-def _outline(kind: str, size: np.ndarray) -> np.ndarray:
-    """Points on a plane's plate, an ellipsoid, a cylinder or a capsule."""
-    if kind == "plane":
-        return np.array([[x * size[0], y * size[1], z] for x in (-1, 1) for y in (-1, 1) for z in (-_PLATE, 0)])
-    latitudes = np.zeros(1) if kind == "cylinder" else np.linspace(-np.pi / 2, np.pi / 2, 17)
-    up, around = (each.ravel() for each in np.meshgrid(latitudes, np.arange(48) * np.pi / 24))
-    ball = np.column_stack([np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)])
-    if kind == "ellipsoid":
-        return ball * size
-    return np.concatenate([ball * size[0] + [0, 0, end] for end in (-size[1], size[1])])
+    shape, rotation = solid.shape, local[:3, :3]
+    if isinstance(shape, Primitive):
+        kind: Any = shape.kind
+        size = np.array(shape.size)
+        if kind == "box":
+            return ObstacleShape("box", tuple((2 * size).tolist()))
+        if kind == "sphere" or (kind in ("cylinder", "capsule") and np.isclose(abs(rotation[2, 2]), 1)):
+            return ObstacleShape(kind, tuple((size * [1, 2][: len(size)]).tolist()))
+        if kind == "plane":
+            shape = convex.hull((CUBE_CORNERS - [0, 0, 1]) * [*size[:2], _PLATE / 2])
+        else:
+            shape = convex.hull(shape.grid_points(48, 17))
+    assert isinstance(shape, Mesh)
+    return ObstacleShape("mesh", vertices=shape.vertices @ rotation + local[3, :3], faces=shape.faces)
 
 
 def _color(source: Source, prim: Usd.Prim) -> Color:

@@ -1,5 +1,13 @@
 """Limits on the size of input. Each is far above real use, and input past a limit is refused before it costs much."""
 
+import struct
+from contextlib import suppress
+from pathlib import Path
+
+from simtake.core.errors import InputError
+
+_PNG_HEAD = struct.Struct(">8s8xII")
+
 MB = 2**20
 
 SETTINGS_BYTES = 16 * MB
@@ -64,3 +72,11 @@ def amount(name: str) -> str:
 def over(name: str) -> str:
     """The words with which a message names the limit that was passed."""
     return f"over the limit of {amount(name)} ({name})"
+
+
+def check_picture(file: Path) -> None:
+    """Refuse a PNG file that would be too large once it is decoded."""
+    with suppress(OSError, struct.error), file.open("rb") as stream:
+        signature, width, height = _PNG_HEAD.unpack(stream.read(_PNG_HEAD.size))
+        if signature.startswith(b"\x89PNG") and width * height > PICTURE_PIXELS:
+            raise InputError(f"{file} has {width:,} x {height:,} pixels, {over('PICTURE_PIXELS')}.")

@@ -13,6 +13,11 @@ def typed_path(folder: Path, name: str) -> Path:
     return as_on_disk(folder / name)
 
 
+def existing_file(path: Path) -> Path | None:
+    """The file at `path`, which may be spelled as the Windows or macOS machine that it came from allowed."""
+    return next(filter(os.path.isfile, [as_on_disk(Path(os.path.normpath(path)))]), None)
+
+
 def as_on_disk(path: Path) -> Path:
     """`path`, or if that is missing, the one that differs only in letter case or in how its accents are stored."""
     if os.path.lexists(path):

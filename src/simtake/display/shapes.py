@@ -13,7 +13,7 @@ from simtake.core.diagnostics import Notes
 from simtake.display.materials import UNBOUND, Material, Textures, read_material
 from simtake.display.nodes import REST, Tree, as_matrices, is_shown, placed_prims
 from simtake.display.surfaces import Geometry, Surface, Values, with_opacity
-from simtake.geometry.polygons import unit
+from simtake.geometry.mesh import is_consistent, quad_polygons, shading_normals
 from simtake.usd import meshes, shading
 
 _STEPS = 8
@@ -106,9 +106,9 @@ def _along(values: Values, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def _frames(line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Two directions across a line at each point, from the axis that it least runs along, so they seldom twist."""
-    tangents = unit(np.gradient(line, axis=0) if len(line) > 1 else line * 0)
-    axes = np.vstack([np.eye(3), unit(np.array([[1.0, 1, 1], [1, -1, 1], [-1, 1, 1], [1, 1, -1]]))])
-    across = unit(np.cross(tangents, axes[np.argmin(np.abs(tangents @ axes.T).max(axis=0, initial=0))]))
+    tangents = shading_normals(np.gradient(line, axis=0) if len(line) > 1 else line * 0)
+    axes = np.vstack([np.eye(3), shading_normals(np.array([[1.0, 1, 1], [1, -1, 1], [-1, 1, 1], [1, 1, -1]]))])
+    across = shading_normals(np.cross(tangents, axes[np.argmin(np.abs(tangents @ axes.T).max(axis=0, initial=0))]))
     return across, np.cross(tangents, across)
 
 
@@ -154,7 +154,7 @@ def points_of(prim: Usd.Prim, code: Usd.TimeCode) -> np.ndarray:
 def primitive(prim: Usd.Prim, code: Usd.TimeCode) -> Surface:
     """A cube, sphere, plane, cone, cylinder or capsule."""
     points, quads = meshes.primitive_quads(prim, code)
-    return Surface(np.nan_to_num(points, posinf=0, neginf=0), *meshes.faces_of(quads))
+    return Surface(np.nan_to_num(points, posinf=0, neginf=0), *quad_polygons(quads))
 
 
 def mesh(prim: Usd.Prim, code: Usd.TimeCode, points: np.ndarray, *, own_normals: bool) -> Surface:
@@ -407,7 +407,7 @@ class Shapes:
         else:
             surface = mesh(prim, code, points, own_normals=own_normals)
             surface.values |= values
-        if surface is None or not meshes.is_sound(surface.points, surface.counts, surface.indices):
+        if surface is None or not is_consistent(surface.points, surface.counts, surface.indices):
             self._notes.add(_BROKEN, shape.path)
             return _NOTHING
         if not len(surface.indices):

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.display.packing import digest
-from simtake.geometry.polygons import point_normals, triangulated, unit
-from simtake.usd.meshes import creased_normals
+from simtake.geometry.mesh import creased_normals, point_normals, shading_normals, triangulate
 
 Geometry = dict[str, Any]
 """`positions` and any of `normals`, `uvs` and `colors`; then `indices` and `groups`, or for points `sizes`."""
@@ -54,16 +53,18 @@ class Surface:
             weld: Join equal vertices. Without it they do not depend on where the points are, so frames can be blended.
             smooth: Where there are no normals, make ones that keep no edge sharp.
         """
-        triangles, faces = triangulated(self.points, self.counts, self.indices)
+        triangles, faces = triangulate(self.points, self.counts, self.indices)
         if self.left_handed:
             triangles = triangles[:, ::-1]
         values = {name: each for name, each in self.values.items() if self._fits(each)}
         if "normals" in values:
-            values["normals"] = values["normals"]._replace(array=unit(values["normals"].array))
+            values["normals"] = values["normals"]._replace(array=shading_normals(values["normals"].array))
         elif smooth:
-            values["normals"] = Values(point_normals(self.points, self.indices[triangles]), "vertex")
+            values["normals"] = Values(
+                shading_normals(point_normals(self.points.astype(np.float64), self.indices[triangles])), "vertex"
+            )
         else:
-            normals = unit(creased_normals(self.points.astype(np.float64), self.counts, self.indices))
+            normals = shading_normals(creased_normals(self.points.astype(np.float64), self.counts, self.indices))
             values["normals"] = Values(np.round(-normals if self.left_handed else normals, 4), "faceVarying")
         values["positions"] = Values(self.points, "vertex")
         if all(each.interpolation in _BY_POINT for each in values.values()):

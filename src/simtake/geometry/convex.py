@@ -1,108 +1,117 @@
-"""Shapes that MuJoCo can collide, and the volume and inertia of each."""
+"""Convex hulls, and three ways to cut a concave mesh into the convex pieces that MuJoCo can collide.
 
-from dataclasses import dataclass, field, replace
+- `decompose_solid` fills a closed mesh with few pieces. It is approximate and slow, and suits bodies that move.
+- `decompose_shell` lines the surface with thin pieces that err towards colliding, for collision checks.
+- `prism_depths` backs each triangle with a thick prism, which a falling body does not pass through.
+"""
+
+from functools import lru_cache
 
 import numpy as np
-from scipy.spatial import ConvexHull
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import ConvexHull, QhullError
+
+from simtake.geometry.mesh import Mesh, face_normals
+from simtake.geometry.transforms import dot
 
 THINNEST = 1e-3
 """Metres. A flat mesh has no convex hull, so it collides as a plate of this thickness."""
-_FEW_FACES = 5000
-_CELLS = 80
+MOST_PIECES = 512
+"""A shell of more triangles than this is cut into this many patches."""
 
 
-@dataclass(frozen=True)
-class Shape:
-    """A geom to be.
-
-    Attributes:
-        kind: MuJoCo's name for its type.
-        frame: Its rigid pose in its body.
-        points: A mesh's (N, 3) vertices, or the (rows, columns) heights of a height field.
-        faces: A mesh's (F, 3) triangles, counter-clockwise from outside.
-    """
-
-    kind: str
-    frame: np.ndarray
-    size: tuple[float, ...] = ()
-    points: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))
-    faces: np.ndarray = field(default_factory=lambda: np.empty((0, 3), int))
-
-
-def hull(points: np.ndarray, frame: np.ndarray) -> Shape:
-    """The convex hull of some points."""
-    points = thickened(points)
+def hull(points: np.ndarray) -> Mesh:
+    """The convex hull of (N, 3) points, which are thickened first if they are flat."""
+    points = thicken(points)
     found = ConvexHull(points)
     used, faces = np.unique(found.simplices, return_inverse=True)
     points, faces = points[used], faces.reshape(-1, 3)
-    inward = np.einsum("ij,ij->i", area_normals(points[faces]), found.equations[:, :3]) < 0
+    inward = dot(face_normals(points, faces), found.equations[:, :3]) < 0
     faces[inward] = faces[inward, ::-1]
-    return Shape("mesh", frame, points=points, faces=faces)
+    return Mesh(points, faces)
 
 
-def coarsened(shape: Shape) -> Shape:
-    """A fine mesh with its near vertices merged. A compiled model takes 250 bytes for each triangle that it draws."""
-    if len(shape.faces) <= _FEW_FACES:
-        return shape
-    cells = ((shape.points - shape.points.min(axis=0)) * _CELLS / np.ptp(shape.points, axis=0).max()).astype(int)
-    _, merged, counts = np.unique(cells @ (_CELLS + 1) ** np.arange(3), return_inverse=True, return_counts=True)
-    points = np.column_stack([np.bincount(merged, column) / counts for column in shape.points.T])
-    faces = with_area(points, merged[shape.faces])
-    return replace(shape, points=points, faces=faces) if len(faces) else shape
+def hull_planes(points: np.ndarray) -> np.ndarray:
+    """(P, 4) the distinct planes of a hull, as outward normal and offset. Flat points have no planes."""
+    try:
+        return np.unique(ConvexHull(points).equations.round(9), axis=0)
+    except QhullError:
+        return np.empty((0, 4))
 
 
-def with_area(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """Those of (F, 3) triangles that are more than a line."""
-    return faces[np.linalg.norm(area_normals(points[faces]), axis=1) > 1e-14]
-
-
-def area_normals(triangles: np.ndarray) -> np.ndarray:
-    """The normals of (F, 3, 3) triangles, each as long as its triangle's area."""
-    return np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]) / 2
-
-
-def measure(shape: Shape) -> tuple[float, np.ndarray, np.ndarray]:
-    """A solid's volume, its centre, and its inertia tensor about that at unit density, in its body's frame."""
-    centre = np.zeros(3)
-    if shape.kind == "mesh":
-        volume, centre, spread = _polyhedron(shape.points[shape.faces])
-    else:
-        volume, variances = _primitive(shape.kind, np.array(shape.size))
-        spread = volume * np.diag(variances)
-    turn = shape.frame[:3, :3]
-    return volume, centre @ turn + shape.frame[3, :3], turn.T @ (np.trace(spread) * np.eye(3) - spread) @ turn
-
-
-def _primitive(kind: str, size: np.ndarray) -> tuple[float, np.ndarray]:
-    """The volume, and the mean square of each coordinate over it."""
-    if kind == "box":
-        return 8 * size.prod(), size**2 / 3
-    if kind in ("sphere", "ellipsoid"):
-        radii = np.resize(size, 3)
-        return 4 / 3 * np.pi * radii.prod(), radii**2 / 5
-    if kind not in ("cylinder", "capsule"):
-        return 0.0, np.zeros(3)
-    radius, half = size
-    tube, caps = 2 * np.pi * radius**2 * half, 4 / 3 * np.pi * radius**3 * (kind == "capsule")
-    across = tube * radius**2 / 4 + caps * radius**2 / 5
-    along = tube * half**2 / 3 + caps * (radius**2 / 5 + half**2 + 3 / 4 * half * radius)
-    return tube + caps, np.array([across, across, along]) / (tube + caps)
-
-
-def _polyhedron(triangles: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-    """The volume, centre and second moments, summed over a tetrahedron for each face."""
-    apex = triangles.mean(axis=(0, 1))
-    corners = triangles - apex
-    volumes, sums = np.linalg.det(corners) / 6, corners.sum(axis=1)
-    volume = volumes.sum()
-    centre = volumes @ sums / (4 * volume)
-    moments = np.einsum("t,tki,tkj->ij", volumes, corners, corners) + np.einsum("t,ti,tj->ij", volumes, sums, sums)
-    return volume, apex + centre, moments / 20 - volume * np.outer(centre, centre)
-
-
-def thickened(points: np.ndarray) -> np.ndarray:
+def thicken(points: np.ndarray) -> np.ndarray:
     """(N, 3) points, doubled and moved `THINNEST` apart along each direction in which they are flat."""
     axes = np.linalg.eigh(np.cov(points.T, bias=True))[1].T
     for axis in axes[np.ptp(points @ axes.T, axis=0) < THINNEST / 100]:
         points = np.concatenate([points - axis * THINNEST / 2, points + axis * THINNEST / 2])
     return points
+
+
+def fills_hull(mesh: Mesh, its_hull: Mesh) -> bool:
+    """Whether a mesh is convex: it has the area and the volume of its hull."""
+    centre = its_hull.vertices.mean(axis=0)
+    own, full = ([each.areas().sum(), abs(np.linalg.det(each.triangles - centre).sum())] for each in (mesh, its_hull))
+    return np.allclose(own, full, rtol=2e-3, atol=0)
+
+
+def decompose_solid(mesh: Mesh) -> list[np.ndarray]:
+    """The vertices of each of CoACD's pieces, the same on every run. That takes seconds, so the answer is cached.
+
+    Raises:
+        ImportError: CoACD, which is an optional extra, is not installed.
+    """
+    return _run_coacd(np.asarray(mesh.vertices, float).tobytes(), np.asarray(mesh.faces, np.int64).tobytes())
+
+
+@lru_cache(maxsize=64)
+def _run_coacd(points: bytes, faces: bytes) -> list[np.ndarray]:
+    import coacd
+
+    coacd.set_log_level("off")
+    mesh = coacd.Mesh(np.frombuffer(points).reshape(-1, 3).copy(), np.frombuffer(faces, np.int64).reshape(-1, 3).copy())
+    parts = coacd.run_coacd(mesh, max_convex_hull=32, mcts_nodes=10, mcts_iterations=40, mcts_max_depth=2, seed=0)
+    return [np.array(vertices) for vertices, _ in parts]
+
+
+def decompose_shell(mesh: Mesh) -> list[np.ndarray]:
+    """The vertices of each piece. A convex connected component is one piece; any other is a shell behind its faces."""
+    points, merged = np.unique(mesh.vertices, axis=0, return_inverse=True)
+    faces = merged.ravel()[mesh.faces]
+    edges = coo_array((np.ones(faces.size), (faces.ravel(), np.roll(faces, 1, 1).ravel())), (len(points),) * 2)
+    labels = connected_components(edges, directed=False)[1][faces[:, 0]]
+    pieces, concave = [], []
+    for label in np.unique(labels):
+        component = Mesh(points, faces[labels == label])
+        whole = hull(component.triangles.reshape(-1, 3))
+        if fills_hull(component, whole):
+            pieces.append(whole.vertices)
+        else:
+            concave.append(component.faces)
+    for patch in _patches(points, np.concatenate(concave), MOST_PIECES) if concave else ():
+        normals = face_normals(points, patch)
+        behind = points[patch] - THINNEST * (normals / np.linalg.norm(normals, axis=1, keepdims=True))[:, None]
+        pieces.append(hull(np.concatenate([points[patch], behind]).reshape(-1, 3)).vertices)
+    return pieces
+
+
+def _patches(points: np.ndarray, faces: np.ndarray, count: int) -> list[np.ndarray]:
+    """At most `count` groups of neighbouring faces."""
+    if count == 1 or len(faces) == 1:
+        return [faces]
+    centres = points[faces].mean(axis=1)
+    halves = np.array_split(faces[centres[:, np.ptp(centres, axis=0).argmax()].argsort(kind="stable")], 2)
+    return [patch for half in halves for patch in _patches(points, half, count // 2)]
+
+
+def prism_depths(triangles: np.ndarray, normals: np.ndarray, deepest: float) -> np.ndarray:
+    """How far each of (F, 3, 3) triangles can be extruded backwards before it comes out of the mesh's other side."""
+    depths = np.full(len(triangles), deepest)
+    sides = np.cross(normals[:, None], np.roll(triangles, -1, axis=1) - triangles)
+    for index, (centre, normal) in enumerate(zip(triangles.mean(axis=1), normals, strict=True)):
+        facing = np.flatnonzero(normals @ normal < -1e-6)
+        distances = dot(centre - triangles[facing, 0], normals[facing]) / (normals[facing] @ normal)
+        hits = centre - distances[:, None] * normal
+        inside = (dot(hits[:, None] - triangles[facing], sides[facing]) >= -1e-12).all(axis=1)
+        depths[index] = distances[inside & (distances > -1e-9)].min(initial=deepest)
+    return np.maximum(depths, THINNEST)

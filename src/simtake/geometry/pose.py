@@ -89,6 +89,11 @@ class Pose:
         return (*self._position.tolist(), *max(self._wxyz.tolist(), (-self._wxyz).tolist()))
 
 
+def as_track(pose: Pose) -> transforms.Poses:
+    """A pose as a track of one frame: (1, 3) and (1, 4)."""
+    return pose.position[None], pose.wxyz[None]
+
+
 def given_pose(position: Any, quaternion: Any = None, wxyz: Any = None, xyzw: Any = None, prefix: str = "") -> Pose:
     """The pose that a call's arguments stand for. `position` may be a whole `Pose`, or None for the origin.
 
@@ -123,7 +128,7 @@ def _unit(value: Any, name: str) -> np.ndarray:
 
 
 def _matrix(wxyz: np.ndarray) -> np.ndarray:
-    """`poses.rotation_matrices` for one rotation, where plain floats are twenty times as quick."""
+    """`transforms.rotation_matrices` for one rotation, where plain floats are twenty times as quick."""
     w, x, y, z = wxyz.tolist()
     return 2 * np.array(
         [
@@ -132,3 +137,7 @@ def _matrix(wxyz: np.ndarray) -> np.ndarray:
             [x * z + w * y, y * z - w * x, 0.5 - x * x - y * y],
         ]
     )
+
+
+ORIGIN = Pose()
+"""The identity pose."""

@@ -1,8 +1,10 @@
-"""Rigid poses on whole arrays. Quaternions are `wxyz` in the last axis, and leading axes broadcast.
+"""Rotations, rigid poses and matrices on whole arrays. Quaternions are `wxyz` in the last axis; leading axes broadcast.
 
-Matrices follow OpenUSD: row vectors, so a point is `p @ matrix` and the translation is the last row.
+Matrices follow OpenUSD: row vectors, so a point maps to `p @ matrix`, row i is the image of axis i, and the translation
+is the last row. MuJoCo's `xmat` and the matrices of mesh files act on columns, and are transposed where they are read.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,6 +26,11 @@ WXYZ_TO_XYZW = [1, 2, 3, 0]
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Dot products over the last axis."""
     return np.einsum("...i,...i->...", a, b)
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Vectors scaled to length 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.sqrt(dot(vectors, vectors)), 1e-30)[..., None]
 
 
 def normalized(wxyzs: np.ndarray) -> np.ndarray:
@@ -53,15 +60,65 @@ def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def rotate(wxyzs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Turn vectors by unit quaternions."""
+    """Rotate vectors by unit quaternions."""
     twice = 2 * _cross(wxyzs[..., 1:], vectors)
     return vectors + wxyzs[..., :1] * twice + _cross(wxyzs[..., 1:], twice)
+
+
+def multiply_fixed(wxyzs: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
+    """`multiply` for (T, 4) quaternions and a single one, as one matrix product, which is much quicker."""
+    w, x, y, z = wxyz.tolist()
+    return (np.array([[w, -x, -y, -z], [x, w, z, -y], [y, -z, w, x], [z, y, -x, w]]) @ wxyzs.T).T
+
+
+def rotate_fixed(wxyzs: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """`rotate` for (T, 4) quaternions and a single vector, which is much quicker."""
+    w, x, y, z = wxyzs.T
+    a, b, c = vector.tolist()
+    i, j, k = 2 * np.array([[0, c, -b], [-c, 0, a], [b, -a, 0]]) @ wxyzs.T[1:]
+    return np.array([a + w * i + y * k - z * j, b + w * j + z * i - x * k, c + w * k + x * j - y * i]).T
+
+
+def compose(frames: Poses, local: Poses) -> Poses:
+    """Poses that are given in `frames`, expressed in the frames' parent."""
+    return frames[0] + rotate(frames[1], local[0]), multiply(frames[1], local[1])
+
+
+def compose_fixed(frames: Poses, position: np.ndarray, wxyz: np.ndarray) -> Poses:
+    """`compose` for (T,) frames and a single pose that is fixed in them, which is much quicker."""
+    positions = frames[0] + rotate_fixed(frames[1], position) if position.any() else frames[0]
+    return positions, multiply_fixed(frames[1], wxyz) if wxyz[0] != 1 or wxyz[1:].any() else frames[1]
+
+
+def inverse(poses: Poses) -> Poses:
+    """The poses that undo these."""
+    back = conjugate(poses[1])
+    return -rotate(back, poses[0]), back
 
 
 def relative(frames: Poses, others: Poses) -> Poses:
     """`others` as seen from `frames`."""
     back = conjugate(frames[1])
     return rotate(back, others[0] - frames[0]), multiply(back, others[1])
+
+
+def select(poses: Poses, bodies: int | Sequence[int] | np.ndarray) -> Poses:
+    """The poses of one body, or of several, out of (T, B) poses."""
+    return poses[0][:, bodies], poses[1][:, bodies]
+
+
+def stack(tracks: Sequence[Poses], frames: int) -> Poses:
+    """(T, B) poses out of B tracks, each of one frame or of all `frames`."""
+    positions, wxyzs = (np.empty((frames, len(tracks), width)) for width in (3, 4))
+    for index, track in enumerate(tracks):
+        positions[:, index], wxyzs[:, index] = track
+    return positions, wxyzs
+
+
+def broadcast(track: Poses, frames: int) -> Poses:
+    """A track of one frame, or of all `frames`, as a view with all."""
+    positions, wxyzs = (np.broadcast_to(part, (frames, *part.shape[1:])) for part in track)
+    return positions, wxyzs
 
 
 def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
-"""The geoms of a compiled model as numbers: which collide, their triangles, and the box around them."""
+"""The geoms of a compiled model as numbers: which collide, points and triangles on them, and their bounds."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Sequence
 
 import mujoco
 import numpy as np
 
-if TYPE_CHECKING:
-    from simtake.physics.urdf.meshes import Part
+from simtake.geometry.mesh import Mesh
+from simtake.geometry.primitives import CUBE_CORNERS, ROUND, Primitive
 
 _ENDLESS = 5.0
 """Half the width that a plane without a size counts as."""
@@ -18,11 +17,25 @@ def kind_of(model: mujoco.MjModel, geom: int) -> str:
     return str(mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower())
 
 
-def colliders(model: mujoco.MjModel, root: int) -> tuple[int, ...]:
-    """The geoms of a body's tree that things collide with."""
+def primitive_of(model: mujoco.MjModel, geom: int) -> Primitive:
+    """The type and size of a geom that is neither a mesh nor a height field."""
+    return Primitive(kind_of(model, geom), tuple(model.geom_size[geom].tolist()))
+
+
+def collides(model: mujoco.MjModel) -> np.ndarray:
+    """(ngeom,) whether each geom can collide, by its contact type and affinity or through a `<pair>`."""
     paired = np.isin(np.arange(model.ngeom), [model.pair_geom1, model.pair_geom2])
-    collides = ((model.geom_contype | model.geom_conaffinity) != 0) | paired
-    return tuple(np.flatnonzero(collides & (model.body_rootid[model.geom_bodyid] == root)).tolist())
+    return ((model.geom_contype | model.geom_conaffinity) != 0) | paired
+
+
+def body_colliders(model: mujoco.MjModel, bodies: Sequence[int]) -> list[int]:
+    """The geoms of some bodies that can collide."""
+    return np.flatnonzero(collides(model) & np.isin(model.geom_bodyid, bodies)).tolist()
+
+
+def colliders(model: mujoco.MjModel, root: int) -> tuple[int, ...]:
+    """The geoms that can collide in the tree of a child of the world body."""
+    return tuple(np.flatnonzero(collides(model) & (model.body_rootid[model.geom_bodyid] == root)).tolist())
 
 
 def frames_in(data: mujoco.MjData, geoms: Sequence[int], body: int) -> Iterable[tuple[int, np.ndarray, np.ndarray]]:
@@ -35,64 +48,75 @@ def frames_in(data: mujoco.MjData, geoms: Sequence[int], body: int) -> Iterable[
 def bounds_of(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int], body: int) -> np.ndarray:
     """(2, 3): the tight box around some geoms in the frame of a body. Planes count only if there is nothing else."""
     geoms = [geom for geom in geoms if kind_of(model, geom) != "plane"] or geoms
-    boxes = np.array([at + extent(model, geom, turn) for geom, at, turn in frames_in(data, geoms, body)])
+    boxes = np.array([at + _extent(model, geom, rotation) for geom, at, rotation in frames_in(data, geoms, body)])
     return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)]).round(9) if len(boxes) else np.zeros((2, 3))
 
 
-def extent(model: mujoco.MjModel, geom: int, turn: np.ndarray) -> np.ndarray:
-    """(2, 3): the tight box around a turned geom, about its origin."""
-    kind, size, along = kind_of(model, geom), model.geom_size[geom], np.abs(turn[:, 2])
+def _extent(model: mujoco.MjModel, geom: int, rotation: np.ndarray) -> np.ndarray:
+    """(2, 3): the tight box around a rotated geom, about its origin."""
+    kind, size, along = kind_of(model, geom), model.geom_size[geom], np.abs(rotation[:, 2])
     centre = np.zeros(3)
     if kind in ("mesh", "sdf"):
-        points = vertices(model, geom) @ turn.T
+        points = vertices(model, geom) @ rotation.T
         return np.array([points.min(axis=0), points.max(axis=0)])
-    if kind in ("sphere", "capsule"):
-        half = size[0] + along * size[1] * (kind == "capsule")
+    if kind == "sphere":
+        half = size[0]
+    elif kind == "capsule":
+        half = size[0] + along * size[1]
     elif kind == "cylinder":
-        half = size[0] * np.linalg.norm(turn[:, :2], axis=1) + along * size[1]
+        half = size[0] * np.linalg.norm(rotation[:, :2], axis=1) + along * size[1]
     elif kind == "ellipsoid":
-        half = np.linalg.norm(turn * size, axis=1)
+        half = np.linalg.norm(rotation * size, axis=1)
     elif kind == "plane":
-        half = np.abs(turn) @ [size[0] or _ENDLESS, size[1] or _ENDLESS, 0]
+        half = np.abs(rotation) @ [size[0] or _ENDLESS, size[1] or _ENDLESS, 0]
     else:
-        centre, half = turn @ model.geom_aabb[geom, :3], np.abs(turn) @ model.geom_aabb[geom, 3:]
+        centre, half = rotation @ model.geom_aabb[geom, :3], np.abs(rotation) @ model.geom_aabb[geom, 3:]
     return np.array([centre - half, centre + half])
 
 
 def vertices(model: mujoco.MjModel, geom: int) -> np.ndarray:
-    """(N, 3) those of a geom's mesh, in the geom's frame."""
+    """(N, 3) the vertices of a geom's mesh, in the geom's frame."""
     mesh = model.geom_dataid[geom]
     return np.array(model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]], float)
 
 
 def outline(model: mujoco.MjModel, geom: int) -> np.ndarray:
-    """(N, 3) points in a geom's frame whose convex hull is the geom, or is just inside a round one."""
-    kind, size = kind_of(model, geom), model.geom_size[geom]
+    """(N, 3) points in a geom's frame whose convex hull is the geom, or is just inside a round geom."""
+    kind = kind_of(model, geom)
     if kind in ("mesh", "sdf"):
         return vertices(model, geom)
-    if kind not in ("sphere", "ellipsoid", "capsule", "cylinder"):
-        low, high = extent(model, geom, np.eye(3)) - [[0, 0, 1e-3 * (kind == "plane")], [0, 0, 0]]
-        return np.array(np.meshgrid(*zip(low, high, strict=True))).reshape(3, -1).T
-    around = np.linspace(0, 2 * np.pi, 32, endpoint=False)
-    tilts = np.linspace(0, np.pi / 2, 1 if kind == "cylinder" else 7)[:, None]
-    x, y, z = np.broadcast_arrays(np.cos(tilts) * np.cos(around), np.cos(tilts) * np.sin(around), np.sin(tilts))
-    dome = np.stack([x, y, z], axis=-1).reshape(-1, 3) * (size if kind == "ellipsoid" else size[0])
-    dome[:, 2] += size[1] * (kind in ("capsule", "cylinder"))
-    return np.unique(np.concatenate([dome, dome * [1, 1, -1]]).round(12), axis=0)
+    if kind in ROUND:
+        return primitive_of(model, geom).dome_points(32, 7)
+    low, high = _extent(model, geom, np.eye(3))
+    if kind == "plane":
+        low[2] -= 1e-3
+    return np.array(np.meshgrid(*zip(low, high, strict=True))).reshape(3, -1).T
 
 
-def triangles(model: mujoco.MjModel, geom: int) -> "Part":
+def world_points(
+    model: mujoco.MjModel, data: mujoco.MjData, geom: int, tessellate: Callable[[Primitive], np.ndarray] | None = None
+) -> np.ndarray:
+    """(N, 3) in the world: a mesh's vertices, `tessellate`'s points on a round geom, else its box's corners."""
+    kind = kind_of(model, geom)
+    if kind == "mesh":
+        local = vertices(model, geom)
+    elif tessellate and kind in ROUND:
+        local = tessellate(primitive_of(model, geom))
+    else:
+        local = model.geom_aabb[geom, :3] + CUBE_CORNERS * model.geom_aabb[geom, 3:]
+    return data.geom_xpos[geom] + local @ data.geom_xmat[geom].reshape(3, 3).T
+
+
+def mesh_of(model: mujoco.MjModel, geom: int) -> Mesh:
     """A geom's surface in its own frame, with a mesh's texture coordinates."""
-    from simtake.geometry.convex import hull  # The mesh libraries take a second to import.
-    from simtake.physics.urdf.meshes import Part
-
     if kind_of(model, geom) != "mesh":
-        solid = hull(outline(model, geom), np.eye(4))
-        return Part(solid.points, solid.faces)
+        from simtake.geometry.convex import hull  # SciPy takes half a second to import.
+
+        return hull(outline(model, geom))
     mesh = model.geom_dataid[geom]
     rows = slice(model.mesh_faceadr[mesh], model.mesh_faceadr[mesh] + model.mesh_facenum[mesh])
     points, faces = vertices(model, geom), np.array(model.mesh_face[rows])
     if model.mesh_texcoordadr[mesh] < 0:
-        return Part(points, faces)
+        return Mesh(points, faces)
     uvs = model.mesh_texcoord[model.mesh_texcoordadr[mesh] + model.mesh_facetexcoord[rows].ravel()]
-    return Part(points[faces.ravel()], np.arange(faces.size).reshape(-1, 3), uvs=uvs * [1, -1] + [0, 1])
+    return Mesh(points[faces.ravel()], np.arange(faces.size).reshape(-1, 3), uvs=uvs * [1, -1] + [0, 1])

@@ -12,12 +12,12 @@ from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.path_case import as_on_disk, as_utf8
+from simtake.core.xml_files import read_bytes, read_xml
 from simtake.physics import mjcf
 from simtake.physics.compiler import compile_spec, delete
 from simtake.physics.copies import checked_count, compile_grid
 from simtake.physics.names import read_text
 from simtake.physics.state import initial_data
-from simtake.physics.xml_files import read_bytes, read_xml
 
 __all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
 

@@ -8,10 +8,8 @@ import itertools
 import math
 import os
 import re
-import struct
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -22,12 +20,12 @@ import mujoco
 
 from simtake.core import limits
 from simtake.core.errors import InputError, MissingFileError
+from simtake.core.limits import check_picture
 from simtake.core.path_case import as_on_disk, as_utf8
+from simtake.core.xml_files import Node, read_xml
 from simtake.physics.compiler import reporting
-from simtake.physics.xml_files import Node, read_xml
 
 _SIDES = {"texture": ("width", "height"), "hfield": ("nrow", "ncol")}
-_PNG_HEAD = struct.Struct(">8s8xII")
 
 
 class Size(NamedTuple):
@@ -57,14 +55,6 @@ def checked_size(root: Element, place: object, models: Mapping[str, Size] | None
         copies *= _product(node.get("count", "")) if node.tag == "replicate" else 1
         pending += ((child, copies, depth + 1) for child in node)
     return Size(bodies, elements)
-
-
-def check_picture(file: Path) -> None:
-    """Refuse a PNG file that would be too large once it is decoded."""
-    with suppress(OSError, struct.error), file.open("rb") as stream:
-        signature, width, height = _PNG_HEAD.unpack(stream.read(_PNG_HEAD.size))
-        if signature.startswith(b"\x89PNG") and width * height > limits.PICTURE_PIXELS:
-            raise InputError(f"{file} has {width:,} x {height:,} pixels, {limits.over('PICTURE_PIXELS')}.")
 
 
 def _reserved(size: Element) -> Iterator[tuple[str, int, str]]:

@@ -19,6 +19,11 @@ FAR = 1e6
 _LEAST_PLAY = 1e-6
 
 
+def geom_type(kind: str) -> mujoco.mjtGeom:
+    """The geom type that MJCF spells `kind`, such as "box"."""
+    return getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}")
+
+
 def joint_range(limits: tuple[float, float]) -> list[float]:
     """Limits as MuJoCo accepts them: finite, and not equal."""
     lower, upper = np.clip(limits, -FAR, FAR)

@@ -15,6 +15,7 @@ from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux, UsdShade, UsdSkel
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
 from simtake.geometry import transforms
+from simtake.geometry.mesh import creased_normals, is_consistent, quad_polygons
 from simtake.usd import meshes, shading
 from simtake.usd.names import unique_identifiers
 from simtake.usd.specs import Types, integers, prim_specs, schemas_of, set_schemas, vectors
@@ -137,7 +138,7 @@ def _tessellate(prim: Usd.Prim) -> None:
     for name in (*(each.GetName() for each in sizes), "axis", "extent"):
         prim.RemoveProperty(name)
     prim.SetTypeName("Mesh")
-    mesh, (counts, indices) = UsdGeom.Mesh(prim), meshes.faces_of(shapes[0][1])
+    mesh, (counts, indices) = UsdGeom.Mesh(prim), quad_polygons(shapes[0][1])
     mesh.CreateFaceVertexCountsAttr(integers(counts))
     mesh.CreateFaceVertexIndicesAttr(integers(indices))
     mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
@@ -155,9 +156,9 @@ def _add_normals(mesh: UsdGeom.Mesh) -> None:
     if has_normals or any(each.ValueMightBeTimeVarying() or not each.Get(0) for each in parts):
         return
     points, counts, indices = (np.asarray(each.Get(0)) for each in parts)
-    if not meshes.is_sound(points, counts, indices):
+    if not is_consistent(points, counts, indices):
         return
-    normals = meshes.creased_normals(points.astype(np.float64), counts, indices)
+    normals = creased_normals(points.astype(np.float64), counts, indices)
     mesh.CreateNormalsAttr(vectors(-normals if mesh.GetOrientationAttr().Get() == "leftHanded" else normals))
     mesh.SetNormalsInterpolation(UsdGeom.Tokens.faceVarying)
     mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)

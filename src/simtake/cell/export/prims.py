@@ -24,6 +24,7 @@ from simtake.core.diagnostics import collecting
 from simtake.core.errors import SimtakeError
 from simtake.core.take import JointPrim
 from simtake.geometry import transforms
+from simtake.geometry.mesh import point_normals
 from simtake.geometry.pose import Pose
 from simtake.physics.to_usd import meshes, write_model_stage
 from simtake.usd import specs
@@ -356,7 +357,7 @@ def _write_shape(prim: Sdf.PrimSpec, shape: ObstacleShape, color: Color) -> Sequ
     _paint(prim, color)
     if shape.vertices is not None and shape.faces is not None:
         points = meshes.Corners(shape.vertices, shape.faces)
-        normals = meshes.Corners(meshes.point_normals(*points), shape.faces)
+        normals = meshes.Corners(point_normals(*points), shape.faces)
         meshes.write_surface(prim, meshes.sharpened(meshes.Surface(points, normals)))
         return None
     if shape.kind == "box":

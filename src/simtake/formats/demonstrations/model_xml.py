@@ -12,8 +12,9 @@ import mujoco
 
 from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
+from simtake.core.limits import check_picture
 from simtake.physics.compiler import reporting
-from simtake.physics.mjcf import check_picture, checked_size
+from simtake.physics.mjcf import checked_size
 
 _JOINTS = ("joint", "freejoint")
 _SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", *_JOINTS)

@@ -14,6 +14,7 @@ from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.geometry import transforms
 from simtake.physics.from_usd.stage_binding import user_stage
+from simtake.physics.kinematics import body_poses
 from simtake.physics.loader import load_model
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import write_model_stage
@@ -74,17 +75,6 @@ def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[Tree]:
         named = {name: joint for name, joint in joints if model.jnt_bodyid[joint] in own}
         trees.append(Tree(model, model.body(root).name or f"body_{root}", own, named))
     return trees
-
-
-def body_poses(model: mujoco.MjModel, qposes: np.ndarray, bodies: list[int]) -> transforms.Poses:
-    """World positions (T, B, 3) and orientations (T, B, 4) for T rows of `qpos`."""
-    data, ids = mujoco.MjData(model), np.array(bodies, int)
-    positions, wxyzs = np.empty((len(qposes), len(ids), 3)), np.empty((len(qposes), len(ids), 4))
-    for row, qpos in enumerate(qposes):
-        data.qpos[:] = qpos
-        mujoco.mj_kinematics(model, data)
-        positions[row], wxyzs[row] = data.xpos[ids], data.xquat[ids]
-    return positions, wxyzs
 
 
 @dataclass(frozen=True, eq=False)

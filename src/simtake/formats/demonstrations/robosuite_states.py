@@ -15,23 +15,16 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, MissingFileError, SimtakeError, listing
 from simtake.core.lazy import Array, lazy_poses, rows_of
 from simtake.core.take import Take
+from simtake.core.xml_files import read_xml
 from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo import Demo, Motion, columns
 from simtake.formats.demonstrations.demo_file import ORIGIN, DemoFile, Options
-from simtake.formats.demonstrations.models import (
-    Figure,
-    body_poses,
-    load_figure,
-    model_of,
-    scalar_joints,
-    staged,
-    unstaged,
-)
+from simtake.formats.demonstrations.models import Figure, load_figure, model_of, scalar_joints, staged, unstaged
 from simtake.formats.transitions import Steps
 from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import compile_spec, reporting
+from simtake.physics.kinematics import body_poses
 from simtake.physics.loader import load_spec
-from simtake.physics.xml_files import read_xml
 from simtake.store.referenced_files import kept_files
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from simtake.display.shapes import Look
 from simtake.display.surfaces import Geometry
 from simtake.geometry import transforms
-from simtake.geometry.polygons import unit
+from simtake.geometry.mesh import shading_normals
 
 _Z_UP_TO_Y_UP = [-(0.5**0.5), 0.0, 0.0, 0.5**0.5]
 _COMPONENTS = {"<f4": 5126, "<u2": 5123, "<u4": 5125}
@@ -126,7 +126,7 @@ class Model:
 def _stretched(geometry: Geometry, stretch: np.ndarray) -> Geometry:
     changed = {"positions": geometry["positions"] @ stretch}
     if "normals" in geometry:
-        changed["normals"] = unit(geometry["normals"] @ np.linalg.pinv(stretch).T)
+        changed["normals"] = shading_normals(geometry["normals"] @ np.linalg.pinv(stretch).T)
     if "indices" in geometry and np.linalg.det(stretch) < 0:
         changed["indices"] = geometry["indices"][:, ::-1]
     return geometry | changed

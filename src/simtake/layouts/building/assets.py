@@ -17,7 +17,7 @@ from simtake.layouts.environment import Motion
 from simtake.layouts.specs.spec import AssetSpec, BuiltinSource, FileSource, ShapeSource
 from simtake.physics.compiler import compile_spec, delete
 from simtake.physics.copies import name_everything
-from simtake.physics.geoms import kind_of, triangles
+from simtake.physics.geoms import kind_of, mesh_of
 from simtake.physics.loader import load_spec, source_files
 from simtake.physics.state import hold_joints, initial_data, position_drives
 
@@ -188,7 +188,7 @@ def _resize(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, model: mujoco.MjModel, li
 
         add = add_solid if geom.contype or geom.conaffinity else add_mesh
         geom.type = mujoco.mjtGeom.mjGEOM_MESH
-        geom.meshname = add(spec, f"{geom.name}:scaled", drawable(triangles(model, index).transformed(linear)))
+        geom.meshname = add(spec, f"{geom.name}:scaled", drawable(mesh_of(model, index).transformed(linear.T)))
 
 
 def _stretch_joint(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, model: mujoco.MjModel, linear: np.ndarray) -> None:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import mujoco
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import ConvexHull, QhullError
 
+from simtake.geometry.convex import hull_planes
 from simtake.layouts.environment import Asset
 from simtake.physics.geoms import bounds_of, frames_in, kind_of, outline, vertices
 
@@ -44,9 +44,8 @@ def heights_of(
 def _tops(points: np.ndarray, centres: np.ndarray, cell: np.ndarray) -> np.ndarray:
     """Where vertical lines leave a convex hull that has been widened by half a cell."""
     top, bottom = (np.full(centres.shape[:2], z) for z in (points[:, 2].max(), points[:, 2].min()))
-    try:
-        planes = np.unique(ConvexHull(points).equations.round(9), axis=0)
-    except QhullError:  # It is too thin to have a hull, so its box stands for it.
+    planes = hull_planes(points)
+    if not len(planes):  # The shape is too thin to have a hull, so its box stands for it.
         return top
     for some in np.split(planes, range(_PLANES_AT_ONCE, len(planes), _PLANES_AT_ONCE)):
         up = np.where(np.abs(some[:, 2]) < 1e-9, 1e-9, some[:, 2])

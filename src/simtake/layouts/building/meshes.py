@@ -14,12 +14,12 @@ import trimesh
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import atomic
-from simtake.geometry.convex import hull
-from simtake.geometry.decomposition import convex_parts
-from simtake.physics.geoms import kind_of, triangles
+from simtake.geometry.convex import decompose_solid, hull
+from simtake.geometry.mesh import Mesh
+from simtake.geometry.mesh_files import read_mesh
+from simtake.physics.geoms import kind_of, mesh_of
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
 from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
-from simtake.physics.urdf.meshes import Part, read_mesh
 
 
 def coacd_version() -> str:
@@ -41,7 +41,7 @@ def cached_parts(points: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "simtake" / "concave-1" / f"{name}.npz"
     with contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as file:
         return list(np.load(file).values())
-    parts = convex_parts(points, faces)
+    parts = decompose_solid(Mesh(points, faces))
     with contextlib.suppress(OSError, SimtakeError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic(path) as partial, partial.open("wb") as out:
@@ -64,8 +64,7 @@ def read_mesh_file(path: Path, colour: tuple[float, ...]) -> tuple[mujoco.MjSpec
             spec.worldbody.add_geom(
                 name=name, type=_MESH, meshname=name, material=name, contype=0, conaffinity=0, group=VISUAL_GROUP
             )
-    whole = trimesh.util.concatenate([trimesh.Trimesh(each.vertices, each.faces, process=False) for each in file.parts])
-    name = add_solid(spec, "collision", solid(Part(np.array(whole.vertices), np.array(whole.faces))))
+    name = add_solid(spec, "collision", solid(Mesh.concatenate(file.parts)))
     spec.worldbody.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP)
     if file.missing:
         warn(f"{path}: these textures or material files are missing, so its shapes are plain: {listing(file.missing)}.")
@@ -74,7 +73,7 @@ def read_mesh_file(path: Path, colour: tuple[float, ...]) -> tuple[mujoco.MjSpec
     return spec, [path, *file.companions]
 
 
-def add_solid(spec: mujoco.MjSpec, name: str, part: Part) -> str:
+def add_solid(spec: mujoco.MjSpec, name: str, part: Mesh) -> str:
     """Add a mesh that weighs what its hull does."""
     add_mesh(spec, name, part)
     spec.meshes[-1].inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_CONVEX
@@ -87,7 +86,7 @@ def cut_meshes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
         index = model.geom(geom.name).id
         if kind_of(model, index) != "mesh" or not (geom.contype or geom.conaffinity):
             continue
-        part = triangles(model, index)
+        part = mesh_of(model, index)
         welded = trimesh.Trimesh(part.vertices, part.faces)
         if welded.is_convex:
             continue
@@ -96,8 +95,7 @@ def cut_meshes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
         # In the body's frame, where walls tend to lie along the axes that CoACD cuts across.
         points = (welded.vertices @ turn.reshape(3, 3).T + model.geom_pos[index]).round(7)
         for number, corners in enumerate(cached_parts(points, np.array(welded.faces))):
-            piece = hull(corners, np.eye(4))
-            name = add_solid(spec, f"{geom.name}:part_{number}", Part(piece.points, piece.faces))
+            name = add_solid(spec, f"{geom.name}:part_{number}", hull(corners))
             settings = {each: getattr(geom, each) for each in _SURFACE}
             geom.parent.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP, **settings)
         geom.contype = geom.conaffinity = 0

@@ -116,17 +116,6 @@ def too_far(names: Sequence[str], metres: np.ndarray, degrees: np.ndarray, most_
     return reasons
 
 
-def relative(frames: Poses, bodies: Poses) -> Poses:
-    """`bodies` as they are seen from `frames`."""
-    back = transforms.conjugate(frames[1])
-    return transforms.rotate(back, bodies[0] - frames[0]), transforms.multiply(back, bodies[1])
-
-
-def columns(held: Poses, which: Sequence[int] | np.ndarray) -> Poses:
-    """Some bodies of (N, B, ...) poses."""
-    return held[0][:, which], held[1][:, which]
-
-
 _START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
 
 

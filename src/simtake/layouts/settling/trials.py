@@ -14,7 +14,7 @@ import numpy as np
 from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.geometry.pose import Pose
-from simtake.geometry.transforms import Poses
+from simtake.geometry.transforms import Poses, relative, select
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout, activation_span, control_span, position_span
 from simtake.layouts.placement import Placements, Placer
@@ -28,7 +28,6 @@ from simtake.layouts.settling.simulation import (
     Settled,
     Settler,
     States,
-    columns,
     motion,
     too_far,
 )
@@ -201,7 +200,7 @@ class Judge:
 
     def _shifts(self, start: States, end: Settled) -> Reasons:
         placed = [index for index, key in enumerate(self._roots.keys) if key not in self._tumbling]
-        moved = motion(*(columns(self._roots.poses(states), placed) for states in (start, end.states)))
+        moved = motion(*(select(self._roots.poses(states), placed) for states in (start, end.states)))
         names = [self._roots.keys[index] for index in placed]
         return too_far(names, *moved, self._most_shift, self._validators.pose_shift.max_rotation_deg)
 
@@ -209,7 +208,7 @@ class Judge:
         links, limits = list(self._links), self._validators.articulation_link_shift
         roots = self._environment.model.body_rootid[links]
         world = [self._settler.body_poses(states) for states in (start, end.states)]
-        moved = motion(*(simulation.relative(columns(each, roots), columns(each, links)) for each in world))
+        moved = motion(*(relative(select(each, roots), select(each, links)) for each in world))
         return too_far(list(self._links.values()), *moved, limits.max_translation_m, limits.max_rotation_deg)
 
     def _containment(self, support_shift_m: float) -> Test:

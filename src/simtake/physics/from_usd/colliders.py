@@ -9,20 +9,28 @@ import numpy as np
 from pxr import Gf, Usd, UsdGeom, UsdPhysics, UsdShade
 from scipy.interpolate import LinearNDInterpolator
 
-from simtake.geometry.convex import THINNEST, Shape, area_normals, coarsened, hull
-from simtake.geometry.decomposition import convex_parts
-from simtake.geometry.transforms import IDENTITY_WXYZ, dot, matrices
+from simtake.geometry.convex import THINNEST, decompose_solid, fills_hull, hull, prism_depths
+from simtake.geometry.mesh import Mesh, face_normals
+from simtake.geometry.primitives import Primitive
+from simtake.geometry.transforms import IDENTITY_WXYZ, matrices
 from simtake.physics.from_usd.mjc_attributes import copy_attributes
-from simtake.physics.from_usd.shapes import TYPES, read_shape
+from simtake.physics.from_usd.shapes import TYPES, Geom, HeightField, read_shape
 from simtake.physics.from_usd.stage_source import Source, is_animated, placed, schemas, short_names
 from simtake.physics.from_usd.tree import FIRM, Tree
-from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
-
-# Mesh colliders. MuJoCo collides only convex shapes and height fields, so any other mesh is cut into those.
+from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP, geom_type
 
 MOST_PRISMS = 2000
 """A fixed mesh of up to this many triangles collides as a prism behind each."""
 
+FRICTION = 0.5
+"""Of a collider without a material, as in PhysX."""
+
+_CONTACT_TIME = 0.01
+_COLOUR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
+_GREY = (0.6, 0.6, 0.6)
+_FEW_FACES = 5000
+_CELLS = 80
+_PLATE = 0.05
 _DEPTH = 0.1
 _GROUND_DEPTH = 0.5
 _MOST_HEIGHTS = 1024
@@ -30,86 +38,62 @@ _CUT = ("convexDecomposition", "sdf", "sphereFill")
 _TRIANGLES = ("none", "meshSimplification")
 
 
-def approximate(source: Source, prim: Usd.Prim, mesh: Shape) -> list[Shape]:
-    """The shapes that a mesh collides as. `prim` has the collider's settings."""
+def _approximate(source: Source, prim: Usd.Prim, mesh: Mesh, frame: np.ndarray) -> list[Geom]:
+    """The convex shapes or the height field that a mesh collides as. `prim` has the collider's settings."""
     wanted = source.get(prim, "physics:approximation", "none")
-    low, high = mesh.points.min(axis=0), mesh.points.max(axis=0)
-    middle = matrices((low + high) / 2, IDENTITY_WXYZ) @ mesh.frame
+    low, high = mesh.vertices.min(axis=0), mesh.vertices.max(axis=0)
+    middle = matrices((low + high) / 2, IDENTITY_WXYZ) @ frame
     if wanted == "boundingCube":
-        return [Shape("box", middle, tuple(np.maximum(high - low, THINNEST) / 2))]
+        return [Geom(Primitive("box", tuple(np.maximum(high - low, THINNEST) / 2)), middle)]
     if wanted == "boundingSphere":
-        radius = np.linalg.norm(mesh.points - (low + high) / 2, axis=1).max()
-        return [Shape("sphere", middle, (max(radius, THINNEST),))]
+        radius = np.linalg.norm(mesh.vertices - (low + high) / 2, axis=1).max()
+        return [Geom(Primitive("sphere", (max(radius, THINNEST),)), middle)]
 
-    whole, body = hull(mesh.points, mesh.frame), source.owner(prim)
+    whole, body = hull(mesh.vertices), source.owner(prim)
     if wanted not in ("convexHull", *_CUT, *_TRIANGLES):
         source.lose("these colliders have an unknown approximation, so each is its convex hull", prim)
-    if wanted not in (*_CUT, *_TRIANGLES) or not len(mesh.faces) or _fills(mesh, whole):
-        return [whole]
+    if wanted not in (*_CUT, *_TRIANGLES) or not len(mesh.faces) or fills_hull(mesh, whole):
+        return [Geom(whole, frame)]
     if wanted in _TRIANGLES and source.is_dynamic(body):
         source.lose("a moving triangle mesh collides as its convex hull; ask for convexDecomposition to keep it", prim)
-        return [whole]
-    if wanted in _TRIANGLES and (pieces := _surface(source, prim, mesh, whole)):
+        return [Geom(whole, frame)]
+    if wanted in _TRIANGLES and (pieces := _surface(source, prim, mesh, whole, frame)):
         return pieces
     try:
-        parts = convex_parts(mesh.points, mesh.faces)
+        parts = decompose_solid(mesh)
     except ImportError:
         source.lose('these collide as their convex hulls until CoACD is there (pip install ".[concave]")', prim)
-        return [whole]
+        return [Geom(whole, frame)]
     if wanted != "convexDecomposition":
         source.lose("these meshes collide as a convex decomposition, which is less exact than they ask", prim)
-    return [hull(points, mesh.frame) for points in parts] or [whole]
+    return [Geom(hull(points), frame) for points in parts] or [Geom(whole, frame)]
 
 
-def _area(mesh: Shape) -> float:
-    return float(np.linalg.norm(area_normals(mesh.points[mesh.faces]), axis=1).sum())
-
-
-def _fills(mesh: Shape, whole: Shape) -> bool:
-    """Whether a mesh is its own convex hull."""
-    centre = whole.points.mean(axis=0)
-    own, full = (abs(np.linalg.det(each.points[each.faces] - centre).sum()) for each in (mesh, whole))
-    return bool(np.isclose(own, full, rtol=2e-3, atol=0) and np.isclose(_area(mesh), _area(whole), rtol=2e-3, atol=0))
-
-
-def _surface(source: Source, prim: Usd.Prim, mesh: Shape, whole: Shape) -> list[Shape]:
+def _surface(source: Source, prim: Usd.Prim, mesh: Mesh, whole: Mesh, frame: np.ndarray) -> list[Geom]:
     """Solid pieces right behind the triangles of a mesh that physics does not move. None if there are too many."""
-    points = mesh.points @ mesh.frame[:3, :3] + mesh.frame[3, :3]
+    points = mesh.vertices @ frame[:3, :3] + frame[3, :3]
     triangles = points[mesh.faces]
-    normals = area_normals(triangles)
+    normals = face_normals(points, mesh.faces)
     normals /= np.linalg.norm(normals, axis=1, keepdims=True)
     in_world = source.owner(prim) is None
     if in_world and normals[:, 2].max() < 1e-4 < -normals[:, 2].min():  # Ground that was wound the wrong way.
         normals = -normals
     is_ground = in_world and normals[:, 2].min() > -1e-4 and normals[:, 2].max() > 0.5
     is_flat = np.allclose(normals, normals[0], atol=1e-5)
-    if is_flat and _area(mesh) * 2 > _area(whole) * 0.99:
+    if is_flat and mesh.areas().sum() * 2 > whole.areas().sum() * 0.99:
         behind = [0, 0, _GROUND_DEPTH] if is_ground else normals[0] * _DEPTH
-        return [hull(np.concatenate([points, points - behind]), np.eye(4))]
+        return [Geom(hull(np.concatenate([points, points - behind])), np.eye(4))]
     if len(triangles) > MOST_PRISMS:
         if is_ground:
             source.lose("these large meshes collide as height fields, which have no holes or upright walls", prim)
         return [_height_field(points)] if is_ground else []
-    behind = normals * _depths(triangles, normals)[:, None]
+    behind = normals * prism_depths(triangles, normals, _DEPTH)[:, None]
     behind[is_ground & (normals[:, 2] > 0.1)] = [0, 0, _GROUND_DEPTH]
     prisms = np.concatenate([triangles, triangles - behind[:, None]], axis=1)
-    return [hull(prism - prism.mean(axis=0), matrices(prism.mean(axis=0), IDENTITY_WXYZ)) for prism in prisms]
+    return [Geom(hull(prism - prism.mean(axis=0)), matrices(prism.mean(axis=0), IDENTITY_WXYZ)) for prism in prisms]
 
 
-def _depths(triangles: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """How far each triangle can be pushed back before it would come out on the other side of the mesh."""
-    depths = np.full(len(triangles), _DEPTH)
-    sides = np.cross(normals[:, None], np.roll(triangles, -1, axis=1) - triangles)
-    for index, (centre, normal) in enumerate(zip(triangles.mean(axis=1), normals, strict=True)):
-        facing = np.flatnonzero(normals @ normal < -1e-6)
-        distances = dot(centre - triangles[facing, 0], normals[facing]) / (normals[facing] @ normal)
-        hits = centre - distances[:, None] * normal
-        inside = (dot(hits[:, None] - triangles[facing], sides[facing]) >= -1e-12).all(axis=1)
-        depths[index] = distances[inside & (distances > -1e-9)].min(initial=_DEPTH)
-    return np.maximum(depths, THINNEST)
-
-
-def _height_field(points: np.ndarray) -> Shape:
+def _height_field(points: np.ndarray) -> Geom:
     """A grid of heights, which is the mesh's own grid if it has one."""
     low, high = points.min(axis=0), points.max(axis=0)
     counts = np.array([len(np.unique(column.round(5))) for column in points.T[:2]])
@@ -119,10 +103,18 @@ def _height_field(points: np.ndarray) -> Shape:
     heights = LinearNDInterpolator(points[:, :2], points[:, 2], fill_value=low[2])(*np.meshgrid(xs, ys))
     centre = np.array([*(low + high)[:2] / 2, heights.min()])
     size = (*(high - low)[:2] / 2, max(np.ptp(heights), 1e-6), _GROUND_DEPTH)
-    return Shape("hfield", matrices(centre, IDENTITY_WXYZ), size, heights)
+    return Geom(HeightField(heights, size), matrices(centre, IDENTITY_WXYZ))
 
 
-_PLATE = 0.05
+def _decimate(mesh: Mesh) -> Mesh:
+    """A fine mesh with its near vertices merged. A compiled model takes 250 bytes for each triangle that it draws."""
+    if len(mesh.faces) <= _FEW_FACES:
+        return mesh
+    cells = ((mesh.vertices - mesh.vertices.min(axis=0)) * _CELLS / np.ptp(mesh.vertices, axis=0).max()).astype(int)
+    _, merged, counts = np.unique(cells @ (_CELLS + 1) ** np.arange(3), return_inverse=True, return_counts=True)
+    points = np.column_stack([np.bincount(merged, column) / counts for column in mesh.vertices.T])
+    coarse = Mesh(points, merged[mesh.faces]).without_degenerate_faces()
+    return coarse if len(coarse.faces) else mesh
 
 
 @dataclass(eq=False)
@@ -138,7 +130,7 @@ class Collider:
     body: Usd.Prim | None
     material: Usd.Prim | None
     enabled: bool
-    shapes: list[Shape] = field(default_factory=list)
+    shapes: list[Geom] = field(default_factory=list)
 
 
 def read_colliders(source: Source) -> list[Collider]:
@@ -171,22 +163,15 @@ def _material(prim: Usd.Prim) -> Usd.Prim | None:
     return material.GetPrim() if material and material.GetPrim().HasAPI(UsdPhysics.MaterialAPI) else None
 
 
-def _solids(source: Source, collider: Collider, prim: Usd.Prim, shape: Shape) -> list[Shape]:
-    if prim.IsA(UsdGeom.Mesh):
-        return approximate(source, collider.prim, shape)
-    if shape.kind == "plane" and collider.body and source.get(collider.body, "physics:rigidBodyEnabled"):
+def _solids(source: Source, collider: Collider, prim: Usd.Prim, geom: Geom) -> list[Geom]:
+    shape, frame = geom
+    if isinstance(shape, Mesh):
+        return _approximate(source, collider.prim, shape, frame) if prim.IsA(UsdGeom.Mesh) else [geom]
+    if prim.GetTypeName() == "Plane" and collider.body and source.get(collider.body, "physics:rigidBodyEnabled"):
         source.lose("a plane that can move collides as a plate of its drawn size", prim)
-        frame = matrices(np.array([0, 0, -_PLATE]), IDENTITY_WXYZ) @ shape.frame
-        return [Shape("box", frame, (*np.maximum(shape.size[:2], _PLATE), _PLATE))]
-    return [shape]
-
-
-FRICTION = 0.5
-"""Of a collider without a material, as in PhysX."""
-
-_CONTACT_TIME = 0.01
-_COLOUR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
-_GREY = (0.6, 0.6, 0.6)
+        plate = Primitive("box", (*np.maximum(shape.size[:2], _PLATE), _PLATE))
+        return [Geom(plate, matrices(np.array([0, 0, -_PLATE]), IDENTITY_WXYZ) @ frame)]
+    return [geom]
 
 
 class GeomWriter:
@@ -215,27 +200,30 @@ class GeomWriter:
             names[prim] = f"{name}:visual"
         for prim in drawn:
             look, body = read_shape(source, prim), source.owner(prim)
-            if look and (look.kind != "mesh" or len(look.faces)) and (look.kind != "plane" or body is None):
+            if look and isinstance(look.shape, Mesh):
+                look = Geom(_decimate(look.shape), look.frame) if len(look.shape.faces) else None
+            if look and (prim.GetTypeName() != "Plane" or body is None):
                 settings = {"contype": 0, "conaffinity": 0, "group": VISUAL_GROUP, "rgba": self._colour(prim)}
-                self._add(body, names[prim], coarsened(look), settings)
+                self._add(body, names[prim], look, settings)
 
-    def _add(self, body: Usd.Prim | None, name: str, shape: Shape, settings: dict[str, Any]) -> mujoco.MjsGeom:
-        kind = getattr(mujoco.mjtGeom, f"mjGEOM_{shape.kind.upper()}")
-        geom = self._tree.bodies[body].add_geom(name=name, type=kind, **placed(shape.frame), **settings)
-        if shape.kind == "mesh":
-            geom.meshname = self._mesh(name, shape)
-        elif shape.kind == "hfield":
-            (rows, columns), heights = shape.points.shape, shape.points.ravel().tolist()
+    def _add(self, body: Usd.Prim | None, name: str, wanted: Geom, settings: dict[str, Any]) -> mujoco.MjsGeom:
+        geom, shape = self._tree.bodies[body].add_geom(name=name, **placed(wanted.frame), **settings), wanted.shape
+        if isinstance(shape, Mesh):
+            geom.type, geom.meshname = geom_type("mesh"), self._mesh(name, shape)
+        elif isinstance(shape, HeightField):
+            (rows, columns), heights = shape.heights.shape, shape.heights.ravel().tolist()
             self._spec.add_hfield(name=name, size=shape.size, nrow=rows, ncol=columns, userdata=heights)
-            geom.hfieldname = name
+            geom.type, geom.hfieldname = geom_type("hfield"), name
         else:
-            geom.size[: len(shape.size)] = shape.size
+            geom.type, geom.size[: len(shape.size)] = geom_type(shape.kind), shape.size
         return geom
 
-    def _mesh(self, name: str, shape: Shape) -> str:
-        key = hashlib.sha256(shape.points.astype(np.float32).tobytes() + shape.faces.tobytes()).digest()
+    def _mesh(self, name: str, shape: Mesh) -> str:
+        key = hashlib.sha256(shape.vertices.astype(np.float32).tobytes() + shape.faces.tobytes()).digest()
         if key not in self._meshes:
-            points = np.resize(shape.points, (max(4, len(shape.points)), 3))  # MuJoCo wants four, even of a triangle.
+            points = np.resize(
+                shape.vertices, (max(4, len(shape.vertices)), 3)
+            )  # MuJoCo wants four, even of a triangle.
             mesh = self._spec.add_mesh(
                 name=name, uservert=points.ravel().tolist(), userface=shape.faces.ravel().tolist()
             )

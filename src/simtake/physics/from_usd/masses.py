@@ -6,8 +6,8 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
-from simtake.geometry.convex import measure
 from simtake.physics.from_usd.colliders import Collider
+from simtake.physics.from_usd.shapes import Geom, HeightField
 from simtake.physics.from_usd.stage_source import Source
 from simtake.physics.spec_builder import DENSITY, set_inertial
 
@@ -67,13 +67,22 @@ def _stated(source: Source, prim: Usd.Prim | None, name: str) -> float:
 
 
 def _collider_mass(source: Source, collider: Collider) -> Mass | None:
-    solids = [Mass(*measured) for measured in map(measure, collider.shapes) if measured[0] > 0]
+    solids = [solid for solid in map(_unit_density, collider.shapes) if solid]
     if not solids:
         return None
     stated = (_stated(source, prim, "density") for prim in (collider.prim, collider.body, collider.material))
     density = next(filter(None, stated), 0.0) * source.kilograms / source.metres**3
     solid = _combined(solids).scaled(density or DENSITY)
     return solid if collider.prim == collider.body else _overridden(source, collider.prim, solid)
+
+
+def _unit_density(geom: Geom) -> Mass | None:
+    """A geom's mass at a density of 1, in its body's frame. None if it has no volume."""
+    if isinstance(geom.shape, HeightField):
+        return None
+    (volume, centre, second), rotation = geom.shape.moments(), geom.frame[:3, :3]
+    tensor = rotation.T @ (np.trace(second) * np.eye(3) - second) @ rotation
+    return Mass(volume, centre @ rotation + geom.frame[3, :3], tensor) if volume > 0 else None
 
 
 def _combined(parts: list[Mass]) -> Mass:
@@ -102,7 +111,7 @@ def _overridden(source: Source, prim: Usd.Prim, computed: Mass) -> Mass:
         raise source.error(prim, "has a negative physics:diagonalInertia")
     if moments.any():
         axes = source.rotation(prim, "physics:principalAxes")
-        turn = (source.frame(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3, :3]
-        turn = turn if axes is None else axes @ turn
-        tensor = turn.T @ np.diag(moments) @ turn
+        rotation = (source.frame(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3, :3]
+        rotation = rotation if axes is None else axes @ rotation
+        tensor = rotation.T @ np.diag(moments) @ rotation
     return Mass(computed.mass, centre, tensor)

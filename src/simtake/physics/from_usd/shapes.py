@@ -1,22 +1,38 @@
 """A gprim as it is drawn, under any scale: one of MuJoCo's primitives where that is exact, else a mesh."""
 
+from typing import NamedTuple
+
 import numpy as np
 from pxr import Usd
 
 from simtake.geometry import transforms
-from simtake.geometry.convex import Shape, hull, with_area
-from simtake.geometry.polygons import triangulated
+from simtake.geometry.convex import hull
+from simtake.geometry.mesh import Mesh, triangulate
+from simtake.geometry.primitives import CUBE_CORNERS, Primitive, circle, globe
 from simtake.physics.from_usd.stage_source import Source
 
 _ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
 TYPES = ("Mesh", "Cube", "Plane", *_ROUND)
 
-_SEGMENTS = 64
-_CIRCLE = np.exp(2j * np.pi * np.arange(_SEGMENTS) / _SEGMENTS).view(float).reshape(-1, 2)
-_CORNERS = np.array(np.meshgrid(*[[-1.0, 1.0]] * 3)).reshape(3, -1).T
+_SIDES, _RINGS = 64, 25
+_CORNERS = CUBE_CORNERS[:, [1, 0, 2]]
 
 
-def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
+class HeightField(NamedTuple):
+    """A (rows, columns) grid of heights, and MuJoCo's four numbers for its size."""
+
+    heights: np.ndarray
+    size: tuple[float, ...]
+
+
+class Geom(NamedTuple):
+    """A shape, and its rigid (4, 4) pose in its body."""
+
+    shape: Primitive | Mesh | HeightField
+    frame: np.ndarray
+
+
+def read_shape(source: Source, prim: Usd.Prim) -> Geom | None:
     """The shape of a prim of one of `TYPES`, in its body's frame. None if it has no size."""
     kind = prim.GetTypeName()
     matrix = source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim)))
@@ -35,7 +51,7 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
         if not (half * scale).max() > 0:
             return None
         is_box = is_square and scale.min() > 0
-        return Shape("box", frame, tuple(half * scale)) if is_box else hull(half * _CORNERS @ stretch, frame)
+        return Geom(Primitive("box", tuple(half * scale)) if is_box else hull(half * _CORNERS @ stretch), frame)
 
     radius = source.get(prim, "radius", 0.0)
     top = 0.0 if kind == "Cone" else abs(source.get(prim, "radiusTop", radius))
@@ -46,33 +62,25 @@ def read_shape(source: Source, prim: Usd.Prim) -> Shape | None:
     is_round, is_even = np.isclose(scale[0], scale[1:], rtol=1e-4, atol=0)
     if is_square and top == bottom and scale.min() > 0:
         if has_caps and not half:
-            return Shape("sphere", frame, (top * scale[0],)) if is_round and is_even else _ellipsoid(frame, top * scale)
+            radii = tuple(top * scale)
+            return Geom(
+                Primitive("sphere", radii[:1]) if is_round and is_even else Primitive("ellipsoid", radii), frame
+            )
         if half and is_round and (is_even or not has_caps):
-            return Shape("capsule" if has_caps else "cylinder", frame, (top * scale[0], half * scale[2]))
-    ends = [_ring_stack(end, height, has_caps) for end, height in ((top, half), (bottom, -half))]
-    return hull(np.concatenate(ends) @ stretch, frame)
+            return Geom(Primitive("capsule" if has_caps else "cylinder", (top * scale[0], half * scale[2])), frame)
+    end = globe(_SIDES, _RINGS).reshape(-1, 3) if has_caps else circle(_SIDES)
+    return Geom(hull(np.concatenate([top * end + [0, 0, half], bottom * end + [0, 0, -half]]) @ stretch), frame)
 
 
-def _ellipsoid(frame: np.ndarray, radii: np.ndarray) -> Shape:
-    return Shape("ellipsoid", frame, tuple(radii))
-
-
-def _ring_stack(radius: float, height: float, is_ball: bool) -> np.ndarray:
-    """Points on a disc, or on a ball, whose centre is on the Z axis."""
-    latitudes = np.linspace(-np.pi / 2, np.pi / 2, 25) if is_ball else np.zeros(1)
-    rings = [np.column_stack([np.cos(each) * _CIRCLE, np.full(_SEGMENTS, np.sin(each))]) for each in latitudes]
-    return radius * np.concatenate(rings) + [0, 0, height]
-
-
-def _plane(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Shape:
+def _plane(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom:
     sides = [source.get(prim, "width"), source.get(prim, "length")]
     halves = np.abs(sides if source.get(prim, "axis") == "Z" else sides[::-1]) * np.linalg.norm(stretch[:2], axis=1) / 2
     if stretch[2, 2] < 0:  # A mirror has reversed every axis of the frame.
         frame[1:3] *= -1
-    return Shape("plane", frame, (*halves, 1.0))
+    return Geom(Primitive("plane", (*halves, 1.0)), frame)
 
 
-def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Shape | None:
+def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom | None:
     points = np.array(source.get(prim, "points", []), float).reshape(-1, 3) @ stretch
     counts, indices = (np.array(source.get(prim, f"faceVertex{name}", []), int) for name in ("Counts", "Indices"))
     if not np.isfinite(points).all():
@@ -81,8 +89,8 @@ def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray
         return None
     if (counts < 0).any() or counts.sum() != len(indices) or ((indices < 0) | (indices >= len(points))).any():
         raise source.error(prim, "has faces that do not fit its points")
-    corners, polygons = triangulated(points, counts, indices)
+    corners, polygons = triangulate(points, counts, indices)
     faces = indices[corners[~np.isin(polygons, np.array(source.get(prim, "holeIndices", []), int))]]
     if (source.get(prim, "orientation") == "leftHanded") != (np.linalg.det(stretch) < 0):
         faces = faces[:, ::-1]
-    return Shape("mesh", frame, points=points, faces=with_area(points, faces))
+    return Geom(Mesh(points, faces).without_degenerate_faces(), frame)

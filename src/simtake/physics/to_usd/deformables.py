@@ -7,6 +7,7 @@ import numpy as np
 from pxr import Sdf, Vt
 
 from simtake.geometry import transforms
+from simtake.geometry.mesh import point_normals
 from simtake.physics.to_usd import meshes, model_arrays
 from simtake.physics.to_usd.materials import BINDING, Materials, repeated
 from simtake.physics.to_usd.meshes import Corners, Surface
@@ -43,7 +44,7 @@ class _Membrane(Deformable):
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         points = self.points(data)
         values = {"points": points, "extent": meshes.extent(points)}
-        return {**values, "normals": meshes.point_normals(points, self.faces)} if self.smooth else values
+        return {**values, "normals": point_normals(points, self.faces)} if self.smooth else values
 
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
         values = self.values(data)
@@ -95,7 +96,7 @@ class _Skin(_Membrane):
         turns = data.xmat[self._bodies].reshape(-1, 3, 3)
         carried = np.einsum("nij,nj->ni", turns, self._offsets) + data.xpos[self._bodies]
         points = np.column_stack([np.bincount(self._tied, axis * self._weights, self._count) for axis in carried.T])
-        return points + self._inflation * meshes.point_normals(points, self.faces) if self._inflation else points
+        return points + self._inflation * point_normals(points, self.faces) if self._inflation else points
 
 
 class _Rope(Deformable):

@@ -10,10 +10,13 @@ import numpy as np
 from pxr import Sdf, Vt
 
 from simtake.geometry import transforms
+from simtake.geometry.mesh import face_normals, point_normals
+from simtake.geometry.primitives import circle
+from simtake.geometry.transforms import unit
 from simtake.physics.names import names_of
 from simtake.physics.to_usd import materials, meshes, model_arrays
 from simtake.physics.to_usd.materials import BINDING, Mapping, Materials
-from simtake.physics.to_usd.meshes import Corners, Surface, face_normals, point_normals
+from simtake.physics.to_usd.meshes import Corners, Surface
 from simtake.physics.to_usd.prim_paths import WORLD, Layout
 from simtake.usd import specs
 from simtake.usd.specs import Types
@@ -22,7 +25,7 @@ from simtake.usd.specs import Types
 #
 # The primitives have the texture coordinates that MuJoCo gives them from version 3.12 on.
 
-_SLICES = 48
+_RING = circle(48, closed=True).round(12)
 _STACKS = 12  # From a pole to the equator.
 _ENDS = np.array([-1.0, 1.0])
 
@@ -55,7 +58,7 @@ def ellipsoid(radii: np.ndarray) -> Surface:
     """An ellipsoid with these radii."""
     latitudes = np.linspace(-np.pi / 2, np.pi / 2, 2 * _STACKS + 1)
     ball = _revolved(np.cos(latitudes), np.sin(latitudes))
-    return _joined([_sheet(ball * radii, model_arrays.unit(ball / radii))])
+    return _joined([_sheet(ball * radii, unit(ball / radii))])
 
 
 def capsule(radius: float, half_length: float) -> Surface:
@@ -99,9 +102,7 @@ def _lattice(xs: np.ndarray, ys: np.ndarray, heights: np.ndarray) -> np.ndarray:
 
 def _revolved(radii: Sequence[float] | np.ndarray, heights: Sequence[float] | np.ndarray) -> np.ndarray:
     """The grid that a profile sweeps around Z: a row for each of its points."""
-    angles = np.linspace(0, 2 * np.pi, _SLICES + 1)
-    ring = np.stack([np.cos(angles), np.sin(angles), np.zeros_like(angles)], axis=-1).round(12)
-    return np.round(radii, 12)[:, None, None] * ring + np.asarray(heights)[:, None, None] * [0.0, 0.0, 1.0]
+    return np.round(radii, 12)[:, None, None] * _RING + np.asarray(heights)[:, None, None] * [0.0, 0.0, 1.0]
 
 
 def _sheet(grid: np.ndarray, normals: np.ndarray | None = None, uvs: np.ndarray | None = None) -> _Sheet:

@@ -12,6 +12,7 @@ from pxr import Gf, Sdf
 
 from simtake.core.colours import linear
 from simtake.geometry import transforms
+from simtake.geometry.transforms import unit
 from simtake.physics.to_usd import cameras, materials, model_arrays
 from simtake.physics.to_usd.prim_paths import WORLD, Layout, roaming
 from simtake.usd import specs
@@ -105,7 +106,7 @@ class _Rig:
         spots = np.where(local[:, None], origins + distances[:, None] * beams, self._model.stat.center)
         rays = np.where(local[:, None], spots[:, None] - origins, beams)  # (surface, light, 3)
         falloff = distances**2 / np.maximum(transforms.dot(rays, rays), distances**2)
-        rays = model_arrays.unit(rays)
+        rays = unit(rays)
         within = (types != _SPOT) | (transforms.dot(rays, beams) >= np.cos(np.radians(self._model.light_cutoff[lit])))
         shares = np.maximum(transforms.dot(rays, beams[:, None]), 0) * falloff * within
         return float((shares @ self._colours[lit]).max(initial=0))

@@ -14,9 +14,9 @@ from pxr import Gf, Sdf, Vt
 
 from simtake.core.colours import linear
 from simtake.core.files import atomic
+from simtake.geometry.transforms import unit
 from simtake.physics.compat import mujoco_version
 from simtake.physics.names import names_of
-from simtake.physics.to_usd import model_arrays
 from simtake.physics.to_usd.meshes import Corners, Surface
 from simtake.physics.to_usd.prim_paths import WORLD, Layout
 from simtake.usd import specs
@@ -101,7 +101,7 @@ def shrink_wrapped(surface: Surface, scale: np.ndarray, mapping: Mapping) -> Sur
         uvs[..., 1] = (uvs[..., 1] + sides) / mapping.sides
     each = np.arange(3 * len(triangles)).reshape(-1, 3)
     points, faces = np.unique((triangles[..., :3] / scale).reshape(-1, 3).round(9), axis=0, return_inverse=True)
-    normals = Corners(model_arrays.unit(triangles[..., 3:]).reshape(-1, 3), each) if surface.normals else None
+    normals = Corners(unit(triangles[..., 3:]).reshape(-1, 3), each) if surface.normals else None
     return Surface(Corners(points, faces.reshape(-1, 3)), normals, Corners(uvs.reshape(-1, 2), each))
 
 

@@ -7,6 +7,8 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
+from simtake.geometry.mesh import face_normals
+from simtake.geometry.transforms import unit
 from simtake.physics.to_usd import model_arrays
 from simtake.usd import specs
 from simtake.usd.specs import Types
@@ -64,18 +66,6 @@ def extent(points: np.ndarray) -> np.ndarray:
     return np.array([columns.min(axis=1), columns.max(axis=1)])
 
 
-def face_normals(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(F, 3) normals, each as long as twice its triangle's area."""
-    first = points[faces[:, 0]]
-    return np.cross(points[faces[:, 1]] - first, points[faces[:, 2]] - first)
-
-
-def point_normals(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """Smooth unit normals: the mean of the triangles around each point, weighted by area."""
-    corners, weights = faces.ravel(), np.repeat(face_normals(points, faces).T, 3, axis=1)
-    return model_arrays.unit(np.column_stack([np.bincount(corners, axis, len(points)) for axis in weights]))
-
-
 def mesh_surface(model: mujoco.MjModel, mesh: int) -> Surface:
     """A mesh asset, in the frame of the geoms that use it."""
     faces = slice(model.mesh_faceadr[mesh], model.mesh_faceadr[mesh] + model.mesh_facenum[mesh])
@@ -96,7 +86,7 @@ def sharpened(surface: Surface) -> Surface:
     if surface.normals is None:
         return surface
     normals, indices = surface.normals
-    flat = model_arrays.unit(face_normals(*surface.points))
+    flat = unit(face_normals(*surface.points))
     leaning = (np.einsum("fci,fi->fc", normals[indices], flat) < 0.8) & flat.any(axis=1, keepdims=True)
     indices = np.where(leaning, len(normals) + np.arange(len(flat))[:, None], indices)
     values = np.concatenate([normals, flat]) if leaning.any() else normals

@@ -4,6 +4,7 @@ import mujoco
 import numpy as np
 
 from simtake.geometry import transforms
+from simtake.geometry.transforms import unit
 from simtake.physics.names import names_of
 
 SHOWN_GROUPS = 3
@@ -40,11 +41,6 @@ def colours(model: mujoco.MjModel, kind: str) -> np.ndarray:
 def shown(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """Which elements of a kind MuJoCo's viewer draws when it starts."""
     return (getattr(model, f"{kind}_group") < SHOWN_GROUPS) & (colours(model, kind)[:, 3] > 0)
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    """Vectors scaled to length 1. Those of no length stay as they are."""
-    return vectors / np.maximum(np.sqrt(transforms.dot(vectors, vectors)), 1e-30)[..., None]
 
 
 def turns_onto(axis: tuple[float, float, float], directions: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
+from simtake.core.xml_files import Node
 from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.mjcf import checked_size
@@ -20,7 +21,6 @@ from simtake.physics.urdf.geoms import Assets, GeomWriter, read_assets
 from simtake.physics.urdf.masses import set_masses
 from simtake.physics.urdf.packages import Locator
 from simtake.physics.urdf.parser import Description, Joint, Origin, describe
-from simtake.physics.xml_files import Node
 
 _HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
 

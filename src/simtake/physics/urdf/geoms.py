@@ -11,13 +11,14 @@ from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.path_case import as_utf8
+from simtake.core.xml_files import Node
+from simtake.geometry.mesh import Mesh
+from simtake.geometry.mesh_files import MeshFile, read_image, read_mesh
 from simtake.physics.names import UniqueNames
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
 from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
-from simtake.physics.urdf.meshes import MeshFile, Part, read_image, read_mesh
 from simtake.physics.urdf.packages import Locator
 from simtake.physics.urdf.parser import Description, Link, Shape
-from simtake.physics.xml_files import Node
 
 
 @dataclass
@@ -110,12 +111,12 @@ class GeomWriter:
         else:
             geom.size[: len(shape.size)] = shape.size
 
-    def _meshes(self, shape: Shape) -> list[tuple[str, Part | None]]:
+    def _meshes(self, shape: Shape) -> list[tuple[str, Mesh | None]]:
         """The name of each mesh that makes up a shape, with the part that it came from. A primitive has neither."""
         if shape.geometry.tag != "mesh":
             return [("", None)]
         file = self._assets.meshes[shape.geometry.attrib["filename"]]
-        meshes: list[tuple[str, Part | None]] = []
+        meshes: list[tuple[str, Mesh | None]] = []
         for index, part in enumerate(file.parts):
             key = (file.path, index, tuple(shape.size), shape.is_visual)
             if key not in self._added:
@@ -126,7 +127,7 @@ class GeomWriter:
                 meshes.append((self._added[key], part))
         return meshes
 
-    def _material(self, shape: Shape, part: Part | None) -> str:
+    def _material(self, shape: Shape, part: Mesh | None) -> str:
         """As in RViz, a mesh's own material wins over the URDF's."""
         name, rgba, image = "plain", _PLAIN_RGBA, None
         if part is not None and part.rgba is not None:

@@ -7,13 +7,13 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from simtake.geometry.convex import thickened
-from simtake.physics.urdf.meshes import Part
+from simtake.geometry.convex import thicken
+from simtake.geometry.mesh import Mesh
 
 _CREASE = np.radians(35)
 
 
-def add_mesh(spec: mujoco.MjSpec, name: str, part: Part) -> str:
+def add_mesh(spec: mujoco.MjSpec, name: str, part: Mesh) -> str:
     """Add a part and return its name, which is empty if it has no triangles."""
     if not len(part.faces):
         return ""
@@ -34,9 +34,9 @@ def add_texture(spec: mujoco.MjSpec, name: str, image: Image.Image) -> str:
     return name
 
 
-def drawable(part: Part) -> Part:
+def drawable(part: Mesh) -> Mesh:
     """The part with normals, and with the four vertices that MuJoCo asks of a mesh."""
-    part = replace(part, faces=part.faces[trimesh.triangles.area(part.vertices[part.faces]) > 1e-15])
+    part = part.without_degenerate_faces(1e-15)
     if not len(part.faces):
         return part
     if part.normals is None or not part.normals[part.faces].any(axis=-1).all():
@@ -46,7 +46,7 @@ def drawable(part: Part) -> Part:
     return replace(part, vertices=part.vertices[rows], normals=normals, uvs=uvs)
 
 
-def _shaded(part: Part) -> Part:
+def _shaded(part: Mesh) -> Mesh:
     """Give each corner the mean normal of the faces around it that meet its own at less than a crease."""
     shape = trimesh.Trimesh(part.vertices, part.faces, process=False)
     shape.merge_vertices()
@@ -62,11 +62,11 @@ def _shaded(part: Part) -> Part:
     return replace(part, vertices=distinct[:, :3], faces=faces.reshape(-1, 3), normals=distinct[:, 3:6], uvs=uvs)
 
 
-def solid(part: Part) -> Part:
+def solid(part: Mesh) -> Mesh:
     """The part as something that has a convex hull."""
     points, inverse = np.unique(part.vertices, axis=0, return_inverse=True)
-    thick = thickened(points)
+    thick = thicken(points)
     if len(thick) == len(points):
-        return Part(points, inverse.ravel()[part.faces])
+        return Mesh(points, inverse.ravel()[part.faces])
     hull = trimesh.convex.convex_hull(thick)
-    return Part(np.array(hull.vertices), np.array(hull.faces))
+    return Mesh(np.array(hull.vertices), np.array(hull.faces))

@@ -11,9 +11,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from simtake.core.errors import InputError
-from simtake.core.path_case import as_on_disk
+from simtake.core.path_case import existing_file
+from simtake.core.xml_files import read_xml
 from simtake.physics.mjcf import moved_places
-from simtake.physics.xml_files import read_xml
 
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)")
 _SEARCH_PATHS = ("ROS_PACKAGE_PATH", "AMENT_PREFIX_PATH", "GZ_SIM_RESOURCE_PATH", "GAZEBO_MODEL_PATH")
@@ -115,11 +115,6 @@ class Locator:
                 if _package_name(folder) == name or folder.parts[-2:] == ("share", name):
                     return [folder]
         return []
-
-
-def existing_file(path: Path) -> Path | None:
-    """The file at `path`, which may be spelled as the Windows or macOS machine that it came from allowed."""
-    return next(filter(os.path.isfile, [as_on_disk(Path(os.path.normpath(path)))]), None)
 
 
 def _split(name: str) -> tuple[str, list[str]]:

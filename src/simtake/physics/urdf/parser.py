@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 from simtake.core import limits
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.path_case import as_utf8
+from simtake.core.xml_files import Node
 from simtake.geometry.transforms import XYZW_TO_WXYZ
-from simtake.physics.xml_files import Node
 
 
 @dataclass(frozen=True)

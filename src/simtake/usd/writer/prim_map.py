@@ -11,7 +11,7 @@ from pxr import Sdf, Usd, UsdGeom, UsdLux, Vt
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
-from simtake.usd.meshes import CUBE_FACES
+from simtake.geometry.primitives import CUBE_FACES
 from simtake.usd.names import is_identifier, unique_identifiers
 from simtake.usd.specs import enclosing_instances
 from simtake.usd.stages import name_of, open_stage, units_of

@@ -1,7 +1,6 @@
 """Mesh files as triangles, one part for each material, in metres with Z up."""
 
 import io
-import json
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,10 +13,10 @@ import trimesh
 from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.path_case import as_utf8
-from simtake.physics.mjcf import check_picture
-from simtake.physics.urdf.packages import existing_file
-from simtake.physics.xml_files import read_bytes, xml_text
+from simtake.core.limits import check_picture
+from simtake.core.path_case import as_utf8, existing_file
+from simtake.core.xml_files import read_bytes, xml_text
+from simtake.geometry.mesh import Mesh
 
 FORMATS = (".stl", ".dae", ".obj", ".glb", ".gltf", ".ply", ".off")
 
@@ -25,29 +24,9 @@ _TO_Z_UP = {
     "Y_UP": np.array([[1.0, 0, 0], [0, 0, -1], [0, 1, 0]]),
     "X_UP": np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]),
 }
-# These converters write Y_UP whatever the data is, and ROS, which ignores the tag, shows their files unturned.
+# These converters write Y_UP whatever the data is, and ROS, which ignores the tag, shows their files unrotated.
 _SAYS_Y_UP_REGARDLESS = re.compile(r"<(author|authoring_tool)>[^<]*(VCGLab|MeshLab|Assimp)", re.IGNORECASE)
 _DECLARES_UP_AXIS = re.compile(r"<up_axis>\s*([XYZ]_UP)")
-
-
-@dataclass(frozen=True)
-class Part:
-    """Triangles of one material. Normals and `uvs`, whose origin is an image's lower left, go with the vertices."""
-
-    vertices: np.ndarray
-    faces: np.ndarray
-    normals: np.ndarray | None = None
-    uvs: np.ndarray | None = None
-    rgba: np.ndarray | None = None
-    image: Image.Image | None = None
-
-    def transformed(self, linear: np.ndarray, offset: np.ndarray | float = 0.0) -> "Part":
-        """The part under a (3, 3) map of column vectors. Its faces still point outwards after a mirror."""
-        normals = self.normals
-        if normals is not None:
-            normals = trimesh.unitize(normals @ np.linalg.pinv(linear))
-        faces = self.faces[:, ::-1] if np.linalg.det(linear) < 0 else self.faces
-        return replace(self, vertices=self.vertices @ linear.T + offset, faces=faces, normals=normals)
 
 
 @dataclass
@@ -55,7 +34,7 @@ class MeshFile:
     """One file's parts, the other files that it drew on, and what of it was missing or could not be kept."""
 
     path: Path
-    parts: list[Part] = field(default_factory=list)
+    parts: list[Mesh] = field(default_factory=list)
     companions: list[Path] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     has_vertex_colours: bool = False
@@ -115,32 +94,33 @@ class _Companions(trimesh.resolvers.FilePathResolver):
     def get(self, name: str) -> bytes:
         if (path := self._mesh.companion(name)) is None:
             raise FileNotFoundError(f"it needs {name}, which is missing")
-        return _as_utf8(read_bytes(path)) if path.suffix.lower() == ".mtl" else read_bytes(path)
+        return _clean_text(read_bytes(path)) if path.suffix.lower() == ".mtl" else read_bytes(path)
 
 
-def _as_utf8(content: bytes) -> bytes:
-    return content.decode(json.detect_encoding(content), "replace").encode()
+def _clean_text(content: bytes) -> bytes:
+    """UTF-8 without a BOM or undecodable bytes, either of which trips trimesh."""
+    return content.decode("utf-8-sig", "replace").encode()
 
 
-def _trimesh_parts(mesh: MeshFile, content: bytes) -> list[Part]:
+def _trimesh_parts(mesh: MeshFile, content: bytes) -> list[Mesh]:
     kind = mesh.path.suffix.lower()[1:]
     is_binary_stl = len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
     if kind in ("obj", "gltf") or (kind == "stl" and not is_binary_stl):
-        content = _as_utf8(content)
+        content = _clean_text(content)
     scene = trimesh.load(io.BytesIO(content), file_type=kind, resolver=_Companions(mesh), force="scene", process=False)
     upright = _TO_Z_UP["Y_UP"] if kind in ("glb", "gltf") else np.eye(3)
     parts = []
     for node in sorted(scene.graph.nodes_geometry, key=str):
         matrix, name = scene.graph[node]
         if isinstance(shape := scene.geometry[name], trimesh.Trimesh) and len(shape.faces):
-            parts.append(_trimesh_part(shape, mesh).transformed(upright @ matrix[:3, :3], upright @ matrix[:3, 3]))
+            parts.append(_trimesh_part(shape, mesh).transformed((upright @ matrix[:3, :3]).T, upright @ matrix[:3, 3]))
     return parts
 
 
-def _trimesh_part(shape: trimesh.Trimesh, mesh: MeshFile) -> Part:
+def _trimesh_part(shape: trimesh.Trimesh, mesh: MeshFile) -> Mesh:
     # trimesh makes up normals on demand, smooth across every edge; only those from the file are in its cache by now.
     normals = np.array(shape.vertex_normals) if "vertex_normals" in shape._cache else None
-    part = Part(np.array(shape.vertices), np.array(shape.faces), normals)
+    part = Mesh(np.array(shape.vertices), np.array(shape.faces), normals)
     visual = shape.visual
     if visual.kind in ("vertex", "face"):
         colours = (visual.vertex_colors if visual.kind == "vertex" else visual.face_colors) / 255
@@ -161,7 +141,7 @@ def _trimesh_part(shape: trimesh.Trimesh, mesh: MeshFile) -> Part:
     return replace(part, uvs=visual.uv, rgba=rgba, image=image)
 
 
-def _collada_parts(mesh: MeshFile) -> list[Part]:
+def _collada_parts(mesh: MeshFile) -> list[Mesh]:
     text = xml_text(mesh.path)
     tolerated = [collada.common.DaeUnsupportedError, collada.common.DaeBrokenRefError]
     document = collada.Collada(io.BytesIO(text.encode()), ignore=tolerated)
@@ -178,11 +158,11 @@ def _collada_parts(mesh: MeshFile) -> list[Part]:
                 part = _collada_triangles(triangles)
                 if binding := placed.materialnodebysymbol.get(primitive.material):
                     part = _with_effect(part, binding.target.effect, mesh, images)
-                parts.append(part.transformed(linear @ placed.matrix[:3, :3], linear @ placed.matrix[:3, 3]))
+                parts.append(part.transformed((linear @ placed.matrix[:3, :3]).T, linear @ placed.matrix[:3, 3]))
     return parts
 
 
-def _collada_triangles(triangles: Any) -> Part:
+def _collada_triangles(triangles: Any) -> Mesh:
     """COLLADA indexes positions, normals and texture coordinates apart; here each combination is one vertex."""
     sources = {"vertices": (triangles.vertex, triangles.vertex_index)}
     if triangles.normal is not None:
@@ -194,10 +174,10 @@ def _collada_triangles(triangles: Any) -> Part:
     arrays = {
         name: values[rows].astype(float) for (name, (values, _)), rows in zip(sources.items(), distinct.T, strict=True)
     }
-    return Part(faces=faces.reshape(-1, 3), **arrays)
+    return Mesh(faces=faces.reshape(-1, 3), **arrays)
 
 
-def _with_effect(part: Part, effect: Any, mesh: MeshFile, images: dict[str, Image.Image | None]) -> Part:
+def _with_effect(part: Mesh, effect: Any, mesh: MeshFile, images: dict[str, Image.Image | None]) -> Mesh:
     if isinstance(effect.diffuse, collada.material.Map):
         name = effect.diffuse.sampler.surface.image.path
         if name not in images:
