@@ -12,7 +12,7 @@ from simtake.geometry.mesh import Mesh
 from simtake.geometry.pose import Pose
 from simtake.geometry.primitives import CUBE_CORNERS, Primitive
 from simtake.physics.from_usd.shapes import TYPES, Geom, read_shape
-from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.from_usd.stage_source import PhysicsStage
 
 _PLATE = 0.01
 """Metres. A plane is a plate of its drawn size, and this thick."""
@@ -20,7 +20,7 @@ _PLATE = 0.01
 
 def read_scenery(path: PathLike, prefix: str) -> tuple[list[Obstacle], dict[str, Pose]]:
     """The shapes and the leaf Xforms outside articulations, as they are at the stage's first time code."""
-    source = Source(existing(path).absolute())
+    source = PhysicsStage(existing(path).absolute())
     robots = [_robot_prim(prim) for prim in source.prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
     for robot in robots:
         source.lose("these articulations are left out of the scenery; add each with Robot.from_usd", robot)
@@ -50,7 +50,7 @@ def _has_surface(solid: Geom) -> bool:
     return not isinstance(solid.shape, Mesh) or len(solid.shape.faces) > 0
 
 
-def _obstacle(source: Source, prim: Usd.Prim, name: str, solid: Geom) -> Obstacle:
+def _obstacle(source: PhysicsStage, prim: Usd.Prim, name: str, solid: Geom) -> Obstacle:
     imageable, own = UsdGeom.Imageable(prim), source.frame(prim)
     is_drawn = imageable.ComputePurpose() in ("default", "render")
     return Obstacle(
@@ -83,7 +83,7 @@ def _shape(solid: Geom, local: np.ndarray) -> ObstacleShape:
     return ObstacleShape("mesh", vertices=shape.vertices @ rotation + local[3, :3], faces=shape.faces)
 
 
-def _color(source: Source, prim: Usd.Prim) -> Color:
+def _color(source: PhysicsStage, prim: Usd.Prim) -> Color:
     """The diffuse colour of the bound preview surface, else the display colour."""
     material, _ = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()
     surface = material.ComputeSurfaceSource()[0] if material else None

@@ -14,7 +14,7 @@ from simtake.cell.parts import UsdSource
 from simtake.cell.robot_description import RobotDescription, describe_robot, load_named_spec
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
-from simtake.physics.from_usd.stage_origin import PRIMS_NOTE, Notes
+from simtake.physics.from_usd.stage_origin import PRIMS_NOTE, StageOrigin
 from simtake.usd.stages import open_stage, units_of
 
 _UNLIMITED = 1e5
@@ -30,7 +30,7 @@ def read_usd(path: PathLike, articulation_root: str | None) -> RobotDescription:
         )
     spec = load_named_spec(file)
     stage = open_stage(file)
-    notes = Notes(**json.loads(spec.text(PRIMS_NOTE).data))
+    notes = StageOrigin(**json.loads(spec.text(PRIMS_NOTE).data))
     prims = stage.Traverse(Usd.TraverseInstanceProxies())
     marked = [prim.GetPath() for prim in prims if prim.HasAPI(UsdPhysics.ArticulationRootAPI)]
     chosen = _choose_root(stage, file, marked, articulation_root)
@@ -63,7 +63,7 @@ def _choose_root(stage: Usd.Stage, file: Path, marked: list[Sdf.Path], asked: st
     return marked[0] if marked else Sdf.Path.absoluteRootPath
 
 
-def _tree_at(stage: Usd.Stage, spec: mujoco.MjSpec, notes: Notes, root: Sdf.Path, file: Path) -> mujoco.MjsBody:
+def _tree_at(stage: Usd.Stage, spec: mujoco.MjSpec, notes: StageOrigin, root: Sdf.Path, file: Path) -> mujoco.MjsBody:
     """The largest tree of bodies that reaches below a prim. A root that is a joint stands for its bodies."""
     joint = UsdPhysics.Joint(stage.GetPrimAtPath(root))
     places = [*joint.GetBody0Rel().GetTargets(), *joint.GetBody1Rel().GetTargets()] if joint else [root]

@@ -12,8 +12,8 @@ from simtake.core.errors import InputError, listing
 from simtake.episodes.pose_sampler import PoseSource
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
-from simtake.physics.from_usd.stage_origin import Notes
-from simtake.physics.to_usd.prim_paths import Layout
+from simtake.physics.from_usd.stage_origin import StageOrigin
+from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.usd.live_poses import world_poses
 from simtake.usd.stages import units_of
 
@@ -52,8 +52,8 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
 
 def _bodies(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
     """Each body's prim. A model from a stage says which, and so does simtake's own stage of a model."""
-    notes = Notes.of(model)
-    paths = list(notes.bodies.values()) if notes else [place.path for place in Layout(model).places["body"][1:]]
+    notes = StageOrigin.of(model)
+    paths = list(notes.bodies.values()) if notes else [place.path for place in PrimPaths(model).places["body"][1:]]
     ids = notes.body_ids(model).tolist() if notes else range(1, model.nbody)
     if len(paths) == len(ids) and all(UsdGeom.Xformable(stage.GetPrimAtPath(path)) for path in paths):
         return dict(zip(map(Sdf.Path, paths), ids, strict=True))

@@ -60,7 +60,7 @@ _NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugi
 _WALL_THICKNESS = 0.1
 
 
-def find_planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
+def _find_planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
     """The names of the fixed, level planes, and of the others that things collide with."""
     ground, others = [], []
     for index in np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)):
@@ -73,7 +73,7 @@ def find_planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], 
     return ground, others
 
 
-def cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, data: mujoco.MjData) -> None:
+def _cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, data: mujoco.MjData) -> None:
     """A plane has no edges, so a wall or a ramp would go on through the other copies."""
     width = max(np.ptp(footprint(model, data), axis=0).max(), _WALL_THICKNESS)
     for name in planes:
@@ -84,7 +84,7 @@ def cut_to_boxes(spec: mujoco.MjSpec, planes: list[str], model: mujoco.MjModel, 
         geom.pos = geom.pos - normal * _WALL_THICKNESS / 2
 
 
-def add_ground(
+def _add_ground(
     template: mujoco.MjSpec, scene: mujoco.MjSpec, ground: list[str], data: mujoco.MjData, origins: np.ndarray
 ) -> None:
     """Give the scene each of the template's ground planes, drawn wide enough to lie under every copy."""
@@ -96,7 +96,7 @@ def add_ground(
         plane.size[:2] += along[:2] * (plane.size[:2] > 0)
 
 
-def move_suns(template: mujoco.MjSpec, scene: mujoco.MjSpec, data: mujoco.MjData) -> None:
+def _move_suns(template: mujoco.MjSpec, scene: mujoco.MjSpec, data: mujoco.MjData) -> None:
     """Move the world's directional lights from the template to the scene."""
     for light in filter(_is_sun, template.worldbody.lights):
         sun = _clone(light, scene.worldbody.add_light())
@@ -105,7 +105,7 @@ def move_suns(template: mujoco.MjSpec, scene: mujoco.MjSpec, data: mujoco.MjData
         delete(template, light)
 
 
-def share_ground(scene: mujoco.MjSpec, ground: list[str], prefixes: list[str]) -> None:
+def _share_ground(scene: mujoco.MjSpec, ground: list[str], prefixes: list[str]) -> None:
     """Each copy kept its ground so that its contact pairs and sensors came along; point those at the shared one."""
     doubles = {prefix + name: name for prefix in prefixes for name in ground}
     for pair in scene.pairs:
@@ -178,16 +178,16 @@ def place_copies(spec: mujoco.MjSpec, origins: np.ndarray, source: object = "the
     mujoco.mj_kinematics(model, data)
     mujoco.mj_comPos(model, data)
     mujoco.mj_camlight(model, data)
-    ground, walls = find_planes(model, data)
+    ground, walls = _find_planes(model, data)
     if walls and len(origins) > 1:
-        cut_to_boxes(template, walls, model, data)
+        _cut_to_boxes(template, walls, model, data)
         warn(f"{source}: tilted or movable planes became boxes, so that they end within their copy: {listing(walls)}.")
     with reporting(source, quiet=True):
-        scene = _emptied(template)
-        add_ground(template, scene, ground, data, origins)
-        move_suns(template, scene, data)
+        scene = _empty_scene(template)
+        _add_ground(template, scene, ground, data, origins)
+        _move_suns(template, scene, data)
         _attach_copies(template, scene, origins)
-        share_ground(scene, ground, [env_prefix(index) for index in range(len(origins))])
+        _share_ground(scene, ground, [env_prefix(index) for index in range(len(origins))])
         _tile_keyframes(model, scene, origins)
     _scale_totals(model, scene, len(origins))
     return scene
@@ -203,7 +203,7 @@ def name_everything(spec: mujoco.MjSpec) -> None:
                 element.name = free_name(f"{word}_{index}", taken)
 
 
-def _emptied(template: mujoco.MjSpec) -> mujoco.MjSpec:
+def _empty_scene(template: mujoco.MjSpec) -> mujoco.MjSpec:
     """The template's options, defaults, assets and custom data, with an empty world."""
     scene = template.copy()
     for kind in ("keys", *_BESIDE_TREE):

@@ -9,11 +9,11 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import Take
-from simtake.physics.from_usd.stage_origin import Notes
+from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.loader import load_model
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
-from simtake.physics.to_usd.prim_paths import Layout
+from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.replay.elements import Elements
 from simtake.store.referenced_files import kept_files
 
@@ -116,10 +116,10 @@ def _from_source(take: Take) -> mujoco.MjModel:
 
 def recorded_bodies(model: mujoco.MjModel, take: Take) -> np.ndarray:
     """The id of the body that each of the take's paths stands for. It is empty if the model has other bodies."""
-    if notes := Notes.of(model):  # Its bodies are the prims of a user's stage, in that stage's order.
+    if notes := StageOrigin.of(model):  # Its bodies are the prims of a user's stage, in that stage's order.
         ids = notes.body_ids(model)
         return ids if len(ids) == len(take.paths) else ids[:0]
-    known = {place.path: body for body, place in enumerate(Layout(model).places["body"]) if body}
+    known = {place.path: body for body, place in enumerate(PrimPaths(model).places["body"]) if body}
     return np.array([known[path] for path in take.paths] if known.keys() == set(take.paths) else [], int)
 
 
@@ -133,9 +133,9 @@ def _fits(model: mujoco.MjModel, take: Take, *, own: bool = False) -> bool:
         return False
     if not len(ids := recorded_bodies(model, take)) or own:
         return len(ids) > 0
-    if Notes.of(model):
+    if StageOrigin.of(model):
         return take.joints.keys() <= {model.joint(joint).name for joint in range(model.njnt)}
     joints = [prim.path for prim in take.joint_prims.values()]
     recorded = set(joints)
-    in_order = joints == [place.path for place in Layout(model).places["jnt"] if place.path in recorded]
+    in_order = joints == [place.path for place in PrimPaths(model).places["jnt"] if place.path in recorded]
     return in_order and bool((np.diff(ids) > 0).all())

@@ -358,7 +358,7 @@ def _write_shape(prim: Sdf.PrimSpec, shape: ObstacleShape, color: Color) -> Sequ
     if shape.vertices is not None and shape.faces is not None:
         points = meshes.Corners(shape.vertices, shape.faces)
         normals = meshes.Corners(point_normals(*points), shape.faces)
-        meshes.write_surface(prim, meshes.sharpened(meshes.Surface(points, normals)))
+        meshes.write_surface(prim, meshes.sharpen_edges(meshes.IndexedMesh(points, normals)))
         return None
     if shape.kind == "box":
         specs.attribute(prim, "size", Types.Double, 1.0)

@@ -18,7 +18,7 @@ from simtake.physics.kinematics import body_poses
 from simtake.physics.loader import load_model
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import write_model_stage
-from simtake.physics.to_usd.prim_paths import Layout
+from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.store import folders
 
 _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
@@ -126,7 +126,7 @@ def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
 
 
 def unstaged(model: mujoco.MjModel) -> Figure:
-    return Figure(model, {body: place.path for body, place in enumerate(Layout(model).places["body"]) if body})
+    return Figure(model, {body: place.path for body, place in enumerate(PrimPaths(model).places["body"]) if body})
 
 
 def model_of(take: Take) -> mujoco.MjModel | None:

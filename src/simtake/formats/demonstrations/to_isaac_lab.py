@@ -18,7 +18,7 @@ from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.formats.demonstrations.models import Tree, model_of, scalar_joints, trees_of
 from simtake.formats.transitions import SLACK, Steps, blended, joints_at, on_frames
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
-from simtake.physics.from_usd.stage_origin import Notes
+from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.state import body_velocities
 from simtake.physics.stored_model import compiled_words, load_compiled
 from simtake.store.hdf5.writer import is_near
@@ -124,7 +124,7 @@ def add_scene_states(demo: Demo, take: Take, steps: Steps) -> None:
 
 def _entities(take: Take, model: mujoco.MjModel | None) -> list[_Entity]:
     if model:
-        notes = Notes.of(model)
+        notes = StageOrigin.of(model)
         bodies = notes.body_ids(model).tolist() if notes else list(range(1, model.nbody))
         if len(bodies) == len(take.paths):
             if mujoco.mjtJoint.mjJNT_BALL.value in model.jnt_type:

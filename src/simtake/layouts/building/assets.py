@@ -27,7 +27,7 @@ _BACKGROUND_COLOUR = (0.8, 0.66, 0.48)
 
 
 @dataclass
-class Loaded:
+class _LoadedSource:
     """A source as it was read."""
 
     spec: mujoco.MjSpec
@@ -40,28 +40,28 @@ class Loaded:
     """Whether `collision` has been seen to."""
 
 
-def load_source(asset: AssetSpec, index: int) -> Loaded:
+def _load_source(asset: AssetSpec, index: int) -> _LoadedSource:
     """Read the source of a scene's asset number `index`, which picks a colour for a shape that has none."""
     source = asset.source
     colour = (*(_BACKGROUND_COLOUR if asset.role == "background" else _COLOURS[index % len(_COLOURS)]), 1.0)
     if isinstance(source, ShapeSource):
-        return Loaded(_shape(source, colour))
+        return _LoadedSource(_shape(source, colour))
     if isinstance(source, BuiltinSource):
         builtin = BUILTINS[source.name]
         text = builtin.source
-        return Loaded(
+        return _LoadedSource(
             load_spec(text) if isinstance(text, Path) else mujoco.MjSpec.from_string(text()), [], builtin.mass
         )
     if source.path.suffix.lower() in USD_SUFFIXES:
         from simtake.layouts.building.usd_assets import read_stage  # OpenUSD takes a second to import.
 
         spec, prims = read_stage(source.path, asset)
-        return Loaded(spec, source_files(source.path), prims=prims, is_cut=True)
+        return _LoadedSource(spec, source_files(source.path), prims=prims, is_cut=True)
     if source.path.suffix.lower() in _MESHES:
         from simtake.layouts.building.meshes import read_mesh_file  # So do the mesh libraries.
 
-        return Loaded(*read_mesh_file(source.path, colour))
-    return Loaded(load_spec(source.path), source_files(source.path))
+        return _LoadedSource(*read_mesh_file(source.path, colour))
+    return _LoadedSource(load_spec(source.path), source_files(source.path))
 
 
 def _shape(source: ShapeSource, colour: tuple[float, ...]) -> mujoco.MjSpec:
@@ -76,7 +76,7 @@ def _shape(source: ShapeSource, colour: tuple[float, ...]) -> mujoco.MjSpec:
     return spec
 
 
-def paint(spec: mujoco.MjSpec, asset: AssetSpec) -> None:
+def _paint(spec: mujoco.MjSpec, asset: AssetSpec) -> None:
     """Give an asset its `colour`: all of a file's shapes, and the main material of a built-in."""
     main = [each for each in spec.materials if each.name in (MAIN, "shell")]
     if isinstance(asset.source, BuiltinSource | ShapeSource):
@@ -89,7 +89,7 @@ def paint(spec: mujoco.MjSpec, asset: AssetSpec) -> None:
 _DENSITY = 1000
 
 
-def set_inertia(
+def _set_inertia(
     body: mujoco.MjsBody, model: mujoco.MjModel, *, factor: float = 1.0, stretch: np.ndarray | None = None
 ) -> None:
     """Give a body its compiled inertia, `factor` times as dense, and under a (3, 3) `stretch` in its own frame."""
@@ -105,7 +105,7 @@ def set_inertia(
     body.mass, body.ipos, body.iquat, body.inertia = compiled.mass[0] * factor, centre, wxyz, moments * factor
 
 
-def set_total(root: mujoco.MjsBody, model: mujoco.MjModel, mass: float | None, bounds: np.ndarray) -> None:
+def set_total_mass(root: mujoco.MjsBody, model: mujoco.MjModel, mass: float | None, bounds: np.ndarray) -> None:
     """Make a tree weigh `mass`, spread as before. One that weighs nothing is taken for a solid block."""
     total = model.body(root.name).subtreemass[0]
     if total < 1e-9:
@@ -114,13 +114,13 @@ def set_total(root: mujoco.MjsBody, model: mujoco.MjModel, mass: float | None, b
         root.inertia = root.mass * (size @ size - size**2) / 12
     elif mass is not None:
         for body in (root, *root.find_all(mujoco.mjtObj.mjOBJ_BODY)):
-            set_inertia(body, model, factor=mass / total)
+            _set_inertia(body, model, factor=mass / total)
 
 
 _SLIDE = mujoco.mjtJoint.mjJNT_SLIDE
 
 
-def stretch(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: np.ndarray) -> None:
+def _scale_asset(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: np.ndarray) -> None:
     """Scale shapes, joints and masses. `model` is the spec, compiled; every element has a name.
 
     A shape that is no longer of its kind, such as a cylinder made oval, becomes a mesh.
@@ -132,7 +132,7 @@ def stretch(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: np.ndarray) -> No
     for body in spec.bodies[1:]:
         compiled = model.body(body.name)
         _move(body, stretches[compiled.parentid[0]] @ compiled.pos, compiled.quat)
-        set_inertia(body, model, stretch=stretches[compiled.id])
+        _set_inertia(body, model, stretch=stretches[compiled.id])
     for kind, owner in (("site", "sites"), ("camera", "cameras")):
         for element in getattr(spec, owner):
             compiled = getattr(model, kind)(element.name)
@@ -184,11 +184,11 @@ def _resize(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, model: mujoco.MjModel, li
         geom.type, geom.size = mujoco.mjtGeom.mjGEOM_ELLIPSOID, size[0] * np.diag(linear)
     else:
         from simtake.layouts.building.meshes import add_solid  # The mesh libraries take a second to import.
-        from simtake.physics.urdf.mesh_assets import add_mesh, drawable
+        from simtake.physics.mesh_assets import add_mesh, visual_mesh
 
         add = add_solid if geom.contype or geom.conaffinity else add_mesh
         geom.type = mujoco.mjtGeom.mjGEOM_MESH
-        geom.meshname = add(spec, f"{geom.name}:scaled", drawable(mesh_of(model, index).transformed(linear.T)))
+        geom.meshname = add(spec, f"{geom.name}:scaled", visual_mesh(mesh_of(model, index).transformed(linear.T)))
 
 
 def _stretch_joint(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, model: mujoco.MjModel, linear: np.ndarray) -> None:
@@ -218,7 +218,7 @@ _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 
 
 @dataclass
-class Prepared:
+class PreparedAsset:
     """An asset whose `spec` has no free joint, and how it starts."""
 
     asset: AssetSpec
@@ -232,12 +232,12 @@ class Prepared:
     prims: dict[str, str]
 
 
-def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> Prepared:
+def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> PreparedAsset:
     """Read a scene's asset number `index`. `is_placed` says that a relation moves it."""
-    loaded = load_source(asset, index)
+    loaded = _load_source(asset, index)
     spec = loaded.spec
     name_everything(spec)
-    model = _shaped(loaded, asset)
+    model = _apply_shape_settings(loaded, asset)
     data = _starting_state(model, asset)
     free = [joint for joint in spec.joints if joint.type == _FREE]
     joints = {each.name: data.joint(each.name).qpos.copy() for each in spec.joints if each.type != _FREE}
@@ -250,23 +250,25 @@ def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> Prepared:
         else:
             geom.density, geom.mass = 0, np.nan
     if asset.colour is not None:
-        paint(spec, asset)
+        _paint(spec, asset)
     for body in spec.bodies[1:] if asset.role == "embodiment" and motion != "free" else ():
         body.gravcomp = 1
     mass = asset.mass or (loaded.mass and loaded.mass * float(np.prod(asset.scale)))
-    return Prepared(asset, spec, motion, mass, joints, data.ctrl.copy(), data.act.copy(), loaded.files, loaded.prims)
+    return PreparedAsset(
+        asset, spec, motion, mass, joints, data.ctrl.copy(), data.act.copy(), loaded.files, loaded.prims
+    )
 
 
-def _shaped(loaded: Loaded, asset: AssetSpec) -> mujoco.MjModel:
+def _apply_shape_settings(loaded: _LoadedSource, asset: AssetSpec) -> mujoco.MjModel:
     """Apply `scale` and `collision`, and return the spec compiled."""
     spec, name = loaded.spec, asset.source.path if isinstance(asset.source, FileSource) else asset.key
     spec.compiler.fusestatic = spec.compiler.discardvisual = False
     model = compile_spec(spec.copy(), name)
     for body in spec.bodies[1:]:
-        set_inertia(body, model)
+        _set_inertia(body, model)
     spec.compiler.inertiafromgeom, spec.compiler.settotalmass = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE, -1
     if asset.scale != _UNSCALED:
-        stretch(spec, model, np.array(asset.scale, float))
+        _scale_asset(spec, model, np.array(asset.scale, float))
         model = compile_spec(spec.copy(), name, quiet=True)
     if asset.collision == "concave" and isinstance(asset.source, FileSource) and not loaded.is_cut:
         from simtake.layouts.building.meshes import cut_meshes  # The mesh libraries take a second to import.

@@ -84,7 +84,7 @@ def lathe(profile: Sequence[Vector], count: int = 48) -> str:
     return f'<mesh name="turned" vertex="{text(points)}" face="{text(faces)}" inertia="shell"/>'
 
 
-TURNED = f'<geom type="mesh" mesh="turned" material="{MAIN}" {LOOK}/>'
+LATHED = f'<geom type="mesh" mesh="turned" material="{MAIN}" {LOOK}/>'
 """Shows the mesh that `lathe` made."""
 
 
@@ -119,7 +119,7 @@ def _bowl() -> str:
     outside = [(0, 0), (0.062, 0), (0.09, 0.016), (0.112, 0.036), (0.126, 0.064), (0.134, 0.093), (0.131, 0.096)]
     inside = [(0.127, 0.095), (0.12, 0.067), (0.107, 0.04), (0.086, 0.023), (0.06, 0.01), (0, 0.01)]
     floor = rod(0.064, (0, 0, 0), (0, 0, 0.01), use=SOLID + ' name="floor"')
-    return model((0.2, 0.55, 0.58), floor, *rings, TURNED, mesh=lathe(outside + inside))
+    return model((0.2, 0.55, 0.58), floor, *rings, LATHED, mesh=lathe(outside + inside))
 
 
 def _mug() -> str:
@@ -128,7 +128,7 @@ def _mug() -> str:
     handle = [rod(0.005, start, end, use=BOTH, kind="capsule") for start, end in pairwise(bends)]
     floor = rod(0.04, (0, 0, 0), (0, 0, 0.008), use=SOLID)
     wall = staves((0.036, 0.008), (0.036, 0.09), 0.005, 8)
-    return model((0.93, 0.75, 0.2), floor, wall, *handle, TURNED, mesh=lathe(profile))
+    return model((0.93, 0.75, 0.2), floor, wall, *handle, LATHED, mesh=lathe(profile))
 
 
 def _can() -> str:

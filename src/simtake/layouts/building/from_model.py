@@ -10,7 +10,7 @@ from simtake.config.validation import validated
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.geometry.pose import Pose
 from simtake.layouts.building.contacts import ENVIRONMENT_STEP
-from simtake.layouts.building.measurements import is_articulated, measured
+from simtake.layouts.building.measurements import is_articulated, measure_asset
 from simtake.layouts.environment import Asset, Environment, motion_of
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import Relation, parse_relation
@@ -90,12 +90,12 @@ def _body_asset(key: str, model: mujoco.MjModel, data: mujoco.MjData, body: int,
     role = "embodiment" if is_robot else "background" if motion == "fixed" and not articulated else "object"
     pose, name = Pose(data.xpos[body], data.xquat[body]), model.body(body).name
     asset = Asset(key, name, role, motion, np.zeros((2, 3)), pose, articulated, geoms=colliders(model, body))
-    return measured(asset, model, data)
+    return measure_asset(asset, model, data)
 
 
 def _geom_asset(key: str, model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> Asset:
     """It has the world's frame, as its body does."""
-    return measured(Asset(key, "world", "background", "fixed", np.zeros((2, 3)), geoms=(geom,)), model, data)
+    return measure_asset(Asset(key, "world", "background", "fixed", np.zeros((2, 3)), geoms=(geom,)), model, data)
 
 
 def _relation(entry: Mapping[str, Any] | Relation, where: str, keys: list[str]) -> Relation:

@@ -13,8 +13,8 @@ from simtake.core.errors import InputError, listing, suggestion
 from simtake.geometry.pose import Pose
 from simtake.geometry.transforms import wxyzs_of
 from simtake.layouts.building import contacts
-from simtake.layouts.building.assets import Prepared, prepare, set_total
-from simtake.layouts.building.measurements import measured, recentred
+from simtake.layouts.building.assets import PreparedAsset, prepare, set_total_mass
+from simtake.layouts.building.measurements import measure_asset, recentre
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement.relations import Spatial
 from simtake.layouts.specs.spec import AssetSpec, EnvironmentSpec, ReferenceSpec, Vector
@@ -26,16 +26,16 @@ from simtake.physics.state import initial_data
 _IN_ENVIRONMENT = re.compile(r"^(\{ENV_REGEX_NS\}|/World/envs/env_[^/]*)/[^/]*")
 
 
-def reference_of(
+def _reference_of(
     reference: ReferenceSpec, parent: Asset, prims: Mapping[str, str], model: mujoco.MjModel, data: mujoco.MjData
 ) -> Asset:
     """The part as an asset. It has the parent's axes, and its origin is in the middle of its bounds."""
     paths = {geom: _path(model, geom, parent.key, prims) for geom in parent.geoms}
-    geoms = _matching(reference, paths)
+    geoms = _geoms_at_path(reference, paths)
     part = Asset(reference.key, parent.body, "reference", parent.motion, parent.bounds, parent=parent.key, geoms=geoms)
-    part = measured(part, model, data)
+    part = measure_asset(part, model, data)
     middle = part.bounds.mean(axis=0)
-    return replace(recentred(part, middle), pose=Pose(middle))
+    return replace(recentre(part, middle), pose=Pose(middle))
 
 
 def _path(model: mujoco.MjModel, geom: int, key: str, prims: Mapping[str, str]) -> list[str]:
@@ -47,7 +47,7 @@ def _path(model: mujoco.MjModel, geom: int, key: str, prims: Mapping[str, str]) 
     return prims.get(name, path).strip("/").split("/")
 
 
-def _matching(reference: ReferenceSpec, paths: Mapping[int, list[str]]) -> tuple[int, ...]:
+def _geoms_at_path(reference: ReferenceSpec, paths: Mapping[int, list[str]]) -> tuple[int, ...]:
     """The geoms at or below the one place whose path ends as the reference's does."""
     wanted = [step for step in _IN_ENVIRONMENT.sub("", reference.prim_path.strip()).split("/") if step]
     if not wanted:
@@ -67,21 +67,21 @@ def _matching(reference: ReferenceSpec, paths: Mapping[int, list[str]]) -> tuple
     return tuple(places[nearest[0]])
 
 
-FLOOR = "simtake/floor"
-CAMERA = "overview"
+_FLOOR = "simtake/floor"
+_CAMERA = "overview"
 
 _FOVY = 40
 _FROM = np.array([0.78, -0.42, 0.56])
 
 
-def add_floor(spec: mujoco.MjSpec, height: float) -> mujoco.MjsGeom:
+def _add_floor(spec: mujoco.MjSpec, height: float) -> mujoco.MjsGeom:
     """An endless plane."""
-    spec.add_material(name=FLOOR, rgba=(0.62, 0.65, 0.7, 1), specular=0)
+    spec.add_material(name=_FLOOR, rgba=(0.62, 0.65, 0.7, 1), specular=0)
     plane = mujoco.mjtGeom.mjGEOM_PLANE
-    return spec.worldbody.add_geom(name=FLOOR, type=plane, size=(0, 0, 1), pos=(0, 0, height), material=FLOOR)
+    return spec.worldbody.add_geom(name=_FLOOR, type=plane, size=(0, 0, 1), pos=(0, 0, height), material=_FLOOR)
 
 
-def add_view(spec: mujoco.MjSpec, low: np.ndarray, high: np.ndarray, viewer: tuple[Vector, Vector] | None) -> None:
+def _add_view(spec: mujoco.MjSpec, low: np.ndarray, high: np.ndarray, viewer: tuple[Vector, Vector] | None) -> None:
     """Lights and a camera for the box between two corners."""
     centre, radius = (low + high) / 2, max(float(np.linalg.norm(high - low)) / 2, 0.3)
     centre[2] += (high[2] - low[2]) / 10
@@ -114,7 +114,7 @@ def _add_camera(spec: mujoco.MjSpec, centre: np.ndarray, radius: float, viewer: 
     right = np.cross([0, 0, 1], back) if back[:2].any() else np.array([1.0, 0, 0])
     right /= np.linalg.norm(right)
     wxyz = wxyzs_of(np.array([right, np.cross(back, right), back]))
-    spec.worldbody.add_camera(name=CAMERA, pos=eye, quat=wxyz, fovy=_FOVY)
+    spec.worldbody.add_camera(name=_CAMERA, pos=eye, quat=wxyz, fovy=_FOVY)
     spec.visual.global_.azimuth = np.degrees(np.arctan2(-back[1], -back[0]))
     spec.visual.global_.elevation = -np.degrees(np.arcsin(back[2]))
     spec.visual.global_.offwidth, spec.visual.global_.offheight = 1920, 1080
@@ -151,7 +151,7 @@ def build(spec: EnvironmentSpec) -> Environment:
     data = initial_data(model)
     assets = {key: _asset(part, model, data) for key, part in parts.items()}
     for each in spec.references:
-        assets[each.key] = reference_of(each, assets[each.parent], parts[each.parent].prims, model, data)
+        assets[each.key] = _reference_of(each, assets[each.parent], parts[each.parent].prims, model, data)
     files = tuple(dict.fromkeys([*spec.files, *(file for part in parts.values() for file in part.files)]))
     return Environment(
         spec.name, model, assets, spec.relations, spec.placer_params, spec.task, decimation, files, spec.unrecordable
@@ -166,7 +166,7 @@ def _naming(asset: AssetSpec) -> Iterator[None]:
         raise InputError(f"{asset.where or 'The spec'}: cannot build {asset.key!r}: {error}") from None
 
 
-def _attach(scene: mujoco.MjSpec, part: Prepared) -> None:
+def _attach(scene: mujoco.MjSpec, part: PreparedAsset) -> None:
     """Hang an asset from a new body, which takes the place of its file's world."""
     key, spec = part.asset.key, part.spec
     if key == "world":
@@ -189,7 +189,7 @@ def _attach(scene: mujoco.MjSpec, part: Prepared) -> None:
 
 
 def _finish(
-    scene: mujoco.MjSpec, spec: EnvironmentSpec, parts: Mapping[str, Prepared], waiting: list[str]
+    scene: mujoco.MjSpec, spec: EnvironmentSpec, parts: Mapping[str, PreparedAsset], waiting: list[str]
 ) -> mujoco.MjModel:
     """Add all that depends on the assets' sizes, which a first compilation tells."""
     source = spec.files[0] if spec.files else spec.name
@@ -202,20 +202,20 @@ def _finish(
     for key, part in parts.items():
         root = scene.body(key)
         root.pos, root.quat, root.mocap = poses[key].position, poses[key].wxyz, part.motion == "kinematic"
-        set_total(root, draft, part.mass, bounds[key])
+        set_total_mass(root, draft, part.mass, bounds[key])
         if part.motion == "free":
             root.add_freejoint(name=key)
     groups = [scene.body(key).find_all(mujoco.mjtObj.mjOBJ_GEOM) for key in parts]
     if not (draft.geom_type == int(mujoco.mjtGeom.mjGEOM_PLANE)).any():
-        groups.append([add_floor(scene, low[2])])
+        groups.append([_add_floor(scene, low[2])])
         contacts.set_surface(groups[-1][0])
     contacts.share_masks(groups)
-    add_view(scene, low, high, spec.viewer)
+    _add_view(scene, low, high, spec.viewer)
     _add_start(scene, draft, parts, poses)
     return compile_spec(scene, source)
 
 
-def _bounds(draft: mujoco.MjModel, parts: Mapping[str, Prepared]) -> dict[str, np.ndarray]:
+def _bounds(draft: mujoco.MjModel, parts: Mapping[str, PreparedAsset]) -> dict[str, np.ndarray]:
     data, bounds = mujoco.MjData(draft), {}
     for key, part in parts.items():
         for name, position in part.joints.items():
@@ -245,7 +245,7 @@ def _in_a_row(bounds: Mapping[str, np.ndarray], corner: np.ndarray) -> dict[str,
 
 
 def _add_start(
-    scene: mujoco.MjSpec, draft: mujoco.MjModel, parts: Mapping[str, Prepared], poses: Mapping[str, Pose]
+    scene: mujoco.MjSpec, draft: mujoco.MjModel, parts: Mapping[str, PreparedAsset], poses: Mapping[str, Pose]
 ) -> None:
     """The model holds the assets in order, each with its free joint first."""
     qpos: list[float] = []
@@ -257,8 +257,8 @@ def _add_start(
     scene.add_key(name="start", qpos=qpos, ctrl=ctrl, act=act)
 
 
-def _asset(part: Prepared, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
+def _asset(part: PreparedAsset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
     key, pose = part.asset.key, part.asset.pose or Pose()
     geoms = colliders(model, model.body(key).id)
     asset = Asset(key, key, part.asset.role, part.motion, np.zeros((2, 3)), pose, bool(part.joints), geoms=geoms)
-    return measured(asset, model, data)
+    return measure_asset(asset, model, data)

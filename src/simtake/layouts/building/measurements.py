@@ -23,7 +23,7 @@ _FLOORS_TRIED = 12
 _PLANES_AT_ONCE = 256
 
 
-def heights_of(
+def _heights_of(
     model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int], body: int, bounds: np.ndarray
 ) -> np.ndarray:
     """The highest point over each cell of the footprint, or -inf. A wall counts however thin it is."""
@@ -55,12 +55,12 @@ def _tops(points: np.ndarray, centres: np.ndarray, cell: np.ndarray) -> np.ndarr
     return np.where(top >= bottom - 1e-9, top, -np.inf)
 
 
-def is_flat(heights: np.ndarray, bounds: np.ndarray) -> bool:
+def _is_flat(heights: np.ndarray, bounds: np.ndarray) -> bool:
     """Whether one level surface covers the footprint, at the top."""
     return bool(np.mean(heights >= bounds[1, 2] - _FLAT) >= _FLAT_SHARE)
 
 
-def cavity_of(heights: np.ndarray, bounds: np.ndarray) -> np.ndarray | None:
+def _cavity_of(heights: np.ndarray, bounds: np.ndarray) -> np.ndarray | None:
     """(2, 3): the largest upright box in the largest pool that water would form, up to where it would spill."""
     ground = np.maximum(heights, bounds[0, 2] - 1)
     depths = _water_levels(ground, np.isinf(heights)) - ground
@@ -107,19 +107,19 @@ _OF_GEOMS = ("type", "size", "pos", "quat", "friction", "condim", "solref", "sol
 _OF_JOINTS = ("type", "pos", "axis", "range", "stiffness")
 
 
-def measured(asset: Asset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
+def measure_asset(asset: Asset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
     """The asset with the bounds, hollow, top and digest of its `geoms`, in the frame of its `body`."""
     body = model.body(asset.body).id
     bounds = bounds_of(model, data, asset.geoms, body)
-    asset = replace(asset, bounds=bounds, digest=digest_of(model, asset.geoms, body), flat_top=False)
+    asset = replace(asset, bounds=bounds, digest=_digest_of(model, asset.geoms, body), flat_top=False)
     if asset.role == "embodiment" or not asset.geoms:
         return asset
-    heights = heights_of(model, data, asset.geoms, body, bounds)
-    cavity = cavity_of(heights, bounds) if len(asset.geoms) > 1 else None
-    return replace(asset, flat_top=is_flat(heights, bounds), cavity=cavity)
+    heights = _heights_of(model, data, asset.geoms, body, bounds)
+    cavity = _cavity_of(heights, bounds) if len(asset.geoms) > 1 else None
+    return replace(asset, flat_top=_is_flat(heights, bounds), cavity=cavity)
 
 
-def recentred(asset: Asset, origin: np.ndarray) -> Asset:
+def recentre(asset: Asset, origin: np.ndarray) -> Asset:
     """The asset with its boxes given about another origin."""
     return replace(asset, bounds=asset.bounds - origin, cavity=None if asset.cavity is None else asset.cavity - origin)
 
@@ -130,7 +130,7 @@ def is_articulated(model: mujoco.MjModel, root: int) -> bool:
     return bool((own & (model.jnt_type != int(mujoco.mjtJoint.mjJNT_FREE))).any())
 
 
-def digest_of(model: mujoco.MjModel, geoms: Sequence[int], root: int) -> str:
+def _digest_of(model: mujoco.MjModel, geoms: Sequence[int], root: int) -> str:
     """A hash of shapes, surfaces, masses and joints. Names, colours and the root's pose are no part of it."""
     bodies = np.flatnonzero(model.body_rootid == root)
     joints = np.flatnonzero(np.isin(model.jnt_bodyid, bodies))

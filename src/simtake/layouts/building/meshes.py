@@ -18,8 +18,8 @@ from simtake.geometry.convex import decompose_solid, hull
 from simtake.geometry.mesh import Mesh
 from simtake.geometry.mesh_files import read_mesh
 from simtake.physics.geoms import kind_of, mesh_of
+from simtake.physics.mesh_assets import add_mesh, add_texture, collision_mesh, visual_mesh
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
-from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
 
 
 def coacd_version() -> str:
@@ -35,7 +35,7 @@ def coacd_version() -> str:
     return metadata.version("coacd")
 
 
-def cached_parts(points: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
+def _cached_parts(points: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
     """The vertices of each convex part. A cache that is damaged or cannot be written only costs time."""
     name = hashlib.sha256(coacd_version().encode() + points.tobytes() + faces.tobytes()).hexdigest()
     path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "simtake" / "concave-1" / f"{name}.npz"
@@ -57,14 +57,14 @@ def read_mesh_file(path: Path, colour: tuple[float, ...]) -> tuple[mujoco.MjSpec
     """A spec that shows each part of a file and collides as their one hull, and the files that it drew on."""
     file, spec = read_mesh(path), mujoco.MjSpec()
     for index, part in enumerate(file.parts):
-        if name := add_mesh(spec, f"look_{index}", drawable(part)):
+        if name := add_mesh(spec, f"look_{index}", visual_mesh(part)):
             material = spec.add_material(name=name, rgba=colour if part.rgba is None else part.rgba, specular=0.2)
             if part.image is not None and part.uvs is not None:
                 material.textures[int(mujoco.mjtTextureRole.mjTEXROLE_RGB)] = add_texture(spec, name, part.image)
             spec.worldbody.add_geom(
                 name=name, type=_MESH, meshname=name, material=name, contype=0, conaffinity=0, group=VISUAL_GROUP
             )
-    name = add_solid(spec, "collision", solid(Mesh.concatenate(file.parts)))
+    name = add_solid(spec, "collision", collision_mesh(Mesh.concatenate(file.parts)))
     spec.worldbody.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP)
     if file.missing:
         warn(f"{path}: these textures or material files are missing, so its shapes are plain: {listing(file.missing)}.")
@@ -94,7 +94,7 @@ def cut_meshes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
         mujoco.mju_quat2Mat(turn, model.geom_quat[index])
         # In the body's frame, where walls tend to lie along the axes that CoACD cuts across.
         points = (welded.vertices @ turn.reshape(3, 3).T + model.geom_pos[index]).round(7)
-        for number, corners in enumerate(cached_parts(points, np.array(welded.faces))):
+        for number, corners in enumerate(_cached_parts(points, np.array(welded.faces))):
             name = add_solid(spec, f"{geom.name}:part_{number}", hull(corners))
             settings = {each: getattr(geom, each) for each in _SURFACE}
             geom.parent.add_geom(name=name, type=_MESH, meshname=name, group=COLLISION_GROUP, **settings)

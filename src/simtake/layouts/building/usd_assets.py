@@ -9,7 +9,7 @@ from simtake.layouts.building.meshes import coacd_version
 from simtake.layouts.specs.spec import AssetSpec
 from simtake.physics.from_usd.builder import spec_of
 from simtake.physics.from_usd.shapes import TYPES
-from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.from_usd.stage_source import PhysicsStage
 
 _APPROXIMATIONS = {"convex": "convexHull", "concave": "convexDecomposition"}
 
@@ -18,20 +18,20 @@ def read_stage(path: Path, asset: AssetSpec) -> tuple[mujoco.MjSpec, dict[str, s
     """The spec of a stage and the prim path of each collision geom. Without colliders, what is drawn collides."""
     if asset.collision == "concave":
         coacd_version()
-    source = Source(path)
+    source = PhysicsStage(path)
     with Usd.EditContext(source.stage, source.stage.GetSessionLayer()):
         while instances := [prim for prim in source.stage.Traverse() if prim.IsInstance()]:
             for prim in instances:  # What is inside an instance cannot be edited.
                 prim.SetInstanceable(False)
-        _choose_colliders(Source(path, source.stage), asset)
-    source = Source(path, source.stage)
+        _choose_colliders(PhysicsStage(path, source.stage), asset)
+    source = PhysicsStage(path, source.stage)
     spec = spec_of(source)
     solid = [prim for prim in source.prims if prim.HasAPI(UsdPhysics.CollisionAPI)]
     paths = {name: str(prim.GetPath()) for prim in solid for name in (prim.GetName(), str(prim.GetPath()))}
     return spec, {geom.name: paths[stem] for geom in spec.geoms if (stem := geom.name.partition(":")[0]) in paths}
 
 
-def _choose_colliders(source: Source, asset: AssetSpec) -> None:
+def _choose_colliders(source: PhysicsStage, asset: AssetSpec) -> None:
     solid = [prim for prim in source.prims if prim.HasAPI(UsdPhysics.CollisionAPI)]
     if not solid:
         solid = [prim for prim in source.prims if prim.GetTypeName() in TYPES and _is_drawn(prim)]

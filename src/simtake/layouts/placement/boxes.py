@@ -32,8 +32,8 @@ class Boxes:
         data[10], data[11], data[12] = xy + wz, 0.5 - xx - zz, yz - wx
         data[13], data[14], data[15] = xz - wy, yz + wx, 0.5 - xx - yy
         data[7:16] *= 2
-        data[16:19] = origin + turned(boxes.axes, (bounds[0] + bounds[1]) / 2)
-        data[19:22] = turned(np.abs(boxes.axes), boxes.half)
+        data[16:19] = origin + to_world(boxes.axes, (bounds[0] + bounds[1]) / 2)
+        data[19:22] = to_world(np.abs(boxes.axes), boxes.half)
         return boxes
 
     def __getitem__(self, index: Any) -> "Boxes":
@@ -81,30 +81,30 @@ class Boxes:
 
     def carrying(self, position: np.ndarray, wxyz: np.ndarray, bounds: np.ndarray) -> "Boxes":
         """Boxes whose poses are given in these boxes' frames."""
-        return Boxes.at(self.origin + turned(self.axes, position), multiplied(self.wxyz, wxyz), bounds)
+        return Boxes.at(self.origin + to_world(self.axes, position), multiply(self.wxyz, wxyz), bounds)
 
 
-def turned(axes: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def to_world(axes: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """A vector that is given along `axes`, in the world."""
     return axes[:, 0] * vector[0] + axes[:, 1] * vector[1] + axes[:, 2] * vector[2]
 
 
-def along(axes: np.ndarray, vector: np.ndarray) -> np.ndarray:
+def to_local(axes: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """A world vector's components along `axes`."""
     return axes[0] * vector[0] + axes[1] * vector[1] + axes[2] * vector[2]
 
 
-def relative(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def axis_cosines(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The cosine between axis i of `a` and axis j of `b`, at [i, j]."""
-    return along(a[:, :, None], b[:, None])
+    return to_local(a[:, :, None], b[:, None])
 
 
-def multiplied(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The rotation `b`, then `a`."""
     return transforms.multiply(a.T, b.T).T
 
 
-def yawed(yaw: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
+def apply_yaw(yaw: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
     """(4, ...): the rotation `wxyz`, then `yaw` about the world's Z."""
     cosine, sine, (w, x, y, z) = np.cos(yaw / 2), np.sin(yaw / 2), wxyz
     return np.array([cosine * w - sine * z, cosine * x - sine * y, cosine * y + sine * x, cosine * z + sine * w])
@@ -113,15 +113,15 @@ def yawed(yaw: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
 def from_angles(roll: Any, pitch: Any, yaw: Any) -> np.ndarray:
     """(4, ...): roll about X, then pitch about Y, then yaw about Z."""
     (cr, sr), (cp, sp) = ((np.cos(angle / 2), np.sin(angle / 2)) for angle in (roll, pitch))
-    return yawed(yaw, np.array([cp * cr, cp * sr, sp * cr, -sp * sr]))
+    return apply_yaw(yaw, np.array([cp * cr, cp * sr, sp * cr, -sp * sr]))
 
 
 def gaps(a: Boxes, b: Boxes) -> np.ndarray:
     """(M,) the widest gap along any separating axis: never more than the distance, and negative where they overlap."""
-    cosines, offset = relative(a.axes, b.axes), b.centre - a.centre
-    size, in_a = np.abs(cosines), along(a.axes, offset)
-    from_a = np.abs(in_a) - a.half - turned(size, b.half)
-    from_b = np.abs(along(b.axes, offset)) - b.half - along(size, a.half)
+    cosines, offset = axis_cosines(a.axes, b.axes), b.centre - a.centre
+    size, in_a = np.abs(cosines), to_local(a.axes, offset)
+    from_a = np.abs(in_a) - a.half - to_world(size, b.half)
+    from_b = np.abs(to_local(b.axes, offset)) - b.half - to_local(size, a.half)
     widest = np.maximum(from_a, from_b).max(axis=0)
     skew = np.flatnonzero(size.max(axis=(0, 1)) < 1 - 1e-12)  # With an axis in common, edges add no new direction.
     if len(skew):

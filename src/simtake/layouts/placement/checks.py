@@ -8,7 +8,7 @@ import numpy as np
 
 from simtake.layouts.placement import relations as kinds
 from simtake.layouts.placement.boxes import Boxes, gaps
-from simtake.layouts.placement.plan import Plan, Step
+from simtake.layouts.placement.plan import PlacementPlan, PlacementStep
 from simtake.layouts.placement.rules import EPSILON, Rule, Slack, Span
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ _SPARE = 0.05
 _FLUSH = 0.001
 
 
-def obstacles(plan: Plan, step: Step, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+def _obstacles(plan: PlacementPlan, step: PlacementStep, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """The solid slots that have their places before this step, and that it could meet. `low`, `high`: envelopes."""
     start, slot = plan.start[:, 0], step.slot
     earlier = np.array([one.solid for one in plan.slots.all]) & (plan.ranks < plan.ranks[slot])
@@ -30,12 +30,12 @@ def obstacles(plan: Plan, step: Step, low: np.ndarray, high: np.ndarray) -> np.n
     return np.flatnonzero(earlier & ~(beyond.any(axis=1) & (plan.ranks < 0)) & ~_beneath(plan, step))
 
 
-def _jitter(plan: Plan) -> float:
+def _jitter(plan: PlacementPlan) -> float:
     """Without a limit to how far `random_around_solution` moves things, no obstacle is too far away to matter."""
     return np.inf if any(one.kind == "random_around_solution" for one in plan.environment.relations) else 0.0
 
 
-def _beneath(plan: Plan, step: Step | None) -> np.ndarray:
+def _beneath(plan: PlacementPlan, step: PlacementStep | None) -> np.ndarray:
     """Which slots hold an asset up: its support, what is below that surface, and all that holds up the support."""
     if step is None or step.support is None:
         return np.zeros(len(plan.slots.all), bool)
@@ -93,10 +93,10 @@ class Leeway:
 class Checker:
     """Runs a plan's checks on scenes, which are (slots, N) boxes."""
 
-    def __init__(self, plan: Plan, envelopes: Span, reach: "Reach | None") -> None:
+    def __init__(self, plan: PlacementPlan, envelopes: Span, reach: "Reach | None") -> None:
         self._plan, self._reach = plan, reach
         relations, params = plan.environment.relations, plan.params
-        self.obstacles = {step: obstacles(plan, step, *envelopes) for step in plan.steps}
+        self.obstacles = {step: _obstacles(plan, step, *envelopes) for step in plan.steps}
         self.solids = {step: np.flatnonzero([plan.slots[slot].solid for slot in step.family]) for step in plan.steps}
         self._marked = list(dict.fromkeys(one.subject for one in relations if one.kind == "requires_reachability"))
         idle = _ONLY_WHEN_USED - {rule.check for rule in plan.rules}
@@ -125,7 +125,7 @@ class Checker:
         """(count,) whether every required check among `checks` passed."""
         return np.logical_and.reduce([np.ones(count, bool), *(checks[one] for one in self.required if one in checks)])
 
-    def _overlapping(self, scene: Boxes, step: Step, leeway: Leeway | None) -> np.ndarray:
+    def _overlapping(self, scene: Boxes, step: PlacementStep, leeway: Leeway | None) -> np.ndarray:
         others, margin = self.obstacles[step], self._plan.params.solver_params.clearance_m - EPSILON
         rows = np.arange(scene.data.shape[2])
         if leeway and leeway.resting:
@@ -144,7 +144,7 @@ class Checker:
         return alive
 
 
-def at_rest(plan: Plan, shift: float, turn: float) -> Leeway:
+def at_rest(plan: PlacementPlan, shift: float, turn: float) -> Leeway:
     """The leeway of things that have fallen onto their supports, and moved and turned by up to this much."""
     owners = plan.slots.owners
     free = np.array([plan.environment.assets[plan.slots[owner].key].motion == "free" for owner in owners])
@@ -155,6 +155,6 @@ def at_rest(plan: Plan, shift: float, turn: float) -> Leeway:
     return Leeway(free * (shift + turn * radii(plan)), free * turn, drop, resting=True)
 
 
-def radii(plan: Plan) -> np.ndarray:
+def radii(plan: PlacementPlan) -> np.ndarray:
     """For each slot, the furthest that a corner of its owner is from the owner's origin."""
     return np.array([np.linalg.norm(np.abs(plan.slots[owner].bounds).max(axis=0)) for owner in plan.slots.owners])

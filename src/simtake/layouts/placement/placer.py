@@ -11,10 +11,10 @@ from simtake.core.errors import InputError, listing
 from simtake.geometry import transforms
 from simtake.layouts.environment import Environment
 from simtake.layouts.placement import relations as kinds
-from simtake.layouts.placement.boxes import Boxes, yawed
+from simtake.layouts.placement.boxes import Boxes, apply_yaw
 from simtake.layouts.placement.checks import Checker, Checks, Leeway, at_rest
-from simtake.layouts.placement.plan import Plan
-from simtake.layouts.placement.rules import EPSILON, Rule, Support
+from simtake.layouts.placement.plan import PlacementPlan
+from simtake.layouts.placement.rules import EPSILON, Rule, SupportRule
 from simtake.layouts.placement.solver import Solver, streams
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _YAWS = np.linspace(0, 2 * np.pi, 120, endpoint=False)
 
 
 @dataclass(frozen=True)
-class _Link:
+class _OffsetLimit:
     """The centre of `subject` less that of `reference`, or of the world if that is -1, is from `low` to `high`."""
 
     subject: int
@@ -38,13 +38,13 @@ class _Link:
     high: np.ndarray
 
 
-def envelopes(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+def _envelopes(plan: PlacementPlan) -> tuple[np.ndarray, np.ndarray]:
     """Two (slots, 3) arrays: the lowest and highest centre that each box can have. They err on the wide side."""
     centres = np.vstack([plan.start.centre[..., 0].T, np.zeros(3)])
     moves = np.append(plan.ranks >= 0, False)[:, None]
     low, high = np.where(moves, -np.inf, centres), np.where(moves, np.inf, centres)
-    links = [link for rule in plan.rules if (link := _rule_link(plan, rule))]
-    links += [_part_link(plan, slot) for step in plan.steps for slot in step.family[1:] if not plan.slots[slot].solid]
+    links = [link for rule in plan.rules if (link := _rule_limit(plan, rule))]
+    links += [_part_limit(plan, slot) for step in plan.steps for slot in step.family[1:] if not plan.slots[slot].solid]
     for _ in range(2 * len(plan.steps) + 2):
         before = np.array([low, high])
         for link in links:
@@ -56,7 +56,9 @@ def envelopes(plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     return low[:-1], high[:-1]
 
 
-def _narrow(plan: Plan, low: np.ndarray, high: np.ndarray, slot: int, least: np.ndarray, most: np.ndarray) -> None:
+def _narrow(
+    plan: PlacementPlan, low: np.ndarray, high: np.ndarray, slot: int, least: np.ndarray, most: np.ndarray
+) -> None:
     low[slot], high[slot] = np.maximum(low[slot], least), np.minimum(high[slot], most)
     excess = low[slot] - high[slot]
     if excess.max() > EPSILON:
@@ -68,43 +70,43 @@ def _narrow(plan: Plan, low: np.ndarray, high: np.ndarray, slot: int, least: np.
         )
 
 
-def _turns(plan: Plan, slot: int) -> tuple[Boxes, float]:
+def _at_each_yaw(plan: PlacementPlan, slot: int) -> tuple[Boxes, float]:
     """A slot's box at each yaw, with its owner at the origin, and how far a yaw in between could differ."""
     owner, step = plan.slots[slot].owner, plan.step_of(slot)
     yaws = _YAWS if step and step.turns else _YAWS[:1]
-    wxyzs = yawed(yaws, plan.start[owner, 0].wxyz)[:, None]
+    wxyzs = apply_yaw(yaws, plan.start[owner, 0].wxyz)[:, None]
     boxes = plan.slots.carried(Boxes.at(np.zeros((3, 1, 1)), wxyzs, np.zeros((2, 3, 1, 1))), np.array([slot]))[0]
     radius = np.linalg.norm(boxes.centre[:, 0]) + np.linalg.norm(boxes.half[:, 0])
     return boxes, float(radius * _YAWS[1] / 2) if len(yaws) > 1 else 0.0
 
 
-def _rule_link(plan: Plan, rule: Rule[Any]) -> _Link | None:
-    (subject, own_error), (reference, error) = _turns(plan, rule.subject), _turns(plan, rule.reference)
+def _rule_limit(plan: PlacementPlan, rule: Rule[Any]) -> _OffsetLimit | None:
+    (subject, own_error), (reference, error) = _at_each_yaw(plan, rule.subject), _at_each_yaw(plan, rule.reference)
     subject, reference = subject[:, None], reference[None]
     span = rule.span(subject, reference)
     if span is None:
         return None
-    if isinstance(rule, Support):
+    if isinstance(rule, SupportRule):
         _refuse_too_large(plan, rule, subject, reference)
     origin = reference.centre if rule.relation.reference else 0
     error = own_error + error + (error > 0) * float(subject.half.max() * _YAWS[1])
     margin = np.array([error, error, 0])
     low, high = (span[0] - origin).min(axis=(1, 2)) - margin, (span[1] - origin).max(axis=(1, 2)) + margin
-    return _Link(rule.subject, rule.reference if rule.relation.reference else -1, low, high)
+    return _OffsetLimit(rule.subject, rule.reference if rule.relation.reference else -1, low, high)
 
 
-def _part_link(plan: Plan, slot: int) -> _Link:
+def _part_limit(plan: PlacementPlan, slot: int) -> _OffsetLimit:
     owner = plan.slots[slot].owner
-    (part, part_error), (whole, error) = _turns(plan, slot), _turns(plan, owner)
+    (part, part_error), (whole, error) = _at_each_yaw(plan, slot), _at_each_yaw(plan, owner)
     offset, margin = part.centre - whole.centre, np.array([1, 1, 0]) * (part_error + error)
-    return _Link(slot, owner, offset.min(axis=1) - margin, offset.max(axis=1) + margin)
+    return _OffsetLimit(slot, owner, offset.min(axis=1) - margin, offset.max(axis=1) + margin)
 
 
-def _refuse_too_large(plan: Plan, rule: Support, subject: Boxes, reference: Boxes) -> None:
+def _refuse_too_large(plan: PlacementPlan, rule: SupportRule, subject: Boxes, reference: Boxes) -> None:
     if subject.data.shape[1] > 1 or reference.data.shape[2] > 1:  # Squared up with the support, too.
         heading = np.arctan2(*reference[0, 0].axes[1::-1, rule.level_axes[0]])
         yaws = _YAWS + heading - np.arctan2(*subject[0, 0].axes[1::-1, 0])
-        wxyzs = yawed(yaws, subject[0, 0].wxyz)[..., None]
+        wxyzs = apply_yaw(yaws, subject[0, 0].wxyz)[..., None]
         subject = Boxes.at(np.zeros((3, 1, 1)), wxyzs, plan.slots[rule.subject].bounds[..., None, None])
         reference = reference[:, :1]
     room = rule.room(subject, reference).min(axis=0)[:, 0]
@@ -139,7 +141,7 @@ class Placements:
 
 def check_placeable(environment: Environment) -> None:
     """Raise an `InputError` if the relations are at fault, or can plainly never be met."""
-    envelopes(Plan(environment, None))
+    _envelopes(PlacementPlan(environment, None))
 
 
 class Placer:
@@ -152,8 +154,8 @@ class Placer:
     def __init__(self, environment: Environment) -> None:
         reach = _reach(environment)
         self.keys = tuple(environment.roots)
-        self.plan = Plan(environment, None if reach is None else np.asarray(reach.spheres, float))
-        limits = envelopes(self.plan)
+        self.plan = PlacementPlan(environment, None if reach is None else np.asarray(reach.spheres, float))
+        limits = _envelopes(self.plan)
         self.checker = Checker(self.plan, limits, reach)
         self._solver = Solver(self.plan, limits, self.checker)
         self._roots = np.array([self.plan.slots.of[key] for key in self.keys], int)

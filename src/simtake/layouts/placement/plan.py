@@ -16,7 +16,7 @@ from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement import relations as kinds
 from simtake.layouts.placement import rules
 from simtake.layouts.placement.boxes import Boxes, from_angles
-from simtake.layouts.placement.rules import Rule, Support
+from simtake.layouts.placement.rules import Rule, SupportRule
 from simtake.physics.geoms import vertices
 
 _ENDLESS = 1000.0
@@ -24,7 +24,7 @@ _ENDLESS = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class BoxSlot:
     """One box, which moves with the whole asset numbered `owner`."""
 
     key: str
@@ -37,32 +37,32 @@ class Slot:
     geom: int | None = None
 
 
-class Slots:
+class BoxSlots:
     """The boxes of a scene, by number. `split` names the assets that are solid shape by shape, not as one box."""
 
     def __init__(self, environment: Environment, split: set[str]) -> None:
         assets, data = environment.assets, environment.make_data()
         wholes = [asset for asset in assets.values() if asset.role != "reference"]
         self.all = [
-            Slot(asset.key, owner, asset.bounds, Pose(), solid=asset.key not in split)
+            BoxSlot(asset.key, owner, asset.bounds, Pose(), solid=asset.key not in split)
             for owner, asset in enumerate(wholes)
         ]
         self.of = {asset.key: owner for owner, asset in enumerate(wholes)}
         self.hollow_of: dict[str, int] = {}
         for key, asset in assets.items():
             if asset.role == "reference":
-                whole, pose = whole_of(environment, key)
-                self.of[key] = self._add(Slot(key, self.of[whole], asset.bounds, pose))
+                whole, pose = _whole_of(environment, key)
+                self.of[key] = self._add(BoxSlot(key, self.of[whole], asset.bounds, pose))
             if asset.cavity is not None:
                 self.hollow_of[key] = self._add(replace(self.all[self.of[key]], bounds=asset.cavity, solid=False))
         for asset in wholes:
             if asset.key in split:
                 self.all += _shapes(environment.model, data, asset, self.of[asset.key])
 
-    def __getitem__(self, number: int) -> Slot:
+    def __getitem__(self, number: int) -> BoxSlot:
         return self.all[number]
 
-    def _add(self, slot: Slot) -> int:
+    def _add(self, slot: BoxSlot) -> int:
         self.all.append(slot)
         return len(self.all) - 1
 
@@ -80,21 +80,21 @@ class Slots:
         return owners.carrying(*(column[..., numbers, :] for column in self._local))
 
 
-def whole_of(environment: Environment, key: str) -> tuple[str, Pose]:
+def _whole_of(environment: Environment, key: str) -> tuple[str, Pose]:
     """The asset that a reference is a part of, and its pose there. Any other asset is its own whole."""
     asset = environment.assets[key]
     if asset.parent is None:
         return key, Pose()
-    whole, pose = whole_of(environment, asset.parent)
+    whole, pose = _whole_of(environment, asset.parent)
     return whole, pose @ asset.pose
 
 
-def _shapes(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, owner: int) -> Iterator[Slot]:
+def _shapes(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, owner: int) -> Iterator[BoxSlot]:
     body = data.body(asset.body)
     from_world = Pose(body.xpos, body.xquat).inverse()
     for geom in asset.geoms:
         pose = from_world @ Pose(data.geom_xpos[geom], transforms.wxyzs_of(data.geom_xmat[geom].reshape(3, 3)))
-        yield Slot(asset.key, owner, *_tightest(model, geom, pose), solid=True, geom=geom)
+        yield BoxSlot(asset.key, owner, *_tightest(model, geom, pose), solid=True, geom=geom)
 
 
 def _tightest(model: mujoco.MjModel, geom: int, pose: Pose) -> tuple[np.ndarray, Pose]:
@@ -118,7 +118,7 @@ _CONFINING = {
 }
 
 
-def placing_order(environment: Environment) -> list[str]:
+def _placing_order(environment: Environment) -> list[str]:
     """The keys of the assets that get a pose, each after those that it depends on, and the hardest first."""
     if faults := list(dict.fromkeys(_unknown_names(environment))) or list(dict.fromkeys(_faults(environment))):
         raise InputError("\n".join(f"{environment.name}: {fault}" for fault in faults))
@@ -149,7 +149,7 @@ def placing_order(environment: Environment) -> list[str]:
 
 def _references(environment: Environment, key: str, among: tuple[type, ...]) -> list[str]:
     own = (rule for rule in environment.relations if rule.subject == key and isinstance(rule, among))
-    return [whole_of(environment, rule.reference)[0] for rule in own if rule.reference]
+    return [_whole_of(environment, rule.reference)[0] for rule in own if rule.reference]
 
 
 def _path(before: dict[str, list[str]], start: str, end: str) -> list[str]:
@@ -197,7 +197,7 @@ def _faults(environment: Environment) -> Iterator[str]:
 
 
 def _subject_fault(environment: Environment, rule: kinds.Relation, anchors: set[str], placed: set[str]) -> str | None:
-    key, whole = rule.subject, whole_of(environment, rule.subject)[0]
+    key, whole = rule.subject, _whole_of(environment, rule.subject)[0]
     if isinstance(rule, kinds.IsAnchor) and whole != key and whole in placed:
         return f"it is a part of {whole!r}, which is placed, so it cannot stay put"
     if not isinstance(rule, _PLACING):
@@ -215,7 +215,7 @@ def _reference_fault(environment: Environment, rule: kinds.Relation, clutter: se
     if rule.reference is None:
         return None
     reference = environment.assets[rule.reference]
-    if whole_of(environment, rule.reference)[0] in clutter:
+    if _whole_of(environment, rule.reference)[0] in clutter:
         nested = "clutter cannot be nested: " if isinstance(rule, kinds.ClutterOn) else ""
         return f"{nested}{rule.reference!r} is clutter, and has no place until it has fallen"
     if isinstance(rule, kinds.Inside) and reference.cavity is None:
@@ -244,17 +244,17 @@ KindT = TypeVar("KindT", bound=kinds.Relation)
 
 _LEVEL = np.cos(np.radians(0.1))
 _PLAIN_RULES: dict[type, type[Rule[Any]]] = {
-    kinds.NotNextTo: rules.NotNextTo,
-    kinds.AlignWith: rules.AlignWith,
-    kinds.AtPosition: rules.AtPosition,
-    kinds.PositionLimitsBox: rules.LimitsBox,
-    kinds.PositionLimitsCylindrical: rules.LimitsRing,
-    kinds.FaceTo: rules.FaceTo,
+    kinds.NotNextTo: rules.NotNextToRule,
+    kinds.AlignWith: rules.AlignWithRule,
+    kinds.AtPosition: rules.AtPositionRule,
+    kinds.PositionLimitsBox: rules.LimitsBoxRule,
+    kinds.PositionLimitsCylindrical: rules.LimitsRingRule,
+    kinds.FaceTo: rules.FaceToRule,
 }
 
 
 @dataclass(eq=False)
-class Step:
+class PlacementStep:
     """The placing of one asset."""
 
     key: str
@@ -265,7 +265,7 @@ class Step:
     clutter: bool
     positioned: bool
     """False if its relations only turn it."""
-    support: Support | None = None
+    support: SupportRule | None = None
     facing: Rule[Any] | None = None
     guides: list[Rule[Any]] = field(default_factory=list)
     """Its rules whose references have their places by then."""
@@ -277,13 +277,13 @@ class Step:
         return self.random_yaw or self.facing is not None
 
 
-class Plan:
+class PlacementPlan:
     """The boxes, rules and steps of an environment. `spheres` is the robot's reach, or None if it has no arm."""
 
     def __init__(self, environment: Environment, spheres: np.ndarray | None) -> None:
         self.environment, self.params = environment, environment.placer_params
-        order = placing_order(environment)
-        self.slots = Slots(environment, self._split(order))
+        order = _placing_order(environment)
+        self.slots = BoxSlots(environment, self._split(order))
         self.start = self._starting_boxes()
         """(slots, 1) boxes before anything is placed, with each fixed orientation applied."""
         self._refuse_tilted_anchors()
@@ -304,7 +304,7 @@ class Plan:
             ranks[step.family] = rank
         return ranks
 
-    def step_of(self, slot: int) -> Step | None:
+    def step_of(self, slot: int) -> PlacementStep | None:
         """The step that places a slot, if it moves."""
         return self.steps[self.ranks[slot]] if self.ranks[slot] >= 0 else None
 
@@ -312,7 +312,7 @@ class Plan:
         """One box is wrong for what stays put, for a robot, and for anything whose parts are used as supports."""
         assets = self.environment.assets
         supports = {one.reference or "" for one in self.environment.relations if isinstance(one, kinds.Supported)}
-        parted = {whole_of(self.environment, key)[0] for key in supports if assets[key].role == "reference"}
+        parted = {_whole_of(self.environment, key)[0] for key in supports if assets[key].role == "reference"}
         return parted | {key for key, asset in assets.items() if key not in order or asset.role == "embodiment"}
 
     def _starting_boxes(self) -> Boxes:
@@ -340,16 +340,16 @@ class Plan:
         if isinstance(relation, kinds.Supported):
             return self._support(relation, subject, reference)
         if isinstance(relation, kinds.NextTo):
-            return rules.NextTo(relation, relation.kind, subject, reference, self.params.solver_params.clearance_m)
+            return rules.NextToRule(relation, relation.kind, subject, reference, self.params.solver_params.clearance_m)
         if isinstance(relation, kinds.WithinReach) and spheres is not None:
-            return rules.WithinReach(relation, relation.kind, subject, reference, spheres)
+            return rules.WithinReachRule(relation, relation.kind, subject, reference, spheres)
         if isinstance(relation, kinds.RequiresReachability) and spheres is not None and robot:
             near = kinds.WithinReach(subject=relation.subject, reference=robot.key)
-            return rules.NearArm(near, relation.kind, subject, self.slots.of[robot.key], spheres)
+            return rules.NearArmRule(near, relation.kind, subject, self.slots.of[robot.key], spheres)
         plain = _PLAIN_RULES.get(type(relation))
         return plain(relation, relation.kind, subject, reference) if plain else None
 
-    def _support(self, relation: kinds.Supported, subject: int, reference: int) -> Support:
+    def _support(self, relation: kinds.Supported, subject: int, reference: int) -> SupportRule:
         box, hollow = self.start[reference, 0], isinstance(relation, kinds.Inside)
         up = 2 if hollow else int(np.abs(box.axes[2]).argmax())
         if (box.axes[2, up] if hollow else abs(box.axes[2, up])) < _LEVEL:
@@ -359,20 +359,22 @@ class Plan:
             )
         level, tolerance = [axis for axis in range(3) if axis != up], self.params.on_relation_z_tolerance_m
         if not hollow:
-            return Support(relation, f"{relation.kind}_relation", subject, reference, level, tolerance)
+            return SupportRule(relation, f"{relation.kind}_relation", subject, reference, level, tolerance)
         cavity = self.slots.hollow_of[relation.reference or ""]
         depth = float(self.start[cavity, 0].bottom - box.bottom)
-        return Support(relation, relation.kind, subject, cavity, level, tolerance, depth)
+        return SupportRule(relation, relation.kind, subject, cavity, level, tolerance, depth)
 
-    def _step(self, key: str) -> Step:
+    def _step(self, key: str) -> PlacementStep:
         slot, clutter = self.slots.of[key], self.find(key, kinds.ClutterOn)
         positioned = self.find(key, kinds.Spatial) is not None
         random_yaw = clutter.random_yaw if clutter else self.params.random_yaw_init
-        step = Step(key, slot, np.flatnonzero(self.slots.owners == slot), random_yaw, bool(clutter), positioned)
+        step = PlacementStep(
+            key, slot, np.flatnonzero(self.slots.owners == slot), random_yaw, bool(clutter), positioned
+        )
         for rule in self.rules:
-            if rule.subject == slot and isinstance(rule, Support):
+            if rule.subject == slot and isinstance(rule, SupportRule):
                 step.support = rule
-            elif rule.subject == slot and isinstance(rule, rules.FaceTo):
+            elif rule.subject == slot and isinstance(rule, rules.FaceToRule):
                 step.facing, step.random_yaw = rule, False
         return step
 
@@ -380,5 +382,5 @@ class Plan:
         own, other = self.ranks[rule.subject], self.ranks[rule.reference]
         if own >= 0 and own >= other and rule.subject == self.steps[own].slot:
             self.steps[own].guides.append(rule)
-        if max(own, other) >= 0 and not isinstance(rule, rules.FaceTo):
+        if max(own, other) >= 0 and not isinstance(rule, rules.FaceToRule):
             self.steps[max(own, other)].tests.append(rule)

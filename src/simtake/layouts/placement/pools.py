@@ -8,7 +8,7 @@ from simtake.core.errors import InputError, OutOfRangeError, listing
 from simtake.geometry.pose import Pose
 from simtake.geometry.transforms import Poses
 from simtake.layouts.environment import Environment
-from simtake.layouts.placement.boxes import from_angles, multiplied
+from simtake.layouts.placement.boxes import from_angles, multiply
 from simtake.layouts.placement.checks import Checks, Leeway, radii
 from simtake.layouts.placement.placer import Placer
 from simtake.layouts.placement.relations import RandomAroundSolution
@@ -80,7 +80,7 @@ class Pools:
             draws = uniform(branch(stream, int(self._jittered[env]), np.arange(_JITTERS)), self._ranges.size)
             offsets = (2 * draws.T.reshape(_JITTERS, -1, 6) - 1) * self._ranges
             positions = layout[0] + offsets[..., :3]
-            wxyzs = multiplied(from_angles(*offsets.T[3:]), layout[1].T[..., None]).T
+            wxyzs = multiply(from_angles(*offsets.T[3:]), layout[1].T[..., None]).T
             checks = self.placer.check(positions, wxyzs, checker.required, leeway)
             if len(rows := np.flatnonzero(checker.valid(checks, _JITTERS))):
                 return positions[rows[0]], wxyzs[rows[0]]

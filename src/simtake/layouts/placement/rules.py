@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from simtake.layouts.placement import relations
-from simtake.layouts.placement.boxes import Boxes, along, relative, turned
+from simtake.layouts.placement.boxes import Boxes, axis_cosines, to_local, to_world
 
 EPSILON = 1e-6
 AT_POSITION_TOLERANCE = 0.005
@@ -59,7 +59,7 @@ class Rule(Generic[RelationT]):
 
 
 @dataclass(frozen=True, eq=False)
-class Support(Rule[relations.Supported]):
+class SupportRule(Rule[relations.Supported]):
     """`on`, `clutter_on` and `inside`. The reference of `inside` is the hollow's box."""
 
     level_axes: list[int]
@@ -83,7 +83,7 @@ class Support(Rule[relations.Supported]):
 
     def needed(self, subject: Boxes, reference: Boxes) -> np.ndarray:
         """(2, ...): half the size of the subject's footprint, along the reference's axes."""
-        return turned(np.abs(relative(reference.axes[:, self.level_axes], subject.axes)), subject.half)
+        return to_world(np.abs(axis_cosines(reference.axes[:, self.level_axes], subject.axes)), subject.half)
 
     def room(self, subject: Boxes, reference: Boxes) -> np.ndarray:
         """(2, ...): how far apart the two centres may be, along the reference's axes."""
@@ -99,7 +99,7 @@ class Support(Rule[relations.Supported]):
         return self._around(reference, self.offered(reference) * 0.9) if self.overhangs else None  # Or it topples.
 
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
-        offset = along(reference.axes[:, self.level_axes], subject.centre - reference.centre)
+        offset = to_local(reference.axes[:, self.level_axes], subject.centre - reference.centre)
         fits = (np.abs(offset) <= self.room(subject, reference) + slack.edge + EPSILON).all(axis=0)
         height, clearance = subject.bottom - self.surface(reference), self.relation.clearance_m
         if isinstance(self.relation, relations.ClutterOn):
@@ -115,7 +115,7 @@ class Support(Rule[relations.Supported]):
 
 
 @dataclass(frozen=True, eq=False)
-class NextTo(Rule[relations.NextTo]):
+class NextToRule(Rule[relations.NextTo]):
     clearance: float
 
     def span(self, subject: Boxes, reference: Boxes) -> Span:
@@ -139,7 +139,7 @@ class NextTo(Rule[relations.NextTo]):
         return _slab(axis, *(touching + sign * gap for gap in (nearest, furthest)[::sign]))
 
 
-class NotNextTo(Rule[relations.NotNextTo]):
+class NotNextToRule(Rule[relations.NotNextTo]):
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
         axis, across = self.relation.axis, 1 - self.relation.axis
         offset = subject.centre - reference.centre
@@ -148,7 +148,7 @@ class NotNextTo(Rule[relations.NotNextTo]):
         return np.maximum(behind, aside) >= STRIP_CLEARANCE - self.relation.tolerance_m - slack.edge - EPSILON
 
 
-class AlignWith(Rule[relations.AlignWith]):
+class AlignWithRule(Rule[relations.AlignWith]):
     def span(self, subject: Boxes, reference: Boxes) -> Span:
         low, high = self.wish(subject, reference, True)
         return low - self.relation.tolerance_m, high + self.relation.tolerance_m
@@ -159,7 +159,7 @@ class AlignWith(Rule[relations.AlignWith]):
         return _slab(axis, target, target)
 
 
-class AtPosition(Rule[relations.AtPosition]):
+class AtPositionRule(Rule[relations.AtPosition]):
     def span(self, subject: Boxes, reference: Boxes) -> Span:
         low, high = _of_origin(subject, self.relation.limits)
         return low - AT_POSITION_TOLERANCE, high + AT_POSITION_TOLERANCE
@@ -168,12 +168,12 @@ class AtPosition(Rule[relations.AtPosition]):
         return _of_origin(subject, self.relation.limits)
 
 
-class LimitsBox(Rule[relations.PositionLimitsBox]):
+class LimitsBoxRule(Rule[relations.PositionLimitsBox]):
     def span(self, subject: Boxes, reference: Boxes) -> Span:
         return _of_origin(subject, self.relation.limits)
 
 
-class LimitsRing(Rule[relations.PositionLimitsCylindrical]):
+class LimitsRingRule(Rule[relations.PositionLimitsCylindrical]):
     def span(self, subject: Boxes, reference: Boxes) -> Span:
         middle, radius = np.array([self.relation.center_x, self.relation.center_y, 0]), self.relation.radius_max
         reach = np.array([radius or np.inf, radius or np.inf, np.inf])
@@ -186,7 +186,7 @@ class LimitsRing(Rule[relations.PositionLimitsCylindrical]):
 
 
 @dataclass(frozen=True, eq=False)
-class WithinReach(Rule[relations.WithinReach]):
+class WithinReachRule(Rule[relations.WithinReach]):
     spheres: np.ndarray = field(repr=False)
     """(S, 4): centres and radii in the robot's frame."""
 
@@ -197,17 +197,17 @@ class WithinReach(Rule[relations.WithinReach]):
         return self._around(reference, 0)
 
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
-        offset = along(reference.axes, subject.centre - reference.origin)[:, None] - self.spheres.T[:3, :, None]
+        offset = to_local(reference.axes, subject.centre - reference.origin)[:, None] - self.spheres.T[:3, :, None]
         radii = self.spheres[:, 3:] * self.relation.reach_scale + self.relation.tolerance_m + slack.edge + slack.drop
-        return (along(offset, offset) <= (radii + EPSILON) ** 2).any(axis=0)
+        return (to_local(offset, offset) <= (radii + EPSILON) ** 2).any(axis=0)
 
     def _around(self, robot: Boxes, tolerance: float) -> Span:
-        centres = np.array([robot.origin + turned(robot.axes, sphere) for sphere in self.spheres])
+        centres = np.array([robot.origin + to_world(robot.axes, sphere) for sphere in self.spheres])
         radii = (self.spheres[:, 3] * self.relation.reach_scale + tolerance).reshape(-1, *[1] * (centres.ndim - 1))
         return (centres - radii).min(axis=0), (centres + radii).max(axis=0)
 
 
-class NearArm(WithinReach):
+class NearArmRule(WithinReachRule):
     """A wish that spares the IK check poses which cannot pass it."""
 
     def span(self, subject: Boxes, reference: Boxes) -> None:
@@ -218,7 +218,7 @@ class NearArm(WithinReach):
         return Slack(edge=(share - 1) * self.spheres[:, 3].min())
 
 
-class FaceTo(Rule[relations.FaceTo]):
+class FaceToRule(Rule[relations.FaceTo]):
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
         (x, y, _), (ahead_x, ahead_y, _) = reference.origin - subject.origin, subject.axes[:, 0]
         error = np.abs(np.arctan2(ahead_x * y - ahead_y * x, ahead_x * x + ahead_y * y))

@@ -5,21 +5,21 @@ from typing import NamedTuple
 import numpy as np
 
 from simtake.layouts.placement import relations as kinds
-from simtake.layouts.placement.boxes import Boxes, yawed
+from simtake.layouts.placement.boxes import Boxes, apply_yaw
 from simtake.layouts.placement.checks import Checker, Checks, too_near
-from simtake.layouts.placement.plan import Plan, Step
-from simtake.layouts.placement.rules import EPSILON, NearArm, Slack, Span, Support
+from simtake.layouts.placement.plan import PlacementPlan, PlacementStep
+from simtake.layouts.placement.rules import EPSILON, NearArmRule, Slack, Span, SupportRule
 
-DRAWS = 5
+_DRAWS = 5
 """Random numbers in one trial: three for the position, then the yaw, then whether to square it up."""
 _ROAM = np.array([[0.5], [0.5], [0.0]])
 """Metres that an asset strays from its starting position along an axis that nothing limits."""
 
 
-class Drawer:
+class _PoseSampler:
     """Draws one asset. `envelope` is the lowest and highest centre that it can ever have, each (3,)."""
 
-    def __init__(self, plan: Plan, step: Step, envelope: Span) -> None:
+    def __init__(self, plan: PlacementPlan, step: PlacementStep, envelope: Span) -> None:
         self._step, self._start = step, plan.start[step.slot]
         self._bounds = plan.slots[step.slot].bounds[..., None]
         self._low, self._high = envelope[0][:, None], envelope[1][:, None]
@@ -33,7 +33,7 @@ class Drawer:
         step = self._step
         references = [scene[rule.reference][rows] for rule in step.guides]
         if step.facing is None:
-            wxyz = yawed(self._yaws(scene, rows, draws, tidy), self._start.wxyz) if step.random_yaw else None
+            wxyz = apply_yaw(self._yaws(scene, rows, draws, tidy), self._start.wxyz) if step.random_yaw else None
             return self._positioned(self._start.wxyz if wxyz is None else wxyz, references, draws, fussy)
         target, wxyz = scene[step.facing.reference][rows].origin, self._start.wxyz
         for _ in range(4):  # Where it fits depends on its yaw, which depends on where it is.
@@ -43,7 +43,7 @@ class Drawer:
 
     def facing(self, origin: np.ndarray, target: np.ndarray) -> np.ndarray:
         """(4, M) orientations that point +X from `origin` at `target`."""
-        return yawed(np.arctan2(target[1] - origin[1], target[0] - origin[0]) - self._heading, self._start.wxyz)
+        return apply_yaw(np.arctan2(target[1] - origin[1], target[0] - origin[0]) - self._heading, self._start.wxyz)
 
     def _yaws(self, scene: Boxes, rows: np.ndarray, draws: np.ndarray, tidy: bool) -> np.ndarray:
         yaws, support = draws[3] * 2 * np.pi, self._step.support
@@ -95,14 +95,14 @@ def _heading(boxes: Boxes, axis: int) -> np.ndarray:
     return np.arctan2(boxes.axes[1, axis], boxes.axes[0, axis])
 
 
-def _is_skew(plan: Plan, slot: int) -> bool:
+def _is_skew(plan: PlacementPlan, slot: int) -> bool:
     """Whether a support's edges can be at an angle to the world's axes."""
     step = plan.step_of(slot)
     square = np.abs(plan.start[slot, 0].axes).max(axis=0).min() > 1 - 1e-9
     return not square or (step is not None and step.turns)
 
 
-def _anywhere_on(support: Support, boxes: Boxes, below: Boxes, draws: np.ndarray) -> np.ndarray:
+def _anywhere_on(support: SupportRule, boxes: Boxes, below: Boxes, draws: np.ndarray) -> np.ndarray:
     """Centres drawn in the support's own frame, where none is wasted."""
     room = support.offered(below) * 0.9 if support.overhangs else support.room(boxes, below)
     (first, second), offset = support.level_axes, room * (2 * draws[:2] - 1)
@@ -138,17 +138,17 @@ def uniform(keys: np.ndarray, count: int) -> np.ndarray:
 
 _TRIALS = (4, 16, 64, 192)
 """How many poses are drawn at once for an asset, round after round, until one fits."""
-_TIDY_TRIALS = (64, 192)
+_PACKED_TRIALS = (64, 192)
 _LOOSE_ATTEMPTS = 3
 """After so many attempts the scene counts as crowded, and assets are packed towards a corner."""
 _ARM_SHARES = (1.0, 0.75, 0.65)
 """How much of the arm's reach an attempt uses. A grasp from above seldom works at full stretch."""
 _MOST_PAIRS = 200_000
-_WISH, _OPTIONAL, _REQUIRED = 1.0, 1e2, 1e5
+_PREFERRED, _OPTIONAL, _REQUIRED = 1.0, 1e2, 1e5
 """What it costs to fail each."""
 
 
-class _Manner(NamedTuple):
+class _Strategy(NamedTuple):
     """What differs from one attempt to the next."""
 
     corner: np.ndarray | None
@@ -159,10 +159,10 @@ class _Manner(NamedTuple):
 class Solver:
     """Solves batches of layouts. Each has a random stream of its own, and nothing else decides it."""
 
-    def __init__(self, plan: Plan, envelopes: Span, checker: Checker) -> None:
+    def __init__(self, plan: PlacementPlan, envelopes: Span, checker: Checker) -> None:
         self._plan, self._checker = plan, checker
         low, high = envelopes
-        self._drawers = {step: Drawer(plan, step, (low[step.slot], high[step.slot])) for step in plan.steps}
+        self._drawers = {step: _PoseSampler(plan, step, (low[step.slot], high[step.slot])) for step in plan.steps}
         self._costs = {name: _REQUIRED if name in checker.required else _OPTIONAL for name in checker.names}
         self._clutter = np.isin(plan.ranks, [rank for rank, step in enumerate(plan.steps) if step.clutter])
         ranks = plan.ranks
@@ -188,17 +188,19 @@ class Solver:
 
     def _attempt(self, keys: np.ndarray, attempt: int, tidy: bool) -> tuple[Boxes, Checks, np.ndarray]:
         scene, keys = Boxes(np.repeat(self._plan.start.data, len(keys), axis=2)), branch(keys, attempt)
-        manner = _Manner(uniform(keys, 2).round() if tidy else None, _ARM_SHARES[attempt % len(_ARM_SHARES)])
+        manner = _Strategy(uniform(keys, 2).round() if tidy else None, _ARM_SHARES[attempt % len(_ARM_SHARES)])
         for _ in range(4 if self._facing_later else 1):  # Each pass faces the places that the last one found.
             hopeful = np.ones(len(keys), bool)
             for step in self._plan.steps:
-                hopeful &= self._place(scene, step, branch(keys, DRAWS + step.slot), hopeful, manner) < _REQUIRED
+                hopeful &= self._place(scene, step, branch(keys, _DRAWS + step.slot), hopeful, manner) < _REQUIRED
         for step in self._facing_later:
             self._face(scene, step)
         checks = self._checker.run(scene, self._checker.names)
         return scene, checks, sum((self._costs[name] * ~passed for name, passed in checks.items()), np.zeros(len(keys)))
 
-    def _place(self, scene: Boxes, step: Step, keys: np.ndarray, hopeful: np.ndarray, manner: _Manner) -> np.ndarray:
+    def _place(
+        self, scene: Boxes, step: PlacementStep, keys: np.ndarray, hopeful: np.ndarray, manner: _Strategy
+    ) -> np.ndarray:
         """Give an asset its best pose in each layout, and return what that costs. Hopeless layouts get one trial."""
         best, rows = np.full(len(keys), np.inf), np.flatnonzero(hopeful)
         pairs = len(step.family) * (len(self._checker.obstacles[step]) + 8)
@@ -206,7 +208,7 @@ class Solver:
         def draw(rows: np.ndarray, number: int, trials: int) -> None:
             size = max(1, _MOST_PAIRS // (pairs * trials))
             for some in (rows[first : first + size] for first in range(0, len(rows), size)):
-                draws = uniform(branch(keys[some, None], number * 1000 + np.arange(trials)).ravel(), DRAWS)
+                draws = uniform(branch(keys[some, None], number * 1000 + np.arange(trials)).ravel(), _DRAWS)
                 family, cost = self._try(scene, step, np.repeat(some, trials), draws, number == 0, manner)
                 chosen = cost.reshape(-1, trials).argmin(axis=1) + np.arange(len(some)) * trials
                 better = cost[chosen] < best[some]
@@ -214,45 +216,45 @@ class Solver:
                 best[some[better]] = cost[chosen[better]]
 
         draw(np.flatnonzero(~hopeful), 0, 1)
-        for number, trials in enumerate(_TRIALS if manner.corner is None else _TIDY_TRIALS):
+        for number, trials in enumerate(_TRIALS if manner.corner is None else _PACKED_TRIALS):
             draw(rows, number, trials)
-            rows = rows[best[rows] >= (_WISH if number < 2 else _OPTIONAL)]
+            rows = rows[best[rows] >= (_PREFERRED if number < 2 else _OPTIONAL)]
         return best
 
     def _try(
-        self, scene: Boxes, step: Step, rows: np.ndarray, draws: np.ndarray, fussy: bool, manner: _Manner
+        self, scene: Boxes, step: PlacementStep, rows: np.ndarray, draws: np.ndarray, fussy: bool, manner: _Strategy
     ) -> tuple[Boxes, np.ndarray]:
         """(K, M) boxes of the step's family in M trials, and what each trial costs."""
         corner = manner.corner
         family = self._family(step, self._drawers[step].draw(scene, rows, draws, fussy, corner is not None))
         cost = np.zeros(len(rows))
         if step.clutter:
-            cost += _WISH * self._lift(scene, step, family, rows)
+            cost += _PREFERRED * self._lift(scene, step, family, rows)
         elif "no_overlap" in self._costs:
             margin = self._plan.params.solver_params.clearance_m - EPSILON
             cost[self._hits(scene, step, family, rows, margin)[1]] = self._costs["no_overlap"]
         own = {slot: family[place] for place, slot in enumerate(step.family)}
         for rule in step.tests:
-            if price := _WISH if isinstance(rule, NearArm) else self._costs.get(rule.check):
-                slack = rule.shrunk(manner.arm_share) if isinstance(rule, NearArm) else Slack()
+            if price := _PREFERRED if isinstance(rule, NearArmRule) else self._costs.get(rule.check):
+                slack = rule.shrunk(manner.arm_share) if isinstance(rule, NearArmRule) else Slack()
                 subject, reference = (own.get(slot) or scene[slot][rows] for slot in (rule.subject, rule.reference))
                 cost += price * ~rule.holds(subject, reference, slack)
         if corner is not None and not step.clutter:
-            cost += _WISH * (np.abs(draws[0] - corner[0, rows]) + np.abs(draws[1] - corner[1, rows])) / 4
+            cost += _PREFERRED * (np.abs(draws[0] - corner[0, rows]) + np.abs(draws[1] - corner[1, rows])) / 4
         return family, cost
 
-    def _family(self, step: Step, boxes: Boxes) -> Boxes:
+    def _family(self, step: PlacementStep, boxes: Boxes) -> Boxes:
         if len(step.family) == 1:
             return boxes[None]
         family = self._plan.slots.carried(boxes[None], step.family)
         family.data[:, 0] = boxes.data
         return family
 
-    def _hits(self, scene: Boxes, step: Step, family: Boxes, rows: np.ndarray, margin: float) -> Span:
+    def _hits(self, scene: Boxes, step: PlacementStep, family: Boxes, rows: np.ndarray, margin: float) -> Span:
         solids, others = self._checker.solids[step], self._checker.obstacles[step]
         return too_near(family[solids], scene, others, rows, margin, not step.support)
 
-    def _lift(self, scene: Boxes, step: Step, family: Boxes, rows: np.ndarray) -> np.ndarray:
+    def _lift(self, scene: Boxes, step: PlacementStep, family: Boxes, rows: np.ndarray) -> np.ndarray:
         """Raise clutter until it is clear of everything. Returns which trials would land on what is not clutter."""
         assert step.support and isinstance(step.support.relation, kinds.ClutterOn)
         gap = max(step.support.relation.gap_m, self._plan.params.solver_params.clearance_m)
@@ -266,7 +268,7 @@ class Solver:
             trials = np.flatnonzero(rise[2, 0] > EPSILON / 2)
         return disturbs
 
-    def _face(self, scene: Boxes, step: Step) -> None:
+    def _face(self, scene: Boxes, step: PlacementStep) -> None:
         assert step.facing
         origin = scene[step.slot].origin
         wxyz = self._drawers[step].facing(origin, scene[step.facing.reference].origin)

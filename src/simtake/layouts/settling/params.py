@@ -11,7 +11,7 @@ from simtake.core import limits
 _ARENA = "isaaclab_arena.offline_placement.post_physics_validation."
 
 
-class Check(Settings):
+class ValidatorSettings(Settings):
     """What every check takes. `_target_` is the class that Arena would run; it is compared, never imported."""
 
     arena_class: ClassVar[str | None] = None
@@ -30,33 +30,33 @@ class Check(Settings):
         return ({"_target_": _ARENA + self.arena_class} if self.arena_class else {}) | self.model_dump()
 
 
-class PhysicsSettled(Check):
+class PhysicsSettled(ValidatorSettings):
     arena_class = "VelocityValidator"
     lin_vel_thresh: PositiveFloat = 0.1
     ang_vel_thresh: PositiveFloat = 0.1
 
 
-class PoseShift(Check):
+class PoseShift(ValidatorSettings):
     arena_class = "PoseShiftValidator"
     max_translation_m: NonNegativeFloat | None = None
     """By default 5 mm more than the longest drop that the scene's relations ask for."""
     max_rotation_deg: NonNegativeFloat = 2.0
 
 
-class LinkShift(Check):
+class LinkShift(ValidatorSettings):
     arena_class = "ArticulationLinkShiftValidator"
     max_translation_m: NonNegativeFloat = 0.002
     max_rotation_deg: NonNegativeFloat = 2.0
 
 
-class SupportContainment(Check):
+class SupportContainment(ValidatorSettings):
     arena_class = "SupportContainmentValidator"
     containment_margin_m: NonNegativeFloat = 0.0
     fall_through_tolerance_m: NonNegativeFloat = 0.01
     minimum_resting_heights_m: dict[str, float] = Field(default_factory=dict)
 
 
-class ReloadDrift(Check):
+class ReloadDrift(ValidatorSettings):
     hold_s: PositiveFloat = Field(default=2.0, le=600)
     max_translation_m: NonNegativeFloat = 0.001
     max_rotation_deg: NonNegativeFloat = 1.0
@@ -71,7 +71,7 @@ class Validators(Settings):
     pose_shift: PoseShift = Field(default_factory=PoseShift)
     articulation_link_shift: LinkShift = Field(default_factory=LinkShift)
     support_containment: SupportContainment = Field(default_factory=SupportContainment)
-    settled_relations: Check = Field(default_factory=Check)
+    settled_relations: ValidatorSettings = Field(default_factory=ValidatorSettings)
     reload_drift: ReloadDrift = Field(default_factory=ReloadDrift)
 
 

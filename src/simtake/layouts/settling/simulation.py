@@ -119,14 +119,14 @@ def too_far(names: Sequence[str], metres: np.ndarray, degrees: np.ndarray, most_
 _START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
 
 
-def wakeful(model: mujoco.MjModel) -> mujoco.MjModel:
+def _without_sleep(model: mujoco.MjModel) -> mujoco.MjModel:
     """A copy in which nothing falls asleep, which would hide creep."""
     model = copy.copy(model)
     model.opt.enableflags &= ~SLEEP
     return model
 
 
-def new_batch(model: mujoco.MjModel, count: int, threads: int | None = None) -> Any:
+def _new_batch(model: mujoco.MjModel, count: int, threads: int | None = None) -> Any:
     """A `mujoco.batch.Batch`. Its results do not depend on the number of threads."""
     require_mujoco_for_layouts()
     from mujoco.batch import Batch
@@ -134,19 +134,19 @@ def new_batch(model: mujoco.MjModel, count: int, threads: int | None = None) -> 
     return Batch(model, count, threads or 0)
 
 
-def restart(batch: Any) -> None:
+def _restart(batch: Any) -> None:
     """Reset every simulation, ready for a state to be written into it."""
     batch.reset(stage=int(mujoco.mjtStage.mjSTAGE_NONE))
     batch.bind("time")[:] = _START
 
 
-def has_diverged(batch: Any, rows: np.ndarray, steps: int, timestep: float) -> np.ndarray:
+def _has_diverged(batch: Any, rows: np.ndarray, steps: int, timestep: float) -> np.ndarray:
     """For each row, `steps` after `restart`. MuJoCo answers a divergence with a reset, or in a rollout by stopping."""
     return np.asarray(batch.bind("time")[rows].ravel() < _START + (steps - 0.5) * timestep)
 
 
 # At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
-_CREEP, _TURN = 2e-4, 2e-3
+_CREEP, _SPIN = 2e-4, 2e-3
 # and no faster than this at its end, which rules out a swing that happened to come back.
 _SPEED = 0.02
 
@@ -168,7 +168,7 @@ class Settler:
 
     def __init__(self, environment: Environment, *, hold_robot: bool, threads: int | None = None) -> None:
         self._decimation, self._threads = environment.decimation, threads
-        self._model = model = wakeful(environment.model)
+        self._model = model = _without_sleep(environment.model)
         robot = environment.embodiment
         held = model.body_rootid == (model.body(robot.body).id if robot and hold_robot else -1)
         self._held_dofs, self._held_qpos = held[model.dof_bodyid], held[model.jnt_bodyid[_joint_of_qpos(model)]]
@@ -188,7 +188,7 @@ class Settler:
             with mujoco_warnings():
                 batch.step(rows, self._decimation)
             steps[rows] = step * self._decimation
-            sound = ~has_diverged(batch, rows, step * self._decimation, self._model.opt.timestep)
+            sound = ~_has_diverged(batch, rows, step * self._decimation, self._model.opt.timestep)
             live.qpos[rows[~sound]] = np.nan
             still = (np.abs(live.qpos[rows] - before[rows]) <= self._stillness).all(axis=1)
             at_rest[rows] = still & (np.abs(live.qvel[rows]) < min(speed, _SPEED)).all(axis=1)
@@ -226,7 +226,7 @@ class Settler:
             if not done:
                 first = positions[:, :1], wxyzs[:, :1]
             farthest = np.maximum(farthest, np.max(motion(first, (positions, wxyzs)), axis=2, initial=0))
-        sound = ~has_diverged(batch, rows, steps, timestep)[:, None] & np.isfinite(farthest).all(axis=0)
+        sound = ~_has_diverged(batch, rows, steps, timestep)[:, None] & np.isfinite(farthest).all(axis=0)
         return np.where(sound, farthest, np.inf)
 
     def body_poses(self, states: States) -> Poses:
@@ -241,8 +241,8 @@ class Settler:
 
     def _loaded(self, start: States) -> tuple[Any, States]:
         if self._batch is None or self._batch.nsim < len(start):
-            self._batch = new_batch(self._model, len(start), self._threads)
-        restart(self._batch)
+            self._batch = _new_batch(self._model, len(start), self._threads)
+        _restart(self._batch)
         live = States(*(self._batch.bind(name) for name in FIELDS))
         for name in FIELDS:
             getattr(live, name)[: len(start)] = getattr(start, name)
@@ -257,9 +257,9 @@ def _rates_at_rest(model: mujoco.MjModel) -> np.ndarray:
     """How fast each number of `qpos` may change. A quaternion's changes at half the rate of its angle."""
     kinds = mujoco.mjtJoint
     rates = {
-        int(kinds.mjJNT_FREE): [_CREEP] * 3 + [_TURN / 2] * 4,
-        int(kinds.mjJNT_BALL): [_TURN / 2] * 4,
+        int(kinds.mjJNT_FREE): [_CREEP] * 3 + [_SPIN / 2] * 4,
+        int(kinds.mjJNT_BALL): [_SPIN / 2] * 4,
         int(kinds.mjJNT_SLIDE): [_CREEP],
-        int(kinds.mjJNT_HINGE): [_TURN],
+        int(kinds.mjJNT_HINGE): [_SPIN],
     }
     return np.array([rate for kind in model.jnt_type.tolist() for rate in rates[kind]])

@@ -20,7 +20,7 @@ from simtake.layouts.layout import Layout, activation_span, control_span, positi
 from simtake.layouts.placement import Placements, Placer
 from simtake.layouts.placement.relations import On, Relation, Supported
 from simtake.layouts.settling import simulation
-from simtake.layouts.settling.params import Check, Settling, SupportContainment, Validators
+from simtake.layouts.settling.params import Settling, SupportContainment, Validators, ValidatorSettings
 from simtake.layouts.settling.simulation import (
     FIELDS,
     Reasons,
@@ -34,7 +34,7 @@ from simtake.layouts.settling.simulation import (
 from simtake.physics.geoms import bounds_of
 
 _SETTING = "settle.validators.support_containment.minimum_resting_heights_m"
-_SUPPORT_TURN_DEG = 2.0
+_SUPPORT_ROTATION_DEG = 2.0
 
 
 @dataclass(frozen=True)
@@ -44,14 +44,14 @@ class _Pile:
     pieces: list[Asset]
 
 
-class Containment:
+class _Containment:
     """The check `support_containment`. It measures the shapes themselves, since a tumbled ball's box overhangs it."""
 
     def __init__(self, environment: Environment, limits: SupportContainment, support_shift_m: float) -> None:
         self._environment, self._limits, self._shift = environment, limits, support_shift_m
         self._data = mujoco.MjData(environment.model)
         dropped: dict[str, list[Asset]] = {}
-        for relation in clutter_relations(environment):
+        for relation in _clutter_relations(environment):
             dropped.setdefault(str(relation.reference), []).append(environment.assets[relation.subject])
         if unknown := [key for key in limits.minimum_resting_heights_m if key not in dropped]:
             hint = suggestion(unknown[0], list(dropped))
@@ -100,7 +100,7 @@ class Containment:
                 found.setdefault(fault, []).append(piece.key)
         faults = [f"{fault}: {', '.join(keys)}" for fault, keys in found.items()]
         moved, turned = motion(before, self._frame(pile.support))
-        if moved > self._shift or turned > _SUPPORT_TURN_DEG:
+        if moved > self._shift or turned > _SUPPORT_ROTATION_DEG:
             faults.append(f"moved {moved:.6f} m and rotated {turned:.3f} deg")
         return [f"support {pile.support.key}: {fault}" for fault in faults]
 
@@ -123,7 +123,7 @@ class Containment:
         return {geom for pair in beneath if not allowed.issuperset(pair) for geom in pair}
 
 
-def clutter_relations(environment: Environment) -> Sequence[Relation]:
+def _clutter_relations(environment: Environment) -> Sequence[Relation]:
     """Those that drop something."""
     return [relation for relation in environment.relations if relation.kind == "clutter_on"]
 
@@ -131,10 +131,10 @@ def clutter_relations(environment: Environment) -> Sequence[Relation]:
 _SHIFT_BEYOND_DROP = 0.005
 _DISABLED = "disabled by configuration"
 
-Test = Callable[[States, Settled], Reasons]
+_Test = Callable[[States, Settled], Reasons]
 
 
-class Judge:
+class _Acceptance:
     """Runs Arena's checks on every settled candidate, then ours on those that are left."""
 
     def __init__(self, environment: Environment, validators: Validators, settler: Settler, placer: Placer) -> None:
@@ -148,17 +148,17 @@ class Judge:
         self._tumbling = {each.subject for each in environment.relations if each.kind in ("clutter_on", "inside")}
         self._links = _links(environment)
 
-        self._first: dict[str, Test] = {
+        self._first: dict[str, _Test] = {
             "physics_settled": self._speeds,
             "pose_shift": self._shifts,
             "articulation_link_shift": self._link_shifts,
         }
-        if clutter_relations(environment):
+        if _clutter_relations(environment):
             _require_gravity(environment)
             self._first["support_containment"] = self._containment(usual_shift)
         elif validators.support_containment not in (SupportContainment(), SupportContainment(enabled=False)):
             warn("settle.validators.support_containment has no effect, since nothing is placed with clutter_on.")
-        self._second: dict[str, Test] = {"settled_relations": self._relations, "reload_drift": self._drifts}
+        self._second: dict[str, _Test] = {"settled_relations": self._relations, "reload_drift": self._drifts}
         self.reports = {
             "post_physics": [self._report(name, "post_physics") for name in self._first],
             "post_settling": [self._report(name, "post_settling") for name in self._second],
@@ -176,7 +176,7 @@ class Judge:
         rest = replace(end, states=end.states[left], steps=end.steps[left], at_rest=end.at_rest[left])
         return failures | {int(left[row]): why for row, why in self._run(self._second, start[left], rest).items()}
 
-    def _run(self, tests: dict[str, Test], start: States, end: Settled) -> Reasons:
+    def _run(self, tests: dict[str, _Test], start: States, end: Settled) -> Reasons:
         failures: dict[int, list[str]] = {}
         for name, test in tests.items():
             if len(start) and not self._skipped(name):
@@ -190,7 +190,7 @@ class Judge:
         return "no articulated task objects selected" if name == "articulation_link_shift" and not self._links else ""
 
     def _report(self, name: str, stage: str) -> dict[str, Any]:
-        check: Check = getattr(self._validators, name)
+        check: ValidatorSettings = getattr(self._validators, name)
         skip = self._skipped(name)
         verdict = {"passed": None if skip else True, "reason": skip}
         return {"check": name, "stage": stage, "configuration": check.configuration(), **verdict}
@@ -211,10 +211,10 @@ class Judge:
         moved = motion(*(relative(select(each, roots), select(each, links)) for each in world))
         return too_far(list(self._links.values()), *moved, limits.max_translation_m, limits.max_rotation_deg)
 
-    def _containment(self, support_shift_m: float) -> Test:
+    def _containment(self, support_shift_m: float) -> _Test:
         if not self._validators.support_containment.enabled:
             return lambda start, end: {}
-        check = Containment(self._environment, self._validators.support_containment, support_shift_m)
+        check = _Containment(self._environment, self._validators.support_containment, support_shift_m)
         return lambda start, end: check(start, end.states)
 
     def _relations(self, start: States, end: Settled) -> Reasons:
@@ -257,7 +257,7 @@ def _require_gravity(environment: Environment) -> None:
     *sideways, down = environment.model.opt.gravity
     if any(sideways) or down >= 0:
         raise InputError(f"Clutter needs gravity along -Z, but it is {environment.model.opt.gravity.tolist()}.")
-    dropped = (environment.assets[relation.subject] for relation in clutter_relations(environment))
+    dropped = (environment.assets[relation.subject] for relation in _clutter_relations(environment))
     if held := [asset.key for asset in dropped if asset.motion != "free"]:
         raise InputError(f"Clutter must be free to fall, but these are kinematic or fixed: {listing(held)}.")
 
@@ -301,7 +301,7 @@ class Trials:
         self._threads = threads
         self._placer, self._roots, self._data = Placer(environment), Roots(environment), environment.make_data()
         self._settler = Settler(environment, hold_robot=settling.hold_robot, threads=threads)
-        self._judge = Judge(environment, settling.validators, self._settler, self._placer)
+        self._judge = _Acceptance(environment, settling.validators, self._settler, self._placer)
         self._spans = _spans(environment.model, self._roots)
         self.provenance = _provenance(environment, seed)
         self.most_steps = settling.num_steps * environment.decimation

@@ -13,8 +13,8 @@ from pxr import Usd
 
 from simtake.physics.from_usd.joints import Axis
 from simtake.physics.from_usd.mjc_attributes import copy_attributes
-from simtake.physics.from_usd.stage_source import UNLIMITED, Source, placed, schemas, short_names
-from simtake.physics.from_usd.tree import Tree
+from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, pose_fields, schemas, short_names
+from simtake.physics.from_usd.tree import BodyTree
 from simtake.physics.spec_builder import set_numbers
 
 FULL_EFFORT = {True: (0.002, 0.1), False: (0.0002, 0.05)}
@@ -33,7 +33,7 @@ class _Gains:
     rotor: float = 0.0
 
 
-def set_passive(source: Source, tree: Tree) -> None:
+def set_passive(source: PhysicsStage, tree: BodyTree) -> None:
     """Where schemas disagree, MuJoCo's counts most, then Newton's, then PhysX's for one axis."""
     for axis, joint in tree.axes.items():
         unit, effort = source.unit(axis.angular)
@@ -53,7 +53,7 @@ def set_passive(source: Source, tree: Tree) -> None:
         copy_attributes(source, ball.prim, joint, skip=("ref", "springref"))
 
 
-def add_drives(source: Source, spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel) -> dict[str, float]:
+def add_drives(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, model: mujoco.MjModel) -> dict[str, float]:
     """Add an actuator for each drive, named after its joint, and return their controls. `model` is `spec` so far."""
     controls = {}
     for axis, joint in tree.axes.items():
@@ -65,7 +65,7 @@ def add_drives(source: Source, spec: mujoco.MjSpec, tree: Tree, model: mujoco.Mj
             continue
         inertia = 1 / model.dof_invweight0[compiled.dofadr[0]]
         asked = _gains(source, axis, inertia)
-        gains = _tamed(asked, axis.angular, inertia, spec.option.timestep)
+        gains = _stable_gains(asked, axis.angular, inertia, spec.option.timestep)
         if (gains.stiffness, gains.damping) != (asked.stiffness, asked.damping) or gains.rotor > joint.armature:
             source.lose("these drives are too stiff for MuJoCo, so they get armature or milder gains", axis.prim)
         joint.armature = max(joint.armature, gains.rotor)
@@ -73,11 +73,11 @@ def add_drives(source: Source, spec: mujoco.MjSpec, tree: Tree, model: mujoco.Mj
     return controls
 
 
-def _setting(source: Source, axis: Axis, name: str) -> float:
+def _setting(source: PhysicsStage, axis: Axis, name: str) -> float:
     return source.get(axis.prim, f"drive:{axis.token}:physics:{name}")
 
 
-def _gains(source: Source, axis: Axis, inertia: float) -> _Gains:
+def _gains(source: PhysicsStage, axis: Axis, inertia: float) -> _Gains:
     stiffness, damping, most = (_setting(source, axis, name) for name in ("stiffness", "damping", "maxForce"))
     if min(stiffness, damping, most) < 0:
         raise source.error(axis.prim, "has a drive with a negative stiffness, damping or maxForce")
@@ -91,7 +91,7 @@ def _gains(source: Source, axis: Axis, inertia: float) -> _Gains:
     return _Gains(stiffness, damping, most * effort if most < UNLIMITED else np.inf)
 
 
-def _tamed(asked: _Gains, angular: bool, inertia: float, step: float) -> _Gains:
+def _stable_gains(asked: _Gains, angular: bool, inertia: float, step: float) -> _Gains:
     """Gains that one step can resolve stay as they are. Others keep their ratio, and with it their settling time."""
     stiffest, thickest = 0.25 * inertia / step**2, 0.5 * inertia / step
     if asked.stiffness <= stiffest and asked.damping <= thickest:
@@ -103,7 +103,7 @@ def _tamed(asked: _Gains, angular: bool, inertia: float, step: float) -> _Gains:
     return _Gains(stiffness, damping, asked.effort, 0.55 * damping * step if damping > thickest else 0.0)
 
 
-def _add_actuator(source: Source, spec: mujoco.MjSpec, axis: Axis, gains: _Gains) -> float:
+def _add_actuator(source: PhysicsStage, spec: mujoco.MjSpec, axis: Axis, gains: _Gains) -> float:
     """The control is a position if there is stiffness, else a speed if there is damping, else an effort."""
     unit = source.unit(axis.angular)[0]
     position, speed = (_setting(source, axis, name) * unit for name in ("targetPosition", "targetVelocity"))
@@ -121,13 +121,13 @@ def _add_actuator(source: Source, spec: mujoco.MjSpec, axis: Axis, gains: _Gains
 _Transmission = mujoco.mjtTrn
 
 
-def add_transmissions(source: Source, spec: mujoco.MjSpec, tree: Tree) -> None:
+def add_transmissions(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree) -> None:
     """Add each `MjcSiteAPI`, `MjcTendon` and `MjcActuator`."""
     joints = {axis.prim: axis.name for axis in tree.axes} | {ball.prim: ball.name for ball in tree.balls}
     sites = short_names(prim for prim in source.prims if "MjcSiteAPI" in schemas(prim))
     for prim, name in sites.items():
         body = source.owner(prim)
-        site = tree.bodies[body].add_site(name=name, **placed(source.frame(prim), source.frame(body)))
+        site = tree.bodies[body].add_site(name=name, **pose_fields(source.frame(prim), source.frame(body)))
         copy_attributes(source, prim, site)
     tendons = {
         prim: name
@@ -153,12 +153,12 @@ def add_transmissions(source: Source, spec: mujoco.MjSpec, tree: Tree) -> None:
         copy_attributes(source, prim, actuator)
 
 
-def _of_type(source: Source, kind: str) -> dict[Usd.Prim, str]:
+def _of_type(source: PhysicsStage, kind: str) -> dict[Usd.Prim, str]:
     return short_names(prim for prim in source.prims if prim.GetTypeName() == kind)
 
 
 def _tendon(
-    source: Source,
+    source: PhysicsStage,
     spec: mujoco.MjSpec,
     prim: Usd.Prim,
     name: str,

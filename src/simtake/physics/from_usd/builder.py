@@ -16,17 +16,19 @@ from simtake.physics.from_usd.actuators import add_drives, add_transmissions, se
 from simtake.physics.from_usd.colliders import Collider, GeomWriter, read_colliders
 from simtake.physics.from_usd.collision_filters import filter_contacts
 from simtake.physics.from_usd.constraints import HIDDEN_GROUP, Constraints
-from simtake.physics.from_usd.joints import Joint, read_joints
+from simtake.physics.from_usd.joints import StageJoint, read_joints
 from simtake.physics.from_usd.masses import body_mass, set_mass
 from simtake.physics.from_usd.mjc_attributes import UNUSED, copy_attributes, copy_flags
-from simtake.physics.from_usd.stage_origin import ORIGIN_SITE, Notes
-from simtake.physics.from_usd.stage_source import UNLIMITED, Source, schemas
-from simtake.physics.from_usd.tree import Tree
+from simtake.physics.from_usd.stage_origin import ORIGIN_SITE, StageOrigin
+from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, schemas
+from simtake.physics.from_usd.tree import BodyTree
 from simtake.physics.spec_builder import GRAVITY
 from simtake.usd.stages import open_stage, rate_of, usd_errors
 
 
-def add_start(source: Source, spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, ctrl: list[float]) -> None:
+def _add_start(
+    source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, model: mujoco.MjModel, ctrl: list[float]
+) -> None:
     """Add the keyframe `start`. `model` is `spec` with all its bodies and joints."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
@@ -35,7 +37,7 @@ def add_start(source: Source, spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjM
     key.qpos, key.qvel, key.ctrl = model.qpos0.tolist(), _velocities(source, tree, model, data).tolist(), ctrl
 
 
-def _velocities(source: Source, tree: Tree, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+def _velocities(source: PhysicsStage, tree: BodyTree, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     """A joint's own velocity counts first. Else it comes as near as it can to that of its body, if that states one."""
     qvel = np.zeros(model.nv)
     for axis in tree.axes:
@@ -92,7 +94,7 @@ _SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
 _ANY_SETTING = re.compile("|".join(pattern for pattern, _ in _SETTINGS.values()))
 
 
-def note_omissions(source: Source) -> None:
+def _note_omissions(source: PhysicsStage) -> None:
     """Name each of them to the source."""
     for prim in source.prims:
         for kind in filter(_FOREIGN.search, [prim.GetTypeName(), *schemas(prim)]):
@@ -109,7 +111,7 @@ def _has_physics(prim: Usd.Prim) -> bool:
     return prim.HasAPI(UsdPhysics.RigidBodyAPI) or prim.HasAPI(UsdPhysics.CollisionAPI)
 
 
-def set_options(source: Source, option: mujoco.MjOption) -> None:
+def _set_options(source: PhysicsStage, option: mujoco.MjOption) -> None:
     """Gravity and the time step. A stage without a scene falls down its up axis, as on Earth."""
     scene = source.scene
     for prim in source.prims:
@@ -141,20 +143,20 @@ def set_options(source: Source, option: mujoco.MjOption) -> None:
 
 def read_spec(file: Path) -> mujoco.MjSpec:
     """The spec of a stage, in metres with Z up. It holds its meshes itself."""
-    source = Source(file)
+    source = PhysicsStage(file)
     _check_bodies(source)
     return spec_of(source)
 
 
-def spec_of(source: Source) -> mujoco.MjSpec:
+def spec_of(source: PhysicsStage) -> mujoco.MjSpec:
     """The spec of an open stage, which need have no rigid body."""
     file, spec = source.file, mujoco.MjSpec()
     spec.modelname, spec.compiler.degree = file.stem, False
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
     with usd_errors(file), reporting(file, quiet=True):
-        set_options(source, spec.option)
+        _set_options(source, spec.option)
         joints, colliders = read_joints(source), read_colliders(source)
-        tree = Tree(source, spec, joints)
+        tree = BodyTree(source, spec, joints)
         Constraints(source, spec, tree).add(joints)
         _set_masses(source, spec, tree, colliders)
         set_passive(source, tree)
@@ -162,9 +164,9 @@ def spec_of(source: Source) -> mujoco.MjSpec:
         skeleton = compile_spec(spec.copy(), file, quiet=True)
         controls = add_drives(source, spec, tree, skeleton)
         add_transmissions(source, spec, tree)
-        add_start(source, spec, tree, skeleton, [controls.get(actuator.name, 0.0) for actuator in spec.actuators])
+        _add_start(source, spec, tree, skeleton, [controls.get(actuator.name, 0.0) for actuator in spec.actuators])
         GeomWriter(source, spec, tree).add(filter_contacts(source, spec, tree, joints, colliders))
-        note_omissions(source)
+        _note_omissions(source)
     _add_notes(source, spec, tree, joints)
     source.warn_of_losses()
     return spec
@@ -177,7 +179,7 @@ def needed_files(file: Path) -> list[Path]:
     return list(dict.fromkeys([file, *(Path(name) for name in layers if name)]))
 
 
-def _check_bodies(source: Source) -> None:
+def _check_bodies(source: PhysicsStage) -> None:
     if not source.bodies:
         root = source.stage.GetDefaultPrim() or source.stage.GetPseudoRoot()
         raise InputError(
@@ -189,7 +191,7 @@ def _check_bodies(source: Source) -> None:
             raise source.error(body, f"is a {body.GetTypeName()}, which has no pose and so cannot be a rigid body")
 
 
-def _set_masses(source: Source, spec: mujoco.MjSpec, tree: Tree, colliders: list[Collider]) -> None:
+def _set_masses(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, colliders: list[Collider]) -> None:
     """A body shares its mass evenly with its doubles, since a weld is only as firm as its lighter side is heavy."""
     owned, doubles = defaultdict(list), defaultdict(list)
     for collider in colliders:
@@ -203,8 +205,8 @@ def _set_masses(source: Source, spec: mujoco.MjSpec, tree: Tree, colliders: list
             body.gravcomp = tree.bodies[prim].gravcomp
 
 
-def _add_notes(source: Source, spec: mujoco.MjSpec, tree: Tree, joints: list[Joint]) -> None:
+def _add_notes(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint]) -> None:
     spec.worldbody.add_site(name=ORIGIN_SITE, group=HIDDEN_GROUP)
     bodies = {name: str(prim.GetPath()) for prim, name in tree.names.items()}
     axes = {axis.name: (str(axis.prim.GetPath()), axis.token) for joint in joints for axis in joint.axes}
-    Notes(str(source.file), bodies, axes, list(tree.doubles)).add_to(spec)
+    StageOrigin(str(source.file), bodies, axes, list(tree.doubles)).add_to(spec)

@@ -15,8 +15,8 @@ from simtake.geometry.primitives import Primitive
 from simtake.geometry.transforms import IDENTITY_WXYZ, matrices
 from simtake.physics.from_usd.mjc_attributes import copy_attributes
 from simtake.physics.from_usd.shapes import TYPES, Geom, HeightField, read_shape
-from simtake.physics.from_usd.stage_source import Source, is_animated, placed, schemas, short_names
-from simtake.physics.from_usd.tree import FIRM, Tree
+from simtake.physics.from_usd.stage_source import PhysicsStage, is_animated, pose_fields, schemas, short_names
+from simtake.physics.from_usd.tree import FIRM, BodyTree
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP, geom_type
 
 MOST_PRISMS = 2000
@@ -38,7 +38,7 @@ _CUT = ("convexDecomposition", "sdf", "sphereFill")
 _TRIANGLES = ("none", "meshSimplification")
 
 
-def _approximate(source: Source, prim: Usd.Prim, mesh: Mesh, frame: np.ndarray) -> list[Geom]:
+def _approximate(source: PhysicsStage, prim: Usd.Prim, mesh: Mesh, frame: np.ndarray) -> list[Geom]:
     """The convex shapes or the height field that a mesh collides as. `prim` has the collider's settings."""
     wanted = source.get(prim, "physics:approximation", "none")
     low, high = mesh.vertices.min(axis=0), mesh.vertices.max(axis=0)
@@ -69,7 +69,7 @@ def _approximate(source: Source, prim: Usd.Prim, mesh: Mesh, frame: np.ndarray) 
     return [Geom(hull(points), frame) for points in parts] or [Geom(whole, frame)]
 
 
-def _surface(source: Source, prim: Usd.Prim, mesh: Mesh, whole: Mesh, frame: np.ndarray) -> list[Geom]:
+def _surface(source: PhysicsStage, prim: Usd.Prim, mesh: Mesh, whole: Mesh, frame: np.ndarray) -> list[Geom]:
     """Solid pieces right behind the triangles of a mesh that physics does not move. None if there are too many."""
     points = mesh.vertices @ frame[:3, :3] + frame[3, :3]
     triangles = points[mesh.faces]
@@ -133,7 +133,7 @@ class Collider:
     shapes: list[Geom] = field(default_factory=list)
 
 
-def read_colliders(source: Source) -> list[Collider]:
+def read_colliders(source: PhysicsStage) -> list[Collider]:
     """Every collider that has a shape."""
     colliders: dict[Usd.Prim, Collider] = {}
     groups: dict[Usd.Prim, Collider | None] = {}
@@ -163,7 +163,7 @@ def _material(prim: Usd.Prim) -> Usd.Prim | None:
     return material.GetPrim() if material and material.GetPrim().HasAPI(UsdPhysics.MaterialAPI) else None
 
 
-def _solids(source: Source, collider: Collider, prim: Usd.Prim, geom: Geom) -> list[Geom]:
+def _solids(source: PhysicsStage, collider: Collider, prim: Usd.Prim, geom: Geom) -> list[Geom]:
     shape, frame = geom
     if isinstance(shape, Mesh):
         return _approximate(source, collider.prim, shape, frame) if prim.IsA(UsdGeom.Mesh) else [geom]
@@ -177,7 +177,7 @@ def _solids(source: Source, collider: Collider, prim: Usd.Prim, geom: Geom) -> l
 class GeomWriter:
     """Adds shapes to the bodies of one spec. Equal meshes are stored once."""
 
-    def __init__(self, source: Source, spec: mujoco.MjSpec, tree: Tree) -> None:
+    def __init__(self, source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree) -> None:
         self._source, self._spec, self._tree = source, spec, tree
         self._meshes: dict[bytes, str] = {}
 
@@ -207,7 +207,7 @@ class GeomWriter:
                 self._add(body, names[prim], look, settings)
 
     def _add(self, body: Usd.Prim | None, name: str, wanted: Geom, settings: dict[str, Any]) -> mujoco.MjsGeom:
-        geom, shape = self._tree.bodies[body].add_geom(name=name, **placed(wanted.frame), **settings), wanted.shape
+        geom, shape = self._tree.bodies[body].add_geom(name=name, **pose_fields(wanted.frame), **settings), wanted.shape
         if isinstance(shape, Mesh):
             geom.type, geom.meshname = geom_type("mesh"), self._mesh(name, shape)
         elif isinstance(shape, HeightField):
@@ -266,7 +266,7 @@ class GeomWriter:
         return [*next((colour for colour in colours if isinstance(colour, Gf.Vec3f)), _GREY), 1.0]
 
 
-def _sliding_friction(source: Source, material: Usd.Prim) -> float:
+def _sliding_friction(source: PhysicsStage, material: Usd.Prim) -> float:
     names = ("physics:staticFriction", "physics:dynamicFriction")
     static, dynamic = (source.get(material, name) for name in names)
     has_static, has_dynamic = (material.GetAttribute(name).HasAuthoredValue() for name in names)

@@ -9,16 +9,16 @@ from pxr import Usd, UsdPhysics
 from scipy.cluster.hierarchy import DisjointSet
 
 from simtake.physics.from_usd.colliders import Collider
-from simtake.physics.from_usd.joints import Joint
-from simtake.physics.from_usd.stage_source import Source
-from simtake.physics.from_usd.tree import Tree
+from simtake.physics.from_usd.joints import StageJoint
+from simtake.physics.from_usd.stage_source import PhysicsStage
+from simtake.physics.from_usd.tree import BodyTree
 
 _BITS = 31
 _SELF_COLLISION = ("physxArticulation:enabledSelfCollisions", "newton:selfCollisionEnabled")
 
 
 def filter_contacts(
-    source: Source, spec: mujoco.MjSpec, tree: Tree, joints: list[Joint], colliders: list[Collider]
+    source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint], colliders: list[Collider]
 ) -> dict[Collider, tuple[int, int]]:
     """Exclude pairs of whole bodies in the spec, and return the `contype` and `conaffinity` that do the rest."""
     active = [collider for collider in colliders if collider.enabled]
@@ -36,7 +36,7 @@ def filter_contacts(
 class _Rules:
     """Pairs of bodies that are `excluded`, and a table of the other pairs of colliders that are blocked."""
 
-    def __init__(self, source: Source, colliders: list[Collider]) -> None:
+    def __init__(self, source: PhysicsStage, colliders: list[Collider]) -> None:
         self._source, self._colliders = source, colliders
         self._blocked = np.zeros((len(colliders), len(colliders)), bool)
         self._of_body: dict[Usd.Prim | None, list[int]] = defaultdict(list)
@@ -61,7 +61,7 @@ class _Rules:
         for name, own in members.items():
             self._block(np.flatnonzero(own).tolist(), np.flatnonzero(filtered[name] ^ (name in inverted)).tolist())
 
-    def add_pairs(self, joints: list[Joint]) -> None:
+    def add_pairs(self, joints: list[StageJoint]) -> None:
         source = self._source
         for joint in joints:
             if not source.get(joint.prim, "physics:collisionEnabled"):
@@ -132,7 +132,7 @@ class _Rules:
         self._blocked[np.ix_(ours, theirs)] = self._blocked[np.ix_(theirs, ours)] = blocked
 
 
-def _articulations(source: Source, joints: list[Joint]) -> dict[Usd.Prim, list[Usd.Prim]]:
+def _articulations(source: PhysicsStage, joints: list[StageJoint]) -> dict[Usd.Prim, list[Usd.Prim]]:
     """The links of each articulation: the jointed bodies at or below its root, and all that are jointed to those."""
     groups = DisjointSet(source.bodies)
     jointed = {joint.prim.GetPath(): next(filter(None, joint.bodies)) for joint in joints}

@@ -6,9 +6,9 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
-from simtake.physics.from_usd.joints import Axis, Joint
-from simtake.physics.from_usd.stage_source import Source, placed, schemas
-from simtake.physics.from_usd.tree import FIRM, Tree
+from simtake.physics.from_usd.joints import Axis, StageJoint
+from simtake.physics.from_usd.stage_source import PhysicsStage, pose_fields, schemas
+from simtake.physics.from_usd.tree import FIRM, BodyTree
 from simtake.physics.spec_builder import FAR, set_numbers
 
 HIDDEN_GROUP = 5
@@ -19,11 +19,11 @@ _EQUALITY, _OBJECT = mujoco.mjtEq, mujoco.mjtObj
 class Constraints:
     """Adds equalities and tendons to a spec. They tie sites, so they hold the joints' own frames together."""
 
-    def __init__(self, source: Source, spec: mujoco.MjSpec, tree: Tree) -> None:
+    def __init__(self, source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree) -> None:
         self._source, self._spec, self._tree = source, spec, tree
         self._solref = [2 * spec.option.timestep, 1.0]
 
-    def add(self, joints: list[Joint]) -> None:
+    def add(self, joints: list[StageJoint]) -> None:
         for joint in self._tree.closers:
             self._close(joint)
         for joint in joints:
@@ -45,9 +45,9 @@ class Constraints:
         )
 
     def _site(self, body: mujoco.MjsBody, name: str, frame: np.ndarray) -> str:
-        return body.add_site(name=name, group=HIDDEN_GROUP, **placed(frame)).name
+        return body.add_site(name=name, group=HIDDEN_GROUP, **pose_fields(frame)).name
 
-    def _sites(self, joint: Joint, role: str, offset: np.ndarray | float = 0.0) -> list[str]:
+    def _sites(self, joint: StageJoint, role: str, offset: np.ndarray | float = 0.0) -> list[str]:
         shift = np.eye(4)
         shift[3, :3] = offset
         return [
@@ -55,7 +55,7 @@ class Constraints:
             for side, body in enumerate(joint.bodies)
         ]
 
-    def _close(self, joint: Joint) -> None:
+    def _close(self, joint: StageJoint) -> None:
         """A joint with axes gets a double of one body to carry, so that it keeps its limits, drives and value."""
         first, second = self._tree.ends(joint)
         self._tree.check_fit(joint, second @ np.linalg.inv(first))
@@ -73,7 +73,7 @@ class Constraints:
             tendon.wrap_site(site)
         return tendon
 
-    def _keep_distance(self, joint: Joint, lower: str, upper: str) -> None:
+    def _keep_distance(self, joint: StageJoint, lower: str, upper: str) -> None:
         source, prim = self._source, joint.prim
         low, high = (source.get(prim, name, -1.0) * source.metres for name in (lower, upper))
         low, high = max(low, 0.0), min(high, FAR) if high >= 0 else FAR
@@ -92,7 +92,7 @@ class Constraints:
             rod = self._equality(f"{joint.name}:rod", _EQUALITY.mjEQ_TENDON, _OBJECT.mjOBJ_TENDON, tendon.name, "")
             rod.data[:5] = [low - np.linalg.norm(first[3] - second[3]), 0, 0, 0, 0]
 
-    def _keep_in_cone(self, joint: Joint) -> None:
+    def _keep_in_cone(self, joint: StageJoint) -> None:
         """MuJoCo's own limit on a ball counts twist too. A cord between the tips of the two axes does not."""
         stated = [self._source.get(joint.prim, f"physics:coneAngle{index}Limit") for index in "01"]
         angles = [180.0 if angle < 0 else min(angle, 180.0) for angle in stated]

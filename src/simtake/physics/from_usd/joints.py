@@ -8,7 +8,7 @@ import numpy as np
 from pxr import Usd, UsdPhysics
 from scipy.spatial.transform import Rotation
 
-from simtake.physics.from_usd.stage_source import UNLIMITED, Source, schemas, short_names
+from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, schemas, short_names
 
 _SIX = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
 
@@ -38,14 +38,14 @@ class Axis:
     def is_driven(self) -> bool:
         return f"PhysicsDriveAPI:{self.token}" in schemas(self.prim)
 
-    def state(self, source: Source, name: str) -> float | None:
+    def state(self, source: PhysicsStage, name: str) -> float | None:
         """The `position` or `velocity` that the stage says it starts with, if any."""
         value = source.get(self.prim, f"state:{self.token}:physics:{name}")
         return None if value is None else value * source.unit(self.angular)[0]
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
+class StageJoint:
     """An enabled joint.
 
     Attributes:
@@ -100,7 +100,7 @@ class Joint:
         return moved, directions
 
 
-def read_joints(source: Source) -> list[Joint]:
+def read_joints(source: PhysicsStage) -> list[StageJoint]:
     """The joints that act on a body that physics moves."""
     prims = [prim for prim in source.prims if prim.IsA(UsdPhysics.Joint) and source.get(prim, "physics:jointEnabled")]
     joints = []
@@ -113,7 +113,7 @@ def read_joints(source: Source) -> list[Joint]:
     return joints
 
 
-def _joint(source: Source, prim: Usd.Prim, name: str) -> Joint:
+def _joint(source: PhysicsStage, prim: Usd.Prim, name: str) -> StageJoint:
     targets = tuple(next(iter(source.targets(prim, f"physics:body{side}")), None) for side in "01")
     if not any(targets):
         raise source.error(prim, "is a joint with neither a physics:body0 nor a physics:body1")
@@ -131,7 +131,7 @@ def _joint(source: Source, prim: Usd.Prim, name: str) -> Joint:
         axes, is_ball = [], False
         holds = prim.GetTypeName() == "PhysicsJoint" and not is_excluded and _anchors_articulation(prim, bodies)
     axes = [axis for axis in axes if not (is_ball and axis.angular)]
-    return Joint(prim, name, targets, bodies, frames, tuple(axes), is_ball, holds, is_excluded)
+    return StageJoint(prim, name, targets, bodies, frames, tuple(axes), is_ball, holds, is_excluded)
 
 
 def _anchors_articulation(prim: Usd.Prim, bodies: tuple[Any, ...]) -> bool:
@@ -142,7 +142,9 @@ def _anchors_articulation(prim: Usd.Prim, bodies: tuple[Any, ...]) -> bool:
     return any(prim.GetStage().GetPrimAtPath(path).HasAPI(UsdPhysics.ArticulationRootAPI) for path in paths)
 
 
-def _frame(source: Source, prim: Usd.Prim, side: int, target: Usd.Prim | None, body: Usd.Prim | None) -> np.ndarray:
+def _frame(
+    source: PhysicsStage, prim: Usd.Prim, side: int, target: Usd.Prim | None, body: Usd.Prim | None
+) -> np.ndarray:
     """The position is stretched by its target's scale, and the rotation is not."""
     target = target or source.stage.GetPseudoRoot()
     frame, turn = source.frame(target), source.rotation(prim, f"physics:localRot{side}")
@@ -152,7 +154,7 @@ def _frame(source: Source, prim: Usd.Prim, side: int, target: Usd.Prim | None, b
     return frame @ np.linalg.inv(source.frame(body))
 
 
-def _axes(source: Source, prim: Usd.Prim, name: str) -> list[Axis]:
+def _axes(source: PhysicsStage, prim: Usd.Prim, name: str) -> list[Axis]:
     if prim.IsA(UsdPhysics.FixedJoint) or prim.IsA(UsdPhysics.DistanceJoint):
         return []
     if (angular := prim.IsA(UsdPhysics.RevoluteJoint)) or prim.IsA(UsdPhysics.PrismaticJoint):
@@ -171,13 +173,13 @@ def _axes(source: Source, prim: Usd.Prim, name: str) -> list[Axis]:
     ]
 
 
-def _limits(source: Source, prim: Usd.Prim, lower: str, upper: str, angular: bool) -> tuple[float, float]:
+def _limits(source: PhysicsStage, prim: Usd.Prim, lower: str, upper: str, angular: bool) -> tuple[float, float]:
     low, high = source.get(prim, lower, -np.inf), source.get(prim, upper, np.inf)
     unit = source.unit(angular)[0]
     return -np.inf if low < -UNLIMITED else low * unit, np.inf if high > UNLIMITED else high * unit
 
 
-def _is_plain(source: Source, axis: Axis) -> bool:
+def _is_plain(source: PhysicsStage, axis: Axis) -> bool:
     """Whether nothing refers to an axis by itself."""
     return not (np.isfinite(axis.limits).any() or axis.is_driven or axis.state(source, "position"))
 

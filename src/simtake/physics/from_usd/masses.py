@@ -8,7 +8,7 @@ from pxr import Usd, UsdPhysics
 
 from simtake.physics.from_usd.colliders import Collider
 from simtake.physics.from_usd.shapes import Geom, HeightField
-from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.from_usd.stage_source import PhysicsStage
 from simtake.physics.spec_builder import DENSITY, set_inertial
 
 _BARE_RADIUS = 0.1
@@ -32,19 +32,19 @@ class Mass:
         return self.tensor + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
 
 
-def body_mass(source: Source, body: Usd.Prim, colliders: list[Collider], *, welded: bool) -> Mass:
+def body_mass(source: PhysicsStage, body: Usd.Prim, colliders: list[Collider], *, welded: bool) -> Mass:
     """A body's mass. One that is `welded` to its parent and has nothing to weigh is a marker, such as a tool tip."""
     parts = [part for collider in colliders if (part := _collider_mass(source, collider))]
     if parts:
-        return _overridden(source, body, _combined(parts))
+        return _apply_mass_api(source, body, _combine(parts))
     mass = _MARKER_MASS if welded else source.kilograms
-    if source.is_dynamic(body) and not welded and not _stated(source, body, "mass"):
+    if source.is_dynamic(body) and not welded and not _stated_value(source, body, "mass"):
         source.lose("these bodies have neither a mass nor a collider, so each weighs one unit of mass", body)
     ball = Mass(mass, np.zeros(3), np.eye(3) * 0.4 * mass * _BARE_RADIUS**2)
-    return _overridden(source, body, replace(ball, centre=_centre(source, body, ball.centre)))
+    return _apply_mass_api(source, body, replace(ball, centre=_centre(source, body, ball.centre)))
 
 
-def set_mass(source: Source, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -> None:
+def set_mass(source: PhysicsStage, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -> None:
     """Give a body its mass, with the least change that makes the inertia one that MuJoCo accepts."""
     moments, axes = np.linalg.eigh(mass.tensor)
     if np.allclose(mass.tensor, np.diag(np.diag(mass.tensor)), rtol=0, atol=1e-9 * moments[2]):
@@ -58,7 +58,7 @@ def set_mass(source: Source, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -
     set_inertial(body, mass.mass, mass.centre, moments, axes)
 
 
-def _stated(source: Source, prim: Usd.Prim | None, name: str) -> float:
+def _stated_value(source: PhysicsStage, prim: Usd.Prim | None, name: str) -> float:
     """A mass or a density, in the stage's units. Zero means that there is none."""
     value = source.get(prim, f"physics:{name}", 0.0)
     if not 0 <= value < np.inf:
@@ -66,14 +66,14 @@ def _stated(source: Source, prim: Usd.Prim | None, name: str) -> float:
     return value
 
 
-def _collider_mass(source: Source, collider: Collider) -> Mass | None:
+def _collider_mass(source: PhysicsStage, collider: Collider) -> Mass | None:
     solids = [solid for solid in map(_unit_density, collider.shapes) if solid]
     if not solids:
         return None
-    stated = (_stated(source, prim, "density") for prim in (collider.prim, collider.body, collider.material))
+    stated = (_stated_value(source, prim, "density") for prim in (collider.prim, collider.body, collider.material))
     density = next(filter(None, stated), 0.0) * source.kilograms / source.metres**3
-    solid = _combined(solids).scaled(density or DENSITY)
-    return solid if collider.prim == collider.body else _overridden(source, collider.prim, solid)
+    solid = _combine(solids).scaled(density or DENSITY)
+    return solid if collider.prim == collider.body else _apply_mass_api(source, collider.prim, solid)
 
 
 def _unit_density(geom: Geom) -> Mass | None:
@@ -85,24 +85,24 @@ def _unit_density(geom: Geom) -> Mass | None:
     return Mass(volume, centre @ rotation + geom.frame[3, :3], tensor) if volume > 0 else None
 
 
-def _combined(parts: list[Mass]) -> Mass:
+def _combine(parts: list[Mass]) -> Mass:
     mass = sum(part.mass for part in parts)
     centre = np.sum([part.mass * part.centre for part in parts], axis=0) / mass
     return Mass(mass, centre, np.sum([part.about(centre) for part in parts], axis=0))
 
 
-def _centre(source: Source, prim: Usd.Prim, computed: np.ndarray) -> np.ndarray:
+def _centre(source: PhysicsStage, prim: Usd.Prim, computed: np.ndarray) -> np.ndarray:
     stated = np.array([*source.get(prim, "physics:centerOfMass", [-np.inf] * 3), 1.0])
     if not np.isfinite(stated).all():
         return computed
     return (stated @ source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3]
 
 
-def _overridden(source: Source, prim: Usd.Prim, computed: Mass) -> Mass:
+def _apply_mass_api(source: PhysicsStage, prim: Usd.Prim, computed: Mass) -> Mass:
     """What was computed from shapes, with whatever the prim's `MassAPI` states in its place."""
     if not prim.HasAPI(UsdPhysics.MassAPI):
         return computed
-    if mass := _stated(source, prim, "mass"):
+    if mass := _stated_value(source, prim, "mass"):
         computed = computed.scaled(mass * source.kilograms / computed.mass)
     centre = _centre(source, prim, computed.centre)
     tensor = computed.about(centre)

@@ -5,7 +5,7 @@ from typing import Any
 import mujoco
 from pxr import Usd
 
-from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.from_usd.stage_source import PhysicsStage
 from simtake.physics.spec_builder import set_numbers
 
 _ENUMS = {
@@ -28,7 +28,7 @@ UNUSED = "these MuJoCo settings are not used"
 
 
 def copy_attributes(
-    source: Source, prim: Usd.Prim, element: Any, namespace: str = "mjc", skip: tuple[str, ...] = ()
+    source: PhysicsStage, prim: Usd.Prim, element: Any, namespace: str = "mjc", skip: tuple[str, ...] = ()
 ) -> None:
     """Give an element the prim's attributes of the same names. `skip` are those that are dealt with elsewhere."""
     for attribute in prim.GetAuthoredPropertiesInNamespace(namespace):
@@ -49,7 +49,7 @@ def copy_attributes(
             source.lose(UNUSED, prim, f".{name}")
 
 
-def copy_flags(source: Source, scene: Usd.Prim, option: mujoco.MjOption) -> None:
+def copy_flags(source: PhysicsStage, scene: Usd.Prim, option: mujoco.MjOption) -> None:
     """Switch on and off what `mjc:flag:...` says."""
     for attribute in scene.GetAuthoredPropertiesInNamespace("mjc:flag"):
         name, is_on = attribute.GetBaseName().upper(), source.get(scene, attribute.GetName())

@@ -9,7 +9,7 @@ from simtake.geometry import transforms
 from simtake.geometry.convex import hull
 from simtake.geometry.mesh import Mesh, triangulate
 from simtake.geometry.primitives import CUBE_CORNERS, Primitive, circle, globe
-from simtake.physics.from_usd.stage_source import Source
+from simtake.physics.from_usd.stage_source import PhysicsStage
 
 _ROUND = ("Sphere", "Capsule", "Capsule_1", "Cylinder", "Cylinder_1", "Cone")
 TYPES = ("Mesh", "Cube", "Plane", *_ROUND)
@@ -32,7 +32,7 @@ class Geom(NamedTuple):
     frame: np.ndarray
 
 
-def read_shape(source: Source, prim: Usd.Prim) -> Geom | None:
+def read_shape(source: PhysicsStage, prim: Usd.Prim) -> Geom | None:
     """The shape of a prim of one of `TYPES`, in its body's frame. None if it has no size."""
     kind = prim.GetTypeName()
     matrix = source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim)))
@@ -72,7 +72,7 @@ def read_shape(source: Source, prim: Usd.Prim) -> Geom | None:
     return Geom(hull(np.concatenate([top * end + [0, 0, half], bottom * end + [0, 0, -half]]) @ stretch), frame)
 
 
-def _plane(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom:
+def _plane(source: PhysicsStage, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom:
     sides = [source.get(prim, "width"), source.get(prim, "length")]
     halves = np.abs(sides if source.get(prim, "axis") == "Z" else sides[::-1]) * np.linalg.norm(stretch[:2], axis=1) / 2
     if stretch[2, 2] < 0:  # A mirror has reversed every axis of the frame.
@@ -80,7 +80,7 @@ def _plane(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarra
     return Geom(Primitive("plane", (*halves, 1.0)), frame)
 
 
-def _mesh(source: Source, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom | None:
+def _mesh(source: PhysicsStage, prim: Usd.Prim, frame: np.ndarray, stretch: np.ndarray) -> Geom | None:
     points = np.array(source.get(prim, "points", []), float).reshape(-1, 3) @ stretch
     counts, indices = (np.array(source.get(prim, f"faceVertex{name}", []), int) for name in ("Counts", "Indices"))
     if not np.isfinite(points).all():

@@ -10,7 +10,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import Poses, decompose
-from simtake.physics.from_usd.stage_origin import Notes, origins
+from simtake.physics.from_usd.stage_origin import StageOrigin, origins
 from simtake.physics.from_usd.stage_source import is_animated
 from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.physics_removal import strip_physics
@@ -30,7 +30,7 @@ class UserStage:
         units: Those of the stage, in which `poses` answers.
     """
 
-    def __init__(self, model: mujoco.MjModel, notes: Notes) -> None:
+    def __init__(self, model: mujoco.MjModel, notes: StageOrigin) -> None:
         self._model, self._stage, self._origins = model, open_stage(notes.stage), origins(model)
         _check_fit(model, notes, self._stage, list(self._origins))
         self.units = units_of(self._stage)
@@ -100,7 +100,7 @@ class UserStage:
 
 def user_stage(model: mujoco.MjModel) -> UserStage | None:
     """The stage that a model was made from. None if there is none, or, with a warning, if the two no longer fit."""
-    notes = Notes.of(model)
+    notes = StageOrigin.of(model)
     try:
         return UserStage(model, notes) if notes else None
     except SimtakeError as error:
@@ -108,7 +108,7 @@ def user_stage(model: mujoco.MjModel) -> UserStage | None:
         return None
 
 
-def _check_fit(model: mujoco.MjModel, notes: Notes, stage: Usd.Stage, prefixes: list[str]) -> None:
+def _check_fit(model: mujoco.MjModel, notes: StageOrigin, stage: Usd.Stage, prefixes: list[str]) -> None:
     if gone := [path for path in notes.bodies.values() if not stage.GetPrimAtPath(path)]:
         raise InputError(f"{notes.stage} no longer has {listing(gone)}.")
     bodies = {prefix + name for prefix in prefixes for name in (*notes.bodies, *notes.doubles)}

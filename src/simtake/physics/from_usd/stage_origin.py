@@ -16,7 +16,7 @@ ORIGIN_SITE = "simtake/origin"
 
 
 @dataclass(frozen=True)
-class Notes:
+class StageOrigin:
     """Which prim each element is, by its name in a model of one copy.
 
     Attributes:

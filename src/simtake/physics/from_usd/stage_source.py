@@ -21,7 +21,7 @@ UNLIMITED = 1e30
 """Beyond this a limit is none: stages write the largest float where they mean infinity."""
 
 
-class Source:
+class PhysicsStage:
     """An open stage, and what has been lost of it so far.
 
     Attributes:
@@ -160,7 +160,7 @@ def short_names(prims: Iterable[Usd.Prim]) -> dict[Usd.Prim, str]:
     return {prim: name if counts[name] == 1 else str(prim.GetPath()) for prim, name in names.items()}
 
 
-def placed(frame: np.ndarray, parent: np.ndarray | None = None) -> dict[str, np.ndarray]:
+def pose_fields(frame: np.ndarray, parent: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """A rigid frame, seen from `parent`, as the `pos` and `quat` of an element."""
     local = frame if parent is None else frame @ np.linalg.inv(parent)
     return {"pos": local[3, :3], "quat": transforms.wxyzs_of(local[:3, :3])}

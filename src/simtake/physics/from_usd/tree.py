@@ -12,8 +12,8 @@ import numpy as np
 from pxr import Usd, UsdPhysics
 from scipy.cluster.hierarchy import DisjointSet
 
-from simtake.physics.from_usd.joints import Axis, Joint
-from simtake.physics.from_usd.stage_source import Source, placed, schemas, short_names
+from simtake.physics.from_usd.joints import Axis, StageJoint
+from simtake.physics.from_usd.stage_source import PhysicsStage, pose_fields, schemas, short_names
 from simtake.physics.spec_builder import joint_range
 
 FIRM = [0.99, 0.999, 0.001, 0.5, 2.0]
@@ -23,7 +23,7 @@ _APART = 1e-3
 _JOINT = mujoco.mjtJoint
 
 
-class Tree:
+class BodyTree:
     """Adds every rigid body of a stage to a spec. The key None is the world.
 
     Attributes:
@@ -34,18 +34,18 @@ class Tree:
         doubles: For each body that only closes a loop, by name, the body that it is welded to.
     """
 
-    def __init__(self, source: Source, spec: mujoco.MjSpec, joints: list[Joint]) -> None:
+    def __init__(self, source: PhysicsStage, spec: mujoco.MjSpec, joints: list[StageJoint]) -> None:
         self._source = source
         self.names = short_names(source.bodies)
         self.bodies: dict[Usd.Prim | None, mujoco.MjsBody] = {None: spec.worldbody}
         self.frames: dict[Usd.Prim | None, np.ndarray] = {None: np.eye(4)}
-        self.carriers: dict[Usd.Prim, Joint] = {}
+        self.carriers: dict[Usd.Prim, StageJoint] = {}
         self.axes: dict[Axis, mujoco.MjsJoint] = {}
-        self.balls: dict[Joint, mujoco.MjsJoint] = {}
+        self.balls: dict[StageJoint, mujoco.MjsJoint] = {}
         self.doubles: dict[str, Usd.Prim] = {}
-        self.closers: list[Joint] = []
-        self._edges: dict[Usd.Prim | None, list[Joint]] = defaultdict(list)
-        self._stacked: dict[Joint, list[Joint]] = defaultdict(list)
+        self.closers: list[StageJoint] = []
+        self._edges: dict[Usd.Prim | None, list[StageJoint]] = defaultdict(list)
+        self._stacked: dict[StageJoint, list[StageJoint]] = defaultdict(list)
         self._span([joint for joint in joints if joint.holds])
 
         self._grow(None)
@@ -57,33 +57,33 @@ class Tree:
                     body.add_joint(type=_JOINT.mjJNT_FREE, name=f"{body.name}:free")
                 self._grow(prim)
 
-    def ends(self, joint: Joint) -> list[np.ndarray]:
+    def ends(self, joint: StageJoint) -> list[np.ndarray]:
         """Where a joint's two frames start, in the world."""
         return [frame @ self.frames[body] for frame, body in zip(joint.frames, joint.bodies, strict=True)]
 
-    def add_double(self, joint: Joint, side: int) -> mujoco.MjsBody:
+    def add_double(self, joint: StageJoint, side: int) -> mujoco.MjsBody:
         """Hang a second body for one side of a joint from the other side, as near to the first as the joint lets it."""
         first, second = self.ends(joint)
         relative = second @ np.linalg.inv(first)
         values, parent = joint.measure(relative), joint.bodies[1 - side]
         frame = self._child_frame(joint, side, joint.move(values, relative)[0])
-        body = self.bodies[parent].add_body(name=f"{joint.name}:loop", **placed(frame, self.frames[parent]))
+        body = self.bodies[parent].add_body(name=f"{joint.name}:loop", **pose_fields(frame, self.frames[parent]))
         self._add_axes(body, joint, side, values, relative)
         self.doubles[body.name] = joint.bodies[side]
         return body
 
-    def check_fit(self, joint: Joint, relative: np.ndarray) -> None:
+    def check_fit(self, joint: StageJoint, relative: np.ndarray) -> None:
         """Warn if a joint cannot put its second frame at `relative`."""
         if np.abs(joint.move(joint.measure(relative), relative)[0] - relative).max() > _APART:
             self._source.lose("these joints do not fit where their bodies stand, and move them into place", joint.prim)
 
-    def _span(self, joints: list[Joint]) -> None:
+    def _span(self, joints: list[StageJoint]) -> None:
         """Choose the joints of the trees. A loop is cut where the stage says, else at a joint that nothing drives."""
         groups = DisjointSet([None, *self._source.bodies])
         for body in self._source.bodies:
             if not self._source.is_dynamic(body):
                 groups.merge(None, body)
-        chosen: dict[tuple[Usd.Prim, ...], Joint] = {}
+        chosen: dict[tuple[Usd.Prim, ...], StageJoint] = {}
         order = sorted(joints, key=lambda each: (each.is_excluded, not any(axis.is_driven for axis in each.axes)))
         for joint in order:
             if groups.merge(*joint.bodies):
@@ -107,7 +107,7 @@ class Tree:
         return sorted(self._source.bodies, key=rank)
 
     def _add_body(self, prim: Usd.Prim, parent: Usd.Prim | None, frame: np.ndarray) -> mujoco.MjsBody:
-        body = self.bodies[parent].add_body(name=self.names[prim], **placed(frame, self.frames[parent]))
+        body = self.bodies[parent].add_body(name=self.names[prim], **pose_fields(frame, self.frames[parent]))
         body.gravcomp = float(self._source.get(prim, "physxRigidBody:disableGravity", False))
         self.bodies[prim], self.frames[prim] = body, frame
         return body
@@ -122,7 +122,7 @@ class Tree:
                     self._hang(joint, side)
                     pending.append(joint.bodies[side])
 
-    def _hang(self, joint: Joint, side: int) -> None:
+    def _hang(self, joint: StageJoint, side: int) -> None:
         source, child, parent = self._source, joint.bodies[side], joint.bodies[1 - side]
         self.carriers[child] = joint
         if joint.is_fixed and parent is None:  # A robot that was moved into place keeps its anchor's old frame.
@@ -140,12 +140,12 @@ class Tree:
                 body = self._add_body(child, parent, self._child_frame(joint, side, joint.move(values, relative)[0]))
             self._add_axes(body, each, side, values, relative)
 
-    def _child_frame(self, joint: Joint, side: int, moved: np.ndarray) -> np.ndarray:
+    def _child_frame(self, joint: StageJoint, side: int, moved: np.ndarray) -> np.ndarray:
         mount = joint.frames[1 - side] @ self.frames[joint.bodies[1 - side]]
         return np.linalg.inv(joint.frames[side]) @ (moved if side else np.linalg.inv(moved)) @ mount
 
     def _add_axes(
-        self, body: mujoco.MjsBody, joint: Joint, side: int, values: np.ndarray, relative: np.ndarray
+        self, body: mujoco.MjsBody, joint: StageJoint, side: int, values: np.ndarray, relative: np.ndarray
     ) -> None:
         """When the child is the joint's first body, the same motions are undone: backwards, and in reverse order."""
         moved, directions = joint.move(values, relative)

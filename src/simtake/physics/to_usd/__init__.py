@@ -1,6 +1,5 @@
 """A compiled MuJoCo model as a USD stage, and the values that animate it."""
 
-from simtake.physics.to_usd.motion import ModelStage
-from simtake.physics.to_usd.stage import write_model_stage
+from simtake.physics.to_usd.stage import ModelStage, write_model_stage
 
 __all__ = ["ModelStage", "write_model_stage"]

@@ -7,7 +7,7 @@ import numpy as np
 from pxr import Gf, Sdf
 
 from simtake.geometry import transforms
-from simtake.physics.to_usd.prim_paths import WORLD, Layout, roaming
+from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
@@ -22,10 +22,10 @@ def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     return data.cam_xpos[ids], transforms.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
 
 
-def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
+def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths) -> None:
     """Write every camera, and `main_cam`, the one that OpenUSD's tools look through unless told otherwise."""
     positions, wxyzs = model.cam_pos.copy(), model.cam_quat.copy()
-    free = np.flatnonzero(roaming(model, "cam"))
+    free = np.flatnonzero(is_tracking(model, "cam"))
     positions[free], wxyzs[free] = camera_poses(data, free)
     view = model.vis.global_
     # The flag became one of several projections, and kept its value.

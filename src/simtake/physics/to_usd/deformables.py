@@ -9,9 +9,9 @@ from pxr import Sdf, Vt
 from simtake.geometry import transforms
 from simtake.geometry.mesh import point_normals
 from simtake.physics.to_usd import meshes, model_arrays
-from simtake.physics.to_usd.materials import BINDING, Materials, repeated
-from simtake.physics.to_usd.meshes import Corners, Surface
-from simtake.physics.to_usd.prim_paths import Layout
+from simtake.physics.to_usd.materials import BINDING, Materials, repeat_uvs
+from simtake.physics.to_usd.meshes import Corners, IndexedMesh
+from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
@@ -49,7 +49,7 @@ class _Membrane(Deformable):
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
         values = self.values(data)
         normals = Corners(values["normals"], self.faces) if self.smooth else None
-        meshes.write_surface(prim, Surface(Corners(values["points"], self.faces), normals, self.uvs))
+        meshes.write_surface(prim, IndexedMesh(Corners(values["points"], self.faces), normals, self.uvs))
         specs.uniform(prim, "doubleSided", Types.Bool, True)
 
 
@@ -131,7 +131,7 @@ def _elements(model: mujoco.MjModel, flex: int, array: np.ndarray) -> np.ndarray
 
 
 def write_deformables(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, materials: Materials
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths, materials: Materials
 ) -> tuple[dict[str, Deformable], list[str]]:
     """Write every flex and skin. Returns them by prim path, and the names of those that lost their texture."""
     flexes = [(_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)]
@@ -139,13 +139,13 @@ def write_deformables(
     written: dict[str, Deformable] = {}
     bare = []
     for kind, shapes in (("flex", flexes), ("skin", skins)):
-        colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.shown(model, kind)
+        colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.is_shown(model, kind)
         for index, (shape, place) in enumerate(zip(shapes, layout.places[kind], strict=True)):
             material = int(model_arrays.material_ids(model, kind)[index])
             wrap = materials.mapping(material)
             textured = bool(wrap and not wrap.sides and shape.uvs)
             if wrap and shape.uvs:
-                shape.uvs = repeated(shape.uvs, np.array(wrap.repeat))
+                shape.uvs = repeat_uvs(shape.uvs, np.array(wrap.repeat))
             prim = specs.define(layer, place, shape.type_name, BINDING)
             shape.write(prim, data)
             materials.paint(prim, material, tuple(colours[index]), textured=textured)

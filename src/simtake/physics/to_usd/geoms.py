@@ -15,9 +15,9 @@ from simtake.geometry.primitives import circle
 from simtake.geometry.transforms import unit
 from simtake.physics.names import names_of
 from simtake.physics.to_usd import materials, meshes, model_arrays
-from simtake.physics.to_usd.materials import BINDING, Mapping, Materials
-from simtake.physics.to_usd.meshes import Corners, Surface
-from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.physics.to_usd.materials import BINDING, Materials, TextureMapping
+from simtake.physics.to_usd.meshes import Corners, IndexedMesh
+from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
@@ -39,12 +39,12 @@ class _Sheet(NamedTuple):
     uvs: np.ndarray
 
 
-def plane(half_x: float, half_y: float) -> Surface:
+def plane(half_x: float, half_y: float) -> IndexedMesh:
     """A rectangle that faces +Z."""
     return _joined([_sheet(_lattice(half_x * _ENDS, half_y * _ENDS, np.zeros((2, 2))))])
 
 
-def box(halves: np.ndarray) -> Surface:
+def box(halves: np.ndarray) -> IndexedMesh:
     """A box with these half-lengths."""
     top = _lattice(_ENDS, _ENDS, np.ones((2, 2)))
     sheets = []
@@ -54,14 +54,14 @@ def box(halves: np.ndarray) -> Surface:
     return _joined(sheets)
 
 
-def ellipsoid(radii: np.ndarray) -> Surface:
+def ellipsoid(radii: np.ndarray) -> IndexedMesh:
     """An ellipsoid with these radii."""
     latitudes = np.linspace(-np.pi / 2, np.pi / 2, 2 * _STACKS + 1)
     ball = _revolved(np.cos(latitudes), np.sin(latitudes))
     return _joined([_sheet(ball * radii, unit(ball / radii))])
 
 
-def capsule(radius: float, half_length: float) -> Surface:
+def capsule(radius: float, half_length: float) -> IndexedMesh:
     """A capsule along Z."""
     sheets = [_tube(radius, half_length)]
     for lowest, centre in ((-np.pi / 2, -half_length), (0, half_length)):
@@ -71,7 +71,7 @@ def capsule(radius: float, half_length: float) -> Surface:
     return _joined(sheets)
 
 
-def cylinder(radius: float, half_length: float) -> Surface:
+def cylinder(radius: float, half_length: float) -> IndexedMesh:
     """A cylinder along Z."""
     ends = [_revolved([0, radius], [-half_length] * 2), _revolved([radius, 0], [half_length] * 2)]
     normals = [_revolved([0, 0], [side, side]) for side in _ENDS]
@@ -79,7 +79,7 @@ def cylinder(radius: float, half_length: float) -> Surface:
     return _joined([_tube(radius, half_length), *caps])
 
 
-def height_field(model: mujoco.MjModel, field: int) -> Surface:
+def height_field(model: mujoco.MjModel, field: int) -> IndexedMesh:
     """A height field, with the walls and the bottom of the slab that it stands on. It has no texture coordinates."""
     half_x, half_y, height, depth = model.hfield_size[field]
     rows, columns = int(model.hfield_nrow[field]), int(model.hfield_ncol[field])
@@ -89,7 +89,7 @@ def height_field(model: mujoco.MjModel, field: int) -> Surface:
     walls = [np.stack([rim * [1, 1, 0] - [0, 0, depth], rim]) for rim in rims]
     bottom = _lattice(half_x * _ENDS, -half_y * _ENDS, np.full((2, 2), -depth))
     slab = _joined([_sheet(grid) for grid in (top, *walls, bottom)])
-    return Surface(slab.points, slab.normals)
+    return IndexedMesh(slab.points, slab.normals)
 
 
 def _tube(radius: float, half_length: float) -> _Sheet:
@@ -123,11 +123,11 @@ def _sheet(grid: np.ndarray, normals: np.ndarray | None = None, uvs: np.ndarray 
     return _Sheet(faces, points, normals.reshape(-1, 3), uvs.reshape(-1, 2))
 
 
-def _joined(sheets: Sequence[_Sheet]) -> Surface:
+def _joined(sheets: Sequence[_Sheet]) -> IndexedMesh:
     faces, points, normals, uvs = zip(*sheets, strict=True)
     starts = np.cumsum([0, *map(len, points[:-1])])
     indices = np.concatenate([each + start for each, start in zip(faces, starts, strict=True)])
-    return Surface(*(Corners(np.concatenate(values), indices) for values in (points, normals, uvs)))
+    return IndexedMesh(*(Corners(np.concatenate(values), indices) for values in (points, normals, uvs)))
 
 
 _SLACK = 0.2
@@ -143,7 +143,7 @@ def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
     Robosuite's models and converted URDFs keep collision shapes in group 0 and visual shapes, which do not collide,
     in group 1 or 2, and leave it to the viewer to switch group 0 off.
     """
-    visible = model_arrays.shown(model, "geom")
+    visible = model_arrays.is_shown(model, "geom")
     collides = (model.geom_contype | model.geom_conaffinity) != 0
     opaque = model_arrays.colours(model, "geom")[:, 3] > 0.5
     visual = visible & opaque & ~collides & (model.geom_group > 0)
@@ -153,7 +153,7 @@ def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
     for body in np.intersect1d(model.geom_bodyid[visual], model.geom_bodyid[suspect]):
         own = model.body_geomadr[body] + np.arange(model.body_geomnum[body])
         suspects, visuals = own[suspect[own]], own[visual[own]]
-        visible[suspects[_twinned(model, suspects, visuals)]] = False
+        visible[suspects[_has_twin(model, suspects, visuals)]] = False
         meshes = visuals[is_mesh[visuals]]
         if body and len(meshes):  # The world's geoms are separate objects, and no one of them speaks for another.
             visible[_covered(suspects, meshes, lows, highs)] = False
@@ -167,7 +167,7 @@ def _bounds(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
     return centres - halves, centres + halves
 
 
-def _twinned(model: mujoco.MjModel, suspects: np.ndarray, visuals: np.ndarray) -> np.ndarray:
+def _has_twin(model: mujoco.MjModel, suspects: np.ndarray, visuals: np.ndarray) -> np.ndarray:
     """Which suspects have a visual of the very same shape in the very same place."""
     fields = (model.geom_type, model.geom_dataid, model.geom_size, model.geom_pos, model.geom_quat)
     ours, theirs = (np.column_stack([field[ids] for field in fields]) for ids in (suspects, visuals))
@@ -191,13 +191,13 @@ _FLOOR_EXTENTS = 5
 """How many times the model's extent an infinite plane reaches beyond everything in the model."""
 
 
-class _Shape(NamedTuple):
+class _GeomKey(NamedTuple):
     """All that decides a geom's triangles. `asset` is the id of a mesh or height field, or -1."""
 
     kind: str
     size: tuple[float, float, float]
     asset: int
-    mapping: Mapping | None
+    mapping: TextureMapping | None
 
 
 def drawable(model: mujoco.MjModel, kind: str) -> np.ndarray:
@@ -207,18 +207,18 @@ def drawable(model: mujoco.MjModel, kind: str) -> np.ndarray:
 
 
 def write_geoms(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, materials: Materials
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths, materials: Materials
 ) -> None:
     """Write every geom and site under its body. Those that are not to be seen are there too, hidden."""
     meshes = _Meshes(layer, model, data, layout)
-    for kind, visible in (("geom", visible_geoms(model)), ("site", model_arrays.shown(model, "site"))):
+    for kind, visible in (("geom", visible_geoms(model)), ("site", model_arrays.is_shown(model, "site"))):
         types, sizes, material_ids = (getattr(model, f"{kind}_{name}").tolist() for name in ("type", "size", "matid"))
         positions, wxyzs = getattr(model, f"{kind}_pos"), getattr(model, f"{kind}_quat")
         assets, colours = _assets(model, kind).tolist(), model_arrays.colours(model, kind).tolist()
         shadows = getattr(model, f"{kind}_castshadow", np.ones(len(types), bool))
         for index in np.flatnonzero(drawable(model, kind)).tolist():
             wrap = materials.mapping(material_ids[index]) if visible[index] else None
-            shape = _Shape(_KINDS[types[index]], tuple(sizes[index]), assets[index], wrap)
+            shape = _GeomKey(_KINDS[types[index]], tuple(sizes[index]), assets[index], wrap)
             type_name = "Mesh" if wrap else _PRIMITIVES.get(shape.kind, "Mesh")
             prim = specs.define(layer, layout.places[kind][index], type_name, BINDING)
             if type_name == "Mesh":
@@ -226,7 +226,7 @@ def write_geoms(
                 specs.pose(prim, positions[index], wxyzs[index])
             else:
                 specs.pose(prim, positions[index], wxyzs[index], _write_primitive(prim, shape))
-            if _endless(shape):
+            if _is_infinite(shape):
                 prim.SetInfo("customData", {"simtake": {"shared": True}})
             materials.paint(prim, material_ids[index] if visible[index] else -1, tuple(colours[index]))
             if not visible[index]:
@@ -239,7 +239,7 @@ def _assets(model: mujoco.MjModel, kind: str) -> np.ndarray:
     return getattr(model, f"{kind}_dataid", np.full(getattr(model, f"n{kind}"), -1))
 
 
-def _write_primitive(prim: Sdf.PrimSpec, shape: _Shape) -> tuple[float, float, float] | None:
+def _write_primitive(prim: Sdf.PrimSpec, shape: _GeomKey) -> tuple[float, float, float] | None:
     """Author a primitive's dimensions, and return the scale that it needs, if any."""
     scaled = shape.kind in ("box", "ellipsoid")
     radius = 1.0 if scaled else shape.size[0]
@@ -260,16 +260,16 @@ def _write_primitive(prim: Sdf.PrimSpec, shape: _Shape) -> tuple[float, float, f
 class _Meshes:
     """Stores each distinct mesh once, under a class prim, which no viewer draws."""
 
-    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
+    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths) -> None:
         self._layer, self._model, self._layout = layer, model, layout
         self._names = {kind: names_of(model, kind) for kind in ("mesh", "hfield")}
         reach = 2 * np.abs(data.geom_xpos).max(initial=0)
         self._far = float(reach + _FLOOR_EXTENTS * model.stat.extent)
         self._scope = ""
-        self._by_shape: dict[_Shape, str] = {}
+        self._by_shape: dict[_GeomKey, str] = {}
         self._by_content: dict[tuple[object, ...], str] = {}
 
-    def path(self, shape: _Shape) -> str:
+    def path(self, shape: _GeomKey) -> str:
         """The prim to refer to for a shape."""
         if shape not in self._by_shape:
             surface = self._surface(shape)
@@ -279,7 +279,7 @@ class _Meshes:
             self._by_shape[shape] = self._by_content[content]
         return self._by_shape[shape]
 
-    def _surface(self, shape: _Shape) -> Surface:
+    def _surface(self, shape: _GeomKey) -> IndexedMesh:
         match shape.kind:
             case "plane":
                 return plane(*(half if half > 0 else self._far for half in shape.size[:2]))
@@ -295,7 +295,7 @@ class _Meshes:
                 return height_field(self._model, shape.asset)
         return meshes.mesh_surface(self._model, shape.asset)
 
-    def _write(self, shape: _Shape, surface: Surface) -> str:
+    def _write(self, shape: _GeomKey, surface: IndexedMesh) -> str:
         if not self._scope:
             scope = specs.define(self._layer, self._layout.claim(WORLD, "Meshes"), "Scope")
             scope.specifier = Sdf.SpecifierClass
@@ -303,13 +303,13 @@ class _Meshes:
         name = ""
         if shape.kind != "plane" and shape.kind not in _PRIMITIVES:
             name = self._names.get(shape.kind, self._names["mesh"])[shape.asset].rpartition("/")[2]
-            surface = meshes.sharpened(surface)
+            surface = meshes.sharpen_edges(surface)
         place = self._layout.claim(self._scope, name or shape.kind)
-        meshes.write_surface(specs.define(self._layer, place, "Mesh"), _textured(surface, shape))
+        meshes.write_surface(specs.define(self._layer, place, "Mesh"), _with_uvs(surface, shape))
         return place.path
 
 
-def _digest(surface: Surface) -> bytes:
+def _digest(surface: IndexedMesh) -> bytes:
     digest = hashlib.sha1(usedforsecurity=False)
     for corners in filter(None, (surface.points, surface.normals, surface.uvs)):
         for array in corners:
@@ -317,14 +317,14 @@ def _digest(surface: Surface) -> bytes:
     return digest.digest()
 
 
-def _halves(shape: _Shape) -> np.ndarray:
+def _halves(shape: _GeomKey) -> np.ndarray:
     """The factors by which MuJoCo stretches a unit shape. An infinite plane is not stretched."""
     axes = {"sphere": [0, 0, 0], "capsule": [0, 0, 1], "cylinder": [0, 0, 1]}.get(shape.kind, [0, 1, 2])
     halves = np.array(shape.size)[axes]
     return np.where(halves > 0, halves, 1.0)
 
 
-def _textured(surface: Surface, shape: _Shape) -> Surface:
+def _with_uvs(surface: IndexedMesh, shape: _GeomKey) -> IndexedMesh:
     """Give a surface the texture coordinates that MuJoCo draws it with."""
     wrap, halves = shape.mapping, _halves(shape)
     if wrap is None:
@@ -332,12 +332,12 @@ def _textured(surface: Surface, shape: _Shape) -> Surface:
     primitive = shape.kind in _PRIMITIVES or shape.kind == "plane"
     if wrap.sides:
         scale = halves if wrap.uniform else np.ones(3)
-        return materials.shrink_wrapped(surface, scale / halves if primitive else scale, wrap)
+        return materials.wrap_cube_map(surface, scale / halves if primitive else scale, wrap)
     repeat = np.array(wrap.repeat) * (halves[:2] if wrap.uniform else 1)
-    if surface.uvs and not _endless(shape) and (materials.PRIMITIVES_HAVE_UVS or not primitive):
-        return replace(surface, uvs=materials.repeated(surface.uvs, repeat))
-    return materials.projected(surface, repeat / halves[:2])
+    if surface.uvs and not _is_infinite(shape) and (materials.PRIMITIVES_HAVE_UVS or not primitive):
+        return replace(surface, uvs=materials.repeat_uvs(surface.uvs, repeat))
+    return materials.project_flat(surface, repeat / halves[:2])
 
 
-def _endless(shape: _Shape) -> bool:
+def _is_infinite(shape: _GeomKey) -> bool:
     return shape.kind == "plane" and min(shape.size[:2]) <= 0

@@ -14,7 +14,7 @@ from simtake.core.colours import linear
 from simtake.geometry import transforms
 from simtake.geometry.transforms import unit
 from simtake.physics.to_usd import cameras, materials, model_arrays
-from simtake.physics.to_usd.prim_paths import WORLD, Layout, roaming
+from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Place, Types
 
@@ -39,14 +39,14 @@ _MOST_GAIN = 3.0
 
 def light_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     """World poses of lights, which in USD shine down -Z."""
-    return data.light_xpos[ids], model_arrays.turns_onto(_DOWN, data.light_xdir[ids])
+    return data.light_xpos[ids], model_arrays.rotations_onto(_DOWN, data.light_xdir[ids])
 
 
 def write_lights(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout, files: materials.TextureFiles
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths, files: materials.TextureFiles
 ) -> None:
     """Write the model's lights, its sky, and lights that make up for the headlight and the ambient light."""
-    rig = _Rig(model, data, layout)
+    rig = _ModelLights(model, data, layout)
     sky = _write_sky(layer, model, layout, files)
     ambient, headlight = _headlight(model, rig.on)
     around = linear(ambient + headlight / 2)  # The view may move, so half of the headlight comes from all round.
@@ -54,8 +54,8 @@ def write_lights(
     exposure = _EXPOSURE if rig.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
     gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + rig.peak(), 1e-6))
     _write_fill(layer, model, layout, gain * around, gain * ahead)
-    positions, wxyzs = model.light_pos.copy(), model_arrays.turns_onto(_DOWN, model.light_dir)
-    free = np.flatnonzero(roaming(model, "light"))
+    positions, wxyzs = model.light_pos.copy(), model_arrays.rotations_onto(_DOWN, model.light_dir)
+    free = np.flatnonzero(is_tracking(model, "light"))
     positions[free], wxyzs[free] = light_poses(data, free)
     for light, place in enumerate(layout.places["light"]):
         if rig.types[light] == _IMAGE:
@@ -68,10 +68,10 @@ def write_lights(
             specs.attribute(prim, "visibility", Types.Token, "invisible")
 
 
-class _Rig:
+class _ModelLights:
     """The model's own lights, each with the distance to its subject and the colour that arrives there."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, layout: Layout) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths) -> None:
         self._model, self._data = model, data
         self.types = model.light_type if hasattr(model, "light_type") else model.light_directional.astype(int)
         self.on = model.light_active.astype(bool)
@@ -150,20 +150,22 @@ def _light(
     return prim
 
 
-def _write_fill(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, around: np.ndarray, ahead: np.ndarray) -> None:
+def _write_fill(
+    layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, around: np.ndarray, ahead: np.ndarray
+) -> None:
     colours = {"front": around + ahead, "below": around, "left": around, "right": around}
     if not colours["front"].any():
         return
     group = layout.claim(WORLD, "Headlight")
     specs.pose(specs.define(layer, group, "Xform"), *cameras.opening_view(model))
-    for (name, colour), wxyz in zip(colours.items(), model_arrays.turns_onto(_DOWN, _FILL_DIRECTIONS), strict=True):
+    for (name, colour), wxyz in zip(colours.items(), model_arrays.rotations_onto(_DOWN, _FILL_DIRECTIONS), strict=True):
         if colour.any():
             prim = _light(layer, layout.claim(group.path, name), "DistantLight", colour, shadows=False)
             specs.attribute(prim, "inputs:specular", Types.Float, 0.3 if name == "front" else 0.0)
             specs.pose(prim, np.zeros(3), wxyz)
 
 
-def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: materials.TextureFiles) -> float:
+def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, files: materials.TextureFiles) -> float:
     """Write the first skybox, if any, as a dome light. Returns how much light it gives."""
     skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
     if not len(skies):

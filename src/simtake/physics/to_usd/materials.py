@@ -17,8 +17,8 @@ from simtake.core.files import atomic
 from simtake.geometry.transforms import unit
 from simtake.physics.compat import mujoco_version
 from simtake.physics.names import names_of
-from simtake.physics.to_usd.meshes import Corners, Surface
-from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.physics.to_usd.meshes import Corners, IndexedMesh
+from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths
 from simtake.usd import specs
 from simtake.usd.names import identifier
 from simtake.usd.specs import Place, Types
@@ -46,7 +46,7 @@ _MOST_WARP = 0.004
 """How far, as a fraction of a side's image, interpolating along an edge may be from projecting it."""
 
 
-class Mapping(NamedTuple):
+class TextureMapping(NamedTuple):
     """How a material's textures lie on a surface.
 
     Attributes:
@@ -60,29 +60,29 @@ class Mapping(NamedTuple):
     width: int
 
 
-def cube_sides(directions: np.ndarray) -> np.ndarray:
+def _cube_sides(directions: np.ndarray) -> np.ndarray:
     """The side of a cube map that each direction meets."""
     return np.argmax(directions @ _CUBE_AXES[:, 2].T, axis=-1)
 
 
-def cube_uvs(directions: np.ndarray, sides: np.ndarray) -> np.ndarray:
+def _cube_uvs(directions: np.ndarray, sides: np.ndarray) -> np.ndarray:
     """Where in the image of the given sides, from 0 to 1, directions point."""
     local = np.einsum("...ij,...j->...i", _CUBE_AXES[sides], directions)
     return np.clip(0.5 + 0.5 * local[..., :2] / np.maximum(local[..., 2:], 1e-12), 0, 1)
 
 
-def repeated(uvs: Corners, repeat: np.ndarray) -> Corners:
+def repeat_uvs(uvs: Corners, repeat: np.ndarray) -> Corners:
     """A surface's own texture coordinates, once a material's `texrepeat` is applied."""
     return Corners(uvs.values * repeat, uvs.indices) if PRIMITIVES_HAVE_UVS else uvs
 
 
-def projected(surface: Surface, scale: np.ndarray) -> Surface:
+def project_flat(surface: IndexedMesh, scale: np.ndarray) -> IndexedMesh:
     """Cast a flat image down Z. It spans 2 / `scale` metres, and the origin is at its centre."""
     points, faces = surface.points
     return replace(surface, uvs=Corners(points[:, :2] * scale * [0.5, -0.5] - 0.5, faces))
 
 
-def shrink_wrapped(surface: Surface, scale: np.ndarray, mapping: Mapping) -> Surface:
+def wrap_cube_map(surface: IndexedMesh, scale: np.ndarray, mapping: TextureMapping) -> IndexedMesh:
     """Wrap a cube map around a surface, as seen from the origin once points are multiplied by `scale`.
 
     Triangles are cut where the cube's sides meet, and quartered where the projection bends too much for straight
@@ -93,16 +93,16 @@ def shrink_wrapped(surface: Surface, scale: np.ndarray, mapping: Mapping) -> Sur
     for seam in _SEAMS:
         triangles = _cut(triangles, seam)
     for _ in range(4):
-        triangles = _refined(triangles)
-    sides = cube_sides(triangles[..., :3].mean(axis=1))[:, None]
+        triangles = _refine(triangles)
+    sides = _cube_sides(triangles[..., :3].mean(axis=1))[:, None]
     margin = 0.5 / mapping.width  # Keeps filtering from reaching into the next side, or around the image.
-    uvs = np.clip(cube_uvs(triangles[..., :3], sides), margin, 1 - margin)
+    uvs = np.clip(_cube_uvs(triangles[..., :3], sides), margin, 1 - margin)
     if mapping.sides > 1:
         uvs[..., 1] = (uvs[..., 1] + sides) / mapping.sides
     each = np.arange(3 * len(triangles)).reshape(-1, 3)
     points, faces = np.unique((triangles[..., :3] / scale).reshape(-1, 3).round(9), axis=0, return_inverse=True)
     normals = Corners(unit(triangles[..., 3:]).reshape(-1, 3), each) if surface.normals else None
-    return Surface(Corners(points, faces.reshape(-1, 3)), normals, Corners(uvs.reshape(-1, 2), each))
+    return IndexedMesh(Corners(points, faces.reshape(-1, 3)), normals, Corners(uvs.reshape(-1, 2), each))
 
 
 def _cut(triangles: np.ndarray, normal: np.ndarray) -> np.ndarray:
@@ -120,12 +120,12 @@ def _cut(triangles: np.ndarray, normal: np.ndarray) -> np.ndarray:
     return np.concatenate([triangles[~crossing], tips, lefts[above_b[:, 0] != 0], rights[above_c[:, 0] != 0]])
 
 
-def _refined(triangles: np.ndarray) -> np.ndarray:
+def _refine(triangles: np.ndarray) -> np.ndarray:
     """Quarter the triangles along whose edges the image would slide."""
     middles = (triangles + np.roll(triangles, -1, axis=1)) / 2
-    sides = cube_sides(triangles[..., :3].mean(axis=1))[:, None]
-    uvs = cube_uvs(triangles[..., :3], sides)
-    warp = np.abs(cube_uvs(middles[..., :3], sides) - (uvs + np.roll(uvs, -1, axis=1)) / 2).max(axis=(1, 2))
+    sides = _cube_sides(triangles[..., :3].mean(axis=1))[:, None]
+    uvs = _cube_uvs(triangles[..., :3], sides)
+    warp = np.abs(_cube_uvs(middles[..., :3], sides) - (uvs + np.roll(uvs, -1, axis=1)) / 2).max(axis=(1, 2))
     warped = warp > _MOST_WARP
     tips = np.stack([triangles[warped], middles[warped], np.roll(middles[warped], 1, axis=1)], axis=2)
     return np.concatenate([triangles[~warped], middles[warped], tips.reshape(-1, *triangles.shape[1:])])
@@ -134,22 +134,22 @@ def _refined(triangles: np.ndarray) -> np.ndarray:
 _PANORAMA_HEIGHTS = (256, 512)
 
 
-def pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
+def _pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
     """A texture's (height, width, channels) bytes, top row first. A cube map's sides are stacked."""
     height, width, channels = (int(each[texture]) for each in (model.tex_height, model.tex_width, model.tex_nchannel))
     return model.tex_data[model.tex_adr[texture] :][: height * width * channels].reshape(height, width, channels)
 
 
-def is_flat(model: mujoco.MjModel, texture: int) -> bool:
+def _is_flat(model: mujoco.MjModel, texture: int) -> bool:
     """Whether a texture is one image, and not a cube map."""
     return int(model.tex_type[texture]) == int(mujoco.mjtTexture.mjTEXTURE_2D)
 
 
 def panorama(model: mujoco.MjModel, texture: int) -> np.ndarray:
     """A sky as the RGB latitude-longitude image that a dome light takes, in the dome's own Y-up frame."""
-    image = pixels(model, texture)
+    image = _pixels(model, texture)
     image = image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]
-    if is_flat(model, texture):
+    if _is_flat(model, texture):
         return image
     width = image.shape[1]
     height = int(np.clip(2 * width, *_PANORAMA_HEIGHTS))
@@ -159,8 +159,8 @@ def panorama(model: mujoco.MjModel, texture: int) -> np.ndarray:
     directions = np.stack(
         np.broadcast_arrays(across * np.sin(longitude), np.sin(latitude), across * np.cos(longitude)), -1
     )
-    sides = cube_sides(directions)
-    texels = np.minimum(cube_uvs(directions, sides) * width, width - 1).astype(int)
+    sides = _cube_sides(directions)
+    texels = np.minimum(_cube_uvs(directions, sides) * width, width - 1).astype(int)
     return image[(sides * width + texels[..., 1]) % len(image), texels[..., 0]]
 
 
@@ -179,7 +179,7 @@ class TextureFiles:
         """The path, relative to the stage, of one of the model's textures."""
         if texture not in self._by_texture:
             name = self._names[texture].rpartition("/")[2] or "texture"
-            self._by_texture[texture] = self.save(name, pixels(self._model, texture))
+            self._by_texture[texture] = self.save(name, _pixels(self._model, texture))
         return self._by_texture[texture]
 
     def save(self, name: str, image: np.ndarray) -> str:
@@ -216,7 +216,7 @@ _COLOURS = ("diffuseColor", "emissiveColor")
 _INPUT_TYPES = {"diffuseColor": Types.Color3f, "emissiveColor": Types.Color3f, "normal": Types.Normal3f}
 
 
-class _Finish(NamedTuple):
+class _Shading(NamedTuple):
     """All that a material adds to a colour. `layers` are (shader input, file, channel)."""
 
     specular: float = 0.5
@@ -230,24 +230,24 @@ class _Finish(NamedTuple):
 class Materials:
     """Writes one material for each distinct look, when it is first used."""
 
-    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout, files: TextureFiles) -> None:
+    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, files: TextureFiles) -> None:
         self._layer, self._model, self._layout, self._files = layer, model, layout, files
         self._names = names_of(model, "mat")
         self._scope = ""
         self._spec = mujoco.MjSpec()
         self._unset = self._spec.add_material()  # Older versions have 1, not -1, for "not given".
-        self._finishes = {-1: _Finish()}
-        self._paths: dict[tuple[_Finish, Rgba], str] = {}
+        self._finishes = {-1: _Shading()}
+        self._paths: dict[tuple[_Shading, Rgba], str] = {}
 
-    def mapping(self, material: int) -> Mapping | None:
+    def mapping(self, material: int) -> TextureMapping | None:
         """How a material's textures lie on a surface; None if it has none."""
         if material < 0 or not self._finish(material).layers:
             return None
         model = self._model
         texture = next(iter(_layers(model, material).values()))[0]
         height, width = int(model.tex_height[texture]), int(model.tex_width[texture])
-        sides = 0 if is_flat(model, texture) else height // width
-        return Mapping(
+        sides = 0 if _is_flat(model, texture) else height // width
+        return TextureMapping(
             tuple(model.mat_texrepeat[material].tolist()), bool(model.mat_texuniform[material]), sides, width
         )
 
@@ -262,9 +262,9 @@ class Materials:
         if rgba[3] < 1:
             specs.attribute(prim, "primvars:displayOpacity", Types.FloatArray, Vt.FloatArray([rgba[3]]))
 
-    def _finish(self, material: int) -> _Finish:
+    def _finish(self, material: int) -> _Shading:
         if material not in self._finishes:
-            numbers = {name: float(getattr(self._model, f"mat_{name}")[material]) for name in _Finish._fields[:-1]}
+            numbers = {name: float(getattr(self._model, f"mat_{name}")[material]) for name in _Shading._fields[:-1]}
             for name in ("metallic", "roughness"):
                 if numbers[name] == getattr(self._unset, name):
                     numbers[name] = -1.0
@@ -272,10 +272,10 @@ class Materials:
                 (name, self._files.asset(texture), channel)
                 for name, (texture, channel) in _layers(self._model, material).items()
             )
-            self._finishes[material] = _Finish(**numbers, layers=layers)
+            self._finishes[material] = _Shading(**numbers, layers=layers)
         return self._finishes[material]
 
-    def _write(self, name: str, finish: _Finish, rgba: Rgba) -> str:
+    def _write(self, name: str, finish: _Shading, rgba: Rgba) -> str:
         if not self._scope:
             self._scope = str(specs.define(self._layer, self._layout.claim(WORLD, "Looks"), "Scope").path)
         code = "".join(f"{round(255 * min(max(each, 0), 1)):02x}" for each in rgba)
@@ -297,14 +297,14 @@ def _layers(model: mujoco.MjModel, material: int) -> dict[str, tuple[int, str]]:
     for name, sources in _SOURCES.items():
         for role, channel in sources:
             texture = int(model.mat_texid[material, int(role)])
-            if texture >= 0 and (channel != "a" or pixels(model, texture)[..., 3:].min(initial=255) < 255):
+            if texture >= 0 and (channel != "a" or _pixels(model, texture)[..., 3:].min(initial=255) < 255):
                 layers.setdefault(name, (texture, channel))
     if "diffuseColor" in layers and model.mat_emission[material] > 0:
         layers.setdefault("emissiveColor", layers["diffuseColor"])
     return layers
 
 
-def _surface_values(finish: _Finish, rgba: Rgba) -> dict[str, float | Gf.Vec3f]:
+def _surface_values(finish: _Shading, rgba: Rgba) -> dict[str, float | Gf.Vec3f]:
     """The shader's inputs. Where a texture feeds one, this is what multiplies it."""
     files = {name: file for name, file, _ in finish.layers}
     colour = np.array(rgba[:3])
@@ -326,7 +326,7 @@ def _surface_values(finish: _Finish, rgba: Rgba) -> dict[str, float | Gf.Vec3f]:
 
 
 def _write_layers(
-    material: Sdf.PrimSpec, surface: Sdf.PrimSpec, finish: _Finish, values: dict[str, float | Gf.Vec3f]
+    material: Sdf.PrimSpec, surface: Sdf.PrimSpec, finish: _Shading, values: dict[str, float | Gf.Vec3f]
 ) -> None:
     reader = _shader(material, "Coordinates", "UsdPrimvarReader_float2")
     specs.attribute(reader, "inputs:varname", Types.String, "st")

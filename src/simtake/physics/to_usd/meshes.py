@@ -26,7 +26,7 @@ class Corners(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Surface:
+class IndexedMesh:
     """Triangles, anticlockwise from outside. `uvs` are MuJoCo's: v runs down the image."""
 
     points: Corners
@@ -34,7 +34,7 @@ class Surface:
     uvs: Corners | None = None
 
 
-def write_surface(prim: Sdf.PrimSpec, surface: Surface) -> None:
+def write_surface(prim: Sdf.PrimSpec, surface: IndexedMesh) -> None:
     """Author the geometry of a Mesh prim."""
     points, faces = surface.points
     specs.attribute(prim, "points", Types.Point3fArray, specs.vectors(points))
@@ -66,7 +66,7 @@ def extent(points: np.ndarray) -> np.ndarray:
     return np.array([columns.min(axis=1), columns.max(axis=1)])
 
 
-def mesh_surface(model: mujoco.MjModel, mesh: int) -> Surface:
+def mesh_surface(model: mujoco.MjModel, mesh: int) -> IndexedMesh:
     """A mesh asset, in the frame of the geoms that use it."""
     faces = slice(model.mesh_faceadr[mesh], model.mesh_faceadr[mesh] + model.mesh_facenum[mesh])
     points = model_arrays.rows(model.mesh_vert, model.mesh_vertadr[mesh], model.mesh_vertnum[mesh], 3)
@@ -75,10 +75,10 @@ def mesh_surface(model: mujoco.MjModel, mesh: int) -> Surface:
     if model.mesh_texcoordadr[mesh] >= 0:
         values = model_arrays.rows(model.mesh_texcoord, model.mesh_texcoordadr[mesh], model.mesh_texcoordnum[mesh], 2)
         uvs = Corners(values, model.mesh_facetexcoord[faces])
-    return Surface(Corners(points, model.mesh_face[faces]), Corners(normals, model.mesh_facenormal[faces]), uvs)
+    return IndexedMesh(Corners(points, model.mesh_face[faces]), Corners(normals, model.mesh_facenormal[faces]), uvs)
 
 
-def sharpened(surface: Surface) -> Surface:
+def sharpen_edges(surface: IndexedMesh) -> IndexedMesh:
     """Where a corner's normal leans far from its triangle's, use the triangle's, as MuJoCo does when it draws.
 
     The compiler gives a mesh without normals one for each point, which alone would round off every edge.
@@ -90,4 +90,4 @@ def sharpened(surface: Surface) -> Surface:
     leaning = (np.einsum("fci,fi->fc", normals[indices], flat) < 0.8) & flat.any(axis=1, keepdims=True)
     indices = np.where(leaning, len(normals) + np.arange(len(flat))[:, None], indices)
     values = np.concatenate([normals, flat]) if leaning.any() else normals
-    return Surface(surface.points, Corners(values, indices), surface.uvs)
+    return IndexedMesh(surface.points, Corners(values, indices), surface.uvs)

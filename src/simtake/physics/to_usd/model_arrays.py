@@ -13,7 +13,7 @@ SHOWN_GROUPS = 3
 _UNSET_RGBA = np.array([0.5, 0.5, 0.5, 1.0], np.float32)
 
 
-def described(model: mujoco.MjModel, kind: str, chosen: np.ndarray) -> list[str]:
+def element_labels(model: mujoco.MjModel, kind: str, chosen: np.ndarray) -> list[str]:
     """For a message, the name or else the number of each element that the mask `chosen` picks."""
     known = names_of(model, kind) if chosen.any() else []
     return [known[index] or f"number {index}" for index in np.flatnonzero(chosen)]
@@ -38,12 +38,12 @@ def colours(model: mujoco.MjModel, kind: str) -> np.ndarray:
     return rgba
 
 
-def shown(model: mujoco.MjModel, kind: str) -> np.ndarray:
+def is_shown(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """Which elements of a kind MuJoCo's viewer draws when it starts."""
     return (getattr(model, f"{kind}_group") < SHOWN_GROUPS) & (colours(model, kind)[:, 3] > 0)
 
 
-def turns_onto(axis: tuple[float, float, float], directions: np.ndarray) -> np.ndarray:
+def rotations_onto(axis: tuple[float, float, float], directions: np.ndarray) -> np.ndarray:
     """The shortest rotations, `wxyz`, that take a coordinate axis onto each of (N, 3) directions."""
     start = np.array(axis)
     halfway = unit(directions) + start

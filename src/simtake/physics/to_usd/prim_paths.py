@@ -17,14 +17,14 @@ _COPY = re.compile(r"(env_\d+)/(.*)", re.DOTALL)
 _STEMS = {"jnt": "joint", "cam": "camera"}
 
 
-def roaming(model: mujoco.MjModel, kind: str) -> np.ndarray:
+def is_tracking(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """Which of each `cam` or `light` track or aim at something, and so do not move rigidly with their body."""
     modes, targets = getattr(model, f"{kind}_mode"), getattr(model, f"{kind}_targetbodyid")
     tracks = np.isin(modes, [int(mujoco.mjtCamLight.mjCAMLIGHT_TRACK), int(mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM)])
     return tracks | ((modes != int(mujoco.mjtCamLight.mjCAMLIGHT_FIXED)) & (targets >= 0))
 
 
-class Layout:
+class PrimPaths:
     """Hands out prim paths. Bodies choose first, then the model's other parts, then whoever calls `claim`.
 
     Whatever has a world pose or world points of its own is a child of `/World`, or of its environment.
@@ -77,7 +77,7 @@ class Layout:
 
     def _place_parts(self, model: mujoco.MjModel, kind: str) -> list[Place]:
         names = names_of(model, kind)
-        free = roaming(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in ("flex", "skin"))
+        free = is_tracking(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in ("flex", "skin"))
         members = defaultdict(list)
         for index, body in enumerate(_owners(model, kind).tolist()):
             if body > 0 and not free[index]:

@@ -1,4 +1,4 @@
-"""Putting a model's stage together, with its joints, and saying what MuJoCo draws that the stage does not."""
+"""A model's stage: writing its bodies and joints, and reading the values that animate it at each frame."""
 
 import math
 from pathlib import Path
@@ -12,17 +12,93 @@ from simtake.core.errors import WriteError, listing
 from simtake.core.files import atomic
 from simtake.core.take import JointPrim
 from simtake.geometry import transforms
+from simtake.geometry.transforms import NEAR, Poses, Units
 from simtake.physics.names import free_name
 from simtake.physics.to_usd import model_arrays
-from simtake.physics.to_usd.cameras import write_cameras
-from simtake.physics.to_usd.deformables import write_deformables
+from simtake.physics.to_usd.cameras import camera_poses, write_cameras
+from simtake.physics.to_usd.deformables import Deformable, write_deformables
 from simtake.physics.to_usd.geoms import drawable, write_geoms
-from simtake.physics.to_usd.lights import write_lights
+from simtake.physics.to_usd.lights import light_poses, write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
-from simtake.physics.to_usd.motion import ModelStage, run_kinematics
-from simtake.physics.to_usd.prim_paths import WORLD, Layout
+from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Types
+
+
+def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool) -> None:
+    """Bring bodies and flexes, and with `optics` cameras and lights too, up to date with `qpos` and mocap."""
+    mujoco.mj_kinematics(model, data)
+    if optics or model.nflex:
+        mujoco.mj_comPos(model, data)
+    if optics:
+        mujoco.mj_camlight(model, data)
+    if model.nflex:
+        mujoco.mj_flex(model, data)
+
+
+class ModelStage:
+    """Ties a model to the stage that was written for it.
+
+    Attributes:
+        paths: The prims whose world pose is recorded: every body but the world, by id, then the cameras and the
+            lights that track or aim at something. No ancestor of theirs has a transform.
+        body_ids: The bodies that `paths` starts with.
+        joint_ids: The hinges and slides.
+        joints: In the same order, each one's name, or `joint_<id>` if it has none, and its prim.
+        units: Those of the stage, in which `poses` answers: metres, with Z up.
+    """
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        layout: PrimPaths,
+        joint_ids: np.ndarray,
+        joints: dict[str, JointPrim],
+        deformables: dict[str, Deformable],
+        data: mujoco.MjData,
+    ) -> None:
+        self.body_ids = np.arange(1, model.nbody)
+        self.joint_ids = joint_ids
+        self.joints = joints
+        self.units = Units()
+        self._model = model
+        self._deformables = deformables
+        self._far = {path for path, each in deformables.items() if np.abs(each.values(data)["extent"]).max() >= NEAR}
+        self._cameras, self._lights = (
+            np.flatnonzero(is_tracking(model, "cam")),
+            np.flatnonzero(is_tracking(model, "light")),
+        )
+        recorded = {"body": self.body_ids, "cam": self._cameras, "light": self._lights}
+        self.paths = tuple(layout.places[kind][index].path for kind, ids in recorded.items() for index in ids)
+
+    def update(self, data: mujoco.MjData) -> None:
+        """Run the kinematics that the stage needs on a scratch `data` whose `qpos` and mocap poses were just set."""
+        run_kinematics(self._model, data, optics=len(self.paths) > len(self.body_ids))
+
+    def poses(self, data: mujoco.MjData) -> Poses:
+        """World positions (B, 3) and `wxyz` orientations (B, 4) of `paths`, after `update`. The arrays are new."""
+        parts = [(data.xpos[1:], data.xquat[1:])]
+        if len(self._cameras):
+            parts.append(camera_poses(data, self._cameras))
+        if len(self._lights):
+            parts.append(light_poses(data, self._lights))
+        positions, wxyzs = zip(*parts, strict=True)
+        return np.concatenate(positions), np.concatenate(wxyzs)
+
+    def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
+        """By attribute path, the float32 (N, 3) points, extents and normals of flexes and skins, after `update`.
+
+        USD has no float64 points, so one that starts far from the origin gets a translation, and points relative to it.
+        """
+        found = {}
+        for path, deformable in self._deformables.items():
+            values = deformable.values(data)
+            if path in self._far:
+                centre = found[f"{path}.xformOp:translate"] = values["extent"].mean(axis=0)
+                values |= {name: values[name] - centre for name in ("points", "extent")}
+            found |= {f"{path}.{name}": each.astype(np.float32) for name, each in values.items()}
+        return found
+
 
 # Hinges and slides as prims that hold recorded values, described in UsdPhysics' terms.
 #
@@ -32,7 +108,9 @@ from simtake.usd.specs import Types
 _HINGE, _SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
 
 
-def write_joints(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout) -> tuple[np.ndarray, dict[str, JointPrim]]:
+def _write_joints(
+    layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths
+) -> tuple[np.ndarray, dict[str, JointPrim]]:
     """Write each hinge and slide under its body. Returns their ids and, in that order, their prims by name."""
     ids = np.flatnonzero(np.isin(model.jnt_type, [_HINGE, _SLIDE]))
     frames = [[part.tolist() for part in frame] for frame in _frames(model, ids)]
@@ -62,7 +140,7 @@ def write_joints(layer: Sdf.Layer, model: mujoco.MjModel, layout: Layout) -> tup
 def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, transforms.Poses]:
     """Each joint's frame, with X along its axis, in the parent body and in its own. They meet where `qpos` is 0."""
     bodies, axes, anchors = model.jnt_bodyid[ids], model.jnt_axis[ids], model.jnt_pos[ids]
-    turns = model_arrays.turns_onto((1.0, 0.0, 0.0), axes)
+    turns = model_arrays.rotations_onto((1.0, 0.0, 0.0), axes)
     back = -model.qpos0[model.jnt_qposadr[ids]][:, None]  # A model is drawn with each joint at its `ref`.
     hinges = (model.jnt_type[ids] == _HINGE)[:, None]
     unwound = np.where(hinges, np.hstack([np.cos(back / 2), np.sin(back / 2) * axes]), transforms.IDENTITY_WXYZ)
@@ -73,32 +151,34 @@ def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, t
     )
 
 
-def warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
+def _warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
     """A warning for each kind of thing that is missing. `untextured` names flexes and skins that lost a texture."""
     spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
     kinds = {
-        "Tendons are not drawn in the stage": model_arrays.described(
-            model, "tendon", spatial & model_arrays.shown(model, "tendon")
+        "Tendons are not drawn in the stage": model_arrays.element_labels(
+            model, "tendon", spatial & model_arrays.is_shown(model, "tendon")
         ),
-        "Geoms that have no mesh to draw are left out of the stage": model_arrays.described(
-            model, "geom", ~drawable(model, "geom") & model_arrays.shown(model, "geom")
+        "Geoms that have no mesh to draw are left out of the stage": model_arrays.element_labels(
+            model, "geom", ~drawable(model, "geom") & model_arrays.is_shown(model, "geom")
         ),
-        "USD cameras have no fisheye or distortion, so these are plain pinholes": model_arrays.described(
-            model, "cam", _distorted(model)
+        "USD cameras have no fisheye or distortion, so these are plain pinholes": model_arrays.element_labels(
+            model, "cam", _is_distorted(model)
         ),
-        "Flexes with several materials are drawn in their first": model_arrays.described(model, "flex", _patchy(model)),
+        "Flexes with several materials are drawn in their first": model_arrays.element_labels(
+            model, "flex", _has_several_materials(model)
+        ),
         "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
     }
     warn_all(f"{problem}: {listing(names)}." for problem, names in kinds.items() if names)
 
 
-def _patchy(model: mujoco.MjModel) -> np.ndarray:
+def _has_several_materials(model: mujoco.MjModel) -> np.ndarray:
     if len(model.flex_matid) == model.nflex:
         return np.zeros(model.nflex, bool)
     return np.array([np.ptp(ids) > 0 for ids in np.split(model.flex_matid, model.flex_elemadr[1:])])
 
 
-def _distorted(model: mujoco.MjModel) -> np.ndarray:
+def _is_distorted(model: mujoco.MjModel) -> np.ndarray:
     if not hasattr(model, "cam_distortion"):
         return np.zeros(model.ncam, bool)
     return model.cam_distortion.any(axis=1) | (model.cam_projection == int(mujoco.mjtProjection.mjPROJ_FISHEYE))
@@ -120,22 +200,22 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
         WriteError: The stage or a texture could not be written.
     """
     run_kinematics(model, data, optics=True)
-    layout, files = Layout(model), TextureFiles(model, path, assets)
+    layout, files = PrimPaths(model), TextureFiles(model, path, assets)
     layer = Sdf.Layer.CreateAnonymous(".usdc")
     materials = Materials(layer, model, layout, files)
     with Sdf.ChangeBlock():
         _write_bodies(layer, data, layout)
         write_geoms(layer, model, data, layout, materials)
         deformables, untextured = write_deformables(layer, model, data, layout, materials)
-        joint_ids, joints = write_joints(layer, model, layout)
+        joint_ids, joints = _write_joints(layer, model, layout)
         write_cameras(layer, model, data, layout)
         write_lights(layer, model, data, layout, files)
     _export(layer, path)
-    warn_of_omissions(model, untextured)
+    _warn_of_omissions(model, untextured)
     return ModelStage(model, layout, joint_ids, joints, deformables, data)
 
 
-def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, layout: Layout) -> None:
+def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, layout: PrimPaths) -> None:
     world = specs.define(layer, specs.Place(WORLD), "Xform")
     world.kind = "component"
     layer.defaultPrim = world.name

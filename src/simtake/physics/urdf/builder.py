@@ -1,5 +1,6 @@
-"""URDF files as people have them. MuJoCo's own reader finds no packages, drops visuals and makes no drives."""
+"""A URDF robot as a MuJoCo spec: bodies, joints, masses, position drives and contact exclusions."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,35 +8,119 @@ from xml.etree.ElementTree import Element, tostring
 
 import mujoco
 import numpy as np
+import trimesh
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
 from simtake.core.xml_files import Node
+from simtake.geometry.convex import THINNEST
 from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.mjcf import checked_size
 from simtake.physics.names import UniqueNames
-from simtake.physics.spec_builder import GRAVITY, joint_range, set_numbers
+from simtake.physics.spec_builder import DENSITY, GRAVITY, joint_range, set_inertial, set_numbers
 from simtake.physics.state import initial_data
-from simtake.physics.urdf.geoms import Assets, GeomWriter, read_assets
-from simtake.physics.urdf.masses import set_masses
+from simtake.physics.urdf.geoms import LinkGeomWriter, UrdfAssets, read_assets
 from simtake.physics.urdf.packages import Locator
-from simtake.physics.urdf.parser import Description, Joint, Origin, describe
+from simtake.physics.urdf.parser import Inertial, Origin, UrdfJoint, UrdfLink, UrdfRobot, UrdfShape, parse_robot
+
+_TOKEN_MASS = 1e-3
+_TOKEN_RADIUS = 0.01
+_SMALLEST_MOMENT = 1e-13
+
+
+def _set_masses(bodies: dict[str, mujoco.MjsBody], description: UrdfRobot, assets: UrdfAssets) -> None:
+    """Give each body its link's inertial, mended or estimated where the simulation needs one."""
+    # Links tied by fixed joints move as one, so a mass on any of them is enough. None stands for the world.
+    groups: dict[str, str | None] = dict.fromkeys(description.roots)
+    for joint in description.joints:
+        groups[joint.child] = groups[joint.parent] if joint.type == "fixed" else joint.child
+    weighed = {groups[name] for name, link in description.links.items() if _stated_inertial(link)}
+    estimated, mended = [], []
+    for name, body in bodies.items():
+        link, moves = description.links[name], groups[name] is not None
+        inertial = _stated_inertial(link)
+        if inertial and not _is_possible(inertial.tensor):
+            inertial = _repair_inertial(inertial, link, assets)
+            mended += [name] * moves
+        elif not inertial and moves and groups[name] not in weighed and (link.shapes or groups[name] == name):
+            inertial = _estimate_inertial(link, assets)
+            estimated.append(name)
+        if inertial:
+            moments, axes = np.linalg.eigh(inertial.tensor)
+            moments[2] = min(moments[2], (moments[0] + moments[1]) * (1 - 1e-12))
+            set_inertial(body, inertial.mass, inertial.centre, moments, axes)
+    if estimated:
+        warn(
+            f"{description.path}: these moving links have no mass, so it is estimated from their shapes at "
+            f"{DENSITY:g} kg/m^3, or is {_TOKEN_MASS * 1000:g} g without any: {listing(estimated)}."
+        )
+    if mended:
+        warn(
+            f"{description.path}: these links have an inertia that no real body has, so it is estimated from their "
+            f"mass and shapes: {listing(mended)}."
+        )
+
+
+def _stated_inertial(link: UrdfLink) -> Inertial | None:
+    return link.inertial if link.inertial and 1e-12 < link.inertial.mass < math.inf else None
+
+
+def _is_possible(tensor: np.ndarray) -> bool:
+    least, middle, most = np.linalg.eigvalsh(tensor)
+    return least > _SMALLEST_MOMENT and least + middle >= most * (1 - 1e-3)  # Rounding may tip a thin plate over.
+
+
+def _repair_inertial(stated: Inertial, link: UrdfLink, assets: UrdfAssets) -> Inertial:
+    solid = _estimate_inertial(link, assets)
+    return Inertial(stated.mass, stated.centre, solid.tensor * stated.mass / solid.mass + np.eye(3) * _SMALLEST_MOMENT)
+
+
+def _estimate_inertial(link: UrdfLink, assets: UrdfAssets) -> Inertial:
+    """The link as the solid convex hulls of its collision shapes, or else of its visuals."""
+    shapes = [shape for shape in link.shapes if not shape.is_visual] or link.shapes
+    if shapes:
+        solid = trimesh.util.concatenate([_hull(shape, assets) for shape in shapes])
+        if solid.volume > THINNEST**3:
+            return Inertial(solid.volume * DENSITY, solid.center_mass, solid.moment_inertia * DENSITY)
+    return Inertial(_TOKEN_MASS, np.zeros(3), np.eye(3) * 0.4 * _TOKEN_MASS * _TOKEN_RADIUS**2)
+
+
+def _hull(shape: UrdfShape, assets: UrdfAssets) -> trimesh.Trimesh:
+    match shape.geometry.tag:
+        case "box":
+            points = trimesh.creation.box(2 * shape.size).vertices
+        case "sphere":
+            points = trimesh.creation.icosphere(4, shape.size[0]).vertices
+        case "cylinder":
+            points = trimesh.creation.cylinder(shape.size[0], 2 * shape.size[1], sections=128).vertices
+        case "capsule":
+            points = trimesh.creation.capsule(2 * shape.size[1], shape.size[0]).vertices
+        case _:
+            parts = assets.meshes[shape.geometry.attrib["filename"]].parts
+            points = np.concatenate([part.vertices for part in parts]) * shape.size
+    points = rotate(shape.origin.wxyz, np.asarray(points)) + shape.origin.position
+    vastness = max(1.0, np.abs(points).max() / 10)  # Rounding grows with it, and would leave a thin shape no hull.
+    if np.linalg.matrix_rank(points - points[0], tol=1e-6 * vastness) < 3:
+        padding = np.concatenate([np.eye(3), -np.eye(3)]) * THINNEST * vastness / 2
+        points = (points[:, None] + padding).reshape(-1, 3)
+    return trimesh.convex.convex_hull(points)
+
 
 _HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
 
 
 @dataclass
-class Tree:
+class _LinkTree:
     """The body of each link, and each hinge or slide with the URDF joint that it stands for."""
 
     bodies: dict[str, mujoco.MjsBody] = field(default_factory=dict)
-    axes: list[tuple[mujoco.MjsJoint, Joint]] = field(default_factory=list)
+    axes: list[tuple[mujoco.MjsJoint, UrdfJoint]] = field(default_factory=list)
 
 
-def add_tree(spec: mujoco.MjSpec, description: Description) -> Tree:
+def _add_tree(spec: mujoco.MjSpec, description: UrdfRobot) -> _LinkTree:
     """Add a body for every link. Root links are fixed at the origin, and one named `world` is the world."""
-    tree, names = Tree(), UniqueNames()
+    tree, names = _LinkTree(), UniqueNames()
     for link in dict.fromkeys(["world", *description.links]):
         names.claim("body", link)
     for joint in description.joints:
@@ -87,7 +172,7 @@ def _across(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return first, np.cross(normal, first)
 
 
-def _add_axis(body: mujoco.MjsBody, joint: Joint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
+def _add_axis(body: mujoco.MjsBody, joint: UrdfJoint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
     added = body.add_joint(name=name, type=kind, axis=axis, frictionloss=joint.friction)
     set_numbers(added, "damping", joint.damping)
     # A follower's limits often contradict its multiplier; its leader's are the ones that count.
@@ -96,7 +181,7 @@ def _add_axis(body: mujoco.MjsBody, joint: Joint, name: str, kind: Any, axis: np
     return added
 
 
-def _couple(spec: mujoco.MjSpec, joint: Joint) -> None:
+def _couple(spec: mujoco.MjSpec, joint: UrdfJoint) -> None:
     equality = spec.add_equality(name=joint.name, type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT)
     equality.name1, equality.name2 = joint.name, joint.leader
     equality.data[:5] = [joint.offset, joint.multiplier, 0, 0, 0]
@@ -108,8 +193,8 @@ _OVERLAP = 1e-4
 """Metres. Shapes that only touch, such as closed fingers, go on colliding."""
 
 
-def exclude_overlaps(
-    spec: mujoco.MjSpec, tree: Tree, description: Description, model: mujoco.MjModel, data: mujoco.MjData
+def _exclude_overlaps(
+    spec: mujoco.MjSpec, tree: _LinkTree, description: UrdfRobot, model: mujoco.MjModel, data: mujoco.MjData
 ) -> None:
     """Switch off contact across each joint, and between links that overlap in `data`, the starting pose."""
     neighbours = {_pair(tree, *links) for links in _neighbours(description)}
@@ -128,11 +213,11 @@ def exclude_overlaps(
         )
 
 
-def _pair(tree: Tree, first: str, second: str) -> tuple[str, ...]:
+def _pair(tree: _LinkTree, first: str, second: str) -> tuple[str, ...]:
     return tuple(sorted([tree.bodies[first].name, tree.bodies[second].name]))
 
 
-def _neighbours(description: Description) -> list[tuple[str, str]]:
+def _neighbours(description: UrdfRobot) -> list[tuple[str, str]]:
     """Each solid link with the nearest solid one above it.
 
     MuJoCo skips a parent and its child by itself, but not a fixed base, nor across a link that has no shape.
@@ -157,7 +242,7 @@ LAG = 0.1
 _LARGEST_EFFORT = 1000.0  # Beyond this, a file means "no limit" and not the size of a motor.
 
 
-def add_drives(spec: mujoco.MjSpec, tree: Tree, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+def _add_drives(spec: mujoco.MjSpec, tree: _LinkTree, model: mujoco.MjModel, data: mujoco.MjData) -> None:
     """Add an actuator for each joint that mimics no other. `model` is `spec` compiled, and `data` its start."""
     joints = {axis.name: joint for axis, joint in tree.axes}
     stiffnesses = {name: _stiffness(model, data, name) for name in joints}
@@ -217,16 +302,16 @@ def read_spec(robot: Node) -> mujoco.MjSpec:
     description, assets = _read(robot)
     spec = _empty_spec(robot)
     spec.modelname = description.name
-    tree = add_tree(spec, description)
-    geoms = GeomWriter(spec, assets)
+    tree = _add_tree(spec, description)
+    geoms = LinkGeomWriter(spec, assets)
     for name, body in tree.bodies.items():
         geoms.add_shapes(body, description.links[name])
-    set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
+    _set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
 
     model = compile_spec(spec.copy(), robot.file, quiet=True)
     data = initial_data(model)
-    add_drives(spec, tree, model, data)
-    exclude_overlaps(spec, tree, description, model, data)
+    _add_drives(spec, tree, model, data)
+    _exclude_overlaps(spec, tree, description, model, data)
     _warn_of_losses(description, assets)
     return spec
 
@@ -236,8 +321,8 @@ def needed_files(robot: Node) -> list[Path]:
     return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
 
 
-def _read(robot: Node) -> tuple[Description, Assets]:
-    description = describe(robot)
+def _read(robot: Node) -> tuple[UrdfRobot, UrdfAssets]:
+    description = parse_robot(robot)
     compiler = robot.find("mujoco/compiler")
     locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
     return description, read_assets(description, locator)
@@ -254,7 +339,7 @@ def _empty_spec(robot: Node) -> mujoco.MjSpec:
         return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
 
 
-def _warn_of_losses(description: Description, assets: Assets) -> None:
+def _warn_of_losses(description: UrdfRobot, assets: UrdfAssets) -> None:
     painted = [mesh.path.name for mesh in assets.meshes.values() if mesh.has_vertex_colours]
     losses = {
         "these are not simulated": description.unused,

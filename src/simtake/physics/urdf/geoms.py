@@ -14,15 +14,15 @@ from simtake.core.path_case import as_utf8
 from simtake.core.xml_files import Node
 from simtake.geometry.mesh import Mesh
 from simtake.geometry.mesh_files import MeshFile, read_image, read_mesh
+from simtake.physics.mesh_assets import add_mesh, add_texture, collision_mesh, visual_mesh
 from simtake.physics.names import UniqueNames
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
-from simtake.physics.urdf.mesh_assets import add_mesh, add_texture, drawable, solid
 from simtake.physics.urdf.packages import Locator
-from simtake.physics.urdf.parser import Description, Link, Shape
+from simtake.physics.urdf.parser import UrdfLink, UrdfRobot, UrdfShape
 
 
 @dataclass
-class Assets:
+class UrdfAssets:
     """Meshes and images by the name that the URDF gives them, every file behind them, and absent looks."""
 
     meshes: dict[str, MeshFile] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Assets:
     missing: list[str] = field(default_factory=list)
 
 
-def read_assets(description: Description, locator: Locator) -> Assets:
+def read_assets(description: UrdfRobot, locator: Locator) -> UrdfAssets:
     """Read each file once. A missing mesh is an error; a missing image or material library is only noted."""
     shapes = [shape for link in description.links.values() for shape in link.shapes]
     meshes = _by_filename([shape.geometry for shape in shapes if shape.geometry.tag == "mesh"])
@@ -44,7 +44,7 @@ def read_assets(description: Description, locator: Locator) -> Assets:
         lines = [f"{name} (line {meshes[name].line}): {locator.searched(name)}" for name in absent]
         raise MissingFileError("\n  ".join([f"{description.path} needs {count} missing:", *lines]))
 
-    assets = Assets()
+    assets = UrdfAssets()
     read: dict[Path, MeshFile] = {}
     for name, node in (meshes | images).items():
         if (file := found[name]) is None:
@@ -81,16 +81,16 @@ _TYPES = {
 }
 
 
-class GeomWriter:
+class LinkGeomWriter:
     """Adds shapes to the bodies of one spec."""
 
-    def __init__(self, spec: mujoco.MjSpec, assets: Assets) -> None:
+    def __init__(self, spec: mujoco.MjSpec, assets: UrdfAssets) -> None:
         self._spec = spec
         self._assets = assets
         self._names = UniqueNames()
         self._added: dict[Hashable, str] = {}
 
-    def add_shapes(self, body: mujoco.MjsBody, link: Link) -> None:
+    def add_shapes(self, body: mujoco.MjsBody, link: UrdfLink) -> None:
         """Give a body its link's shapes. Collision shapes are drawn only where the link has no visuals."""
         has_visuals = any(shape.is_visual for shape in link.shapes)
         for shape in link.shapes:
@@ -102,7 +102,7 @@ class GeomWriter:
                 for mesh, _ in self._meshes(shape):
                     self._add(body, link, shape, mesh, group=COLLISION_GROUP if has_visuals else 0, rgba=_PLAIN_RGBA)
 
-    def _add(self, body: mujoco.MjsBody, link: Link, shape: Shape, mesh: str, **settings: Any) -> None:
+    def _add(self, body: mujoco.MjsBody, link: UrdfLink, shape: UrdfShape, mesh: str, **settings: Any) -> None:
         name = shape.name or f"{link.name}_{'visual' if shape.is_visual else 'collision'}"
         geom = body.add_geom(name=self._names.claim("geom", name), type=_TYPES[shape.geometry.tag], **settings)
         geom.pos, geom.quat, geom.density = shape.origin.position, shape.origin.wxyz, 0
@@ -111,7 +111,7 @@ class GeomWriter:
         else:
             geom.size[: len(shape.size)] = shape.size
 
-    def _meshes(self, shape: Shape) -> list[tuple[str, Mesh | None]]:
+    def _meshes(self, shape: UrdfShape) -> list[tuple[str, Mesh | None]]:
         """The name of each mesh that makes up a shape, with the part that it came from. A primitive has neither."""
         if shape.geometry.tag != "mesh":
             return [("", None)]
@@ -122,12 +122,14 @@ class GeomWriter:
             if key not in self._added:
                 scaled = part.transformed(np.diag(shape.size))
                 name = self._names.claim("mesh", as_utf8(file.path.stem) + ("" if shape.is_visual else "_collision"))
-                self._added[key] = add_mesh(self._spec, name, drawable(scaled) if shape.is_visual else solid(scaled))
+                self._added[key] = add_mesh(
+                    self._spec, name, visual_mesh(scaled) if shape.is_visual else collision_mesh(scaled)
+                )
             if self._added[key]:
                 meshes.append((self._added[key], part))
         return meshes
 
-    def _material(self, shape: Shape, part: Mesh | None) -> str:
+    def _material(self, shape: UrdfShape, part: Mesh | None) -> str:
         """As in RViz, a mesh's own material wins over the URDF's."""
         name, rgba, image = "plain", _PLAIN_RGBA, None
         if part is not None and part.rgba is not None:

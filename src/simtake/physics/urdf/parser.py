@@ -25,7 +25,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Material:
+class UrdfMaterial:
     """A colour, an image, or both."""
 
     name: str
@@ -34,7 +34,7 @@ class Material:
 
 
 @dataclass(frozen=True)
-class Shape:
+class UrdfShape:
     """A visual or a collision shape. `size` is as MuJoCo has it, or the scale of a mesh."""
 
     name: str
@@ -42,7 +42,7 @@ class Shape:
     origin: Origin
     geometry: Node
     size: np.ndarray
-    material: Material | None
+    material: UrdfMaterial | None
 
 
 @dataclass(frozen=True)
@@ -55,16 +55,16 @@ class Inertial:
 
 
 @dataclass(frozen=True)
-class Link:
+class UrdfLink:
     """A rigid part."""
 
     name: str
     inertial: Inertial | None
-    shapes: list[Shape]
+    shapes: list[UrdfShape]
 
 
 @dataclass(frozen=True)
-class Joint:
+class UrdfJoint:
     """What ties a link to its parent. An `effort` of 0 is no limit."""
 
     name: str
@@ -84,13 +84,13 @@ class Joint:
 
 
 @dataclass
-class Description:
+class UrdfRobot:
     """A whole robot. `joints` lists every parent before its children; `unused` names what has no place in MuJoCo."""
 
     path: Path
     name: str
-    links: dict[str, Link] = field(default_factory=dict)
-    joints: list[Joint] = field(default_factory=list)
+    links: dict[str, UrdfLink] = field(default_factory=dict)
+    joints: list[UrdfJoint] = field(default_factory=list)
     roots: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
     unknown_materials: list[str] = field(default_factory=list)
@@ -99,14 +99,14 @@ class Description:
 _BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
 
 
-def required(node: Node, attribute: str) -> str:
+def _attribute(node: Node, attribute: str) -> str:
     """An attribute that must be there."""
     if not (value := node.get(attribute, "").strip()):
         raise InputError(f"{node.place}: <{node.tag}> needs a {attribute!r} attribute.")
     return value
 
 
-def numbers(node: Node | None, attribute: str, default: list[float], *, finite: bool = True) -> np.ndarray:
+def _numbers(node: Node | None, attribute: str, default: list[float], *, finite: bool = True) -> np.ndarray:
     """As many numbers as `default` has, which stands in if the element or the attribute is absent."""
     if node is None or not (text := node.get(attribute, "").strip()):
         return np.array(default, float)
@@ -125,21 +125,21 @@ def numbers(node: Node | None, attribute: str, default: list[float], *, finite: 
     return values
 
 
-def number(node: Node | None, attribute: str, default: float, *, finite: bool = True) -> float:
-    return float(numbers(node, attribute, [default], finite=finite)[0])
+def _number(node: Node | None, attribute: str, default: float, *, finite: bool = True) -> float:
+    return float(_numbers(node, attribute, [default], finite=finite)[0])
 
 
-def origin_of(parent: Node) -> Origin:
+def _origin_of(parent: Node) -> Origin:
     """The pose in an element's `<origin>`."""
     node = parent.child("origin")
-    turn = Rotation.from_euler("xyz", numbers(node, "rpy", [0, 0, 0]))
-    return Origin(numbers(node, "xyz", [0, 0, 0]), turn.as_quat()[XYZW_TO_WXYZ])
+    turn = Rotation.from_euler("xyz", _numbers(node, "rpy", [0, 0, 0]))
+    return Origin(_numbers(node, "xyz", [0, 0, 0]), turn.as_quat()[XYZW_TO_WXYZ])
 
 
-def lengths(node: Node, attribute: str, count: int) -> np.ndarray:
+def _lengths(node: Node, attribute: str, count: int) -> np.ndarray:
     """Numbers that must be there, and cannot be negative."""
-    text = required(node, attribute)
-    if ((values := numbers(node, attribute, [0.0] * count)) < 0).any():
+    text = _attribute(node, attribute)
+    if ((values := _numbers(node, attribute, [0.0] * count)) < 0).any():
         raise InputError(f'{node.place}: {attribute} of <{node.tag}> cannot be negative: "{text}".')
     return values
 
@@ -148,7 +148,7 @@ _TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
 _SCALAR_TYPES = _TYPES[:3]
 
 
-def read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], list[Joint]]:
+def _read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], list[UrdfJoint]]:
     """The links that hang from no joint, and the joints with every parent before its children."""
     joints = [_joint(node, links) for node in nodes]
     roots, ordered = _as_tree(joints, links)
@@ -156,52 +156,52 @@ def read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], lis
     return roots, ordered
 
 
-def _joint(node: Node, links: list[str]) -> Joint:
-    name, kind = required(node, "name"), required(node, "type")
+def _joint(node: Node, links: list[str]) -> UrdfJoint:
+    name, kind = _attribute(node, "name"), _attribute(node, "type")
     if kind not in _TYPES:
         raise InputError(f"{node.place}: joint {name!r} has type {kind!r}, which is none of {listing(_TYPES)}.")
     ends = []
     for role in ("parent", "child"):
         if (end := node.child(role)) is None:
             raise InputError(f'{node.place}: joint {name!r} needs a <{role} link="..."/>.')
-        if (link := required(end, "link")) not in links:
+        if (link := _attribute(end, "link")) not in links:
             raise InputError(
                 f"{end.place}: the {role} of joint {name!r} is {link!r}, but the robot has no such link. "
                 + suggestion(link, links)
             )
         ends.append(link)
-    axis = numbers(node.child("axis"), "xyz", [1, 0, 0])
+    axis = _numbers(node.child("axis"), "xyz", [1, 0, 0])
     if not axis.any() and kind not in ("fixed", "floating"):
         raise InputError(f"{node.place}: the axis of joint {name!r} is 0 0 0, which has no direction.")
     limit, dynamics = node.child("limit"), node.child("dynamics")
     mimic = node.child("mimic") if kind in _SCALAR_TYPES else None
-    lower, upper, effort = (number(limit, each, 0.0, finite=False) for each in ("lower", "upper", "effort"))
+    lower, upper, effort = (_number(limit, each, 0.0, finite=False) for each in ("lower", "upper", "effort"))
     is_limited = (
         kind in ("revolute", "prismatic") and limit is not None and bool({"lower", "upper"} & set(limit.keys()))
     )
     if is_limited and not lower <= upper:
         raise InputError(f"{node.place}: the lower limit of joint {name!r}, {lower:g}, is above its upper, {upper:g}.")
-    return Joint(
+    return UrdfJoint(
         name=name,
         node=node,
         type=kind,
         parent=ends[0],
         child=ends[1],
-        origin=origin_of(node),
+        origin=_origin_of(node),
         axis=axis / (np.linalg.norm(axis) or 1),
         range=(lower, upper) if is_limited and (lower, upper) != (-math.inf, math.inf) else None,
         effort=effort if 0 < effort < math.inf else 0.0,
-        damping=max(0.0, number(dynamics, "damping", 0.0)),
-        friction=max(0.0, number(dynamics, "friction", 0.0)),
-        leader=None if mimic is None else required(mimic, "joint"),
-        multiplier=number(mimic, "multiplier", 1.0),
-        offset=number(mimic, "offset", 0.0),
+        damping=max(0.0, _number(dynamics, "damping", 0.0)),
+        friction=max(0.0, _number(dynamics, "friction", 0.0)),
+        leader=None if mimic is None else _attribute(mimic, "joint"),
+        multiplier=_number(mimic, "multiplier", 1.0),
+        offset=_number(mimic, "offset", 0.0),
     )
 
 
-def _as_tree(joints: list[Joint], links: list[str]) -> tuple[list[str], list[Joint]]:
-    above: dict[str, Joint] = {}
-    below: dict[str, list[Joint]] = {link: [] for link in links}
+def _as_tree(joints: list[UrdfJoint], links: list[str]) -> tuple[list[str], list[UrdfJoint]]:
+    above: dict[str, UrdfJoint] = {}
+    below: dict[str, list[UrdfJoint]] = {link: [] for link in links}
     for joint in joints:
         if (first := above.setdefault(joint.child, joint)) is not joint:
             raise InputError(
@@ -234,7 +234,7 @@ def _loop_from(name: str, following: dict[str, str]) -> list[str]:
     return [*chain[chain.index(name) :], name] if name in chain else []
 
 
-def _check_leaders(joints: list[Joint]) -> None:
+def _check_leaders(joints: list[UrdfJoint]) -> None:
     movable = [joint.name for joint in joints if joint.type in _SCALAR_TYPES]
     leaders = {joint.name: joint.leader for joint in joints if joint.leader}
     for joint in joints:
@@ -259,10 +259,10 @@ _UNDERSTOOD = {
 }
 
 
-def describe(robot: Node) -> Description:
+def parse_robot(robot: Node) -> UrdfRobot:
     """Read a parsed URDF file."""
     _refuse_xacro(robot)
-    description = Description(robot.file, robot.get("name") or as_utf8(robot.file.stem), unused=_unused(robot))
+    description = UrdfRobot(robot.file, robot.get("name") or as_utf8(robot.file.stem), unused=_unused(robot))
     # A material that is defined in one visual may be named in another; those at the top win.
     defined = [*reversed(robot.descendants("material")), *robot.children("material")]
     materials = {
@@ -272,10 +272,10 @@ def describe(robot: Node) -> Description:
         shapes = [
             _shape(each, materials, description) for each in node.children() if each.tag in ("visual", "collision")
         ]
-        description.links[name] = Link(name, _inertial(node.child("inertial")), list(filter(None, shapes)))
+        description.links[name] = UrdfLink(name, _inertial(node.child("inertial")), list(filter(None, shapes)))
     if not description.links:
         raise InputError(f"{robot.place}: the robot has no <link>. If this is an SRDF file, give the URDF instead.")
-    description.roots, description.joints = read_joints(_by_name(robot, "joint").values(), list(description.links))
+    description.roots, description.joints = _read_joints(_by_name(robot, "joint").values(), list(description.links))
     return description
 
 
@@ -297,7 +297,7 @@ def _unused(parent: Node) -> list[str]:
             found.append(f"<{node.tag}>")
         elif node.tag in _UNDERSTOOD:
             found += _unused(node)
-        elif node.tag == "limit" and number(node, "velocity", 0.0, finite=False):
+        elif node.tag == "limit" and _number(node, "velocity", 0.0, finite=False):
             found.append("joint velocity limits")
         elif node.tag == "compiler":
             found += [f"<compiler {name}>" for name in node.attrib if name not in ("meshdir", "strippath")]
@@ -307,33 +307,35 @@ def _unused(parent: Node) -> list[str]:
 def _by_name(robot: Node, tag: str) -> dict[str, Node]:
     nodes: dict[str, Node] = {}
     for node in robot.children(tag):
-        name = required(node, "name")
+        name = _attribute(node, "name")
         if nodes.setdefault(name, node) is not node:
             raise InputError(f"{node.place}: there is a {tag} named {name!r} already, on line {nodes[name].line}.")
     return nodes
 
 
-def _material(node: Node) -> Material:
+def _material(node: Node) -> UrdfMaterial:
     colour, texture = node.child("color"), node.child("texture")
-    rgba = None if colour is None else numbers(colour, "rgba", [1, 1, 1, 1]).clip(0, 1)
-    return Material(node.get("name", ""), rgba, texture if texture is not None and texture.get("filename") else None)
+    rgba = None if colour is None else _numbers(colour, "rgba", [1, 1, 1, 1]).clip(0, 1)
+    return UrdfMaterial(
+        node.get("name", ""), rgba, texture if texture is not None and texture.get("filename") else None
+    )
 
 
-def _shape(node: Node, materials: dict[str, Material], description: Description) -> Shape | None:
+def _shape(node: Node, materials: dict[str, UrdfMaterial], description: UrdfRobot) -> UrdfShape | None:
     holder = node.child("geometry")
     if holder is None or not len(holder):
         raise InputError(f"{node.place}: <{node.tag}> needs a <geometry> with a box, cylinder, sphere or mesh in it.")
     geometry = holder.children()[0]
     match geometry.tag:
         case "mesh":
-            required(geometry, "filename")
-            size = numbers(geometry, "scale", [1, 1, 1])
+            _attribute(geometry, "filename")
+            size = _numbers(geometry, "scale", [1, 1, 1])
         case "box":
-            size = lengths(geometry, "size", 3) / 2
+            size = _lengths(geometry, "size", 3) / 2
         case "sphere":
-            size = lengths(geometry, "radius", 1)
+            size = _lengths(geometry, "radius", 1)
         case "cylinder" | "capsule":
-            size = np.concatenate([lengths(geometry, "radius", 1), lengths(geometry, "length", 1) / 2])
+            size = np.concatenate([_lengths(geometry, "radius", 1), _lengths(geometry, "length", 1) / 2])
         case _:
             description.unused.append(f"<{geometry.tag}> shapes")
             return None
@@ -347,15 +349,15 @@ def _shape(node: Node, materials: dict[str, Material], description: Description)
             if material.name and material.name not in materials:
                 description.unknown_materials.append(material.name)
             material = materials.get(material.name) if material.name else None
-    return Shape(node.get("name", ""), node.tag == "visual", origin_of(node), geometry, size, material)
+    return UrdfShape(node.get("name", ""), node.tag == "visual", _origin_of(node), geometry, size, material)
 
 
 def _inertial(node: Node | None) -> Inertial | None:
     if node is None:
         return None
     names = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
-    tensor = np.array([number(node.child("inertia"), name, 0.0, finite=False) for name in names]).reshape(3, 3)
+    tensor = np.array([_number(node.child("inertia"), name, 0.0, finite=False) for name in names]).reshape(3, 3)
     origin = node.child("origin")
-    axes = Rotation.from_euler("xyz", numbers(origin, "rpy", [0, 0, 0])).as_matrix()
+    axes = Rotation.from_euler("xyz", _numbers(origin, "rpy", [0, 0, 0])).as_matrix()
     tensor = axes @ tensor @ axes.T if np.abs(tensor).max() < 1e300 else np.zeros((3, 3))
-    return Inertial(number(node.child("mass"), "value", 0.0, finite=False), numbers(origin, "xyz", [0, 0, 0]), tensor)
+    return Inertial(_number(node.child("mass"), "value", 0.0, finite=False), _numbers(origin, "xyz", [0, 0, 0]), tensor)

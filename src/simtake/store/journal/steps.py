@@ -21,8 +21,8 @@ from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.lights import light_poses
-from simtake.physics.to_usd.motion import run_kinematics
-from simtake.physics.to_usd.prim_paths import roaming
+from simtake.physics.to_usd.prim_paths import is_tracking
+from simtake.physics.to_usd.stage import run_kinematics
 from simtake.store.folders import file_within
 from simtake.store.journal.forms import STEPS_BEGIN, STEPS_FACTS
 from simtake.store.journal.index import Gap, Index, Span
@@ -48,7 +48,7 @@ class Poser:
 
     def __init__(self, file: Path, joints: Sequence[int], followers: Sequence[str]) -> None:
         self.model = load_compiled(file)
-        moving = sum(np.count_nonzero(roaming(self.model, kind)) for kind, _, _ in _OPTICS)
+        moving = sum(np.count_nonzero(is_tracking(self.model, kind)) for kind, _, _ in _OPTICS)
         if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
             raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
         self._file, self._joints, self._followers = file, list(joints), followers
@@ -88,7 +88,7 @@ class Poser:
         paths = iter(self._followers)
         properties: dict[str, np.ndarray] = {}
         for kind, fields, poses in _OPTICS:
-            for index in np.flatnonzero(roaming(self.model, kind)):
+            for index in np.flatnonzero(is_tracking(self.model, kind)):
                 frames = SimpleNamespace(**{field: found[field][:, index] for field in fields})
                 path, (positions, wxyzs) = next(paths), poses(frames, np.arange(len(found["qpos"])))
                 properties |= {f"{path}.xformOp:translate": positions, f"{path}.xformOp:orient": wxyzs}

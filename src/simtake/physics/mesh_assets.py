@@ -1,4 +1,4 @@
-"""The parts of a mesh file as MuJoCo's meshes and textures."""
+"""Meshes and images as the assets of a MuJoCo spec."""
 
 from dataclasses import replace
 
@@ -34,19 +34,19 @@ def add_texture(spec: mujoco.MjSpec, name: str, image: Image.Image) -> str:
     return name
 
 
-def drawable(part: Mesh) -> Mesh:
+def visual_mesh(part: Mesh) -> Mesh:
     """The part with normals, and with the four vertices that MuJoCo asks of a mesh."""
     part = part.without_degenerate_faces(1e-15)
     if not len(part.faces):
         return part
     if part.normals is None or not part.normals[part.faces].any(axis=-1).all():
-        part = _shaded(part)
+        part = _with_normals(part)
     rows = np.resize(np.arange(len(part.vertices)), max(4, len(part.vertices)))
     normals, uvs = (None if values is None else values[rows] for values in (part.normals, part.uvs))
     return replace(part, vertices=part.vertices[rows], normals=normals, uvs=uvs)
 
 
-def _shaded(part: Mesh) -> Mesh:
+def _with_normals(part: Mesh) -> Mesh:
     """Give each corner the mean normal of the faces around it that meet its own at less than a crease."""
     shape = trimesh.Trimesh(part.vertices, part.faces, process=False)
     shape.merge_vertices()
@@ -62,7 +62,7 @@ def _shaded(part: Mesh) -> Mesh:
     return replace(part, vertices=distinct[:, :3], faces=faces.reshape(-1, 3), normals=distinct[:, 3:6], uvs=uvs)
 
 
-def solid(part: Mesh) -> Mesh:
+def collision_mesh(part: Mesh) -> Mesh:
     """The part as something that has a convex hull."""
     points, inverse = np.unique(part.vertices, axis=0, return_inverse=True)
     thick = thicken(points)
