@@ -348,17 +348,6 @@ def test_export_takes_a_scene_to_any_format(arm, tmp_path):
         assert len(visible_shapes(recording[0].stage)) == 5
 
 
-def test_a_robot_saved_with_a_byte_order_mark_exports_as_the_clean_file_does(baked, tmp_path):
-    text = (baked / "robots/arm4.usda").read_text("utf-8")
-    for encoding in ("utf-8", "utf-8-sig"):
-        (file := tmp_path / f"{encoding}.usda").write_text(text, encoding)
-        scene = Scene(Robot.from_usd(file))
-        assert scene.export_usd(tmp_path / f"{encoding}-cell.usda", SWEEP) == []
-        take = scene.to_take()
-        assert len(visible_shapes(take.stage)) == len(visible_shapes(baked / "robots/arm4.usda"))
-    assert (tmp_path / "utf-8-sig-cell.usda").read_text() == (tmp_path / "utf-8-cell.usda").read_text()
-
-
 def test_an_export_has_a_source_as_it_is_now_while_an_older_copy_is_open(tmp_path):
     file, scene = usda(tmp_path / "room.usda", 'def Sphere "ball" { double radius = 1 }'), Scene()
     older = opened(file)

@@ -73,7 +73,7 @@ def aliases(levels, width):
         ("a: 1\nb: {c: 1,\n  c: 2}", "line 3: the key 'c' is given already, on line 2"),
         ("a:\n\tb: 1", "Line 2 is indented with a tab"),
         ("a:\xa01\nb: 2", "Line 1 has a no-break space"),
-        ("```yaml\na: 1\n```", "Line 1 is a Markdown fence"),
+        ("```yaml\na: 1\n```", "line 1: found character.* that cannot start any token"),
         ("a: [1, 2\nb: 3", "line 2.*from line 1"),
         ("a: *missing", "line 1.*alias"),
         ("a: 1\n---\na: 2", "line 2.*single document"),

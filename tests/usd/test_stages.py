@@ -35,7 +35,7 @@ def test_a_missing_file_is_named_with_its_neighbours(tmp_path):
     ("name", "content", "cause"),
     [
         ("a.usda", b'#usda 1.0\ndef "a" {\n  float x = ;\n}', r"line 3, column \d"),
-        ("a.usda", codecs.BOM_UTF8 + b'#usda 1.0\ndef "a" {\n  float x = ;\n}', r"line 3, column \d"),
+        ("a.usda", codecs.BOM_UTF8 + b"#usda 1.0\n", "byte order mark.*Save it as UTF-8 without one"),
         ("a.usda", b'#usda 1.0\ndef "a" {\n  float x = 1', "line 3"),
         ("a.usd", b"", "empty"),
         ("a.usd", b"<mujoco/>", "not a USD file.*<mujoco/>"),
@@ -64,24 +64,15 @@ def test_a_truncated_binary_file_is_refused(shared, tmp_path, capfd, name):
 
 
 @pytest.mark.parametrize("name", ["scene.usda", "SCENE.USDA", "scene.usd"])
-@pytest.mark.parametrize("mark", [b"", codecs.BOM_UTF8])
-def test_a_file_saved_on_windows_opens_like_a_clean_one(tmp_path, name, mark):
+def test_a_file_saved_on_windows_opens_like_a_clean_one(tmp_path, name):
     folder = tmp_path / "mes scènes"
     folder.mkdir()
     write(folder / "pièce.usda", 'def "Part" {}')
     text = '#usda 1.0\r\n(\r\nsubLayers = [@./pièce.usda@]\r\nupAxis = "Z"\r\n)\r\ndef "Own" {}\r\n'
-    (folder / name).write_bytes(mark + text.encode())
+    (folder / name).write_bytes(text.encode())
     stage = open_stage(folder / name)
     assert names(stage) == ["/Part", "/Own"]
     assert units_of(stage) == Units(0.01, "Z")
-
-
-def test_a_file_with_a_byte_order_mark_opens_while_it_is_open(tmp_path):
-    (file := tmp_path / "scene.usda").write_text('#usda 1.0\ndef "Old" {}', "utf-8-sig")
-    held = open_stage(file)
-    assert names(open_stage(file)) == names(held) == ["/Old"]
-    file.write_text('#usda 1.0\ndef "New" {}', "utf-8-sig")
-    assert names(open_stage(file)) == ["/New"]
 
 
 def test_replaced_files_are_read_afresh(tmp_path):

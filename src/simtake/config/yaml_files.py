@@ -1,6 +1,5 @@
 """YAML that people type, read safely."""
 
-import codecs
 import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -13,10 +12,9 @@ from simtake.core.errors import InputError
 from simtake.core.files import PathLike, existing
 
 _TAG = "tag:yaml.org,2002:"
-_SLIPS = {
-    r"^ *\t": "is indented with a tab: use spaces",
-    r"^```": "is a Markdown fence: remove it",
-    r"\xa0": "has a no-break space: type a plain one",
+_INVISIBLE = {
+    rb"^ *\t": "is indented with a tab: use spaces",
+    rb"\xc2\xa0": "has a no-break space: type a plain one",
 }
 
 
@@ -29,42 +27,38 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Name a YAML file that you may read.") from error
     if len(content) > limits.SETTINGS_BYTES:
         raise InputError(f"{path} is too large for a file of settings: it is {limits.over('SETTINGS_BYTES')}.")
-    document = parse_yaml(_decoded(content, str(path)), str(path))
+    document = parse_yaml(content, str(path))
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold `key: value` lines, but {'is empty' if document is None else 'does not'}.")
     return document
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str | bytes, source: str) -> Any:
     """The value that some YAML stands for. Only `true` and `false` are booleans, and `1e-3` is a number."""
+    content = text.encode(errors="surrogatepass") if isinstance(text, str) else text
     try:
-        _refuse_excess(yaml.parse(text, _Loader))
-        return yaml.load(text, _Loader)
+        _refuse_excess(yaml.parse(content, _Loader))
+        return yaml.load(content, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         start = f" from line {error.context_mark.line + 1}" if error.context_mark else ""
         context = f" ({error.context}{start})" if error.context else ""
-        raise InputError(f"{source}{line}: {error.problem}{context}.{_advice(text)}") from None
+        raise InputError(f"{source}{line}: {error.problem}{context}.{_advice(content)}") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise InputError(f"{source} is not YAML: {str(error).splitlines()[0]}.") from None
+        cause = str(error).splitlines()[0]
+        if isinstance(error, yaml.reader.ReaderError) and "UTF-8" in cause.upper():
+            number = content.count(b"\n", 0, error.position) + 1
+            raise InputError(f"{source}, line {number}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise InputError(f"{source} is not YAML: {cause}.") from None
 
 
-def _advice(text: str) -> str:
-    """What to do about the slips that are hard to see, or that come with pasted text."""
-    for pattern, advice in _SLIPS.items():
-        if found := re.search(pattern, text, re.MULTILINE):
-            line = text.count("\n", 0, found.start()) + 1
+def _advice(content: bytes) -> str:
+    """What to do about a faulty character that an editor does not show."""
+    for pattern, advice in _INVISIBLE.items():
+        if found := re.search(pattern, content, re.MULTILINE):
+            line = content.count(b"\n", 0, found.start()) + 1
             return f" Line {line} {advice}."
     return ""
-
-
-def _decoded(content: bytes, source: str) -> str:
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{source}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
 
 
 def _fault(problem: str, mark: Any) -> yaml.MarkedYAMLError:

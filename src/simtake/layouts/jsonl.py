@@ -132,8 +132,7 @@ def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object in a file, with its line number. Blank lines are skipped."""
     try:
         with path.open("rb") as file:
-            encoding = json.detect_encoding(file.peek(4)[:4])
-            text = io.TextIOWrapper(file, encoding, "surrogateescape" if "8" in encoding else "strict")
+            text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)[:4]), "surrogateescape")
             for number in count(1):
                 if not (line := text.readline(limits.LINE_BYTES + 1)):
                     return

@@ -18,110 +18,15 @@ from simtake.usd.asset_files import check_package
 from simtake.usd.specs import listed
 
 _ARCS = ("references", "payload", "inheritPaths", "specializes")
-_LEADING_ON = frozenset((*_ARCS, "variantSetNames"))
-
-_Site = tuple[Sdf.Layer, Sdf.Path]
-
-
-def layer_at(path: str) -> Sdf.Layer | None:
-    """The layer at a resolved path; None if there is none, or it is damaged, which composing will report."""
-    is_file = os.path.isfile(Ar.SplitPackageRelativePathOuter(path)[0])  # noqa: PTH113 - it never raises.
-    with suppress(Tf.ErrorException):
-        if is_file and Sdf.FileFormat.FindByExtension(Ar.SplitPackageRelativePathInner(path)[1] or path):
-            return Sdf.Layer.FindOrOpen(path)
-    return None
-
-
-class Census:
-    """Counts the prims of a stage with its references and instances written out, visiting each written prim once.
-
-    It keeps the layers that it has opened, so that composing the stage need not read them again.
-    """
-
-    def __init__(self, root: Sdf.Layer) -> None:
-        self._root = root
-        self._stacks: dict[Sdf.Layer, list[Sdf.Layer]] = {}
-        self._named: dict[tuple[Sdf.Layer, str], Sdf.Layer | None] = {}
-
-    def check(self) -> None:
-        """Refuse a stage that has too many."""
-        top = (self._root, Sdf.Path.absoluteRootPath)
-        sizes, pending, size = {top: 0}, [(top, self._size(*top))], None
-        while pending:  # Not by recursion, which a long chain of references would exhaust.
-            site, counting = pending[-1]
-            try:
-                needed = counting.send(size)  # type: ignore[arg-type]
-            except StopIteration as done:
-                size = sizes[site] = done.value
-                pending.pop()
-                continue
-            if (size := sizes.get(needed)) is None:
-                sizes[needed] = 0  # Until it is known: OpenUSD does not follow a loop.
-                pending.append((needed, self._size(*needed)))
-
-    def _size(self, root: Sdf.Layer, path: Sdf.Path) -> Generator[_Site, int, int]:
-        """The prims at and below a path. It yields each site that they draw on, and is sent that site's size."""
-        count = 1
-        for layer in self._stack(root):
-            pending = list(filter(None, [layer.GetPrimAtPath(path)]))
-            while pending:
-                spec = pending.pop()
-                children = listed(spec.nameChildren)
-                if not _LEADING_ON.isdisjoint(spec.ListInfoKeys()):
-                    for choice in spec.variantSets.values():
-                        largest = 0
-                        for variant in choice.variantList:
-                            largest = max(largest, (yield root, variant.primSpec.path))
-                        count += largest
-                    for site in self._sites(root, layer, spec):
-                        count += yield site
-                pending += children
-                if (count := count + len(children)) > limits.PRIMS:
-                    raise InputError(
-                        f"Cannot read {self._root.realPath}: with its references and instances written out, "
-                        f"the number of its prims is {limits.over('PRIMS')}."
-                    )
-        return count
-
-    def _sites(self, root: Sdf.Layer, layer: Sdf.Layer, spec: Sdf.PrimSpec) -> Iterator[_Site]:
-        for arc in filter(spec.HasInfo, _ARCS):
-            for item in spec.GetInfo(arc).ApplyOperations([]) or ():
-                name, path = ("", item) if isinstance(item, Sdf.Path) else (item.assetPath, item.primPath)
-                if target := self._layer(layer, name) if name else root:
-                    default = Sdf.Path(target.defaultPrim) if Sdf.Path.IsValidPathString(target.defaultPrim) else None
-                    if chosen := default if path.isEmpty else path:
-                        yield target, chosen.MakeAbsolutePath(Sdf.Path.absoluteRootPath)
-
-    def _stack(self, root: Sdf.Layer) -> list[Sdf.Layer]:
-        """A layer and all its sublayers. OpenUSD lists one again each time that it is named."""
-        if root not in self._stacks:
-            found: list[tuple[Sdf.Layer, tuple[Sdf.Layer, ...]]] = [(root, (root,))]
-            for layer, above in found:
-                below = filter(None, (self._layer(layer, name) for name in layer.subLayerPaths))
-                found += [(each, (*above, each)) for each in below if each not in above]
-                if len(found) > limits.INCLUDES:
-                    raise InputError(
-                        f"Cannot read {root.realPath}: the number of its sublayers is {limits.over('INCLUDES')}."
-                    )
-            self._stacks[root] = list(dict.fromkeys(layer for layer, _ in found))
-        return self._stacks[root]
-
-    def _layer(self, anchor: Sdf.Layer, name: str) -> Sdf.Layer | None:
-        if (anchor, name) not in self._named:
-            path = Sdf.Layer.SplitIdentifier(name)[0]
-            found = path and Ar.GetResolver().Resolve(anchor.ComputeAbsolutePath(path)).GetPathString()
-            self._named[anchor, name] = layer_at(found) if found else None
-        return self._named[anchor, name]
-
-
+_COMPOSING_KEYS = frozenset((*_ARCS, "variantSetNames"))
 _TEXT, _CRATE, _ZIP = b"#usda", b"PXR-USDC", b"PK\x03\x04"
 _SIGNATURES = {".usd": (_TEXT, _CRATE), ".usda": (_TEXT,), ".usdc": (_CRATE,), ".usdz": (_ZIP,)}
 _FORMAT_ARGUMENTS = re.compile(r":SDF_FORMAT_ARGS:[\w=&]+")
 _openings = itertools.count()
 _counted: set[tuple[Path, int, int]] = set()
 """Files, as they were then, whose prims are known to be few enough. One export opens a stage several times."""
-_imported: dict[Path, int] = {}
-"""A hash of the text that each file with a byte order mark last had."""
+
+_Site = tuple[Sdf.Layer, Sdf.Path]
 
 
 def open_stage(path: PathLike) -> Usd.Stage:
@@ -132,16 +37,15 @@ def open_stage(path: PathLike) -> Usd.Stage:
     layer that was open already is reloaded if its file changed, unless it has unsaved edits.
     """
     file = existing(path)
-    head = _checked_head(file)
-    if head.startswith(_ZIP):
+    if _checked_head(file).startswith(_ZIP):
         check_package(str(file))
     with usd_errors(file):
         alive = set(Sdf.Layer.GetLoadedLayers())
-        root = _own_layer(file, head)
-        context, census = Ar.GetResolver().CreateDefaultContextForAsset(str(file)), Census(root)
+        root = _own_layer(file)
+        context, counter = Ar.GetResolver().CreateDefaultContextForAsset(str(file)), _PrimCounter(root)
         if (state := (file, file.stat().st_mtime_ns, file.stat().st_size)) not in _counted:
             with Ar.ResolverContextBinder(context):
-                census.check()
+                counter.check()
             _counted.add(state)
         stage = Usd.Stage.Open(root, context, Usd.Stage.LoadAll)
         while shared := alive.intersection(stage.GetUsedLayers()):
@@ -223,16 +127,17 @@ def _checked_head(file: Path) -> bytes:
             head = stream.read(16)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {'it is a folder' if file.is_dir() else error.strerror}.") from None
-    start = head.removeprefix(codecs.BOM_UTF8)
-    fitting = [each for each in USD_SUFFIXES[1:] if start.startswith(_SIGNATURES[each])]
+    fitting = [each for each in USD_SUFFIXES[1:] if head.startswith(_SIGNATURES[each])]
     if suffix not in USD_SUFFIXES:
         cause = f"a USD file's name ends in one of {listing(USD_SUFFIXES)}"
-    elif start.startswith(_SIGNATURES[suffix]):
+    elif head.startswith(_SIGNATURES[suffix]):
         return head
     elif not head:
         cause = "it is empty"
     elif fitting:
         cause = f"its content is that of a {fitting[0]} file, so give it that extension"
+    elif head.startswith(codecs.BOM_UTF8):
+        cause = "it starts with a byte order mark, which OpenUSD refuses. Save it as UTF-8 without one"
     elif head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         cause = "it is UTF-16 text, and USD needs UTF-8. Save it as UTF-8"
     elif head.startswith(b"version https://"):
@@ -243,27 +148,11 @@ def _checked_head(file: Path) -> bytes:
     raise InputError(f"Cannot read {file}: {cause}.")
 
 
-def _own_layer(file: Path, head: bytes) -> Sdf.Layer:
+def _own_layer(file: Path) -> Sdf.Layer:
     """The file as a layer that nobody else holds: a file format argument is part of a layer's identity."""
-    if head.startswith(codecs.BOM_UTF8):
-        return _marked_layer(file)
     layer = Sdf.Layer.FindOrOpen(str(file), {"simtake": str(next(_openings))})
     if not layer:
         raise InputError(f"Cannot read {file}: it is damaged or cut short, or holds no USD layer.")
-    return layer
-
-
-def _marked_layer(file: Path) -> Sdf.Layer:
-    """A file with a byte order mark, which Windows editors write and OpenUSD's own reader refuses.
-
-    A layer that is made from text cannot have arguments, so stages that are open together share it.
-    """
-    text = file.read_text("utf-8-sig", errors="replace")
-    held = Sdf.Layer.Find(str(file)) if file in _imported else None
-    layer = held or Sdf.Layer.New(Sdf.FileFormat.FindById("usda"), str(file))
-    if not held or _imported[file] != hash(text):
-        layer.ImportFromString(text)
-        _imported[file] = hash(text)
     return layer
 
 
@@ -293,3 +182,94 @@ def files_of(path: Path) -> list[Path]:
         layers, assets, _ = UsdUtils.ComputeAllDependencies(str(path))
     names = (Ar.SplitPackageRelativePathOuter(name)[0] for name in (*(layer.realPath for layer in layers), *assets))
     return list(dict.fromkeys([path, *(Path(name) for name in names if name)]))
+
+
+def layer_at(path: str) -> Sdf.Layer | None:
+    """The layer at a resolved path; None if there is none, or it is damaged, which composing will report."""
+    is_file = os.path.isfile(Ar.SplitPackageRelativePathOuter(path)[0])  # noqa: PTH113 - it never raises.
+    with suppress(Tf.ErrorException):
+        if is_file and Sdf.FileFormat.FindByExtension(Ar.SplitPackageRelativePathInner(path)[1] or path):
+            return Sdf.Layer.FindOrOpen(path)
+    return None
+
+
+class _PrimCounter:
+    """Counts the prims of a stage with its references and instances written out, visiting each written prim once.
+
+    It keeps the layers that it has opened, so that composing the stage need not read them again.
+    """
+
+    def __init__(self, root: Sdf.Layer) -> None:
+        self._root = root
+        self._stacks: dict[Sdf.Layer, list[Sdf.Layer]] = {}
+        self._named: dict[tuple[Sdf.Layer, str], Sdf.Layer | None] = {}
+
+    def check(self) -> None:
+        """Refuse a stage that has too many prims."""
+        top = (self._root, Sdf.Path.absoluteRootPath)
+        sizes, pending, size = {top: 0}, [(top, self._size(*top))], None
+        while pending:  # Not by recursion, which a long chain of references would exhaust.
+            site, counting = pending[-1]
+            try:
+                needed = counting.send(size)  # type: ignore[arg-type]
+            except StopIteration as done:
+                size = sizes[site] = done.value
+                pending.pop()
+                continue
+            if (size := sizes.get(needed)) is None:
+                sizes[needed] = 0  # Until it is known: OpenUSD does not follow a loop.
+                pending.append((needed, self._size(*needed)))
+
+    def _size(self, root: Sdf.Layer, path: Sdf.Path) -> Generator[_Site, int, int]:
+        """The prims at and below a path. It yields each site that they draw on, and is sent that site's size."""
+        count = 1
+        for layer in self._stack(root):
+            pending = list(filter(None, [layer.GetPrimAtPath(path)]))
+            while pending:
+                spec = pending.pop()
+                children = listed(spec.nameChildren)
+                if not _COMPOSING_KEYS.isdisjoint(spec.ListInfoKeys()):
+                    for choice in spec.variantSets.values():
+                        largest = 0
+                        for variant in choice.variantList:
+                            largest = max(largest, (yield root, variant.primSpec.path))
+                        count += largest
+                    for site in self._sites(root, layer, spec):
+                        count += yield site
+                pending += children
+                if (count := count + len(children)) > limits.PRIMS:
+                    raise InputError(
+                        f"Cannot read {self._root.realPath}: with its references and instances written out, "
+                        f"the number of its prims is {limits.over('PRIMS')}."
+                    )
+        return count
+
+    def _sites(self, root: Sdf.Layer, layer: Sdf.Layer, spec: Sdf.PrimSpec) -> Iterator[_Site]:
+        for arc in filter(spec.HasInfo, _ARCS):
+            for item in spec.GetInfo(arc).ApplyOperations([]) or ():
+                name, path = ("", item) if isinstance(item, Sdf.Path) else (item.assetPath, item.primPath)
+                if target := self._layer(layer, name) if name else root:
+                    default = Sdf.Path(target.defaultPrim) if Sdf.Path.IsValidPathString(target.defaultPrim) else None
+                    if chosen := default if path.isEmpty else path:
+                        yield target, chosen.MakeAbsolutePath(Sdf.Path.absoluteRootPath)
+
+    def _stack(self, root: Sdf.Layer) -> list[Sdf.Layer]:
+        """A layer and all its sublayers. OpenUSD lists one again each time that it is named."""
+        if root not in self._stacks:
+            found: list[tuple[Sdf.Layer, tuple[Sdf.Layer, ...]]] = [(root, (root,))]
+            for layer, above in found:
+                below = filter(None, (self._layer(layer, name) for name in layer.subLayerPaths))
+                found += [(each, (*above, each)) for each in below if each not in above]
+                if len(found) > limits.INCLUDES:
+                    raise InputError(
+                        f"Cannot read {root.realPath}: the number of its sublayers is {limits.over('INCLUDES')}."
+                    )
+            self._stacks[root] = list(dict.fromkeys(layer for layer, _ in found))
+        return self._stacks[root]
+
+    def _layer(self, anchor: Sdf.Layer, name: str) -> Sdf.Layer | None:
+        if (anchor, name) not in self._named:
+            path = Sdf.Layer.SplitIdentifier(name)[0]
+            found = path and Ar.GetResolver().Resolve(anchor.ComputeAbsolutePath(path)).GetPathString()
+            self._named[anchor, name] = layer_at(found) if found else None
+        return self._named[anchor, name]
