@@ -67,9 +67,7 @@ def test_a_loss_weight_warns():
         parse_relation("on", "a", "b", {"relation_loss_weight": 2}, "here")
 
 
-def test_the_lists_of_checks_are_checked_wherever_they_stand():
-    older = validated(PlacerParams, {"placement_validators": {"required_checks": ["no_overlap"]}}, "here")
-    assert older.required_checks == ("no_overlap",)
+def test_the_lists_of_checks_are_checked():
     with pytest.raises(InputError, match="Did you mean 'no_overlap'"):
         validated(PlacerParams, {"enabled_checks": ["nooverlap"]}, "here")
     with pytest.raises(InputError, match="next_to, which enabled_checks leaves out"):

@@ -86,3 +86,11 @@ def test_the_manual_is_true():
     environment = load_environment(example | reference, assets=registry)
     assert set(environment.assets) == {"table", "robot", "bin", "jar", "cabinet", "cube", "cabinet_top"}
     assert re.findall(r"`(\w+)`", re.search(r"The built-in assets are (.*?)\.", text, re.DOTALL)[1]) == list(BUILTINS)
+
+
+def test_the_lists_of_checks_may_stand_under_arenas_older_key():
+    spec = {"background": {"id": "table", "registry_name": "table"}, "placer_params": {"resolve_on_reset": False}}
+    read = read_spec(spec | {"placement_validators": {"required_checks": ["no_overlap"]}}).placer_params
+    assert (read.required_checks, read.resolve_on_reset) == (("no_overlap",), False)
+    with pytest.raises(InputError, match="placer_params and placement_validators both set resolve_on_reset"):
+        read_spec(spec | {"placement_validators": {"resolve_on_reset": True}})

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 from simtake.cli import console
-from simtake.layouts.config import Job
+from simtake.layouts.config import RecordingJob
 from simtake.layouts.environment import Environment
 from simtake.layouts.jsonl import rejected_path
 from simtake.layouts.output import unfinished_path
@@ -23,7 +23,7 @@ class Printer(Observer):
         console.say(f"[recording] batch {batch}/{most}: {accepted}/{wanted} collected")
         sys.stdout.flush()
 
-    def ended(self, summary: RecordingSummary, job: Job, environment: Environment) -> None:
+    def ended(self, summary: RecordingSummary, job: RecordingJob, environment: Environment) -> None:
         self.environment = environment
         if not summary.is_short:
             console.say(f"Saved {summary.accepted}/{summary.attempted} accepted layouts: {job.output}")

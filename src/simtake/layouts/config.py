@@ -1,11 +1,11 @@
-"""What one run of the recorder is asked to do."""
+"""The settings of one run of the layout recorder."""
 
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
@@ -14,6 +14,7 @@ from simtake.core.files import PathLike
 from simtake.layouts.settling.params import SettledPlacementParams, Settling
 
 Point = tuple[float, float, float]
+LayoutFormat = Literal["arena-0.3", "arena-0.4"]
 
 _ATTEMPTS_PER_LAYOUT = 10
 _FEWEST_ATTEMPTS = 50
@@ -47,59 +48,44 @@ class PlacementRecordingCfg:
 
     env_spec: PathLike | None = None
     output: PathLike | None = None
-    num_envs: int = 1
-    env_spacing: float | None = None
-    min_layouts: int = 1
-    max_batches: int | None = None
-    layouts_per_env: int | None = None
-    seed: int = 42
-    presets: str | None = None
+    num_envs: PositiveInt = 1
+    env_spacing: PositiveFloat | None = None
+    min_layouts: Annotated[PositiveInt, Field(lt=2**63)] = 1
+    max_batches: PositiveInt | None = None
+    layouts_per_env: PositiveInt | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 42
+    presets: Annotated[str | None, Field(pattern="(?i)^(physx|newton)$")] = None
     render: bool = False
     viewer_eye: Point | None = None
     viewer_lookat: Point | None = None
     settle: SettledPlacementParams = field(default_factory=SettledPlacementParams)
     assets: PathLike | None = None
-    format: str = "arena-0.3"
+    format: LayoutFormat = "arena-0.3"
     strict: bool = False
     resume: bool = False
-    threads: int | None = None
+    threads: Annotated[PositiveInt | None, Field(le=1024)] = None
     overwrite: bool = False
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
         """From a nested mapping, such as the command line's."""
-        job = validated(Job, settings, "layouts record")
+        job = validated(RecordingJob, settings, "layouts record")
         return cls(**{**dict(job), "settle": SettledPlacementParams(**job.settle.model_dump())})
 
-    def checked(self) -> "Job":
+    def checked(self) -> "RecordingJob":
         """The settings as they are now, or an error that names the faulty ones."""
         settle = vars(self.settle) if isinstance(self.settle, SettledPlacementParams) else self.settle
         given = {name: value for name, value in vars(self).items() if value is not None}
-        return validated(Job, given | {"settle": settle}, "layouts record")
+        return validated(RecordingJob, given | {"settle": settle}, "layouts record")
 
 
-class Job(Settings):
-    """`PlacementRecordingCfg`, checked."""
+class RecordingJob(Settings, PlacementRecordingCfg):
+    """`PlacementRecordingCfg` once it is validated. The fields are inherited, but for those whose types narrow."""
 
     env_spec: Path | None = None
-    output: Path
-    num_envs: PositiveInt = 1
-    env_spacing: PositiveFloat | None = None
-    min_layouts: PositiveInt = Field(default=1, lt=2**63)
-    max_batches: PositiveInt | None = None
-    layouts_per_env: PositiveInt | None = None
-    seed: int = Field(default=42, ge=0, lt=2**63)
-    presets: str | None = Field(default=None, pattern="(?i)^(physx|newton)$")
-    render: bool = False
-    viewer_eye: Point | None = None
-    viewer_lookat: Point | None = None
-    settle: Settling = Field(default_factory=Settling)
+    output: Path = Field()
+    settle: Settling = Field(default_factory=Settling)  # type: ignore[assignment]
     assets: Path | None = None
-    format: Literal["arena-0.3", "arena-0.4"] = "arena-0.3"
-    strict: bool = False
-    resume: bool = False
-    threads: PositiveInt | None = Field(default=None, le=1024)
-    overwrite: bool = False
 
     @field_validator("env_spec", "output", "assets")
     @classmethod

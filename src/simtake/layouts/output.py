@@ -13,7 +13,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, OutputExistsError, StateError
 from simtake.core.files import replacing, settle, writing
 from simtake.core.locks import is_locked, try_lock
-from simtake.layouts.config import Job
+from simtake.layouts.config import RecordingJob
 from simtake.layouts.jsonl import format_row, load_layouts, rejected_path, write_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.settling.trials import Trials
@@ -61,7 +61,7 @@ def unfinished_path(path: Path) -> Path:
     return path.with_name(f"{path.stem}.unfinished.jsonl")
 
 
-def refuse_taken(job: Job) -> None:
+def refuse_taken(job: RecordingJob) -> None:
     """Stop before a run would replace another's layouts unasked."""
     output, unfinished = job.output, unfinished_path(job.output)
     settle(output)
@@ -99,7 +99,7 @@ class Output:
 
 
 @contextmanager
-def opened(job: Job, provenance: Mapping[str, Any]) -> Iterator[Output]:
+def opened(job: RecordingJob, provenance: Mapping[str, Any]) -> Iterator[Output]:
     """The files get their names when the block ends well. One that would be empty is not made.
 
     A run that falls short does not replace another's layouts. Its rows stay where they are, to be resumed.

@@ -18,7 +18,7 @@ from simtake.core.path_case import as_utf8
 from simtake.geometry.pose import Pose
 from simtake.layouts import output as files
 from simtake.layouts.building import environment_of, load_environment
-from simtake.layouts.config import Job, PlacementRecordingCfg
+from simtake.layouts.config import LayoutFormat, PlacementRecordingCfg, RecordingJob
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout, numbered_id
 from simtake.layouts.output import Row, Rows
@@ -75,7 +75,7 @@ class Observer:
     def batch_ended(self, batch: int, most: int, accepted: int, wanted: int) -> None:
         """`batch` counts from 1."""
 
-    def ended(self, summary: RecordingSummary, job: Job, environment: Environment) -> None:
+    def ended(self, summary: RecordingSummary, job: RecordingJob, environment: Environment) -> None:
         """The files are written."""
         if summary.is_short:
             logging.getLogger("simtake.layouts").error(summary.shortfall)
@@ -86,7 +86,7 @@ class Collector:
     """Numbers accepted attempts as layouts, and keeps count in `summary`."""
 
     summary: RecordingSummary
-    job: Job
+    job: RecordingJob
     most_steps: int
     observer: Observer = field(default_factory=Observer)
     workers: Workers = field(default_factory=Workers)
@@ -208,7 +208,7 @@ def record_placements_to_jsonl(
     reset: Reset | None = None,
     num_envs: int = 1,
     seed: int = 42,
-    format: str = "arena-0.3",
+    format: LayoutFormat = "arena-0.3",
     resume: bool = False,
     threads: int | None = None,
     workers: Workers | None = None,
@@ -266,7 +266,7 @@ def collect_settled_placements(
     return SettledPlacements(layouts, summary.attempted, summary.rejections)
 
 
-def _unused(job: Job, device: str, observer: Observer | None) -> Iterator[str]:
+def _unused(job: RecordingJob, device: str, observer: Observer | None) -> Iterator[str]:
     yield from (f"{name} ({why})" for name, why in _UNUSED.items() if getattr(job, name) is not None)
     if str(device).lower() != "cpu":
         yield f"device {device} (MuJoCo settles on the CPU)"
@@ -278,7 +278,7 @@ def _unused(job: Job, device: str, observer: Observer | None) -> Iterator[str]:
 
 def _record(
     environment: Environment,
-    job: Job,
+    job: RecordingJob,
     observer: Observer,
     workers: Workers | None,
     spec: Path | None = None,

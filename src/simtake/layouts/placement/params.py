@@ -1,7 +1,6 @@
 """The `placer_params` of a spec."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -68,16 +67,6 @@ class PlacerParams(Settings):
     resolve_on_reset: bool = True
     allow_best_loss_fallbacks: bool = False
     solver_params: SolverParams = Field(default_factory=SolverParams)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _lift_older_block(cls, data: Any) -> Any:
-        """`placement_validators` is where the lists of checks used to stand."""
-        if not isinstance(data, Mapping) or not isinstance(older := data.get("placement_validators"), Mapping):
-            return data
-        if twice := set(older) & set(data):
-            raise ValueError(f"placer_params and placement_validators both set {listing(sorted(twice))}")
-        return {**older, **{key: value for key, value in data.items() if key != "placement_validators"}}
 
     @field_validator("enabled_checks", "required_checks")
     @classmethod

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, Positive
 
 from simtake.config.validation import MOST_FAULTS, Settings, Word, unknown_key, validated
 from simtake.core import limits
-from simtake.core.errors import InputError
+from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike
 from simtake.core.path_case import as_utf8
 from simtake.layouts.environment import Subtask, Task
@@ -219,6 +219,10 @@ def _name(spec: Entry) -> str:
 def _placer_params(spec: Entry) -> PlacerParams:
     """Before Arena 0.3.1 the lists of checks stood under a key of their own."""
     given, older = spec["placer_params"], spec["placement_validators"]
-    if older.value is None or not isinstance(given.value or {}, Mapping):
+    if not older or not isinstance(current := given.value or {}, Mapping):
         return given.read(PlacerParams)
-    return validated(PlacerParams, {**(given.value or {}), "placement_validators": older.value}, older.where)
+    if not isinstance(older.value, Mapping):
+        return older.read(PlacerParams)
+    if twice := set(older.value) & set(current):
+        raise InputError(f"{older.where}: placer_params and placement_validators both set {listing(sorted(twice))}.")
+    return validated(PlacerParams, {**older.value, **current}, older.where)
