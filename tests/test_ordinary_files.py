@@ -201,9 +201,6 @@ def test_files_saved_another_way_give_the_same_results(clean, tmp_path, way):
 RUN_ALL = """
 import json, locale, os, sys, warnings
 from simtake.cli import run
-from simtake.cli.restarting import restart_in_utf8
-if sys.argv[2] == "command":
-    restart_in_utf8()
 warnings.filterwarnings("error", category=EncodingWarning, module="simtake")
 locale.setlocale(locale.LC_ALL, "")
 assert locale.localeconv()["decimal_point"] == sys.argv[1]
@@ -220,13 +217,13 @@ def decimal_comma_locale(folder):
     return {"LOCPATH": str(folder), "LC_ALL": "de_DE.ISO-8859-1"}
 
 
-def run_under(locale, folder, commands, *arguments):
+def run_under(locale, folder, commands, point):
     done = subprocess.run(
-        [sys.executable, "-X", "warn_default_encoding", "-c", RUN_ALL, *arguments],
+        [sys.executable, "-X", "warn_default_encoding", "-c", RUN_ALL, point],
         input=json.dumps(commands).encode(),
         capture_output=True,
         cwd=folder,
-        env=os.environ | locale | {"PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        env=os.environ | locale | {"PYTHONUTF8": "1"},
     )
     assert done.returncode == 0, done.stderr.decode(errors="replace")
 
@@ -234,19 +231,31 @@ def run_under(locale, folder, commands, *arguments):
 @pytest.mark.slow
 @has_locales
 @pytest.mark.parametrize("point", [".", ","])
-def test_another_locale_gives_the_same_results(clean, tmp_path, tmp_path_factory, point):
+def test_another_locale_in_utf8_mode_gives_the_same_results(clean, tmp_path, tmp_path_factory, point):
     folder, commands = project(tmp_path)
     locale = decimal_comma_locale(tmp_path_factory.mktemp("locales")) if point == "," else {"LC_ALL": "C"}
-    run_under(locale, folder, commands, point, "command")
+    run_under(locale, folder, commands, point)
     assert results(folder / "out") == clean
 
 
-@pytest.mark.slow
 @has_locales
-def test_a_program_under_an_ascii_locale_records_the_same_layouts(clean, tmp_path):
-    folder, commands = project(tmp_path)
-    run_under({"LC_ALL": "C"}, folder, commands[:2], ".", "library")
-    assert recorded_in(folder / "out") == clean["recorded"]
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["-m", "simtake", "record", "plain.xml", "--out", "é"],
+        ["-c", "import simtake; simtake.load_model('including.xml')"],
+        ["-c", "import simtake, sys; simtake.load_model(sys.argv[1])", "é.xml"],
+    ],
+)
+def test_an_ascii_locale_refuses_a_path_with_accents_and_says_what_to_set(tmp_path, arguments):
+    write(tmp_path / "plain.xml", "<mujoco/>")
+    write(tmp_path / "é.xml", "<mujoco/>")
+    write(tmp_path / "including.xml", '<mujoco><include file="é.xml"/></mujoco>')
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, cwd=tmp_path, env=os.environ | locale)
+    assert done.returncode != 0
+    assert b"Set PYTHONUTF8=1" in done.stderr
+    assert len(list(tmp_path.iterdir())) == 3
 
 
 def test_a_mesh_without_a_name_is_called_as_its_file_was_typed(tmp_path):

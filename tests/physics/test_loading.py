@@ -40,7 +40,8 @@ SPELLINGS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "utf-16": lambda text: ('<?xml version="1.0" encoding="UTF-16"?>' + text).encode("utf-16"),
     "utf-16 that says utf-8": lambda text: ('<?xml version="1.0" encoding="UTF-8"?>' + text).encode("utf-16"),
-    "latin-1": lambda text: ('<?xml version="1.0" encoding="ISO-8859-1"?>' + text).encode("latin-1"),
+    "utf-8 that says utf-16": lambda text: ('<?xml version="1.0" encoding="UTF-16"?>' + text).encode(),
+    "big-endian utf-16": lambda text: ("\ufeff" + text).encode("utf-16-be"),
     "blank lines": lambda text: ('\n\n  <?xml version="1.0"?>\n' + text).encode(),
     "odd comment": lambda text: b"<!-- ---- caf\xe9 & co ---- -->" + text.encode(),
 }
@@ -190,6 +191,8 @@ def test_every_missing_file_is_listed_with_where_it_was_looked_for(tmp_path):
         (" \n", "is empty"),
         (b"\x89PNG\r\n\x1a\n\x01\x02", "not XML text"),
         ("<mujoco model='café'/>".encode("cp1252"), "line 1.*Save the file as UTF-8"),
+        ("<?xml version='1.0' encoding='ISO-8859-1'?>\n<mujoco model='é'/>".encode("latin-1"), "line 2.*as UTF-8"),
+        ('<!DOCTYPE robot [<!ENTITY a "b">]><robot name="&a;"/>'.encode("utf-16"), "entities are not expanded"),
         ("#usda 1.0\n", "is a USD file"),
         ('<!DOCTYPE robot [<!ENTITY a "b">]><robot name="&a;"/>', "entities are not expanded"),
     ],

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
+from simtake.parallel import Bundle
 from simtake.physics.loader import load_model, source_files
 
 from physics import model_files as files
@@ -228,7 +229,6 @@ def test_files_of_one_name_stay_apart_and_one_file_is_shared(tmp_path):
         ("package://arm-main/meshes/a%20b.stl", "ws/src/arm-main/meshes"),
         ("model://arm/meshes/a b.stl", "ws/src/arm-main/meshes"),
         ("package://hand/meshes/a b.stl", "ws/src/hand/meshes"),
-        ("package://tool/meshes/a b.stl", "ws/src/vendor/tool-v2/meshes"),
         ("package://from_ros/meshes/a b.stl", "ros/stack/renamed/meshes"),
         ("package://from_ament/meshes/a b.stl", "ament/share/from_ament/meshes"),
         ("file://{top}/ws/src/hand/meshes/a b.stl", "ws/src/hand/meshes"),
@@ -242,7 +242,6 @@ def test_meshes_are_found_and_found_again_in_a_copy(tmp_path, monkeypatch, name,
     top = tmp_path / "top"
     for folder, package in {
         "ws/src/arm-main": "arm",
-        "ws/src/vendor/tool-v2": "tool",
         "ros/stack/renamed": "from_ros",
     }.items():
         manifest(top / folder, package)
@@ -253,11 +252,24 @@ def test_meshes_are_found_and_found_again_in_a_copy(tmp_path, monkeypatch, name,
     path = robot(top / "ws/src/arm-main/urdf/r.urdf", link("a", mesh(name.format(top=top))))
     assert_corners(load_model(path), CORNERS)
 
-    copy = files.moved_copy(source_files(path), tmp_path / "a/b/copy")
+    write(tmp_path / "take/assets/model.mjb", b"")
+    copy = files.moved_copy(source_files(path), tmp_path / "take/assets/source")
+    bundle = Bundle.of(source_files(path))
     shutil.rmtree(top)
     monkeypatch.delenv("ROS_PACKAGE_PATH")
     monkeypatch.delenv("AMENT_PREFIX_PATH")
     assert_corners(load_model(copy), CORNERS)
+    assert_corners(load_model(bundle.find(path)), CORNERS)
+
+
+def test_a_package_elsewhere_in_the_workspace_needs_the_search_path(tmp_path, monkeypatch):
+    manifest(tmp_path / "src/vendor/tool-v2", "tool")
+    write(tmp_path / "src/vendor/tool-v2/a.stl", binary_stl())
+    path = robot(tmp_path / "src/arm/r.urdf", link("a", mesh("package://tool/a.stl")))
+    with pytest.raises(MissingFileError, match=r"found no package 'tool'.*add its folder to ROS_PACKAGE_PATH"):
+        load_model(path)
+    monkeypatch.setenv("ROS_PACKAGE_PATH", str(tmp_path / "src"))
+    assert_corners(load_model(path), CORNERS)
 
 
 def test_every_missing_mesh_is_listed_and_none_stands_in_for_another(tmp_path):

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError
@@ -26,9 +27,9 @@ from simtake.cli import (
     studio,
     verify,
 )
-from simtake.cli.restarting import restart_in_utf8
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
+from simtake.core.path_case import require_utf8
 
 BAD_INPUT = 2
 
@@ -73,6 +74,14 @@ def _hang_up(terminals: list[int], number: int, *details: object) -> NoReturn:
     _terminate(number)
 
 
+def _working_folder() -> str:
+    """Empty if the folder has been deleted, which matters only to a command that is given a relative path."""
+    try:
+        return str(Path.cwd())
+    except OSError:
+        return ""
+
+
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
@@ -80,6 +89,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:
         return BAD_INPUT
     try:
+        for word in (_working_folder(), *(sys.argv[1:] if arguments is None else arguments)):
+            require_utf8(word)
         with warnings.catch_warnings(), progress.watched_by(console.ProgressBars()):
             warnings.simplefilter("always", SimtakeWarning)
             warnings.showwarning = console.WarningPrinter(warnings.showwarning)
@@ -93,7 +104,6 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    restart_in_utf8()
     signal.signal(signal.SIGTERM, _terminate)
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
         signal.signal(signal.SIGHUP, partial(_hang_up, list(filter(os.isatty, (1, 2)))))

@@ -1,9 +1,12 @@
-"""Paths that one file gives for another, as typed on a system that is less strict about names than this one."""
+"""Paths that one file gives for another, as typed on Windows or macOS: other slashes, letter case or accents."""
 
 import os
+import sys
 import unicodedata
 from contextlib import suppress
 from pathlib import Path
+
+from simtake.core.errors import InputError
 
 
 def typed_path(folder: Path, name: str) -> Path:
@@ -20,6 +23,7 @@ def existing_file(path: Path) -> Path | None:
 
 def as_on_disk(path: Path) -> Path:
     """`path`, or if that is missing, the one that differs only in letter case or in how its accents are stored."""
+    require_utf8(path)
     if os.path.lexists(path):
         return path
     found = Path(path.anchor)
@@ -30,20 +34,21 @@ def as_on_disk(path: Path) -> Path:
     return found
 
 
-def as_utf8(path: str | Path) -> str:
-    """A path as MuJoCo and UTF-8 files spell it. Under an ASCII or Latin-1 locale, Python's own spelling differs."""
-    try:
-        return os.fsencode(path).decode()
-    except UnicodeError:
-        return str(path)
+def require_utf8(path: str | Path) -> None:
+    """Refuse a path that Python would encode differently from OpenUSD and MuJoCo, which use UTF-8 in any locale."""
+    if (encoding := sys.getfilesystemencoding()) != "utf-8" and not str(path).isascii():
+        raise InputError(
+            f"{path} has letters outside ASCII, and this locale spells file names in {encoding}, where OpenUSD and "
+            "MuJoCo need UTF-8. Set PYTHONUTF8=1, or use a UTF-8 locale."
+        )
 
 
 def _only_match(folder: Path, wanted: str) -> str | None:
     try:
-        names = {name: unicodedata.normalize("NFC", as_utf8(name)) for name in os.listdir(folder)}  # noqa: PTH208
+        names = {name: unicodedata.normalize("NFC", name) for name in os.listdir(folder)}  # noqa: PTH208
     except OSError:
         return None
-    wanted = unicodedata.normalize("NFC", as_utf8(wanted))
+    wanted = unicodedata.normalize("NFC", wanted)
     alike = [name for name, plain in names.items() if plain.casefold() == wanted.casefold()]
     alike = [name for name in alike if names[name] == wanted] or alike
     return alike[0] if len(alike) == 1 else None

@@ -14,8 +14,8 @@ from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.limits import check_picture
-from simtake.core.path_case import as_utf8, existing_file
-from simtake.core.xml_files import read_bytes, xml_text
+from simtake.core.path_case import existing_file
+from simtake.core.xml_files import read_bytes, xml_bytes
 from simtake.geometry.mesh import Mesh
 
 FORMATS = (".stl", ".dae", ".obj", ".glb", ".gltf", ".ply", ".off")
@@ -25,8 +25,7 @@ _TO_Z_UP = {
     "X_UP": np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]),
 }
 # These converters write Y_UP whatever the data is, and ROS, which ignores the tag, shows their files unrotated.
-_SAYS_Y_UP_REGARDLESS = re.compile(r"<(author|authoring_tool)>[^<]*(VCGLab|MeshLab|Assimp)", re.IGNORECASE)
-_DECLARES_UP_AXIS = re.compile(r"<up_axis>\s*([XYZ]_UP)")
+_SAYS_Y_UP_REGARDLESS = re.compile("VCGLab|MeshLab|Assimp", re.IGNORECASE)
 
 
 @dataclass
@@ -89,7 +88,7 @@ class _Companions(trimesh.resolvers.FilePathResolver):
 
     def __init__(self, mesh: MeshFile) -> None:
         super().__init__(str(mesh.path))
-        self._mesh, self.file_name = mesh, as_utf8(mesh.path.name)  # trimesh calls the parts after it.
+        self._mesh, self.file_name = mesh, mesh.path.name  # trimesh calls the parts after it.
 
     def get(self, name: str) -> bytes:
         if (path := self._mesh.companion(name)) is None:
@@ -142,11 +141,13 @@ def _trimesh_part(shape: trimesh.Trimesh, mesh: MeshFile) -> Mesh:
 
 
 def _collada_parts(mesh: MeshFile) -> list[Mesh]:
-    text = xml_text(mesh.path)
     tolerated = [collada.common.DaeUnsupportedError, collada.common.DaeBrokenRefError]
-    document = collada.Collada(io.BytesIO(text.encode()), ignore=tolerated)
-    declared = _DECLARES_UP_AXIS.search(text)
-    up_axis = declared[1] if declared and not _SAYS_Y_UP_REGARDLESS.search(text) else "Z_UP"
+    document = collada.Collada(io.BytesIO(xml_bytes(mesh.path)), ignore=tolerated)
+    makers = (
+        each.text or "" for tag in ("author", "authoring_tool") for each in document.xmlnode.findall(f".//{{*}}{tag}")
+    )
+    is_misstated = any(map(_SAYS_Y_UP_REGARDLESS.search, makers))
+    up_axis = "Z_UP" if is_misstated else document.xmlnode.findtext(".//{*}up_axis", "Z_UP").strip()
     linear = _TO_Z_UP.get(up_axis, np.eye(3)) * (document.assetInfo.unitmeter or 1.0)
     images: dict[str, Image.Image | None] = {}
     parts = []

@@ -16,7 +16,7 @@ from simtake.core import limits
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, atomic, existing, path_from, refuse_existing
-from simtake.core.path_case import as_utf8, typed_path
+from simtake.core.path_case import typed_path
 from simtake.geometry.pose import Pose
 from simtake.layouts.layout import Foreign, Layout, numbered_id
 
@@ -343,5 +343,5 @@ def _seen_from(folder: Path, layout: Layout, before: Path) -> Layout:
     provenance = dict(layout.provenance)
     for key in ("env_spec", "registry"):
         if provenance.get(key) and not Path(provenance[key]).is_absolute():
-            provenance[key] = as_utf8(path_from(folder, typed_path(before, provenance[key])))
+            provenance[key] = path_from(folder, typed_path(before, provenance[key]))
     return replace(layout, provenance=provenance)

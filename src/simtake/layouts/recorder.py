@@ -14,7 +14,6 @@ from simtake.core import progress
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, StateError, suggestion
 from simtake.core.files import PathLike, path_from
-from simtake.core.path_case import as_utf8
 from simtake.geometry.pose import Pose
 from simtake.layouts import output as files
 from simtake.layouts.building import environment_of, load_environment
@@ -295,7 +294,7 @@ def _record(
         environment, job.settle, job.seed, threads=job.threads or (1 if workers.is_remote else None), reset=reset
     )
     sources = {"env_spec": spec, "registry": job.assets}
-    trials.provenance |= {key: as_utf8(path_from(job.output.parent, path)) for key, path in sources.items() if path}
+    trials.provenance |= {key: path_from(job.output.parent, path) for key, path in sources.items() if path}
     workers.start()
     with files.opened(job, trials.provenance) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)

@@ -9,6 +9,9 @@ from tempfile import TemporaryDirectory
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike, writing
 
+BUNDLE_PREFIX = "simtake-bundle-"
+"""Starts the name of the folder in which a worker unpacks a bundle."""
+
 
 class Bundle:
     """Files by their paths on the machine that sent them. They keep their places relative to each other.
@@ -40,7 +43,7 @@ class Bundle:
 
     @cached_property
     def _folder(self) -> "TemporaryDirectory[str]":
-        folder = TemporaryDirectory(prefix="simtake-")
+        folder = TemporaryDirectory(prefix=BUNDLE_PREFIX)
         unpack(self._contents or {}, Path(folder.name))
         return folder
 
@@ -51,7 +54,7 @@ def packed(folder: Path) -> dict[str, bytes]:
 
 
 def unpack(contents: Mapping[str, bytes], folder: Path) -> None:
-    """The reverse."""
+    """Write the files that `packed` returned into a folder."""
     for name, content in contents.items():
         relative = PurePosixPath(name)
         if relative.is_absolute() or ".." in relative.parts:

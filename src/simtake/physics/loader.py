@@ -11,7 +11,6 @@ import mujoco
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
-from simtake.core.path_case import as_on_disk, as_utf8
 from simtake.core.xml_files import read_bytes, read_xml
 from simtake.physics import mjcf
 from simtake.physics.compiler import compile_spec, delete
@@ -60,14 +59,14 @@ def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | 
     for text in spec.texts:
         if text.name == SOURCE_NOTE:
             delete(spec, text)
-    spec.add_text(name=SOURCE_NOTE, data=as_utf8(source))
+    spec.add_text(name=SOURCE_NOTE, data=str(source))
     return compile_spec(spec, source) if num_envs is None else compile_grid(spec, num_envs, spacing, source)
 
 
 def source_of(model: mujoco.MjModel) -> Path | None:
     """The file that `load_model` made this model from, or None if it was made another way."""
     text = read_text(model, SOURCE_NOTE)
-    return None if text is None else as_on_disk(Path(text))
+    return None if text is None else Path(text)
 
 
 def source_files(path: PathLike) -> list[Path]:

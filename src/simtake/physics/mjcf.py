@@ -1,7 +1,7 @@
 """MJCF files: which other files they need, how large a model they stand for, and handing them to MuJoCo.
 
-MuJoCo reads only UTF-8, picks its parser by extension and forgets the lines of included files. So it is given each
-model from memory, with the includes written out and an element on each line, and its line numbers are mapped back.
+MuJoCo reads only UTF-8, finds an asset only by its exact path, and forgets the lines of included files. So it is given
+each model from memory, with the includes written out and an element on each line, and its line numbers are mapped back.
 """
 
 import itertools
@@ -21,22 +21,53 @@ import mujoco
 from simtake.core import limits
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.limits import check_picture
-from simtake.core.path_case import as_on_disk, as_utf8
-from simtake.core.xml_files import Node, read_xml
+from simtake.core.path_case import as_on_disk
+from simtake.core.xml_files import XmlNode, read_xml
 from simtake.physics.compiler import reporting
 
 _SIDES = {"texture": ("width", "height"), "hfield": ("nrow", "ncol")}
+_FOLDER_OPTIONS = {
+    "mesh": "meshdir",
+    "hfield": "meshdir",
+    "skin": "meshdir",
+    "flexcomp": "meshdir",
+    "texture": "texturedir",
+}
+_FILE_ATTRIBUTES = ("file", "fileright", "fileleft", "fileup", "filedown", "filefront", "fileback")
+_LINE = re.compile(r"\b[Ll]ine (\d+)")
 
 
-class Size(NamedTuple):
+def read_spec(root: XmlNode) -> mujoco.MjSpec:
+    """The spec of an MJCF file."""
+    sources = _Sources.of(root)
+    try:
+        with reporting(root.file):
+            spec = mujoco.MjSpec.from_file(sources.main, include=sources.texts)
+    except InputError as error:
+        raise InputError(sources.with_true_lines(str(error))) from None
+    for name, member in vars(mujoco.MjSpec).items():
+        if isinstance(member, property) and not member.fset and isinstance(elements := getattr(spec, name), list):
+            for element in elements:
+                element.info = sources.with_true_lines(element.info)  # The compiler quotes it in its errors.
+    return spec
+
+
+def needed_files(root: XmlNode) -> list[Path]:
+    """The file, and every file that it needs."""
+    return list(dict.fromkeys(_Sources.of(root).files))
+
+
+class _ModelSize(NamedTuple):
     bodies: int
     elements: int
 
 
-def checked_size(root: Element, place: object, models: Mapping[str, Size] | None = None) -> Size:
+def checked_size(root: Element, place: object, models: Mapping[str, _ModelSize] | None = None) -> _ModelSize:
     """Refuse a model that is too large. `place` names it, and `models` are those that it may attach, by file."""
-    attachable = [(models or {}).get(each.get("file", ""), Size(0, 0)) for each in root.iter("model")]
-    attached = Size(*map(max, zip(Size(0, 0), *attachable, strict=True))) if attachable else Size(0, 0)
+    attachable = [(models or {}).get(each.get("file", ""), _ModelSize(0, 0)) for each in root.iter("model")]
+    attached = (
+        _ModelSize(*map(max, zip(_ModelSize(0, 0), *attachable, strict=True))) if attachable else _ModelSize(0, 0)
+    )
     bodies, elements, pending = 0, 0, [(root, 1, 1)]
     while pending:
         node, copies, depth = pending.pop()
@@ -54,7 +85,7 @@ def checked_size(root: Element, place: object, models: Mapping[str, Size] | None
                 raise InputError(f"{getattr(node, 'place', place)}: the {what} is {limits.over(limit)}.")
         copies *= _product(node.get("count", "")) if node.tag == "replicate" else 1
         pending += ((child, copies, depth + 1) for child in node)
-    return Size(bodies, elements)
+    return _ModelSize(bodies, elements)
 
 
 def _reserved(size: Element) -> Iterator[tuple[str, int, str]]:
@@ -64,10 +95,10 @@ def _reserved(size: Element) -> Iterator[tuple[str, int, str]]:
             yield f"{name} of <size>", _product(value), "KEYFRAMES" if name == "nkey" else "USER_NUMBERS"
 
 
-def _own_size(node: Element) -> Size:
+def _own_size(node: Element) -> _ModelSize:
     if node.tag in ("composite", "flexcomp"):
-        return Size(points := _product(node.get("count", "")), points)
-    return Size(int(node.tag == "body"), 1)
+        return _ModelSize(points := _product(node.get("count", "")), points)
+    return _ModelSize(int(node.tag == "body"), 1)
 
 
 def _product(numbers: str) -> int:
@@ -84,37 +115,6 @@ def moved_places(parts: Sequence[str], home: Path) -> Iterator[Path]:
             yield folder.joinpath(*parts[start:])
 
 
-_FOLDER_OPTIONS = {
-    "mesh": "meshdir",
-    "hfield": "meshdir",
-    "skin": "meshdir",
-    "flexcomp": "meshdir",
-    "texture": "texturedir",
-}
-_FILE_ATTRIBUTES = ("file", "fileright", "fileleft", "fileup", "filedown", "filefront", "fileback")
-_LINE = re.compile(r"\b[Ll]ine (\d+)")
-
-
-def read_spec(root: Node) -> mujoco.MjSpec:
-    """The spec of an MJCF file."""
-    sources = _Sources.of(root)
-    try:
-        with reporting(root.file):
-            spec = mujoco.MjSpec.from_file(sources.main, include=sources.texts)
-    except InputError as error:
-        raise InputError(sources.with_true_lines(str(error))) from None
-    for name, member in vars(mujoco.MjSpec).items():
-        if isinstance(member, property) and not member.fset and isinstance(elements := getattr(spec, name), list):
-            for element in elements:
-                element.info = sources.with_true_lines(element.info)  # The compiler quotes it in its errors.
-    return spec
-
-
-def needed_files(root: Node) -> list[Path]:
-    """The file, and every file that it needs."""
-    return list(dict.fromkeys(_Sources.of(root).files))
-
-
 @dataclass
 class _Sources:
     """A model and those that it attaches as texts, whose lines are numbered in one run, and the files behind them."""
@@ -122,13 +122,13 @@ class _Sources:
     files: list[Path]
     main: str = ""
     texts: dict[str, bytes] = field(default_factory=dict)
-    lines: list[Node] = field(default_factory=list)
+    lines: list[XmlNode] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
-    sizes: dict[str, Size] = field(default_factory=dict)
+    sizes: dict[str, _ModelSize] = field(default_factory=dict)
     spent: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, root: Node) -> "_Sources":
+    def of(cls, root: XmlNode) -> "_Sources":
         sources = cls([root.file])
         sources.main = sources._add_model(root, ())
         if missing := list(dict.fromkeys(sources.missing)):
@@ -141,11 +141,11 @@ class _Sources:
             if not 1 <= int(found[1]) <= len(self.lines):
                 return found[0]
             node = self.lines[int(found[1]) - 1]
-            return f"line {node.line}" + ("" if node.file == self.files[0] else f" of {as_utf8(node.file)}")
+            return f"line {node.line}" + ("" if node.file == self.files[0] else f" of {node.file}")
 
         return _LINE.sub(true_line, message)
 
-    def _add_model(self, root: Node, users: tuple[Path, ...]) -> str:
+    def _add_model(self, root: XmlNode, users: tuple[Path, ...]) -> str:
         """Add a model's text, and return the name by which MuJoCo finds it."""
         home, chain = root.file.parent, (*users, root.file)
         self._expand_includes(root, home, chain)
@@ -157,22 +157,22 @@ class _Sources:
         for node in root.descendants():
             if node.tag == "model" and (path := self._find(node, node.get("file", ""), home)):
                 is_xml = path.suffix.lower() in (".xml", ".mjcf")
-                node.set("file", self._add_model(self._read(path, chain, node), chain) if is_xml else as_utf8(path))
+                node.set("file", self._add_model(self._read(path, chain, node), chain) if is_xml else str(path))
             elif node.tag in _FOLDER_OPTIONS:
                 folder = options.get(_FOLDER_OPTIONS[node.tag], "")
                 for attribute in filter(node.get, _FILE_ATTRIBUTES):
                     name = node.attrib[attribute]
                     name = PureWindowsPath(name).name if options.get("strippath") == "true" else name
                     if (path := self._find(node, name, home, folder)) and path != home / folder / name:
-                        node.set(attribute, as_utf8(path))
+                        node.set(attribute, str(path))
                         if attribute == "file":  # MuJoCo would call it as the file is spelled on this disk.
                             node.attrib.setdefault("name", PureWindowsPath(name).stem)
-        name = f"{as_utf8(root.file)}.{len(self.texts)}.xml"
+        name = f"{root.file}.{len(self.texts)}.xml"
         self.sizes[name] = checked_size(root, root.file, self.sizes)
         self.texts[name] = ("\n" * len(self.lines) + self._written(root, "mujoco")).encode()
         return name
 
-    def _expand_includes(self, parent: Node, home: Path, chain: tuple[Path, ...], depth: int = 1) -> None:
+    def _expand_includes(self, parent: XmlNode, home: Path, chain: tuple[Path, ...], depth: int = 1) -> None:
         if depth > limits.XML_NESTING:
             raise InputError(f"{parent.place}: the depth of nesting is {limits.over('XML_NESTING')}.")
         children = []
@@ -186,7 +186,7 @@ class _Sources:
                 children += included.children()
         parent[:] = children
 
-    def _written(self, node: Node, tag: str) -> str:
+    def _written(self, node: XmlNode, tag: str) -> str:
         attributes = "".join(f" {name}={quoteattr(value)}" for name, value in node.attrib.items())
         text = f"<![CDATA[{node.text}]]>" if node.text and node.text.strip() else ""
         self.lines += [node] * (1 + text.count("\n"))
@@ -195,7 +195,7 @@ class _Sources:
             lines.append(self._written(child, child.tag))
         return "\n".join(lines) + f"</{tag}>"
 
-    def _read(self, path: Path, chain: tuple[Path, ...], node: Node) -> Node:
+    def _read(self, path: Path, chain: tuple[Path, ...], node: XmlNode) -> XmlNode:
         """A file that `node` names, which `chain` has led to."""
         if any(map(path.samefile, chain)):
             loop = " -> ".join(each.name for each in (*chain, path))
@@ -208,7 +208,7 @@ class _Sources:
             raise InputError(f"{node.place}: with its includes written out, the model is {limits.over(passed[0])}.")
         return root
 
-    def _find(self, node: Node, name: str, home: Path, folder: str = "") -> Path | None:
+    def _find(self, node: XmlNode, name: str, home: Path, folder: str = "") -> Path | None:
         """By MuJoCo's rule: from the main file, or else from the included file that names it."""
         if not name:
             return None

@@ -13,6 +13,7 @@ from pxr import Ar, Sdf, Tf, Usd, UsdGeom, UsdUtils
 from simtake.core import limits
 from simtake.core.errors import InputError, WriteError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
+from simtake.core.path_case import require_utf8
 from simtake.geometry.transforms import Units
 from simtake.usd.asset_files import check_package
 from simtake.usd.specs import listed
@@ -37,6 +38,7 @@ def open_stage(path: PathLike) -> Usd.Stage:
     layer that was open already is reloaded if its file changed, unless it has unsaved edits.
     """
     file = existing(path)
+    require_utf8(file)
     if _checked_head(file).startswith(_ZIP):
         check_package(str(file))
     with usd_errors(file):

@@ -9,7 +9,6 @@ from simtake.config.validation import MOST_FAULTS, Settings, Word, unknown_key, 
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike
-from simtake.core.path_case import as_utf8
 from simtake.layouts.environment import Subtask, Task
 from simtake.layouts.placement.params import PlacerParams
 from simtake.layouts.placement.relations import (
@@ -212,7 +211,7 @@ def _name(spec: Entry) -> str:
     """Its `env_name`, or else its file's. Merging the files to find it also refuses what they set twice."""
     given, file = spec.value.get("env_name"), spec.written[0].file
     if given is None:
-        return as_utf8(file.stem) if file else "environment"
+        return file.stem if file else "environment"
     return validated(_Label, {"env_name": given}, spec["env_name"].written[0].source).env_name
 
 

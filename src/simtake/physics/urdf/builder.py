@@ -12,7 +12,7 @@ import trimesh
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
-from simtake.core.xml_files import Node
+from simtake.core.xml_files import XmlNode
 from simtake.geometry.convex import THINNEST
 from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
 from simtake.physics.compiler import compile_spec, reporting
@@ -297,7 +297,7 @@ def _stiffness(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> float:
     return float(max(moment * GRAVITY / SAG[_kind(model, name)], 4 * inertia / LAG**2))
 
 
-def read_spec(robot: Node) -> mujoco.MjSpec:
+def read_spec(robot: XmlNode) -> mujoco.MjSpec:
     """The spec of a URDF file. It holds its meshes and textures itself."""
     description, assets = _read(robot)
     spec = _empty_spec(robot)
@@ -316,19 +316,19 @@ def read_spec(robot: Node) -> mujoco.MjSpec:
     return spec
 
 
-def needed_files(robot: Node) -> list[Path]:
+def needed_files(robot: XmlNode) -> list[Path]:
     """The file, and every file that it needs."""
     return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
 
 
-def _read(robot: Node) -> tuple[UrdfRobot, UrdfAssets]:
+def _read(robot: XmlNode) -> tuple[UrdfRobot, UrdfAssets]:
     description = parse_robot(robot)
     compiler = robot.find("mujoco/compiler")
     locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
     return description, read_assets(description, locator)
 
 
-def _empty_spec(robot: Node) -> mujoco.MjSpec:
+def _empty_spec(robot: XmlNode) -> mujoco.MjSpec:
     """A spec with the `<option>` and `<size>` of the file's `<mujoco>` element, if it has one."""
     root = Element("mujoco")
     root.append(Element("compiler", angle="radian", inertiafromgeom="false"))

@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError
-from simtake.core.path_case import as_utf8
-from simtake.core.xml_files import Node
+from simtake.core.xml_files import XmlNode
 from simtake.geometry.mesh import Mesh
 from simtake.geometry.mesh_files import MeshFile, read_image, read_mesh
 from simtake.physics.mesh_assets import add_mesh, add_texture, collision_mesh, visual_mesh
@@ -64,8 +63,8 @@ def read_assets(description: UrdfRobot, locator: Locator) -> UrdfAssets:
     return assets
 
 
-def _by_filename(nodes: list[Node]) -> dict[str, Node]:
-    first: dict[str, Node] = {}
+def _by_filename(nodes: list[XmlNode]) -> dict[str, XmlNode]:
+    first: dict[str, XmlNode] = {}
     for node in nodes:
         first.setdefault(node.attrib["filename"], node)
     return first
@@ -121,7 +120,7 @@ class LinkGeomWriter:
             key = (file.path, index, tuple(shape.size), shape.is_visual)
             if key not in self._added:
                 scaled = part.transformed(np.diag(shape.size))
-                name = self._names.claim("mesh", as_utf8(file.path.stem) + ("" if shape.is_visual else "_collision"))
+                name = self._names.claim("mesh", file.path.stem + ("" if shape.is_visual else "_collision"))
                 self._added[key] = add_mesh(
                     self._spec, name, visual_mesh(scaled) if shape.is_visual else collision_mesh(scaled)
                 )
@@ -134,7 +133,7 @@ class LinkGeomWriter:
         name, rgba, image = "plain", _PLAIN_RGBA, None
         if part is not None and part.rgba is not None:
             file = self._assets.meshes[shape.geometry.attrib["filename"]]
-            name, rgba, image = as_utf8(file.path.stem), part.rgba, part.image
+            name, rgba, image = file.path.stem, part.rgba, part.image
         elif material := shape.material:
             if material.texture is not None:
                 image = self._assets.images.get(material.texture.attrib["filename"])

@@ -11,8 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from simtake.core import limits
 from simtake.core.errors import InputError, listing, suggestion
-from simtake.core.path_case import as_utf8
-from simtake.core.xml_files import Node
+from simtake.core.xml_files import XmlNode
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 
 
@@ -30,7 +29,7 @@ class UrdfMaterial:
 
     name: str
     rgba: np.ndarray | None
-    texture: Node | None
+    texture: XmlNode | None
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class UrdfShape:
     name: str
     is_visual: bool
     origin: Origin
-    geometry: Node
+    geometry: XmlNode
     size: np.ndarray
     material: UrdfMaterial | None
 
@@ -68,7 +67,7 @@ class UrdfJoint:
     """What ties a link to its parent. An `effort` of 0 is no limit."""
 
     name: str
-    node: Node
+    node: XmlNode
     type: str
     parent: str
     child: str
@@ -99,14 +98,14 @@ class UrdfRobot:
 _BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
 
 
-def _attribute(node: Node, attribute: str) -> str:
+def _attribute(node: XmlNode, attribute: str) -> str:
     """An attribute that must be there."""
     if not (value := node.get(attribute, "").strip()):
         raise InputError(f"{node.place}: <{node.tag}> needs a {attribute!r} attribute.")
     return value
 
 
-def _numbers(node: Node | None, attribute: str, default: list[float], *, finite: bool = True) -> np.ndarray:
+def _numbers(node: XmlNode | None, attribute: str, default: list[float], *, finite: bool = True) -> np.ndarray:
     """As many numbers as `default` has, which stands in if the element or the attribute is absent."""
     if node is None or not (text := node.get(attribute, "").strip()):
         return np.array(default, float)
@@ -125,18 +124,18 @@ def _numbers(node: Node | None, attribute: str, default: list[float], *, finite:
     return values
 
 
-def _number(node: Node | None, attribute: str, default: float, *, finite: bool = True) -> float:
+def _number(node: XmlNode | None, attribute: str, default: float, *, finite: bool = True) -> float:
     return float(_numbers(node, attribute, [default], finite=finite)[0])
 
 
-def _origin_of(parent: Node) -> Origin:
+def _origin_of(parent: XmlNode) -> Origin:
     """The pose in an element's `<origin>`."""
     node = parent.child("origin")
     turn = Rotation.from_euler("xyz", _numbers(node, "rpy", [0, 0, 0]))
     return Origin(_numbers(node, "xyz", [0, 0, 0]), turn.as_quat()[XYZW_TO_WXYZ])
 
 
-def _lengths(node: Node, attribute: str, count: int) -> np.ndarray:
+def _lengths(node: XmlNode, attribute: str, count: int) -> np.ndarray:
     """Numbers that must be there, and cannot be negative."""
     text = _attribute(node, attribute)
     if ((values := _numbers(node, attribute, [0.0] * count)) < 0).any():
@@ -148,7 +147,7 @@ _TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
 _SCALAR_TYPES = _TYPES[:3]
 
 
-def _read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], list[UrdfJoint]]:
+def _read_joints(nodes: Iterable[XmlNode], links: list[str]) -> tuple[list[str], list[UrdfJoint]]:
     """The links that hang from no joint, and the joints with every parent before its children."""
     joints = [_joint(node, links) for node in nodes]
     roots, ordered = _as_tree(joints, links)
@@ -156,7 +155,7 @@ def _read_joints(nodes: Iterable[Node], links: list[str]) -> tuple[list[str], li
     return roots, ordered
 
 
-def _joint(node: Node, links: list[str]) -> UrdfJoint:
+def _joint(node: XmlNode, links: list[str]) -> UrdfJoint:
     name, kind = _attribute(node, "name"), _attribute(node, "type")
     if kind not in _TYPES:
         raise InputError(f"{node.place}: joint {name!r} has type {kind!r}, which is none of {listing(_TYPES)}.")
@@ -259,10 +258,10 @@ _UNDERSTOOD = {
 }
 
 
-def parse_robot(robot: Node) -> UrdfRobot:
+def parse_robot(robot: XmlNode) -> UrdfRobot:
     """Read a parsed URDF file."""
     _refuse_xacro(robot)
-    description = UrdfRobot(robot.file, robot.get("name") or as_utf8(robot.file.stem), unused=_unused(robot))
+    description = UrdfRobot(robot.file, robot.get("name") or robot.file.stem, unused=_unused(robot))
     # A material that is defined in one visual may be named in another; those at the top win.
     defined = [*reversed(robot.descendants("material")), *robot.children("material")]
     materials = {
@@ -279,7 +278,7 @@ def parse_robot(robot: Node) -> UrdfRobot:
     return description
 
 
-def _refuse_xacro(robot: Node) -> None:
+def _refuse_xacro(robot: XmlNode) -> None:
     parts = [part for top in robot.children() if top.tag in ("link", "joint", "material") for part in top.descendants()]
     macros = [node for node in robot.descendants() if node.tag.startswith("xacro:")]
     values = [node for node in parts if any(map(_XACRO_VALUE.search, node.attrib.values()))]
@@ -290,7 +289,7 @@ def _refuse_xacro(robot: Node) -> None:
         )
 
 
-def _unused(parent: Node) -> list[str]:
+def _unused(parent: XmlNode) -> list[str]:
     found = []
     for node in parent.children():
         if node.tag not in _UNDERSTOOD[parent.tag]:
@@ -304,8 +303,8 @@ def _unused(parent: Node) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _by_name(robot: Node, tag: str) -> dict[str, Node]:
-    nodes: dict[str, Node] = {}
+def _by_name(robot: XmlNode, tag: str) -> dict[str, XmlNode]:
+    nodes: dict[str, XmlNode] = {}
     for node in robot.children(tag):
         name = _attribute(node, "name")
         if nodes.setdefault(name, node) is not node:
@@ -313,7 +312,7 @@ def _by_name(robot: Node, tag: str) -> dict[str, Node]:
     return nodes
 
 
-def _material(node: Node) -> UrdfMaterial:
+def _material(node: XmlNode) -> UrdfMaterial:
     colour, texture = node.child("color"), node.child("texture")
     rgba = None if colour is None else _numbers(colour, "rgba", [1, 1, 1, 1]).clip(0, 1)
     return UrdfMaterial(
@@ -321,7 +320,7 @@ def _material(node: Node) -> UrdfMaterial:
     )
 
 
-def _shape(node: Node, materials: dict[str, UrdfMaterial], description: UrdfRobot) -> UrdfShape | None:
+def _shape(node: XmlNode, materials: dict[str, UrdfMaterial], description: UrdfRobot) -> UrdfShape | None:
     holder = node.child("geometry")
     if holder is None or not len(holder):
         raise InputError(f"{node.place}: <{node.tag}> needs a <geometry> with a box, cylinder, sphere or mesh in it.")
@@ -352,7 +351,7 @@ def _shape(node: Node, materials: dict[str, UrdfMaterial], description: UrdfRobo
     return UrdfShape(node.get("name", ""), node.tag == "visual", _origin_of(node), geometry, size, material)
 
 
-def _inertial(node: Node | None) -> Inertial | None:
+def _inertial(node: XmlNode | None) -> Inertial | None:
     if node is None:
         return None
     names = ("ixx", "ixy", "ixz", "ixy", "iyy", "iyz", "ixz", "iyz", "izz")
