@@ -94,8 +94,8 @@ FILES = {
     "modèles/coin.urdf": URDF,
     "modèles/clé.xml": MJCF,
     "modèles/parts/poignée.xml": INCLUDED,
-    "modèles/mesh files/pièce.obj": obj(),
-    "modèles/mesh files/côté.stl": ascii_stl(),
+    "modèles/mesh files/pièce.obj": obj().encode(),
+    "modèles/mesh files/côté.stl": ascii_stl().encode(),
     "modèles/mesh files/lame dorée.stl": binary_stl(),
 }
 COMMANDS = [
