@@ -20,7 +20,7 @@ import simtake
 from simtake.core.errors import InputError, OutputExistsError, SimtakeWarning
 from simtake.gym import RecordEpisodes
 from simtake.store.journal.records import STEP_HEAD
-from simtake.viewer.live.watcher import Tail
+from simtake.store.journal.tail import Tail
 
 
 def make(name="Reacher-v5", steps=4):

@@ -20,7 +20,7 @@ from simtake.store.join import continuation
 from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.lookup import settle_recording
-from simtake.store.session import Header, timestamp
+from simtake.store.schema import Header, SessionFacts, timestamp
 
 
 class Engine:
@@ -60,26 +60,18 @@ class Engine:
         fps: float,
         bake: bool,
         metadata: Mapping[str, Any] | None,
-        facts: Mapping[str, Any] | None = None,
+        facts: SessionFacts | None = None,
         libraries: Sequence[str] = (),
         envs: list[int] | None = None,
         origins: np.ndarray | None = None,
     ) -> None:
         """Fix the tracks. `stage` and the assets must be in the folder by now."""
-        header = Header(
-            tracks=[recordable.to_manifest() for recordable in recordables],
-            metadata=dict(metadata or {}),
-            stage=stage,
-            facts={
-                "fps": fps,
-                "bake": bake,
-                "meters_per_unit": units.meters_per_unit,
-                "up_axis": units.up_axis,
-                "versions": {name: version(name) for name in ("simtake", "numpy", *libraries)},
-                "assets": folders.asset_hashes(self.folder, stage),
-                **(facts or {}),
-            },
-        )
+        versions = {name: version(name) for name in ("simtake", "numpy", *libraries)}
+        common = SessionFacts(fps=fps, bake=bool(bake)).with_units(units)
+        common = common.updated(versions=versions, assets=folders.asset_hashes(self.folder, stage))
+        facts = common.updated(facts.as_dict()) if facts else common
+        entries = [recordable.to_manifest() for recordable in recordables]
+        header = Header(tracks=entries, metadata=dict(metadata or {}), stage=stage, facts=facts)
         self.describe(header, recordables, envs, origins)
 
     def describe(
@@ -93,7 +85,9 @@ class Engine:
         channels = {recordable.group: recordable.describe_channels() for recordable in recordables}
         if self._earlier:
             header = continuation(self._earlier, header, self.folder, several=envs is not None)
-            self.folder, self.earlier_episodes = self._earlier.parent, header.facts["continues"]["episodes"]
+            self.folder = self._earlier.parent
+        if header.facts.continues:
+            self.earlier_episodes = header.facts.continues.episodes
         self.journal.describe(header, channels, envs, origins)
         self.journal.commit()
         self.active = np.zeros(1 if envs is None else len(envs), bool)

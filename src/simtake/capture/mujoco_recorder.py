@@ -25,6 +25,7 @@ from simtake.physics.stored_model import StoredModel, copy_files
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders
 from simtake.store.journal.records import Kind
+from simtake.store.schema import SessionFacts
 
 STALLED = "stalled"
 """The name of the event that marks where captures kept seeing no step."""
@@ -315,13 +316,13 @@ def simulation_tracks(scene: ModelStage | UserStage) -> tuple[SimTimeRecordable,
     return SimTimeRecordable(), BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True)
 
 
-def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple[StoredModel, dict[str, Any]]:
+def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple[StoredModel, SessionFacts]:
     """Keep a model and its source files in a recording's folder. Also returns the facts that name them."""
     assets = folder / folders.ASSETS
     stored = StoredModel(model, assets / "model.mjb")
-    facts = {"timestep": model.opt.timestep, "model": f"{folders.ASSETS}/model.mjb"}
+    facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb")
     if files:
-        facts["source"] = copy_files(files, assets / "source").relative_to(folder).as_posix()
+        facts = facts.updated(source=copy_files(files, assets / "source").relative_to(folder).as_posix())
     return stored, facts
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing
 from simtake.core.take import JointPrim
-from simtake.store.session import ChannelDescriptor
+from simtake.store.schema import ChannelDescriptor
 from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
 
 

@@ -18,7 +18,7 @@ from simtake.core.errors import InputError, SimtakeError
 from simtake.core.series import Interpolation
 from simtake.formats.transitions import SLACK
 from simtake.store.journal.records import Kind
-from simtake.store.session import SeriesKind
+from simtake.store.schema import SeriesKind
 
 _ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
 _INTO_STEP = 5 * SLACK

@@ -48,7 +48,7 @@ from simtake.episodes.teleop import (
     TeleopManager,
     install_teleop_session_injector,
 )
-from simtake.store.session import SCHEMA_VERSION, ChannelDescriptor
+from simtake.store.schema import SCHEMA_VERSION, ChannelDescriptor
 
 __all__ = [
     "EPISODE_CMD_EVENT",

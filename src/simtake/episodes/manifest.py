@@ -10,7 +10,7 @@ import h5py
 
 from simtake.core.errors import InputError, listing
 from simtake.store.hdf5.safe_file import GuardedFile
-from simtake.store.session import CONVENTIONS, SCHEMA_VERSION, Header, to_json
+from simtake.store.schema import CONVENTIONS, SCHEMA_VERSION, Header, to_json
 
 MODES = ("physics_post_step", "app_update")
 _DOCUMENTS = ("tracks", "session", "sampling", "coord_conventions")

@@ -12,7 +12,7 @@ from simtake.core.errors import InputError
 from simtake.episodes.recordables import CameraRecordable, PoseRecordable, PrimRecordable
 from simtake.episodes.storage import checked_frame
 from simtake.geometry.transforms import Poses
-from simtake.store.session import PACKED, ChannelDescriptor, TableView
+from simtake.store.schema import PACKED, ChannelDescriptor, TableView
 from simtake.store.tracks import pose_descriptors
 from simtake.usd.live_poses import world_poses
 
@@ -115,4 +115,4 @@ def _with_float64_orientations(channels: Mapping[str, ChannelDescriptor]) -> dic
 def _views(recordable: Any, first: int, channels: Mapping[str, ChannelDescriptor]) -> dict[str, TableView]:
     stop = first + recordable.rows[0] if recordable.rows else None
     tables = zip(recordable.POSE_CHANNELS, ("positions", "orientations"), strict=True)
-    return {name: TableView(table, first, stop, channels[name].labels) for name, table in tables}
+    return {name: TableView(table, first, stop, channels[name].attributes) for name, table in tables}

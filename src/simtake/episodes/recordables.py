@@ -9,7 +9,7 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.capture.recordable import Recordable, ReplayPolicy, register_recordable
 from simtake.core.errors import InputError, StateError, suggestion
 from simtake.episodes.target_discovery import articulation_links, prim_at
-from simtake.store.session import ChannelDescriptor
+from simtake.store.schema import ChannelDescriptor
 from simtake.store.tracks import CAMERA_ATTRIBUTES, pose_descriptors
 from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, local_pose, make_editable, world_poses

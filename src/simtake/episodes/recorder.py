@@ -26,7 +26,7 @@ from simtake.episodes.pose_sampler import PoseSource, Sampler, usd_source
 from simtake.episodes.storage import start_journal
 from simtake.store import folders
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.session import Header, new_session_id, timestamp
+from simtake.store.schema import Header, SessionFacts, new_session_id, timestamp
 from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.stages import rate_of, units_of, usd_errors
 
@@ -342,17 +342,16 @@ class EpisodeRecorder:
         manifest = build_manifest(entries, sampling=self._sampling, session_metadata=self._metadata)
         scene, assets = file.with_name(f"{BASENAME}.usd"), file.with_name(f"{BASENAME}_assets")
         stage = scene.name if self._link and scene.is_file() else None
-        libraries = ["simtake", "numpy", *["mujoco"] * (self._model is not None)]
-        facts: dict[str, Any] = {
-            "suffix": file.suffix,
-            "views": self._sampler.views,
-            "versions": {name: version(name) for name in libraries},
-            "assets": folders.asset_hashes(file.parent, stage, assets) if stage else {},
-        }
+        libraries = ["simtake", "numpy"] if self._model is None else ["simtake", "numpy", "mujoco"]
+        facts = SessionFacts(
+            suffix=file.suffix,
+            views=self._sampler.views,
+            versions={name: version(name) for name in libraries},
+            assets=folders.asset_hashes(file.parent, stage, assets) if stage else {},
+        )
         if self.stage and self.timeline:
-            units = units_of(self.stage)
             timestep = 1 / self.timeline.fps if self._model is None else self._model.opt.timestep
-            facts |= {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis, "timestep": timestep}
+            facts = facts.with_units(units_of(self.stage)).updated(timestep=timestep)
         return Header(session_id=self.session_id, stage=stage, facts=facts, **manifest.header_fields())
 
 

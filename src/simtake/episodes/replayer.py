@@ -23,7 +23,8 @@ from simtake.episodes.recordables import ArticulationRecordable, PoseRecordable,
 from simtake.episodes.session_reader import SessionReader, as_values
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Units
-from simtake.store.session import PACKED, Episode, Header
+from simtake.store.schema import PACKED, Header
+from simtake.store.session import Episode
 from simtake.store.tracks import in_wxyz
 from simtake.usd.live_poses import PoseWriter
 from simtake.usd.stages import name_of, rate_of, units_of
@@ -70,7 +71,7 @@ class _EpisodeFrames:
         if (group, name) not in self._turns:
             self._turns[group, name] = name.endswith(
                 ("orientation", "orientations")
-            ) or "quaternion_order" in self._episode.labels(group, name)
+            ) or "quaternion_order" in self._episode.channel_attributes(group, name)
         if not self._turns[group, name]:
             return value + fraction * (following - value)
         if not (value.any() and following.any()):  # A teleoperation pose that was lost.
@@ -324,10 +325,9 @@ class EpisodeReplayer:
         if self.stage is None:
             raise InputError("Replaying needs stage=, an open Usd.Stage: outside Kit there is no current stage.")
         session = in_wxyz(self._reader.session)
-        stored, facts = session.episodes[self._reader.number_of(episode)], session.header.facts
+        stored, units = session.episodes[self._reader.number_of(episode)], session.header.facts.units
         self.stop_replay()
         warn_all(stored.warnings)
-        units = Units(facts["meters_per_unit"], facts["up_axis"]) if "meters_per_unit" in facts else None
         frames = _EpisodeFrames(stored, session.header)
         self._prepared = _BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames
 

@@ -11,7 +11,8 @@ from simtake.core.files import PathLike
 from simtake.core.lazy import Array
 from simtake.episodes.manifest import SessionManifest
 from simtake.store.lookup import read_stored, session_in
-from simtake.store.session import PACKED, Episode, episode_name
+from simtake.store.schema import PACKED
+from simtake.store.session import Episode, episode_name
 from simtake.store.to_takes import decode_text
 
 

@@ -19,10 +19,10 @@ from simtake.store import folders
 from simtake.store.edits import edits_file
 from simtake.store.finish import finish
 from simtake.store.folders import journal_of
-from simtake.store.journal.records import Channels, Kind, is_blank
+from simtake.store.journal.records import Kind, is_blank
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.lookup import settle_recording
-from simtake.store.session import ChannelDescriptor, Header, timestamp, to_json
+from simtake.store.schema import ChannelDescriptor, Channels, Header, SessionFacts, timestamp, to_json
 
 
 def start_journal(
@@ -93,7 +93,7 @@ class SessionStorage:
     def __init__(self, h5_path: PathLike, *, buffer_frames: int = 1024, overwrite: bool = False) -> None:
         self._file = Path(h5_path).expanduser().absolute()
         self._buffer_frames, self._overwrite = buffer_frames, overwrite
-        self._header = Header(tracks=[], facts={"suffix": self._file.suffix})
+        self._header = Header(tracks=[], facts=SessionFacts(suffix=self._file.suffix))
         self._journal: JournalWriter | None = None
         self._channels: Channels = {}
         self._waiting: dict[str, deque[dict[str, np.ndarray]]] | None = None

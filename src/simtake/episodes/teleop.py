@@ -10,7 +10,7 @@ from simtake.core import checks
 from simtake.core.errors import InputError, listing
 from simtake.episodes.hooks import register_session_injector
 from simtake.geometry.transforms import XYZW_TO_WXYZ
-from simtake.store.session import ChannelDescriptor
+from simtake.store.schema import ChannelDescriptor
 
 if TYPE_CHECKING:
     from simtake.episodes.recorder import EpisodeRecorder

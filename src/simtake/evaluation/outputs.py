@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
+from typing import Any
 
 from simtake.core.errors import StateError
 from simtake.core.files import PathLike, once_free, replacing, writing
-from simtake.core.forms import COUNT, FINITE, TEXT, fault_in
 from simtake.core.locks import try_lock
 from simtake.evaluation.jobs import EpisodeResult
 from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Row
 from simtake.store.folders import ASSETS, dated_folder
+from simtake.store.json_types import Count, Finite, Text, parse
 
 TAKES = "takes"
 
@@ -80,7 +81,7 @@ class RunFolder:
 
 SCENE_LOG = "unfinished.jsonl"
 
-_LINE = (TEXT, COUNT, COUNT, [(TEXT, TEXT, [[(FINITE, FINITE)]])])
+_LINE: Any = tuple[Text, Count, Count, list[tuple[Text, Text, list[list[tuple[Finite, Finite]]]]]]
 
 EpisodeKey = tuple[str, int, int]
 """The run's name, the rebuild and the episode's index."""
@@ -106,12 +107,12 @@ class SceneLog:
         scenes = {}
         for text in self._file.readall().splitlines():
             with suppress(ValueError, RecursionError):
-                if not fault_in(line := json.loads(text), _LINE, "line"):
-                    scenes[tuple(line[:3])] = tuple(
-                        Footprint(key, kind, tuple(tuple(map(tuple, polygon)) for polygon in polygons))
-                        for key, kind, polygons in line[3]
-                        if polygons and all(polygons)
-                    )
+                line = parse(_LINE, json.loads(text), "line")
+                scenes[line[:3]] = tuple(
+                    Footprint(key, kind, tuple(map(tuple, polygons)))
+                    for key, kind, polygons in line[3]
+                    if polygons and all(polygons)
+                )
         return scenes
 
     def remove(self) -> None:

@@ -2,13 +2,13 @@
 
 import itertools
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, MissingFileError, count
 from simtake.core.files import PathLike, existing, remove_dead_drafts
-from simtake.core.forms import COUNT, FINITE, FLAG, TEXT, Plain, fault_in, one_of
 from simtake.evaluation.outputs import SCENE_LOG, TAKES, key_of, locked_scene_log, recording_name, rows_file
 from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import (
@@ -21,30 +21,52 @@ from simtake.evaluation.results import (
     Row,
     RunResult,
 )
+from simtake.store.json_types import Count, Finite, Flag, Text, checked_as, is_text, must_be, parse
 
-_WORDS = Plain("text", lambda value: isinstance(value, str))
-_ROW = {
-    "rebuild": COUNT,
-    "episode_index": COUNT,
-    "layout_id": _WORDS,
-    "success": FLAG.or_null(),
-    "duration_s": FINITE,
-    **dict.fromkeys(("failure", "language_instruction", "recording"), _WORDS.or_null()),
-}
-_RUN = {
-    "environment": {"name": _WORDS, "definition": _WORDS},
-    "policy_variant": _WORDS,
-    "status": one_of("completed", "failed"),
-    "error": _WORDS.or_null(),
-    "start_timestamp_ns": COUNT,
-    "end_timestamp_ns": COUNT,
-    "rebuilds": [{"episodes": [_ROW]}],
-}
-_RESULT = {
-    "simtake_format_version": Plain(str(FORMAT_VERSION), lambda version: version == FORMAT_VERSION),
-    "experiment_name": TEXT,
-    "runs": {"*": _RUN},
-}
+_AnyText = Annotated[str, must_be("text", lambda value: isinstance(value, str))]
+
+
+@dataclass
+class _StoredRow:
+    """The keys of a row that the summary and the report read."""
+
+    rebuild: Count
+    episode_index: Count
+    layout_id: _AnyText
+    success: Flag | None
+    duration_s: Finite
+    failure: _AnyText | None
+    language_instruction: _AnyText | None
+    recording: _AnyText | None
+
+
+@dataclass
+class _StoredRebuild:
+    episodes: list[Annotated[Row, checked_as(_StoredRow)]]
+
+
+@dataclass
+class _StoredEnvironment:
+    name: _AnyText
+    definition: _AnyText
+
+
+@dataclass
+class _StoredRun:
+    environment: _StoredEnvironment
+    policy_variant: _AnyText
+    status: Literal["completed", "failed"]
+    error: _AnyText | None
+    start_timestamp_ns: Count
+    end_timestamp_ns: Count
+    rebuilds: list[_StoredRebuild]
+
+
+@dataclass
+class _StoredResult:
+    simtake_format_version: Annotated[int, must_be(str(FORMAT_VERSION), lambda version: version == FORMAT_VERSION)]
+    experiment_name: Text
+    runs: dict[str, _StoredRun]
 
 
 def evaluation_folders(path: Path) -> list[Path]:
@@ -100,25 +122,24 @@ def _read_evaluation(folder: Path) -> Evaluation:
         document = json.loads(file.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {file}: {error}.") from None
-    if fault := fault_in(document, _RESULT, "result"):
-        raise InputError(f"Cannot read {file}: {fault}.")
-    runs = {name: _run_of(name, stored) for name, stored in document["runs"].items()}
+    result = parse(_StoredResult, document, "result", file)
+    runs = {name: _run_of(name, stored) for name, stored in result.runs.items()}
     for name, run in runs.items():
-        if not TEXT.fits(name) or not (folder / name / TAKES).resolve().is_relative_to(folder.resolve()):
+        if not is_text(name) or not (folder / name / TAKES).resolve().is_relative_to(folder.resolve()):
             raise InputError(f"Cannot read {file}: the run {name!r} leads out of its folder.")
         if fault := next(filter(None, (_fault_in_row(name, row) for row in run.episodes)), None):
             raise InputError(f"Cannot read {file}: in the run {name!r}, {fault}.")
-    return Evaluation(document["experiment_name"], folder, runs)
+    return Evaluation(result.experiment_name, folder, runs)
 
 
-def _run_of(name: str, stored: dict[str, Any]) -> RunResult:
+def _run_of(name: str, stored: _StoredRun) -> RunResult:
     return RunResult(
         name,
-        stored["environment"]["name"],
-        stored["environment"]["definition"],
-        stored["policy_variant"],
-        rebuilds=[rebuild["episodes"] for rebuild in stored["rebuilds"]],
-        **{key: stored[key] for key in ("status", "error", "start_timestamp_ns", "end_timestamp_ns")},
+        stored.environment.name,
+        stored.environment.definition,
+        stored.policy_variant,
+        rebuilds=[rebuild.episodes for rebuild in stored.rebuilds],
+        **{key: getattr(stored, key) for key in ("status", "error", "start_timestamp_ns", "end_timestamp_ns")},
     )
 
 
@@ -136,7 +157,7 @@ def _gather_rows(folder: Path, run: RunResult) -> None:
 
 def _parse_row(run: str, line: bytes) -> Row | None:
     try:
-        row = json.loads(line)
+        parse(_StoredRow, row := json.loads(line), "a row")
     except (ValueError, RecursionError):
         return None
     return None if _fault_in_row(run, row) else row
@@ -144,8 +165,6 @@ def _parse_row(run: str, line: bytes) -> Row | None:
 
 def _fault_in_row(run: str, row: Any) -> str | None:
     """The report writes a page beside each recording, so a row may name only its own."""
-    if fault := fault_in(row, _ROW, "a row"):
-        return fault
     if row["success"] is False and row["failure"] is None:
         return "a row of a failure has no cause"
     return None if row["recording"] in (None, recording_name(run, row)) else "a row names another's recording"

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from simtake.capture.device_arrays import to_host
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, StateError
-from simtake.store.session import to_json
+from simtake.store.schema import to_json
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 

@@ -35,6 +35,7 @@ from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.journal.writer import JournalWriter
+from simtake.store.schema import StepsFacts
 from simtake.store.tracks import BODIES, CLOCK
 
 
@@ -46,7 +47,8 @@ def describe(
     data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
     scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
     facts = store_model(model, remembered_files(source), engine.folder)[1]
-    steps = {"version": STEPS_VERSION, "joints": scene.joint_ids, "followers": scene.paths[len(scene.body_ids) :]}
+    followers = list(scene.paths[len(scene.body_ids) :])
+    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
     spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
     engine.open(
         simulation_tracks(scene),
@@ -55,7 +57,7 @@ def describe(
         fps=round(1 / seconds, 9) if seconds else DEFAULT_FPS,
         bake=usd,
         metadata=metadata,
-        facts=facts | {"steps": steps},
+        facts=facts.updated(steps=steps),
         libraries=["mujoco", "gymnasium"],
         envs=None if count is None else list(range(count)),
         origins=None if count is None else grid(count, spacing),

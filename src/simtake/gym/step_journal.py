@@ -18,7 +18,7 @@ from simtake.gym.tap import Mark, StepReport, Tap
 from simtake.physics.state import INTEGRATION
 from simtake.store.journal.records import CHECKSUM, MARK_HEAD, RECORD_HEAD, STEP, STEP_HEAD, Kind
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.session import timestamp, to_json
+from simtake.store.schema import timestamp, to_json
 
 _JSON = {True: "true", False: "false", None: "null"}
 

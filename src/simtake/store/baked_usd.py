@@ -18,7 +18,7 @@ from simtake.store.to_takes import SessionRecording
 def is_wanted(session: Session, numbers: Collection[int]) -> bool:
     """Whether the recording was asked to have animations, or has any that show these episodes."""
     has_any = any(file.exists() for file in files_showing(session, numbers))
-    return has_any or bool(_is_of_a_folder(session) and session.header.facts.get("bake"))
+    return has_any or bool(_is_of_a_folder(session) and session.header.facts.bake)
 
 
 def files_showing(session: Session, numbers: Collection[int]) -> list[Path]:

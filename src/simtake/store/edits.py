@@ -14,7 +14,8 @@ from simtake.core.files import Replacement
 from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
 from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, series_within
-from simtake.store.session import Episode, Header, Session, select_episodes
+from simtake.store.schema import Header
+from simtake.store.session import Episode, Session, select_episodes
 
 
 def trim_episode(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
@@ -168,7 +169,7 @@ def save_edits(change: Replacement, session: Session, edits: Mapping[int, Edit])
         return
     document = {"format_version": FORMAT_VERSION, "session_id": session.header.session_id, "episodes": changed}
     if session.path.suffix == ".journal":
-        unsettled = [number for number in changed if number >= session.header.facts.get("baked", 0)]
+        unsettled = [number for number in changed if number >= session.header.facts.baked]
         document["identities"] = {number: identity(session.episodes[number]) for number in unsettled}
     change.draft(file).write_text(json.dumps(document, indent=2) + "\n", "utf-8")
 

@@ -211,7 +211,7 @@ def _recoverable(folder: Path) -> Iterator[None]:
 
 def _bake(change: Replacement, session: Session) -> None:
     """The animations of the new episodes, and of earlier ones that have none, as when they were trimmed meanwhile."""
-    earlier, total = session.header.facts.get("baked", 0), len(session.episodes)
+    earlier, total = session.header.facts.baked, len(session.episodes)
     if not baked_usd.is_wanted(session, range(earlier, total)):
         return
     lacking = [n for n in range(earlier) if not all(map(Path.exists, baked_usd.files_showing(session, [n])))]

@@ -27,7 +27,7 @@ from simtake.core.files import (
 )
 from simtake.core.locks import is_locked
 from simtake.store.journal.records import is_blank
-from simtake.store.session import Header
+from simtake.store.schema import Header
 
 JOURNAL_SUFFIX = ".journal"
 
@@ -123,7 +123,7 @@ def journal_of(session: Path) -> Path:
 
 
 def session_file(journal: Path, header: Header) -> Path:
-    return journal.with_suffix(".h5" if header.facts.get("suffix") == ".h5" else ".hdf5")
+    return journal.with_suffix(".h5" if header.facts.suffix == ".h5" else ".hdf5")
 
 
 def finished_session(journal: Path) -> Path | None:

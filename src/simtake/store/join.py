@@ -14,7 +14,8 @@ from simtake.store import folders
 from simtake.store.folders import session_file
 from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.reader import read_journal
-from simtake.store.session import EPISODE_FACTS, PACKED, Episode, Header, Session, select_episodes
+from simtake.store.schema import PACKED, PROVENANCE_KEYS, Continuation, Header, Provenance
+from simtake.store.session import Episode, Session, select_episodes
 from simtake.store.tracks import in_wxyz
 
 _ROW_NAMES = {"link_paths": "bodies", "joint_names": "joints"}
@@ -28,10 +29,10 @@ def match_tracks(first: Header, other: Header, what: str) -> Orders:
     """Refuse `other` unless its episodes can follow those of `first`. `what` names the two for the message."""
     ours, theirs = ({entry["group"]: entry for entry in header.tracks} for header in (first, other))
     _expect_same(ours, theirs, f"{what} have different tracks")
-    units = [(header.facts.get("meters_per_unit"), header.facts.get("up_axis")) for header in (first, other)]
-    if units[0] != units[1] and all(unit for unit, _ in units):
-        described = " and ".join(f"{unit:g} m with {up} up" for unit, up in units)
-        raise InputError(f"{what} have stages in different units: {described}.")
+    units = [header.facts.units for header in (first, other) if header.facts.units]
+    if len(units) == 2 and units[0] != units[1]:
+        both = " and ".join(f"{each.meters_per_unit:g} m with {each.up_axis} up" for each in units)
+        raise InputError(f"{what} have stages in different units: {both}.")
     orders: Orders = {}
     for group, entry in ours.items():
         for key, noun in _ROW_NAMES.items():
@@ -68,10 +69,9 @@ def concatenate(sessions: Sequence[Session]) -> Session:
         for each in sessions:
             each.close()
 
-    facts = {key: value for key, value in first.header.facts.items() if packed or key != "views"}
     return Session(
         path=first.path,
-        header=replace(first.header, facts=facts),
+        header=first.header if packed else replace(first.header, facts=first.header.facts.without("views")),
         episodes=LazyList(int(edges[-1]), episode),
         fastest_order=[
             int(edge) + number for edge, each in zip(edges, sessions, strict=False) for number in each.fastest_order
@@ -91,9 +91,6 @@ def _reorder_rows(array: Array, order: list[int]) -> LazyArray:
     return LazyArray(array.shape, array.dtype, lambda start, stop: array[start:stop][:, order])
 
 
-# Adding episodes to a finished session. They go into a new journal, and the session is rebuilt from both.
-
-
 def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool) -> Header:
     """The header for a journal that continues `earlier`, from the one that a new recording would have.
 
@@ -107,7 +104,7 @@ def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool)
         match_tracks(before, header, what)
         if episodes and (session.episodes[0].env is not None) != several:
             raise InputError(f"{what} cannot be joined: only one of them is of several environments.")
-    own = {key: header.facts.get(key) for key in EPISODE_FACTS}
+    own = {key: getattr(header.facts, key) for key in PROVENANCE_KEYS}
     hashes = {}
     if own["model"]:
         model, source = (scratch / name if name else None for name in (own["model"], own["source"]))
@@ -115,12 +112,11 @@ def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool)
         adopted = (folder / own["model"]).parent
         names = [adopted / file.relative_to(model.parent) for file in model.parent.rglob("*")] if model else []
         hashes = {file.relative_to(folder).as_posix(): folders.sha256(file) for file in names if file.is_file()}
-    facts = {
-        **{key: value for key, value in header.facts.items() if key not in EPISODE_FACTS},
-        **{key: value for key, value in before.facts.items() if key not in ("bake", "views", "suffix")},
-        "assets": hashes | before.facts.get("assets", {}),
-        "continues": {"episodes": episodes, "facts": own},
-    }
+    earlier_facts = before.facts.without("bake", "views", "suffix").as_dict()
+    facts = header.facts.without(*PROVENANCE_KEYS).updated(earlier_facts)
+    facts = facts.updated(
+        assets=hashes | before.facts.assets, continues=Continuation(episodes=episodes, facts=Provenance(**own))
+    )
     return replace(
         before, tracks=header.tracks, metadata={**before.metadata, **header.metadata}, facts=facts, attributes={}
     )
@@ -133,8 +129,7 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
     more, and those are passed over, so building twice gives the same file.
     """
     session, damaged = read_journal(journal)
-    facts = dict(session.header.facts)
-    if (continues := facts.pop("continues", None)) is None:
+    if (continues := session.header.facts.continues) is None:
         return session, damaged
     try:
         earlier = in_wxyz(read_session(session_file(journal, session.header)))
@@ -142,11 +137,11 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
         session.close()
         raise
     own = session.episodes
-    fresh = LazyList(len(own), lambda number: replace(own[number], facts=continues["facts"]))
-    whole = concatenate([select_episodes(earlier, range(continues["episodes"])), replace(session, episodes=fresh)])
-    if len(earlier.episodes) < continues["episodes"] or earlier.header.session_id != session.header.session_id:
+    fresh = LazyList(len(own), lambda number: replace(own[number], provenance=continues.facts.as_dict()))
+    whole = concatenate([select_episodes(earlier, range(continues.episodes)), replace(session, episodes=fresh)])
+    if len(earlier.episodes) < continues.episodes or earlier.header.session_id != session.header.session_id:
         whole.close()
         raise InputError(f"{journal} continues another session than the one that is now in {earlier.path}.")
-    facts |= {"baked": continues["episodes"], "views": whole.header.facts.get("views", {})}
+    facts = session.header.facts.without("continues").updated(baked=continues.episodes, views=whole.header.views)
     header = replace(whole.header, metadata=session.header.metadata, facts=facts)
     return replace(whole, path=journal, header=header), damaged

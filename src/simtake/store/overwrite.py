@@ -79,7 +79,7 @@ def _old_files(home: Path) -> list[Path]:
         with suppress(SimtakeError):
             session = read_session(home / name) if name == folders.SESSION else read_journal(home / name)[0]
             session.close()
-            hashes |= session.header.facts.get("assets", {})
+            hashes |= session.header.facts.assets
     assets = home / folders.ASSETS
     listed = {home / name: checksum for name, checksum in hashes.items()}
     found = [assets] if assets.is_symlink() else [each for each in assets.rglob("*") if each in listed]

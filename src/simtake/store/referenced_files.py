@@ -30,8 +30,8 @@ def own_stage(session: Session, confinement: Confinement, *, shown: bool) -> Pat
 
 def warn_of_unread_models(session: Session) -> None:
     """Warn if the model or its source lies outside the folder, where neither is ever looked for."""
-    folder, names = session.path.parent, map(session.header.facts.get, ("model", "source"))
-    outside = Confinement.of(folder).outside(folder / name for name in names if name and isinstance(name, str))
+    folder, names = session.path.parent, (session.header.facts.model, session.header.facts.source)
+    outside = Confinement.of(folder).outside(folder / name for name in names if name)
     if outside:
         warn(f"{session.path} names a model outside its folder, which is not read: {listing(outside)}.")
 

@@ -19,17 +19,16 @@ from simtake.store import folders
 from simtake.store.edits import edits_file, trim_episode
 from simtake.store.hdf5.writer import write_session
 from simtake.store.join import concatenate
-from simtake.store.session import (
+from simtake.store.schema import (
     ENVIRONMENT_KEYS,
-    EPISODE_FACTS,
+    PROVENANCE_KEYS,
     SERIES_KINDS,
-    Episode,
     Header,
-    Session,
+    SessionFacts,
     new_session_id,
-    select_episodes,
     timestamp,
 )
+from simtake.store.session import Episode, Session, select_episodes
 from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
 from simtake.usd.stages import units_of
 from simtake.usd.writer.bake import write_stage
@@ -45,11 +44,10 @@ def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, p
     tracks = [{"type": "sim_time", "group": CLOCK}]
     if prim_paths:
         tracks.append({"type": "articulation", "group": BODIES, **bodies_entry(prim_paths, joints)})
-    facts = {"fps": first.fps, "meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis}
     environment = {key: value for key, value in first.provenance.items() if key in ENVIRONMENT_KEYS}
     return Session(
         path=path,
-        header=Header(tracks=tracks, metadata=environment, facts=facts),
+        header=Header(tracks=tracks, metadata=environment, facts=SessionFacts(fps=first.fps).with_units(units)),
         episodes=LazyList(len(takes), lambda number: _episode(takes[number], number, list(joints), units)),
         fastest_order=range(len(takes)),
         close=lambda: None,
@@ -79,7 +77,7 @@ def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episod
         number=number,
         frames=frames,
         tracks=tracks,
-        labels=lambda group, name: described[name].labels if name in described else {},
+        channel_attributes=lambda group, name: described[name].attributes if name in described else {},
         series={
             kind: {
                 name: replace(each, times=each.times + take.start_time) for name, each in getattr(take, kind).items()
@@ -93,7 +91,7 @@ def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episod
         metadata=take.metadata,
         env=take.env,
         origin=take.origin,
-        facts={key: str(value) if isinstance(value, Path) else value for key, value in take.provenance.items()},
+        provenance={key: str(value) if isinstance(value, Path) else value for key, value in take.provenance.items()},
     )
 
 
@@ -118,7 +116,7 @@ class SessionSource:
         return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
 
     def with_facts(self, **facts: object) -> "SessionSource":
-        header = replace(self.session.header, facts={**self.session.header.facts, **facts})
+        header = replace(self.session.header, facts=self.session.header.facts.updated(**facts))
         return replace(self, session=replace(self.session, header=header))
 
 
@@ -143,24 +141,22 @@ def write_bundle(
     if len({episode.env is None for episode in whole.episodes}) > 1:
         raise InputError("Recordings of several environments cannot be merged with recordings of one.")
     stage = scratch_stage(first.stage)
-    units = units_of(stage)
-    facts = {key: value for key, value in whole.header.facts.items() if key not in (*EPISODE_FACTS, "suffix")}
-    facts = {"meters_per_unit": units.meters_per_unit, "up_axis": units.up_axis} | facts
+    facts = whole.header.facts.without(*PROVENANCE_KEYS, "suffix")
+    if not facts.units:
+        facts = facts.with_units(units_of(stage))
     draft = change.draft(stage_file)
     PrimMap(stage, first.paths).warn_of_missing()
     write_stage(stage, draft, assets)
     warn_all(warning for episode in whole.episodes for warning in episode.warnings)
-    facts |= {
-        "versions": {"simtake": version("simtake")},
-        "assets": {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)},
-    }
+    hashes = {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)}
+    facts = facts.updated(versions={"simtake": version("simtake")}, assets=hashes)
     header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
     change.remove(edits_file(file))
     write_session(replace(whole, header=header), change.draft(file))
 
 
 def _with_models(part: SessionSource, folder: Path, assets: Path) -> Session:
-    """Each episode with its own facts, and with its model and that model's source copied into `assets`."""
+    """Each episode with its own provenance, and with its model and that model's source copied into `assets`."""
     session = part.session
 
     def locate(name: str | None) -> Path | None:
@@ -176,7 +172,8 @@ def _with_models(part: SessionSource, folder: Path, assets: Path) -> Session:
 
     def episode(number: int) -> Episode:
         found = session.episodes[number]
-        facts = {key: value for key, value in {**session.header.facts, **found.facts}.items() if key in EPISODE_FACTS}
-        return replace(found, facts=facts | adopted(facts.get("model"), facts.get("source")))
+        stated = session.header.facts.as_dict() | dict(found.provenance)
+        own = {key: value for key, value in stated.items() if key in PROVENANCE_KEYS}
+        return replace(found, provenance=own | adopted(own.get("model"), own.get("source")))
 
     return replace(session, episodes=LazyList(len(session.episodes), episode))

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pxr import Sdf
@@ -18,12 +18,12 @@ from pxr import Sdf
 from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError, MissingFileError
 from simtake.core.files import Replacement, free_name, replacing, writing
-from simtake.core.forms import ANYTHING, POSITIVE, TEXT, Plain, fault_in
-from simtake.core.series import Event, Series
+from simtake.core.series import Series
 from simtake.store import stage_take_names
 from simtake.store.folders import UNFINISHED, retire
 from simtake.store.journal.reader import read_journal
 from simtake.store.journal.records import is_blank
+from simtake.store.json_types import Positive, Text, is_text, list_of, must_be, parse
 from simtake.store.session import Episode, Session
 from simtake.store.tracks import CLOCK
 from simtake.usd.stage_edits.changes import steps
@@ -31,51 +31,58 @@ from simtake.usd.stage_edits.scope import Scope
 from simtake.usd.stage_edits.writer import StageEdits, write_take
 from simtake.usd.stages import usd_errors
 
-FACTS = "stage_takes"
-"""The key in the journal's facts that says which files to make of it."""
 PRIM_EVENT = "prim"
 
 
 def _path(text: Any) -> Sdf.Path:
     """An absolute path, or else the empty one."""
-    is_valid = TEXT.fits(text) and text.startswith("/") and Sdf.Path.IsValidPathString(text)
+    is_valid = is_text(text) and text.startswith("/") and Sdf.Path.IsValidPathString(text)
     return Sdf.Path(text) if is_valid else Sdf.Path.emptyPath
 
 
 def _declares(text: Any) -> bool:
     layer = Sdf.Layer.CreateAnonymous(".usda")
     with suppress(InputError), usd_errors("a declaration"):
-        return bool(TEXT.fits(text) and layer.ImportFromString(text) and layer.GetPrimAtPath("/Prim"))
+        return bool(is_text(text) and layer.ImportFromString(text) and layer.GetPrimAtPath("/Prim"))
     return False
 
 
-_DECLARATION = Plain("the USD text of a prim", _declares)
-_PRIM = Plain("the path of a prim", lambda text: _path(text).IsAbsoluteRootOrPrimPath())
-_PROPERTY = Plain("the path of a property", lambda text: _path(text).IsPrimPropertyPath())
-_FACTS = {
-    "fps": POSITIVE,
-    FACTS: {
-        "takes": [{"target": _PRIM, "scope": [(_PRIM, ANYTHING)], "file": TEXT, "animation": TEXT}],
-        "sources": [TEXT],
-        "graphs": [_PRIM],
-        "period": POSITIVE,
-        "apply_root_anim": ANYTHING,
-        "restate": ANYTHING,
-    },
-}
+_PrimPath = Annotated[str, must_be("the path of a prim", lambda text: _path(text).IsAbsoluteRootOrPrimPath())]
+_PropertyPath = Annotated[str, must_be("the path of a property", lambda text: _path(text).IsPrimPropertyPath())]
 
 
-def fault_in_take(facts: Mapping[str, Any], episode: Episode) -> str | None:
-    """The first thing that keeps a journal's episode from being written as a take."""
-    times = np.asarray(episode.tracks.get(CLOCK, {}).get("sim_time", ()))
-    if times.ndim != 1 or not len(times) or times.dtype.kind != "f" or not np.isfinite(times).all():
-        return "it has no frames, or no finite time for each"
-    declarations = [event.data for event in episode.events if event.name == PRIM_EVENT]
-    return (
-        fault_in(facts, _FACTS, "facts")
-        or fault_in(declarations, [{"path": _PRIM, "usda": _DECLARATION.or_null()}], "declarations")
-        or fault_in(list(episode.series["properties"]), [_PROPERTY], "properties")
-    )
+@dataclass(frozen=True)
+class PlannedTake:
+    """One target's take: the roots to record, each with whether its children are, and the names of its two files."""
+
+    target: _PrimPath
+    scope: list[Annotated[tuple[_PrimPath, Any], list_of(2)]]
+    file: Text
+    animation: Text
+
+
+@dataclass(frozen=True)
+class TakePlan:
+    """Which files to make of a Stage Recorder's journal. The last four fields are passed on to the USD writer.
+
+    Attributes:
+        sources: The names of the files in the folder that the recorded stage is made of.
+    """
+
+    takes: list[PlannedTake]
+    sources: list[Text]
+    graphs: list[_PrimPath]
+    period: Positive
+    apply_root_anim: Any
+    restate: Any
+
+
+@dataclass(frozen=True)
+class _Declaration:
+    """The data of a `PRIM_EVENT`. `usda` is None if the prim has gone."""
+
+    path: _PrimPath
+    usda: Annotated[str, must_be("the USD text of a prim", _declares)] | None
 
 
 @dataclass(frozen=True)
@@ -120,28 +127,35 @@ def finish_takes(journal: Path, unlock: Callable[[], None]) -> list[StageTake]:
 
 
 def _write(change: Replacement, session: Session, episode: Episode) -> list[StageTake]:
-    facts = session.header.facts.get(FACTS)
-    if not facts:
-        raise InputError(f"Cannot read {session.path}: it is not the journal of a stage recorder.")
-    if fault := fault_in_take(session.header.facts, episode):
-        raise InputError(f"Cannot read {session.path}: {fault}.")
-    files = [(_inside(session, each["file"]), _inside(session, each["animation"])) for each in facts["takes"]]
+    facts, journal = session.header.facts, session.path
+    if not facts.stage_takes:
+        raise InputError(f"Cannot read {journal}: it is not the journal of a stage recorder.")
+    times = np.asarray(episode.tracks.get(CLOCK, {}).get("sim_time", ()))
+    if times.ndim != 1 or not len(times) or times.dtype.kind != "f" or not np.isfinite(times).all():
+        raise InputError(f"Cannot read {journal}: it has no frames, or no finite time for each.")
+    if not facts.fps:
+        raise InputError(f"Cannot read {journal}: facts has no 'fps'.")
+    plan = parse(TakePlan, facts.stage_takes, "facts.stage_takes", journal)
+    times, declarations = np.unique(times), _declarations(episode, journal)
+    parse(list[_PropertyPath], list(episode.series["properties"]), "properties", journal)
+    files = [(_inside(session, each.file), _inside(session, each.animation)) for each in plan.takes]
     complete, pending = episode.ended_at is not None, stage_take_names.pending_scene(session.path)
     if not complete and any(file.exists() for pair in files for file in pair):  # A part does not replace a whole.
         files = [(_beside(file), _beside(animation)) for file, animation in files]
-    scene = _place_scene(change, session.path, [animation for _, animation in files], facts["sources"])
-    times = np.unique(np.asarray(episode.tracks[CLOCK]["sim_time"]))
-    declarations = _declarations([event for event in episode.events if event.name == PRIM_EVENT])
+    scene = _place_scene(change, session.path, [animation for _, animation in files], plan.sources)
     takes = []
-    for each, (file, animation) in zip(facts["takes"], files, strict=True):
-        scope = Scope(each["scope"])
+    for each, (file, animation) in zip(plan.takes, files, strict=True):
+        scope = Scope(each.scope)
         edits = StageEdits(
-            target=each["target"],
+            target=each.target,
             times=times,
             values=_within(scope, episode.series["properties"]),
             declarations=_within(scope, declarations),
-            fps=session.header.facts["fps"],
-            **{key: facts[key] for key in ("period", "graphs", "apply_root_anim", "restate")},
+            fps=facts.fps,
+            period=plan.period,
+            graphs=plan.graphs,
+            apply_root_anim=plan.apply_root_anim,
+            restate=plan.restate,
         )
         write_take(change, edits, pending, scene, file, animation)
         takes.append(StageTake(edits.target, file, animation, scene, len(times), complete))
@@ -169,10 +183,15 @@ def _place_scene(change: Replacement, journal: Path, animations: list[Path], sou
     return scene
 
 
-def _declarations(events: list[Event]) -> dict[str, Series]:
-    by_prim = defaultdict(list)
-    for event in events:
-        by_prim[event.data["path"]].append((event.time, event.data["usda"]))
+def _declarations(episode: Episode, journal: Path) -> dict[str, Series]:
+    """By prim path, the USD text of each prim that was declared during the take."""
+    events = [event for event in episode.events if event.name == PRIM_EVENT]
+    parsed, by_prim = (
+        parse(list[_Declaration], [each.data for each in events], "declarations", journal),
+        defaultdict(list),
+    )
+    for event, declaration in zip(events, parsed, strict=True):
+        by_prim[declaration.path].append((event.time, declaration.usda))
     return {path: steps([time for time, _ in said], [text for _, text in said]) for path, said in by_prim.items()}
 
 

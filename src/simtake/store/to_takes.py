@@ -16,7 +16,8 @@ from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
 from simtake.store.edits import Edit, load_edits
 from simtake.store.folders import asset_problems, file_within
-from simtake.store.session import ENVIRONMENT_KEYS, PACKED, Episode, Session
+from simtake.store.schema import ENVIRONMENT_KEYS, PACKED
+from simtake.store.session import Episode, Session
 from simtake.store.tracks import CAMERA_ATTRIBUTES, KNOWN_TYPES, in_wxyz, pose_channels
 
 _COLUMN_BYTES = 8 << 20
@@ -40,10 +41,10 @@ class SessionRecording(Recording):
             self._edits = load_edits(session) if session.summaries else None
         warnings = list(session.warnings)
         if check_assets:
-            warnings += asset_problems(folder, header.facts.get("assets", {}))
+            warnings += asset_problems(folder, header.facts.assets)
         if not self.stage:
             cause = f"its stage {header.stage} is missing" if header.stage else "it names no stage"
-            assumed = ", and metres and Z up are assumed" * ("meters_per_unit" not in header.facts)
+            assumed = "" if header.facts.units else ", and metres and Z up are assumed"
             warnings.append(f"{session.path}: {cause}, so bodies show as axes{assumed}. Give stage= (--stage).")
         if unknown := {entry["type"]: None for entry in header.tracks if entry["type"] not in KNOWN_TYPES}:
             warnings.append(f"{session.path} has tracks of unknown type ({listing(unknown)}), read as plain channels.")
@@ -59,9 +60,8 @@ class SessionRecording(Recording):
     @cached_property
     def units(self) -> Units:
         """Those that the poses are stored in. Isaac Sim's files do not say, so their stage is asked."""
-        facts = self.session.header.facts
-        if "meters_per_unit" in facts:
-            return Units(facts["meters_per_unit"], facts["up_axis"])
+        if units := self.session.header.facts.units:
+            return units
         if not self.stage:
             return Units()
         from simtake.usd.stages import open_stage, units_of
@@ -120,7 +120,7 @@ class _TakeBuilder:
         }
 
     def take(self) -> Take:
-        episode, facts = self._episode, {**self._header.facts, **self._episode.facts}
+        episode, facts = self._episode, self._header.facts
         for entry in self._header.tracks:
             if episode.frames:
                 self._add(entry, dict(episode.tracks[entry["group"]]))
@@ -132,10 +132,6 @@ class _TakeBuilder:
                 f"it has {episode.frames} frames."
             )
         positions, wxyzs = self._poses()
-        files = {key: self._recording.file_named(facts[key]) for key in ("model", "source") if facts.get(key)}
-        exported = {"exported": True} if "fps" in facts and "bake" not in facts else {}  # Each recorder states "bake".
-        environment = {key: value for key, value in self._header.metadata.items() if key in ENVIRONMENT_KEYS}
-        known = {key: facts[key] for key in ("versions", "timestep") if facts.get(key)}
         return Take(
             paths=tuple(self._columns),
             times=self._times,
@@ -143,11 +139,11 @@ class _TakeBuilder:
             wxyzs=wxyzs,
             stage=self._recording.stage,
             start_time=self._start,
-            fps=float(facts.get("fps") or _usual_rate(self._times)),
+            fps=float(facts.fps or _usual_rate(self._times)),
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
-            provenance=known | files | exported | environment,
+            provenance=self._provenance(),
             number=episode.number,
             events=[event._replace(time=event.time - self._start) for event in episode.events],
             success=episode.success,
@@ -157,6 +153,15 @@ class _TakeBuilder:
             complete=episode.ended_at is not None,
             warnings=self._warnings,
         )
+
+    def _provenance(self) -> dict[str, Any]:
+        facts = self._header.facts
+        stated = facts.as_dict() | dict(self._episode.provenance)
+        found = {key: stated[key] for key in ("versions", "timestep") if stated.get(key)}
+        found |= {key: self._recording.file_named(stated[key]) for key in ("model", "source") if stated.get(key)}
+        if facts.fps and facts.bake is None:
+            found["exported"] = True
+        return found | {key: value for key, value in self._header.metadata.items() if key in ENVIRONMENT_KEYS}
 
     def _clock(self) -> np.ndarray:
         clock = self._episode.clock(self._header)

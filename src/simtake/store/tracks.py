@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import XYZW_TO_WXYZ
-from simtake.store.session import ChannelDescriptor, Episode, Session
+from simtake.store.schema import ChannelDescriptor
+from simtake.store.session import Episode, Session
 
 CLOCK, BODIES = "meta/time", "state/bodies"
 _SECONDS = ChannelDescriptor((), "f8", units="seconds")
@@ -86,7 +87,8 @@ def in_wxyz(session: Session) -> Session:
         turned = [
             (group, name)
             for group, name in channels
-            if name in episode.tracks[group] and episode.labels(group, name).get("quaternion_order", default) == "xyzw"
+            if name in episode.tracks[group]
+            and episode.channel_attributes(group, name).get("quaternion_order", default) == "xyzw"
         ]
         if not turned:
             return episode
@@ -97,7 +99,10 @@ def in_wxyz(session: Session) -> Session:
         return replace(
             episode,
             tracks=tracks,
-            labels=lambda *key: {**episode.labels(*key), **({"quaternion_order": "wxyz"} if key in turned else {})},
+            channel_attributes=lambda *key: {
+                **episode.channel_attributes(*key),
+                **({"quaternion_order": "wxyz"} if key in turned else {}),
+            },
             warnings=[*episode.warnings, note],
         )
 

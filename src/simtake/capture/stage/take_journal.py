@@ -1,6 +1,7 @@
 """One run of the Stage Recorder in the journal: the stage as it began, then each frame's changes."""
 
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from simtake.core.locks import is_locked
 from simtake.store import folders, stage_take_names
 from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.stage_takes import FACTS, PRIM_EVENT, StageTake, finish_takes
+from simtake.store.schema import SessionFacts
+from simtake.store.stage_takes import PRIM_EVENT, PlannedTake, StageTake, TakePlan, finish_takes
 from simtake.store.tracks import CLOCK
 from simtake.usd import asset_files
 from simtake.usd.stage_edits.scope import Scope
@@ -54,11 +56,10 @@ class TakeJournal:
         try:
             graphs = write_scene(stage, scene, folder / folders.ASSETS)
             takes = [
-                {"target": target, "scope": list(scope.roots.items()), "file": file.name, "animation": animation.name}
+                PlannedTake(target, list(scope.roots.items()), file.name, animation.name)
                 for (target, scope), (file, animation) in zip(scopes.items(), names.takes, strict=True)
             ]
-            facts = {"takes": takes, "sources": sources, "graphs": graphs, "period": period}
-            facts |= {"apply_root_anim": options.apply_root_anim, "restate": options.new_layer}
+            plan = TakePlan(takes, sources, graphs, period, options.apply_root_anim, options.new_layer)
             self._engine.open(
                 [self._clock],
                 stage=scene.name,
@@ -66,7 +67,7 @@ class TakeJournal:
                 fps=options.fps,
                 bake=True,
                 metadata=None,
-                facts={FACTS: facts},
+                facts=SessionFacts(stage_takes=asdict(plan)),
             )
         except BaseException:
             self._engine.journal.close()

@@ -5,7 +5,7 @@ from typing import Any
 
 from simtake.core.take import Names, Summary
 from simtake.store.hdf5.safe_file import GuardedFile
-from simtake.store.session import to_json
+from simtake.store.schema import to_json
 
 NAME = "/manifest/simtake_episodes"
 ALIKE = "simtake_alike"

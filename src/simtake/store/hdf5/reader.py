@@ -16,21 +16,21 @@ from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, head
 from simtake.core.series import Event, Series
-from simtake.store.forms import fault_in_manifest
 from simtake.store.hdf5 import episode_table
 from simtake.store.hdf5.fast_write import limit_cache
 from simtake.store.hdf5.safe_file import DamagedError, GuardedFile
-from simtake.store.session import (
+from simtake.store.json_types import parse
+from simtake.store.schema import (
     FORMAT_VERSION,
     PACKED,
     SCHEMA_VERSION,
     SERIES_KINDS,
-    Episode,
     Header,
-    Session,
+    SessionFacts,
+    TrackEntry,
     add_views,
-    episode_name,
 )
+from simtake.store.session import Episode, Session, episode_name
 
 _TEXT = h5py.string_dtype()
 _HELD_TEXT = h5t.py_create(_TEXT)
@@ -194,8 +194,11 @@ def _header(file: GuardedFile) -> Header:
         raise InputError(f"Cannot read {file.path}: it has format version {version}. Upgrade simtake to open it.")
     tracks = file.document("/manifest/tracks")
     facts = file.document("/manifest/simtake") if file.has("/manifest/simtake") else {}
-    if fault := fault_in_manifest(tracks, facts):
-        raise file.error("/manifest", f"is not valid: {fault}")
+    try:
+        parse(list[TrackEntry], tracks, "tracks")
+        facts = parse(SessionFacts, facts, "facts")
+    except InputError as fault:
+        raise file.error("/manifest", f"is not valid: {fault}") from None
     metadata = dict(file.document("/manifest/session"))
     return Header(
         session_id=str(root.get("session_id", "")),
@@ -255,7 +258,7 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
         number=number,
         frames=0,
         tracks={entry["group"]: {} for entry in header.tracks},
-        labels=lambda group, channel: {},
+        channel_attributes=lambda group, channel: {},
         series={kind: {} for kind in SERIES_KINDS},
         warnings=[cause],
         stored=True,
@@ -265,7 +268,7 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
 def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern: _EpisodeTemplate | None) -> Episode:
     def labels(group: str, channel: str) -> Mapping[str, Any]:
         if view := header.views.get(group, {}).get(channel):
-            return view.labels
+            return view.attributes
         return pattern.labels(name, group, channel) if pattern else file.attributes(f"{name}/{group}/{channel}")
 
     with file.reading(name):
@@ -277,8 +280,8 @@ def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern:
             number=number,
             frames=frames,
             tracks=tracks,
-            labels=labels,
-            facts=dict(json.loads(attributes.get("simtake_facts", "{}"))),
+            channel_attributes=labels,
+            provenance=dict(json.loads(attributes.get("simtake_facts", "{}"))),
             warnings=warnings,
             stored=True,
             series={

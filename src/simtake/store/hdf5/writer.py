@@ -19,18 +19,8 @@ from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import episode_table
 from simtake.store.hdf5.fast_write import Node, ObjectWriter, create_file
-from simtake.store.session import (
-    FORMAT_VERSION,
-    PACKED,
-    SCHEMA_VERSION,
-    Episode,
-    Header,
-    Session,
-    Views,
-    add_views,
-    episode_name,
-    to_json,
-)
+from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header, Views, add_views, to_json
+from simtake.store.session import Episode, Session, episode_name
 from simtake.store.to_takes import SessionRecording
 from simtake.store.tracks import pose_channels
 
@@ -66,10 +56,10 @@ def _narrow_poses(episode: Episode, header: Header) -> Episode:
     Orientations that were captured as float64, for the sake of a local track, become float32 if all positions do.
     An episode that was stored before keeps its types, as does one whose unit of length is unknown.
     """
-    if episode.stored or "meters_per_unit" not in header.facts:
+    if episode.stored or not (unit := header.facts.meters_per_unit):
         return episode
     tracks = {group: dict(channels) for group, channels in episode.tracks.items()}
-    found = [each for each in _pose_channels(header) if _is_float64(tracks, each.group, each.positions)]
+    found = [each for each in _pose_channels(header, unit) if _is_float64(tracks, each.group, each.positions)]
     near = [each for each in found if is_near(tracks[each.group][each.positions], each.meters_per_unit)]
     for group, positions, orientations, _ in near:
         for name in (positions, orientations) if len(near) == len(found) else (positions,):
@@ -79,9 +69,8 @@ def _narrow_poses(episode: Episode, header: Header) -> Episode:
     return replace(episode, tracks=tracks)
 
 
-def _pose_channels(header: Header) -> Iterator[_PoseTrack]:
+def _pose_channels(header: Header, unit: float) -> Iterator[_PoseTrack]:
     """Devices and local tracks may be in metres whatever the stage is in, so the larger unit is assumed for them."""
-    unit = header.facts["meters_per_unit"]
     yield _PoseTrack(PACKED, "positions", "orientations", unit)
     for entry in header.tracks:
         if entry["type"] in _DEVICES:
@@ -142,12 +131,12 @@ def _structure(episode: Episode, views: Views, pose_types: Mapping[str, set[np.d
                 if is_pose := array.dtype.kind == "f" and name in _POSE_CHANNELS:
                     pose_types[f"{group}/{name}"].add(array.dtype)
                 kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
-                form.append((group, name, array.shape[1:], kind, is_whole, episode.labels(group, name)))
+                form.append((group, name, array.shape[1:], kind, is_whole, episode.channel_attributes(group, name)))
     return repr(form)
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
-    version = header.facts.get("versions", {}).get("simtake")
+    version = header.facts.versions.get("simtake")
     own = {
         "schema_version": SCHEMA_VERSION,
         "created_at": header.created_at,
@@ -194,7 +183,7 @@ def _write_episode(
         "user_metadata": to_json(episode.metadata) if episode.metadata else None,
         "simtake_env": episode.env,
         "simtake_origin": episode.origin,
-        "simtake_facts": to_json(episode.facts) if episode.facts else None,
+        "simtake_facts": to_json(episode.provenance) if episode.provenance else None,
     }
     make.label(group, attributes)
     arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
@@ -202,9 +191,9 @@ def _write_episode(
         if (view := views.get(track, {}).get(name)) and episode.frames:
             source, table = f"/episodes/{home}/{PACKED}/{view.table}", episode.tracks[PACKED][view.table]
             dataset = make.view(group, f"{track}/{name}", array, source, table, view.start)
-            make.label(dataset, {key: str(label) for key, label in view.labels.items()})
+            make.label(dataset, {key: str(label) for key, label in view.attributes.items()})
         else:
-            make.label(make.array(group, f"{track}/{name}", array), episode.labels(track, name))
+            make.label(make.array(group, f"{track}/{name}", array), episode.channel_attributes(track, name))
         advance(1 / len(arrays))
     for kind, named in episode.series.items():
         for name, series in named.items():

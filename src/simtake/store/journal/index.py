@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,23 @@ from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.core.series import Event
 from simtake.store.journal import records
-from simtake.store.journal.forms import fault_in_record
+from simtake.store.journal.documents import (
+    BeginRecord,
+    EndRecord,
+    EventRecord,
+    SchemaRecord,
+    SessionRecord,
+    parse_record,
+)
 from simtake.store.journal.records import FILE_HEAD, LOST, RECORD_HEAD, SAMPLE_HEAD, Kind, Scanner
-from simtake.store.session import SERIES_KINDS, ChannelDescriptor, Header
+from simtake.store.schema import ChannelDescriptor, Channels, Header
 
 DAMAGED = "damaged"
 """The name of the event that marks where an episode lost records."""
+
+
+_SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
+_NO_BEGINNING = BeginRecord([], math.nan, None, {})
 
 
 class Gap(NamedTuple):
@@ -47,11 +58,11 @@ class Span:
     row: int
     first_frame: int
     first_byte: int
-    begin: dict[str, Any]
+    begin: BeginRecord
     layout: int
     stop_frame: int = 0
     stop_byte: int = 0
-    end: dict[str, Any] = field(default_factory=dict)
+    end: EndRecord | None = None
     success: bool | None = None
     steps: "array[int]" = field(default_factory=lambda: array("q"))
     step_bytes: int = 0
@@ -74,12 +85,12 @@ class Spans:
         self._frames = frames
         self.open: dict[int, Span] = {}
         self.unsure: set[int] = set()
-        self.example: dict[str, Any] = {}
+        self.example = _NO_BEGINNING
         self._closed: list[Span] = []
         self._ended_at: dict[int, int] = {}
         self._gap = Gap(0, 0, 0)
 
-    def begin(self, row: int, document: dict[str, Any], layout: int, place: int) -> None:
+    def begin(self, row: int, document: BeginRecord, layout: int, place: int) -> None:
         """A beginning can come twice: Ctrl+C may strike after it is written and before the recorder knows."""
         if (span := self.open.get(row)) and span.gaps and self._count(span):
             self._close(span, span.gaps[-1].start if row in self.unsure else place)
@@ -89,13 +100,13 @@ class Spans:
         self.example = document
         self.unsure.discard(row)
 
-    def end(self, row: int, document: dict[str, Any], success: bool | None, began: str | None, place: int) -> None:
+    def end(self, row: int, document: EndRecord, success: bool | None, began: str | None, place: int) -> None:
         if (span := self.open.get(row)) is None:
             return
-        if span.gaps and began and span.begin["at"] not in (None, began):
+        if span.gaps and began and span.begin.at not in (None, began):
             span = self._split(span, max(span.gaps, key=lambda gap: gap.size))
-        if span.begin["at"] is None:
-            span.begin = span.begin | {"at": began}
+        if span.begin.at is None:
+            span.begin = replace(span.begin, at=began)
         span.end, span.success = document, success
         self._close(span, place)
 
@@ -134,8 +145,8 @@ class Spans:
         self._keep(span)
 
     def _keep(self, span: Span) -> None:
-        has_frames = len(span.steps) if "channels" in span.begin else span.stop_frame > span.first_frame
-        if not span.end.get("discard") and (has_frames or (span.end and not span.gaps)):
+        has_frames = len(span.steps) if span.begin.channels is not None else span.stop_frame > span.first_frame
+        if not (span.end and span.end.discard) and (has_frames or (span.end and not span.gaps)):
             self._closed.append(span)
 
     def _split(self, span: Span, gap: Gap) -> Span:
@@ -154,20 +165,17 @@ class Spans:
         return second
 
     def _count(self, span: Span) -> int:
-        return len(span.steps) if "channels" in span.begin else len(self._frames) - span.first_frame
+        return len(span.steps) if span.begin.channels is not None else len(self._frames) - span.first_frame
 
-    def _unknown(self) -> dict[str, Any]:
-        return self.example | {"time": math.nan, "at": None, "metadata": {}}
-
-
-_SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
+    def _unknown(self) -> BeginRecord:
+        return replace(self.example, time=math.nan, at=None, metadata={})
 
 
 @dataclass
 class SampleIndex:
     """The samples of one series that have one type and shape. `sizes` is filled only if they have no fixed `size`."""
 
-    description: dict[str, Any]
+    description: SchemaRecord
     size: int | None
     offsets: "array[int]" = field(default_factory=lambda: array("q"))
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
@@ -186,13 +194,13 @@ class Index:
 
     def __init__(self, path: Path, file: BufferedReader) -> None:
         self.header: Header | None = None
-        self.layouts: list[records.Channels] = []
+        self.layouts: list[Channels] = []
         self.envs: list[int] | None = None
         self.origins = np.empty((0, 3))
         self.rows = 1
         self.frames = array("q")
-        self.schemas: dict[str, SampleIndex] = {}
-        self.events: list[tuple[int, dict[str, Any]]] = []
+        self.schemas: dict[SchemaRecord, SampleIndex] = {}
+        self.events: list[tuple[int, EventRecord]] = []
         self.lost_bytes = 0
         self._path, self._file, self._scanner = path, file, Scanner(path, file)
         self._frame_size = -1
@@ -233,8 +241,8 @@ class Index:
             with suppress(Exception):
                 if (kind == Kind.SESSION and self.header is None) or kind == Kind.SCHEMA:
                     self._note(kind, payload, start)
-                elif kind == Kind.BEGIN and not self._spans.example:
-                    self._spans.example = _document(kind, payload)
+                elif kind == Kind.BEGIN and self._spans.example is _NO_BEGINNING:
+                    self._spans.example = parse_record(kind, payload)
         self._file.seek(place)
 
     def _note(self, kind: int, payload: bytes, start: int) -> None:
@@ -258,14 +266,27 @@ class Index:
             self.frames.append(start)
         else:
             _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
-            handlers = {
-                Kind.SESSION: self._session,
-                Kind.SCHEMA: self._schema,
-                Kind.EVENT: self._event,
-                Kind.BEGIN: self._begin,
-                Kind.END: self._end,
-            }
-            handlers[Kind(kind)](_document(kind, payload), start)
+            self._note_document(parse_record(kind, payload), start)
+
+    def _note_document(self, record: object, start: int) -> None:
+        match record:
+            case SessionRecord():
+                self._session(record, start)
+            case SchemaRecord():
+                size = None
+                if record.dtype != records.JSON_DTYPE:
+                    size = self.rows * math.prod(record.shape) * _value_type(record.dtype).itemsize
+                self._numbered[record.number] = self.schemas.setdefault(record, SampleIndex(record, size))
+            case EventRecord():
+                self.events.append((start, record))
+            case BeginRecord():
+                for row in record.rows:
+                    _expect(row in range(self.rows), "an episode's row")
+                    self._spans.begin(row, record, len(self.layouts) - 1, start)
+            case EndRecord():
+                began = record.began or [None] * len(record.rows)
+                for row, success, at in zip(record.rows, record.success, began, strict=True):
+                    self._spans.end(row, record, success, at, start)
 
     def _step(self, payload: bytes, start: int, time: float) -> None:
         def latest(span: Span) -> float:
@@ -273,7 +294,7 @@ class Index:
 
         row = records.STEP_HEAD.unpack_from(payload)[2]
         if row in self._spans.unsure:
-            _expect("channels" in self._spans.example, "the order of records")
+            _expect(self._spans.example.channels is not None, "the order of records")
             self._spans.resume(row, time, latest, len(self.layouts) - 1)
         span = self._spans.open[row]
         span.steps.append(start)
@@ -294,53 +315,25 @@ class Index:
         clock = arrays.get(group or "", {}).get("sim_time")
         return clock if clock is not None and clock.ndim == 1 else np.zeros(self.rows)
 
-    def _session(self, document: dict[str, Any], start: int) -> None:
+    def _session(self, record: SessionRecord, start: int) -> None:
         """The header may be given again at any time, and so may the channels between the episodes of one row."""
-        first, self.header = self.header is None, Header(**document["header"])
+        first, self.header = self.header is None, record.header
         channels = {
             group: {
-                name: ChannelDescriptor(tuple(each["shape"]), _value_type(each["dtype"]), attrs=each["attrs"])
+                name: ChannelDescriptor(each.shape, _value_type(each.dtype), attrs=each.attrs)
                 for name, each in descriptors.items()
             }
-            for group, descriptors in document["channels"].items()
+            for group, descriptors in record.channels.items()
         }
-        if first and document["envs"] is not None:
-            self.envs = [int(env) for env in document["envs"]]
-            self.rows = len(self.envs)
+        if first and record.envs is not None:
+            self.envs, self.rows = record.envs, len(record.envs)
             _expect(self.rows > 0, "the number of environments")
-            self.origins = np.array(document["origins"], np.float64).reshape(self.rows, 3)
+            self.origins = np.array(record.origins, np.float64).reshape(self.rows, 3)
         if self.layouts[-1:] != [channels]:
             self._spans.close_damaged(start)
             _expect(first or (self.rows == 1 and not self._spans.open), "a change of channels")
             self.layouts.append(channels)
             self._frame_size = records.frame_layout(channels, self.rows)[1]
-
-    def _schema(self, document: dict[str, Any], start: int) -> None:
-        _expect(document["kind"] in SERIES_KINDS and isinstance(document["name"], str), "a series' name")
-        size = None
-        if document["dtype"] != records.JSON_DTYPE:
-            size = self.rows * math.prod(document["shape"]) * _value_type(document["dtype"]).itemsize
-        number = document.pop("number")
-        self._numbered[number] = self.schemas.setdefault(json.dumps(document), SampleIndex(document, size))
-
-    def _event(self, document: dict[str, Any], start: int) -> None:
-        self.events.append((start, document | {"time": float(document["time"]), "name": str(document["name"])}))
-
-    def _begin(self, document: dict[str, Any], start: int) -> None:
-        for row in document["rows"]:
-            _expect(row in range(self.rows), "an episode's row")
-            self._spans.begin(row, document, len(self.layouts) - 1, start)
-
-    def _end(self, document: dict[str, Any], start: int) -> None:
-        began = document.pop("began", None) or [None] * len(document["rows"])
-        for row, success, at in zip(document["rows"], document["success"], began, strict=True):
-            self._spans.end(row, document, success, at, start)
-
-
-def _document(kind: int, payload: bytes) -> dict[str, Any]:
-    if fault := fault_in_record(Kind(kind), document := json.loads(payload)):
-        raise InputError(fault)
-    return document
 
 
 def _value_type(code: str) -> np.dtype:

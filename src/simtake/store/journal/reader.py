@@ -1,6 +1,7 @@
 """A journal as a session. The file is never changed, and may still be growing."""
 
 import json
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -18,7 +19,8 @@ from simtake.core.series import Event, Series
 from simtake.store.journal import records
 from simtake.store.journal.index import DAMAGED, Index, SampleIndex, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
-from simtake.store.session import SERIES_KINDS, Episode, Header, Session, add_views
+from simtake.store.schema import SERIES_KINDS, Header, add_views
+from simtake.store.session import Episode, Session
 
 _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
@@ -38,11 +40,11 @@ def read_journal(path: Path) -> tuple[Session, bool]:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
         pieces = MappedFile(file, index.size)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
-        if "steps" in header.facts:
+        if header.facts.steps:
             from simtake.store.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
 
-            episode = StepEpisodes(path, pieces, index, header).episode
-            header = replace(header, facts={key: value for key, value in header.facts.items() if key != "steps"})
+            episode = StepEpisodes(path, pieces, index, header, header.facts.steps).episode
+            header = replace(header, facts=header.facts.without("steps"))
     except BaseException:
         file.close()
         raise
@@ -75,7 +77,7 @@ class _Samples:
         if len(schemas) == 1 and schemas[0].size is not None:  # The usual case, for which nothing is copied.
             self._offsets, self._times = np.asarray(schemas[0].offsets), np.asarray(schemas[0].times)
             self._schemas = np.broadcast_to(0, self._offsets.shape)
-            self._table = Table(file, self._offsets, rows, *(self._descriptions[0][key] for key in ("dtype", "shape")))
+            self._table = Table(file, self._offsets, rows, schemas[0].description.dtype, schemas[0].description.shape)
             return
         order = np.argsort(offsets := np.concatenate([each.offsets for each in schemas]))
         sizes = [each.sizes if each.size is None else np.full(len(each.offsets), each.size) for each in schemas]
@@ -95,9 +97,7 @@ class _Samples:
         description = self._descriptions[self._schemas[first]]
         values = self._values(span.row, first, stop)
         in_order = (times[1:] >= times[:-1]).all()
-        series = Series(
-            times if in_order else np.sort(times), values, description["interpolation"], description["usd_type"]
-        )
+        series = Series(times if in_order else np.sort(times), values, description.interpolation, description.usd_type)
         return series if in_order else series.select(times.argsort(kind="stable"), series.times)
 
     def _values(self, row: int, first: int, stop: int) -> Array | Sequence[Any]:
@@ -105,17 +105,17 @@ class _Samples:
             return self._table.column(row, first, stop)
         used = [self._descriptions[number] for number in np.unique(self._schemas[first:stop])]
         values = LazyList(stop - first, lambda index: self._value(first + index, row))
-        if any(each["dtype"] == records.JSON_DTYPE or each["shape"] != used[0]["shape"] for each in used):
+        if any(each.dtype == records.JSON_DTYPE or each.shape != used[0].shape for each in used):
             return values
-        dtype = np.result_type(*(each["dtype"] for each in used))
-        return LazyArray((len(values), *used[0]["shape"]), dtype, lambda start, end: np.array(values[start:end], dtype))
+        dtype = np.result_type(*(each.dtype for each in used))
+        return LazyArray((len(values), *used[0].shape), dtype, lambda start, end: np.array(values[start:end], dtype))
 
     def _value(self, index: int, row: int) -> Any:
         description, offset = self._descriptions[self._schemas[index]], self._offsets[index : index + 1]
-        if description["dtype"] == records.JSON_DTYPE:
+        if description.dtype == records.JSON_DTYPE:
             return json.loads(self._file.gather(offset, int(self._sizes[index])).tobytes())[row]
         size = int(self._sizes[index]) // self._rows
-        return self._file.gather(offset + row * size, size).view(description["dtype"]).reshape(description["shape"])
+        return self._file.gather(offset + row * size, size).view(description.dtype).reshape(description.shape)
 
 
 class _Episodes:
@@ -127,7 +127,7 @@ class _Episodes:
         by_name = defaultdict(list)
         for schema in index.schemas.values():
             if len(schema.offsets):
-                by_name[schema.description["kind"], schema.description["name"]].append(schema)
+                by_name[schema.description.kind, schema.description.name].append(schema)
         self._samples = {key: _Samples(file, index.rows, schemas) for key, schemas in by_name.items()}
 
     def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
@@ -147,22 +147,22 @@ class _Episodes:
         tracks = self._tracks(span)
 
         def labels(group: str, name: str) -> Mapping[str, Any]:
-            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).labels
+            return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
         episode = Episode(
             number=number,
             frames=span.stop_frame - span.first_frame,
             tracks=tracks,
-            labels=labels,
+            channel_attributes=labels,
             series={},
-            started_at=span.begin["at"],
-            ended_at=None if span.gaps else span.end.get("at"),
+            started_at=span.begin.at,
+            ended_at=span.end.at if span.end and not span.gaps else None,
             success=span.success,
-            metadata=span.begin["metadata"] | span.end.get("metadata", {}),
+            metadata=span.begin.metadata | (span.end.metadata if span.end else {}),
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
         )
-        start_time, gaps = span.begin["time"], []
+        start_time, gaps = span.begin.time, []
         if span.gaps:
             clock = episode.clock(self._header)
             start_time = float(clock[0]) if np.isnan(start_time) else start_time
@@ -175,9 +175,9 @@ class _Episodes:
             bisect_left(index.events, byte, key=lambda each: each[0]) for byte in (span.first_byte, span.stop_byte)
         )
         events = [
-            Event(start_time if np.isnan(each["time"]) else each["time"], each["name"], each["data"])
+            Event(start_time if math.isnan(each.time) else float(each.time), str(each.name), each.data)
             for _, each in index.events[first:stop]
-            if each["rows"] is None or span.row in each["rows"]
+            if each.rows is None or span.row in each.rows
         ]
         return replace(episode, series=series, events=sorted(events + gaps, key=lambda event: event.time))
 

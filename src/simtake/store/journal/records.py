@@ -3,7 +3,7 @@
 import re
 import struct
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from enum import IntEnum
 from io import BufferedReader
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from simtake.core.errors import InputError
-from simtake.store.session import ChannelDescriptor
+from simtake.store.schema import Channels
 
 VERSION = 2
 VERSIONS = (1, 2)
@@ -32,9 +32,6 @@ MARK_HEAD = struct.Struct("<Qd")
 STEPS_VERSION = 1
 CHECKSUM = struct.Struct("<I")
 JSON_DTYPE = "json"
-
-Channels = Mapping[str, Mapping[str, ChannelDescriptor]]
-"""Group, then channel, to its descriptor."""
 
 
 class Kind(IntEnum):

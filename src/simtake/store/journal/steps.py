@@ -13,7 +13,6 @@ import numpy as np
 
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
-from simtake.core.forms import TEXT, fault_in
 from simtake.core.lazy import Array, LazyArray
 from simtake.core.series import Series
 from simtake.physics.state import INTEGRATION, Snapshot, body_velocities
@@ -24,11 +23,11 @@ from simtake.physics.to_usd.lights import light_poses
 from simtake.physics.to_usd.prim_paths import is_tracking
 from simtake.physics.to_usd.stage import run_kinematics
 from simtake.store.folders import file_within
-from simtake.store.journal.forms import STEPS_BEGIN, STEPS_FACTS
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
-from simtake.store.session import Episode, Header
+from simtake.store.schema import Header, StepsFacts
+from simtake.store.session import Episode
 from simtake.store.tracks import BODIES, CLOCK
 
 _OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
@@ -115,18 +114,19 @@ _MARK = np.dtype([("steps", "<i8"), ("time", "<f8")])
 class StepEpisodes:
     """Reads each episode with the recording's own model."""
 
-    def __init__(self, path: Path, file: MappedFile, index: Index, header: Header) -> None:
+    def __init__(self, path: Path, file: MappedFile, index: Index, header: Header, steps: StepsFacts) -> None:
         facts = header.facts
-        if (version := facts["steps"]["version"]) != STEPS_VERSION:
-            raise InputError(f"Cannot read {path}: its steps are of version {version}. Upgrade simtake to open it.")
-        own = (facts.get("continues") or {}).get("facts", facts)
-        if fault := fault_in(facts, STEPS_FACTS, "facts") or fault_in(own, {"model": TEXT}, "facts"):
-            raise InputError(f"Cannot read {path}: {fault}.")
-        name = own["model"]
+        if steps.version != STEPS_VERSION:
+            raise InputError(
+                f"Cannot read {path}: its steps are of version {steps.version}. Upgrade simtake to open it."
+            )
+        name = (facts.continues.facts if facts.continues else facts).model
+        if not (facts.timestep and name):
+            raise InputError(f"Cannot read {path}: facts has no {'model' if facts.timestep else 'timestep'!r}.")
         if (model := file_within(path.parent, name)) is None:
             raise InputError(f"Cannot read {path}: its poses are worked out from {name}, which is missing.")
-        self._path, self._file, self._index, self._timestep = path, file, index, facts["timestep"]
-        self._poser = Poser(model, facts["steps"]["joints"], facts["steps"]["followers"])
+        self._path, self._file, self._index, self._timestep = path, file, index, facts.timestep
+        self._poser = Poser(model, steps.joints, steps.followers)
         self._shared = {key: value for key, value in header.metadata.items() if key == "action_names"}
         self._tracks = header.tracks
         self._like = Snapshot(self._poser.model)
@@ -134,7 +134,7 @@ class StepEpisodes:
 
     def episode(self, number: int) -> Episode:
         index, span = self._index, self._index.spans[number]
-        if fault := fault_in(span.begin, STEPS_BEGIN, "begin") or self._misfit(span):
+        if fault := self._misfit(span):
             raise InputError(f"Cannot read {self._path}: {fault}.")
         steps, marks, frames = self._places(span)
         heads, layout = np.asarray(self._column(steps, _STEP)), index.layouts[span.layout]
@@ -160,20 +160,20 @@ class StepEpisodes:
             number=number,
             frames=len(steps),
             tracks=tracks,
-            labels=lambda group, name: layout[group][name].labels,
+            channel_attributes=lambda group, name: layout[group][name].attributes,
             series={"channels": channels, "properties": properties, "simulation": simulation},
             events=[gap.event(times, gap.steps) for gap in gaps],
-            started_at=span.begin["at"],
-            ended_at=None if gaps else span.end.get("at"),
+            started_at=span.begin.at,
+            ended_at=span.end.at if span.end and not gaps else None,
             success=span.success,
-            metadata=span.begin["metadata"] | self._shared,
+            metadata=span.begin.metadata | self._shared,
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
         )
 
     def _bridge(self, span: Span, heads: np.ndarray, marks: np.ndarray) -> tuple[np.ndarray, list[Gap]]:
         """When each step began, and the gaps in which this episode lost steps. The mark after one becomes an edit."""
-        starts, gaps = np.append(span.begin["time"], heads["time"][:-1]), []
+        starts, gaps = np.append(span.begin.time, heads["time"][:-1]), []
         for gap in span.gaps:
             if gap.steps < len(heads):
                 first = marks[heads["marks"][: gap.steps].sum()]
@@ -185,6 +185,8 @@ class StepEpisodes:
         return starts, gaps
 
     def _misfit(self, span: Span) -> str | None:
+        if span.begin.channels is None or span.begin.edits is None:
+            return f"begin has no {'channels' if span.begin.channels is None else 'edits'!r}"
         layout = self._index.layouts[span.layout]
         bodies = {name: each.shape for name, each in layout.get(BODIES, {}).items()}
         has_clock = {"sim_time", "physics_step", "wall_time"} <= layout.get(CLOCK, {}).keys()
@@ -198,7 +200,7 @@ class StepEpisodes:
         """Where each step starts, where each mark does, and where each step's last mark, which is its frame."""
         steps = np.array(span.steps, np.int64)
         counts = np.asarray(self._column(steps, _STEP))["marks"].astype(np.int64)
-        fixed = STEP_HEAD.size + sum(_size(each) for each in span.begin["channels"])
+        fixed = STEP_HEAD.size + sum(np.dtype(each[1:]).itemsize for each in span.begin.channels or ())
         size, ends = MARK_HEAD.size + self._like.state.nbytes, np.cumsum(counts)
         if not counts.all() or fixed * len(steps) + size * counts.sum() != span.step_bytes:
             raise InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
@@ -209,11 +211,11 @@ class StepEpisodes:
         """The first step is the reset, which has only an observation. An action is timed by its step's start."""
         times, place = heads["time"].copy(), STEP_HEAD.size
         channels = {name: Series(times[1:], heads[name][1:].copy(), "held") for name in _OUTCOME}
-        for name, dtype, shape in span.begin["channels"]:
+        for name, dtype, shape in span.begin.channels or ():
             first = int(name.startswith("actions"))
             values = self._column(steps[first:] + place, dtype, shape)
             channels[name] = Series(starts[1:] if first else times, values, "held")
-            place += _size((name, dtype, shape))
+            place += np.dtype((dtype, shape)).itemsize
         return channels
 
     def _simulation(self, span: Span, marks: np.ndarray, heads: np.ndarray) -> dict[str, Series]:
@@ -230,7 +232,7 @@ class StepEpisodes:
             "checksums": Series(began, checksums),
             "applied": Series(times[changed - 1], self._part(marks[changed], self._like.applied)),
         }
-        if span.begin["edits"]:
+        if span.begin.edits:
             series["model_edits"] = Series(times[:1].copy(), _edits(span)[None])
         return {name: replace(each, interpolation="held") for name, each in series.items() if len(each)}
 
@@ -260,9 +262,5 @@ class StepEpisodes:
         return Table(self._file, offsets, 1, dtype, shape).column(0, 0, len(offsets))
 
 
-def _size(channel: tuple[str, str, list[int]]) -> int:
-    return np.dtype((channel[1], tuple(channel[2]))).itemsize
-
-
 def _edits(span: Span) -> np.ndarray:
-    return np.array(span.begin["edits"], np.uint64).reshape(-1, 2)
+    return np.array(span.begin.edits, np.uint64).reshape(-1, 2)

@@ -17,8 +17,8 @@ from simtake.core.files import sync_soon, write_error, writing
 from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
-from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Channels, Kind, record
-from simtake.store.session import Header, SeriesKind, to_json
+from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Kind, record
+from simtake.store.schema import Channels, Header, SeriesKind, to_json
 
 _FIRST_REPEAT = 16 << 10
 
@@ -52,7 +52,7 @@ class JournalWriter:
         """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
         described = {
             group: {
-                name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.labels}
+                name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.attributes}
                 for name, each in descriptors.items()
             }
             for group, descriptors in channels.items()

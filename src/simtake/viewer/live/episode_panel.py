@@ -13,7 +13,7 @@ from simtake.episodes import hooks
 from simtake.episodes.manifest import SamplingConfig
 from simtake.episodes.recordables import ArticulationRecordable, CameraRecordable, RigidBodyRecordable, XformRecordable
 from simtake.episodes.recorder import BASENAME, EpisodeRecorder, TimelineDrivenEpisodeController, export_stage_snapshot
-from simtake.store.session import new_session_id
+from simtake.store.schema import new_session_id
 from simtake.usd.names import unique_identifiers
 from simtake.usd.stages import open_stage
 from simtake.viewer.live.arguments import Commands, checked_arguments
