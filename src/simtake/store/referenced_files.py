@@ -8,7 +8,6 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
 from simtake.core.file_access import Confinement, OutsideError
 from simtake.core.files import HDF5_SUFFIXES
-from simtake.physics.loader import source_files
 from simtake.store.folders import JOURNAL_SUFFIX, file_within
 from simtake.store.session import Session
 
@@ -41,6 +40,8 @@ def kept_files(source: Path) -> list[Path]:
 
     A model that gives absolute paths still names the originals, so a file passes if the recording has its copy.
     """
+    from simtake.physics.loader import source_files  # It imports MuJoCo, which opening a session must not.
+
     files = source_files(source)
     if folder := next(filter(_holds_a_session, source.resolve().parents), None):
         assets = folder / source.resolve().relative_to(folder).parts[0]
