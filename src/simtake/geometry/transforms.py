@@ -169,11 +169,20 @@ _ROTATION_TERMS = _rotation_terms()
 
 def matrices(positions: np.ndarray, wxyzs: np.ndarray) -> np.ndarray:
     """(..., 4, 4) matrices of poses."""
+    return matrices_from_axes(positions, rotation_matrices(wxyzs))
+
+
+def matrices_from_axes(positions: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """(..., 4, 4) matrices of frames with origins (..., 3) and rotation matrices (..., 3, 3)."""
     result = np.zeros((*positions.shape[:-1], 4, 4))
-    result[..., :3, :3] = rotation_matrices(wxyzs)
-    result[..., 3, :3] = positions
-    result[..., 3, 3] = 1
+    result[..., :3, :3], result[..., 3, :3], result[..., 3, 3] = axes, positions, 1.0
     return result
+
+
+def inverse_matrices(rigid: np.ndarray) -> np.ndarray:
+    """The inverses of (..., 4, 4) matrices that have no scale or shear."""
+    axes = rigid[..., :3, :3]
+    return matrices_from_axes(-(axes * rigid[..., None, 3, :3]).sum(axis=-1), np.swapaxes(axes, -1, -2))
 
 
 def wxyzs_of(rotations: np.ndarray) -> np.ndarray:

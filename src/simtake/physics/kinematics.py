@@ -3,7 +3,7 @@
 import mujoco
 import numpy as np
 
-from simtake.geometry.transforms import Poses
+from simtake.geometry.transforms import Poses, matrices_from_axes
 
 
 def body_poses(
@@ -22,3 +22,8 @@ def body_poses(
         mujoco.mj_kinematics(model, data)
         positions[row], wxyzs[row] = xpos[ids], xquat[ids]
     return positions, wxyzs
+
+
+def body_matrix(data: mujoco.MjData, body: int) -> np.ndarray:
+    """(4, 4): a body's frame in the world."""
+    return matrices_from_axes(data.xpos[body], data.xmat[body].reshape(3, 3).T)
