@@ -5,7 +5,7 @@ import pytest
 import trimesh
 from numpy.testing import assert_allclose
 
-from simtake import Pose, Scene, SimtakeError, SimtakeWarning, teach_grasp
+from simtake import Pose, Robot, Scene, SimtakeError, SimtakeWarning, teach_grasp
 from simtake.cell import collisions
 
 from cell_scenes import DOWN, conveyor_cell, gantry, robot
@@ -244,3 +244,16 @@ def test_bad_input_says_what_there_is(tmp_path, call, message):
     with pytest.raises(ValueError, match=message) as caught:
         call(scene)
     assert isinstance(caught.value, SimtakeError)
+
+
+def test_a_link_that_collides_only_through_a_pair_still_collides(tmp_path):
+    (file := tmp_path / "paired.xml").write_text("""<mujoco><worldbody>
+      <geom name="floor" type="plane" size="1 1 1"/>
+      <body name="base" pos="0 0 0.2"><geom size="0.1"/>
+        <body name="foot" pos="1 0 0"><joint/><geom name="foot" size="0.1" contype="0" conaffinity="0"/></body>
+        <body name="sticker" pos="1 0 0"><geom size="0.1" contype="0" conaffinity="0"/></body>
+      </body></worldbody><contact><pair geom1="floor" geom2="foot"/></contact></mujoco>""")
+    with pytest.warns(SimtakeWarning, match="left out: floor"):
+        scene = Scene(Robot.from_mjcf(file))
+    scene.add_sphere("ball", 0.1, (1.1, 0, 0.2))
+    assert scene.collisions() == [("foot", "ball")]

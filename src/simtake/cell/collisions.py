@@ -11,10 +11,10 @@ import mujoco
 import numpy as np
 
 from simtake.cell.parts import ObstacleShape, RobotInstance
-from simtake.cell.rigid import ORIGIN
 from simtake.geometry.mesh import Mesh
-from simtake.geometry.pose import Pose
+from simtake.geometry.pose import ORIGIN, Pose
 from simtake.physics.compiler import compile_spec
+from simtake.physics.geoms import collides, vertices
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot
@@ -66,7 +66,7 @@ def robot_solids(robot: "Robot") -> RobotSolids:
     """A robot's colliding geoms. One that has none at all collides as it is drawn."""
     if robot not in _of_robot:
         model = robot.model
-        colliding = (model.geom_contype | model.geom_conaffinity) != 0
+        colliding = collides(model)
         bounded = ~np.isin(model.geom_type, [int(_GEOM.mjGEOM_PLANE), int(_GEOM.mjGEOM_HFIELD)])
         geoms: dict[int, list[int]] = {}
         for geom in np.flatnonzero(bounded & (colliding | ~colliding.any())):
@@ -79,7 +79,7 @@ def robot_solids(robot: "Robot") -> RobotSolids:
 def _solid(model: mujoco.MjModel, geom: int) -> Solid:
     kind, points, mesh = int(model.geom_type[geom]), None, model.geom_dataid[geom]
     if mesh >= 0 and kind in (int(_GEOM.mjGEOM_MESH), int(_GEOM.mjGEOM_SDF)):
-        kind, points = int(_GEOM.mjGEOM_MESH), model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        kind, points = int(_GEOM.mjGEOM_MESH), vertices(model, geom)
         if (graph := model.mesh_graphadr[mesh]) >= 0:  # The hull's vertices are listed after its counts and edges.
             corners = model.mesh_graph[graph]
             points = points[model.mesh_graph[graph + 2 + corners :][:corners]]

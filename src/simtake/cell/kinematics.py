@@ -7,8 +7,10 @@ from weakref import WeakKeyDictionary
 import mujoco
 import numpy as np
 
-from simtake.cell import rigid
+from simtake.geometry import transforms
+from simtake.geometry.pose import ORIGIN, as_track
 from simtake.geometry.transforms import Poses
+from simtake.physics.kinematics import body_poses
 
 if TYPE_CHECKING:
     from simtake.cell.robot import Robot
@@ -30,15 +32,8 @@ def scratch(robot: "Robot") -> mujoco.MjData:
 def link_poses(robot: "Robot", qpos: np.ndarray) -> Poses:
     """The (T, links) poses in the base's frame, for (T, nq) positions."""
     if len(qpos) > _FEW_FRAMES:
-        return rigid.stacked(link_tracks(robot.model, qpos, rigid.still(rigid.ORIGIN)), len(qpos))
-    positions, wxyzs = (np.empty((len(qpos), len(robot.link_names), width)) for width in (3, 4))
-    data = scratch(robot)
-    state, xpos, xquat = data.qpos, data.xpos[1:], data.xquat[1:]
-    for frame, values in enumerate(qpos):
-        state[:] = values
-        mujoco.mj_kinematics(robot.model, data)
-        positions[frame], wxyzs[frame] = xpos, xquat
-    return positions, wxyzs
+        return transforms.stack(link_tracks(robot.model, qpos, as_track(ORIGIN)), len(qpos))
+    return body_poses(robot.model, qpos, slice(1, None), scratch(robot))
 
 
 def link_tracks(model: mujoco.MjModel, qpos: np.ndarray, base: Poses) -> list[Poses]:
@@ -48,7 +43,7 @@ def link_tracks(model: mujoco.MjModel, qpos: np.ndarray, base: Poses) -> list[Po
     """
     tracks = [base]
     for body in range(1, model.nbody):
-        rest = rigid.carried(tracks[model.body_parentid[body]], model.body_pos[body], model.body_quat[body])
+        rest = transforms.compose_fixed(tracks[model.body_parentid[body]], model.body_pos[body], model.body_quat[body])
         joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
         columns = model.jnt_qposadr[joints]
         tracks.append(apply_joints(model, rest, joints, qpos.T[columns] - model.qpos0[columns, None]))
@@ -61,11 +56,13 @@ def apply_joints(model: mujoco.MjModel, rest: Poses, joints: np.ndarray, travel:
     for joint, values in zip(joints, travel, strict=True):
         axis, anchor = model.jnt_axis[joint], model.jnt_pos[joint]
         if model.jnt_type[joint] == HINGE:
-            across, half = rigid.turned(wxyzs, np.array([0, *axis])), values / 2
-            turned = (np.cos(half) * wxyzs.T + np.sin(half) * across.T).T
+            across, half = transforms.multiply_fixed(wxyzs, np.array([0, *axis])), values / 2
+            rotated = (np.cos(half) * wxyzs.T + np.sin(half) * across.T).T
             if anchor.any():
-                positions = positions + rigid.pointing(wxyzs, anchor) - rigid.pointing(turned, anchor)
-            wxyzs = turned
+                positions = (
+                    positions + transforms.rotate_fixed(wxyzs, anchor) - transforms.rotate_fixed(rotated, anchor)
+                )
+            wxyzs = rotated
         else:
-            positions = positions + (values * rigid.pointing(wxyzs, axis).T).T
+            positions = positions + (values * transforms.rotate_fixed(wxyzs, axis).T).T
     return positions, wxyzs

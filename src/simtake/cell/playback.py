@@ -14,13 +14,11 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.cell import rigid
 from simtake.cell.errors import NotInCellError
 from simtake.cell.export import CellMotion, cell_take, prim_paths
 from simtake.cell.export.prim_paths import lineage
 from simtake.cell.kinematics import HINGE, apply_joints
 from simtake.cell.parts import RobotInstance
-from simtake.cell.rigid import compose, relative
 from simtake.cell.robot import Robot
 from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import InputError, MissingFileError, OutOfRangeError, SimtakeError, listing, suggestion
@@ -29,7 +27,8 @@ from simtake.core.series import Series
 from simtake.core.take import STILL, JointPrim, Take
 from simtake.formats import opening
 from simtake.geometry import transforms
-from simtake.geometry.transforms import Poses
+from simtake.geometry.pose import ORIGIN, as_track
+from simtake.geometry.transforms import Poses, compose, relative
 from simtake.usd.specs import Place
 from simtake.usd.stage_edits.scope import parent_of
 from simtake.usd.stages import open_stage, rate_of
@@ -55,12 +54,10 @@ def _recover_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) -
     qpos = np.tile(model.qpos0, (len(links[0]), 1))
     for body in np.flatnonzero(model.body_jntnum).tolist():
         parent = model.body_parentid[body]
-        mount = rigid.column(links, parent - 1) if parent else base
-        rest = rigid.compose(mount, (model.body_pos[body], model.body_quat[body]))
+        mount = transforms.select(links, parent - 1) if parent else base
+        rest = compose(mount, (model.body_pos[body], model.body_quat[body]))
         joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
-        qpos[:, model.jnt_qposadr[joints]] += _travel(
-            model, joints, rigid.relative(rest, rigid.column(links, body - 1))
-        )
+        qpos[:, model.jnt_qposadr[joints]] += _travel(model, joints, relative(rest, transforms.select(links, body - 1)))
     q = qpos[:, model.jnt_qposadr[[robot.joint_ids[name] for name in robot.joint_names]]]
     for index, kind in enumerate(robot.joint_kinds):
         if kind != "prismatic":
@@ -88,7 +85,7 @@ def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarr
 
 def _pose_error(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
     """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached = apply_joints(model, rigid.still(rigid.ORIGIN), joints, values.T)
+    reached = apply_joints(model, as_track(ORIGIN), joints, values.T)
     turned = transforms.rotation_matrices(reached[1]) - transforms.rotation_matrices(wanted[1])
     return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
 
@@ -375,7 +372,7 @@ def _robot_motion(
 ) -> RobotMotion:
     """Read a robot's motion."""
     robot, frames = instance.robot, len(recorded.take.times)
-    links = rigid.stacked([recorded.poses(path) for path in located.links], frames)
+    links = transforms.stack([recorded.poses(path) for path in located.links], frames)
     states = _states(instance, located, recorded)
     changing = [name for name, values in states.items() if np.ptp(values)]
     # A recorder that kept only joints leaves the links where the stage has them, which says nothing.
@@ -388,7 +385,7 @@ def _robot_motion(
     elif len(states) == robot.dof and has_links and changing:
         base = _base(instance, links, q)
     else:
-        base = rigid.spread(rigid.still(instance.base), frames)
+        base = transforms.broadcast(as_track(instance.base), frames)
     if not has_links:
         _warn_of_no_links(instance, states, force_transforms)
         return RobotMotion("joint_state", q, base, None)
@@ -434,7 +431,7 @@ def _warn_of_no_links(instance: RobotInstance, states: Container[str], force_tra
 
 def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:
     """The base goes with the first link."""
-    return rigid.compose(rigid.column(links, 0), rigid.inverse(rigid.column(instance.robot.link_poses(q), 0)))
+    return compose(transforms.select(links, 0), transforms.inverse(transforms.select(instance.robot.link_poses(q), 0)))
 
 
 def _warn_if_apart(
@@ -442,7 +439,7 @@ def _warn_if_apart(
 ) -> None:
     """Warn if the joint values do not put the links where they were recorded."""
     frames = np.unique(np.linspace(0, len(q) - 1, _CHECKED_FRAMES).round().astype(int))
-    reached = rigid.compose((base[0][frames, None], base[1][frames, None]), instance.robot.link_poses(q[frames]))
+    reached = compose((base[0][frames, None], base[1][frames, None]), instance.robot.link_poses(q[frames]))
     gaps = np.linalg.norm(reached[0] - links[0][frames], axis=-1)
     if gaps.max() <= _AGREEMENT:
         return
@@ -513,7 +510,7 @@ def _play(scene: "Scene", recorded: RecordedStage, force_transforms: bool, roots
     for name, path in obstacles.items():
         track, shown = recorded.poses(path), recorded.visibility(_shape_of(recorded, path))
         if _moves(track) or len(shown) > 1 or (scene.obstacles[name].visible and not shown.values[0]):
-            motion.objects[name], motion.visibility[name] = rigid.spread(track, len(source.times)), shown
+            motion.objects[name], motion.visibility[name] = transforms.broadcast(track, len(source.times)), shown
 
     warnings = [*source.warnings, *of_robots]
     absent = [name for name, each in scene.obstacles.items() if each.visible and name not in obstacles]

@@ -18,6 +18,7 @@ from simtake.core.xml_files import read_xml
 from simtake.geometry.pose import Pose
 from simtake.physics.compiler import compile_spec, delete, reporting
 from simtake.physics.copies import name_everything
+from simtake.physics.geoms import collides
 from simtake.physics.loader import load_spec
 from simtake.physics.state import initial_data
 
@@ -90,6 +91,9 @@ def describe_robot(
         others = [body for body in roots[1:] if any(int(joint.type) == _FREE for joint in body.joints)]
     if scenery := [each.name for each in (*spec.worldbody.geoms, *others) if not each.name.endswith(":loop")]:
         warn(f"{file}: these are no part of the robot, and are left out: {listing(scenery)}.")
+    for geom in (spec.geom(model.geom(each).name) for each in np.flatnonzero(collides(model))):
+        if not (geom.contype or geom.conaffinity):  # It collides through a pair, and the pairs are deleted below.
+            geom.contype = geom.conaffinity = 1
     unused = [*spec.keys, *spec.actuators, *spec.sensors, *spec.tendons, *spec.pairs, *spec.texts]
     unused += [each for each in spec.equalities if int(each.type) != int(mujoco.mjtEq.mjEQ_JOINT)]
     with reporting(file, quiet=True):

@@ -400,8 +400,8 @@ class Scene:
     ) -> None:
         """Add a camera that looks along its -Z, or at the point `look_at` with Z up.
 
-        With `robot` or `link` the camera is mounted on that link, by default the TCP link, and is placed in the link's frame.
-        `fov` is horizontal, in degrees.
+        With `robot` or `link` the camera is mounted on that link, by default the TCP link, and is placed in the link's
+        frame. `fov` is horizontal, in degrees.
         """
         check_name(name, "a camera", self.cameras)
         pose = given_pose(position, quaternion, wxyz, xyzw)

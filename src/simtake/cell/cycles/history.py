@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from simtake.cell.rigid import compose
 from simtake.core.series import Event, Series
 from simtake.geometry.pose import Pose
-from simtake.geometry.transforms import Poses
+from simtake.geometry.transforms import Poses, compose
 
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pxr import Sdf, Usd
 
-from simtake.cell import rigid
 from simtake.cell.export import prim_paths, prims
 from simtake.cell.export.prims import References, RobotPrims, TemporaryFolder, add_camera, add_robot
 from simtake.cell.kinematics import link_tracks
@@ -26,7 +25,7 @@ from simtake.core.series import Event, Series, checked_times
 from simtake.core.take import DEFAULT_FPS, JointPrim, Take
 from simtake.core.take_ops import SAME_TIME, checked_window
 from simtake.geometry import transforms
-from simtake.geometry.pose import Pose
+from simtake.geometry.pose import Pose, as_track
 from simtake.geometry.transforms import Poses, aimed
 from simtake.usd import specs
 from simtake.usd.specs import Place
@@ -172,15 +171,15 @@ class _TakeBuilder:
         prims = add_robot(self.layer, place, robot, self.grafts)
         self._folders += [prims.folder] if prims.folder else []
         self._warnings += prims.warnings
-        q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, rigid.still(instance.base))
+        q, base = motion.joints.get(name, instance.q[None]), motion.bases.get(name, as_track(instance.base))
         qpos = robot.qpos_of(q)
         if name in motion.links:
-            links = [rigid.column(motion.links[name], index) for index in range(len(prims.links))]
+            links = [transforms.select(motion.links[name], index) for index in range(len(prims.links))]
         else:
             links = link_tracks(robot.model, qpos, base)
         self._links[name] = links
         if prims.root_offset:
-            self._tracks[prims.root] = rigid.compose(base, rigid.still(prims.root_offset))
+            self._tracks[prims.root] = transforms.compose(base, as_track(prims.root_offset))
         self._tracks |= zip(prims.links, links, strict=True)
         self._add_joints(instance, prims, qpos)
 
@@ -203,7 +202,7 @@ class _TakeBuilder:
             elif held := scene.attachments.get(name):
                 self._tracks[posed] = self._riding(held, held.offset)
             elif any(above in self._tracks for above in prim_paths.lineage(posed)):
-                self._tracks[posed] = rigid.still(shown[name].pose)  # Or it would go along with its parent prim.
+                self._tracks[posed] = as_track(shown[name].pose)  # Or it would go along with its parent prim.
             if (series := motion.visibility.get(name)) is not None:
                 times, values = series.times, list(series.values)
                 if not len(series) or times[0] > 0:
@@ -219,11 +218,11 @@ class _TakeBuilder:
     def _riding(self, rider: Attachment | CellCamera, offset: Pose) -> Poses:
         instance = self._scene.instance(rider.robot)
         link = self._links[instance.name][instance.robot.link_index(rider.link)]
-        return rigid.carried(link, offset.position, offset.wxyz)
+        return transforms.compose_fixed(link, offset.position, offset.wxyz)
 
     def take(self, fps: float) -> CellTake:
         layer, times = self.layer, np.array(self._motion.times, np.float64)
-        positions, wxyzs = rigid.stacked(list(self._tracks.values()), len(times))
+        positions, wxyzs = transforms.stack(list(self._tracks.values()), len(times))
         _add_overview(layer, positions, (each for each in self._scene.obstacles.values() if each.visible))
         layer.timeCodesPerSecond = layer.framesPerSecond = fps
         layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)

@@ -3,7 +3,6 @@
 from collections import Counter
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import product
 from typing import TYPE_CHECKING
 
 import mujoco
@@ -13,6 +12,7 @@ from simtake.cell.collisions import TOUCHING, CollisionWorld, Part, Solid, overl
 from simtake.cell.parts import RobotInstance
 from simtake.geometry import transforms
 from simtake.geometry.pose import Pose
+from simtake.geometry.primitives import CUBE_CORNERS
 
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
@@ -62,7 +62,6 @@ _SEARCH_MARGIN = 0.012
 """Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
 _STRIDE = 0.3
 """The farthest that any point of the robot can move between two of those looks."""
-_CORNERS = np.array(list(product([-1.0, 1.0], repeat=3)))
 
 
 class ConfigurationSpace:
@@ -172,7 +171,7 @@ def _box_as_mesh(solid: Solid) -> Solid:
     """A box as a mesh. Between two boxes that do not touch, MuJoCo's contacts are millimetres out, or missing."""
     if solid.kind != int(mujoco.mjtGeom.mjGEOM_BOX):
         return solid
-    return replace(solid, kind=int(mujoco.mjtGeom.mjGEOM_MESH), points=_CORNERS * solid.size)
+    return replace(solid, kind=int(mujoco.mjtGeom.mjGEOM_MESH), points=CUBE_CORNERS * solid.size)
 
 
 def _world(scene: "Scene", mover: RobotInstance) -> CollisionWorld:
