@@ -10,7 +10,7 @@ from PIL import Image
 from pxr import Usd
 
 import simtake
-from simtake.demo.recording import record_demo
+from simtake.demo.lifting import record_demo
 
 import blender_scenes as scenes
 from support import SHARED_DATA, assert_poses, usd_matrices, usda, visible_shapes

@@ -5,19 +5,13 @@ import os
 import sys
 import time
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
 import simtake
-from simtake.arms.mover import Drives
-from simtake.core.errors import SimtakeError
-from simtake.core.files import refuse_existing
-from simtake.demo.lifting import DEFAULT_ARM
-from simtake.demo.reaching import Goal, Reacher
-from simtake.demo.robot import load_robot
-from simtake.demo.scene import CUBE, build_scene, workspace
 
 HELP = """\
   w s  away, back      a d  left, right      r f  up, down      j l  turn      space  grip or let go
@@ -27,49 +21,47 @@ FPS = 50
 MOVES = {"w": (1, 0, 0), "s": (-1, 0, 0), "a": (0, 1, 0), "d": (0, -1, 0), "r": (0, 0, 1), "f": (0, 0, -1)}
 TURNS = {"j": 1, "l": -1}
 METRES, RADIANS = 0.01, 0.05  # For each press.
-MARGIN = np.full(3, 0.08)  # How far the hand may go beyond its home and where cubes lie.
+LOWEST, HIGHEST = (0.25, -0.25, 0.11), (0.65, 0.25, 0.7)  # The box that the hand stays in.
 EASING = 0.25  # How much of the way to its goal the hand goes in a tick.
+ARM = files("simtake") / "demo/arm.xml"
 
 
 class Arm:
-    """The demo's arm at its table, with a goal for the hand that the keys move."""
+    """simtake's own arm in front of a cube, with a goal for the hand that the keys move."""
 
     def __init__(self):
-        robot = load_robot(DEFAULT_ARM)
-        self.anatomy, self.reacher, places = robot.anatomy, Reacher(robot), workspace(robot)
-        self.home = self.reacher.settle_on(places.ready, places.corners)
-        within = np.array([places.ready, *places.corners])
-        self.bounds = within.min(axis=0) - MARGIN * (1, 1, 0), within.max(axis=0) + MARGIN
-        self.model, _ = build_scene(robot, 1)
+        self.robot, spec = simtake.Robot.from_mjcf(ARM), mujoco.MjSpec.from_file(str(ARM))
+        for body in spec.bodies:
+            body.gravcomp = 1  # So that the position drives do not sag.
+        world, shapes = spec.worldbody, mujoco.mjtGeom
+        world.add_light(pos=(1, 1, 3), dir=(-0.3, -0.3, -1))
+        world.add_geom(name="floor", type=shapes.mjGEOM_PLANE, size=(1, 1, 0.1), rgba=(0.33, 0.38, 0.46, 1))
+        cube = world.add_body(name="cube", pos=(0.5, 0, 0.025))
+        cube.add_freejoint(name="cube")
+        cube.add_geom(type=shapes.mjGEOM_BOX, size=[0.025] * 3, density=400, condim=4, rgba=(0.95, 0.2, 0.22, 1))
+        self.model = spec.compile()
         self.data, self.random = mujoco.MjData(self.model), np.random.default_rng()
-        self.joints = [self.model.joint(f"env_0/{name}").id for name in robot.anatomy.joints]
-        names = (*robot.anatomy.actuators, *robot.anatomy.gripper.actuators)
-        self.actuators = [self.model.actuator(f"env_0/{name}").id for name in names]
-        self.drives = Drives(self.model, self.joints, self.actuators[: len(self.joints)])
         self.reset()
 
     def reset(self):
         """Home, with the cube up to 2 cm from its usual place."""
-        mujoco.mj_resetData(self.model, self.data)
-        self.angles, self.goal = self.home
-        self.hand, self.gripping, self.grip = self.goal, False, 0.0
-        self.data.qpos[self.model.jnt_qposadr[self.joints]] = self.angles
-        for name, position in self.anatomy.gripper.open_positions.items():
-            self.data.joint(f"env_0/{name}").qpos = position
-        self.data.joint(f"env_0/{CUBE}").qpos[:2] += self.random.uniform(-0.02, 0.02, 2)
+        mujoco.mj_resetDataKeyframe(self.model, self.data, 0)
+        self.data.joint("cube").qpos[:2] += self.random.uniform(-0.02, 0.02, 2)
         mujoco.mj_forward(self.model, self.data)
+        self.q, self.gripping = self.robot.home, False
+        self.goal = np.append(self.robot.link_pose(self.q).position, 0.0)  # A position and a yaw.
+        self.hand = self.goal.copy()
 
     def tick(self, key):
         """Follow a key, if there is one, and simulate 1/FPS seconds."""
-        position = np.clip(self.goal.position + METRES * np.array(MOVES.get(key, (0, 0, 0))), *self.bounds)
-        self.goal = Goal(position, self.goal.yaw + RADIANS * TURNS.get(key, 0))
+        self.goal[:3] = np.clip(self.goal[:3] + METRES * np.array(MOVES.get(key, (0, 0, 0))), LOWEST, HIGHEST)
+        self.goal[3] += RADIANS * TURNS.get(key, 0)
         self.gripping ^= key == " "
-        self.hand = self.hand.towards(self.goal, EASING)
-        self.grip += EASING * (self.gripping - self.grip)
-        before, self.angles, gripper = self.angles, self.reacher.step(self.angles, self.hand), self.anatomy.gripper
-        fingers = (1 - self.grip) * gripper.open_controls + self.grip * gripper.closed_controls
-        joints = self.drives.controls(self.data, self.angles, (self.angles - before) * FPS)
-        self.data.ctrl[self.actuators] = np.concatenate([joints, fingers])
+        self.hand += EASING * (self.goal - self.hand)
+        down = (0, -np.sin(self.hand[3] / 2), np.cos(self.hand[3] / 2), 0)
+        self.q = self.robot.ik(self.hand[:3], wxyz=down, seed=self.q, restarts=0).q
+        self.data.ctrl[:-1] = self.q[:-1]  # The last joint, and the last control, are the fingers'.
+        self.data.ctrl[-1] += EASING * ((0 if self.gripping else self.q[-1]) - self.data.ctrl[-1])
         mujoco.mj_step(self.model, self.data, round(1 / FPS / self.model.opt.timestep))
 
 
@@ -128,9 +120,10 @@ def teleoperate(arm, recorder, next_key):
 
 def main(args):
     recording, dataset = args.out / "recording", args.out / "dataset"
-    refuse_existing(dataset)
+    if dataset.exists():
+        sys.exit(f"{dataset} exists already. Choose another folder.")
     arm = Arm()
-    names = [arm.model.actuator(each).name.removeprefix("env_0/") for each in range(arm.model.nu)]
+    names = [arm.model.actuator(each).name for each in range(arm.model.nu)]
     with simtake.record(arm.model, arm.data, recording, fps=FPS, metadata={"action_names": names}) as recorder:
         studio = simtake.studio(recorder, open_browser=not args.no_open)
         try:
@@ -157,5 +150,5 @@ if __name__ == "__main__":
         parser.error("this reads keys, so run it in a terminal")
     try:
         main(arguments)
-    except SimtakeError as error:
+    except simtake.SimtakeError as error:
         sys.exit(str(error))

@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from simtake.core.errors import InputError, SimtakeWarning, StateError
-from simtake.demo import build
-from simtake.demo.lifting import DEFAULT_ARM
+from simtake.demo.lifting import DEFAULT_ARM, DURATION, LiftDemo
 
 from physics.model_files import joint, link, robot, shape, write
 
@@ -14,7 +13,7 @@ STATES = ["approach", "descend", "grasp", "lift", "hold"]
 def run(demo, seconds=None):
     """Step the demo, and return its controls at every step."""
     controls = []
-    while demo.data.time < (seconds or demo.duration):
+    while demo.data.time < (seconds or DURATION):
         demo.control()
         controls.append(demo.data.ctrl.copy())
         mujoco.mj_step(demo.model, demo.data)
@@ -27,7 +26,7 @@ def cubes(demo):
 
 @pytest.fixture(scope="module", params=["own", "panda"])
 def finished(request):
-    demo = build(request.getfixturevalue("panda") if request.param == "panda" else None)
+    demo = LiftDemo(request.getfixturevalue("panda") if request.param == "panda" else None)
     start = cubes(demo)
     assert demo.lifted() == [False] * 8
     return demo, start, run(demo)
@@ -71,17 +70,17 @@ def test_the_overview_frames_every_arm_and_cube(finished):
 
 @pytest.mark.slow
 def test_controls_alone_reproduce_the_run_and_are_the_same_each_time():
-    demo, again = build(num_envs=2), build(num_envs=2)
+    demo, again = LiftDemo(num_envs=2), LiftDemo(num_envs=2)
     controls = run(demo)
     for values in controls:
         again.data.ctrl = values
         mujoco.mj_step(again.model, again.data)
     np.testing.assert_array_equal(again.data.qpos, demo.data.qpos)
-    np.testing.assert_array_equal(run(build(num_envs=2), 1), controls[:500])
+    np.testing.assert_array_equal(run(LiftDemo(num_envs=2), 1), controls[:500])
 
 
 def test_cubes_start_at_different_places_and_turns():
-    demo = build()
+    demo = LiftDemo()
     local = cubes(demo) - [demo.data.body(f"env_{env}/base").xpos for env in range(8)]
     assert len(np.unique(local.round(2), axis=0)) == 8
     assert len({round(demo.data.body(f"env_{env}/cube").xquat[3], 3) for env in range(8)}) == 8
@@ -89,7 +88,7 @@ def test_cubes_start_at_different_places_and_turns():
 
 @pytest.mark.slow
 def test_an_arm_finds_a_cube_that_was_moved():
-    demo = build(num_envs=1)
+    demo = LiftDemo(num_envs=1)
     demo.data.joint("env_0/cube").qpos[:2] += [-0.04, 0.05]
     run(demo)
     assert demo.lifted() == [True]
@@ -97,7 +96,7 @@ def test_an_arm_finds_a_cube_that_was_moved():
 
 @pytest.mark.slow
 def test_an_arm_does_not_claim_a_cube_that_it_missed():
-    demo = build(num_envs=1)
+    demo = LiftDemo(num_envs=1)
     demo.model.geom("env_0/cube").contype = demo.model.geom("env_0/cube").conaffinity = 0
     demo.model.opt.gravity = 0
     run(demo)
@@ -133,7 +132,7 @@ def test_a_six_joint_urdf_arm_with_other_axes_lifts_too(tmp_path, mimic):
         placing = f'<origin xyz="0.04 0 {side * 0.036}"/><axis xyz="0 0 1"/>'
         limit = f'<limit lower="{limits[0]}" upper="{limits[1]}" effort="10"/>'
         parts += [bar(name, 0.08, 0.012), joint(name, "prismatic", "f", name, placing, limit, extra)]
-    demo = build(robot(tmp_path / "six.urdf", *parts), num_envs=3)
+    demo = LiftDemo(robot(tmp_path / "six.urdf", *parts), num_envs=3)
     run(demo)
     assert demo.lifted() == [True] * 3
 
@@ -145,7 +144,7 @@ def test_a_robots_own_scenery_is_left_out(tmp_path):
     text = DEFAULT_ARM.read_text().replace("</worldbody>", f"{scenery}</worldbody>")
     text = text.replace('0 0.042 0.042" ctrl', '0 0.042 0.042 1 1 1 1 0 0 0" ctrl')
     with pytest.warns(SimtakeWarning, match="leaves out floor, cube"):
-        demo = build(write(tmp_path / "scene.xml", text), num_envs=1)
+        demo = LiftDemo(write(tmp_path / "scene.xml", text), num_envs=1)
     run(demo)
     assert demo.lifted() == [True]
 
@@ -154,7 +153,7 @@ def test_a_robots_own_scenery_is_left_out(tmp_path):
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 def test_an_arm_without_a_gripper_is_refused(xarm):
     with pytest.raises(InputError, match=r"xarm7\.urdf has no gripper.*simtake record"):
-        build(xarm)
+        LiftDemo(xarm)
 
 
 @pytest.mark.slow
@@ -172,10 +171,10 @@ def test_an_arm_without_a_gripper_is_refused(xarm):
 )
 def test_an_unsuitable_arm_is_told_why(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
-        build(write(tmp_path / "arm.xml", DEFAULT_ARM.read_text().replace(old, new)))
+        LiftDemo(write(tmp_path / "arm.xml", DEFAULT_ARM.read_text().replace(old, new)))
 
 
 def test_an_old_mujoco_is_told_which_it_needs(monkeypatch):
     monkeypatch.setattr(mujoco, "mj_versionString", lambda: "3.3.0")
     with pytest.raises(StateError, match=r"needs MuJoCo 3\.3\.5"):
-        build()
+        LiftDemo()

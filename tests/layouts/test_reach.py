@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from simtake.arms.ik_batch import body_frame, frames, pointing_down
+from simtake.arms.ik_batch import pointing_down
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.reach import Reach, find_arm
@@ -50,8 +50,13 @@ def tip_in_mujoco(model, anatomy, angles):
     data = mujoco.MjData(model)
     data.qpos[model.jnt_qposadr[anatomy.joints]] = angles
     mujoco.mj_kinematics(model, data)
-    tip = body_frame(data, anatomy.gripper.hand) @ frames(anatomy.gripper.tip, anatomy.gripper.axes)
-    return np.linalg.inv(body_frame(data, anatomy.base)) @ tip
+    hand, base, gripper = data.body(anatomy.gripper.hand), data.body(anatomy.base), anatomy.gripper
+    to_world, to_base, tip = hand.xmat.reshape(3, 3).T, base.xmat.reshape(3, 3), np.eye(4)
+    tip[:3, :3], tip[3, :3] = (
+        gripper.axes @ to_world @ to_base,
+        (gripper.tip @ to_world + hand.xpos - base.xpos) @ to_base,
+    )
+    return tip
 
 
 def bricks(count, seed=0):
@@ -71,7 +76,7 @@ def test_kinematics_and_the_sphere_agree_with_mujoco(environment):
     tips = np.array([tip_in_mujoco(environment.model, arm.anatomy, row) for row in angles])
     np.testing.assert_allclose(arm.chain.forward(angles)[:, -1], tips, atol=1e-12)
     (sphere,) = Reach(environment).spheres
-    assert np.linalg.norm(tips[:, :3, 3] - sphere[:3], axis=1).max() == pytest.approx(sphere[3], rel=0.03)
+    assert np.linalg.norm(tips[:, 3, :3] - sphere[:3], axis=1).max() == pytest.approx(sphere[3], rel=0.03)
 
 
 def test_solutions_meet_their_goals_in_mujoco_within_the_limits(environment):
@@ -135,6 +140,17 @@ def test_joint_limits_keep_the_arm_from_what_is_behind_it():
     assert Reach(scene(stiff)).graspable("brick", places, upright, origins, upright).tolist() == [True, False]
 
 
+def test_the_rotations_of_the_robot_and_of_the_object_go_the_right_way():
+    stiff = scene(changed_arm(('range="-2.95 2.95"', 'range="-0.5 0.5"'), ('range="-1.9 1.9"', 'range="0 1.9"')))
+    stiff.assets["far"] = Asset("far", "", "object", "free", BRICK + np.array([0.5, 0, 0]))
+    left, right, (origins, upright) = [0.5**0.5, 0, 0, 0.5**0.5], [0.5**0.5, 0, 0, -(0.5**0.5)], at_origin(2)
+    reach, sides = Reach(stiff), np.array([[0, 0.5, 0], [0, -0.5, 0]])
+    assert reach.graspable("brick", sides, upright, origins, np.array([left, left])).tolist() == [True, False]
+    assert reach.graspable(
+        "far", origins + np.array([0.5, -0.5, 0]), np.array([left, right]), origins, upright
+    ).tolist() == [True, False]
+
+
 @pytest.mark.slow
 def test_without_a_usable_arm_it_says_why(xarm):
     with pytest.warns(SimtakeWarning, match="not simulated"):
@@ -149,3 +165,14 @@ def test_without_a_usable_arm_it_says_why(xarm):
 def test_an_unknown_asset_is_named():
     with pytest.raises(InputError, match="Did you mean 'brick'"):
         Reach(scene(changed_arm())).graspable("brik", *at_origin(1), *at_origin(1))
+
+
+def test_fingers_that_collide_only_through_pairs_make_a_gripper():
+    pad = '<geom class="finger" size="0.011 0.006 0.033" pos="0 0.006 0.037"/>'
+    named = [pad.replace("<geom", f'<geom name="{side}" contype="0" conaffinity="0"') for side in ("left", "right")]
+    start, middle, end = ARM.read_text().split(pad)
+    text = start + named[0] + middle + named[1] + end
+    assert "has no collision shape" in Reach(scene(mujoco.MjModel.from_xml_string(text))).reason
+    text = text.replace("<equality>", '<contact><pair geom1="left" geom2="right"/></contact><equality>')
+    gripper = find_arm(scene(mujoco.MjModel.from_xml_string(text)), "a test").anatomy.gripper
+    assert gripper.opening == pytest.approx(2 * 0.042, abs=2e-3)

@@ -1,1 +1,1 @@
-"""Robot arms: finding one in a model, and steering its gripper."""
+"""Robot arms: finding an arm in a model, inverse kinematics, and moving the arm and its gripper."""

@@ -2,66 +2,17 @@
 
 import copy
 import itertools
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import mujoco
 import numpy as np
 
-from simtake.arms.surfaces import collision_geoms, surface_points
 from simtake.core.errors import InputError, listing
+from simtake.geometry.transforms import matrices_from_axes
+from simtake.physics.geoms import body_colliders, world_points
+from simtake.physics.kinematics import body_matrix
 from simtake.physics.state import control_addresses, initial_data, position_drives
-
-Key = TypeVar("Key", int, str)
-
-
-@dataclass(frozen=True)
-class Gripper(Generic[Key]):
-    """Two fingers on a hand. Positions and axes are in the hand's frame."""
-
-    hand: Key
-    fingers: tuple[list[Key], list[Key]]  # The bodies on each side.
-    actuators: list[Key]
-    open_controls: np.ndarray
-    closed_controls: np.ndarray
-    open_positions: dict[Key, float]  # Of the fingers' joints.
-    closed_positions: dict[Key, float]
-    opening: float  # Metres between the open fingertips.
-    tip: np.ndarray  # (3,) midway between the fingertips, at their farthest.
-    axes: np.ndarray  # (3, 3) columns; the fingers close along Y and point along Z.
-
-
-@dataclass(frozen=True)
-class Anatomy(Generic[Key]):
-    """A fixed base, a chain of joints that each have a position drive, and a gripper."""
-
-    base: Key
-    joints: list[Key]
-    actuators: list[Key]
-    gripper: Gripper[Key]
-    length: float  # Metres along the chain, from its second joint to the fingertips.
-
-
-def by_name(anatomy: Anatomy[int], model: mujoco.MjModel) -> Anatomy[str]:
-    """The same, in a form that outlasts recompiling. Everything in `model` must have a name."""
-    gripper = anatomy.gripper
-    left, right = ([model.body(body).name for body in side] for side in gripper.fingers)
-    named = Gripper(
-        model.body(gripper.hand).name,
-        (left, right),
-        [model.actuator(actuator).name for actuator in gripper.actuators],
-        gripper.open_controls,
-        gripper.closed_controls,
-        {model.joint(joint).name: position for joint, position in gripper.open_positions.items()},
-        {model.joint(joint).name: position for joint, position in gripper.closed_positions.items()},
-        gripper.opening,
-        gripper.tip,
-        gripper.axes,
-    )
-    joints = [model.joint(joint).name for joint in anatomy.joints]
-    actuators = [model.actuator(actuator).name for actuator in anatomy.actuators]
-    return Anatomy(model.body(anatomy.base).name, joints, actuators, named, anatomy.length)
-
 
 _FEWEST_JOINTS = 6
 _NARROWEST_OPENING = 0.02
@@ -69,14 +20,60 @@ _SETTLING_SECONDS = 1.0
 _PAD_LENGTH = 0.02
 
 
+@dataclass(frozen=True)
+class Gripper:
+    """Two fingers on a hand. Positions and axes are in the hand's frame."""
+
+    hand: int
+    fingers: tuple[list[int], list[int]]  # The bodies on each side.
+    actuators: list[int]
+    open_controls: np.ndarray
+    closed_controls: np.ndarray
+    joints: list[int]
+    open_positions: np.ndarray  # Of `joints`.
+    closed_positions: np.ndarray
+    opening: float  # Metres between the open fingertips.
+    tip: np.ndarray  # (3,) midway between the fingertips, at their farthest.
+    axes: np.ndarray  # (3, 3) rows; the fingers close along Y and point along Z.
+
+    def tip_matrix(self, data: mujoco.MjData) -> np.ndarray:
+        """(4, 4): the frame of `tip` and `axes` in the world."""
+        return matrices_from_axes(self.tip, self.axes) @ body_matrix(data, self.hand)
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """A fixed base, a chain of joints that each have a position drive, and a gripper, as ids in a model."""
+
+    base: int
+    joints: list[int]
+    actuators: list[int]
+    gripper: Gripper
+    length: float  # Metres along the chain, from its second joint to the fingertips.
+
+    def renumber(self, model: mujoco.MjModel, other: mujoco.MjModel, prefix: str = "") -> "Anatomy":
+        """The same arm in `other`, where each of its parts has the name that it has in `model`, after `prefix`."""
+
+        def ids(kind: str, own: Iterable[int]) -> list[int]:
+            return [getattr(other, kind)(prefix + getattr(model, kind)(each).name).id for each in own]
+
+        old = self.gripper
+        base, hand = ids("body", [self.base, old.hand])
+        fingers = ids("body", old.fingers[0]), ids("body", old.fingers[1])
+        gripper = replace(
+            old, hand=hand, fingers=fingers, joints=ids("joint", old.joints), actuators=ids("actuator", old.actuators)
+        )
+        return Anatomy(base, ids("joint", self.joints), ids("actuator", self.actuators), gripper, self.length)
+
+
 class _NoGripperError(Exception):
-    """Holds the reason."""
+    """The model has no usable gripper. The message is the reason."""
 
 
-def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, advice: str = "") -> Anatomy[int]:
+def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, advice: str = "") -> Anatomy:
     """The arm at or below the body `root`.
 
-    In messages, `source` names the model, `user` is what needs the arm, and `advice` follows if it has no gripper.
+    In messages, `source` names the model, `user` is what needs the arm, and `advice` follows if there is no gripper.
     """
     try:
         hand, fingers = _find_hand(model, root)
@@ -94,7 +91,7 @@ def examine(model: mujoco.MjModel, source: object, user: str, *, root: int = 0, 
 
 
 def subtree(model: mujoco.MjModel, root: int) -> list[int]:
-    """A body and all below it, without the world."""
+    """A body and its descendants, without the world."""
     return [body for body in range(1, model.nbody) if not root or root in lineage(model, body)]
 
 
@@ -164,9 +161,7 @@ def _finger_actuators(model: mujoco.MjModel, joints: list[int]) -> list[int]:
     return found
 
 
-def _measure_gripper(
-    model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int
-) -> Gripper[int]:
+def _measure_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int], list[int]], wrist: int) -> Gripper:
     """Drive the fingers to the ends of their controls, and measure where they go."""
     joints = joints_of(model, [*fingers[0], *fingers[1]])
     actuators = _finger_actuators(model, joints)
@@ -204,11 +199,12 @@ def _measure_gripper(
         actuators=actuators,
         open_controls=trials[wide].ctrl[controls],
         closed_controls=trials[narrow].ctrl[controls],
-        open_positions={joint: float(trials[wide].joint(joint).qpos[0]) for joint in joints},
-        closed_positions={joint: float(trials[narrow].joint(joint).qpos[0]) for joint in joints},
+        joints=joints,
+        open_positions=trials[wide].qpos[model.jnt_qposadr[joints]],
+        closed_positions=trials[narrow].qpos[model.jnt_qposadr[joints]],
         opening=float(opening),
         tip=centre + forward * (farthest - centre @ forward),
-        axes=np.column_stack([np.cross(across, forward), across, forward]),
+        axes=np.array([np.cross(across, forward), across, forward]),
     )
 
 
@@ -222,7 +218,7 @@ def _settle(model: mujoco.MjModel, controls: np.ndarray, values: tuple[float, ..
 
 def _surface_points(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int], hand: int) -> np.ndarray:
     """(N, 3) vertices and corners of some bodies' collision shapes, in the hand's frame."""
-    points = [np.empty((0, 3)), *(surface_points(model, data, geom) for geom in collision_geoms(model, bodies))]
+    points = [np.empty((0, 3)), *(world_points(model, data, geom) for geom in body_colliders(model, bodies))]
     return (np.concatenate(points) - data.xpos[hand]) @ data.xmat[hand].reshape(3, 3)
 
 

@@ -89,7 +89,7 @@ class LinkChain:
         self._model, self._data, self._body, self._joints = model, data, body, joints
         self._coupling, self._rest, self._limits = coupling, rest, limits
         self._jacobian = np.zeros((6, model.nv))
-        self.moving: np.ndarray = coupling[joints_of(model, lineage(model, body))].any(axis=0)
+        self.moving: np.ndarray = np.abs(coupling[joints_of(model, lineage(model, body))]).sum(axis=0) > 0
 
     def solve(
         self,

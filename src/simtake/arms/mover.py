@@ -1,4 +1,4 @@
-"""Moving an arm and its fingers, as a series of controls: one for each step of the environment."""
+"""Moving an arm and its fingers, as a series of controls that are each held for one tick."""
 
 import math
 from collections.abc import Iterator
@@ -8,22 +8,6 @@ import numpy as np
 
 from simtake.arms.anatomy import Anatomy
 from simtake.physics.state import control_addresses, output_addresses, position_drives
-
-
-class Drives:
-    """The position drives of some joints, one for each."""
-
-    def __init__(self, model: mujoco.MjModel, joints: list[int], actuators: list[int]) -> None:
-        self._model, self._actuators, self._dofs = model, actuators, model.jnt_dofadr[joints]
-        self._gears = model.actuator_gear[output_addresses(model)[actuators], 0]
-
-    def controls(self, data: mujoco.MjData, angles: np.ndarray, speeds: np.ndarray) -> np.ndarray:
-        """Controls at which the drives carry the arm's weight while on target, so that it neither sags nor lags."""
-        constant, stiffness, damping = self._model.actuator_biasprm[self._actuators, :3].T
-        load = data.qfrc_bias[self._dofs] - data.qfrc_gravcomp[self._dofs]
-        bias = constant + self._gears * (stiffness * angles + damping * speeds)
-        return (load / self._gears - bias) / self._model.actuator_gainprm[self._actuators, 0]
-
 
 Controls = Iterator[np.ndarray]
 
@@ -35,12 +19,13 @@ _ARRIVED = 0.004  # Radians.
 
 
 class Mover:
-    """Remembers where the arm has been sent. Controls that are not the arm's stay as they were at the start."""
+    """Makes `data.ctrl` for each `tick` of seconds. Controls that are not the arm's keep their initial values."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, anatomy: Anatomy[int], tick: float) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, anatomy: Anatomy, tick: float) -> None:
         self._data, self._tick, self._gripper = data, tick, anatomy.gripper
-        self._drives = Drives(model, anatomy.joints, anatomy.actuators)
-        self._addresses = model.jnt_qposadr[anatomy.joints]
+        self._model, self._actuators = model, anatomy.actuators
+        self._addresses, self._dofs = model.jnt_qposadr[anatomy.joints], model.jnt_dofadr[anatomy.joints]
+        self._gears = model.actuator_gear[output_addresses(model)[anatomy.actuators], 0]
         self._arm, self._fingers = (
             control_addresses(model)[each] for each in (anatomy.actuators, self._gripper.actuators)
         )
@@ -51,17 +36,17 @@ class Mover:
         """The controls that keep everything where it was last sent."""
         return self._towards(self._angles)
 
-    def follow(self, path: np.ndarray, pace: float = 1.0) -> Controls:
-        """Go through the joint angles `path` (K, J), from rest to rest."""
+    def follow(self, path: np.ndarray, pace: float = 1.0, *, seconds: float | None = None) -> Controls:
+        """Go through the joint angles `path` (K, J), from rest to rest: at a `pace`, or else in so many `seconds`."""
         path = np.vstack([self._angles, path])
         lengths = np.append(0.0, np.abs(np.diff(path, axis=0)).max(axis=1).cumsum())
-        cruise = self._steps(lengths[-1] / (_SPEED * pace))
+        cruise = self._steps(lengths[-1] / (_SPEED * pace) if seconds is None else seconds - _RAMP_SECONDS)
         speeds = np.convolve(np.ones(max(cruise, 2)), np.hanning(self._steps(_RAMP_SECONDS) + 2)[1:-1])
         for length in lengths[-1] * speeds.cumsum() / speeds.sum():
             yield self._towards(np.array([np.interp(length, lengths, joint) for joint in path.T]))
 
     def arrive(self) -> Controls:
-        """Wait, though not for ever, until the arm is where it was sent."""
+        """Wait until the arm is where it was sent, for a second at most."""
         for _ in range(self._steps(_PATIENCE)):
             if np.abs(self._data.qpos[self._addresses] - self._angles).max() < _ARRIVED:
                 return
@@ -81,11 +66,16 @@ class Mover:
             yield self.hold()
 
     def _towards(self, angles: np.ndarray) -> np.ndarray:
-        """A control is held for a whole step, so it aims at the middle of that step's motion."""
+        """A control is held for a whole step, so it aims at the middle of that step's motion.
+
+        The drives then carry the arm's weight while on target, so that the arm neither sags nor lags.
+        """
         before, self._angles = self._angles, angles
-        self._controls[self._arm] = self._drives.controls(
-            self._data, (before + angles) / 2, (angles - before) / self._tick
-        )
+        constant, stiffness, damping = self._model.actuator_biasprm[self._actuators, :3].T
+        load = self._data.qfrc_bias[self._dofs] - self._data.qfrc_gravcomp[self._dofs]
+        middle, speeds = (before + angles) / 2, (angles - before) / self._tick
+        bias = constant + self._gears * (stiffness * middle + damping * speeds)
+        self._controls[self._arm] = (load / self._gears - bias) / self._model.actuator_gainprm[self._actuators, 0]
         return self._controls.copy()
 
     def _steps(self, seconds: float) -> int:

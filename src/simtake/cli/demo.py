@@ -17,7 +17,7 @@ def demo(*, out: Path | None = None, robot: Path | None = None, no_open: Flag = 
         no_open: Do not open the result in the studio, which otherwise happens on a terminal.
         force: Replace a recording that is in the folder already.
     """
-    from simtake.demo.recording import record_demo
+    from simtake.demo.lifting import record_demo
 
     folder, lifted = record_demo(out, robot, overwrite=force)
     say(f"{sum(lifted)} of {len(lifted)} cubes lifted.")

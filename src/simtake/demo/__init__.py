@@ -1,5 +1,1 @@
-"""Arms that each find, grasp and lift a cube, in real contact physics."""
-
-from simtake.demo.lifting import Demo, build
-
-__all__ = ["Demo", "build"]
+"""`simtake demo`: arms that each find, grasp and lift a cube, in real contact physics. `arm.xml` is the default arm."""

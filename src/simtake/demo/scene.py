@@ -8,16 +8,25 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from simtake.demo.robot import Robot
-from simtake.geometry.transforms import aimed, rotation_matrices
-from simtake.physics.compiler import compile_spec, reporting
-from simtake.physics.copies import env_prefix, place_copies
+from simtake.arms.anatomy import Anatomy, examine
+from simtake.arms.ik_batch import BatchChain, pointing_down
+from simtake.core.diagnostics import warn
+from simtake.core.errors import listing
+from simtake.geometry.transforms import aimed, conjugate, matrices, rotation_matrices, wxyzs_of
+from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.copies import env_prefix, name_everything, place_copies
 from simtake.physics.loader import load_spec
 
-CUBE = "cube"
-CAMERA = "overview"
-ASPECT = 16 / 9
+CUBE, TABLE = "cube", "table"
+GRASP_SITE = "demo_grasp"
+"""Where the hand holds the cube's centre."""
+GRASP_DEPTH = 0.3
+"""How far the fingertips go below the cube's centre, in edges of the cube. They stop short of the table."""
 
+_ADVICE = "To record this robot as it is, use `simtake record`."
+_LARGEST_CUBE = 0.05
+_HIDDEN_GROUP = 4
+_ASPECT = 16 / 9
 _ROOM = Path(__file__).with_name("room.xml")
 _SEED = 7
 _COLOURS = [
@@ -36,32 +45,61 @@ _BOX = mujoco.mjtGeom.mjGEOM_BOX
 
 # A station is measured in lengths of its arm, from the arm's base, with X ahead of it.
 _TABLE_HEIGHT = 0.36
-_TABLE = np.array([[-0.2, -0.3], [0.74, 0.3]])
+_TABLE_TOP = np.array([[-0.2, -0.3], [0.74, 0.3]])
 _MAT = np.array([[0.3, -0.24], [0.68, 0.24]])
-_CUBES = np.array([[0.42, -0.16], [0.56, 0.16]])
-_READY = np.array([0.34, 0.0, 0.42])
+CUBE_AREA = np.array([[0.42, -0.16], [0.56, 0.16]])
 _TALLEST = 0.72
 _PITCH = np.array([2.25, 1.18])
-_FACING = math.radians(-48)
+_FACING = math.radians(-48)  # This shows the camera the arms half in profile.
 
 
 @dataclass(frozen=True)
-class Workspace:
-    """Places from the arm's base, in metres: where the gripper waits, and the corners of where a cube's centre lies."""
+class DemoRobot:
+    """An arm whose base is on the origin. `model` is `spec` compiled, and `cube_size` the edge that suits its hand."""
 
-    ready: np.ndarray
-    corners: list[np.ndarray]
+    source: Path
+    spec: mujoco.MjSpec
+    model: mujoco.MjModel
+    anatomy: Anatomy
+    chain: BatchChain
+    cube_size: float
+
+    def pointing_down(self, positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
+        """(N, 4, 4) goals for `chain`, from positions and yaws in the table's frame."""
+        return pointing_down(positions, yaws) @ matrices(
+            np.zeros(3), conjugate(self.model.body_quat[self.anatomy.base])
+        )
 
 
-def workspace(robot: Robot) -> Workspace:
-    """The workspace for an arm of this size."""
-    length = robot.anatomy.length
-    corners = [np.array([x * length, y * length, robot.cube_size / 2]) for x, y in itertools.product(*_CUBES.T)]
-    return Workspace(_READY * length, corners)
+def load_robot(path: Path) -> DemoRobot:
+    """Read an MJCF or URDF file. The demo brings its own floor, lights and cameras, so the file's are left out."""
+    spec = load_spec(path)
+    name_everything(spec)
+    model = compile_spec(spec.copy(), path, quiet=True)
+    with reporting(path):
+        anatomy = examine(model, path, "the demo", advice=_ADVICE)
+
+    world, base = spec.worldbody, spec.body(model.body(anatomy.base).name)
+    others = [*world.geoms, *(body for body in world.bodies if body.name != base.name)]
+    if others:
+        warn(f"{path}: the demo uses only the arm, and leaves out {listing(each.name for each in others)}.")
+    skies = [texture for texture in spec.textures if texture.type == mujoco.mjtTexture.mjTEXTURE_SKYBOX]
+    with reporting(path, quiet=True):
+        for element in (*spec.keys, *others, *world.lights, *world.cameras, *skies):
+            delete(spec, element)
+    base.pos = np.zeros(3)
+
+    gripper = anatomy.gripper
+    cube_size = min(_LARGEST_CUBE, 0.6 * gripper.opening)
+    centre = gripper.tip - gripper.axes[2] * GRASP_DEPTH * cube_size
+    hand = spec.body(model.body(gripper.hand).name)
+    hand.add_site(name=GRASP_SITE, pos=centre, quat=wxyzs_of(gripper.axes), group=_HIDDEN_GROUP)
+    alone = compile_spec(spec.copy(), path, quiet=True)
+    return DemoRobot(path, spec, alone, anatomy.renumber(model, alone), BatchChain(model, anatomy), cube_size)
 
 
-def build_scene(robot: Robot, count: int) -> tuple[mujoco.MjModel, np.ndarray]:
-    """The model, and the (count, 3) positions of the arms' bases. All are turned about the vertical by `facing()`."""
+def build_scene(robot: DemoRobot, count: int) -> mujoco.MjModel:
+    """The model of `count` tables. The parts of table i are named `env_<i>/<name>`."""
     length = robot.anatomy.length
     origins = _origins(count) * length
     bases = origins + np.array([0, 0, _TABLE_HEIGHT * length])
@@ -69,18 +107,18 @@ def build_scene(robot: Robot, count: int) -> tuple[mujoco.MjModel, np.ndarray]:
     random = np.random.default_rng(_SEED)
     for index, base in enumerate(bases):
         cube = spec.body(env_prefix(index) + CUBE)
-        place = np.array([*random.uniform(*_CUBES) * length, robot.cube_size / 2])
-        cube.pos = base - origins[index] + facing() @ place
+        place = np.array([*random.uniform(*CUBE_AREA) * length, robot.cube_size / 2])
+        cube.pos = base - origins[index] + place @ _facing()
         cube.quat = _about_vertical(random.uniform(-np.pi, np.pi))
         cube.geoms[0].rgba = [*_COLOURS[index % len(_COLOURS)], 1]
     _add_overview(spec, bases, length)
-    return compile_spec(spec, robot.source), bases
+    return compile_spec(spec, robot.source)
 
 
-def facing() -> np.ndarray:
-    """The (3, 3) rotation from an arm's frame to the world's. It shows the camera the arms half in profile."""
+def _facing() -> np.ndarray:
+    """The (3, 3) rotation from an arm's frame to the world's."""
     cosine, sine = math.cos(_FACING), math.sin(_FACING)
-    return np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
+    return np.transpose([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]])
 
 
 def _about_vertical(angle: float) -> list[float]:
@@ -95,12 +133,12 @@ def _origins(count: int) -> np.ndarray:
     return np.column_stack([origins - (origins.min(axis=0) + origins.max(axis=0)) / 2, np.zeros(count)])
 
 
-def _station(robot: Robot) -> mujoco.MjSpec:
+def _station(robot: DemoRobot) -> mujoco.MjSpec:
     """The room with one table, arm and cube."""
     length = robot.anatomy.length
     room, arm = load_spec(_ROOM), robot.spec.copy()
     top = {"pos": [0, 0, _TABLE_HEIGHT * length], "quat": _about_vertical(_FACING)}
-    _add_table(room.worldbody.add_body(name="table", **top), length)
+    _add_table(room.worldbody.add_body(name=TABLE, **top), length)
     half = robot.cube_size / 2
     cube = room.worldbody.add_body(name=CUBE, pos=[0, 0, _TABLE_HEIGHT * length + half])
     cube.add_freejoint(name=CUBE)
@@ -119,8 +157,8 @@ def _add_table(table: mujoco.MjsBody, length: float) -> None:
         geom.contype = geom.conaffinity = int(solid)
 
     block("table_mat", "table_mat", _MAT, -0.01, 0.0, solid=True)
-    block("table_top", "table_top", _TABLE, -0.035, -0.002, solid=True)
-    frame = _TABLE + np.array([[0.03], [-0.03]])
+    block("table_top", "table_top", _TABLE_TOP, -0.035, -0.002, solid=True)
+    frame = _TABLE_TOP + np.array([[0.03], [-0.03]])
     block("table_apron", "table_frame", frame, -0.07, -0.035)
     for number, corner in enumerate(itertools.product(*(frame + np.array([[0.02], [-0.02]])).T)):
         block(f"table_leg_{number}", "table_frame", corner + np.array([[-0.02], [0.02]]), -_TABLE_HEIGHT, -0.07)
@@ -128,20 +166,20 @@ def _add_table(table: mujoco.MjsBody, length: float) -> None:
 
 def _add_overview(spec: mujoco.MjSpec, bases: np.ndarray, length: float) -> None:
     """Add the camera, and make a viewer's own camera open on the same view."""
-    table = [(*corner, height) for corner in itertools.product(*_TABLE.T) for height in (-_TABLE_HEIGHT, 0)]
-    outline = np.array([*table, (0, 0, _TALLEST), (0.45, 0, _TALLEST)]) * length @ facing().T
+    table = [(*corner, height) for corner in itertools.product(*_TABLE_TOP.T) for height in (-_TABLE_HEIGHT, 0)]
+    outline = np.array([*table, (0, 0, _TALLEST), (0.45, 0, _TALLEST)]) * length @ _facing()
     points = (bases[:, None] + outline).reshape(-1, 3)
     wxyz = aimed(_AZIMUTH - 90, -_ELEVATION)  # MuJoCo's azimuth 0 looks along +X, and its elevation looks up.
     axes = rotation_matrices(wxyz)
 
     # Each pair of opposite sides of the view closes in until it touches the points; the wider pair sets the distance.
     seen = points @ axes.T
-    slopes = 0.94 * math.tan(math.radians(_FOVY) / 2) * np.array([ASPECT, 1])
+    slopes = 0.94 * math.tan(math.radians(_FOVY) / 2) * np.array([_ASPECT, 1])
     high = (seen[:, :2] + slopes * seen[:, 2:]).max(axis=0)
     low = (seen[:, :2] - slopes * seen[:, 2:]).min(axis=0)
     eye = np.array([*(high + low) / 2, ((high - low) / (2 * slopes)).max()])
     distance = eye[2] - seen[:, 2].mean()
-    spec.worldbody.add_camera(name=CAMERA, pos=eye @ axes, quat=wxyz, fovy=_FOVY)
+    spec.worldbody.add_camera(name="overview", pos=eye @ axes, quat=wxyz, fovy=_FOVY)
     view = spec.visual.global_
     view.fovy, view.azimuth, view.elevation = _FOVY, _AZIMUTH, _ELEVATION
     spec.stat.center, spec.stat.extent = eye @ axes - axes[2] * distance, distance / 1.5

@@ -61,7 +61,7 @@ class EpisodeResult:
     row: Row
     files: Mapping[str, bytes]
     """Its recording by relative path, or nothing if that is not kept."""
-    outlines: tuple[Footprint, ...]
+    footprints: tuple[Footprint, ...]
     """The scene from above at the reset."""
     warnings: tuple[str, ...] = ()
 

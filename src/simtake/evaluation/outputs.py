@@ -92,14 +92,14 @@ def key_of(run: str, row: Row) -> EpisodeKey:
 
 
 class SceneLog:
-    """The open file. Each line is an episode's key followed by its outlines."""
+    """The open file. Each line is an episode's key followed by its footprints."""
 
     def __init__(self, path: Path, file: FileIO) -> None:
         self._path, self._file = path, file
 
-    def add(self, key: EpisodeKey, outlines: tuple[Footprint, ...]) -> None:
+    def add(self, key: EpisodeKey, footprints: tuple[Footprint, ...]) -> None:
         with writing(self._path):
-            self._file.write(json.dumps([*key, outlines]).encode() + b"\n")
+            self._file.write(json.dumps([*key, footprints]).encode() + b"\n")
 
     def read(self) -> dict[EpisodeKey, tuple[Footprint, ...]]:
         """A line that cannot be read is passed over: it costs only a picture."""

@@ -228,9 +228,9 @@ def _run(plan: RunPlan, result: RunResult, folder: RunFolder, log: SceneLog, gal
             result.rebuilds.append([])
             folder.begin(rebuild)
             for episode in _episodes(plan, rebuild, play):
-                log.add(key_of(result.name, episode.row), episode.outlines)
+                log.add(key_of(result.name, episode.row), episode.footprints)
                 result.rebuilds[-1].append(row := folder.add(episode))
-                gallery.add(row, episode.outlines)
+                gallery.add(row, episode.footprints)
                 for message in itertools.filterfalse(told.__contains__, episode.warnings):
                     told.add(message)
                     warn(message)

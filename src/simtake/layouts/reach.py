@@ -5,9 +5,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from simtake.arms.arm import Arm
-from simtake.arms.ik_batch import frames, inverted, pointing_down
+from simtake.arms.ik_batch import pointing_down
 from simtake.core.errors import InputError, suggestion
-from simtake.geometry.transforms import rotation_matrices
+from simtake.geometry.transforms import inverse_matrices, matrices_from_axes, rotation_matrices
 from simtake.layouts.environment import Environment
 
 _DEPTH = 0.03  # Metres that the fingertips go below an object's top, at most.
@@ -69,15 +69,15 @@ class Reach:
         if key not in self._assets:
             raise InputError(f"There is no asset {key!r} to reach for. {suggestion(key, list(self._assets))}")
         points, yaws = _grasps(self._assets[key].bounds, np.asarray(object_position, float), _axes(object_wxyz))
-        to_robot = inverted(frames(np.asarray(robot_position, float), _axes(robot_wxyz)))
-        from_shoulder = (to_robot @ pointing_down(points, yaws[:, 0]))[:, :3, 3] - arm.postures.centre
+        to_robot = inverse_matrices(matrices_from_axes(np.asarray(robot_position, float), _axes(robot_wxyz)))
+        from_shoulder = (pointing_down(points, yaws[:, 0]) @ to_robot)[:, 3, :3] - arm.postures.centre
         is_near = (from_shoulder**2).sum(axis=1) < arm.postures.reach**2
         found = np.zeros(len(points), bool)
         for side, rank in _TRIES:
             if len(rows := np.flatnonzero(is_near & ~found)):
-                goals = to_robot[rows] @ pointing_down(points[rows], yaws[rows, side])
+                goals = pointing_down(points[rows], yaws[rows, side]) @ to_robot[rows]
                 angles, met, goals = arm.postures.solve(goals, rank)
-                goals[:, :3, 3] -= _HOVER * goals[:, :3, 2]
+                goals[:, 3, :3] -= _HOVER * goals[:, 2, :3]
                 found[rows[met]] = arm.chain.solve(angles[met], goals[met])[1]
         return found
 
@@ -90,8 +90,8 @@ def _axes(wxyzs: np.ndarray) -> np.ndarray:
 def _grasps(bounds: np.ndarray, positions: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where the fingertips go (N, 3), and the headings (N, 2) of the box's two most level sides, narrowest first."""
     size = bounds[1] - bounds[0]
-    points = positions + (axes * bounds.mean(axis=0)).sum(axis=2)
-    points[:, 2] += np.maximum(0.0, (np.abs(axes[:, 2]) * size).sum(axis=1) / 2 - _DEPTH)
-    is_upright = np.arange(3) == np.abs(axes[:, 2]).argmax(axis=1)[:, None]
+    points = positions + (axes * bounds.mean(axis=0)[:, None]).sum(axis=1)
+    points[:, 2] += np.maximum(0.0, (np.abs(axes[..., 2]) * size).sum(axis=1) / 2 - _DEPTH)
+    is_upright = np.arange(3) == np.abs(axes[..., 2]).argmax(axis=1)[:, None]
     sides = np.argsort(np.where(is_upright, np.inf, size), axis=1, kind="stable")[:, :2]
-    return points, np.take_along_axis(np.arctan2(axes[:, 1].copy(), axes[:, 0].copy()), sides, axis=1)
+    return points, np.take_along_axis(np.arctan2(axes[..., 1].copy(), axes[..., 0].copy()), sides, axis=1)

@@ -45,8 +45,8 @@ class _TopView:
     """The part of the world that all of a run's pictures show: its objects, with X to the right and Y up."""
 
     def __init__(self, scenes: Iterable[Sequence[Footprint]]) -> None:
-        everything = [outline for scene in scenes for outline in scene]
-        shown = [outline for outline in everything if outline.kind != "background"] or everything
+        everything = [footprint for scene in scenes for footprint in scene]
+        shown = [footprint for footprint in everything if footprint.kind != "background"] or everything
         points = np.array([corner for each in shown for polygon in each.polygons for corner in polygon] or [(0, 0)])
         self._centre = (points.min(0) + points.max(0)) / 2
         self._scale = float(((np.array([WIDTH, HEIGHT]) - 2 * _MARGIN) / np.maximum(np.ptp(points, axis=0), 300)).min())
@@ -68,14 +68,14 @@ class _TopView:
         seen = [np.concatenate([self._seen(polygon) for polygon in each.polygons]) for each in named]
         boxes = [np.array([points.min(0), points.max(0)]) for points in seen]
         taken, weights, labels = list(boxes), [0.2 if each.kind == "embodiment" else 1.0 for each in named], []
-        for outline, box in zip(named, boxes, strict=True):
-            text = outline.key if len(outline.key) <= _LONGEST_LABEL else outline.key[: _LONGEST_LABEL - 1] + "…"
+        for footprint, box in zip(named, boxes, strict=True):
+            text = footprint.key if len(footprint.key) <= _LONGEST_LABEL else footprint.key[: _LONGEST_LABEL - 1] + "…"
             half = np.array([len(text) * _LETTER[0], _LETTER[1]]) / 2
             spot, is_apart = _clearest(box, half, np.array(taken), np.array(weights))
             taken.append(np.array([spot - half, spot + half]))
             weights.append(8.0)
             leader = _path(np.array([np.clip(box.mean(0), *taken[-1]), box.mean(0)])) if is_apart else ""
-            labels.append(_SvgLabel(text, outline.kind, round(spot[0]), round(spot[1]), leader))
+            labels.append(_SvgLabel(text, footprint.kind, round(spot[0]), round(spot[1]), leader))
         return labels
 
     def _seen(self, polygon: Sequence[tuple[int, int]]) -> np.ndarray:
@@ -107,8 +107,8 @@ class Gallery:
 
     cards: dict[tuple[str, tuple[Footprint, ...]], list[Row]] = field(default_factory=dict)
 
-    def add(self, row: Row, outlines: tuple[Footprint, ...]) -> None:
-        self.cards.setdefault((row["layout_id"], outlines), []).append(row)
+    def add(self, row: Row, footprints: tuple[Footprint, ...]) -> None:
+        self.cards.setdefault((row["layout_id"], footprints), []).append(row)
 
 
 def write_report(evaluation: Evaluation, galleries: Mapping[str, Gallery], *, players: bool = True) -> None:

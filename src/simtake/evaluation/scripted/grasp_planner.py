@@ -1,4 +1,4 @@
-"""Choosing a grasp and a drop that the arm can make without running into anything."""
+"""Choosing a grasp from above, and a drop, that an arm can make without collisions."""
 
 import itertools
 import math
@@ -11,14 +11,16 @@ from scipy.spatial import ConvexHull
 
 from simtake.arms.anatomy import Anatomy, subtree
 from simtake.arms.arm import Arm
-from simtake.arms.ik_batch import body_frame, frames, inverted, pointing_down
-from simtake.arms.surfaces import CORNERS, collision_geoms, surface_points
+from simtake.arms.ik_batch import pointing_down
+from simtake.geometry.primitives import CUBE_CORNERS
+from simtake.geometry.transforms import inverse_matrices, matrices_from_axes
 from simtake.layouts.environment import Asset, Environment
+from simtake.physics.geoms import body_colliders, world_points
+from simtake.physics.kinematics import body_matrix
 
-# Places where two fingers, pointing down, could hold an object. Its surroundings play no part here.
-
+# All lengths are in metres.
 _HEADINGS = 12
-_PAD = 0.01  # Half a finger's width. All lengths are in metres.
+_PAD = 0.01  # Half a finger's width.
 _ROOM = 0.003  # On either side between the open fingers and the object.
 _FINGER_GAP = 0.02  # Parts of an object this far apart have room for a finger between them.
 _GROUND = 0.0015  # From the fingertips to what the object rests on.
@@ -26,6 +28,22 @@ _BELOW_CENTRE = 0.015
 _SHALLOW = 0.018
 _WEDGE = 0.009  # Sides that slant more than this squeeze out of the fingers.
 _FEWEST_POINTS = 12
+
+_MARGIN = 0.012  # Metres from the object to a wall or an edge, where there is room for it.
+
+_POINTS = 4000
+_DIRECTIONS = 200
+
+_TOUCH = 2e-4  # Metres of overlap that count as none.
+
+_STEP = 0.01  # Between the poses of an upright line.
+_HEADROOM = 0.05
+_LEAST_LIFT = 0.04
+_RELEASE = 0.002  # From an object to its destination as the fingers open.
+_SPREADS = (0.03, 0.014, 0.007)  # How much wider than the object the fingers open, in order of preference.
+_RELEASE_SPREAD = 0.014
+_ROTATION_COST = 0.02  # A radian of travel counts as this much height.
+_MOST_GRASPS, _MOST_DROPS = 150, 60
 
 
 @dataclass(frozen=True)
@@ -39,13 +57,128 @@ class Grasp:
     cost: float
 
 
+@dataclass(frozen=True)
+class Descent:
+    """A vertical line of the gripper, down to a grasp or a drop."""
+
+    path: np.ndarray  # (K, J) joint angles, from the top.
+    openness: float  # Of the fingers when they hold nothing, from 0 to 1.
+
+
+class GraspPlanner:
+    """Plans grasps and drops for one arm in one simulation."""
+
+    def __init__(self, environment: Environment, arm: Arm, data: mujoco.MjData) -> None:
+        self._model, self._assets, self._arm, self._data = environment.model, environment.assets, arm, data
+        self._checker = _CollisionChecker(self._model, arm.anatomy)
+        self._opening = arm.anatomy.gripper.opening
+
+    def pick(self, target: Asset, destination: Asset, failed: list[Grasp]) -> tuple[Descent, Grasp] | None:
+        """The best grasp that the arm can make and rise from, with those like the `failed` ones last."""
+        model, data = self._model, self._data
+        body, points = model.body(target.body).id, _surface_samples(model, data, target.geoms)
+        axes = body_matrix(data, body)[:3, :3]
+        grasps = _find_grasps(points, data.subtree_com[body], axes, self._opening, self._finger_depth())
+        grasps = sorted(grasps, key=lambda grasp: sum(_is_like(grasp, other) for other in failed))[:_MOST_GRASPS]
+        if not grasps:
+            return None
+        goals = pointing_down(np.array([each.position for each in grasps]), np.array([each.yaw for each in grasps]))
+        lift = max(self._skyline(target, destination) - points[:, 2].min(), np.ptp(points[:, 2])) + _HEADROOM
+        self._checker.copy(data)
+        for rank in range(2):
+            solutions = self._arm.postures.solve(self._from_world(goals), rank)
+            for grasp, angles, found, goal in zip(grasps, *solutions, strict=True):
+                if found and (descent := self._descent(grasp, angles, goal, lift)):
+                    return descent, grasp
+        return None
+
+    def fits(self, target: Asset, destination: Asset) -> bool:
+        """Whether the held object, at some yaw, fits into its destination's cavity, if there is one."""
+        points = _hull_points(self._model, self._data, target.geoms)
+        return destination.cavity is None or _fits_in(points, _area_of(self._model, self._data, destination))
+
+    def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Descent | None:
+        """The descent that leaves the held object lowest in its destination, with the least joint travel."""
+        model, data, anatomy = self._model, self._data, self._arm.anatomy
+        body, points = model.body(target.body).id, _hull_points(model, data, target.geoms)
+        area, bottom = _area_of(model, data, destination), points[:, 2].min()
+        drops = _find_drops(points, data.subtree_com[body], area, is_shared=is_shared)
+        goals = anatomy.gripper.tip_matrix(data) @ np.array([drop.motion for drop in drops])
+        goals[:, 3, 2] += area.floor + _RELEASE - bottom
+        now = data.qpos[model.jnt_qposadr[anatomy.joints]]
+        guesses, goals = self._arm.postures.aim(
+            np.tile(now, (len(goals), 1)), self._from_world(goals), either_way=False
+        )
+        angles, found = self._arm.chain.solve(guesses, goals, 20)
+        costs = np.array([drop.cost for drop in drops]) + _ROTATION_COST * np.abs(angles - now).max(axis=1)
+        rows = np.flatnonzero(found)[np.argsort(costs[found], kind="stable")][:_MOST_DROPS]
+
+        self._checker.copy(data, body)
+        openness, best, least = self._openness(width + _RELEASE_SPREAD), None, np.inf
+        for row in rows:
+            if costs[row] >= least:
+                break
+            line = self._line(angles[row], goals[row], max(bottom, area.rim + _LEAST_LIFT) - area.floor)
+            clear = self._clear_poses(line, openness)
+            cost = costs[row] + _STEP * (len(line) - clear)
+            if clear and cost < least and _STEP * len(line) > area.rim - area.floor + _STEP:
+                best, least = Descent(line[:clear], openness), cost
+        return best
+
+    def _descent(self, grasp: Grasp, angles: np.ndarray, goal: np.ndarray, lift: float) -> Descent | None:
+        line = None
+        for spread in _SPREADS:
+            if self._checker.is_clear(angles, openness := self._openness(grasp.width + spread)):
+                line = self._line(angles, goal, lift) if line is None else line
+                is_high_enough = _STEP * (len(line) - 1) >= max(_LEAST_LIFT, lift - _HEADROOM + _STEP)
+                if is_high_enough and self._clear_poses(line, openness) == len(line):
+                    return Descent(line, openness)
+        return None
+
+    def _line(self, angles: np.ndarray, goal: np.ndarray, height: float) -> np.ndarray:
+        """Poses straight down to `goal`, which `angles` meet, from `height` above it or as high as the arm can go."""
+        up = body_matrix(self._data, self._arm.anatomy.base)[:3, 2]  # In the base's frame.
+        return self._arm.chain.line(angles, goal, _STEP * np.arange(math.ceil(height / _STEP) + 1)[:, None] * up)[::-1]
+
+    def _clear_poses(self, line: np.ndarray, openness: float) -> int:
+        """How many of a line's poses come before the first that touches something."""
+        blocked = (place for place, angles in enumerate(line) if not self._checker.is_clear(angles, openness))
+        return next(blocked, len(line))
+
+    def _skyline(self, target: Asset, destination: Asset) -> float:
+        """The top of the destination and of every other object within reach."""
+        base = body_matrix(self._data, self._arm.anatomy.base)[3, :3]
+        others = [asset for asset in self._assets.values() if asset.role == "object" and asset is not target]
+        boxes = [_box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
+        gaps = [math.dist(base.clip(box.min(axis=0), box.max(axis=0))[:2], base[:2]) for box in boxes]
+        return max(
+            box[:, 2].max()
+            for box, gap in zip(boxes, gaps, strict=True)
+            if gap <= max(gaps[0], self._arm.postures.reach)
+        )
+
+    def _finger_depth(self) -> float:
+        """How far an object can go in between the fingers before it meets the palm."""
+        model, gripper = self._model, self._arm.anatomy.gripper
+        palm = set(subtree(model, gripper.hand)) - {*gripper.fingers[0], *gripper.fingers[1]}
+        geoms, tip = body_colliders(model, sorted(palm)), gripper.tip_matrix(self._data)
+        heights = (tip[3, :3] - _hull_points(model, self._data, geoms)) @ tip[2, :3] if geoms else [self._opening]
+        return max(float(min(heights)) - _STEP / 2, 2 * _STEP)
+
+    def _openness(self, width: float) -> float:
+        return min(1.0, width / self._opening)
+
+    def _from_world(self, goals: np.ndarray) -> np.ndarray:
+        return goals @ inverse_matrices(body_matrix(self._data, self._arm.anatomy.base))
+
+
 def _find_grasps(points: np.ndarray, centre: np.ndarray, axes: np.ndarray, opening: float, depth: float) -> list[Grasp]:
     """Grasps of a cloud of points, best first: on facing sides, near the centre of mass `centre`.
 
-    `axes` (3, 3) are the object's, whose headings are tried as well as a regular fan. `opening` and `depth` are the
-    width and the height of the room between the fingers.
+    The rows of `axes` are the object's, whose headings are tried as well as a regular fan. `opening` and `depth` are
+    the width and the height of the room between the fingers.
     """
-    own = [np.arctan2(y, x) for x, y, z in axes.T if abs(z) < 0.8]
+    own = [np.arctan2(y, x) for x, y, z in axes if abs(z) < 0.8]
     yaws = [own[0] + step * np.pi / _HEADINGS for step in range(_HEADINGS)]
     yaws += [yaw for yaw in own[1:] if np.abs(np.sin(yaw - np.array(yaws))).min() > 0.02]
     grasps = [grasp for yaw in yaws for grasp in _at_heading(points, centre, yaw, opening, depth)]
@@ -53,8 +186,8 @@ def _find_grasps(points: np.ndarray, centre: np.ndarray, axes: np.ndarray, openi
 
 
 def _at_heading(points: np.ndarray, centre: np.ndarray, yaw: float, opening: float, depth: float) -> Iterator[Grasp]:
-    turn = np.array([[np.sin(yaw), np.cos(yaw), 0], [-np.cos(yaw), np.sin(yaw), 0], [0, 0, 1]])
-    local = (points - centre) @ turn
+    rotation = np.array([[np.sin(yaw), np.cos(yaw), 0], [-np.cos(yaw), np.sin(yaw), 0], [0, 0, 1]])
+    local = (points - centre) @ rotation
     local = local[np.argsort(local[:, 1], kind="stable")]
     lowest, (start, end) = local[:, 2].min() + _GROUND, (np.ptp(local[:, 0]) * np.array([-1, 1]) / _PAD).astype(int)
     for x in _PAD * np.arange(start, end + 1):
@@ -69,7 +202,7 @@ def _at_heading(points: np.ndarray, centre: np.ndarray, yaw: float, opening: flo
                 width, y = part[-1, 1] - part[0, 1], (part[-1, 1] + part[0, 1]) / 2
                 if len(part) >= _FEWEST_POINTS and width < opening - 2 * _ROOM and (slant := _slant(part)) < _WEDGE:
                     cost = np.hypot(x, y) + 0.2 * width + 8 * slant + (z - deep)
-                    yield Grasp(centre + turn @ [x, y, z], float(yaw), float(width), float(top - z), float(cost))
+                    yield Grasp(centre + rotation @ [x, y, z], float(yaw), float(width), float(top - z), float(cost))
 
 
 def _parts(strip: np.ndarray, opening: float) -> list[np.ndarray]:
@@ -88,12 +221,9 @@ def _slant(part: np.ndarray) -> float:
     return float(abs(halves[0][0] - halves[1][0]) + abs(halves[0][-1] - halves[1][-1]))
 
 
-_MARGIN = 0.012  # Metres from the object to a wall or an edge, where there is room for it.
-
-
 @dataclass(frozen=True)
 class _DropArea:
-    """An upright box to put things in, or with no height, a top to put them on."""
+    """An upright box to put objects in; or, if `floor` equals `rim`, a surface to put them on."""
 
     centre: np.ndarray  # (2,)
     yaw: float
@@ -104,7 +234,7 @@ class _DropArea:
 
 @dataclass(frozen=True)
 class _Drop:
-    """A level motion of the held object."""
+    """A horizontal motion of the held object."""
 
     motion: np.ndarray  # (4, 4), in the world.
     cost: float
@@ -112,11 +242,11 @@ class _Drop:
 
 def _box_of(model: mujoco.MjModel, data: mujoco.MjData, asset: Asset, box: np.ndarray) -> np.ndarray:
     """(8, 3): the corners in the world of a box (2, 3) that is given in an asset's frame."""
-    corners = box.mean(axis=0) + CORNERS * (box[1] - box[0]) / 2
+    corners = box.mean(axis=0) + CUBE_CORNERS * (box[1] - box[0]) / 2
     if asset.role == "reference":
         corners = asset.pose.apply(corners, asset.pose.wxyz)[0]
-    frame = body_frame(data, model.body(asset.body).id)
-    return corners @ frame[:3, :3].T + frame[:3, 3]
+    frame = body_matrix(data, model.body(asset.body).id)
+    return corners @ frame[:3, :3] + frame[3, :3]
 
 
 def _area_of(model: mujoco.MjModel, data: mujoco.MjData, destination: Asset) -> _DropArea:
@@ -136,16 +266,16 @@ def _area_of(model: mujoco.MjModel, data: mujoco.MjData, destination: Asset) -> 
 def _find_drops(points: np.ndarray, centre: np.ndarray, area: _DropArea, *, is_shared: bool) -> list[_Drop]:
     """Drops of an object with the outline `points` and the centre of mass `centre`, best first.
 
-    It goes in the middle, unless the area `is_shared` with objects still to come.
+    The object goes in the middle, unless the area `is_shared` with objects still to come.
     """
     flat, square = (points - centre)[:, :2], np.radians(np.arange(0, 90, 1.0))
     squared = min(square, key=lambda angle: np.ptp(flat @ _rotation_2d(angle).T, axis=0).prod())
     drops = []
     for step in range(24):
-        turned = flat @ _rotation_2d(squared + step * np.pi / 12).T
-        slack = area.halves - np.ptp(turned, axis=0) / 2
+        rotated = flat @ _rotation_2d(squared + step * np.pi / 12).T
+        slack = area.halves - np.ptp(rotated, axis=0) / 2
         is_balanced = area.floor == area.rim and slack.min() < 0
-        middle = np.zeros(2) if is_balanced else (turned.min(axis=0) + turned.max(axis=0)) / 2
+        middle = np.zeros(2) if is_balanced else (rotated.min(axis=0) + rotated.max(axis=0)) / 2
         misfit = 4 * (_MARGIN - slack).clip(0).sum() + (0.005 if step % 6 else 0.0)
         room = (slack - _MARGIN).clip(0, 0.15)
         for shift in itertools.product(*(sorted({-most, -most / 2, 0.0, most / 2, most}) for most in room)):
@@ -153,12 +283,12 @@ def _find_drops(points: np.ndarray, centre: np.ndarray, area: _DropArea, *, is_s
             motion[:2, :2] = _rotation_2d(area.yaw + squared + step * np.pi / 12)
             place = np.append(area.centre + _rotation_2d(area.yaw) @ (shift - middle), centre[2])
             aside = math.hypot(*room) - math.hypot(*shift) if is_shared else math.hypot(*shift)
-            drops.append(_Drop(frames(place - motion @ centre, motion), misfit + 0.15 * aside))
+            drops.append(_Drop(matrices_from_axes(place - motion @ centre, motion.T), misfit + 0.15 * aside))
     return sorted(drops, key=lambda drop: drop.cost)
 
 
 def _fits_in(points: np.ndarray, area: _DropArea) -> bool:
-    """Whether an outline, turned about the vertical, lies within an area."""
+    """Whether an outline, rotated about the vertical, lies within an area."""
     sizes = (np.ptp(points[:, :2] @ _rotation_2d(angle).T, axis=0) for angle in np.radians(np.arange(0, 180, 2.0)))
     return any((size <= 2 * area.halves).all() for size in sizes)
 
@@ -167,19 +297,14 @@ def _rotation_2d(angle: float) -> np.ndarray:
     return np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
 
 
-_POINTS = 4000
-_DIRECTIONS = 200
-_GEOM = mujoco.mjtGeom
-
-
 def _hull_points(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
     """(N, 3) points in the world whose hull is that of some shapes."""
-    return np.concatenate([_corners(model, data, geom) for geom in geoms])
+    return np.concatenate([_geom_points(model, data, geom) for geom in geoms])
 
 
 def _surface_samples(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int]) -> np.ndarray:
-    """(N, 3) points in the world, spread evenly over each shape's hull. They are the same on every call."""
-    hulls = [ConvexHull(_corners(model, data, geom), qhull_options="QJ") for geom in geoms]
+    """(N, 3) points in the world, spread evenly over each shape's hull. Every call gives the same."""
+    hulls = [ConvexHull(_geom_points(model, data, geom), qhull_options="QJ") for geom in geoms]
     triangles = np.concatenate([hull.points[hull.simplices] for hull in hulls])
     areas = np.linalg.norm(np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0]), axis=1)
     random = np.random.default_rng(0)
@@ -187,43 +312,18 @@ def _surface_samples(model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence
     return (chosen * random.dirichlet(np.ones(3), _POINTS)[..., None]).sum(axis=1)
 
 
-def _corners(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
-    size, rays = model.geom_size[geom], _rays()
-    ends = np.sign(rays[:, 2:]) * [0, 0, size[1]]
-    match _GEOM(model.geom_type[geom]):
-        case _GEOM.mjGEOM_SPHERE:
-            local = size[0] * rays
-        case _GEOM.mjGEOM_ELLIPSOID:
-            local = size * rays
-        case _GEOM.mjGEOM_CAPSULE:
-            local = size[0] * rays + ends
-        case _GEOM.mjGEOM_CYLINDER:
-            local = size[0] * rays * [1, 1, 0] / np.linalg.norm(rays[:, :2], axis=1, keepdims=True) + ends
-        case _:
-            return surface_points(model, data, geom)
-    return data.geom_xpos[geom] + local @ data.geom_xmat[geom].reshape(3, 3).T
-
-
-def _rays() -> np.ndarray:
-    """Unit vectors on a Fibonacci spiral."""
-    steps = np.arange(_DIRECTIONS) + 0.5
-    z, angle = 1 - 2 * steps / _DIRECTIONS, steps * np.pi * (3 - 5**0.5)
-    return np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
-
-
-_TOUCH = 2e-4  # Metres of overlap that count as none.
+def _geom_points(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
+    return world_points(model, data, geom, lambda primitive: primitive.spiral_points(_DIRECTIONS))
 
 
 class _CollisionChecker:
-    """A copy of a scene in which nothing is simulated. The scene itself is never changed."""
+    """Checks poses of an arm for collisions, in a copy of the simulation's state."""
 
-    def __init__(self, model: mujoco.MjModel, anatomy: Anatomy[int]) -> None:
+    def __init__(self, model: mujoco.MjModel, anatomy: Anatomy) -> None:
         self._model, self._data, gripper = model, mujoco.MjData(model), anatomy.gripper
         self._arm = model.jnt_qposadr[anatomy.joints]
-        self._fingers = model.jnt_qposadr[list(gripper.open_positions)]
-        self._open = np.array(list(gripper.open_positions.values()))
-        self._closed = np.array(list(gripper.closed_positions.values()))
-        self._hand = gripper.hand
+        self._fingers, self._hand = model.jnt_qposadr[gripper.joints], gripper.hand
+        self._open, self._closed = gripper.open_positions, gripper.closed_positions
         self._moves = np.isin(model.geom_bodyid, subtree(model, int(model.jnt_bodyid[anatomy.joints[1]])))
         self._is_gripper = np.isin(model.geom_bodyid, subtree(model, gripper.hand))
         self._held: tuple[int, np.ndarray] | None = None
@@ -236,7 +336,7 @@ class _CollisionChecker:
         self._is_held[:] = False
         if held is not None:
             address = self._model.jnt_qposadr[self._model.body_jntadr[held]]
-            self._held = address, np.linalg.inv(body_frame(data, self._hand)) @ body_frame(data, held)
+            self._held = address, body_matrix(data, held) @ inverse_matrices(body_matrix(data, self._hand))
             self._is_held = np.isin(self._model.geom_bodyid, subtree(self._model, held))
 
     def is_clear(self, angles: np.ndarray, openness: float) -> bool:
@@ -247,147 +347,14 @@ class _CollisionChecker:
         mujoco.mj_kinematics(model, data)
         if self._held is not None:
             address, in_hand = self._held
-            pose = body_frame(data, self._hand) @ in_hand
-            data.qpos[address : address + 3] = pose[:3, 3]
-            mujoco.mju_mat2Quat(data.qpos[address + 3 : address + 7], pose[:3, :3].flatten())
+            pose = in_hand @ body_matrix(data, self._hand)
+            data.qpos[address : address + 3] = pose[3, :3]
+            mujoco.mju_mat2Quat(data.qpos[address + 3 : address + 7], pose[:3, :3].T.flatten())
             mujoco.mj_kinematics(model, data)
         mujoco.mj_collision(model, data)
         pairs = data.contact.geom[data.contact.dist < -_TOUCH]
         is_grip = (self._is_gripper | self._is_held)[pairs].all(axis=1) & (self._held is not None)
         return not ((self._moves | self._is_held)[pairs].any(axis=1) & ~is_grip).any()
-
-
-_STEP = 0.01  # Between the poses of an upright line. All lengths are in metres.
-_HEADROOM = 0.05
-_LEAST_LIFT = 0.04
-_RELEASE = 0.002  # From an object to its destination as the fingers open.
-_SPREADS = (0.03, 0.014, 0.007)  # How much wider than the object the fingers open, in order of preference.
-_RELEASE_SPREAD = 0.014
-_ROTATION_COST = 0.02  # A radian of travel counts as this much height.
-_MOST_GRASPS, _MOST_DROPS = 150, 60
-
-
-@dataclass(frozen=True)
-class Descent:
-    """A straight way down."""
-
-    path: np.ndarray  # (K, J) joint angles, from the top.
-    openness: float  # Of the fingers when they hold nothing, from 0 to 1.
-
-
-class GraspPlanner:
-    """Plans for one arm in one simulation."""
-
-    def __init__(self, environment: Environment, arm: Arm, data: mujoco.MjData) -> None:
-        self._model, self._assets, self._arm, self._data = environment.model, environment.assets, arm, data
-        self._rehearsal = _CollisionChecker(self._model, arm.anatomy)
-        self._opening = arm.anatomy.gripper.opening
-
-    def pick(self, target: Asset, destination: Asset, failed: list[Grasp]) -> tuple[Descent, Grasp] | None:
-        """The best grasp that the arm can make and rise from, with those like the `failed` ones last."""
-        model, data = self._model, self._data
-        body, points = model.body(target.body).id, _surface_samples(model, data, target.geoms)
-        axes = data.xmat[body].reshape(3, 3)
-        grasps = _find_grasps(points, data.subtree_com[body], axes, self._opening, self._finger_depth())
-        grasps = sorted(grasps, key=lambda grasp: sum(_is_like(grasp, other) for other in failed))[:_MOST_GRASPS]
-        if not grasps:
-            return None
-        goals = pointing_down(np.array([each.position for each in grasps]), np.array([each.yaw for each in grasps]))
-        lift = max(self._skyline(target, destination) - points[:, 2].min(), np.ptp(points[:, 2])) + _HEADROOM
-        self._rehearsal.copy(data)
-        for rank in range(2):
-            solutions = self._arm.postures.solve(self._from_world(goals), rank)
-            for grasp, angles, found, goal in zip(grasps, *solutions, strict=True):
-                if found and (plunge := self._descent(grasp, angles, goal, lift)):
-                    return plunge, grasp
-        return None
-
-    def fits(self, target: Asset, destination: Asset) -> bool:
-        """Whether some turn of the object, as it is held, goes into the hollow of its destination, if that has one."""
-        points = _hull_points(self._model, self._data, target.geoms)
-        return destination.cavity is None or _fits_in(points, _area_of(self._model, self._data, destination))
-
-    def place(self, target: Asset, destination: Asset, width: float, *, is_shared: bool) -> Descent | None:
-        """The way down that leaves the held object lowest in its destination, with the least turn of the wrist."""
-        model, data, anatomy = self._model, self._data, self._arm.anatomy
-        body, points = model.body(target.body).id, _hull_points(model, data, target.geoms)
-        area, bottom = _area_of(model, data, destination), points[:, 2].min()
-        drops = _find_drops(points, data.subtree_com[body], area, is_shared=is_shared)
-        goals = np.array([drop.motion for drop in drops]) @ self._tip()
-        goals[:, 2, 3] += area.floor + _RELEASE - bottom
-        now = data.qpos[model.jnt_qposadr[anatomy.joints]]
-        guesses, goals = self._arm.postures.aim(
-            np.tile(now, (len(goals), 1)), self._from_world(goals), either_way=False
-        )
-        angles, found = self._arm.chain.solve(guesses, goals, 20)
-        costs = np.array([drop.cost for drop in drops]) + _ROTATION_COST * np.abs(angles - now).max(axis=1)
-        rows = np.flatnonzero(found)[np.argsort(costs[found], kind="stable")][:_MOST_DROPS]
-
-        self._rehearsal.copy(data, body)
-        openness, best, least = self._openness(width + _RELEASE_SPREAD), None, np.inf
-        for row in rows:
-            if costs[row] >= least:
-                break
-            line = self._line(angles[row], goals[row], max(bottom, area.rim + _LEAST_LIFT) - area.floor)
-            clear = self._clear_poses(line, openness)
-            cost = costs[row] + _STEP * (len(line) - clear)
-            if clear and cost < least and _STEP * len(line) > area.rim - area.floor + _STEP:
-                best, least = Descent(line[:clear], openness), cost
-        return best
-
-    def _descent(self, grasp: Grasp, angles: np.ndarray, goal: np.ndarray, lift: float) -> Descent | None:
-        line = None
-        for spread in _SPREADS:
-            if self._rehearsal.is_clear(angles, openness := self._openness(grasp.width + spread)):
-                line = self._line(angles, goal, lift) if line is None else line
-                is_high_enough = _STEP * (len(line) - 1) >= max(_LEAST_LIFT, lift - _HEADROOM + _STEP)
-                if is_high_enough and self._clear_poses(line, openness) == len(line):
-                    return Descent(line, openness)
-        return None
-
-    def _line(self, angles: np.ndarray, goal: np.ndarray, height: float) -> np.ndarray:
-        """Poses straight down to `goal`, which `angles` meet, from `height` above it or as high as the arm can go."""
-        goals = np.tile(goal, (int(np.ceil(height / _STEP)) + 1, 1, 1))
-        goals[:, :3, 3] += (
-            _STEP * np.arange(len(goals))[:, None] * body_frame(self._data, self._arm.anatomy.base)[2, :3]
-        )
-        path, found = self._arm.chain.solve(np.tile(angles, (len(goals), 1)), goals, 20)
-        return path[np.logical_and.accumulate(found)][::-1]
-
-    def _clear_poses(self, line: np.ndarray, openness: float) -> int:
-        """How many of a line's poses come before the first that touches something."""
-        blocked = (place for place, angles in enumerate(line) if not self._rehearsal.is_clear(angles, openness))
-        return next(blocked, len(line))
-
-    def _skyline(self, target: Asset, destination: Asset) -> float:
-        """The top of the destination and of every other object within reach."""
-        base = body_frame(self._data, self._arm.anatomy.base)[:3, 3]
-        others = [asset for asset in self._assets.values() if asset.role == "object" and asset is not target]
-        boxes = [_box_of(self._model, self._data, asset, asset.bounds) for asset in (destination, *others)]
-        gaps = [math.dist(base.clip(box.min(axis=0), box.max(axis=0))[:2], base[:2]) for box in boxes]
-        return max(
-            box[:, 2].max()
-            for box, gap in zip(boxes, gaps, strict=True)
-            if gap <= max(gaps[0], self._arm.postures.reach)
-        )
-
-    def _finger_depth(self) -> float:
-        """How far an object can go in between the fingers before it meets the palm."""
-        model, gripper = self._model, self._arm.anatomy.gripper
-        palm = set(subtree(model, gripper.hand)) - {*gripper.fingers[0], *gripper.fingers[1]}
-        geoms, tip = collision_geoms(model, sorted(palm)), self._tip()
-        heights = (tip[:3, 3] - _hull_points(model, self._data, geoms)) @ tip[:3, 2] if geoms else [self._opening]
-        return max(float(min(heights)) - _STEP / 2, 2 * _STEP)
-
-    def _openness(self, width: float) -> float:
-        return min(1.0, width / self._opening)
-
-    def _tip(self) -> np.ndarray:
-        gripper = self._arm.anatomy.gripper
-        return body_frame(self._data, gripper.hand) @ frames(gripper.tip, gripper.axes)
-
-    def _from_world(self, goals: np.ndarray) -> np.ndarray:
-        return inverted(body_frame(self._data, self._arm.anatomy.base)) @ goals
 
 
 def _is_like(grasp: Grasp, other: Grasp) -> bool:

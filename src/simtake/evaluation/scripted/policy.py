@@ -99,14 +99,14 @@ class PickAndPlace:
             return ""
         return "it did not stay where it was put" if fits else _TOO_LARGE
 
-    def _lower(self, plunge: Descent, pace: float) -> Controls:
-        yield from self._mover.follow(plunge.path, pace)
+    def _lower(self, descent: Descent, pace: float) -> Controls:
+        yield from self._mover.follow(descent.path, pace)
         yield from self._mover.arrive()
 
-    def _put_down(self, plunge: Descent, pace: float) -> Controls:
-        yield from self._lower(plunge, pace)
-        yield from self._mover.grip(0.0, plunge.openness)
-        yield from self._mover.follow(plunge.path[::-1])
+    def _put_down(self, descent: Descent, pace: float) -> Controls:
+        yield from self._lower(descent, pace)
+        yield from self._mover.grip(0.0, descent.openness)
+        yield from self._mover.follow(descent.path[::-1])
 
     def _wait_for(self, data: mujoco.MjData, target: Asset) -> Controls:
         """Let an object come to rest. Even one that is about to fall starts still, so this takes a step at least."""
