@@ -214,7 +214,7 @@ class Overrides:
 
     def _declare(self, property_path: str, series: Series) -> Sdf.Path | None:
         if not (place := self._binding.find_attribute(property_path)):
-            self._notes.add(animation.HOMELESS, property_path)
+            self._notes.add(animation.NO_PLACE_WARNING, property_path)
             return None
         prim, name = place
         path = prim.GetPath()

@@ -1,1 +1,1 @@
-"""Reading, writing and bundling OpenUSD stages."""
+"""OpenUSD stages: reading them as takes, writing takes onto them, bundling them, and editing live ones."""

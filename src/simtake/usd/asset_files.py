@@ -28,7 +28,7 @@ _CHUNK_BYTES = 1 << 20
 
 
 def is_external(path: str) -> bool:
-    """Whether a path that did not resolve is somebody else's to find: a URL, or a module of a renderer's library."""
+    """Whether a path is resolved by another program: a URL, or a module of a renderer's MDL library."""
     return bool(_URL.match(path)) or (_is_search_path(path) and path.lower().endswith(".mdl"))
 
 
@@ -38,7 +38,7 @@ def needs_anchor(path: str) -> bool:
 
 
 def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
-    """A path of an attribute made absolute, from the strongest layer that states it and has such a file beside it."""
+    """An attribute's asset path made absolute, from the strongest layer that authors it and has that file."""
     if needs_anchor(path):
         for spec in attribute.GetPropertyStack(code):
             candidate = beside_layer(spec.layer, path)
@@ -48,6 +48,7 @@ def anchored(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> str:
 
 
 def beside_layer(layer: Sdf.Layer, path: str) -> str:
+    """An asset path made absolute in a layer's folder, even if it has the form of a search path."""
     return layer.ComputeAbsolutePath(f"./{path}" if _is_search_path(path) else path)
 
 
@@ -60,12 +61,12 @@ def paths_in(attribute: Sdf.AttributeSpec) -> Iterator[str]:
 
 
 def is_disguised(attribute: Usd.Attribute) -> bool:
-    """Whether a layer holds a path under another type, where no search for the files that it names would look."""
+    """Whether a layer stores an asset path in an attribute of another type, which hides it from file checks."""
     return any(spec.typeName not in ASSET_TYPES and any(paths_in(spec)) for spec in attribute.GetPropertyStack(0))
 
 
 def is_missing(attribute: Usd.Attribute, path: str, code: Usd.TimeCode) -> bool:
-    """Whether a path of an attribute, which OpenUSD did not resolve, should have named a file."""
+    """Whether an asset path that OpenUSD did not resolve is a missing file, rather than an external asset."""
     found = anchored(attribute, path, code)
     return needs_anchor(found) or (Path(found).is_absolute() and not files_named(found))
 
@@ -78,30 +79,30 @@ def warn_of_missing(paths: Iterable[str]) -> None:
         warn(f"{counted} missing: {listing(names)}.")
 
 
-class Gatherer:
+class AssetCopier:
     """Copies assets into one folder, for a layer that will be saved in `home`."""
 
     def __init__(self, home: Path, assets: Path) -> None:
         self.missing: list[str] = []
         self._home = home
         self._assets = assets
-        self._gathered: dict[str, str] = {}
+        self._copied: dict[str, str] = {}
 
-    def gather(self, path: str) -> str:
-        """Copy what `path` names, and return what the layer should call it."""
-        if path not in self._gathered:
-            self._gathered[path] = path if is_external(path) else self._gather(path)
-        return self._gathered[path]
+    def copy(self, path: str) -> str:
+        """Copy the files that `path` names, and return the path that the layer should hold."""
+        if path not in self._copied:
+            self._copied[path] = path if is_external(path) else self._copy(path)
+        return self._copied[path]
 
-    def _gather(self, path: str) -> str:
+    def _copy(self, path: str) -> str:
         source = Path(os.path.normpath(self._home / path)).as_posix()
         files = files_behind(source)
         is_plain = bool(files) and not Ar.IsPackageRelativePath(source)
-        is_gathered = is_plain and Path(source).resolve().is_relative_to(self._assets.resolve())
-        if not files or (needs_anchor(path) and not is_gathered):  # What lies beside the output is not the source's.
+        is_copied = is_plain and Path(source).resolve().is_relative_to(self._assets.resolve())
+        if not files or (needs_anchor(path) and not is_copied):  # What lies beside the output is not the source's.
             self.missing.append(path)
             return path
-        if is_gathered:
+        if is_copied:
             return self._relative(self._assets / Path(source).resolve().relative_to(self._assets.resolve()))
         root = Path(os.path.commonpath([Path(_inner(file)).parent for file in files]))
         copies = {Path(_inner(file)).relative_to(root): file for file in files}
@@ -111,8 +112,8 @@ class Gatherer:
         folder = next(each for each in folders if _has_room(each, name, copies))
         for target, file in copies.items():
             if not (folder / target).exists():
-                with open_asset(file) as stream, atomic(folder / target) as unfinished, unfinished.open("wb") as copy:
-                    shutil.copyfileobj(stream, copy, _CHUNK_BYTES)
+                with open_asset(file) as stream, atomic(folder / target) as unfinished, unfinished.open("wb") as output:
+                    shutil.copyfileobj(stream, output, _CHUNK_BYTES)
         return self._relative(folder / name)
 
     def _relative(self, file: Path) -> str:
@@ -129,7 +130,7 @@ def _has_room(folder: Path, name: Path, copies: dict[Path, str]) -> bool:
 
 def _can_hold(target: Path, file: str) -> bool:
     if not os.path.lexists(target):  # The folder may move to a disk that does not tell `A.png` from `a.png`.
-        return target.name.casefold() not in map(str.casefold, _listed(str(target.parent)))
+        return target.name.casefold() not in map(str.casefold, _list_folder(str(target.parent)))
     if not target.is_file():
         return False
     with open_asset(file) as first, open_asset(str(target)) as second:
@@ -140,7 +141,7 @@ def _can_hold(target: Path, file: str) -> bool:
 
 
 def files_behind(path: str) -> list[str]:
-    """Those of `files_named`; and for an MDL module, the modules that it imports and the resources that it names."""
+    """The files of `files_named`, and for an MDL module also its imports and resources."""
     files = files_named(path)
     for file in files:
         if not _inner(file).lower().endswith(".mdl"):
@@ -161,8 +162,10 @@ def _is_search_path(path: str) -> bool:
 
 
 def files_named(path: str) -> list[str]:
-    """The files that exist for a path: one, or its tiles."""
-    return _tiles(path) if UDIM in path else [path] * _exists(path)
+    """The existing files for an asset path: the file itself, or its UDIM tiles."""
+    if UDIM in path:
+        return _tiles(path)
+    return [path] if _exists(path) else []
 
 
 def _tiles(pattern: str) -> list[str]:
@@ -172,11 +175,11 @@ def _tiles(pattern: str) -> list[str]:
         members = map(posixpath.split, _members(pattern))
         names = [each for parent, each in members if parent == folder]
     else:
-        names = _listed(folder)
+        names = _list_folder(folder)
     return [_beside(pattern, each) for each in sorted(names) if tile.fullmatch(each)]
 
 
-def _listed(folder: str) -> list[str]:
+def _list_folder(folder: str) -> list[str]:
     try:
         return os.listdir(folder)  # noqa: PTH208 - names are all that is needed, and far cheaper than paths.
     except OSError:
@@ -208,7 +211,7 @@ def _members(path: str) -> list[str]:
         return []
     with open_asset(package) as stream:
         try:
-            return _package(stream, package).namelist()
+            return _open_package(stream, package).namelist()
         except zipfile.BadZipFile:
             return []
 
@@ -218,7 +221,7 @@ def check_package(path: str) -> None:
     _members(Ar.JoinPackageRelativePath(path, "any"))
 
 
-def _package(stream: IO[bytes], path: str) -> zipfile.ZipFile:
+def _open_package(stream: IO[bytes], path: str) -> zipfile.ZipFile:
     package = zipfile.ZipFile(stream)
     file = Path(Ar.SplitPackageRelativePathOuter(path)[0])
     if sum(member.file_size for member in package.infolist()) - file.stat().st_size > limits.UNPACKED_BYTES:
@@ -228,11 +231,14 @@ def _package(stream: IO[bytes], path: str) -> zipfile.ZipFile:
 
 @contextmanager
 def open_asset(path: str) -> Iterator[IO[bytes]]:
+    """Open a file for reading, which may lie inside a `.usdz` package."""
     with ExitStack() as stack:
         try:
             if Ar.IsPackageRelativePath(path):
                 package, member = Ar.SplitPackageRelativePathInner(path)
-                stream = stack.enter_context(_package(stack.enter_context(open_asset(package)), package).open(member))
+                stream = stack.enter_context(
+                    _open_package(stack.enter_context(open_asset(package)), package).open(member)
+                )
             else:
                 stream = stack.enter_context(Path(path).open("rb"))
             yield stream

@@ -13,11 +13,10 @@ from simtake.core.checks import checked_rate
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, WriteError, listing
 from simtake.core.files import PathLike
-from simtake.usd import asset_files
+from simtake.usd import asset_files, compat
 from simtake.usd.specs import attribute_specs, prim_specs
 from simtake.usd.stages import fps_of, name_of, open_stage, rate_of, units_of, usd_errors
 
-_FLATTENS_SPLINES = Usd.GetVersion() >= (0, 25, 11)
 _ALIGNMENT = 64
 _LOCAL_HEADER_BYTES = 30
 _PADDING_FIELD = struct.Struct("<HH")
@@ -39,10 +38,10 @@ def flatten_stage(
     with usd_errors(name_of(stage)):
         layer = stage.Flatten(addSourceFileComment=False)
         _anchor_assets(layer, stage)
-        if not _FLATTENS_SPLINES:
+        if not compat.FLATTENS_SPLINES:
             _copy_splines(layer, stage)
         if rate != source_rate or start_time:
-            layer = _retimed(layer, Sdf.LayerOffset(-start_time * rate, rate / source_rate))
+            layer = _retime(layer, Sdf.LayerOffset(-start_time * rate, rate / source_rate))
     layer.pseudoRoot.SetInfo("metersPerUnit", units.meters_per_unit)
     layer.pseudoRoot.SetInfo("upAxis", units.up_axis)
     layer.timeCodesPerSecond = rate
@@ -60,15 +59,17 @@ def gather_assets(layer: Sdf.Layer, file: Path, assets: Path, among: Container[s
     """Copy the files that a flattened layer's attributes name into `assets`, and name them relative to `file`.
 
     Args:
-        among: Copy only these. A recorded value may name any file, where a stage's have been checked.
+        among: Copy only these paths. A stage's own paths have been checked, but a recorded value may name any file.
     """
-    gatherer = asset_files.Gatherer(file.absolute().parent, assets.absolute())
-    left = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
+    copier = asset_files.AssetCopier(file.absolute().parent, assets.absolute())
+    skipped = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
     for attribute in _asset_attributes(layer):
-        _repath(attribute, lambda path, _: path if path in left else gatherer.gather(path))
-    asset_files.warn_of_missing(gatherer.missing)
-    if left:
-        warn(f"These files are named by recorded values and not by the stage, so they are not copied: {listing(left)}.")
+        _repath(attribute, lambda path, _: path if path in skipped else copier.copy(path))
+    asset_files.warn_of_missing(copier.missing)
+    if skipped:
+        warn(
+            f"These files are named by recorded values and not by the stage, so they are not copied: {listing(skipped)}."
+        )
 
 
 def package(layer_file: Path, usdz: Path) -> None:
@@ -94,7 +95,7 @@ def _store_aligned(archive: zipfile.ZipFile, file: Path, name: str) -> None:
         shutil.copyfileobj(source, target, 1 << 20)
 
 
-def _retimed(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
+def _retime(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
     """A flattened layer with every time moved. Flattening a layer stack does that without a Python call a sample."""
     root = Sdf.Layer.CreateAnonymous()
     root.timeCodesPerSecond = layer.timeCodesPerSecond
@@ -118,7 +119,7 @@ def _retimed(layer: Sdf.Layer, offset: Sdf.LayerOffset) -> Sdf.Layer:
 
 
 def _drop_source_comments(layer: Sdf.Layer) -> None:
-    """Remove the lines, each naming a file on somebody's machine, that earlier flattenings left."""
+    """Remove the documentation lines that earlier flattenings left, which name files on the author's machine."""
     lines = layer.documentation.splitlines()
     kept = "\n".join(line for line in lines if not line.startswith("Generated from Composed Stage")).strip()
     if kept:
@@ -132,7 +133,7 @@ def _anchor_assets(layer: Sdf.Layer, stage: Usd.Stage) -> None:
     specs = {each.path: each for each in _asset_attributes(layer) if any(asset_files.paths_in(each))}
     origins = [(spec, stage.GetAttributeAtPath(path)) for path, spec in specs.items()]
     if not all(source for _, source in origins):
-        origins = [(spec, source) for spec, source in _origins(layer, stage) if spec.path in specs]
+        origins = [(spec, source) for spec, source in _source_attributes(layer, stage) if spec.path in specs]
     for spec, source in origins:
         if asset_files.is_disguised(source):
             raise InputError(f"Cannot read {name_of(stage)}: {source.GetPath()} holds a path, but is not an asset.")
@@ -144,7 +145,7 @@ def _copy_splines(layer: Sdf.Layer, stage: Usd.Stage) -> None:
     """Give a flattened layer the splines of its stage, as the stage's layer offsets have moved them."""
     splines = {
         spec.path: source.GetSpline()
-        for spec, source in _origins(layer, stage)
+        for spec, source in _source_attributes(layer, stage)
         # Where the stage has the prototype itself, an instance of it may add the same offset a second time.
         if source.HasSpline() and (source.GetPath() == spec.path or not stage.GetAttributeAtPath(spec.path))
     }
@@ -153,8 +154,8 @@ def _copy_splines(layer: Sdf.Layer, stage: Usd.Stage) -> None:
         flat.GetAttributeAtPath(path).SetSpline(spline)
 
 
-def _origins(layer: Sdf.Layer, stage: Usd.Stage) -> Iterator[tuple[Sdf.AttributeSpec, Usd.Attribute]]:
-    """Each attribute of a flattened layer with one of the stage that it stands for; a prototype's is in an instance."""
+def _source_attributes(layer: Sdf.Layer, stage: Usd.Stage) -> Iterator[tuple[Sdf.AttributeSpec, Usd.Attribute]]:
+    """Each attribute spec of a flattened layer with its source in the stage; for a prototype, in an instance."""
     flat = Usd.Stage.Open(layer)
     for prim in flat.Traverse(Usd.TraverseInstanceProxies(Usd.PrimAllPrimsPredicate)):
         for attribute in prim.GetAuthoredAttributes():
@@ -167,6 +168,8 @@ def _asset_attributes(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
 
 
 def _repath(attribute: Sdf.AttributeSpec, change: Callable[[str, Usd.TimeCode], str]) -> None:
+    """Replace each asset path in an attribute's default and time samples with `change(path, code)`."""
+
     def changed(value: object, code: Usd.TimeCode) -> object:
         if isinstance(value, Sdf.AssetPathArray):
             return Sdf.AssetPathArray([changed(item, code) for item in value])

@@ -1,4 +1,4 @@
-"""Every file that a stage could lead to, whichever variants are chosen and whatever is laid over it."""
+"""Checking that every file which a stage can reference, under any variant selection, is a permitted file."""
 
 import glob
 import os
@@ -16,17 +16,17 @@ from simtake.usd.bundle import flatten_stage, named_assets
 from simtake.usd.stages import layer_at, name_of, open_stage, usd_errors
 
 
-def confine(stage: Usd.Stage, confinement: Confinement, theirs: Path | None = None) -> None:
-    """Refuse a stage that names files which are not permitted. The layer `theirs`, the user's own, may name any."""
-    is_theirs = theirs is not None and os.path.realpath(theirs) == os.path.realpath(name_of(stage))
-    if confinement.allowed is not None and not is_theirs:
+def confine(stage: Usd.Stage, confinement: Confinement, trusted: Path | None = None) -> None:
+    """Refuse a stage that references forbidden files. The layer `trusted`, which the user named, may reference any."""
+    is_trusted = trusted is not None and os.path.realpath(trusted) == os.path.realpath(name_of(stage))
+    if confinement.allowed is not None and not is_trusted:
         with usd_errors(name_of(stage)), Ar.ResolverContextBinder(stage.GetPathResolverContext()):
-            files = list(_files(stage, confinement, theirs))
-        confinement.allowing(theirs).check(files)
+            files = list(_reachable_files(stage, confinement, trusted))
+        confinement.allowing(trusted).check(files)
 
 
 def confine_file(file: Path, confinement: Confinement) -> None:
-    """The same for a file. One that does not open leads nowhere, and whoever needs it will be told why."""
+    """Like `confine`, for a file. A file that cannot be opened references nothing, so it passes."""
     if confinement.allowed is not None:
         try:
             stage = open_stage(file)
@@ -35,15 +35,15 @@ def confine_file(file: Path, confinement: Confinement) -> None:
         confine(stage, confinement)
 
 
-def _files(stage: Usd.Stage, confinement: Confinement, theirs: Path | None) -> Iterator[str]:
-    seen = {os.path.normpath(theirs)} if theirs else set()
+def _reachable_files(stage: Usd.Stage, confinement: Confinement, trusted: Path | None) -> Iterator[str]:
+    seen = {os.path.normpath(trusted)} if trusted else set()
     layers = [stage.GetRootLayer()]
     yield Ar.SplitPackageRelativePathOuter(name_of(stage))[0]
     is_evaluated = False
     for layer in layers:
         paths = list(_named_by(layer))
         if not is_evaluated and layer.HasExpressionVariables():
-            paths, is_evaluated = [*paths, *_evaluated(stage)], True
+            paths, is_evaluated = [*paths, *_expression_paths(stage)], True
         for path in paths:
             file = Ar.SplitPackageRelativePathOuter(path)[0]
             if path not in seen:
@@ -54,7 +54,7 @@ def _files(stage: Usd.Stage, confinement: Confinement, theirs: Path | None) -> I
 
 
 def _named_by(layer: Sdf.Layer) -> Iterator[str]:
-    """Both where OpenUSD finds each path, which may be in the working folder, and its place beside the layer."""
+    """The files that a layer references: where OpenUSD resolves each path, and where it lies beside the layer."""
     for names in UsdUtils.ExtractExternalReferences(layer.identifier):
         for name in (Sdf.Layer.SplitIdentifier(each)[0] for each in names if each):
             anchored = layer.ComputeAbsolutePath(name)
@@ -73,7 +73,7 @@ def _clips(template: str) -> list[str]:
     return []
 
 
-def _evaluated(stage: Usd.Stage) -> list[str]:
-    """What paths with variables in them come to, which only the composed stage knows."""
+def _expression_paths(stage: Usd.Stage) -> list[str]:
+    """The files behind paths with expression variables, which only the composed stage can evaluate."""
     assets = [file for path in named_assets(flatten_stage(stage)) for file in asset_files.files_behind(path)]
     return [*assets, *filter(None, (layer.realPath for layer in stage.GetUsedLayers()))]

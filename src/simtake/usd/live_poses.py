@@ -4,38 +4,38 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from pxr import Gf, Sdf, Usd, UsdGeom, Vt
+from pxr import Gf, Sdf, Usd, UsdGeom
 
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
-from simtake.usd.specs import enclosing_instances
+from simtake.usd.specs import Types, enclosing_instances
 from simtake.usd.stages import units_of
+from simtake.usd.values import matrices_to_numpy
 from simtake.usd.xform_ops import op_name, scale_and_shear, set_order, shaping_ops
 
-_Types = Sdf.ValueTypeNames
+_Op = tuple[str, Sdf.ValueTypeName | None, object]
+"""An op's name, and its type and value unless it stays as the stage has it."""
 
 
 def world_poses(prims: Sequence[Usd.Prim], time: Usd.TimeCode | float) -> Poses:
     """(N, 3) positions and (N, 4) `wxyz` orientations, with scale and shear removed."""
-    return transforms.decompose(_stacked(list(map(UsdGeom.XformCache(time).GetLocalToWorldTransform, prims))))[:2]
+    cache = UsdGeom.XformCache(time)
+    return transforms.decompose(matrices_to_numpy([cache.GetLocalToWorldTransform(prim) for prim in prims]))[:2]
 
 
 def local_pose(prim: Usd.Prim, time: Usd.TimeCode | float) -> Poses:
+    """A prim's (3,) position and (4,) `wxyz` orientation in its parent's frame."""
     return transforms.decompose(np.array(UsdGeom.Xformable(prim).GetLocalTransformation(time)))[:2]
 
 
 def joint_unit(joint: Usd.Prim, time: Usd.TimeCode | float) -> float:
-    """Metres in a unit of a linear joint's state. A robot in centimetres keeps that when it is scaled into metres."""
+    """Metres per unit of a prismatic joint's state: the stage's unit, times the scale of the joint's prim."""
     scale = np.cbrt(abs(UsdGeom.XformCache(time).GetLocalToWorldTransform(joint).GetDeterminant3()))
     return float(scale or 1.0) * units_of(joint.GetStage()).meters_per_unit
 
 
-def _stacked(matrices: list[Gf.Matrix4d]) -> np.ndarray:
-    return np.array(Vt.Matrix4dArray(matrices)).reshape(-1, 4, 4)
-
-
 def make_editable(prim: Usd.Prim) -> Usd.Prim:
-    """The prim, once the instances above it have been opened in the edit target so that it takes opinions."""
+    """De-instance a prim's ancestors in the edit target, so that it takes opinions. Returns the recomposed prim."""
     stage, path = prim.GetStage(), prim.GetPath()
     for instance in reversed(enclosing_instances(prim)):
         stage.GetPrimAtPath(instance).SetInstanceable(False)
@@ -46,7 +46,7 @@ class PoseWriter:
     """Sets poses as default values in the stage's present edit target. Each prim keeps its scale.
 
     Attributes:
-        tiers: The prims' numbers, grouped by how many of the others are above them.
+        tiers: The prims' indices, grouped by how many posed ancestors each prim has.
     """
 
     def __init__(self, stage: Usd.Stage, paths: Sequence[str]) -> None:
@@ -56,21 +56,22 @@ class PoseWriter:
         layer = stage.GetEditTarget().GetLayer()
         stacks = [_new_stack(UsdGeom.Xformable(prim)) for prim in self._prims]
         with Sdf.ChangeBlock():
-            self._specs = [_author(layer, prim, stack) for prim, stack in zip(self._prims, stacks, strict=True)]
+            self._specs = [_author_stack(layer, prim, stack) for prim, stack in zip(self._prims, stacks, strict=True)]
         posed, tiers = set(map(Sdf.Path, paths)), defaultdict(list)
         for number, prim in enumerate(self._prims):
             tiers[len(posed.intersection(prim.GetPath().GetPrefixes()))].append(number)
         self.tiers = [tiers[depth] for depth in sorted(tiers)]
 
     def set_local(self, positions: np.ndarray, wxyzs: np.ndarray) -> None:
+        """Set each prim's pose in its parent's frame."""
         self._set(range(len(self._prims)), positions, transforms.normalized(wxyzs))
 
     def set_world(self, positions: np.ndarray, wxyzs: np.ndarray, time: Usd.TimeCode | float) -> None:
-        """Parents go first, so that a child is right in the same frame. `time` is for parents that are animated."""
+        """Set world poses, parents first, so that children are right at once. `time` is for animated parents."""
         wanted = transforms.matrices(np.asarray(positions, np.float64), transforms.normalized(wxyzs))
         for tier in self.tiers:
             cache = UsdGeom.XformCache(time)
-            parents = _stacked([cache.GetParentToWorldTransform(self._prims[number]) for number in tier])
+            parents = matrices_to_numpy([cache.GetParentToWorldTransform(self._prims[number]) for number in tier])
             try:
                 inverses = np.linalg.inv(parents)
             except np.linalg.LinAlgError:  # A parent that is scaled to nothing.
@@ -84,10 +85,6 @@ class PoseWriter:
                 translate.default, orient.default = Gf.Vec3d(*position), Gf.Quatd(*wxyz)
 
 
-_Op = tuple[str, Sdf.ValueTypeName | None, object]
-"""An op's name, and its type and value unless it stays as the stage has it."""
-
-
 def _new_stack(xformable: UsdGeom.Xformable) -> list[_Op]:
     """Translate and orient in double precision, and then whatever gives the prim its shape."""
     prim, ops = xformable.GetPrim(), xformable.GetOrderedXformOps()
@@ -98,19 +95,19 @@ def _new_stack(xformable: UsdGeom.Xformable) -> list[_Op]:
     position, wxyz, stretch = transforms.decompose(
         np.array(xformable.GetLocalTransformation(Usd.TimeCode.EarliestTime()))
     )
-    stack = [op("translate", _Types.Double3, Gf.Vec3d(*position)), op("orient", _Types.Quatd, Gf.Quatd(*wxyz))]
+    stack = [op("translate", Types.Double3, Gf.Vec3d(*position)), op("orient", Types.Quatd, Gf.Quatd(*wxyz))]
     shaping = [each.GetOpName() for each in shaping_ops(ops)]
     if shaping == ["xformOp:scale"]:  # It may be animated, or be replayed by a track of its own.
         return [*stack, ("xformOp:scale", None, None)]
     scale, shear = scale_and_shear(stretch)
     if not np.allclose(scale, 1, atol=1e-9, rtol=0):
-        stack.append(op("scale", _Types.Double3, Gf.Vec3d(*scale)))
+        stack.append(op("scale", Types.Double3, Gf.Vec3d(*scale)))
     if not np.allclose(shear, np.eye(4), atol=1e-9, rtol=0):
-        stack.append(op("transform:shear", _Types.Matrix4d, Gf.Matrix4d(shear)))
+        stack.append(op("transform:shear", Types.Matrix4d, Gf.Matrix4d(shear)))
     return stack
 
 
-def _author(layer: Sdf.Layer, prim: Usd.Prim, stack: list[_Op]) -> list[Sdf.AttributeSpec]:
+def _author_stack(layer: Sdf.Layer, prim: Usd.Prim, stack: list[_Op]) -> list[Sdf.AttributeSpec]:
     owner, specs = Sdf.CreatePrimInLayer(layer, prim.GetPath()), []
     for name, type_name, value in stack:
         if type_name:

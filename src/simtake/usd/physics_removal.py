@@ -1,4 +1,4 @@
-"""Switching physics off, so that a simulator that opens a recording plays it and does not simulate it again."""
+"""Disabling a stage's physics, so that a simulator plays a recording back instead of simulating it again."""
 
 from pxr import Sdf, Tf, Usd, UsdPhysics
 

@@ -1,4 +1,4 @@
-"""What can be made of materials that are not preview surfaces, and where a mesh keeps its texture coordinates."""
+"""The input names of MDL and MaterialX surfaces, and finding a mesh's texture coordinates."""
 
 from pxr import Sdf, Usd, UsdGeom, UsdShade
 
@@ -20,11 +20,12 @@ GLASS_OPACITY = 0.25
 
 
 def is_glass(surface: UsdShade.Shader) -> bool:
+    """Whether a shader is one of Omniverse's glass materials."""
     return "Glass" in (surface.GetSourceAssetSubIdentifier("mdl") or "")
 
 
 def texture_coordinates(prim: Usd.Prim, wanted: str | None = None) -> str | None:
-    """The primvar that a material names if the prim has it, else the likeliest."""
+    """The name of a prim's UV primvar: `wanted` if the prim has it, else `st`, else the first of a 2D type."""
     kinds = (Sdf.ValueTypeNames.TexCoord2fArray, Sdf.ValueTypeNames.Float2Array, Sdf.ValueTypeNames.TexCoord2dArray)
     primvars = UsdGeom.PrimvarsAPI(prim).GetPrimvarsWithValues()
     names = [each.GetPrimvarName() for each in primvars if each.GetTypeName() in kinds]

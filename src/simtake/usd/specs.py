@@ -1,4 +1,4 @@
-"""Going through the specs of a layer, and authoring prims straight into one, which is faster than through a stage."""
+"""Traversing a layer's specs, and authoring prims directly in a layer, which is faster than through a stage."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,9 +11,13 @@ from pxr import Gf, Sdf, Usd, Vt
 VALUE_KEYS = frozenset({"default", "timeSamples", "spline"})
 """The fields that hold an attribute's value."""
 
+Types = Sdf.ValueTypeNames
+_POSE_OPS = Vt.TokenArray(["xformOp:translate", "xformOp:orient"])
+_SCALED_POSE_OPS = Vt.TokenArray([*_POSE_OPS, "xformOp:scale"])
+
 
 def listed(view: Any) -> list[Any]:
-    """A prim's children or properties. Running a view to its end throws a C++ exception, which is slow."""
+    """A view of children or properties as a list. Iterating to a view's end throws a C++ exception, which is slow."""
     return list(islice(view, len(view)))
 
 
@@ -27,7 +31,7 @@ def prim_specs(layer: Sdf.Layer) -> Iterator[Sdf.PrimSpec]:
 
 
 def attribute_specs(layer: Sdf.Layer) -> Iterator[Sdf.AttributeSpec]:
-    """Every attribute of those prims."""
+    """Every attribute of a flattened layer."""
     return (attribute for prim in prim_specs(layer) for attribute in listed(prim.attributes))
 
 
@@ -42,13 +46,25 @@ def set_schemas(prim: Sdf.PrimSpec, names: Sequence[str]) -> None:
 
 
 def enclosing_instances(prim: Usd.Prim) -> list[str]:
-    """The instances above a prim. USD ignores every opinion about it until they stop being instances."""
+    """The paths of the instances above a prim. USD ignores opinions about the prim until they are de-instanced."""
     paths = []
     while prim.IsInstanceProxy():
         prim = prim.GetParent()
         if prim.IsInstance():
             paths.append(str(prim.GetPath()))
     return paths
+
+
+def traverse_with_clips(stage: Usd.Stage, predicate: Any) -> Iterator[tuple[Usd.Prim, bool]]:
+    """Each prim, inside instances too, and whether value clips apply to it.
+
+    A clip can animate an attribute of the prim's schema that no layer of the stage mentions.
+    """
+    clipped = None
+    for prim in stage.Traverse(Usd.TraverseInstanceProxies(predicate)):
+        if clipped is None or not prim.GetPath().HasPrefix(clipped):
+            clipped = prim.GetPath() if prim.HasAuthoredMetadata("clips") else None
+        yield prim, clipped is not None
 
 
 def over(layer: Sdf.Layer, prim: Usd.Prim) -> Sdf.PrimSpec:
@@ -60,7 +76,7 @@ def over(layer: Sdf.Layer, prim: Usd.Prim) -> Sdf.PrimSpec:
 
 @contextmanager
 def laid_over(stage: Usd.Stage, layer: Sdf.Layer) -> Iterator[None]:
-    """For the length of the block, `layer` is stronger than all of the stage's files."""
+    """Within the block, make `layer` stronger than all of the stage's own layers."""
     if layer.empty:  # Adding a layer recomposes the stage.
         yield
         return
@@ -72,14 +88,8 @@ def laid_over(stage: Usd.Stage, layer: Sdf.Layer) -> Iterator[None]:
         above.remove(layer.identifier)
 
 
-Types = Sdf.ValueTypeNames
-
-_POSE_OPS = Vt.TokenArray(["xformOp:translate", "xformOp:orient"])
-_SCALED_POSE_OPS = Vt.TokenArray([*_POSE_OPS, "xformOp:scale"])
-
-
 class Place(NamedTuple):
-    """Where a prim goes, and what the model calls it: empty if it has no name there."""
+    """A new prim's path, and its display name (`label`), which is empty if the model gives no name."""
 
     path: str
     label: str = ""
@@ -124,7 +134,7 @@ def pose(prim: Sdf.PrimSpec, position: np.ndarray, wxyz: np.ndarray, scale: Sequ
 
 
 def hide(prim: Sdf.PrimSpec) -> None:
-    """Keep a shape out of the picture, also in viewers that heed only one of visibility and purpose."""
+    """Hide a shape, even from viewers that honour only one of visibility and purpose."""
     attribute(prim, "visibility", Types.Token, "invisible")
     uniform(prim, "purpose", Types.Token, "guide")
 

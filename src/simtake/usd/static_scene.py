@@ -1,4 +1,4 @@
-"""What a take's stage says about the things that the take does not list."""
+"""Poses and values that a take's stage supplies, for the prims and attributes that the take does not record."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,11 +12,11 @@ from simtake.geometry.transforms import Poses
 from simtake.usd.live_poses import joint_unit
 from simtake.usd.stages import open_stage, rate_of, units_of
 from simtake.usd.take_layers import lay_takes_over
-from simtake.usd.values import to_numpy
+from simtake.usd.values import matrices_to_numpy, to_numpy
 
 
 class StaticScene:
-    """`stage` gets the layers that `take` was read from. Times are seconds on the take's clock."""
+    """Looks things up in `stage`, above which the take's own layers are stacked. Times are on the take's clock."""
 
     def __init__(self, stage: Usd.Stage, take: Take) -> None:
         lay_takes_over(stage, [take])
@@ -24,7 +24,7 @@ class StaticScene:
 
     @classmethod
     def of(cls, take: Take) -> "StaticScene":
-        """On a new copy of the take's stage, which is empty if it has none."""
+        """The scene on a new copy of the take's stage, or on an empty stage if the take has none."""
         return cls(Usd.Stage.CreateInMemory() if take.stage is None else open_stage(take.stage), take)
 
     def has(self, path: str) -> bool:
@@ -32,17 +32,17 @@ class StaticScene:
         return bool(Sdf.Path.IsValidPathString(path)) and path[0] == "/" and bool(self._stage.GetObjectAtPath(path))
 
     def children(self, path: str) -> list[str]:
-        """The names of the prims directly below one."""
+        """The names of a prim's children."""
         return list(self._stage.GetPrimAtPath(path).GetChildrenNames()) if self.has(path) else []
 
     def shapes(self) -> dict[str, Poses]:
         """By path, the (3,) position and (4,) orientation of every piece of geometry as the take starts.
 
-        One that is scaled to nothing has no orientation, and gets NaN.
+        Geometry that is scaled to zero has no orientation, and gets NaN.
         """
         cache = UsdGeom.XformCache(self._start * self._rate)
         prims = [each for each in self._stage.Traverse(Usd.TraverseInstanceProxies()) if each.IsA(UsdGeom.Gprim)]
-        matrices = np.array([cache.GetLocalToWorldTransform(prim) for prim in prims]).reshape(-1, 4, 4)
+        matrices = matrices_to_numpy([cache.GetLocalToWorldTransform(prim) for prim in prims])
         positions, wxyzs, stretches = transforms.decompose(matrices)
         wxyzs[~(np.abs(np.linalg.det(stretches)) > 0)] = np.nan
         placed = zip(self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs), strict=True)
@@ -56,7 +56,10 @@ class StaticScene:
         return self._units.positions_from_stage(positions), self._units.wxyzs_from_stage(wxyzs)
 
     def pose(self, path: str, carrier: str | None) -> Callable[[np.ndarray], Poses]:
-        """As `world`, relative to the ancestor `carrier` if there is one. What stands still gives one pose."""
+        """A function from times to a prim's poses, relative to the ancestor `carrier` if given.
+
+        For a static prim, the function returns a single pose.
+        """
         prim = self._stage.GetPrimAtPath(path)
         below = [each for each in prim.GetPath().GetPrefixes() if not (carrier and Sdf.Path(carrier).HasPrefix(each))]
         xformables = (UsdGeom.Xformable(self._stage.GetPrimAtPath(each)) for each in below)
@@ -70,7 +73,7 @@ class StaticScene:
         return at if moves else lambda times: still
 
     def key_times(self, path: str) -> np.ndarray | None:
-        """When a prim or an ancestor has a sample of its pose. None unless all are plain translations and orients."""
+        """The sample times of a prim's and its ancestors' ops. None unless all are sampled translates or orients."""
         prims = (self._stage.GetPrimAtPath(each) for each in Sdf.Path(path).GetPrefixes())
         ops = [op for prim in prims if UsdGeom.Xformable(prim) for op in UsdGeom.Xformable(prim).GetOrderedXformOps()]
         moving = [op for op in ops if op.MightBeTimeVarying()]

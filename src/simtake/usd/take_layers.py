@@ -21,7 +21,7 @@ TAKE_NAME = re.compile(r".*_tk\d+")
 class LayeredTake(Take):
     """A take that was read from `layers`, strongest first, above its stage.
 
-    They may hold more than a take does: new prims, bindings, values that never change. A USD export keeps those.
+    The layers may hold more than a take does (new prims, bindings, constant values), which a USD export keeps.
     """
 
     layers: tuple[Path, ...] = ()
@@ -36,14 +36,15 @@ def is_take_layer(layer: Sdf.Layer) -> bool:
         if prim.specifier == Sdf.SpecifierOver
         and not (prim.hasReferences or prim.hasPayloads or prim.name.startswith("Flattened_Prototype"))
     ]
-    return bool(overs) and not layer.subLayerPaths and (len(overs) == len(roots) or is_numbered(layer))
+    return bool(overs) and not layer.subLayerPaths and (len(overs) == len(roots) or _is_numbered(layer))
 
 
-def is_numbered(layer: Sdf.Layer) -> bool:
+def _is_numbered(layer: Sdf.Layer) -> bool:
     return TAKE_NAME.fullmatch(Path(layer.realPath).stem) is not None
 
 
 def states_rate(layer: Sdf.Layer) -> bool:
+    """Whether a layer authors `timeCodesPerSecond` or `framesPerSecond`."""
     return layer.HasTimeCodesPerSecond() or layer.HasFramesPerSecond()
 
 
@@ -62,7 +63,7 @@ def stacked(motion: Usd.Stage, scene: Usd.Stage) -> Usd.Stage:
         root.startTimeCode, root.endTimeCode = above.startTimeCode, above.endTimeCode
     elif codes := above.ListAllTimeSamples():
         root.startTimeCode, root.endTimeCode = codes[0], codes[-1]
-    _append(root, above, root.timeCodesPerSecond)
+    _append_sublayer(root, above, root.timeCodesPerSecond)
     root.subLayerPaths.append(below.identifier)
     with usd_errors(above.realPath):
         return Usd.Stage.Open(root, scene.GetPathResolverContext())
@@ -71,23 +72,25 @@ def stacked(motion: Usd.Stage, scene: Usd.Stage) -> Usd.Stage:
 def lay_takes_over(stage: Usd.Stage, takes: Sequence[Take]) -> None:
     """Put the layers that the takes came from above `stage`, through its session layer.
 
-    Takes that play in turn cannot all keep their samples there, so of several only the rest is laid over.
+    The samples of consecutive takes would conflict, so with several takes the layers are stacked without samples.
     """
     stacks = list(dict.fromkeys(take.layers for take in takes if isinstance(take, LayeredTake)))
     layers = [open_stage(file).GetRootLayer() for files in stacks for file in files]
-    disputed = []
+    conflicts = []
     if len(stacks) > 1:
-        disputed = _disputed(layers, stage)
+        conflicts = _conflicting_defaults(layers, stage)
         layers = [_without_samples(layer, stage) for layer in layers]
     for layer in layers:
-        _append(stage.GetSessionLayer(), layer, rate_of(stage))
-    message = f"The takes differ on values that stay constant, and one holds for all: {listing(disputed, 3)}."
-    if disputed:
-        warn(f"{message} Export them one at a time.")
+        _append_sublayer(stage.GetSessionLayer(), layer, rate_of(stage))
+    if conflicts:
+        warn(
+            f"The takes differ on values that stay constant, and one holds for all: {listing(conflicts, 3)}. "
+            "Export them one at a time."
+        )
 
 
-def _disputed(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:
-    """The attributes that some take holds at one value, and another, or the scene under it, at another."""
+def _conflicting_defaults(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:
+    """The attributes whose constant value in one layer differs from that in another layer, or in the scene."""
     specs = (each for layer in layers for each in attribute_specs(layer))
     held = {each.path: each.default for each in specs if each.HasDefaultValue() and not each.HasInfo("timeSamples")}
 
@@ -100,14 +103,14 @@ def _disputed(layers: Sequence[Sdf.Layer], scene: Usd.Stage) -> list[Sdf.Path]:
     return [path for path in held if path.name != "xformOpOrder" and any(differs(layer, path) for layer in layers)]
 
 
-def _append(parent: Sdf.Layer, layer: Sdf.Layer, rate: float) -> None:
+def _append_sublayer(parent: Sdf.Layer, layer: Sdf.Layer, rate: float) -> None:
     parent.subLayerPaths.append(layer.identifier)
     if not states_rate(layer):
         parent.subLayerOffsets[len(parent.subLayerPaths) - 1] = Sdf.LayerOffset(0, layer.timeCodesPerSecond / rate)
 
 
 def _without_samples(layer: Sdf.Layer, scene: Usd.Stage) -> Sdf.Layer:
-    """A copy in which what was sampled is left to the scene. A matrix keeps its first value, for the scale in it."""
+    """A copy of a layer without time samples. A matrix op keeps its first value, which holds the prim's scale."""
     copy = Sdf.Layer.CreateAnonymous()
     copy.TransferContent(layer)
     UsdUtils.ModifyAssetPaths(copy, layer.ComputeAbsolutePath)

@@ -10,6 +10,7 @@ from pxr import Gf, Sdf, Vt
 
 from simtake.core.errors import InputError
 from simtake.geometry.transforms import WXYZ_TO_XYZW, XYZW_TO_WXYZ
+from simtake.usd import compat
 
 _QUATERNIONS = {Gf.Quatd: np.float64, Gf.Quatf: np.float32, Gf.Quath: np.float16}
 _QUATERNION_ARRAYS = (Vt.QuatdArray, Vt.QuatfArray, Vt.QuathArray)
@@ -30,14 +31,14 @@ _GF_TYPE = re.compile(r"(Vec|Quat|Matrix)(\d?)([dfhi])")
 _GF_DTYPES = {"d": "f8", "f": "f4", "h": "f2", "i": "i4"}
 
 
-class Layout(NamedTuple):
-    """How one number, vector, quaternion or matrix of a USD type lies in NumPy."""
+class ArrayLayout(NamedTuple):
+    """The NumPy dtype and shape of one number, vector, quaternion or matrix of a USD type."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
 
 
-def layout_of(type_name: Sdf.ValueTypeName) -> Layout | None:
+def layout_of(type_name: Sdf.ValueTypeName) -> ArrayLayout | None:
     """The layout of a type's value, or of each item if it is an array type. None for text and opaque types."""
     return _layout(str(type_name.scalarType))
 
@@ -49,12 +50,12 @@ def is_interpolated(type_name: Sdf.ValueTypeName) -> bool:
 
 
 def to_numpy(value: Any, type_name: Sdf.ValueTypeName | None = None) -> Any:
-    """A USD value as a NumPy scalar or array, a text or a list of texts. A value block gives None.
+    """A USD value as a NumPy scalar or array, a string or a list of strings. A value block gives None.
 
-    Arrays and vectors keep their precision. A lone number reaches Python without one, so it needs `type_name`.
+    Arrays and vectors keep their precision. A scalar's precision is known only from `type_name`.
     """
     kind = type(value)
-    if value is None or kind in (Sdf.ValueBlock, Sdf.OpaqueValue) or kind.__name__ == "AnimationBlock":
+    if value is None or kind in compat.BLOCK_TYPES or kind is Sdf.OpaqueValue:
         return None
     if kind is str:
         return value
@@ -74,6 +75,11 @@ def to_numpy(value: Any, type_name: Sdf.ValueTypeName | None = None) -> Any:
         return np.array([item.GetValue() for item in value], np.float64)
     layout = layout_of(type_name) if type_name else None
     return np.array(value, layout.dtype if layout else None)[()]
+
+
+def matrices_to_numpy(matrices: Sequence[Gf.Matrix4d]) -> np.ndarray:
+    """OpenUSD's matrices as one (N, 4, 4) array."""
+    return np.array(Vt.Matrix4dArray(matrices)).reshape(-1, 4, 4)
 
 
 def to_usd(value: Any, type_name: Sdf.ValueTypeName) -> Any:
@@ -103,10 +109,10 @@ def usd_type_of(value: Any) -> Sdf.ValueTypeName:
     try:
         array = np.asarray(value)
     except ValueError:
-        raise InputError(f"USD has no type for {_described(value)}, whose rows differ in length.") from None
+        raise InputError(f"USD has no type for {_describe(value)}, whose rows differ in length.") from None
     name = None
     if array.dtype.kind == "U" and array.ndim <= 1:
-        name = "string" + "[]" * array.ndim
+        name = "string[]" if array.ndim else "string"
     elif array.dtype.kind in "biuf":
         fitting = (each for each, code in _SCALARS.items() if np.dtype(code) == array.dtype)
         scalar = next(fitting, "double" if array.dtype.kind == "f" else "int")
@@ -125,25 +131,25 @@ def usd_type_of(value: Any) -> Sdf.ValueTypeName:
             case (_, 2 | 3 | 4 as size, columns) if columns == size:
                 name = f"matrix{size}d[]"
     if name is None:
-        raise InputError(f"USD has no type for {_described(value)}. It takes texts, numbers, vectors and matrices.")
+        raise InputError(f"USD has no type for {_describe(value)}. It takes texts, numbers, vectors and matrices.")
     return Sdf.ValueTypeNames.Find(name)
 
 
 @cache
-def _layout(name: str) -> Layout | None:
+def _layout(name: str) -> ArrayLayout | None:
     if name in _SCALARS or name in _TIMES:
-        return Layout(np.dtype(_SCALARS.get(name, "f8")), ())
+        return ArrayLayout(np.dtype(_SCALARS.get(name, "f8")), ())
     found = _GF_TYPE.fullmatch(type(Sdf.ValueTypeNames.Find(name).defaultValue).__name__)
     if not found:
         return None
     size = int(found[2] or 4)
-    return Layout(np.dtype(_GF_DTYPES[found[3]]), (size, size) if found[1] == "Matrix" else (size,))
+    return ArrayLayout(np.dtype(_GF_DTYPES[found[3]]), (size, size) if found[1] == "Matrix" else (size,))
 
 
 def _texts_to_usd(value: Any, type_name: Sdf.ValueTypeName) -> Any:
     make = _TEXTS.get(str(type_name.scalarType))
     if make is None:
-        raise InputError(f"An attribute of type {type_name} holds no value, so it cannot take {_described(value)}.")
+        raise InputError(f"An attribute of type {type_name} holds no value, so it cannot take {_describe(value)}.")
     if isinstance(value, np.ndarray):
         value = value.tolist()
     if not type_name.isArray and isinstance(value, str):
@@ -154,17 +160,18 @@ def _texts_to_usd(value: Any, type_name: Sdf.ValueTypeName) -> Any:
     raise _mismatch(value, type_name, "a list of texts" if type_name.isArray else "a text")
 
 
-def _checked_numbers(value: Any, type_name: Sdf.ValueTypeName, layout: Layout) -> np.ndarray:
-    """The value in the type's own dtype, refused if its shape is another or if more than rounding would be lost."""
-    sizes = ["N"] * type_name.isArray + [str(size) for size in layout.shape]
-    wanted = f"numbers of shape ({', '.join(sizes)}{',' * (len(sizes) == 1)})" if sizes else "one number"
+def _checked_numbers(value: Any, type_name: Sdf.ValueTypeName, layout: ArrayLayout) -> np.ndarray:
+    """The value in the type's dtype. Refuses a wrong shape, and a cast that loses more than rounding."""
+    sizes = ("N", *layout.shape) if type_name.isArray else layout.shape
+    wanted = f"numbers of shape {sizes}".replace("'", "") if sizes else "one number"
     try:
         array = np.asarray(value)
     except ValueError:
         raise _mismatch(value, type_name, wanted) from None
     if type_name.isArray and array.shape == (0,):
         return np.empty((0, *layout.shape), layout.dtype)
-    if array.dtype.kind not in "biuf" or array.ndim != len(sizes) or array.shape[type_name.isArray :] != layout.shape:
+    item_shape = array.shape[1:] if type_name.isArray else array.shape
+    if array.dtype.kind not in "biuf" or array.ndim != len(sizes) or item_shape != layout.shape:
         raise _mismatch(value, type_name, wanted)
     if array.dtype == layout.dtype:
         return array
@@ -177,10 +184,10 @@ def _checked_numbers(value: Any, type_name: Sdf.ValueTypeName, layout: Layout) -
 
 
 def _mismatch(value: Any, type_name: Sdf.ValueTypeName, wanted: str) -> InputError:
-    return InputError(f"An attribute of type {type_name} takes {wanted}, not {_described(value)}.")
+    return InputError(f"An attribute of type {type_name} takes {wanted}, not {_describe(value)}.")
 
 
-def _described(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, np.ndarray):
         return f"an array of {value.dtype} with shape {value.shape}"
     text = repr(value)

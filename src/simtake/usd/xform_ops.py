@@ -1,4 +1,4 @@
-"""A prim's transform ops: naming new ones, putting them in order, and those that give it its shape."""
+"""A prim's transform ops: naming new ops, ordering them, and separating scale and shear."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,7 +10,7 @@ _EPSILON = 1e-9
 
 
 def op_name(prim: Usd.Prim, op: str, type_name: str | Sdf.ValueTypeName) -> str:
-    """What to call a new op. A value must have the type that its op declares, so one of another type is replaced."""
+    """A name for a new op that no existing op of another value type has, since an op cannot change its type."""
     name = f"xformOp:{op}"
     while prim.HasAttribute(name) and prim.GetAttribute(name).GetTypeName() != type_name:
         name += ":simtake"
@@ -18,13 +18,14 @@ def op_name(prim: Usd.Prim, op: str, type_name: str | Sdf.ValueTypeName) -> str:
 
 
 def set_order(prim: Sdf.PrimSpec, names: Sequence[str]) -> None:
+    """Author a prim's `xformOpOrder`."""
     order = prim.attributes.get(ORDER)
     order = order or Sdf.AttributeSpec(prim, ORDER, Sdf.ValueTypeNames.TokenArray, Sdf.VariabilityUniform)
     order.default = names
 
 
 def completed_orders(sampled: Collection[tuple[Usd.Prim, str]]) -> dict[Usd.Prim, list[str]]:
-    """New op orders for prims with a sampled op that their order lacks, which USD would ignore."""
+    """A new `xformOpOrder` for each prim whose order lacks a sampled op, which USD would otherwise ignore."""
     orders: dict[Usd.Prim, list[str]] = {}
     for prim, name in sampled:
         if name.startswith("xformOp:") and (prim, ORDER) not in sampled:
@@ -42,7 +43,7 @@ def _rank(op: str) -> int:
 
 
 def shaping_ops(ops: Iterable[UsdGeom.XformOp]) -> list[UsdGeom.XformOp]:
-    """Those that may scale or shear."""
+    """The ops that may scale or shear."""
     return [op for op in ops if op.GetOpName().split(":")[1].startswith(("scale", "transform"))]
 
 

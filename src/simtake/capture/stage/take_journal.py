@@ -43,7 +43,7 @@ class TakeJournal:
     ) -> None:
         self.time: float | None = None
         self._clock = SimTimeRecordable(group=CLOCK)
-        self._gatherer = asset_files.Gatherer(folder, folder / folders.ASSETS)
+        self._copier = asset_files.AssetCopier(folder, folder / folders.ASSETS)
         self._warnings: list[str] = []
         self._unwritten: list[tuple[float, dict[str, str | None], list[_Sample]]] = []
         sources = _sources_in(folder, stage)
@@ -98,7 +98,7 @@ class TakeJournal:
         finally:
             journal.close()
         warn_all(self._warnings)
-        asset_files.warn_of_missing(self._gatherer.missing)
+        asset_files.warn_of_missing(self._copier.missing)
         return takes
 
     def _flush(self) -> None:
@@ -135,7 +135,7 @@ class TakeJournal:
         """Copy a file into the folder now, so that a take that is killed has it too."""
         path = asset.resolvedPath or asset_files.anchored(attribute, asset.path, Usd.TimeCode(code))
         try:
-            return path and self._gatherer.gather(path)
+            return path and self._copier.copy(path)
         except (InputError, WriteError) as error:
             self._warnings.append(f"{attribute.GetPath()} still names a file outside the take. {error}")
             return path

@@ -1,6 +1,6 @@
 """Runs of vector, quaternion and matrix samples straight from a crate that OpenUSD has open.
 
-From Python it hands over one sample a call. This knows only the plain case, and leaves every other to it.
+OpenUSD's Python API returns one sample per call. This module reads only plain samples, and leaves the rest to OpenUSD.
 """
 
 import os
@@ -21,12 +21,12 @@ from simtake.usd.crate.values import PAYLOAD, TIME_SAMPLES, ValueType
 _VERSIONS = range(8, 15)
 _NEAR_BYTES = 512
 _LEAST_RUN = 8
-"""With fewer values than this to each read, OpenUSD is sooner."""
+"""With fewer values than this per file read, OpenUSD is faster."""
 _FAILURES = (OSError, ValueError, LookupError, OverflowError, struct.error, lz4.block.LZ4BlockError)
 
 
 class CrateSamples:
-    """The time samples of a file, if it is a crate and for as long as it stays the same."""
+    """Direct access to a crate file's time samples. Reads give None for other formats, or once the file changes."""
 
     def __init__(self, path: str) -> None:
         self._path = Path(path)
@@ -63,7 +63,7 @@ class CrateSamples:
 
 
 def read_values(file: BinaryIO, kind: ValueType, starts: np.ndarray) -> np.ndarray:
-    """The values that lie at some places in a file. Those that are near each other take one read."""
+    """The values at some offsets in a file. Neighbouring values share one read."""
     edges = np.concatenate([[0], _breaks(starts), [len(starts)]])
     firsts = starts[edges[:-1]]
     sizes = starts[edges[1:] - 1] + kind.size - firsts
@@ -76,7 +76,7 @@ def read_values(file: BinaryIO, kind: ValueType, starts: np.ndarray) -> np.ndarr
 
 
 def _breaks(starts: np.ndarray) -> np.ndarray:
-    """Which places are not just after the one before."""
+    """The indices at which an offset is not shortly after the previous offset."""
     steps = np.diff(starts)
     return np.flatnonzero((steps < 0) | (steps > _NEAR_BYTES)) + 1
 

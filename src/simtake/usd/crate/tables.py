@@ -17,16 +17,18 @@ _SIGNATURE = b"PXR-USDC" + bytes([0, 8, 0, 0, 0, 0, 0, 0])
 
 
 def counts(*numbers: int) -> bytes:
+    """Numbers as little-endian uint64."""
     return struct.pack(f"<{len(numbers)}Q", *numbers)
 
 
 def compressed(raw: bytes) -> bytes:
+    """Bytes as a size and one LZ4 block."""
     block = b"\0" + lz4.block.compress(raw, store_size=False)
     return counts(len(block)) + block
 
 
 def integers(values: Sequence[int]) -> bytes:
-    """Differences, each flagged as a full 32 bits. LZ4 takes out what the format's shorter codes would."""
+    """A compressed list of integers, as 32-bit differences. LZ4 saves what the format's shorter codes would."""
     deltas = np.diff(np.asarray(values, np.int64), prepend=0).astype("<i4")
     return compressed(bytes(4) + b"\xff" * ((len(deltas) + 3) // 4) + deltas.tobytes())
 
@@ -39,7 +41,7 @@ def write_tables(file: BinaryIO, sections: Mapping[str, bytes]) -> None:
 
 
 def replace_reps(file: BinaryIO, old: np.ndarray, new: np.ndarray) -> bool:
-    """Give the fields that have the increasing reps `old` those in `new`. False, and no change, if one is not there."""
+    """Replace the sorted reps `old` with `new` in the fields. Returns False, and changes nothing, if one is absent."""
     sections = read_sections(file)
     fields = sections[b"FIELDS"]
     count, names_size = struct.unpack_from("<QQ", fields)
@@ -54,7 +56,7 @@ def replace_reps(file: BinaryIO, old: np.ndarray, new: np.ndarray) -> bool:
 
 
 def read_sections(file: BinaryIO) -> dict[bytes, bytes]:
-    """The tables of a file, which is left at the place where they start."""
+    """The tables of a file, by name. Leaves the file positioned at the first table."""
     (contents,) = read_array(file, _CONTENTS_POINTER, 1, "<u8").tolist()
     (count,) = read_array(file, contents, 1, "<u8").tolist()
     entries = list(_SECTION.iter_unpack(read_array(file, contents + 8, count * _SECTION.size, "u1").data))
@@ -64,7 +66,7 @@ def read_sections(file: BinaryIO) -> dict[bytes, bytes]:
 
 
 def read_array(file: BinaryIO, start: int, count: int, dtype: str) -> np.ndarray:
-    """Raises `ValueError` if the file is too short."""
+    """Read `count` items at an offset. Raises `ValueError` if the file is too short."""
     size = count * np.dtype(dtype).itemsize
     if size > BLOCK_BYTES and start + size > file.seek(0, os.SEEK_END):
         raise ValueError("The file ends too soon.")
@@ -90,7 +92,7 @@ def read_integers(section: bytes, lists: int) -> tuple[list[np.ndarray], bytes]:
 
 
 def _decoded(raw: bytes, count: int) -> np.ndarray:
-    """Two bits say of each difference whether it is the commonest, or takes one, two or four bytes."""
+    """Decode a list of differences. Two bits say whether each is the commonest, or takes one, two or four bytes."""
     flags = np.frombuffer(raw, "u1", (count + 3) // 4, 4)
     codes = (flags[:, None] >> np.array([0, 2, 4, 6], np.uint8) & 3).ravel()[:count]
     sizes, data = np.array([0, 1, 2, 4])[codes], np.frombuffer(raw, "u1", offset=4 + len(flags))

@@ -15,9 +15,12 @@ from simtake.usd.crate.values import OVER, UNIFORM, ValueWriter, value_type
 
 _ATTRIBUTE, _PRIM, _ROOT = 1, 6, 7
 
+ROUNDING = 1e-12
+"""A value within this of the first one has not changed: arithmetic on a still pose leaves that much noise."""
+
 
 class _Attribute(NamedTuple):
-    """Its type, and the reps of its other fields: 0 for those that it lacks."""
+    """An attribute's type, and the reps of its other fields, with 0 for an absent field."""
 
     type_name: str
     variability: int
@@ -49,10 +52,10 @@ class CrateLayer:
         self, path: str, name: str, type_name: str, *, default: int = 0, samples: int = 0, uniform: bool = False
     ) -> None:
         """Add an attribute to the over at `path`, with the reps of its default and its time samples, if any."""
-        self._prim(path).properties[name] = _Attribute(type_name, UNIFORM * uniform, default, samples)
+        self._prim(path).properties[name] = _Attribute(type_name, UNIFORM if uniform else 0, default, samples)
 
     def withhold(self, withheld: WithheldSamples) -> None:
-        """Just before `finish`: give the samples to `withheld`, and take stand-ins for them."""
+        """Replace the samples with placeholders, which `withheld` can undo. Call this just before `finish`."""
         places = [
             (spec.properties, name)
             for spec in self._prims.values()
@@ -60,9 +63,9 @@ class CrateLayer:
             if each.samples and withheld.wants(value_type(each.type_name))
         ]
         kinds = [value_type(owner[name].type_name) for owner, name in places]
-        stand_ins = withheld.exchange(self.values, kinds, [owner[name].samples for owner, name in places])
-        for (owner, name), stand_in in zip(places, stand_ins, strict=True):
-            owner[name] = _Attribute(*owner[name][:3], stand_in)
+        placeholders = withheld.exchange(self.values, kinds, [owner[name].samples for owner, name in places])
+        for (owner, name), placeholder in zip(places, placeholders, strict=True):
+            owner[name] = _Attribute(*owner[name][:3], placeholder)
 
     def finish(self, metadata: Mapping[str, float | str]) -> None:
         """Write the layer's metadata (numbers and tokens) and the tables."""
@@ -131,10 +134,6 @@ def _jumps(depths: Sequence[int]) -> list[int]:
             jumps[latest[-1]] = -1
         latest[depth:] = [index]
     return jumps
-
-
-ROUNDING = 1e-12
-"""A value within this of the first one has not changed: arithmetic on a still pose leaves that much noise."""
 
 
 class SampleStream:

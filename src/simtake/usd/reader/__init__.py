@@ -1,1 +1,1 @@
-"""Any animated stage as a take."""
+"""Reading any animated stage as a take. `take.read_take` is the entry point."""

@@ -1,4 +1,4 @@
-"""Why time samples that a stage's layers hold do not play: USD ignores them in several ways, and never says so."""
+"""Explaining time samples that do not play. USD ignores samples for several reasons, and never says so."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -42,13 +42,13 @@ _MISSING = (
 
 
 def warn_of_hidden_motion(stage: Usd.Stage, playing: Collection[str], unlisted: Collection[str]) -> None:
-    """A warning for each kind of fault, with the first attribute that has it, the layer to blame and the fix.
+    """Warn once of each kind of fault, with the first affected attribute, the responsible layer and the fix.
 
     A take that replaces the scene's own animation is no fault. Samples are read only where they do not play.
 
     Args:
         playing: The attributes whose value comes from samples, which need no second look unless two layers have some.
-        unlisted: The ops among them that their prim's `xformOpOrder` lacks.
+        unlisted: The animated ops that their prim's `xformOpOrder` lacks.
     """
     diagnosis = _Diagnosis(stage)
     local, seen, elsewhere = set(stage.GetLayerStack()), set(), set()
@@ -90,11 +90,13 @@ class _Diagnosis:
         if not prim or prim.IsAbstract() or not _changes(spec):
             return
         if not prim.IsActive():
-            self._add(_INACTIVE, spec.path, spec.layer, prim=prim.GetPath(), hider=_author(prim, "active"))
+            self._add(_INACTIVE, spec.path, spec.layer, prim=prim.GetPath(), hider=_authoring_layer(prim, "active"))
         elif prim.IsInstanceProxy() or (prim.IsInstance() and prim.GetPath() != wanted):
             while prim.IsInstanceProxy():
                 prim = prim.GetParent()
-            self._add(_INSTANCE, spec.path, spec.layer, prim=prim.GetPath(), hider=_author(prim, "instanceable"))
+            self._add(
+                _INSTANCE, spec.path, spec.layer, prim=prim.GetPath(), hider=_authoring_layer(prim, "instanceable")
+            )
         elif prim.GetPath() != wanted or not prim.IsDefined():
             is_template = spec.owner.specifier != Sdf.SpecifierOver and not self._is_take(spec.layer)
             if self._by_name and not is_template and spec.owner not in self._referenced:
@@ -104,7 +106,7 @@ class _Diagnosis:
             self.explain_value(attribute, spec)
 
     def explain_value(self, attribute: Usd.Attribute, spec: Sdf.AttributeSpec) -> None:
-        """Blame the strongest opinion about an attribute, if `spec`'s samples are not it."""
+        """Report the strongest opinion about an attribute, if that opinion hides the samples of `spec`."""
         winner = next(filter(_has_value, attribute.GetPropertyStack()), spec)
         if winner == spec or self._replaces(winner, spec) or not _changes(spec):
             return
@@ -118,7 +120,7 @@ class _Diagnosis:
             fault = _STRONGER_SAMPLES
         else:
             return
-        self._add(fault, attribute.GetPath(), spec.layer, hider=_name(winner.layer), what=what)
+        self._add(fault, attribute.GetPath(), spec.layer, hider=_layer_name(winner.layer), what=what)
 
     def explain_order(self, op: Usd.Attribute) -> None:
         """Blame the `xformOpOrder` that lacks an animated op."""
@@ -129,13 +131,17 @@ class _Diagnosis:
             return
         has_own = any(order.layer == layer and op.GetName() in (order.default or ()) for order in orders[1:])
         if spec and has_own and self._is_misplaced(orders[0], spec):
-            self._add(_LAYER_ORDER, op.GetPath(), layer, hider=_name(orders[0].layer), what="xformOpOrder")
+            self._add(_LAYER_ORDER, op.GetPath(), layer, hider=_layer_name(orders[0].layer), what="xformOpOrder")
         else:
-            order = f"the xformOpOrder in {_name(orders[0].layer)}" if orders else f"a new one in {_name(layer)}"
+            order = (
+                f"the xformOpOrder in {_layer_name(orders[0].layer)}"
+                if orders
+                else f"a new one in {_layer_name(layer)}"
+            )
             self._add(_UNLISTED, op.GetPath(), layer, order=order)
 
-    def _add(self, fault: str, path: Sdf.Path, layer: Sdf.Layer, **facts: object) -> None:
-        self._found[fault].setdefault(str(path), fault.format(path=path, layer=_name(layer), **facts))
+    def _add(self, fault: str, path: Sdf.Path, layer: Sdf.Layer, **details: object) -> None:
+        self._found[fault].setdefault(str(path), fault.format(path=path, layer=_layer_name(layer), **details))
 
     def _replaces(self, winner: Sdf.AttributeSpec, spec: Sdf.AttributeSpec) -> bool:
         """Whether a take overrides what the scene does, which is what takes are for."""
@@ -145,7 +151,7 @@ class _Diagnosis:
         """Whether a take comes after the scene in some list of sublayers."""
         if not self._is_take(spec.layer) or self._is_take(winner.layer):
             return False
-        return spec.layer in self._stage.GetLayerStack() and spec.layer not in _below(winner.layer)
+        return spec.layer in self._stage.GetLayerStack() and spec.layer not in _sublayers(winner.layer)
 
     def _is_take(self, layer: Sdf.Layer) -> bool:
         if layer not in self._takes:
@@ -154,7 +160,7 @@ class _Diagnosis:
 
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
-        """Empty if the stage is only overs, which has a warning of its own."""
+        """The paths of the prims with each name. Empty for a stage of only overs, which has its own warning."""
         paths = defaultdict(list)
         for prim in self._stage.Traverse(Usd.TraverseInstanceProxies()):
             paths[prim.GetName()].append(str(prim.GetPath()))
@@ -173,7 +179,7 @@ def _sampled_paths(layer: Sdf.Layer) -> list[Sdf.Path]:
     return sorted(filter(layer.GetNumTimeSamplesForPath, paths))
 
 
-def _below(layer: Sdf.Layer) -> Iterator[Sdf.Layer]:
+def _sublayers(layer: Sdf.Layer) -> Iterator[Sdf.Layer]:
     pending, seen = [layer], {layer}
     while pending:
         parent = pending.pop()
@@ -202,9 +208,9 @@ def _changes(spec: Sdf.AttributeSpec) -> bool:
     return any(layer.QueryTimeSample(path, code) != value for code in reversed(others))
 
 
-def _author(prim: Usd.Prim, key: str) -> str:
-    return next((_name(spec.layer) for spec in prim.GetPrimStack() if spec.HasInfo(key)), "the stage")
+def _authoring_layer(prim: Usd.Prim, key: str) -> str:
+    return next((_layer_name(spec.layer) for spec in prim.GetPrimStack() if spec.HasInfo(key)), "the stage")
 
 
-def _name(layer: Sdf.Layer) -> str:
+def _layer_name(layer: Sdf.Layer) -> str:
     return Path(layer.realPath).name or layer.GetDisplayName() or "an unsaved layer"

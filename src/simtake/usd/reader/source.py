@@ -1,4 +1,4 @@
-"""The stage behind a take, and its animated attributes read in bulk."""
+"""Reading the time samples of a stage's attributes in bulk."""
 
 import gc
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from pxr import Gf, Sdf, Tf, Usd, Vt
 
 from simtake.core.errors import InputError, StateError
 from simtake.geometry.transforms import XYZW_TO_WXYZ
+from simtake.usd.compat import knot_codes
 from simtake.usd.crate import CrateSamples
 from simtake.usd.crate.values import value_type
 from simtake.usd.stages import fps_of, name_of, rate_of, units_of, usd_errors
@@ -24,11 +25,11 @@ _ARRAY_OF = {
 _BATCH = 1024
 """How many values stay Python objects before they become an array: few enough to stay in the processor's cache."""
 _LEAST_SAMPLES = 100
-"""Fewer samples than this come sooner through OpenUSD than from the file."""
+"""For fewer samples than this, OpenUSD is faster than reading the crate file directly."""
 
 
-class Source:
-    """Keeps a stage open for a take's lazy values, and notices when they would no longer be the take's."""
+class SampleSource:
+    """Keeps a stage open for a take's lazy values, and refuses to read once the stage has been edited."""
 
     def __init__(self, stage: Usd.Stage) -> None:
         self.stage = stage
@@ -45,14 +46,14 @@ class Source:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Surround each lazy read with this."""
+        """The context for each lazy read: it refuses an edited stage, and translates OpenUSD's errors."""
         if self._changed:
             raise StateError(f"Cannot read from {self.name}: it has changed since its take was opened. Open it again.")
         with usd_errors(self.name):
             yield
 
     def clock(self, codes: list[float]) -> np.ndarray:
-        """Time codes as an array that all attributes with those codes share, so that memory does not grow with both."""
+        """Time codes as an array that is shared by all attributes with equal codes, to save memory."""
         if codes != self._latest[0]:
             data = np.array(codes, np.float64).tobytes()
             self._latest = codes, self._clocks.setdefault(data, np.frombuffer(data))
@@ -61,8 +62,8 @@ class Source:
     def layer_clock(self, layer: Sdf.Layer, path: Sdf.Path) -> np.ndarray:
         """The codes of an attribute's samples in one layer.
 
-        Listing them takes a third as long as reading them. An attribute with as many samples as its whole layer has
-        codes must have just those, and a crate file lists them at no cost.
+        Listing the codes takes a third as long as reading the values. So an attribute with as many samples as its
+        whole layer has codes uses the layer's list, which a crate file gives at no cost.
         """
         if layer not in self._layer_clocks:
             self._layer_clocks[layer] = self.clock(layer.ListAllTimeSamples())
@@ -80,8 +81,8 @@ class Source:
         self._changed = True
 
 
-class Moments:
-    """The time codes of one read, with what many attributes would each work out about them."""
+class TimeCodes:
+    """The time codes of one read, with a cache of what each attribute would otherwise compute from them."""
 
     def __init__(self, codes: np.ndarray) -> None:
         self.codes = codes
@@ -92,7 +93,7 @@ class Moments:
         return list(map(Usd.TimeCode, self.codes.tolist()))
 
     def run(self, clock: np.ndarray, layer_clock: np.ndarray) -> list[float] | None:
-        """These moments in a layer's own time, if they are consecutive samples of a clock."""
+        """The codes in a layer's own time, or None unless they are consecutive samples of `clock`."""
         key = id(clock), id(layer_clock)
         if key not in self._runs:
             start = np.searchsorted(clock, self.codes[0])
@@ -111,14 +112,14 @@ def is_animated(attribute: Usd.Attribute) -> bool:
     )
 
 
-class Track:
-    """An animated attribute.
+class AnimatedAttribute:
+    """An attribute with time samples, value clips or a spline.
 
     Attributes:
         codes: The time codes of its samples or knots, in stage time.
     """
 
-    def __init__(self, source: Source, attribute: Usd.Attribute) -> None:
+    def __init__(self, source: SampleSource, attribute: Usd.Attribute) -> None:
         self.attribute = attribute
         self.path = str(attribute.GetPath())
         self.query = Usd.AttributeQuery(attribute)
@@ -134,45 +135,45 @@ class Track:
             if len(self.codes) != len(self._layer_codes) or offset.scale <= 0:
                 self._spec = None
         else:
-            self.codes = source.clock(_knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
+            self.codes = source.clock(knot_codes(attribute) if self.is_spline else self.query.GetTimeSamples())
         if not np.isfinite(self.codes[[0, -1]]).all():
             raise InputError(f"Cannot read {source.name}: {self.path} has a sample at a time that is not finite.")
 
-    def array(self, moments: Moments, shape: tuple[int, ...]) -> np.ndarray | None:
+    def array(self, times: TimeCodes, shape: tuple[int, ...]) -> np.ndarray | None:
         """The values at many consecutive samples, if they can be taken from the layer's file."""
-        if self._spec is None or not shape or not (run := moments.run(self.codes, self._layer_codes)):
+        if self._spec is None or not shape or not (run := times.run(self.codes, self._layer_codes)):
             return None
-        (layer, path), first = self._spec, int(self.codes.searchsorted(moments.codes[0]))
+        (layer, path), first = self._spec, int(self.codes.searchsorted(times.codes[0]))
         with suppress(InputError):  # A type that is not known.
             kind = value_type(str(self.attribute.GetTypeName()))
             values = self._crate.read(str(path), kind, slice(first, first + len(run)), len(self.codes))
             if values is not None and kind.shape == shape:
                 # The stage may have been opened from an earlier file of that name.
-                ends = stacked([layer.QueryTimeSample(path, run[end]) for end in (0, -1)], np.full(shape, np.nan))
+                ends = stack_values([layer.QueryTimeSample(path, run[end]) for end in (0, -1)], np.full(shape, np.nan))
                 return values if np.array_equal(values[[0, -1]], ends) else None
         return None
 
-    def values(self, moments: Moments) -> Iterator[Any]:
-        """The attribute's numeric value at each moment, as OpenUSD's objects.
+    def values(self, times: TimeCodes) -> Iterator[Any]:
+        """The attribute's numeric value at each time code, as OpenUSD's objects.
 
         Asking the layer is twice as fast as asking the stage, and gives the same where there is a sample.
         """
-        run = moments.run(self.codes, self._layer_codes) if self._spec else None
+        run = times.run(self.codes, self._layer_codes) if self._spec else None
         if self._spec is None or run is None:
-            return map(self.query.Get, moments.time_codes)
+            return map(self.query.Get, times.time_codes)
         layer, path = self._spec
         if len(run) == len(self.codes):
             return iter(layer.GetAttributeAtPath(path).GetInfo("timeSamples").values())
         return map(layer.QueryTimeSample, repeat(path), run)
 
 
-def read_tracks(tracks: Sequence[Track], moments: Moments, blocked: np.ndarray) -> np.ndarray:
-    """(tracks, moments, ...) float64 values. `blocked` gives their shape, and stands in where there is no value."""
-    count = len(moments.codes)
+def read_samples(tracks: Sequence[AnimatedAttribute], times: TimeCodes, blocked: np.ndarray) -> np.ndarray:
+    """(tracks, times, ...) float64 values. `blocked` gives their shape, and replaces a blocked sample."""
+    count = len(times.codes)
     result = np.empty((len(tracks), count, *blocked.shape))
     left = []
     for row, track in enumerate(tracks):
-        if count < _LEAST_SAMPLES or (array := track.array(moments, blocked.shape)) is None:
+        if count < _LEAST_SAMPLES or (array := track.array(times, blocked.shape)) is None:
             left.append(row)
         else:
             result[row] = array
@@ -181,12 +182,12 @@ def read_tracks(tracks: Sequence[Track], moments: Moments, blocked: np.ndarray) 
         for rows in (left[start : start + step] for start in range(0, len(left), step)):
             values: list[Any] = []
             for row in rows:
-                values.extend(tracks[row].values(moments))
-            result[rows] = stacked(values, blocked).reshape(-1, count, *blocked.shape)
+                values.extend(tracks[row].values(times))
+            result[rows] = stack_values(values, blocked).reshape(-1, count, *blocked.shape)
     return result
 
 
-def stacked(values: list[Any], blocked: np.ndarray) -> np.ndarray:
+def stack_values(values: list[Any], blocked: np.ndarray) -> np.ndarray:
     """OpenUSD's numbers, vectors, quaternions or matrices as one array."""
     kind = type(values[0])
     if kind in _ARRAY_OF:
@@ -205,7 +206,7 @@ def stacked(values: list[Any], blocked: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def _collector_paused() -> Iterator[None]:
-    """OpenUSD's values hold no cycles, and searching each batch of them for some adds a fifth to a read."""
+    """Pause the garbage collector, which adds a fifth to a read although OpenUSD's values hold no cycles."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -216,14 +217,8 @@ def _collector_paused() -> Iterator[None]:
 
 
 def _sampled_spec(attribute: Usd.Attribute) -> tuple[Sdf.Layer, Sdf.Path, Sdf.LayerOffset] | None:
-    """Where the strongest samples of an attribute are, and the way from that layer's time to the stage's."""
+    """The layer and path of an attribute's strongest samples, and that layer's time offset in the stage."""
     for spec, offset in attribute.GetPropertyStackWithLayerOffsets():
         if spec.layer.GetNumTimeSamplesForPath(spec.path):
             return spec.layer, spec.path, offset
     return None
-
-
-def _knot_codes(attribute: Usd.Attribute) -> list[float]:
-    spline = attribute.GetSpline()
-    knots = getattr(spline, "GetKnotsWithInnerLoopsBaked", spline.GetKnots)()  # Older versions cannot unroll loops.
-    return sorted(knots.keys())

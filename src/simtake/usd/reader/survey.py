@@ -1,6 +1,5 @@
-"""One walk over a stage: what is animated in it, and what looks wrong."""
+"""One traversal of a stage, which finds what is animated and warns of animation that cannot play."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from pxr import Sdf, Usd, UsdGeom
@@ -8,8 +7,9 @@ from pxr import Sdf, Usd, UsdGeom
 from simtake.core.diagnostics import Notes, warn, warn_all
 from simtake.usd import asset_files
 from simtake.usd.reader.diagnosis import warn_of_hidden_motion
-from simtake.usd.reader.source import Source, Track, is_animated
-from simtake.usd.reader.transforms import neutral
+from simtake.usd.reader.hierarchy import XformNode, XformOp, identity_value
+from simtake.usd.reader.source import AnimatedAttribute, SampleSource, is_animated
+from simtake.usd.specs import traverse_with_clips
 from simtake.usd.values import layout_of
 
 _JOINT_STATES: dict[str, Literal["angular", "linear"]] = {
@@ -24,53 +24,34 @@ _ONLY_OVERS = (
 )
 
 
-class Op(NamedTuple):
-    """An entry of `xformOpOrder`. `track` is None if it is constant; OpenUSD skips one `cancelled` by a neighbour."""
-
-    kind: str
-    inverse: bool
-    attribute: Usd.Attribute
-    track: Track | None
-    cancelled: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """A prim with ops, under the nearest ancestor whose ops also apply to it."""
-
-    path: str
-    parent: "Node | None"
-    ops: tuple[Op, ...]
-
-
-class Joint(NamedTuple):
+class JointState(NamedTuple):
     """A prim with a joint state. `track` is None if the state is constant."""
 
     prim: Usd.Prim
     kind: Literal["angular", "linear"]
-    track: Track | None
+    track: AnimatedAttribute | None
 
 
-class _Names(NamedTuple):
+class _AttributeNames(NamedTuple):
     animated: list[str]
     joint_states: list[str]
 
 
-class Survey:
-    """What a stage animates, in traversal order. No sample of a number is read.
+class AnimationSurvey:
+    """What a stage animates, in traversal order. No numeric sample is read.
 
     Attributes:
         bodies: The prims with an animated op.
         properties: Every other animated attribute, and animated scales, which poses do not hold.
     """
 
-    def __init__(self, source: Source) -> None:
-        self.bodies: list[Node] = []
-        self.joints: list[Joint] = []
-        self.properties: list[Track] = []
+    def __init__(self, source: SampleSource) -> None:
+        self.bodies: list[XformNode] = []
+        self.joints: list[JointState] = []
+        self.properties: list[AnimatedAttribute] = []
         self._source = source
-        self._nodes: dict[Sdf.Path, Node | None] = {Sdf.Path.absoluteRootPath: None}
-        self._prototypes: dict[Sdf.Path, _Names] = {}
+        self._nodes: dict[Sdf.Path, XformNode | None] = {Sdf.Path.absoluteRootPath: None}
+        self._prototypes: dict[Sdf.Path, _AttributeNames] = {}
         self._notes = Notes(most=8)
         self._missing: list[str] = []
         self._playing: set[str] = set()
@@ -86,22 +67,18 @@ class Survey:
 
     def _walk(self) -> None:
         wanted = Usd.PrimIsActive & ~Usd.PrimIsAbstract if self._only_overs else Usd.PrimDefaultPredicate
-        clipped = None
-        for prim in self._source.stage.Traverse(Usd.TraverseInstanceProxies(wanted)):
-            if clipped is None or not prim.GetPath().HasPrefix(clipped):
-                clipped = prim.GetPath() if prim.HasAuthoredMetadata("clips") else None
+        for prim, clipped in traverse_with_clips(self._source.stage, wanted):
             if not prim.IsInstanceProxy():
-                names = self._names(prim, clipped is not None)
+                names = self._names(prim, clipped)
             elif (shared := prim.GetPrimInPrototype().GetPath()) in self._prototypes:
                 names = self._prototypes[shared]
             else:
-                names = self._prototypes[shared] = self._names(prim, clipped is not None)
+                names = self._prototypes[shared] = self._names(prim, clipped)
             if names.animated or names.joint_states:
                 self._add(prim, names)
 
-    def _names(self, prim: Usd.Prim, clipped: bool) -> _Names:
-        names = _Names([], [])
-        # A clip can animate an attribute of the prim's schema that no layer of the stage mentions.
+    def _names(self, prim: Usd.Prim, clipped: bool) -> _AttributeNames:
+        names = _AttributeNames([], [])
         for attribute in prim.GetAttributes() if clipped else prim.GetAuthoredAttributes():
             name = attribute.GetName()
             if is_animated(attribute):
@@ -120,19 +97,19 @@ class Survey:
                 if unresolved and asset_files.is_missing(attribute, asset.path, code):
                     self._missing.append(asset.path)
 
-    def _add(self, prim: Usd.Prim, names: _Names) -> None:
-        tracks = {name: Track(self._source, prim.GetAttribute(name)) for name in names.animated}
+    def _add(self, prim: Usd.Prim, names: _AttributeNames) -> None:
+        tracks = {name: AnimatedAttribute(self._source, prim.GetAttribute(name)) for name in names.animated}
         if not prim.IsInstanceProxy():
             self._playing.update(track.path for track in tracks.values())
         if names.joint_states:
             name = max(names.joint_states, key=lambda each: each in tracks)
-            self.joints.append(Joint(prim, _JOINT_STATES[name], tracks.pop(name, None)))
+            self.joints.append(JointState(prim, _JOINT_STATES[name], tracks.pop(name, None)))
         ops = {name: tracks.pop(name) for name in list(tracks) if name.startswith("xformOp:")}
         if ops:
             self._add_body(prim, ops)
         self.properties.extend(tracks.values())
 
-    def _add_body(self, prim: Usd.Prim, tracks: dict[str, Track]) -> None:
+    def _add_body(self, prim: Usd.Prim, tracks: dict[str, AnimatedAttribute]) -> None:
         path = prim.GetPath()
         if not self._is_xformable(prim):
             self._notes.add(_NOT_XFORMABLE, path)
@@ -147,8 +124,8 @@ class Survey:
             if track not in used and not self._notes.has(_MISTYPED, track.path):
                 self._unlisted.append(track.path)
 
-    def _enclosing(self, prim: Usd.Prim) -> Node | None:
-        """The node whose world transform is the prim's. Ancestors that have none yet are constant."""
+    def _enclosing(self, prim: Usd.Prim) -> XformNode | None:
+        """The node that has the prim's world transform. Unvisited ancestors get constant nodes."""
         unknown = []
         while prim.GetPath() not in self._nodes:
             unknown.append(prim)
@@ -158,20 +135,20 @@ class Survey:
             node = self._nodes[each.GetPath()] = self._node(each, node, {}) if self._is_xformable(each) else node
         return node
 
-    def _node(self, prim: Usd.Prim, parent: Node | None, tracks: dict[str, Track]) -> Node | None:
+    def _node(self, prim: Usd.Prim, parent: XformNode | None, tracks: dict[str, AnimatedAttribute]) -> XformNode | None:
         xformable = UsdGeom.Xformable(prim)
         parent = None if xformable.GetResetXformStack() else parent
-        ops: list[Op] = []
+        ops: list[XformOp] = []
         for op in xformable.GetOrderedXformOps():
             attribute, kind = op.GetAttr(), UsdGeom.XformOp.GetOpTypeToken(op.GetOpType())
             if _suits(attribute.GetTypeName(), kind):
-                ops.append(Op(kind, op.IsInverseOp(), attribute, tracks.get(attribute.GetName())))
+                ops.append(XformOp(kind, op.IsInverseOp(), attribute, tracks.get(attribute.GetName())))
             else:
                 self._notes.add(_MISTYPED, attribute.GetPath())
         for index in range(1, len(ops)):
             if ops[index - 1].attribute == ops[index].attribute and ops[index - 1].inverse != ops[index].inverse:
                 ops[index - 1 : index + 1] = [op._replace(cancelled=True) for op in ops[index - 1 : index + 1]]
-        return Node(str(prim.GetPath()), parent, tuple(ops)) if ops else parent
+        return XformNode(str(prim.GetPath()), parent, tuple(ops)) if ops else parent
 
     def _is_xformable(self, prim: Usd.Prim) -> bool:
         return prim.IsA(UsdGeom.Xformable) or (self._only_overs and not prim.GetTypeName())
@@ -181,4 +158,4 @@ def _suits(type_name: Sdf.ValueTypeName, kind: str) -> bool:
     layout = layout_of(type_name)
     if not kind or layout is None or type_name.isArray:
         return False
-    return layout.dtype.kind == "f" and layout.shape == neutral(kind).shape
+    return layout.dtype.kind == "f" and layout.shape == identity_value(kind).shape

@@ -1,1 +1,1 @@
-"""What was done to a live stage, as a layer that plays it again over the stage as it began."""
+"""Edits that were recorded from a live stage, written as a layer that replays them over the initial stage."""

@@ -1,4 +1,4 @@
-"""Which prims a take is about."""
+"""The set of prims that a stage take records."""
 
 from collections.abc import Iterable, Iterator
 
@@ -8,7 +8,7 @@ _PRESENT = Usd.TraverseInstanceProxies(Usd.PrimIsActive & Usd.PrimIsDefined & ~U
 
 
 class Scope:
-    """Some prim paths, each with or without all that lies below it."""
+    """A set of prim paths, each with or without its descendants."""
 
     def __init__(self, roots: Iterable[tuple[str, bool]]) -> None:
         self.roots: dict[str, bool] = {}
@@ -19,6 +19,7 @@ class Scope:
         return path in self.roots or self.has_all_below(path)
 
     def has_all_below(self, path: str) -> bool:
+        """Whether the scope includes a path and all of its descendants."""
         while not self.roots.get(path):
             if path == "/":
                 return False
@@ -34,6 +35,7 @@ class Scope:
 
 
 def parent_of(path: str) -> str:
+    """The path of a prim's parent."""
     return path.rpartition("/")[0] or "/"
 
 

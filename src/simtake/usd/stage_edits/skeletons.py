@@ -1,4 +1,4 @@
-"""Making recorded UsdSkel animation play: its source is followed and bound, and animation graphs let go."""
+"""Making recorded UsdSkel animation play: binding its source, removing animation graphs, and baking root motion."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -13,6 +13,9 @@ from simtake.usd.stages import rate_of
 
 _GRAPH, _GRAPH_SCHEMA = "animationGraph", "AnimationGraphAPI"
 _SOURCE, _BINDING_SCHEMA = "skel:animationSource", "SkelBindingAPI"
+
+_TOLERANCE = 1e-4
+_PARTS = {"translations": "float3[]", "rotations": "quatf[]", "scales": "half3[]"}
 
 
 def disconnect_graphs(layer: Sdf.Layer) -> list[str]:
@@ -34,8 +37,8 @@ def animation_sources(prims: Iterable[Usd.Prim]) -> list[str]:
 def bind_recorded(layer: Sdf.Layer, stage: Usd.Stage, recorded: Collection[str], graphs: Collection[str]) -> None:
     """Bind, in `layer`, each skeleton to its animation if that is one of the prims `recorded`.
 
-    An animation graph writes to an animation that nothing is bound to. That one goes to the skeleton that it lies in
-    or beside, if one of the prims `graphs` drove that skeleton or nothing did.
+    An animation graph writes to an unbound animation. Such an animation is bound to the skeleton that it lies in or
+    beside, if that skeleton had no source or was driven by one of the prims `graphs`.
     """
     animations = [prim for prim in map(stage.GetPrimAtPath, recorded) if prim.IsA(UsdSkel.Animation)]
     if not animations:
@@ -50,10 +53,10 @@ def bind_recorded(layer: Sdf.Layer, stage: Usd.Stage, recorded: Collection[str],
             playing = [prim for prim in loose if by_graph or not _has_samples(prim)]
             source = _nearest(skeleton, playing) or source
         if source in recorded:
-            bind(layer, skeleton, source)
+            _bind(layer, skeleton, source)
 
 
-def bind(layer: Sdf.Layer, skeleton: Usd.Prim, animation: str) -> None:
+def _bind(layer: Sdf.Layer, skeleton: Usd.Prim, animation: str) -> None:
     spec = over(layer, skeleton)
     if _BINDING_SCHEMA not in schemas_of(spec):
         spec.SetInfo("apiSchemas", Sdf.TokenListOp.Create(prependedItems=[*schemas_of(spec), _BINDING_SCHEMA]))
@@ -89,10 +92,6 @@ def _nearest(skeleton: Usd.Prim, animations: list[Usd.Prim]) -> str:
     return next((str(prim.GetPath()) for prim in below + beside), "")
 
 
-_TOLERANCE = 1e-4
-_PARTS = {"translations": "float3[]", "rotations": "quatf[]", "scales": "half3[]"}
-
-
 class _UnbakeableError(Exception):
     """Baking would change what is seen."""
 
@@ -121,7 +120,7 @@ def _bake(take: Sdf.Layer, stage: Usd.Stage, root: Sdf.Path, codes: Sequence[flo
     ops = [op for path in chain for op in _sampled_ops(take.GetPrimAtPath(path))]
     if not ops:
         return
-    _refuse_riders(stage, root, {op.path.GetPrimPath() for op in ops})
+    _refuse_unskinned(stage, root, {op.path.GetPrimPath() for op in ops})
     times = [code * rate_of(stage) / take.timeCodesPerSecond for code in codes]
     travelling = [_to_world(stage, path, times) for path in skeletons]
     still, baked = Sdf.Layer.CreateAnonymous(), Sdf.Layer.CreateAnonymous()
@@ -136,12 +135,12 @@ def _bake(take: Sdf.Layer, stage: Usd.Stage, root: Sdf.Path, codes: Sequence[flo
     for op in ops:
         op.ClearInfo("timeSamples")
     for path, animation in animations.items():
-        bind(take, stage.GetPrimAtPath(path), str(animation))
+        _bind(take, stage.GetPrimAtPath(path), str(animation))
         Sdf.CopySpec(baked, animation, take, animation)
 
 
-def _refuse_riders(stage: Usd.Stage, root: Sdf.Path, held: set[Sdf.Path]) -> None:
-    """A prop, light or camera that is carried along without being skinned would be left behind."""
+def _refuse_unskinned(stage: Usd.Stage, root: Sdf.Path, held: set[Sdf.Path]) -> None:
+    """Refuse a prop, light or camera that moves with the root without being skinned: it would be left behind."""
     cache, skel_root = UsdSkel.Cache(), UsdSkel.Root(stage.GetPrimAtPath(root))
     everything = Usd.TraverseInstanceProxies()
     cache.Populate(skel_root, everything)
@@ -159,7 +158,7 @@ def _to_world(stage: Usd.Stage, path: Sdf.Path, times: Sequence[float]) -> np.nd
 
 
 def _write_animation(layer: Sdf.Layer, skeleton: Usd.Prim, travel: np.ndarray, times: dict[float, float]) -> None:
-    """A new animation, since the bound one may be shared or lack the root joints. `times` maps codes to the stage's."""
+    """Write a new animation, as the bound one may be shared or lack root joints. `times` maps codes to the stage's."""
     cache = UsdSkel.Cache()
     query = cache.GetSkelQuery(UsdSkel.Skeleton(skeleton))
     if not query or not query.ComputeJointLocalTransforms(next(iter(times.values()))):
@@ -176,12 +175,12 @@ def _write_animation(layer: Sdf.Layer, skeleton: Usd.Prim, travel: np.ndarray, t
     for (code, time), moved in zip(times.items(), travel, strict=True):
         joints = np.array(query.ComputeJointLocalTransforms(time))
         joints[roots] = joints[roots] @ moved
-        values = [*_decomposed(joints), *([source.ComputeBlendShapeWeights(time)] if shapes else [])]
+        values = [*_decompose(joints), *([source.ComputeBlendShapeWeights(time)] if shapes else [])]
         for path, value in zip(paths, values, strict=True):
             layer.SetTimeSample(path, code, value)
 
 
-def _decomposed(joints: np.ndarray) -> tuple[Vt.Vec3fArray, Vt.QuatfArray, Vt.Vec3hArray]:
+def _decompose(joints: np.ndarray) -> tuple[Vt.Vec3fArray, Vt.QuatfArray, Vt.Vec3hArray]:
     if (np.abs(np.linalg.det(joints)) > 1e-12).all():
         parts = UsdSkel.DecomposeTransforms(Vt.Matrix4dArray.FromNumpy(joints))
         if np.allclose(np.array(UsdSkel.MakeTransforms(*parts)), joints, rtol=_TOLERANCE, atol=_TOLERANCE):

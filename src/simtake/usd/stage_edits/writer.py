@@ -16,12 +16,12 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.usd.specs import attribute_specs, laid_over, prim_specs
 from simtake.usd.stage_edits.changes import keyframes
-from simtake.usd.stage_edits.prims import Prims
+from simtake.usd.stage_edits.prims import PrimChanges
 from simtake.usd.stage_edits.skeletons import bake_root_motion, bind_recorded, disconnect_graphs
-from simtake.usd.stage_edits.tracks import Tracks
+from simtake.usd.stage_edits.tracks import AttributeChanges
 from simtake.usd.stages import rate_of, usd_errors
 from simtake.usd.values import is_interpolated, to_usd
-from simtake.usd.writer.animation import Animator, root_metadata, time_codes, write_root
+from simtake.usd.writer.animation import AnimationWriter, root_metadata, time_codes, write_root
 from simtake.usd.writer.bake import merge_beneath, write_stage
 from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
@@ -32,11 +32,11 @@ _NOT_IN_CRATES = ("timecode", "duration", "pathExpression")
 
 @dataclass(frozen=True, kw_only=True)
 class StageEdits:
-    """What happened below one target. Times are the stage's own, in seconds.
+    """The edits that were recorded below one target prim. Times are the stage's own, in seconds.
 
     Attributes:
-        values: By attribute path, what it became and when.
-        declarations: The same by prim path, for declarations.
+        values: The new values of each attribute, by path.
+        declarations: The new declarations of each prim, by path.
         period: Seconds between neighbouring frames.
         graphs: The prims that an animation graph drove.
         restate: The take must also play over the stage as it ended.
@@ -66,13 +66,13 @@ def write_scene(stage: Usd.Stage, file: Path, assets: Path) -> list[str]:
 def write_take(change: Replacement, edits: StageEdits, source: Path, scene: Path, file: Path, animation: Path) -> None:
     """Draft the changes as `file`, and an `animation` that stacks them on `scene`, a copy of `source` beside it."""
     stage, start, end = scratch_stage(source), float(edits.times[0]), float(edits.times[-1])
-    prims = Prims(stage, edits.declarations, start, end, restate=edits.restate)
+    prims = PrimChanges(stage, edits.declarations, start, end, restate=edits.restate)
     declared = Sdf.Layer.CreateAnonymous()
     declared.TransferContent(prims.layer)
     with writing(file), usd_errors(file, writing=True):
         partial = change.draft(file)
         with laid_over(stage, prims.layer):
-            tracks = Tracks(stage, edits.values, prims, start, end)
+            tracks = AttributeChanges(stage, edits.values, prims, start, end)
             properties = {path: _playable(series, edits.period) for path, series in tracks.series.items()}
             _move_rare_types(properties, declared, edits.fps, rate_of(stage))
             bind_recorded(
@@ -83,7 +83,7 @@ def write_take(change: Replacement, edits: StageEdits, source: Path, scene: Path
             metadata["startTimeCode"] = float(time_codes(edits.times[:1], edits.fps)[0])
             warn_all(prims.notes.warnings() + tracks.notes.warnings())
             _warn_of_dangling(stage, prims.layer)
-            Animator(stage, PrimMap(stage, ())).write(partial, arrangement, [str], metadata)
+            AnimationWriter(stage, PrimMap(stage, ())).write(partial, arrangement, [str], metadata)
         layer = Sdf.Layer.FindOrOpen(str(partial))
         _merge(layer, declared)
         if edits.apply_root_anim:
@@ -107,7 +107,7 @@ def _merge(samples: Sdf.Layer, declared: Sdf.Layer) -> None:
 
 
 def _playable(series: Series, period: float) -> Series:
-    """A series as the animation writer takes it, to which None would mean the stage's own value."""
+    """A series for the animation writer. None becomes a value block, since the writer reads None as "unchanged"."""
     if is_interpolated(Sdf.ValueTypeNames.Find(series.usd_type)):
         series = keyframes(series, period)
     values = series.values
@@ -146,7 +146,7 @@ def _arrangement(edits: StageEdits, properties: Mapping[str, Series]) -> Arrange
 
 
 def _warn_of_dangling(stage: Usd.Stage, declared: Sdf.Layer) -> None:
-    """Names what new relationships point at, such as a material, if it was made outside the target."""
+    """Warn of relationship targets, such as materials, that were created outside the recorded prims."""
     links = (link for prim in prim_specs(declared) for link in prim.relationships)
     targets = dict.fromkeys(path.GetPrimPath() for link in links for path in link.targetPathList.explicitItems)
     missing = [path for path in targets if not stage.GetPrimAtPath(path)]

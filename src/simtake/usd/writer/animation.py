@@ -1,4 +1,4 @@
-"""The one animation writer: takes in, a crate of overs out, and the root layer that stacks it on a scene."""
+"""Writing takes as a crate file of time-sampled overs, and the root layer that stacks that file on a scene."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -29,11 +29,74 @@ from simtake.usd.writer.rig import Rig
 from simtake.usd.xform_ops import completed_orders, op_name, scale_and_shear, set_order
 
 JUMP = 1e-4
-"""Time codes that a jump takes. USD has one sample per code and blends between them, so it cannot take none."""
+"""The duration of a jump, in time codes. USD allows one sample per code, so the duration cannot be zero."""
+
+_POSE_BYTES = 7 * 8
+Properties = Mapping[tuple[Usd.Prim, str], Series]
+"""Series by prim and attribute name."""
+NO_PLACE_WARNING = "The stage has no place for these properties: {}."
+Metadata = dict[str, float | str]
+Placement = Callable[[str], str]
+"""Gives the path in the animation for a path in the stage."""
+
+
+class AnimationWriter:
+    """Writes any number of animations for the mapped prims of a stage, whose transforms must not be edited."""
+
+    def __init__(self, stage: Usd.Stage, prim_map: PrimMap) -> None:
+        self._stage, self._prim_map = stage, prim_map
+        self._posed = set(prim_map.prim_paths)
+        self._rig: Rig | None = None
+
+    def write(
+        self,
+        file: Path,
+        arrangement: Arrangement,
+        placements: Sequence[Placement],
+        metadata: Metadata,
+        withheld: WithheldSamples | None = None,
+    ) -> None:
+        """Write what differs from the stage as overs, with a placement for each lane."""
+        frames = sum(each.frames for each in arrangement.outlines)
+        with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
+            crate = CrateLayer(stream)
+            for lane, placed in zip(arrangement.lanes, placements, strict=True):
+                writer = LaneWriter(
+                    crate,
+                    self._stage,
+                    lane.take,
+                    fps=float(metadata["timeCodesPerSecond"]),
+                    start=lane.start,
+                    stage_start=arrangement.start_time,
+                    placed=placed,
+                )
+                self._write_lane(writer, advance)
+            if withheld:
+                crate.withhold(withheld)
+            crate.finish(metadata)
+
+    def _write_lane(self, writer: "LaneWriter", advance: progress.Advance) -> None:
+        stage, prim_map = self._stage, self._prim_map
+        if self._rig is None or not all(self._rig.prims):  # Recomposing a stage may expire the prims in instances.
+            self._rig = Rig(stage, prim_map.prim_paths)
+        rig = self._rig
+        properties = _bind_properties(writer, prim_map)
+        ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.depends_on(key[0])}
+        if ops:
+            with laid_over(stage, _ops_layer(writer, ops)):
+                write_transforms(writer, Rig(stage, prim_map.prim_paths), advance)
+        elif self._posed:
+            write_transforms(writer, rig, advance)
+        # A posed prim's ops are part of its new transform already.
+        rest = {
+            key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in self._posed
+        }
+        _write_joints(writer, prim_map)
+        _write_properties(writer, rest)
 
 
 def time_codes(seconds: np.ndarray, fps: float, start: float = 0.0) -> np.ndarray:
-    """Strictly increasing codes. Rounding noise beside a whole code goes, and the earlier side of a jump moves back."""
+    """Seconds as strictly increasing time codes. Near-whole codes are snapped, and a jump's first side moves back."""
     codes = np.add(seconds, start, dtype=np.float64)
     codes *= fps
     for part in (codes[block] for block in blocks(len(codes), 8)):
@@ -46,8 +109,8 @@ def time_codes(seconds: np.ndarray, fps: float, start: float = 0.0) -> np.ndarra
     return codes
 
 
-class Overs:
-    """Writes opinions about the prims of `stage` for one take.
+class LaneWriter:
+    """Writes one take's opinions about the prims of `stage` into a crate.
 
     Args:
         start: Seconds from the start of the animation to the start of the take.
@@ -79,7 +142,7 @@ class Overs:
     def times(self, seconds: np.ndarray, *, stepped: bool = False) -> int:
         """Write times on the take's clock as codes, and return their rep.
 
-        A `stepped` value changes at once, so rounding must not make it late for a reader who asks at its very time.
+        The codes of a `stepped` value are never rounded up, or a query at the exact time would get the old value.
         """
         codes = time_codes(seconds, self._fps, self._start)
         if stepped and (np.diff(early := np.minimum(codes, (seconds + self._start) * self._fps)) > 0).all():
@@ -99,16 +162,20 @@ class Overs:
         self, prim: Usd.Prim, name: str, type_name: str, default: int, samples: int = 0, *, uniform: bool = False
     ) -> None:
         """Override an attribute. The default is what a reader sees that asks for no time."""
-        self._crate.add_attribute(self._home(prim), name, type_name, default=default, samples=samples, uniform=uniform)
+        self._crate.add_attribute(
+            self._layer_path(prim), name, type_name, default=default, samples=samples, uniform=uniform
+        )
 
     def op_order(self, prim: Usd.Prim, ops: list[str]) -> None:
+        """Override a prim's `xformOpOrder`."""
         self.attribute(prim, "xformOpOrder", "token[]", self.values.token_array(ops), uniform=True)
 
     def apply_schemas(self, prim: Usd.Prim, schemas: list[str]) -> None:
-        self._crate.set_prim_field(self._home(prim), "apiSchemas", self.values.prepended_tokens(schemas))
+        """Prepend API schemas to those of a prim."""
+        self._crate.set_prim_field(self._layer_path(prim), "apiSchemas", self.values.prepended_tokens(schemas))
 
-    def _home(self, prim: Usd.Prim) -> str:
-        """A prim's path in the layer. The instances above it stop being instances."""
+    def _layer_path(self, prim: Usd.Prim) -> str:
+        """A prim's path in the layer. Its ancestors are de-instanced there, so that the opinions count."""
         if prim is not self._latest[0]:
             for instance in enclosing_instances(prim):
                 self._crate.set_prim_field(self._placed(instance), "instanceable", self.values.flag(False))
@@ -116,18 +183,13 @@ class Overs:
         return self._latest[1]
 
 
-# A take's poses as translate and orient samples. Matrices are not used, since they shrink between samples.
-
-_POSE_BYTES = 7 * 8
-
-
-def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
-    """Stream the take's poses onto the rig's prims."""
-    take, units = overs.take, units_of(overs.stage)
+def write_transforms(writer: LaneWriter, rig: Rig, advance: progress.Advance) -> None:
+    """Stream a take's poses onto a rig as translate and orient samples. Matrices would shrink between samples."""
+    take, units = writer.take, units_of(writer.stage)
     translations, rotations, scales, shears = (
-        SampleStream(overs.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
+        SampleStream(writer.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
     )
-    codes = overs.stage_codes(take.times) if len(rig.varying) else take.times
+    codes = writer.stage_codes(take.times) if len(rig.varying) else take.times
     previous, span = None, 0.0
     for block in blocks(len(take.times), len(rig.prims) * _POSE_BYTES):
         positions = np.array(units.positions_to_stage(take.positions[block]), np.float64, order="C")
@@ -150,7 +212,7 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
         still = not translations.changes(column) and not rotations.changes(column)
         if still and rig.rests_at(column, translations.first[column], rotations.first[column], span):
             continue
-        stack = _Stack(overs, rig, column)
+        stack = _OpStack(writer, rig, column)
         if column in rig.unmounts:
             stack.constant("transform:unmount", "matrix4d", rig.unmounts[column])
         stack.streamed("translate", translations, column)
@@ -164,11 +226,11 @@ def write_transforms(overs: Overs, rig: Rig, advance: progress.Advance) -> None:
                 stack.constant("scale", "double3", fixed_scales[column])
             if sheared[column]:
                 stack.constant("transform:shear", "matrix4d", fixed_shears[column])
-        overs.op_order(rig.prims[column], stack.order)
+        writer.op_order(rig.prims[column], stack.order)
 
 
 def _normalize(wxyzs: np.ndarray, previous: np.ndarray) -> np.ndarray:
-    """Give quaternions unit length in place, each on the same side as the one before. Returns the last frame."""
+    """Normalize quaternions in place, each in the hemisphere of the one before. Returns the last frame."""
     products, flips = np.empty_like(wxyzs), np.empty(wxyzs.shape[:2], bool)
     np.multiply(wxyzs[0], previous, out=products[0])
     np.multiply(wxyzs[1:], wxyzs[:-1], out=products[1:])
@@ -181,15 +243,15 @@ def _normalize(wxyzs: np.ndarray, previous: np.ndarray) -> np.ndarray:
 
 
 def _sums(fours: np.ndarray) -> np.ndarray:
-    """Over the last axis. NumPy's own loops are slow on one so short."""
+    """Sums over a last axis of length four, for which `np.sum` is slow."""
     return (fours.reshape(-1, 4) @ np.ones(4)).reshape(fours.shape[:-1])
 
 
-class _Stack:
+class _OpStack:
     """One prim's new ops."""
 
-    def __init__(self, overs: Overs, rig: Rig, column: int) -> None:
-        self._overs = overs
+    def __init__(self, writer: LaneWriter, rig: Rig, column: int) -> None:
+        self._overs = writer
         self._prim = rig.prims[column]
         self.order: list[str] = []
 
@@ -208,85 +270,79 @@ class _Stack:
         self.order.append(name)
 
 
-Properties = Mapping[tuple[Usd.Prim, str], Series]
-"""Series by prim and attribute name."""
-
-HOMELESS = "The stage has no place for these properties: {}."
-
-
-def write_joints(overs: Overs, binding: PrimMap) -> None:
+def _write_joints(writer: LaneWriter, prim_map: PrimMap) -> None:
     """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
-    take, values, kind = overs.take, overs.values, value_type("float")
-    homeless = []
+    take, values, kind = writer.take, writer.values, value_type("float")
+    unplaced = []
     for name, positions in take.joints.items():
         joint = take.joint_prims.get(name)
-        path = joint and binding.find(joint.path)
+        path = joint and prim_map.find(joint.path)
         if not joint or not path:
-            homeless.append(name)
+            unplaced.append(name)
             continue
-        prim = overs.stage.GetPrimAtPath(path)
+        prim = writer.stage.GetPrimAtPath(path)
         if joint.kind == "angular":
             stored = np.degrees(np.asarray(positions, np.float64))
         else:
             stored = np.asarray(positions, np.float64) / joint_unit(prim, Usd.TimeCode.EarliestTime())
         reps = values.many(kind, stored)
-        samples = values.samples(overs.frames, reps) if (reps != reps[0]).any() else 0
-        overs.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
-        overs.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
-    if homeless:
-        warn(f"The stage has no prim for these joints, so their values are left out: {listing(homeless)}.")
+        samples = values.samples(writer.frames, reps) if (reps != reps[0]).any() else 0
+        writer.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
+        writer.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
+    if unplaced:
+        warn(f"The stage has no prim for these joints, so their values are left out: {listing(unplaced)}.")
 
 
-def bound_properties(overs: Overs, binding: PrimMap) -> Properties:
+def _bind_properties(writer: LaneWriter, prim_map: PrimMap) -> Properties:
     """The properties that need writing, and that have a place in the stage."""
-    bound, homeless = {}, []
-    for path, series in overs.take.properties.items():
+    bound, unplaced = {}, []
+    for path, series in writer.take.properties.items():
         if len(series) and not series.in_stage:
-            if place := binding.find_attribute(path):
+            if place := prim_map.find_attribute(path):
                 bound[place] = series
             else:
-                homeless.append(path)
-    if homeless:
-        warn(HOMELESS.format(listing(homeless)))
+                unplaced.append(path)
+    if unplaced:
+        warn(NO_PLACE_WARNING.format(listing(unplaced)))
     return bound
 
 
-def write_properties(overs: Overs, properties: Properties) -> None:
-    """Write each property, as a plain default if it never changes. Warns of those that do not fit."""
-    unfit = []
+def _write_properties(writer: LaneWriter, properties: Properties) -> None:
+    """Write each property, as a default if it is constant. Warns of values that do not fit their attribute."""
+    mistyped = []
     for (prim, name), series in properties.items():
         try:
             attribute = prim.GetAttribute(name)
-            series = _from_the_start(overs, attribute, series)
+            series = _fill_from_stage(writer, attribute, series)
             kind = value_type(str(type_of(attribute, series)))
             changes = series.changes()
-            reps = _reps(overs, kind, series.values if changes else series.values[:1])
+            reps = _reps(writer, kind, series.values if changes else series.values[:1])
             samples = 0
             if changes:
                 rows, times = _keyframes(series, kind.interpolates)
-                samples = overs.values.samples(overs.times(times, stepped=not kind.interpolates), reps[rows])
+                samples = writer.values.samples(writer.times(times, stepped=not kind.interpolates), reps[rows])
             uniform = bool(attribute) and attribute.GetVariability() == Sdf.VariabilityUniform
             # Readers ask for a uniform attribute without a time, so its default must be a value if it ever has one.
             default = reps[np.argmax(reps != BLOCKED) if uniform else 0]
-            overs.attribute(prim, name, kind.name, int(default), samples, uniform=uniform)
+            writer.attribute(prim, name, kind.name, int(default), samples, uniform=uniform)
         except InputError as error:
-            unfit.append(f"{prim.GetPath()}.{name} ({error})")
+            mistyped.append(f"{prim.GetPath()}.{name} ({error})")
     for prim, order in completed_orders(properties).items():
-        overs.op_order(prim, order)
-    if unfit:
-        warn(f"These properties are left out: {listing(unfit, 3)}.")
+        writer.op_order(prim, order)
+    if mistyped:
+        warn(f"These properties are left out: {listing(mistyped, 3)}.")
 
 
-def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
-    """The take's own transform ops, such as a scale, as a layer for the stage: poses are converted under them."""
+def _ops_layer(writer: LaneWriter, ops: Properties) -> Sdf.Layer:
+    """A layer with the transform ops that a take records, such as a scale, under which poses are converted."""
     layer = Sdf.Layer.CreateAnonymous()
-    layer.timeCodesPerSecond = overs.stage.GetTimeCodesPerSecond()
+    layer.timeCodesPerSecond = writer.stage.GetTimeCodesPerSecond()
     for (prim, name), series in ops.items():
         attribute = prim.GetAttribute(name)
-        series = _from_the_start(overs, attribute, series)
+        series = _fill_from_stage(writer, attribute, series)
         spec = Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, prim.GetPath()), name, type_of(attribute, series))
         rows, times = _keyframes(series, interpolates=True)
-        for row, code in zip(rows, overs.stage_codes(times).tolist(), strict=True):
+        for row, code in zip(rows, writer.stage_codes(times).tolist(), strict=True):
             layer.SetTimeSample(spec.path, code, to_usd(series.values[row], spec.typeName))
     for prim, order in completed_orders(ops).items():
         set_order(layer.GetPrimAtPath(prim.GetPath()), order)
@@ -294,6 +350,7 @@ def layer_of(overs: Overs, ops: Properties) -> Sdf.Layer:
 
 
 def type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:
+    """The USD type for a series: that of the existing attribute, else the recorded type, else a guess."""
     if attribute and attribute.GetTypeName():
         return attribute.GetTypeName()
     if not series.usd_type:
@@ -303,49 +360,45 @@ def type_of(attribute: Usd.Attribute, series: Series) -> Sdf.ValueTypeName:
     return named
 
 
-def _from_the_start(overs: Overs, attribute: Usd.Attribute, series: Series) -> Series:
+def _fill_from_stage(writer: LaneWriter, attribute: Usd.Attribute, series: Series) -> Series:
     """The series with the stage's own value wherever it has None, and until a held one's first sample."""
     times, values = series.times, series.values
     late = int(series.interpolation == "held" and times[0] > SAME_TIME)
     if not late and isinstance(values, np.ndarray | LazyArray):
         return series
-    times = np.concatenate([[0.0] * late, times])
+    if late:
+        times = np.concatenate([[0.0], times])
 
     def value(row: int) -> Any:
         own = None if row < late else values[row - late]
         if own is not None or not attribute:
             return own
-        return to_numpy(attribute.Get(overs.stage_codes(times[row : row + 1])[0]), attribute.GetTypeName())
+        return to_numpy(attribute.Get(writer.stage_codes(times[row : row + 1])[0]), attribute.GetTypeName())
 
     return Series(times, LazyList(len(times), value), series.interpolation, series.usd_type)
 
 
 def _keyframes(series: Series, interpolates: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which sample to show at which time. USD blends numbers, so a held one is repeated just before the next."""
+    """The rows to write and their times. USD interpolates numbers, so a held value is repeated before the next."""
     rows = np.arange(len(series))
     if series.interpolation == "held" and interpolates:
         return np.repeat(rows, 2)[:-1], np.repeat(series.times, 2)[1:]
     return rows, series.times
 
 
-def _reps(overs: Overs, kind: ValueType, values: Any) -> np.ndarray:
+def _reps(writer: LaneWriter, kind: ValueType, values: Any) -> np.ndarray:
     if isinstance(values, np.ndarray | LazyArray):
         parts = blocks(len(values), row_bytes(values))
-        return np.concatenate([overs.values.many(kind, values[part]) for part in parts])
-    return np.array([_rep(overs, kind, value) for value in values], np.uint64)
+        return np.concatenate([writer.values.many(kind, values[part]) for part in parts])
+    return np.array([_rep(writer, kind, value) for value in values], np.uint64)
 
 
-def _rep(overs: Overs, kind: ValueType, value: Any) -> int:
-    return BLOCKED if value is None or isinstance(value, Sdf.ValueBlock) else overs.values.one(kind, value)
-
-
-Metadata = dict[str, float | str]
-Placement = Callable[[str], str]
-"""Gives the path in the animation for a path in the stage."""
+def _rep(writer: LaneWriter, kind: ValueType, value: Any) -> int:
+    return BLOCKED if value is None or isinstance(value, Sdf.ValueBlock) else writer.values.one(kind, value)
 
 
 def root_metadata(stage: Usd.Stage, arrangement: Arrangement, fps: float) -> Metadata:
-    """What a root layer must say, or a viewer assumes 24 frames a second, centimetres and Y up."""
+    """The metadata of a root layer. Without it a viewer assumes 24 frames a second, centimetres and Y up."""
     units = units_of(stage)
     return {
         "metersPerUnit": units.meters_per_unit,
@@ -369,58 +422,3 @@ def write_root(
     layer.subLayerOffsets[1] = Sdf.LayerOffset(shift)
     with writing(file):
         change.draft(file).write_text(layer.ExportToString(), "utf-8")
-
-
-class Animator:
-    """Writes any number of animations of the bound prims of a stage, whose transforms must stay as they are."""
-
-    def __init__(self, stage: Usd.Stage, binding: PrimMap) -> None:
-        self._stage, self._binding = stage, binding
-        self._posed = set(binding.prim_paths)
-        self._rig: Rig | None = None
-
-    def write(
-        self,
-        file: Path,
-        arrangement: Arrangement,
-        placements: Sequence[Placement],
-        metadata: Metadata,
-        withheld: WithheldSamples | None = None,
-    ) -> None:
-        """Write what differs from the stage as overs, with a placement for each lane."""
-        frames = sum(each.frames for each in arrangement.outlines)
-        with file.open("wb") as stream, progress.task("Writing USD", frames) as advance:
-            crate = CrateLayer(stream)
-            for lane, placed in zip(arrangement.lanes, placements, strict=True):
-                overs = Overs(
-                    crate,
-                    self._stage,
-                    lane.take,
-                    fps=float(metadata["timeCodesPerSecond"]),
-                    start=lane.start,
-                    stage_start=arrangement.start_time,
-                    placed=placed,
-                )
-                self._write_lane(overs, advance)
-            if withheld:
-                crate.withhold(withheld)
-            crate.finish(metadata)
-
-    def _write_lane(self, overs: Overs, advance: progress.Advance) -> None:
-        stage, binding = self._stage, self._binding
-        if self._rig is None or not all(self._rig.prims):  # Recomposing a stage may expire the prims in instances.
-            self._rig = Rig(stage, binding.prim_paths)
-        rig = self._rig
-        properties = bound_properties(overs, binding)
-        ops = {key: each for key, each in properties.items() if key[1].startswith("xformOp") and rig.feels(key[0])}
-        if ops:
-            with laid_over(stage, layer_of(overs, ops)):
-                write_transforms(overs, Rig(stage, binding.prim_paths), advance)
-        elif self._posed:
-            write_transforms(overs, rig, advance)
-        # A posed prim's ops are part of its new transform already.
-        rest = {
-            key: each for key, each in properties.items() if key not in ops or str(key[0].GetPath()) not in self._posed
-        }
-        write_joints(overs, binding)
-        write_properties(overs, rest)

@@ -37,7 +37,7 @@ class Environments:
 
     def placement(self, env: int) -> Callable[[str], str]:
         """Gives the path in one environment for a path in the stage."""
-        return lambda path: self._moved(path, home_of(env))
+        return lambda path: self._move_path(path, home_of(env))
 
     def layer(self, flat: Sdf.Layer) -> Sdf.Layer:
         """The laid-out scene, from the flattened stage. It holds the stage once, as a class for all the copies."""
@@ -47,7 +47,7 @@ class Environments:
         layer.defaultPrim = "World"
         Sdf.CreatePrimInLayer(layer, _TEMPLATE)
         for root in sorted(flat.rootPrims, key=lambda prim: self._homes.get(prim.name) != ""):
-            Sdf.CopySpec(flat, root.path, layer, self._moved(str(root.path), _TEMPLATE))
+            Sdf.CopySpec(flat, root.path, layer, self._move_path(str(root.path), _TEMPLATE))
         template = layer.GetPrimAtPath(_TEMPLATE)
         template.specifier = Sdf.SpecifierClass
         self._retarget(layer)
@@ -66,19 +66,19 @@ class Environments:
                     Sdf.CreatePrimInLayer(layer, self.placement(env)(path)).active = False
         return layer
 
-    def _moved(self, path: str, home: str) -> str:
-        """Instance prototypes, which flattening adds at the root, stay where they are."""
+    def _move_path(self, path: str, home: str) -> str:
+        """A path of the stage, moved below `home`. Instance prototypes, which flattening adds, stay at the root."""
         if not path.startswith("/") or path == "/":
             return path
         root = Sdf.Path(path).GetPrefixes()[0].name
         return home + self._homes[root] + path[len(root) + 1 :] if root in self._homes else path
 
     def _retarget(self, layer: Sdf.Layer) -> None:
-        """Copying mends the paths that stay within one root prim. This mends those that cross to another."""
+        """Fix the targets and connections that cross between root prims, which `Sdf.CopySpec` leaves unchanged."""
         for prim in prim_specs(layer):
             lists = [each.targetPathList for each in prim.relationships]
             for paths in lists + [each.connectionPathList for each in listed(prim.attributes)]:
-                paths.ModifyItemEdits(lambda path: Sdf.Path(self._moved(str(path), _TEMPLATE)))
+                paths.ModifyItemEdits(lambda path: Sdf.Path(self._move_path(str(path), _TEMPLATE)))
 
 
 def _is_plain_group(prim: Usd.Prim) -> bool:
@@ -92,6 +92,6 @@ def _is_plain_group(prim: Usd.Prim) -> bool:
 
 
 def fills_the_world(prim: Usd.Prim) -> bool:
-    """A sun, a sky or an endless floor: one serves all the copies, and more would glare or flicker."""
+    """Whether a prim is a sun, a sky or an infinite floor. Copies of such a prim would glare or flicker."""
     kinds = (UsdLux.DistantLight, UsdLux.DomeLight, UsdGeom.Plane)
     return any(map(prim.IsA, kinds)) or bool(prim.GetCustomDataByKey("simtake:shared"))

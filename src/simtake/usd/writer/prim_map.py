@@ -1,4 +1,4 @@
-"""Finding the prim that each recorded path means, and making the ones that a stage lacks."""
+"""Mapping recorded paths to a stage's prims, and creating axis markers for the prims that the stage lacks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,52 +18,11 @@ from simtake.usd.stages import name_of, open_stage, units_of
 
 _LENGTH, _THICKNESS = 0.1, 0.008
 _COLOURS = [(0.9, 0.1, 0.1), (0.1, 0.7, 0.1), (0.1, 0.25, 0.95)]
-_SHARED = "/SimtakeMarker"
-
-
-def has_geometry(prim: Usd.Prim) -> bool:
-    """Whether a viewer draws anything for a prim or below it."""
-    return any(
-        each.IsA(UsdGeom.Boundable) or each.IsA(UsdGeom.Camera) or each.HasAPI(UsdLux.LightAPI)
-        for each in Usd.PrimRange(prim, Usd.TraverseInstanceProxies())
-    )
-
-
-def is_marker(prim: Usd.Prim) -> bool:
-    """Whether a shape is the axes that stand for a body without geometry."""
-    return prim.GetName() == "axes" and any(spec.path.HasPrefix(_SHARED) for spec in prim.GetPrimStack())
-
-
-def add_markers(stage: Usd.Stage, paths: Sequence[str]) -> None:
-    """Give each prim a `marker` child, in the session layer. All are instances of one mesh."""
-    if not paths:
-        return
-    _define_shared(stage)
-    names = [unique_identifiers(["marker"], stage.GetPrimAtPath(path).GetAllChildrenNames())[0] for path in paths]
-    layer, reference = stage.GetSessionLayer(), Sdf.Reference(primPath=_SHARED)
-    with Sdf.ChangeBlock():
-        for path, name in zip(paths, names, strict=True):
-            marker = Sdf.PrimSpec(Sdf.CreatePrimInLayer(layer, path), name, Sdf.SpecifierDef, "Xform")
-            marker.referenceList.Prepend(reference)
-            marker.instanceable = True
-
-
-def _define_shared(stage: Usd.Stage) -> None:
-    corners = np.array(list(product((-0.5, 0.5), repeat=3))) * _THICKNESS
-    bars = [np.where(np.eye(3)[axis] > 0, np.where(corners > 0, _LENGTH, -corners), corners) for axis in range(3)]
-    points = (np.concatenate(bars) / units_of(stage).meters_per_unit).astype(np.float32)
-    stage.CreateClassPrim(_SHARED)
-    mesh = UsdGeom.Mesh.Define(stage, f"{_SHARED}/axes")
-    mesh.CreatePointsAttr(Vt.Vec3fArray.FromNumpy(points))
-    mesh.CreateExtentAttr(Vt.Vec3fArray.FromNumpy(np.array([points.min(axis=0), points.max(axis=0)])))
-    mesh.CreateFaceVertexCountsAttr([4] * 18)
-    mesh.CreateFaceVertexIndicesAttr(np.concatenate([CUBE_FACES + 8 * axis for axis in range(3)]).ravel().tolist())
-    mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
-    mesh.CreateDisplayColorPrimvar(UsdGeom.Tokens.uniform).Set([colour for colour in _COLOURS for _ in range(6)])
+_MARKER_CLASS = "/SimtakeMarker"
 
 
 def scratch_stage(source: Path | Usd.Stage | None) -> Usd.Stage:
-    """A file's stage, one that is open, or an empty one in metres with Z up. Edits go to its session layer."""
+    """A stage whose edits go to its session layer: a file's, an open one, or a new one in metres with Z up."""
     if source is None:
         stage = Usd.Stage.CreateInMemory()
         UsdGeom.SetStageMetersPerUnit(stage, 1.0)
@@ -99,7 +58,7 @@ class PrimMap:
         missing = [path for path in paths if self.find(path) is None]
         found = [stage.GetPrimAtPath(self._known[path]) for path in paths if path in self._known]
         self._check(found)
-        empty = [prim for prim in found if mark_empty and not prim.IsInstanceProxy() and not has_geometry(prim)]
+        empty = [prim for prim in found if mark_empty and not prim.IsInstanceProxy() and not _has_geometry(prim)]
         marked = [str(prim.GetPath()) for prim in empty if not prim.IsInstance()]
         retyped = [prim.GetPath() for prim in found if not prim.IsA(UsdGeom.Xformable)]
         with Sdf.ChangeBlock():
@@ -107,13 +66,13 @@ class PrimMap:
                 Sdf.CreatePrimInLayer(self._layer, path).typeName = "Xform"
             self._create(missing)
         self.prim_paths = tuple(self._known[path] for path in paths)
-        add_markers(stage, marked + [self._known[path] for path in missing])
-        self._lacking = missing if had_content else []
+        _add_markers(stage, marked + [self._known[path] for path in missing])
+        self._missing = missing if had_content else []
 
     def warn_of_missing(self) -> None:
-        """Name the paths that a stage with content lacked."""
-        if self._lacking:
-            warn(f"{self._name} has no prim for {listing(self._lacking)}; each is shown as axes.")
+        """Warn of the paths that had no prim, unless the stage was empty."""
+        if self._missing:
+            warn(f"{self._name} has no prim for {listing(self._missing)}; each is shown as axes.")
 
     def find(self, path: str) -> str | None:
         """The prim that a path means, if there is one."""
@@ -129,7 +88,7 @@ class PrimMap:
         return self._known[path]
 
     def find_attribute(self, path: str) -> tuple[Usd.Prim, str] | None:
-        """The prim and the name that an attribute's path means, if the stage has a place for it."""
+        """The prim and attribute name for a recorded attribute path, or None if the stage has no such prim."""
         source, _, name = path.rpartition(".")
         if not source or not Sdf.Path.IsValidNamespacedIdentifier(name):
             return None
@@ -174,7 +133,7 @@ class PrimMap:
             taken: list[str] = []
             if prim := self._stage.GetPrimAtPath(parent or "/"):
                 taken = prim.GetAllChildrenNames()
-                for instance in enclosing_instances(prim) + [parent] * prim.IsInstance():
+                for instance in enclosing_instances(prim) + ([parent] if prim.IsInstance() else []):
                     Sdf.CreatePrimInLayer(self._layer, instance).instanceable = False
             for name, valid in zip(wanted[source], unique_identifiers(list(wanted[source]), taken), strict=True):
                 self._known[f"{source}/{name}"] = f"{parent}/{valid}"
@@ -182,3 +141,44 @@ class PrimMap:
                 spec.specifier, spec.typeName = Sdf.SpecifierDef, "Xform"
                 if valid != name:
                     spec.SetInfo("displayName", name)
+
+
+def _has_geometry(prim: Usd.Prim) -> bool:
+    """Whether a viewer draws anything for a prim or below it."""
+    return any(
+        each.IsA(UsdGeom.Boundable) or each.IsA(UsdGeom.Camera) or each.HasAPI(UsdLux.LightAPI)
+        for each in Usd.PrimRange(prim, Usd.TraverseInstanceProxies())
+    )
+
+
+def is_marker(prim: Usd.Prim) -> bool:
+    """Whether a shape is the axes that stand for a body without geometry."""
+    return prim.GetName() == "axes" and any(spec.path.HasPrefix(_MARKER_CLASS) for spec in prim.GetPrimStack())
+
+
+def _add_markers(stage: Usd.Stage, paths: Sequence[str]) -> None:
+    """Give each prim a `marker` child, in the session layer. All are instances of one mesh."""
+    if not paths:
+        return
+    _define_marker_class(stage)
+    names = [unique_identifiers(["marker"], stage.GetPrimAtPath(path).GetAllChildrenNames())[0] for path in paths]
+    layer, reference = stage.GetSessionLayer(), Sdf.Reference(primPath=_MARKER_CLASS)
+    with Sdf.ChangeBlock():
+        for path, name in zip(paths, names, strict=True):
+            marker = Sdf.PrimSpec(Sdf.CreatePrimInLayer(layer, path), name, Sdf.SpecifierDef, "Xform")
+            marker.referenceList.Prepend(reference)
+            marker.instanceable = True
+
+
+def _define_marker_class(stage: Usd.Stage) -> None:
+    corners = np.array(list(product((-0.5, 0.5), repeat=3))) * _THICKNESS
+    bars = [np.where(np.eye(3)[axis] > 0, np.where(corners > 0, _LENGTH, -corners), corners) for axis in range(3)]
+    points = (np.concatenate(bars) / units_of(stage).meters_per_unit).astype(np.float32)
+    stage.CreateClassPrim(_MARKER_CLASS)
+    mesh = UsdGeom.Mesh.Define(stage, f"{_MARKER_CLASS}/axes")
+    mesh.CreatePointsAttr(Vt.Vec3fArray.FromNumpy(points))
+    mesh.CreateExtentAttr(Vt.Vec3fArray.FromNumpy(np.array([points.min(axis=0), points.max(axis=0)])))
+    mesh.CreateFaceVertexCountsAttr([4] * 18)
+    mesh.CreateFaceVertexIndicesAttr(np.concatenate([CUBE_FACES + 8 * axis for axis in range(3)]).ravel().tolist())
+    mesh.CreateSubdivisionSchemeAttr(UsdGeom.Tokens.none)
+    mesh.CreateDisplayColorPrimvar(UsdGeom.Tokens.uniform).Set([colour for colour in _COLOURS for _ in range(6)])

@@ -19,12 +19,12 @@ _EPSILON = 1e-9
 _FLOAT32_NOISE = 1e-6
 _FLOAT32_ROUNDING = 3e-7
 _SAME_PLACE = 3e-6
-"""Metres by which leaving a prim where the stage has it may move that prim, or a recorded one below it."""
+"""The error in metres, for a prim or a recorded descendant, that is allowed when a prim keeps the stage's pose."""
 _ANY_TIME = Usd.TimeCode.EarliestTime()
 
 
 class _Lineage(NamedTuple):
-    """What a prim hands down to its children."""
+    """What a prim's children inherit: the column of the nearest recorded ancestor, and what is animated above them."""
 
     anchor: int = -1
     mount_varies: bool = False
@@ -32,12 +32,12 @@ class _Lineage(NamedTuple):
 
 
 class Rig:
-    """The transforms of some prims of a stage.
+    """Converts world poses of some prims of a stage to local transforms.
 
     Attributes:
         prims: The B prims.
-        varying: Which of them have a stretch or mount that the stage animates, and so are worked out per frame.
-        stretches: (B, 3, 3) local scale and shear of the others.
+        varying: The columns of the prims whose stretch or mount the stage animates, so that it is computed per frame.
+        stretches: (B, 3, 3) local scale and shear, for the prims that are not `varying`.
         unmounts: For a prim under a sheared, mirrored or unevenly scaled parent: the matrix that undoes the mount.
     """
 
@@ -64,7 +64,7 @@ class Rig:
         mounts[uneven] = np.eye(4)
         self._mounted = np.flatnonzero(np.abs(mounts - np.eye(4)).max(axis=(1, 2), initial=0) > 1e-14)
         self._mount_inverses = np.linalg.inv(mounts[self._mounted])
-        self._mount_turns = decompose(self._mount_inverses)[1]
+        self._mount_rotations = decompose(self._mount_inverses)[1]
         self.stretches = stretches / np.cbrt(np.linalg.det(mounts))[:, None, None]
 
     def local(self, positions: np.ndarray, wxyzs: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -82,7 +82,7 @@ class Rig:
         if len(own := self._mounted):
             linear, shift = self._mount_inverses[:, :3, :3], self._mount_inverses[:, 3, :3]
             positions[:, own] = np.einsum("nbi,bij->nbj", positions[:, own], linear) + shift
-            wxyzs[:, own] = multiply(self._mount_turns, wxyzs[:, own])
+            wxyzs[:, own] = multiply(self._mount_rotations, wxyzs[:, own])
         stretches = np.empty((len(codes), 0, 3, 3))
         if len(own := self.varying):
             frames = [self._evaluate(own, UsdGeom.XformCache(code)) for code in codes.tolist()]
@@ -93,7 +93,7 @@ class Rig:
         return positions, wxyzs, stretches
 
     def lifted(self, columns: Sequence[int], positions: np.ndarray, wxyzs: np.ndarray) -> Poses:
-        """(N, B) poses, all in the world's frame, from ones where those in `columns` are in their parents'."""
+        """(N, B) world poses, from poses in which the prims `columns` are relative to their parents."""
         positions, wxyzs = np.array(positions, np.float64), normalized(wxyzs)
         for column in sorted(columns, key=lambda column: self.prims[column].GetPath().pathElementCount):
             world = matrices(positions[:, column], wxyzs[:, column]) @ self._mounts[column]
@@ -102,8 +102,8 @@ class Rig:
             positions[:, column], wxyzs[:, column], _ = decompose(world)
         return positions, wxyzs
 
-    def feels(self, prim: Usd.Prim) -> bool:
-        """Whether a prim is one of the rig's or above one, so that its transform matters."""
+    def depends_on(self, prim: Usd.Prim) -> bool:
+        """Whether a prim's transform affects the rig: the prim is one of the rig's, or an ancestor of one."""
         return prim in self._columns or prim in self._lineages
 
     def span(self, positions: np.ndarray) -> float:
@@ -111,10 +111,10 @@ class Rig:
         return float(np.ptp(positions, axis=1).max()) if len(self._anchored) else 0.0
 
     def rests_at(self, column: int, translation: np.ndarray, wxyz: np.ndarray, span: float) -> bool:
-        """Whether the stage keeps a prim at this local pose by itself, but for rounding that moves nothing.
+        """Whether the stage already holds a prim at this local pose, within rounding that moves nothing.
 
         Args:
-            span: The greatest `span` of the take. A turn of a prim moves those below it by up to so many times more.
+            span: The greatest `span` of the take. It is the lever by which a prim's rotation moves its descendants.
         """
         prim = self.prims[column]
         if column in self.unmounts or column in self.varying or UsdGeom.Xformable(prim).TransformMightBeTimeVarying():
@@ -169,7 +169,7 @@ class Rig:
 
 
 def _is_similarity(transforms: np.ndarray) -> np.ndarray:
-    """Which matrices only move, turn and scale evenly."""
+    """Which matrices only translate, rotate and scale uniformly."""
     linear = transforms[..., :3, :3]
     gram = linear @ np.swapaxes(linear, -1, -2)
     size = gram[..., :1, :1]
