@@ -1,4 +1,4 @@
-"""A take as the binary scene and chunks of frames that the studio's viewport draws."""
+"""A take as the typed scene and frames that the studio, videos and MCAP draw."""
 
 from simtake.display.scene import Display
 

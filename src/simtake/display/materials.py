@@ -1,4 +1,4 @@
-"""USD's materials as the numbers and images of a metal and roughness surface."""
+"""Reading USD materials as the numbers and images of a metallic-roughness surface."""
 
 import io
 import re
@@ -13,6 +13,7 @@ from pxr import Sdf, Usd, UsdShade
 from simtake.core import limits
 from simtake.core.diagnostics import Notes
 from simtake.core.errors import InputError
+from simtake.display.format import ImageMap, MapName
 from simtake.display.nodes import REST
 from simtake.usd import asset_files, shading
 
@@ -22,29 +23,44 @@ _MISSING = "These textures are missing, so plain colours stand in for them: {}."
 _UNREADABLE = "These textures cannot be read as images, so plain colours stand in for them: {}."
 _TOO_LARGE = f"The pixels of these textures are {limits.over('PICTURE_PIXELS')}, so plain colours stand in: {{}}."
 
-Channel = tuple[str, float, float]
+_Channel = tuple[str, float, float]
 """One of `rgba`, and the scale and bias to apply to it."""
+_Image = tuple[int, tuple[int, int]]
+"""An image's number, and how many UDIM tiles it has across and up."""
+
+_PREVIEW: dict[str, tuple[MapName, Any]] = {
+    "diffuseColor": ("color", [0.18] * 3),
+    "emissiveColor": ("emissive", [0.0] * 3),
+    "roughness": ("roughness", 0.5),
+    "metallic": ("metalness", 0.0),
+    "opacity": ("opacity", 1.0),
+    "occlusion": ("occlusion", None),
+    "normal": ("normal", None),
+}
+"""Each preview surface input's name in a `Look`, and its default. An input without a default is used only as a map."""
+_ROLES = {"color": "colors", "opacity": "opacities"}
+_NO_COLOUR = "No colour was found in these materials, so their shapes have their display colours: {}."
 
 
-class Textures:
-    """Each image once. Only pixels are passed on, so a stage cannot have any other file sent by naming it.
+class SceneImages:
+    """A scene's textures, each read once. They are re-encoded, so naming another kind of file cannot leak it.
 
     Attributes:
-        images: PNG or JPEG files, as arrays of bytes.
+        files: PNG or JPEG files, as arrays of bytes.
     """
 
     def __init__(self, notes: Notes) -> None:
-        self.images: list[np.ndarray] = []
+        self.files: list[np.ndarray] = []
         self._notes = notes
-        self._found: dict[tuple[str, Channel | None], tuple[int, tuple[int, int]] | None] = {}
+        self._found: dict[tuple[str, _Channel | None], _Image | None] = {}
         self._closed = False
 
     def close(self) -> None:
-        """Read no more: the scene has been sent, and frames can only refer to its images."""
+        """Read no new images: the scene has been sent, and frames can refer only to the scene's images."""
         self._closed = True
 
-    def find(self, attribute: Usd.Attribute, channel: Channel | None = None) -> tuple[int, tuple[int, int]] | None:
-        """The number of the image that an attribute names, and how many UDIM tiles it has each way."""
+    def find(self, attribute: Usd.Attribute, channel: _Channel | None = None) -> _Image | None:
+        """The image that an attribute names, or one channel of it. None if the image cannot be used."""
         asset = attribute.Get(REST)
         if not isinstance(asset, Sdf.AssetPath) or not asset.path or asset_files.is_disguised(attribute):
             return None
@@ -53,13 +69,13 @@ class Textures:
             self._found[path, channel] = self._read(path, asset.path, channel)
         return self._found.get((path, channel))
 
-    def _read(self, path: str, name: str, channel: Channel | None) -> tuple[int, tuple[int, int]] | None:
+    def _read(self, path: str, name: str, channel: _Channel | None) -> _Image | None:
         files = [] if asset_files.needs_anchor(path) else asset_files.files_named(path)
         if not files:
             self._notes.add(_MISSING, name)
             return None
         try:
-            image, tiles = _atlas(files) if asset_files.UDIM in path else (_decoded(files[0]), (1, 1))
+            image, tiles = _atlas(files) if asset_files.UDIM in path else (_decode(files[0]), (1, 1))
         except Image.DecompressionBombError:
             self._notes.add(_TOO_LARGE, name)
             return None
@@ -79,11 +95,11 @@ class Textures:
             image.save(stream, "JPEG", quality=92, subsampling=0)
         else:
             image.save(stream, "PNG", compress_level=2)
-        self.images.append(np.frombuffer(stream.getvalue(), np.uint8))
-        return len(self.images) - 1, tiles
+        self.files.append(np.frombuffer(stream.getvalue(), np.uint8))
+        return len(self.files) - 1, tiles
 
 
-def _decoded(file: str) -> Image.Image:
+def _decode(file: str) -> Image.Image:
     with asset_files.open_asset(file) as stream, warnings.catch_warnings():
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
         image: Image.Image = Image.open(stream, formats=_FORMATS)
@@ -100,93 +116,77 @@ def _atlas(files: list[str]) -> tuple[Image.Image, tuple[int, int]]:
     """UDIM tiles side by side in one image. Tile 1001 is at the bottom left, and a row holds ten."""
     places = [divmod(max(int(re.findall(r"1\d{3}", file)[-1]) - 1001, 0), 10) for file in files]
     rows, columns = (max(each) + 1 for each in zip(*places, strict=True))
-    side = min(max(_decoded(files[0]).size), _MAX_SIDE // max(rows, columns))
+    side = min(max(_decode(files[0]).size), _MAX_SIDE // max(rows, columns))
     atlas = Image.new("RGBA", (columns * side, rows * side))
     for file, (row, column) in zip(files, places, strict=True):
-        atlas.paste(_decoded(file).convert("RGBA").resize((side, side)), (column * side, (rows - 1 - row) * side))
+        atlas.paste(_decode(file).convert("RGBA").resize((side, side)), (column * side, (rows - 1 - row) * side))
     return atlas, (columns, rows)
 
 
-_PREVIEW = {
-    "diffuseColor": ("color", [0.18] * 3),
-    "emissiveColor": ("emissive", [0.0] * 3),
-    "roughness": ("roughness", 0.5),
-    "metallic": ("metalness", 0.0),
-    "opacity": ("opacity", 1.0),
-    "occlusion": ("occlusion", None),
-    "normal": ("normal", None),
-}
-"""For each input of a preview surface, our name for it and its default. Those without one count only as images."""
-
-_ROLES = {"color": "colors", "opacity": "opacities"}
-_NO_COLOUR = "No colour was found in these materials, so their shapes have their display colours: {}."
-
-
 @dataclass
-class Material:
-    """What a material says.
+class MaterialInputs:
+    """A material's inputs, before they are combined with a shape's primvars into a `Look`.
 
     Attributes:
-        look: Any of `color`, `emissive`, `roughness`, `metalness`, `opacity` and `cutoff`. Each multiplies its map.
-        maps: Images for some of those, or for `normal` and `occlusion`.
-        plain: What stands in for the maps on a shape without texture coordinates.
-        primvars: For `colors` and `opacities`, the shape's primvar that supplies them.
-        coordinates: The primvar that the maps are laid out by.
+        factors: The numbers of a `Look`, by name.
+        fallback: The factors that replace the maps on a shape without texture coordinates.
+        primvars: For `colors` and `opacities`, the name of the shape's primvar that supplies them.
+        coordinates: The name of the primvar with the maps' texture coordinates.
     """
 
-    look: dict[str, Any] = field(default_factory=dict)
-    maps: dict[str, dict[str, Any]] = field(default_factory=dict)
-    plain: dict[str, Any] = field(default_factory=dict)
+    factors: dict[str, Any] = field(default_factory=dict)
+    maps: dict[MapName, ImageMap] = field(default_factory=dict)
+    fallback: dict[str, Any] = field(default_factory=dict)
     primvars: dict[str, str] = field(default_factory=dict)
     coordinates: str | None = None
 
 
-UNBOUND = Material(primvars={"colors": "displayColor", "opacities": "displayOpacity"})
+UNBOUND = MaterialInputs(primvars={"colors": "displayColor", "opacities": "displayOpacity"})
 
 
-def read_material(material: UsdShade.Material, code: Usd.TimeCode, textures: Textures, notes: Notes) -> Material:
+def read_material(material: UsdShade.Material, code: Usd.TimeCode, images: SceneImages, notes: Notes) -> MaterialInputs:
     """A preview surface if there is one, else as much as the inputs of an MDL or MaterialX surface say."""
     sources = [shader for context in ("", "mdl", "mtlx") if (shader := material.ComputeSurfaceSource(context)[0])]
     if preview := next((each for each in sources if "UsdPreviewSurface" in (each.GetShaderId() or "")), None):
-        return _preview(preview, code, textures)
-    found = _foreign(sources[0], code, textures) if sources else Material()
-    if "color" not in found.look:
+        return _read_preview(preview, code, images)
+    found = _read_foreign(sources[0], code, images) if sources else MaterialInputs()
+    if "color" not in found.factors:
         found.primvars = UNBOUND.primvars
         if sources:
             notes.add(_NO_COLOUR, material.GetPath())
     return found
 
 
-def _preview(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -> Material:
-    found = Material()
-    for theirs, (name, default) in _PREVIEW.items():
-        shader, output = _upstream(surface, theirs)
+def _read_preview(surface: UsdShade.Shader, code: Usd.TimeCode, images: SceneImages) -> MaterialInputs:
+    found = MaterialInputs()
+    for usd_name, (name, default) in _PREVIEW.items():
+        shader, output = _upstream(surface, usd_name)
         if default is not None:
-            found.look[name] = _numbers(surface, theirs, code, default)
+            found.factors[name] = _numbers(surface, usd_name, code, default)
         if shader and shader.GetInput("varname") and name in _ROLES:
             found.primvars[_ROLES[name]] = str(_value(shader, "varname", code))
-            found.look[name] = _numbers(shader, "fallback", code, found.look[name])
+            found.factors[name] = _numbers(shader, "fallback", code, found.factors[name])
         elif shader and (file := _source(shader, "file")):
             scale, bias = _numbers(shader, "scale", code, [1.0] * 4), _numbers(shader, "bias", code, [0.0] * 4)
             band = "rgba".find(output) if len(output) == 1 else -1
             scalar = name not in ("color", "emissive", "normal")
             band = max(band, 0) if scalar else band
             gain, shift = (scale[band], bias[band]) if scalar else (1.0, 0.0)
-            if not (image := textures.find(file, ("rgba"[band], gain, shift) if band >= 0 else None)):
+            if not (image := images.find(file, ("rgba"[band], gain, shift) if band >= 0 else None)):
                 continue
-            transform, found.coordinates = _layout(shader, code)
+            transform, found.coordinates = _uv_source(shader, code)
             wraps = [str(_value(shader, each, code)) for each in ("wrapS", "wrapT")]
             srgb = name in ("color", "emissive") and _value(shader, "sourceColorSpace", code) != "raw"
             found.maps[name] = _map(image, transform, wraps, srgb)
             if default is not None:
-                found.plain[name] = found.look[name]
-                found.look[name] = 1.0 if scalar else np.add(scale, bias)[:3].tolist()
+                found.fallback[name] = found.factors[name]
+                found.factors[name] = 1.0 if scalar else np.add(scale, bias)[:3].tolist()
     if cutoff := _numbers(surface, "opacityThreshold", code, 0.0):
-        found.look["cutoff"] = cutoff
+        found.factors["cutoff"] = cutoff
     return found
 
 
-def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -> Material:
+def _read_foreign(surface: UsdShade.Shader, code: Usd.TimeCode, images: SceneImages) -> MaterialInputs:
     def first(names: tuple[str, ...], like: Any) -> Any:
         fitting = (
             name
@@ -196,36 +196,32 @@ def _foreign(surface: UsdShade.Shader, code: Usd.TimeCode, textures: Textures) -
         return next((_numbers(surface, name, code, like) for name in fitting), None)
 
     white = [1.0] * 3
-    found, tint = Material(), _numbers(surface, "diffuse_tint", code, white)
+    found, tint = MaterialInputs(), _numbers(surface, "diffuse_tint", code, white)
     if (colour := first(shading.COLOUR_INPUTS, white)) is not None:
-        found.look["color"] = np.multiply(colour, tint).tolist()
-    for theirs, name in (("metallic", "metalness"), ("roughness", "roughness")):
-        if (number := first(shading.NUMBER_INPUTS[theirs], 0.5)) is not None:
-            found.look[name] = number
+        found.factors["color"] = np.multiply(colour, tint).tolist()
+    for usd_name, name in (("metallic", "metalness"), ("roughness", "roughness")):
+        if (number := first(shading.NUMBER_INPUTS[usd_name], 0.5)) is not None:
+            found.factors[name] = number
     files = filter(None, (_source(surface, name) for name in shading.TEXTURE_INPUTS))
-    if image := next(filter(None, map(textures.find, files)), None):
-        found.maps["color"] = _map(
-            image,
-            _transform(surface, code, "texture_scale", "texture_rotate", "texture_translate"),
-            ["repeat"] * 2,
-            True,
-        )
-        found.plain["color"], found.look["color"] = found.look.get("color", [0.5] * 3), tint
+    if image := next(filter(None, map(images.find, files)), None):
+        transform = _transform(surface, code, "texture_scale", "texture_rotate", "texture_translate")
+        found.maps["color"] = _map(image, transform, ["repeat"] * 2, srgb=True)
+        found.fallback["color"], found.factors["color"] = found.factors.get("color", [0.5] * 3), tint
     if _value(surface, "enable_emission", code):
-        found.look["emissive"] = _numbers(surface, "emissive_color", code, white)
+        found.factors["emissive"] = _numbers(surface, "emissive_color", code, white)
     if shading.is_glass(surface):
-        found.look = {"color": white, "roughness": 0.1, "opacity": shading.GLASS_OPACITY} | found.look
+        found.factors = {"color": white, "roughness": 0.1, "opacity": shading.GLASS_OPACITY} | found.factors
     elif _value(surface, "enable_opacity", code):
-        found.look["opacity"] = _numbers(surface, "opacity_constant", code, 1.0)
+        found.factors["opacity"] = _numbers(surface, "opacity_constant", code, 1.0)
     return found
 
 
-def _map(image: tuple[int, tuple[int, int]], transform: np.ndarray, wraps: list[str], srgb: bool) -> dict[str, Any]:
+def _map(image: _Image, transform: np.ndarray, wraps: list[str], srgb: bool) -> ImageMap:
     number, tiles = image
-    return {"image": number, "transform": (transform[:, :2] / tiles).ravel().tolist(), "wraps": wraps, "srgb": srgb}
+    return ImageMap(number, (transform[:, :2] / tiles).ravel().tolist(), wraps, srgb)
 
 
-def _layout(texture: UsdShade.Shader, code: Usd.TimeCode) -> tuple[np.ndarray, str | None]:
+def _uv_source(texture: UsdShade.Shader, code: Usd.TimeCode) -> tuple[np.ndarray, str | None]:
     """The matrix that a texture's coordinates go through, and the primvar that they come from."""
     transform, seen = np.eye(3), set()
     shader, _ = _upstream(texture, "st")
@@ -258,7 +254,7 @@ def _upstream(shader: UsdShade.Shader, name: str) -> tuple[UsdShade.Shader | Non
 
 
 def _value(shader: UsdShade.Shader, name: str, code: Usd.TimeCode = REST) -> Any:
-    """An input's value; for one that a shader feeds, what it would be without that."""
+    """An input's value. For an input that a shader feeds, this is the input's own unconnected value."""
     source = _source(shader, name)
     if source and UsdShade.Output.IsOutput(source):
         source = shader.GetInput(name).GetAttr()
@@ -266,7 +262,7 @@ def _value(shader: UsdShade.Shader, name: str, code: Usd.TimeCode = REST) -> Any
 
 
 def _numbers(shader: UsdShade.Shader, name: str, code: Usd.TimeCode, default: Any) -> Any:
-    """An input as a number or a list like `default`, which stands in for whatever does not fit."""
+    """An input as a number or list of the shape of `default`, which replaces a missing or unsuitable value."""
     value = _value(shader, name, code)
     if value is None or isinstance(value, str | Sdf.AssetPath):
         return default

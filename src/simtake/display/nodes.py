@@ -1,31 +1,45 @@
-"""A stage's prims as numbered nodes, and where each stands before any frame moves it."""
+"""A stage's prims as numbered nodes, and the nodes' transforms: at rest, and posed by a frame."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade, Vt
+from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade
 
+from simtake.core.diagnostics import warn_all
+from simtake.core.take import Take
+from simtake.display.format import LaneTracks, SceneData
 from simtake.geometry import transforms
-from simtake.usd.stages import units_of
+from simtake.usd.specs import traverse_with_clips
+from simtake.usd.stages import composition_problems, units_of
+from simtake.usd.take_layers import lay_takes_over
+from simtake.usd.values import matrices_to_numpy
+from simtake.usd.writer.prim_map import PrimMap
 
 REST = Usd.TimeCode.EarliestTime()
-"""The time at which a scene is described, so that it is the same for every take."""
+"""The time code of the scene at rest. It does not depend on the take, so takes of one stage share a scene."""
 
-Changes = dict[Sdf.Path, set[str]]
+AnimatedNames = dict[Sdf.Path, set[str]]
 """The names of the attributes that vary, by prim."""
 
 _LENS = ("focalLength", "horizontalAperture", "verticalAperture", "horizontalApertureOffset", "verticalApertureOffset")
 LENS_ATTRIBUTES = frozenset((*_LENS, "clippingRange", "projection"))
 
 
-class Tree:
-    """The prims that have a place in the scene, parents first.
+def map_takes(stage: Usd.Stage, takes: Sequence[Take], *, mark_empty: bool = False) -> PrimMap:
+    """Stack the takes' layers on a scratch stage, give each body a prim, and warn of what the stage lacks."""
+    warn_all(composition_problems(stage))
+    lay_takes_over(stage, takes)
+    prim_map = PrimMap(stage, takes[0].paths, mark_empty=mark_empty)
+    prim_map.warn_of_missing()
+    return prim_map
+
+
+class NodeTree:
+    """The prims that have a place in the scene, parents first. The arrays are as in `SceneData`.
 
     Attributes:
         paths: The prim of each node.
         nodes: The node of each prim.
-        bodies: The node of each recorded body.
-        to_world: The matrix from the stage's world to metres with Z up.
     """
 
     def __init__(self, stage: Usd.Stage, bodies: Sequence[str]) -> None:
@@ -38,44 +52,100 @@ class Tree:
         self._units = units_of(stage)
         self.to_world = np.eye(4)
         self.to_world[:3, :3] = self._units.positions_from_stage(np.eye(3))
+        self._body_numbers = {node: body for body, node in enumerate(self.bodies.tolist())}
+        self.parents = np.array([self.nodes.get(path.GetParentPath(), -1) for path in self.paths], np.int32)
+        self._rest, prims = UsdGeom.XformCache(REST), self.prims()
+        local = [self._rest.GetLocalTransformation(prim) for prim in prims]
+        self.locals = as_matrices([matrix for matrix, _ in local])
+        self.resets = np.array([resets for _, resets in local], bool)
+        self.visible = np.array([is_shown(prim, REST) for prim in prims], bool)
 
     def prim(self, node: int) -> Usd.Prim:
+        """A node's prim. It is looked up each time, since recomposing the stage expires prims inside instances."""
         return self.stage.GetPrimAtPath(self.paths[node])
 
-    def described(self) -> dict[str, object]:
-        """The nodes at rest. `locals` are relative to the parent, or to the stage's world for a node that `resets`."""
-        cache = UsdGeom.XformCache(REST)
-        prims = [self.prim(node) for node in range(len(self.paths))]
-        transforms = [cache.GetLocalTransformation(prim) for prim in prims]
-        return {
-            "names": [prim.GetMetadata("displayName") or prim.GetName() for prim in prims],
-            "types": [str(prim.GetTypeName()) for prim in prims],
-            "parents": np.array([self.nodes.get(path.GetParentPath(), -1) for path in self.paths], np.int32),
-            "locals": as_matrices([matrix for matrix, _ in transforms]),
-            "resets": np.array([resets for _, resets in transforms], bool),
-            "visible": np.array([is_shown(prim, REST) for prim in prims], bool),
-            "toWorld": self.to_world,
-            "bodies": self.bodies,
-            "stretches": self.stretches(self.bodies.tolist(), cache),
-            "cameras": [
-                {"node": node, "lens": self.lens(node, REST)}
-                for node, prim in enumerate(prims)
-                if prim.IsA(UsdGeom.Camera)
-            ],
-        }
+    def prims(self) -> list[Usd.Prim]:
+        """The prim of every node."""
+        return list(map(self.stage.GetPrimAtPath, self.paths))
+
+    def carrier(self, node: int) -> int | None:
+        """The number of the body that a node moves with: the node itself, or its nearest recorded ancestor."""
+        while node >= 0 and node not in self._body_numbers:
+            node = -1 if self.resets[node] else self.parents[node]
+        return self._body_numbers.get(node)
+
+    def matrix_in_carrier(self, node: int) -> np.ndarray:
+        """The (1, 4, 4) matrix at rest from a node to its carrier's frame, or else to the world, in metres."""
+        cache = self._rest
+        if (body := self.carrier(node)) is None:
+            return as_matrices([cache.GetLocalToWorldTransform(self.prim(node))]) @ self.to_world
+        carrier, stretch = int(self.bodies[body]), np.eye(4)
+        stretch[:3, :3] = self.stretches([carrier], cache)[0]
+        return as_matrices([cache.ComputeRelativeTransform(self.prim(node), self.prim(carrier))[0]]) @ stretch
 
     def stretches(self, nodes: Sequence[int], cache: UsdGeom.XformCache) -> np.ndarray:
-        """(K, 3, 3) scale and shear in the world, unit included, which come before a body's recorded pose."""
+        """(K, 3, 3) world scale and shear of some nodes, including the stage's unit."""
         worlds = as_matrices([cache.GetLocalToWorldTransform(self.prim(node)) for node in nodes])
         return transforms.decompose(worlds @ self.to_world)[2]
 
     def lens(self, node: int, code: Usd.TimeCode) -> np.ndarray:
-        """Focal length, film size, film offset and clipping range in metres; then 1 if it is orthographic."""
+        """A camera's focal length, film size, film offset and clipping range in metres; then 1 if orthographic."""
         prim = self.prim(node)
         lengths = [(prim.GetAttribute(name).Get(code) or 0.0) / 10 for name in _LENS]  # USD has them in tenths.
         lengths += prim.GetAttribute("clippingRange").Get(code) or (1.0, 1e6)
         flat = prim.GetAttribute("projection").Get(code) == UsdGeom.Tokens.orthographic
         return np.append(np.array(lengths) * self._units.meters_per_unit, flat)
+
+
+class NodePoser:
+    """Computes the world transforms of a scene's N nodes in each of its L lanes, one frame at a time."""
+
+    def __init__(self, scene: SceneData) -> None:
+        self._scene = scene
+        self._roots = np.tile(scene.to_world, (len(scene.homes), 1, 1))
+        self._roots[:, 3, :3] = scene.origins
+        depths = np.array([path.count("/") for path in scene.paths], int)
+        self._levels = [np.flatnonzero(depths == depth) for depth in np.unique(depths)]
+
+    def pose(self, poses: np.ndarray, tracks: Sequence[LaneTracks]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(L, N, 4, 4) world matrices, (L, N) visibility and (N,) whether each node is animated.
+
+        Args:
+            poses: (L, B, 7) world poses of the bodies. A body whose pose is NaN stays where the stage has it.
+            tracks: The tracks of the one frame.
+        """
+        scene, lanes = self._scene, len(self._roots)
+        worlds, visible = np.tile(scene.locals, (lanes, 1, 1, 1)), np.tile(scene.visible, (lanes, 1))
+        stretches = np.tile(np.eye(3), (*visible.shape, 1, 1))
+        stretches[:, scene.bodies] = scene.stretches
+        animated, posed = np.zeros(visible.shape[1], bool), np.zeros(visible.shape, bool)
+        for each in tracks:
+            for track, target in ((each.locals, worlds), (each.stretches, stretches), (each.visible, visible)):
+                if len(track.nodes):
+                    (values,) = track.values
+                    if target is worlds:
+                        values = _stretched_poses(values[:, :7], values[:, 7:].reshape(-1, 3, 3))
+                    target[np.ix_(np.array(each.lanes), track.nodes)] = values
+                    animated[track.nodes] = True
+        animated[scene.bodies] = True
+        posed[:, scene.bodies] = known = np.isfinite(poses).all(axis=-1)
+        lane, body = np.nonzero(known)
+        worlds[lane, scene.bodies[body]] = _stretched_poses(poses[known], stretches[lane, scene.bodies[body]])
+        for nodes in self._levels:
+            parents = scene.parents[nodes]
+            free = (scene.resets[nodes] | (parents < 0))[:, None, None]
+            above = np.where(free, self._roots[:, None], worlds[:, parents])
+            worlds[:, nodes] = np.where(posed[:, nodes, None, None], worlds[:, nodes], worlds[:, nodes] @ above)
+            visible[:, nodes] &= visible[:, parents] | (parents < 0)
+            animated[nodes] |= animated[parents] & (parents >= 0)
+        return worlds, visible, animated
+
+
+def _stretched_poses(poses: np.ndarray, stretches: np.ndarray) -> np.ndarray:
+    """(K, 4, 4) matrices that apply a stretch, and then a pose of seven numbers."""
+    matrices = transforms.matrices(poses[:, :3], poses[:, 3:])
+    matrices[:, :3, :3] = stretches @ matrices[:, :3, :3]
+    return matrices
 
 
 def placed_prims(root: Usd.Prim) -> Iterator[Usd.Prim]:
@@ -91,26 +161,22 @@ def placed_prims(root: Usd.Prim) -> Iterator[Usd.Prim]:
             walk.PruneChildren()
 
 
-def stage_changes(stage: Usd.Stage) -> Changes:
-    """What a stage animates by itself. No sample is read."""
-    changes: Changes = {}
-    clipped = None
-    for prim in stage.Traverse(Usd.TraverseInstanceProxies(Usd.PrimIsActive & ~Usd.PrimIsAbstract)):
-        path = prim.GetPath()
-        if clipped is None or not path.HasPrefix(clipped):
-            clipped = path if prim.HasAuthoredMetadata("clips") else None
-        attributes = prim.GetAuthoredAttributes() if clipped is None else prim.GetAttributes()
+def animated_attributes(stage: Usd.Stage) -> AnimatedNames:
+    """The attributes that a stage animates by itself. No sample is read."""
+    changes: AnimatedNames = {}
+    for prim, clipped in traverse_with_clips(stage, Usd.PrimIsActive & ~Usd.PrimIsAbstract):
+        attributes = prim.GetAttributes() if clipped else prim.GetAuthoredAttributes()
         if names := {each.GetName() for each in attributes if each.ValueMightBeTimeVarying()}:
-            changes[path] = names
+            changes[prim.GetPath()] = names
     return changes
 
 
 def is_shown(prim: Usd.Prim, code: Usd.TimeCode) -> bool:
-    """Whether a prim leaves itself visible, whatever its ancestors say."""
+    """Whether a prim's own `visibility` lets it show, regardless of its ancestors."""
     attribute = prim.GetAttribute("visibility")
     return not attribute or attribute.Get(code) != UsdGeom.Tokens.invisible
 
 
 def as_matrices(matrices: Sequence[Gf.Matrix4d]) -> np.ndarray:
-    """(K, 4, 4), with zero for what is not a number."""
-    return np.nan_to_num(np.array(Vt.Matrix4dArray(matrices)).reshape(-1, 4, 4), posinf=0, neginf=0)
+    """OpenUSD's matrices as a (K, 4, 4) array, with zero in place of NaN and infinity."""
+    return np.nan_to_num(matrices_to_numpy(matrices), posinf=0, neginf=0)

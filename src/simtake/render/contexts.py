@@ -21,20 +21,20 @@ class NoGraphicsError(SimtakeError, RuntimeError):
     """OpenGL cannot be started, or cannot draw what was asked."""
 
 
-class Context(Protocol):
-    """An OpenGL 3.3 core context. Making one raises `OSError` with the reason if that cannot be done."""
+class GlContext(Protocol):
+    """An OpenGL 3.3 core context. A constructor that fails raises `OSError` with the reason."""
 
     def find(self, name: str) -> int | None:
         """The address of a function."""
 
     def current(self) -> AbstractContextManager[None]:
-        """Draw with it in the block. The user's own context is current again afterwards."""
+        """Make this context current within the block, and restore the user's own context afterwards."""
 
     def close(self) -> None: ...
 
 
-def open_context() -> tuple[Context, Functions]:
-    """The first that works of those that the system may have, or the one that `MUJOCO_GL` names."""
+def open_context() -> tuple[GlContext, Functions]:
+    """A context from the first library that works, or from the library that `MUJOCO_GL` names."""
     asked = os.environ.get("MUJOCO_GL", "").strip().lower()
     named = {"glx": "glfw", "wgl": "glfw"}.get(asked, asked)
     usual = {"darwin": ["cgl", "glfw"], "win32": ["glfw"]}.get(sys.platform, ["egl", "osmesa", "glfw"])
@@ -54,7 +54,7 @@ def open_context() -> tuple[Context, Functions]:
     raise NoGraphicsError(f"Drawing needs OpenGL 3.3, which did not start ({'; '.join(reasons)}). {advice}")
 
 
-class _Library:
+class _SharedLibrary:
     def __init__(self, file: str) -> None:
         self._library = ctypes.CDLL(file)
 
@@ -69,7 +69,7 @@ def _integers(*values: int) -> Any:
     return (ctypes.c_int * len(values))(*values)
 
 
-class _Egl(_Library):
+class _Egl(_SharedLibrary):
     _DEVICE, _OPENGL, _DRAW, _READ, _NONE = 0x313F, 0x30A2, 0x3059, 0x305A, 0x3038
     _CONFIG = (0x3033, 1, 0x3040, 8, _NONE)  # For pixel buffers, and desktop OpenGL.
     _VERSION = (0x3098, 3, 0x30FB, 3, 0x30FD, 1, _NONE)
@@ -83,12 +83,12 @@ class _Egl(_Library):
             found = [found[int(chosen)]]
         for device in found:
             self._display = function(self.find("eglGetPlatformDisplayEXT"), "pipp")(self._DEVICE, device, None)
-            self._context = self._created()
+            self._context = self._create_context()
             if self._context:
                 return
         raise OSError("no device has a driver for it")
 
-    def _created(self) -> int | None:
+    def _create_context(self) -> int | None:
         config, count, wanted = ctypes.c_void_p(), ctypes.c_int(), _integers(*self._CONFIG)
         if not self.call("eglInitialize", "ippp", self._display, None, None):
             return None
@@ -116,7 +116,7 @@ class _Egl(_Library):
         self.call("eglDestroyContext", "ipp", self._display, self._context)  # Others in the process share the display.
 
 
-class _OsMesa(_Library):
+class _OsMesa(_SharedLibrary):
     _VERSION = (0x33, 0x34, 0x36, 3, 0x37, 3, 0)
     _BYTE, _TYPE = 0x1401, 0x23
 
@@ -149,7 +149,7 @@ class _OsMesa(_Library):
         self.call("OSMesaDestroyContext", "vp", self._context)
 
 
-class _Cgl(_Library):
+class _Cgl(_SharedLibrary):
     _CORE_PROFILE = (99, 0x3200, 0)
 
     def __init__(self) -> None:
@@ -216,4 +216,4 @@ class _Glfw:
         self._glfw.destroy_window(self._window)
 
 
-_KINDS: dict[str, type[Context]] = {"egl": _Egl, "osmesa": _OsMesa, "cgl": _Cgl, "glfw": _Glfw}
+_KINDS: dict[str, type[GlContext]] = {"egl": _Egl, "osmesa": _OsMesa, "cgl": _Cgl, "glfw": _Glfw}

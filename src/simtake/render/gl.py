@@ -1,7 +1,8 @@
-"""The part of OpenGL 3.3 that is drawn with, bound to one context's own entry points.
+"""The OpenGL 3.3 functions that the rasterizer uses, bound to one context's own entry points.
 
-PyOpenGL settles on one window system for the whole process when anything first imports it. These bindings leave that
-choice to the user's own code.
+No library serves here. PyOpenGL fixes one window system for the whole process, which prevents falling back from EGL to
+OSMesa and takes that choice from the user's code. ModernGL has no OSMesa contexts and no mirrored textures, and does
+not restore the user's current context.
 """
 
 import ctypes
@@ -41,7 +42,7 @@ VERTEX_SHADER, FRAGMENT_SHADER, LINK_STATUS = 0x8B31, 0x8B30, 0x8B82
 
 
 def function(address: int | None, signature: str) -> Any:
-    """A C function. An `OSError` says that there is none."""
+    """The C function at an address. Raises `OSError` if the address is null."""
     if not address:
         raise OSError("the driver lacks part of OpenGL 3.3")
     kind = ctypes.CFUNCTYPE
@@ -63,7 +64,7 @@ class Functions:
         raise AttributeError(name)
 
     def new(self, kind: str) -> int:
-        """One of `Buffers`, `Textures` and the like."""
+        """Create one object of a kind such as `Buffers` or `Textures`, and return its name."""
         name = ctypes.c_uint()
         getattr(self, f"Gen{kind}")(1, ctypes.byref(name))
         return name.value

@@ -5,199 +5,29 @@ import io
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageStat
 
-from simtake.display.shapes import Look
-from simtake.display.surfaces import Geometry
+from simtake.display.format import Geometry, ImageMap, Look, MapName
 from simtake.geometry import transforms
-from simtake.geometry.transforms import aimed
 from simtake.render import gl
-from simtake.render.cameras import Survey, View, orthographic
+from simtake.render.cameras import CameraView, Subject, orthographic
 from simtake.render.contexts import NoGraphicsError, open_context
-from simtake.render.frame_scene import Piece
+from simtake.render.frame_scene import PosedShape
 
-SHADOW_SIDE = 2048
+_SHADOW_SIDE = 2048
 _SAMPLES = 4
-_ATTRIBUTES = ("positions", "normals", "uvs", "colors")
 _WRAPS = {"clamp": gl.CLAMP_TO_EDGE, "black": gl.CLAMP_TO_EDGE, "mirror": gl.MIRRORED_REPEAT}
 _MIXERS = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F])
-_DOT = 0.01
-"""The width of points that have none, as a part of their cloud's size."""
+_POINT_SIZE = 0.01
+"""The width of points without `sizes`, as a fraction of their cloud's size."""
 
-
-class Mesh:
-    """A geometry's triangles. The columns of each copy's matrix follow its own four attributes."""
-
-    def __init__(self, functions: gl.Functions, geometry: Geometry) -> None:
-        self._gl, self.geometry = functions, geometry  # Holding it keeps its `id` its own.
-        arrays = _beads(geometry) if "sizes" in geometry else geometry
-        self.groups: list[int] = arrays["groups"]
-        self._array, self._buffers = functions.new("VertexArrays"), list[int]()
-        functions.BindVertexArray(self._array)
-        for place, name in enumerate(_ATTRIBUTES):
-            if name in arrays:
-                self._upload(gl.ARRAY_BUFFER, np.ascontiguousarray(arrays[name], np.float32))
-                functions.EnableVertexAttribArray(place)
-                functions.VertexAttribPointer(place, arrays[name].shape[1], gl.FLOAT, 0, 0, None)
-        self._upload(gl.ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(arrays["indices"], np.uint32))
-        self._copies = self._upload(gl.ARRAY_BUFFER, np.zeros(16, np.float32))
-        for column in range(4):
-            functions.EnableVertexAttribArray(4 + column)
-            functions.VertexAttribPointer(4 + column, 4, gl.FLOAT, 0, 64, 16 * column)
-            functions.VertexAttribDivisor(4 + column, 1)
-
-    @cached_property
-    def _is_solid(self) -> bool:
-        """Whether the triangles face outwards and close up: each edge is run along as often one way as the other."""
-        points, triangles = self.geometry["positions"], self.geometry.get("indices", np.zeros(0, int)).reshape(-1, 3)
-        cells = np.round(points * (1e5 / (np.abs(points).max() or 1))).astype(np.int64)
-        starts = (cells @ _MIXERS)[triangles]
-        ends = np.roll(starts, 1, axis=1)
-        return not (starts * ends * (starts - ends)).sum() and np.linalg.det(points[triangles]).sum() > 0
-
-    def draw(self, group: int, matrices: np.ndarray, *, outside_only: bool) -> None:
-        """Draw some copies. `outside_only` skips the back of a solid, which is half of the work."""
-        copies = np.ascontiguousarray(matrices, np.float32)
-        culled = outside_only and self._is_solid and (np.linalg.det(matrices) > 0).all()
-        (self._gl.Enable if culled else self._gl.Disable)(gl.CULL_FACE)
-        self._gl.BindVertexArray(self._array)
-        self._gl.BindBuffer(gl.ARRAY_BUFFER, self._copies)
-        self._gl.BufferData(gl.ARRAY_BUFFER, copies.nbytes, copies.ctypes.data, gl.STREAM_DRAW)
-        offset = 4 * sum(self.groups[:group])
-        self._gl.DrawElementsInstanced(gl.TRIANGLES, self.groups[group], gl.UNSIGNED_INT, offset, len(copies))
-
-    def delete(self) -> None:
-        self._gl.delete("VertexArrays", self._array)
-        for buffer in self._buffers:
-            self._gl.delete("Buffers", buffer)
-
-    def _upload(self, target: int, array: np.ndarray) -> int:
-        self._buffers.append(self._gl.new("Buffers"))
-        self._gl.BindBuffer(target, self._buffers[-1])
-        self._gl.BufferData(target, array.nbytes, array.ctypes.data, gl.STATIC_DRAW)
-        return self._buffers[-1]
-
-
-def _beads(cloud: Geometry) -> Geometry:
-    """A small ball for each point."""
-    normals, triangles = _icosahedron()
-    points, sizes = cloud["positions"], cloud["sizes"].reshape(-1, 1, 1)
-    radii = np.where(sizes > 0, sizes, _DOT * (np.linalg.norm(np.ptp(points, axis=0)) or 1)) / 2
-    indices = triangles + len(normals) * np.arange(len(points))[:, None, None]
-    return {
-        "positions": (points[:, None] + radii * normals).reshape(-1, 3),
-        "normals": np.tile(normals, (len(points), 1)),
-        "indices": indices,
-        "groups": [indices.size],
-    } | ({"colors": np.repeat(cloud["colors"], len(normals), axis=0)} if "colors" in cloud else {})
-
-
-@cache
-def _icosahedron() -> tuple[np.ndarray, np.ndarray]:
-    """Unit corners, and the triangles between neighbours."""
-    corners = np.array([np.roll([0, a, b * 1.618034], k) for a in (1, -1) for b in (1, -1) for k in range(3)])
-    near = corners @ corners.T > 0
-    triangles = [each for each in combinations(range(len(corners)), 3) if near[np.ix_(each, each)].all()]
-    return corners / np.linalg.norm(corners[0]), np.array(triangles)
-
-
-class Textures:
-    """A scene's images, each sent when it is first used."""
-
-    def __init__(self, functions: gl.Functions, files: Sequence[np.ndarray]) -> None:
-        self._gl, self._files = functions, files
-        self._names: dict[tuple[object, ...], int] = {}
-        self._means: dict[int, float] = {}
-
-    def bind(self, unit: int, map: Mapping[str, Any]) -> None:
-        self._gl.ActiveTexture(gl.TEXTURE0 + unit)
-        if (key := (map["image"], map["srgb"], *map["wraps"])) not in self._names:
-            pixels = np.ascontiguousarray(np.asarray(self._image(map).convert("RGBA"))[::-1])
-            wraps = [_WRAPS.get(each, gl.REPEAT) for each in map["wraps"]]
-            self._names[key] = _texture(self._gl, gl.LINEAR_MIPMAP_LINEAR, wraps)
-            kind, size = gl.SRGB8_ALPHA8 if map["srgb"] else gl.RGBA8, pixels.shape[1::-1]
-            self._gl.TexImage2D(gl.TEXTURE_2D, 0, kind, *size, 0, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
-            self._gl.GenerateMipmap(gl.TEXTURE_2D)
-        self._gl.BindTexture(gl.TEXTURE_2D, self._names[key])
-
-    def mean(self, map: Mapping[str, Any]) -> float:
-        """The average of a grey image, from 0 to 1."""
-        if map["image"] not in self._means:
-            self._means[map["image"]] = ImageStat.Stat(self._image(map)).mean[0] / 255
-        return self._means[map["image"]]
-
-    def _image(self, map: Mapping[str, Any]) -> Image.Image:
-        return Image.open(io.BytesIO(self._files[map["image"]].tobytes()))
-
-
-def _texture(functions: gl.Functions, shrinking: int, wraps: Sequence[int]) -> int:
-    name = functions.new("Textures")
-    functions.BindTexture(gl.TEXTURE_2D, name)
-    settings = {gl.MIN_FILTER: shrinking, gl.MAG_FILTER: gl.LINEAR, gl.WRAP_S: wraps[0], gl.WRAP_T: wraps[1]}
-    for setting in settings.items():
-        functions.TexParameteri(gl.TEXTURE_2D, *setting)
-    return name
-
-
-class Canvas:
-    """An anti-aliased picture, and the depths that the sun sees, which stay on texture unit 0."""
-
-    def __init__(self, functions: gl.Functions, size: tuple[int, int]) -> None:
-        self._gl, self._size = functions, size
-        if max(size) > (most := functions.limit(gl.MAX_RENDERBUFFER_SIZE)):
-            raise NoGraphicsError(f"Cannot draw {size[0]}x{size[1]} pixels: this OpenGL driver stops at {most} a side.")
-        samples = min(_SAMPLES, functions.limit(gl.MAX_SAMPLES))
-        colour = {gl.COLOR_ATTACHMENT0: gl.RGBA8}
-        self._drawn = self._framebuffer(samples, colour | {gl.DEPTH_ATTACHMENT: gl.DEPTH_COMPONENT24})
-        self._resolved = self._framebuffer(0, colour)
-        self._shadows = self._shadow_map()
-
-    def start(self, *, shadows: bool) -> None:
-        """Draw the shadow map, or the picture, from nothing."""
-        self._gl.BindFramebuffer(gl.FRAMEBUFFER, self._shadows if shadows else self._drawn)
-        self._gl.Viewport(0, 0, *((SHADOW_SIDE, SHADOW_SIDE) if shadows else self._size))
-        self._gl.DepthMask(1)
-        self._gl.Clear(gl.DEPTH_BUFFER_BIT)
-
-    def read(self) -> np.ndarray:
-        """The (H, W, 3) picture."""
-        whole = (0, 0, *self._size)
-        self._gl.BindFramebuffer(gl.DRAW_FRAMEBUFFER, self._resolved)
-        self._gl.BlitFramebuffer(*whole, *whole, gl.COLOR_BUFFER_BIT, gl.NEAREST)
-        self._gl.BindFramebuffer(gl.READ_FRAMEBUFFER, self._resolved)
-        pixels = np.empty((self._size[1], self._size[0], 4), np.uint8)
-        self._gl.ReadPixels(*whole, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
-        if error := self._gl.GetError():
-            raise NoGraphicsError(f"OpenGL failed with error {error:#x}. Try a smaller size, or fewer environments.")
-        return np.ascontiguousarray(pixels[::-1, :, :3])
-
-    def _framebuffer(self, samples: int, formats: Mapping[int, int]) -> int:
-        name = self._gl.new("Framebuffers")
-        self._gl.BindFramebuffer(gl.FRAMEBUFFER, name)
-        for attachment, kind in formats.items():
-            self._gl.BindRenderbuffer(gl.RENDERBUFFER, buffer := self._gl.new("Renderbuffers"))
-            self._gl.RenderbufferStorageMultisample(gl.RENDERBUFFER, samples, kind, *self._size)
-            self._gl.FramebufferRenderbuffer(gl.FRAMEBUFFER, attachment, gl.RENDERBUFFER, buffer)
-        if formats and self._gl.CheckFramebufferStatus(gl.FRAMEBUFFER) != gl.FRAMEBUFFER_COMPLETE:
-            raise NoGraphicsError(f"OpenGL has no room for {self._size[0]}x{self._size[1]} pixels. Try a smaller size.")
-        return name
-
-    def _shadow_map(self) -> int:
-        name, side = self._framebuffer(0, {}), SHADOW_SIDE
-        depths = _texture(self._gl, gl.LINEAR, [gl.CLAMP_TO_EDGE] * 2)
-        self._gl.TexImage2D(gl.TEXTURE_2D, 0, gl.DEPTH_COMPONENT24, side, side, 0, gl.DEPTH_COMPONENT, gl.FLOAT, None)
-        self._gl.TexParameteri(gl.TEXTURE_2D, gl.COMPARE_MODE, gl.COMPARE_REF_TO_TEXTURE)
-        self._gl.FramebufferTexture2D(gl.FRAMEBUFFER, gl.DEPTH_ATTACHMENT, gl.TEXTURE_2D, depths, 0)
-        self._gl.DrawBuffer(0)
-        self._gl.ReadBuffer(0)
-        return name
-
-
-MAPS = ("color", "opacity", "emissive")
+_MAPS: tuple[MapName, ...] = ("color", "opacity", "emissive")
 """The parts of a look that may be images. Each has a texture unit, after the shadow map's."""
+_SUN = transforms.rotation_matrices(transforms.aimed(-5.0, 56.0))
+
 
 _COMMON = """
 uniform mat4 clip, unclip, sunClip;
@@ -310,8 +140,299 @@ void main() { pixel = vec4(mix(HORIZON, ZENITH, smoothstep(0.0, 0.7, normalize(r
 """
 
 
-class Program:
-    """A linked program. `features` are `SKY`, `DEPTH`, or the names that the shapes' program asks `#ifdef` about."""
+class Rasterizer:
+    """Owns an OpenGL context, and draws one scene's shapes with it."""
+
+    def __init__(self, size: tuple[int, int], images: Sequence[np.ndarray]) -> None:
+        self._context, self._gl = open_context()
+        self._textures = _GpuTextures(self._gl, images)
+        self._meshes: dict[int, _GpuMesh] = {}
+        self._programs: dict[tuple[str, ...], _ShaderProgram] = {}
+        self._matrices: dict[str, np.ndarray] = {}
+        self._sun = np.zeros(4, np.float32)
+        self._using: _ShaderProgram | None = None
+        try:
+            with self._context.current():
+                self._framebuffers = _Framebuffers(self._gl, size)
+                self._no_mesh = self._gl.new("VertexArrays")
+                self._gl.BlendFunc(gl.SRC_ALPHA, gl.ONE_MINUS_SRC_ALPHA)
+                self._gl.PolygonOffset(1.5, 4)
+                self._gl.Enable(gl.DEPTH_TEST)
+                self._gl.DepthFunc(gl.LEQUAL)
+        except BaseException:
+            self.close()
+            raise
+
+    def draw(self, shapes: Sequence[PosedShape], view: CameraView, subject: Subject) -> np.ndarray:
+        """An (H, W, 3) image. OpenGL has only float32, so every position is given relative to the eye."""
+        eye = view.pose[3, :3]
+        to_world = transforms.matrices(eye, transforms.IDENTITY_WXYZ)
+        try:
+            with self._context.current():
+                calls = self._draw_calls(shapes, eye)
+                sun, texel = _sunlight(subject)
+                self._sun[:] = (*_SUN[2], texel)
+                clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
+                self._cast_shadows(calls, sun_clip)
+                self._set_matrices(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
+                self._draw_colour(calls, eye)
+                return self._framebuffers.read()
+        except OSError as error:
+            raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
+
+    def close(self) -> None:
+        """Destroy the context, and with it all buffers and textures."""
+        self._context.close()
+
+    def _draw_calls(self, shapes: Sequence[PosedShape], eye: np.ndarray) -> list["_DrawCall"]:
+        """Upload new meshes, and delete those that are no longer shown, such as a cloth's previous shape."""
+        shown = {id(shape.geometry): shape.geometry for shape in shapes}
+        for key in self._meshes.keys() - shown.keys():
+            self._meshes.pop(key).delete()
+        self._meshes |= {key: _GpuMesh(self._gl, shown[key]) for key in shown.keys() - self._meshes.keys()}
+        from_world = transforms.matrices(-eye, transforms.IDENTITY_WXYZ)
+        return [
+            _DrawCall(shape, mesh, group, look, matrices)
+            for shape in shapes
+            for mesh, matrices in [(self._meshes[id(shape.geometry)], shape.matrices @ from_world)]
+            for group, (count, look) in enumerate(zip(mesh.groups, shape.looks, strict=False))
+            if count and look.get("opacity", 1) > 0
+        ]
+
+    def _cast_shadows(self, calls: Sequence["_DrawCall"], sun_clip: np.ndarray) -> None:
+        self._framebuffers.start(shadows=True)
+        self._set_matrices(clip=sun_clip)
+        self._use(("DEPTH",))
+        self._gl.Enable(gl.POLYGON_OFFSET_FILL)
+        for call in calls:
+            if call.opacity > 0.5 and not (call.shape.shadowless or call.shape.endless):
+                call.mesh.draw(call.group, call.matrices, outside_only=True)
+        self._gl.Disable(gl.POLYGON_OFFSET_FILL)
+
+    def _draw_colour(self, calls: Sequence["_DrawCall"], eye: np.ndarray) -> None:
+        self._framebuffers.start(shadows=False)
+        for call in calls:
+            if not call.is_translucent:
+                self._shade(call)
+        self._use(("SKY",))
+        self._gl.BindVertexArray(self._no_mesh)
+        self._gl.DrawArrays(gl.TRIANGLES, 0, 3)
+        self._gl.Enable(gl.BLEND)
+        self._gl.DepthMask(0)
+        translucent = (call for call in calls if call.is_translucent)
+        for call in sorted(translucent, key=lambda each: -np.linalg.norm(each.shape.corners.mean(axis=(0, 1)) - eye)):
+            self._shade(call)
+        self._gl.Disable(gl.BLEND)
+
+    def _shade(self, call: "_DrawCall") -> None:
+        shape, look, maps = call.shape, call.look, call.look.get("maps", {})
+        painted = "colors" in shape.geometry and ("painted" in look or "faded" in look)
+        flags = {"CUTOFF": look.get("cutoff"), "GRID": shape.grid, "PAINTED": painted, "ENDLESS": shape.endless}
+        features = [name.upper() for name in _MAPS if name in maps] + [name for name in flags if flags[name]]
+        program = self._use(tuple(features))
+        rows = np.zeros((10, 4), np.float32)
+        rows[:2] = (*look["color"], call.opacity), (*look.get("emissive", (0, 0, 0)), look.get("cutoff", 0))
+        rows[2, 0] = look.get("roughness", 0.55) * self._textures.mean(maps.get("roughness"))
+        rows[2, 1] = look.get("metalness", 0.0) * self._textures.mean(maps.get("metalness"))
+        if shape.endless:
+            points = shape.geometry["positions"]
+            rows[3] = *(points.min(axis=0) + points.max(axis=0)) / 2, np.median(np.ptp(points, axis=0)) / 2
+        for unit, name in enumerate(_MAPS):
+            if name in maps:
+                self._textures.bind(1 + unit, maps[name])
+                rows.reshape(-1)[16 + 8 * unit :][:6] = maps[name].transform
+        self._gl.Uniform4fv(program.places["look"], len(rows), rows.ctypes.data)
+        # A camera may be inside a link and see out of it, or inside a room and see its walls.
+        call.mesh.draw(call.group, call.matrices, outside_only=shape.animated)
+
+    def _set_matrices(self, **matrices: np.ndarray) -> None:
+        self._matrices = {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in matrices.items()}
+        self._using = None
+
+    def _use(self, features: tuple[str, ...]) -> "_ShaderProgram":
+        if features not in self._programs:
+            self._programs[features] = _ShaderProgram(self._gl, features)
+        if (program := self._programs[features]) is not self._using:
+            self._using = program
+            self._gl.UseProgram(program.name)
+            self._gl.Uniform4fv(program.places["sunlight"], 1, self._sun.ctypes.data)
+            for name, matrix in self._matrices.items():
+                self._gl.UniformMatrix4fv(program.places[name], 1, 0, matrix.ctypes.data)
+        return program
+
+
+class _GpuMesh:
+    """A geometry's buffers. Vertex attributes 0 to 3 are the geometry's, and 4 to 7 are each instance's matrix."""
+
+    def __init__(self, functions: gl.Functions, geometry: Geometry) -> None:
+        self._gl, self.geometry = functions, geometry  # Holding it keeps its `id` its own.
+        arrays = _point_spheres(geometry) if "sizes" in geometry else geometry
+        self.groups: list[int] = arrays["groups"]
+        self._array, self._buffers = functions.new("VertexArrays"), list[int]()
+        functions.BindVertexArray(self._array)
+        for place, array in enumerate(map(arrays.get, ("positions", "normals", "uvs", "colors"))):
+            if isinstance(array, np.ndarray):
+                self._upload(gl.ARRAY_BUFFER, np.ascontiguousarray(array, np.float32))
+                functions.EnableVertexAttribArray(place)
+                functions.VertexAttribPointer(place, array.shape[1], gl.FLOAT, 0, 0, None)
+        self._upload(gl.ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(arrays["indices"], np.uint32))
+        self._copies = self._upload(gl.ARRAY_BUFFER, np.zeros(16, np.float32))
+        for column in range(4):
+            functions.EnableVertexAttribArray(4 + column)
+            functions.VertexAttribPointer(4 + column, 4, gl.FLOAT, 0, 64, 16 * column)
+            functions.VertexAttribDivisor(4 + column, 1)
+
+    @cached_property
+    def _is_solid(self) -> bool:
+        """Whether the mesh is closed and faces outwards: each edge is traversed equally often in both directions."""
+        points, triangles = self.geometry["positions"], self.geometry.get("indices", np.zeros(0, int)).reshape(-1, 3)
+        cells = np.round(points * (1e5 / (np.abs(points).max() or 1))).astype(np.int64)
+        starts = (cells @ _MIXERS)[triangles]
+        ends = np.roll(starts, 1, axis=1)
+        return not (starts * ends * (starts - ends)).sum() and np.linalg.det(points[triangles]).sum() > 0
+
+    def draw(self, group: int, matrices: np.ndarray, *, outside_only: bool) -> None:
+        """Draw some copies. `outside_only` skips the back of a solid, which is half of the work."""
+        copies = np.ascontiguousarray(matrices, np.float32)
+        culled = outside_only and self._is_solid and (np.linalg.det(matrices) > 0).all()
+        (self._gl.Enable if culled else self._gl.Disable)(gl.CULL_FACE)
+        self._gl.BindVertexArray(self._array)
+        self._gl.BindBuffer(gl.ARRAY_BUFFER, self._copies)
+        self._gl.BufferData(gl.ARRAY_BUFFER, copies.nbytes, copies.ctypes.data, gl.STREAM_DRAW)
+        offset = 4 * sum(self.groups[:group])
+        self._gl.DrawElementsInstanced(gl.TRIANGLES, self.groups[group], gl.UNSIGNED_INT, offset, len(copies))
+
+    def delete(self) -> None:
+        self._gl.delete("VertexArrays", self._array)
+        for buffer in self._buffers:
+            self._gl.delete("Buffers", buffer)
+
+    def _upload(self, target: int, array: np.ndarray) -> int:
+        self._buffers.append(self._gl.new("Buffers"))
+        self._gl.BindBuffer(target, self._buffers[-1])
+        self._gl.BufferData(target, array.nbytes, array.ctypes.data, gl.STATIC_DRAW)
+        return self._buffers[-1]
+
+
+def _point_spheres(cloud: Geometry) -> Geometry:
+    """A small ball for each point."""
+    normals, triangles = _icosahedron()
+    points, sizes = cloud["positions"], cloud["sizes"].reshape(-1, 1, 1)
+    radii = np.where(sizes > 0, sizes, _POINT_SIZE * (np.linalg.norm(np.ptp(points, axis=0)) or 1)) / 2
+    indices = triangles + len(normals) * np.arange(len(points))[:, None, None]
+    positions = (points[:, None] + radii * normals).reshape(-1, 3)
+    spheres = Geometry(positions=positions, normals=np.tile(normals, (len(points), 1)), indices=indices)
+    spheres["groups"] = [indices.size]
+    if "colors" in cloud:
+        spheres["colors"] = np.repeat(cloud["colors"], len(normals), axis=0)
+    return spheres
+
+
+@cache
+def _icosahedron() -> tuple[np.ndarray, np.ndarray]:
+    """Unit corners, and the triangles between neighbours."""
+    corners = np.array([np.roll([0, a, b * 1.618034], k) for a in (1, -1) for b in (1, -1) for k in range(3)])
+    near = corners @ corners.T > 0
+    triangles = [each for each in combinations(range(len(corners)), 3) if near[np.ix_(each, each)].all()]
+    return corners / np.linalg.norm(corners[0]), np.array(triangles)
+
+
+class _GpuTextures:
+    """A scene's images, each uploaded when it is first used."""
+
+    def __init__(self, functions: gl.Functions, files: Sequence[np.ndarray]) -> None:
+        self._gl, self._files = functions, files
+        self._names: dict[tuple[object, ...], int] = {}
+        self._means: dict[int, float] = {}
+
+    def bind(self, unit: int, texture: ImageMap) -> None:
+        self._gl.ActiveTexture(gl.TEXTURE0 + unit)
+        if (key := (texture.image, texture.srgb, *texture.wraps)) not in self._names:
+            pixels = np.ascontiguousarray(np.asarray(self._image(texture).convert("RGBA"))[::-1])
+            wraps = [_WRAPS.get(each, gl.REPEAT) for each in texture.wraps]
+            self._names[key] = _texture(self._gl, gl.LINEAR_MIPMAP_LINEAR, wraps)
+            kind, size = gl.SRGB8_ALPHA8 if texture.srgb else gl.RGBA8, pixels.shape[1::-1]
+            self._gl.TexImage2D(gl.TEXTURE_2D, 0, kind, *size, 0, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
+            self._gl.GenerateMipmap(gl.TEXTURE_2D)
+        self._gl.BindTexture(gl.TEXTURE_2D, self._names[key])
+
+    def mean(self, texture: ImageMap | None) -> float:
+        """The average of a grey image, from 0 to 1; or 1 if there is no image."""
+        if texture is None:
+            return 1
+        if texture.image not in self._means:
+            self._means[texture.image] = ImageStat.Stat(self._image(texture)).mean[0] / 255
+        return self._means[texture.image]
+
+    def _image(self, texture: ImageMap) -> Image.Image:
+        return Image.open(io.BytesIO(self._files[texture.image].tobytes()))
+
+
+def _texture(functions: gl.Functions, min_filter: int, wraps: Sequence[int]) -> int:
+    name = functions.new("Textures")
+    functions.BindTexture(gl.TEXTURE_2D, name)
+    settings = {gl.MIN_FILTER: min_filter, gl.MAG_FILTER: gl.LINEAR, gl.WRAP_S: wraps[0], gl.WRAP_T: wraps[1]}
+    for setting in settings.items():
+        functions.TexParameteri(gl.TEXTURE_2D, *setting)
+    return name
+
+
+class _Framebuffers:
+    """A multisampled colour buffer, and the shadow map, which stays bound to texture unit 0."""
+
+    def __init__(self, functions: gl.Functions, size: tuple[int, int]) -> None:
+        self._gl, self._size = functions, size
+        if max(size) > (most := functions.limit(gl.MAX_RENDERBUFFER_SIZE)):
+            raise NoGraphicsError(f"Cannot draw {size[0]}x{size[1]} pixels: this OpenGL driver stops at {most} a side.")
+        samples = min(_SAMPLES, functions.limit(gl.MAX_SAMPLES))
+        colour = {gl.COLOR_ATTACHMENT0: gl.RGBA8}
+        self._drawn = self._framebuffer(samples, colour | {gl.DEPTH_ATTACHMENT: gl.DEPTH_COMPONENT24})
+        self._resolved = self._framebuffer(0, colour)
+        self._shadows = self._shadow_map()
+
+    def start(self, *, shadows: bool) -> None:
+        """Bind and clear the shadow map, or the colour buffer."""
+        self._gl.BindFramebuffer(gl.FRAMEBUFFER, self._shadows if shadows else self._drawn)
+        self._gl.Viewport(0, 0, *((_SHADOW_SIDE, _SHADOW_SIDE) if shadows else self._size))
+        self._gl.DepthMask(1)
+        self._gl.Clear(gl.DEPTH_BUFFER_BIT)
+
+    def read(self) -> np.ndarray:
+        """The (H, W, 3) image."""
+        whole = (0, 0, *self._size)
+        self._gl.BindFramebuffer(gl.DRAW_FRAMEBUFFER, self._resolved)
+        self._gl.BlitFramebuffer(*whole, *whole, gl.COLOR_BUFFER_BIT, gl.NEAREST)
+        self._gl.BindFramebuffer(gl.READ_FRAMEBUFFER, self._resolved)
+        pixels = np.empty((self._size[1], self._size[0], 4), np.uint8)
+        self._gl.ReadPixels(*whole, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
+        if error := self._gl.GetError():
+            raise NoGraphicsError(f"OpenGL failed with error {error:#x}. Try a smaller size, or fewer environments.")
+        return np.ascontiguousarray(pixels[::-1, :, :3])
+
+    def _framebuffer(self, samples: int, formats: Mapping[int, int]) -> int:
+        name = self._gl.new("Framebuffers")
+        self._gl.BindFramebuffer(gl.FRAMEBUFFER, name)
+        for attachment, kind in formats.items():
+            self._gl.BindRenderbuffer(gl.RENDERBUFFER, buffer := self._gl.new("Renderbuffers"))
+            self._gl.RenderbufferStorageMultisample(gl.RENDERBUFFER, samples, kind, *self._size)
+            self._gl.FramebufferRenderbuffer(gl.FRAMEBUFFER, attachment, gl.RENDERBUFFER, buffer)
+        if formats and self._gl.CheckFramebufferStatus(gl.FRAMEBUFFER) != gl.FRAMEBUFFER_COMPLETE:
+            raise NoGraphicsError(f"OpenGL has no room for {self._size[0]}x{self._size[1]} pixels. Try a smaller size.")
+        return name
+
+    def _shadow_map(self) -> int:
+        name, side = self._framebuffer(0, {}), _SHADOW_SIDE
+        depths = _texture(self._gl, gl.LINEAR, [gl.CLAMP_TO_EDGE] * 2)
+        self._gl.TexImage2D(gl.TEXTURE_2D, 0, gl.DEPTH_COMPONENT24, side, side, 0, gl.DEPTH_COMPONENT, gl.FLOAT, None)
+        self._gl.TexParameteri(gl.TEXTURE_2D, gl.COMPARE_MODE, gl.COMPARE_REF_TO_TEXTURE)
+        self._gl.FramebufferTexture2D(gl.FRAMEBUFFER, gl.DEPTH_ATTACHMENT, gl.TEXTURE_2D, depths, 0)
+        self._gl.DrawBuffer(0)
+        self._gl.ReadBuffer(0)
+        return name
+
+
+class _ShaderProgram:
+    """A linked program. `features` are `SKY`, `DEPTH`, or the macros that the shape shaders test."""
 
     def __init__(self, functions: gl.Functions, features: tuple[str, ...]) -> None:
         self.name = functions.CreateProgram()
@@ -330,24 +451,21 @@ class Program:
             functions.GetProgramInfoLog(self.name, len(log), None, log)
             raise NoGraphicsError(f"The OpenGL driver refused a shader: {log.value.decode(errors='replace')}")
         functions.UseProgram(self.name)
-        for unit, sampler in enumerate(("shadows", *(f"{each}Map" for each in MAPS))):
+        for unit, sampler in enumerate(("shadows", *(f"{each}Map" for each in _MAPS))):
             functions.Uniform1i(functions.GetUniformLocation(self.name, sampler.encode()), unit)
         uniforms = ("clip", "unclip", "sunClip", "sunlight", "look")
         self.places = {each: functions.GetUniformLocation(self.name, each.encode()) for each in uniforms}
 
 
-_SUN = transforms.rotation_matrices(aimed(-5.0, 56.0))
+class _DrawCall(NamedTuple):
+    """One group of a shape's triangles, with its look."""
 
-
-class _Stroke(NamedTuple):
-    """One group of a piece's triangles."""
-
-    piece: Piece
-    mesh: Mesh
+    shape: PosedShape
+    mesh: _GpuMesh
     group: int
     look: Look
     matrices: np.ndarray
-    """The piece's, measured from the eye."""
+    """The shape's matrices, relative to the eye."""
 
     @property
     def is_translucent(self) -> bool:
@@ -359,128 +477,9 @@ class _Stroke(NamedTuple):
         return self.look.get("opacity", 1.0)
 
 
-class Painter:
-    """Owns a context, and draws one scene's pieces with it."""
-
-    def __init__(self, size: tuple[int, int], images: Sequence[np.ndarray]) -> None:
-        self._context, self._gl = open_context()
-        self._textures = Textures(self._gl, images)
-        self._meshes: dict[int, Mesh] = {}
-        self._programs: dict[tuple[str, ...], Program] = {}
-        self._matrices: dict[str, np.ndarray] = {}
-        self._sun = np.zeros(4, np.float32)
-        self._using: Program | None = None
-        try:
-            with self._context.current():
-                self._canvas = Canvas(self._gl, size)
-                self._no_mesh = self._gl.new("VertexArrays")
-                self._gl.BlendFunc(gl.SRC_ALPHA, gl.ONE_MINUS_SRC_ALPHA)
-                self._gl.PolygonOffset(1.5, 4)
-                self._gl.Enable(gl.DEPTH_TEST)
-                self._gl.DepthFunc(gl.LEQUAL)
-        except BaseException:
-            self.close()
-            raise
-
-    def paint(self, pieces: Sequence[Piece], view: View, survey: Survey) -> np.ndarray:
-        """An (H, W, 3) picture. OpenGL has only float32, so it is given every position as measured from the eye."""
-        eye = view.pose[3, :3]
-        to_world = transforms.matrices(eye, transforms.IDENTITY_WXYZ)
-        try:
-            with self._context.current():
-                strokes = self._strokes(pieces, eye)
-                sun, texel = _sunlight(survey)
-                self._sun[:] = (*_SUN[2], texel)
-                clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
-                self._cast_shadows(strokes, sun_clip)
-                self._look(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
-                self._draw(strokes, eye)
-                return self._canvas.read()
-        except OSError as error:
-            raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
-
-    def close(self) -> None:
-        self._context.close()
-
-    def _strokes(self, pieces: Sequence[Piece], eye: np.ndarray) -> list[_Stroke]:
-        """Send the meshes that are new, and let go of those that are no longer shown, such as a cloth's last shape."""
-        shown = {id(piece.geometry): piece.geometry for piece in pieces}
-        for key in self._meshes.keys() - shown.keys():
-            self._meshes.pop(key).delete()
-        self._meshes |= {key: Mesh(self._gl, shown[key]) for key in shown.keys() - self._meshes.keys()}
-        from_world = transforms.matrices(-eye, transforms.IDENTITY_WXYZ)
-        return [
-            _Stroke(piece, mesh, group, look, matrices)
-            for piece in pieces
-            for mesh, matrices in [(self._meshes[id(piece.geometry)], piece.matrices @ from_world)]
-            for group, (count, look) in enumerate(zip(mesh.groups, piece.looks, strict=False))
-            if count and look.get("opacity", 1) > 0
-        ]
-
-    def _cast_shadows(self, strokes: Sequence[_Stroke], sun_clip: np.ndarray) -> None:
-        self._canvas.start(shadows=True)
-        self._look(clip=sun_clip)
-        self._use(("DEPTH",))
-        self._gl.Enable(gl.POLYGON_OFFSET_FILL)
-        for stroke in strokes:
-            if stroke.opacity > 0.5 and not (stroke.piece.shadowless or stroke.piece.endless):
-                stroke.mesh.draw(stroke.group, stroke.matrices, outside_only=True)
-        self._gl.Disable(gl.POLYGON_OFFSET_FILL)
-
-    def _draw(self, strokes: Sequence[_Stroke], eye: np.ndarray) -> None:
-        self._canvas.start(shadows=False)
-        for stroke in strokes:
-            if not stroke.is_translucent:
-                self._shade(stroke)
-        self._use(("SKY",))
-        self._gl.BindVertexArray(self._no_mesh)
-        self._gl.DrawArrays(gl.TRIANGLES, 0, 3)
-        self._gl.Enable(gl.BLEND)
-        self._gl.DepthMask(0)
-        translucent = (stroke for stroke in strokes if stroke.is_translucent)
-        for stroke in sorted(translucent, key=lambda each: -np.linalg.norm(each.piece.corners.mean(axis=(0, 1)) - eye)):
-            self._shade(stroke)
-        self._gl.Disable(gl.BLEND)
-
-    def _shade(self, stroke: _Stroke) -> None:
-        piece, look, maps = stroke.piece, stroke.look, stroke.look.get("maps", {})
-        features = [name for name in MAPS if name in maps] + [name for name in ("cutoff", "grid") if look.get(name)]
-        features += ["painted"] * ("colors" in piece.geometry and ("painted" in look or "faded" in look))
-        program = self._use(tuple(name.upper() for name in features + ["endless"] * piece.endless))
-        rows = np.zeros((10, 4), np.float32)
-        rows[:2] = (*look["color"], stroke.opacity), (*look.get("emissive", (0, 0, 0)), look.get("cutoff", 0))
-        for column, (name, usual) in enumerate((("roughness", 0.55), ("metalness", 0.0))):
-            rows[2, column] = look.get(name, usual) * (self._textures.mean(maps[name]) if name in maps else 1)
-        if piece.endless:
-            points = piece.geometry["positions"]
-            rows[3] = *(points.min(axis=0) + points.max(axis=0)) / 2, np.median(np.ptp(points, axis=0)) / 2
-        for unit, name in enumerate(MAPS):
-            if name in maps:
-                self._textures.bind(1 + unit, maps[name])
-                rows.reshape(-1)[16 + 8 * unit :][:6] = maps[name]["transform"]
-        self._gl.Uniform4fv(program.places["look"], len(rows), rows.ctypes.data)
-        # A camera may be inside a link and see out of it, or inside a room and see its walls.
-        stroke.mesh.draw(stroke.group, stroke.matrices, outside_only=piece.lively)
-
-    def _look(self, **matrices: np.ndarray) -> None:
-        self._matrices = {name: np.ascontiguousarray(matrix, np.float32) for name, matrix in matrices.items()}
-        self._using = None
-
-    def _use(self, features: tuple[str, ...]) -> Program:
-        if features not in self._programs:
-            self._programs[features] = Program(self._gl, features)
-        if (program := self._programs[features]) is not self._using:
-            self._using = program
-            self._gl.UseProgram(program.name)
-            self._gl.Uniform4fv(program.places["sunlight"], 1, self._sun.ctypes.data)
-            for name, matrix in self._matrices.items():
-                self._gl.UniformMatrix4fv(program.places[name], 1, 0, matrix.ctypes.data)
-        return program
-
-
-def _sunlight(survey: Survey) -> tuple[View, float]:
+def _sunlight(subject: Subject) -> tuple[CameraView, float]:
     """The sun's view of the subject, and the metres that one texel of it covers."""
-    reach = 1.3 * survey.radius
+    reach = 1.3 * subject.radius
     pose = np.eye(4)
-    pose[:3, :3], pose[3, :3] = _SUN, survey.centre
-    return orthographic(pose, np.full(2, reach), -reach, 2 * reach, (0.0, 0.0)), 2 * reach / SHADOW_SIDE
+    pose[:3, :3], pose[3, :3] = _SUN, subject.centre
+    return orthographic(pose, np.full(2, reach), -reach, 2 * reach, (0.0, 0.0)), 2 * reach / _SHADOW_SIDE

@@ -16,20 +16,79 @@ from simtake.core.errors import InputError
 from simtake.core.files import PathLike, atomic
 from simtake.core.imports import require
 from simtake.core.take_ops import SAME_TIME
-from simtake.render.renderer import Footage, Renderer, Size, camera_names, image_channels
+from simtake.render.renderer import ChannelImages, Renderer, Size, camera_names, image_channels
 from simtake.render.video import VideoWriter
 
-MOST_FPS = 50.0
+_MOST_GIF_FPS = 50.0
 """Browsers slow down a GIF whose frames are shorter than two hundredths of a second."""
 
 _CLEAR = 255
-"""The colour that leaves a pixel as it was. Those below it are the palette."""
+"""The transparent index, which leaves a pixel unchanged. Lower indices are the palette."""
 _LEAVE = 1
 """The disposal method by which a frame stays beneath the next."""
 _LONGEST_DELAY = 0xFFFF
 
 _PATTERN = np.array([[0, 8, 2, 10], [12, 4, 14, 6], [3, 11, 1, 9], [15, 7, 13, 5]], np.int16) // 3 - 2
-"""An ordered dither. It stays where it is, so what stands still neither flickers nor takes room."""
+"""An ordered dither. The pattern is fixed, so static parts of the image neither flicker nor add to the file."""
+
+_LARGEST = {"mp4": (1280, 720), "gif": (640, 480), "png": (1920, 1080)}
+_PALETTE_SAMPLES = 8
+
+
+def write_pictures(
+    arrangement: Arrangement,
+    file: PathLike,
+    format: str,
+    *,
+    fps: float,
+    camera: str | None = None,
+    size: Size | None = None,
+) -> None:
+    """Write a video with a frame every 1/fps, up to the first at or after the end; or a still of the start.
+
+    `camera` is one of the stage's, or an image channel, which wins if both have the name.
+    """
+    if format not in _LARGEST:
+        raise InputError(f"Cannot write pictures as {format!r}: the formats are {', '.join(_LARGEST)}.")
+    fps = checked_rate(fps)
+    if format == "mp4":
+        require("av", "video", "Writing a video")
+    if format == "gif" and fps > _MOST_GIF_FPS:
+        if fps != arrangement.lanes[0].take.fps:
+            warn(f"A GIF plays at most {_MOST_GIF_FPS:g} frames a second, so it has that many, not {fps:g}.")
+        fps = _MOST_GIF_FPS
+    times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
+    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(Path(file).expanduser()) as partial:
+        if format == "png":
+            Image.fromarray(source.picture(0.0)).save(partial, "PNG")
+        elif format == "gif":
+            samples = list(source.pictures(np.linspace(0, times[-1], min(len(times), _PALETTE_SAMPLES))))
+            write_gif(partial, _pictures(source, times), len(times), fps, samples)
+        else:
+            with VideoWriter(partial, fps, source.size) as video:
+                for picture in _pictures(source, times):
+                    video.add(picture)
+            if video.size != source.size:
+                warn("H.264 needs even sides, so the video is {}x{}.".format(*video.size))
+        warn_all(source.warnings)
+
+
+def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> ChannelImages | Renderer:
+    first = arrangement.lanes[0].take
+    if camera is None and not (first.paths or first.stage):
+        camera = next(iter(image_channels(first)), None)
+    if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
+        return ChannelImages(arrangement, camera, size)
+    if camera in first.channels and camera not in camera_names(first):
+        raise InputError(f"The channel {camera!r} has no image in this part of the take, so it cannot be the camera.")
+    return Renderer(arrangement, camera=camera, size=size, within=within)
+
+
+def _pictures(source: ChannelImages | Renderer, times: np.ndarray) -> Iterator[np.ndarray]:
+    with progress.task("Drawing frames", len(times)) as advance:
+        for picture in source.pictures(times):
+            yield picture
+            advance(1)
 
 
 def write_gif(
@@ -41,10 +100,10 @@ def write_gif(
     """
     palette = _palette(samples)
     delays = np.diff(np.round(np.arange(count + 1) * 100 / fps + 1e-6)).astype(int).tolist()
-    frames = (Image.fromarray(_dithered(each)).quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures)
+    frames = (Image.fromarray(_dither(each)).quantize(palette=palette, dither=Image.Dither.NONE) for each in pictures)
     with file.open("wb") as output:
         shown = None
-        for frame, delay in _held(map(np.asarray, frames), delays):
+        for frame, delay in _merge_repeats(map(np.asarray, frames), delays):
             if shown is None:
                 screen = Image.new("P", frame.shape[::-1])
                 screen.putpalette(bytes(palette.getpalette() or ()).ljust(3 * 256, b"\0"))
@@ -56,8 +115,8 @@ def write_gif(
         output.write(b";")
 
 
-def _held(frames: Iterator[np.ndarray], delays: list[int]) -> Iterator[tuple[np.ndarray, int]]:
-    """Equal frames in a row become one, which lasts as long."""
+def _merge_repeats(frames: Iterator[np.ndarray], delays: list[int]) -> Iterator[tuple[np.ndarray, int]]:
+    """Merge consecutive equal frames into one, with the sum of their delays."""
     held, lasts = next(frames), delays[0]
     for frame, delay in zip(frames, delays[1:], strict=True):
         if lasts + delay > _LONGEST_DELAY or not np.array_equal(frame, held):
@@ -83,66 +142,6 @@ def _palette(samples: Sequence[np.ndarray]) -> Image.Image:
     return Image.fromarray(weighted[None]).quantize(_CLEAR, Image.Quantize.MEDIANCUT, kmeans=64)
 
 
-def _dithered(picture: np.ndarray) -> np.ndarray:
+def _dither(picture: np.ndarray) -> np.ndarray:
     rows, columns = (np.arange(side) % 4 for side in picture.shape[:2])
     return (picture + _PATTERN[rows[:, None], columns, None]).clip(0, 255).astype(np.uint8)
-
-
-_LARGEST = {"mp4": (1280, 720), "gif": (640, 480), "png": (1920, 1080)}
-_PALETTE_SAMPLES = 8
-
-
-def write_pictures(
-    arrangement: Arrangement,
-    file: PathLike,
-    format: str,
-    *,
-    fps: float,
-    camera: str | None = None,
-    size: Size | None = None,
-) -> None:
-    """Write a video with a frame every 1/fps, up to the first at or after the end; or a still of the start.
-
-    `camera` is one of the stage's, or an image channel, which wins if both have the name.
-    """
-    if format not in _LARGEST:
-        raise InputError(f"Cannot write pictures as {format!r}: the formats are {', '.join(_LARGEST)}.")
-    fps = checked_rate(fps)
-    if format == "mp4":
-        require("av", "video", "Writing a video")
-    if format == "gif" and fps > MOST_FPS:
-        if fps != arrangement.lanes[0].take.fps:
-            warn(f"A GIF plays at most {MOST_FPS:g} frames a second, so it has that many, not {fps:g}.")
-        fps = MOST_FPS
-    times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
-    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(Path(file).expanduser()) as partial:
-        if format == "png":
-            Image.fromarray(source.picture(0.0)).save(partial, "PNG")
-        elif format == "gif":
-            samples = list(source.pictures(np.linspace(0, times[-1], min(len(times), _PALETTE_SAMPLES))))
-            write_gif(partial, _pictures(source, times), len(times), fps, samples)
-        else:
-            with VideoWriter(partial, fps, source.size) as video:
-                for picture in _pictures(source, times):
-                    video.add(picture)
-            if video.size != source.size:
-                warn("H.264 needs even sides, so the video is {}x{}.".format(*video.size))
-        warn_all(source.warnings)
-
-
-def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> Footage | Renderer:
-    first = arrangement.lanes[0].take
-    if camera is None and not (first.paths or first.stage):
-        camera = next(iter(image_channels(first)), None)
-    if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
-        return Footage(arrangement, camera, size)
-    if camera in first.channels and camera not in camera_names(first):
-        raise InputError(f"The channel {camera!r} has no image in this part of the take, so it cannot be the camera.")
-    return Renderer(arrangement, camera=camera, size=size, within=within)
-
-
-def _pictures(source: Footage | Renderer, times: np.ndarray) -> Iterator[np.ndarray]:
-    with progress.task("Drawing frames", len(times)) as advance:
-        for picture in source.pictures(times):
-            yield picture
-            advance(1)

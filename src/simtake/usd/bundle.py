@@ -62,14 +62,12 @@ def gather_assets(layer: Sdf.Layer, file: Path, assets: Path, among: Container[s
         among: Copy only these paths. A stage's own paths have been checked, but a recorded value may name any file.
     """
     copier = asset_files.AssetCopier(file.absolute().parent, assets.absolute())
-    skipped = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
+    omit = [] if among is None else sorted(path for path in named_assets(layer) if path not in among)
     for attribute in _asset_attributes(layer):
-        _repath(attribute, lambda path, _: path if path in skipped else copier.copy(path))
+        _repath(attribute, lambda path, _: path if path in omit else copier.copy(path))
     asset_files.warn_of_missing(copier.missing)
-    if skipped:
-        warn(
-            f"These files are named by recorded values and not by the stage, so they are not copied: {listing(skipped)}."
-        )
+    if omit:
+        warn(f"These files are named by recorded values and not by the stage, so they are not copied: {listing(omit)}.")
 
 
 def package(layer_file: Path, usdz: Path) -> None:

@@ -18,7 +18,7 @@ from simtake.core.channels import can_be_picture
 from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.display.packing import narrowed
+from simtake.display.format import narrowed
 
 MOST_LINES = 10
 MOST_COLUMNS = 400

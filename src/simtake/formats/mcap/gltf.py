@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.display.shapes import Look
-from simtake.display.surfaces import Geometry
+from simtake.display.format import Geometry, ImageMap, Look
 from simtake.geometry import transforms
 from simtake.geometry.mesh import shading_normals
 
@@ -19,8 +18,8 @@ _WRAPS = {"clamp": 33071, "black": 33071, "mirror": 33648}
 _REPEAT, _VERTICES, _INDICES, _POINTS = 10497, 34962, 34963, 0
 
 
-class Model:
-    """Gathers shapes in a frame with Z up. The file has Y up, as glTF requires, and Foxglove turns it back."""
+class GltfModel:
+    """Collects shapes that are given with Z up. The file has Y up, as glTF requires; Foxglove rotates it back."""
 
     def __init__(self, images: Sequence[np.ndarray]) -> None:
         self._images = images
@@ -33,14 +32,15 @@ class Model:
         for position, wxyz, stretch in zip(*transforms.decompose(matrices), strict=True):
             scale = np.diag(stretch)
             sheared = np.abs(stretch - np.diag(scale)).max() > 1e-6 * np.abs(scale).max()
-            key = (id(geometry), json.dumps(looks), stretch.tobytes() if sheared else None)
+            key = (id(geometry), repr(looks), stretch.tobytes() if sheared else None)
             if key not in self._numbers:
-                self._numbers[key] = self._mesh(_stretched(geometry, stretch) if sheared else geometry, looks)
+                self._numbers[key] = self._mesh(_apply_stretch(geometry, stretch) if sheared else geometry, looks)
             node = {"name": name, "mesh": self._numbers[key], "translation": position.tolist()}
             node |= {"rotation": np.roll(wxyz, -1).tolist(), "scale": [1.0] * 3 if sheared else scale.tolist()}
             self._append("nodes", node)
 
     def glb(self) -> bytes:
+        """The model as the bytes of a `.glb` file."""
         nodes = self._lists["nodes"]
         document = {
             **self._lists,
@@ -69,14 +69,14 @@ class Model:
             if len(indices):
                 own = shared | (colours if look.get("painted") or look.get("faded") else {})
                 if texture := look.get("maps", {}).get("color") if "uvs" in geometry else None:
-                    own["TEXCOORD_0"] = self._accessor(_coordinates(geometry["uvs"], texture["transform"]))
+                    own["TEXCOORD_0"] = self._accessor(_coordinates(geometry["uvs"], texture.transform))
                 material = self._material(look, texture)
                 primitives.append({"attributes": own, "indices": self._accessor(indices), "material": material})
         return self._append("meshes", {"primitives": primitives})
 
-    def _material(self, look: Look, texture: dict[str, Any] | None) -> int:
+    def _material(self, look: Look, texture: ImageMap | None) -> int:
         maps = look.get("maps", {})  # Other maps are not carried, and their factors mean nothing without them.
-        plain = {name: value for name, value in look.items() if name == "color" or name not in maps}
+        plain: dict[str, Any] = {name: value for name, value in look.items() if name == "color" or name not in maps}
         opacity = plain.get("opacity", 1.0)
         surface = {
             "baseColorFactor": np.clip([*plain["color"], opacity], 0, 1).tolist(),
@@ -91,12 +91,12 @@ class Model:
         }
         return self._append("materials", material)
 
-    def _texture(self, texture: dict[str, Any]) -> dict[str, int]:
-        if (key := texture["image"]) not in self._numbers:
+    def _texture(self, texture: ImageMap) -> dict[str, int]:
+        if (key := texture.image) not in self._numbers:
             data = self._images[key].tobytes()
             kind = "image/png" if data.startswith(b"\x89PNG") else "image/jpeg"
             self._numbers[key] = self._append("images", {"bufferView": self._view(data), "mimeType": kind})
-        across, down = (_WRAPS.get(wrap, _REPEAT) for wrap in texture["wraps"])
+        across, down = (_WRAPS.get(wrap, _REPEAT) for wrap in texture.wraps)
         sampler = self._append("samplers", {"wrapS": across, "wrapT": down})
         return {"index": self._append("textures", {"source": self._numbers[key], "sampler": sampler})}
 
@@ -123,13 +123,14 @@ class Model:
         return len(self._lists[kind]) - 1
 
 
-def _stretched(geometry: Geometry, stretch: np.ndarray) -> Geometry:
-    changed = {"positions": geometry["positions"] @ stretch}
+def _apply_stretch(geometry: Geometry, stretch: np.ndarray) -> Geometry:
+    changed = geometry.copy()
+    changed["positions"] = geometry["positions"] @ stretch
     if "normals" in geometry:
         changed["normals"] = shading_normals(geometry["normals"] @ np.linalg.pinv(stretch).T)
     if "indices" in geometry and np.linalg.det(stretch) < 0:
         changed["indices"] = geometry["indices"][:, ::-1]
-    return geometry | changed
+    return changed
 
 
 def _coordinates(uvs: np.ndarray, transform: Sequence[float]) -> np.ndarray:
