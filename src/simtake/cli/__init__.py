@@ -1,4 +1,4 @@
-"""The `simtake` command. A file per subcommand parses, calls the library and prints."""
+"""The `simtake` command. Each subcommand is a function that calls the library and prints."""
 
 import os
 import signal
@@ -12,21 +12,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import (
-    console,
-    demo,
-    diff,
-    episodes,
-    evaluate,
-    export,
-    info,
-    layouts,
-    merge,
-    record,
-    recover,
-    studio,
-    verify,
-)
+from simtake.cli import compare, console, evaluate, export, layouts, record, recordings, studio
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 from simtake.core.path_case import require_utf8
@@ -37,16 +23,16 @@ app = App(
     name="simtake", help="Record a robot simulation once, replay it anywhere.", version=lambda: simtake.__version__
 )
 _COMMANDS: list[Callable[..., int | None] | App] = [
-    demo.demo,
+    record.demo,
     record.record,
     studio.studio,
-    info.info,
+    recordings.info,
     export.export,
-    verify.verify,
-    diff.diff,
-    recover.recover,
-    merge.merge,
-    episodes.episodes,
+    compare.verify,
+    compare.diff,
+    recordings.recover,
+    recordings.merge,
+    recordings.episodes,
     layouts.app,
     evaluate.evaluate,
 ]

@@ -1,5 +1,6 @@
 """What commands print. Results go to standard output; warnings, errors and progress go to standard error."""
 
+import json
 import os
 import re
 import shlex
@@ -13,20 +14,24 @@ from typing import Any
 from simtake.core.errors import SimtakeWarning
 from simtake.core.progress import Advance
 
-_PATIENCE = 0.3
+_BAR_DELAY = 0.3
 """Seconds of work that need no progress bar."""
 
 
 def say(text: str = "") -> None:
-    print(_harmless(text))
+    print(_escape_controls(text))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
 
 
 def warning(text: str) -> None:
-    print(f"warning: {_harmless(text)}", file=sys.stderr)
+    print(f"warning: {_escape_controls(text)}", file=sys.stderr)
 
 
 def error(text: str) -> None:
-    print(f"error: {_harmless(text)}", file=sys.stderr)
+    print(f"error: {_escape_controls(text)}", file=sys.stderr)
 
 
 def shown(path: Path) -> str:
@@ -37,11 +42,11 @@ def shown(path: Path) -> str:
 
 
 def quoted(path: Path) -> str:
-    """The same, ready to paste into a shell."""
+    """A path as `shown` gives it, ready to paste into a shell."""
     return f'"{shown(path)}"' if os.name == "nt" else shlex.quote(shown(path))
 
 
-def _harmless(text: str) -> str:
+def _escape_controls(text: str) -> str:
     """A name from a file must not be able to steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
@@ -76,7 +81,7 @@ class ProgressBars:
         from rich.progress import Progress
 
         bars = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-        task, done, due = bars.add_task(description, total=total), 0.0, time.monotonic() + _PATIENCE
+        task, done, due = bars.add_task(description, total=total), 0.0, time.monotonic() + _BAR_DELAY
 
         def advance(amount: float) -> None:
             nonlocal done, due
@@ -93,35 +98,3 @@ class ProgressBars:
             self._busy = False
             if bars.live.is_started:
                 bars.stop()
-
-
-def list_files(folder: Path) -> None:
-    from simtake.store import folders
-
-    animation, overs = folders.take_files(folder, 0)
-    takes = len(list(folder.glob("Animation_tk*.usd")))
-    notes = {
-        animation.name: "open this one: the take over the stage" + f" (1 of {takes})" * (takes > 1),
-        folders.STAGE: "the scene, with physics off",
-        overs.name: "only what moves",
-        folders.SESSION: "every episode, whole",
-        f"{folders.ASSETS}/": "the model and its textures",
-    }
-    say(f"\n{shown(folder)}/")
-    for name, note in notes.items():
-        if (folder / name).exists():
-            say(f"  {name:<22}{_size(folder / name):>9}  {note}")
-    say()
-    if takes:
-        say("Play it in the browser:")
-        say(f"  simtake studio {quoted(folder)}")
-        say("Or in any USD viewer (usdview, Blender's USD import, Isaac Sim):")
-        say(f"  usdview {quoted(animation)}")
-    say("See what it holds, or make one file to send:")
-    say(f"  simtake info {quoted(folder)}")
-    say(f"  simtake export {quoted(folder)} take.usdz")
-
-
-def _size(path: Path) -> str:
-    size = sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]) if each.is_file())
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"

@@ -1,3 +1,5 @@
+"""`simtake evaluate`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 

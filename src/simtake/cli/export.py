@@ -1,3 +1,5 @@
+"""`simtake export`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 

@@ -1,6 +1,7 @@
 """`simtake layouts` and its commands."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from cyclopts import App
@@ -33,8 +34,6 @@ def record(
         port: The studio's. By default 8420, or the next free one.
         no_open: Serve the studio without opening a browser.
     """
-    from dataclasses import replace
-
     from simtake.cli.layouts_console import Printer
     from simtake.config.overrides import parse_settings
     from simtake.layouts import PlacementRecordingCfg, record_settled_placement_layouts
@@ -70,11 +69,10 @@ def check(file: Path, /, *settings: str) -> int:
         settings: Each is key=value. env_spec and assets (by default those that the file records), seconds (2),
             max_drift_m (0.001), max_drift_deg (2), restore_joints (true).
     """
-    from simtake.config.overrides import parse_settings
-    from simtake.config.validation import validated
+    from simtake.config.overrides import read_overrides
     from simtake.layouts.drift import CheckSettings, check_layouts
 
-    given = validated(CheckSettings, parse_settings(settings), "layouts check")
+    given = read_overrides(CheckSettings, settings, "layouts check")
     report = check_layouts(file, given.env_spec, **given.model_dump(exclude={"env_spec"}))
     for layout in report.drifted:
         console.say(str(layout))
@@ -82,7 +80,8 @@ def check(file: Path, /, *settings: str) -> int:
     limits = f"{1000 * given.max_drift_m:g} mm or {given.max_drift_deg:g} deg in {given.seconds:g} s"
     most = f" The most was {1000 * largest.metres:.3f} mm and {largest.degrees:.3f} deg."
     console.say(
-        f"{len(report.drifted):,} of {total} drifted more than {limits}." + most * math.isfinite(largest.metres)
+        f"{len(report.drifted):,} of {total} drifted more than {limits}."
+        + (most if math.isfinite(largest.metres) else "")
     )
     return int(not report.ok)
 
@@ -114,12 +113,11 @@ def view(
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
     """
-    from simtake.config.overrides import parse_settings
-    from simtake.config.validation import validated
+    from simtake.config.overrides import read_overrides
     from simtake.layouts.takes import ViewSettings
     from simtake.viewer.launch import show_layouts
 
-    given = validated(ViewSettings, parse_settings(settings), "layouts view")
+    given = read_overrides(ViewSettings, settings, "layouts view")
     running = show_layouts(
         file,
         given.env_spec,

@@ -1,8 +1,32 @@
+"""`simtake demo` and `simtake record`."""
+
+import sys
 from pathlib import Path
 
-from simtake.cli.console import list_files, say
+from simtake.cli.console import quoted, say, shown
 from simtake.cli.options import Flag
+from simtake.cli.studio import studio
 from simtake.core.errors import count
+
+
+def demo(*, out: Path | None = None, robot: Path | None = None, no_open: Flag = False, force: Flag = False) -> int:
+    """Record eight arms as each finds, grasps and lifts a cube, and play it in the studio.
+
+    Args:
+        out: The folder to make. By default recordings/<date and time>.
+        robot: An MJCF or URDF arm with a gripper, such as the Franka Panda, instead of the built-in one.
+        no_open: Do not open the result in the studio, which otherwise happens on a terminal.
+        force: Replace a recording that is in the folder already.
+    """
+    from simtake.demo.lifting import record_demo
+
+    folder, lifted = record_demo(out, robot, overwrite=force)
+    say(f"{sum(lifted)} of {len(lifted)} cubes lifted.")
+    _list_files(folder)
+    if not no_open and sys.stdout.isatty():
+        say()
+        studio(folder)
+    return int(not all(lifted))
 
 
 def record(
@@ -47,4 +71,36 @@ def record(
         overwrite=force,
     )
     say(f"Recorded {count(episodes, 'episode')} of {seconds:g} s.")
-    list_files(folder)
+    _list_files(folder)
+
+
+def _list_files(folder: Path) -> None:
+    from simtake.store import folders
+
+    animation, overs = folders.take_files(folder, 0)
+    takes = len(list(folder.glob("Animation_tk*.usd")))
+    notes = {
+        animation.name: "open this one: the take over the stage" + (f" (1 of {takes})" if takes > 1 else ""),
+        folders.STAGE: "the scene, with physics off",
+        overs.name: "only what moves",
+        folders.SESSION: "every episode, whole",
+        f"{folders.ASSETS}/": "the model and its textures",
+    }
+    say(f"\n{shown(folder)}/")
+    for name, note in notes.items():
+        if (folder / name).exists():
+            say(f"  {name:<22}{_size(folder / name):>9}  {note}")
+    say()
+    if takes:
+        say("Play it in the browser:")
+        say(f"  simtake studio {quoted(folder)}")
+        say("Or in any USD viewer (usdview, Blender's USD import, Isaac Sim):")
+        say(f"  usdview {quoted(animation)}")
+    say("See what it holds, or make one file to send:")
+    say(f"  simtake info {quoted(folder)}")
+    say(f"  simtake export {quoted(folder)} take.usdz")
+
+
+def _size(path: Path) -> str:
+    size = sum(each.stat().st_size for each in (path.rglob("*") if path.is_dir() else [path]) if each.is_file())
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.1f} kB"

@@ -1,3 +1,5 @@
+"""`simtake studio`."""
+
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING

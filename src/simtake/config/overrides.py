@@ -4,13 +4,19 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from simtake.config.validation import ModelT, validated
 from simtake.config.yaml_files import parse_yaml
 from simtake.core.errors import InputError
 
-PATH_KEYS = ("env_spec", "output", "assets")
+_PATH_KEYS = ("env_spec", "output", "assets")
 """Their values are taken as typed, since a file's name may look like a number, a list or a comment."""
 
 _KEY = re.compile(r"\+{0,2}([^.\s=+][^.=]*(?:\.[^.=]+){0,15})")
+
+
+def read_overrides(model: type[ModelT], tokens: Iterable[str], where: str) -> ModelT:
+    """A command's `key=value` arguments as a `model`. `where` names the command in messages."""
+    return validated(model, parse_settings(tokens), where)
 
 
 def parse_settings(tokens: Iterable[str]) -> dict[str, Any]:
@@ -21,7 +27,7 @@ def parse_settings(tokens: Iterable[str]) -> dict[str, Any]:
         key = _KEY.fullmatch(name.strip())
         if not equals or not key:
             raise InputError(f"A setting is written key=value, such as min_layouts=16, not {token!r}.")
-        value = _unquoted(text) if key[1] in PATH_KEYS else parse_yaml(text, f"the setting {key[1]}")
+        value = _unquoted(text) if key[1] in _PATH_KEYS else parse_yaml(text, f"the setting {key[1]}")
         for part in reversed(key[1].split(".")):
             value = {part: value}
         settings = _merged(settings, value)

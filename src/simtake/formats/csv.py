@@ -17,13 +17,42 @@ from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.formats.export_request import ExportRequest
-from simtake.formats.quantities import Quantity, chosen, motion_of, signals_of
+from simtake.formats.quantities import Quantity, choose_quantities, motion_of, signals_of, unwritable_parts
 
-WIDEST_USUAL = 1000
+_WIDEST_USUAL = 1000
 """A channel with more numbers in a sample is written only when it is asked for."""
+_CELL_BYTES = 8
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class Columns:
+def write_csv(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
+    """Write episodes one below another. `channels` are names and patterns."""
+    takes, file = request.at_rate().episodes(), request.file
+    episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
+    if not episodes:
+        raise InputError("There is nothing to export: no take has a frame.")
+    numbers = [place if take.number is None else take.number for place, take in episodes.items()]
+    filled = list(episodes.values())
+    tags = [name for name in ("env", "success") if any(getattr(take, name) is not None for take in filled)]
+    columns, texts = _Columns(filled, numbers, channels, ["episode", *tags, "time_s"]), _Texts()
+    with (
+        atomic(file) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+        progress.task(f"Writing {file.name}", len(filled)) as advance,
+    ):
+        writer = csv.writer(stream)
+        writer.writerow([texts.cell(title, "the header") for title in columns.header])
+        for number, take, quantities in zip(numbers, filled, columns.episodes(), strict=True):
+            facts = [number, *(None if (fact := getattr(take, name)) is None else int(fact) for name in tags)]
+            writer.writerows([*facts, *row] for row in _rows(quantities, texts))
+            advance(1)
+    if texts.guarded:
+        warn(f"Text that a spreadsheet would run as a formula has a ' in front of it, in {listing(texts.guarded)}.")
+    if len(takes) > len(filled):
+        warn(f"Episodes without a frame have no rows: there are {len(takes) - len(filled)}.")
+
+
+class _Columns:
     """The same quantities from each of some episodes, which are checked before anything is written.
 
     Attributes:
@@ -61,16 +90,15 @@ class Columns:
 
     def _usual(self, known: list[Quantity]) -> list[Quantity]:
         fitting = self._without_pictures(known)
-        rest = {each.key: each.name for each in fitting if each.kind == "controls" or width_of(each) > WIDEST_USUAL}
+        rest = {each.key: each.name for each in fitting if each.kind == "controls" or _width_of(each) > _WIDEST_USUAL}
         if rest:
             warn(f"These are written only if channels= (--channels) asks: {listing(rest.values())}.")
-        others = ["events"] * any(take.events for take in self._takes)
-        if others := others + ["USD properties"] * any(take.properties for take in self._takes):
+        if others := unwritable_parts(self._takes):
             warn(f"The table has no place for {' and '.join(others)}; the source keeps them.")
         return [each for each in fitting if each.key not in rest]
 
     def _asked(self, known: list[Quantity], patterns: Sequence[str]) -> list[Quantity]:
-        asked = chosen(patterns, known, "joint, body or channel")
+        asked = choose_quantities(patterns, known, "joint, body or channel")
         if named := [each.name for each in asked if {each.name, each.key} & set(patterns) and each.is_picture]:
             raise InputError(f"A table cannot hold the pictures of {listing(named)}. Export those to .mcap.")
         return self._without_pictures(asked)
@@ -81,8 +109,8 @@ class Columns:
         return [each for each in quantities if each.key not in pictures]
 
 
-def width_of(quantity: Quantity) -> int:
-    """How many columns it takes. Text and arrays that change length take one."""
+def _width_of(quantity: Quantity) -> int:
+    """How many columns a quantity takes. Text and arrays that change length take one."""
     return 1 if quantity.shape is None else math.prod(quantity.shape)
 
 
@@ -90,13 +118,13 @@ def _check(example: Quantity, owner: int, own: Quantity | None, number: int) -> 
     if own is not None and (own.shape, own.parts) == (example.shape, example.parts):
         return
     raise InputError(
-        f"The episodes cannot share a table: {example.name!r} is {_described(example)} in episode {owner}, "
-        f"but {'missing' if own is None else _described(own)} in episode {number}. "
+        f"The episodes cannot share a table: {example.name!r} is {_shape_in_words(example)} in episode {owner}, "
+        f"but {'missing' if own is None else _shape_in_words(own)} in episode {number}. "
         "Choose others with channels= (--channels), or one episode with episode= (--episode)."
     )
 
 
-def _described(quantity: Quantity) -> str:
+def _shape_in_words(quantity: Quantity) -> str:
     if quantity.parts:
         return f"({listing(quantity.parts)})"
     if quantity.shape is None:
@@ -125,39 +153,6 @@ def _titles(quantity: Quantity) -> list[str]:
     return ["_".join([quantity.name, *map(str, index)]) for index in np.ndindex(quantity.shape or ())]
 
 
-__all__ = ["write_csv"]
-
-_CELL_BYTES = 8
-_FORMULA_STARTS = ("=", "+", "-", "@")
-
-
-def write_csv(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
-    """Write episodes one below another. `channels` are names and patterns."""
-    takes, file = request.at_rate().episodes(), request.file
-    episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
-    if not episodes:
-        raise InputError("There is nothing to export: no take has a frame.")
-    numbers = [place if take.number is None else take.number for place, take in episodes.items()]
-    filled = list(episodes.values())
-    labels = [label for label in ("env", "success") if any(getattr(take, label) is not None for take in filled)]
-    columns, texts = Columns(filled, numbers, channels, ["episode", *labels, "time_s"]), _Texts()
-    with (
-        atomic(file) as partial,
-        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
-        progress.task(f"Writing {file.name}", len(filled)) as advance,
-    ):
-        writer = csv.writer(stream)
-        writer.writerow([texts.cell(title, "the header") for title in columns.header])
-        for number, take, quantities in zip(numbers, filled, columns.episodes(), strict=True):
-            facts = [number, *(None if (fact := getattr(take, label)) is None else int(fact) for label in labels)]
-            writer.writerows([*facts, *row] for row in _rows(quantities, texts))
-            advance(1)
-    if texts.guarded:
-        warn(f"Text that a spreadsheet would run as a formula has a ' in front of it, in {listing(texts.guarded)}.")
-    if len(takes) > len(filled):
-        warn(f"Episodes without a frame have no rows: there are {len(takes) - len(filled)}.")
-
-
 class _Texts:
     """Makes cells of whatever is not numbers, and remembers where a spreadsheet had to be kept from running one."""
 
@@ -182,7 +177,7 @@ def _rows(quantities: Sequence[Quantity], texts: _Texts) -> Iterator[list[Any]]:
     clocks = {id(each.series.times): each.series.times for each in quantities}
     times, places = _merged(list(clocks.values()))
     rows_of = dict(zip(clocks, places, strict=True))
-    edges = np.cumsum([1, *map(width_of, quantities)])
+    edges = np.cumsum([1, *map(_width_of, quantities)])
     for block in blocks(len(times), _CELL_BYTES * int(edges[-1])):
         table = np.full((block.stop - block.start, edges[-1]), None, object)
         table[:, 0] = times[block]

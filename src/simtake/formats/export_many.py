@@ -22,18 +22,25 @@ from simtake.store.edits import edits_file
 
 @dataclass(frozen=True)
 class Exported:
-    """What became of one source."""
+    """What became of one source.
+
+    Attributes:
+        source: The recording that was read.
+        output: The file or folder that was to be written.
+        warnings: As `export` returns them.
+        error: Why the export failed, or None if it succeeded.
+        files: Used only between a worker and this process: what was written, by path from the output's folder.
+    """
 
     source: Path
     output: Path
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
-    """On its way back from a worker: what was written, by path from the output's folder."""
 
 
 @dataclass(frozen=True)
-class _Job:
+class _ExportJob:
     source: Path
     output: Path
     reading: Mapping[str, Any]
@@ -52,7 +59,7 @@ def export_many(
     workers: Workers | None = None,
     **options: Any,
 ) -> list[Exported]:
-    """Export each source to `folder`, under its own name. One that fails does not stop the others.
+    """Export each source to `folder`, under its own name. A source that fails does not stop the others.
 
     Args:
         sources: What `simtake.open` takes. Those in different folders keep their places below the common one.
@@ -82,7 +89,7 @@ def export_each(
         chosen_format(output, options.get("format"))
         if not options.get("overwrite"):
             refuse_existing(output)
-    jobs = (_job(_Job(source, output, reading, options), workers) for output, source in sources.items())
+    jobs = (_with_bundle(_ExportJob(source, output, reading, options), workers) for output, source in sources.items())
     with progress.task("Exporting", len(sources)) as advance:
         for result in workers.map(_run, jobs):
             _deliver(result, options.get("overwrite", False))
@@ -106,17 +113,17 @@ def _outputs(sources: list[Path], folder: Path, format: str) -> list[Path]:
     return list(outputs)
 
 
-def _job(job: _Job, workers: Workers) -> _Job:
+def _with_bundle(job: _ExportJob, workers: Workers) -> _ExportJob:
     if workers.shares_disk:
         return job
     try:
-        needed = _needed(job.source, job.reading)
+        needed = _files_needed(job.source, job.reading)
         return replace(job, bundle=workers.bundle(needed), sent=needed)
     except SimtakeError as error:
         return replace(job, error=str(error))
 
 
-def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
+def _files_needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     """The source, and all that opening it reads."""
     from simtake.physics.loader import source_files
     from simtake.usd.stages import files_of
@@ -132,20 +139,22 @@ def _needed(source: Path, reading: Mapping[str, Any]) -> list[Path]:
     return [source, *given, *needed, *(file for path in given if path.is_file() for file in source_files(path))]
 
 
-def _run(job: _Job) -> Exported:
+def _run(job: _ExportJob) -> Exported:
     if job.bundle is None:
-        return Exported(job.source, job.output, error=job.error) if job.error else _exported(job)
+        return Exported(job.source, job.output, error=job.error) if job.error else _export_here(job)
     find, as_sent = job.bundle.find, job.bundle.as_sent
     reading = {name: find(value) if isinstance(value, os.PathLike) else value for name, value in job.reading.items()}
     if (allowed := job.reading["allow_outside"]) is not True:  # The sender has checked what it sent.
         reading["allow_outside"] = [path for path in (*allowed, *map(find, job.sent)) if path.exists()]
     with TemporaryDirectory(prefix="simtake-") as scratch:
-        done = _exported(replace(job, source=find(job.source), output=Path(scratch, job.output.name), reading=reading))
+        done = _export_here(
+            replace(job, source=find(job.source), output=Path(scratch, job.output.name), reading=reading)
+        )
         said = [as_sent(text).replace(scratch, str(job.output.parent)) for text in (done.error or "", *done.warnings)]
         return Exported(job.source, job.output, said[1:], said[0] or None, packed(Path(scratch)))
 
 
-def _exported(job: _Job) -> Exported:
+def _export_here(job: _ExportJob) -> Exported:
     try:
         with opening.open_confined(job.source, **job.reading) as recording:
             return Exported(job.source, job.output, export(recording, job.output, **job.options))

@@ -18,10 +18,13 @@ from simtake.core.take import Take
 
 CONTROLS = "ctrl"
 """Names MuJoCo's controls, in a take that has no channel of that name."""
+Kind = Literal["joints", "bodies", "channels", "controls"]
+_UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
+_POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
 
 
 def controls_of(take: Take) -> Series | None:
-    """None unless the take is of a model with actuators."""
+    """MuJoCo's controls, or None unless the take is of a model with actuators."""
     controls = take.simulation.get(CONTROLS)
     return controls if controls and np.size(controls.values[0]) else None
 
@@ -53,12 +56,6 @@ def _names_in(file: Path, modified: int) -> tuple[str, ...]:
     return tuple(name for name, count in zip(names, counts, strict=True) for _ in range(count))
 
 
-Kind = Literal["joints", "bodies", "channels", "controls"]
-
-_UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
-_POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
-
-
 @dataclass(frozen=True)
 class Quantity:
     """A joint's value, a body's pose, a channel, or MuJoCo's controls.
@@ -81,7 +78,7 @@ class Quantity:
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """That of every sample, if they are all numbers and have one."""
+        """The shape of a sample, or None unless all samples are numbers of one shape."""
         values = self.series.values
         return values.shape[1:] if isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf" else None
 
@@ -127,8 +124,8 @@ def signals_of(take: Take) -> list[Quantity]:
     return found
 
 
-def chosen(patterns: Sequence[str], quantities: Sequence[Quantity], what: str) -> list[Quantity]:
-    """Those that are named or match a pattern, in the order asked for. `what` is for the message: "channel"."""
+def choose_quantities(patterns: Sequence[str], quantities: Sequence[Quantity], what: str) -> list[Quantity]:
+    """The quantities that the patterns name or match, in the order asked for. `what` is for messages: "channel"."""
     if not patterns:
         raise InputError("channels is empty, so it chooses nothing. Leave it out for the usual ones.")
     found: dict[str, Quantity] = {}
@@ -141,10 +138,16 @@ def chosen(patterns: Sequence[str], quantities: Sequence[Quantity], what: str) -
 
 
 def _matching(pattern: str, quantities: Sequence[Quantity]) -> list[Quantity]:
-    """A name as it is written comes first, since it may hold brackets; and only failing all, another letter case."""
+    """An exact name wins, since a name may hold brackets. Then a pattern, and last a pattern in any letter case."""
     named = [(each, (each.name, each.key, each.path or each.name)) for each in quantities]
     return (
         [each for each, names in named if pattern in names]
         or [each for each, names in named if any(fnmatchcase(name, pattern) for name in names)]
         or [each for each, names in named if any(fnmatchcase(name.lower(), pattern.lower()) for name in names)]
     )
+
+
+def unwritable_parts(takes: Sequence[Take]) -> list[str]:
+    """For a warning, what the takes hold that is neither motion nor a channel."""
+    parts = {"events": any(take.events for take in takes), "USD properties": any(take.properties for take in takes)}
+    return [name for name, is_held in parts.items() if is_held]

@@ -74,7 +74,7 @@ class Steps:
 
     def totals(self, series: Series, name: str) -> np.ndarray:
         """(N,) the sum of what each step led to, such as rewards: the samples after it began, up to its end."""
-        values = table(series, name).sum(axis=1, dtype=np.float64)
+        values = channel_table(series, name).sum(axis=1, dtype=np.float64)
         owners = np.searchsorted(self.times, series.times - SLACK) - 1
         return np.bincount(owners[owners >= 0], values[owners >= 0], len(self))
 
@@ -89,9 +89,13 @@ def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
     known = dict(take.channels)
     if controls := controls_of(take):
         known.setdefault(CONTROLS, controls)
-    sources = matching(action, list(known), f"{label(take)} has no channel") if action else _usual(take, list(known))
+    sources = (
+        _expand_patterns(action, list(known), f"{title_of(take)} has no channel")
+        if action
+        else _default_actions(take, list(known))
+    )
     chosen = [known[name] for name in sources]
-    tables = [table(known[name], name) for name in sources]
+    tables = [channel_table(known[name], name) for name in sources]
     times = np.sort(np.concatenate([each.times for each in chosen]))
     times = times[np.diff(times, append=math.inf) > SLACK]
     times = times[times <= take.duration + SLACK] if len(take.times) else times
@@ -106,10 +110,10 @@ def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
 def joints_at(take: Take, names: Sequence[str], times: np.ndarray) -> np.ndarray:
     """(N, J) joint values at N times, interpolated between frames."""
     values = np.array([np.asarray(take.joints[name]) for name in names], np.float64).reshape(-1, len(take.times)).T
-    return blended(Series(take.times, values), on_frames(take, times))
+    return interpolate(Series(take.times, values), on_frames(take, times))
 
 
-def blended(series: Series, times: np.ndarray) -> np.ndarray:
+def interpolate(series: Series, times: np.ndarray) -> np.ndarray:
     """(N, ...) a series of numbers at N times, interpolated between its samples."""
     before, after, fractions = bracket(series.times, times)
     values = np.asarray(series.values)
@@ -132,7 +136,7 @@ def are_controls(take: Take, sources: Sequence[str]) -> bool:
     return list(sources) == [CONTROLS] and CONTROLS not in take.channels
 
 
-def matching(patterns: Sequence[str], known: Sequence[str], missing: str) -> list[str]:
+def _expand_patterns(patterns: Sequence[str], known: Sequence[str], missing: str) -> list[str]:
     """What each pattern means, in order: that name, or else those below it or that it matches with `*` and `?`.
 
     `missing` starts the message for a pattern that means nothing: "Episode 3 has no channel".
@@ -150,7 +154,7 @@ def matches(name: str, pattern: str) -> bool:
     return name == pattern or name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
 
 
-def table(series: Series, name: str) -> np.ndarray:
+def channel_table(series: Series, name: str) -> np.ndarray:
     """(N, D) a channel's samples, each flattened. They must be numbers of one shape."""
     values = series.values
     if not isinstance(values, np.ndarray | LazyArray):
@@ -168,8 +172,8 @@ def column_names(name: str, width: int) -> list[str]:
     return [name] if width == 1 else [f"{name}.{column}" for column in range(width)]
 
 
-def label(take: Take) -> str:
-    """How a sentence about a take starts."""
+def title_of(take: Take) -> str:
+    """What a message calls a take, at the start of a sentence."""
     return "The take" if take.number is None else f"Episode {take.number}"
 
 
@@ -177,20 +181,20 @@ def _rows_at(series: Series, times: np.ndarray) -> np.ndarray:
     return np.maximum(np.searchsorted(series.times, times + SLACK) - 1, 0)
 
 
-def _usual(take: Take, known: Sequence[str]) -> list[str]:
+def _default_actions(take: Take, known: Sequence[str]) -> list[str]:
     for root in ACTIONS:
         if names := sorted(name for name in known if name.partition("/")[0] == root):
             return names
     if CONTROLS in known:
         return [CONTROLS]
     raise InputError(
-        f"{label(take)} has no actions: no channel `actions`, and no MuJoCo controls. Record them with "
+        f"{title_of(take)} has no actions: no channel `actions`, and no MuJoCo controls. Record them with "
         f"capture(channels={{'actions': ...}}), or name a channel with action= (--action). It has: {listing(known)}."
     )
 
 
 def _action_names(take: Take, sources: Sequence[str], plain: Sequence[str]) -> tuple[str, ...]:
-    """Those that the take or its model gives, if they fit."""
+    """The names that the take or its model gives the action's columns, if they fit, and otherwise `plain`."""
     given = None
     if are_controls(take, sources):
         given = control_names(take)

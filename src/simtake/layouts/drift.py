@@ -69,15 +69,17 @@ class DriftReport:
 
     @property
     def drifted(self) -> list[LayoutDrift]:
+        """The layouts in which something moved further than a limit."""
         return [layout for layout in self.layouts if layout.drifted]
 
     @property
     def ok(self) -> bool:
+        """Whether no layout drifted."""
         return not self.drifted
 
     @property
     def largest(self) -> Drift:
-        """The longest move and the widest turn of anything."""
+        """The largest translation and the largest rotation of any asset."""
         drifts = [Drift(0, 0), *(drift for layout in self.layouts for drift in layout.assets.values())]
         return Drift(max(drift.metres for drift in drifts), max(drift.degrees for drift in drifts))
 
@@ -101,7 +103,7 @@ def check_layouts(
         environment: Or its spec; by default the spec that the file records.
         seconds: How long to hold each layout.
         max_drift_m: How far any body may move, at any time.
-        max_drift_deg: How far it may turn.
+        max_drift_deg: How far any body may rotate.
         restore_joints: False restores root poses alone, as Isaac Lab Arena does.
         assets: The registry for a spec; by default the one that the file records.
     """

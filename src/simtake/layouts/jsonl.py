@@ -21,18 +21,108 @@ from simtake.geometry.pose import Pose
 from simtake.layouts.layout import Foreign, Layout, numbered_id
 
 VERSION = 1
-"""Of what is under the block's `simtake` key."""
+"""The format version of what is under a block's `simtake` key."""
 
 _STATES = ("joints", "targets", "activations")
 _POSE_KEYS = {"position_xyz", "rotation_xyzw"}
+_TOO_DEEP = f"it is nested to a depth {limits.over('NESTING')}."
+FORMATS = ("arena-0.3", "arena-0.4")
+"""The envelopes. The first is the default."""
+_VARIATION = "scene.relation_placement"
+"""The key of the block inside `variations`, in the first envelope."""
+_OLD, _NEW = FORMATS
+_PLACES = {_OLD: f'variations["{_VARIATION}"]', _NEW: "'placement'"}
+_ENCODER = json.JSONEncoder(check_circular=False)
 
 
-def write_block(layout: Layout, with_source: bool) -> dict[str, Any]:
-    """A layout's block. Where the envelope has no `source`, that is kept among the extras."""
+def load_layouts(path: PathLike, *, required: bool = True) -> list[Layout]:
+    """Every layout in a layout file or a file of episode results, in order.
+
+    Args:
+        path: The file, in either envelope.
+        required: False gives an empty list for a file in which no row has a layout, instead of an error.
+    """
+    return list(each_layout(path, required))
+
+
+def each_layout(path: PathLike, required: bool = True) -> Iterator[Layout]:
+    """`load_layouts`, one layout at a time."""
+    file, indices = existing(path), count()
+    first: tuple[int, str | None] | None = None
+    example: Layout | None = None
+    for number, row in _json_lines(file):
+        try:
+            format = _envelope(row)
+            first = first or (number, format)
+            if format != first[1]:
+                raise InputError(f"it has {_holding(format)}, but line {first[0]} has {_holding(first[1])}.")
+            if format is None:
+                continue
+            layout = _read_row(row, format, next(indices))
+            _same_names(layout, example := example or layout, f"line {first[0]}")
+        except InputError as error:
+            raise InputError(f"{file}, line {number}: {error}") from None
+        yield layout
+    if first is None:
+        raise InputError(f"{file} is empty: it has no layouts.")
+    if required and example is None:
+        raise InputError(f"{file}, line {first[0]}: there is no layout under {' or '.join(_PLACES.values())}.")
+    if first[1] == _NEW and file.suffix.lower() != ".jsonl":
+        warn(f"Arena 0.4 would refuse {file}, because its name does not end in .jsonl.")
+
+
+def write_layouts(path: PathLike, layouts: Iterable[Layout], format: str = _OLD, overwrite: bool = False) -> Path:
+    """Write a layout file, whole or not at all, and return its path."""
+    file, format, layouts = Path(path).expanduser(), _checked_format(format), list(layouts)
+    if not overwrite:
+        refuse_existing(file)
+    _check_writable(file, layouts, format)
+    with atomic(file) as partial, partial.open("w", encoding="utf-8", newline="\n") as text:
+        text.writelines(format_row(layout, format) for layout in layouts)
+    return file
+
+
+def convert_layouts(source: PathLike, output: PathLike, format: str = _OLD, overwrite: bool = False) -> list[Layout]:
+    """Write a layout file again in the envelope `format`, losing nothing, and return the layouts."""
+    layouts = load_layouts(source)
+    before, after = (Path(path).expanduser().absolute().parent.resolve() for path in (source, output))
+    if before != after:
+        layouts = [_with_paths_from(after, layout, before) for layout in layouts]
+    write_layouts(output, layouts, format, overwrite)
+    return layouts
+
+
+def rejected_path(path: PathLike) -> Path:
+    """Where the rejected candidates of a layout file are kept."""
+    return Path(path).with_name(f"{Path(path).stem}.rejected.jsonl")
+
+
+def format_row(layout: Layout, format: str = _OLD) -> str:
+    """A layout's line in a file, with its newline."""
+    format = _checked_format(format)
+    block, row = placement_block(layout, format), dict(layout.foreign.row)
+    if format == _NEW:
+        row["placement"] = block
+    elif isinstance(others := row.get("variations") or {}, dict):
+        row["variations"] = {**others, _VARIATION: block}
+    else:
+        raise InputError(f"Layout {layout.layout_id!r} cannot be written as {_OLD}: its 'variations' is not an object.")
+    return _ENCODER.encode(row) + "\n"
+
+
+def _checked_format(format: str) -> str:
+    """One of `FORMATS`, in any letter case."""
+    if format not in FORMATS and (format := str(format).strip().lower()) not in FORMATS:
+        raise InputError(f"There is no layout format {format!r}. Choose {' or '.join(FORMATS)}.")
+    return format
+
+
+def placement_block(layout: Layout, format: str) -> dict[str, Any]:
+    """The JSON object that stands for a layout in a row. Arena 0.4's has no `source`, so that goes among the extras."""
     block: dict[str, Any] = {"layout_id": layout.layout_id}
     extras: dict[str, Any] = {}
     if layout.source is not None:
-        (block if with_source else extras)["source"] = layout.source
+        (block if format == _OLD else extras)["source"] = layout.source
     block["poses"] = {key: _pose_numbers(layout, key) for key in layout.poses}
     if layout.validation is not None:
         block["validation"] = dict(layout.validation)
@@ -47,7 +137,7 @@ def write_block(layout: Layout, with_source: bool) -> dict[str, Any]:
     return block | {key: value for key, value in layout.foreign.block.items() if key not in block}
 
 
-def read_block(block: Any, default_id: str, row: Mapping[str, Any]) -> Layout:
+def _read_block(block: Any, default_id: str, row: Mapping[str, Any]) -> Layout:
     """The layout in a block. `row` is the rest of its row."""
     if not isinstance(block, dict):
         raise InputError(f"the layout must be an object with 'poses', not {reprlib.repr(block)}.")
@@ -125,10 +215,7 @@ def _state(extras: dict[str, Any], name: str) -> dict[str, tuple[float, ...]]:
     return {key: _numbers(values, f"simtake.{name}.{key}") for key, values in (extras.pop(name, None) or {}).items()}
 
 
-_TOO_DEEP = f"it is nested to a depth {limits.over('NESTING')}."
-
-
-def json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_lines(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object in a file, with its line number. Blank lines are skipped."""
     try:
         with path.open("rb") as file:
@@ -188,106 +275,8 @@ def _too_deep(row: dict[str, Any]) -> bool:
     return True
 
 
-FORMATS = ("arena-0.3", "arena-0.4")
-"""The envelopes. The first is the default."""
-
-VARIATION = "scene.relation_placement"
-"""The key of the block inside `variations`, in the first envelope."""
-
-_OLD, _NEW = FORMATS
-_PLACES = {_OLD: f'variations["{VARIATION}"]', _NEW: "'placement'"}
-_ENCODER = json.JSONEncoder(check_circular=False)
-
-
-def load_layouts(path: PathLike, *, required: bool = True) -> list[Layout]:
-    """Every layout in a layout file or a file of episode results, in order.
-
-    Args:
-        path: The file, in either envelope.
-        required: False gives an empty list for a file in which no row has a layout, instead of an error.
-    """
-    return list(each_layout(path, required))
-
-
-def each_layout(path: PathLike, required: bool = True) -> Iterator[Layout]:
-    """The same, one at a time."""
-    file, indices = existing(path), count()
-    first: tuple[int, str | None] | None = None
-    example: Layout | None = None
-    for number, row in json_lines(file):
-        try:
-            format = _envelope(row)
-            first = first or (number, format)
-            if format != first[1]:
-                raise InputError(f"it has {_holding(format)}, but line {first[0]} has {_holding(first[1])}.")
-            if format is None:
-                continue
-            layout = _read_row(row, format, next(indices))
-            _same_names(layout, example := example or layout, f"line {first[0]}")
-        except InputError as error:
-            raise InputError(f"{file}, line {number}: {error}") from None
-        yield layout
-    if first is None:
-        raise InputError(f"{file} is empty: it has no layouts.")
-    if required and example is None:
-        raise InputError(f"{file}, line {first[0]}: there is no layout under {' or '.join(_PLACES.values())}.")
-    if first[1] == _NEW and file.suffix.lower() != ".jsonl":
-        warn(f"Arena 0.4 would refuse {file}, because its name does not end in .jsonl.")
-
-
-def placement_block(layout: Layout, format: str = _OLD) -> dict[str, Any]:
-    """The JSON object that stands for a layout inside a row."""
-    return write_block(layout, with_source=checked_format(format) == _OLD)
-
-
-def format_row(layout: Layout, format: str = _OLD) -> str:
-    """A layout's line in a file, with its newline."""
-    format = checked_format(format)
-    block, row = placement_block(layout, format), dict(layout.foreign.row)
-    if format == _NEW:
-        row["placement"] = block
-    elif isinstance(others := row.get("variations") or {}, dict):
-        row["variations"] = {**others, VARIATION: block}
-    else:
-        raise InputError(f"Layout {layout.layout_id!r} cannot be written as {_OLD}: its 'variations' is not an object.")
-    return _ENCODER.encode(row) + "\n"
-
-
-def checked_format(format: str) -> str:
-    """One of `FORMATS`, in any letter case."""
-    if format not in FORMATS and (format := str(format).strip().lower()) not in FORMATS:
-        raise InputError(f"There is no layout format {format!r}. Choose {' or '.join(FORMATS)}.")
-    return format
-
-
-def write_layouts(path: PathLike, layouts: Iterable[Layout], format: str = _OLD, overwrite: bool = False) -> Path:
-    """Write a layout file, whole or not at all, and return its path."""
-    file, format, layouts = Path(path).expanduser(), checked_format(format), list(layouts)
-    if not overwrite:
-        refuse_existing(file)
-    _check_writable(file, layouts, format)
-    with atomic(file) as partial, partial.open("w", encoding="utf-8", newline="\n") as text:
-        text.writelines(format_row(layout, format) for layout in layouts)
-    return file
-
-
-def convert_layouts(source: PathLike, output: PathLike, format: str = _OLD, overwrite: bool = False) -> list[Layout]:
-    """Write a layout file again in the envelope `format`, losing nothing, and return the layouts."""
-    layouts = load_layouts(source)
-    before, after = (Path(path).expanduser().absolute().parent.resolve() for path in (source, output))
-    if before != after:
-        layouts = [_seen_from(after, layout, before) for layout in layouts]
-    write_layouts(output, layouts, format, overwrite)
-    return layouts
-
-
-def rejected_path(path: PathLike) -> Path:
-    """Where the rejected candidates of a layout file are kept."""
-    return Path(path).with_name(f"{Path(path).stem}.rejected.jsonl")
-
-
 def _envelope(row: dict[str, Any]) -> str | None:
-    old = isinstance(row.get("variations"), dict) and VARIATION in row["variations"]
+    old = isinstance(row.get("variations"), dict) and _VARIATION in row["variations"]
     new = row.get("placement") is not None
     if old and new:
         raise InputError(f"it has a layout under both {' and '.join(_PLACES.values())}. Keep one.")
@@ -300,14 +289,14 @@ def _holding(format: str | None) -> str:
 
 def _read_row(row: dict[str, Any], format: str, index: int) -> Layout:
     if format == _OLD:
-        block = row["variations"].pop(VARIATION)
+        block = row["variations"].pop(_VARIATION)
         if not row["variations"]:
             del row["variations"]
     else:
         block = row.pop("placement")
         if isinstance(block, dict) and not (isinstance(name := block.get("layout_id"), str) and name.strip()):
             raise InputError("placement.layout_id must be text that is not empty.")
-    return read_block(block, numbered_id(index), row)
+    return _read_block(block, numbered_id(index), row)
 
 
 def _same_names(layout: Layout, first: Layout, called: str) -> None:
@@ -338,7 +327,7 @@ def _check_writable(file: Path, layouts: list[Layout], format: str) -> None:
             warn(f"Arena 0.4 will read {file} only with these other variations of its rows enabled: {listing(others)}.")
 
 
-def _seen_from(folder: Path, layout: Layout, before: Path) -> Layout:
+def _with_paths_from(folder: Path, layout: Layout, before: Path) -> Layout:
     """The layout with its recorded paths leading to the same files from another folder."""
     provenance = dict(layout.provenance)
     for key in ("env_spec", "registry"):

@@ -24,10 +24,99 @@ _KINDS = {
     "joint": mujoco.mjtObj.mjOBJ_JOINT,
     "actuator": mujoco.mjtObj.mjOBJ_ACTUATOR,
 }
+TOLERANCE = 2e-5
+"""How far each number that is read back may be from the layout's."""
+_SAME_WELD = 1e-6
+"""A welded body that differs by less, as after rounding to float32, leaves the model alone."""
+_FILTERS = (int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT), int(mujoco.mjtDyn.mjDYN_MUSCLE))
 
 
 @dataclass(frozen=True)
-class Binding:
+class Foreign:
+    """What a row holds besides the fields of a `Layout`, kept so that writing it again loses nothing."""
+
+    row: Mapping[str, Any] = field(default_factory=dict)
+    """The row's other keys, with any other `variations`."""
+    block: Mapping[str, Any] = field(default_factory=dict)
+    """The block's other keys."""
+    numbers: Mapping[str, tuple[Pose, Mapping[str, Any]]] = field(default_factory=dict)
+    """Each pose as it was read and as it was written, since a `Pose` normalises its quaternion."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where everything in a scene starts."""
+
+    layout_id: str
+    """Its name in its file, such as `layout_000003`."""
+    poses: Mapping[str, Pose]
+    """The world pose of each root body, by its scene key."""
+    joints: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """Positions by joint name: one number, or `wxyz` for a ball joint. The free joints of roots are in `poses`."""
+    targets: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """Controls by actuator name."""
+    source: str | None = None
+    """What made it, in the words of its file."""
+    validation: Mapping[str, Any] | None = None
+    """The reports of the checks that it went through."""
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+    """How it was made: `seed`, `candidate`, `assets` (hashes), `versions`, and `env_spec` and `registry`, which are
+    paths from the folder of the layout file."""
+    rejection: str | None = None
+    """Why it was not accepted, if it was not."""
+    activations: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    """Internal states by actuator name. An actuator that has a target and is missing here starts settled on it."""
+    foreign: Foreign = field(default_factory=Foreign, compare=False, repr=False)
+
+    def apply(
+        self, model: mujoco.MjModel, data: mujoco.MjData, names: Names | None = None, restore_joints: bool = True
+    ) -> None:
+        """Put a simulation in this layout, at rest, and read it back.
+
+        Args:
+            model: The scene. A body that is welded somewhere else than the layout says is moved in the model itself.
+            data: The state to change. Its time, and the positions of whatever the layout does not name, are kept.
+            names: The body for each scene key that is not a body's name, or None to leave that key out. Joints and
+                actuators are found with or without their `<key>/` prefix, and may be renamed here too.
+            restore_joints: False restores root poses alone, as Isaac Lab Arena does.
+
+        Raises:
+            InputError: The model lacks something that the layout names. Nothing has been changed.
+            StateError: The state that was read back is not the layout.
+        """
+        binding = bind(self, model, names, restore_joints)
+        for name, joint in binding.joints.items():
+            data.qpos[position_span(model, joint)] = self.joints[name]
+        welded = {}
+        for key, body in binding.bodies.items():
+            if motion_of(model, body) == "fixed":
+                welded[body] = self.poses[key]
+            else:
+                _place(model, data, body, self.poses[key])
+        _bring_to_rest(model, data)
+        for body in sorted(welded):  # Parents come first.
+            _weld(model, data, body, welded[body])
+        _restore_drives(self, model, data, binding)
+        mujoco.mj_forward(model, data)
+        data.qacc_warmstart[:] = 0
+        _compare(self, model, data, binding)
+
+    def verify(
+        self, model: mujoco.MjModel, data: mujoco.MjData, names: Names | None = None, restore_joints: bool = True
+    ) -> None:
+        """Raise a `StateError` that names whatever is not where this layout has it. The arguments are `apply`'s."""
+        binding = bind(self, model, names, restore_joints)
+        mujoco.mj_kinematics(model, data)  # Body poses are stale after a step or a reset.
+        _compare(self, model, data, binding)
+
+
+def numbered_id(number: int) -> str:
+    """What a layout is called by its place, counted from 0."""
+    return f"layout_{number:06d}"
+
+
+@dataclass(frozen=True)
+class LayoutIndices:
     """Indices in a model, by the layout's names."""
 
     bodies: dict[str, int]
@@ -35,9 +124,9 @@ class Binding:
     actuators: dict[str, int] = field(default_factory=dict)
 
 
-def bind(layout: "Layout", model: mujoco.MjModel, names: Names | None, with_joints: bool) -> Binding:
+def bind(layout: Layout, model: mujoco.MjModel, names: Names | None, with_joints: bool) -> LayoutIndices:
     """Find everything in a layout, or raise one error that lists all that does not fit."""
-    finder = _Finder(model, names or {}, tuple(layout.poses))
+    finder = _NameLookup(model, names or {}, tuple(layout.poses))
     bodies = finder.find("body", layout.poses)
     joints = finder.find("joint", layout.joints if with_joints else ())
     actuators = finder.find("actuator", {**layout.targets, **layout.activations} if with_joints else ())
@@ -52,7 +141,7 @@ def bind(layout: "Layout", model: mujoco.MjModel, names: Names | None, with_join
                 finder.problems.append(f"The {what} of {name!r} has {len(values[name])} numbers, not {wanted}.")
     if finder.problems:
         raise InputError(f"Layout {layout.layout_id!r} does not fit the model. {' '.join(finder.problems)}")
-    return Binding(bodies, joints, actuators)
+    return LayoutIndices(bodies, joints, actuators)
 
 
 def position_span(model: mujoco.MjModel, joint: int) -> range:
@@ -72,7 +161,7 @@ def activation_span(model: mujoco.MjModel, actuator: int) -> range:
 
 
 @dataclass
-class _Finder:
+class _NameLookup:
     model: mujoco.MjModel
     names: Names
     keys: tuple[str, ...]
@@ -115,41 +204,6 @@ class _Finder:
         return f"There is no {kind} {listing(map(repr, missing), 50)}. {suggestion(missing[0], known)} {advice}"
 
 
-TOLERANCE = 2e-5
-"""How far each number that is read back may be from the layout's."""
-
-_SAME_WELD = 1e-6
-"""A welded body that differs by less, as after rounding to float32, leaves the model alone."""
-_FILTERS = (int(mujoco.mjtDyn.mjDYN_FILTER), int(mujoco.mjtDyn.mjDYN_FILTEREXACT), int(mujoco.mjtDyn.mjDYN_MUSCLE))
-
-
-def apply(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: Names | None, joints: bool) -> None:
-    """See `Layout.apply`."""
-    binding = bind(layout, model, names, joints)
-    for name, joint in binding.joints.items():
-        data.qpos[position_span(model, joint)] = layout.joints[name]
-    welded = {}
-    for key, body in binding.bodies.items():
-        if motion_of(model, body) == "fixed":
-            welded[body] = layout.poses[key]
-        else:
-            _place(model, data, body, layout.poses[key])
-    _bring_to_rest(model, data)
-    for body in sorted(welded):  # Parents come first.
-        _weld(model, data, body, welded[body])
-    _restore_drives(layout, model, data, binding)
-    mujoco.mj_forward(model, data)
-    data.qacc_warmstart[:] = 0
-    _compare(layout, model, data, binding)
-
-
-def verify(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, names: Names | None, joints: bool) -> None:
-    """See `Layout.verify`."""
-    binding = bind(layout, model, names, joints)
-    mujoco.mj_kinematics(model, data)  # Body poses are stale after a step or a reset.
-    _compare(layout, model, data, binding)
-
-
 def _place(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> None:
     """Move a free or a mocap body."""
     if (mocap := model.body_mocapid[body]) >= 0:
@@ -180,7 +234,7 @@ def _weld(model: mujoco.MjModel, data: mujoco.MjData, body: int, pose: Pose) -> 
     model.opt.enableflags = flags
 
 
-def _restore_drives(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, binding: Binding) -> None:
+def _restore_drives(layout: Layout, model: mujoco.MjModel, data: mujoco.MjData, binding: LayoutIndices) -> None:
     for name, actuator in binding.actuators.items():
         if name in layout.targets:
             data.ctrl[control_span(model, actuator)] = layout.targets[name]
@@ -205,11 +259,11 @@ def _settled_activation(model: mujoco.MjModel, data: mujoco.MjData, actuator: in
 def _difference(data: mujoco.MjData, body: int, pose: Pose) -> float:
     """The largest difference in any number. A quaternion and its negative are one rotation."""
     wxyz = data.xquat[body]
-    turn = wxyz - math.copysign(1, wxyz @ pose.wxyz) * pose.wxyz
-    return float(np.abs(np.concatenate([data.xpos[body] - pose.position, turn])).max())
+    offset = wxyz - math.copysign(1, wxyz @ pose.wxyz) * pose.wxyz
+    return float(np.abs(np.concatenate([data.xpos[body] - pose.position, offset])).max())
 
 
-def _compare(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, binding: Binding) -> None:
+def _compare(layout: Layout, model: mujoco.MjModel, data: mujoco.MjData, binding: LayoutIndices) -> None:
     moved = []
     for key, body in binding.bodies.items():
         pose = layout.poses[key]
@@ -228,68 +282,3 @@ def _compare(layout: "Layout", model: mujoco.MjModel, data: mujoco.MjData, bindi
             f"The simulation is not in layout {layout.layout_id!r}. These have moved: {listing(moved, 50)}. "
             "Apply the layout after any reset, and before stepping."
         )
-
-
-@dataclass(frozen=True)
-class Foreign:
-    """What a row holds besides the fields of a `Layout`, kept so that writing it again loses nothing."""
-
-    row: Mapping[str, Any] = field(default_factory=dict)
-    """The row's other keys, with any other `variations`."""
-    block: Mapping[str, Any] = field(default_factory=dict)
-    """The block's other keys."""
-    numbers: Mapping[str, tuple[Pose, Mapping[str, Any]]] = field(default_factory=dict)
-    """Each pose as it was read and as it was written, since a `Pose` normalises its quaternion."""
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where everything in a scene starts."""
-
-    layout_id: str
-    poses: Mapping[str, Pose]
-    """The world pose of each root body, by its scene key."""
-    joints: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    """Positions by joint name: one number, or `wxyz` for a ball joint. The free joints of roots are in `poses`."""
-    targets: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    """Controls by actuator name."""
-    source: str | None = None
-    validation: Mapping[str, Any] | None = None
-    """The reports of the checks that it went through."""
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-    """How it was made: `seed`, `candidate`, `assets` (hashes), `versions`, and `env_spec` and `registry`, which are
-    paths from the folder of the layout file."""
-    rejection: str | None = None
-    """Why it was not accepted, if it was not."""
-    activations: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    """Internal states by actuator name. An actuator that has a target and is missing here starts settled on it."""
-    foreign: Foreign = field(default_factory=Foreign, compare=False, repr=False)
-
-    def apply(
-        self, model: mujoco.MjModel, data: mujoco.MjData, names: Names | None = None, restore_joints: bool = True
-    ) -> None:
-        """Put a simulation in this layout, at rest, and read it back.
-
-        Args:
-            model: The scene. A body that is welded somewhere else than the layout says is moved in the model itself.
-            data: The state to change. Its time, and the positions of whatever the layout does not name, are kept.
-            names: The body for each scene key that is not a body's name, or None to leave that key out. Joints and
-                actuators are found with or without their `<key>/` prefix, and may be renamed here too.
-            restore_joints: False restores root poses alone, as Isaac Lab Arena does.
-
-        Raises:
-            InputError: The model lacks something that the layout names. Nothing has been changed.
-            StateError: The state that was read back is not the layout.
-        """
-        apply(self, model, data, names, restore_joints)
-
-    def verify(
-        self, model: mujoco.MjModel, data: mujoco.MjData, names: Names | None = None, restore_joints: bool = True
-    ) -> None:
-        """Raise a `StateError` that names whatever is not where this layout has it. The arguments are `apply`'s."""
-        verify(self, model, data, names, restore_joints)
-
-
-def numbered_id(number: int) -> str:
-    """What a layout is called by its place, counted from 0."""
-    return f"layout_{number:06d}"

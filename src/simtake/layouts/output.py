@@ -18,10 +18,12 @@ from simtake.layouts.jsonl import format_row, load_layouts, rejected_path, write
 from simtake.layouts.layout import Layout
 from simtake.layouts.settling.trials import Trials
 
-# Attempts as lines of a file. Workers write these out, so that the process with the file has only to number them.
+_SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
+_FORCE = "or pass overwrite=True (--force)"
+_KEPT = "What was accepted so far is kept: run it again with resume=true."
 
 
-class Row(NamedTuple):
+class AttemptLine(NamedTuple):
     """An `Attempt` whose layout is text, on either side of its id."""
 
     candidate: int
@@ -36,24 +38,19 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Makes the attempts that it is given the numbers of."""
+class AttemptLines:
+    """Makes attempts as lines of text. Workers do that, so that the process with the file has only to number them."""
 
     trials: Trials
     format: str
 
-    def __call__(self, candidates: Sequence[int]) -> list[Row]:
+    def __call__(self, candidates: Sequence[int]) -> list[AttemptLine]:
         rows = []
         for attempt in self.trials(candidates):
             # The id comes before any text of the user's.
             head, _, tail = format_row(attempt.layout, self.format).partition(attempt.layout.layout_id)
-            rows.append(Row(attempt.candidate, attempt.steps, attempt.rejection, head, tail))
+            rows.append(AttemptLine(attempt.candidate, attempt.steps, attempt.rejection, head, tail))
         return rows
-
-
-_SAME = {"seed": "another seed", "assets": "other assets", "rules": "other relations or starting poses"}
-_FORCE = "or pass overwrite=True (--force)"
-_KEPT = "What was accepted so far is kept: run it again with resume=true."
 
 
 def unfinished_path(path: Path) -> Path:
@@ -88,7 +85,7 @@ class Output:
         self.replaced = True
         """At the end, False if an earlier output was kept instead."""
 
-    def add(self, rows: Sequence[tuple[str, Row]]) -> None:
+    def add(self, rows: Sequence[tuple[str, AttemptLine]]) -> None:
         """Append some attempts, in order, each under its id."""
         # Rejections go first: resuming drops those that are ahead, but would not look for any that are behind.
         for file, rejected in ((self._files[1], True), (self._files[0], False)):
@@ -99,7 +96,7 @@ class Output:
 
 
 @contextmanager
-def opened(job: RecordingJob, provenance: Mapping[str, Any]) -> Iterator[Output]:
+def open_output(job: RecordingJob, provenance: Mapping[str, Any]) -> Iterator[Output]:
     """The files get their names when the block ends well. One that would be empty is not made.
 
     A run that falls short does not replace another's layouts. Its rows stay where they are, to be resumed.

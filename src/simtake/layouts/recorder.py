@@ -20,16 +20,23 @@ from simtake.layouts.building import environment_of, load_environment
 from simtake.layouts.config import LayoutFormat, PlacementRecordingCfg, RecordingJob
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout, numbered_id
-from simtake.layouts.output import Row, Rows
+from simtake.layouts.output import AttemptLine, AttemptLines
 from simtake.layouts.settling.params import SettledPlacementParams
 from simtake.layouts.settling.trials import Attempt, Reset, Trials, candidate_id
 from simtake.parallel import Workers
 
 _FEWEST_AT_ONCE, _MOST_AT_ONCE = 4, 128
 
-Made = TypeVar("Made", Attempt, Row)
+Made = TypeVar("Made", Attempt, AttemptLine)
 Rejections = dict[tuple[int, int], str]
 """Reasons by (environment, batch): attempt k is `(k % num_envs, k // num_envs)`."""
+Scene: TypeAlias = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
+"""A built environment, a model of your own, or a spec: its file, or a mapping of the same shape."""
+_UNUSED = {
+    "env_spacing": "each attempt is a simulation of its own",
+    "layouts_per_env": "each attempt is solved from its own seed",
+    "presets": "physics is MuJoCo's",
+}
 
 
 @dataclass
@@ -39,8 +46,11 @@ class RecordingSummary:
     output: Path | None = None
     """None only when nothing was accepted."""
     accepted: int = 0
+    """How many layouts were kept."""
     attempted: int = 0
+    """How many candidates were tried."""
     rejections: Rejections = field(default_factory=dict)
+    """Why each of the others was rejected, by (environment, batch)."""
     wanted: int = 0
     batches: int = 0
     kept: Path | None = None
@@ -48,12 +58,12 @@ class RecordingSummary:
 
     @property
     def is_short(self) -> bool:
-        """Whether it gave up with fewer layouts than were asked for."""
+        """Whether the run gave up with fewer layouts than were asked for."""
         return self.accepted < self.wanted
 
     @property
     def shortfall(self) -> str:
-        """What to tell the user if it did."""
+        """The message for a run that fell short."""
         found = f"Only {self.accepted} of {self.wanted} layouts were accepted in {self.attempted} attempts"
         found += f", so {self.kept} is as it was" if self.kept else ""
         if self.output is None:
@@ -81,7 +91,7 @@ class Observer:
 
 
 @dataclass
-class Collector:
+class _Collector:
     """Numbers accepted attempts as layouts, and keeps count in `summary`."""
 
     summary: RecordingSummary
@@ -111,7 +121,7 @@ class Collector:
             yield range(start, min(end, start + share))
             start += share
 
-    def _counted(self, attempt: Attempt | Row, first: int) -> str:
+    def _counted(self, attempt: Attempt | AttemptLine, first: int) -> str:
         summary = self.summary
         if attempt.rejection is None:
             layout_id = numbered_id(summary.accepted)
@@ -126,19 +136,9 @@ class Collector:
         return layout_id
 
 
-Scene: TypeAlias = Environment | mujoco.MjModel | Mapping[str, Any] | PathLike
-"""A built environment, a model of your own, or a spec: its file, or a mapping of the same shape."""
-
-_UNUSED = {
-    "env_spacing": "each attempt is a simulation of its own",
-    "layouts_per_env": "each attempt is solved from its own seed",
-    "presets": "physics is MuJoCo's",
-}
-
-
 @dataclass(frozen=True)
 class SettledPlacements:
-    """What `collect_settled_placements` found."""
+    """The accepted `layouts`, how many candidates were `attempted`, and the reasons for the `rejections`."""
 
     layouts: list[Layout]
     attempted: int
@@ -151,7 +151,7 @@ class SettledPlacements:
 
     @property
     def poses(self) -> list[Mapping[str, Pose]]:
-        """Each layout's."""
+        """Each layout's poses, by scene key."""
         return [layout.poses for layout in self.layouts]
 
     @property
@@ -190,7 +190,7 @@ def record_settled_placement_layouts(
     if isinstance(source, Environment | mujoco.MjModel):
         if job.assets is not None:
             raise InputError("assets is the registry for reading a spec, but arena_env is built already.")
-        return _record(_built(source), job, observer or Observer(), workers)
+        return _record(_environment_of(source), job, observer or Observer(), workers)
     spec = None if isinstance(source, Mapping) else Path(source)
     return _record(load_environment(source, job.assets), job, observer or Observer(), workers, spec)
 
@@ -237,7 +237,7 @@ def record_placements_to_jsonl(
     cfg = replace(cfg, seed=seed, settle=settle, format=format, resume=resume, threads=threads, overwrite=overwrite)
     job = cfg.checked()
     files.refuse_taken(job)
-    return _record(_built(env, scene_assets, relations), job, Observer(), workers, reset=reset)
+    return _record(_environment_of(env, scene_assets, relations), job, Observer(), workers, reset=reset)
 
 
 def collect_settled_placements(
@@ -258,9 +258,11 @@ def collect_settled_placements(
     """
     cfg = PlacementRecordingCfg(output=os.devnull, num_envs=num_envs, max_batches=num_batches, seed=seed)
     job = replace(cfg, settle=params or SettledPlacementParams(), threads=threads).checked()
-    trials = Trials(_built(env, scene_assets, relations), job.settle, job.seed, threads=job.threads, reset=reset)
+    trials = Trials(
+        _environment_of(env, scene_assets, relations), job.settle, job.seed, threads=job.threads, reset=reset
+    )
     summary = RecordingSummary(wanted=job.batches * job.num_envs)
-    made = Collector(summary, job, trials.most_steps).collect(trials)
+    made = _Collector(summary, job, trials.most_steps).collect(trials)
     layouts = [attempt.named(name) for some in made for name, attempt in some if attempt.rejection is None]
     return SettledPlacements(layouts, summary.attempted, summary.rejections)
 
@@ -296,9 +298,11 @@ def _record(
     sources = {"env_spec": spec, "registry": job.assets}
     trials.provenance |= {key: path_from(job.output.parent, path) for key, path in sources.items() if path}
     workers.start()
-    with files.opened(job, trials.provenance) as output:
+    with files.open_output(job, trials.provenance) as output:
         summary = RecordingSummary(None, output.accepted, output.next_candidate, wanted=job.min_layouts)
-        for rows in Collector(summary, job, trials.most_steps, observer, workers).collect(Rows(trials, job.format)):
+        for rows in _Collector(summary, job, trials.most_steps, observer, workers).collect(
+            AttemptLines(trials, job.format)
+        ):
             output.add(rows)
     summary.kept = None if output.replaced else job.output
     if summary.accepted:
@@ -309,7 +313,7 @@ def _record(
     return summary
 
 
-def _built(
+def _environment_of(
     scene: Scene, assets: Iterable[Asset] | None = None, relations: Sequence[Mapping[str, Any]] = ()
 ) -> Environment:
     if isinstance(scene, mujoco.MjModel):

@@ -56,12 +56,12 @@ def layouts_recording(
         raise InputError("There are no layouts to show.")
     folder = Path(folder).absolute()
     with collecting() as warnings:
-        posed = _markers(stage) if environment is None else _scene(layouts, environment, folder)
+        posed = _marker_poser(stage) if environment is None else _scene_poser(layouts, environment, folder)
 
     def take(place: int) -> Take:
         layout = layouts[place]
         paths, positions, wxyzs, file = posed(layout)
-        fields: dict[str, Any] = {"number": place, "success": layout.rejection is None, "metadata": _facts(layout)}
+        fields: dict[str, Any] = {"number": place, "success": layout.rejection is None, "metadata": _metadata(layout)}
         return Take.from_arrays(paths, [0.0], positions[None], wxyzs[None], file, **fields)
 
     return Recording(folder, FORMAT, LazyList(len(layouts), take), warnings=warnings)
@@ -70,7 +70,7 @@ def layouts_recording(
 _Posed = Callable[[Layout], tuple[Sequence[str], np.ndarray, np.ndarray, Path | None]]
 
 
-def _markers(stage: Path | None) -> _Posed:
+def _marker_poser(stage: Path | None) -> _Posed:
     def posed(layout: Layout) -> tuple[Sequence[str], np.ndarray, np.ndarray, Path | None]:
         keys = sorted(layout.poses)
         poses = np.array([[*layout.poses[key].position, *layout.poses[key].wxyz] for key in keys])
@@ -79,7 +79,7 @@ def _markers(stage: Path | None) -> _Posed:
     return posed
 
 
-def _scene(layouts: Sequence[Layout], environment: Environment, folder: Path) -> _Posed:
+def _scene_poser(layouts: Sequence[Layout], environment: Environment, folder: Path) -> _Posed:
     """Writes the stage, and warns of what it does not show."""
     if faults := misfits(layouts, environment):
         raise InputError(f"The layouts cannot be shown in {environment.name!r}. {' '.join(faults)}")
@@ -98,7 +98,7 @@ def _scene(layouts: Sequence[Layout], environment: Environment, folder: Path) ->
     return posed
 
 
-def _facts(layout: Layout) -> dict[str, Any]:
+def _metadata(layout: Layout) -> dict[str, Any]:
     facts = {"Layout": layout.layout_id, "Rejected": layout.rejection, "Source": layout.source}
     facts |= {key.title(): layout.provenance.get(key) for key in ("seed", "candidate", "versions")}
     return {name: value for name, value in facts.items() if value is not None}

@@ -22,10 +22,21 @@ from simtake.parallel.bundles import Bundle
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_CONNECT_SECONDS = 5.0
+_QUIET = {"logging_level": logging.ERROR, "configure_logging": True}
+_LOCAL = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, on any system this is what keeps Ray on loopback.
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Or Ray, which knows of no GPU, would hide it from a policy.
+}
+_AHEAD = 2
+"""Tasks for each worker that are under way or waiting to be read, so that one slow task idles nobody."""
+_SAME_EVERYWHERE = ("simtake", "mujoco")
+_functions: dict[str, Callable[[Any], Any]] = {}
 
 
 class Workers:
-    """Runs a function on each of many items. This one does so itself, one after another."""
+    """Runs a function on each of many items. This base class does so in this process, in order."""
 
     is_remote = False
     """Whether the function runs in other processes, so that it, its items and its results are pickled."""
@@ -72,16 +83,7 @@ def workers(count: int | None = None, ray_address: str | None = None) -> Workers
     return RayWorkers(count, ray_address)
 
 
-_PATIENCE = 5.0
-_QUIET = {"logging_level": logging.ERROR, "configure_logging": True}
-_LOCAL = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, on any system this is what keeps Ray on loopback.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Or Ray, which knows of no GPU, would hide it from a policy.
-}
-
-
-def import_ray() -> Any:
+def _import_ray() -> Any:
     """Ray, or an error that says how to install it."""
     return require("ray", "ray", "Working in several processes")
 
@@ -94,7 +96,7 @@ def kept_local() -> Iterator[dict[str, Any]]:
     of three clouds where it is, even with usage statistics off; so it is not started. And it probes for every kind of
     accelerator whose number it is not told; so it is told that there are none.
     """
-    ray = import_ray()
+    ray = _import_ray()
     with ExitStack() as stack:
         try:
             from ray._private import accelerators, node, ray_constants
@@ -111,15 +113,9 @@ def kept_local() -> Iterator[dict[str, Any]]:
         yield {"num_gpus": 0, "resources": dict.fromkeys(kinds, 0), "include_dashboard": False}
 
 
-def start_local(cores: int) -> None:
-    """A cluster of one node, on loopback."""
-    with kept_local() as arguments:
-        import_ray().init("local", num_cpus=cores, **arguments, **_QUIET)
-
-
-def join(address: str) -> None:
+def _join_cluster(address: str) -> None:
     """Connect to a cluster. Ray itself would keep trying a dead address for minutes."""
-    ray = import_ray()
+    ray = _import_ray()
     if address != "auto":
         _require_listener(address)
     try:
@@ -138,7 +134,7 @@ def _require_listener(address: str) -> None:
     if not host or not port:
         raise InputError(f"A Ray address is host:port, ray://host:port or auto, not {address!r}.")
     try:
-        socket.create_connection((host, port), _PATIENCE).close()
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
     except (OSError, UnicodeError) as error:
         raise StateError(
             f"There is no Ray cluster at {address}: {getattr(error, 'strerror', None) or error}. Check the address "
@@ -146,43 +142,38 @@ def _require_listener(address: str) -> None:
         ) from error
 
 
-# Ray's workers. A task is one item, and is run once more if its worker dies.
-
-_AHEAD = 2
-"""Tasks for each worker that are under way or waiting to be read, so that one slow task idles nobody."""
-_SAME_EVERYWHERE = ("simtake", "mujoco")
-
-_kept: dict[str, Callable[[Any], Any]] = {}
-
-
 @dataclass(frozen=True)
-class _Job:
+class _RayJob:
     token: str
     function: Any  # A reference into Ray's store, fetched once by each worker.
     versions: tuple[str, ...]
 
 
 class RayWorkers(Workers):
-    """A Ray that this starts and stops, a cluster that it joins, or the one that the program is connected to."""
+    """A Ray that this starts and stops, a cluster that it joins, or the one that the program is connected to.
+
+    A task is one item, and is run once more if its worker dies.
+    """
 
     is_remote = True
 
     def __init__(self, count: int | None, address: str | None) -> None:
-        self._ray, self._count, self._address, self._owns = import_ray(), count, address, False
+        self._ray, self._count, self._address, self._owns = _import_ray(), count, address, False
         self.shares_disk = address is None and not self._ray.is_initialized()
 
     def start(self) -> int:
         if not self._ray.is_initialized():
             if self._address is None:
-                start_local(self._count or 1)
+                with kept_local() as arguments:  # A cluster of one node, on loopback.
+                    self._ray.init("local", num_cpus=self._count or 1, **arguments, **_QUIET)
             else:
-                join(self._address)
+                _join_cluster(self._address)
             self._owns = True
         return self._count or max(1, int(self._ray.cluster_resources().get("CPU", 0)))
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item], cores: int = 1) -> Iterator[Result]:
         ray, width, remaining = self._ray, self.start(), iter(items)
-        job = _Job(uuid.uuid4().hex, ray.put(function), _versions())
+        job = _RayJob(uuid.uuid4().hex, ray.put(function), _versions())
         task = ray.remote(_run).options(num_cpus=1 if self.shares_disk else cores, max_retries=1)
         pending: deque[Any] = deque()
         try:
@@ -229,7 +220,7 @@ def _versions() -> tuple[str, ...]:
     return tuple(f"{name} {version(name)}" for name in _SAME_EVERYWHERE)
 
 
-def _run(job: _Job, item: Any) -> tuple[Any, SimtakeError | None, list[str]]:
+def _run(job: _RayJob, item: Any) -> tuple[Any, SimtakeError | None, list[str]]:
     """On a worker: the result or the error, and the warnings."""
     result = error = None
     with collecting() as warnings:
@@ -240,10 +231,10 @@ def _run(job: _Job, item: Any) -> tuple[Any, SimtakeError | None, list[str]]:
     return result, error, warnings
 
 
-def _function_of(job: _Job) -> Callable[[Any], Any]:
-    if job.token not in _kept:
+def _function_of(job: _RayJob) -> Callable[[Any], Any]:
+    if job.token not in _functions:
         if (own := _versions()) != job.versions:
             raise StateError(f"A worker has {' and '.join(own)}, but this job has {' and '.join(job.versions)}.")
-        _kept.clear()
-        _kept[job.token] = import_ray().get(job.function)
-    return _kept[job.token]
+        _functions.clear()
+        _functions[job.token] = _import_ray().get(job.function)
+    return _functions[job.token]

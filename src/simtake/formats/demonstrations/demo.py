@@ -16,12 +16,12 @@ from simtake.formats.transitions import are_on_frames
 
 
 @dataclass
-class Demo:
+class DemoTables:
     """Datasets, with `wxyz` root poses, and attributes of members, by path. `rate` is None if it is not known."""
 
     rate: float | None
     tables: dict[str, Array] = field(default_factory=dict)
-    labels: dict[str, dict[str, Any]] = field(default_factory=dict)
+    attrs: dict[str, dict[str, Any]] = field(default_factory=dict)
     model_file: str | None = None
 
     def add_states(self, name: str, rows: Array) -> None:
@@ -38,7 +38,7 @@ class Demo:
 
 
 @dataclass(frozen=True)
-class Motion:
+class DemoMotion:
     """Fields of a `Take`.
 
     Attributes:
@@ -63,7 +63,7 @@ class Motion:
     camera: list[list[float]] | None = None
 
     @classmethod
-    def none(cls, frames: int, **fields: Any) -> "Motion":
+    def none(cls, frames: int, **fields: Any) -> "DemoMotion":
         """No bodies."""
         return cls((), np.empty((frames, 0, 3)), np.empty((frames, 0, 4)), **fields)
 

@@ -34,7 +34,7 @@ AFTER_STEP = ("rewards", "dones", "next_obs")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class DemoOptions:
     """The arguments of `simtake.open` that are for demonstrations."""
 
     confinement: Confinement
@@ -54,7 +54,7 @@ class Options:
 
 
 class DemoFile(GuardedFile):
-    """Also owns the folder of the stages that are written for its models."""
+    """An open file of demonstrations. It also owns the folder of the stages that are written for its models."""
 
     _remove: Any = None
 
@@ -70,11 +70,11 @@ class DemoFile(GuardedFile):
             self._remove()
 
     def demos(self) -> list[str]:
-        """In numeric order."""
+        """The names of the demos, in numeric order."""
         numbered = [(int(found[1]), name) for name in self.names("data") if (found := DEMO_NAME.fullmatch(name))]
         return [name for _, name in sorted(numbered)]
 
-    def labels(self, name: str) -> dict[str, Any]:
+    def plain_attributes(self, name: str) -> dict[str, Any]:
         """An object's attributes as plain data."""
         with self.reading(name):
             return {key: _plain(value) for key, value in self.attributes(name).items()}
@@ -95,7 +95,7 @@ class DemoFile(GuardedFile):
                 yield from self._below(path)
 
     def table(self, name: str) -> LazyArray | None:
-        """None for a dataset that has no rows of numbers or texts."""
+        """A dataset, or None if it has no rows of numbers or texts."""
         dataset = self._node(name, h5py.Dataset)
         has_rows = dataset.shape and (dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype))
         return self.array(name) if has_rows else None
@@ -103,7 +103,7 @@ class DemoFile(GuardedFile):
     def settings(self, key: str) -> dict[str, Any]:
         """The JSON object in an attribute of `data`; empty if there is none."""
         try:
-            found = json.loads(self.labels("data").get(key, "{}"))
+            found = json.loads(self.plain_attributes("data").get(key, "{}"))
         except (ValueError, TypeError, RecursionError) as error:
             raise self.error("data", f"has an attribute {key} that is not JSON ({error})") from None
         if not isinstance(found, dict):
@@ -111,7 +111,7 @@ class DemoFile(GuardedFile):
         return found
 
     def quaternion_order(self) -> str:
-        version = self.labels("").get("format_version", 0)
+        version = self.plain_attributes("").get("format_version", 0)
         if version not in (0, 1):
             raise InputError(
                 f"{self.path} has format_version {version!r}, whose quaternion order is unknown: 0 is wxyz and 1 is "
@@ -157,10 +157,10 @@ def is_root_pose(name: str, values: Any) -> bool:
     return name.rpartition("/")[2] == "root_pose" and getattr(values, "shape", ())[1:][-1:] == (7,)
 
 
-def reordered(values: Array, to: str) -> LazyArray:
-    """Poses with their quaternions turned from the other order into this one."""
-    turn = np.array(XYZW_TO_WXYZ) if to == "wxyz" else np.argsort(XYZW_TO_WXYZ)
-    columns = np.concatenate([np.arange(3), 3 + turn])
+def reorder_quaternions(values: Array, to: str) -> LazyArray:
+    """Poses with their quaternions converted from the other order into the order `to`."""
+    indices = np.array(XYZW_TO_WXYZ) if to == "wxyz" else np.argsort(XYZW_TO_WXYZ)
+    columns = np.concatenate([np.arange(3), 3 + indices])
     return LazyArray(values.shape, values.dtype, lambda start, stop: values[start:stop][..., columns])
 
 

@@ -12,16 +12,16 @@ from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.lazy import Array, lazy_poses
 from simtake.core.series import Series
-from simtake.formats.demonstrations.demo import Motion, columns
-from simtake.formats.demonstrations.demo_file import DemoFile, Options
+from simtake.formats.demonstrations.demo import DemoMotion, columns
+from simtake.formats.demonstrations.demo_file import DemoFile, DemoOptions
 from simtake.geometry import transforms
 
 if TYPE_CHECKING:
-    from simtake.formats.demonstrations.models import Figure, Tree
+    from simtake.formats.demonstrations.models import BodyTree, DemoModel
 
 
 @dataclass(frozen=True)
-class _Entity:
+class _StoredEntity:
     """One scene key of one demo. `names` are its joints', if the file has them."""
 
     key: str
@@ -35,26 +35,26 @@ class _Entity:
         return 0 if self.values is None else self.values.shape[1]
 
 
-_Bound = dict[str, tuple["Tree", list[str]]]
+_Bound = dict[str, tuple["BodyTree", list[str]]]
 """By scene key, its bodies in the model, and their joints in stored order."""
 
 
 class SceneStates:
     """Makes the motion of each demo of a file."""
 
-    def __init__(self, file: DemoFile, options: Options) -> None:
+    def __init__(self, file: DemoFile, options: DemoOptions) -> None:
         self._file, self._options = file, options
 
     @cached_property
-    def _figure(self) -> "Figure":
-        from simtake.formats.demonstrations.models import load_figure  # Only now is MuJoCo needed.
+    def _figure(self) -> "DemoModel":
+        from simtake.formats.demonstrations.models import load_demo_model  # Only now is MuJoCo needed.
 
         assert self._options.model
-        return load_figure(self._options.model, self._file.scratch)
+        return load_demo_model(self._options.model, self._file.scratch)
 
-    def motion(self, demo: str, channels: Mapping[str, Series], labels: Mapping[str, Any]) -> Motion | None:
-        """None if the demo has no root pose."""
-        if not (entities := self._entities(demo, channels, labels)):
+    def motion(self, demo: str, channels: Mapping[str, Series], attrs: Mapping[str, Any]) -> DemoMotion | None:
+        """A demo's motion, or None if the demo has no root pose."""
+        if not (entities := self._entities(demo, channels, attrs)):
             return None
         chosen, figure = self._chosen(entities), self._figure if self._options.model else None
         with collecting() as warnings:
@@ -67,7 +67,8 @@ class SceneStates:
                 paths += [figure.paths[body] for body in tree.bodies]
             else:
                 taken = [*paths, *(figure.paths.values() if figure else ())]
-                paths.append(f"/World/{entity.key}" + "_root" * (f"/World/{entity.key}" in taken))
+                path = f"/World/{entity.key}"
+                paths.append(f"{path}_root" if path in taken else path)
             if entity.values is not None:
                 joints |= columns(entity.values, {name: place for place, name in enumerate(names)})
         if loose := [entity.key for entity in entities if entity.key not in bound]:
@@ -81,14 +82,16 @@ class SceneStates:
         )
         positions.basis = wxyzs.basis = [entity.root_poses for entity in entities]
         if figure is None:
-            return Motion(tuple(paths), positions, wxyzs, joints=joints, warnings=warnings)
+            return DemoMotion(tuple(paths), positions, wxyzs, joints=joints, warnings=warnings)
         prims = {name: prim for name, prim in figure.joint_prims.items() if name in joints}
         warnings += figure.warnings
-        return Motion(tuple(paths), positions, wxyzs, figure.stage, joints, prims, warnings, str(self._options.model))
+        return DemoMotion(
+            tuple(paths), positions, wxyzs, figure.stage, joints, prims, warnings, str(self._options.model)
+        )
 
-    def _entities(self, demo: str, channels: Mapping[str, Series], labels: Mapping[str, Any]) -> list[_Entity]:
+    def _entities(self, demo: str, channels: Mapping[str, Series], attrs: Mapping[str, Any]) -> list[_StoredEntity]:
         top = "states" if any(name.startswith("states/") for name in channels) else "initial_state"
-        entities: list[_Entity] = []
+        entities: list[_StoredEntity] = []
         for name, series in channels.items():
             parts, group = name.split("/"), name.removesuffix("/root_pose")
             if (parts[0], *parts[3:]) != (top, "root_pose") or parts[1] not in ("articulation", "rigid_object"):
@@ -100,12 +103,12 @@ class SceneStates:
                 raise self._file.error(f"{demo}/{name}", f"must have 7 numbers for each of the demo's {frames} states")
             if values is not None and (getattr(values, "ndim", 0), len(values)) != (2, frames):
                 raise self._file.error(f"{demo}/{group}/joint_position", f"must have a row for each of {frames} states")
-            names = labels.get(group, {}).get("joint_names")
-            entities.append(_Entity(parts[2], f"{demo}/{group}", roots, values, names))
+            names = attrs.get(group, {}).get("joint_names")
+            entities.append(_StoredEntity(parts[2], f"{demo}/{group}", roots, values, names))
         return entities
 
-    def _chosen(self, entities: list[_Entity]) -> _Entity | None:
-        """The one that the options speak of."""
+    def _chosen(self, entities: list[_StoredEntity]) -> _StoredEntity | None:
+        """The entity that the options `robot` and `joints` apply to."""
         robot, keys = self._options.robot, [entity.key for entity in entities]
         if robot is not None:
             if robot not in keys:
@@ -122,7 +125,7 @@ class SceneStates:
             )
         return None
 
-    def _stated_names(self, entity: _Entity, is_chosen: bool) -> list[str] | None:
+    def _stated_names(self, entity: _StoredEntity, is_chosen: bool) -> list[str] | None:
         names = self._options.joints if is_chosen and self._options.joints is not None else entity.names
         if names is not None and not len(names) == len(set(names)) == entity.count:
             raise InputError(
@@ -131,14 +134,14 @@ class SceneStates:
             )
         return None if names is None else list(names)
 
-    def _unbound_names(self, entity: _Entity, is_chosen: bool) -> list[str]:
+    def _unbound_names(self, entity: _StoredEntity, is_chosen: bool) -> list[str]:
         return self._stated_names(entity, is_chosen) or [f"{entity.key}/joint_{i}" for i in range(entity.count)]
 
-    def _bind(self, entities: list[_Entity], chosen: _Entity | None) -> _Bound:
+    def _bind(self, entities: list[_StoredEntity], chosen: _StoredEntity | None) -> _Bound:
         """By name; then the chosen key by its joints; then the others by their number of joints, if that is plain."""
         free, bound = list(self._figure.trees), _Bound()
 
-        def take(entity: _Entity, fitting: list["Tree"]) -> None:
+        def take(entity: _StoredEntity, fitting: list["BodyTree"]) -> None:
             if entity.key not in bound and len(fitting) == 1:
                 free.remove(fitting[0])
                 bound[entity.key] = fitting[0], self._order(entity, fitting[0], entity is chosen)
@@ -166,7 +169,7 @@ class SceneStates:
             )
         return bound
 
-    def _order(self, entity: _Entity, tree: "Tree", is_chosen: bool) -> list[str]:
+    def _order(self, entity: _StoredEntity, tree: "BodyTree", is_chosen: bool) -> list[str]:
         known, model = list(tree.joints), self._options.model
         if (names := self._stated_names(entity, is_chosen)) is not None:
             if unknown := [name for name in names if name not in known]:
@@ -185,19 +188,19 @@ class SceneStates:
             )
         return known
 
-    def _poses(self, entities: list[_Entity], bound: _Bound, start: int, stop: int) -> transforms.Poses:
+    def _poses(self, entities: list[_StoredEntity], bound: _Bound, start: int, stop: int) -> transforms.Poses:
         parts = []
         for entity in entities:
             positions, wxyzs = self._roots(entity, start, stop)
             if entity.key in bound:
                 tree, names = bound[entity.key]
                 values = np.empty((stop - start, 0)) if entity.values is None else entity.values[start:stop]
-                offsets, turns = tree.link_poses(names, values)
-                positions, wxyzs = positions + transforms.rotate(wxyzs, offsets), transforms.multiply(wxyzs, turns)
+                offsets, rotations = tree.link_poses(names, values)
+                positions, wxyzs = positions + transforms.rotate(wxyzs, offsets), transforms.multiply(wxyzs, rotations)
             parts.append((positions, wxyzs))
         return np.concatenate([part[0] for part in parts], 1), np.concatenate([part[1] for part in parts], 1)
 
-    def _roots(self, entity: _Entity, start: int, stop: int) -> transforms.Poses:
+    def _roots(self, entity: _StoredEntity, start: int, stop: int) -> transforms.Poses:
         rows = np.asarray(entity.root_poses[start:stop], np.float64)
         place = f"{entity.group} in {self._file.path}"
         checks.check_poses(rows[:, :3], rows[:, 3:], lambda row: f"{place} at state {start + row}")

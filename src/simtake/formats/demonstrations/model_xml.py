@@ -19,11 +19,11 @@ from simtake.physics.mjcf import checked_size
 _JOINTS = ("joint", "freejoint")
 _SKELETON = ("mujoco", "compiler", "default", "worldbody", "frame", "body", *_JOINTS)
 _KINEMATIC = ("name", "class", "childclass", "type", "pos", "quat", "axis", "ref", "mocap", "angle", "eulerseq")
-_TURNS = ("euler", "axisangle", "xyaxes", "zaxis")
+_ROTATIONS = ("euler", "axisangle", "xyaxes", "zaxis")
 _IDENTITY = ("name", "class", "type", "mesh", "material", "texture", "file")
 
 
-def parsed(text: object, place: str) -> Element:
+def parse(text: object, place: str) -> Element:
     """The root of a model that is whole in itself. `place` names it in messages."""
     if not isinstance(text, str) or "<!ENTITY" in text:
         raise InputError(f"{place} is not plain MJCF text.")
@@ -43,14 +43,14 @@ def is_whole(root: Element) -> bool:
     return not any(node.tag in ("include", "model") for node in root.iter())
 
 
-def compiled(root: Element, place: str, *, quiet: bool = False) -> mujoco.MjModel:
+def compile_xml(root: Element, place: str, *, quiet: bool = False) -> mujoco.MjModel:
     with reporting(place, quiet=quiet):
         return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
 
 
 def skeleton(node: Element) -> Element:
     """Only the bodies and joints. It needs no file, and compiles in a millisecond."""
-    bare = Element(node.tag, {key: value for key, value in node.items() if key in _KINEMATIC + _TURNS})
+    bare = Element(node.tag, {key: value for key, value in node.items() if key in _KINEMATIC + _ROTATIONS})
     if node.tag == "body":
         bare.append(Element("inertial", pos="0 0 0", mass="1", diaginertia="1 1 1"))
     bare.extend(list(map(skeleton, [child for child in node if child.tag in _SKELETON])))
@@ -88,7 +88,7 @@ def structure(root: Element) -> tuple[object, ...]:
     return tuple((node.tag, *map(node.get, _IDENTITY)) for node in root.iter())
 
 
-def looks(root: Element) -> list[dict[str, str]]:
+def appearance(root: Element) -> list[dict[str, str]]:
     return [node.attrib for node in root.iter() if node.tag in ("geom", "mesh", "material", "texture", "camera")]
 
 
@@ -121,7 +121,7 @@ def common_folder(files: Iterable[Path]) -> Path:
 
 
 @dataclass
-class Found:
+class AssetFiles:
     """Where a model's files are, by the paths that it gives.
 
     Attributes:
@@ -135,9 +135,9 @@ class Found:
     missing: list[str] = field(default_factory=list)
 
 
-def find_files(root: Element, assets: Path | None, confinement: Confinement) -> Found:
+def find_files(root: Element, assets: Path | None, confinement: Confinement) -> AssetFiles:
     """In `assets`, by the longest end of each path that is there; else as written, from the demos' folder."""
-    found, home = Found(), confinement.source.parent
+    found, home = AssetFiles(), confinement.source.parent
     for written in dict.fromkeys(written for _, _, written in named_files(root)):
         path = PureWindowsPath(os.path.normpath(written))
         parts = [part for part in path.parts[bool(path.anchor) :] if part != ".."]

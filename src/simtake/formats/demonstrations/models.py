@@ -25,7 +25,7 @@ _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 
 
 @dataclass(frozen=True, eq=False)
-class Tree:
+class BodyTree:
     """A child of the world and all below it.
 
     Attributes:
@@ -63,7 +63,7 @@ def scalar_joints(model: mujoco.MjModel) -> dict[str, int]:
     return {model.joint(joint).name or f"joint_{joint}": joint for joint in ids}
 
 
-def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[Tree]:
+def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[BodyTree]:
     """The trees that these bodies make up."""
     depths = np.zeros(model.nbody, int)
     for body in range(1, model.nbody):
@@ -73,12 +73,12 @@ def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[Tree]:
     for root in sorted(set(model.body_rootid[bodies].tolist())):
         own = sorted(body for body in bodies if model.body_rootid[body] == root)
         named = {name: joint for name, joint in joints if model.jnt_bodyid[joint] in own}
-        trees.append(Tree(model, model.body(root).name or f"body_{root}", own, named))
+        trees.append(BodyTree(model, model.body(root).name or f"body_{root}", own, named))
     return trees
 
 
 @dataclass(frozen=True, eq=False)
-class Figure:
+class DemoModel:
     """A model, and the prim of each body by id. Without a stage, the bodies show as axes."""
 
     model: mujoco.MjModel
@@ -88,7 +88,7 @@ class Figure:
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
-    def trees(self) -> list[Tree]:
+    def trees(self) -> list[BodyTree]:
         return trees_of(self.model, list(self.paths))
 
     @cached_property
@@ -103,39 +103,39 @@ class Figure:
         middle = body_poses(self.model, self.model.qpos0[None], list(self.paths))[0][0].mean(axis=0)
         return [eye.tolist(), (eye + ahead * max(float((middle - eye) @ ahead), 0.1)).tolist()]
 
-    def is_called(self, tree: Tree, key: str) -> bool:
+    def is_called(self, tree: BodyTree, key: str) -> bool:
         """Whether a scene key is the name of a tree's root, or of a prim above it, in any letter case."""
         return key.casefold() in (name.casefold() for name in (tree.name, *self.paths[tree.bodies[0]].split("/")))
 
 
-def load_figure(path: Path, scratch: Path) -> Figure:
+def load_demo_model(path: Path, scratch: Path) -> DemoModel:
     """A USD file is its own stage. That of an MJCF or URDF file is written into `scratch`."""
     model = load_model(path)
     if own := user_stage(model):
-        return Figure(model, dict(zip(own.body_ids.tolist(), own.paths, strict=True)), path, own.joints)
-    return staged(model, scratch)
+        return DemoModel(model, dict(zip(own.body_ids.tolist(), own.paths, strict=True)), path, own.joints)
+    return with_stage(model, scratch)
 
 
-def staged(model: mujoco.MjModel, scratch: Path) -> Figure:
+def with_stage(model: mujoco.MjModel, scratch: Path) -> DemoModel:
     folder = scratch / str(len(list(scratch.iterdir())))
     folder.mkdir()
     with collecting() as warnings:  # Every take that shows the figure has them.
         scene = write_model_stage(model, mujoco.MjData(model), folder / folders.STAGE, folder / folders.ASSETS)
     paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
-    return Figure(model, paths, folder / folders.STAGE, scene.joints, warnings)
+    return DemoModel(model, paths, folder / folders.STAGE, scene.joints, warnings)
 
 
-def unstaged(model: mujoco.MjModel) -> Figure:
-    return Figure(model, {body: place.path for body, place in enumerate(PrimPaths(model).places["body"]) if body})
+def without_stage(model: mujoco.MjModel) -> DemoModel:
+    return DemoModel(model, {body: place.path for body, place in enumerate(PrimPaths(model).places["body"]) if body})
 
 
 def model_of(take: Take) -> mujoco.MjModel | None:
-    """That of a recording, the one that a demo was opened with, or the bodies and joints of a demo's own."""
+    """The model that a demo was opened with, or else a demo's own bodies and joints, or a recording's model."""
     origin = take.provenance.get(ORIGIN, {})
     if given := origin.get("given_model"):
         return _given(Path(given), Path(given).stat().st_mtime_ns)
     if text := origin.get("model_file"):
-        return model_xml.compiled(model_xml.skeleton(model_xml.parsed(text, "model_file")), "model_file")
+        return model_xml.compile_xml(model_xml.skeleton(model_xml.parse(text, "model_file")), "model_file")
     if file := take.provenance.get("model"):
         return _loaded(Path(file), take.provenance.get("source"), Path(file).stat().st_mtime_ns)
     return None

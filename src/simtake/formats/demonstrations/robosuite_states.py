@@ -17,9 +17,16 @@ from simtake.core.lazy import Array, lazy_poses, rows_of
 from simtake.core.take import Take
 from simtake.core.xml_files import read_xml
 from simtake.formats.demonstrations import model_xml
-from simtake.formats.demonstrations.demo import Demo, Motion, columns
-from simtake.formats.demonstrations.demo_file import ORIGIN, DemoFile, Options
-from simtake.formats.demonstrations.models import Figure, load_figure, model_of, scalar_joints, staged, unstaged
+from simtake.formats.demonstrations.demo import DemoMotion, DemoTables, columns
+from simtake.formats.demonstrations.demo_file import ORIGIN, DemoFile, DemoOptions
+from simtake.formats.demonstrations.models import (
+    DemoModel,
+    load_demo_model,
+    model_of,
+    scalar_joints,
+    with_stage,
+    without_stage,
+)
 from simtake.formats.transitions import Steps
 from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import compile_spec, reporting
@@ -29,7 +36,7 @@ from simtake.store.referenced_files import kept_files
 
 
 @dataclass(frozen=True)
-class _Scene:
+class _SharedStage:
     """A stage that demos share, since robosuite writes a slightly different model for each.
 
     Attributes:
@@ -37,7 +44,7 @@ class _Scene:
         needs_whole: Whether a skeleton does not move as the whole model does, so that each demo's must be compiled.
     """
 
-    figure: Figure
+    figure: DemoModel
     root: Element
     warnings: list[str]
     lack: str | None = None
@@ -49,18 +56,18 @@ class _Scene:
 class FlatStates:
     """Makes the motion of each demo of a file."""
 
-    def __init__(self, file: DemoFile, options: Options) -> None:
+    def __init__(self, file: DemoFile, options: DemoOptions) -> None:
         self._file, self._options = file, options
-        self._scenes: dict[object, _Scene] = {}
+        self._scenes: dict[object, _SharedStage] = {}
 
     @cached_property
-    def _given(self) -> Figure:
+    def _given(self) -> DemoModel:
         assert self._options.model
         if self._options.assets:
             raise InputError("assets (--assets) is for the demos' own model_file, which model (--model) replaces.")
-        return load_figure(self._options.model, self._file.scratch)
+        return load_demo_model(self._options.model, self._file.scratch)
 
-    def motion(self, demo: str, states: Array, model_file: Any) -> Motion:
+    def motion(self, demo: str, states: Array, model_file: Any) -> DemoMotion:
         if self._options.model:
             figure, name, scene = self._given, str(self._options.model), None
             model, warnings, spare = figure.model, figure.warnings, figure.model.na
@@ -83,33 +90,33 @@ class FlatStates:
         positions, wxyzs = lazy_poses(len(states), len(figure.paths), read)
         joints = columns(states, {key: 1 + model.jnt_qposadr[joint] for key, joint in scalar_joints(model).items()})
         paths, label = tuple(figure.paths.values()), name if figure.stage else None
-        motion = Motion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label)
+        motion = DemoMotion(paths, positions, wxyzs, figure.stage, joints, figure.joint_prims, warnings, label)
         if scene is None:
             return motion
         return replace(motion, lack=scene.lack, missing=scene.missing, files=scene.places, camera=figure.camera)
 
-    def _own_model(self, text: object, place: str) -> tuple[_Scene, mujoco.MjModel, list[str]]:
+    def _own_model(self, text: object, place: str) -> tuple[_SharedStage, mujoco.MjModel, list[str]]:
         """A demo's scene, the model that places its bodies, and warnings."""
-        root = model_xml.parsed(text, place)
+        root = model_xml.parse(text, place)
         if (key := model_xml.structure(root)) not in self._scenes:
             self._scenes[key] = self._new_scene(root, place)
         scene = self._scenes[key]
         own = model_xml.with_paths(root, scene.places) if scene.needs_whole else model_xml.skeleton(root)
         warnings = list(scene.warnings)
-        if scene.figure.stage and model_xml.looks(root) != model_xml.looks(scene.root):
+        if scene.figure.stage and model_xml.appearance(root) != model_xml.appearance(scene.root):
             warnings.append(
                 f"The demos of {self._file.path} differ in the sizes or colours of shapes, or in their cameras. Each "
                 "has its own poses, but those of one scene are all drawn alike."
             )
-        return scene, model_xml.compiled(own, place, quiet=True), warnings
+        return scene, model_xml.compile_xml(own, place, quiet=True), warnings
 
-    def _new_scene(self, root: Element, place: str) -> _Scene:
+    def _new_scene(self, root: Element, place: str) -> _SharedStage:
         assets, path = self._options.assets, self._file.path
-        bare = model_xml.compiled(model_xml.skeleton(root), place, quiet=True)
+        bare = model_xml.compile_xml(model_xml.skeleton(root), place, quiet=True)
         found = model_xml.find_files(root, assets, self._options.confinement)
         if found.refused:
             lack = f"{self._options.confinement.objection(found.refused)} Or give assets= (--assets) their folder."
-            return _Scene(unstaged(bare), root, [], lack)
+            return _SharedStage(without_stage(bare), root, [], lack)
         if found.missing:
             where = f"not in {assets}" if assets else "not on this machine"
             advice = "Give assets= (--assets) the folder that holds them, such as robosuite/models/assets."
@@ -117,17 +124,17 @@ class FlatStates:
             lack = f"{count} that {path} names are {where}, such as {found.missing[0]}. {advice}"
             if assets:
                 raise MissingFileError("\n  ".join([lack, *found.missing]))
-            return _Scene(unstaged(bare), root, [], lack, found.missing)
+            return _SharedStage(without_stage(bare), root, [], lack, found.missing)
         try:
-            model = model_xml.compiled(model_xml.with_paths(root, found.places), place)
+            model = model_xml.compile_xml(model_xml.with_paths(root, found.places), place)
         except InputError as error:
-            return _Scene(unstaged(bare), root, [], f"{error} Give a model that loads as model= (--model).")
-        figure = staged(model, self._file.scratch)
+            return _SharedStage(without_stage(bare), root, [], f"{error} Give a model that loads as model= (--model).")
+        figure = with_stage(model, self._file.scratch)
         warnings = list(figure.warnings)
         if found.outside:
             folder = model_xml.common_folder(found.outside)
             warnings.append(f"{len(found.outside)} meshes and textures are read from {folder}, where {path} says.")
-        return _Scene(figure, root, warnings, places=found.places, needs_whole=not _move_alike(model, bare))
+        return _SharedStage(figure, root, warnings, places=found.places, needs_whole=not _move_alike(model, bare))
 
 
 def _move_alike(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
@@ -136,7 +143,7 @@ def _move_alike(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
     return all(x.shape == y.shape and np.allclose(x, y, rtol=0, atol=1e-12) for x, y in pairs)
 
 
-def add_flat_states(demo: Demo, take: Take, steps: Steps) -> None:
+def add_flat_states(demo: DemoTables, take: Take, steps: Steps) -> None:
     """The time, `qpos` and `qvel` as each step began."""
     if ORIGIN in take.provenance and (stored := take.channels.get("states")):
         values: Any = stored.values
@@ -153,7 +160,7 @@ def add_flat_states(demo: Demo, take: Take, steps: Steps) -> None:
             warn("robomimic's states are MuJoCo's, which this recording lacks, so they are empty.")
 
 
-def _add_model_file(demo: Demo, take: Take, model: mujoco.MjModel) -> None:
+def _add_model_file(demo: DemoTables, take: Take, model: mujoco.MjModel) -> None:
     if not (source := take.provenance.get("source")):
         warn("There is no model_file, as the recording has no source: pass source= to record.")
         return
@@ -165,7 +172,8 @@ def _add_model_file(demo: Demo, take: Take, model: mujoco.MjModel) -> None:
     demo.model_file = text
     if folder:
         warn(f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets).")
-    if lost := ["edits to the model"] * ("model_edits" in take.simulation) + ["mocap poses"] * bool(model.nmocap):
+    held = {"edits to the model": "model_edits" in take.simulation, "mocap poses": model.nmocap}
+    if lost := [name for name, is_held in held.items() if is_held]:
         warn(f"Flat states and model_file do not hold {listing(lost)}.")
 
 
@@ -181,8 +189,8 @@ def _model_text(source: Path, modified: int, nq: int) -> tuple[str, Path | None]
         spec = load_spec(source)
         compile_spec(spec, source, quiet=True)
         with reporting(source, quiet=True):
-            root = model_xml.parsed(spec.to_xml(), str(source))
-    if model_xml.compiled(model_xml.skeleton(root), str(source), quiet=True).nq != nq:
+            root = model_xml.parse(spec.to_xml(), str(source))
+    if model_xml.compile_xml(model_xml.skeleton(root), str(source), quiet=True).nq != nq:
         raise InputError(f"{source} has other joints than the recording, which may hold several copies of it.")
 
     def place(written: str) -> Path:

@@ -19,184 +19,14 @@ from simtake.core.lazy import Array, LazyArray, blocks, row_bytes, rows_of
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.formats.demonstrations import demo_file
-from simtake.formats.demonstrations.demo import Demo
+from simtake.formats.demonstrations.demo import DemoTables
 from simtake.formats.demonstrations.demo_file import ORDERS, ORIGIN
 from simtake.formats.export_request import ExportRequest
-from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, joints_at, label, steps_of
+from simtake.formats.quantities import unwritable_parts
+from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, joints_at, steps_of, title_of
 from simtake.store.hdf5.fast_write import create_file
 
-UNOBSERVED_END = "Nothing was observed after the last step, so its next_obs repeats the latest observation."
-
-
-def observation_name(name: str, group: str = "obs") -> str:
-    """Where a channel goes. robomimic reads only the datasets directly in the groups `obs` and `next_obs`."""
-    top, _, rest = name.partition("/")
-    return f"{group}/" + (rest if top in OBSERVATIONS and rest else name).replace("/", "_")
-
-
-def complete(demo: Demo) -> None:
-    """Make the observations a flat group of arrays, and add `next_obs`, `rewards` and `dones` if they are missing."""
-    count = len(demo.tables.get("actions", ()))
-    _flatten_observations(demo)
-    _add_next_observations(demo, count)
-    for name, table in demo.tables.items():
-        if name.startswith(("obs/", "next_obs/")) and table.ndim == 1:  # Training indexes into each observation.
-            demo.tables[name] = _as_column(table)
-    if "rewards" not in demo.tables:
-        demo.tables["rewards"] = np.zeros(count)
-        warn("There are no rewards, so robomimic's are all 0.")
-    demo.tables.setdefault("dones", (np.arange(count) == count - 1).astype(np.int64))
-
-
-def _flatten_observations(demo: Demo) -> None:
-    """Isaac Lab's `obs` is one dataset if a task concatenates its terms, and may hold groups."""
-    for name in [name for name in demo.tables if name.partition("/")[0] in ("obs", "next_obs")]:
-        if (place := observation_name(name.removeprefix("next_"), name.partition("/")[0])) == name:
-            continue
-        if place in demo.tables:
-            raise InputError(f"robomimic reads no group within obs, and {name} cannot become {place}, which exists.")
-        demo.tables[place] = demo.tables.pop(name)
-        if name in demo.labels:
-            demo.labels[place] = demo.labels.pop(name)
-
-
-def _add_next_observations(demo: Demo, count: int) -> None:
-    lacking = [name for name in demo.tables if name.startswith("obs/") and f"next_{name}" not in demo.tables]
-    for name in lacking:
-        table = demo.tables[name]
-        demo.tables[f"next_{name}"] = rows_of(table, np.arange(1, len(table) + 1)[:count].clip(max=len(table) - 1))
-    if any(len(demo.tables[name]) <= count for name in lacking):
-        warn(UNOBSERVED_END)
-
-
-def _as_column(table: Array) -> LazyArray:
-    return LazyArray((len(table), 1), table.dtype, lambda start, stop: table[start:stop][:, None])
-
-
-def demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
-    origin = take.provenance.get(ORIGIN, {})
-    is_whole = origin.get("frames") == len(take.times) and not take.start_time and origin.get("rate") == take.fps
-    is_at_home = (format == "isaaclab") == (origin.get("kind") == "Isaac Lab")
-    is_kept = is_whole and (is_at_home or (format == "robomimic" and _has_steps(take)))
-    is_kept = is_kept and not action and fps in (None, take.fps)
-    demo = _as_read(take) if is_kept else _by_step(take, format, fps, action)
-    demo.labels |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
-    if format == "robomimic" and not (is_kept and is_at_home):
-        complete(demo)
-    if left_out := ["events"] * bool(take.events) + ["USD properties"] * bool(take.properties):
-        warn(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
-    return demo
-
-
-def _has_steps(take: Take) -> bool:
-    """Whether there are observations, and one table of actions."""
-    actions = take.channels.get("actions")
-    is_table = actions is not None and getattr(actions.values, "ndim", 0) == 2
-    return is_table and any(name.partition("/")[0] == "obs" for name in take.channels)
-
-
-def _as_read(take: Take) -> Demo:
-    origin = take.provenance[ORIGIN]
-    demo = Demo(take.fps if origin["rate_is_known"] else None, model_file=origin["model_file"])
-    for name, series in take.channels.items():
-        values = series.values
-        rows = values if isinstance(values, np.ndarray | LazyArray) else np.array(list(values), h5py.string_dtype())
-        if name in origin["joined"]:
-            demo.add_states(name, rows)
-        else:
-            demo.tables[name] = rows
-    return demo
-
-
-def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> Demo:
-    from simtake.formats.demonstrations.robosuite_states import add_flat_states  # Both need MuJoCo.
-    from simtake.formats.demonstrations.to_isaac_lab import add_scene_states
-
-    steps, demo = steps_of(take, action), Demo(None)
-    others = _numeric({name: each for name, each in take.channels.items() if name not in steps.sources})
-    outcomes = {name: each for name, each in others.items() if name in REWARDS + ENDS}
-    following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
-    tree = {name: each for name, each in others.items() if name.startswith("states/")}
-    seen = {name: each for name, each in others.items() if name not in outcomes | following | tree and name != "states"}
-    steps = _paced(take, steps.observed_by([*seen.values(), *tree.values()]), fps, demo)
-    demo.tables["actions"] = steps.actions
-    for name, series in seen.items():
-        place = name if ORIGIN in take.provenance else observation_name(name)
-        if place in demo.tables:
-            raise InputError(f"{label(take)} has two channels that would both be {place}, one of them {name!r}.")
-        demo.tables[place] = _rows(series, steps.rows_before(series))
-        if format == "robomimic" and place.partition("/")[0] == "obs":
-            demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
-            if ORIGIN in take.provenance and not following and series.times[-1] < steps.end - SLACK:
-                warn(UNOBSERVED_END)
-    demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
-    if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
-        moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
-        for group, times in moments.items():
-            demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
-    _add_outcomes(demo, steps, outcomes)
-    for name, series in tree.items():
-        demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
-    if not tree:
-        (add_scene_states if format == "isaaclab" else add_flat_states)(demo, take, steps)
-    return demo
-
-
-def _numeric(channels: dict[str, Series]) -> dict[str, Series]:
-    kept = {}
-    for name, series in channels.items():
-        values = series.values
-        if not isinstance(values, np.ndarray | LazyArray) and len({np.shape(value) for value in values}) == 1:
-            values = np.array(list(values))
-        if len(series) and isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf":
-            kept[name] = replace(series, values=values)
-    if odd := [name for name in channels if name not in kept]:
-        warn(f"These channels are not numbers of one shape, and are left out: {listing(odd)}.")
-    return kept
-
-
-def _paced(take: Take, steps: Steps, fps: float | None, demo: Demo) -> Steps:
-    """The steps to write, whose rate is noted in the demo. MuJoCo's controls change far more often than frames do."""
-    own, count = steps.rate, len(steps)
-    if not own:
-        raise InputError(f"{label(take)} has no whole step: no action with a state before it and one after it.")
-    if fps and fps > own * 1.001:
-        raise InputError(f"{label(take)} has {own:g} actions a second, so it cannot have {fps:g} steps a second.")
-    demo.rate = fps or own
-    if fps and fps < own * 0.999:
-        grid = np.arange(steps.times[0], steps.end - SLACK, 1 / fps)
-        steps = steps.only(np.unique(np.searchsorted(steps.times, grid - SLACK).clip(max=count - 1)))
-    elif not fps and are_controls(take, steps.sources) and own > take.fps * 1.001:
-        steps, demo.rate = steps.only(np.flatnonzero(are_on_frames(take, steps.times))), take.fps
-    if len(steps) < count:
-        warn(f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion.")
-    if steps.unobserved:
-        warn(f"{steps.unobserved} first actions are left out, as they have no observation before them.")
-    if len(steps) > 1 and (steps.end - steps.times[-1]) * demo.rate < 0.75:
-        steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
-        warn("The last action is left out, as there is no state from a whole step after it.")
-    return steps
-
-
-def _add_outcomes(demo: Demo, steps: Steps, outcomes: dict[str, Series]) -> None:
-    totals = {name: steps.totals(_until(series, steps.end), name) for name, series in outcomes.items()}
-    rewards, ends = ([totals[name] for name in names if name in totals] for names in (REWARDS, ENDS))
-    if rewards:
-        demo.tables["rewards"] = sum(rewards, np.zeros(len(steps)))
-    if ends:
-        demo.tables["dones"] = np.any(ends, axis=0).astype(np.int64)
-
-
-def _until(series: Series, end: float) -> Series:
-    rows = np.flatnonzero(series.times <= end + SLACK)
-    return series.select(rows, series.times[rows])
-
-
-def _rows(series: Series, rows: np.ndarray) -> Array:
-    values: Any = series.values
-    return rows_of(values, rows)
-
-
+_UNOBSERVED_END = "Nothing was observed after the last step, so its next_obs repeats the latest observation."
 _GYM = 2
 """robomimic's `type` of any environment that is not robosuite's."""
 
@@ -223,7 +53,7 @@ def write_demonstrations(
     ):
         data, first, total, names = out.create_group("data"), None, 0, _names(takes, format)
         for take, name in zip(takes, names, strict=True):
-            demo = demo_of(take, format, rate, action)
+            demo = _demo_of(take, format, rate, action)
             first = first or demo
             _check_alike(first, demo, takes[0], take)
             total += _write_demo(data.create_group(name), demo, take, order)
@@ -233,18 +63,188 @@ def write_demonstrations(
         has_poses = any(demo_file.is_root_pose(*item) for item in first.tables.items())
         if quaternion_order is not None and not has_poses:
             raise InputError("quaternion_order is that of Isaac Lab's root poses, and these demonstrations have none.")
-        labels = origin.get("labels", {})
-        _set_labels(out, labels.get("/", {}))
+        attrs = origin.get("labels", {})
+        _set_attrs(out, attrs.get("/", {}))
         if order != ORDERS[0] or "format_version" in out.attrs:
             out.attrs["format_version"] = ORDERS.index(order)
         env_args = _env_args(takes[0], format, first.rate)
-        _set_labels(data, {**labels.get("/data", {}), "total": total, "env_args": env_args})
+        _set_attrs(data, {**attrs.get("/data", {}), "total": total, "env_args": env_args})
         _write_masks(out, takes, names)
     if order != was:
         warn(
             f"Only the datasets named root_pose were turned from {was} into {order}. Any quaternions in actions and "
             "observations are as they were."
         )
+
+
+def _demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> DemoTables:
+    """A demo that was read whole and fits the format keeps its datasets. Any other take is cut into steps."""
+    origin = take.provenance.get(ORIGIN, {})
+    is_whole = origin.get("frames") == len(take.times) and not take.start_time and origin.get("rate") == take.fps
+    is_same_format = (format == "isaaclab") == (origin.get("kind") == "Isaac Lab")
+    is_kept = is_whole and (is_same_format or (format == "robomimic" and _has_steps(take)))
+    is_kept = is_kept and not action and fps in (None, take.fps)
+    demo = _as_read(take) if is_kept else _by_step(take, format, fps, action)
+    demo.attrs |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
+    if format == "robomimic" and not (is_kept and is_same_format):
+        _complete_for_robomimic(demo)
+    if left_out := unwritable_parts([take]):
+        warn(f"Demonstrations have no place for {listing(left_out)}; the source keeps them.")
+    return demo
+
+
+def _observation_name(name: str, group: str = "obs") -> str:
+    """Where a channel goes. robomimic reads only the datasets directly in the groups `obs` and `next_obs`."""
+    top, _, rest = name.partition("/")
+    return f"{group}/" + (rest if top in OBSERVATIONS and rest else name).replace("/", "_")
+
+
+def _complete_for_robomimic(demo: DemoTables) -> None:
+    """Make the observations a flat group of arrays, and add `next_obs`, `rewards` and `dones` if they are missing."""
+    count = len(demo.tables.get("actions", ()))
+    _flatten_observations(demo)
+    _add_next_observations(demo, count)
+    for name, table in demo.tables.items():
+        if name.startswith(("obs/", "next_obs/")) and table.ndim == 1:  # Training indexes into each observation.
+            demo.tables[name] = _as_column(table)
+    if "rewards" not in demo.tables:
+        demo.tables["rewards"] = np.zeros(count)
+        warn("There are no rewards, so robomimic's are all 0.")
+    demo.tables.setdefault("dones", (np.arange(count) == count - 1).astype(np.int64))
+
+
+def _flatten_observations(demo: DemoTables) -> None:
+    """Isaac Lab's `obs` is one dataset if a task concatenates its terms, and may hold groups."""
+    for name in [name for name in demo.tables if name.partition("/")[0] in ("obs", "next_obs")]:
+        if (place := _observation_name(name.removeprefix("next_"), name.partition("/")[0])) == name:
+            continue
+        if place in demo.tables:
+            raise InputError(f"robomimic reads no group within obs, and {name} cannot become {place}, which exists.")
+        demo.tables[place] = demo.tables.pop(name)
+        if name in demo.attrs:
+            demo.attrs[place] = demo.attrs.pop(name)
+
+
+def _add_next_observations(demo: DemoTables, count: int) -> None:
+    lacking = [name for name in demo.tables if name.startswith("obs/") and f"next_{name}" not in demo.tables]
+    for name in lacking:
+        table = demo.tables[name]
+        demo.tables[f"next_{name}"] = rows_of(table, np.arange(1, len(table) + 1)[:count].clip(max=len(table) - 1))
+    if any(len(demo.tables[name]) <= count for name in lacking):
+        warn(_UNOBSERVED_END)
+
+
+def _as_column(table: Array) -> LazyArray:
+    return LazyArray((len(table), 1), table.dtype, lambda start, stop: table[start:stop][:, None])
+
+
+def _has_steps(take: Take) -> bool:
+    """Whether there are observations, and one table of actions."""
+    actions = take.channels.get("actions")
+    is_table = actions is not None and getattr(actions.values, "ndim", 0) == 2
+    return is_table and any(name.partition("/")[0] == "obs" for name in take.channels)
+
+
+def _as_read(take: Take) -> DemoTables:
+    origin = take.provenance[ORIGIN]
+    demo = DemoTables(take.fps if origin["rate_is_known"] else None, model_file=origin["model_file"])
+    for name, series in take.channels.items():
+        values = series.values
+        rows = values if isinstance(values, np.ndarray | LazyArray) else np.array(list(values), h5py.string_dtype())
+        if name in origin["joined"]:
+            demo.add_states(name, rows)
+        else:
+            demo.tables[name] = rows
+    return demo
+
+
+def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> DemoTables:
+    from simtake.formats.demonstrations.robosuite_states import add_flat_states  # Both need MuJoCo.
+    from simtake.formats.demonstrations.to_isaac_lab import add_scene_states
+
+    steps, demo = steps_of(take, action), DemoTables(None)
+    others = _numeric_channels({name: each for name, each in take.channels.items() if name not in steps.sources})
+    outcomes = {name: each for name, each in others.items() if name in REWARDS + ENDS}
+    following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
+    tree = {name: each for name, each in others.items() if name.startswith("states/")}
+    seen = {name: each for name, each in others.items() if name not in outcomes | following | tree and name != "states"}
+    steps = _steps_to_write(take, steps.observed_by([*seen.values(), *tree.values()]), fps, demo)
+    demo.tables["actions"] = steps.actions
+    for name, series in seen.items():
+        place = name if ORIGIN in take.provenance else _observation_name(name)
+        if place in demo.tables:
+            raise InputError(f"{title_of(take)} has two channels that would both be {place}, one of them {name!r}.")
+        demo.tables[place] = _rows(series, steps.rows_before(series))
+        if format == "robomimic" and place.partition("/")[0] == "obs":
+            demo.tables[f"next_{place}"] = _rows(series, steps.rows_after(series))
+            if ORIGIN in take.provenance and not following and series.times[-1] < steps.end - SLACK:
+                warn(_UNOBSERVED_END)
+    demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
+    if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
+        moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
+        for group, times in moments.items():
+            demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)
+    _add_outcomes(demo, steps, outcomes)
+    for name, series in tree.items():
+        demo.add_states(name, _rows(series, np.append(steps.rows_before(series)[0], steps.rows_after(series))))
+    if not tree:
+        (add_scene_states if format == "isaaclab" else add_flat_states)(demo, take, steps)
+    return demo
+
+
+def _numeric_channels(channels: dict[str, Series]) -> dict[str, Series]:
+    kept = {}
+    for name, series in channels.items():
+        values = series.values
+        if not isinstance(values, np.ndarray | LazyArray) and len({np.shape(value) for value in values}) == 1:
+            values = np.array(list(values))
+        if len(series) and isinstance(values, np.ndarray | LazyArray) and values.dtype.kind in "biuf":
+            kept[name] = replace(series, values=values)
+    if odd := [name for name in channels if name not in kept]:
+        warn(f"These channels are not numbers of one shape, and are left out: {listing(odd)}.")
+    return kept
+
+
+def _steps_to_write(take: Take, steps: Steps, fps: float | None, demo: DemoTables) -> Steps:
+    """The steps to write, whose rate is noted in the demo. MuJoCo's controls change far more often than frames do."""
+    own, count = steps.rate, len(steps)
+    if not own:
+        raise InputError(f"{title_of(take)} has no whole step: no action with a state before it and one after it.")
+    if fps and fps > own * 1.001:
+        raise InputError(f"{title_of(take)} has {own:g} actions a second, so it cannot have {fps:g} steps a second.")
+    demo.rate = fps or own
+    if fps and fps < own * 0.999:
+        grid = np.arange(steps.times[0], steps.end - SLACK, 1 / fps)
+        steps = steps.only(np.unique(np.searchsorted(steps.times, grid - SLACK).clip(max=count - 1)))
+    elif not fps and are_controls(take, steps.sources) and own > take.fps * 1.001:
+        steps, demo.rate = steps.only(np.flatnonzero(are_on_frames(take, steps.times))), take.fps
+    if len(steps) < count:
+        warn(f"Of {own:g} actions a second, {demo.rate:g} are kept, so replaying them will not give the same motion.")
+    if steps.unobserved:
+        warn(f"{steps.unobserved} first actions are left out, as they have no observation before them.")
+    if len(steps) > 1 and (steps.end - steps.times[-1]) * demo.rate < 0.75:
+        steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
+        warn("The last action is left out, as there is no state from a whole step after it.")
+    return steps
+
+
+def _add_outcomes(demo: DemoTables, steps: Steps, outcomes: dict[str, Series]) -> None:
+    totals = {name: steps.totals(_until(series, steps.end), name) for name, series in outcomes.items()}
+    rewards, ends = ([totals[name] for name in names if name in totals] for names in (REWARDS, ENDS))
+    if rewards:
+        demo.tables["rewards"] = sum(rewards, np.zeros(len(steps)))
+    if ends:
+        demo.tables["dones"] = np.any(ends, axis=0).astype(np.int64)
+
+
+def _until(series: Series, end: float) -> Series:
+    rows = np.flatnonzero(series.times <= end + SLACK)
+    return series.select(rows, series.times[rows])
+
+
+def _rows(series: Series, rows: np.ndarray) -> Array:
+    values: Any = series.values
+    return rows_of(values, rows)
 
 
 def _names(takes: Sequence[Take], format: str) -> list[str]:
@@ -254,7 +254,7 @@ def _names(takes: Sequence[Take], format: str) -> list[str]:
     return names if are_usable and len(set(names)) == len(names) else [f"demo_{n}" for n in range(len(takes))]
 
 
-def _check_alike(first: Demo, demo: Demo, first_take: Take, take: Take) -> None:
+def _check_alike(first: DemoTables, demo: DemoTables, first_take: Take, take: Take) -> None:
     """A loader builds its batches from the first demo's shapes. A flat state's width goes with its own model."""
     a, b = (
         {name: table.shape[1:] for name, table in each.tables.items() if name != "states"} for each in (first, demo)
@@ -265,27 +265,28 @@ def _check_alike(first: Demo, demo: Demo, first_take: Take, take: Take) -> None:
         problems.append(f"it has {demo.rate:g} steps a second, not {first.rate:g}")
     if problems:
         raise InputError(
-            f"{label(take)} differs from {label(first_take).lower()}, so they cannot share a file: {listing(problems)}."
+            f"{title_of(take)} differs from {title_of(first_take).lower()}, so they cannot share a file: "
+            f"{listing(problems)}."
         )
 
 
-def _write_demo(group: h5py.Group, demo: Demo, take: Take, order: str) -> int:
+def _write_demo(group: h5py.Group, demo: DemoTables, take: Take, order: str) -> int:
     for name, table in demo.tables.items():
-        is_turned = order != ORDERS[0] and demo_file.is_root_pose(name, table)
-        _write_table(group, name, demo_file.reordered(table, order) if is_turned else table)
-    for name, labels in demo.labels.items():
+        is_reordered = order != ORDERS[0] and demo_file.is_root_pose(name, table)
+        _write_table(group, name, demo_file.reorder_quaternions(table, order) if is_reordered else table)
+    for name, attrs in demo.attrs.items():
         if name in group:
-            _set_labels(group[name], labels)
+            _set_attrs(group[name], attrs)
     samples = len(demo.tables.get("actions", ()))
     own = {key: value for key, value in take.metadata.items() if key not in ("env_args", "masks")}
     if ORIGIN in take.provenance:
         own.pop("demo", None)
-    _set_labels(group, own | {"num_samples": samples, "success": take.success, "model_file": demo.model_file})
+    _set_attrs(group, own | {"num_samples": samples, "success": take.success, "model_file": demo.model_file})
     return samples
 
 
 def _write_table(group: h5py.Group, name: str, table: Array) -> None:
-    """A picture is a chunk of its own, since training reads them one at a time."""
+    """An image is a chunk of its own, since training reads images one at a time."""
     chunks = (1, *table.shape[1:]) if table.ndim > 3 else True
     packing = {"chunks": chunks, "compression": "gzip"} if table.size else {}
     dataset = group.create_dataset(name, table.shape, table.dtype, **packing)
@@ -293,9 +294,9 @@ def _write_table(group: h5py.Group, name: str, table: Array) -> None:
         dataset[block] = table[block]
 
 
-def _set_labels(node: h5py.HLObject, labels: Mapping[str, Any]) -> None:
+def _set_attrs(node: h5py.HLObject, attrs: Mapping[str, Any]) -> None:
     """What HDF5 has no type for becomes JSON text."""
-    for key, value in labels.items():
+    for key, value in attrs.items():
         if value is not None:
             try:
                 node.attrs[key] = value

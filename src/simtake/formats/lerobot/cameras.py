@@ -16,23 +16,25 @@ from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.imports import require
 from simtake.core.take import Take
 from simtake.formats.demonstrations.demo_file import require_scene
-from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, Limits, Numbering
+from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, FileNumbering, Limits
 from simtake.formats.lerobot.observation_state import first_sample, is_too_large
 from simtake.formats.lerobot.statistics import ColourHistogram, Statistics
-from simtake.formats.transitions import Steps, label, matches, on_frames
+from simtake.formats.transitions import Steps, matches, on_frames, title_of
 from simtake.render import Renderer, camera_names
 from simtake.render.renderer import Size
 from simtake.render.video import VideoWriter
 
-Staged = dict[Path | None, list[str]]
+StageCameras = dict[Path | None, list[str]]
 
 AUTOMATIC, NO_CAMERAS = "auto", "none"
-RENDERED_SIZE = (640, 480)
+_RENDERED_SIZE = (640, 480)
 _GROUPS = (*OBSERVATIONS, "images", "cameras")
+_KEYFRAME_INTERVAL = 2
+"""As in LeRobot's own videos: training reads single frames, in random order."""
 
 
 @dataclass(frozen=True)
-class Camera:
+class VideoFeature:
     """One video feature: its key, the channel or camera that it shows, and its width and height."""
 
     key: str
@@ -41,8 +43,10 @@ class Camera:
     size: Size
 
 
-def chosen_cameras(take: Take, patterns: Sequence[str] | None, size: Size | None, staged: Staged) -> tuple[Camera, ...]:
-    """Those named, or by default all image channels. `staged` remembers each stage's cameras."""
+def chosen_cameras(
+    take: Take, patterns: Sequence[str] | None, size: Size | None, staged: StageCameras
+) -> tuple[VideoFeature, ...]:
+    """The cameras that the patterns name, or by default all image channels. `staged` remembers each stage's cameras."""
     recorded = {name: _size(first_sample(take.channels[name])) for name in sorted(take.channels)}
     images = {name: own for name, own in recorded.items() if own}
     if patterns is None:
@@ -50,24 +54,24 @@ def chosen_cameras(take: Take, patterns: Sequence[str] | None, size: Size | None
     elif [each.strip().lower() for each in patterns] == [NO_CAMERAS]:
         sources = []
     else:
-        named = (_named(take, pattern.strip(), list(images), staged) for pattern in patterns)
+        named = (_sources_named(take, pattern.strip(), list(images), staged) for pattern in patterns)
         sources = list(dict.fromkeys(name for names in named for name in names))
     if size is not None and not sources:
         raise InputError("size= (--size) is for videos, and there is none. Name a camera with cameras= (--cameras).")
     shorts = [_short(name).lower() for name in sources]
     keys = [_short(name) if shorts.count(_short(name).lower()) == 1 else _plain(name) for name in sources]
     if len({key.lower() for key in keys}) < len(keys):
-        raise InputError(f"{label(take)}: of the cameras {listing(sources)}, two would get one key. Leave one out.")
+        raise InputError(f"{title_of(take)}: of the cameras {listing(sources)}, two would get one key. Leave one out.")
     return tuple(
-        Camera(f"observation.images.{key}", name, name not in images, size or images.get(name, RENDERED_SIZE))
+        VideoFeature(f"observation.images.{key}", name, name not in images, size or images.get(name, _RENDERED_SIZE))
         for key, name in zip(keys, sources, strict=True)
     )
 
 
-class Pictures:
-    """Gives one camera's pictures, episode after episode."""
+class CameraImages:
+    """Gives one camera's images, episode after episode."""
 
-    def __init__(self, camera: Camera) -> None:
+    def __init__(self, camera: VideoFeature) -> None:
         self.warnings: list[str] = []
         self._camera = camera
         self._renderer: Renderer | None = None
@@ -89,7 +93,7 @@ class Pictures:
             picture = np.asarray(series.values[int(row)])
             if picture.shape != shape or picture.dtype != np.uint8:
                 raise InputError(
-                    f"{label(take)}: at {series.times[row]:g} s the channel {name!r} is {picture.dtype} of shape "
+                    f"{title_of(take)}: at {series.times[row]:g} s the channel {name!r} is {picture.dtype} of shape "
                     f"{picture.shape}, but it began as uint8 of {shape}."
                 )
             rgb = _as_rgb(picture)
@@ -110,7 +114,7 @@ class Pictures:
         self.warnings = self._renderer.warnings
 
 
-def _named(take: Take, pattern: str, images: Sequence[str], staged: Staged) -> list[str]:
+def _sources_named(take: Take, pattern: str, images: Sequence[str], staged: StageCameras) -> list[str]:
     if pattern in images:
         return [pattern]
     if found := [name for name in images if matches(name, pattern) or _short(name) == pattern]:
@@ -125,11 +129,11 @@ def _named(take: Take, pattern: str, images: Sequence[str], staged: Staged) -> l
     if pattern in take.channels:
         sample = first_sample(take.channels[pattern])
         raise InputError(
-            f"{label(take)}: the channel {pattern!r} is {sample.dtype} of shape {sample.shape}, "
+            f"{title_of(take)}: the channel {pattern!r} is {sample.dtype} of shape {sample.shape}, "
             "but a picture is uint8 of shape (height, width, 3)."
         )
     known = [*images, *cameras, AUTOMATIC]
-    raise InputError(f"{label(take)} has no image channel or camera {pattern!r}. {suggestion(pattern, known)}")
+    raise InputError(f"{title_of(take)} has no image channel or camera {pattern!r}. {suggestion(pattern, known)}")
 
 
 def _short(name: str) -> str:
@@ -161,23 +165,19 @@ def _as_rgb(picture: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(colours.repeat(3, axis=2) if colours.shape[2] == 1 else colours[..., :3])
 
 
-_KEYFRAME_INTERVAL = 2
-"""As in LeRobot's own videos: training reads single frames, in random order."""
+class VideoFiles:
+    """The files of one video feature. `colours` counts all its images, before compression."""
 
-
-class Videos:
-    """The files of one video feature. `colours` counts all its pictures, before compression."""
-
-    def __init__(self, root: Path, camera: Camera, fps: int, limits: Limits) -> None:
+    def __init__(self, root: Path, camera: VideoFeature, fps: int, limits: Limits) -> None:
         require("av", "lerobot", "Writing a LeRobot dataset's videos")
         self._camera, self._fps, self._limits, self._prefix = camera, fps, limits, f"videos/{camera.key}"
-        self._files = Numbering(root, VIDEOS.replace("{video_key}", camera.key), self._prefix, limits)
+        self._files = FileNumbering(root, VIDEOS.replace("{video_key}", camera.key), self._prefix, limits)
         self.colours = ColourHistogram()
         self._open = ExitStack()
         self._writer: VideoWriter | None = None
 
     def add(self, pictures: Iterable[np.ndarray], frames: int) -> tuple[dict[str, Any], Statistics]:
-        """Append an episode. Returns where it is, and the statistics of its pictures before compression."""
+        """Append an episode. Returns where it is, and the statistics of its images before compression."""
         writer, colours = self._with_room(frames), ColourHistogram()
         first = writer.frames
         for picture in pictures:

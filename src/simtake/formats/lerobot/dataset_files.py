@@ -35,7 +35,7 @@ class Limits:
     video_seconds: float = 1000
 
 
-class Numbering:
+class FileNumbering:
     """Counts the files of one kind. `prefix` starts the names of the columns that say where an episode is."""
 
     def __init__(self, root: Path, pattern: str, prefix: str, limits: Limits) -> None:

@@ -12,11 +12,12 @@ import numpy as np
 
 from simtake.core.channels import ENDS, REWARDS, SUCCESSES
 from simtake.core.checks import checked_rate
+from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
-from simtake.formats.lerobot.cameras import Camera, Staged, chosen_cameras
-from simtake.formats.lerobot.observation_state import Part, chosen_parts, first_sample, state_at
-from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, label, steps_of
+from simtake.formats.lerobot.cameras import StageCameras, VideoFeature, chosen_cameras
+from simtake.formats.lerobot.observation_state import StatePart, chosen_parts, first_sample, state_at
+from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
 from simtake.render.renderer import Size
 
 STATE, ACTION, REWARD, SUCCESS = "observation.state", "action", "next.reward", "next.success"
@@ -28,21 +29,25 @@ _OUTCOMES = {
     SUCCESS: SUCCESSES,
 }
 _TASKS = ("task", "instruction", "language_instruction")
+_NEAR = 0.1
+"""An action rate within this share of fps gives a frame for every action."""
+_UNEVEN = 0.25
+"""A step whose length is further than this share from the usual one is worth a warning."""
 
 
 @dataclass(frozen=True)
-class Features:
+class _Features:
     """The sources of one episode's features. `outcomes` has the channels of each, such as `next.reward`."""
 
-    state: tuple[Part, ...]
+    state: tuple[StatePart, ...]
     action_sources: tuple[str, ...]
     action_names: tuple[str, ...]
-    cameras: tuple[Camera, ...]
+    cameras: tuple[VideoFeature, ...]
     outcomes: Mapping[str, tuple[str, ...]]
 
     @property
     def names(self) -> dict[str, list[str]]:
-        """Of the numbers in each vector."""
+        """The names of the numbers in the state and in the action."""
         return {STATE: [name for part in self.state for name in part.names], ACTION: list(self.action_names)}
 
     @property
@@ -73,34 +78,34 @@ class Features:
             if not (finite := np.isfinite(values).reshape(len(values), -1)).all():
                 row, column = np.argwhere(~finite)[0]
                 raise InputError(
-                    f"{label(take)}: at {steps.times[row]:g} s, {self.names.get(key, [key])[column]} is not finite "
+                    f"{title_of(take)}: at {steps.times[row]:g} s, {self.names.get(key, [key])[column]} is not finite "
                     "as a float32 (NaN or infinity), which would spoil the statistics. Drop or trim that episode."
                 )
         return columns
 
 
-def outcome_channels(take: Take) -> dict[str, tuple[str, ...]]:
+def _outcome_channels(take: Take) -> dict[str, tuple[str, ...]]:
     """The rewards and end flags that a take has."""
     numeric = {name for name, series in take.channels.items() if "/" not in name and _kind(series) in "fiub"}
     found = {key: tuple(name for name in names if name in numeric) for key, names in _OUTCOMES.items()}
     return {key: names for key, names in found.items() if names}
 
 
-def check_alike(first: Take, expected: Features, take: Take, found: Features) -> None:
+def _check_alike(first: Take, expected: _Features, take: Take, found: _Features) -> None:
     """Refuse an episode whose features are not the first one's."""
-    ours, theirs = _described(expected), _described(found)
+    ours, theirs = _feature_names(expected), _feature_names(found)
     for what, option in (("state", "--state"), ("action", "--action"), ("cameras", "--cameras"), ("outcomes", "")):
         if (a := ours[what]) != (b := theirs[what]):
             extra, missing = [each for each in b if each not in a], [each for each in a if each not in b]
-            parts = [f"has {listing(extra)}"] * bool(extra) + [f"lacks {listing(missing)}"] * bool(missing)
+            parts = [f"{verb} {listing(names)}" for verb, names in (("has", extra), ("lacks", missing)) if names]
             advice = f"Choose what they share with {option}, or export" if option else "Export"
             raise InputError(
-                f"All episodes of a dataset need the same {what}. {label(take)} "
-                f"{' and '.join(parts) or 'has another order'}, unlike {label(first).lower()}. {advice} them apart."
+                f"All episodes of a dataset need the same {what}. {title_of(take)} "
+                f"{' and '.join(parts) or 'has another order'}, unlike {title_of(first).lower()}. {advice} them apart."
             )
 
 
-def tasks_of(take: Take, steps: Steps, shared: Mapping[str, Any]) -> Sequence[str]:
+def _tasks_of(take: Take, steps: Steps, shared: Mapping[str, Any]) -> Sequence[str]:
     """Each step's task: the episode's own, its instruction at that time, the recording's, or else an empty text."""
     own = _text(take.metadata, ["task"])
     if not own and (name := _task_channel(take)):
@@ -124,33 +129,27 @@ def _kind(series: Any) -> str:
     return first_sample(series).dtype.kind
 
 
-def _described(features: Features) -> dict[str, list[str]]:
+def _feature_names(features: _Features) -> dict[str, list[str]]:
     cameras = [f"{each.source} at {each.size[0]}x{each.size[1]}" for each in features.cameras]
     names = features.names
     return {"state": names[STATE], "action": names[ACTION], "cameras": cameras, "outcomes": list(features.outcomes)}
 
 
-_NEAR = 0.1
-"""An action rate within this share of fps gives a frame for every action."""
-_UNEVEN = 0.25
-"""A step whose length is further than this share from the usual one is worth a warning."""
-
-
-def natural_rate(take: Take, steps: Steps) -> float:
+def _natural_rate(take: Take, steps: Steps) -> float:
     """The action rate. MuJoCo's controls are often captured at every physics step, so the frame rate caps theirs."""
     rate = steps.rate or take.fps
     return take.fps if are_controls(take, steps.sources) and rate > take.fps * (1 + _NEAR) else rate
 
 
 @dataclass(frozen=True)
-class Pace:
+class _FrameRate:
     """A dataset's frames a second, and whether the user asked for them."""
 
     fps: int
     is_given: bool
 
     @classmethod
-    def chosen(cls, fps: float | None, rates: Sequence[float]) -> "Pace":
+    def chosen(cls, fps: float | None, rates: Sequence[float]) -> "_FrameRate":
         """The rate that was asked for, or else the whole number nearest to the episodes' middle one."""
         if fps is None:
             return cls(max(1, round(sorted(rates)[(len(rates) - 1) // 2])), False)
@@ -164,7 +163,7 @@ class Pace:
             return
         cause = "and none may be repeated" if self.is_given else "unlike other episodes"
         raise InputError(
-            f"{label(take)} has {rate:.4g} actions a second, {cause}, so it cannot give {self.fps} frames a second. "
+            f"{title_of(take)} has {rate:.4g} actions a second, {cause}, so it cannot give {self.fps} frames a second. "
             f"Give fps= (--fps) {max(1, round(slowest))} or less."
         )
 
@@ -190,7 +189,7 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Choices:
+class DatasetOptions:
     """What the user asked for. `metadata` is the whole recording's."""
 
     fps: float | None
@@ -203,8 +202,8 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Episode:
-    """One take's frames, all but their pictures."""
+class EpisodeFrames:
+    """One take's frames, all but their images."""
 
     take: Take
     steps: Steps
@@ -212,50 +211,52 @@ class Episode:
     tasks: Sequence[str]
 
 
-class Plan:
+class DatasetPlan:
     """The features and the rate of a dataset, and the takes that it is made of."""
 
-    def __init__(self, takes: Sequence[Take], choices: Choices) -> None:
+    def __init__(self, takes: Sequence[Take], choices: DatasetOptions) -> None:
         self._choices = choices
         self._notes: dict[str, list[int | None]] = {}
-        self._staged: Staged = {}
+        self._staged: StageCameras = {}
         self.takes: list[Take] = []
-        self.features: Features
+        self.features: _Features
         rates: list[float] = []
         unused: dict[str, None] = {}
         for place, given in enumerate(takes):
-            take = self._labelled(given, place)
+            take = self._with_number(given, place)
             if (rate := self._admit(take)) is not None:
                 rates.append(rate)
                 unused |= dict.fromkeys(self.features.unused(take))
         if not self.takes:
             raise InputError("There is nothing to export: no episode has an action with an observation before it.")
-        self.pace, slowest = Pace.chosen(choices.fps, rates), min(rates)
+        self.pace, slowest = _FrameRate.chosen(choices.fps, rates), min(rates)
         for take, rate in zip(self.takes, rates, strict=True):
             self.pace.check(take, rate, slowest)
         if self.features.cameras:  # Beside their videos, it costs little to learn of a NaN now.
             for take in self.takes:
                 self._frames(take)
-        self._unused = list(unused)
-        self._has_events = any(take.events for take in self.takes)
+        self._left_out = [f"the channel {name!r}" for name in unused]
+        if any(take.events for take in self.takes):
+            self._left_out.append("events")
         self._marks_success = SUCCESS not in self.features.outcomes and any(t.success is not None for t in self.takes)
 
-    @property
-    def warnings(self) -> list[str]:
-        """What there is to say of the episodes so far."""
-        noted = [f"{note} (episode{'s' * (len(of) > 1)} {listing(of, 4)})." for note, of in self._notes.items()]
-        left_out = [f"the channel {name!r}" for name in self._unused] + ["events"] * self._has_events
-        return noted + [f"The dataset does not hold {listing(left_out)}; the source keeps them."] * bool(left_out)
+    def warn_of_losses(self) -> None:
+        """Warn of what the episodes so far have lost, or were changed in."""
+        for note, numbers in self._notes.items():
+            warn(f"{note} ({'episodes' if len(numbers) > 1 else 'episode'} {listing(numbers, 4)}).")
+        if self._left_out:
+            warn(f"The dataset does not hold {listing(self._left_out)}; the source keeps them.")
 
-    def episodes(self) -> Iterator[Episode]:
+    def episodes(self) -> Iterator[EpisodeFrames]:
         """Read the takes one at a time."""
         for take in self.takes:
             features, steps, columns, notes = self._frames(take)
             given = self._choices.task
-            tasks = tasks_of(take, steps, self._choices.metadata) if given is None else [given] * len(steps)
+            tasks = _tasks_of(take, steps, self._choices.metadata) if given is None else [given] * len(steps)
             if self._marks_success:
                 columns[SUCCESS] = (np.arange(len(steps)) == len(steps) - 1) & bool(take.success)
-                notes += [f"The outcome is unknown, and {SUCCESS} is false"] * (take.success is None)
+                if take.success is None:
+                    notes.append(f"The outcome is unknown, and {SUCCESS} is false")
             if steps.unobserved:
                 notes.append("Actions that began before the first observation are left out")
             if features.uses_frames and not are_on_frames(take, steps.times).all():
@@ -264,15 +265,15 @@ class Plan:
                 notes.append("There is no task, so its text is empty; task= (--task) gives one")
             for note in notes:
                 self._note(note, take)
-            yield Episode(take, steps, columns, tasks)
+            yield EpisodeFrames(take, steps, columns, tasks)
 
-    def _frames(self, take: Take) -> tuple[Features, Steps, dict[str, np.ndarray], list[str]]:
+    def _frames(self, take: Take) -> tuple[_Features, Steps, dict[str, np.ndarray], list[str]]:
         features, steps = self._read(take)
         steps, notes = self.pace.framed(steps)
-        with _naming(take):
+        with _naming_episode(take):
             return features, steps, features.columns(take, steps), notes
 
-    def _labelled(self, take: Take, place: int) -> Take:
+    def _with_number(self, take: Take, place: int) -> Take:
         names = {key: value for key, value in self._choices.metadata.items() if key == "action_names"}
         number = place if take.number is None else take.number
         return replace(take, number=number, metadata={**names, **take.metadata})
@@ -283,19 +284,19 @@ class Plan:
             features, steps = self._read(take)
             if len(steps):
                 if self.takes:
-                    check_alike(self.takes[0], self.features, take, features)
+                    _check_alike(self.takes[0], self.features, take, features)
                 self.features = features
                 self.takes.append(take)
-                return natural_rate(take, steps) if self._choices.fps is None else steps.rate or self._choices.fps
+                return _natural_rate(take, steps) if self._choices.fps is None else steps.rate or self._choices.fps
         self._note("Episodes without a step are left out", take)
         return None
 
-    def _read(self, take: Take) -> tuple[Features, Steps]:
+    def _read(self, take: Take) -> tuple[_Features, Steps]:
         choices = self._choices
-        with _naming(take):
+        with _naming_episode(take):
             steps, state = steps_of(take, choices.action), chosen_parts(take, choices.state)
         cameras = chosen_cameras(take, choices.cameras, choices.size, self._staged)
-        features = Features(state, steps.sources, steps.names, cameras, outcome_channels(take))
+        features = _Features(state, steps.sources, steps.names, cameras, _outcome_channels(take))
         if _is_cut_off(take, steps, features):
             steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
         return features, steps.observed_by(take.channels[name] for name in features.observed)
@@ -304,7 +305,7 @@ class Plan:
         self._notes.setdefault(note, []).append(take.number)
 
 
-def _is_cut_off(take: Take, steps: Steps, features: Features) -> bool:
+def _is_cut_off(take: Take, steps: Steps, features: _Features) -> bool:
     """Whether the last action is one that a trim left behind: it begins as the take ends, and its outcome has gone."""
     if not len(steps) or steps.end > steps.times[-1] + SLACK:
         return False
@@ -313,11 +314,11 @@ def _is_cut_off(take: Take, steps: Steps, features: Features) -> bool:
 
 
 @contextmanager
-def _naming(take: Take) -> Iterator[None]:
+def _naming_episode(take: Take) -> Iterator[None]:
     """Make a complaint about a channel say which episode it is in."""
     try:
         yield
     except InputError as error:
-        if str(error).startswith(label(take)):
+        if str(error).startswith(title_of(take)):
             raise
-        raise InputError(f"{label(take)}: {error}") from None
+        raise InputError(f"{title_of(take)}: {error}") from None

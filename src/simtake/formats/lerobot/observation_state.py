@@ -11,7 +11,16 @@ from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, suggestion
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.formats.transitions import Steps, blended, column_names, joints_at, label, matches, on_frames, table
+from simtake.formats.transitions import (
+    Steps,
+    channel_table,
+    column_names,
+    interpolate,
+    joints_at,
+    matches,
+    on_frames,
+    title_of,
+)
 
 Kind = Literal["joint", "velocity", "channel", "body"]
 
@@ -20,7 +29,7 @@ _POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 
 
 @dataclass(frozen=True)
-class Part:
+class StatePart:
     """One thing in the state, and the names of its numbers."""
 
     kind: Kind
@@ -36,29 +45,29 @@ def first_sample(series: Series) -> np.ndarray:
     return np.asarray(values[0] if len(values) else ())
 
 
-def chosen_parts(take: Take, patterns: Sequence[str] | None) -> tuple[Part, ...]:
-    """Those named. By default the observation channels that are not pictures; else all joints; else all bodies."""
+def chosen_parts(take: Take, patterns: Sequence[str] | None) -> tuple[StatePart, ...]:
+    """The parts that the patterns name. By default the observations that are not images, else joints, else bodies."""
     if patterns is not None:
-        return tuple(dict.fromkeys(part for pattern in patterns for part in _named(take, pattern.strip())))
+        return tuple(dict.fromkeys(part for pattern in patterns for part in _parts_named(take, pattern.strip())))
     observed = {name: first_sample(each) for name, each in take.channels.items() if name.split("/")[0] in OBSERVATIONS}
     vectors = sorted(name for name, sample in observed.items() if _is_vector(sample))
     kind: Kind = "channel" if vectors else "joint" if take.joints else "body"
     return tuple(_part(take, kind, source) for source in vectors or take.joints or take.paths)
 
 
-def state_at(take: Take, parts: Sequence[Part], steps: Steps) -> np.ndarray:
+def state_at(take: Take, parts: Sequence[StatePart], steps: Steps) -> np.ndarray:
     """(N, D) the state as each step began. Channels are held; all else is interpolated between frames."""
     times = on_frames(take, steps.times)
     kinds = {part.kind for part in parts}
     joints = [part.source for part in parts if part.kind == "joint"]
     angles = dict(zip(joints, joints_at(take, joints, times).T, strict=True))
     poses = np.concatenate(take.sample(times), axis=2) if "body" in kinds else np.empty(0)
-    velocities = blended(take.simulation[_VELOCITIES], times) if "velocity" in kinds else np.empty(0)
+    velocities = interpolate(take.simulation[_VELOCITIES], times) if "velocity" in kinds else np.empty(0)
 
-    def columns(part: Part) -> np.ndarray:
+    def columns(part: StatePart) -> np.ndarray:
         if part.kind == "channel":
             series = take.channels[part.source]
-            return table(series.select(steps.rows_before(series), steps.times), part.source)
+            return channel_table(series.select(steps.rows_before(series), steps.times), part.source)
         if part.kind == "body":
             return poses[:, take.paths.index(part.source)]
         return angles[part.source] if part.kind == "joint" else velocities[:, list(take.joints).index(part.source)]
@@ -75,7 +84,7 @@ def _is_vector(sample: np.ndarray) -> bool:
     return sample.dtype.kind in "fiub" and sample.size > 0 and not is_too_large(sample)
 
 
-def _named(take: Take, pattern: str) -> list[Part]:
+def _parts_named(take: Take, pattern: str) -> list[StatePart]:
     """A pattern is tried on each group in turn, so that `arm*` means the joints and not also their links."""
     moving = take.joints if _VELOCITIES in take.simulation else ()
     joints: list[tuple[str, Kind, str]] = [(name, "joint", name) for name in take.joints]
@@ -90,17 +99,17 @@ def _named(take: Take, pattern: str) -> list[Part]:
             if found := [each for each in group if (each[0] == pattern if exact else matches(each[0], pattern))]:
                 return [_part(take, kind, source) for _, kind, source in found]
     known = [name for group in (groups[0], groups[2], groups[1]) for name, _, _ in group]
-    raise InputError(f"{label(take)} has no joint, channel or body {pattern!r}. {suggestion(pattern, known)}")
+    raise InputError(f"{title_of(take)} has no joint, channel or body {pattern!r}. {suggestion(pattern, known)}")
 
 
-def _part(take: Take, kind: Kind, source: str) -> Part:
+def _part(take: Take, kind: Kind, source: str) -> StatePart:
     if kind == "channel":
         sample = first_sample(take.channels[source])
         if sample.dtype.kind not in "fiub":
-            raise InputError(f"{label(take)}: the channel {source!r} holds text, so it cannot be part of the state.")
-        return Part(kind, source, tuple(column_names(source, math.prod(sample.shape))))
+            raise InputError(f"{title_of(take)}: the channel {source!r} holds text, so it cannot be part of the state.")
+        return StatePart(kind, source, tuple(column_names(source, math.prod(sample.shape))))
     if kind == "body":
         name = source.rpartition("/")[2]
         is_unique = sum(path.endswith(f"/{name}") for path in take.paths) == 1
-        return Part(kind, source, tuple(f"{name if is_unique else source}.{axis}" for axis in _POSE))
-    return Part(kind, source, (source if kind == "joint" else f"{source}.vel",))
+        return StatePart(kind, source, tuple(f"{name if is_unique else source}.{axis}" for axis in _POSE))
+    return StatePart(kind, source, (source if kind == "joint" else f"{source}.vel",))

@@ -68,24 +68,24 @@ class ColumnStore:
 
 
 class ColourHistogram:
-    """How often each level of red, green and blue occurs in some pictures."""
+    """How often each level of red, green and blue occurs in some images."""
 
     def __init__(self) -> None:
         self._counts = np.zeros((3, 256), np.int64)
-        self._pictures = 0
+        self._images = 0
 
     def add(self, rgb: np.ndarray) -> None:
-        """Count the pixels of an (H, W, 3) picture of bytes."""
+        """Count the pixels of an (H, W, 3) image of bytes."""
         self._counts += np.reshape(Image.fromarray(rgb).histogram(), (3, 256))
-        self._pictures += 1
+        self._images += 1
 
     def update(self, other: "ColourHistogram") -> None:
-        """Count the pictures of another histogram too."""
+        """Count the images of another histogram too."""
         self._counts += other._counts
-        self._pictures += other._pictures
+        self._images += other._images
 
     def statistics(self) -> Statistics:
-        """Each is (3, 1, 1), from 0 to 1, and `count` is the number of pictures."""
+        """Each is (3, 1, 1), from 0 to 1, and `count` is the number of images."""
         running = self._counts.cumsum(axis=1)
         total = running[0, -1]
         mean = self._counts @ _LEVELS / total
@@ -96,4 +96,4 @@ class ColourHistogram:
 
         found = {"min": level(1), "max": level(total), "mean": mean, "std": spread}
         found |= {name: level(share * total) for name, share in QUANTILES.items()}
-        return {name: each.reshape(3, 1, 1) for name, each in found.items()} | {"count": np.array([self._pictures])}
+        return {name: each.reshape(3, 1, 1) for name, each in found.items()} | {"count": np.array([self._images])}

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.diagnostics import warn_all
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.files import PathLike
 from simtake.core.imports import require
 from simtake.core.take import Take
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.lerobot import dataset_files
-from simtake.formats.lerobot.cameras import Pictures, Videos
-from simtake.formats.lerobot.dataset_files import MEGABYTE, Limits, Numbering
-from simtake.formats.lerobot.features import Choices, Episode, Plan
+from simtake.formats.lerobot.cameras import CameraImages, VideoFiles
+from simtake.formats.lerobot.dataset_files import MEGABYTE, FileNumbering, Limits
+from simtake.formats.lerobot.features import DatasetOptions, DatasetPlan, EpisodeFrames
 from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
 from simtake.render.renderer import Size, checked_size
 
@@ -34,84 +34,6 @@ _TASK_AS_INDEX = {
     ],
 }
 """LeRobot reads the tasks with pandas, and looks for the text in the index."""
-
-
-def arrow(module: str = "pyarrow") -> Any:
-    """PyArrow, or a part of it."""
-    return require(module, "lerobot", "Writing a LeRobot dataset")
-
-
-class Tables:
-    """Tables of one schema, end to end in numbered files of about `megabytes` at most."""
-
-    def __init__(self, files: Numbering, megabytes: float) -> None:
-        self._files, self._limit = files, megabytes * MEGABYTE
-        self._open = ExitStack()
-        self._file: Any = None
-        self._writer: Any = None
-        self._rows = 0
-
-    def reserve(self, rows: int) -> dict[str, int]:
-        """Say in which file the next `rows` rows will be."""
-        if self._file is None or (self._rows and self._file.tell() * (1 + rows / self._rows) >= self._limit):
-            self.close()
-            self._file = self._open.enter_context(self._files.advance().open("wb"))
-            self._writer, self._rows = None, 0
-        return self._files.place
-
-    def add(self, table: Any) -> None:
-        """Write the rows that were reserved."""
-        if self._writer is None:
-            # Floats seldom repeat, so a dictionary would only add to them.
-            writer = arrow("pyarrow.parquet").ParquetWriter(self._file, table.schema, use_dictionary=False)
-            self._writer = self._open.enter_context(writer)
-        self._writer.write_table(table)
-        self._rows += len(table)
-
-    def close(self) -> None:
-        """Finish the current file."""
-        self._open.close()
-
-
-class EpisodeRows:
-    """The table of episodes, which is written a batch at a time."""
-
-    def __init__(self, tables: Tables) -> None:
-        self._tables = tables
-        self._waiting: list[Mapping[str, Any]] = []
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        """Append an episode."""
-        self._waiting.append(row)
-        if len(self._waiting) == _BATCH:
-            self.flush()
-
-    def flush(self) -> None:
-        """Write what is waiting."""
-        if rows := self._waiting:
-            place = self._tables.reserve(len(rows))
-            self._tables.add(arrow().Table.from_pylist([{**row, **place} for row in rows]))
-            self._waiting = []
-
-
-def frame_table(columns: Mapping[str, np.ndarray]) -> Any:
-    """(N,) and (N, D) columns as a table. LeRobot stores a feature of one number as a scalar."""
-    pyarrow = arrow()
-
-    def column(values: np.ndarray) -> Any:
-        flat, width = pyarrow.array(values.ravel()), values[0].size
-        return flat if width == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, width)
-
-    return pyarrow.table({name: column(values) for name, values in columns.items()})
-
-
-def write_tasks(tasks: Iterable[str], path: Path) -> None:
-    """The tasks, numbered in order."""
-    texts = list(tasks)
-    columns = {"task_index": np.arange(len(texts), dtype=np.int64), "task": texts}
-    with path.open("wb") as file:
-        table = arrow().table(columns, metadata={"pandas": json.dumps(_TASK_AS_INDEX)})
-        arrow("pyarrow.parquet").write_table(table, file)
 
 
 def write_lerobot(
@@ -141,10 +63,12 @@ def write_lerobot(
         metadata: The whole recording's, for a `task`, `robot_type` or `action_names` that the episodes lack.
         limits: The sizes of files; by default LeRobot's.
     """
-    arrow("pyarrow.parquet")
+    _arrow("pyarrow.parquet")
     target, shared = Path(folder).expanduser().resolve(), metadata or {}
     dataset_files.check_replaceable(target)
-    plan = Plan(takes, Choices(fps, state, action, task, cameras, None if size is None else checked_size(size), shared))
+    plan = DatasetPlan(
+        takes, DatasetOptions(fps, state, action, task, cameras, None if size is None else checked_size(size), shared)
+    )
     robot = plan.takes[0].metadata.get("robot_type", shared.get("robot_type"))
     with dataset_files.staged(target) as root, progress.task("Writing episodes", len(plan.takes)) as advance:
         with ExitStack() as stack:
@@ -155,7 +79,10 @@ def write_lerobot(
             dataset.episodes.flush()
             overall = dataset.statistics()
         dataset.describe(robot if isinstance(robot, str) else None, overall)
-    return plan.warnings + [warning for pictures in dataset.pictures.values() for warning in pictures.warnings]
+    with collecting() as warnings:
+        plan.warn_of_losses()
+        warn_all(warning for images in dataset.images.values() for warning in images.warnings)
+    return warnings
 
 
 def export_lerobot(request: ExportRequest, **options: Any) -> None:
@@ -164,21 +91,101 @@ def export_lerobot(request: ExportRequest, **options: Any) -> None:
     warn_all(write_lerobot(request.episodes(), request.file, fps=request.fps, metadata=metadata, **options))
 
 
+def _arrow(module: str = "pyarrow") -> Any:
+    """PyArrow, or a part of it."""
+    return require(module, "lerobot", "Writing a LeRobot dataset")
+
+
+class _ParquetFiles:
+    """Tables of one schema, end to end in numbered files of about `megabytes` at most."""
+
+    def __init__(self, files: FileNumbering, megabytes: float) -> None:
+        self._files, self._limit = files, megabytes * MEGABYTE
+        self._open = ExitStack()
+        self._file: Any = None
+        self._writer: Any = None
+        self._rows = 0
+
+    def reserve(self, rows: int) -> dict[str, int]:
+        """Say in which file the next `rows` rows will be."""
+        if self._file is None or (self._rows and self._file.tell() * (1 + rows / self._rows) >= self._limit):
+            self.close()
+            self._file = self._open.enter_context(self._files.advance().open("wb"))
+            self._writer, self._rows = None, 0
+        return self._files.place
+
+    def add(self, table: Any) -> None:
+        """Write the rows that were reserved."""
+        if self._writer is None:
+            # Floats seldom repeat, so a dictionary would only add to them.
+            writer = _arrow("pyarrow.parquet").ParquetWriter(self._file, table.schema, use_dictionary=False)
+            self._writer = self._open.enter_context(writer)
+        self._writer.write_table(table)
+        self._rows += len(table)
+
+    def close(self) -> None:
+        """Finish the current file."""
+        self._open.close()
+
+
+class _EpisodeRows:
+    """The table of episodes, which is written a batch at a time."""
+
+    def __init__(self, tables: _ParquetFiles) -> None:
+        self._tables = tables
+        self._waiting: list[Mapping[str, Any]] = []
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        """Append an episode."""
+        self._waiting.append(row)
+        if len(self._waiting) == _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write what is waiting."""
+        if rows := self._waiting:
+            place = self._tables.reserve(len(rows))
+            self._tables.add(_arrow().Table.from_pylist([{**row, **place} for row in rows]))
+            self._waiting = []
+
+
+def _frame_table(columns: Mapping[str, np.ndarray]) -> Any:
+    """(N,) and (N, D) columns as a table. LeRobot stores a feature of one number as a scalar."""
+    pyarrow = _arrow()
+
+    def column(values: np.ndarray) -> Any:
+        flat, width = pyarrow.array(values.ravel()), values[0].size
+        return flat if width == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, width)
+
+    return pyarrow.table({name: column(values) for name, values in columns.items()})
+
+
+def _write_tasks(tasks: Iterable[str], path: Path) -> None:
+    """The tasks, numbered in order."""
+    texts = list(tasks)
+    columns = {"task_index": np.arange(len(texts), dtype=np.int64), "task": texts}
+    with path.open("wb") as file:
+        table = _arrow().table(columns, metadata={"pandas": json.dumps(_TASK_AS_INDEX)})
+        _arrow("pyarrow.parquet").write_table(table, file)
+
+
 class _Dataset:
     """The open files, which `stack` closes, and the running totals."""
 
-    def __init__(self, root: Path, plan: Plan, limits: Limits, stack: ExitStack) -> None:
-        def table_files(pattern: str, prefix: str) -> Tables:
-            return stack.enter_context(closing(Tables(Numbering(root, pattern, prefix, limits), limits.data_mb)))
+    def __init__(self, root: Path, plan: DatasetPlan, limits: Limits, stack: ExitStack) -> None:
+        def table_files(pattern: str, prefix: str) -> _ParquetFiles:
+            return stack.enter_context(
+                closing(_ParquetFiles(FileNumbering(root, pattern, prefix, limits), limits.data_mb))
+            )
 
         self._root, self._limits, self._fps, self._names = root, limits, plan.pace.fps, plan.features.names
         self._data = table_files(dataset_files.DATA, "data")
-        self.episodes = EpisodeRows(table_files(dataset_files.EPISODES, "meta/episodes"))
+        self.episodes = _EpisodeRows(table_files(dataset_files.EPISODES, "meta/episodes"))
         cameras = plan.features.cameras
         self._videos = {
-            each.key: stack.enter_context(closing(Videos(root, each, self._fps, limits))) for each in cameras
+            each.key: stack.enter_context(closing(VideoFiles(root, each, self._fps, limits))) for each in cameras
         }
-        self.pictures = {each.key: stack.enter_context(closing(Pictures(each))) for each in cameras}
+        self.images = {each.key: stack.enter_context(closing(CameraImages(each))) for each in cameras}
         self._features: dict[str, Any] = {}
         self._tasks: dict[str, int] = {}
         self._columns: dict[str, ColumnStore] = defaultdict(
@@ -186,18 +193,18 @@ class _Dataset:
         )
         self._count = self._frames = 0
 
-    def add(self, episode: Episode) -> None:
+    def add(self, episode: EpisodeFrames) -> None:
         length = len(episode.steps)
         columns = episode.columns | self._indices(episode.tasks)
         row: dict[str, Any] = {"episode_index": self._count, "tasks": list(dict.fromkeys(episode.tasks))}
         row |= {"length": length, **self._data.reserve(length)}
         row |= {"dataset_from_index": self._frames, "dataset_to_index": self._frames + length}
-        self._data.add(frame_table(columns))
+        self._data.add(_frame_table(columns))
         for key, values in columns.items():
             self._columns[key].add(values)
         own = {key: of_values(values) for key, values in columns.items()}
         for key, videos in self._videos.items():
-            place, own[key] = videos.add(self.pictures[key].of(episode.take, episode.steps), length)
+            place, own[key] = videos.add(self.images[key].of(episode.take, episode.steps), length)
             row |= place
         for key, found in own.items():
             row |= {f"stats/{key}/{name}": value.tolist() for name, value in found.items()}
@@ -212,7 +219,7 @@ class _Dataset:
 
     def describe(self, robot: str | None, overall: Mapping[str, Statistics]) -> None:
         """Write what remains. `info.json` is last: without it, nothing takes the folder for a dataset."""
-        write_tasks(self._tasks, self._root / dataset_files.TASKS)
+        _write_tasks(self._tasks, self._root / dataset_files.TASKS)
         info = {
             "codebase_version": dataset_files.VERSION,
             "robot_type": robot,

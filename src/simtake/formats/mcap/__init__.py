@@ -18,10 +18,10 @@ def write_mcap(request: ExportRequest, *, channels: Sequence[str] | None = None)
         require(module, "mcap", "Writing MCAP")
     from simtake.formats.mcap.messages import write_streams
     from simtake.formats.mcap.scene import motion_streams, scene_streams
-    from simtake.formats.mcap.signals import episode_streams, event_streams, placed, signal_streams
+    from simtake.formats.mcap.signals import episode_streams, event_streams, place_episodes, signal_streams
 
     arrangement = request.at_rate().timeline()
-    episodes = placed(arrangement)
+    episodes = place_episodes(arrangement)
     streams = [
         *episode_streams(episodes),
         *signal_streams(episodes, channels),

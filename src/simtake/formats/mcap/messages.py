@@ -23,7 +23,7 @@ Message = tuple[int, bytes]
 """Nanoseconds, and what was encoded."""
 
 
-class Schema(NamedTuple):
+class MessageSchema(NamedTuple):
     name: str
     encoding: str
     data: bytes
@@ -34,15 +34,15 @@ class Stream:
     """Messages for a topic, in order of time. None is asked for before `start`, so only playing streams use memory."""
 
     topic: str
-    schema: Schema
+    schema: MessageSchema
     messages: Iterable[Message]
     start: int = 0
 
 
 @cache
-def schema_of(kind: Any) -> Schema:
+def schema_of(kind: Any) -> MessageSchema:
     """The schema of a protobuf class, with all that it refers to."""
-    return Schema(kind.DESCRIPTOR.full_name, "protobuf", build_file_descriptor_set(kind).SerializeToString())
+    return MessageSchema(kind.DESCRIPTOR.full_name, "protobuf", build_file_descriptor_set(kind).SerializeToString())
 
 
 def nanoseconds(seconds: float) -> int:

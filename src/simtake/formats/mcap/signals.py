@@ -23,25 +23,30 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME, channels_within, series_within
-from simtake.formats.mcap.messages import Message, Schema, Stream, home_of, nanoseconds, schema_of, stamp
-from simtake.formats.quantities import Quantity, chosen, signals_of
-
-# Any values as JSON messages, with a schema of the kind that Foxglove plots from.
-#
-# Its parser takes one type for a field, and no arrays of arrays. JSON has no NaN. So arrays are flat, a field that is
-# not finite is absent, and such an item is null: `prefixItems` allows that, while the parser goes by `items`.
+from simtake.formats.mcap.messages import Message, MessageSchema, Stream, home_of, nanoseconds, schema_of, stamp
+from simtake.formats.quantities import Quantity, choose_quantities, signals_of
 
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
+_OUTCOMES = {True: "success", False: "failure", None: "unknown"}
+_MOST_NUMBERS = 10_000
+"""In one JSON array."""
+_TOO_LONG = f"These have over {_MOST_NUMBERS:,} numbers at a time and are no pictures, so they are left out: {{}}."
+_EARLY = "MCAP has no times before 0, so samples from before the first frame are at 0, in: {}."
+_Encoder = Callable[[int, Any], bytes]
 
 
-class Fields:
-    """Learns the fields of a topic from its values, and then encodes them. A field whose type varies is JSON text."""
+class _JsonFields:
+    """Learns the fields of a topic from its values, and then encodes them. A field whose type varies is JSON text.
+
+    Foxglove's parser takes one type for a field, and no arrays of arrays, and JSON has no NaN. So arrays are flat, a
+    field that is not finite is absent, and such an item is null: `prefixItems` allows that, and Foxglove reads `items`.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._types: dict[str, str] = {}
         self._lengths: dict[str, int] = {}
-        self._schema: Schema | None = None
+        self._schema: MessageSchema | None = None
 
     @property
     def longest(self) -> int:
@@ -57,11 +62,11 @@ class Fields:
             if kind == "array":
                 self._lengths[name] = max(self._lengths.get(name, 1), len(plain))
 
-    def schema(self) -> Schema:
+    def schema(self) -> MessageSchema:
         if self._schema is None:
             properties = {name: self._property(name, kind) for name, kind in self._types.items()}
             text = json.dumps({"$schema": _DRAFT, "title": self._name, "type": "object", "properties": properties})
-            self._schema = Schema(self._name, "jsonschema", text.encode())
+            self._schema = MessageSchema(self._name, "jsonschema", text.encode())
         return self._schema
 
     def encoded(self, value: Any) -> bytes:
@@ -105,11 +110,8 @@ def _typed(value: Any) -> tuple[str, Any]:
     return "boolean" if array.dtype == bool else "number", array.item()
 
 
-_OUTCOMES = {True: "success", False: "failure", None: "unknown"}
-
-
 @dataclass(frozen=True)
-class Episode:
+class PlacedEpisode:
     """A take whose time 0 is at `start`, on a timeline that may have been cut and now lasts until `until`."""
 
     take: Take
@@ -122,15 +124,17 @@ class Episode:
         return self.start + self.take.duration
 
 
-def placed(arrangement: Arrangement) -> list[Episode]:
+def place_episodes(arrangement: Arrangement) -> list[PlacedEpisode]:
     """The episodes that the timeline shows any of."""
     until = arrangement.duration
-    return [Episode(each.take, home_of(each.take, arrangement), each.start, until) for each in arrangement.episodes()]
+    return [
+        PlacedEpisode(each.take, home_of(each.take, arrangement), each.start, until) for each in arrangement.episodes()
+    ]
 
 
-def episode_streams(episodes: Sequence[Episode]) -> Iterator[Stream]:
+def episode_streams(episodes: Sequence[PlacedEpisode]) -> Iterator[Stream]:
     """A message as each episode starts, and one with its outcome unless the timeline stops before it ends."""
-    fields = Fields("simtake.Episode")
+    fields = _JsonFields("simtake.Episode")
     fields.observe({"episode": 0, "state": "", "success": False, "complete": False})
     for each in episodes:
         take = each.take
@@ -142,18 +146,9 @@ def episode_streams(episodes: Sequence[Episode]) -> Iterator[Stream]:
         yield Stream(f"{each.home}episode", fields.schema(), messages, messages[0][0])
 
 
-MOST_NUMBERS = 10_000
-"""In one JSON array."""
-
-_TOO_LONG = f"These have over {MOST_NUMBERS:,} numbers at a time and are no pictures, so they are left out: {{}}."
-_EARLY = "MCAP has no times before 0, so samples from before the first frame are at 0, in: {}."
-
-Encoder = Callable[[int, Any], bytes]
-
-
-def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None) -> list[Stream]:
+def signal_streams(episodes: Sequence[PlacedEpisode], patterns: Sequence[str] | None) -> list[Stream]:
     """A stream for each chosen channel of each episode."""
-    found: dict[str, list[tuple[Episode, Quantity]]] = defaultdict(list)
+    found: dict[str, list[tuple[PlacedEpisode, Quantity]]] = defaultdict(list)
     for episode in episodes:
         for each in _shown(episode):
             found[each.key].append((episode, each))
@@ -161,7 +156,7 @@ def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None) 
     homes = len({each.home for each in episodes})
     streams, too_long = [], []
     early: dict[str, None] = {}
-    for example in known if patterns is None else chosen(patterns, known, "channel"):
+    for example in known if patterns is None else choose_quantities(patterns, known, "channel"):
         parts = [(episode, each) for episode, each in found[example.key] if len(each.series)]
         topic = "controls" if example.kind == "controls" else example.key
         if not (coding := _coding(topic, [each for _, each in parts])):
@@ -178,23 +173,23 @@ def signal_streams(episodes: Sequence[Episode], patterns: Sequence[str] | None) 
 
 def event_streams(arrangement: Arrangement) -> list[Stream]:
     """A topic for each name that events have."""
-    fields: dict[str, Fields] = {}
+    fields: dict[str, _JsonFields] = {}
     found: dict[tuple[str, str], list[tuple[float, Any]]] = defaultdict(list)
     for lane in arrangement.lanes:
         for event in sorted(lane.take.events, key=lambda event: event.time):
             data = True if event.data is None else event.data  # Without a field there would be nothing to plot.
-            fields.setdefault(event.name, Fields(f"simtake/events/{event.name}")).observe(data)
+            fields.setdefault(event.name, _JsonFields(f"simtake/events/{event.name}")).observe(data)
             found[home_of(lane.take, arrangement), event.name].append((lane.start + event.time, data))
-    if too_long := [name for name, each in fields.items() if each.longest > MOST_NUMBERS]:
+    if too_long := [name for name, each in fields.items() if each.longest > _MOST_NUMBERS]:
         warn(_TOO_LONG.format(listing(too_long)))
     return [
         Stream(f"{home}events/{name}", each.schema(), [(nanoseconds(time), each.encoded(data)) for time, data in marks])
         for (home, name), marks in found.items()
-        if (each := fields[name]).longest <= MOST_NUMBERS
+        if (each := fields[name]).longest <= _MOST_NUMBERS
     ]
 
 
-def _shown(episode: Episode) -> list[Quantity]:
+def _shown(episode: PlacedEpisode) -> list[Quantity]:
     """The samples that a cut leaves. An episode that starts within it keeps the action that led into it."""
     start = -episode.start if episode.start < -SAME_TIME else -np.inf
     end = episode.until - episode.start if episode.end > episode.until + SAME_TIME else np.inf
@@ -216,23 +211,23 @@ def _samples(quantity: Quantity, sharers: int = 1) -> Iterator[Any]:
             yield dict(zip(quantity.parts, row.tolist(), strict=True)) if quantity.parts else row
 
 
-def _messages(times: np.ndarray, values: Iterable[Any], encode: Encoder) -> Iterator[Message]:
+def _messages(times: np.ndarray, values: Iterable[Any], encode: _Encoder) -> Iterator[Message]:
     for time, value in zip(map(nanoseconds, times), values, strict=True):
         yield time, encode(time, value)
 
 
-def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[Schema, Encoder] | None:
+def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[MessageSchema, _Encoder] | None:
     """One schema for all the episodes of a channel, and how to encode a sample. None if they are too long."""
     if parts and all(each.is_picture for each in parts):
         first = parts[0].series.values[0]
         if first.dtype == np.uint8 or np.atleast_3d(first).shape[2] > 1:
             return schema_of(CompressedImage), partial(_colours, topic, _white(parts[0].series.values))
         return schema_of(RawImage), partial(_depths, topic)
-    fields = Fields(f"simtake/{topic}")
+    fields = _JsonFields(f"simtake/{topic}")
     for each in parts:
         for value in _samples(each) if each.shape is None else islice(_samples(each, 1 << 20), 1):
             fields.observe(value)
-    return None if fields.longest > MOST_NUMBERS else (fields.schema(), lambda _, value: fields.encoded(value))
+    return None if fields.longest > _MOST_NUMBERS else (fields.schema(), lambda _, value: fields.encoded(value))
 
 
 def _pixels(topic: str, value: Any) -> np.ndarray:
@@ -242,7 +237,7 @@ def _pixels(topic: str, value: Any) -> np.ndarray:
 
 
 def _white(pictures: Any) -> float:
-    """Judged from a few of them, so that it holds for the whole channel."""
+    """The value that is white in a whole channel of images, judged from a few samples."""
     some = (pictures[row] for row in np.linspace(0, len(pictures) - 1, 8).astype(int).tolist())
     return white_level(max(float(np.max(each, initial=0, where=np.isfinite(each))) for each in some))
 

@@ -35,7 +35,7 @@ from simtake.layouts.specs.spec import (
     Vector,
 )
 
-ARENA_PARAMS = (
+_ARENA_PARAMS = (
     "arm_mode",
     "asset_cfg_addon",
     "camera_offset",
@@ -55,6 +55,12 @@ ARENA_PARAMS = (
     "use_tiled_camera",
 )
 """Arguments of Arena's asset classes that mean nothing in MuJoCo."""
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value), Field(min_length=1)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
+_LIGHTS = ("light", "dome_light", "sphere_light", "directional_light", "distant_light")
+_ROBOT_KEY = "robot"
+_EXAMPLE = "{id: table, registry_name: table}"
 
 
 def _listed(value: Any) -> Any:
@@ -76,12 +82,9 @@ def _within_reason(size: float) -> float:
     return size
 
 
-Name = Annotated[str, BeforeValidator(lambda value: str(value) if type(value) is int else value), Field(min_length=1)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Size = Annotated[PositiveFloat, AfterValidator(_within_reason)]
 Extents = Annotated[tuple[Size, Size, Size], BeforeValidator(_per_axis)]
 Lengths = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
-ObjectType = Annotated[Literal["base", "rigid", "articulation"], Word]
 
 
 class Properties(Settings):
@@ -100,14 +103,14 @@ class Properties(Settings):
     initial_pose: Any = None
 
 
-class Described(Properties):
+class _AssetFields(Properties):
     """Properties beside the source of the shapes."""
 
     asset: Any = None
     registry_name: Name | None = None
 
     @model_validator(mode="after")
-    def _has_one_source(self) -> "Described":
+    def _has_one_source(self) -> "_AssetFields":
         if (self.asset is None) == (self.registry_name is None):
             raise ValueError("give either `asset` (a file or a shape) or `registry_name`")
         return self
@@ -132,10 +135,10 @@ class Params(Properties):
     @model_validator(mode="before")
     @classmethod
     def _without_arena_params(cls, data: Any) -> Any:
-        return {key: data[key] for key in data if key not in ARENA_PARAMS} if isinstance(data, Mapping) else data
+        return {key: data[key] for key in data if key not in _ARENA_PARAMS} if isinstance(data, Mapping) else data
 
 
-class _Shape(Settings):
+class _ShapeEntry(Settings):
     box: Extents | None = None
     sphere: Lengths | None = None
     cylinder: Lengths | None = None
@@ -154,11 +157,11 @@ class _PoseRange(Settings):
     rpy_max: Vector = (0.0, 0.0, 0.0)
 
 
-def read_source(entry: Entry) -> FileSource | ShapeSource:
+def _read_source(entry: Entry) -> FileSource | ShapeSource:
     """The value of `asset`."""
     if not isinstance(entry.value, Mapping):
         return FileSource(entry.path())
-    given: list[tuple[Any, Any]] = [(kind, size) for kind, size in entry.read(_Shape) if size is not None]
+    given: list[tuple[Any, Any]] = [(kind, size) for kind, size in entry.read(_ShapeEntry) if size is not None]
     if len(given) != 1:
         raise InputError(f"{entry.where}: give one shape: box, sphere, cylinder or capsule.")
     kind, size = given[0]
@@ -175,7 +178,7 @@ def _extents(kind: ShapeKind, size: tuple[float, ...], where: str) -> Vector:
     return size[0], size[1 if kind == "box" else 0], size[-1]
 
 
-def read_pose(entry: Entry) -> tuple[Pose | None, str]:
+def _read_pose(entry: Entry) -> tuple[Pose | None, str]:
     """An `initial_pose`. For a range or a list, the one pose that stands for it, and words that say so."""
     value = entry.value
     if value is None or isinstance(value, Pose):
@@ -202,11 +205,8 @@ def _fixed(entry: Entry) -> Pose:
 def _middle(span: _PoseRange) -> Pose:
     from scipy.spatial.transform import Rotation
 
-    turn = Rotation.from_euler("xyz", np.add(span.rpy_min, span.rpy_max) / 2)
-    return Pose(np.add(span.position_xyz_min, span.position_xyz_max) / 2, xyzw=turn.as_quat())
-
-
-LIGHTS = ("light", "dome_light", "sphere_light", "directional_light", "distant_light")
+    rotation = Rotation.from_euler("xyz", np.add(span.rpy_min, span.rpy_max) / 2)
+    return Pose(np.add(span.position_xyz_min, span.position_xyz_max) / 2, xyzw=rotation.as_quat())
 
 
 class Registry:
@@ -218,13 +218,13 @@ class Registry:
         if numbers := [name for name in self._document.value if not isinstance(name, str)]:
             raise InputError(f"{where}: put the name {numbers[0]} in quotes, so that it is text.")
         self._entries = {
-            name: validated(Described, value, f"{where}, {name}") for name, value in self._document.value.items()
+            name: validated(_AssetFields, value, f"{where}, {name}") for name, value in self._document.value.items()
         }
         self.files = self._document.files
 
     def is_light(self, name: object) -> bool:
         """Whether a name is that of one of Arena's lights, which layouts have no use for."""
-        return name in LIGHTS and name not in self._entries
+        return name in _LIGHTS and name not in self._entries
 
     def require(self, names: Iterable[str], where: str) -> None:
         """Refuse all the names that stand for nothing, in one message."""
@@ -247,14 +247,14 @@ class Registry:
         builtin = given.registry_name
         if builtin and builtin not in BUILTINS:
             raise InputError(f"{entry.where}: {builtin!r} is not a built-in asset. {suggestion(builtin, [*BUILTINS])}")
-        pose, varies = read_pose(entry["initial_pose"])
+        pose, varies = _read_pose(entry["initial_pose"])
         if varies:
             raise InputError(f"{entry['initial_pose'].where}: a registry takes one fixed pose.")
-        source = BuiltinSource(builtin) if builtin else read_source(entry["asset"])
-        return adjusted(AssetSpec(name, "object", source, pose=pose), given)
+        source = BuiltinSource(builtin) if builtin else _read_source(entry["asset"])
+        return _with_properties(AssetSpec(name, "object", source, pose=pose), given)
 
 
-def adjusted(asset: AssetSpec, given: Properties) -> AssetSpec:
+def _with_properties(asset: AssetSpec, given: Properties) -> AssetSpec:
     """An asset with the properties that are given, but for its pose. Scales multiply, and joints merge."""
     scale = given.scale or (1.0, 1.0, 1.0)
     replaced = given.model_dump(include={"mass", "friction", "collision", "motion", "colour"}, exclude_none=True)
@@ -276,23 +276,19 @@ def _with_nearest(name: str, known: list[str]) -> str:
     return f"{name!r} (did you mean {nearest[0]!r}?)" if nearest else repr(name)
 
 
-ROBOT_KEY = "robot"
-_EXAMPLE = "{id: table, registry_name: table}"
-
-
-class _Asset(Described):
+class _AssetEntry(_AssetFields):
     id: Name
     params: Any = None
 
 
-class _Set(Settings):
+class _SetEntry(Settings):
     id: Name
     members: list[Name] = Field(min_length=1)
     random_choice: bool = False
     params: Any = None
 
 
-class _Reference(Settings):
+class _ReferenceEntry(Settings):
     id: Name
     parent_id: Name
     prim_path: Name
@@ -300,28 +296,28 @@ class _Reference(Settings):
     params: dict[str, Any] | None = None
 
 
-class _Listed(NamedTuple):
+class _ListedAsset(NamedTuple):
     """An asset, and where the spec lists it."""
 
     entry: Entry
-    given: _Asset
+    given: _AssetEntry
     role: Role
 
 
 @dataclass
-class Scene:
+class SpecScene:
     """The things in a spec, by id."""
 
     things: dict[str, AssetSpec | ReferenceSpec] = field(default_factory=dict)
 
     @property
     def assets(self) -> tuple[AssetSpec, ...]:
-        """In the spec's order."""
+        """The assets, in the spec's order."""
         return tuple(thing for thing in self.things.values() if isinstance(thing, AssetSpec))
 
     @property
     def references(self) -> tuple[ReferenceSpec, ...]:
-        """In the spec's order."""
+        """The references, in the spec's order."""
         return tuple(thing for thing in self.things.values() if isinstance(thing, ReferenceSpec))
 
     def add(self, name: str, thing: AssetSpec | ReferenceSpec) -> None:
@@ -343,42 +339,42 @@ class Scene:
         return self.things[str(name)].key
 
 
-def read_scene(spec: Entry, registry: Registry, remarks: Remarks) -> Scene:
+def read_scene(spec: Entry, registry: Registry, remarks: Remarks) -> SpecScene:
     """All that a spec puts in the scene, but for lights."""
     listed = _listed_assets(spec, registry, remarks)
-    sets = [(entry, entry.read(_Set)) for entry in spec["object_sets"].items()]
+    sets = [(entry, entry.read(_SetEntry)) for entry in spec["object_sets"].items()]
     names = [each.given.registry_name for each in listed] + [name for _, given in sets for name in given.members]
     registry.require(filter(None, names), spec.written[0].source)
-    scene = Scene()
+    scene = SpecScene()
     for each in listed + [_first_member(entry, given, remarks) for entry, given in sets]:
         scene.add(each.given.id, _asset(each, registry, remarks))
     for entry in spec["object_references"].items():
-        given = entry.read(_Reference)
+        given = entry.read(_ReferenceEntry)
         scene.add(given.id, _reference(entry, given, scene, remarks))
     return scene
 
 
-def _listed_assets(spec: Entry, registry: Registry, remarks: Remarks) -> list[_Listed]:
+def _listed_assets(spec: Entry, registry: Registry, remarks: Remarks) -> list[_ListedAsset]:
     if not spec["background"]:
         raise InputError(f"{spec.where}: the key 'background' is missing. Try `background: {_EXAMPLE}`.")
     roles: list[tuple[Entry, Role]] = [(spec["background"], "background"), (spec["embodiment"], "embodiment")]
     roles += [(entry, "object") for entry in spec["objects"].items()]
-    listed = [_Listed(entry, entry.read(_Asset), role) for entry, role in roles if entry]
+    listed = [_ListedAsset(entry, entry.read(_AssetEntry), role) for entry, role in roles if entry]
     lights = [each for each in listed if each.role == "object" and registry.is_light(each.given.registry_name)]
     remarks.unused += [f"the light {each.given.id!r}" for each in lights]
     return [each for each in listed if not any(each is light for light in lights)]
 
 
-def _first_member(entry: Entry, given: _Set, remarks: Remarks) -> _Listed:
+def _first_member(entry: Entry, given: _SetEntry, remarks: Remarks) -> _ListedAsset:
     remarks.unsupported(
         f"all but the first member of the object set {given.id!r}",
         f"{given.id!r} is an object set, and a layout does not say which member it holds",
         "list one of them under `objects`",
     )
-    return _Listed(entry, _Asset(id=given.id, registry_name=given.members[0]), "object")
+    return _ListedAsset(entry, _AssetEntry(id=given.id, registry_name=given.members[0]), "object")
 
 
-def _asset(listed: _Listed, registry: Registry, remarks: Remarks) -> AssetSpec:
+def _asset(listed: _ListedAsset, registry: Registry, remarks: Remarks) -> AssetSpec:
     entry, given, role = listed
     params = entry["params"].read(Params)
     for name in Properties.model_fields:
@@ -386,18 +382,18 @@ def _asset(listed: _Listed, registry: Registry, remarks: Remarks) -> AssetSpec:
             raise InputError(f"{entry.where}: {name} is given both beside `params` and under it. Keep one.")
     key = params.instance_name or params.name or _usual_key(given, role)
     registered = given.registry_name
-    asset = registry.asset(registered) if registered else AssetSpec(key, role, read_source(entry["asset"]))
-    pose, varies = read_pose(entry["initial_pose"] or entry["params"]["initial_pose"])
-    remarks.unused += [f"{given.id}.params.{name}" for name in ARENA_PARAMS if entry["params"][name]]
+    asset = registry.asset(registered) if registered else AssetSpec(key, role, _read_source(entry["asset"]))
+    pose, varies = _read_pose(entry["initial_pose"] or entry["params"]["initial_pose"])
+    remarks.unused += [f"{given.id}.params.{name}" for name in _ARENA_PARAMS if entry["params"][name]]
     _note_resets(given.id, params, varies, remarks)
     if params.object_type == "base":
         asset = replace(asset, motion="fixed")
-    asset = adjusted(adjusted(asset, given), params)
+    asset = _with_properties(_with_properties(asset, given), params)
     return replace(asset, key=key, role=role, pose=pose or asset.pose, where=f"{entry.where} ({given.id})")
 
 
-def _usual_key(given: _Asset, role: Role) -> str:
-    return {"embodiment": ROBOT_KEY, "background": given.registry_name}.get(role) or given.id
+def _usual_key(given: _AssetEntry, role: Role) -> str:
+    return {"embodiment": _ROBOT_KEY, "background": given.registry_name}.get(role) or given.id
 
 
 def _note_resets(name: str, params: Params, varies: str, remarks: Remarks) -> None:
@@ -412,7 +408,7 @@ def _note_resets(name: str, params: Params, varies: str, remarks: Remarks) -> No
         remarks.unsupported(f"{name}.params.reset_pose", cause, "remove that key")
 
 
-def _reference(entry: Entry, given: _Reference, scene: Scene, remarks: Remarks) -> ReferenceSpec:
+def _reference(entry: Entry, given: _ReferenceEntry, scene: SpecScene, remarks: Remarks) -> ReferenceSpec:
     parent = scene.key(given.parent_id, entry["parent_id"].where)
     if isinstance(scene.things[given.parent_id], ReferenceSpec):
         raise InputError(f"{entry['parent_id'].where}: {given.parent_id!r} is a reference. Name the asset itself.")

@@ -16,7 +16,7 @@ from simtake.core.path_case import typed_path
 INCLUDE = "external_yaml"
 
 
-class Written(NamedTuple):
+class FileValue(NamedTuple):
     """A value in one file."""
 
     value: Any
@@ -28,9 +28,9 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True)
 class Entry:
-    """One place in a document, with what each file has there. It is false if none has anything."""
+    """One place in a document, with what each file has there. An entry that no file has is false."""
 
-    written: tuple[Written, ...]
+    written: tuple[FileValue, ...]
     place: str = ""
 
     def __bool__(self) -> bool:
@@ -99,10 +99,10 @@ def _lists_ids(value: Any) -> bool:
 def document(source: PathLike | Mapping[str, Any], what: str) -> Entry:
     """The whole of a file, or of a mapping in its shape, which messages then call `what`."""
     if isinstance(source, Mapping):
-        return Entry((Written(source, what, None),))
+        return Entry((FileValue(source, what, None),))
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"{what} must be the path of a YAML file, or a mapping in its shape, not {source!r:.60}.")
-    return Entry((Written(read_yaml(source), str(source), existing(source).resolve()),))
+    return Entry((FileValue(read_yaml(source), str(source), existing(source).resolve()),))
 
 
 def with_includes(spec: Entry) -> Entry:

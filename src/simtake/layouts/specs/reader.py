@@ -1,7 +1,7 @@
-"""From a spec's files to its description."""
+"""`read_spec`: a spec's files as a checked description, with its task, relations and simulator settings."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt
 
@@ -18,7 +18,7 @@ from simtake.layouts.placement.relations import (
     RequiresReachability,
     parse_relation,
 )
-from simtake.layouts.specs.assets import Name, Registry, Scene, read_scene
+from simtake.layouts.specs.assets import Name, Registry, SpecScene, read_scene
 from simtake.layouts.specs.entries import INCLUDE, Entry, Remarks, document, with_includes
 from simtake.layouts.specs.spec import EnvironmentSpec, Vector
 
@@ -26,145 +26,14 @@ _PICKED = "pick_up_object"
 _NEEDED_TO_PICK = (_PICKED, "destination_location")
 _ASSET_PARAMS = (*_NEEDED_TO_PICK, "destination_object", "background_scene")
 _TEXT_PARAMS = ("description", "task_description", "language_instruction")
-
-
-class _Relation(Settings):
-    kind: Annotated[Name, BeforeValidator(lambda kind: "on" if kind is True else kind)]  # As YAML 1.1 reads `on`.
-    subject: Name
-    reference: Name | None = None
-    params: dict[str, Any] | None = None
-
-
-class _Subtask(Settings):
-    kind: Name
-    params: dict[str, Any] | None = None
-
-
-class _Task(Settings):
-    composition: Annotated[Literal["atomic", "parallel", "sequential"], Word] = "atomic"
-    description: str | None = None
-    subtasks: Any
-
-
-def read_task(entry: Entry, scene: Scene) -> Task | None:
-    """The value of `task`."""
-    if not entry:
-        return None
-    given = entry.read(_Task)
-    subtasks = tuple(_subtask(item, scene) for item in entry["subtasks"].items())
-    if given.composition == "atomic" and len(subtasks) != 1:
-        raise InputError(
-            f"{entry.where}: an atomic task has one subtask, not {len(subtasks)}. "
-            "For several, set `composition` to parallel or sequential."
-        )
-    if given.composition != "atomic" and len(subtasks) < 2:
-        raise InputError(f"{entry.where}: a {given.composition} task has two or more subtasks, not {len(subtasks)}.")
-    return Task(given.composition, given.description or "", subtasks)
-
-
-def _subtask(entry: Entry, scene: Scene) -> Subtask:
-    given = entry.read(_Subtask)
-    params = {
-        name: value if name in _TEXT_PARAMS else _with_keys(value, scene)
-        for name, value in (given.params or {}).items()
-    }
-    if Subtask(given.kind).is_pick_and_place:
-        if missing := [name for name in _NEEDED_TO_PICK if not entry["params"][name]]:
-            raise InputError(f"{entry.where}: {given.kind} needs {' and '.join(missing)} under `params`.")
-        named = {name: entry["params"][name] for name in _ASSET_PARAMS}
-        params |= {name: scene.key(each.value, each.where) for name, each in named.items() if each}
-    return Subtask(given.kind, params)
-
-
-def _with_keys(value: Any, scene: Scene) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _with_keys(each, scene) for name, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_keys(each, scene) for each in value]
-    return scene.things[value].key if isinstance(value, str) and value in scene.things else value
-
-
-def read_relations(entry: Entry, scene: Scene, task: Task | None, remarks: Remarks) -> tuple[Relation, ...]:
-    """The value of `relations`, then a mark on each object that the robot is to pick up, unless it is clutter."""
-    relations, needs_no_mark = [], set()
-    for item in entry.items():
-        given = item.read(_Relation)
-        subject = scene.key(given.subject, item["subject"].where)
-        reference = given.reference and scene.key(given.reference, item["reference"].where)
-        relations.append(relation := parse_relation(given.kind, subject, reference, given.params or {}, item.where))
-        if isinstance(relation, ClutterOn | RequiresReachability):
-            needs_no_mark.add(subject)
-        if isinstance(relation, RandomAroundSolution):
-            cause = f"{given.subject!r} has random_around_solution, which would move it from its recorded pose"
-            remarks.unrecordable.append(f"{cause}: remove that relation.")
-    picked = [key for key in _picked(task, scene) if key not in needs_no_mark]
-    return (*relations, *(RequiresReachability(subject=key) for key in picked))
-
-
-def _picked(task: Task | None, scene: Scene) -> list[str]:
-    if not task or not any(asset.role == "embodiment" for asset in scene.assets):
-        return []
-    return list(dict.fromkeys(subtask.params[_PICKED] for subtask in task.subtasks if subtask.is_pick_and_place))
-
-
-# A spec's settings for the simulator. Three of them apply to MuJoCo, and the rest are noted as unused.
-
-OVERRIDE = "env_cfg_override"
-KEYS = (OVERRIDE, "default_physics_backend", "cli_override_specs")
-_APPLIED = [f"{OVERRIDE}.{key}" for key in ("sim.dt", "decimation", "viewer.eye", "viewer.lookat")]
-
-
-class _Open(Settings):
-    model_config = ConfigDict(extra="ignore")
-
-
-class _Sim(_Open):
-    dt: PositiveFloat | None = Field(None, ge=1e-7, le=10)
-
-
-class _Viewer(_Open):
-    eye: Vector = (7.5, 7.5, 7.5)
-    lookat: Vector = (0.0, 0.0, 0.0)
-
-
-class _Override(_Open):
-    decimation: PositiveInt | None = Field(None, le=limits.SPEC_STEPS)
-
-
-class Simulator(NamedTuple):
-    """As in `EnvironmentSpec`."""
-
-    timestep: float | None
-    decimation: int | None
-    viewer: tuple[Vector, Vector] | None
-
-
-def read_simulator(spec: Entry, remarks: Remarks) -> Simulator:
-    """The settings that apply."""
-    override = spec[OVERRIDE]
-    remarks.unused += [place for key in KEYS for place in _leaves(spec[key]) if place not in _APPLIED]
-    viewer = override["viewer"].read(_Viewer)
-    view = (viewer.eye, viewer.lookat) if viewer.model_fields_set else None
-    return Simulator(override["sim"].read(_Sim).dt, override.read(_Override).decimation, view)
-
-
-def _leaves(entry: Entry) -> Iterator[str]:
-    value = entry.value
-    if isinstance(value, Mapping):
-        for key in value:
-            yield from _leaves(entry[key])
-    elif entry:
-        yield entry.place
-
-
+_OVERRIDE = "env_cfg_override"
+_SIMULATOR_KEYS = (_OVERRIDE, "default_physics_backend", "cli_override_specs")
+_APPLIED = [f"{_OVERRIDE}.{key}" for key in ("sim.dt", "decimation", "viewer.eye", "viewer.lookat")]
+"""The simulator's settings that apply to MuJoCo. The others are noted as unused."""
 _KEYS = (
     *("env_name", "background", "embodiment", "objects", "relations", "task", "placer_params"),
-    *(INCLUDE, "placement_validators", "object_references", "object_sets", *KEYS),
+    *(INCLUDE, "placement_validators", "object_references", "object_sets", *_SIMULATOR_KEYS),
 )
-
-
-class _Label(Settings):
-    env_name: Name
 
 
 def read_spec(
@@ -181,10 +50,13 @@ def read_spec(
     name = _name(spec)
     registry, remarks = Registry(assets), Remarks()
     scene = read_scene(spec, registry, remarks)
-    task = read_task(spec["task"], scene)
-    relations = read_relations(spec["relations"], scene, task, remarks)
+    task = _read_task(spec["task"], scene)
+    relations = _read_relations(spec["relations"], scene, task, remarks)
     placer_params = _placer_params(spec)
-    timestep, decimation, viewer = read_simulator(spec, remarks)
+    override = spec[_OVERRIDE]
+    remarks.unused += [place for key in _SIMULATOR_KEYS for place in _leaves(spec[key]) if place not in _APPLIED]
+    viewer, timestep = override["viewer"].read(_Viewer), override["sim"].read(_Sim).dt
+    decimation = override.read(_Override).decimation
     remarks.report(spec.written[0].source)
     return EnvironmentSpec(
         name=name,
@@ -195,10 +67,119 @@ def read_spec(
         task=task,
         timestep=timestep,
         decimation=decimation,
-        viewer=viewer,
+        viewer=(viewer.eye, viewer.lookat) if viewer.model_fields_set else None,
         files=spec.files + registry.files,
         unrecordable=tuple(remarks.unrecordable),
     )
+
+
+class _RelationEntry(Settings):
+    kind: Annotated[Name, BeforeValidator(lambda kind: "on" if kind is True else kind)]  # As YAML 1.1 reads `on`.
+    subject: Name
+    reference: Name | None = None
+    params: dict[str, Any] | None = None
+
+
+class _SubtaskEntry(Settings):
+    kind: Name
+    params: dict[str, Any] | None = None
+
+
+class _TaskEntry(Settings):
+    composition: Annotated[Literal["atomic", "parallel", "sequential"], Word] = "atomic"
+    description: str | None = None
+    subtasks: Any
+
+
+def _read_task(entry: Entry, scene: SpecScene) -> Task | None:
+    """The value of `task`."""
+    if not entry:
+        return None
+    given = entry.read(_TaskEntry)
+    subtasks = tuple(_subtask(item, scene) for item in entry["subtasks"].items())
+    if given.composition == "atomic" and len(subtasks) != 1:
+        raise InputError(
+            f"{entry.where}: an atomic task has one subtask, not {len(subtasks)}. "
+            "For several, set `composition` to parallel or sequential."
+        )
+    if given.composition != "atomic" and len(subtasks) < 2:
+        raise InputError(f"{entry.where}: a {given.composition} task has two or more subtasks, not {len(subtasks)}.")
+    return Task(given.composition, given.description or "", subtasks)
+
+
+def _subtask(entry: Entry, scene: SpecScene) -> Subtask:
+    given = entry.read(_SubtaskEntry)
+    params = {
+        name: value if name in _TEXT_PARAMS else _with_keys(value, scene)
+        for name, value in (given.params or {}).items()
+    }
+    if Subtask(given.kind).is_pick_and_place:
+        if missing := [name for name in _NEEDED_TO_PICK if not entry["params"][name]]:
+            raise InputError(f"{entry.where}: {given.kind} needs {' and '.join(missing)} under `params`.")
+        named = {name: entry["params"][name] for name in _ASSET_PARAMS}
+        params |= {name: scene.key(each.value, each.where) for name, each in named.items() if each}
+    return Subtask(given.kind, params)
+
+
+def _with_keys(value: Any, scene: SpecScene) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _with_keys(each, scene) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_with_keys(each, scene) for each in value]
+    return scene.things[value].key if isinstance(value, str) and value in scene.things else value
+
+
+def _read_relations(entry: Entry, scene: SpecScene, task: Task | None, remarks: Remarks) -> tuple[Relation, ...]:
+    """The value of `relations`, then a mark on each object that the robot is to pick up, unless it is clutter."""
+    relations, needs_no_mark = [], set()
+    for item in entry.items():
+        given = item.read(_RelationEntry)
+        subject = scene.key(given.subject, item["subject"].where)
+        reference = given.reference and scene.key(given.reference, item["reference"].where)
+        relations.append(relation := parse_relation(given.kind, subject, reference, given.params or {}, item.where))
+        if isinstance(relation, ClutterOn | RequiresReachability):
+            needs_no_mark.add(subject)
+        if isinstance(relation, RandomAroundSolution):
+            cause = f"{given.subject!r} has random_around_solution, which would move it from its recorded pose"
+            remarks.unrecordable.append(f"{cause}: remove that relation.")
+    picked = [key for key in _picked(task, scene) if key not in needs_no_mark]
+    return (*relations, *(RequiresReachability(subject=key) for key in picked))
+
+
+def _picked(task: Task | None, scene: SpecScene) -> list[str]:
+    if not task or not any(asset.role == "embodiment" for asset in scene.assets):
+        return []
+    return list(dict.fromkeys(subtask.params[_PICKED] for subtask in task.subtasks if subtask.is_pick_and_place))
+
+
+class _OpenSettings(Settings):
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Sim(_OpenSettings):
+    dt: PositiveFloat | None = Field(None, ge=1e-7, le=10)
+
+
+class _Viewer(_OpenSettings):
+    eye: Vector = (7.5, 7.5, 7.5)
+    lookat: Vector = (0.0, 0.0, 0.0)
+
+
+class _Override(_OpenSettings):
+    decimation: PositiveInt | None = Field(None, le=limits.SPEC_STEPS)
+
+
+def _leaves(entry: Entry) -> Iterator[str]:
+    value = entry.value
+    if isinstance(value, Mapping):
+        for key in value:
+            yield from _leaves(entry[key])
+    elif entry:
+        yield entry.place
+
+
+class _EnvName(Settings):
+    env_name: Name
 
 
 def _refuse_unknown_keys(spec: Entry) -> None:
@@ -212,7 +193,7 @@ def _name(spec: Entry) -> str:
     given, file = spec.value.get("env_name"), spec.written[0].file
     if given is None:
         return file.stem if file else "environment"
-    return validated(_Label, {"env_name": given}, spec["env_name"].written[0].source).env_name
+    return validated(_EnvName, {"env_name": given}, spec["env_name"].written[0].source).env_name
 
 
 def _placer_params(spec: Entry) -> PlacerParams:

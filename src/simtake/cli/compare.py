@@ -1,5 +1,6 @@
+"""`simtake verify` and `simtake diff`."""
+
 from contextlib import ExitStack
-from json import dumps
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,27 @@ import simtake
 from simtake.cli import console
 from simtake.cli.options import AS_STORED, Flag, ReadFlags
 from simtake.formats.registry import READ_OPTIONS, options_for
+
+
+def verify(
+    path: Path, /, *, model: Path | None = None, tolerance: float = 0.0, episode: int | None = None, json: Flag = False
+) -> int:
+    """Simulate a MuJoCo recording again: it is bit-identical, or this names the step at which it differs.
+
+    Args:
+        path: A recording folder.
+        model: Another MJCF or URDF model to try. Bodies, joints and actuators are bound by name.
+        tolerance: What any pose, joint, velocity or activation may be off by, in metres, radians and seconds.
+        episode: Only this one, counted from 0.
+        json: Print everything as JSON.
+    """
+    tell = console.warning if json else lambda message: console.say(f"Mismatch: {message}")
+    result = simtake.verify(path, model=model, tolerance=tolerance, episode=episode, on_mismatch=tell)
+    if json:
+        console.print_json(result.as_dict())
+    else:
+        console.say(result.outcome)
+    return int(not result.ok)
 
 
 def diff(
@@ -36,7 +58,7 @@ def diff(
     for message in result.warnings:
         console.warning(message)
     if json:
-        print(dumps(result.as_dict(), indent=2))
+        console.print_json(result.as_dict())
     else:
         console.say(str(result))
     return int(not result.ok)
