@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from simtake.formats.opening import open as open
     from simtake.geometry.pose import Pose as Pose
     from simtake.parallel import workers as workers
-    from simtake.physics.loader import initial_data as initial_data
     from simtake.physics.loader import load_model as load_model
+    from simtake.physics.state import initial_data as initial_data
     from simtake.replay.comparing.diffing import diff as diff
     from simtake.replay.restore import restore as restore
     from simtake.replay.verify import verify as verify
@@ -68,7 +68,7 @@ _HOMES = {
     "diff": "replay.comparing.diffing",
     "edit_episodes": "store.curation",
     "merge": "formats.merge",
-    "initial_data": "physics.loader",
+    "initial_data": "physics.state",
     "execute": "capture.stage",
     "export": "formats.export",
     "export_many": "formats.export_many",

@@ -11,7 +11,7 @@ from pxr import Usd
 
 import simtake
 from simtake import SimtakeError, SimtakeWarning
-from simtake.physics.loader import initial_data
+from simtake.physics.state import initial_data
 
 from support import assert_poses, complaints, usd_poses
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.physics.loader import initial_data, load_model
+from simtake.physics.loader import load_model
+from simtake.physics.state import initial_data
 
 from physics.model_files import binary_stl, names, write
 

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from simtake.core.errors import InputError, MissingFileError, SimtakeWarning
-from simtake.physics.loader import initial_data, load_model, load_spec, source_files, source_of
+from simtake.physics.loader import load_model, load_spec, source_files, source_of
+from simtake.physics.state import initial_data
 
 from physics.model_files import (
     CORNERS,

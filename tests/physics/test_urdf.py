@@ -6,7 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.physics.loader import initial_data, load_model
+from simtake.physics.loader import load_model
+from simtake.physics.state import initial_data
 
 from physics.model_files import INERTIAL, colour, joint, link, names, posed, robot, shape
 

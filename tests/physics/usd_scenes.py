@@ -3,7 +3,8 @@
 import mujoco
 import numpy as np
 
-from simtake.physics.loader import initial_data, load_model
+from simtake.physics.loader import load_model
+from simtake.physics.state import initial_data
 
 from support import usda
 

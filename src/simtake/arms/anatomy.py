@@ -10,9 +10,10 @@ import numpy as np
 
 from simtake.core.errors import InputError, listing
 from simtake.geometry.transforms import matrices_from_axes
+from simtake.physics.compat import control_addresses
 from simtake.physics.geoms import body_colliders, world_points
 from simtake.physics.kinematics import body_matrix
-from simtake.physics.state import control_addresses, initial_data, position_drives
+from simtake.physics.state import initial_data, position_drives
 
 _FEWEST_JOINTS = 6
 _NARROWEST_OPENING = 0.02

@@ -7,7 +7,8 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import Anatomy
-from simtake.physics.state import control_addresses, output_addresses, position_drives
+from simtake.physics.compat import control_addresses, output_addresses
+from simtake.physics.state import position_drives
 
 Controls = Iterator[np.ndarray]
 

@@ -194,10 +194,8 @@ def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     if source is None or source.suffix.lower() in USD_SUFFIXES:
         yield source
         return
-    from simtake.physics.loader import (
-        initial_data,
-        load_model,  # Only now is MuJoCo worth its time to import.
-    )
+    from simtake.physics.loader import load_model
+    from simtake.physics.state import initial_data
     from simtake.physics.to_usd import write_model_stage
 
     with collecting() as warnings:

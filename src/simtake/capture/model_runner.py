@@ -16,8 +16,8 @@ from simtake.core.errors import InputError
 from simtake.core.files import PathLike
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.from_usd.stage_binding import user_stage
-from simtake.physics.loader import initial_data, load_model
-from simtake.physics.state import Snapshot, diverged
+from simtake.physics.loader import load_model
+from simtake.physics.state import Snapshot, diverged, initial_data
 
 Policy = Callable[[mujoco.MjModel, mujoco.MjData], Any]
 """Called before each step. It returns the controls, or sets them on the data itself and returns None."""

@@ -19,8 +19,9 @@ from simtake.core.errors import InputError, SimtakeError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.physics.from_usd.stage_binding import UserStage, user_stage
+from simtake.physics.kinematics import body_velocities
 from simtake.physics.loader import source_files, source_of
-from simtake.physics.state import Snapshot, body_velocities, diverged, is_data_of, looks
+from simtake.physics.state import Snapshot, diverged, is_data_of, looks
 from simtake.physics.stored_model import StoredModel, copy_files
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders

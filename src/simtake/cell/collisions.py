@@ -13,6 +13,7 @@ import numpy as np
 from simtake.cell.parts import ObstacleShape, RobotInstance
 from simtake.geometry.mesh import Mesh
 from simtake.geometry.pose import ORIGIN, Pose
+from simtake.physics.compat import DISABLE_MULTICCD
 from simtake.physics.compiler import compile_spec
 from simtake.physics.geoms import collides, vertices
 
@@ -133,7 +134,7 @@ class CollisionWorld:
         self.spec.compiler.degree = False
         self.spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
         off = mujoco.mjtDisableBit
-        self.spec.option.disableflags = int(off.mjDSBL_FILTERPARENT) | int(getattr(off, "mjDSBL_MULTICCD", 0))
+        self.spec.option.disableflags = int(off.mjDSBL_FILTERPARENT) | DISABLE_MULTICCD
         self.bodies: dict[Part, mujoco.MjsBody] = {}
         self.parts: list[Part] = []
         self._geoms: list[tuple[mujoco.MjsGeom, Part]] = []

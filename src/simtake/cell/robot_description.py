@@ -16,7 +16,8 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import PathLike, existing
 from simtake.core.xml_files import read_xml
 from simtake.geometry.pose import Pose
-from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.compat import delete
+from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.copies import name_everything
 from simtake.physics.geoms import collides
 from simtake.physics.loader import load_spec

@@ -15,10 +15,9 @@ from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.demo.scene import CUBE, CUBE_AREA, GRASP_DEPTH, GRASP_SITE, TABLE, DemoRobot, build_scene, load_robot
 from simtake.geometry.transforms import inverse_matrices
-from simtake.physics.compat import require_mujoco
+from simtake.physics.compat import control_addresses, require_mujoco
 from simtake.physics.copies import checked_count, env_prefix
 from simtake.physics.kinematics import body_matrix
-from simtake.physics.state import control_addresses
 
 DEFAULT_ARM = Path(__file__).with_name("arm.xml")
 DURATION = 6.0

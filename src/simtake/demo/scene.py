@@ -13,7 +13,8 @@ from simtake.arms.ik_batch import BatchChain, pointing_down
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
 from simtake.geometry.transforms import aimed, conjugate, matrices, rotation_matrices, wxyzs_of
-from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.compat import delete
+from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.copies import env_prefix, name_everything, place_copies
 from simtake.physics.loader import load_spec
 

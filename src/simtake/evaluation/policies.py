@@ -13,7 +13,8 @@ from simtake.evaluation.context import Episode, StepFunction, names_code, step_f
 from simtake.evaluation.definitions import PolicyChoice
 from simtake.formats import opening
 from simtake.layouts.environment import Environment, step_seconds
-from simtake.physics.state import control_addresses, position_drives
+from simtake.physics.compat import control_addresses
+from simtake.physics.state import position_drives
 from simtake.store.folders import SESSION
 
 

@@ -45,13 +45,14 @@ def control_names(take: Take) -> tuple[str, ...]:
 @lru_cache(maxsize=4)
 def _names_in(file: Path, modified: int) -> tuple[str, ...]:
     """`modified` is only part of the cache's key."""
+    from simtake.physics.compat import control_counts
     from simtake.physics.stored_model import load_compiled  # Only now is MuJoCo worth its time to import.
 
     try:
         model = load_compiled(file)
     except SimtakeError:
         return ()
-    counts = model.actuator_ctrlnum if hasattr(model, "actuator_ctrlnum") else [1] * model.nu
+    counts = control_counts(model)
     names = (model.actuator(number).name if count == 1 else "" for number, count in enumerate(counts))
     return tuple(name for name, count in zip(names, counts, strict=True) for _ in range(count))
 

@@ -26,10 +26,10 @@ class Pose:
         if wxyz is not None and xyzw is not None:
             raise InputError("Give the rotation once: as wxyz= or as xyzw=, not both.")
         if xyzw is not None:
-            turn = _unit(xyzw, "xyzw")[transforms.XYZW_TO_WXYZ]
+            quaternion = _unit(xyzw, "xyzw")[transforms.XYZW_TO_WXYZ]
         else:
-            turn = transforms.IDENTITY_WXYZ.copy() if wxyz is None else _unit(wxyz, "wxyz")
-        self._position, self._wxyz = finite_vector(position, 3, "position"), turn
+            quaternion = transforms.IDENTITY_WXYZ.copy() if wxyz is None else _unit(wxyz, "wxyz")
+        self._position, self._wxyz = finite_vector(position, 3, "position"), quaternion
         self._position.flags.writeable = self._wxyz.flags.writeable = False
 
     @classmethod
@@ -120,11 +120,11 @@ def finite_vector(value: Any, length: int, name: str) -> np.ndarray:
 
 
 def _unit(value: Any, name: str) -> np.ndarray:
-    turn = finite_vector(value, 4, name)
-    length = float(turn @ turn) ** 0.5
+    quaternion = finite_vector(value, 4, name)
+    length = float(quaternion @ quaternion) ** 0.5
     if abs(length - 1) > UNIT_TOLERANCE:
-        raise InputError(f"{name} must be a unit quaternion, but {turn.tolist()} has length {length:.4g}.")
-    return turn / length
+        raise InputError(f"{name} must be a unit quaternion, but {quaternion.tolist()} has length {length:.4g}.")
+    return quaternion / length
 
 
 def _matrix(wxyz: np.ndarray) -> np.ndarray:

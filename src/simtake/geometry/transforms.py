@@ -22,6 +22,8 @@ IDENTITY_WXYZ = np.array([1.0, 0.0, 0.0, 0.0])
 XYZW_TO_WXYZ = [3, 0, 1, 2]
 WXYZ_TO_XYZW = [1, 2, 3, 0]
 
+_Y_UP_TO_Z_UP = np.array([np.sqrt(0.5), np.sqrt(0.5), 0.0, 0.0])
+
 
 def dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Dot products over the last axis."""
@@ -136,17 +138,17 @@ def aimed(azimuth: float, elevation: float) -> np.ndarray:
 
 def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Radians between rotations. Exact near zero, where the arc cosine of a dot product is not."""
-    turn = multiply(conjugate(a), b)
-    return 2 * np.arctan2(np.linalg.norm(turn[..., 1:], axis=-1), np.abs(turn[..., 0]))
+    rotation = multiply(conjugate(a), b)
+    return 2 * np.arctan2(np.linalg.norm(rotation[..., 1:], axis=-1), np.abs(rotation[..., 0]))
 
 
 def slerp(a: np.ndarray, b: np.ndarray, fractions: np.ndarray) -> np.ndarray:
     """Rotations part of the short way from `a` to `b`. `fractions` lacks the last axis."""
     a, b = normalized(a), normalized(b)
     cosine = dot(a, b)
-    turns = np.arccos(np.minimum(np.abs(cosine), 1.0)) / np.pi
-    weight_a = (1 - fractions) * np.sinc((1 - fractions) * turns)
-    weight_b = np.copysign(fractions * np.sinc(fractions * turns), cosine)
+    half_turns = np.arccos(np.minimum(np.abs(cosine), 1.0)) / np.pi
+    weight_a = (1 - fractions) * np.sinc((1 - fractions) * half_turns)
+    weight_b = np.copysign(fractions * np.sinc(fractions * half_turns), cosine)
     return normalized(weight_a[..., None] * a + weight_b[..., None] * b)
 
 
@@ -157,7 +159,7 @@ def rotation_matrices(wxyzs: np.ndarray) -> np.ndarray:
 
 
 def _rotation_terms() -> np.ndarray:
-    """(16, 9) what each product of two components adds to a matrix: v turns into v + 2w (u x v) + 2u x (u x v)."""
+    """(16, 9) what each product of two components adds to a matrix: v becomes v + 2w (u x v) + 2u x (u x v)."""
     axes, terms = np.eye(3), np.zeros((4, 4, 3, 3))
     terms[0, 1:] = 2 * _cross(axes[:, None], axes)
     terms[1:, 1:] = 2 * _cross(axes[:, None, None], _cross(axes[:, None], axes))
@@ -223,9 +225,9 @@ def decompose(transforms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 @dataclass(frozen=True)
 class Units:
-    """A stage's unit of length and up axis, and the way between them and metres with Z up.
+    """A stage's unit of length and up axis, and conversions to and from metres with Z up.
 
-    A Y-up world is turned a quarter about X, so its +Y becomes +Z. Each body keeps its own axes.
+    A Y-up world is rotated 90 degrees about X, so its +Y becomes +Z. Each body keeps its own axes.
     """
 
     meters_per_unit: float = 1.0
@@ -245,11 +247,11 @@ class Units:
 
     def positions_from_stage(self, positions: np.ndarray) -> np.ndarray:
         """Stage coordinates as metres with Z up."""
-        return positions if self.is_standard else self._turned(positions, 1) * self.meters_per_unit
+        return positions if self.is_standard else self._rotated(positions, 1) * self.meters_per_unit
 
     def positions_to_stage(self, positions: np.ndarray) -> np.ndarray:
         """Metres with Z up as stage coordinates."""
-        return positions if self.is_standard else self._turned(positions, -1) / self.meters_per_unit
+        return positions if self.is_standard else self._rotated(positions, -1) / self.meters_per_unit
 
     def wxyzs_from_stage(self, wxyzs: np.ndarray) -> np.ndarray:
         """Orientations in the stage's world as orientations in a Z-up world."""
@@ -259,9 +261,6 @@ class Units:
         """Orientations in a Z-up world as orientations in the stage's world."""
         return wxyzs if self.up_axis == "Z" else multiply(conjugate(_Y_UP_TO_Z_UP), wxyzs)
 
-    def _turned(self, positions: np.ndarray, sense: int) -> np.ndarray:
+    def _rotated(self, positions: np.ndarray, sense: int) -> np.ndarray:
         positions = np.asarray(positions, np.float64)
         return positions if self.up_axis == "Z" else positions[..., [0, 2, 1]] * np.array([1.0, -sense, sense])
-
-
-_Y_UP_TO_Z_UP = np.array([np.sqrt(0.5), np.sqrt(0.5), 0.0, 0.0])

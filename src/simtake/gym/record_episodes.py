@@ -28,8 +28,7 @@ from simtake.gym.step_journal import EpisodeLog, Form, shortcut
 from simtake.gym.tap import StepReport
 from simtake.gym.wrappers import EitherWrapper, in_each, models_of
 from simtake.physics.copies import footprint, grid
-from simtake.physics.loader import initial_data
-from simtake.physics.state import Snapshot
+from simtake.physics.state import Snapshot, initial_data
 from simtake.physics.stored_model import compiled_words
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders

@@ -13,8 +13,8 @@ from simtake.core.checks import is_storable
 from simtake.core.errors import InputError, StateError, listing, suggestion
 from simtake.geometry.pose import Pose
 from simtake.layouts.environment import motion_of
-from simtake.physics.compat import SLEEP
-from simtake.physics.state import control_addresses, output_addresses, position_drives
+from simtake.physics.compat import SLEEP, control_addresses, control_counts, output_addresses
+from simtake.physics.state import position_drives
 
 Names = Mapping[str, str | None]
 """What a model calls the things in a layout. None leaves one out."""
@@ -152,7 +152,7 @@ def position_span(model: mujoco.MjModel, joint: int) -> range:
 def control_span(model: mujoco.MjModel, actuator: int) -> range:
     """An actuator's place in `ctrl`."""
     start = control_addresses(model)[actuator]
-    return range(start, start + (model.actuator_ctrlnum[actuator] if hasattr(model, "actuator_ctrlnum") else 1))
+    return range(start, start + control_counts(model)[actuator])
 
 
 def activation_span(model: mujoco.MjModel, actuator: int) -> range:
@@ -217,7 +217,7 @@ def _bring_to_rest(model: mujoco.MjModel, data: mujoco.MjData) -> None:
     data.qvel[:] = -0.0  # MuJoCo's way to wake a sleeping body: any bit that is set in its velocity.
     mujoco.mj_kinematics(model, data)
     data.qvel[:] = data.qacc_warmstart[:] = 0
-    if hasattr(data, "tree_asleep"):
+    if SLEEP:
         data.tree_asleep[:] = -1 - mujoco.mjMINAWAKE  # The countdown to sleep starts again.
 
 

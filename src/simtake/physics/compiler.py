@@ -4,7 +4,6 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import mujoco
 
@@ -44,16 +43,6 @@ def compile_spec(spec: mujoco.MjSpec, source: object, *, quiet: bool = False) ->
     """Compile a spec; `source` names it in messages."""
     with reporting(source, quiet=quiet):
         return spec.compile()
-
-
-def delete(spec: mujoco.MjSpec, element: Any) -> None:
-    """Remove an element from a spec, in any version of MuJoCo."""
-    if hasattr(spec, "delete"):
-        spec.delete(element)
-    elif isinstance(element, mujoco.MjsBody):
-        spec.detach_body(element)
-    else:
-        element.delete()
 
 
 def _one_line(message: str) -> str:

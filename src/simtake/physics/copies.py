@@ -14,11 +14,44 @@ import numpy as np
 
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
-from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.compat import delete, is_directional, unprefixed_kinds
+from simtake.physics.compiler import compile_spec, reporting
+from simtake.physics.kinematics import FREE, SLIDE
 from simtake.physics.names import free_name
 from simtake.physics.state import initial_data
 
-_FREE, _SLIDE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+_NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugin"}
+_WALL_THICKNESS = 0.1
+
+_IN_TREE = {
+    "bodies": "body",
+    "geoms": "geom",
+    "joints": "joint",
+    "sites": "site",
+    "cameras": "camera",
+    "lights": "light",
+}
+_BESIDE_TREE = {
+    "sensors": "sensor",
+    "tuples": "tuple",
+    "actuators": "actuator",
+    "equalities": "equality",
+    "tendons": "tendon",
+    "pairs": "pair",
+    "excludes": "exclude",
+    "skins": "skin",
+    "flexes": "flex",
+}
+_SHARED = ("meshes", "hfields", "materials", "textures", "numerics", "texts")
+_ASSET_REFERENCES = {
+    "geoms": ("meshname", "hfieldname", "material"),
+    "sites": ("meshname", "material"),
+    "lights": ("texture",),
+    "tendons": ("material",),
+    "skins": ("material",),
+    "flexes": ("material",),
+}
+_MEMORY_PER_COPY = 1 << 20
 
 
 def footprint(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
@@ -28,21 +61,21 @@ def footprint(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     """
     # Each body is tied to a fixed pivot: its `tip` is never farther from that than `reach`.
     pivots, tips = data.xpos.copy(), data.xpos.copy()
-    reach, turns = np.zeros(model.nbody), np.zeros(model.nbody, bool)
+    reach, rotates = np.zeros(model.nbody), np.zeros(model.nbody, bool)
     travel = np.zeros((model.nbody, 3))
     for body in range(1, model.nbody):
         parent = model.body_parentid[body]
-        for state in (pivots, tips, reach, turns, travel):
+        for state in (pivots, tips, reach, rotates, travel):
             state[body] = state[parent]
         for joint in range(model.body_jntadr[body], model.body_jntadr[body] + model.body_jntnum[body]):
-            if model.jnt_type[joint] == _SLIDE:
+            if model.jnt_type[joint] == SLIDE:
                 stroke = np.abs(model.jnt_range[joint] - data.qpos[model.jnt_qposadr[joint]]).max()
-                travel[body] += model.jnt_limited[joint] * stroke * (1 if turns[body] else np.abs(data.xaxis[joint]))
-            elif model.jnt_type[joint] != _FREE:
-                if turns[body]:
+                travel[body] += model.jnt_limited[joint] * stroke * (1 if rotates[body] else np.abs(data.xaxis[joint]))
+            elif model.jnt_type[joint] != FREE:
+                if rotates[body]:
                     reach[body] += np.linalg.norm(data.xanchor[joint] - tips[body])
                 else:
-                    pivots[body], turns[body] = data.xanchor[joint], True
+                    pivots[body], rotates[body] = data.xanchor[joint], True
                 tips[body] = data.xanchor[joint]
 
     solid = model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE)
@@ -50,14 +83,10 @@ def footprint(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     centres = data.geom_xpos[solid] + np.einsum("gij,gj->gi", axes, boxes[:, :3])
     halves = np.einsum("gij,gj->gi", np.abs(axes), boxes[:, 3:])
     swept = reach[bodies] + np.linalg.norm(data.geom_xpos[solid] - tips[bodies], axis=1) + model.geom_rbound[solid]
-    centres = np.where(turns[bodies, None], pivots[bodies], centres)
-    halves = np.where(turns[bodies, None], swept[:, None], halves) + travel[bodies]
+    centres = np.where(rotates[bodies, None], pivots[bodies], centres)
+    halves = np.where(rotates[bodies, None], swept[:, None], halves) + travel[bodies]
     points = np.concatenate([centres - halves, centres + halves, data.xpos[1:], data.flexvert_xpos])
     return np.array([points.min(axis=0), points.max(axis=0)]) if len(points) else np.zeros((2, 3))
-
-
-_NOT_CLONED = {"alt", "classname", "compiler", "frame", "fromto", "info", "plugin"}
-_WALL_THICKNESS = 0.1
 
 
 def _find_planes(model: mujoco.MjModel, data: mujoco.MjData) -> tuple[list[str], list[str]]:
@@ -98,7 +127,7 @@ def _add_ground(
 
 def _move_suns(template: mujoco.MjSpec, scene: mujoco.MjSpec, data: mujoco.MjData) -> None:
     """Move the world's directional lights from the template to the scene."""
-    for light in filter(_is_sun, template.worldbody.lights):
+    for light in filter(is_directional, template.worldbody.lights):
         sun = _clone(light, scene.worldbody.add_light())
         sun.pos, sun.dir = data.light(light.name).xpos, data.light(light.name).xdir
         sun.mode, sun.targetbody = mujoco.mjtCamLight.mjCAMLIGHT_FIXED, ""
@@ -120,48 +149,11 @@ def _share_ground(scene: mujoco.MjSpec, ground: list[str], prefixes: list[str]) 
             delete(scene, geom)
 
 
-def _is_sun(light: Any) -> bool:
-    if hasattr(light, "directional"):  # Before lights had a type.
-        return bool(light.directional)
-    return light.type == mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
-
-
 def _clone(original: Any, blank: Any) -> Any:
     for name, member in vars(type(original)).items():
         if isinstance(member, property) and member.fset and name not in _NOT_CLONED:
             setattr(blank, name, getattr(original, name))
     return blank
-
-
-_IN_TREE = {
-    "bodies": "body",
-    "geoms": "geom",
-    "joints": "joint",
-    "sites": "site",
-    "cameras": "camera",
-    "lights": "light",
-}
-_BESIDE_TREE = {
-    "sensors": "sensor",
-    "tuples": "tuple",
-    "actuators": "actuator",
-    "equalities": "equality",
-    "tendons": "tendon",
-    "pairs": "pair",
-    "excludes": "exclude",
-    "skins": "skin",
-    "flexes": "flex",
-}
-_SHARED = ("meshes", "hfields", "materials", "textures", "numerics", "texts")
-_ASSET_REFERENCES = {
-    "geoms": ("meshname", "hfieldname", "material"),
-    "sites": ("meshname", "material"),
-    "lights": ("texture",),
-    "tendons": ("material",),
-    "skins": ("material",),
-    "flexes": ("material",),
-}
-_MEMORY_PER_COPY = 1 << 20
 
 
 def env_prefix(index: int) -> str:
@@ -227,7 +219,7 @@ def _attach_copies(template: mujoco.MjSpec, scene: mujoco.MjSpec, origins: np.nd
     for exclude in world_excludes:
         delete(template, exclude)
     assets = _take_assets(template)
-    unprefixed = _unprefixed_kinds(template)
+    unprefixed = unprefixed_kinds(template)
 
     prefixes = [env_prefix(index) for index in range(len(origins))]
     for prefix, origin in zip(prefixes, origins, strict=True):
@@ -262,15 +254,6 @@ def _take_assets(template: mujoco.MjSpec) -> list[tuple[str, str, str, Any]]:
     return taken
 
 
-def _unprefixed_kinds(template: mujoco.MjSpec) -> list[str]:
-    """Older versions of MuJoCo attach flexes and skins under their own names."""
-    trial = mujoco.MjSpec()
-    trial.attach(template.copy(), prefix="trial/", frame=trial.worldbody.add_frame())
-    return [
-        kind for kind in ("flexes", "skins") if any(not each.name.startswith("trial/") for each in getattr(trial, kind))
-    ]
-
-
 def _references(spec: mujoco.MjSpec, attributes: dict[str, tuple[str, ...]]) -> Iterator[tuple[Any, str]]:
     for kind, names in attributes.items():
         for element in getattr(spec, kind):
@@ -301,7 +284,7 @@ def _anchor_to_origin(template: mujoco.MjSpec) -> None:
 
 def _tile_keyframes(model: mujoco.MjModel, scene: mujoco.MjSpec, origins: np.ndarray) -> None:
     count = len(origins)
-    free = model.jnt_qposadr[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+    free = model.jnt_qposadr[model.jnt_type == FREE]
     _delete_all(scene, "keys")
     for index in range(model.nkey):
         qpos = np.tile(model.key_qpos[index], (count, 1))

@@ -1,9 +1,25 @@
-"""Forward kinematics of a model, by MuJoCo."""
+"""The poses and velocities of a model's bodies, by MuJoCo's forward kinematics."""
 
 import mujoco
 import numpy as np
 
 from simtake.geometry.transforms import Poses, matrices_from_axes
+
+FREE, BALL, SLIDE, HINGE = (
+    int(getattr(mujoco.mjtJoint, f"mjJNT_{name}")) for name in ("FREE", "BALL", "SLIDE", "HINGE")
+)
+"""The joint types, as `model.jnt_type` holds them."""
+
+
+def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool) -> None:
+    """Bring bodies and flexes, and with `optics` cameras and lights too, up to date with `qpos` and mocap."""
+    mujoco.mj_kinematics(model, data)
+    if optics or model.nflex:
+        mujoco.mj_comPos(model, data)
+    if optics:
+        mujoco.mj_camlight(model, data)
+    if model.nflex:
+        mujoco.mj_flex(model, data)
 
 
 def body_poses(
@@ -27,3 +43,15 @@ def body_poses(
 def body_matrix(data: mujoco.MjData, body: int) -> np.ndarray:
     """(4, 4): a body's frame in the world."""
     return matrices_from_axes(data.xpos[body], data.xmat[body].reshape(3, 3).T)
+
+
+def body_velocities(model: mujoco.MjModel, data: mujoco.MjData, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(N, 3) velocities of the bodies' origins and (N, 3) angular ones, in the world frame.
+
+    `data` is a scratch copy whose kinematics are up to date.
+    """
+    mujoco.mj_comPos(model, data)
+    mujoco.mj_comVel(model, data)
+    spatial = data.cvel.take(ids, axis=0)  # About the centre of mass of each body's tree.
+    arms = data.xpos.take(ids, axis=0) - data.subtree_com.take(model.body_rootid[ids], axis=0)
+    return spatial[:, 3:] + np.cross(spatial[:, :3], arms), spatial[:, :3]

@@ -1,24 +1,20 @@
 """Model files into MuJoCo."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import mujoco
 
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
-from simtake.core.xml_files import read_bytes, read_xml
+from simtake.core.xml_files import XmlNode, read_bytes, read_xml
 from simtake.physics import mjcf
-from simtake.physics.compiler import compile_spec, delete
+from simtake.physics.compat import delete
+from simtake.physics.compiler import compile_spec
 from simtake.physics.copies import checked_count, compile_grid
 from simtake.physics.names import read_text
-from simtake.physics.state import initial_data
-
-__all__ = ["initial_data", "load_model", "load_spec", "source_files", "source_of"]
 
 SOURCE_NOTE = "simtake/source"
 """The name of the custom text that holds the path of a model's file."""
@@ -34,7 +30,8 @@ def load_spec(path: PathLike) -> mujoco.MjSpec:
         MissingFileError: The file, or files that it needs, do not exist.
         InputError: It is not a model, or a broken one.
     """
-    return _reader(path).spec()
+    reader, source = _reader(path)
+    return reader.read_spec(source)
 
 
 def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | None = None) -> mujoco.MjModel:
@@ -71,18 +68,12 @@ def source_of(model: mujoco.MjModel) -> Path | None:
 
 def source_files(path: PathLike) -> list[Path]:
     """Absolute paths of the file, first, and of all that it needs. A copy that keeps their layout loads again."""
-    return _reader(path).files()
+    reader, source = _reader(path)
+    return reader.needed_files(source)
 
 
-@dataclass(frozen=True)
-class _Reader:
-    """What every format offers for one file."""
-
-    spec: Callable[[], mujoco.MjSpec]
-    files: Callable[[], list[Path]]
-
-
-def _reader(path: PathLike) -> _Reader:
+def _reader(path: PathLike) -> tuple[ModuleType, Path | XmlNode]:
+    """The module with `read_spec` and `needed_files` for a file's format, and the argument that they take."""
     file = _absolute(path)
     if file.is_dir():
         models = sorted(each.name for each in file.glob("*") if each.suffix.lower() in _MODEL_SUFFIXES)
@@ -90,16 +81,16 @@ def _reader(path: PathLike) -> _Reader:
     if file.suffix.lower() in USD_SUFFIXES:
         from simtake.physics.from_usd import builder  # OpenUSD and SciPy take a second to import.
 
-        return _Reader(partial(builder.read_spec, file), partial(builder.needed_files, file))
+        return builder, file
     if read_bytes(file, 8).startswith(_USD_SIGNATURES):
         raise InputError(f"{file} is a USD file, so give it the extension .usd.")
     root = read_xml(file)
     if root.tag in ("mujoco", "mujocoinclude"):
-        return _Reader(partial(mjcf.read_spec, root), partial(mjcf.needed_files, root))
+        return mjcf, root
     if root.tag == "robot":
         from simtake.physics.urdf import builder as urdf  # The mesh libraries take a second to import.
 
-        return _Reader(partial(urdf.read_spec, root), partial(urdf.needed_files, root))
+        return urdf, root
     raise InputError(
         f"{root.place}: the root element is <{root.tag}>, but a model starts with <mujoco> (MJCF) or <robot> (URDF)."
     )

@@ -1,6 +1,6 @@
-"""What the readers of URDF and USD agree on, and their ways of writing it into a spec."""
+"""The conventions that the readers of URDF and USD share, and helpers for writing a MuJoCo spec."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import mujoco
 import numpy as np
@@ -19,6 +19,24 @@ FAR = 1e6
 _LEAST_PLAY = 1e-6
 
 
+@dataclass(frozen=True)
+class Inertial:
+    """Kilograms, the centre of mass in the body's frame, and the (3, 3) inertia tensor about that centre."""
+
+    mass: float
+    centre: np.ndarray
+    tensor: np.ndarray
+
+    def scaled(self, factor: float) -> "Inertial":
+        """The same body, `factor` times as dense."""
+        return Inertial(self.mass * factor, self.centre, self.tensor * factor)
+
+    def about(self, point: np.ndarray) -> np.ndarray:
+        """The inertia tensor about another point."""
+        arm = self.centre - point
+        return self.tensor + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
+
+
 def geom_type(kind: str) -> mujoco.mjtGeom:
     """The geom type that MJCF spells `kind`, such as "box"."""
     return getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}")
@@ -34,12 +52,3 @@ def set_inertial(body: mujoco.MjsBody, mass: float, centre: np.ndarray, moments:
     """Give a body its mass and its principal `moments`, about the columns of (3, 3) `axes` of either handedness."""
     body.explicitinertial, body.mass, body.ipos, body.inertia = True, mass, centre, moments
     body.iquat = wxyzs_of(axes.T * np.sign(np.linalg.det(axes)))
-
-
-def set_numbers(element: Any, field: str, value: Any) -> None:
-    """Set a field, or the start of one that is a vector, as `damping` is from MuJoCo 4."""
-    if isinstance(current := getattr(element, field), np.ndarray):
-        values = np.atleast_1d(np.array(value, float))
-        current[: len(values)] = values
-    else:
-        setattr(element, field, value)

@@ -1,14 +1,13 @@
-"""The whole state of a simulation, from which MuJoCo goes on bit for bit; the state that it starts from; and bodies'
-velocities.
-"""
+"""A simulation's whole state, from which MuJoCo continues bit for bit, and the state that a model starts in."""
 
 import zlib
 
 import mujoco
 import numpy as np
 
-from simtake.physics.compat import SLEEP
+from simtake.physics.compat import SLEEP, control_addresses, output_addresses
 from simtake.physics.compiler import reporting
+from simtake.physics.kinematics import HINGE, SLIDE
 
 _State = mujoco.mjtState
 INTEGRATION = int(_State.mjSTATE_INTEGRATION)
@@ -93,9 +92,6 @@ def looks(model: mujoco.MjModel) -> bytes:
     return b"".join(each.tobytes() for each in (model.geom_size, model.geom_pos, model.geom_rgba, model.mat_rgba))
 
 
-_SCALAR_JOINTS = [int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)]
-
-
 def initial_data(model: mujoco.MjModel) -> mujoco.MjData:
     """The first keyframe with its controls, after `mj_forward`.
 
@@ -121,7 +117,7 @@ def hold_joints(model: mujoco.MjModel, data: mujoco.MjData) -> None:
 
 
 def _enter_limits(model: mujoco.MjModel, data: mujoco.MjData) -> None:
-    limited = np.isin(model.jnt_type, _SCALAR_JOINTS) & model.jnt_limited.astype(bool)
+    limited = np.isin(model.jnt_type, [HINGE, SLIDE]) & model.jnt_limited.astype(bool)
     addresses = model.jnt_qposadr[limited]
     data.qpos[addresses] = np.clip(data.qpos[addresses], *model.jnt_range[limited].T)
 
@@ -150,16 +146,6 @@ def position_drives(model: mujoco.MjModel) -> np.ndarray:
     )
 
 
-def control_addresses(model: mujoco.MjModel) -> np.ndarray:
-    """Where each actuator's first control is in `data.ctrl`. From MuJoCo 4 an actuator may have several."""
-    return getattr(model, "actuator_ctrladr", np.arange(model.nu))
-
-
-def output_addresses(model: mujoco.MjModel) -> np.ndarray:
-    """Where each actuator's first length, gear and force are."""
-    return getattr(model, "actuator_outadr", control_addresses(model))
-
-
 def _hold(model: mujoco.MjModel, data: mujoco.MjData) -> None:
     controls, outputs = control_addresses(model), output_addresses(model)
     for drive in position_drives(model):
@@ -169,15 +155,3 @@ def _hold(model: mujoco.MjModel, data: mujoco.MjData) -> None:
             data.act[model.actuator_actadr[drive] + model.actuator_actnum[drive] - 1] = target
         if int(model.actuator_dyntype[drive]) != int(mujoco.mjtDyn.mjDYN_INTEGRATOR):  # There the control is a speed.
             data.ctrl[controls[drive]] = target
-
-
-def body_velocities(model: mujoco.MjModel, data: mujoco.MjData, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 3) velocities of the bodies' origins and (N, 3) angular ones, in the world frame.
-
-    `data` is a scratch copy whose kinematics are up to date.
-    """
-    mujoco.mj_comPos(model, data)
-    mujoco.mj_comVel(model, data)
-    spatial = data.cvel.take(ids, axis=0)  # About the centre of mass of each body's tree.
-    arms = data.xpos.take(ids, axis=0) - data.subtree_com.take(model.body_rootid[ids], axis=0)
-    return spatial[:, 3:] + np.cross(spatial[:, :3], arms), spatial[:, :3]

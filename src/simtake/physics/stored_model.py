@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError
+from simtake.core.xml_files import read_bytes
 from simtake.physics.compiler import reporting
 
 _WORD = np.dtype("<u8")
@@ -43,10 +44,7 @@ def load_compiled(file: Path, edits: np.ndarray | None = None) -> mujoco.MjModel
     Raises:
         InputError: The file is damaged, or was saved by another version of MuJoCo.
     """
-    try:
-        content = file.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+    content = read_bytes(file)
     if edits is not None and len(edits):
         words = np.frombuffer(bytearray(content + bytes(-len(content) % _WORD.itemsize)), _WORD)
         if edits.shape[1:] != (2,) or edits.dtype.kind != "u" or edits[:, 0].max() >= len(words):

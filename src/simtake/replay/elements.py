@@ -8,8 +8,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from simtake.physics.compat import STATE_BUFFERS, control_addresses
 from simtake.physics.names import names_of
-from simtake.physics.state import control_addresses, start_of
+from simtake.physics.state import start_of
 
 _State, _Joint, _Target = mujoco.mjtState, mujoco.mjtJoint, mujoco.mjtTrn
 _TARGETS = {
@@ -142,7 +143,7 @@ class Elements:
         stateful = np.where(model.plugin_statenum > 0, model.plugin_stateadr, -1)
         yield from self._spans(_State.mjSTATE_PLUGIN, "state of plugin", {"plugin": stateful})
         for buffer, kinds in (("history", ("actuator", "sensor")), ("plastic", ("jnt", "tendon", "flex"))):
-            if component := getattr(_State, f"mjSTATE_{buffer.upper()}", None):  # Older versions have neither.
+            if component := STATE_BUFFERS.get(buffer):
                 addresses = {kind: getattr(model, f"{kind}_{buffer}adr", ()) for kind in kinds}
                 yield from self._spans(component, f"{buffer} state", addresses)
 

@@ -19,7 +19,7 @@ from simtake.formats.demonstrations.models import BodyTree, model_of, scalar_joi
 from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on_frames
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin
-from simtake.physics.state import body_velocities
+from simtake.physics.kinematics import body_velocities
 from simtake.physics.stored_model import compiled_words, load_compiled
 from simtake.store.hdf5.writer import is_near
 from simtake.usd.names import unique_identifiers

@@ -1,4 +1,4 @@
-"""One asset made ready to hang from a root body: loaded, scaled, cut, painted, and rid of its file's scenery."""
+"""Preparing one asset to attach to a scene: loading, scaling, decomposing and colouring it, and removing scenery."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,15 +15,20 @@ from simtake.layouts.building.builtins import BUILTINS, MAIN
 from simtake.layouts.building.contacts import set_surface
 from simtake.layouts.environment import Motion
 from simtake.layouts.specs.spec import AssetSpec, BuiltinSource, FileSource, ShapeSource
-from simtake.physics.compiler import compile_spec, delete
+from simtake.physics.compat import delete
+from simtake.physics.compiler import compile_spec
 from simtake.physics.copies import name_everything
 from simtake.physics.geoms import kind_of, mesh_of
+from simtake.physics.kinematics import HINGE, SLIDE
 from simtake.physics.loader import load_spec, source_files
+from simtake.physics.spec_builder import DENSITY, geom_type
 from simtake.physics.state import hold_joints, initial_data, position_drives
 
 _MESHES = (".obj", ".stl", ".glb", ".gltf", ".dae", ".ply", ".off")
 _COLOURS = ((0.85, 0.3, 0.22), (0.2, 0.47, 0.78), (0.95, 0.72, 0.2), (0.27, 0.62, 0.4), (0.56, 0.4, 0.74))
 _BACKGROUND_COLOUR = (0.8, 0.66, 0.48)
+
+_UNSCALED = (1.0, 1.0, 1.0)
 
 
 @dataclass
@@ -37,7 +42,51 @@ class _LoadedSource:
     prims: dict[str, str] = field(default_factory=dict)
     """For a USD file, the prim path of each collision geom."""
     is_cut: bool = False
-    """Whether `collision` has been seen to."""
+    """Whether `collision` has been applied already."""
+
+
+@dataclass
+class PreparedAsset:
+    """An asset whose `spec` has no free joint, and how it starts."""
+
+    asset: AssetSpec
+    spec: mujoco.MjSpec
+    motion: Motion
+    mass: float | None
+    joints: dict[str, np.ndarray]
+    ctrl: np.ndarray
+    act: np.ndarray
+    files: list[Path]
+    prims: dict[str, str]
+
+
+def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> PreparedAsset:
+    """Read a scene's asset number `index`. `is_placed` says that a relation moves it."""
+    loaded = _load_source(asset, index)
+    spec = loaded.spec
+    name_everything(spec)
+    model = _apply_shape_settings(loaded, asset)
+    data = _starting_state(model, asset)
+    free = [joint for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+    joints = {
+        each.name: data.joint(each.name).qpos.copy() for each in spec.joints if each.type != mujoco.mjtJoint.mjJNT_FREE
+    }
+    motion = _motion(asset, is_articulated=bool(joints), was_free=bool(free), is_placed=is_placed)
+    _drop_scenery(spec, asset, motion, has_free_body=bool(free))
+    _weld(spec, model, asset, free)
+    for geom in spec.geoms:
+        if geom.contype or geom.conaffinity:
+            set_surface(geom, friction=asset.friction, is_loose=motion == "free")
+        else:
+            geom.density, geom.mass = 0, np.nan
+    if asset.colour is not None:
+        _paint(spec, asset)
+    for body in spec.bodies[1:] if asset.role == "embodiment" and motion != "free" else ():
+        body.gravcomp = 1
+    mass = asset.mass or (loaded.mass and loaded.mass * float(np.prod(asset.scale)))
+    return PreparedAsset(
+        asset, spec, motion, mass, joints, data.ctrl.copy(), data.act.copy(), loaded.files, loaded.prims
+    )
 
 
 def _load_source(asset: AssetSpec, index: int) -> _LoadedSource:
@@ -70,9 +119,7 @@ def _shape(source: ShapeSource, colour: tuple[float, ...]) -> mujoco.MjSpec:
     size = {"box": (x, y, z), "sphere": (x, 0, 0), "cylinder": (x, z, 0), "capsule": (x, z - x, 0)}[source.kind]
     kind = "sphere" if source.kind == "capsule" and z <= x else source.kind
     spec.add_material(name=MAIN, rgba=colour, specular=0.2)
-    spec.worldbody.add_geom(
-        name=source.kind, type=getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}"), size=size, material=MAIN
-    )
+    spec.worldbody.add_geom(name=source.kind, type=geom_type(kind), size=size, material=MAIN)
     return spec
 
 
@@ -86,9 +133,6 @@ def _paint(spec: mujoco.MjSpec, asset: AssetSpec) -> None:
         geom.material, geom.rgba = "", asset.colour
 
 
-_DENSITY = 1000
-
-
 def _set_inertia(
     body: mujoco.MjsBody, model: mujoco.MjModel, *, factor: float = 1.0, stretch: np.ndarray | None = None
 ) -> None:
@@ -97,9 +141,9 @@ def _set_inertia(
     centre, wxyz, moments = compiled.ipos, compiled.iquat, compiled.inertia
     if stretch is not None:
         axes = stretch @ rotation_matrices(wxyz).T
-        spreads, turn = np.linalg.eigh(axes @ np.diag((moments.sum() / 2 - moments).clip(0)) @ axes.T)
+        spreads, rotation = np.linalg.eigh(axes @ np.diag((moments.sum() / 2 - moments).clip(0)) @ axes.T)
         centre, moments = stretch @ centre, spreads.sum() - spreads
-        wxyz, factor = wxyzs_of((turn * np.linalg.det(turn)).T), factor * np.linalg.det(stretch)
+        wxyz, factor = wxyzs_of((rotation * np.linalg.det(rotation)).T), factor * np.linalg.det(stretch)
     body.explicitinertial, body.ialt.type = True, mujoco.mjtOrientation.mjORIENTATION_QUAT
     body.fullinertia[0] = np.nan
     body.mass, body.ipos, body.iquat, body.inertia = compiled.mass[0] * factor, centre, wxyz, moments * factor
@@ -110,14 +154,11 @@ def set_total_mass(root: mujoco.MjsBody, model: mujoco.MjModel, mass: float | No
     total = model.body(root.name).subtreemass[0]
     if total < 1e-9:
         size = np.maximum(bounds[1] - bounds[0], 1e-3)
-        root.explicitinertial, root.mass, root.ipos = True, mass or _DENSITY * size.prod(), bounds.mean(axis=0)
+        root.explicitinertial, root.mass, root.ipos = True, mass or DENSITY * size.prod(), bounds.mean(axis=0)
         root.inertia = root.mass * (size @ size - size**2) / 12
     elif mass is not None:
         for body in (root, *root.find_all(mujoco.mjtObj.mjOBJ_BODY)):
             _set_inertia(body, model, factor=mass / total)
-
-
-_SLIDE = mujoco.mjtJoint.mjJNT_SLIDE
 
 
 def _scale_asset(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: np.ndarray) -> None:
@@ -128,7 +169,7 @@ def _scale_asset(spec: mujoco.MjSpec, model: mujoco.MjModel, scale: np.ndarray) 
     _refuse_unscalable(spec)
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
-    stretches = [_seen_from(turn, scale) for turn in data.xmat]
+    stretches = [_seen_from(rotation, scale) for rotation in data.xmat]
     for body in spec.bodies[1:]:
         compiled = model.body(body.name)
         _move(body, stretches[compiled.parentid[0]] @ compiled.pos, compiled.quat)
@@ -157,8 +198,8 @@ def _refuse_unscalable(spec: mujoco.MjSpec) -> None:
         raise InputError(f"it cannot be scaled, since it has {' and '.join(found)}. Remove `scale`.")
 
 
-def _seen_from(turn: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    return turn.reshape(3, 3).T @ np.diag(scale) @ turn.reshape(3, 3)
+def _seen_from(rotation: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return rotation.reshape(3, 3).T @ np.diag(scale) @ rotation.reshape(3, 3)
 
 
 def _move(element: Any, position: np.ndarray, wxyz: np.ndarray) -> None:
@@ -199,7 +240,7 @@ def _stretch_joint(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, model: mujoco.Mj
         joint.set_frame(joint.parent.add_frame())
     axis = linear @ compiled.axis
     joint.pos, joint.axis = linear @ compiled.pos, axis
-    if joint.type != _SLIDE:
+    if joint.type != mujoco.mjtJoint.mjJNT_SLIDE:
         return
     factor = np.linalg.norm(axis)
     joint.range, joint.ref, joint.springref = joint.range * factor, joint.ref * factor, joint.springref * factor
@@ -210,53 +251,6 @@ def _stretch_joint(spec: mujoco.MjSpec, joint: mujoco.MjsJoint, model: mujoco.Mj
         qpos = np.array(model.key_qpos[0] if not len(key.qpos) else key.qpos)
         qpos[compiled.qposadr[0]] *= factor
         key.qpos = qpos.tolist()
-
-
-_FREE = mujoco.mjtJoint.mjJNT_FREE
-_UNSCALED = (1.0, 1.0, 1.0)
-_SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
-
-
-@dataclass
-class PreparedAsset:
-    """An asset whose `spec` has no free joint, and how it starts."""
-
-    asset: AssetSpec
-    spec: mujoco.MjSpec
-    motion: Motion
-    mass: float | None
-    joints: dict[str, np.ndarray]
-    ctrl: np.ndarray
-    act: np.ndarray
-    files: list[Path]
-    prims: dict[str, str]
-
-
-def prepare(asset: AssetSpec, index: int, *, is_placed: bool) -> PreparedAsset:
-    """Read a scene's asset number `index`. `is_placed` says that a relation moves it."""
-    loaded = _load_source(asset, index)
-    spec = loaded.spec
-    name_everything(spec)
-    model = _apply_shape_settings(loaded, asset)
-    data = _starting_state(model, asset)
-    free = [joint for joint in spec.joints if joint.type == _FREE]
-    joints = {each.name: data.joint(each.name).qpos.copy() for each in spec.joints if each.type != _FREE}
-    motion = _motion(asset, is_articulated=bool(joints), was_free=bool(free), is_placed=is_placed)
-    _drop_scenery(spec, asset, motion, has_free_body=bool(free))
-    _weld(spec, model, asset, free)
-    for geom in spec.geoms:
-        if geom.contype or geom.conaffinity:
-            set_surface(geom, friction=asset.friction, is_loose=motion == "free")
-        else:
-            geom.density, geom.mass = 0, np.nan
-    if asset.colour is not None:
-        _paint(spec, asset)
-    for body in spec.bodies[1:] if asset.role == "embodiment" and motion != "free" else ():
-        body.gravcomp = 1
-    mass = asset.mass or (loaded.mass and loaded.mass * float(np.prod(asset.scale)))
-    return PreparedAsset(
-        asset, spec, motion, mass, joints, data.ctrl.copy(), data.act.copy(), loaded.files, loaded.prims
-    )
 
 
 def _apply_shape_settings(loaded: _LoadedSource, asset: AssetSpec) -> mujoco.MjModel:
@@ -283,7 +277,7 @@ def _starting_state(model: mujoco.MjModel, asset: AssetSpec) -> mujoco.MjData:
     if "home" in (model.key(each).name for each in range(model.nkey)):
         mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
     for name, position in asset.joints.items():
-        if name not in names or model.joint(name).type[0] not in _SCALAR:
+        if name not in names or model.joint(name).type[0] not in (HINGE, SLIDE):
             raise InputError(f"it has no hinge or slide named {name!r}. {suggestion(name, names)}")
         low, high = model.joint(name).range
         if model.joint(name).limited[0] and not low - 1e-6 <= position <= high + 1e-6:

@@ -1,4 +1,7 @@
-"""The assets that need no file. Each stands on its origin, but for the cube and the ball, which are centred on it."""
+"""The assets that need no file. Each stands on its origin, but for the cube and the ball, which are centred on it.
+
+Each is MJCF text, put together from the pieces that come first here. Sizes are full extents, in metres.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-# MJCF text for the pieces that built-in assets are made of. Sizes are full extents, in metres.
+from simtake.geometry.primitives import circle, revolve
 
 Vector = Sequence[float]
 
@@ -25,6 +28,9 @@ _MATERIALS = {
     "wood": ("0.76 0.56 0.33 1", 0.1),
     "screen": ("0.12 0.3 0.52 1", 0.8),
 }
+
+LATHED = f'<geom type="mesh" mesh="turned" material="{MAIN}" {LOOK}/>'
+"""Shows the mesh that `lathe` made."""
 
 
 def text(values: Iterable[float]) -> str:
@@ -62,19 +68,18 @@ def staves(low: Vector, high: Vector, wall: float, count: int) -> str:
     out, up = (high[0] - low[0]) / length, (high[1] - low[1]) / length
     radius, height = (low[0] + high[0] + wall * up) / 2, (low[1] + high[1] - wall * out) / 2
     size = (wall, 2 * high[0] * math.tan(math.pi / count), length)
-    turns = [(math.cos(2 * math.pi * i / count), math.sin(2 * math.pi * i / count)) for i in range(count)]
     return "".join(
         box(
             size, (radius * c, radius * s, height), use=SOLID, more=f'xyaxes="{text((up * c, up * s, -out, -s, c, 0))}"'
         )
-        for c, s in turns
+        for c, s, _ in circle(count)
     )
 
 
 def lathe(profile: Sequence[Vector], count: int = 48) -> str:
-    """The mesh `turned`: a profile of (radius, height) about Z, outer side first, that starts and ends on the axis."""
-    turns = [2 * math.pi * i / count for i in range(count)]
-    points = [value for r, z in profile for turn in turns for value in (r * math.cos(turn), r * math.sin(turn), z)]
+    """A mesh revolved about Z. Its profile of (radius, height) has the outside first, and both ends on the axis."""
+    radii, heights = zip(*profile, strict=True)
+    points = revolve(radii, heights, circle(count)).ravel()
     faces: list[int] = []
     for row in range(len(profile) - 1):
         for i in range(count):
@@ -82,10 +87,6 @@ def lathe(profile: Sequence[Vector], count: int = 48) -> str:
             faces += (a, b, b + count) if profile[row][0] else ()
             faces += (a, b + count, a + count) if profile[row + 1][0] else ()
     return f'<mesh name="turned" vertex="{text(points)}" face="{text(faces)}" inertia="shell"/>'
-
-
-LATHED = f'<geom type="mesh" mesh="turned" material="{MAIN}" {LOOK}/>'
-"""Shows the mesh that `lathe` made."""
 
 
 def model(colour: Vector, *pieces: str, mesh: str = "") -> str:

@@ -33,7 +33,6 @@ def set_options(option: mujoco.MjOption, timestep: float) -> None:
     option.timestep = timestep
     option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     option.cone, option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 50
-    option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_MULTICCD", 0))  # Later versions have it on.
 
 
 def set_surface(geom: mujoco.MjsGeom, *, friction: float | None = None, is_loose: bool = False) -> None:
@@ -51,7 +50,7 @@ def set_surface(geom: mujoco.MjsGeom, *, friction: float | None = None, is_loose
         if geom.friction[2] == _SOFT.friction[2]:
             geom.friction[2] = _ROLLING
     elif is_loose and geom.condim == 3:
-        geom.condim = 4  # Or a box in a pile would go on turning about the corner that it stands on.
+        geom.condim = 4  # Or a box in a pile would go on spinning about the corner that it stands on.
 
 
 def share_masks(groups: list[list[mujoco.MjsGeom]]) -> None:

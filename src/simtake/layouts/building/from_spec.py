@@ -1,4 +1,4 @@
-"""Putting the assets of a spec into one model."""
+"""An environment built from a spec: its assets and their referenced parts, a floor, lights and a camera."""
 
 import re
 from collections import defaultdict
@@ -18,53 +18,12 @@ from simtake.layouts.building.measurements import measure_asset, recentre
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.placement.relations import Spatial
 from simtake.layouts.specs.spec import AssetSpec, EnvironmentSpec, ReferenceSpec, Vector
-from simtake.physics.compat import require_mujoco_for_layouts
-from simtake.physics.compiler import compile_spec, delete, reporting
+from simtake.physics.compat import delete, require_mujoco_for_layouts
+from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.geoms import bounds_of, colliders
 from simtake.physics.state import initial_data
 
 _IN_ENVIRONMENT = re.compile(r"^(\{ENV_REGEX_NS\}|/World/envs/env_[^/]*)/[^/]*")
-
-
-def _reference_of(
-    reference: ReferenceSpec, parent: Asset, prims: Mapping[str, str], model: mujoco.MjModel, data: mujoco.MjData
-) -> Asset:
-    """The part as an asset. It has the parent's axes, and its origin is in the middle of its bounds."""
-    paths = {geom: _path(model, geom, parent.key, prims) for geom in parent.geoms}
-    geoms = _geoms_at_path(reference, paths)
-    part = Asset(reference.key, parent.body, "reference", parent.motion, parent.bounds, parent=parent.key, geoms=geoms)
-    part = measure_asset(part, model, data)
-    middle = part.bounds.mean(axis=0)
-    return replace(recentre(part, middle), pose=Pose(middle))
-
-
-def _path(model: mujoco.MjModel, geom: int, key: str, prims: Mapping[str, str]) -> list[str]:
-    """A geom's prim path, or else the names of the bodies above it and its own."""
-    name, body = model.geom(geom).name.removeprefix(f"{key}/"), model.geom_bodyid[geom]
-    path = name.partition(":part_")[0]
-    while model.body_parentid[body]:
-        path, body = model.body(body).name.removeprefix(f"{key}/") + "/" + path, model.body_parentid[body]
-    return prims.get(name, path).strip("/").split("/")
-
-
-def _geoms_at_path(reference: ReferenceSpec, paths: Mapping[int, list[str]]) -> tuple[int, ...]:
-    """The geoms at or below the one place whose path ends as the reference's does."""
-    wanted = [step for step in _IN_ENVIRONMENT.sub("", reference.prim_path.strip()).split("/") if step]
-    if not wanted:
-        return tuple(paths)
-    places = defaultdict(list)
-    for geom, path in paths.items():
-        ends = [end for end in range(len(wanted), len(path) + 1) if path[end - len(wanted) : end] == wanted]
-        if ends:
-            places["/".join(path[: ends[0]])].append(geom)
-    start = f"{reference.where or reference.key}: {reference.parent!r} has"
-    if not places:
-        known = list(dict.fromkeys(step for path in paths.values() for step in path))
-        raise InputError(f"{start} no solid part at {reference.prim_path!r}. {suggestion(wanted[-1], known)}")
-    nearest = [place for place in places if place.count("/") <= len(wanted)] or list(places)
-    if len(nearest) > 1:
-        raise InputError(f"{start} several parts at {reference.prim_path!r}. Name one of: {listing(nearest)}.")
-    return tuple(places[nearest[0]])
 
 
 _FLOOR = "simtake/floor"
@@ -72,52 +31,6 @@ _CAMERA = "overview"
 
 _FOVY = 40
 _FROM = np.array([0.78, -0.42, 0.56])
-
-
-def _add_floor(spec: mujoco.MjSpec, height: float) -> mujoco.MjsGeom:
-    """An endless plane."""
-    spec.add_material(name=_FLOOR, rgba=(0.62, 0.65, 0.7, 1), specular=0)
-    plane = mujoco.mjtGeom.mjGEOM_PLANE
-    return spec.worldbody.add_geom(name=_FLOOR, type=plane, size=(0, 0, 1), pos=(0, 0, height), material=_FLOOR)
-
-
-def _add_view(spec: mujoco.MjSpec, low: np.ndarray, high: np.ndarray, viewer: tuple[Vector, Vector] | None) -> None:
-    """Lights and a camera for the box between two corners."""
-    centre, radius = (low + high) / 2, max(float(np.linalg.norm(high - low)) / 2, 0.3)
-    centre[2] += (high[2] - low[2]) / 10
-    _add_lights(spec, centre, radius)
-    _add_camera(spec, centre, 0.8 * radius, viewer)
-
-
-def _add_lights(spec: mujoco.MjSpec, centre: np.ndarray, radius: float) -> None:
-    """A sky, a sun that casts shadows, and a weaker light from the other side."""
-    sky = {"type": mujoco.mjtTexture.mjTEXTURE_SKYBOX, "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT}
-    spec.add_texture(name="simtake/sky", rgb1=(0.8, 0.86, 0.94), rgb2=(0.62, 0.65, 0.7), width=32, height=192, **sky)
-    for name, towards, strength in (("sun", (-0.3, -0.35, -1), 0.5), ("fill", (0.4, 0.7, -0.6), 0.18)):
-        light = spec.worldbody.add_light(name=f"simtake/{name}", pos=centre - 2 * radius * np.array(towards))
-        light.dir, light.diffuse, light.specular = towards, [strength] * 3, [strength / 3] * 3
-        light.castshadow = name == "sun"
-        if hasattr(light, "directional"):
-            light.directional = True
-        else:
-            light.type = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
-    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.28] * 3, [0.25] * 3
-    spec.visual.headlight.specular = [0, 0, 0]
-    spec.stat.center, spec.stat.extent = centre, 2 * radius
-    spec.visual.map.shadowclip = 2  # The floor is speckled past the edge of the shadow map.
-
-
-def _add_camera(spec: mujoco.MjSpec, centre: np.ndarray, radius: float, viewer: tuple[Vector, Vector] | None) -> None:
-    """The camera `overview`, which is `viewer` or else takes in a sphere. It becomes the free camera's start too."""
-    eye, target = np.array(viewer or (centre + _FROM * radius / np.sin(np.radians(_FOVY / 2)), centre))
-    back = (eye - target) / (np.linalg.norm(eye - target) or 1) if (eye != target).any() else np.array([0.0, 0, 1])
-    right = np.cross([0, 0, 1], back) if back[:2].any() else np.array([1.0, 0, 0])
-    right /= np.linalg.norm(right)
-    wxyz = wxyzs_of(np.array([right, np.cross(back, right), back]))
-    spec.worldbody.add_camera(name=_CAMERA, pos=eye, quat=wxyz, fovy=_FOVY)
-    spec.visual.global_.azimuth = np.degrees(np.arctan2(-back[1], -back[0]))
-    spec.visual.global_.elevation = -np.degrees(np.arcsin(back[2]))
-    spec.visual.global_.offwidth, spec.visual.global_.offheight = 1920, 1080
 
 
 _GAP = 0.1
@@ -262,3 +175,86 @@ def _asset(part: PreparedAsset, model: mujoco.MjModel, data: mujoco.MjData) -> A
     geoms = colliders(model, model.body(key).id)
     asset = Asset(key, key, part.asset.role, part.motion, np.zeros((2, 3)), pose, bool(part.joints), geoms=geoms)
     return measure_asset(asset, model, data)
+
+
+def _reference_of(
+    reference: ReferenceSpec, parent: Asset, prims: Mapping[str, str], model: mujoco.MjModel, data: mujoco.MjData
+) -> Asset:
+    """The part as an asset. It has the parent's axes, and its origin is in the middle of its bounds."""
+    paths = {geom: _path(model, geom, parent.key, prims) for geom in parent.geoms}
+    geoms = _geoms_at_path(reference, paths)
+    part = Asset(reference.key, parent.body, "reference", parent.motion, parent.bounds, parent=parent.key, geoms=geoms)
+    part = measure_asset(part, model, data)
+    middle = part.bounds.mean(axis=0)
+    return replace(recentre(part, middle), pose=Pose(middle))
+
+
+def _path(model: mujoco.MjModel, geom: int, key: str, prims: Mapping[str, str]) -> list[str]:
+    """A geom's prim path, or else the names of the bodies above it and its own."""
+    name, body = model.geom(geom).name.removeprefix(f"{key}/"), model.geom_bodyid[geom]
+    path = name.partition(":part_")[0]
+    while model.body_parentid[body]:
+        path, body = model.body(body).name.removeprefix(f"{key}/") + "/" + path, model.body_parentid[body]
+    return prims.get(name, path).strip("/").split("/")
+
+
+def _geoms_at_path(reference: ReferenceSpec, paths: Mapping[int, list[str]]) -> tuple[int, ...]:
+    """The geoms at or below the one place whose path ends as the reference's does."""
+    wanted = [step for step in _IN_ENVIRONMENT.sub("", reference.prim_path.strip()).split("/") if step]
+    if not wanted:
+        return tuple(paths)
+    places = defaultdict(list)
+    for geom, path in paths.items():
+        ends = [end for end in range(len(wanted), len(path) + 1) if path[end - len(wanted) : end] == wanted]
+        if ends:
+            places["/".join(path[: ends[0]])].append(geom)
+    start = f"{reference.where or reference.key}: {reference.parent!r} has"
+    if not places:
+        known = list(dict.fromkeys(step for path in paths.values() for step in path))
+        raise InputError(f"{start} no solid part at {reference.prim_path!r}. {suggestion(wanted[-1], known)}")
+    nearest = [place for place in places if place.count("/") <= len(wanted)] or list(places)
+    if len(nearest) > 1:
+        raise InputError(f"{start} several parts at {reference.prim_path!r}. Name one of: {listing(nearest)}.")
+    return tuple(places[nearest[0]])
+
+
+def _add_floor(spec: mujoco.MjSpec, height: float) -> mujoco.MjsGeom:
+    """An endless plane."""
+    spec.add_material(name=_FLOOR, rgba=(0.62, 0.65, 0.7, 1), specular=0)
+    plane = mujoco.mjtGeom.mjGEOM_PLANE
+    return spec.worldbody.add_geom(name=_FLOOR, type=plane, size=(0, 0, 1), pos=(0, 0, height), material=_FLOOR)
+
+
+def _add_view(spec: mujoco.MjSpec, low: np.ndarray, high: np.ndarray, viewer: tuple[Vector, Vector] | None) -> None:
+    """Lights and a camera for the box between two corners."""
+    centre, radius = (low + high) / 2, max(float(np.linalg.norm(high - low)) / 2, 0.3)
+    centre[2] += (high[2] - low[2]) / 10
+    _add_lights(spec, centre, radius)
+    _add_camera(spec, centre, 0.8 * radius, viewer)
+
+
+def _add_lights(spec: mujoco.MjSpec, centre: np.ndarray, radius: float) -> None:
+    """A sky, a sun that casts shadows, and a weaker light from the other side."""
+    sky = {"type": mujoco.mjtTexture.mjTEXTURE_SKYBOX, "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT}
+    spec.add_texture(name="simtake/sky", rgb1=(0.8, 0.86, 0.94), rgb2=(0.62, 0.65, 0.7), width=32, height=192, **sky)
+    for name, towards, strength in (("sun", (-0.3, -0.35, -1), 0.5), ("fill", (0.4, 0.7, -0.6), 0.18)):
+        light = spec.worldbody.add_light(name=f"simtake/{name}", pos=centre - 2 * radius * np.array(towards))
+        light.dir, light.diffuse, light.specular = towards, [strength] * 3, [strength / 3] * 3
+        light.type, light.castshadow = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, name == "sun"
+    spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.28] * 3, [0.25] * 3
+    spec.visual.headlight.specular = [0, 0, 0]
+    spec.stat.center, spec.stat.extent = centre, 2 * radius
+    spec.visual.map.shadowclip = 2  # The floor is speckled past the edge of the shadow map.
+
+
+def _add_camera(spec: mujoco.MjSpec, centre: np.ndarray, radius: float, viewer: tuple[Vector, Vector] | None) -> None:
+    """The camera `overview`, which is `viewer` or else takes in a sphere. It becomes the free camera's start too."""
+    eye, target = np.array(viewer or (centre + _FROM * radius / np.sin(np.radians(_FOVY / 2)), centre))
+    back = (eye - target) / (np.linalg.norm(eye - target) or 1) if (eye != target).any() else np.array([0.0, 0, 1])
+    right = np.cross([0, 0, 1], back) if back[:2].any() else np.array([1.0, 0, 0])
+    right /= np.linalg.norm(right)
+    wxyz = wxyzs_of(np.array([right, np.cross(back, right), back]))
+    spec.worldbody.add_camera(name=_CAMERA, pos=eye, quat=wxyz, fovy=_FOVY)
+    spec.visual.global_.azimuth = np.degrees(np.arctan2(-back[1], -back[0]))
+    spec.visual.global_.elevation = -np.degrees(np.arcsin(back[2]))
+    spec.visual.global_.offwidth, spec.visual.global_.offheight = 1920, 1080

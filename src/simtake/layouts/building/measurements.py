@@ -11,6 +11,7 @@ from scipy import ndimage
 from simtake.geometry.convex import hull_planes
 from simtake.layouts.environment import Asset
 from simtake.physics.geoms import bounds_of, frames_in, kind_of, outline, vertices
+from simtake.physics.kinematics import FREE
 
 _CELLS = 96
 _FLAT = 1e-3
@@ -22,6 +23,32 @@ _LEAST_SHARE = 0.04
 _FLOORS_TRIED = 12
 _PLANES_AT_ONCE = 256
 
+_OF_GEOMS = ("type", "size", "pos", "quat", "friction", "condim", "solref", "solimp")
+_OF_JOINTS = ("type", "pos", "axis", "range", "stiffness")
+
+
+def measure_asset(asset: Asset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
+    """The asset with the bounds, cavity, top and digest of its `geoms`, in the frame of its `body`."""
+    body = model.body(asset.body).id
+    bounds = bounds_of(model, data, asset.geoms, body)
+    asset = replace(asset, bounds=bounds, digest=_digest_of(model, asset.geoms, body), flat_top=False)
+    if asset.role == "embodiment" or not asset.geoms:
+        return asset
+    heights = _heights_of(model, data, asset.geoms, body, bounds)
+    cavity = _cavity_of(heights, bounds) if len(asset.geoms) > 1 else None
+    return replace(asset, flat_top=_is_flat(heights, bounds), cavity=cavity)
+
+
+def recentre(asset: Asset, origin: np.ndarray) -> Asset:
+    """The asset with its boxes given about another origin."""
+    return replace(asset, bounds=asset.bounds - origin, cavity=None if asset.cavity is None else asset.cavity - origin)
+
+
+def is_articulated(model: mujoco.MjModel, root: int) -> bool:
+    """Whether a body's tree has a joint besides a free one."""
+    own = model.body_rootid[model.jnt_bodyid] == root
+    return bool((own & (model.jnt_type != FREE)).any())
+
 
 def _heights_of(
     model: mujoco.MjModel, data: mujoco.MjData, geoms: Sequence[int], body: int, bounds: np.ndarray
@@ -30,10 +57,10 @@ def _heights_of(
     cell = np.maximum(bounds[1] - bounds[0], 1e-9)[:2] / _CELLS
     centres = bounds[0, :2] + (np.indices((_CELLS, _CELLS)).transpose(1, 2, 0) + 0.5) * cell
     heights = np.full((_CELLS, _CELLS), -np.inf)
-    for geom, at, turn in frames_in(data, geoms, body):
+    for geom, at, rotation in frames_in(data, geoms, body):
         if kind_of(model, geom) == "hfield":  # Its box would pass for a flat top.
             continue
-        points = outline(model, geom) @ turn.T + at
+        points = outline(model, geom) @ rotation.T + at
         first = np.floor((points.min(axis=0) - bounds[0])[:2] / cell + 1e-6).clip(0, _CELLS).astype(int)
         last = np.ceil((points.max(axis=0) - bounds[0])[:2] / cell - 1e-6).clip(0, _CELLS).astype(int)
         window = np.s_[first[0] : last[0], first[1] : last[1]]
@@ -101,33 +128,6 @@ def _largest_rectangle(free: np.ndarray) -> np.ndarray:
         np.minimum(rights[row], rights[row - 1], out=rights[row], where=goes_on)
     best = np.unravel_index(np.argmax(runs * (rights - lefts)), free.shape)
     return np.array([[best[0] + 1 - runs[best], lefts[best]], [best[0] + 1, rights[best]]])
-
-
-_OF_GEOMS = ("type", "size", "pos", "quat", "friction", "condim", "solref", "solimp")
-_OF_JOINTS = ("type", "pos", "axis", "range", "stiffness")
-
-
-def measure_asset(asset: Asset, model: mujoco.MjModel, data: mujoco.MjData) -> Asset:
-    """The asset with the bounds, hollow, top and digest of its `geoms`, in the frame of its `body`."""
-    body = model.body(asset.body).id
-    bounds = bounds_of(model, data, asset.geoms, body)
-    asset = replace(asset, bounds=bounds, digest=_digest_of(model, asset.geoms, body), flat_top=False)
-    if asset.role == "embodiment" or not asset.geoms:
-        return asset
-    heights = _heights_of(model, data, asset.geoms, body, bounds)
-    cavity = _cavity_of(heights, bounds) if len(asset.geoms) > 1 else None
-    return replace(asset, flat_top=_is_flat(heights, bounds), cavity=cavity)
-
-
-def recentre(asset: Asset, origin: np.ndarray) -> Asset:
-    """The asset with its boxes given about another origin."""
-    return replace(asset, bounds=asset.bounds - origin, cavity=None if asset.cavity is None else asset.cavity - origin)
-
-
-def is_articulated(model: mujoco.MjModel, root: int) -> bool:
-    """Whether a body's tree has a joint besides a free one."""
-    own = model.body_rootid[model.jnt_bodyid] == root
-    return bool((own & (model.jnt_type != int(mujoco.mjtJoint.mjJNT_FREE))).any())
 
 
 def _digest_of(model: mujoco.MjModel, geoms: Sequence[int], root: int) -> str:

@@ -1,4 +1,4 @@
-"""Mesh files as assets, and meshes that collide as they look."""
+"""Mesh files as assets, and the convex decomposition of meshes, with its cache on disk."""
 
 import contextlib
 import hashlib
@@ -20,6 +20,9 @@ from simtake.geometry.mesh_files import read_mesh
 from simtake.physics.geoms import kind_of, mesh_of
 from simtake.physics.mesh_assets import add_mesh, add_texture, collision_mesh, visual_mesh
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
+
+_MESH = mujoco.mjtGeom.mjGEOM_MESH
+_SURFACE = ("contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "density")
 
 
 def coacd_version() -> str:
@@ -47,10 +50,6 @@ def _cached_parts(points: np.ndarray, faces: np.ndarray) -> list[np.ndarray]:
         with atomic(path) as partial, partial.open("wb") as out:
             np.savez(out, *parts)
     return parts
-
-
-_MESH = mujoco.mjtGeom.mjGEOM_MESH
-_SURFACE = ("contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "density")
 
 
 def read_mesh_file(path: Path, colour: tuple[float, ...]) -> tuple[mujoco.MjSpec, list[Path]]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import mujoco
-from pxr import Usd, UsdGeom, UsdPhysics
+from pxr import Usd, UsdPhysics
 
 from simtake.layouts.building.meshes import coacd_version
 from simtake.layouts.specs.spec import AssetSpec
@@ -34,7 +34,7 @@ def read_stage(path: Path, asset: AssetSpec) -> tuple[mujoco.MjSpec, dict[str, s
 def _choose_colliders(source: PhysicsStage, asset: AssetSpec) -> None:
     solid = [prim for prim in source.prims if prim.HasAPI(UsdPhysics.CollisionAPI)]
     if not solid:
-        solid = [prim for prim in source.prims if prim.GetTypeName() in TYPES and _is_drawn(prim)]
+        solid = [prim for prim in source.prims if prim.GetTypeName() in TYPES and source.is_drawn(prim)]
         for prim in solid:
             UsdPhysics.CollisionAPI.Apply(prim)
     moves = asset.motion == "free" or (asset.motion is None and asset.role == "object")
@@ -42,8 +42,3 @@ def _choose_colliders(source: PhysicsStage, asset: AssetSpec) -> None:
         is_triangles = source.get(prim, "physics:approximation", "none") in ("none", "meshSimplification")
         if wanted := asset.collision or ("convex" if moves and is_triangles and not source.bodies else None):
             UsdPhysics.MeshCollisionAPI.Apply(prim).CreateApproximationAttr(_APPROXIMATIONS[wanted])
-
-
-def _is_drawn(prim: Usd.Prim) -> bool:
-    imageable = UsdGeom.Imageable(prim)
-    return imageable.ComputeVisibility() != "invisible" and imageable.ComputePurpose() in ("default", "render")

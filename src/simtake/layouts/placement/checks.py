@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simtake.layouts.placement import relations as kinds
+from simtake.layouts.placement import relations
 from simtake.layouts.placement.boxes import Boxes, gaps
 from simtake.layouts.placement.plan import PlacementPlan, PlacementStep
 from simtake.layouts.placement.rules import EPSILON, Rule, Slack, Span
@@ -17,6 +17,12 @@ if TYPE_CHECKING:
 _SPARE = 0.05
 """Metres by which things may leave their envelopes while settling."""
 _FLUSH = 0.001
+
+Checks = dict[str, np.ndarray]
+
+_ONLY_WHEN_USED = {"inside", "at_position", "position_limits_box", "position_limits_cylindrical"}
+"""Arena does not have these checks, so a scene that does not need them does not report them."""
+_CONTACT_DEPTH = 0.001
 
 
 def _obstacles(plan: PlacementPlan, step: PlacementStep, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -68,26 +74,19 @@ def too_near(
     return others[other], trial
 
 
-Checks = dict[str, np.ndarray]
-
-_ONLY_WHEN_USED = {"inside", "at_position", "position_limits_box", "position_limits_cylindrical"}
-"""Arena does not have these checks, so a scene that does not need them does not report them."""
-_CONTACT_DEPTH = 0.001
-
-
 @dataclass(frozen=True)
 class Leeway:
     """How far each slot may have left its solved pose: (slots,) metres and radians."""
 
     shift: np.ndarray
-    turn: np.ndarray
+    angle: np.ndarray
     drop: np.ndarray
     resting: bool
 
     def slack(self, rule: Rule[Any]) -> Slack:
         pair = list({rule.subject, rule.reference})
         shift, drop = self.shift[pair].sum(), self.drop[pair].max()
-        return Slack(shift * self.resting, shift, self.turn[rule.subject], drop, self.resting)
+        return Slack(shift * self.resting, shift, self.angle[rule.subject], drop, self.resting)
 
 
 class Checker:
@@ -95,14 +94,14 @@ class Checker:
 
     def __init__(self, plan: PlacementPlan, envelopes: Span, reach: "Reach | None") -> None:
         self._plan, self._reach = plan, reach
-        relations, params = plan.environment.relations, plan.params
+        stated, params = plan.environment.relations, plan.params
         self.obstacles = {step: _obstacles(plan, step, *envelopes) for step in plan.steps}
         self.solids = {step: np.flatnonzero([plan.slots[slot].solid for slot in step.family]) for step in plan.steps}
-        self._marked = list(dict.fromkeys(one.subject for one in relations if one.kind == "requires_reachability"))
+        self._marked = list(dict.fromkeys(one.subject for one in stated if one.kind == "requires_reachability"))
         idle = _ONLY_WHEN_USED - {rule.check for rule in plan.rules}
         if reach is None:
             idle |= {"ik_reachable"} if self._marked or not plan.environment.embodiment else set()
-            idle |= {one.kind for one in relations if isinstance(one, kinds.WithinReach)}
+            idle |= {one.kind for one in stated if isinstance(one, relations.WithinReach)}
         self.names = tuple(name for name in params.enabled if name not in idle)
         required = self.names if params.required_checks is None else params.required_checks
         self.required = tuple(name for name in self.names if name in required)
@@ -144,15 +143,15 @@ class Checker:
         return alive
 
 
-def at_rest(plan: PlacementPlan, shift: float, turn: float) -> Leeway:
-    """The leeway of things that have fallen onto their supports, and moved and turned by up to this much."""
+def at_rest(plan: PlacementPlan, shift: float, angle: float) -> Leeway:
+    """The leeway of things that have fallen onto their supports, and moved and rotated by up to this much."""
     owners = plan.slots.owners
     free = np.array([plan.environment.assets[plan.slots[owner].key].motion == "free" for owner in owners])
     drop = np.zeros(len(owners))
     for step in plan.steps:
         if rule := step.support:
             drop[step.family] = rule.relation.clearance_m + rule.depth + drop[rule.reference]
-    return Leeway(free * (shift + turn * radii(plan)), free * turn, drop, resting=True)
+    return Leeway(free * (shift + angle * radii(plan)), free * angle, drop, resting=True)
 
 
 def radii(plan: PlacementPlan) -> np.ndarray:

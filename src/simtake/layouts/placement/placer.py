@@ -10,7 +10,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.geometry import transforms
 from simtake.layouts.environment import Environment
-from simtake.layouts.placement import relations as kinds
+from simtake.layouts.placement import relations
 from simtake.layouts.placement.boxes import Boxes, apply_yaw
 from simtake.layouts.placement.checks import Checker, Checks, Leeway, at_rest
 from simtake.layouts.placement.plan import PlacementPlan
@@ -20,105 +20,8 @@ from simtake.layouts.placement.solver import Solver, streams
 if TYPE_CHECKING:
     from simtake.layouts.reach import Reach
 
-# How far each asset can range, given all the relations at once.
-#
-# This finds what can never be met before anything is drawn. It also lets the solver look ahead: the first object of a
-# row is only drawn where the rest of the row still fits on the table.
 
 _YAWS = np.linspace(0, 2 * np.pi, 120, endpoint=False)
-
-
-@dataclass(frozen=True)
-class _OffsetLimit:
-    """The centre of `subject` less that of `reference`, or of the world if that is -1, is from `low` to `high`."""
-
-    subject: int
-    reference: int
-    low: np.ndarray
-    high: np.ndarray
-
-
-def _envelopes(plan: PlacementPlan) -> tuple[np.ndarray, np.ndarray]:
-    """Two (slots, 3) arrays: the lowest and highest centre that each box can have. They err on the wide side."""
-    centres = np.vstack([plan.start.centre[..., 0].T, np.zeros(3)])
-    moves = np.append(plan.ranks >= 0, False)[:, None]
-    low, high = np.where(moves, -np.inf, centres), np.where(moves, np.inf, centres)
-    links = [link for rule in plan.rules if (link := _rule_limit(plan, rule))]
-    links += [_part_limit(plan, slot) for step in plan.steps for slot in step.family[1:] if not plan.slots[slot].solid]
-    for _ in range(2 * len(plan.steps) + 2):
-        before = np.array([low, high])
-        for link in links:
-            _narrow(plan, low, high, link.subject, low[link.reference] + link.low, high[link.reference] + link.high)
-            if moves[link.reference]:
-                _narrow(plan, low, high, link.reference, low[link.subject] - link.high, high[link.subject] - link.low)
-        if np.array_equal(before, [low, high]):
-            break
-    return low[:-1], high[:-1]
-
-
-def _narrow(
-    plan: PlacementPlan, low: np.ndarray, high: np.ndarray, slot: int, least: np.ndarray, most: np.ndarray
-) -> None:
-    low[slot], high[slot] = np.maximum(low[slot], least), np.minimum(high[slot], most)
-    excess = low[slot] - high[slot]
-    if excess.max() > EPSILON:
-        key = plan.slots[slot].key
-        involved = [rule.relation for rule in plan.rules if key in (rule.relation.subject, rule.relation.reference)]
-        raise InputError(
-            f"{plan.environment.name}: there is no place for {key!r}. Its relations contradict each other along "
-            f"{'xyz'[excess.argmax()]}, by {excess.max():.3g} m: {listing(involved)}."
-        )
-
-
-def _at_each_yaw(plan: PlacementPlan, slot: int) -> tuple[Boxes, float]:
-    """A slot's box at each yaw, with its owner at the origin, and how far a yaw in between could differ."""
-    owner, step = plan.slots[slot].owner, plan.step_of(slot)
-    yaws = _YAWS if step and step.turns else _YAWS[:1]
-    wxyzs = apply_yaw(yaws, plan.start[owner, 0].wxyz)[:, None]
-    boxes = plan.slots.carried(Boxes.at(np.zeros((3, 1, 1)), wxyzs, np.zeros((2, 3, 1, 1))), np.array([slot]))[0]
-    radius = np.linalg.norm(boxes.centre[:, 0]) + np.linalg.norm(boxes.half[:, 0])
-    return boxes, float(radius * _YAWS[1] / 2) if len(yaws) > 1 else 0.0
-
-
-def _rule_limit(plan: PlacementPlan, rule: Rule[Any]) -> _OffsetLimit | None:
-    (subject, own_error), (reference, error) = _at_each_yaw(plan, rule.subject), _at_each_yaw(plan, rule.reference)
-    subject, reference = subject[:, None], reference[None]
-    span = rule.span(subject, reference)
-    if span is None:
-        return None
-    if isinstance(rule, SupportRule):
-        _refuse_too_large(plan, rule, subject, reference)
-    origin = reference.centre if rule.relation.reference else 0
-    error = own_error + error + (error > 0) * float(subject.half.max() * _YAWS[1])
-    margin = np.array([error, error, 0])
-    low, high = (span[0] - origin).min(axis=(1, 2)) - margin, (span[1] - origin).max(axis=(1, 2)) + margin
-    return _OffsetLimit(rule.subject, rule.reference if rule.relation.reference else -1, low, high)
-
-
-def _part_limit(plan: PlacementPlan, slot: int) -> _OffsetLimit:
-    owner = plan.slots[slot].owner
-    (part, part_error), (whole, error) = _at_each_yaw(plan, slot), _at_each_yaw(plan, owner)
-    offset, margin = part.centre - whole.centre, np.array([1, 1, 0]) * (part_error + error)
-    return _OffsetLimit(slot, owner, offset.min(axis=1) - margin, offset.max(axis=1) + margin)
-
-
-def _refuse_too_large(plan: PlacementPlan, rule: SupportRule, subject: Boxes, reference: Boxes) -> None:
-    if subject.data.shape[1] > 1 or reference.data.shape[2] > 1:  # Squared up with the support, too.
-        heading = np.arctan2(*reference[0, 0].axes[1::-1, rule.level_axes[0]])
-        yaws = _YAWS + heading - np.arctan2(*subject[0, 0].axes[1::-1, 0])
-        wxyzs = apply_yaw(yaws, subject[0, 0].wxyz)[..., None]
-        subject = Boxes.at(np.zeros((3, 1, 1)), wxyzs, plan.slots[rule.subject].bounds[..., None, None])
-        reference = reference[:, :1]
-    room = rule.room(subject, reference).min(axis=0)[:, 0]
-    if room.max() >= -EPSILON:
-        return
-    needs, has = 2 * rule.needed(subject, reference)[:, room.argmax(), 0], 2 * rule.offered(reference)[:, 0, 0]
-    spread = f" and spread {rule.relation.spread:g}" if hasattr(rule.relation, "spread") else ""
-    raise InputError(
-        f"{plan.environment.name}: {rule.relation}: {rule.relation.subject!r} is too large. Its footprint is "
-        f"{needs[0]:.3g} x {needs[1]:.3g} m, and {rule.relation.reference!r} offers {max(has[0], 0):.3g} x "
-        f"{max(has[1], 0):.3g} m with edge_margin_m {rule.relation.edge_margin_m:g}{spread}."
-    )
 
 
 _BOXES_AT_ONCE = 30_000
@@ -135,6 +38,7 @@ class Placements:
     checks: Checks
     """(N,) booleans for each check that ran."""
     required: tuple[str, ...]
+    """The names of the checks that a valid candidate must pass."""
     valid: np.ndarray
     """(N,) whether every required check passed. Use no other candidate."""
 
@@ -154,7 +58,9 @@ class Placer:
     def __init__(self, environment: Environment) -> None:
         reach = _reach(environment)
         self.keys = tuple(environment.roots)
+        """The assets that a layout gives a pose, in the order of the arrays\' second axis."""
         self.plan = PlacementPlan(environment, None if reach is None else np.asarray(reach.spheres, float))
+        """The boxes, rules and order of placement that the relations were compiled to."""
         limits = _envelopes(self.plan)
         self.checker = Checker(self.plan, limits, reach)
         self._solver = Solver(self.plan, limits, self.checker)
@@ -187,7 +93,7 @@ class Placer:
     def check(
         self, positions: np.ndarray, wxyzs: np.ndarray, names: Sequence[str] | None = None, leeway: Leeway | None = None
     ) -> Checks:
-        """The checks that `solve` runs, or those in `names`, for any poses. One that is not finite fails them all."""
+        """Run the checks of `solve`, or those in `names`, on any poses. A pose that is not finite fails every check."""
         positions, wxyzs = np.asarray(positions, float), np.asarray(wxyzs, float)
         if positions.shape[1:] != (len(self.keys), 3) or wxyzs.shape != (*positions.shape[:2], 4):
             raise InputError(
@@ -210,15 +116,17 @@ class Placer:
         slots, scene = self.plan.slots, Boxes(np.repeat(self.plan.start.data, len(positions), axis=2))
         scene.data[:, self._roots] = Boxes.at(positions.T, wxyzs.T, np.zeros((2, 3, 1, 1))).data
         moved = np.flatnonzero(np.isin(slots.owners, self._roots))
-        scene.data[:, moved] = slots.carried(scene[slots.owners[moved]], moved).data
+        scene.data[:, moved] = slots.boxes_in(scene[slots.owners[moved]], moved).data
         return scene
 
 
 def _reach(environment: Environment) -> "Reach | None":
     """The robot's reach, if a relation needs it and there is an arm."""
-    needing = [one for one in environment.relations if isinstance(one, kinds.WithinReach | kinds.RequiresReachability)]
+    needing = [
+        one for one in environment.relations if isinstance(one, relations.WithinReach | relations.RequiresReachability)
+    ]
     if "ik_reachable" not in environment.placer_params.enabled:
-        needing = [one for one in needing if isinstance(one, kinds.WithinReach)]
+        needing = [one for one in needing if isinstance(one, relations.WithinReach)]
     if not needing:
         return None
     from simtake.layouts.reach import Reach
@@ -228,3 +136,104 @@ def _reach(environment: Environment) -> "Reach | None":
         return reach
     warn(f"{environment.name} has no arm that can be used, so reach is not checked for: {listing(needing)}.")
     return None
+
+
+@dataclass(frozen=True)
+class _OffsetLimit:
+    """The centre of `subject` less that of `reference`, or of the world if that is -1, is from `low` to `high`."""
+
+    subject: int
+    reference: int
+    low: np.ndarray
+    high: np.ndarray
+
+
+def _envelopes(plan: PlacementPlan) -> tuple[np.ndarray, np.ndarray]:
+    """Two (slots, 3) arrays: the lowest and highest centre that each box can have. They err on the wide side.
+
+    This finds what can never be met before anything is drawn. It also lets the solver look ahead: the first object of a
+    row is only drawn where the rest of the row still fits on the table.
+    """
+    centres = np.vstack([plan.start.centre[..., 0].T, np.zeros(3)])
+    moves = np.append(plan.ranks >= 0, False)[:, None]
+    low, high = np.where(moves, -np.inf, centres), np.where(moves, np.inf, centres)
+    limits = [limit for rule in plan.rules if (limit := _rule_limit(plan, rule))]
+    limits += [_part_limit(plan, slot) for step in plan.steps for slot in step.family[1:] if not plan.slots[slot].solid]
+    for _ in range(2 * len(plan.steps) + 2):
+        before = np.array([low, high])
+        for limit in limits:
+            _narrow(
+                plan, low, high, limit.subject, low[limit.reference] + limit.low, high[limit.reference] + limit.high
+            )
+            if moves[limit.reference]:
+                _narrow(
+                    plan, low, high, limit.reference, low[limit.subject] - limit.high, high[limit.subject] - limit.low
+                )
+        if np.array_equal(before, [low, high]):
+            break
+    return low[:-1], high[:-1]
+
+
+def _narrow(
+    plan: PlacementPlan, low: np.ndarray, high: np.ndarray, slot: int, least: np.ndarray, most: np.ndarray
+) -> None:
+    low[slot], high[slot] = np.maximum(low[slot], least), np.minimum(high[slot], most)
+    excess = low[slot] - high[slot]
+    if excess.max() > EPSILON:
+        key = plan.slots[slot].key
+        involved = [rule.relation for rule in plan.rules if key in (rule.relation.subject, rule.relation.reference)]
+        raise InputError(
+            f"{plan.environment.name}: there is no place for {key!r}. Its relations contradict each other along "
+            f"{'xyz'[excess.argmax()]}, by {excess.max():.3g} m: {listing(involved)}."
+        )
+
+
+def _at_each_yaw(plan: PlacementPlan, slot: int) -> tuple[Boxes, float]:
+    """A slot's box at each yaw, with its owner at the origin, and how far a yaw in between could differ."""
+    owner, step = plan.slots[slot].owner, plan.step_of(slot)
+    yaws = _YAWS if step and step.rotates else _YAWS[:1]
+    wxyzs = apply_yaw(yaws, plan.start[owner, 0].wxyz)[:, None]
+    boxes = plan.slots.boxes_in(Boxes.at(np.zeros((3, 1, 1)), wxyzs, np.zeros((2, 3, 1, 1))), np.array([slot]))[0]
+    radius = np.linalg.norm(boxes.centre[:, 0]) + np.linalg.norm(boxes.half[:, 0])
+    return boxes, float(radius * _YAWS[1] / 2) if len(yaws) > 1 else 0.0
+
+
+def _rule_limit(plan: PlacementPlan, rule: Rule[Any]) -> _OffsetLimit | None:
+    (subject, own_error), (reference, error) = _at_each_yaw(plan, rule.subject), _at_each_yaw(plan, rule.reference)
+    subject, reference = subject[:, None], reference[None]
+    span = rule.span(subject, reference)
+    if span is None:
+        return None
+    if isinstance(rule, SupportRule):
+        _refuse_too_large(plan, rule, subject, reference)
+    origin = reference.centre if rule.relation.reference else 0
+    error = own_error + error + (float(subject.half.max() * _YAWS[1]) if error > 0 else 0.0)
+    margin = np.array([error, error, 0])
+    low, high = (span[0] - origin).min(axis=(1, 2)) - margin, (span[1] - origin).max(axis=(1, 2)) + margin
+    return _OffsetLimit(rule.subject, rule.reference if rule.relation.reference else -1, low, high)
+
+
+def _part_limit(plan: PlacementPlan, slot: int) -> _OffsetLimit:
+    owner = plan.slots[slot].owner
+    (part, part_error), (whole, error) = _at_each_yaw(plan, slot), _at_each_yaw(plan, owner)
+    offset, margin = part.centre - whole.centre, np.array([1, 1, 0]) * (part_error + error)
+    return _OffsetLimit(slot, owner, offset.min(axis=1) - margin, offset.max(axis=1) + margin)
+
+
+def _refuse_too_large(plan: PlacementPlan, rule: SupportRule, subject: Boxes, reference: Boxes) -> None:
+    if subject.data.shape[1] > 1 or reference.data.shape[2] > 1:  # Squared up with the support, too.
+        heading = np.arctan2(*reference[0, 0].axes[1::-1, rule.level_axes[0]])
+        yaws = _YAWS + heading - np.arctan2(*subject[0, 0].axes[1::-1, 0])
+        wxyzs = apply_yaw(yaws, subject[0, 0].wxyz)[..., None]
+        subject = Boxes.at(np.zeros((3, 1, 1)), wxyzs, plan.slots[rule.subject].bounds[..., None, None])
+        reference = reference[:, :1]
+    room = rule.room(subject, reference).min(axis=0)[:, 0]
+    if room.max() >= -EPSILON:
+        return
+    needs, has = 2 * rule.needed(subject, reference)[:, room.argmax(), 0], 2 * rule.offered(reference)[:, 0, 0]
+    spread = f" and spread {rule.relation.spread:g}" if isinstance(rule.relation, relations.ClutterOn) else ""
+    raise InputError(
+        f"{plan.environment.name}: {rule.relation}: {rule.relation.subject!r} is too large. Its footprint is "
+        f"{needs[0]:.3g} x {needs[1]:.3g} m, and {rule.relation.reference!r} offers {max(has[0], 0):.3g} x "
+        f"{max(has[1], 0):.3g} m with edge_margin_m {rule.relation.edge_margin_m:g}{spread}."
+    )

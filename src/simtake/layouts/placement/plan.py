@@ -1,4 +1,4 @@
-"""An environment's relations, turned once into what the solver and the checks work from."""
+"""An environment's relations compiled for the solver and the checks: boxes, rules, and the order of placement."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -13,14 +13,33 @@ from simtake.core.errors import InputError, listing, suggestion
 from simtake.geometry import transforms
 from simtake.geometry.pose import Pose
 from simtake.layouts.environment import Asset, Environment
-from simtake.layouts.placement import relations as kinds
-from simtake.layouts.placement import rules
+from simtake.layouts.placement import relations, rules
 from simtake.layouts.placement.boxes import Boxes, from_angles
 from simtake.layouts.placement.rules import Rule, SupportRule
 from simtake.physics.geoms import vertices
 
 _ENDLESS = 1000.0
 """Metres that stand for the size of a plane."""
+
+_PLACING = (relations.Spatial, relations.FaceTo, relations.RotateAroundSolution, relations.RandomAroundSolution)
+_FOLLOWING = (relations.Supported, relations.NextTo, relations.AlignWith)
+"""The subject of these can only be drawn once the reference has its place."""
+_CONFINING = {
+    *(relations.NextTo, relations.AlignWith, relations.PositionLimitsBox, relations.PositionLimitsCylindrical),
+    *(relations.WithinReach, relations.RequiresReachability),
+}
+
+KindT = TypeVar("KindT", bound=relations.Relation)
+
+_LEVEL = np.cos(np.radians(0.1))
+_PLAIN_RULES: dict[type, type[Rule[Any]]] = {
+    relations.NotNextTo: rules.NotNextToRule,
+    relations.AlignWith: rules.AlignWithRule,
+    relations.AtPosition: rules.AtPositionRule,
+    relations.PositionLimitsBox: rules.LimitsBoxRule,
+    relations.PositionLimitsCylindrical: rules.LimitsRingRule,
+    relations.FaceTo: rules.FaceToRule,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +67,13 @@ class BoxSlots:
             for owner, asset in enumerate(wholes)
         ]
         self.of = {asset.key: owner for owner, asset in enumerate(wholes)}
-        self.hollow_of: dict[str, int] = {}
+        self.cavity_of: dict[str, int] = {}
         for key, asset in assets.items():
             if asset.role == "reference":
                 whole, pose = _whole_of(environment, key)
                 self.of[key] = self._add(BoxSlot(key, self.of[whole], asset.bounds, pose))
             if asset.cavity is not None:
-                self.hollow_of[key] = self._add(replace(self.all[self.of[key]], bounds=asset.cavity, solid=False))
+                self.cavity_of[key] = self._add(replace(self.all[self.of[key]], bounds=asset.cavity, solid=False))
         for asset in wholes:
             if asset.key in split:
                 self.all += _shapes(environment.model, data, asset, self.of[asset.key])
@@ -75,7 +94,7 @@ class BoxSlots:
         columns = zip(*((slot.pose.position, slot.pose.wxyz, slot.bounds) for slot in self.all), strict=True)
         return tuple(np.stack(column, axis=-1)[..., None] for column in columns)
 
-    def carried(self, owners: Boxes, numbers: np.ndarray) -> Boxes:
+    def boxes_in(self, owners: Boxes, numbers: np.ndarray) -> Boxes:
         """(K, N) boxes of the slots `numbers`, from (K, N) or (1, N) boxes in their owners' frames."""
         return owners.carrying(*(column[..., numbers, :] for column in self._local))
 
@@ -109,15 +128,6 @@ def _tightest(model: mujoco.MjModel, geom: int, pose: Pose) -> tuple[np.ndarray,
     return np.array([centre - half, centre + half]), pose
 
 
-_PLACING = (kinds.Spatial, kinds.FaceTo, kinds.RotateAroundSolution, kinds.RandomAroundSolution)
-_FOLLOWING = (kinds.Supported, kinds.NextTo, kinds.AlignWith)
-"""The subject of these can only be drawn once the reference has its place."""
-_CONFINING = {
-    *(kinds.NextTo, kinds.AlignWith, kinds.PositionLimitsBox, kinds.PositionLimitsCylindrical),
-    *(kinds.WithinReach, kinds.RequiresReachability),
-}
-
-
 def _placing_order(environment: Environment) -> list[str]:
     """The keys of the assets that get a pose, each after those that it depends on, and the hardest first."""
     if faults := list(dict.fromkeys(_unknown_names(environment))) or list(dict.fromkeys(_faults(environment))):
@@ -131,7 +141,7 @@ def _placing_order(environment: Environment) -> list[str]:
                 "placed first. Remove one of them."
             )
     for key in placed:
-        for other in _references(environment, key, (kinds.Relation,)):
+        for other in _references(environment, key, (relations.Relation,)):
             if other != key and not _path(before, other, key):
                 before[key].append(other)
     order: list[str] = []
@@ -170,7 +180,7 @@ def _ease(environment: Environment, key: str) -> tuple[bool, bool, bool, bool, f
     asset = environment.assets[key]
     free = not own & _CONFINING
     area = float(np.ptp(asset.bounds, axis=0)[:2].prod())
-    return kinds.ClutterOn in own, kinds.AtPosition not in own, asset.role != "embodiment", free, -area
+    return relations.ClutterOn in own, relations.AtPosition not in own, asset.role != "embodiment", free, -area
 
 
 def _unknown_names(environment: Environment) -> Iterator[str]:
@@ -182,12 +192,12 @@ def _unknown_names(environment: Environment) -> Iterator[str]:
 
 def _faults(environment: Environment) -> Iterator[str]:
     everything = environment.relations
-    anchors = {rule.subject for rule in everything if isinstance(rule, kinds.IsAnchor)}
-    clutter = {rule.subject for rule in everything if isinstance(rule, kinds.ClutterOn)}
+    anchors = {rule.subject for rule in everything if isinstance(rule, relations.IsAnchor)}
+    clutter = {rule.subject for rule in everything if isinstance(rule, relations.ClutterOn)}
     placed = {rule.subject for rule in everything if isinstance(rule, _PLACING)}
     if not environment.assets:
         yield "there is nothing in the scene to lay out."
-    if not anchors and any(isinstance(rule, kinds.Spatial) for rule in everything):
+    if not anchors and any(isinstance(rule, relations.Spatial) for rule in everything):
         yield "no asset is an anchor. Give one that stays put, such as the table, the relation is_anchor."
     for rule in everything:
         if fault := _subject_fault(environment, rule, anchors, placed) or _reference_fault(environment, rule, clutter):
@@ -196,9 +206,11 @@ def _faults(environment: Environment) -> Iterator[str]:
         yield from _clashes(key, [rule for rule in everything if rule.subject == key])
 
 
-def _subject_fault(environment: Environment, rule: kinds.Relation, anchors: set[str], placed: set[str]) -> str | None:
+def _subject_fault(
+    environment: Environment, rule: relations.Relation, anchors: set[str], placed: set[str]
+) -> str | None:
     key, whole = rule.subject, _whole_of(environment, rule.subject)[0]
-    if isinstance(rule, kinds.IsAnchor) and whole != key and whole in placed:
+    if isinstance(rule, relations.IsAnchor) and whole != key and whole in placed:
         return f"it is a part of {whole!r}, which is placed, so it cannot stay put"
     if not isinstance(rule, _PLACING):
         return None
@@ -211,24 +223,24 @@ def _subject_fault(environment: Environment, rule: kinds.Relation, anchors: set[
     return None
 
 
-def _reference_fault(environment: Environment, rule: kinds.Relation, clutter: set[str]) -> str | None:
+def _reference_fault(environment: Environment, rule: relations.Relation, clutter: set[str]) -> str | None:
     if rule.reference is None:
         return None
     reference = environment.assets[rule.reference]
     if _whole_of(environment, rule.reference)[0] in clutter:
-        nested = "clutter cannot be nested: " if isinstance(rule, kinds.ClutterOn) else ""
+        nested = "clutter cannot be nested: " if isinstance(rule, relations.ClutterOn) else ""
         return f"{nested}{rule.reference!r} is clutter, and has no place until it has fallen"
-    if isinstance(rule, kinds.Inside) and reference.cavity is None:
+    if isinstance(rule, relations.Inside) and reference.cavity is None:
         return f"{rule.reference!r} has no hollow. If it is a container, give it `collision: concave`"
-    if isinstance(rule, kinds.WithinReach) and reference.role != "embodiment":
+    if isinstance(rule, relations.WithinReach) and reference.role != "embodiment":
         return f"the reference must be the robot, and {rule.reference!r} is not"
     return None
 
 
-def _clashes(key: str, own: list[kinds.Relation]) -> Iterator[str]:
+def _clashes(key: str, own: list[relations.Relation]) -> Iterator[str]:
     counts = Counter(rule.kind for rule in own)
-    spatial = [rule for rule in own if isinstance(rule, kinds.Spatial)]
-    supports = [rule for rule in own if isinstance(rule, kinds.Supported)]
+    spatial = [rule for rule in own if isinstance(rule, relations.Spatial)]
+    supports = [rule for rule in own if isinstance(rule, relations.Supported)]
     if counts["clutter_on"] and len(spatial) > 1:
         yield f"clutter_on must be the only relation that positions {key!r}, but it has: {listing(spatial)}."
     elif len(supports) > 1:
@@ -240,19 +252,6 @@ def _clashes(key: str, own: list[kinds.Relation]) -> Iterator[str]:
         yield f"face_to and rotate_around_solution both set the orientation of {key!r}. Keep one."
 
 
-KindT = TypeVar("KindT", bound=kinds.Relation)
-
-_LEVEL = np.cos(np.radians(0.1))
-_PLAIN_RULES: dict[type, type[Rule[Any]]] = {
-    kinds.NotNextTo: rules.NotNextToRule,
-    kinds.AlignWith: rules.AlignWithRule,
-    kinds.AtPosition: rules.AtPositionRule,
-    kinds.PositionLimitsBox: rules.LimitsBoxRule,
-    kinds.PositionLimitsCylindrical: rules.LimitsRingRule,
-    kinds.FaceTo: rules.FaceToRule,
-}
-
-
 @dataclass(eq=False)
 class PlacementStep:
     """The placing of one asset."""
@@ -260,20 +259,20 @@ class PlacementStep:
     key: str
     slot: int
     family: np.ndarray
-    """The slots that move with it, its own first."""
+    """The slots that move with the asset, its own slot first."""
     random_yaw: bool
     clutter: bool
     positioned: bool
-    """False if its relations only turn it."""
+    """False if the asset's relations only rotate it."""
     support: SupportRule | None = None
     facing: Rule[Any] | None = None
     guides: list[Rule[Any]] = field(default_factory=list)
-    """Its rules whose references have their places by then."""
+    """The asset's rules whose references are placed before it."""
     tests: list[Rule[Any]] = field(default_factory=list)
-    """The rules, its own or not, that can be checked once it has its place."""
+    """All the rules that can be checked once the asset is placed."""
 
     @property
-    def turns(self) -> bool:
+    def rotates(self) -> bool:
         return self.random_yaw or self.facing is not None
 
 
@@ -311,7 +310,7 @@ class PlacementPlan:
     def _split(self, order: list[str]) -> set[str]:
         """One box is wrong for what stays put, for a robot, and for anything whose parts are used as supports."""
         assets = self.environment.assets
-        supports = {one.reference or "" for one in self.environment.relations if isinstance(one, kinds.Supported)}
+        supports = {one.reference or "" for one in self.environment.relations if isinstance(one, relations.Supported)}
         parted = {_whole_of(self.environment, key)[0] for key in supports if assets[key].role == "reference"}
         return parted | {key for key, asset in assets.items() if key not in order or asset.role == "embodiment"}
 
@@ -319,54 +318,54 @@ class PlacementPlan:
         frames = {}
         for owner in set(self.slots.owners.tolist()):
             asset = self.environment.assets[self.slots[owner].key]
-            turn = self.find(asset.key, kinds.RotateAroundSolution)
-            wxyz = from_angles(turn.roll_rad, turn.pitch_rad, turn.yaw_rad) if turn else asset.pose.wxyz
+            rotation = self.find(asset.key, relations.RotateAroundSolution)
+            wxyz = from_angles(rotation.roll_rad, rotation.pitch_rad, rotation.yaw_rad) if rotation else asset.pose.wxyz
             frames[owner] = Boxes.at(asset.pose.position[:, None], wxyz[:, None], asset.bounds[..., None]).data
         owners = Boxes(np.stack([frames[owner] for owner in self.slots.owners], axis=1))
-        return self.slots.carried(owners, np.arange(len(self.slots.all)))
+        return self.slots.boxes_in(owners, np.arange(len(self.slots.all)))
 
     def _refuse_tilted_anchors(self) -> None:
         for key, asset in self.environment.assets.items():
             up = self.start[self.slots.of[key], 0].axes[2, 2]
-            if asset.role != "reference" and up < _LEVEL and self.find(key, kinds.IsAnchor):
+            if asset.role != "reference" and up < _LEVEL and self.find(key, relations.IsAnchor):
                 raise InputError(
                     f"{self.environment.name}: the anchor {key!r} is tilted by {np.degrees(np.arccos(max(up, -1))):.3g}"
                     " degrees. An anchor must be upright: its initial_pose may only turn it about Z."
                 )
 
-    def _rule(self, relation: kinds.Relation, spheres: np.ndarray | None) -> Rule[Any] | None:
+    def _rule(self, relation: relations.Relation, spheres: np.ndarray | None) -> Rule[Any] | None:
         subject, reference = self.slots.of[relation.subject], self.slots.of[relation.reference or relation.subject]
         robot = self.environment.embodiment
-        if isinstance(relation, kinds.Supported):
+        if isinstance(relation, relations.Supported):
             return self._support(relation, subject, reference)
-        if isinstance(relation, kinds.NextTo):
+        if isinstance(relation, relations.NextTo):
             return rules.NextToRule(relation, relation.kind, subject, reference, self.params.solver_params.clearance_m)
-        if isinstance(relation, kinds.WithinReach) and spheres is not None:
+        if isinstance(relation, relations.WithinReach) and spheres is not None:
             return rules.WithinReachRule(relation, relation.kind, subject, reference, spheres)
-        if isinstance(relation, kinds.RequiresReachability) and spheres is not None and robot:
-            near = kinds.WithinReach(subject=relation.subject, reference=robot.key)
+        if isinstance(relation, relations.RequiresReachability) and spheres is not None and robot:
+            near = relations.WithinReach(subject=relation.subject, reference=robot.key)
             return rules.NearArmRule(near, relation.kind, subject, self.slots.of[robot.key], spheres)
         plain = _PLAIN_RULES.get(type(relation))
         return plain(relation, relation.kind, subject, reference) if plain else None
 
-    def _support(self, relation: kinds.Supported, subject: int, reference: int) -> SupportRule:
-        box, hollow = self.start[reference, 0], isinstance(relation, kinds.Inside)
-        up = 2 if hollow else int(np.abs(box.axes[2]).argmax())
-        if (box.axes[2, up] if hollow else abs(box.axes[2, up])) < _LEVEL:
+    def _support(self, relation: relations.Supported, subject: int, reference: int) -> SupportRule:
+        box, is_inside = self.start[reference, 0], isinstance(relation, relations.Inside)
+        up = 2 if is_inside else int(np.abs(box.axes[2]).argmax())
+        if (box.axes[2, up] if is_inside else abs(box.axes[2, up])) < _LEVEL:
             raise InputError(
                 f"{self.environment.name}: {relation}: {relation.reference!r} is tilted. "
-                f"{'A container must be upright' if hollow else 'A support must be level'}."
+                f"{'A container must be upright' if is_inside else 'A support must be level'}."
             )
         level, tolerance = [axis for axis in range(3) if axis != up], self.params.on_relation_z_tolerance_m
-        if not hollow:
+        if not is_inside:
             return SupportRule(relation, f"{relation.kind}_relation", subject, reference, level, tolerance)
-        cavity = self.slots.hollow_of[relation.reference or ""]
+        cavity = self.slots.cavity_of[relation.reference or ""]
         depth = float(self.start[cavity, 0].bottom - box.bottom)
         return SupportRule(relation, relation.kind, subject, cavity, level, tolerance, depth)
 
     def _step(self, key: str) -> PlacementStep:
-        slot, clutter = self.slots.of[key], self.find(key, kinds.ClutterOn)
-        positioned = self.find(key, kinds.Spatial) is not None
+        slot, clutter = self.slots.of[key], self.find(key, relations.ClutterOn)
+        positioned = self.find(key, relations.Spatial) is not None
         random_yaw = clutter.random_yaw if clutter else self.params.random_yaw_init
         step = PlacementStep(
             key, slot, np.flatnonzero(self.slots.owners == slot), random_yaw, bool(clutter), positioned

@@ -19,7 +19,7 @@ _JITTERS = 16
 
 
 class Pools:
-    """A queue of valid layouts for each environment. What one gets depends only on the seed and its own number.
+    """A queue of valid layouts for each environment. An environment's layouts depend only on the seed and its number.
 
     Args:
         seed: Used unless the spec sets `placer_params.placement_seed`.
@@ -95,9 +95,9 @@ class Pools:
         """Targets give way by as much as the ranges. Edges, limits and clearances do not."""
         plan = self.placer.plan
         ranges = np.array([self._range(plan.slots[owner].key) for owner in plan.slots.owners])
-        turn = ranges[:, 3:].sum(axis=1)
-        shift = np.linalg.norm(ranges[:, :3], axis=1) + turn * radii(plan)
-        return Leeway(shift, turn, np.zeros(len(turn)), resting=False)
+        angle = ranges[:, 3:].sum(axis=1)
+        shift = np.linalg.norm(ranges[:, :3], axis=1) + angle * radii(plan)
+        return Leeway(shift, angle, np.zeros(len(angle)), resting=False)
 
     def _failures(self, checks: Checks) -> Counter[str]:
         """IK counts only where it was tried."""

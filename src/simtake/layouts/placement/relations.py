@@ -15,6 +15,7 @@ Number = Annotated[float, Field(allow_inf_nan=False)]
 Length = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Limits = tuple[Number | None, Number | None] | None
+_ALIASES = {"position_limits": "position_limits_box", "in": "inside"}
 
 
 class Relation(Settings):
@@ -76,7 +77,7 @@ class On(Supported):
 
 
 class Inside(Supported):
-    """The subject stands on the floor of the reference's hollow."""
+    """The subject stands on the floor of the reference's cavity."""
 
     kind = "inside"
     edge_margin_m: Length = 0.005
@@ -214,7 +215,7 @@ class RotateAroundSolution(Relation):
 
 
 class RandomAroundSolution(Relation):
-    """Each online reset moves and turns the solved pose by up to this much."""
+    """Each online reset moves and rotates the solved pose by up to this much."""
 
     kind = "random_around_solution"
     x_half_m: Length = 0.0
@@ -237,7 +238,6 @@ KINDS: dict[str, type[Relation]] = {
     for relation in family.__subclasses__()
     if hasattr(relation, "kind")
 }
-_ALIASES = {"position_limits": "position_limits_box", "in": "inside"}
 
 
 def parse_relation(

@@ -26,15 +26,15 @@ class Slack:
     """Beyond a limit, such as the edge of a support."""
     aim: float = 0.0
     """Away from a target, such as the distance of `next_to`."""
-    turn: float = 0.0
+    angle: float = 0.0
     drop: float = 0.0
-    """More of both along Z."""
+    """Added to `edge` and `aim` along Z."""
     resting: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Rule(Generic[RelationT]):
-    """A relation between two slots. One without a reference has the subject in its place."""
+    """A relation between two slots. Without a reference, `reference` is the subject."""
 
     relation: RelationT
     check: str
@@ -42,11 +42,11 @@ class Rule(Generic[RelationT]):
     reference: int
 
     def span(self, subject: Boxes, reference: Boxes) -> Span | None:
-        """Where the subject can be, turned as it is."""
+        """Where the subject can be, in its present orientation."""
         return None
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span | None:
-        """Where it would best be. `fussy` is False once that has been tried and has failed."""
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span | None:
+        """Where the subject would best be. `strict` is False once the best place has been tried and has failed."""
         return None
 
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
@@ -60,13 +60,13 @@ class Rule(Generic[RelationT]):
 
 @dataclass(frozen=True, eq=False)
 class SupportRule(Rule[relations.Supported]):
-    """`on`, `clutter_on` and `inside`. The reference of `inside` is the hollow's box."""
+    """`on`, `clutter_on` and `inside`. The reference of `inside` is the cavity's box."""
 
     level_axes: list[int]
     """The reference's two horizontal axes."""
     z_tolerance: float
     depth: float = 0.0
-    """How far the container's underside is below the floor of its hollow."""
+    """How far the container's underside is below the floor of its cavity."""
 
     @property
     def overhangs(self) -> bool:
@@ -95,7 +95,7 @@ class SupportRule(Rule[relations.Supported]):
         high[2] = np.inf if isinstance(self.relation, relations.ClutterOn) else low[2]
         return low, high
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span | None:
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span | None:
         return self._around(reference, self.offered(reference) * 0.9) if self.overhangs else None  # Or it topples.
 
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
@@ -122,11 +122,11 @@ class NextToRule(Rule[relations.NextTo]):
         distance, tolerance = self.relation.distance_m, self.relation.tolerance_m
         return self._beside(subject, reference, max(distance - tolerance, self.clearance), distance + tolerance)
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span:
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span:
         low, high = self._beside(subject, reference, self.relation.distance_m, self.relation.distance_m)
         across, ratio = 1 - self.relation.axis, self.relation.cross_position_ratio
         middle, edge = reference.centre[across], reference.extent[across]
-        if fussy and ratio is not None:
+        if strict and ratio is not None:
             low[across] = high[across] = middle + ratio * np.abs(edge - subject.extent[across])
         else:
             low[across], high[across] = middle - edge, middle + edge
@@ -150,10 +150,10 @@ class NotNextToRule(Rule[relations.NotNextTo]):
 
 class AlignWithRule(Rule[relations.AlignWith]):
     def span(self, subject: Boxes, reference: Boxes) -> Span:
-        low, high = self.wish(subject, reference, True)
+        low, high = self.preferred(subject, reference, True)
         return low - self.relation.tolerance_m, high + self.relation.tolerance_m
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span:
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span:
         axis = "xyz".index(self.relation.axis)
         target = reference.centre[axis] + self.relation.offset_m
         return _slab(axis, target, target)
@@ -164,7 +164,7 @@ class AtPositionRule(Rule[relations.AtPosition]):
         low, high = _of_origin(subject, self.relation.limits)
         return low - AT_POSITION_TOLERANCE, high + AT_POSITION_TOLERANCE
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span:
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span:
         return _of_origin(subject, self.relation.limits)
 
 
@@ -193,7 +193,7 @@ class WithinReachRule(Rule[relations.WithinReach]):
     def span(self, subject: Boxes, reference: Boxes) -> Span | None:
         return self._around(reference, self.relation.tolerance_m)
 
-    def wish(self, subject: Boxes, reference: Boxes, fussy: bool) -> Span:
+    def preferred(self, subject: Boxes, reference: Boxes, strict: bool) -> Span:
         return self._around(reference, 0)
 
     def holds(self, subject: Boxes, reference: Boxes, slack: Slack) -> np.ndarray:
@@ -208,7 +208,7 @@ class WithinReachRule(Rule[relations.WithinReach]):
 
 
 class NearArmRule(WithinReachRule):
-    """A wish that spares the IK check poses which cannot pass it."""
+    """A preference that spares the IK check poses which cannot pass it."""
 
     def span(self, subject: Boxes, reference: Boxes) -> None:
         return None
@@ -223,7 +223,7 @@ class FaceToRule(Rule[relations.FaceTo]):
         (x, y, _), (ahead_x, ahead_y, _) = reference.origin - subject.origin, subject.axes[:, 0]
         error = np.abs(np.arctan2(ahead_x * y - ahead_y * x, ahead_x * x + ahead_y * y))
         distance = np.hypot(x, y)
-        return (distance > EPSILON) & (error <= slack.turn + np.arctan2(slack.aim, distance) + EPSILON)
+        return (distance > EPSILON) & (error <= slack.angle + np.arctan2(slack.aim, distance) + EPSILON)
 
 
 def _slab(axis: int, low: np.ndarray, high: np.ndarray) -> Span:

@@ -26,7 +26,7 @@ class ValidatorSettings(Settings):
         return target
 
     def configuration(self) -> dict[str, Any]:
-        """As a report holds it."""
+        """The settings as a layout's validation report holds them."""
         return ({"_target_": _ARENA + self.arena_class} if self.arena_class else {}) | self.model_dump()
 
 
@@ -65,7 +65,7 @@ class ReloadDrift(ValidatorSettings):
 
 
 class Validators(Settings):
-    """Arena's four checks, then ours."""
+    """Arena's four checks, then simtake's two."""
 
     physics_settled: PhysicsSettled = Field(default_factory=PhysicsSettled)
     pose_shift: PoseShift = Field(default_factory=PoseShift)

@@ -15,6 +15,20 @@ from simtake.layouts.environment import Environment, step_seconds
 from simtake.layouts.settling.params import PhysicsSettled
 from simtake.physics.compat import SLEEP, require_mujoco_for_layouts
 from simtake.physics.compiler import mujoco_warnings
+from simtake.physics.kinematics import BALL, FREE, HINGE, SLIDE
+
+Reasons = dict[int, str]
+"""What a check of N candidates returns: why each that fails does so, by its row."""
+
+_START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
+
+# At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
+_CREEP, _SPIN = 2e-4, 2e-3
+# and no faster than this at its end, which rules out a swing that happened to come back.
+_SPEED = 0.02
+
+_IMMOVABLE = 1e9
+_STEPS_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -40,12 +54,12 @@ class States:
         return States(*(getattr(self, name)[rows] for name in FIELDS))
 
     def load(self, row: int, data: mujoco.MjData) -> None:
-        """Put one of them into a simulation."""
+        """Put one row into a simulation."""
         for name in FIELDS:
             getattr(data, name)[:] = getattr(self, name)[row]
 
     def store(self, row: int, data: mujoco.MjData) -> None:
-        """Replace one of them by a simulation's."""
+        """Replace one row by a simulation's state."""
         for name in FIELDS:
             getattr(self, name)[row] = getattr(data, name)
 
@@ -66,7 +80,7 @@ class Roots:
         self.qpos = model.jnt_qposadr[joints, None] + np.arange(7)
         """(F, 7): the addresses of the free roots' poses."""
         self.dofs = model.jnt_dofadr[joints, None] + np.arange(6)
-        """(F, 6): those of their velocities."""
+        """(F, 6): the addresses of their velocities."""
         self._mocaps = model.body_mocapid[self.bodies[self._kinematic]]
         self._welded = np.hstack([model.body_pos[self.bodies], model.body_quat[self.bodies]])
 
@@ -82,11 +96,6 @@ class Roots:
         states.qpos[:, self.qpos] = np.concatenate([positions, wxyzs], axis=-1)[:, self.free]
         states.mocap_pos[:, self._mocaps] = positions[:, self._kinematic]
         states.mocap_quat[:, self._mocaps] = wxyzs[:, self._kinematic]
-
-
-# The checks on motion. Each looks at N candidates, and gives a reason for each that fails, by its row.
-
-Reasons = dict[int, str]
 
 
 def too_fast(velocities: np.ndarray, limits: PhysicsSettled) -> Reasons:
@@ -107,16 +116,13 @@ def too_far(names: Sequence[str], metres: np.ndarray, degrees: np.ndarray, most_
     reasons = {}
     for row in np.flatnonzero(beyond.any(axis=1)).tolist():
         first = int(beyond[row].argmax())
-        moved, turned = metres[row, first], degrees[row, first]
+        moved, rotated = metres[row, first], degrees[row, first]
         reasons[row] = f"{names[first]}: " + (
-            f"moved {moved:.6f} m and rotated {turned:.3f} deg; limits {most_m:g} m, {most_deg:g} deg"
-            if np.isfinite(moved + turned)
+            f"moved {moved:.6f} m and rotated {rotated:.3f} deg; limits {most_m:g} m, {most_deg:g} deg"
+            if np.isfinite(moved + rotated)
             else "non-finite pose"
         )
     return reasons
-
-
-_START = 1.0  # Not 0, or a reset in the first step would leave no trace on the clock.
 
 
 def _without_sleep(model: mujoco.MjModel) -> mujoco.MjModel:
@@ -143,15 +149,6 @@ def _restart(batch: Any) -> None:
 def _has_diverged(batch: Any, rows: np.ndarray, steps: int, timestep: float) -> np.ndarray:
     """For each row, `steps` after `restart`. MuJoCo answers a divergence with a reset, or in a rollout by stopping."""
     return np.asarray(batch.bind("time")[rows].ravel() < _START + (steps - 0.5) * timestep)
-
-
-# At rest means slower than this over a whole step of the environment, which would be 0.4 mm and 0.2 degrees in 2 s,
-_CREEP, _SPIN = 2e-4, 2e-3
-# and no faster than this at its end, which rules out a swing that happened to come back.
-_SPEED = 0.02
-
-_IMMOVABLE = 1e9
-_STEPS_AT_ONCE = 50
 
 
 @dataclass(frozen=True)
@@ -207,8 +204,8 @@ class Settler:
         Args:
             start: The states, which are held from rest.
             seconds: For how long.
-            bodies: Which to measure.
-            every: Physics steps from one look at them to the next.
+            bodies: The ids of the bodies to measure.
+            every: Physics steps between measurements.
             welds: Each simulation's own `body_pos` and `body_quat`. Give them in every call, or in none.
         """
         rows, farthest = np.arange(len(start)), np.zeros((2, len(start), len(bodies)))
@@ -229,16 +226,6 @@ class Settler:
         sound = ~_has_diverged(batch, rows, steps, timestep)[:, None] & np.isfinite(farthest).all(axis=0)
         return np.where(sound, farthest, np.inf)
 
-    def body_poses(self, states: States) -> Poses:
-        """(N, B, 3) and (N, B, 4) of every body in the model."""
-        model, data = self._model, mujoco.MjData(self._model)
-        positions, wxyzs = np.empty((len(states), model.nbody, 3)), np.empty((len(states), model.nbody, 4))
-        for row in range(len(states)):
-            states.load(row, data)
-            mujoco.mj_kinematics(model, data)
-            positions[row], wxyzs[row] = data.xpos, data.xquat
-        return positions, wxyzs
-
     def _loaded(self, start: States) -> tuple[Any, States]:
         if self._batch is None or self._batch.nsim < len(start):
             self._batch = _new_batch(self._model, len(start), self._threads)
@@ -255,11 +242,5 @@ def _joint_of_qpos(model: mujoco.MjModel) -> np.ndarray:
 
 def _rates_at_rest(model: mujoco.MjModel) -> np.ndarray:
     """How fast each number of `qpos` may change. A quaternion's changes at half the rate of its angle."""
-    kinds = mujoco.mjtJoint
-    rates = {
-        int(kinds.mjJNT_FREE): [_CREEP] * 3 + [_SPIN / 2] * 4,
-        int(kinds.mjJNT_BALL): [_SPIN / 2] * 4,
-        int(kinds.mjJNT_SLIDE): [_CREEP],
-        int(kinds.mjJNT_HINGE): [_SPIN],
-    }
+    rates = {FREE: [_CREEP] * 3 + [_SPIN / 2] * 4, BALL: [_SPIN / 2] * 4, SLIDE: [_CREEP], HINGE: [_SPIN]}
     return np.array([rate for kind in model.jnt_type.tolist() for rate in rates[kind]])

@@ -1,4 +1,7 @@
-"""Attempt k, from its seed to its verdict. It depends on nothing else, so attempts can be shared out freely."""
+"""Attempts at a layout: solving, settling, and the checks that accept or reject the result.
+
+An attempt depends only on the seed and its own number, so attempts can be shared between processes freely.
+"""
 
 import hashlib
 import json
@@ -32,9 +35,18 @@ from simtake.layouts.settling.simulation import (
     too_far,
 )
 from simtake.physics.geoms import bounds_of
+from simtake.physics.kinematics import body_poses
 
 _SETTING = "settle.validators.support_containment.minimum_resting_heights_m"
 _SUPPORT_ROTATION_DEG = 2.0
+
+_SHIFT_BEYOND_DROP = 0.005
+_DISABLED = "disabled by configuration"
+
+_Test = Callable[[States, Settled], Reasons]
+
+Reset = Callable[[mujoco.MjModel, mujoco.MjData, np.random.Generator], object]
+"""A user's own randomisation. It changes the state, drawing only on the generator that it is given."""
 
 
 @dataclass(frozen=True)
@@ -99,9 +111,9 @@ class _Containment:
             if fault := self._fault(pile, piece, outside) if sound else "diverged":
                 found.setdefault(fault, []).append(piece.key)
         faults = [f"{fault}: {', '.join(keys)}" for fault, keys in found.items()]
-        moved, turned = motion(before, self._frame(pile.support))
-        if moved > self._shift or turned > _SUPPORT_ROTATION_DEG:
-            faults.append(f"moved {moved:.6f} m and rotated {turned:.3f} deg")
+        moved, rotated = motion(before, self._frame(pile.support))
+        if moved > self._shift or rotated > _SUPPORT_ROTATION_DEG:
+            faults.append(f"moved {moved:.6f} m and rotated {rotated:.3f} deg")
         return [f"support {pile.support.key}: {fault}" for fault in faults]
 
     def _fault(self, pile: _Pile, piece: Asset, outside: set[int]) -> str | None:
@@ -124,18 +136,12 @@ class _Containment:
 
 
 def _clutter_relations(environment: Environment) -> Sequence[Relation]:
-    """Those that drop something."""
+    """The `clutter_on` relations."""
     return [relation for relation in environment.relations if relation.kind == "clutter_on"]
 
 
-_SHIFT_BEYOND_DROP = 0.005
-_DISABLED = "disabled by configuration"
-
-_Test = Callable[[States, Settled], Reasons]
-
-
 class _Acceptance:
-    """Runs Arena's checks on every settled candidate, then ours on those that are left."""
+    """Runs Arena's checks on every settled candidate, then simtake's own on the candidates that pass."""
 
     def __init__(self, environment: Environment, validators: Validators, settler: Settler, placer: Placer) -> None:
         self._environment, self._settler, self._placer, self._roots = environment, settler, placer, Roots(environment)
@@ -207,7 +213,7 @@ class _Acceptance:
     def _link_shifts(self, start: States, end: Settled) -> Reasons:
         links, limits = list(self._links), self._validators.articulation_link_shift
         roots = self._environment.model.body_rootid[links]
-        world = [self._settler.body_poses(states) for states in (start, end.states)]
+        world = [body_poses(self._environment.model, states.qpos, slice(None)) for states in (start, end.states)]
         moved = motion(*(relative(select(each, roots), select(each, links)) for each in world))
         return too_far(list(self._links.values()), *moved, limits.max_translation_m, limits.max_rotation_deg)
 
@@ -262,10 +268,6 @@ def _require_gravity(environment: Environment) -> None:
         raise InputError(f"Clutter must be free to fall, but these are kinematic or fixed: {listing(held)}.")
 
 
-Reset = Callable[[mujoco.MjModel, mujoco.MjData, np.random.Generator], object]
-"""A user's own randomisation. It changes the state, drawing only on the generator that it is given."""
-
-
 @dataclass(frozen=True)
 class Attempt:
     """One candidate as it ended. Its layout has a `rejection` unless it was accepted."""
@@ -301,7 +303,7 @@ class Trials:
         self._threads = threads
         self._placer, self._roots, self._data = Placer(environment), Roots(environment), environment.make_data()
         self._settler = Settler(environment, hold_robot=settling.hold_robot, threads=threads)
-        self._judge = _Acceptance(environment, settling.validators, self._settler, self._placer)
+        self._acceptance = _Acceptance(environment, settling.validators, self._settler, self._placer)
         self._spans = _spans(environment.model, self._roots)
         self.provenance = _provenance(environment, seed)
         self.most_steps = settling.num_steps * environment.decimation
@@ -327,7 +329,7 @@ class Trials:
         end = self._settler.settle(
             start, self._settling.num_steps, min(limits.lin_vel_thresh, limits.ang_vel_thresh) / 2
         )
-        reasons = {int(rows[row]): reason for row, reason in self._judge(start, end).items()}
+        reasons = {int(rows[row]): reason for row, reason in self._acceptance(start, end).items()}
         reasons |= {row: _solver_failure(solved, row) for row in np.flatnonzero(~solved.valid).tolist()}
 
         steps, finite = np.zeros(len(candidates), int), np.isfinite(end.states.qpos).all(axis=1)
@@ -364,7 +366,7 @@ class Trials:
             )
             validation = {
                 "pre_physics": {name: passed[row] for name, passed in checks.items()},
-                **({} if row in reasons else self._judge.reports),
+                **({} if row in reasons else self._acceptance.reports),
                 "sampling": self._sampling | {"physics_steps_taken": steps[row]},
             }
             layout = Layout(
@@ -388,7 +390,7 @@ def candidate_id(candidate: int) -> str:
 
 
 def _quietly(*arguments: Any, **options: Any) -> Trials:
-    with collecting():  # The sender has given them.
+    with collecting():  # The sending process has shown these warnings.
         return Trials(*arguments, **options)
 
 

@@ -1,8 +1,7 @@
-"""Drives, and the sites, tendons and actuators of stages that were made from MJCF; the armature, damping and friction
-of joints.
+"""Drives, the passive forces of joints, and the sites, tendons and actuators of stages that were made from MJCF.
 
 PhysX solves a drive with the constraints, so any gain is stable there, and stages have gains of 1e7 and more. MuJoCo
-treats only the damping implicitly, and not even that at the force limit, so such a drive has to be tamed.
+treats only the damping implicitly, and not even that at the force limit, so such a drive gets milder gains or armature.
 """
 
 from dataclasses import dataclass
@@ -11,21 +10,23 @@ import mujoco
 import numpy as np
 from pxr import Usd
 
+from simtake.physics.compat import set_numbers
 from simtake.physics.from_usd.joints import Axis
 from simtake.physics.from_usd.mjc_attributes import copy_attributes
 from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, pose_fields, schemas, short_names
 from simtake.physics.from_usd.tree import BodyTree
-from simtake.physics.spec_builder import set_numbers
 
 FULL_EFFORT = {True: (0.002, 0.1), False: (0.0002, 0.05)}
-"""For a hinge (True) and a slide: the errors of position and of speed by which a tamed drive gives all its effort."""
+"""For a hinge (True) and a slide: the position and speed errors at which a softened drive gives all its effort."""
 
 _STRONGEST = 1e5
+
+_Transmission = mujoco.mjtTrn
 
 
 @dataclass
 class _Gains:
-    """In SI. `rotor` is the least armature with which they are stable."""
+    """In SI. `rotor` is the least armature with which the gains are stable."""
 
     stiffness: float
     damping: float
@@ -108,7 +109,7 @@ def _add_actuator(source: PhysicsStage, spec: mujoco.MjSpec, axis: Axis, gains: 
     unit = source.unit(axis.angular)[0]
     position, speed = (_setting(source, axis, name) * unit for name in ("targetPosition", "targetVelocity"))
     actuator = spec.add_actuator(name=axis.name, target=axis.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-    actuator.gainprm[0] = (gains.stiffness or gains.damping or 1.0) * bool(gains.effort)
+    actuator.gainprm[0] = (gains.stiffness or gains.damping or 1.0) if gains.effort else 0.0
     if 0 < gains.effort < np.inf:
         actuator.forcerange = [-gains.effort, gains.effort]
     if not gains.stiffness and not gains.damping:
@@ -116,9 +117,6 @@ def _add_actuator(source: PhysicsStage, spec: mujoco.MjSpec, axis: Axis, gains: 
     actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
     actuator.biasprm[:3] = [gains.damping * speed if gains.stiffness else 0.0, -gains.stiffness, -gains.damping]
     return position if gains.stiffness else speed
-
-
-_Transmission = mujoco.mjtTrn
 
 
 def add_transmissions(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree) -> None:

@@ -1,4 +1,4 @@
-"""Putting the model together."""
+"""A UsdPhysics stage as a MuJoCo spec: the order of the work, solver options, the starting state, and warnings."""
 
 import re
 from collections import defaultdict
@@ -11,6 +11,7 @@ import numpy as np
 from pxr import Ar, Usd, UsdGeom, UsdPhysics
 
 from simtake.core.errors import InputError
+from simtake.physics.compat import ENABLE_MULTICCD
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.from_usd.actuators import add_drives, add_transmissions, set_passive
 from simtake.physics.from_usd.colliders import Collider, GeomWriter, read_colliders
@@ -24,6 +25,70 @@ from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, schem
 from simtake.physics.from_usd.tree import BodyTree
 from simtake.physics.spec_builder import GRAVITY
 from simtake.usd.stages import open_stage, rate_of, usd_errors
+
+_FOREIGN = re.compile(
+    r"Deformable|Particle|Vehicle|CharacterController|PhysxTendon|PhysxForce|PhysxTrigger|SurfaceVelocity|Attachment"
+    r"|^Physx.*Joint$|JointInstancer|MjcKeyframe|NewtonActuator"
+)
+_SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
+    "these joints never break": (r"physics:break(Force|Torque)", lambda value: value < UNLIMITED),
+    "the speed of these joints is not limited": (
+        r"physxJoint(Axis:\w+)?:maxJointVelocity|newton:velocityLimit",
+        lambda value: value < 1e6,
+    ),
+    "the soft or bouncing limits of these joints are hard": (r"physxLimit:\w+:(stiffness|restitution)", bool),
+    "these bodies start awake": (r"physics:startsAsleep", bool),
+    "the axes that these bodies lock are free": (r"physxRigidBody:locked(Pos|Rot)Axis", bool),
+    # PhysX's own default angular damping is 0.05, which its tools write out.
+    "the motion of these bodies is not damped": (
+        r"physxRigidBody:(linear|angular)Damping",
+        lambda value: value > 0.051,
+    ),
+    "these materials combine as MuJoCo's do, to the greater friction and the lesser bounce": (
+        r"physxMaterial:(friction|restitution)CombineMode",
+        lambda value: value in ("min", "multiply"),
+    ),
+    UNUSED: (r"mjc:(ref|shellinertia|compiler:(settotalmass|boundmass|boundinertia))", lambda value: value > 0),
+}
+_ANY_SETTING = re.compile("|".join(pattern for pattern, _ in _SETTINGS.values()))
+
+
+def read_spec(file: Path) -> mujoco.MjSpec:
+    """The spec of a stage, in metres with Z up. It holds its meshes itself."""
+    source = PhysicsStage(file)
+    _check_bodies(source)
+    return spec_of(source)
+
+
+def spec_of(source: PhysicsStage) -> mujoco.MjSpec:
+    """The spec of an open stage, which need have no rigid body."""
+    file, spec = source.file, mujoco.MjSpec()
+    spec.modelname, spec.compiler.degree = file.stem, False
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
+    with usd_errors(file), reporting(file, quiet=True):
+        _set_options(source, spec.option)
+        joints, colliders = read_joints(source), read_colliders(source)
+        tree = BodyTree(source, spec, joints)
+        Constraints(source, spec, tree).add(joints)
+        _set_masses(source, spec, tree, colliders)
+        set_passive(source, tree)
+
+        skeleton = compile_spec(spec.copy(), file, quiet=True)
+        controls = add_drives(source, spec, tree, skeleton)
+        add_transmissions(source, spec, tree)
+        _add_start(source, spec, tree, skeleton, [controls.get(actuator.name, 0.0) for actuator in spec.actuators])
+        GeomWriter(source, spec, tree).add(filter_contacts(source, spec, tree, joints, colliders))
+        _note_omissions(source)
+    _add_origin(source, spec, tree, joints)
+    source.warn_of_losses()
+    return spec
+
+
+def needed_files(file: Path) -> list[Path]:
+    """The file, and the layers that it is composed of. Physics needs no textures."""
+    stage = open_stage(file)
+    layers = sorted(Ar.SplitPackageRelativePathOuter(layer.realPath)[0] for layer in stage.GetUsedLayers())
+    return list(dict.fromkeys([file, *(Path(name) for name in layers if name)]))
 
 
 def _add_start(
@@ -67,35 +132,8 @@ def _velocities(source: PhysicsStage, tree: BodyTree, model: mujoco.MjModel, dat
     return qvel
 
 
-_FOREIGN = re.compile(
-    r"Deformable|Particle|Vehicle|CharacterController|PhysxTendon|PhysxForce|PhysxTrigger|SurfaceVelocity|Attachment"
-    r"|^Physx.*Joint$|JointInstancer|MjcKeyframe|NewtonActuator"
-)
-_SETTINGS: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    "these joints never break": (r"physics:break(Force|Torque)", lambda value: value < UNLIMITED),
-    "the speed of these joints is not limited": (
-        r"physxJoint(Axis:\w+)?:maxJointVelocity|newton:velocityLimit",
-        lambda value: value < 1e6,
-    ),
-    "the soft or bouncing limits of these joints are hard": (r"physxLimit:\w+:(stiffness|restitution)", bool),
-    "these bodies start awake": (r"physics:startsAsleep", bool),
-    "the axes that these bodies lock are free": (r"physxRigidBody:locked(Pos|Rot)Axis", bool),
-    # PhysX's own default for turning is 0.05, which its tools write out.
-    "the motion of these bodies is not damped": (
-        r"physxRigidBody:(linear|angular)Damping",
-        lambda value: value > 0.051,
-    ),
-    "these materials combine as MuJoCo's do, to the greater friction and the lesser bounce": (
-        r"physxMaterial:(friction|restitution)CombineMode",
-        lambda value: value in ("min", "multiply"),
-    ),
-    UNUSED: (r"mjc:(ref|shellinertia|compiler:(settotalmass|boundmass|boundinertia))", lambda value: value > 0),
-}
-_ANY_SETTING = re.compile("|".join(pattern for pattern, _ in _SETTINGS.values()))
-
-
 def _note_omissions(source: PhysicsStage) -> None:
-    """Name each of them to the source."""
+    """Record a warning for each feature of the stage that is not simulated."""
     for prim in source.prims:
         for kind in filter(_FOREIGN.search, [prim.GetTypeName(), *schemas(prim)]):
             source.lose("these are not simulated", prim, f" ({kind})")
@@ -104,7 +142,7 @@ def _note_omissions(source: PhysicsStage) -> None:
         for name in filter(_ANY_SETTING.fullmatch, prim.GetAuthoredPropertyNames()):
             for what, (pattern, matters) in _SETTINGS.items():
                 if re.fullmatch(pattern, name) and (value := source.get(prim, name)) is not None and matters(value):
-                    source.lose(what, prim, f".{name}" * (what == UNUSED))
+                    source.lose(what, prim, f".{name}" if what == UNUSED else "")
 
 
 def _has_physics(prim: Usd.Prim) -> bool:
@@ -121,7 +159,7 @@ def _set_options(source: PhysicsStage, option: mujoco.MjOption) -> None:
     if scene is None or "MjcSceneAPI" not in schemas(scene):
         option.cone, option.impratio = mujoco.mjtCone.mjCONE_ELLIPTIC, 10.0  # Friction that does not creep.
         # Older versions give two meshes one point of contact, on which a box never comes to rest.
-        option.enableflags |= int(getattr(mujoco.mjtEnableBit, "mjENBL_MULTICCD", 0))
+        option.enableflags |= ENABLE_MULTICCD
     if scene is None:
         return
     direction = source.vector(scene, "physics:gravityDirection") @ source.to_world[:3, :3]
@@ -139,44 +177,6 @@ def _set_options(source: PhysicsStage, option: mujoco.MjOption) -> None:
     copy_flags(source, scene, option)
     if not 0 < option.timestep < np.inf:
         raise source.error(scene, f"has a time step of {option.timestep:g} s, which must be positive")
-
-
-def read_spec(file: Path) -> mujoco.MjSpec:
-    """The spec of a stage, in metres with Z up. It holds its meshes itself."""
-    source = PhysicsStage(file)
-    _check_bodies(source)
-    return spec_of(source)
-
-
-def spec_of(source: PhysicsStage) -> mujoco.MjSpec:
-    """The spec of an open stage, which need have no rigid body."""
-    file, spec = source.file, mujoco.MjSpec()
-    spec.modelname, spec.compiler.degree = file.stem, False
-    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_FALSE
-    with usd_errors(file), reporting(file, quiet=True):
-        _set_options(source, spec.option)
-        joints, colliders = read_joints(source), read_colliders(source)
-        tree = BodyTree(source, spec, joints)
-        Constraints(source, spec, tree).add(joints)
-        _set_masses(source, spec, tree, colliders)
-        set_passive(source, tree)
-
-        skeleton = compile_spec(spec.copy(), file, quiet=True)
-        controls = add_drives(source, spec, tree, skeleton)
-        add_transmissions(source, spec, tree)
-        _add_start(source, spec, tree, skeleton, [controls.get(actuator.name, 0.0) for actuator in spec.actuators])
-        GeomWriter(source, spec, tree).add(filter_contacts(source, spec, tree, joints, colliders))
-        _note_omissions(source)
-    _add_notes(source, spec, tree, joints)
-    source.warn_of_losses()
-    return spec
-
-
-def needed_files(file: Path) -> list[Path]:
-    """The file, and the layers that it is composed of. Physics needs no textures."""
-    stage = open_stage(file)
-    layers = sorted(Ar.SplitPackageRelativePathOuter(layer.realPath)[0] for layer in stage.GetUsedLayers())
-    return list(dict.fromkeys([file, *(Path(name) for name in layers if name)]))
 
 
 def _check_bodies(source: PhysicsStage) -> None:
@@ -205,7 +205,7 @@ def _set_masses(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, colli
             body.gravcomp = tree.bodies[prim].gravcomp
 
 
-def _add_notes(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint]) -> None:
+def _add_origin(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint]) -> None:
     spec.worldbody.add_site(name=ORIGIN_SITE, group=HIDDEN_GROUP)
     bodies = {name: str(prim.GetPath()) for prim, name in tree.names.items()}
     axes = {axis.name: (str(axis.prim.GetPath()), axis.token) for joint in joints for axis in joint.axes}

@@ -184,7 +184,7 @@ class GeomWriter:
     def add(self, masks: dict[Collider, tuple[int, int]]) -> None:
         """Add the colliders, and what is drawn. A primitive that is both is one geom."""
         source = self._source
-        drawn = dict.fromkeys(prim for prim in source.prims if prim.GetTypeName() in TYPES and self._is_drawn(prim))
+        drawn = dict.fromkeys(prim for prim in source.prims if prim.GetTypeName() in TYPES and source.is_drawn(prim))
         names = short_names([*(collider.prim for collider in masks), *drawn])
         seen = {source.owner(prim) for prim in drawn}
         for collider, (contype, conaffinity) in masks.items():
@@ -251,11 +251,6 @@ class GeomWriter:
             if (restitution := source.get(material, "physics:restitution")) > 0:
                 geom.solref = [-1 / time**2, -2 * _damping_ratio(restitution) / time]
         copy_attributes(source, collider.prim, geom, skip=("shellinertia", "inertia", "maxhullvert"))
-
-    def _is_drawn(self, prim: Usd.Prim) -> bool:
-        imageable = UsdGeom.Imageable(prim)
-        is_visible = imageable.ComputeVisibility(self._source.code) != "invisible"
-        return is_visible and imageable.ComputePurpose() in ("default", "render")
 
     def _colour(self, prim: Usd.Prim) -> list[float]:
         """The plain colour of the bound material, else the display colour."""

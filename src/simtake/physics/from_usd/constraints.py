@@ -6,10 +6,11 @@ import mujoco
 import numpy as np
 from pxr import Usd, UsdPhysics
 
+from simtake.physics.compat import set_numbers
 from simtake.physics.from_usd.joints import Axis, StageJoint
 from simtake.physics.from_usd.stage_source import PhysicsStage, pose_fields, schemas
 from simtake.physics.from_usd.tree import FIRM, BodyTree
-from simtake.physics.spec_builder import FAR, set_numbers
+from simtake.physics.spec_builder import FAR
 
 HIDDEN_GROUP = 5
 

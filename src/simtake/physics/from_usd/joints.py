@@ -15,10 +15,10 @@ _SIX = ("transX", "transY", "transZ", "rotX", "rotY", "rotZ")
 
 @dataclass(frozen=True, eq=False)
 class Axis:
-    """One way in which a joint can move.
+    """One degree of freedom of a joint.
 
     Attributes:
-        name: That of its joint in the model.
+        name: The name of the model's hinge or slide.
         token: What the stage calls it in `drive:<token>:...`: `angular`, `linear`, `rotX` and so on.
         index: 0, 1 or 2 for X, Y or Z.
         limits: Radians or metres, each of which may be infinite.
@@ -51,9 +51,9 @@ class StageJoint:
     Attributes:
         targets: The prims that it names, which may be parts of bodies, or static.
         bodies: The rigid bodies that those belong to. None is the world.
-        frames: Its frame in each body's.
+        frames: The joint's frame in each body's.
         axes: Slides, then hinges, each moving those after it.
-        is_ball: Whether it also turns freely every way, after the slides.
+        is_ball: Whether it also rotates freely about every axis, after the slides.
         holds: False if it fixes nothing, as a distance joint does not, and so cannot carry a body.
     """
 
@@ -73,10 +73,10 @@ class StageJoint:
 
     def measure(self, relative: np.ndarray) -> np.ndarray:
         """The value of each axis that comes nearest to putting the second frame at `relative` in the first."""
-        turning = [axis.index for axis in self.axes if axis.angular]
-        locked = [index for index in range(3) if index not in turning]
+        hinged = [axis.index for axis in self.axes if axis.angular]
+        locked = [index for index in range(3) if index not in hinged]
         # The middle one of three angles covers only half a turn, so that is the place for a locked one.
-        order = turning[:1] + locked + turning[1:]
+        order = hinged[:1] + locked + hinged[1:]
         with warnings.catch_warnings(action="ignore"):  # At gimbal lock any of the answers will do.
             angles = Rotation.from_matrix(relative[:3, :3].T).as_euler("".join("XYZ"[index] for index in order))
         return np.array(
@@ -87,7 +87,7 @@ class StageJoint:
         )
 
     def move(self, values: np.ndarray, relative: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The second frame, and each axis's direction, in the first frame. A ball turns as it does in `relative`."""
+        """The second frame, and each axis's direction, in the first frame. A ball keeps its rotation in `relative`."""
         moved, directions = np.eye(4), []
         for axis, value in zip(self.axes, values, strict=True):
             directions.append(moved[axis.index, :3].copy())
@@ -147,10 +147,10 @@ def _frame(
 ) -> np.ndarray:
     """The position is stretched by its target's scale, and the rotation is not."""
     target = target or source.stage.GetPseudoRoot()
-    frame, turn = source.frame(target), source.rotation(prim, f"physics:localRot{side}")
+    frame, rotation = source.frame(target), source.rotation(prim, f"physics:localRot{side}")
     frame[3] = np.append(source.vector(prim, f"physics:localPos{side}"), 1) @ source.matrix(target)
-    if turn is not None:
-        frame[:3, :3] = turn @ frame[:3, :3]
+    if rotation is not None:
+        frame[:3, :3] = rotation @ frame[:3, :3]
     return frame @ np.linalg.inv(source.frame(body))
 
 

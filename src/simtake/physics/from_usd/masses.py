@@ -1,6 +1,6 @@
 """Mass properties, by the precedence that UsdPhysics lays down."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import mujoco
 import numpy as np
@@ -9,30 +9,13 @@ from pxr import Usd, UsdPhysics
 from simtake.physics.from_usd.colliders import Collider
 from simtake.physics.from_usd.shapes import Geom, HeightField
 from simtake.physics.from_usd.stage_source import PhysicsStage
-from simtake.physics.spec_builder import DENSITY, set_inertial
+from simtake.physics.spec_builder import DENSITY, Inertial, set_inertial
 
 _BARE_RADIUS = 0.1
 _MARKER_MASS = 1e-6
 
 
-@dataclass(frozen=True)
-class Mass:
-    """Kilograms, the centre of mass in the body's frame, and the inertia tensor about that centre."""
-
-    mass: float
-    centre: np.ndarray
-    tensor: np.ndarray
-
-    def scaled(self, factor: float) -> "Mass":
-        return Mass(self.mass * factor, self.centre, self.tensor * factor)
-
-    def about(self, point: np.ndarray) -> np.ndarray:
-        """The inertia tensor about another point."""
-        arm = self.centre - point
-        return self.tensor + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
-
-
-def body_mass(source: PhysicsStage, body: Usd.Prim, colliders: list[Collider], *, welded: bool) -> Mass:
+def body_mass(source: PhysicsStage, body: Usd.Prim, colliders: list[Collider], *, welded: bool) -> Inertial:
     """A body's mass. One that is `welded` to its parent and has nothing to weigh is a marker, such as a tool tip."""
     parts = [part for collider in colliders if (part := _collider_mass(source, collider))]
     if parts:
@@ -40,11 +23,11 @@ def body_mass(source: PhysicsStage, body: Usd.Prim, colliders: list[Collider], *
     mass = _MARKER_MASS if welded else source.kilograms
     if source.is_dynamic(body) and not welded and not _stated_value(source, body, "mass"):
         source.lose("these bodies have neither a mass nor a collider, so each weighs one unit of mass", body)
-    ball = Mass(mass, np.zeros(3), np.eye(3) * 0.4 * mass * _BARE_RADIUS**2)
+    ball = Inertial(mass, np.zeros(3), np.eye(3) * 0.4 * mass * _BARE_RADIUS**2)
     return _apply_mass_api(source, body, replace(ball, centre=_centre(source, body, ball.centre)))
 
 
-def set_mass(source: PhysicsStage, prim: Usd.Prim, body: mujoco.MjsBody, mass: Mass) -> None:
+def set_mass(source: PhysicsStage, prim: Usd.Prim, body: mujoco.MjsBody, mass: Inertial) -> None:
     """Give a body its mass, with the least change that makes the inertia one that MuJoCo accepts."""
     moments, axes = np.linalg.eigh(mass.tensor)
     if np.allclose(mass.tensor, np.diag(np.diag(mass.tensor)), rtol=0, atol=1e-9 * moments[2]):
@@ -66,7 +49,7 @@ def _stated_value(source: PhysicsStage, prim: Usd.Prim | None, name: str) -> flo
     return value
 
 
-def _collider_mass(source: PhysicsStage, collider: Collider) -> Mass | None:
+def _collider_mass(source: PhysicsStage, collider: Collider) -> Inertial | None:
     solids = [solid for solid in map(_unit_density, collider.shapes) if solid]
     if not solids:
         return None
@@ -76,19 +59,19 @@ def _collider_mass(source: PhysicsStage, collider: Collider) -> Mass | None:
     return solid if collider.prim == collider.body else _apply_mass_api(source, collider.prim, solid)
 
 
-def _unit_density(geom: Geom) -> Mass | None:
+def _unit_density(geom: Geom) -> Inertial | None:
     """A geom's mass at a density of 1, in its body's frame. None if it has no volume."""
     if isinstance(geom.shape, HeightField):
         return None
     (volume, centre, second), rotation = geom.shape.moments(), geom.frame[:3, :3]
     tensor = rotation.T @ (np.trace(second) * np.eye(3) - second) @ rotation
-    return Mass(volume, centre @ rotation + geom.frame[3, :3], tensor) if volume > 0 else None
+    return Inertial(volume, centre @ rotation + geom.frame[3, :3], tensor) if volume > 0 else None
 
 
-def _combine(parts: list[Mass]) -> Mass:
+def _combine(parts: list[Inertial]) -> Inertial:
     mass = sum(part.mass for part in parts)
     centre = np.sum([part.mass * part.centre for part in parts], axis=0) / mass
-    return Mass(mass, centre, np.sum([part.about(centre) for part in parts], axis=0))
+    return Inertial(mass, centre, np.sum([part.about(centre) for part in parts], axis=0))
 
 
 def _centre(source: PhysicsStage, prim: Usd.Prim, computed: np.ndarray) -> np.ndarray:
@@ -98,7 +81,7 @@ def _centre(source: PhysicsStage, prim: Usd.Prim, computed: np.ndarray) -> np.nd
     return (stated @ source.matrix(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3]
 
 
-def _apply_mass_api(source: PhysicsStage, prim: Usd.Prim, computed: Mass) -> Mass:
+def _apply_mass_api(source: PhysicsStage, prim: Usd.Prim, computed: Inertial) -> Inertial:
     """What was computed from shapes, with whatever the prim's `MassAPI` states in its place."""
     if not prim.HasAPI(UsdPhysics.MassAPI):
         return computed
@@ -114,4 +97,4 @@ def _apply_mass_api(source: PhysicsStage, prim: Usd.Prim, computed: Mass) -> Mas
         rotation = (source.frame(prim) @ np.linalg.inv(source.frame(source.owner(prim))))[:3, :3]
         rotation = rotation if axes is None else axes @ rotation
         tensor = rotation.T @ np.diag(moments) @ rotation
-    return Mass(computed.mass, centre, tensor)
+    return Inertial(computed.mass, centre, tensor)

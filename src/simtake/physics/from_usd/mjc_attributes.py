@@ -5,8 +5,8 @@ from typing import Any
 import mujoco
 from pxr import Usd
 
+from simtake.physics.compat import set_numbers
 from simtake.physics.from_usd.stage_source import PhysicsStage
-from simtake.physics.spec_builder import set_numbers
 
 _ENUMS = {
     "integrator": "mjtIntegrator.mjINT_",
@@ -54,8 +54,8 @@ def copy_flags(source: PhysicsStage, scene: Usd.Prim, option: mujoco.MjOption) -
     for attribute in scene.GetAuthoredPropertiesInNamespace("mjc:flag"):
         name, is_on = attribute.GetBaseName().upper(), source.get(scene, attribute.GetName())
         if bit := int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{name}", 0)):
-            option.disableflags = option.disableflags & ~bit | bit * (not is_on)
+            option.disableflags = option.disableflags & ~bit if is_on else option.disableflags | bit
         elif bit := int(getattr(mujoco.mjtEnableBit, f"mjENBL_{name}", 0)):
-            option.enableflags = option.enableflags & ~bit | bit * bool(is_on)
+            option.enableflags = option.enableflags | bit if is_on else option.enableflags & ~bit
         else:
             source.lose(UNUSED, scene, f".{attribute.GetName()}")

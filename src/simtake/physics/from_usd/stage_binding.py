@@ -27,34 +27,34 @@ class UserStage:
         body_ids: The body of each.
         joints: The revolute and prismatic joints, by their names in the model.
         joint_ids: The joint of each.
-        units: Those of the stage, in which `poses` answers.
+        units: The units of the stage, in which `poses` answers.
     """
 
-    def __init__(self, model: mujoco.MjModel, notes: StageOrigin) -> None:
-        self._model, self._stage, self._origins = model, open_stage(notes.stage), origins(model)
-        _check_fit(model, notes, self._stage, list(self._origins))
+    def __init__(self, model: mujoco.MjModel, source: StageOrigin) -> None:
+        self._model, self._stage, self._origins = model, open_stage(source.stage), origins(model)
+        _check_fit(model, source, self._stage, list(self._origins))
         self.units = units_of(self._stage)
         self._copies = None
         if "" not in self._origins:
             self._copies = Environments(
-                self._stage, list(notes.bodies.values()), dict(enumerate(self._origins.values()))
+                self._stage, list(source.bodies.values()), dict(enumerate(self._origins.values()))
             )
         paths: list[str] = []
         self.joints: dict[str, JointPrim] = {}
         self._states: dict[str, tuple[int, float]] = {}
         for env, prefix in enumerate(self._origins):
             place = self._copies.placement(env) if self._copies else str
-            paths += map(place, notes.bodies.values())
-            for name, (path, token) in notes.joints.items():
+            paths += map(place, source.bodies.values())
+            for name, (path, token) in source.joints.items():
                 if token in ("angular", "linear"):
                     self.joints[prefix + name] = JointPrim(place(path), "angular" if token == "angular" else "linear")
                 else:
                     factor = 180 / np.pi if token.startswith("rot") else 1 / self.units.meters_per_unit
                     address = model.joint(prefix + name).qposadr[0]
                     self._states[f"{place(path)}.state:{token}:physics:position"] = address, factor
-        self.paths, self.body_ids = tuple(paths), notes.body_ids(model)
+        self.paths, self.body_ids = tuple(paths), source.body_ids(model)
         self.joint_ids = np.array([model.joint(name).id for name in self.joints], int)
-        kinematic = {name: self._stage.GetPrimAtPath(path) for name, path in notes.bodies.items()}
+        kinematic = {name: self._stage.GetPrimAtPath(path) for name, path in source.bodies.items()}
         self._animated = [
             (prim, [model.body(prefix + name).mocapid[0] for prefix in self._origins])
             for name, prim in kinematic.items()
@@ -100,22 +100,22 @@ class UserStage:
 
 def user_stage(model: mujoco.MjModel) -> UserStage | None:
     """The stage that a model was made from. None if there is none, or, with a warning, if the two no longer fit."""
-    notes = StageOrigin.of(model)
+    source = StageOrigin.of(model)
     try:
-        return UserStage(model, notes) if notes else None
+        return UserStage(model, source) if source else None
     except SimtakeError as error:
         warn(f"The recording shows the model's own shapes, and not the stage that it was made from. {error}")
         return None
 
 
-def _check_fit(model: mujoco.MjModel, notes: StageOrigin, stage: Usd.Stage, prefixes: list[str]) -> None:
-    if gone := [path for path in notes.bodies.values() if not stage.GetPrimAtPath(path)]:
-        raise InputError(f"{notes.stage} no longer has {listing(gone)}.")
-    bodies = {prefix + name for prefix in prefixes for name in (*notes.bodies, *notes.doubles)}
-    joints = {prefix + name for prefix in prefixes for name in notes.joints}
+def _check_fit(model: mujoco.MjModel, source: StageOrigin, stage: Usd.Stage, prefixes: list[str]) -> None:
+    if gone := [path for path in source.bodies.values() if not stage.GetPrimAtPath(path)]:
+        raise InputError(f"{source.stage} no longer has {listing(gone)}.")
+    bodies = {prefix + name for prefix in prefixes for name in (*source.bodies, *source.doubles)}
+    joints = {prefix + name for prefix in prefixes for name in source.joints}
     changed = bodies ^ {model.body(index).name for index in range(1, model.nbody)}
     changed |= joints - {model.joint(index).name for index in range(model.njnt)}
     if changed:
         raise InputError(
-            f"These were added or removed since {notes.stage} was read: {listing(map(repr, sorted(changed)))}."
+            f"These were added or removed since {source.stage} was read: {listing(map(repr, sorted(changed)))}."
         )

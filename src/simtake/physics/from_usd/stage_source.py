@@ -1,6 +1,6 @@
 """A stage as the importer reads it: at its first time code, in metres and kilograms, with Z up.
 
-Frames are 4x4 matrices for row vectors, as in `core.poses`. Attributes are read by name, since usd-core knows none of
+Frames are (4, 4) matrices, as in `geometry.transforms`. Attributes are read by name, since usd-core knows none of
 the PhysX, Newton and MuJoCo schemas.
 """
 
@@ -22,14 +22,14 @@ UNLIMITED = 1e30
 
 
 class PhysicsStage:
-    """An open stage, and what has been lost of it so far.
+    """An open stage, and the features of it that the model has had to leave out so far.
 
     Attributes:
         prims: Every active prim, parents first, with those inside instances.
-        bodies: The rigid bodies among them.
+        bodies: The rigid bodies among `prims`.
         scene: The first physics scene, if there is one.
         metres: The stage's unit of length.
-        kilograms: Its unit of mass.
+        kilograms: The stage's unit of mass.
         to_world: From the stage's coordinates to the model's.
     """
 
@@ -70,6 +70,12 @@ class PhysicsStage:
     def is_kinematic(self, body: Usd.Prim) -> bool:
         return bool(self.get(body, "physics:rigidBodyEnabled") and self.get(body, "physics:kinematicEnabled"))
 
+    def is_drawn(self, prim: Usd.Prim) -> bool:
+        """Whether a prim is visible, and has the default or the render purpose."""
+        imageable = UsdGeom.Imageable(prim)
+        is_visible = imageable.ComputeVisibility(self.code) != "invisible"
+        return is_visible and imageable.ComputePurpose() in ("default", "render")
+
     def get(self, prim: Usd.Prim | None, name: str, default: Any = None) -> Any:
         """An attribute's value, else its schema's fallback, else `default`."""
         attribute = prim and prim.GetAttribute(name)
@@ -93,10 +99,10 @@ class PhysicsStage:
 
     def rotation(self, prim: Usd.Prim, name: str) -> np.ndarray | None:
         """A quaternion attribute as a 3x3 matrix. None if it is absent or zero, which means unset."""
-        turn = self.get(prim, name)
-        if turn is None or not turn.GetLength() > 1e-6:
+        quaternion = self.get(prim, name)
+        if quaternion is None or not quaternion.GetLength() > 1e-6:
             return None
-        return transforms.rotation_matrices(transforms.normalized(np.array([turn.real, *turn.imaginary])))
+        return transforms.rotation_matrices(transforms.normalized(np.array([quaternion.real, *quaternion.imaginary])))
 
     def targets(self, prim: Usd.Prim, name: str) -> list[Usd.Prim]:
         """The prims that a relationship names, all of which must exist."""

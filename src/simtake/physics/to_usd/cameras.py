@@ -7,6 +7,7 @@ import numpy as np
 from pxr import Gf, Sdf
 
 from simtake.geometry import transforms
+from simtake.physics import compat
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Types
@@ -22,26 +23,24 @@ def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     return data.cam_xpos[ids], transforms.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
 
 
-def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths) -> None:
+def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths) -> None:
     """Write every camera, and `main_cam`, the one that OpenUSD's tools look through unless told otherwise."""
     positions, wxyzs = model.cam_pos.copy(), model.cam_quat.copy()
     free = np.flatnonzero(is_tracking(model, "cam"))
     positions[free], wxyzs[free] = camera_poses(data, free)
     view = model.vis.global_
-    # The flag became one of several projections, and kept its value.
-    projections = model.cam_projection if hasattr(model, "cam_projection") else model.cam_orthographic
-    for camera, place in enumerate(layout.places["cam"]):
+    for camera, place in enumerate(paths.places["cam"]):
         prim = specs.define(layer, place, "Camera")
         specs.pose(prim, positions[camera], wxyzs[camera])
         width, height = model.cam_resolution[camera].tolist()
         aspect = width / height if min(width, height) > 1 else view.offwidth / view.offheight
-        orthographic = projections[camera] == 1
+        orthographic = compat.orthographic_cameras(model)[camera]
         if model.cam_sensorsize[camera].all() and not orthographic:
             lens = _calibrated_lens(model, data, camera)
         else:
             lens = _lens(float(model.cam_fovy[camera]), aspect, orthographic)
         _write_optics(prim, model, lens, orthographic)
-    prim = specs.define(layer, layout.claim(WORLD, "main_cam"), "Camera")
+    prim = specs.define(layer, paths.claim(WORLD, "main_cam"), "Camera")
     specs.pose(prim, *opening_view(model))
     _write_optics(prim, model, _lens(view.fovy, view.offwidth / view.offheight, view.orthographic), view.orthographic)
 
@@ -50,10 +49,7 @@ def opening_view(model: mujoco.MjModel) -> transforms.Poses:
     """The pose of MuJoCo's free camera before anyone moves it."""
     camera = mujoco.MjvCamera()
     mujoco.mjv_defaultFreeCamera(model, camera)
-    yaw, pitch = math.radians(camera.azimuth - 90) / 2, math.radians(camera.elevation + 90) / 2
-    wxyz = transforms.multiply(
-        np.array([np.cos(yaw), 0, 0, np.sin(yaw)]), np.array([np.cos(pitch), np.sin(pitch), 0, 0])
-    )
+    wxyz = transforms.aimed(camera.azimuth - 90, -camera.elevation)
     return camera.lookat + transforms.rotate(wxyz, np.array([0, 0, camera.distance])), wxyz
 
 

@@ -8,6 +8,7 @@ from pxr import Sdf, Vt
 
 from simtake.geometry import transforms
 from simtake.geometry.mesh import point_normals
+from simtake.physics.compat import FLEX_ELEMENTS_HAVE_UVS
 from simtake.physics.to_usd import meshes, model_arrays
 from simtake.physics.to_usd.materials import BINDING, Materials, repeat_uvs
 from simtake.physics.to_usd.meshes import Corners, IndexedMesh
@@ -64,9 +65,9 @@ class _Flex(_Membrane):
         shell = model.flex_shell[model.flex_shelldataadr[flex] :][: 3 * model.flex_shellnum[flex]]
         self.faces = elements if sheet else shell.reshape(-1, 3).copy()
         if model.flex_texcoordadr[flex] >= 0:
-            by_element = sheet and hasattr(model, "flex_elemtexcoord")
+            by_element = sheet and FLEX_ELEMENTS_HAVE_UVS
             indices = _elements(model, flex, model.flex_elemtexcoord) if by_element else self.faces
-            count = max(model.flex_vertnum[flex] * (not by_element), indices.max() + 1)
+            count = max(0 if by_element else model.flex_vertnum[flex], indices.max() + 1)
             self.uvs = Corners(model_arrays.rows(model.flex_texcoord, model.flex_texcoordadr[flex], count, 2), indices)
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
@@ -93,8 +94,8 @@ class _Skin(_Membrane):
             self.uvs = Corners(uvs, self.faces)
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
-        turns = data.xmat[self._bodies].reshape(-1, 3, 3)
-        carried = np.einsum("nij,nj->ni", turns, self._offsets) + data.xpos[self._bodies]
+        rotations = data.xmat[self._bodies].reshape(-1, 3, 3)
+        carried = np.einsum("nij,nj->ni", rotations, self._offsets) + data.xpos[self._bodies]
         points = np.column_stack([np.bincount(self._tied, axis * self._weights, self._count) for axis in carried.T])
         return points + self._inflation * point_normals(points, self.faces) if self._inflation else points
 
@@ -131,7 +132,7 @@ def _elements(model: mujoco.MjModel, flex: int, array: np.ndarray) -> np.ndarray
 
 
 def write_deformables(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths, materials: Materials
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths, materials: Materials
 ) -> tuple[dict[str, Deformable], list[str]]:
     """Write every flex and skin. Returns them by prim path, and the names of those that lost their texture."""
     flexes = [(_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)]
@@ -140,7 +141,7 @@ def write_deformables(
     bare = []
     for kind, shapes in (("flex", flexes), ("skin", skins)):
         colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.is_shown(model, kind)
-        for index, (shape, place) in enumerate(zip(shapes, layout.places[kind], strict=True)):
+        for index, (shape, place) in enumerate(zip(shapes, paths.places[kind], strict=True)):
             material = int(model_arrays.material_ids(model, kind)[index])
             wrap = materials.mapping(material)
             textured = bool(wrap and not wrap.sides and shape.uvs)

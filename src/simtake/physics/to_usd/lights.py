@@ -13,12 +13,12 @@ from pxr import Gf, Sdf
 from simtake.core.colours import linear
 from simtake.geometry import transforms
 from simtake.geometry.transforms import unit
+from simtake.physics.compat import DIRECTIONAL_LIGHT, IMAGE_LIGHT, POINT_LIGHT, SPOT_LIGHT, light_softness, light_types
 from simtake.physics.to_usd import cameras, materials, model_arrays
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Place, Types
 
-_SPOT, _DIRECTIONAL, _POINT, _IMAGE = range(4)  # As in mjtLightType, which older versions lack.
 _DOWN = (0.0, 0.0, -1.0)
 _Y_UP_TO_Z_UP = transforms.Units(up_axis="Y").wxyzs_from_stage(transforms.IDENTITY_WXYZ)
 
@@ -43,48 +43,48 @@ def light_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
 
 
 def write_lights(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths, files: materials.TextureFiles
+    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths, files: materials.TextureFiles
 ) -> None:
     """Write the model's lights, its sky, and lights that make up for the headlight and the ambient light."""
-    rig = _ModelLights(model, data, layout)
-    sky = _write_sky(layer, model, layout, files)
-    ambient, headlight = _headlight(model, rig.on)
+    own = _ModelLights(model, data, paths)
+    sky = _write_sky(layer, model, paths, files)
+    ambient, headlight = _headlight(model, own.on)
     around = linear(ambient + headlight / 2)  # The view may move, so half of the headlight comes from all round.
     ahead, around = linear(ambient + headlight) - around, np.maximum(around - sky, 0)
-    exposure = _EXPOSURE if rig.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
-    gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + rig.peak(), 1e-6))
-    _write_fill(layer, model, layout, gain * around, gain * ahead)
+    exposure = _EXPOSURE if own.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
+    gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + own.peak(), 1e-6))
+    _write_fill(layer, model, paths, gain * around, gain * ahead)
     positions, wxyzs = model.light_pos.copy(), model_arrays.rotations_onto(_DOWN, model.light_dir)
     free = np.flatnonzero(is_tracking(model, "light"))
     positions[free], wxyzs[free] = light_poses(data, free)
-    for light, place in enumerate(layout.places["light"]):
-        if rig.types[light] == _IMAGE:
+    for light, place in enumerate(paths.places["light"]):
+        if own.types[light] == IMAGE_LIGHT:
             prim = _dome(layer, place, model, int(model.light_texid[light]), files)[0]
             specs.pose(prim, positions[light], _Y_UP_TO_Z_UP)
         else:
-            prim = rig.write(layer, place, light, gain)
+            prim = own.write(layer, place, light, gain)
             specs.pose(prim, positions[light], wxyzs[light])
-        if not rig.on[light]:
+        if not own.on[light]:
             specs.attribute(prim, "visibility", Types.Token, "invisible")
 
 
 class _ModelLights:
     """The model's own lights, each with the distance to its subject and the colour that arrives there."""
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, layout: PrimPaths) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths) -> None:
         self._model, self._data = model, data
-        self.types = model.light_type if hasattr(model, "light_type") else model.light_directional.astype(int)
+        self.types = light_types(model)
         self.on = model.light_active.astype(bool)
-        envs = [layout.environment(place) for place in layout.places["light"]]
+        envs = [paths.environment(place) for place in paths.places["light"]]
         suns: dict[bytes, str] = {}
-        for light in np.flatnonzero(self.on & (self.types == _DIRECTIONAL)).tolist():
+        for light in np.flatnonzero(self.on & (self.types == DIRECTIONAL_LIGHT)).tolist():
             # Each copy of a scene brings its own sun, and each of those shines on all of them.
             sun = data.light_xdir[light].round(6).tobytes() + model.light_diffuse[light].tobytes()
             self.on[light] = suns.setdefault(sun, envs[light]) == envs[light]
-        self._local = np.isin(self.types, [_SPOT, _POINT])
+        self._local = np.isin(self.types, [SPOT_LIGHT, POINT_LIGHT])
         self._distances = np.ones(model.nlight)
         if self._local.any():
-            geom_envs = np.array([layout.environment(place) for place in layout.places["geom"]], str)
+            geom_envs = np.array([paths.environment(place) for place in paths.places["geom"]], str)
             for light in np.flatnonzero(self._local).tolist():
                 self._distances[light] = self._throw(light, (geom_envs == envs[light]) | (not envs[light]))
         fading = transforms.dot(model.light_attenuation, self._distances[:, None] ** np.arange(3))
@@ -100,21 +100,23 @@ class _ModelLights:
 
     def peak(self) -> float:
         """The most light on a surface that faces one of the lights, where that light's subject is."""
-        lit = self.on & (self.types != _IMAGE)
+        lit = self.on & (self.types != IMAGE_LIGHT)
         local, distances, types = self._local[lit], self._distances[lit], self.types[lit]
         origins, beams = self._data.light_xpos[lit], self._data.light_xdir[lit]
         spots = np.where(local[:, None], origins + distances[:, None] * beams, self._model.stat.center)
         rays = np.where(local[:, None], spots[:, None] - origins, beams)  # (surface, light, 3)
         falloff = distances**2 / np.maximum(transforms.dot(rays, rays), distances**2)
         rays = unit(rays)
-        within = (types != _SPOT) | (transforms.dot(rays, beams) >= np.cos(np.radians(self._model.light_cutoff[lit])))
+        within = (types != SPOT_LIGHT) | (
+            transforms.dot(rays, beams) >= np.cos(np.radians(self._model.light_cutoff[lit]))
+        )
         shares = np.maximum(transforms.dot(rays, beams[:, None]), 0) * falloff * within
         return float((shares @ self._colours[lit]).max(initial=0))
 
     def write(self, layer: Sdf.Layer, place: Place, light: int, gain: float) -> Sdf.PrimSpec:
         """Define a directional, spot or point light."""
         model, colour, shadows = self._model, gain * self._colours[light], bool(self._model.light_castshadow[light])
-        spot = self.types[light] == _SPOT
+        spot = self.types[light] == SPOT_LIGHT
         type_name = "SphereLight" if self._local[light] else "DistantLight"
         prim = _light(layer, place, type_name, colour * self._distances[light] ** 2, shadows, shaped=spot)
         glint = model.light_specular[light].max() / max(model.light_diffuse[light].max(), 1e-6)
@@ -123,8 +125,7 @@ class _ModelLights:
             specs.attribute(prim, "inputs:radius", Types.Float, max(float(model.light_bulbradius[light]), 1e-3))
         if spot:
             specs.attribute(prim, "inputs:shaping:cone:angle", Types.Float, float(model.light_cutoff[light]))
-            softness = float(model.light_softness[light]) if hasattr(model, "light_softness") else 0.2
-            specs.attribute(prim, "inputs:shaping:cone:softness", Types.Float, softness)
+            specs.attribute(prim, "inputs:shaping:cone:softness", Types.Float, light_softness(model, light))
             specs.attribute(prim, "inputs:shaping:focus", Types.Float, float(model.light_exponent[light]))
         return prim
 
@@ -151,26 +152,26 @@ def _light(
 
 
 def _write_fill(
-    layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, around: np.ndarray, ahead: np.ndarray
+    layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, around: np.ndarray, ahead: np.ndarray
 ) -> None:
     colours = {"front": around + ahead, "below": around, "left": around, "right": around}
     if not colours["front"].any():
         return
-    group = layout.claim(WORLD, "Headlight")
+    group = paths.claim(WORLD, "Headlight")
     specs.pose(specs.define(layer, group, "Xform"), *cameras.opening_view(model))
     for (name, colour), wxyz in zip(colours.items(), model_arrays.rotations_onto(_DOWN, _FILL_DIRECTIONS), strict=True):
         if colour.any():
-            prim = _light(layer, layout.claim(group.path, name), "DistantLight", colour, shadows=False)
+            prim = _light(layer, paths.claim(group.path, name), "DistantLight", colour, shadows=False)
             specs.attribute(prim, "inputs:specular", Types.Float, 0.3 if name == "front" else 0.0)
             specs.pose(prim, np.zeros(3), wxyz)
 
 
-def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, files: materials.TextureFiles) -> float:
+def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, files: materials.TextureFiles) -> float:
     """Write the first skybox, if any, as a dome light. Returns how much light it gives."""
     skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
     if not len(skies):
         return 0.0
-    prim, brightness = _dome(layer, layout.claim(WORLD, "Sky"), model, int(skies[0]), files)
+    prim, brightness = _dome(layer, paths.claim(WORLD, "Sky"), model, int(skies[0]), files)
     specs.pose(prim, np.zeros(3), _Y_UP_TO_Z_UP)
     return brightness
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +14,13 @@ from pxr import Gf, Sdf, Vt
 from simtake.core.colours import linear
 from simtake.core.files import atomic
 from simtake.geometry.transforms import unit
-from simtake.physics.compat import mujoco_version
+from simtake.physics.compat import PRIMITIVES_HAVE_UVS
 from simtake.physics.names import names_of
 from simtake.physics.to_usd.meshes import Corners, IndexedMesh
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths
 from simtake.usd import specs
 from simtake.usd.names import identifier
 from simtake.usd.specs import Place, Types
-
-PRIMITIVES_HAVE_UVS = mujoco_version() >= (3, 12)
-"""Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
 
 _CUBE_AXES = np.array(
     [
@@ -44,6 +40,29 @@ _SEAMS = np.array([[1, 1, 0], [1, -1, 0], [1, 0, 1], [1, 0, -1], [0, 1, 1], [0, 
 
 _MOST_WARP = 0.004
 """How far, as a fraction of a side's image, interpolating along an edge may be from projecting it."""
+
+_PANORAMA_HEIGHTS = (256, 512)
+
+Rgba = tuple[float, float, float, float]
+
+BINDING = ("MaterialBindingAPI",)
+"""The schemas that a prim needs before `Materials.paint`."""
+
+_Role = mujoco.mjtTextureRole
+
+_SOURCES = {
+    "diffuseColor": ((_Role.mjTEXROLE_RGB, "rgb"), (_Role.mjTEXROLE_RGBA, "rgb")),
+    "opacity": ((_Role.mjTEXROLE_OPACITY, "r"), (_Role.mjTEXROLE_RGBA, "a"), (_Role.mjTEXROLE_RGB, "a")),
+    "emissiveColor": ((_Role.mjTEXROLE_EMISSIVE, "rgb"),),
+    "occlusion": ((_Role.mjTEXROLE_OCCLUSION, "r"), (_Role.mjTEXROLE_ORM, "r")),
+    "roughness": ((_Role.mjTEXROLE_ROUGHNESS, "r"), (_Role.mjTEXROLE_ORM, "g")),
+    "metallic": ((_Role.mjTEXROLE_METALLIC, "r"), (_Role.mjTEXROLE_ORM, "b")),
+    "normal": ((_Role.mjTEXROLE_NORMAL, "rgb"),),
+}
+"""For each input of the surface shader, the layers and channels that can feed it, the best first."""
+
+_COLOURS = ("diffuseColor", "emissiveColor")
+_INPUT_TYPES = {"diffuseColor": Types.Color3f, "emissiveColor": Types.Color3f, "normal": Types.Normal3f}
 
 
 class TextureMapping(NamedTuple):
@@ -79,7 +98,7 @@ def repeat_uvs(uvs: Corners, repeat: np.ndarray) -> Corners:
 def project_flat(surface: IndexedMesh, scale: np.ndarray) -> IndexedMesh:
     """Cast a flat image down Z. It spans 2 / `scale` metres, and the origin is at its centre."""
     points, faces = surface.points
-    return replace(surface, uvs=Corners(points[:, :2] * scale * [0.5, -0.5] - 0.5, faces))
+    return surface._replace(uvs=Corners(points[:, :2] * scale * [0.5, -0.5] - 0.5, faces))
 
 
 def wrap_cube_map(surface: IndexedMesh, scale: np.ndarray, mapping: TextureMapping) -> IndexedMesh:
@@ -129,9 +148,6 @@ def _refine(triangles: np.ndarray) -> np.ndarray:
     warped = warp > _MOST_WARP
     tips = np.stack([triangles[warped], middles[warped], np.roll(middles[warped], 1, axis=1)], axis=2)
     return np.concatenate([triangles[~warped], middles[warped], tips.reshape(-1, *triangles.shape[1:])])
-
-
-_PANORAMA_HEIGHTS = (256, 512)
 
 
 def _pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
@@ -194,28 +210,6 @@ class TextureFiles:
         return self._by_content[digest]
 
 
-Rgba = tuple[float, float, float, float]
-
-BINDING = ("MaterialBindingAPI",)
-"""The schemas that a prim needs before `Materials.paint`."""
-
-_Role = mujoco.mjtTextureRole
-
-_SOURCES = {
-    "diffuseColor": ((_Role.mjTEXROLE_RGB, "rgb"), (_Role.mjTEXROLE_RGBA, "rgb")),
-    "opacity": ((_Role.mjTEXROLE_OPACITY, "r"), (_Role.mjTEXROLE_RGBA, "a"), (_Role.mjTEXROLE_RGB, "a")),
-    "emissiveColor": ((_Role.mjTEXROLE_EMISSIVE, "rgb"),),
-    "occlusion": ((_Role.mjTEXROLE_OCCLUSION, "r"), (_Role.mjTEXROLE_ORM, "r")),
-    "roughness": ((_Role.mjTEXROLE_ROUGHNESS, "r"), (_Role.mjTEXROLE_ORM, "g")),
-    "metallic": ((_Role.mjTEXROLE_METALLIC, "r"), (_Role.mjTEXROLE_ORM, "b")),
-    "normal": ((_Role.mjTEXROLE_NORMAL, "rgb"),),
-}
-"""For each input of the surface shader, the layers and channels that can feed it, the best first."""
-
-_COLOURS = ("diffuseColor", "emissiveColor")
-_INPUT_TYPES = {"diffuseColor": Types.Color3f, "emissiveColor": Types.Color3f, "normal": Types.Normal3f}
-
-
 class _Shading(NamedTuple):
     """All that a material adds to a colour. `layers` are (shader input, file, channel)."""
 
@@ -230,8 +224,8 @@ class _Shading(NamedTuple):
 class Materials:
     """Writes one material for each distinct look, when it is first used."""
 
-    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths, files: TextureFiles) -> None:
-        self._layer, self._model, self._layout, self._files = layer, model, layout, files
+    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, files: TextureFiles) -> None:
+        self._layer, self._model, self._prim_paths, self._files = layer, model, paths, files
         self._names = names_of(model, "mat")
         self._scope = ""
         self._spec = mujoco.MjSpec()
@@ -277,9 +271,9 @@ class Materials:
 
     def _write(self, name: str, finish: _Shading, rgba: Rgba) -> str:
         if not self._scope:
-            self._scope = str(specs.define(self._layer, self._layout.claim(WORLD, "Looks"), "Scope").path)
+            self._scope = str(specs.define(self._layer, self._prim_paths.claim(WORLD, "Looks"), "Scope").path)
         code = "".join(f"{round(255 * min(max(each, 0), 1)):02x}" for each in rgba)
-        place = self._layout.claim(self._scope, name.rpartition("/")[2] or f"rgba_{code}")
+        place = self._prim_paths.claim(self._scope, name.rpartition("/")[2] or f"rgba_{code}")
         material = specs.define(self._layer, place, "Material")
         surface = _shader(material, "Surface", "UsdPreviewSurface")
         _connect(material, "outputs:surface", Types.Token, specs.attribute(surface, "outputs:surface", Types.Token))

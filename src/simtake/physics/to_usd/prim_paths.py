@@ -45,7 +45,7 @@ class PrimPaths:
             self.places[kind] = self._place_parts(model, kind)
 
     def claim(self, parent: str, name: str) -> Place:
-        """A free place for a prim of our own, named as nearly like `name` as can be."""
+        """A free place for a prim that is no part of the model, named as nearly like `name` as can be."""
         return self._claim(parent, [name], [""])[0]
 
     def environment(self, place: Place) -> str:

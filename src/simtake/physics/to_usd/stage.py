@@ -1,6 +1,7 @@
 """A model's stage: writing its bodies and joints, and reading the values that animate it at each frame."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import mujoco
@@ -13,27 +14,20 @@ from simtake.core.files import atomic
 from simtake.core.take import JointPrim
 from simtake.geometry import transforms
 from simtake.geometry.transforms import NEAR, Poses, Units
+from simtake.physics.compat import distorted_cameras
+from simtake.physics.kinematics import HINGE, SLIDE, run_kinematics
 from simtake.physics.names import free_name
-from simtake.physics.to_usd import model_arrays
 from simtake.physics.to_usd.cameras import camera_poses, write_cameras
 from simtake.physics.to_usd.deformables import Deformable, write_deformables
 from simtake.physics.to_usd.geoms import drawable, write_geoms
 from simtake.physics.to_usd.lights import light_poses, write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
+from simtake.physics.to_usd.model_arrays import element_labels, is_shown, rotations_onto
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
-
-def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool) -> None:
-    """Bring bodies and flexes, and with `optics` cameras and lights too, up to date with `qpos` and mocap."""
-    mujoco.mj_kinematics(model, data)
-    if optics or model.nflex:
-        mujoco.mj_comPos(model, data)
-    if optics:
-        mujoco.mj_camlight(model, data)
-    if model.nflex:
-        mujoco.mj_flex(model, data)
+_RATE = 60.0
 
 
 class ModelStage:
@@ -41,17 +35,17 @@ class ModelStage:
 
     Attributes:
         paths: The prims whose world pose is recorded: every body but the world, by id, then the cameras and the
-            lights that track or aim at something. No ancestor of theirs has a transform.
+            lights that track or aim at something. No ancestor of these prims has a transform.
         body_ids: The bodies that `paths` starts with.
         joint_ids: The hinges and slides.
         joints: In the same order, each one's name, or `joint_<id>` if it has none, and its prim.
-        units: Those of the stage, in which `poses` answers: metres, with Z up.
+        units: The units of the stage, in which `poses` answers: metres, with Z up.
     """
 
     def __init__(
         self,
         model: mujoco.MjModel,
-        layout: PrimPaths,
+        paths: PrimPaths,
         joint_ids: np.ndarray,
         joints: dict[str, JointPrim],
         deformables: dict[str, Deformable],
@@ -69,7 +63,7 @@ class ModelStage:
             np.flatnonzero(is_tracking(model, "light")),
         )
         recorded = {"body": self.body_ids, "cam": self._cameras, "light": self._lights}
-        self.paths = tuple(layout.places[kind][index].path for kind, ids in recorded.items() for index in ids)
+        self.paths = tuple(paths.places[kind][index].path for kind, ids in recorded.items() for index in ids)
 
     def update(self, data: mujoco.MjData) -> None:
         """Run the kinematics that the stage needs on a scratch `data` whose `qpos` and mocap poses were just set."""
@@ -100,26 +94,72 @@ class ModelStage:
         return found
 
 
-# Hinges and slides as prims that hold recorded values, described in UsdPhysics' terms.
-#
-# They are Scopes, with the joint type that they stand for in `customData`. OpenUSD's validators reject a prim of a real
-# joint type, even a disabled one, unless one of its bodies is an enabled rigid body, and this stage has physics off.
+def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, assets: Path) -> ModelStage:
+    """Write a still stage of a model, in metres with Z up and physics off.
 
-_HINGE, _SLIDE = int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)
+    Args:
+        model: The model, which is only read.
+        data: The pose to write. Kinematics are run on it, so pass a copy of one that is being simulated.
+        path: The stage's file, which is replaced if it exists.
+        assets: The folder whose `textures/` gets the images, if there are any.
+
+    Raises:
+        WriteError: The stage or a texture could not be written.
+    """
+    run_kinematics(model, data, optics=True)
+    paths, files = PrimPaths(model), TextureFiles(model, path, assets)
+    layer = Sdf.Layer.CreateAnonymous(".usdc")
+    materials = Materials(layer, model, paths, files)
+    with Sdf.ChangeBlock():
+        _write_bodies(layer, data, paths)
+        write_geoms(layer, model, data, paths, materials)
+        deformables, untextured = write_deformables(layer, model, data, paths, materials)
+        joint_ids, joints = _write_joints(layer, model, paths)
+        write_cameras(layer, model, data, paths)
+        write_lights(layer, model, data, paths, files)
+    _export(layer, path)
+    _warn_of_omissions(model, untextured)
+    return ModelStage(model, paths, joint_ids, joints, deformables, data)
 
 
-def _write_joints(
-    layer: Sdf.Layer, model: mujoco.MjModel, layout: PrimPaths
-) -> tuple[np.ndarray, dict[str, JointPrim]]:
-    """Write each hinge and slide under its body. Returns their ids and, in that order, their prims by name."""
-    ids = np.flatnonzero(np.isin(model.jnt_type, [_HINGE, _SLIDE]))
+def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, paths: PrimPaths) -> None:
+    world = specs.define(layer, specs.Place(WORLD), "Xform")
+    world.kind = "component"
+    layer.defaultPrim = world.name
+    layer.timeCodesPerSecond = layer.framesPerSecond = _RATE
+    layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
+    layer.pseudoRoot.SetInfo("upAxis", "Z")
+    for place in paths.groups:
+        specs.define(layer, place, "Xform")
+    for place, position, wxyz in zip(paths.places["body"][1:], data.xpos[1:], data.xquat[1:], strict=True):
+        specs.pose(specs.define(layer, place, "Xform"), position, wxyz)
+
+
+def _export(layer: Sdf.Layer, path: Path) -> None:
+    with atomic(path) as draft:
+        try:
+            if layer.Export(str(draft)):
+                return
+            reason = "OpenUSD gave no reason"
+        except Tf.ErrorException as error:
+            reason = error.args[0].commentary.strip().rstrip(".")
+        raise WriteError(f"Cannot write {path}: {reason}. Check that the disk has free space.")
+
+
+def _write_joints(layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths) -> tuple[np.ndarray, dict[str, JointPrim]]:
+    """Write each hinge and slide under its body. Returns their ids and, in that order, their prims by name.
+
+    The prims are Scopes with UsdPhysics' attributes, and the joint type in `customData`. OpenUSD's validators reject a
+    real joint, even a disabled one, unless one of its bodies is an enabled rigid body, and this stage has physics off.
+    """
+    ids = np.flatnonzero(np.isin(model.jnt_type, [HINGE, SLIDE]))
     frames = [[part.tolist() for part in frame] for frame in _frames(model, ids)]
-    bodies, places = layout.places["body"], layout.places["jnt"]
+    bodies, places = paths.places["body"], paths.places["jnt"]
     taken = {place.label for place in places}
     prims = {}
     for row, joint in enumerate(ids.tolist()):
         name = places[joint].label or free_name(f"joint_{joint}", taken)
-        hinge, body = model.jnt_type[joint] == _HINGE, model.jnt_bodyid[joint]
+        hinge, body = model.jnt_type[joint] == HINGE, model.jnt_bodyid[joint]
         type_name = "PhysicsRevoluteJoint" if hinge else "PhysicsPrismaticJoint"
         prim = specs.define(layer, places[joint]._replace(label=name), "Scope")
         prim.SetInfo("customData", {"simtake": {"jointType": type_name}})
@@ -140,33 +180,27 @@ def _write_joints(
 def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, transforms.Poses]:
     """Each joint's frame, with X along its axis, in the parent body and in its own. They meet where `qpos` is 0."""
     bodies, axes, anchors = model.jnt_bodyid[ids], model.jnt_axis[ids], model.jnt_pos[ids]
-    turns = model_arrays.rotations_onto((1.0, 0.0, 0.0), axes)
+    rotations = rotations_onto((1.0, 0.0, 0.0), axes)
     back = -model.qpos0[model.jnt_qposadr[ids]][:, None]  # A model is drawn with each joint at its `ref`.
-    hinges = (model.jnt_type[ids] == _HINGE)[:, None]
+    hinges = (model.jnt_type[ids] == HINGE)[:, None]
     unwound = np.where(hinges, np.hstack([np.cos(back / 2), np.sin(back / 2) * axes]), transforms.IDENTITY_WXYZ)
     origins = model.body_pos[bodies] + transforms.rotate(model.body_quat[bodies], anchors + ~hinges * back * axes)
-    return (origins, transforms.multiply(model.body_quat[bodies], transforms.multiply(unwound, turns))), (
-        anchors,
-        turns,
-    )
+    in_parent = transforms.multiply(model.body_quat[bodies], transforms.multiply(unwound, rotations))
+    return (origins, in_parent), (anchors, rotations)
 
 
 def _warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
     """A warning for each kind of thing that is missing. `untextured` names flexes and skins that lost a texture."""
     spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
+    tendons = spatial & is_shown(model, "tendon")
+    geoms = ~drawable(model, "geom") & is_shown(model, "geom")
+    cameras, flexes = distorted_cameras(model), _has_several_materials(model)
+    labels = partial(element_labels, model)
     kinds = {
-        "Tendons are not drawn in the stage": model_arrays.element_labels(
-            model, "tendon", spatial & model_arrays.is_shown(model, "tendon")
-        ),
-        "Geoms that have no mesh to draw are left out of the stage": model_arrays.element_labels(
-            model, "geom", ~drawable(model, "geom") & model_arrays.is_shown(model, "geom")
-        ),
-        "USD cameras have no fisheye or distortion, so these are plain pinholes": model_arrays.element_labels(
-            model, "cam", _is_distorted(model)
-        ),
-        "Flexes with several materials are drawn in their first": model_arrays.element_labels(
-            model, "flex", _has_several_materials(model)
-        ),
+        "Tendons are not drawn in the stage": labels("tendon", tendons),
+        "Geoms that have no mesh to draw are left out of the stage": labels("geom", geoms),
+        "USD cameras have no fisheye or distortion, so these are plain pinholes": labels("cam", cameras),
+        "Flexes with several materials are drawn in their first": labels("flex", flexes),
         "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
     }
     warn_all(f"{problem}: {listing(names)}." for problem, names in kinds.items() if names)
@@ -176,64 +210,3 @@ def _has_several_materials(model: mujoco.MjModel) -> np.ndarray:
     if len(model.flex_matid) == model.nflex:
         return np.zeros(model.nflex, bool)
     return np.array([np.ptp(ids) > 0 for ids in np.split(model.flex_matid, model.flex_elemadr[1:])])
-
-
-def _is_distorted(model: mujoco.MjModel) -> np.ndarray:
-    if not hasattr(model, "cam_distortion"):
-        return np.zeros(model.ncam, bool)
-    return model.cam_distortion.any(axis=1) | (model.cam_projection == int(mujoco.mjtProjection.mjPROJ_FISHEYE))
-
-
-_RATE = 60.0
-
-
-def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, assets: Path) -> ModelStage:
-    """Write a still stage of a model, in metres with Z up and physics off.
-
-    Args:
-        model: It is only read.
-        data: The pose to write. Kinematics are run on it, so pass a copy of one that is being simulated.
-        path: The stage's file, which is replaced if it exists.
-        assets: The folder whose `textures/` gets the images, if there are any.
-
-    Raises:
-        WriteError: The stage or a texture could not be written.
-    """
-    run_kinematics(model, data, optics=True)
-    layout, files = PrimPaths(model), TextureFiles(model, path, assets)
-    layer = Sdf.Layer.CreateAnonymous(".usdc")
-    materials = Materials(layer, model, layout, files)
-    with Sdf.ChangeBlock():
-        _write_bodies(layer, data, layout)
-        write_geoms(layer, model, data, layout, materials)
-        deformables, untextured = write_deformables(layer, model, data, layout, materials)
-        joint_ids, joints = _write_joints(layer, model, layout)
-        write_cameras(layer, model, data, layout)
-        write_lights(layer, model, data, layout, files)
-    _export(layer, path)
-    _warn_of_omissions(model, untextured)
-    return ModelStage(model, layout, joint_ids, joints, deformables, data)
-
-
-def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, layout: PrimPaths) -> None:
-    world = specs.define(layer, specs.Place(WORLD), "Xform")
-    world.kind = "component"
-    layer.defaultPrim = world.name
-    layer.timeCodesPerSecond = layer.framesPerSecond = _RATE
-    layer.pseudoRoot.SetInfo("metersPerUnit", 1.0)
-    layer.pseudoRoot.SetInfo("upAxis", "Z")
-    for place in layout.groups:
-        specs.define(layer, place, "Xform")
-    for place, position, wxyz in zip(layout.places["body"][1:], data.xpos[1:], data.xquat[1:], strict=True):
-        specs.pose(specs.define(layer, place, "Xform"), position, wxyz)
-
-
-def _export(layer: Sdf.Layer, path: Path) -> None:
-    with atomic(path) as partial:
-        try:
-            if layer.Export(str(partial)):
-                return
-            reason = "OpenUSD gave no reason"
-        except Tf.ErrorException as error:
-            reason = error.args[0].commentary.strip().rstrip(".")
-        raise WriteError(f"Cannot write {path}: {reason}. Check that the disk has free space.")

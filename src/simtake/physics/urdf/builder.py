@@ -1,4 +1,7 @@
-"""A URDF robot as a MuJoCo spec: bodies, joints, masses, position drives and contact exclusions."""
+"""A URDF robot as a MuJoCo spec: bodies, joints, masses, position drives and contact exclusions.
+
+MuJoCo's own reader finds no packages, drops visuals, makes no drives, and refuses absent or impossible inertias.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -14,19 +17,170 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
 from simtake.core.xml_files import XmlNode
 from simtake.geometry.convex import THINNEST
-from simtake.geometry.transforms import IDENTITY_WXYZ, multiply, rotate
+from simtake.geometry.transforms import IDENTITY_WXYZ, compose, rotate
+from simtake.physics.compat import set_numbers
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.mjcf import checked_size
 from simtake.physics.names import UniqueNames
-from simtake.physics.spec_builder import DENSITY, GRAVITY, joint_range, set_inertial, set_numbers
+from simtake.physics.spec_builder import DENSITY, GRAVITY, Inertial, joint_range, set_inertial
 from simtake.physics.state import initial_data
 from simtake.physics.urdf.geoms import LinkGeomWriter, UrdfAssets, read_assets
 from simtake.physics.urdf.packages import Locator
-from simtake.physics.urdf.parser import Inertial, Origin, UrdfJoint, UrdfLink, UrdfRobot, UrdfShape, parse_robot
+from simtake.physics.urdf.parser import UrdfJoint, UrdfLink, UrdfRobot, UrdfShape, parse_robot
 
 _TOKEN_MASS = 1e-3
 _TOKEN_RADIUS = 0.01
 _SMALLEST_MOMENT = 1e-13
+
+_HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
+
+_OVERLAP = 1e-4
+"""Metres. Shapes that only touch, such as closed fingers, go on colliding."""
+
+SAG = {"hinge": 0.005, "slide": 0.001}
+"""Radians or metres that a joint gives under the worst load that gravity can put on it."""
+
+FULL_EFFORT = {"hinge": 0.1, "slide": 0.01}
+"""The error, in radians or metres, by which a drive gives all its effort."""
+
+LAG = 0.1
+"""Seconds in which a drive closes two thirds of an error, where its effort allows."""
+
+_LARGEST_EFFORT = 1000.0  # Beyond this, a file means "no limit" and not the size of a motor.
+
+
+@dataclass
+class _LinkTree:
+    """The body of each link, and each hinge or slide with the URDF joint that it stands for."""
+
+    bodies: dict[str, mujoco.MjsBody] = field(default_factory=dict)
+    axes: list[tuple[mujoco.MjsJoint, UrdfJoint]] = field(default_factory=list)
+
+
+def read_spec(robot: XmlNode) -> mujoco.MjSpec:
+    """The spec of a URDF file. It holds its meshes and textures itself."""
+    description, assets = _read(robot)
+    spec = _empty_spec(robot)
+    spec.modelname = description.name
+    tree = _add_tree(spec, description)
+    geoms = LinkGeomWriter(spec, assets)
+    for name, body in tree.bodies.items():
+        geoms.add_shapes(body, description.links[name])
+    _set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
+
+    model = compile_spec(spec.copy(), robot.file, quiet=True)
+    data = initial_data(model)
+    _add_drives(spec, tree, model, data)
+    _exclude_overlaps(spec, tree, description, model, data)
+    _warn_of_losses(description, assets)
+    return spec
+
+
+def needed_files(robot: XmlNode) -> list[Path]:
+    """The file, and every file that it needs."""
+    return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
+
+
+def _read(robot: XmlNode) -> tuple[UrdfRobot, UrdfAssets]:
+    description = parse_robot(robot)
+    compiler = robot.find("mujoco/compiler")
+    locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
+    return description, read_assets(description, locator)
+
+
+def _empty_spec(robot: XmlNode) -> mujoco.MjSpec:
+    """A spec with the `<option>` and `<size>` of the file's `<mujoco>` element, if it has one."""
+    root = Element("mujoco")
+    root.append(Element("compiler", angle="radian", inertiafromgeom="false"))
+    root.append(Element("option", integrator="implicitfast"))
+    root.extend([*robot.findall("mujoco/option"), *robot.findall("mujoco/size")])
+    checked_size(root, robot.file)
+    with reporting(f"the <mujoco> element of {robot.file}"):
+        return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
+
+
+def _warn_of_losses(description: UrdfRobot, assets: UrdfAssets) -> None:
+    painted = [mesh.path.name for mesh in assets.meshes.values() if mesh.has_vertex_colours]
+    losses = {
+        "these are not simulated": description.unused,
+        "these materials are not defined, so their shapes are grey": description.unknown_materials,
+        "these textures or material files are missing, so their shapes are plain": assets.missing,
+        "these meshes have a colour for each vertex, and are drawn in the mean of them": painted,
+    }
+    for what, names in losses.items():
+        if names:
+            warn(f"{description.path}: {what}: {listing(dict.fromkeys(names))}.")
+
+
+def _add_tree(spec: mujoco.MjSpec, description: UrdfRobot) -> _LinkTree:
+    """Add a body for every link. Root links are fixed at the origin, and one named `world` is the world."""
+    tree, names = _LinkTree(), UniqueNames()
+    for link in dict.fromkeys(["world", *description.links]):
+        names.claim("body", link)
+    for joint in description.joints:
+        names.claim("joint", joint.name)
+    fixed = {root: (np.zeros(3), IDENTITY_WXYZ) for root in description.roots}
+    for root in description.roots:
+        tree.bodies[root] = spec.worldbody if root == "world" else spec.worldbody.add_body(name=root)
+    if len(description.roots) > 1:
+        warn(
+            f"{description.path}: no joint ties these links together, so each is fixed at the origin: {listing(fixed)}."
+        )
+
+    for joint in description.joints:
+        parent, origin = tree.bodies[joint.parent], joint.origin
+        is_free = joint.type == "floating" and joint.parent in fixed
+        if base := fixed.get(joint.parent):
+            in_world = compose(base, origin)
+            if joint.type == "fixed":
+                fixed[joint.child] = in_world
+            elif is_free:  # MuJoCo frees only the world's own children.
+                parent, origin = spec.worldbody, in_world
+        name = names.claim("body", "world_link") if joint.child == "world" else joint.child
+        body = tree.bodies[joint.child] = parent.add_body(name=name, pos=origin[0], quat=origin[1])
+        if is_free:
+            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_FREE)
+        elif joint.type == "floating":
+            for label, axis in zip("xyz", np.eye(3), strict=True):
+                body.add_joint(name=names.claim("joint", f"{joint.name}_{label}"), type=_SLIDE, axis=axis)
+            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_BALL)
+        elif joint.type == "planar":
+            first, second = _across(joint.axis)
+            for label, kind, axis in (("x", _SLIDE, first), ("y", _SLIDE, second), ("angle", _HINGE, joint.axis)):
+                tree.axes.append(
+                    (_add_axis(body, joint, names.claim("joint", f"{joint.name}_{label}"), kind, axis), joint)
+                )
+        elif joint.type != "fixed":
+            kind = _SLIDE if joint.type == "prismatic" else _HINGE
+            tree.axes.append((_add_axis(body, joint, joint.name, kind, joint.axis), joint))
+        if joint.leader:
+            _couple(spec, joint)
+    return tree
+
+
+def _across(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two directions in a plane, right-handed with its normal: X and Y for a normal along Z."""
+    first = np.eye(3)[(np.abs(normal).argmax() + 1) % 3]
+    first = first - normal * (first @ normal)
+    first /= np.linalg.norm(first)
+    return first, np.cross(normal, first)
+
+
+def _add_axis(body: mujoco.MjsBody, joint: UrdfJoint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
+    added = body.add_joint(name=name, type=kind, axis=axis, frictionloss=joint.friction)
+    set_numbers(added, "damping", joint.damping)
+    # A follower's limits often contradict its multiplier; its leader's are the ones that count.
+    if joint.range and not joint.leader:
+        added.range = joint_range(joint.range)
+    return added
+
+
+def _couple(spec: mujoco.MjSpec, joint: UrdfJoint) -> None:
+    equality = spec.add_equality(name=joint.name, type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT)
+    equality.name1, equality.name2 = joint.name, joint.leader
+    equality.data[:5] = [joint.offset, joint.multiplier, 0, 0, 0]
+    equality.solref = [2.5 * spec.option.timestep, 1]
+    equality.solimp[:2] = [0.99, 0.999]
 
 
 def _set_masses(bodies: dict[str, mujoco.MjsBody], description: UrdfRobot, assets: UrdfAssets) -> None:
@@ -42,7 +196,8 @@ def _set_masses(bodies: dict[str, mujoco.MjsBody], description: UrdfRobot, asset
         inertial = _stated_inertial(link)
         if inertial and not _is_possible(inertial.tensor):
             inertial = _repair_inertial(inertial, link, assets)
-            mended += [name] * moves
+            if moves:
+                mended.append(name)
         elif not inertial and moves and groups[name] not in weighed and (link.shapes or groups[name] == name):
             inertial = _estimate_inertial(link, assets)
             estimated.append(name)
@@ -99,98 +254,12 @@ def _hull(shape: UrdfShape, assets: UrdfAssets) -> trimesh.Trimesh:
         case _:
             parts = assets.meshes[shape.geometry.attrib["filename"]].parts
             points = np.concatenate([part.vertices for part in parts]) * shape.size
-    points = rotate(shape.origin.wxyz, np.asarray(points)) + shape.origin.position
+    points = rotate(shape.origin[1], np.asarray(points)) + shape.origin[0]
     vastness = max(1.0, np.abs(points).max() / 10)  # Rounding grows with it, and would leave a thin shape no hull.
     if np.linalg.matrix_rank(points - points[0], tol=1e-6 * vastness) < 3:
         padding = np.concatenate([np.eye(3), -np.eye(3)]) * THINNEST * vastness / 2
         points = (points[:, None] + padding).reshape(-1, 3)
     return trimesh.convex.convex_hull(points)
-
-
-_HINGE, _SLIDE = mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE
-
-
-@dataclass
-class _LinkTree:
-    """The body of each link, and each hinge or slide with the URDF joint that it stands for."""
-
-    bodies: dict[str, mujoco.MjsBody] = field(default_factory=dict)
-    axes: list[tuple[mujoco.MjsJoint, UrdfJoint]] = field(default_factory=list)
-
-
-def _add_tree(spec: mujoco.MjSpec, description: UrdfRobot) -> _LinkTree:
-    """Add a body for every link. Root links are fixed at the origin, and one named `world` is the world."""
-    tree, names = _LinkTree(), UniqueNames()
-    for link in dict.fromkeys(["world", *description.links]):
-        names.claim("body", link)
-    for joint in description.joints:
-        names.claim("joint", joint.name)
-    fixed = {root: Origin(np.zeros(3), IDENTITY_WXYZ) for root in description.roots}
-    for root in description.roots:
-        tree.bodies[root] = spec.worldbody if root == "world" else spec.worldbody.add_body(name=root)
-    if len(description.roots) > 1:
-        warn(
-            f"{description.path}: no joint ties these links together, so each is fixed at the origin: {listing(fixed)}."
-        )
-
-    for joint in description.joints:
-        parent, origin = tree.bodies[joint.parent], joint.origin
-        is_free = joint.type == "floating" and joint.parent in fixed
-        if base := fixed.get(joint.parent):
-            in_world = Origin(base.position + rotate(base.wxyz, origin.position), multiply(base.wxyz, origin.wxyz))
-            if joint.type == "fixed":
-                fixed[joint.child] = in_world
-            elif is_free:  # MuJoCo frees only the world's own children.
-                parent, origin = spec.worldbody, in_world
-        name = names.claim("body", "world_link") if joint.child == "world" else joint.child
-        body = tree.bodies[joint.child] = parent.add_body(name=name, pos=origin.position, quat=origin.wxyz)
-        if is_free:
-            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_FREE)
-        elif joint.type == "floating":
-            for label, axis in zip("xyz", np.eye(3), strict=True):
-                body.add_joint(name=names.claim("joint", f"{joint.name}_{label}"), type=_SLIDE, axis=axis)
-            body.add_joint(name=joint.name, type=mujoco.mjtJoint.mjJNT_BALL)
-        elif joint.type == "planar":
-            first, second = _across(joint.axis)
-            for label, kind, axis in (("x", _SLIDE, first), ("y", _SLIDE, second), ("angle", _HINGE, joint.axis)):
-                tree.axes.append(
-                    (_add_axis(body, joint, names.claim("joint", f"{joint.name}_{label}"), kind, axis), joint)
-                )
-        elif joint.type != "fixed":
-            kind = _SLIDE if joint.type == "prismatic" else _HINGE
-            tree.axes.append((_add_axis(body, joint, joint.name, kind, joint.axis), joint))
-        if joint.leader:
-            _couple(spec, joint)
-    return tree
-
-
-def _across(normal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Two directions in a plane, right-handed with its normal: X and Y for a normal along Z."""
-    first = np.eye(3)[(np.abs(normal).argmax() + 1) % 3]
-    first = first - normal * (first @ normal)
-    first /= np.linalg.norm(first)
-    return first, np.cross(normal, first)
-
-
-def _add_axis(body: mujoco.MjsBody, joint: UrdfJoint, name: str, kind: Any, axis: np.ndarray) -> mujoco.MjsJoint:
-    added = body.add_joint(name=name, type=kind, axis=axis, frictionloss=joint.friction)
-    set_numbers(added, "damping", joint.damping)
-    # A follower's limits often contradict its multiplier; its leader's are the ones that count.
-    if joint.range and not joint.leader:
-        added.range = joint_range(joint.range)
-    return added
-
-
-def _couple(spec: mujoco.MjSpec, joint: UrdfJoint) -> None:
-    equality = spec.add_equality(name=joint.name, type=mujoco.mjtEq.mjEQ_JOINT, objtype=mujoco.mjtObj.mjOBJ_JOINT)
-    equality.name1, equality.name2 = joint.name, joint.leader
-    equality.data[:5] = [joint.offset, joint.multiplier, 0, 0, 0]
-    equality.solref = [2.5 * spec.option.timestep, 1]
-    equality.solimp[:2] = [0.99, 0.999]
-
-
-_OVERLAP = 1e-4
-"""Metres. Shapes that only touch, such as closed fingers, go on colliding."""
 
 
 def _exclude_overlaps(
@@ -228,18 +297,6 @@ def _neighbours(description: UrdfRobot) -> list[tuple[str, str]]:
         nearest = joint.parent if joint.parent in solid else above[joint.parent]
         above[joint.child] = None if joint.type == "floating" else nearest
     return [(parent, link) for link, parent in above.items() if parent and link in solid]
-
-
-SAG = {"hinge": 0.005, "slide": 0.001}
-"""Radians or metres that a joint gives under the worst load that gravity can put on it."""
-
-FULL_EFFORT = {"hinge": 0.1, "slide": 0.01}
-"""The error, in radians or metres, by which a drive gives all its effort."""
-
-LAG = 0.1
-"""Seconds in which a drive closes two thirds of an error, where its effort allows."""
-
-_LARGEST_EFFORT = 1000.0  # Beyond this, a file means "no limit" and not the size of a motor.
 
 
 def _add_drives(spec: mujoco.MjSpec, tree: _LinkTree, model: mujoco.MjModel, data: mujoco.MjData) -> None:
@@ -295,58 +352,3 @@ def _stiffness(model: mujoco.MjModel, data: mujoco.MjData, name: str) -> float:
             moment += model.body_mass[each] * arm
             inertia += model.body_mass[each] * arm**2 + model.body_inertia[each].max()
     return float(max(moment * GRAVITY / SAG[_kind(model, name)], 4 * inertia / LAG**2))
-
-
-def read_spec(robot: XmlNode) -> mujoco.MjSpec:
-    """The spec of a URDF file. It holds its meshes and textures itself."""
-    description, assets = _read(robot)
-    spec = _empty_spec(robot)
-    spec.modelname = description.name
-    tree = _add_tree(spec, description)
-    geoms = LinkGeomWriter(spec, assets)
-    for name, body in tree.bodies.items():
-        geoms.add_shapes(body, description.links[name])
-    _set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
-
-    model = compile_spec(spec.copy(), robot.file, quiet=True)
-    data = initial_data(model)
-    _add_drives(spec, tree, model, data)
-    _exclude_overlaps(spec, tree, description, model, data)
-    _warn_of_losses(description, assets)
-    return spec
-
-
-def needed_files(robot: XmlNode) -> list[Path]:
-    """The file, and every file that it needs."""
-    return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
-
-
-def _read(robot: XmlNode) -> tuple[UrdfRobot, UrdfAssets]:
-    description = parse_robot(robot)
-    compiler = robot.find("mujoco/compiler")
-    locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
-    return description, read_assets(description, locator)
-
-
-def _empty_spec(robot: XmlNode) -> mujoco.MjSpec:
-    """A spec with the `<option>` and `<size>` of the file's `<mujoco>` element, if it has one."""
-    root = Element("mujoco")
-    root.append(Element("compiler", angle="radian", inertiafromgeom="false"))
-    root.append(Element("option", integrator="implicitfast"))
-    root.extend([*robot.findall("mujoco/option"), *robot.findall("mujoco/size")])
-    checked_size(root, robot.file)
-    with reporting(f"the <mujoco> element of {robot.file}"):
-        return mujoco.MjSpec.from_string(tostring(root, encoding="unicode"))
-
-
-def _warn_of_losses(description: UrdfRobot, assets: UrdfAssets) -> None:
-    painted = [mesh.path.name for mesh in assets.meshes.values() if mesh.has_vertex_colours]
-    losses = {
-        "these are not simulated": description.unused,
-        "these materials are not defined, so their shapes are grey": description.unknown_materials,
-        "these textures or material files are missing, so their shapes are plain": assets.missing,
-        "these meshes have a colour for each vertex, and are drawn in the mean of them": painted,
-    }
-    for what, names in losses.items():
-        if names:
-            warn(f"{description.path}: {what}: {listing(dict.fromkeys(names))}.")

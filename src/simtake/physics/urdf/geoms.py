@@ -15,14 +15,16 @@ from simtake.geometry.mesh import Mesh
 from simtake.geometry.mesh_files import MeshFile, read_image, read_mesh
 from simtake.physics.mesh_assets import add_mesh, add_texture, collision_mesh, visual_mesh
 from simtake.physics.names import UniqueNames
-from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP
+from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP, geom_type
 from simtake.physics.urdf.packages import Locator
 from simtake.physics.urdf.parser import UrdfLink, UrdfRobot, UrdfShape
+
+_PLAIN_RGBA = np.array([0.75, 0.75, 0.75, 1.0])
 
 
 @dataclass
 class UrdfAssets:
-    """Meshes and images by the name that the URDF gives them, every file behind them, and absent looks."""
+    """Meshes and images by the name that the URDF gives them, every file behind them, and the missing textures."""
 
     meshes: dict[str, MeshFile] = field(default_factory=dict)
     images: dict[str, Image.Image] = field(default_factory=dict)
@@ -70,16 +72,6 @@ def _by_filename(nodes: list[XmlNode]) -> dict[str, XmlNode]:
     return first
 
 
-_PLAIN_RGBA = np.array([0.75, 0.75, 0.75, 1.0])
-_TYPES = {
-    "box": mujoco.mjtGeom.mjGEOM_BOX,
-    "sphere": mujoco.mjtGeom.mjGEOM_SPHERE,
-    "cylinder": mujoco.mjtGeom.mjGEOM_CYLINDER,
-    "capsule": mujoco.mjtGeom.mjGEOM_CAPSULE,
-    "mesh": mujoco.mjtGeom.mjGEOM_MESH,
-}
-
-
 class LinkGeomWriter:
     """Adds shapes to the bodies of one spec."""
 
@@ -103,8 +95,8 @@ class LinkGeomWriter:
 
     def _add(self, body: mujoco.MjsBody, link: UrdfLink, shape: UrdfShape, mesh: str, **settings: Any) -> None:
         name = shape.name or f"{link.name}_{'visual' if shape.is_visual else 'collision'}"
-        geom = body.add_geom(name=self._names.claim("geom", name), type=_TYPES[shape.geometry.tag], **settings)
-        geom.pos, geom.quat, geom.density = shape.origin.position, shape.origin.wxyz, 0
+        geom = body.add_geom(name=self._names.claim("geom", name), type=geom_type(shape.geometry.tag), **settings)
+        (geom.pos, geom.quat), geom.density = shape.origin, 0
         if mesh:
             geom.meshname = mesh
         else:

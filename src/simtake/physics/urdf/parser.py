@@ -12,15 +12,24 @@ from scipy.spatial.transform import Rotation
 from simtake.core import limits
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.xml_files import XmlNode
-from simtake.geometry.transforms import XYZW_TO_WXYZ
+from simtake.geometry.transforms import XYZW_TO_WXYZ, Poses
+from simtake.physics.spec_builder import Inertial
 
+_BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
 
-@dataclass(frozen=True)
-class Origin:
-    """A pose in the parent's frame."""
+_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
+_SCALAR_TYPES = _TYPES[:3]
 
-    position: np.ndarray
-    wxyz: np.ndarray
+_SMALLEST = 1e-12
+_XACRO_VALUE = re.compile(r"\$[({]")
+_UNDERSTOOD = {
+    "robot": {"link", "joint", "material", "mujoco"},
+    "link": {"inertial", "visual", "collision"},
+    "visual": {"origin", "geometry", "material"},
+    "collision": {"origin", "geometry", "material"},
+    "joint": {"origin", "parent", "child", "axis", "limit", "dynamics", "mimic"},
+    "mujoco": {"option", "size", "compiler"},
+}
 
 
 @dataclass(frozen=True)
@@ -38,19 +47,10 @@ class UrdfShape:
 
     name: str
     is_visual: bool
-    origin: Origin
+    origin: Poses
     geometry: XmlNode
     size: np.ndarray
     material: UrdfMaterial | None
-
-
-@dataclass(frozen=True)
-class Inertial:
-    """A mass and its (3, 3) inertia about `centre`, in the link's axes. Neither need be valid."""
-
-    mass: float
-    centre: np.ndarray
-    tensor: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class UrdfJoint:
     type: str
     parent: str
     child: str
-    origin: Origin
+    origin: Poses
     axis: np.ndarray
     range: tuple[float, float] | None
     effort: float
@@ -95,7 +95,24 @@ class UrdfRobot:
     unknown_materials: list[str] = field(default_factory=list)
 
 
-_BOUNDED = ("xyz", "rpy", "size", "radius", "length", "scale", "multiplier")
+def parse_robot(robot: XmlNode) -> UrdfRobot:
+    """Read a parsed URDF file."""
+    _refuse_xacro(robot)
+    description = UrdfRobot(robot.file, robot.get("name") or robot.file.stem, unused=_unused(robot))
+    # A material that is defined in one visual may be named in another; those at the top win.
+    defined = [*reversed(robot.descendants("material")), *robot.children("material")]
+    materials = {
+        each.name: each for each in map(_material, defined) if each.rgba is not None or each.texture is not None
+    }
+    for name, node in _by_name(robot, "link").items():
+        shapes = [
+            _shape(each, materials, description) for each in node.children() if each.tag in ("visual", "collision")
+        ]
+        description.links[name] = UrdfLink(name, _inertial(node.child("inertial")), list(filter(None, shapes)))
+    if not description.links:
+        raise InputError(f"{robot.place}: the robot has no <link>. If this is an SRDF file, give the URDF instead.")
+    description.roots, description.joints = _read_joints(_by_name(robot, "joint").values(), list(description.links))
+    return description
 
 
 def _attribute(node: XmlNode, attribute: str) -> str:
@@ -128,11 +145,11 @@ def _number(node: XmlNode | None, attribute: str, default: float, *, finite: boo
     return float(_numbers(node, attribute, [default], finite=finite)[0])
 
 
-def _origin_of(parent: XmlNode) -> Origin:
+def _origin_of(parent: XmlNode) -> Poses:
     """The pose in an element's `<origin>`."""
     node = parent.child("origin")
-    turn = Rotation.from_euler("xyz", _numbers(node, "rpy", [0, 0, 0]))
-    return Origin(_numbers(node, "xyz", [0, 0, 0]), turn.as_quat()[XYZW_TO_WXYZ])
+    rotation = Rotation.from_euler("xyz", _numbers(node, "rpy", [0, 0, 0]))
+    return _numbers(node, "xyz", [0, 0, 0]), rotation.as_quat()[XYZW_TO_WXYZ]
 
 
 def _lengths(node: XmlNode, attribute: str, count: int) -> np.ndarray:
@@ -141,10 +158,6 @@ def _lengths(node: XmlNode, attribute: str, count: int) -> np.ndarray:
     if ((values := _numbers(node, attribute, [0.0] * count)) < 0).any():
         raise InputError(f'{node.place}: {attribute} of <{node.tag}> cannot be negative: "{text}".')
     return values
-
-
-_TYPES = ("revolute", "continuous", "prismatic", "fixed", "planar", "floating")
-_SCALAR_TYPES = _TYPES[:3]
 
 
 def _read_joints(nodes: Iterable[XmlNode], links: list[str]) -> tuple[list[str], list[UrdfJoint]]:
@@ -244,38 +257,6 @@ def _check_leaders(joints: list[UrdfJoint]) -> None:
             )
         if loop := _loop_from(joint.name, leaders):
             raise InputError(f"{joint.node.place}: these joints mimic each other in a loop: {' -> '.join(loop)}.")
-
-
-_SMALLEST = 1e-12
-_XACRO_VALUE = re.compile(r"\$[({]")
-_UNDERSTOOD = {
-    "robot": {"link", "joint", "material", "mujoco"},
-    "link": {"inertial", "visual", "collision"},
-    "visual": {"origin", "geometry", "material"},
-    "collision": {"origin", "geometry", "material"},
-    "joint": {"origin", "parent", "child", "axis", "limit", "dynamics", "mimic"},
-    "mujoco": {"option", "size", "compiler"},
-}
-
-
-def parse_robot(robot: XmlNode) -> UrdfRobot:
-    """Read a parsed URDF file."""
-    _refuse_xacro(robot)
-    description = UrdfRobot(robot.file, robot.get("name") or robot.file.stem, unused=_unused(robot))
-    # A material that is defined in one visual may be named in another; those at the top win.
-    defined = [*reversed(robot.descendants("material")), *robot.children("material")]
-    materials = {
-        each.name: each for each in map(_material, defined) if each.rgba is not None or each.texture is not None
-    }
-    for name, node in _by_name(robot, "link").items():
-        shapes = [
-            _shape(each, materials, description) for each in node.children() if each.tag in ("visual", "collision")
-        ]
-        description.links[name] = UrdfLink(name, _inertial(node.child("inertial")), list(filter(None, shapes)))
-    if not description.links:
-        raise InputError(f"{robot.place}: the robot has no <link>. If this is an SRDF file, give the URDF instead.")
-    description.roots, description.joints = _read_joints(_by_name(robot, "joint").values(), list(description.links))
-    return description
 
 
 def _refuse_xacro(robot: XmlNode) -> None:

@@ -15,13 +15,13 @@ from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray
 from simtake.core.series import Series
-from simtake.physics.state import INTEGRATION, Snapshot, body_velocities
+from simtake.physics.kinematics import body_velocities, run_kinematics
+from simtake.physics.state import INTEGRATION, Snapshot
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.lights import light_poses
 from simtake.physics.to_usd.prim_paths import is_tracking
-from simtake.physics.to_usd.stage import run_kinematics
 from simtake.store.folders import file_within
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table

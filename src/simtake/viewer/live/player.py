@@ -14,8 +14,8 @@ from simtake.core.errors import InputError, StateError
 from simtake.core.take import Take
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.from_usd.stage_binding import user_stage
-from simtake.physics.loader import initial_data, load_model
-from simtake.physics.state import Snapshot, diverged
+from simtake.physics.loader import load_model
+from simtake.physics.state import Snapshot, diverged, initial_data
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
 from simtake.usd import values

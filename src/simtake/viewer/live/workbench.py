@@ -18,8 +18,9 @@ from simtake.core.arrangement import alone
 from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError, StateError
 from simtake.display import Display
+from simtake.physics.compat import control_addresses
 from simtake.physics.names import names_of
-from simtake.physics.state import control_addresses, position_drives
+from simtake.physics.state import position_drives
 from simtake.viewer.live.arguments import Commands, checked_call
 from simtake.viewer.live.episode_panel import EpisodePanel
 from simtake.viewer.live.notices import Notices, dated_name, relay_warnings
