@@ -22,7 +22,7 @@ def wxyzs_of(rotation):
 
 
 @given(rngs)
-def test_products_and_turned_vectors_match_scipy(rng):
+def test_products_and_rotated_vectors_match_scipy(rng):
     a, b, vectors = random_wxyzs(rng, 9), random_wxyzs(rng, 9), rng.normal(size=(9, 3))
     assert angles(transforms.multiply(a, b), wxyzs_of(scipy_rotation(a) * scipy_rotation(b))).max() < 1e-12
     assert_allclose(transforms.rotate(a, vectors), scipy_rotation(a).apply(vectors), atol=1e-12)
@@ -44,14 +44,24 @@ def test_matrices_are_openusds(rng):
 
 
 @given(rngs)
+def test_poses_compose_and_invert_as_their_matrices_do(rng):
+    frames, fixed = (rng.normal(size=(5, 3)), random_wxyzs(rng, 5)), (rng.normal(size=3), random_wxyzs(rng))
+    outer, inner = transforms.matrices(*frames), transforms.matrices(*fixed)
+    for composed in (transforms.compose(frames, fixed), transforms.compose_fixed(frames, *fixed)):
+        assert_allclose(transforms.matrices(*composed), inner @ outer, atol=1e-9)
+    assert_allclose(transforms.matrices(*transforms.inverse(frames)), np.linalg.inv(outer), atol=1e-9)
+    assert_allclose(transforms.matrices(*transforms.relative(frames, fixed)), inner @ np.linalg.inv(outer), atol=1e-9)
+
+
+@given(rngs)
 def test_any_matrix_is_a_stretch_and_then_a_pose(rng):
-    transforms = np.tile(np.eye(4), (6, 1, 1))
-    transforms[:, :, :3] = rng.normal(size=(6, 4, 3))
-    transforms[0, :3, :3] = np.diag([1, 0, 0])
-    positions, wxyzs, stretches = transforms.decompose(transforms)
+    matrices = np.tile(np.eye(4), (6, 1, 1))
+    matrices[:, :, :3] = rng.normal(size=(6, 4, 3))
+    matrices[0, :3, :3] = np.diag([1, 0, 0])
+    positions, wxyzs, stretches = transforms.decompose(matrices)
     rebuilt = transforms.matrices(positions, wxyzs)
     rebuilt[:, :3, :3] = stretches @ rebuilt[:, :3, :3]
-    assert_allclose(rebuilt, transforms, atol=1e-9)
+    assert_allclose(rebuilt, matrices, atol=1e-9)
     assert_allclose(stretches, np.swapaxes(stretches, 1, 2), atol=1e-9)
 
 

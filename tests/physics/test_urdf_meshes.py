@@ -301,12 +301,13 @@ def test_every_missing_mesh_is_listed_and_none_stands_in_for_another(tmp_path):
         ("a.stl", b"", "no triangles|not a readable"),
         ("a.stl", binary_stl(CORNERS * np.nan), "not finite"),
         ("a.stl", "version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.obj", "v 0 0 0\n".encode("utf-16"), "UTF-16 text. Save it as UTF-8"),
         ("a.dae", dae()[:900], "not a readable DAE"),
         ("a.dae", '<!DOCTYPE a [<!ENTITY b "c">]><COLLADA/>', "entities are not expanded"),
         ("a.glb", glb()[:100], "not a readable GLB"),
         ("a.step", "ISO-10303-21;", r"Convert it to one of \.stl"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_broken_mesh_is_named_with_the_line_that_uses_it(show, name, content, message):
     with pytest.raises(InputError, match=rf"robot\.urdf, line 2: .*{name}.*({message})"):

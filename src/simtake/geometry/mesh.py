@@ -87,7 +87,8 @@ def point_normals(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 def shading_normals(vectors: np.ndarray) -> np.ndarray:
     """Unit vectors, with +Z in place of each zero vector, which would shade as black."""
-    return np.where(np.linalg.norm(vectors, axis=-1, keepdims=True) > 1e-30, unit(vectors), [0.0, 0.0, 1.0])
+    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return np.where(lengths > 1e-30, vectors / np.maximum(lengths, 1e-30), [0.0, 0.0, 1.0])
 
 
 def quad_polygons(quads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +108,9 @@ def creased_normals(points: np.ndarray, counts: np.ndarray, indices: np.ndarray)
     starts = np.cumsum(counts) - counts
     following = np.arange(1, len(indices) + 1)
     following[starts + counts - 1] = starts
-    faces = unit(np.add.reduceat(np.cross(points[indices], points[indices[following]]), starts))
+    faces = np.add.reduceat(np.cross(points[indices], points[indices[following]]), starts)
+    # Not `unit`, which rounds differently: where these normals cancel, that would flip the signs of exported zeros.
+    faces = faces / np.maximum(np.linalg.norm(faces, axis=-1, keepdims=True), 1e-300)
     places = np.unique(points, axis=0, return_inverse=True)[1].reshape(-1)[indices]
     order = np.argsort(places, kind="stable")
     places, own = places[order], np.repeat(faces, counts, axis=0)[order]

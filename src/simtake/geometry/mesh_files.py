@@ -1,5 +1,6 @@
 """Mesh files as triangles, one part for each material, in metres with Z up."""
 
+import codecs
 import io
 import re
 from dataclasses import dataclass, field, replace
@@ -93,11 +94,13 @@ class _Companions(trimesh.resolvers.FilePathResolver):
     def get(self, name: str) -> bytes:
         if (path := self._mesh.companion(name)) is None:
             raise FileNotFoundError(f"it needs {name}, which is missing")
-        return _clean_text(read_bytes(path)) if path.suffix.lower() == ".mtl" else read_bytes(path)
+        return _clean_text(read_bytes(path), path) if path.suffix.lower() == ".mtl" else read_bytes(path)
 
 
-def _clean_text(content: bytes) -> bytes:
+def _clean_text(content: bytes, path: Path) -> bytes:
     """UTF-8 without a BOM or undecodable bytes, either of which trips trimesh."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise InputError(f"{path} is UTF-16 text. Save it as UTF-8.")
     return content.decode("utf-8-sig", "replace").encode()
 
 
@@ -105,7 +108,7 @@ def _trimesh_parts(mesh: MeshFile, content: bytes) -> list[Mesh]:
     kind = mesh.path.suffix.lower()[1:]
     is_binary_stl = len(content) == 84 + 50 * int.from_bytes(content[80:84], "little")
     if kind in ("obj", "gltf") or (kind == "stl" and not is_binary_stl):
-        content = _clean_text(content)
+        content = _clean_text(content, mesh.path)
     scene = trimesh.load(io.BytesIO(content), file_type=kind, resolver=_Companions(mesh), force="scene", process=False)
     upright = _TO_Z_UP["Y_UP"] if kind in ("glb", "gltf") else np.eye(3)
     parts = []
