@@ -139,7 +139,7 @@ def test_a_vector_recording_is_watched_baked_and_exported(tmp_path):
             env.step(env.action_space.sample())
         tail = Tail(env.path / "episodes.journal")
         tail.look()
-        assert len(tail.latest(2)[1]) == 2
+        assert len(tail.latest()[0].times) == env.num_envs
     with simtake.open(tmp_path / "out") as recording:
         simtake.export(recording, tmp_path / "all.usdc")
         simtake.export(recording, tmp_path / "dataset", format="lerobot", task="Reach")

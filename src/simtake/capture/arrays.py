@@ -1,7 +1,7 @@
 """Recording any simulator, from arrays of poses."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ import numpy as np
 
 from simtake.capture.device_arrays import Selection, to_host
 from simtake.capture.engine import Engine, new_engine
-from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder, checked_time
 from simtake.core import checks
 from simtake.core.checks import env_numbers, is_every_number, is_mask
@@ -20,6 +19,7 @@ from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import DEFAULT_FPS
 from simtake.geometry.transforms import XYZW_TO_WXYZ, Units
 from simtake.store import folders
+from simtake.store.tracks import BODIES, CLOCK, clock_frame, standard_tracks
 from simtake.usd.stages import units_of
 from simtake.usd.writer.bake import write_stage
 from simtake.usd.writer.prim_map import PrimMap, scratch_stage
@@ -28,21 +28,11 @@ from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 class ArrayRecorder(Recorder):
     """What `record_arrays` returns."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        clock: SimTimeRecordable,
-        bodies: BodiesRecordable,
-        units: Units,
-        selection: Selection | None,
-    ) -> None:
+    def __init__(self, engine: Engine, paths: Sequence[str], units: Units, selection: Selection | None) -> None:
         super().__init__(engine, selection)
-        self._clock = clock
-        self._bodies = bodies
-        self._units = units
+        self._paths, self._units, self._is_standard = paths, units, units.is_standard
         self._steps = 0
-        self._is_standard = units.is_standard
-        shapes = {"xyz": (len(bodies.paths), 3), "wxyz": (len(bodies.paths), 4), "xyzw": (len(bodies.paths), 4)}
+        shapes = {"xyz": (len(paths), 3), "wxyz": (len(paths), 4), "xyzw": (len(paths), 4)}
         self._plain_shapes = {} if selection else shapes
 
     def capture(
@@ -72,14 +62,13 @@ class ArrayRecorder(Recorder):
             self._pass_over(time)
             return
         order, quaternions = checks.one_order(wxyzs, xyzws)
-        points, turns = self._poses(positions, "positions", "xyz"), self._poses(quaternions, order, order[:4])
-        checks.check_poses(points, turns, lambda *index: self._place(index, time))
+        points, rotations = self._poses(positions, "positions", "xyz"), self._poses(quaternions, order, order[:4])
+        checks.check_poses(points, rotations, lambda *index: self._place(index, time))
         if order == "xyzws":
-            turns = turns[..., XYZW_TO_WXYZ]
+            rotations = rotations[..., XYZW_TO_WXYZ]
         if not self._is_standard:
-            points, turns = self._units.positions_to_stage(points), self._units.wxyzs_to_stage(turns)
-        self._bodies.values = {"positions": points, "orientations": turns}
-        self._clock.sim_time, self._clock.physics_step = time, self._steps - 1
+            points, rotations = self._units.positions_to_stage(points), self._units.wxyzs_to_stage(rotations)
+        frame = {CLOCK: clock_frame(time, self._steps - 1), BODIES: {"positions": points, "orientations": rotations}}
         engine, began = self._engine, time if self._time is None else self._time
         if time < began or channels or properties:
             with engine:
@@ -87,19 +76,21 @@ class ArrayRecorder(Recorder):
                     engine.end()
                 engine.begin(time)
                 self._add_extras(channels, properties, time, min(began, time))
-                engine.frame()
+                engine.journal.add_frame(frame)
         else:
-            engine.plain_frame(time)
+            engine.plain_frame(time, frame)
         self._time = time
 
     def _poses(self, value: Any, name: str, parts: str) -> np.ndarray:
         if type(value) is np.ndarray and value.shape == self._plain_shapes.get(parts) and value.dtype.kind == "f":
             return value
-        shape = (len(self._bodies.paths), len(parts))
+        shape = (len(self._paths), len(parts))
         if self._selection is None:
             array = to_host(value, name)
             if array.shape != shape:
-                hint = "; for several environments, give record_arrays their origins" * (array.shape[1:] == shape)
+                hint = (
+                    "; for several environments, give record_arrays their origins" if array.shape[1:] == shape else ""
+                )
                 checks.check_shape(array.shape, shape, name, f"bodies, {parts}{hint}")
         else:
             array, total = self._selection.to_host(value, name), self._selection.total
@@ -108,7 +99,7 @@ class ArrayRecorder(Recorder):
 
     def _place(self, index: tuple[int, ...], time: float) -> str:
         env = f" in environment {self._selection.envs[index[0]]}" if self._selection else ""
-        return f"{self._bodies.paths[index[-1]]}{env} at {time:g} s"
+        return f"{self._paths[index[-1]]}{env} at {time:g} s"
 
 
 def record_arrays(
@@ -148,14 +139,14 @@ def record_arrays(
     # The scene is read before the folder is touched: a bad one must not cost the user the recording that is there.
     with _usd_file(stage) as source:
         scene = scratch_stage(source)
-        binding = PrimMap(scene, names, mark_empty=True, name=stage)
+        prims = PrimMap(scene, names, mark_empty=True, name=stage)
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
             file = engine.folder / (folders.ENVIRONMENT if selection else folders.STAGE)
-            binding.warn_of_missing()
+            prims.warn_of_missing()
             write_stage(scene, file, engine.folder / folders.ASSETS)
-            clock, bodies, units = SimTimeRecordable(), BodiesRecordable(binding.prim_paths, {}), units_of(scene)
+            units = units_of(scene)
             engine.open(
-                [clock, bodies],
+                standard_tracks(prims.prim_paths, {}),
                 stage=file.name,
                 units=units,
                 fps=rate,
@@ -164,7 +155,7 @@ def record_arrays(
                 envs=selection.envs if selection else None,
                 origins=kept_origins,
             )
-    return ArrayRecorder(engine, clock, bodies, units, selection)
+    return ArrayRecorder(engine, prims.prim_paths, units, selection)
 
 
 def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray | None]:
@@ -189,7 +180,7 @@ def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray
 
 @contextmanager
 def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
-    """The scene as a USD file: itself, or a model's, which lasts as long as the block."""
+    """The scene as a USD file: itself, or a model's, which lasts as long as the block. Only a model imports MuJoCo."""
     source = None if stage is None else existing(stage)
     if source is None or source.suffix.lower() in USD_SUFFIXES:
         yield source

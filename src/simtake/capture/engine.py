@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from simtake.capture.recordable import Recordable
 from simtake.core.diagnostics import deferring, warn_all
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike, writing
@@ -17,10 +16,9 @@ from simtake.geometry.transforms import Units
 from simtake.store import folders
 from simtake.store.finish import finish, recover
 from simtake.store.join import continuation
-from simtake.store.journal.records import Kind
-from simtake.store.journal.writer import JournalWriter
+from simtake.store.journal.writer import Frame, JournalWriter
 from simtake.store.lookup import settle_recording
-from simtake.store.schema import Header, SessionFacts, timestamp
+from simtake.store.schema import Channels, Header, SessionFacts
 
 
 class Engine:
@@ -32,7 +30,7 @@ class Engine:
         folder: Where the stage and the assets are to be written.
         path: The recording's folder, as users know it.
         active: For each row, whether an episode is under way.
-        forms: What the recorder knows of the shape of each series, by kind and name.
+        series_shapes: By kind and name, the shape that each series began with; None for text.
         earlier_episodes: How many the session had that this recording continues.
     """
 
@@ -46,14 +44,13 @@ class Engine:
         self.active = np.zeros(1, bool)
         self._began = np.full(1, None)
         self._changed: np.ndarray | None = None
-        self.forms: dict[tuple[str, str], tuple[int, ...] | None] = {}
-        self._committed_forms = 0
+        self.series_shapes: dict[tuple[str, str], tuple[int, ...] | None] = {}
+        self._committed_shapes = 0
         self._all_active = False
-        self._tracks: list[tuple[Recordable, list[tuple[str, np.ndarray]]]] = []
 
     def open(
         self,
-        recordables: Sequence[Recordable],
+        tracks: tuple[Sequence[Mapping[str, Any]], Channels],
         *,
         stage: str,
         units: Units,
@@ -65,24 +62,19 @@ class Engine:
         envs: list[int] | None = None,
         origins: np.ndarray | None = None,
     ) -> None:
-        """Fix the tracks. `stage` and the assets must be in the folder by now."""
+        """Fix the tracks, as `standard_tracks` gives them. `stage` and the assets must be in the folder by now."""
         versions = {name: version(name) for name in ("simtake", "numpy", *libraries)}
         common = SessionFacts(fps=fps, bake=bool(bake)).with_units(units)
         common = common.updated(versions=versions, assets=folders.asset_hashes(self.folder, stage))
         facts = common.updated(facts.as_dict()) if facts else common
-        entries = [recordable.to_manifest() for recordable in recordables]
+        entries, channels = tracks
         header = Header(tracks=entries, metadata=dict(metadata or {}), stage=stage, facts=facts)
-        self.describe(header, recordables, envs, origins)
+        self.describe(header, channels, envs, origins)
 
     def describe(
-        self,
-        header: Header,
-        recordables: Sequence[Recordable],
-        envs: list[int] | None = None,
-        origins: np.ndarray | None = None,
+        self, header: Header, channels: Channels, envs: list[int] | None = None, origins: np.ndarray | None = None
     ) -> None:
-        """Fix the tracks, under a header that the caller has made."""
-        channels = {recordable.group: recordable.describe_channels() for recordable in recordables}
+        """Fix the tracks, under a header that the caller has made. Without `envs` that can be done again."""
         if self._earlier:
             header = continuation(self._earlier, header, self.folder, several=envs is not None)
             self.folder = self._earlier.parent
@@ -90,15 +82,14 @@ class Engine:
             self.earlier_episodes = header.facts.continues.episodes
         self.journal.describe(header, channels, envs, origins)
         self.journal.commit()
-        self.active = np.zeros(1 if envs is None else len(envs), bool)
-        self._began = np.full(len(self.active), None)
-        self._tracks = [(each, list(self.journal.frame[each.group].items())) for each in recordables]
+        if envs is not None:
+            self.active, self._began = np.zeros(len(envs), bool), np.full(len(envs), None)
 
     def __enter__(self) -> None:
         if self.journal.closed:
             raise StateError(f"The recording in {self.path} is closed.")
-        while len(self.forms) > self._committed_forms:
-            self.forms.popitem()
+        while len(self.series_shapes) > self._committed_shapes:
+            self.series_shapes.popitem()
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         changed, self._changed = self._changed, None
@@ -106,7 +97,7 @@ class Engine:
             self.journal.abort()
             return
         self.journal.commit()
-        self._committed_forms = len(self.forms)
+        self._committed_shapes = len(self.series_shapes)
         if changed is not None:
             self.active, self._all_active = changed, bool(changed.all())
 
@@ -115,24 +106,17 @@ class Engine:
         if self._all_active and self._changed is None:
             return
         rows = np.flatnonzero(~self._activity())
-        self._began[rows] = at = timestamp()
-        self.journal.add(Kind.BEGIN, {"rows": rows, "time": time, "at": at, "metadata": dict(metadata or {})})
+        self._began[rows] = self.journal.begin(rows.tolist(), time, metadata)
         self._activity()[rows] = True
 
-    def frame(self) -> None:
-        """Sample every track."""
-        self._sample()
-        self.journal.add_frame()
-
-    def plain_frame(self, time: float) -> None:
+    def plain_frame(self, time: float, values: Frame) -> None:
         """Outside `with engine:`, record a frame that nothing else goes with. Most are, so it is made quick."""
         if self._all_active and not self.journal.closed:
-            self._sample()
-            self.journal.write_frame()
+            self.journal.write_frame(values)
             return
         with self:
             self.begin(time)
-            self.frame()
+            self.journal.add_frame(values)
 
     def end(
         self,
@@ -148,10 +132,9 @@ class Engine:
         """
         active = self._activity()
         outcomes = dict.fromkeys(range(len(active))) if outcomes is None else outcomes
-        if rows := [row for row in outcomes if active[row]]:
-            ending = {"at": timestamp() if complete else None, "metadata": dict(metadata or {}), "discard": discard}
-            success = [outcomes[row] if complete else None for row in rows]
-            self.journal.add(Kind.END, {"rows": rows, "success": success, "began": self._began[rows], **ending})
+        if ending := {row: success for row, success in outcomes.items() if active[row]}:
+            rows = list(ending)
+            self.journal.end(ending, self._began[rows].tolist(), metadata=metadata, discard=discard, complete=complete)
             active[rows] = False
 
     def close(self, *, whole: bool = True) -> None:
@@ -168,12 +151,6 @@ class Engine:
             raise
         finally:
             self.journal.close()
-
-    def _sample(self) -> None:
-        for recordable, channels in self._tracks:
-            values = recordable.sample()
-            for name, row in channels:
-                row[...] = values[name]
 
     def _activity(self) -> np.ndarray:
         """`active` as it will be once this block's records are written."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from simtake.capture.branches import RESTORED, branch_points
 from simtake.capture.engine import Engine, new_engine
-from simtake.capture.recordable import BodiesRecordable, SimTimeRecordable
 from simtake.capture.recorder import Recorder
 from simtake.core import checks
 from simtake.core.diagnostics import warn
@@ -19,14 +18,14 @@ from simtake.core.errors import InputError, SimtakeError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.physics.from_usd.stage_binding import UserStage, user_stage
-from simtake.physics.kinematics import body_velocities
 from simtake.physics.loader import source_files, source_of
 from simtake.physics.state import Snapshot, diverged, is_data_of, looks
 from simtake.physics.stored_model import StoredModel, copy_files
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders
-from simtake.store.journal.records import Kind
+from simtake.store.mujoco_frames import bodies_frame, follower_properties
 from simtake.store.schema import SessionFacts
+from simtake.store.tracks import BODIES, CLOCK, clock_frame, standard_tracks
 
 STALLED = "stalled"
 """The name of the event that marks where captures kept seeing no step."""
@@ -54,10 +53,8 @@ class MujocoRecorder(Recorder):
         fps: float,
     ) -> None:
         super().__init__(engine)
-        self.tracks = simulation_tracks(scene)
         self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
         self._scene, self._stored, self._fps = scene, stored, fps
-        self._addresses, self._dofs = model.jnt_qposadr[scene.joint_ids], model.jnt_dofadr[scene.joint_ids]
         self._latest, self._spare = Snapshot(model), Snapshot(model)
         self._looks = looks(model)
         self._placing = (model.body_pos.copy(), model.body_quat.copy())
@@ -155,7 +152,7 @@ class MujocoRecorder(Recorder):
         self._start, self._edits = now.time, np.empty((0, 2))
         self._idle = min(self._idle + 1, _MOST_IDLE_AT_START) if is_idle else 0
         if (point := branch_points.pop(self._data, None)) and point["time"] <= now.time:
-            self._add_event(RESTORED, now.time, point)
+            self._engine.journal.event(RESTORED, now.time, point)
 
     def _end_at_reset(self) -> None:
         if self._has_stalled():
@@ -176,16 +173,13 @@ class MujocoRecorder(Recorder):
         self._engine.end(metadata=metadata, complete=False)
 
     def _report_stall(self) -> None:
-        self._add_event(STALLED, self._latest.time, None)
+        self._engine.journal.event(STALLED, self._latest.time)
         warn(
             f"The captures for {self.path} see no step: the data's time stays at {self._latest.time:g} s. An episode "
             "that ends like this is stored as cut short, without an outcome. If the program has made a new MjData, "
             "as robosuite does at a hard reset, reset the recorded one instead, or record the new one with "
             "append=True. While nothing is stepped, do not capture, or call pause()."
         )
-
-    def _add_event(self, name: str, time: float, data: Any) -> None:
-        self._engine.journal.add(Kind.EVENT, {"time": time, "name": name, "data": data, "rows": None})
 
     def _slot(self, time: float) -> int:
         """How many whole frames into the episode a time is. The clock is a long sum, so it may fall just short."""
@@ -207,31 +201,21 @@ class MujocoRecorder(Recorder):
         return earlier
 
     def _add_frame(self, snapshot: Snapshot, earlier: mujoco.MjModel | None = None) -> None:
-        (clock, bodies), scratch, time = self.tracks, self._scratch, snapshot.time
+        scene, scratch, time, journal = self._scene, self._scratch, snapshot.time, self._engine.journal
         snapshot.write(scratch)
-        self._scene.update(scratch)
+        scene.update(scratch)
         if earlier:
             mujoco.mj_kinematics(earlier, scratch)
-        positions, wxyzs = self._scene.poses(scratch)
-        checks.check_poses(positions, wxyzs, lambda body: f"{self._scene.paths[body]} at {time:g} s")
-        count = len(bodies.paths)
-        clock.sim_time, clock.physics_step = time, round(time / self._model.opt.timestep)
-        linear, angular = body_velocities(self._model, scratch, self._scene.body_ids)
-        bodies.values = {
-            "positions": positions[:count],
-            "orientations": wxyzs[:count],
-            "joint_positions": scratch.qpos[self._addresses],
-            "joint_velocities": scratch.qvel[self._dofs],
-            "linear_velocities": linear,
-            "angular_velocities": angular,
-        }
+        positions, wxyzs = scene.poses(scratch)
+        checks.check_poses(positions, wxyzs, lambda body: f"{scene.paths[body]} at {time:g} s")
+        bodies = bodies_frame(self._model, scratch, scene.body_ids, scene.joint_ids, (positions, wxyzs))
         self._add_simulation("state", time, snapshot.state)
-        properties = self._scene.deformed(scratch)
-        for row, path in enumerate(self._scene.paths[count:], count):  # Cameras and lights that follow something.
-            properties |= {f"{path}.xformOp:translate": positions[row], f"{path}.xformOp:orient": wxyzs[row]}
+        properties = scene.deformed(scratch)
+        for row in range(len(scene.body_ids), len(scene.paths)):
+            properties |= follower_properties(scene.paths[row], positions[row], wxyzs[row])
         for path, values in properties.items():
-            self._engine.journal.add_sample("properties", path, time, values[None], "linear", None)
-        self._engine.frame()
+            journal.add_sample("properties", path, time, values[None], "linear", None)
+        journal.add_frame({CLOCK: clock_frame(time, round(time / self._model.opt.timestep)), BODIES: bodies})
         self._placing = (self._model.body_pos.copy(), self._model.body_quat.copy())
         self._kept_time = time
 
@@ -299,7 +283,7 @@ def record(
         stored, facts = store_model(model, files, folder)
         recorder = MujocoRecorder(engine, model, data, scene, stored, rate)
         engine.open(
-            recorder.tracks,
+            standard_tracks(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True),
             stage=folders.STAGE,
             units=scene.units,
             fps=rate,
@@ -310,11 +294,6 @@ def record(
         )
         recorder.capture()
     return recorder
-
-
-def simulation_tracks(scene: ModelStage | UserStage) -> tuple[SimTimeRecordable, BodiesRecordable]:
-    """The tracks of every recording of MuJoCo."""
-    return SimTimeRecordable(), BodiesRecordable(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True)
 
 
 def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple[StoredModel, SessionFacts]:

@@ -1,7 +1,6 @@
-"""The one plug-in protocol of capture, its registry, and the tracks that every recording has."""
+"""`Recordable`, the protocol of a track that users can add; the registry of its classes; and the clock."""
 
 import inspect
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing
-from simtake.core.take import JointPrim
 from simtake.store.schema import ChannelDescriptor
-from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
+from simtake.store.tracks import CLOCK, CLOCK_CHANNELS, clock_frame
 
 
 @dataclass(frozen=True)
@@ -137,39 +135,7 @@ class SimTimeRecordable(Recordable):
         return dict(CLOCK_CHANNELS)
 
     def sample(self) -> dict[str, Any]:
-        return {"sim_time": self.sim_time, "physics_step": self.physics_step, "wall_time": time.time()}
+        return clock_frame(self.sim_time, self.physics_step)
 
     def apply(self, frame: Mapping[str, Any], *, policy: ReplayPolicy) -> None:
         self.sim_time, self.physics_step = float(frame["sim_time"]), int(frame["physics_step"])
-
-
-class BodiesRecordable(Recordable):
-    """World poses of bodies, in the stage's units, as one `articulation` track. The recorder sets `values`."""
-
-    TYPE_ID = "articulation"
-
-    def __init__(
-        self, paths: Sequence[str], joints: Mapping[str, JointPrim], *, group: str = BODIES, velocities: bool = False
-    ) -> None:
-        super().__init__(group=group)
-        self.paths = tuple(paths)
-        self.joints = dict(joints)
-        self.values: dict[str, np.ndarray] = {}
-        self._velocities = velocities
-
-    def describe_channels(self) -> dict[str, ChannelDescriptor]:
-        channels = dict(zip(("positions", "orientations"), pose_descriptors((len(self.paths),)), strict=True))
-        if self.joints:
-            channels["joint_positions"] = ChannelDescriptor((len(self.joints),), "f8")
-        if self.joints and self._velocities:
-            channels["joint_velocities"] = channels["joint_positions"]
-        if self._velocities:
-            for name, units in (("linear_velocities", "meters/second"), ("angular_velocities", "radians/second")):
-                channels[name] = ChannelDescriptor((len(self.paths), 3), "f4", units=units, space="world")
-        return channels
-
-    def sample(self) -> dict[str, np.ndarray]:
-        return self.values
-
-    def to_manifest(self) -> dict[str, Any]:
-        return super().to_manifest() | bodies_entry(self.paths, self.joints)

@@ -17,7 +17,6 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.series import Interpolation
 from simtake.formats.transitions import SLACK
-from simtake.store.journal.records import Kind
 from simtake.store.schema import SeriesKind
 
 _ATTRIBUTE_PATH = re.compile(r"(/[^/]+)+\.[A-Za-z_][\w:]*")
@@ -104,8 +103,7 @@ class Recorder:
         if not self._paused:
             rows = None if envs is None else list(self._outcomes(envs, None))
             with self._engine:
-                document = {"time": self._stamp(time), "name": str(name), "data": data, "rows": rows}
-                self._engine.journal.add(Kind.EVENT, document)
+                self._engine.journal.event(str(name), self._stamp(time), data, rows)
 
     def end_episode(self, success: Any = None, *, envs: Any = None, metadata: Mapping[str, Any] | None = None) -> None:
         """End the episode at its last captured state. The next capture starts the next one.
@@ -181,7 +179,7 @@ class Recorder:
         rows = self._rows(value, f"The value of {name!r}")
         if kind == "properties" and str(name).endswith(".visibility") and isinstance(rows, np.ndarray):
             rows = ["inherited" if shown else "invisible" for shown in rows.ravel()]
-        self._check_form(kind, name, rows)
+        self._check_shape(kind, name, rows)
         self._engine.journal.add_sample(kind, name, time, rows, interpolation, None)
 
     def _rows(self, value: Any, what: str) -> np.ndarray | list[Any]:
@@ -197,17 +195,17 @@ class Recorder:
             return [value[env] for env in selection.to_host(np.arange(len(value)), what)]
         return selection.to_host(value, what)
 
-    def _check_form(self, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
+    def _check_shape(self, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
         """A series may change its length from sample to sample, and nothing else about its shape."""
-        form = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
-        if (kind, name) not in self._engine.forms:
+        shape = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
+        if (kind, name) not in self._engine.series_shapes:
             if not isinstance(name, str) or not name:
                 raise InputError(f"The name of a channel or property must be text, not {name!r}.")
             if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
                 raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
-            self._engine.forms[kind, name] = form
-        elif form != (known := self._engine.forms[kind, name]):
-            raise InputError(f"{name!r} began as {_shape_in_words(known)}, so it cannot take {_shape_in_words(form)}.")
+            self._engine.series_shapes[kind, name] = shape
+        elif shape != (known := self._engine.series_shapes[kind, name]):
+            raise InputError(f"{name!r} began as {_shape_in_words(known)}, so it cannot take {_shape_in_words(shape)}.")
 
     def _stamp(self, time: float | None) -> float:
         """NaN means the start of the next episode, whose time is not known yet."""
@@ -298,7 +296,7 @@ def _per_env(success: Any, chosen: np.ndarray, total: int, *, by_number: bool) -
     return [None if each is None else bool(each) for each in given]
 
 
-def _shape_in_words(form: tuple[int, ...] | None) -> str:
-    if form is None:
+def _shape_in_words(shape: tuple[int, ...] | None) -> str:
+    if shape is None:
         return "text"
-    return "one number" if form[0] == 1 else f"an array of shape ({', '.join(['N', *map(str, form[1:])])})"
+    return "one number" if shape[0] == 1 else f"an array of shape ({', '.join(['N', *map(str, shape[1:])])})"

@@ -12,6 +12,7 @@ from simtake.core.errors import InputError
 from simtake.episodes.recordables import CameraRecordable, PoseRecordable, PrimRecordable
 from simtake.episodes.storage import checked_frame
 from simtake.geometry.transforms import Poses
+from simtake.store.journal.writer import Frame
 from simtake.store.schema import PACKED, ChannelDescriptor, TableView
 from simtake.store.tracks import pose_descriptors
 from simtake.usd.live_poses import world_poses
@@ -33,33 +34,19 @@ def usd_source(stage: Usd.Stage, paths: Sequence[str]) -> PoseSource:
     return read
 
 
-class _Stored(Recordable):
-    """The channels of a track that the engine stores, with the values of the latest tick."""
-
-    def __init__(self, group: str, channels: Mapping[str, ChannelDescriptor]) -> None:
-        super().__init__(group=group)
-        self.channels = channels
-        self.values: Mapping[str, Any] = {}
-
-    def describe_channels(self) -> Mapping[str, ChannelDescriptor]:
-        return self.channels
-
-    def sample(self) -> Mapping[str, Any]:
-        return self.values
-
-
 class Sampler:
     """Samples every track before any is stored, so that a tick is whole or is not there.
 
     Attributes:
-        tracks: What to give the engine.
+        channels: By group, the channels that the journal stores.
         views: The channels that are views of the shared table.
     """
 
     def __init__(self, recordables: Sequence[Recordable], source_of: Callable[[Sequence[str]], PoseSource]) -> None:
         self.views: dict[str, dict[str, TableView]] = {}
+        self.channels: dict[str, Mapping[str, ChannelDescriptor]] = {}
         self._paths: list[str] = []
-        self._jobs: list[tuple[Recordable, slice | None, _Stored]] = []
+        self._jobs: list[tuple[Recordable, slice | None]] = []
         pack = sum(map(_is_plain_pose, recordables)) > _MOST_PLAIN_TRACKS
         # A local position may be far from its parent, which magnifies any rounding of that parent's orientation.
         has_local = any(isinstance(each, PoseRecordable) and each.space == "local" for each in recordables)
@@ -72,30 +59,34 @@ class Sampler:
                 self.views[recordable.group] = _views(recordable, first, channels)
             viewed = self.views.get(recordable.group, ())
             if stored := {name: each for name, each in channels.items() if name not in viewed}:
-                rows = slice(first, len(self._paths)) if paths else None
-                self._jobs.append((recordable, rows, _Stored(recordable.group, stored)))
+                self.channels[recordable.group] = stored
+                self._jobs.append((recordable, slice(first, len(self._paths)) if paths else None))
         self._read = source_of(self._paths) if self._paths else None
-        descriptors = pose_descriptors((len(self._paths),))
-        self._table = _Stored(PACKED, typed(dict(zip(("positions", "orientations"), descriptors, strict=True))))
-        self.tracks: list[Recordable] = [*[self._table] * pack, *(stored for _, _, stored in self._jobs)]
+        if pack:
+            table = dict(zip(("positions", "orientations"), pose_descriptors((len(self._paths),)), strict=True))
+            self.channels = {PACKED: typed(table), **self.channels}
 
-    def sample(self, code: float) -> None:
+    def sample(self, code: float) -> Frame:
+        """The values of `channels` at a time code."""
+        frame: dict[str, Mapping[str, Any]] = {}
         if self._read:
             positions, wxyzs = self._read(code)
             checks.check_poses(positions, wxyzs, lambda row: self._paths[row])
-            self._table.values = {"positions": positions, "orientations": wxyzs}
-        for recordable, rows, stored in self._jobs:
+            frame[PACKED] = {"positions": positions, "orientations": wxyzs}
+        for recordable, rows in self._jobs:
+            group = recordable.group
             if type(recordable) is SimTimeRecordable:  # The recorder sets its values, so they need no check.
-                stored.values = recordable.sample()
+                frame[group] = recordable.sample()
                 continue
             try:
                 if isinstance(recordable, PrimRecordable):
                     recordable.time_code = code
                 if rows:
                     recordable.consume_pose_batch(positions[rows].copy(), wxyzs[rows].copy())
-                stored.values = checked_frame(stored.group, stored.channels, recordable.sample())
+                frame[group] = checked_frame(group, self.channels[group], recordable.sample())
             except Exception as error:
-                raise InputError(f"the track {stored.group} failed: {error}") from error
+                raise InputError(f"the track {group} failed: {error}") from error
+        return frame
 
 
 def _is_plain_pose(recordable: Recordable) -> bool:

@@ -178,7 +178,7 @@ class EpisodeRecorder:
             with discarded_on_failure(journal):
                 earlier = file if self._append and file.is_file() else None
                 self._engine = Engine(file.parent, journal, earlier)
-                self._engine.describe(self._header(tracks, file), self._sampler.tracks)
+                self._engine.describe(self._header(tracks, file), self._sampler.channels)
             if self.timeline:
                 resources.callback(self.timeline.subscribe(self._on_timeline))
             self._resources = resources.pop_all()
@@ -302,13 +302,13 @@ class EpisodeRecorder:
         for clock in self._clocks:
             clock.sim_time, clock.physics_step = time, self._ticks
         try:
-            self._sampler.sample(time * rate_of(self.stage) if self.stage else time)
+            frame = self._sampler.sample(time * rate_of(self.stage) if self.stage else time)
         except InputError as error:
             if (kind := str(error).partition(":")[0]) not in self._failures:
                 self._failures.add(kind)
                 warn(f"The tick at {time:g} s is left out of every track, and so is any like it, because {error}")
             return
-        self._engine.plain_frame(time)
+        self._engine.plain_frame(time, frame)
         self.current_episode_frames += 1
 
     def _pose_source(self, paths: Sequence[str]) -> PoseSource:

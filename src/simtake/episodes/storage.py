@@ -4,25 +4,26 @@ import math
 import os
 from collections import deque
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from simtake.core.diagnostics import deferring, warn
+from simtake.capture.engine import Engine
+from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, StateError, UnknownNameError, listing
 from simtake.core.files import HDF5_SUFFIXES, PathLike, refuse_existing, remove_dead_drafts, writing
 from simtake.core.locks import is_locked
 from simtake.episodes.manifest import SessionManifest, check_groups
 from simtake.store import folders
 from simtake.store.edits import edits_file
-from simtake.store.finish import finish
 from simtake.store.folders import journal_of
-from simtake.store.journal.records import Kind, is_blank
+from simtake.store.journal.records import is_blank
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.lookup import settle_recording
-from simtake.store.schema import ChannelDescriptor, Channels, Header, SessionFacts, timestamp, to_json
+from simtake.store.schema import ChannelDescriptor, Channels, Header, SessionFacts, to_json
 
 
 def start_journal(
@@ -94,10 +95,9 @@ class SessionStorage:
         self._file = Path(h5_path).expanduser().absolute()
         self._buffer_frames, self._overwrite = buffer_frames, overwrite
         self._header = Header(tracks=[], facts=SessionFacts(suffix=self._file.suffix))
-        self._journal: JournalWriter | None = None
+        self._engine: Engine | None = None
         self._channels: Channels = {}
         self._waiting: dict[str, deque[dict[str, np.ndarray]]] | None = None
-        self._began = ""
         self.num_episodes = 0
         self.current_episode_frames = 0
 
@@ -106,8 +106,10 @@ class SessionStorage:
         return str(self._file)
 
     def open(self) -> None:
-        if self._journal is None:
-            self._journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
+        if self._engine is None:
+            journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
+            journal.style = "tracks"
+            self._engine = Engine(self._file.parent, journal)
             self._describe()
 
     def set_root_attr(self, key: str, value: Any) -> None:
@@ -125,14 +127,13 @@ class SessionStorage:
 
     def begin_episode(self, channels: Channels, *, metadata: Mapping[str, Any] | None = None) -> int:
         """Start an episode with these channels, by group and name, and return its number."""
-        journal = self._opened()
+        engine = self._opened()
         check_groups(channels)
         self.end_episode()
         self._channels = channels
         self._describe()
-        self._began = timestamp()
-        journal.add(Kind.BEGIN, {"rows": [0], "time": math.nan, "at": self._began, "metadata": dict(metadata or {})})
-        journal.commit()
+        with engine:
+            engine.begin(math.nan, metadata)
         self._waiting, self.current_episode_frames = {group: deque() for group in channels}, 0
         return self.num_episodes
 
@@ -146,30 +147,23 @@ class SessionStorage:
 
     def advance_episode_frame(self) -> None:
         """Store each frame that all the tracks have been given. Those are safe once this returns."""
-        journal = self._opened()
+        engine = self._opened()
         while self._waiting and all(self._waiting.values()):
-            for group, frames in self._waiting.items():
-                for name, value in frames.popleft().items():
-                    journal.frame[group][name][...] = value
-            journal.add_frame()
-            journal.commit()
+            engine.plain_frame(math.nan, {group: frames.popleft() for group, frames in self._waiting.items()})
             self.current_episode_frames += 1
 
     def flush(self) -> None:
         """Wait until the frames so far would survive a power cut too."""
         self.advance_episode_frame()
         with writing(self._file):
-            self._opened().sync()
+            self._opened().journal.sync()
 
     def end_episode(self, *, success: bool | None = None, metadata: Mapping[str, Any] | None = None) -> None:
         if self._waiting is None:
             return
         self.advance_episode_frame()
-        ending = {"success": [None if success is None else bool(success)], "metadata": dict(metadata or {})}
-        self._opened().add(
-            Kind.END, {"rows": [0], "at": timestamp(), "began": [self._began], "discard": False, **ending}
-        )
-        self._opened().commit()
+        with (engine := self._opened()):
+            engine.end({0: None if success is None else bool(success)}, metadata=metadata)
         longer, self._waiting = [group for group, frames in self._waiting.items() if frames], None
         self.num_episodes += 1
         if longer:
@@ -182,13 +176,10 @@ class SessionStorage:
         self._close(whole=True)
 
     def _close(self, *, whole: bool) -> None:
-        if self._journal and not self._journal.closed:
-            try:
+        if self._engine and not self._engine.journal.closed:
+            with closing(self._engine.journal):
                 self.end_episode()
-                with deferring():
-                    finish(self._journal.path, self._journal.close, whole=whole)
-            finally:
-                self._journal.close()
+                self._engine.close(whole=whole)
 
     def __enter__(self) -> Self:
         self.open()
@@ -199,11 +190,10 @@ class SessionStorage:
             self._waiting = None  # The episode is stored as cut short.
         self._close(whole=not failure)
 
-    def _opened(self) -> JournalWriter:
-        if self._journal is None or self._journal.closed:
+    def _opened(self) -> Engine:
+        if self._engine is None or self._engine.journal.closed:
             raise StateError(f"{self._file} is not open for writing.")
-        return self._journal
+        return self._engine
 
     def _describe(self) -> None:
-        self._opened().describe(self._header, self._channels, None, None)
-        self._opened().commit()
+        self._opened().describe(self._header, self._channels)

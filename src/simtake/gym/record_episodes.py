@@ -3,7 +3,6 @@
 import math
 import secrets
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ from gymnasium import Wrapper
 from gymnasium.vector import VectorWrapper
 
 from simtake.capture.engine import Engine, new_engine
-from simtake.capture.mujoco_recorder import remembered_files, simulation_tracks, store_model
+from simtake.capture.mujoco_recorder import remembered_files, store_model
 from simtake.capture.recorder import close_after, is_failure
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError
@@ -24,7 +23,6 @@ from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.gym import tap
 from simtake.gym.channels import action_names, before_reset, from_info, leaves, registration, success_in
-from simtake.gym.step_journal import EpisodeLog, Form, shortcut
 from simtake.gym.tap import StepReport
 from simtake.gym.wrappers import EitherWrapper, in_each, models_of
 from simtake.physics.copies import footprint, grid
@@ -33,71 +31,13 @@ from simtake.physics.stored_model import compiled_words
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
+from simtake.store.journal.step_writer import StepLayout, StepWriter, shortcut
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.schema import StepsFacts
-from simtake.store.tracks import BODIES, CLOCK
-
-
-def describe(
-    engine: Engine, env: Any, model: mujoco.MjModel, count: int | None, usd: bool, metadata: Mapping[str, Any]
-) -> None:
-    """Write the stage and the model, and open the journal. `count` is None for a single environment."""
-    seconds, source = in_each(env, _step_and_source)[0]
-    data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
-    scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
-    facts = store_model(model, remembered_files(source), engine.folder)[1]
-    followers = list(scene.paths[len(scene.body_ids) :])
-    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
-    spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
-    engine.open(
-        simulation_tracks(scene),
-        stage=stage,
-        units=scene.units,
-        fps=round(1 / seconds, 9) if seconds else DEFAULT_FPS,
-        bake=usd,
-        metadata=metadata,
-        facts=facts.updated(steps=steps),
-        libraries=["mujoco", "gymnasium"],
-        envs=None if count is None else list(range(count)),
-        origins=None if count is None else grid(count, spacing),
-    )
-
-
-def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
-    return getattr(env, "dt", None), getattr(env, "fullpath", None)
-
-
-# Frames for the studio to show while an environment is being recorded. They are no part of any episode.
+from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
 _SOONEST, _LATEST = 1 / 30, 1 / 4
 _SHARE = 0.002
-
-
-class _Preview:
-    """From 4 to 30 frames a second of wall time: as many as take a small share of it."""
-
-    def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
-        self._journal, self._model = journal, model
-        self._data, self._snapshot, self.due = mujoco.MjData(model), Snapshot(model), 0.0
-        journal.frame[BODIES]["orientations"][..., 0] = 1
-
-    def show(self, reports: Sequence[StepReport]) -> None:
-        """Queue a frame of where the environments are now, if one is due."""
-        if (now := time.monotonic()) < self.due:
-            return
-        frame, data = self._journal.frame, self._data
-        for row, report in enumerate(reports):
-            state = report.first or (report.marks[-1][1] if report.marks and report.finite else b"")
-            if len(state) == self._snapshot.state.nbytes:
-                self._snapshot.state[:] = np.frombuffer(state)
-                self._snapshot.write(data)
-                mujoco.mj_kinematics(self._model, data)
-                frame[BODIES]["positions"][row], frame[BODIES]["orientations"][row] = data.xpos[1:], data.xquat[1:]
-                frame[CLOCK]["sim_time"][:] = data.time
-        self._journal.add_frame()
-        self.due = now + min(max(_SOONEST, (time.monotonic() - now) / _SHARE), _LATEST)
-
-
 Trigger = Callable[[int], bool]
 
 
@@ -142,13 +82,13 @@ class RecordEpisodes(EitherWrapper):
         about = _known(action_names=action_names(model, actions), **in_each(env, registration)[0])
         about |= metadata or {}
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
-            describe(self._engine, env, model, count, usd, about)
+            _open_journal(self._engine, env, model, count, usd, about)
         self._report = f"_simtake_report_{secrets.token_hex(4)}"
         in_each(env, tap.install, self._report, compiled_words(model), _is_stock(env))
         self._base, self._preview = env.unwrapped, _Preview(self._engine.journal, model)
-        self._logs: list[EpisodeLog | None] = [None] * (count or 1)
+        self._logs: list[StepWriter | None] = [None] * (count or 1)
         self._passing_over = [False] * (count or 1)
-        self._forms: dict[Any, Form] = {}
+        self._layouts: dict[Any, StepLayout] = {}
         self._episodes = 0
         self._clock = self._reached = 0.0  # Environments share a clock, so that they play side by side as they ran.
 
@@ -220,10 +160,10 @@ class RecordEpisodes(EitherWrapper):
         finally:
             self._engine.close()
 
-    def _reports(self) -> Sequence[tap.StepReport]:
+    def _reports(self) -> Sequence[StepReport]:
         return self._base.call(self._report) if self._vector else [getattr(self._base, self._report)()]
 
-    def _start_episodes(self, reports: Sequence[tap.StepReport], observation: Any, info: Any) -> None:
+    def _start_episodes(self, reports: Sequence[StepReport], observation: Any, info: Any) -> None:
         for number, report in enumerate(reports):
             if report.first is None:
                 continue
@@ -234,11 +174,9 @@ class RecordEpisodes(EitherWrapper):
                 row = number if self._vector else None
                 about = _known(episode=episode, seed=report.seed, layout_id=from_info(info, "layout_id", row))
                 seen = [np.array(each) for each in self._seen(observation, row)]
-                self._logs[number] = EpisodeLog(self._engine.journal, number, about, report.first, seen)
+                self._logs[number] = StepWriter(self._engine.journal, number, about, report.first, seen)
 
-    def _add_step(
-        self, number: int, report: tap.StepReport, actions: list[np.ndarray], result: tuple[Any, ...]
-    ) -> None:
+    def _add_step(self, number: int, report: StepReport, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
         if (log := self._logs[number]) is None or not report.finite:
             if not self._passing_over[number]:
                 cause = "has no episode under way" if log is None else "has diverged"
@@ -252,16 +190,27 @@ class RecordEpisodes(EitherWrapper):
         if report.first is not None:
             (observation, info), row = before_reset(info, row), None
         values = self._seen(observation, row) + actions
-        if log.form is None:
-            if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._forms:
-                self._forms[key] = Form(self._observations + self._actions, values)
-            log.begin(self._clock, self._forms[key], values, report)
+        if log.layout is None:
+            self._begin(log, report, values)
         log.step(report.marks, report.timestep, values, *outcome)
         log.success, log.broken_off = success_in(info, row), False
         if self._vector:
             self._reached = max(self._reached, log.time)
         if outcome[1] or outcome[2]:
             self._end(number)
+
+    def _begin(self, log: StepWriter, report: StepReport, values: list[np.ndarray]) -> None:
+        if report.edits is None:
+            raise InputError(
+                f"The model of environment {log.row} has other parts than the recording's. Its values may differ "
+                "between episodes and environments, but not its bodies, names or assets. Give each model a recording."
+            )
+        if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._layouts:
+            leaves = self._observations + self._actions
+            pairs = zip(leaves, values, strict=True)
+            arrays = [(np.promote_types(leaf.space.dtype, value.dtype), value.shape) for leaf, value in pairs]
+            self._layouts[key] = StepLayout([leaf.name for leaf in leaves], arrays)
+        log.begin(self._clock, report.timestep, report.edits, self._layouts[key], values)
 
     def _seen(self, observation: Any, row: int | None) -> list[np.ndarray]:
         values = [leaf.pick(observation) for leaf in self._observations]
@@ -277,7 +226,7 @@ class RecordEpisodes(EitherWrapper):
         for log in filter(None, self._logs):
             log.broken_off = True
 
-    def _cut_short(self, logs: list[EpisodeLog | None]) -> None:
+    def _cut_short(self, logs: list[StepWriter | None]) -> None:
         """End episodes that cannot go on, as when a step is missing from the journal."""
         self._logs = [None] * len(logs)
         if not self._engine.journal.closed:
@@ -287,16 +236,16 @@ class RecordEpisodes(EitherWrapper):
 
 
 class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
-    _form: Form | None = None
+    _layout: StepLayout | None = None
     _action: tuple[Any, ...] | None = None
     """The type and shape of an action that can take the shortcut."""
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         log = self._logs[0]
-        if log is None or log.form is None or log.broken_off or type(action) is not np.ndarray:
+        if log is None or log.layout is None or log.broken_off or type(action) is not np.ndarray:
             return super().step(action)
-        if log.form is not self._form:
-            self._prepare(log.form)
+        if log.layout is not self._layout:
+            self._prepare(log.layout)
         if (action.dtype, action.shape) != self._action:
             return super().step(action)
         given = action.tobytes()
@@ -319,10 +268,10 @@ class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
                 self._end(0)
         return result
 
-    def _prepare(self, form: Form) -> None:
-        own, self._form, self._action = getattr(self._base, self._report).__self__, form, None
-        if own.stock and form.names == ["observation", "actions"]:
-            self._shortcut, self._action = shortcut(own, form, self._engine.journal.write), form.arrays[1]
+    def _prepare(self, layout: StepLayout) -> None:
+        own, self._layout, self._action = getattr(self._base, self._report).__self__, layout, None
+        if own.stock and layout.names == ["observation", "actions"]:
+            self._shortcut, self._action = shortcut(own, layout, self._engine.journal.write), layout.arrays[1]
 
 
 class _RecordVector(RecordEpisodes, VectorWrapper):
@@ -346,3 +295,61 @@ def _is_stock(env: Any) -> bool:
 
 def _known(**values: Any) -> dict[str, Any]:
     return {key: value for key, value in values.items() if value is not None}
+
+
+class _Preview:
+    """Frames for the studio to show during recording, which are no part of any episode.
+
+    There are 4 to 30 in a second of wall time: as many as take a small share of it.
+    """
+
+    def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
+        self._journal, self._model = journal, model
+        self._data, self._snapshot, self.due = mujoco.MjData(model), Snapshot(model), 0.0
+        journal.frame[BODIES]["orientations"][..., 0] = 1
+
+    def show(self, reports: Sequence[StepReport]) -> None:
+        """Queue a frame of where the environments are now, if one is due."""
+        if (now := monotonic()) < self.due:
+            return
+        frame, data = self._journal.frame, self._data
+        for row, report in enumerate(reports):
+            state = report.first or (report.marks[-1][1] if report.marks and report.finite else b"")
+            if len(state) == self._snapshot.state.nbytes:
+                self._snapshot.state[:] = np.frombuffer(state)
+                self._snapshot.write(data)
+                mujoco.mj_kinematics(self._model, data)
+                frame[BODIES]["positions"][row], frame[BODIES]["orientations"][row] = data.xpos[1:], data.xquat[1:]
+                frame[CLOCK]["sim_time"][:] = data.time
+        self._journal.add_frame(frame)
+        self.due = now + min(max(_SOONEST, (monotonic() - now) / _SHARE), _LATEST)
+
+
+def _open_journal(
+    engine: Engine, env: Any, model: mujoco.MjModel, count: int | None, usd: bool, metadata: Mapping[str, Any]
+) -> None:
+    """Write the stage and the model, and open the journal. `count` is None for a single environment."""
+    seconds, source = in_each(env, _step_and_source)[0]
+    data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
+    scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
+    facts = store_model(model, remembered_files(source), engine.folder)[1]
+    engine.journal.style = "steps"
+    followers = list(scene.paths[len(scene.body_ids) :])
+    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
+    spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
+    engine.open(
+        standard_tracks(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True),
+        stage=stage,
+        units=scene.units,
+        fps=round(1 / seconds, 9) if seconds else DEFAULT_FPS,
+        bake=usd,
+        metadata=metadata,
+        facts=facts.updated(steps=steps),
+        libraries=["mujoco", "gymnasium"],
+        envs=None if count is None else list(range(count)),
+        origins=None if count is None else grid(count, spacing),
+    )
+
+
+def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
+    return getattr(env, "dt", None), getattr(env, "fullpath", None)

@@ -11,6 +11,7 @@ import numpy as np
 
 from simtake.physics.state import INTEGRATION, Snapshot
 from simtake.physics.stored_model import compiled_words
+from simtake.store.journal.step_writer import Mark
 
 # How an episode's model differs from the stored one. Mostly it does not, and that must be quick to find out.
 
@@ -42,9 +43,6 @@ class _ModelEdits:
                 self._edits = np.stack([changed.astype(words.dtype), words[changed]], axis=1)
         return self._edits
 
-
-Mark = tuple[int, bytes]
-"""A state, after the number of physics steps that led to it; 0 if it was set by hand."""
 
 _TIME = struct.Struct("d").unpack_from
 _get_state = mujoco.mj_getState

@@ -23,16 +23,14 @@ from simtake.store.schema import (
     ENVIRONMENT_KEYS,
     PROVENANCE_KEYS,
     SERIES_KINDS,
+    Channels,
     Header,
     SessionFacts,
     new_session_id,
     timestamp,
 )
 from simtake.store.session import Episode, Session, select_episodes
-from simtake.store.tracks import BODIES, CLOCK, CLOCK_CHANNELS, bodies_entry, pose_descriptors
-from simtake.usd.stages import units_of
-from simtake.usd.writer.bake import write_stage
-from simtake.usd.writer.prim_map import PrimMap, scratch_stage
+from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
 
 def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, path: Path) -> Session:
@@ -41,20 +39,18 @@ def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, p
     if any(take.paths != first.paths or take.joints.keys() != first.joints.keys() for take in takes):
         raise InputError("These takes have different bodies or joints, so they cannot share a session.")
     joints = {name: first.joint_prims.get(name, JointPrim("", "angular")) for name in first.joints}
-    tracks = [{"type": "sim_time", "group": CLOCK}]
-    if prim_paths:
-        tracks.append({"type": "articulation", "group": BODIES, **bodies_entry(prim_paths, joints)})
+    tracks, channels = standard_tracks(prim_paths, joints)
     environment = {key: value for key, value in first.provenance.items() if key in ENVIRONMENT_KEYS}
     return Session(
         path=path,
         header=Header(tracks=tracks, metadata=environment, facts=SessionFacts(fps=first.fps).with_units(units)),
-        episodes=LazyList(len(takes), lambda number: _episode(takes[number], number, list(joints), units)),
+        episodes=LazyList(len(takes), lambda number: _episode(takes[number], number, list(joints), units, channels)),
         fastest_order=range(len(takes)),
         close=lambda: None,
     )
 
 
-def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episode:
+def _episode(take: Take, number: int, joints: list[str], units: Units, channels: Channels) -> Episode:
     def stored(array: Array, dtype: str, convert: Callable[[np.ndarray], np.ndarray]) -> LazyArray:
         return LazyArray(array.shape, dtype, lambda start, stop: convert(array[start:stop]))
 
@@ -72,12 +68,11 @@ def _episode(take: Take, number: int, joints: list[str], units: Units) -> Episod
         }
         if joints:
             tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
-    described = CLOCK_CHANNELS | dict(zip(("positions", "orientations"), pose_descriptors(()), strict=True))
     return Episode(
         number=number,
         frames=frames,
         tracks=tracks,
-        channel_attributes=lambda group, name: described[name].attributes if name in described else {},
+        channel_attributes=lambda group, name: channels[group][name].attributes,
         series={
             kind: {
                 name: replace(each, times=each.times + take.start_time) for name, each in getattr(take, kind).items()
@@ -122,6 +117,9 @@ class SessionSource:
 
 def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
     """Takes that are not from a session. `path` names them in messages."""
+    from simtake.usd.stages import units_of  # Here and below: reading a session must not import OpenUSD.
+    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
+
     stage = scratch_stage(takes[0].stage)
     prim_paths = PrimMap(stage, takes[0].paths).prim_paths
     return SessionSource(
@@ -133,6 +131,10 @@ def write_bundle(
     change: Replacement, parts: Sequence[SessionSource], file: Path, stage_file: Path, assets: Path
 ) -> None:
     """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to."""
+    from simtake.usd.stages import units_of
+    from simtake.usd.writer.bake import write_stage
+    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
+
     first, folder = parts[0], file.parent
     sessions = [_with_models(part, folder, assets) for part in parts]
     whole = concatenate(

@@ -1,6 +1,7 @@
-"""What the channels of Isaac Sim's track types mean."""
+"""Isaac Sim's track types: what their channels mean, and the two tracks that simtake's own recorders write."""
 
 import posixpath
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import XYZW_TO_WXYZ
-from simtake.store.schema import ChannelDescriptor
+from simtake.store.schema import ChannelDescriptor, Channels
 from simtake.store.session import Episode, Session
 
 CLOCK, BODIES = "meta/time", "state/bodies"
@@ -52,9 +53,9 @@ def pose_channels(entry: Mapping[str, Any]) -> PoseChannels | None:
 
 
 def pose_descriptors(shape: tuple[int, ...], space: str = "world") -> tuple[ChannelDescriptor, ChannelDescriptor]:
-    """For the positions and orientations of one body, with the shape (), or of L, with (L,).
+    """The channels of the positions and orientations of one body, if `shape` is (), or of L bodies, if it is (L,).
 
-    These are the types as captured. `precision.narrowed` stores positions near the origin as float32.
+    These are the types as captured. The HDF5 writer stores positions near the origin as float32.
     """
     return (
         ChannelDescriptor((*shape, 3), "f8", units="meters", space=space),
@@ -62,17 +63,31 @@ def pose_descriptors(shape: tuple[int, ...], space: str = "world") -> tuple[Chan
     )
 
 
-def bodies_entry(paths: Sequence[str], joints: Mapping[str, JointPrim]) -> dict[str, Any]:
-    """What the manifest says of bodies that are recorded together, apart from the track's type and group."""
-    entry = {
-        "prim_path": posixpath.commonpath(paths).rstrip("/") or paths[0],
-        "link_paths": paths,
-        "include_root": False,
-    }
+def standard_tracks(
+    paths: Sequence[str], joints: Mapping[str, JointPrim], *, velocities: bool = False
+) -> tuple[list[dict[str, Any]], Channels]:
+    """The manifest's entries and the channels of `CLOCK`, and of `BODIES`: one `articulation` track, if any `paths`."""
+    clock = {"type": "sim_time", "group": CLOCK}
+    if not paths:
+        return [clock], {CLOCK: CLOCK_CHANNELS}
+    root = posixpath.commonpath(paths).rstrip("/") or paths[0]
+    bodies = {"type": "articulation", "group": BODIES, "prim_path": root, "link_paths": paths, "include_root": False}
+    channels = dict(zip(("positions", "orientations"), pose_descriptors((len(paths),)), strict=True))
     if joints:
         prims, kinds = zip(*joints.values(), strict=True)
-        entry |= {"joint_names": tuple(joints), "joint_paths": prims, "joint_kinds": kinds}
-    return entry
+        bodies |= {"joint_names": tuple(joints), "joint_paths": prims, "joint_kinds": kinds}
+        channels["joint_positions"] = ChannelDescriptor((len(joints),), "f8")
+    if joints and velocities:
+        channels["joint_velocities"] = channels["joint_positions"]
+    if velocities:
+        for name, units in (("linear_velocities", "meters/second"), ("angular_velocities", "radians/second")):
+            channels[name] = ChannelDescriptor((len(paths), 3), "f4", units=units, space="world")
+    return [clock, bodies], {CLOCK: CLOCK_CHANNELS, BODIES: channels}
+
+
+def clock_frame(sim_time: float, physics_step: int) -> dict[str, Any]:
+    """One frame of `CLOCK_CHANNELS`, with the wall time now."""
+    return {"sim_time": sim_time, "physics_step": physics_step, "wall_time": time.time()}
 
 
 def in_wxyz(session: Session) -> Session:

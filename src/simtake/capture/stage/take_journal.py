@@ -9,7 +9,6 @@ import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.capture.engine import Engine
-from simtake.capture.recordable import SimTimeRecordable
 from simtake.capture.stage.change_tracker import Changes
 from simtake.capture.stage.options import TakeOptions
 from simtake.core.diagnostics import deferring, warn_all
@@ -17,11 +16,10 @@ from simtake.core.errors import InputError, OutputExistsError, WriteError
 from simtake.core.files import writing
 from simtake.core.locks import is_locked
 from simtake.store import folders, stage_take_names
-from simtake.store.journal.records import Kind
 from simtake.store.journal.writer import JournalWriter
 from simtake.store.schema import SessionFacts
 from simtake.store.stage_takes import PRIM_EVENT, PlannedTake, StageTake, TakePlan, finish_takes
-from simtake.store.tracks import CLOCK
+from simtake.store.tracks import CLOCK, clock_frame, standard_tracks
 from simtake.usd import asset_files
 from simtake.usd.stage_edits.scope import Scope
 from simtake.usd.stage_edits.writer import write_scene
@@ -42,7 +40,7 @@ class TakeJournal:
         self, stage: Usd.Stage, folder: Path, scopes: dict[str, Scope], options: TakeOptions, period: float
     ) -> None:
         self.time: float | None = None
-        self._clock = SimTimeRecordable(group=CLOCK)
+        self._frames = 0
         self._copier = asset_files.AssetCopier(folder, folder / folders.ASSETS)
         self._warnings: list[str] = []
         self._unwritten: list[tuple[float, dict[str, str | None], list[_Sample]]] = []
@@ -61,7 +59,7 @@ class TakeJournal:
             ]
             plan = TakePlan(takes, sources, graphs, period, options.apply_root_anim, options.new_layer)
             self._engine.open(
-                [self._clock],
+                standard_tracks((), {}),
                 stage=scene.name,
                 units=units_of(stage),
                 fps=options.fps,
@@ -107,14 +105,12 @@ class TakeJournal:
             for time, declarations, samples in self._unwritten:
                 engine.begin(time)
                 for path, text in declarations.items():
-                    data = {"path": path, "usda": text}
-                    engine.journal.add(Kind.EVENT, {"time": time, "name": PRIM_EVENT, "data": data, "rows": None})
+                    engine.journal.event(PRIM_EVENT, time, {"path": path, "usda": text})
                 for path, rows, usd_type in samples:
                     engine.journal.add_sample("properties", path, time, rows, "held", usd_type)
                 if time != latest:
-                    self._clock.sim_time = latest = time
-                    engine.frame()
-                    self._clock.physics_step += 1
+                    engine.journal.add_frame({CLOCK: clock_frame(time, self._frames)})
+                    latest, self._frames = time, self._frames + 1
         self.time, self._unwritten = latest, []
 
     def _stored(self, attribute: Usd.Attribute, value: Any, code: float) -> tuple[Any, str | None]:

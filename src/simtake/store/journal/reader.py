@@ -41,7 +41,7 @@ def read_journal(path: Path) -> tuple[Session, bool]:
         pieces = MappedFile(file, index.size)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
         if header.facts.steps:
-            from simtake.store.journal.steps import StepEpisodes  # Only now is MuJoCo worth its time to import.
+            from simtake.store.journal.step_reader import StepEpisodes  # It imports MuJoCo.
 
             episode = StepEpisodes(path, pieces, index, header, header.facts.steps).episode
             header = replace(header, facts=header.facts.without("steps"))

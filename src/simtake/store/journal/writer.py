@@ -1,8 +1,9 @@
-"""Appending to a journal."""
+"""Appending to a journal: the one encoder of its records."""
 
 import math
 import os
 import zlib
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from io import FileIO
@@ -18,9 +19,19 @@ from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
 from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Kind, record
-from simtake.store.schema import Channels, Header, SeriesKind, to_json
+from simtake.store.schema import Channels, Header, SeriesKind, timestamp, to_json
+
+Frame = Mapping[str, Mapping[str, Any]]
+"""Group, then channel, to its value in one frame. With several rows, a value may have a leading axis for them."""
 
 _FIRST_REPEAT = 16 << 10
+_LITERALS = {True: "true", False: "false", None: "null"}
+_END = {
+    "frames": '"success": [{success}], "began": [{began}], "at": {at}, "metadata": {metadata}, "discard": {discard}',
+    "tracks": '"at": {at}, "began": [{began}], "discard": {discard}, "success": [{success}], "metadata": {metadata}',
+    "steps": '"success": [{success}], "at": {at}, "began": [{began}], "discard": {discard}',
+}
+"""What follows the rows in an end record, by whether the recorder is given whole frames, single tracks or steps."""
 
 
 class JournalWriter:
@@ -28,12 +39,15 @@ class JournalWriter:
 
     Attributes:
         frame: After `describe`: group, then channel, to the (rows, ...) array that the next frame is made of.
+        style: A key of `_END`.
     """
 
     def __init__(self, path: Path, *, fsync: bool = False, sync_frames: int | None = None) -> None:
         """`fsync` waits for the disk at every commit. `sync_frames` starts a flush after every so many frames."""
         self.path = path
         self.frame: dict[str, dict[str, np.ndarray]] = {}
+        self.style = "frames"
+        self._arrays: list[tuple[str, str, np.ndarray]] = []
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
         self._queue: list[bytes] = [records.file_head()]
         self._schemas: dict[tuple[Any, ...], int] = {}
@@ -50,7 +64,7 @@ class JournalWriter:
 
     def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
         """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
-        described = {
+        stored = {
             group: {
                 name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.attributes}
                 for name, each in descriptors.items()
@@ -62,7 +76,7 @@ class JournalWriter:
             Kind.SESSION,
             {
                 "header": {each.name: getattr(header, each.name) for each in fields(header)},
-                "channels": described,
+                "channels": stored,
                 "envs": envs,
                 "origins": origins,
             },
@@ -71,34 +85,67 @@ class JournalWriter:
         size = records.frame_layout(channels, rows)[1]
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
         self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
+        self._arrays = [(group, *each) for group, arrays in self.frame.items() for each in arrays.items()]
 
-    def add(self, kind: Kind, document: dict[str, Any]) -> None:
-        """Queue a record that holds JSON."""
-        self._queue.append(record(kind, to_json(document).encode()))
+    def begin(self, rows: list[int], time: float, metadata: Mapping[str, Any] | None, step_keys: str = "") -> str:
+        """Queue the beginning of an episode in some rows. Returns its date, which `end` needs.
+
+        Episodes may last only a few steps, so this and `end` format text: a JSON encoder would show in the time.
+        """
+        at, seconds = timestamp(), "NaN" if math.isnan(time) else float(time)
+        text = f'{{"rows": {rows}, "time": {seconds}, "at": "{at}", "metadata": {_encode(metadata)}{step_keys}}}'
+        self._queue.append(record(Kind.BEGIN, text.encode()))
+        return at
+
+    def end(
+        self,
+        outcomes: Mapping[int, bool | None],
+        began: Sequence[str],
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        discard: bool = False,
+        complete: bool = True,
+    ) -> None:
+        """Queue the end of some rows' episodes, each with its success. Those that are not `complete` have none."""
+        text = _END[self.style].format(
+            success=", ".join([_LITERALS[success if complete else None] for success in outcomes.values()]),
+            began=", ".join([f'"{at}"' for at in began]),
+            at=f'"{timestamp()}"' if complete else "null",
+            metadata=_encode(metadata),
+            discard=_LITERALS[discard],
+        )
+        self._queue.append(record(Kind.END, f'{{"rows": {list(outcomes)}, {text}}}'.encode()))
+
+    def event(self, name: str, time: float, data: Any = None, rows: Sequence[int] | None = None) -> None:
+        """Queue an event, for some rows or all."""
+        document = {"time": time, "name": name, "data": data, "rows": rows}
+        self._queue.append(record(Kind.EVENT, to_json(document).encode()))
 
     def _add_description(self, key: tuple[Any, ...], kind: Kind, document: dict[str, Any]) -> None:
         """Other records mean nothing without this one, so it is written twice, and again as the file grows."""
         self._descriptions[key] = record(kind, to_json(document).encode())
         self._queue.append(self._descriptions[key] * 2)
 
-    def add_frame(self) -> None:
-        """Queue what is in `frame`."""
-        self._queue.append(bytes(self._sealed_frame()))
+    def add_frame(self, values: Frame) -> None:
+        """Queue a frame."""
+        self._queue.append(bytes(self._frame_record(values)))
 
-    def write_frame(self) -> None:
-        """Commit the queue, and then what is in `frame`, without copying it."""
+    def write_frame(self, values: Frame) -> None:
+        """Commit the queue, and then a frame, without a copy of its record."""
         if self._queue:
             self.commit()
-        self.write(self._sealed_frame())
+        self.write(self._frame_record(values))
 
-    def _sealed_frame(self) -> memoryview:
+    def _frame_record(self, values: Frame) -> memoryview:
+        for group, name, array in self._arrays:
+            array[...] = values[group][name]
         CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
         self._unsynced += 1
         return self._buffer
 
-    def add_encoded(self, kind: Kind, payload: bytes) -> None:
-        """Queue a record whose payload the caller has made."""
-        self._queue.append(record(kind, payload))
+    def add_step(self, payload: bytes) -> None:
+        """Queue a step that a `StepWriter` has packed."""
+        self._queue.append(record(Kind.SAMPLE, payload))
 
     def add_sample(
         self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
@@ -163,3 +210,12 @@ class JournalWriter:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _encode(metadata: Mapping[str, Any] | None) -> str:
+    """An episode's metadata as JSON. Usually there is none, or only the number of a Gymnasium episode."""
+    if not metadata:
+        return "{}"
+    if len(metadata) == 1 and type(number := metadata.get("episode")) is int:
+        return f'{{"episode": {number}}}'
+    return to_json(dict(metadata))

@@ -1,103 +1,23 @@
-"""Episodes from a journal of steps. It holds only states and channels, and the rest is worked out here."""
+"""Episodes from a journal of steps, which holds only states and channels. The rest is computed here."""
 
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
-from types import SimpleNamespace
 
-import mujoco
 import numpy as np
 
-from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray
 from simtake.core.series import Series
-from simtake.physics.kinematics import body_velocities, run_kinematics
-from simtake.physics.state import INTEGRATION, Snapshot
-from simtake.physics.stored_model import load_compiled
-from simtake.physics.to_usd import ModelStage, write_model_stage
-from simtake.physics.to_usd.cameras import camera_poses
-from simtake.physics.to_usd.lights import light_poses
-from simtake.physics.to_usd.prim_paths import is_tracking
+from simtake.physics.state import Snapshot
 from simtake.store.folders import file_within
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
+from simtake.store.mujoco_frames import StateKinematics
 from simtake.store.schema import Header, StepsFacts
 from simtake.store.session import Episode
 from simtake.store.tracks import BODIES, CLOCK
-
-_OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
-
-
-class Poser:
-    """Runs the kinematics of a stored model.
-
-    Args:
-        joints: The ids of the recorded joints.
-        followers: The prims of the cameras, and then the lights, that track or aim at something.
-
-    Attributes:
-        shapes: That of one row of all that `pose` gives.
-        properties: The type and shape of each USD attribute that `pose` gives.
-    """
-
-    def __init__(self, file: Path, joints: Sequence[int], followers: Sequence[str]) -> None:
-        self.model = load_compiled(file)
-        moving = sum(np.count_nonzero(is_tracking(self.model, kind)) for kind, _, _ in _OPTICS)
-        if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
-            raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
-        self._file, self._joints, self._followers = file, list(joints), followers
-        self._soft = _soft_stage(self.model) if self.model.nflex or self.model.nskin else None
-        rest = np.empty(mujoco.mj_stateSize(self.model, INTEGRATION))
-        mujoco.mj_getState(self.model, mujoco.MjData(self.model), rest, INTEGRATION)
-        posed = self.pose([rest], np.empty((0, 2)))
-        self.shapes = {name: each.shape[1:] for name, each in posed.items()}
-        self.properties = {name: (each.dtype, each.shape[1:]) for name, each in posed.items() if name.startswith("/")}
-
-    def pose(self, states: Iterable[np.ndarray], edits: np.ndarray) -> dict[str, np.ndarray]:
-        """A row for each state, by the name of a channel of the bodies' track or the path of an attribute."""
-        model = load_compiled(self._file, edits) if len(edits) else self.model
-        data, bodies, rows = mujoco.MjData(model), np.arange(1, model.nbody), defaultdict(list)
-        optics = [field for _, fields, _ in _OPTICS for field in fields] if self._followers else []
-        for state in states:
-            mujoco.mj_setState(model, data, state, INTEGRATION)
-            run_kinematics(model, data, optics=bool(optics))
-            values = dict(zip(("linear", "angular"), body_velocities(model, data, bodies), strict=True))
-            values |= {field: getattr(data, field).copy() for field in ("xpos", "xquat", "qpos", "qvel", *optics)}
-            for name, value in (values | (self._soft.deformed(data) if self._soft else {})).items():
-                rows[name].append(value)
-        found = {name: np.array(values) for name, values in rows.items()}
-        return {
-            "positions": found["xpos"][:, 1:],
-            "orientations": found["xquat"][:, 1:],
-            "joint_positions": found["qpos"][:, model.jnt_qposadr[self._joints]],
-            "joint_velocities": found["qvel"][:, model.jnt_dofadr[self._joints]],
-            "linear_velocities": found["linear"],
-            "angular_velocities": found["angular"],
-            **self._following(found),
-            **{name: values for name, values in found.items() if name.startswith("/")},
-        }
-
-    def _following(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Each follower's frames are converted together, as if they were so many cameras or lights."""
-        paths = iter(self._followers)
-        properties: dict[str, np.ndarray] = {}
-        for kind, fields, poses in _OPTICS:
-            for index in np.flatnonzero(is_tracking(self.model, kind)):
-                frames = SimpleNamespace(**{field: found[field][:, index] for field in fields})
-                path, (positions, wxyzs) = next(paths), poses(frames, np.arange(len(found["qpos"])))
-                properties |= {f"{path}.xformOp:translate": positions, f"{path}.xformOp:orient": wxyzs}
-        return properties
-
-
-def _soft_stage(model: mujoco.MjModel) -> ModelStage:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, collecting():  # Its recorder has warned.
-        return write_model_stage(model, mujoco.MjData(model), Path(folder, "Stage.usd"), Path(folder))
-
 
 _STEP = np.dtype(
     {
@@ -126,10 +46,10 @@ class StepEpisodes:
         if (model := file_within(path.parent, name)) is None:
             raise InputError(f"Cannot read {path}: its poses are worked out from {name}, which is missing.")
         self._path, self._file, self._index, self._timestep = path, file, index, facts.timestep
-        self._poser = Poser(model, steps.joints, steps.followers)
+        self._kinematics = StateKinematics(model, steps.joints, steps.followers)
         self._shared = {key: value for key, value in header.metadata.items() if key == "action_names"}
         self._tracks = header.tracks
-        self._like = Snapshot(self._poser.model)
+        self._like = Snapshot(self._kinematics.model)
         self._posed = lru_cache(maxsize=4)(self._pose)
 
     def episode(self, number: int) -> Episode:
@@ -153,7 +73,7 @@ class StepEpisodes:
             },
             BODIES: {name: posed(name, np.dtype(each.dtype), each.shape) for name, each in layout[BODIES].items()},
         }
-        properties = {path: Series(times, posed(path, *form)) for path, form in self._poser.properties.items()}
+        properties = {path: Series(times, posed(path, *kind)) for path, kind in self._kinematics.properties.items()}
         simulation = self._simulation(span, marks, marked) | {"state": Series(times, self._states(frames), "held")}
         channels = self._channels(span, steps, heads, starts)
         return Episode(
@@ -190,7 +110,7 @@ class StepEpisodes:
         layout = self._index.layouts[span.layout]
         bodies = {name: each.shape for name, each in layout.get(BODIES, {}).items()}
         has_clock = {"sim_time", "physics_step", "wall_time"} <= layout.get(CLOCK, {}).keys()
-        if not (has_clock and bodies and bodies.items() <= self._poser.shapes.items()):
+        if not (has_clock and bodies and bodies.items() <= self._kinematics.shapes.items()):
             return "its channels are not those of the recording's model"
         if any(entry["group"] not in (CLOCK, BODIES) for entry in self._tracks):
             return "it has a track that steps do not hold"
@@ -237,7 +157,7 @@ class StepEpisodes:
         return {name: replace(each, interpolation="held") for name, each in series.items() if len(each)}
 
     def _checksums(self, states: LazyArray, start: int, stop: int) -> np.ndarray:
-        snapshot, found = Snapshot(self._poser.model), []
+        snapshot, found = Snapshot(self._kinematics.model), []
         for state in states[start:stop]:
             snapshot.state[:] = state
             found.append(snapshot.checksums())
@@ -245,7 +165,7 @@ class StepEpisodes:
 
     def _pose(self, number: int) -> dict[str, np.ndarray]:
         span = self._index.spans[number]
-        return self._poser.pose(self._states(self._places(span)[2]), _edits(span))
+        return self._kinematics.pose(self._states(self._places(span)[2]), _edits(span))
 
     def _posed_rows(self, number: int, name: str, dtype: np.dtype, start: int, stop: int) -> np.ndarray:
         return self._posed(number)[name][start:stop].astype(dtype)
