@@ -11,7 +11,7 @@ from pxr import Usd, UsdGeom, UsdPhysics, UsdShade, UsdUtils
 
 import simtake
 from simtake.cell import Pose, Robot, Scene, Trajectory
-from simtake.cell.export import CellMotion, cell_take, export_motion, frame_times
+from simtake.cell.export.take import CellMotion, cell_take, export_motion, frame_times
 from simtake.core.series import Event, Series
 
 from support import assert_poses, complaints, contents, random_wxyzs, usd_matrices, usd_poses, usda, visible_shapes

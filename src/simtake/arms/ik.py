@@ -31,7 +31,15 @@ _AS_NEAR = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class IkResult:
-    """The best joint values found, their remaining error in metres and radians, and the total number of iterations."""
+    """What inverse kinematics found.
+
+    Attributes:
+        q: The best (dof,) joint values.
+        converged: Whether `q` meets the target.
+        pos_error: Metres from the link to the target.
+        rot_error: Radians from the link's orientation to the target's.
+        iters: The iterations from all starts together.
+    """
 
     q: np.ndarray
     converged: bool

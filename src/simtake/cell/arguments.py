@@ -9,6 +9,8 @@ from simtake.cell.errors import NotInCellError
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError, listing, suggestion
 
+T = TypeVar("T")
+
 
 def check_name(name: str, kind: str, taken: Container[str] = ()) -> None:
     """Refuse a name that is empty or in use."""
@@ -33,7 +35,7 @@ def positive(value: object, name: str, *, or_zero: bool = False) -> float:
         or not 0 <= value < np.inf
         or not (value or or_zero)
     ):
-        raise InputError(f"{name} must be a positive number{', or zero' * or_zero}, not {value!r}.")
+        raise InputError(f"{name} must be a positive number{', or zero' if or_zero else ''}, not {value!r}.")
     return float(value)
 
 
@@ -45,18 +47,15 @@ def sample_times(t: object) -> np.ndarray:
     return times
 
 
-T = TypeVar("T")
-
-
 def look_up(things: Mapping[str, T], name: str, kind: str, *, owner: str = "scene") -> T:
-    """One of a scene's frames, obstacles, robots or motions, or of a cycle's signals."""
+    """The frame, obstacle, robot, motion or signal of that name, or an error that suggests a similar name."""
     if not isinstance(name, str) or name not in things:
         raise NotInCellError(f"The {owner} has no {kind} {name!r}. {suggestion(str(name), list(things))}")
     return things[name]
 
 
 def index_of(name: str, known: Sequence[str], kind: str, robot: str) -> int:
-    """The place of a link or joint.
+    """The index of a link or joint among the `known` names of a robot.
 
     A prim path also answers to its ending. A plain name also answers to the path that Isaac's assets would give it,
     `/<robot>/<robot>_<name>` with any underscores, so that a script runs with either description of its robot.

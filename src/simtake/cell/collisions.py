@@ -1,4 +1,4 @@
-"""A scene as a MuJoCo model that holds nothing but what collides: links and obstacles as convex pieces."""
+"""Collision checks of a scene, on a MuJoCo model that holds only its links and obstacles, as convex pieces."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterable
@@ -27,6 +27,15 @@ TOUCHING = 1e-4
 _GEOM = mujoco.mjtGeom
 _of_shape: "WeakKeyDictionary[ObstacleShape, list[Solid]]" = WeakKeyDictionary()
 _of_robot: "WeakKeyDictionary[Robot, RobotSolids]" = WeakKeyDictionary()
+
+Part = tuple[str | None, str]
+"""A link as `(robot, link)`, or an obstacle as `(None, name)`."""
+
+_KEPT = 8
+_MEMORY = 1 << 24
+_FEW_POINTS = 500
+"""The hulls of so many take less time than starting threads for them."""
+_MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +73,7 @@ def shape_solids(shape: ObstacleShape) -> list[Solid]:
 
 
 def robot_solids(robot: "Robot") -> RobotSolids:
-    """A robot's colliding geoms. One that has none at all collides as it is drawn."""
+    """A robot's colliding geoms. A robot that has none collides by its visual geoms."""
     if robot not in _of_robot:
         model = robot.model
         colliding = collides(model)
@@ -110,18 +119,8 @@ def _ignored_pairs(robot: "Robot", geoms: dict[int, list[int]]) -> list[tuple[in
     return [pair for pair in combinations(sorted(geoms), 2) if is_ignored(*pair)]
 
 
-Part = tuple[str | None, str]
-"""A link as `(robot, link)`, or an obstacle as `(None, name)`."""
-
-_KEPT = 8
-_MEMORY = 1 << 24
-_FEW_POINTS = 500
-"""The hulls of so many take less time than starting threads for them."""
-_MASS = {"mass": 1.0, "inertia": [1.0, 1.0, 1.0], "ipos": [0.0, 0.0, 0.0], "explicitinertial": True}
-
-
 class CollisionWorld:
-    """Puts a model together. `convert` is applied to each solid that moves.
+    """Builds a collision model. `convert` is applied to each solid that moves.
 
     Attributes:
         parts: The part that each geom belongs to, once it is compiled.
@@ -201,7 +200,7 @@ def overlaps(data: mujoco.MjData, parts: list[Part], depth: float = TOUCHING) ->
 
 
 class CollisionFinder:
-    """Finds what collides in a scene and its copies. A model serves until parts come or go, or change hands."""
+    """Finds collisions in a scene and its copies, reusing a model until parts are added, removed or attached."""
 
     def __init__(self) -> None:
         self._models: dict[Hashable, tuple[mujoco.MjModel, mujoco.MjData, list[Part]]] = {}

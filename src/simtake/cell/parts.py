@@ -45,7 +45,14 @@ class UsdSource:
 
 @dataclass(frozen=True, eq=False)
 class RobotInstance:
-    """A robot in a scene: the world pose of its base, and its (dof,) joint values."""
+    """A robot in a scene.
+
+    Attributes:
+        name: The name in the scene.
+        robot: The robot's links and joints, which instances may share.
+        base: The world pose of the base.
+        q: (dof,) joint values.
+    """
 
     name: str
     robot: "Robot"
@@ -77,6 +84,7 @@ class ObstacleShape:
     """A solid about its own origin, in metres.
 
     Attributes:
+        kind: `box`, `sphere`, `cylinder`, `capsule` or `mesh`.
         size: A box's three full extents, a sphere's `(radius,)`, or the `(radius, length)` of a cylinder or capsule,
             which lies along Z. A capsule's length leaves out its caps.
         vertices: A mesh's (N, 3) points.
@@ -106,6 +114,10 @@ class Obstacle:
     """A shape in the world. A held obstacle's `pose` follows the link that holds it.
 
     Attributes:
+        name: The name in the scene.
+        pose: In the world.
+        shape: The solid, about the origin of `pose`.
+        color: Red, green and blue from 0 to 1.
         visible: Whether the obstacle is drawn and exported.
         enabled: Whether the obstacle collides, visible or not.
         source_file: The stage that `load_usd` read the obstacle from.

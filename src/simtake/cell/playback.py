@@ -15,8 +15,9 @@ import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
 from simtake.cell.errors import NotInCellError
-from simtake.cell.export import CellMotion, cell_take, prim_paths
+from simtake.cell.export import prim_paths
 from simtake.cell.export.prim_paths import lineage
+from simtake.cell.export.take import CellMotion, cell_take
 from simtake.cell.kinematics import HINGE, apply_joints
 from simtake.cell.parts import RobotInstance
 from simtake.cell.robot import Robot
@@ -43,73 +44,26 @@ _REVOLUTION = 2 * np.pi
 _MOST_STEPS = 50
 _NUDGE = 1e-6
 
-
-def _recover_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) -> np.ndarray:
-    """The (T, dof) values that come nearest to (T, links) world poses.
-
-    A pose does not say how many whole turns a hinge has made. The values are continuous and within the limits, and
-    where that leaves a choice they start nearest to the (dof,) values `near`.
-    """
-    model = robot.model
-    qpos = np.tile(model.qpos0, (len(links[0]), 1))
-    for body in np.flatnonzero(model.body_jntnum).tolist():
-        parent = model.body_parentid[body]
-        mount = transforms.select(links, parent - 1) if parent else base
-        rest = compose(mount, (model.body_pos[body], model.body_quat[body]))
-        joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
-        qpos[:, model.jnt_qposadr[joints]] += _travel(model, joints, relative(rest, transforms.select(links, body - 1)))
-    q = qpos[:, model.jnt_qposadr[[robot.joint_ids[name] for name in robot.joint_names]]]
-    for index, kind in enumerate(robot.joint_kinds):
-        if kind != "prismatic":
-            q[:, index] = _unwrap(q[:, index], robot.joint_limits[index], near[index])
-    return q
-
-
-def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarray:
-    """(T, J) how far one body's joints are from their reference, given the body's poses in its frame at rest."""
-    axes, hinges = model.jnt_axis[joints], model.jnt_type[joints] == HINGE
-    turns = moved[1] * np.where(moved[1][:, :1] < 0, -1, 1)
-    values = np.where(hinges, 2 * np.arctan2(turns[:, 1:] @ axes.T, turns[:, :1]), moved[0] @ axes.T)
-    if len(joints) == 1:
-        return values
-    for _ in range(_MOST_STEPS):  # Each joint moves the axes of those after it, so that was only a guess.
-        miss = _pose_error(model, joints, values, moved)
-        nudged = [_pose_error(model, joints, values + nudge, moved) for nudge in _NUDGE * np.eye(len(joints))]
-        slopes = (np.stack(nudged, axis=-1) - miss[..., None]) / _NUDGE
-        step = (np.linalg.pinv(slopes, 1e-5) @ miss[..., None])[..., 0]
-        values -= np.where(hinges, step.clip(-0.5, 0.5), step)
-        if np.abs(step).max() < 1e-10:
-            break
-    return values
-
-
-def _pose_error(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
-    """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
-    reached = apply_joints(model, as_track(ORIGIN), joints, values.T)
-    turned = transforms.rotation_matrices(reached[1]) - transforms.rotation_matrices(wanted[1])
-    return np.hstack([reached[0] - wanted[0], turned.reshape(-1, 9)])
-
-
-def _unwrap(angles: np.ndarray, limits: np.ndarray, near: float) -> np.ndarray:
-    """The same rotations, with whole turns added to make them continuous and to keep them within the limits."""
-    lower, upper = limits
-    if upper - lower < _REVOLUTION - 1e-3:  # One value fits each pose, even across a jump.
-        return angles - _REVOLUTION * np.round((angles - (lower + upper) / 2) / _REVOLUTION)
-    angles = np.unwrap(angles)
-    turns = np.round((near - angles[0]) / _REVOLUTION)
-    fewest, most = (
-        np.ceil((lower - angles.min()) / _REVOLUTION - 1e-4),
-        np.floor((upper - angles.max()) / _REVOLUTION + 1e-4),
-    )
-    return angles + _REVOLUTION * (np.clip(turns, fewest, most) if fewest <= most else turns)
-
-
 _PRIMS = Usd.TraverseInstanceProxies(Usd.PrimIsActive & ~Usd.PrimIsAbstract)
 _KINDS = ("angular", "linear")
 
+_NOT_ROBOTS = (prim_paths.ENV, prim_paths.TOOLPATHS, prim_paths.CAMERAS)
+
+_AGREEMENT = 1e-3
+"""How far, in metres or radians, joints and links may disagree."""
+_CHECKED_FRAMES = 101
+
+
+class _MissingRecordingError(MissingFileError, InputError):
+    """botrail raises `ValueError` for this too."""
+
+
+class _MissingEpisodeError(OutOfRangeError, InputError):
+    """A `ValueError` too, like every failure to play."""
+
 
 class RecordedStage:
-    """A take holds only what moves, so the rest is read from its stage, as that is when the take starts.
+    """A take and its stage. Whatever the take does not hold is read from the stage at the take's start time.
 
     Attributes:
         moving: For each prim that the take has poses for, its column there.
@@ -128,8 +82,8 @@ class RecordedStage:
         is_path = path.startswith("/") and Sdf.Path.IsValidPathString(path) and Sdf.Path(path).IsPrimPath()
         return bool(is_path and (prim := self.stage.GetPrimAtPath(path)) and prim.IsActive())
 
-    def named(self, name: str) -> list[str]:
-        """The prims with a name, or a display name."""
+    def prims_named(self, name: str) -> list[str]:
+        """The prims that have a name, or that display name."""
         return self._by_name.get(name, [])
 
     def children(self, path: str) -> list[str]:
@@ -200,9 +154,6 @@ class RecordedStage:
         return paths
 
 
-_NOT_ROBOTS = (prim_paths.ENV, prim_paths.TOOLPATHS, prim_paths.CAMERAS)
-
-
 @dataclass(frozen=True)
 class RobotLocation:
     """A robot's prims.
@@ -215,6 +166,151 @@ class RobotLocation:
     root: str
     links: list[str]
     joints: dict[str, str]
+
+
+@dataclass(frozen=True)
+class RobotMotion:
+    """A robot's (T, dof) joint values and (T,) base poses; and in `transforms` mode its (T, links) poses."""
+
+    mode: Literal["joint_state", "transforms"]
+    q: np.ndarray
+    base: Poses
+    links: Poses | None
+
+
+def play(
+    scene: "Scene",
+    path: PathLike | Take,
+    force_transforms: bool = False,
+    robot_roots: Mapping[str, str] | None = None,
+    *,
+    stage: PathLike | None = None,
+    episode: int | None = None,
+) -> dict[str, Any]:
+    """Play a recording onto a scene, which stays as it is, and tell the scene's listeners.
+
+    Args:
+        path: Anything that `simtake.open` opens, or a take.
+        force_transforms: Follow the links' poses even where there are joint states.
+        robot_roots: Instance name to the prim that has that robot's links below it.
+        stage: The USD scene that the motion was recorded on, if the file lacks one.
+        episode: Which of several, by its number as stored. By default the first that has frames.
+
+    Returns:
+        `mode`, `duration`, `warnings`, `object_tracks`, `take`, and `joint_positions` at the take's times.
+    """
+    with _failing_as_botrail_does():
+        if not scene.robots:
+            raise InputError("the scene has no robot to play it onto. Add one with add_robot().")
+        if robot_roots is not None and not isinstance(robot_roots, Mapping):
+            raise InputError(f"robot_roots is like {{{scene.robots[0]!r}: '/World/Robot'}}, not {robot_roots!r}.")
+        with _open_take(scene, path, stage, episode) as take:
+            result = _play(scene, RecordedStage(take), force_transforms, robot_roots or {})
+    scene.broadcast(result["take"])
+    return result
+
+
+def _play(scene: "Scene", recorded: RecordedStage, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
+    source = recorded.take
+    located = _locate_robots(scene, recorded, roots)
+    with collecting() as of_robots:
+        robots = {
+            name: _robot_motion(scene.instance(name), each, recorded, force_transforms)
+            for name, each in located.items()
+        }
+    motion = CellMotion(
+        source.times,
+        joints={name: each.q for name, each in robots.items()},
+        bases={name: each.base for name, each in robots.items()},
+        links={name: each.links for name, each in robots.items() if each.links},
+        events=list(source.events),
+    )
+    obstacles = _locate_obstacles(scene, recorded, located.values())
+    for name, path in obstacles.items():
+        track, shown = recorded.poses(path), recorded.visibility(_shape_of(recorded, path))
+        if _moves(track) or len(shown) > 1 or (scene.obstacles[name].visible and not shown.values[0]):
+            motion.objects[name], motion.visibility[name] = transforms.broadcast(track, len(source.times)), shown
+
+    warnings = [*source.warnings, *of_robots]
+    absent = [name for name, each in scene.obstacles.items() if each.visible and name not in obstacles]
+    warnings += [f"The recording has no prim for the obstacle {name!r}, so it stays static." for name in absent]
+    if unplayed := _unplayed_prims(recorded, list(located.values()), list(obstacles.values())):
+        warnings.append(f"These move in the recording, and the scene has nothing for them: {listing(unplayed)}.")
+    released = scene.copy()
+    released.attachments.clear()  # What the scene holds now says nothing of what was held then.
+    take = cell_take(released, motion, source.fps)
+    warnings += take.warnings
+    modes = {each.mode for each in robots.values()}
+    return {
+        "mode": modes.pop() if len(modes) == 1 else "mixed",
+        "duration": take.duration,
+        "warnings": warnings,
+        "object_tracks": list(motion.objects),
+        "take": replace(take, warnings=tuple(warnings), success=source.success, metadata=dict(source.metadata)),
+        "joint_positions": motion.joints,
+    }
+
+
+def _moves(track: Poses) -> bool:
+    return bool(max(np.ptp(track[0], axis=0).max(), transforms.angle_between(track[1][0], track[1]).max()) > STILL)
+
+
+def _unplayed_prims(recorded: RecordedStage, robots: list[RobotLocation], obstacles: list[str]) -> list[str]:
+    """The moving prims that are no part of what was found, and carry none of it. Cameras are not things to miss."""
+    found = {*obstacles, *(path for robot in robots for path in robot.links)}
+    carriers = {above for path in found for above in lineage(path)}
+    return [
+        path
+        for path in recorded.moving
+        if path not in carriers and found.isdisjoint(lineage(path))
+        if not recorded.stage.GetPrimAtPath(path).IsA(UsdGeom.Camera) and _moves(recorded.poses(path))
+    ]
+
+
+@contextmanager
+def _open_take(scene: "Scene", path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
+    """The take to play, with its recording's warnings. Only poses are read, so it may refer to any file."""
+    if isinstance(path, Take):
+        if stage is not None or episode is not None:
+            raise InputError("stage and episode are for opening a file, and this take is open already.")
+        yield _with_frames(path)
+        return
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"it needs a file, a recording folder or a take, not {path!r}.")
+    with opening.open(path, stage=stage, allow_outside=True) as recording:
+        with_frames = (place for place, each in enumerate(recording) if len(each.times))
+        take = recording[next(with_frames, 0) if episode is None else recording.place_of(episode)]
+        warnings = recording.warnings
+        if take.stage == recording.path and is_take_layer(open_stage(recording.path).GetRootLayer()):
+            take = opening.open(path, stage=_stage_under(scene, recording.path), allow_outside=True)[0]
+        if episode is None and len(recording) > 1:
+            warnings = [*warnings, f"{path} has {len(recording)} episodes, and the first is played. Pass episode=."]
+        yield _with_frames(replace(take, warnings=(*warnings, *take.warnings)))
+
+
+def _with_frames(take: Take) -> Take:
+    if not len(take.times):
+        raise InputError("the episode has no frames.")
+    return take
+
+
+def _stage_under(scene: "Scene", overs: Path) -> Path:
+    """For a layer of overs without a stage: the source stage of a robot whose prims the layer overrides."""
+    layer = open_stage(overs).GetRootLayer()
+    for source in filter(None, (scene.instance(name).robot.usd_source for name in scene.robots)):
+        if source.file.is_file() and any(map(layer.GetPrimAtPath, (*source.links.values(), *source.joints.values()))):
+            return source.file
+    raise InputError(f"{overs} holds only overs. Name the stage that it was recorded on with stage=.")
+
+
+@contextmanager
+def _failing_as_botrail_does() -> Iterator[None]:
+    """Every failure is a `ValueError` that starts with the same words."""
+    try:
+        yield
+    except SimtakeError as error:
+        kind = {MissingFileError: _MissingRecordingError, OutOfRangeError: _MissingEpisodeError}.get(type(error))
+        raise (kind or type(error))(f"recording import failed: {error}") from None
 
 
 def _locate_robots(scene: "Scene", recorded: RecordedStage, roots: Mapping[str, str]) -> dict[str, RobotLocation]:
@@ -252,7 +348,7 @@ def _locate_robots(scene: "Scene", recorded: RecordedStage, roots: Mapping[str, 
 
 
 def _locate_obstacles(scene: "Scene", recorded: RecordedStage, robots: Iterable[RobotLocation]) -> dict[str, str]:
-    """The prim of each obstacle that has one: at its own name, below `Env`, where it was read from, or in `/World`."""
+    """Each obstacle's prim, if any: at the obstacle's name, below `Env`, at its source path, or in `/World`."""
     places = prim_paths.obstacle_places(scene.obstacles)[0]
     taken = {prim_paths.WORLD, *_NOT_ROBOTS, *(path for each in robots for path in (each.root, *each.links))}
     found = {}
@@ -279,8 +375,8 @@ def _is_group(recorded: RecordedStage, path: str) -> bool:
 
 
 def _path_of(recorded: RecordedStage, place: Place) -> str:
-    """Two names may give one identifier, so the sibling that has the name as its display name comes first."""
-    siblings = [path for path in recorded.named(place.label) if parent_of(path) == parent_of(place.path)]
+    """A place's path. Two names may give one identifier, so a sibling with the right display name comes first."""
+    siblings = [path for path in recorded.prims_named(place.label) if parent_of(path) == parent_of(place.path)]
     labelled = (
         path for path in siblings if recorded.stage.GetPrimAtPath(path).GetMetadata("displayName") == place.label
     )
@@ -288,12 +384,12 @@ def _path_of(recorded: RecordedStage, place: Place) -> str:
 
 
 def _matches(recorded: RecordedStage, robot: Robot) -> dict[str, dict[str, str]]:
-    """The robot's own root if it has all the links; else every prim that has, and has none below it that has."""
+    """The links at each root that fits a robot: its own root if that fits, else each innermost prim that does."""
     count, usd = len(robot.link_names), robot.usd_source
     if usd and all(map(recorded.has, usd.links.values())):
         return {usd.root: _links(recorded, robot, usd.root)}
     found: dict[str, dict[str, str]] = {}
-    for first in (path for name in _spellings(robot.link_names[0]) for path in recorded.named(name)):
+    for first in (path for name in _spellings(robot.link_names[0]) for path in recorded.prims_named(name)):
         for root in [*prim_paths.lineage(first), "/"]:
             if len(links := _links(recorded, robot, root)) == count:
                 if not any(links == other for other in found.values()):
@@ -317,7 +413,7 @@ def _joints(recorded: RecordedStage, robot: Robot, root: str) -> dict[str, str]:
 def _parts(
     recorded: RecordedStage, robot: Robot, root: str, sources: Mapping[str, str | None], fits: Callable[[str], bool]
 ) -> dict[str, str]:
-    """Each link or joint that a root has: at the path that it has in its own stage, else the nearest of its name."""
+    """The prim of each link or joint below a root: at its path in the robot's own stage, else nearest by name."""
     found = {}
     for name, source in sources.items():
         if source and robot.usd_source:
@@ -326,7 +422,7 @@ def _parts(
                 found[name] = path
                 continue
         for spelling in _spellings(name):
-            below = [path for path in recorded.named(spelling) if _is_below(path, root) and fits(path)]
+            below = [path for path in recorded.prims_named(spelling) if _is_below(path, root) and fits(path)]
             depth = min((path.count("/") for path in below), default=0)
             nearest = [path for path in below if path.count("/") == depth]
             if len(nearest) == 1 and nearest[0] not in found.values():
@@ -350,21 +446,6 @@ def _describe_robots(recorded: RecordedStage, robot: Robot) -> str:
 
 def _is_below(path: str, root: str) -> bool:
     return path == root or path.startswith(root.rstrip("/") + "/")
-
-
-_AGREEMENT = 1e-3
-"""How far, in metres or radians, joints and links may disagree."""
-_CHECKED_FRAMES = 101
-
-
-@dataclass(frozen=True)
-class RobotMotion:
-    """A robot's (T, dof) joint values and (T,) base poses; and in `transforms` mode its (T, links) poses."""
-
-    mode: Literal["joint_state", "transforms"]
-    q: np.ndarray
-    base: Poses
-    links: Poses | None
 
 
 def _robot_motion(
@@ -430,7 +511,7 @@ def _warn_of_no_links(instance: RobotInstance, states: Container[str], force_tra
 
 
 def _base(instance: RobotInstance, links: Poses, q: np.ndarray) -> Poses:
-    """The base goes with the first link."""
+    """The base's poses, which follow from those of the first link."""
     return compose(transforms.select(links, 0), transforms.inverse(transforms.select(instance.robot.link_poses(q), 0)))
 
 
@@ -450,148 +531,61 @@ def _warn_if_apart(
     )
 
 
-class _MissingRecordingError(MissingFileError, InputError):
-    """botrail raises `ValueError` for this too."""
+def _recover_joints(robot: Robot, links: Poses, base: Poses, near: np.ndarray) -> np.ndarray:
+    """The (T, dof) values that come nearest to (T, links) world poses.
 
-
-class _MissingEpisodeError(OutOfRangeError, InputError):
-    """As every failure to play is."""
-
-
-def play(
-    scene: "Scene",
-    path: PathLike | Take,
-    force_transforms: bool = False,
-    robot_roots: Mapping[str, str] | None = None,
-    *,
-    stage: PathLike | None = None,
-    episode: int | None = None,
-) -> dict[str, Any]:
-    """Play a recording onto a scene, which stays as it is, and tell the scene's listeners.
-
-    Args:
-        path: Anything that `simtake.open` opens, or a take.
-        force_transforms: Follow the links' poses even where there are joint states.
-        robot_roots: Instance name to the prim that has that robot's links below it.
-        stage: The USD scene that the motion was recorded on, if the file lacks one.
-        episode: Which of several, by its number as stored. By default the first that has frames.
-
-    Returns:
-        `mode`, `duration`, `warnings`, `object_tracks`, `take`, and `joint_positions` at the take's times.
+    A pose does not say how many revolutions a hinge has made. The values are continuous and within the limits, and
+    where that leaves a choice they start nearest to the (dof,) values `near`.
     """
-    with _failing_as_botrail_does():
-        if not scene.robots:
-            raise InputError("the scene has no robot to play it onto. Add one with add_robot().")
-        if robot_roots is not None and not isinstance(robot_roots, Mapping):
-            raise InputError(f"robot_roots is like {{{scene.robots[0]!r}: '/World/Robot'}}, not {robot_roots!r}.")
-        with _open_take(scene, path, stage, episode) as take:
-            result = _play(scene, RecordedStage(take), force_transforms, robot_roots or {})
-    for listener in tuple(scene.listeners):
-        listener(result["take"])
-    return result
+    model = robot.model
+    qpos = np.tile(model.qpos0, (len(links[0]), 1))
+    for body in np.flatnonzero(model.body_jntnum).tolist():
+        parent = model.body_parentid[body]
+        mount = transforms.select(links, parent - 1) if parent else base
+        rest = compose(mount, (model.body_pos[body], model.body_quat[body]))
+        joints = model.body_jntadr[body] + np.arange(model.body_jntnum[body])
+        qpos[:, model.jnt_qposadr[joints]] += _travel(model, joints, relative(rest, transforms.select(links, body - 1)))
+    q = qpos[:, model.jnt_qposadr[[robot.joint_ids[name] for name in robot.joint_names]]]
+    for index, kind in enumerate(robot.joint_kinds):
+        if kind != "prismatic":
+            q[:, index] = _unwrap(q[:, index], robot.joint_limits[index], near[index])
+    return q
 
 
-def _play(scene: "Scene", recorded: RecordedStage, force_transforms: bool, roots: Mapping[str, str]) -> dict[str, Any]:
-    source = recorded.take
-    located = _locate_robots(scene, recorded, roots)
-    with collecting() as of_robots:
-        robots = {
-            name: _robot_motion(scene.instance(name), each, recorded, force_transforms)
-            for name, each in located.items()
-        }
-    motion = CellMotion(
-        source.times,
-        joints={name: each.q for name, each in robots.items()},
-        bases={name: each.base for name, each in robots.items()},
-        links={name: each.links for name, each in robots.items() if each.links},
-        events=list(source.events),
+def _travel(model: mujoco.MjModel, joints: np.ndarray, moved: Poses) -> np.ndarray:
+    """(T, J) how far one body's joints are from their reference, given the body's poses in its frame at rest."""
+    axes, hinges = model.jnt_axis[joints], model.jnt_type[joints] == HINGE
+    wxyzs = moved[1] * np.where(moved[1][:, :1] < 0, -1, 1)
+    values = np.where(hinges, 2 * np.arctan2(wxyzs[:, 1:] @ axes.T, wxyzs[:, :1]), moved[0] @ axes.T)
+    if len(joints) == 1:
+        return values
+    for _ in range(_MOST_STEPS):  # Each joint moves the axes of those after it, so that was only a guess.
+        miss = _pose_error(model, joints, values, moved)
+        nudged = [_pose_error(model, joints, values + nudge, moved) for nudge in _NUDGE * np.eye(len(joints))]
+        slopes = (np.stack(nudged, axis=-1) - miss[..., None]) / _NUDGE
+        step = (np.linalg.pinv(slopes, 1e-5) @ miss[..., None])[..., 0]
+        values -= np.where(hinges, step.clip(-0.5, 0.5), step)
+        if np.abs(step).max() < 1e-10:
+            break
+    return values
+
+
+def _pose_error(model: mujoco.MjModel, joints: np.ndarray, values: np.ndarray, wanted: Poses) -> np.ndarray:
+    """(T, 12) from where some values put a body to where it is wanted: its position, and its rotation matrix."""
+    reached = apply_joints(model, as_track(ORIGIN), joints, values.T)
+    difference = transforms.rotation_matrices(reached[1]) - transforms.rotation_matrices(wanted[1])
+    return np.hstack([reached[0] - wanted[0], difference.reshape(-1, 9)])
+
+
+def _unwrap(angles: np.ndarray, limits: np.ndarray, near: float) -> np.ndarray:
+    """The same rotations, with revolutions added to make them continuous and to keep them within the limits."""
+    lower, upper = limits
+    if upper - lower < _REVOLUTION - 1e-3:  # One value fits each pose, even across a jump.
+        return angles - _REVOLUTION * np.round((angles - (lower + upper) / 2) / _REVOLUTION)
+    angles = np.unwrap(angles)
+    revolutions = np.round((near - angles[0]) / _REVOLUTION)
+    fewest, most = (
+        np.ceil((lower - angles.min()) / _REVOLUTION - 1e-4),
+        np.floor((upper - angles.max()) / _REVOLUTION + 1e-4),
     )
-    obstacles = _locate_obstacles(scene, recorded, located.values())
-    for name, path in obstacles.items():
-        track, shown = recorded.poses(path), recorded.visibility(_shape_of(recorded, path))
-        if _moves(track) or len(shown) > 1 or (scene.obstacles[name].visible and not shown.values[0]):
-            motion.objects[name], motion.visibility[name] = transforms.broadcast(track, len(source.times)), shown
-
-    warnings = [*source.warnings, *of_robots]
-    absent = [name for name, each in scene.obstacles.items() if each.visible and name not in obstacles]
-    warnings += [f"The recording has no prim for the obstacle {name!r}, so it stays static." for name in absent]
-    if unplayed := _unplayed_prims(recorded, list(located.values()), list(obstacles.values())):
-        warnings.append(f"These move in the recording, and the scene has nothing for them: {listing(unplayed)}.")
-    released = scene.copy()
-    released.attachments.clear()  # What the scene holds now says nothing of what was held then.
-    take = cell_take(released, motion, source.fps)
-    warnings += take.warnings
-    modes = {each.mode for each in robots.values()}
-    return {
-        "mode": modes.pop() if len(modes) == 1 else "mixed",
-        "duration": take.duration,
-        "warnings": warnings,
-        "object_tracks": list(motion.objects),
-        "take": replace(take, warnings=tuple(warnings), success=source.success, metadata=dict(source.metadata)),
-        "joint_positions": motion.joints,
-    }
-
-
-def _moves(track: transforms.Poses) -> bool:
-    return bool(max(np.ptp(track[0], axis=0).max(), transforms.angle_between(track[1][0], track[1]).max()) > STILL)
-
-
-def _unplayed_prims(recorded: RecordedStage, robots: list[RobotLocation], obstacles: list[str]) -> list[str]:
-    """The moving prims that are no part of what was found, and carry none of it. Cameras are not things to miss."""
-    found = {*obstacles, *(path for robot in robots for path in robot.links)}
-    carriers = {above for path in found for above in lineage(path)}
-    return [
-        path
-        for path in recorded.moving
-        if path not in carriers and found.isdisjoint(lineage(path))
-        if not recorded.stage.GetPrimAtPath(path).IsA(UsdGeom.Camera) and _moves(recorded.poses(path))
-    ]
-
-
-@contextmanager
-def _open_take(scene: "Scene", path: PathLike | Take, stage: PathLike | None, episode: int | None) -> Iterator[Take]:
-    """The take to play, with its recording's warnings too. Only poses are taken from it, so it may name any file."""
-    if isinstance(path, Take):
-        if stage is not None or episode is not None:
-            raise InputError("stage and episode are for opening a file, and this take is open already.")
-        yield _with_frames(path)
-        return
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"it needs a file, a recording folder or a take, not {path!r}.")
-    with opening.open(path, stage=stage, allow_outside=True) as recording:
-        with_frames = (place for place, each in enumerate(recording) if len(each.times))
-        take = recording[next(with_frames, 0) if episode is None else recording.place_of(episode)]
-        warnings = recording.warnings
-        if take.stage == recording.path and is_take_layer(open_stage(recording.path).GetRootLayer()):
-            take = opening.open(path, stage=_stage_under(scene, recording.path), allow_outside=True)[0]
-        if episode is None and len(recording) > 1:
-            warnings = [*warnings, f"{path} has {len(recording)} episodes, and the first is played. Pass episode=."]
-        yield _with_frames(replace(take, warnings=(*warnings, *take.warnings)))
-
-
-def _with_frames(take: Take) -> Take:
-    if not len(take.times):
-        raise InputError("the episode has no frames.")
-    return take
-
-
-def _stage_under(scene: "Scene", overs: Path) -> Path:
-    """For a layer of overs with no stage beside it: the stage of a robot whose very prims it overrides."""
-    layer = open_stage(overs).GetRootLayer()
-    for source in filter(None, (scene.instance(name).robot.usd_source for name in scene.robots)):
-        if source.file.is_file() and any(map(layer.GetPrimAtPath, (*source.links.values(), *source.joints.values()))):
-            return source.file
-    raise InputError(f"{overs} holds only overs. Name the stage that it was recorded on with stage=.")
-
-
-@contextmanager
-def _failing_as_botrail_does() -> Iterator[None]:
-    """Every failure is a `ValueError` that starts with the same words."""
-    try:
-        yield
-    except SimtakeError as error:
-        kind = {MissingFileError: _MissingRecordingError, OutOfRangeError: _MissingEpisodeError}.get(type(error))
-        raise (kind or type(error))(f"recording import failed: {error}") from None
-
-
-__all__ = ["play"]
+    return angles + _REVOLUTION * (np.clip(revolutions, fewest, most) if fewest <= most else revolutions)

@@ -8,6 +8,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simtake.arms.anatomy import subtree
 from simtake.arms.ik import IkResult, IkTarget, LinkChain
 from simtake.cell import kinematics
 from simtake.cell.arguments import index_of
@@ -24,38 +25,6 @@ from simtake.physics.compiler import compile_spec
 _TOOL_NAME = re.compile(r"tcp|tool0$|(^|[_/])ee(_link|f)?$", re.IGNORECASE)
 
 
-def _couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
-    """The joints that follow no other, and the matrix and offset that give `qpos` from their values."""
-    rules = {int(model.eq_obj1id[each]): each for each in np.flatnonzero(model.eq_active0)}
-    if curved := [model.joint(joint).name for joint, rule in rules.items() if model.eq_data[rule, 2:5].any()]:
-        warn(f"These joints follow their leaders by a polynomial, of which the linear part is kept: {listing(curved)}.")
-    own = [joint for joint in joints if joint not in rules]
-    coupling, rest = np.zeros((model.nq, len(own))), np.zeros(model.nq)
-    coupling[own, np.arange(len(own))] = 1
-    for _ in rules:  # A follower may lead another, in any order.
-        for follower, rule in rules.items():
-            leader, (offset, multiplier) = model.eq_obj2id[rule], model.eq_data[rule, :2]
-            multiplier *= leader >= 0
-            coupling[follower] = multiplier * coupling[leader]
-            rest[follower] = model.qpos0[follower] + offset + multiplier * (rest[leader] - model.qpos0[leader])
-    return own, coupling, rest
-
-
-def _likely_tcp(model: mujoco.MjModel, links: list[str]) -> str:
-    """The link where the joints end or branch into fingers, or a link fixed to it whose name says tool."""
-    body, jointed = 0, model.body_jntnum > 0
-    for each in range(model.nbody - 1, 0, -1):
-        jointed[model.body_parentid[each]] |= jointed[each]
-    while True:
-        children = np.flatnonzero(model.body_parentid[1:] == body) + 1
-        onward = children if len(children) == 1 else children[jointed[children]]
-        if len(onward) != 1:
-            break
-        body = onward[0]
-    fixed = [links[each] for each in np.flatnonzero(model.body_weldid[1:] == model.body_weldid[body])]
-    return next(filter(_TOOL_NAME.search, reversed(fixed)), links[max(body - 1, 0)])
-
-
 _HINGE_SPEED = 2.0
 """Radians a second, for a hinge whose file states no limit."""
 _SLIDE_SPEED = 0.5
@@ -70,6 +39,8 @@ class Robot:
     Joint values `q` are radians and metres in the order of `joint_names`, which leaves out mimic joints.
 
     Attributes:
+        name: The name in the robot's file, else the file's own.
+        joint_names: The joints that follow no other.
         joint_kinds: `revolute`, `continuous` or `prismatic` for each of `joint_names`.
         joint_limits: (dof, 2) lower and upper limits, infinite where there is none.
         mimic_joints: The joints that follow another, by name.
@@ -79,7 +50,7 @@ class Robot:
         link_body_ids: The body of each link in `model`.
         joint_ids: The joint in `model` of each joint, by name, mimic joints included.
         coupling: (nq, dof) how `model`'s `qpos` changes with `q`.
-        usd_source: Where it is in its stage. None unless it came from `from_usd`.
+        usd_source: The robot's prims in its stage. None unless it came from `from_usd`.
     """
 
     def __init__(self, description: RobotDescription) -> None:
@@ -101,8 +72,8 @@ class Robot:
         limits = np.where(model.jnt_limited[own, None], model.jnt_range[own], [-np.inf, np.inf])
         self.joint_limits = np.where(np.abs(limits) < 1e6, limits, [-np.inf, np.inf])
         slides = model.jnt_type[own] == int(mujoco.mjtJoint.mjJNT_SLIDE)
-        turning = np.where(np.isinf(self.joint_limits).all(axis=1), "continuous", "revolute")
-        self.joint_kinds: list[str] = np.where(slides, "prismatic", turning).tolist()
+        hinges = np.where(np.isinf(self.joint_limits).all(axis=1), "continuous", "revolute")
+        self.joint_kinds: list[str] = np.where(slides, "prismatic", hinges).tolist()
         self.home = np.clip([description.home[key] for key in keys], *self.joint_limits.T)
         usual = np.where(slides, _SLIDE_SPEED, _HINGE_SPEED)
         self._speeds = np.array([description.speeds.get(key, each) for key, each in zip(keys, usual, strict=True)])
@@ -161,7 +132,7 @@ class Robot:
         self._accelerations = self._positive(limits, "acceleration_limits")
 
     def link_index(self, link: str | None = None) -> int:
-        """A link's place in `link_names`. None is the TCP link."""
+        """A link's index in `link_names`. None is the TCP link."""
         return index_of(self._tcp if link is None else link, self.link_names, "link", self.name)
 
     def link_name(self, link: str | None = None) -> str:
@@ -169,12 +140,8 @@ class Robot:
         return self.link_names[self.link_index(link)]
 
     def subtree(self, link: str | None = None) -> list[str]:
-        """A link, and all that hang from it."""
-        bodies = [self.link_index(link) + 1]
-        for body in range(bodies[0] + 1, self.model.nbody):
-            if self.model.body_parentid[body] in bodies:
-                bodies.append(body)
-        return [self.link_names[body - 1] for body in bodies]
+        """A link and its descendants."""
+        return [self.link_names[body - 1] for body in subtree(self.model, self.link_index(link) + 1)]
 
     def checked(self, q: Any, name: str = "Joint positions") -> np.ndarray:
         """A new (dof,) array of finite joint values."""
@@ -223,7 +190,7 @@ class Robot:
         """Joint values within the limits that put a link at a target in the base's frame. A miss does not raise.
 
         Args:
-            position: Three numbers, or a whole `Pose`. Without a rotation the link may end up turned any way.
+            position: Three numbers, or a whole `Pose`. Without a rotation the link may end up in any orientation.
             seed: The joint values to start from; `home` by default. Joints that do not move the link keep theirs.
             max_iters: Steps from each start.
             restarts: How many other starts to try when one ends in a local minimum; 40 by default.
@@ -290,3 +257,36 @@ class Robot:
         if not (values > 0).all():
             raise InputError(f"{name} must be positive, but that of {self.joint_names[values.argmin()]} is not.")
         return values
+
+
+def _couplings(model: mujoco.MjModel, joints: list[int]) -> tuple[list[int], np.ndarray, np.ndarray]:
+    """The joints that follow no other, and the matrix and offset that give `qpos` from their values."""
+    rules = {int(model.eq_obj1id[each]): each for each in np.flatnonzero(model.eq_active0)}
+    if curved := [model.joint(joint).name for joint, rule in rules.items() if model.eq_data[rule, 2:5].any()]:
+        warn(f"These joints follow their leaders by a polynomial, of which the linear part is kept: {listing(curved)}.")
+    own = [joint for joint in joints if joint not in rules]
+    coupling, rest = np.zeros((model.nq, len(own))), np.zeros(model.nq)
+    coupling[own, np.arange(len(own))] = 1
+    for _ in rules:  # A follower may lead another, in any order.
+        for follower, rule in rules.items():
+            leader, (offset, multiplier) = model.eq_obj2id[rule], model.eq_data[rule, :2]
+            if leader < 0:
+                multiplier = 0.0
+            coupling[follower] = multiplier * coupling[leader]
+            rest[follower] = model.qpos0[follower] + offset + multiplier * (rest[leader] - model.qpos0[leader])
+    return own, coupling, rest
+
+
+def _likely_tcp(model: mujoco.MjModel, links: list[str]) -> str:
+    """The link where the joints end or branch into fingers, or a link fixed to it whose name says tool."""
+    body, jointed = 0, model.body_jntnum > 0
+    for each in range(model.nbody - 1, 0, -1):
+        jointed[model.body_parentid[each]] |= jointed[each]
+    while True:
+        children = np.flatnonzero(model.body_parentid[1:] == body) + 1
+        onward = children if len(children) == 1 else children[jointed[children]]
+        if len(onward) != 1:
+            break
+        body = onward[0]
+    fixed = [links[each] for each in np.flatnonzero(model.body_weldid[1:] == model.body_weldid[body])]
+    return next(filter(_TOOL_NAME.search, reversed(fixed)), links[max(body - 1, 0)])

@@ -1,4 +1,4 @@
-"""A robot's file as a spec of its links and joints alone, with what a spec has no place for."""
+"""Reading a robot's MJCF or URDF file into a spec of its links and joints alone, with their names and limits."""
 
 import re
 from dataclasses import dataclass, field, replace

@@ -28,9 +28,10 @@ from simtake.cell.robot import Robot
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers
 from simtake.core.errors import InputError, listing, suggestion
-from simtake.core.files import PathLike, numbered_names
+from simtake.core.files import PathLike, existing, numbered_names
 from simtake.core.take import Take
 from simtake.geometry import transforms
+from simtake.geometry.mesh import Mesh
 from simtake.geometry.pose import Pose, finite_vector, given_pose
 
 if TYPE_CHECKING:  # These need OpenUSD, which planning should not wait for, so each method imports its own.
@@ -284,12 +285,10 @@ class Scene:
 
         `scale` is one number or three. A concave mesh keeps its hollows, so a hand can reach into a bin.
         """
-        from simtake.cell.mesh_obstacles import mesh_shape  # The mesh libraries take a second to import.
-
         scale = 1 if scale is None else scale
         factors = _lengths([scale] * 3 if np.ndim(scale) == 0 else scale, 3, "scale")
         pose = given_pose(position, quaternion, wxyz, xyzw)
-        return self._add_obstacle(name, mesh_shape(name, path, np.array(factors)), pose, color)
+        return self._add_obstacle(name, _mesh_shape(name, path, np.array(factors)), pose, color)
 
     def load_usd(self, path: PathLike, prefix: str | None = None) -> list[str]:
         """Add a stage's shapes as obstacles and its leaf Xforms as frames, named by `prefix` and their prim paths.
@@ -524,6 +523,11 @@ class Scene:
         """As `plan`, through the goals of a named motion, stopping at each."""
         return self._plan(look_up(self.motions, motion, "motion"), max_iters, seed, broadcast)
 
+    def broadcast(self, motion: Trajectory | Take) -> None:
+        """Call the `listeners` with a motion."""
+        for listener in tuple(self.listeners):
+            listener(motion)
+
     def follower(self, trajectory: Trajectory, robot: str | None) -> RobotInstance:
         """The robot that a trajectory drives: `robot`, else the only robot, else the one that the trajectory names."""
         if not isinstance(trajectory, Trajectory):
@@ -532,13 +536,13 @@ class Scene:
 
     def to_take(self, fps: float | None = None) -> Take:
         """The cell as it stands, as a take of one frame."""
-        from simtake.cell.export import cell_take
+        from simtake.cell.export.take import cell_take
 
         return cell_take(self, None, fps)
 
     def export_usd(self, path: PathLike, traj: Trajectory | None = None, fps: float = 60, **options: Any) -> list[str]:
         """Bake a trajectory to USD with the whole cell, or without one the cell as it stands. Returns warnings."""
-        from simtake.cell.export import export_scene
+        from simtake.cell.export.take import export_scene
 
         traj = options.pop("trajectory", None) if traj is None else traj
         return export_scene(self, path, traj, fps=fps, **options)
@@ -570,8 +574,8 @@ class Scene:
 
     def _plan(self, motion: MotionRequest, max_iters: int, seed: int | None, broadcast: bool) -> Trajectory:
         trajectory = plan(self, motion, max_iters, seed)
-        for listener in tuple(self.listeners) if broadcast else ():
-            listener(trajectory)
+        if broadcast:
+            self.broadcast(trajectory)
         return trajectory
 
     def _add_obstacle(self, name: str, shape: ObstacleShape, pose: Pose, color: Any) -> str:
@@ -615,6 +619,28 @@ def teach_grasp(
 ) -> list[float]:
     """`Scene.teach_grasp` as a function: put a robot's TCP link at a frame, and return the joint values."""
     return scene.teach_grasp(frame, standoff, link=link, robot=robot)
+
+
+def _mesh_shape(name: str, source: PathLike | tuple[Any, Any], scale: np.ndarray) -> ObstacleShape:
+    """The shape in a file, or of a pair of vertices and faces."""
+    if isinstance(source, tuple | list):
+        if len(source) != 2:
+            raise InputError(f"Mesh {name!r} needs a file, or a pair of vertices and faces.")
+        vertices, faces = numbers(source[0], "vertices"), numbers(source[1], "faces")
+    else:
+        from simtake.geometry.mesh_files import read_mesh  # trimesh takes a second to import.
+
+        whole = Mesh.concatenate(read_mesh(existing(source)).parts)
+        vertices, faces = whole.vertices, whole.faces
+    if vertices.shape[1:] != (3,) or not np.isfinite(vertices).all():
+        raise InputError(f"Mesh {name!r} needs finite vertices of shape (N, 3), not {vertices.shape}.")
+    if faces.shape[1:] != (3,) or faces.dtype.kind not in "iu" or ((faces < 0) | (faces >= len(vertices))).any():
+        raise InputError(f"Mesh {name!r} needs faces of shape (F, 3) that index its {len(vertices)} vertices.")
+    vertices = vertices * scale
+    faces = Mesh(vertices, faces).without_degenerate_faces().faces
+    if not len(faces):
+        raise InputError(f"Mesh {name!r} has no triangle with any area.")
+    return ObstacleShape("mesh", vertices=vertices, faces=faces)
 
 
 def _lengths(value: Any, count: int, name: str) -> tuple[float, ...]:

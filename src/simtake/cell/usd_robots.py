@@ -22,7 +22,7 @@ _UNLIMITED = 1e5
 
 
 def read_usd(path: PathLike, articulation_root: str | None) -> RobotDescription:
-    """The articulation at or below a prim, with its root link at the origin and turned as it is in the stage."""
+    """The articulation at or below a prim, with its root link at the origin and rotated as it is in the stage."""
     file = existing(path).absolute()
     if file.suffix.lower() not in USD_SUFFIXES:
         raise InputError(
@@ -41,7 +41,7 @@ def read_usd(path: PathLike, articulation_root: str | None) -> RobotDescription:
 
     links = {name: notes.bodies[name] for name in description.links}
     prim_paths = {name: notes.joints[name][0] for name in description.joints}
-    joints = {name: path + name[name.rfind(":") :] * (":" in name) for name, path in prim_paths.items()}
+    joints = {name: path + name[name.rfind(":") :] if ":" in name else path for name, path in prim_paths.items()}
     root = reduce(Sdf.Path.GetCommonPrefix, map(Sdf.Path, [*links.values(), *prim_paths.values()]))
     if chosen != Sdf.Path.absoluteRootPath:
         root = root.GetCommonPrefix(chosen)
@@ -70,7 +70,7 @@ def _tree_at(stage: Usd.Stage, spec: mujoco.MjSpec, notes: StageOrigin, root: Sd
 
     def size(tree: mujoco.MjsBody) -> int:
         paths = [notes.bodies[body.name] for body in (tree, *tree.find_all("body")) if body.name in notes.bodies]
-        return len(paths) * any(Sdf.Path(path).HasPrefix(place) for path in paths for place in places)
+        return len(paths) if any(Sdf.Path(path).HasPrefix(place) for path in paths for place in places) else 0
 
     tree = max(spec.worldbody.bodies, key=size)
     if not size(tree):

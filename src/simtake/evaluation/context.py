@@ -1,4 +1,4 @@
-"""What a user's policy or success function is told about the episode that it is in."""
+"""A user's policy or success function: loading it by name, and the `Episode` that it is given."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -15,24 +15,31 @@ from simtake.layouts.environment import Environment
 
 @dataclass(eq=False)
 class Episode:
-    """The optional third argument of a policy or a success function. Each episode gets a new one."""
+    """The optional third argument of a policy or a success function. Each episode gets a new one.
+
+    Attributes:
+        environment: The scene, with a model of the episode's own.
+        index: The episode's number in its rebuild, from 0.
+        rebuild: The rebuild's number in its run, from 0.
+        layout_id: The layout that the episode starts from.
+        instruction: The task in words.
+        seed: Made from the run's seed, `rebuild` and `index`.
+        params: The run's `policy.params`.
+        step: Steps of the environment so far.
+        state: Empty at first, for whatever should last from one step to the next.
+        rng: Seeded with `seed`.
+    """
 
     environment: Environment
     index: int
-    """Its number in its rebuild, from 0."""
     rebuild: int
     layout_id: str
     instruction: str
     seed: int
-    """Its own, made from the run's seed, `rebuild` and `index`."""
     params: Mapping[str, Any] = field(default_factory=dict)
-    """The run's `policy.params`."""
     step: int = 0
-    """Steps of the environment so far."""
     state: dict[str, Any] = field(default_factory=dict)
-    """Empty at first, for whatever should last from one step to the next."""
     rng: np.random.Generator = field(init=False)
-    """Seeded with `seed`."""
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
@@ -53,13 +60,13 @@ def code_file(name: str) -> str | None:
 
 
 def with_file_moved(name: str, moved: Callable[[str], object]) -> str:
-    """A name as it is, unless it is of a function in a file, which is then where `moved` says."""
+    """A `file.py:function` name with its file replaced by `moved(file)`. Any other name is returned unchanged."""
     file = code_file(name)
     return name if file is None else f"{moved(file)}{name.removeprefix(file)}"
 
 
 def step_function(reference: str, what: str) -> StepFunction:
-    """A user's function of (model, data) or of (model, data, episode), as the second."""
+    """Load a user's function of (model, data) or (model, data, episode), adapted to take all three."""
     function = load_function(reference, what)
     parameters = inspect.signature(function).parameters.values()
     positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]

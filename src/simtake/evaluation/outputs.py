@@ -9,20 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import StateError
-from simtake.core.files import PathLike, once_free, replacing, writing
+from simtake.core.files import once_free, replacing, writing
 from simtake.core.locks import try_lock
-from simtake.evaluation.jobs import EpisodeResult
 from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Row
-from simtake.store.folders import ASSETS, dated_folder
+from simtake.evaluation.rollout import EpisodeResult
+from simtake.store.folders import ASSETS
 from simtake.store.json_types import Count, Finite, Text, parse
 
 TAKES = "takes"
 
+SCENE_LOG = "unfinished.jsonl"
 
-def new_folder(base: PathLike) -> Path:
-    """Make `<base>/<date and time>`, with a number after it if another evaluation has that second."""
-    return dated_folder(Path(base).expanduser().absolute())
+_LINE: Any = tuple[Text, Count, Count, list[tuple[Text, Text, list[list[tuple[Finite, Finite]]]]]]
+
+EpisodeKey = tuple[str, int, int]
+"""The run's name, the rebuild and the episode's index."""
 
 
 def rows_file(root: Path, run: str, rebuild: int) -> Path:
@@ -35,7 +37,7 @@ def recording_name(run: str, row: Row) -> str:
 
 
 class RunFolder:
-    """A row is written only once its recording is whole, and in one piece, so a kill loses no finished episode."""
+    """Writes a run's episodes. A row follows its recording, in one write, so a kill loses no finished episode."""
 
     def __init__(self, root: Path, name: str) -> None:
         self._root, self._name = root, name
@@ -61,7 +63,7 @@ class RunFolder:
         return rows_file(self._root, self._name, rebuild)
 
     def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
-        """The model and meshes that recordings have in common take their room on the disk once."""
+        """Write a recording, with hard links to the model and meshes that earlier recordings have too."""
         digests = {name: hashlib.sha256(files[name]).digest() for name in files if name.startswith(f"{ASSETS}/")}
         with replacing(folder) as change:
             change.move(partial := change.scratch(folder), folder)
@@ -74,25 +76,15 @@ class RunFolder:
         self._assets |= {digest: folder / name for name, digest in digests.items()}
 
 
-# `unfinished.jsonl`: each episode's scene from above, which the report needs and the rows do not hold.
-#
-# The file is in an evaluation's folder from its start until its report is written, and is locked while its process
-# lives.
-
-SCENE_LOG = "unfinished.jsonl"
-
-_LINE: Any = tuple[Text, Count, Count, list[tuple[Text, Text, list[list[tuple[Finite, Finite]]]]]]
-
-EpisodeKey = tuple[str, int, int]
-"""The run's name, the rebuild and the episode's index."""
-
-
 def key_of(run: str, row: Row) -> EpisodeKey:
     return run, row["rebuild"], row["episode_index"]
 
 
 class SceneLog:
-    """The open file. Each line is an episode's key followed by its footprints."""
+    """`unfinished.jsonl`: a line for each episode, with its key and the footprints that the report draws.
+
+    The file is in an evaluation's folder from the start until the report is written, and is locked by its process.
+    """
 
     def __init__(self, path: Path, file: FileIO) -> None:
         self._path, self._file = path, file
@@ -102,7 +94,7 @@ class SceneLog:
             self._file.write(json.dumps([*key, footprints]).encode() + b"\n")
 
     def read(self) -> dict[EpisodeKey, tuple[Footprint, ...]]:
-        """A line that cannot be read is passed over: it costs only a picture."""
+        """A line that cannot be read is passed over: it costs only an image."""
         self._file.seek(0)
         scenes = {}
         for text in self._file.readall().splitlines():

@@ -11,17 +11,20 @@ from simtake.core.errors import InputError, suggestion
 from simtake.core.files import existing
 from simtake.evaluation.context import Episode, StepFunction, names_code, step_function
 from simtake.evaluation.definitions import PolicyChoice
+from simtake.evaluation.scripted import PickAndPlace
 from simtake.formats import opening
 from simtake.layouts.environment import Environment, step_seconds
 from simtake.physics.compat import control_addresses
 from simtake.physics.state import position_drives
 from simtake.store.folders import SESSION
 
+_BUILT_IN = ("zero_action", "scripted_pick_and_place", "replay")
+
 
 class _ActionTrack(NamedTuple):
     times: np.ndarray  # (T,) seconds from the start of the episode.
     controls: np.ndarray  # (T, nu)
-    labels: Mapping[str, Any]
+    metadata: Mapping[str, Any]
 
 
 class RecordedActions:
@@ -44,9 +47,6 @@ class RecordedActions:
             if not np.isfinite(track.controls).all():
                 raise InputError(f"{path} has NaN or infinity among its actions.")
 
-    def __len__(self) -> int:
-        return len(self._tracks)
-
     def __call__(self, model: mujoco.MjModel, data: mujoco.MjData, episode: Episode) -> np.ndarray:
         if not episode.step:
             episode.state["track"] = self.track_for(episode.layout_id, episode.rebuild, episode.index)
@@ -55,14 +55,16 @@ class RecordedActions:
 
     def track_for(self, layout_id: str, rebuild: int, index: int) -> _ActionTrack:
         """Of several takes on one layout, that of the same episode is preferred."""
-        if not all("layout_id" in track.labels for track in self._tracks):
+        if not all("layout_id" in track.metadata for track in self._tracks):
             return self._tracks[index % len(self._tracks)]
-        if not (fitting := [track for track in self._tracks if track.labels["layout_id"] == layout_id]):
+        if not (fitting := [track for track in self._tracks if track.metadata["layout_id"] == layout_id]):
             raise InputError(
                 f"{self._path} has no take on {layout_id}. An evaluation keeps every episode's with --keep all."
             )
         place = (rebuild, index)
-        return min(fitting, key=lambda track: (track.labels.get("rebuild"), track.labels.get("episode_index")) != place)
+        return min(
+            fitting, key=lambda each: (each.metadata.get("rebuild"), each.metadata.get("episode_index")) != place
+        )
 
 
 def _array_tracks(file: Path, period: float) -> Iterator[_ActionTrack]:
@@ -84,9 +86,6 @@ def _recorded_tracks(path: Path) -> Iterator[_ActionTrack]:
                 if series is None:
                     raise InputError(f"{source}: episode {take.number} has no controls, and no channel `actions`.")
                 yield _ActionTrack(series.times, np.array(series.values, np.float64), take.metadata)
-
-
-_BUILT_IN = ("zero_action", "scripted_pick_and_place", "replay")
 
 
 def load_policy(choice: PolicyChoice, environment: Environment) -> StepFunction:
@@ -117,8 +116,6 @@ def _zero_action(model: mujoco.MjModel, data: mujoco.MjData, episode: Episode) -
 
 
 def _scripted(environment: Environment) -> StepFunction:
-    from simtake.evaluation.scripted import PickAndPlace
-
     PickAndPlace(environment)  # It refuses a scene that it cannot work in.
 
     def act(model: mujoco.MjModel, data: mujoco.MjData, episode: Episode) -> Any:

@@ -31,7 +31,19 @@ def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
 
 @dataclass
 class RunResult:
-    """One run. A failed one has its `error`, and the rows of the episodes that finished before it."""
+    """The results of one run. A failed run keeps the rows of the episodes that finished before the failure.
+
+    Attributes:
+        name: The run's name in the experiment.
+        environment: The environment's name.
+        definition: The run's `environment.type`.
+        policy: The run's `policy.type`.
+        status: `completed` or `failed`, however the policy did.
+        error: Why the run failed.
+        rebuilds: For each rebuild, a row for each episode.
+        start_timestamp_ns: When the run started, since the Unix epoch.
+        end_timestamp_ns: When the run ended.
+    """
 
     name: str
     environment: str
@@ -64,6 +76,7 @@ class RunResult:
 
     @property
     def success_rate(self) -> float | None:
+        """The share of the judged episodes that succeeded, or None if no episode had a task."""
         return self.successes / self.judged if self.judged else None
 
     @property
@@ -72,6 +85,7 @@ class RunResult:
         return wilson_interval(self.successes, self.judged) if self.judged else None
 
     def as_dict(self) -> dict[str, Any]:
+        """The run's entry in `arena_experiment_result.json`."""
         return {
             "environment": {"name": self.environment, "definition": self.definition},
             "policy_variant": self.policy,
@@ -87,7 +101,13 @@ class RunResult:
 
 @dataclass
 class Evaluation:
-    """The runs of an experiment, by name and in order, and the folder that holds their files."""
+    """The results of an experiment.
+
+    Attributes:
+        name: The experiment's name.
+        path: The folder that holds the results, the report and the recordings.
+        runs: By name, in order.
+    """
 
     name: str
     path: Path
@@ -100,6 +120,7 @@ class Evaluation:
 
     @property
     def report(self) -> Path:
+        """The report's `index.html`."""
         return self.path / REPORT_FILE
 
     def save(self) -> None:

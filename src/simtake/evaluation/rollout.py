@@ -1,14 +1,17 @@
-"""Running one episode. Its result depends on nothing but its job."""
+"""Running one episode: its job and its result, which are plain values that can be sent to a worker, and the rollout. A
+result depends on nothing but its job.
+"""
 
 import copy
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, chdir, nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Literal, NamedTuple
 
 import mujoco
 import numpy as np
@@ -18,11 +21,12 @@ from simtake.capture.mujoco_recorder import MujocoRecorder, record
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import STILL_WARNING
-from simtake.evaluation.context import Episode, StepFunction, code_file, names_code
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, LoadedRun, RunSetup, load_run
-from simtake.evaluation.report.footprints import footprints
+from simtake.evaluation.context import Episode, StepFunction, code_file, names_code, with_file_moved
+from simtake.evaluation.definitions import PolicyChoice
+from simtake.evaluation.policies import load_policy
+from simtake.evaluation.report.footprints import Footprint, footprints
 from simtake.evaluation.results import Row
-from simtake.evaluation.tasks import Move, TaskJudge
+from simtake.evaluation.tasks import Goals, Move, TaskJudge, load_goals
 from simtake.geometry.pose import Pose
 from simtake.layouts.environment import Environment, step_seconds
 from simtake.layouts.jsonl import placement_block
@@ -33,7 +37,69 @@ from simtake.parallel.bundles import packed
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.state import Snapshot, diverged
 
+Keep = Literal["failures", "all", "none"]
+
 _MOST_FPS = 30.0
+
+
+@dataclass(frozen=True)
+class RunSetup:
+    """What the episodes of one run have in common. Paths are absolute, and any code in it has been allowed."""
+
+    name: str
+    policy: PolicyChoice
+    success: str | None
+    code: Mapping[str, str]
+    """The whole reference for each kind of subtask that names code."""
+    instruction: str
+    seed: int
+    num_envs: int
+    max_steps: int
+    restore_joints: bool
+    keep: Keep
+
+    def with_paths(self, moved: Callable[[str], Path]) -> "RunSetup":
+        """The same with each file that it names somewhere else."""
+        code = partial(with_file_moved, moved=moved)
+        policy = {"type": code(self.policy.type), "path": self.policy.path and str(moved(self.policy.path))}
+        subtasks = {kind: code(name) for kind, name in self.code.items()}
+        success = self.success and code(self.success)
+        return replace(self, policy=self.policy.model_copy(update=policy), success=success, code=subtasks)
+
+
+@dataclass(frozen=True)
+class EpisodeJob:
+    """One episode to run."""
+
+    rebuild: int
+    index: int
+    layout: Layout
+    source_index: int | None = None
+    """The layout's place in its file, if it comes from one."""
+
+
+@dataclass(frozen=True)
+class EpisodeResult:
+    """All that an episode leaves behind."""
+
+    row: Row
+    files: Mapping[str, bytes]
+    """Its recording by relative path, or nothing if that is not kept."""
+    footprints: tuple[Footprint, ...]
+    """The scene from above at the reset."""
+    warnings: tuple[str, ...] = ()
+
+
+class LoadedRun(NamedTuple):
+    environment: Environment
+    policy: StepFunction
+    goals: Goals
+
+
+def load_run(setup: RunSetup, environment: Environment) -> LoadedRun:
+    """The policy and task of a run."""
+    goals = load_goals(environment, setup.code, setup.success)
+    return LoadedRun(environment, load_policy(setup.policy, environment), goals)
 
 
 def _run_episode(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob) -> EpisodeResult:
@@ -79,8 +145,8 @@ def _run(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob, folder: Path) -> E
         row = _row(setup, job, episode, judge, start)
         is_kept = setup.keep == "all" or judge.success is False
         if recorder:
-            labels = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
-            recorder.end_episode(judge.success, metadata={key: row[key] for key in labels if row[key] is not None})
+            keys = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
+            recorder.end_episode(judge.success, metadata={key: row[key] for key in keys if row[key] is not None})
     return EpisodeResult(row, packed(folder) if is_kept else {}, view)
 
 
@@ -153,7 +219,7 @@ def _row(setup: RunSetup, job: EpisodeJob, episode: Episode, judge: TaskJudge, s
 
 @dataclass
 class EpisodeWorker:
-    """Runs episodes. It carries the compiled scene, so the scene's files need not travel."""
+    """Runs episodes. A worker carries the compiled scene, so the scene's files need not be sent with it."""
 
     setup: RunSetup
     environment: Environment

@@ -1,5 +1,7 @@
 """`evaluate`: check every run of an experiment before any physics, then run them in turn."""
 
+from pathlib import Path
+from simtake.store.folders import dated_folder
 import itertools
 import math
 import time
@@ -14,12 +16,11 @@ from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import PathLike, existing
 from simtake.evaluation.context import names_code, with_file_moved
 from simtake.evaluation.definitions import EnvironmentBuilder, Experiment, RunDefinition, load_experiment
-from simtake.evaluation.jobs import EpisodeJob, EpisodeResult, Keep, RunSetup, load_run
-from simtake.evaluation.outputs import RunFolder, SceneLog, key_of, locked_scene_log, new_folder
+from simtake.evaluation.outputs import RunFolder, SceneLog, key_of, locked_scene_log
 from simtake.evaluation.policies import RecordedActions
 from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import INTERRUPTED, PENDING, Evaluation, RunResult
-from simtake.evaluation.rollout import EpisodeWorker
+from simtake.evaluation.rollout import EpisodeJob, EpisodeResult, EpisodeWorker, Keep, RunSetup, load_run
 from simtake.evaluation.tasks import subtasks_of, task_seconds
 from simtake.layouts.building import load_environment
 from simtake.layouts.environment import Environment, Task, step_seconds
@@ -29,10 +30,12 @@ from simtake.layouts.matching import check_against
 from simtake.layouts.placement import Pools
 from simtake.parallel import Workers
 
+Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
+
 
 @dataclass(frozen=True)
 class RunPlan:
-    """A run that is known to be sound."""
+    """A run that has been checked, with its environment and layouts loaded."""
 
     run: RunDefinition
     setup: RunSetup
@@ -55,6 +58,61 @@ class RunPlan:
                 yield EpisodeJob(rebuild, index, layout, place)
         for index, layout in enumerate(_place_layouts(self.environment, self.run.environment_builder, rebuild)):
             yield EpisodeJob(rebuild, index, layout)
+
+
+def evaluate(
+    experiment_config: PathLike | Mapping[str, Any],
+    output_base_dir: PathLike = "outputs",
+    *,
+    assets: PathLike | None = None,
+    allow_code: bool = False,
+    keep: Keep = "failures",
+    workers: Workers | None = None,
+    send: Sequence[PathLike] = (),
+) -> Evaluation:
+    """Run the policies of an experiment, and write their results and a report.
+
+    Every run is checked before the first starts. A run that fails after that is marked `failed`, and the rest go on.
+    If the process is killed, `recover` writes the results and the report of the episodes that finished.
+
+    Args:
+        experiment_config: A definition in Isaac Lab Arena's YAML, or a dictionary of the same.
+        output_base_dir: The results go into a new folder in this one, named by date and time.
+        assets: A registry of assets, for the runs that name none of their own.
+        allow_code: Run the policies and success functions that the definition and its specs name.
+        keep: Which episodes to keep a recording of: `failures`, `all` or `none`.
+        workers: Who runs the episodes; see `simtake.workers`. The results are the same.
+        send: Further files and folders that a policy reads, such as its weights, for workers on other machines.
+    """
+    if keep not in get_args(Keep):
+        raise InputError(f"keep is one of {listing(get_args(Keep))}, not {keep!r}.")
+    experiment = load_experiment(experiment_config)
+    plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
+    workers, sent = workers or Workers(), [existing(path) for path in send]
+    workers.start()
+    runs = {plan.setup.name: _pending_result(plan) for plan in plans}
+    evaluation = Evaluation(experiment.name, dated_folder(Path(output_base_dir).expanduser().absolute()), runs)
+    galleries = {name: Gallery() for name in runs}
+    with locked_scene_log(evaluation.path) as log:
+        try:
+            for plan, (name, result) in zip(plans, runs.items(), strict=True):
+                result.start_timestamp_ns = time.time_ns()
+                evaluation.save()
+                play = partial(workers.map, EpisodeWorker.of(plan.setup, plan.environment, workers, sent))
+                _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
+            evaluation.save()
+            write_report(evaluation, galleries)
+        except KeyboardInterrupt as stop:
+            # A recorder's note would name a scratch folder, which has gone.
+            stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
+            for result in runs.values():
+                result.error = INTERRUPTED if result.unfinished else result.error
+            evaluation.save()
+            write_report(evaluation, galleries, players=False)
+            log.remove()
+            raise
+        log.remove()
+    return evaluation
 
 
 def _place_layouts(environment: Environment, builder: EnvironmentBuilder, rebuild: int) -> Iterator[Layout]:
@@ -155,64 +213,6 @@ def _unused(plan: RunPlan) -> Iterator[str]:
     placing = [key for key in ("placement_seed", "resolve_on_reset") if getattr(builder, key) is not None]
     if placing and (plan.recorded[0] or not builder.solve_relations):
         yield f"{listing(placing)} of {plan.setup.name}, which solves no relations"
-
-
-Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
-
-
-def evaluate(
-    experiment_config: PathLike | Mapping[str, Any],
-    output_base_dir: PathLike = "outputs",
-    *,
-    assets: PathLike | None = None,
-    allow_code: bool = False,
-    keep: Keep = "failures",
-    workers: Workers | None = None,
-    send: Sequence[PathLike] = (),
-) -> Evaluation:
-    """Run the policies of an experiment, and write their results and a report.
-
-    Every run is checked before the first starts. A run that fails after that is marked `failed`, and the rest go on.
-    If the process is killed, `recover` writes the results and the report of the episodes that finished.
-
-    Args:
-        experiment_config: A definition in Isaac Lab Arena's YAML, or a dictionary of the same.
-        output_base_dir: The results go into a new folder in this one, named by date and time.
-        assets: A registry of assets, for the runs that name none of their own.
-        allow_code: Run the policies and success functions that the definition and its specs name.
-        keep: Which episodes to keep a recording of: `failures`, `all` or `none`.
-        workers: Who runs the episodes; see `simtake.workers`. The results are the same.
-        send: Further files and folders that a policy reads, such as its weights, for workers on other machines.
-    """
-    if keep not in get_args(Keep):
-        raise InputError(f"keep is one of {listing(get_args(Keep))}, not {keep!r}.")
-    experiment = load_experiment(experiment_config)
-    plans = plan_runs(experiment, None if assets is None else str(existing(assets)), allow_code, keep)
-    workers, sent = workers or Workers(), [existing(path) for path in send]
-    workers.start()
-    runs = {plan.setup.name: _pending_result(plan) for plan in plans}
-    evaluation = Evaluation(experiment.name, new_folder(output_base_dir), runs)
-    galleries = {name: Gallery() for name in runs}
-    with locked_scene_log(evaluation.path) as log:
-        try:
-            for plan, (name, result) in zip(plans, runs.items(), strict=True):
-                result.start_timestamp_ns = time.time_ns()
-                evaluation.save()
-                play = partial(workers.map, EpisodeWorker.of(plan.setup, plan.environment, workers, sent))
-                _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
-            evaluation.save()
-            write_report(evaluation, galleries)
-        except KeyboardInterrupt as stop:
-            # A recorder's note would name a scratch folder, which has gone.
-            stop.__notes__ = [f"The episodes that finished are in {evaluation.path}."]
-            for result in runs.values():
-                result.error = INTERRUPTED if result.unfinished else result.error
-            evaluation.save()
-            write_report(evaluation, galleries, players=False)
-            log.remove()
-            raise
-        log.remove()
-    return evaluation
 
 
 def _pending_result(plan: RunPlan) -> RunResult:

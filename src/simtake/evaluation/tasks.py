@@ -25,6 +25,9 @@ _FALL = 0.1
 _UPWARD = 0.5
 """The least upward part of the normal of a contact that carries weight."""
 
+DEFAULT_SECONDS = 20.0
+_KINDS = ("PickAndPlaceTask", "NoTask")
+
 
 def assets_of(subtask: Subtask, environment: Environment) -> tuple[Asset, Asset]:
     """The object that a pick-and-place moves, and its destination."""
@@ -48,7 +51,7 @@ def _asset_of(parameter: str, subtask: Subtask, environment: Environment) -> Ass
 
 
 class PlacementGoal:
-    """Follows one pick-and-place through one episode. It is made at the reset.
+    """Judges one pick-and-place throughout one episode. Create it right after the reset.
 
     Attributes:
         dropped: The object has fallen off its table.
@@ -67,7 +70,7 @@ class PlacementGoal:
         self._lost_below = min(data.xipos[self._body, 2], level) - _FALL
 
     def __call__(self, data: mujoco.MjData) -> bool:
-        """Whether it has been released, at rest and in place for long enough."""
+        """Whether the object has been released, at rest and in place for long enough."""
         self.dropped = bool(data.xipos[self._body, 2] < self._lost_below)
         if not (self._at_rest(data) and self.in_place(data)):
             self._since = None
@@ -76,7 +79,7 @@ class PlacementGoal:
         return data.time - self._since >= _RESTING_TIME
 
     def shortfall(self, data: mujoco.MjData) -> str:
-        """In words, why it is not done."""
+        """Why the goal is not reached, in words."""
         target, destination = self._target.key, self._destination.key
         if self.dropped:
             return f"{target} fell off the table"
@@ -92,7 +95,7 @@ class PlacementGoal:
         return bool(np.linalg.norm(velocity[:3]) < _RESTING_SPIN and np.linalg.norm(velocity[3:]) < _RESTING_SPEED)
 
     def in_place(self, data: mujoco.MjData) -> bool:
-        """Whether it has been released in or on its destination, even if it still moves."""
+        """Whether the object has been released in or on its destination, even if it still moves."""
         others, upward = self._touched(data)
         if self._robot[others].any():
             return False
@@ -130,10 +133,6 @@ class PlacementGoal:
 
 def _over(point: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
     return bool(((low[:2] <= point[:2]) & (point[:2] <= high[:2])).all())
-
-
-DEFAULT_SECONDS = 20.0
-_KINDS = ("PickAndPlaceTask", "NoTask")
 
 
 class _TaskParams(Settings):
@@ -206,7 +205,7 @@ def _move(subtask: Subtask, environment: Environment) -> Move:
 
 
 class TaskJudge:
-    """Follows one episode. Goals in order are each reached once, in turn; the others must all hold at one time.
+    """Judges one episode. Ordered goals are each reached once, in turn; unordered goals must all hold at once.
 
     Attributes:
         reached: For each goal, whether it counts as done.

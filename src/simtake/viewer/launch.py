@@ -191,7 +191,7 @@ def _serve(
 
 def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], None]:
     """Show what a cell plans or plays. A plan is baked at once, before the scene can change."""
-    from simtake.cell.export import cell_take, trajectory_motion
+    from simtake.cell.export.take import cell_take, trajectory_motion
 
     def hear(news: Any) -> None:
         show(news if isinstance(news, Take) else cell_take(scene, trajectory_motion(scene, news, DEFAULT_FPS)))

@@ -4,6 +4,4 @@ from simtake.cell.cycles import seq
 from simtake.cell.cycles.sequences import Sequence, timeline_from_trajectory
 from simtake.cell.cycles.timeline import SequenceTimeline
 
-sequence = Sequence
-
-__all__ = ["Sequence", "SequenceTimeline", "seq", "sequence", "timeline_from_trajectory"]
+__all__ = ["Sequence", "SequenceTimeline", "seq", "timeline_from_trajectory"]

@@ -17,16 +17,18 @@ from simtake.core.checks import numbers
 from simtake.core.errors import InputError, listing
 from simtake.geometry.pose import Pose
 
+_SAME_PLACE = 1e-4
+
 
 @dataclass(frozen=True)
 class Action:
     """Something for a step to do.
 
     Attributes:
-        begin: Does it, or sets it going and returns what a step can wait for.
-        device: The device that it was given, if any.
-        switches: The obstacle that it shows or hides.
-        sets: The signal that it sets.
+        begin: Performs the action, or starts it and returns the activity that a step can wait for.
+        device: The device that the action was given, if any.
+        switches: The obstacle that the action shows or hides.
+        sets: The signal that the action sets.
     """
 
     begin: Callable[[Plant], Activity | None]
@@ -38,23 +40,23 @@ class Action:
 def attach(
     name: str, link: str | None = None, touch_links: Iterable[str] | None = None, robot: str | None = None
 ) -> Action:
-    """Take hold of an obstacle where it is, as `Scene.attach` does."""
+    """Grasp an obstacle at its current pose, as `Scene.attach` does."""
     touching = None if touch_links is None else names_of(touch_links)
     return Action(lambda plant: plant.attach(name, link, touching, robot))
 
 
 def detach(name: str) -> Action:
-    """Let go of an obstacle. It stays where it is, or rides the belt or vehicle that it stands on."""
+    """Release an obstacle, which then stays in place or rides the belt or vehicle that it stands on."""
     return Action(lambda plant: plant.detach(name))
 
 
 def show(name: str) -> Action:
-    """Make an obstacle appear. Until then it collides with nothing, rides no belt and breaks no beam."""
+    """Make an obstacle appear. While hidden, it collides with nothing, rides no belt and breaks no beam."""
     return Action(lambda plant: plant.set_visible(name, True), switches=name)
 
 
 def hide(name: str) -> Action:
-    """Make an obstacle vanish. From then on it collides with nothing, rides no belt and breaks no beam."""
+    """Make an obstacle vanish. While hidden, it collides with nothing, rides no belt and breaks no beam."""
     return Action(lambda plant: plant.set_visible(name, False), switches=name)
 
 
@@ -104,9 +106,6 @@ def _movable(device: Device) -> Conveyor | Vehicle:
     return device
 
 
-_SAME_PLACE = 1e-4
-
-
 def motion(
     goal: Any,
     robot: str | None = None,
@@ -116,7 +115,7 @@ def motion(
     straight: bool = False,
     seed: int | None = None,
 ) -> Action:
-    """Move a robot. The way is planned when the step begins, around everything as it then stands.
+    """Move a robot. The path is planned when the step begins, around everything as it then stands.
 
     Args:
         goal: The name of a motion from `Scene.add_segment`; joint values; a `Pose` for the TCP link, which leaves
@@ -124,7 +123,7 @@ def motion(
         standoff: Metres to stay back from a `Pose`, along its -Z.
         relative_to: The obstacle in whose frame a `Pose` is given, wherever that has got to.
         straight: Keep the TCP link on a straight line to joint values or a `Pose`.
-        seed: Chooses among the ways there.
+        seed: Chooses among the possible paths.
     """
     if not isinstance(goal, Pose) and (standoff or relative_to is not None):
         raise InputError(f"standoff= and relative_to= are for a goal that is a Pose, not {goal!r}.")

@@ -1,4 +1,4 @@
-"""What a step waits for."""
+"""The conditions that end a step of a cycle."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -21,19 +21,19 @@ class ActiveStep(NamedTuple):
 
 
 class Condition(ABC):
-    """When a step gives way to the next."""
+    """The condition on which a step ends and the next begins."""
 
     @abstractmethod
     def awaited(self, plant: Plant, visit: ActiveStep) -> str | None:
-        """What is still missing, in words; None once it holds."""
+        """What is still missing, in words; None once the condition holds."""
 
     def leaves(self) -> Iterator["Condition"]:
-        """The plain conditions that it is made of."""
+        """The simple conditions that this condition combines, or the condition itself."""
         yield self
 
     @property
     def device(self) -> Device | None:
-        """The device that it was given, if any."""
+        """The device that the condition was given, if any."""
         return None
 
 
@@ -106,12 +106,12 @@ class Combination(Condition):
 
 
 def done(mover: Vehicle | str | None = None) -> Condition:
-    """The motions, ramps and drives that this step started have ended; or, given a robot or vehicle, it is at rest."""
+    """The motions, ramps and drives that this step started have ended; or the given robot or vehicle is at rest."""
     return Done(mover)
 
 
 def elapsed(seconds: float) -> Condition:
-    """So long has passed since the step began."""
+    """A number of seconds has passed since the step began."""
     return Elapsed(positive(seconds, "The seconds to wait", or_zero=True))
 
 

@@ -1,4 +1,4 @@
-"""Conveyors, sensors and vehicles. Each only describes itself, so one serves any number of simulations."""
+"""Conveyors, sensors and vehicles. A device holds no state, so it can serve any number of simulations."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -17,9 +17,11 @@ from simtake.geometry.pose import finite_vector
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
 
+_STRAIGHT = 1e-6
+
 
 class Conveyor:
-    """A belt that, while it runs, takes along what stands on it, and what is stacked on that.
+    """A belt that, while running, carries the obstacles that stand on it and any that are stacked on those.
 
     An object stops when its centre reaches the end, unless another belt goes on from there.
 
@@ -27,6 +29,9 @@ class Conveyor:
         belt: The obstacle whose top is the belt. It is the conveyor's name too.
         velocity: Three numbers: metres a second in the world, level.
         carries: Only these obstacles, where rails or the like stand on the belt too.
+
+    Attributes:
+        name: The same as `belt`.
     """
 
     def __init__(self, belt: str, velocity: Any, *, carries: Iterable[str] | None = None) -> None:
@@ -38,7 +43,7 @@ class Conveyor:
         self.carries = None if carries is None else names_of(carries)
 
     def check(self, scene: "Scene") -> None:
-        """Refuse a scene that lacks what this names."""
+        """Refuse a scene that lacks an obstacle or robot that the device names."""
         for name in (self.name, *(self.carries or ())):
             scene.obstacle(name)
 
@@ -47,7 +52,10 @@ class Sensor:
     """A light beam between two points. The signal of its name is true while a visible obstacle breaks the beam.
 
     Args:
-        watches: Only these obstacles. By default it is all but those that the beam ends in, which are its housings.
+        name: The name of the sensor and of its signal.
+        start: One end of the beam, in the world.
+        end: The other end.
+        watches: Only these obstacles. By default, all but those that the beam ends in, which are its housings.
     """
 
     def __init__(self, name: str, start: Any, end: Any, *, watches: Iterable[str] | None = None) -> None:
@@ -58,7 +66,7 @@ class Sensor:
         self.watches = None if watches is None else names_of(watches)
 
     def check(self, scene: "Scene") -> None:
-        """Refuse a scene that lacks what this names."""
+        """Refuse a scene that lacks an obstacle or robot that the device names."""
         for name in self.watches or ():
             scene.obstacle(name)
 
@@ -79,22 +87,20 @@ def names_of(names: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
-_STRAIGHT = 1e-6
-
-
 class Vehicle:
     """Obstacles that drive along a path as one, with the robots on them and whatever stands on them.
 
-    It drives straight from point to point, turns on the spot at corners, and reverses to an earlier point.
+    A vehicle drives straight from point to point, turns on the spot at corners, and reverses to an earlier point.
 
     Args:
+        name: What actions and conditions call the vehicle.
         path: (N, 2) world x and y. The first is where the vehicle stands, and the point that it turns about.
-        body: Its obstacles, each with those named below it: `cart` takes `cart/wheel` too. By default, `name`.
-        robots: The robots that ride on it.
+        body: The vehicle's obstacles, each with those below it: `cart` takes `cart/wheel` too. By default, `name`.
+        robots: The robots that ride on the vehicle.
         speed: Metres a second.
         turn_speed: Radians a second.
         ramp: Seconds to reach either speed, and to stop from it.
-        heading: The way that it faces as it stands, in radians from +X; by default along the path.
+        heading: The vehicle's initial direction, in radians from +X; by default along the path.
     """
 
     def __init__(
@@ -129,13 +135,13 @@ class Vehicle:
         self._halts = self._marks[:-1].reshape(-1, 2)[turns > _STRAIGHT].ravel()
 
     def check(self, scene: "Scene") -> None:
-        """Refuse a scene that lacks what this names."""
+        """Refuse a scene that lacks an obstacle or robot that the device names."""
         self.parts(scene)
         for robot in self.robots:
             scene.instance(robot)
 
     def parts(self, scene: "Scene") -> list[str]:
-        """The obstacles of its body."""
+        """The obstacles of the vehicle's body."""
         found = []
         for part in self.body:
             below = [name for name in scene.obstacles if f"{name}/".startswith(f"{part}".rstrip("/") + "/")]
@@ -143,13 +149,13 @@ class Vehicle:
         return found
 
     def poses(self, progress: np.ndarray) -> np.ndarray:
-        """(T, 7) poses of its turning point, for (T,) values of progress."""
+        """(T, 7) poses of the vehicle's pivot, for (T,) values of progress: seconds of travel at full speed."""
         x, y, heading = (np.interp(progress, self._marks, column) for column in self._places.T)
         zero = np.zeros_like(x)
         return np.column_stack([x, y, zero, np.cos(heading / 2), zero, zero, np.sin(heading / 2)])
 
     def drive(self, progress: float, point: int) -> Trajectory:
-        """Its progress over time, from where it is to a point of the path."""
+        """The vehicle's progress over time, from `progress` to a point of its path."""
         count = len(self.path)
         if not isinstance(point, int | np.integer) or not -count <= point < count:
             raise InputError(f"The path of vehicle {self.name!r} has no point {point!r}: it has {count}, from 0.")

@@ -36,12 +36,12 @@ class PiecewiseCurve:
 
     @property
     def changes(self) -> bool:
-        """Whether it has been given anything to follow."""
+        """Whether the curve has more than its initial, constant piece."""
         return len(self._pieces) > 1
 
     @property
     def latest(self) -> Curve:
-        """The piece that it follows last."""
+        """The last piece."""
         return self._pieces[-1]
 
     def at(self, time: float) -> np.ndarray:
@@ -58,13 +58,13 @@ class PiecewiseCurve:
         self.follow(time, _constant(self.at(time)))
 
     def ride(self, time: float, carrier: Curve) -> None:
-        """From a time on, keep the pose that this then has relative to a carrier."""
+        """From a time on, keep the current pose relative to a carrier."""
         offset = as_row(as_pose(carrier(np.array([time]))[0]).inverse() @ as_pose(self.at(time)))
         self.follow(time, lambda times: _compose_rows(carrier(times), offset))
 
 
 def _constant(value: np.ndarray) -> Curve:
-    """A curve that goes nowhere."""
+    """A curve with one value at all times."""
     return lambda times: np.tile(value, (len(times), 1))
 
 
@@ -116,7 +116,7 @@ class Activity:
 
 
 class Switch:
-    """Something that is on or off, and when that changed."""
+    """A boolean, and the times at which it changed."""
 
     def __init__(self, value: bool) -> None:
         self._times, self._values = [0.0], [value]
@@ -124,7 +124,7 @@ class Switch:
 
     @property
     def value(self) -> bool:
-        """The latest."""
+        """The latest value."""
         return self._values[-1]
 
     def set(self, time: float, value: bool) -> None:
@@ -143,7 +143,7 @@ class Switch:
 
 
 class History:
-    """Tracks by the name of their robot or obstacle. `scene` is the cell as it stood at the start."""
+    """The curves of a cycle, by the name of their robot or obstacle. `scene` is the cell at the start."""
 
     def __init__(self, scene: "Scene") -> None:
         self.scene = scene.copy()

@@ -1,4 +1,4 @@
-"""The cell while a cycle runs: what moves, and what rides on what."""
+"""The state of a cell while a cycle runs: what moves, and what rides on what."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -23,7 +23,7 @@ _STILL = 1e-9
 
 
 class Plant:
-    """Whatever is set going follows a curve in `history` from `now` on. `scene` is a copy that stands as at `now`.
+    """A running cell. Each motion is a curve in `history`, and `scene` is a copy of the cell at the time `now`.
 
     Args:
         switched: The obstacles that the cycle shows or hides. They collide only while they are visible.
@@ -80,7 +80,7 @@ class Plant:
             self._seat()
 
     def move(self, robot: str, trajectory: Trajectory) -> Activity:
-        """Start a robot on a trajectory. Joints that this leaves still are free to do something else."""
+        """Start a robot on a trajectory. Joints that the trajectory leaves still remain free for other motions."""
         instance = self.scene.instance(robot)
         names, columns = instance.robot.joint_names, instance.driven_joints(trajectory)
         changing = np.maximum(np.ptp(trajectory.positions, axis=0), np.abs(trajectory.velocities).max(axis=0)) > _STILL

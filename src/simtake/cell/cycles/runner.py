@@ -1,4 +1,4 @@
-"""The run of a cycle. Time jumps from one thing that happens to the next, so no step's time is rounded."""
+"""Running a cycle as a discrete-event simulation, so that no step's time is rounded."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -23,9 +23,11 @@ if TYPE_CHECKING:
 _EDGE_SECONDS = 1e-9
 _SPLITS = 65
 
+_SCANS_AT_ONCE = 500
+
 
 class _Beams:
-    """Keeps the sensors' signals."""
+    """Keeps each sensor's signal up to date."""
 
     def __init__(self, plant: Plant) -> None:
         self._plant = plant
@@ -112,9 +114,6 @@ def _sort_pair(pair: tuple[Part, Part]) -> tuple[Part, Part]:
     return first, second
 
 
-_SCANS_AT_ONCE = 500
-
-
 class CycleError(InputError):
     """A cycle does not come to its end."""
 
@@ -128,7 +127,7 @@ class SequenceStep(NamedTuple):
 
 
 class _SequenceRunner:
-    """Where one sequence has got to. `visit` is None until its present step has begun."""
+    """The progress of one sequence. `visit` is None until the current step has begun."""
 
     def __init__(self, steps: Sequence[SequenceStep]) -> None:
         self.steps = list(steps)
@@ -152,7 +151,7 @@ class _SequenceRunner:
         return True
 
     def alarms(self) -> list[float]:
-        """When its timers run out."""
+        """The times at which the current step's timers run out."""
         timers = (each for each in self.steps[0].transition.leaves() if isinstance(each, Elapsed))
         return [self.visit.start + each.seconds for each in timers] if self.visit else []
 

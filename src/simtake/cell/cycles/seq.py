@@ -1,4 +1,4 @@
-"""The words of a cycle: `seq.motion(...)`, `seq.elapsed(...)`, `seq.Conveyor(...)`."""
+"""The actions, conditions and devices of a cycle: `seq.motion(...)`, `seq.elapsed(...)`, `seq.Conveyor(...)`."""
 
 from simtake.cell.cycles.actions import attach, detach, hide, motion, ramp, set_signal, show, start, stop
 from simtake.cell.cycles.conditions import all_of, any_of, done, elapsed, signal

@@ -1,4 +1,4 @@
-"""Writing a cycle down, step by step."""
+"""Defining a cycle as sequences of steps, and simulating it."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Self
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Sequence:
-    """Steps that follow one another. It runs in its scene as that stands when `simulate` is called."""
+    """Steps that follow one another. They start from the state that the scene has when `simulate` is called."""
 
     def __init__(self, scene: "Scene", name: str) -> None:
         check_name(name, "a sequence")
@@ -26,7 +26,7 @@ class Sequence:
         self.devices: list[Device] = []
 
     def add(self, *devices: Device) -> Self:
-        """Make devices known by their names. One that is passed to an action or a condition needs no adding."""
+        """Register devices by name. A device that is passed to an action or a condition is registered already."""
         if wrong := [each for each in devices if not isinstance(each, Device)]:
             raise InputError(f"A device is a seq.Conveyor, a seq.Sensor or a seq.Vehicle, not {wrong[0]!r}.")
         self.devices += devices
@@ -35,7 +35,7 @@ class Sequence:
     def step(self, name: str, actions: Action | Iterable[Action] = (), transition: Condition | None = None) -> Self:
         """Append a step, which starts its actions in order and all at one time, and ends when `transition` holds.
 
-        By default it waits for the motions, ramps and drives that it started.
+        By default a step waits for the motions, ramps and drives that it started.
         """
         check_name(name, "a step")
         listed = tuple(actions) if isinstance(actions, Iterable) else (actions,)
@@ -52,7 +52,7 @@ class Sequence:
         return self.add(*filter(None, given))
 
     def simulate(self, dt: float = 0.01, max_duration: float = 120.0) -> SequenceTimeline:
-        """Run it alone, as `seq.simulate` does."""
+        """Run this sequence alone, as `seq.simulate` does."""
         return simulate(self, dt=dt, max_duration=max_duration)
 
     def __repr__(self) -> str:
@@ -67,7 +67,7 @@ def simulate(*sequences: Sequence, dt: float = 0.01, max_duration: float = 120.0
         max_duration: Seconds of the cycle after which to give up.
 
     Raises:
-        CycleError: It does not end. The message says which step waits for what.
+        CycleError: The cycle does not end. The message says which step waits for what.
         PlanningError: A step's motion cannot be planned.
     """
     if not sequences or not all(isinstance(each, Sequence) for each in sequences):
@@ -87,9 +87,7 @@ def simulate(*sequences: Sequence, dt: float = 0.01, max_duration: float = 120.0
     ]
     timeline = SequenceTimeline(*run(scene, steps, devices, positive(dt, "dt"), positive(max_duration, "max_duration")))
     if scene.listeners:
-        take = timeline.to_take()
-        for listener in tuple(scene.listeners):
-            listener(take)
+        scene.broadcast(timeline.to_take())
     return timeline
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from simtake.cell.arguments import finite, look_up, sample_times
 from simtake.cell.cycles.history import History, as_pose, as_poses
-from simtake.cell.export import CellMotion, cell_take, export_motion, frame_times
+from simtake.cell.export.take import CellMotion, cell_take, export_motion, frame_times
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.geometry.pose import Pose
@@ -79,7 +79,7 @@ class SequenceTimeline:
         link: str | None = None,
         kind: Literal["feed", "rapid"] = "feed",
     ) -> np.ndarray:
-        """Draw the way that a link goes between two times, as a toolpath of that name. Returns its (N, 3) points."""
+        """Draw a link's path between two times, as a toolpath of that name. Returns its (N, 3) points."""
         points = self._history.link(robot, link)(frame_times(self.duration, DEFAULT_FPS, start, end))[:, :3]
         self.scene.add_toolpath(name, points, kind)
         return points
@@ -125,5 +125,5 @@ class SequenceTimeline:
         hits = [each for each in self.collisions if each.time <= end and each.end >= start]
         if not hits:
             return []
-        more = f", and the timeline's collisions list {len(hits) - 1} more" * (len(hits) > 1)
+        more = f", and the timeline's collisions list {len(hits) - 1} more" if len(hits) > 1 else ""
         return [f"{' collides with '.join(hits[0].pair)} at {hits[0].time:.2f} s of the cycle{more}."]

@@ -17,7 +17,7 @@ SHAPE = "geom"
 
 def sanitise(name: str) -> str:
     """`a b` is `a_b`, `2nd` is `_2nd` and `/a/b` is `__a_b`."""
-    return "_" * (not re.match(r"[A-Za-z_]", name)) + re.sub(r"[^A-Za-z0-9_]", "_", name)
+    return re.sub(r"[^A-Za-z0-9_]", "_", name if re.match(r"[A-Za-z_]", name) else f"_{name}")
 
 
 def lineage(path: str) -> list[str]:
@@ -32,6 +32,7 @@ def siblings(parent: str, names: Sequence[str], taken: Iterable[str] = ()) -> li
 
 
 def robot_places(names: Sequence[str]) -> dict[str, Place]:
+    """Each robot's prim below `/World`, by name."""
     taken = [path.rpartition("/")[2] for path in (ENV, TOOLPATHS, CAMERAS, LOOKS)]
     return dict(zip(names, siblings(WORLD, names, taken), strict=True))
 
@@ -51,6 +52,7 @@ def obstacle_places(names: Iterable[str]) -> tuple[dict[str, Place], list[Place]
     places: dict[Key, Place] = {(): Place(ENV)}
     shaped = set(keys.values())
     for parent in sorted(children, key=len):
-        below = siblings(places[parent].path, [key[-1][0] for key in children[parent]], [SHAPE] * (parent in shaped))
+        taken = [SHAPE] if parent in shaped else []
+        below = siblings(places[parent].path, [key[-1][0] for key in children[parent]], taken)
         places |= zip(children[parent], below, strict=True)
     return {name: places[key] for name, key in keys.items()}, list(places.values())[1:]

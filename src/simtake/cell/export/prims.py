@@ -1,6 +1,5 @@
 """A cell's robots, obstacles, toolpaths and cameras as prims."""
 
-import codecs
 import math
 import shutil
 import tempfile
@@ -28,20 +27,28 @@ from simtake.geometry.mesh import point_normals
 from simtake.geometry.pose import Pose
 from simtake.physics.to_usd import meshes, write_model_stage
 from simtake.usd import specs
-from simtake.usd.bundle import flatten_stage
 from simtake.usd.specs import Place, Types, prim_specs
 from simtake.usd.stages import open_stage, units_of, usd_errors
 
+_BINDING = "material:binding"
+
+_MODEL_FILE = "robot.usdc"
+_KINDS: dict[str, Literal["angular", "linear"]] = {"PhysicsRevoluteJoint": "angular", "PhysicsPrismaticJoint": "linear"}
+
+_TYPES = {"box": "Cube", "sphere": "Sphere", "cylinder": "Cylinder", "capsule": "Capsule", "mesh": "Mesh"}
+_STROKES = {"feed": (0.003, (0.85, 0.33, 0.05)), "rapid": (0.0015, (0.38, 0.38, 0.42))}
+"""The width in metres, and the colour, of each kind of toolpath."""
+_UNIT_CUBE = Vt.Vec3fArray([(-0.5, -0.5, -0.5), (0.5, 0.5, 0.5)])
+_FILM_WIDTH = 20.955
+_CLIPPING = (0.05, 30.0)
+
 
 class TemporaryFolder:
-    """A folder that is removed when nobody holds this any more."""
+    """A temporary folder that is removed when this object is garbage-collected."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="simtake-cell-"))
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
-_BINDING = "material:binding"
 
 
 class SourceStage:
@@ -61,7 +68,7 @@ class SourceStage:
 
 
 class References:
-    """Adds references to a layer, which is then either saved or composed.
+    """Adds references to a layer, which is then either saved or compose.
 
     Attributes:
         lost: The files that could not be read, or that no longer have the prims that were asked for.
@@ -74,7 +81,7 @@ class References:
         self.lost: dict[Path, None] = {}
 
     def source(self, file: Path, *paths: str) -> SourceStage | None:
-        """The stage, if it still has these prims."""
+        """The source stage in a file, if it can be read and still has these prims."""
         if file not in self._sources:
             try:
                 self._sources[file] = SourceStage(file)
@@ -101,17 +108,8 @@ class References:
                 schemas = Sdf.TokenListOp.Create(prependedItems=["MaterialBindingAPI"])
                 self._layer.GetPrimAtPath(target).SetInfo("apiSchemas", schemas)
 
-    def save(self, file: Path) -> None:
-        """Write the layer into a folder of its own, with a copy of each source that OpenUSD alone could not read."""
-        with usd_errors(file, writing=True):
-            for number, source in enumerate(filter(None, self._sources.values())):
-                if _has_byte_order_mark(source.file):
-                    flatten_stage(source.stage).Export(copy := str(file.with_name(f"source{number}.usdc")))
-                    self._layer.UpdateCompositionAssetDependency(str(source.file), copy)
-            self._layer.Export(str(file))
-
-    def composed(self) -> Usd.Stage:
-        """The layer as a stage, on the very layers that were read. It cannot be saved after this.
+    def compose(self) -> Usd.Stage:
+        """The layer as a stage, on the source layers that were read. The layer cannot be saved afterwards.
 
         OpenUSD would read each file again, or hand back an older copy of it that someone still holds.
         """
@@ -130,7 +128,7 @@ class References:
         spec.targetPathList.explicitItems = targets
 
     def _found(self, source: SourceStage, path: Sdf.Path, moved: Mapping[Sdf.Path, Sdf.Path]) -> Sdf.Path | None:
-        """Where something is in the layer. A material is brought along; anything else outside the grafts is not."""
+        """A source path's place in the layer. Outside the referenced prims, only materials are brought along."""
         for old, new in moved.items():
             if path.HasPrefix(old):
                 return path.ReplacePrefix(old, new)
@@ -144,11 +142,6 @@ class References:
         return self._materials[source.file, path]
 
 
-def _has_byte_order_mark(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return stream.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
-
-
 def _outward_relationships(top: Usd.Prim) -> Iterator[tuple[Usd.Prim, Usd.Relationship]]:
     """The relationships at or below a prim that point outside it."""
     inside = top.GetPath()
@@ -156,10 +149,6 @@ def _outward_relationships(top: Usd.Prim) -> Iterator[tuple[Usd.Prim, Usd.Relati
         for relationship in prim.GetAuthoredRelationships():
             if not all(target.HasPrefix(inside) for target in relationship.GetTargets()):
                 yield prim, relationship
-
-
-_MODEL_FILE = "robot.usdc"
-_KINDS: dict[str, Literal["angular", "linear"]] = {"PhysicsRevoluteJoint": "angular", "PhysicsPrismaticJoint": "linear"}
 
 
 @dataclass(frozen=True)
@@ -184,11 +173,11 @@ class RobotPrims:
 _written: WeakKeyDictionary[Robot, RobotPrims] = WeakKeyDictionary()
 
 
-def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: References) -> RobotPrims:
+def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, references: References) -> RobotPrims:
     """Define a robot's prim, with all of the robot below it."""
     prim, usd = specs.define(layer, place, "Xform"), robot.usd_source
-    if usd and (source := grafts.source(usd.file, *usd.links.values(), *usd.joints.values())):
-        return _reference_robot(prim, robot, usd, source, grafts)
+    if usd and (source := references.source(usd.file, *usd.links.values(), *usd.joints.values())):
+        return _reference_robot(prim, robot, usd, source, references)
     if robot not in _written:
         _written[robot] = _write_model(robot)
     own = _written[robot]
@@ -200,9 +189,9 @@ def add_robot(layer: Sdf.Layer, place: specs.Place, robot: Robot, grafts: Refere
 
 
 def _reference_robot(
-    prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: SourceStage, grafts: References
+    prim: Sdf.PrimSpec, robot: Robot, usd: UsdSource, source: SourceStage, references: References
 ) -> RobotPrims:
-    """The robot's prim turns the stage's unit and up axis into the cell's."""
+    """Reference a robot's own stage. The robot's prim converts that stage's unit and up axis."""
     layer, root, stage = prim.layer, str(prim.path), source.stage
     links = [usd.links[name] for name in robot.link_names]
 
@@ -214,7 +203,7 @@ def _reference_robot(
         tops = list(dict.fromkeys("/" + path.split("/")[1] for path in (*links, *usd.joints.values())))
         for top in tops:
             specs.define(layer, specs.Place(moved(top)), "")
-    grafts.add(source, {top: moved(top) for top in tops})
+    references.add(source, {top: moved(top) for top in tops})
     position, wxyz, stretch = source.placement(usd.root)
     specs.pose(prim, np.zeros(3), wxyz, np.diag(stretch).tolist())
     bystanders, has_loose_shapes = _beside_links(stage, tops, set(links))
@@ -285,29 +274,23 @@ def _rename(prim: Sdf.PrimSpec, name: str) -> Sdf.PrimSpec:
     return prim
 
 
-_TYPES = {"box": "Cube", "sphere": "Sphere", "cylinder": "Cylinder", "capsule": "Capsule", "mesh": "Mesh"}
-_STROKES = {"feed": (0.003, (0.85, 0.33, 0.05)), "rapid": (0.0015, (0.38, 0.38, 0.42))}
-"""The width in metres, and the colour, of each kind of toolpath."""
-_UNIT_CUBE = Vt.Vec3fArray([(-0.5, -0.5, -0.5), (0.5, 0.5, 0.5)])
-_FILM_WIDTH = 20.955
-_CLIPPING = (0.05, 30.0)
-
-
 def add_obstacles(
-    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: References
+    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], references: References
 ) -> dict[str, tuple[str, str]]:
     """Define the obstacles below `Env`. Returns, by name, the prim that has the pose and the one that has the shape."""
     if not obstacles:
         return {}
     for obstacle in obstacles.values():
         if obstacle.source_file and obstacle.source_prim:
-            grafts.source(obstacle.source_file)  # Opening may reload layers, which must not wait for the block to end.
+            references.source(
+                obstacle.source_file
+            )  # Opening may reload layers, which must not wait for the block to end.
     with Sdf.ChangeBlock():
-        return _define_obstacles(layer, obstacles, grafts)
+        return _define_obstacles(layer, obstacles, references)
 
 
 def _define_obstacles(
-    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], grafts: References
+    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], references: References
 ) -> dict[str, tuple[str, str]]:
     places, everything = prim_paths.obstacle_places(obstacles)
     at = {place.path: obstacles[name] for name, place in places.items()}
@@ -325,22 +308,24 @@ def _define_obstacles(
             specs.pose(specs.define(layer, place, "Xform"), local.position, local.wxyz)
             local, shape, frames[place.path] = Pose(), Place(f"{place.path}/{prim_paths.SHAPE}"), obstacle.pose
         prim = specs.define(layer, shape, "")
-        scale = _add_referenced_obstacle(prim, obstacle, grafts) or _write_shape(prim, obstacle.shape, obstacle.color)
+        scale = _add_referenced_obstacle(prim, obstacle, references) or _write_shape(
+            prim, obstacle.shape, obstacle.color
+        )
         specs.pose(prim, local.position, local.wxyz, scale)
         prims[obstacle.name] = place.path, shape.path
     return prims
 
 
-def _add_referenced_obstacle(prim: Sdf.PrimSpec, obstacle: Obstacle, grafts: References) -> Sequence[float] | None:
+def _add_referenced_obstacle(prim: Sdf.PrimSpec, obstacle: Obstacle, references: References) -> Sequence[float] | None:
     """Refer to the prim that an obstacle was read from, for its materials. Returns its scale, or None if it cannot."""
     file, path = obstacle.source_file, obstacle.source_prim
-    if not (file and path and (source := grafts.source(file, path))):
+    if not (file and path and (source := references.source(file, path))):
         return None
     original, stretch = source.stage.GetPrimAtPath(path), source.placement(path)[2]
     scale = np.diag(stretch)
     if not original.IsA(UsdGeom.Gprim) or np.abs(stretch - np.diag(scale)).max() > 1e-6 * np.abs(scale).max():
         return None
-    grafts.add(source, {path: str(prim.path)})
+    references.add(source, {path: str(prim.path)})
     for child in original.GetChildren():
         if child.IsA(UsdGeom.Imageable):  # It is an obstacle of its own.
             Sdf.CreatePrimInLayer(prim.layer, prim.path.AppendChild(child.GetName())).active = False
@@ -398,7 +383,7 @@ def add_toolpaths(layer: Sdf.Layer, toolpaths: Sequence[Toolpath]) -> None:
 
 
 def add_cameras(layer: Sdf.Layer, cameras: Mapping[str, CellCamera]) -> dict[str, str]:
-    """Define the cameras, and return their prims by name. One on a link is still to be posed."""
+    """Define the cameras, and return their prims by name. A mounted camera's prim gets its poses from the take."""
     if cameras:
         specs.define(layer, Place(prim_paths.CAMERAS), "Xform")
     places = dict(zip(cameras, prim_paths.siblings(prim_paths.CAMERAS, list(cameras)), strict=True))

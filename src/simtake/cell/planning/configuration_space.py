@@ -1,4 +1,4 @@
-"""Where one robot can go while the rest of its scene stands still."""
+"""Collision checks of one robot's poses and paths while the rest of its scene stands still."""
 
 from collections import Counter
 from dataclasses import replace
@@ -17,58 +17,22 @@ from simtake.geometry.primitives import CUBE_CORNERS
 if TYPE_CHECKING:
     from simtake.cell.scene import Scene
 
-
-def approach_rates(model: mujoco.MjModel, travel: np.ndarray) -> np.ndarray:
-    """(nbody, nbody, njnt) metres by which two bodies can near each other, for each radian or metre of each joint.
-
-    `travel` (njnt,) is the farthest that each slide gets from its reference.
-    """
-    is_slide = model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE)
-    anchors = np.linalg.norm(model.jnt_pos, axis=1)
-    # A body's own joints take its origin this far from where its parent has it.
-    play = np.bincount(model.jnt_bodyid, np.where(is_slide, travel, 2 * anchors), model.nbody)
-    radii, own = np.zeros(model.nbody), np.zeros((model.nbody, model.njnt))
-    np.maximum.at(radii, model.geom_bodyid, np.linalg.norm(model.geom_pos, axis=1) + model.geom_rbound)
-    np.maximum.at(own, model.geom_bodyid, _from_axes(model, model.geom_pos, play) + model.geom_rbound[:, None])
-    carries = model.jnt_bodyid == np.arange(model.nbody)[:, None]
-    levers, swings = own * carries, _from_axes(model, model.body_pos, play)
-    offsets, parents = np.linalg.norm(model.body_pos, axis=1) + play, model.body_parentid.tolist()
-    joints = [np.flatnonzero(row).tolist() for row in carries]
-    for body in np.flatnonzero(radii).tolist():
-        below, reach = body, radii[body]
-        while above := parents[below]:
-            for joint in joints[above]:
-                levers[body, joint] = swings[below, joint] + play[below] + reach
-            below, reach = above, reach + offsets[below]
-    levers[is_slide & (levers > 0)] = 1
-    ours, theirs = levers[:, None], levers[None]
-    return np.where((ours > 0) & (theirs > 0), 0, ours + theirs)  # A joint that carries both moves them as one.
-
-
-def _from_axes(model: mujoco.MjModel, points: np.ndarray, play: np.ndarray) -> np.ndarray:
-    """(N, njnt) the farthest that (N, 3) points get from each joint's axis, if they are fixed in its body."""
-    arms = points[:, None] - model.jnt_pos
-    across = np.linalg.norm(arms - transforms.dot(arms, model.jnt_axis)[..., None] * model.jnt_axis, axis=2)
-    is_alone = model.body_jntnum[model.jnt_bodyid] == 1  # Else the others turn the body against this axis.
-    return np.where(is_alone, across, np.linalg.norm(arms, axis=2) + play[model.jnt_bodyid])
-
-
 _CLEARANCE = 2.5e-4
 """Metres. A curve is given up where it comes nearer than this to anything, which bounds the work of a proof."""
 
 _PROOF_MARGIN = 0.05
 """Metres within which a proof measures distances. More means fewer steps, each slower."""
 _SEARCH_MARGIN = 0.012
-"""Metres that the search keeps from things, so that what it finds is likely to be free between its looks."""
+"""Metres that the search keeps from things, so that what it finds is likely to be free between its samples."""
 _STRIDE = 0.3
-"""The farthest that any point of the robot can move between two of those looks."""
+"""The farthest that any point of the robot can move between two of those samples."""
 
 
 class ConfigurationSpace:
     """Checks of poses, edges and curves, on a model in which only that robot has joints.
 
     Attributes:
-        bounds: (dof, 2) the joint limits, or half a turn or a metre beyond the stops where there are none.
+        bounds: (dof, 2) the joint limits, or pi radians or a metre beyond the stops where there are none.
         blocked: How often each pair of geoms has stopped a check.
     """
 
@@ -91,14 +55,14 @@ class ConfigurationSpace:
         self.blocked: Counter[tuple[int, int]] = Counter()
 
     def admit(self, q: np.ndarray) -> list[tuple[Part, Part]]:
-        """What collides at a start or goal. What is only near there, as a box to its table, may be so again."""
+        """The collisions at a start or goal. Pairs that are merely near there may come as near again on the path."""
         self._option.o_margin = _SEARCH_MARGIN
         for distance, pair in self._near(self._robot.qpos_of(q)):
             self._nearest[pair] = min(distance, self._nearest.get(pair, _SEARCH_MARGIN))
         return overlaps(self._data, self._parts)
 
     def seems_free(self, start: np.ndarray, end: np.ndarray, *, end_is_free: bool = False) -> bool:
-        """Whether an edge is clear at some places: its end, its middle, and so on, to meet an obstacle soonest."""
+        """Whether an edge is clear at sampled points, which are tried in bisection order to fail early."""
         self._option.o_margin = _SEARCH_MARGIN
         weights = _bisection(int(abs(end - start).dot(self._strides)) + 1)
         for qpos in (weights[1:] if end_is_free else weights).dot(self._qposes(np.array((start, end)))):
@@ -157,6 +121,41 @@ class ConfigurationSpace:
             return []
         contacts = data.contact
         return list(zip(contacts.dist.tolist(), map(tuple, contacts.geom.tolist()), strict=True))
+
+
+def approach_rates(model: mujoco.MjModel, travel: np.ndarray) -> np.ndarray:
+    """(nbody, nbody, njnt) metres by which two bodies can near each other, for each radian or metre of each joint.
+
+    `travel` (njnt,) is the farthest that each slide gets from its reference.
+    """
+    is_slide = model.jnt_type == int(mujoco.mjtJoint.mjJNT_SLIDE)
+    anchors = np.linalg.norm(model.jnt_pos, axis=1)
+    # A body's own joints take its origin this far from where its parent has it.
+    play = np.bincount(model.jnt_bodyid, np.where(is_slide, travel, 2 * anchors), model.nbody)
+    radii, own = np.zeros(model.nbody), np.zeros((model.nbody, model.njnt))
+    np.maximum.at(radii, model.geom_bodyid, np.linalg.norm(model.geom_pos, axis=1) + model.geom_rbound)
+    np.maximum.at(own, model.geom_bodyid, _from_axes(model, model.geom_pos, play) + model.geom_rbound[:, None])
+    carries = model.jnt_bodyid == np.arange(model.nbody)[:, None]
+    levers, swings = own * carries, _from_axes(model, model.body_pos, play)
+    offsets, parents = np.linalg.norm(model.body_pos, axis=1) + play, model.body_parentid.tolist()
+    joints = [np.flatnonzero(row).tolist() for row in carries]
+    for body in np.flatnonzero(radii).tolist():
+        below, reach = body, radii[body]
+        while above := parents[below]:
+            for joint in joints[above]:
+                levers[body, joint] = swings[below, joint] + play[below] + reach
+            below, reach = above, reach + offsets[below]
+    levers[is_slide & (levers > 0)] = 1
+    ours, theirs = levers[:, None], levers[None]
+    return np.where((ours > 0) & (theirs > 0), 0, ours + theirs)  # A joint that carries both moves them as one.
+
+
+def _from_axes(model: mujoco.MjModel, points: np.ndarray, play: np.ndarray) -> np.ndarray:
+    """(N, njnt) the farthest that (N, 3) points get from each joint's axis, if they are fixed in its body."""
+    arms = points[:, None] - model.jnt_pos
+    across = np.linalg.norm(arms - transforms.dot(arms, model.jnt_axis)[..., None] * model.jnt_axis, axis=2)
+    is_alone = model.body_jntnum[model.jnt_bodyid] == 1  # Else the others rotate the body against this axis.
+    return np.where(is_alone, across, np.linalg.norm(arms, axis=2) + play[model.jnt_bodyid])
 
 
 @cache

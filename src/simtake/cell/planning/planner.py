@@ -1,6 +1,6 @@
-"""From a motion's goals to a trajectory: search for a way, shorten it, time it, and check the timed curve.
+"""From a motion's goals to a trajectory: search for a path, shorten it, time it, and check the timed curve.
 
-The search looks at edges only here and there, since most are thrown away. The curve that comes of it is then proved
+The search checks edges only at sampled points, since most edges are thrown away. The resulting curve is then proved
 free along its whole length. If that fails a few times, the search itself proves every edge.
 """
 
@@ -33,32 +33,6 @@ _JUMP = 0.25
 _ASTRAY = 1e-4
 
 
-def _straight_line(robot: Robot, start: np.ndarray, goal: np.ndarray) -> np.ndarray:
-    """(N, dof) waypoints from `start` to `goal`. The link turns evenly, or as it must if the arm has few joints."""
-    first, last = robot.link_pose(start), robot.link_pose(goal)
-    distance, angle = np.linalg.norm(last.position - first.position), transforms.angle_between(first.wxyz, last.wxyz)
-    count = int(max(distance / _METRES, angle / _RADIANS, np.abs(goal - start).max(initial=0) / _RADIANS)) + 1
-    shares = np.arange(1, count + 1) / count
-    chain, path = robot.chain(), [start]
-    for index, (share, wxyz) in enumerate(zip(shares, transforms.slerp(first.wxyz, last.wxyz, shares), strict=True)):
-        pose = Pose(first.position + share * (last.position - first.position), wxyz)
-        # Leaning towards the goal brings a redundant arm's elbow there too.
-        guess = path[-1] + (goal - path[-1]) / (count - index)
-        result = chain.descend(IkTarget(pose), guess, 50)
-        if not result.converged and chain.moving.sum() < 6:
-            result = chain.descend(IkTarget(pose, is_oriented=False), result.q, 50)
-        where = f"{share:.0%} of the way along the straight line"
-        if result.pos_error > _ASTRAY:
-            raise PlanningError(f"{robot.tcp_link!r} cannot reach the point {where}, by {result.pos_error:.3g} m.")
-        path.append(result.q if index < count - 1 else goal)
-        if (jumps := np.abs(path[-1] - path[-2])).max(initial=0) > _JUMP:
-            raise PlanningError(
-                f"{robot.joint_names[jumps.argmax()]} would jump by {jumps.max():.3g}, {where}. Teach the goal from "
-                "the start's posture, or use a 'joint' segment."
-            )
-    return np.array(path)
-
-
 _QUICK_TRIES = 4
 _QUICK_ITERATIONS = 1000
 _LIMIT_TOLERANCE = 1e-6
@@ -68,7 +42,7 @@ _TIGHTEST = 0.02
 
 
 def plan(scene: "Scene", motion: MotionRequest, max_iters: int, seed: int | None) -> Trajectory:
-    """The motion from where its robot stands, at rest at each goal."""
+    """A trajectory from a robot's current joint values through a motion's goals, at rest at each goal."""
     check_whole(max_iters, "max_iters", 1)
     check_whole(0 if seed is None else seed, "seed", 0)
     instance = scene.instance(motion.robot)
@@ -87,7 +61,7 @@ def plan(scene: "Scene", motion: MotionRequest, max_iters: int, seed: int | None
             if segment.kind == "cartesian_line":
                 pieces += _along_line(space, robot, start, segment.goal)
             else:
-                pieces += _any_way(space, robot, start, segment.goal, max_iters, random)
+                pieces += _any_path(space, robot, start, segment.goal, max_iters, random)
         except PlanningError as error:
             raise PlanningError(f"Cannot plan for {instance.name!r} to {label}: {error}") from None
     return _trajectory(pieces, stops[-1], robot, instance.name)
@@ -103,7 +77,7 @@ def _check_limits(robot: Robot, q: np.ndarray, what: str) -> None:
         raise PlanningError(f"{what} is out of limits: {'; '.join(outside)}.")
 
 
-def _any_way(
+def _any_path(
     space: ConfigurationSpace,
     robot: Robot,
     start: np.ndarray,
@@ -136,6 +110,32 @@ def _along_line(space: ConfigurationSpace, robot: Robot, start: np.ndarray, goal
     if pieces is None:
         raise PlanningError(f"the straight line is in collision: {space.culprit()}.")
     return pieces
+
+
+def _straight_line(robot: Robot, start: np.ndarray, goal: np.ndarray) -> np.ndarray:
+    """(N, dof) waypoints from `start` to `goal`. The TCP rotates evenly, or as it must if the arm has few joints."""
+    first, last = robot.link_pose(start), robot.link_pose(goal)
+    distance, angle = np.linalg.norm(last.position - first.position), transforms.angle_between(first.wxyz, last.wxyz)
+    count = int(max(distance / _METRES, angle / _RADIANS, np.abs(goal - start).max(initial=0) / _RADIANS)) + 1
+    shares = np.arange(1, count + 1) / count
+    chain, path = robot.chain(), [start]
+    for index, (share, wxyz) in enumerate(zip(shares, transforms.slerp(first.wxyz, last.wxyz, shares), strict=True)):
+        pose = Pose(first.position + share * (last.position - first.position), wxyz)
+        # Leaning towards the goal brings a redundant arm's elbow there too.
+        guess = path[-1] + (goal - path[-1]) / (count - index)
+        result = chain.descend(IkTarget(pose), guess, 50)
+        if not result.converged and chain.moving.sum() < 6:
+            result = chain.descend(IkTarget(pose, is_oriented=False), result.q, 50)
+        where = f"{share:.0%} of the way along the straight line"
+        if result.pos_error > _ASTRAY:
+            raise PlanningError(f"{robot.tcp_link!r} cannot reach the point {where}, by {result.pos_error:.3g} m.")
+        path.append(result.q if index < count - 1 else goal)
+        if (jumps := np.abs(path[-1] - path[-2])).max(initial=0) > _JUMP:
+            raise PlanningError(
+                f"{robot.joint_names[jumps.argmax()]} would jump by {jumps.max():.3g}, {where}. Teach the goal from "
+                "the start's posture, or use a 'joint' segment."
+            )
+    return np.array(path)
 
 
 def _free_curve(space: ConfigurationSpace, robot: Robot, path: np.ndarray, is_proved: bool) -> list[CurvePiece] | None:

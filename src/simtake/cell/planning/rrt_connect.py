@@ -19,7 +19,7 @@ _WORTHWHILE = 0.02
 
 
 class RrtConnect:
-    """Looks for a way from `start` to `goal` within (dof, 2) `bounds`.
+    """Searches for a path from `start` to `goal` within (dof, 2) `bounds`.
 
     Joints outside the `arm`, such as fingers, keep between their values at the two ends. Only if that leads nowhere
     do those that have to move anyway get their whole range.
@@ -118,7 +118,7 @@ class _SearchTree:
 
 
 def shorten(path: np.ndarray, is_free: EdgeCheck, speeds: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Drop the waypoints that are not needed, and cut across between random points on the way."""
+    """Drop the waypoints that are not needed, and cut across between random points of the path."""
     is_free = _memoize(is_free)
     path = _prune(path, is_free)
     shares = np.sort(random.random((_SHORTCUTS, 2)))

@@ -47,18 +47,18 @@ def time_path(
     lengths = np.abs(steps / speeds).max(axis=1)
     velocities = steps / lengths[:, None]
     rates = 1 / np.abs(velocities / accelerations).max(axis=1)
-    # At speed s a corner lasts s * turn seconds, and takes s² * turn / 2 from each of its edges.
-    turns, squares = np.zeros((2, len(path)))
-    turns[1:-1] = np.abs(np.diff(velocities, axis=0) / accelerations).max(axis=1)
+    # At speed s a corner lasts s * blend seconds, and takes s² * blend / 2 from each of its edges.
+    blends, squares = np.zeros((2, len(path)))
+    blends[1:-1] = np.abs(np.diff(velocities, axis=0) / accelerations).max(axis=1)
     room = 2 * _CORNER_SHARE * np.minimum(lengths[:-1], lengths[1:])
-    squares[1:-1] = room / np.maximum(turns[1:-1], room) * roundness[1:-1]
-    gains = 2 * rates * (lengths - (squares * turns)[:-1] / 2 - (squares * turns)[1:] / 2)
+    squares[1:-1] = room / np.maximum(blends[1:-1], room) * roundness[1:-1]
+    gains = 2 * rates * (lengths - (squares * blends)[:-1] / 2 - (squares * blends)[1:] / 2)
     for edge, gain in enumerate(gains):
         squares[edge + 1] = min(squares[edge + 1], squares[edge] + gain)
     for edge, gain in reversed(list(enumerate(gains))):
         squares[edge] = min(squares[edge], squares[edge + 1] + gain)
 
-    pieces, cuts, passing = [], squares * turns / 2, np.sqrt(squares)
+    pieces, cuts, passing = [], squares * blends / 2, np.sqrt(squares)
     for edge, (velocity, rate) in enumerate(zip(velocities, rates, strict=True)):
         length = lengths[edge] - cuts[edge] - cuts[edge + 1]
         here = path[edge] + velocity * cuts[edge]
@@ -66,9 +66,9 @@ def time_path(
             pieces.append(CurvePiece(seconds, here, velocity * speed, velocity * change, edge))
             here = pieces[-1].end
         if cuts[edge + 1] > 0:
-            speed, turn = passing[edge + 1], turns[edge + 1]
-            swerve = (velocities[edge + 1] - velocity) / turn
-            pieces.append(CurvePiece(speed * turn, here, velocity * speed, swerve, edge + 1, is_corner=True))
+            speed, blend = passing[edge + 1], blends[edge + 1]
+            swerve = (velocities[edge + 1] - velocity) / blend
+            pieces.append(CurvePiece(speed * blend, here, velocity * speed, swerve, edge + 1, is_corner=True))
     return [piece for piece in pieces if piece.seconds > _INSTANT]
 
 

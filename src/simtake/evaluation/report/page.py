@@ -25,6 +25,10 @@ _LONGEST_LABEL = 22
 _FIRST_LABELLED = ("target", "destination", "object", "container", "embodiment")
 _AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 
+MOST_PLAYERS = 50
+"""For each run. A page holds the whole player, which is about a megabyte."""
+MOST_CARDS = 500
+
 
 class _SvgShape(NamedTuple):
     key: str
@@ -42,7 +46,7 @@ class _SvgLabel(NamedTuple):
 
 
 class _TopView:
-    """The part of the world that all of a run's pictures show: its objects, with X to the right and Y up."""
+    """The part of the world that all of a run's images show: its objects, with X to the right and Y up."""
 
     def __init__(self, scenes: Iterable[Sequence[Footprint]]) -> None:
         everything = [footprint for scene in scenes for footprint in scene]
@@ -94,11 +98,6 @@ def _clearest(box: np.ndarray, half: np.ndarray, taken: np.ndarray, weights: np.
 
 def _path(points: np.ndarray) -> str:
     return "M" + " ".join(f"{x:g},{y:g}" for x, y in points.round(1).tolist())
-
-
-MOST_PLAYERS = 50
-"""For each run. A page holds the whole player, which is about a megabyte."""
-MOST_CARDS = 500
 
 
 @dataclass

@@ -1,4 +1,7 @@
-"""The script: approach, grasp, lift, carry, lower, release and withdraw, for each object in turn."""
+"""The scripted policy: approach, grasp, lift, carry, lower, release and withdraw, by contact alone, for each object.
+
+The policy reads the true state of the scene.
+"""
 
 from collections.abc import Generator
 
@@ -7,7 +10,7 @@ import numpy as np
 
 from simtake.arms.mover import Controls, Mover
 from simtake.core.errors import InputError, StateError
-from simtake.evaluation.scripted.grasp_planner import Descent, Grasp, GraspPlanner
+from simtake.evaluation.grasp_planner import Descent, Grasp, GraspPlanner
 from simtake.evaluation.tasks import PlacementGoal, assets_of, subtasks_of, unmovable_error
 from simtake.layouts.environment import Asset, Environment, step_seconds
 from simtake.layouts.reach import find_arm
