@@ -150,6 +150,13 @@ def test_a_robots_own_scenery_is_left_out(tmp_path):
 
 
 @pytest.mark.slow
+def test_an_arm_whose_base_is_moved_and_rotated_in_its_file_lifts_too(tmp_path):
+    text = DEFAULT_ARM.read_text().replace('<body name="base">', '<body name="base" pos="1 2 3" euler="0 0 0.8">')
+    demo = LiftDemo(write(tmp_path / "arm.xml", text), num_envs=1)
+    run(demo)
+    assert demo.lifted() == [True]
+
+
 @pytest.mark.filterwarnings("ignore::simtake.core.errors.SimtakeWarning")
 def test_an_arm_without_a_gripper_is_refused(xarm):
     with pytest.raises(InputError, match=r"xarm7\.urdf has no gripper.*simtake record"):

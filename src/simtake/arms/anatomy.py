@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, listing
-from simtake.geometry.transforms import matrices_from_axes
+from simtake.geometry.transforms import matrices_from_axes, unit
 from simtake.physics.compat import control_addresses
 from simtake.physics.geoms import body_colliders, world_points
 from simtake.physics.kinematics import body_matrix
@@ -179,7 +179,7 @@ def _measure_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int],
 
     to_hand = trials[0].xmat[hand].reshape(3, 3).T
     outwards = np.concatenate(clouds[0]).mean(axis=0) - to_hand @ (trials[0].xanchor[wrist] - trials[0].xpos[hand])
-    forward = _unit(outwards)
+    forward = unit(outwards)
     if abs(alignment := forward @ (axis := to_hand @ trials[0].xaxis[wrist])) > 0.9:
         forward = axis * np.sign(alignment)
     pads = [[points[points @ forward > (points @ forward).max() - _PAD_LENGTH] for points in pair] for pair in clouds]
@@ -187,7 +187,7 @@ def _measure_gripper(model: mujoco.MjModel, hand: int, fingers: tuple[list[int],
     wide, narrow = np.linalg.norm(spans, axis=1).argmax(), np.linalg.norm(spans, axis=1).argmin()
     stroke = spans[wide] - spans[narrow]
     stroke -= forward * (stroke @ forward)
-    across = _unit(stroke)
+    across = unit(stroke)
     opening = min(np.linalg.norm(stroke), (pads[wide][0] @ across).min() - (pads[wide][1] @ across).max())
     if opening < _NARROWEST_OPENING:
         raise _NoGripperError(f"the fingers on {model.body(hand).name!r} open by only {max(opening, 0) * 1000:.0f} mm")
@@ -225,7 +225,3 @@ def _surface_points(model: mujoco.MjModel, data: mujoco.MjData, bodies: list[int
 
 def _middle(points: np.ndarray) -> np.ndarray:
     return (points.min(axis=0) + points.max(axis=0)) / 2
-
-
-def _unit(vector: np.ndarray) -> np.ndarray:
-    return vector / (np.linalg.norm(vector) or 1.0)

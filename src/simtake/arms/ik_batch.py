@@ -9,7 +9,7 @@ import numpy as np
 
 from simtake.arms.anatomy import Anatomy
 from simtake.arms.ik import LEVER, damped_step
-from simtake.geometry.transforms import inverse_matrices, matrices_from_axes
+from simtake.geometry.transforms import cross, inverse_matrices, matrices_from_axes
 from simtake.physics.kinematics import body_matrix
 from simtake.physics.state import initial_data
 
@@ -80,7 +80,7 @@ class BatchChain:
     def _step(self, angles: np.ndarray, poses: np.ndarray, errors: np.ndarray) -> np.ndarray:
         """One step of damped least squares, without the joints that press on a limit."""
         axes, hinge = poses[:, :-1, 2, :3], self.is_hinge[:, None]
-        sweeps = _cross(axes, poses[:, -1:, 3, :3] - poses[:, :-1, 3, :3])
+        sweeps = cross(axes, poses[:, -1:, 3, :3] - poses[:, :-1, 3, :3])
         jacobian = np.concatenate([np.where(hinge, sweeps, axes), LEVER * axes * hinge], axis=2)
         pull = (jacobian * errors[:, None]).sum(axis=2)
         jacobian[((angles <= self.lower) & (pull < 0)) | ((angles >= self.upper) & (pull > 0))] = 0
@@ -95,10 +95,6 @@ def _joint_frame(data: mujoco.MjData, joint: int) -> np.ndarray:
     mujoco.mju_quatZ2Vec(rotation, data.xaxis[joint])
     mujoco.mju_quat2Mat(axes, rotation)
     return matrices_from_axes(data.xanchor[joint], axes.reshape(3, 3).T)
-
-
-def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return a[..., _NEXT] * b[..., _AFTER] - a[..., _AFTER] * b[..., _NEXT]
 
 
 def _errors(tips: np.ndarray, goals: np.ndarray) -> np.ndarray:

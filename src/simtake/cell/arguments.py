@@ -30,11 +30,7 @@ def finite(value: object, name: str) -> float:
 
 def positive(value: object, name: str, *, or_zero: bool = False) -> float:
     """A finite number above zero."""
-    if (
-        not isinstance(value, int | float | np.integer | np.floating)
-        or not 0 <= value < np.inf
-        or not (value or or_zero)
-    ):
+    if not (isinstance(value, int | float | np.integer | np.floating) and 0 <= value < np.inf and (value or or_zero)):
         raise InputError(f"{name} must be a positive number{', or zero' if or_zero else ''}, not {value!r}.")
     return float(value)
 

@@ -9,6 +9,7 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import Anatomy
+from simtake.arms.ik_batch import pointing_down
 from simtake.arms.mover import Controls, Mover
 from simtake.capture.mujoco_recorder import record
 from simtake.core import progress
@@ -130,7 +131,7 @@ class LiftDemo:
         yaw = self._yaw + math.remainder(math.atan2(pose[0, 1], pose[0, 0]) - self._yaw, math.pi / 2)
         heights = np.linspace(0, _LIFT * arm.length, _WAYPOINTS) - GRASP_DEPTH * self._robot.cube_size
         points = pose[3, :3] + np.outer([*heights, heights[-1]], [0, 0, 1])
-        goals = self._robot.pointing_down(points, np.array([yaw] * _WAYPOINTS + [self._yaw + _SHOW]))
+        goals = pointing_down(points, np.array([yaw] * _WAYPOINTS + [self._yaw + _SHOW])) @ self._robot.to_base
         path = chain.solve(np.tile(self._start, (len(goals), 1)), goals, 20)[0]
         yield from mover.follow(path[_HOVER_WAYPOINT, None], seconds=1.3)
         begin("descend")
@@ -170,12 +171,14 @@ def _starting_pose(robot: DemoRobot) -> tuple[np.ndarray, float]:
     shares = np.random.default_rng(0).uniform(0.4, 0.7, (_GUESSES, len(lower)))
     guesses = np.repeat([chain.home, *(lower + shares * (upper - lower))], 2, axis=0)
     yaws = np.resize([np.pi / 2, -np.pi / 2], len(guesses))
-    starts, found = chain.solve(guesses, robot.pointing_down(np.tile(_READY * length, (len(yaws), 1)), yaws), 40)
+    ready = pointing_down(np.tile(_READY * length, (len(yaws), 1)), yaws) @ robot.to_base
+    starts, found = chain.solve(guesses, ready, 40)
     x, y, play = np.transpose(list(itertools.product(*CUBE_AREA.T * length, (-np.pi / 4, np.pi / 4))))
     corners = np.column_stack([x, y, np.full(len(x), (0.5 - GRASP_DEPTH) * robot.cube_size)])
     ideal = np.append(chain.home[:-1], (lower[-1] + upper[-1]) / 2)  # The wrist needs room to rotate either way.
     for row in sorted(np.flatnonzero(found), key=lambda row: math.dist(starts[row], ideal)):
-        ends, met = chain.solve(np.tile(starts[row], (len(x), 1)), robot.pointing_down(corners, yaws[row] + play), 40)
+        goals = pointing_down(corners, yaws[row] + play) @ robot.to_base
+        ends, met = chain.solve(np.tile(starts[row], (len(goals), 1)), goals, 40)
         if met.all() and all(map(is_clear, [starts[row], *ends])):
             return starts[row], yaws[row]
     raise InputError(

@@ -9,14 +9,16 @@ import mujoco
 import numpy as np
 
 from simtake.arms.anatomy import Anatomy, examine
-from simtake.arms.ik_batch import BatchChain, pointing_down
+from simtake.arms.ik_batch import BatchChain
 from simtake.core.diagnostics import warn
 from simtake.core.errors import listing
-from simtake.geometry.transforms import aimed, conjugate, matrices, rotation_matrices, wxyzs_of
+from simtake.geometry.transforms import aimed, inverse_matrices, rotation_matrices, wxyzs_of
 from simtake.physics.compat import delete
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.copies import env_prefix, name_everything, place_copies
+from simtake.physics.kinematics import body_matrix
 from simtake.physics.loader import load_spec
+from simtake.physics.state import initial_data
 
 CUBE, TABLE = "cube", "table"
 GRASP_SITE = "demo_grasp"
@@ -63,13 +65,8 @@ class DemoRobot:
     model: mujoco.MjModel
     anatomy: Anatomy
     chain: BatchChain
+    to_base: np.ndarray  # (4, 4) from the table's frame to the frame that `chain` works in.
     cube_size: float
-
-    def pointing_down(self, positions: np.ndarray, yaws: np.ndarray) -> np.ndarray:
-        """(N, 4, 4) goals for `chain`, from positions and yaws in the table's frame."""
-        return pointing_down(positions, yaws) @ matrices(
-            np.zeros(3), conjugate(self.model.body_quat[self.anatomy.base])
-        )
 
 
 def load_robot(path: Path) -> DemoRobot:
@@ -96,7 +93,10 @@ def load_robot(path: Path) -> DemoRobot:
     hand = spec.body(model.body(gripper.hand).name)
     hand.add_site(name=GRASP_SITE, pos=centre, quat=wxyzs_of(gripper.axes), group=_HIDDEN_GROUP)
     alone = compile_spec(spec.copy(), path, quiet=True)
-    return DemoRobot(path, spec, alone, anatomy.renumber(model, alone), BatchChain(model, anatomy), cube_size)
+    frame = body_matrix(initial_data(model), anatomy.base)
+    frame[3, :3] -= model.body_pos[anatomy.base]
+    chain = BatchChain(model, anatomy)
+    return DemoRobot(path, spec, alone, anatomy.renumber(model, alone), chain, inverse_matrices(frame), cube_size)
 
 
 def build_scene(robot: DemoRobot, count: int) -> mujoco.MjModel:

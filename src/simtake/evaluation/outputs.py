@@ -45,7 +45,7 @@ class RunFolder:
 
     def begin(self, rebuild: int) -> None:
         """Make a rebuild's file of rows."""
-        with writing(file := self._rows(rebuild)):
+        with writing(file := rows_file(self._root, self._name, rebuild)):
             file.parent.mkdir(exist_ok=True)
             file.touch()
 
@@ -55,12 +55,9 @@ class RunFolder:
         if episode.files:
             row["recording"] = recording_name(self._name, row)
             self._store(self._root / row["recording"], episode.files)
-        with writing(file := self._rows(row["rebuild"])), file.open("ab", buffering=0) as rows:
+        with writing(file := rows_file(self._root, self._name, row["rebuild"])), file.open("ab", buffering=0) as rows:
             rows.write(json.dumps(row).encode() + b"\n")
         return row
-
-    def _rows(self, rebuild: int) -> Path:
-        return rows_file(self._root, self._name, rebuild)
 
     def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
         """Write a recording, with hard links to the model and meshes that earlier recordings have too."""

@@ -1,6 +1,4 @@
-"""Running one episode: its job and its result, which are plain values that can be sent to a worker, and the rollout. A
-result depends on nothing but its job.
-"""
+"""Running one episode. Its job and its result are plain values, and the result depends on nothing but the job."""
 
 import copy
 import warnings

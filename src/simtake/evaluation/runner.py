@@ -1,13 +1,12 @@
 """`evaluate`: check every run of an experiment before any physics, then run them in turn."""
 
-from pathlib import Path
-from simtake.store.folders import dated_folder
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any, get_args
 
 from simtake.core import progress
@@ -29,6 +28,7 @@ from simtake.layouts.layout import Foreign, Layout, numbered_id
 from simtake.layouts.matching import check_against
 from simtake.layouts.placement import Pools
 from simtake.parallel import Workers
+from simtake.store.folders import dated_folder
 
 Mapper = Callable[[Iterable[EpisodeJob]], Iterator[EpisodeResult]]
 

@@ -63,8 +63,8 @@ def multiply(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def rotate(wxyzs: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Rotate vectors by unit quaternions."""
-    twice = 2 * _cross(wxyzs[..., 1:], vectors)
-    return vectors + wxyzs[..., :1] * twice + _cross(wxyzs[..., 1:], twice)
+    twice = 2 * cross(wxyzs[..., 1:], vectors)
+    return vectors + wxyzs[..., :1] * twice + cross(wxyzs[..., 1:], twice)
 
 
 def multiply_fixed(wxyzs: np.ndarray, wxyz: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ def broadcast(track: Poses, frames: int) -> Poses:
     return positions, wxyzs
 
 
-def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """`np.cross`, without the checks that make it slow for small arrays."""
     a, b = np.asarray(a), np.asarray(b)
     ax, ay, az, bx, by, bz = a[..., 0], a[..., 1], a[..., 2], b[..., 0], b[..., 1], b[..., 2]
@@ -161,8 +161,8 @@ def rotation_matrices(wxyzs: np.ndarray) -> np.ndarray:
 def _rotation_terms() -> np.ndarray:
     """(16, 9) what each product of two components adds to a matrix: v becomes v + 2w (u x v) + 2u x (u x v)."""
     axes, terms = np.eye(3), np.zeros((4, 4, 3, 3))
-    terms[0, 1:] = 2 * _cross(axes[:, None], axes)
-    terms[1:, 1:] = 2 * _cross(axes[:, None, None], _cross(axes[:, None], axes))
+    terms[0, 1:] = 2 * cross(axes[:, None], axes)
+    terms[1:, 1:] = 2 * cross(axes[:, None, None], cross(axes[:, None], axes))
     return terms.reshape(16, 9)
 
 

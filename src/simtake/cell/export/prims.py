@@ -285,34 +285,28 @@ def add_obstacles(
             references.source(
                 obstacle.source_file
             )  # Opening may reload layers, which must not wait for the block to end.
-    with Sdf.ChangeBlock():
-        return _define_obstacles(layer, obstacles, references)
-
-
-def _define_obstacles(
-    layer: Sdf.Layer, obstacles: Mapping[str, Obstacle], references: References
-) -> dict[str, tuple[str, str]]:
     places, everything = prim_paths.obstacle_places(obstacles)
     at = {place.path: obstacles[name] for name, place in places.items()}
     parents = {place.path.rpartition("/")[0] for place in everything}
     specs.define(layer, Place(prim_paths.ENV), "Xform")
     frames: dict[str, Pose | None] = {prim_paths.ENV: None}
     prims = {}
-    for place in everything:
-        above = frames[place.path] = frames[place.path.rpartition("/")[0]]
-        if not (obstacle := at.get(place.path)):
-            specs.define(layer, place, "Xform")
-            continue
-        local, shape = above.inverse() @ obstacle.pose if above else obstacle.pose, place
-        if place.path in parents:
-            specs.pose(specs.define(layer, place, "Xform"), local.position, local.wxyz)
-            local, shape, frames[place.path] = Pose(), Place(f"{place.path}/{prim_paths.SHAPE}"), obstacle.pose
-        prim = specs.define(layer, shape, "")
-        scale = _add_referenced_obstacle(prim, obstacle, references) or _write_shape(
-            prim, obstacle.shape, obstacle.color
-        )
-        specs.pose(prim, local.position, local.wxyz, scale)
-        prims[obstacle.name] = place.path, shape.path
+    with Sdf.ChangeBlock():
+        for place in everything:
+            above = frames[place.path] = frames[place.path.rpartition("/")[0]]
+            if not (obstacle := at.get(place.path)):
+                specs.define(layer, place, "Xform")
+                continue
+            local, shape = above.inverse() @ obstacle.pose if above else obstacle.pose, place
+            if place.path in parents:
+                specs.pose(specs.define(layer, place, "Xform"), local.position, local.wxyz)
+                local, shape, frames[place.path] = Pose(), Place(f"{place.path}/{prim_paths.SHAPE}"), obstacle.pose
+            prim = specs.define(layer, shape, "")
+            scale = _add_referenced_obstacle(prim, obstacle, references) or _write_shape(
+                prim, obstacle.shape, obstacle.color
+            )
+            specs.pose(prim, local.position, local.wxyz, scale)
+            prims[obstacle.name] = place.path, shape.path
     return prims
 
 
