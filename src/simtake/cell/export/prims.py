@@ -280,11 +280,9 @@ def add_obstacles(
     """Define the obstacles below `Env`. Returns, by name, the prim that has the pose and the one that has the shape."""
     if not obstacles:
         return {}
-    for obstacle in obstacles.values():
-        if obstacle.source_file and obstacle.source_prim:
-            references.source(
-                obstacle.source_file
-            )  # Opening may reload layers, which must not wait for the block to end.
+    for each in obstacles.values():  # Opening a source may reload layers, which must not happen in a change block.
+        if each.source_file and each.source_prim:
+            references.source(each.source_file)
     places, everything = prim_paths.obstacle_places(obstacles)
     at = {place.path: obstacles[name] for name, place in places.items()}
     parents = {place.path.rpartition("/")[0] for place in everything}
