@@ -150,6 +150,7 @@ class ChannelImages:
         self.warnings = [shown] if others else []
 
     def picture(self, time: float) -> np.ndarray:
+        """The (H, W, 3) bytes of the latest image at a time, scaled to `size`."""
         row = max(int(np.searchsorted(self._series.times, time - self._start + SAME_TIME, "right")) - 1, 0)
         sample = np.atleast_3d(self._series.values[row])[..., :3]
         if sample.dtype != np.uint8:
@@ -159,13 +160,8 @@ class ChannelImages:
         return np.asarray(image.resize(self.size, Image.Resampling.LANCZOS))
 
     def pictures(self, times: np.ndarray) -> Iterator[np.ndarray]:
+        """The picture at each of some times."""
         return map(self.picture, times.tolist())
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        pass
 
 
 def _levels(series: Series, first: np.ndarray) -> tuple[float, float]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -73,12 +74,14 @@ def write_pictures(
         warn_all(source.warnings)
 
 
-def _source(arrangement: Arrangement, camera: str | None, size: Size | None, within: Size) -> ChannelImages | Renderer:
+def _source(
+    arrangement: Arrangement, camera: str | None, size: Size | None, within: Size
+) -> AbstractContextManager[ChannelImages | Renderer]:
     first = arrangement.lanes[0].take
     if camera is None and not (first.paths or first.stage):
         camera = next(iter(image_channels(first)), None)
     if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
-        return ChannelImages(arrangement, camera, size)
+        return nullcontext(ChannelImages(arrangement, camera, size))
     if camera in first.channels and camera not in camera_names(first):
         raise InputError(f"The channel {camera!r} has no image in this part of the take, so it cannot be the camera.")
     return Renderer(arrangement, camera=camera, size=size, within=within)

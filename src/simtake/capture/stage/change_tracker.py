@@ -7,7 +7,7 @@ from typing import Any
 from pxr import Sdf, Tf, Usd
 
 from simtake.usd.specs import VALUE_KEYS
-from simtake.usd.stage_edits.prims import declaration
+from simtake.usd.stage_edits.changes import declaration
 from simtake.usd.stage_edits.scope import Scope, is_present, parent_of, present_prims
 
 _PROTOTYPE = "/__Prototype_"

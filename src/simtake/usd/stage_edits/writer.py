@@ -15,10 +15,8 @@ from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.usd.specs import attribute_specs, laid_over, prim_specs
-from simtake.usd.stage_edits.changes import keyframes
-from simtake.usd.stage_edits.prims import PrimChanges
+from simtake.usd.stage_edits.changes import AttributeChanges, PrimChanges, keyframes
 from simtake.usd.stage_edits.skeletons import bake_root_motion, bind_recorded, disconnect_graphs
-from simtake.usd.stage_edits.tracks import AttributeChanges
 from simtake.usd.stages import rate_of, usd_errors
 from simtake.usd.values import is_interpolated, to_usd
 from simtake.usd.writer.animation import AnimationWriter, root_metadata, time_codes, write_root
