@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
@@ -60,14 +61,6 @@ def _hang_up(terminals: list[int], number: int, *details: object) -> NoReturn:
     _terminate(number)
 
 
-def _working_folder() -> str:
-    """Empty if the folder has been deleted, which matters only to a command that is given a relative path."""
-    try:
-        return str(Path.cwd())
-    except OSError:
-        return ""
-
-
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
@@ -75,7 +68,9 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:
         return BAD_INPUT
     try:
-        for word in (_working_folder(), *(sys.argv[1:] if arguments is None else arguments)):
+        with suppress(FileNotFoundError):  # The working folder may have been deleted.
+            require_utf8(Path.cwd())
+        for word in sys.argv[1:] if arguments is None else arguments:
             require_utf8(word)
         with warnings.catch_warnings(), progress.watched_by(console.ProgressBars()):
             warnings.simplefilter("always", SimtakeWarning)

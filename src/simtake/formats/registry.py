@@ -170,7 +170,7 @@ def reader_of(path: PathLike) -> Reader:
 
 
 def options_for(source: object, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the options that a source's reader takes. A source that is not a path takes none."""
+    """The options that a source's reader takes. A source that is not a path takes none."""
     if not options or not isinstance(source, str | os.PathLike):
         return {}
     taken = reader_of(source).options

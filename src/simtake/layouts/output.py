@@ -97,7 +97,7 @@ class Output:
 
 @contextmanager
 def open_output(job: RecordingJob, provenance: Mapping[str, Any]) -> Iterator[Output]:
-    """The files get their names when the block ends well. One that would be empty is not made.
+    """The files get their names when the block ends well. A file that would be empty is not made.
 
     A run that falls short does not replace another's layouts. Its rows stay where they are, to be resumed.
     """

@@ -109,7 +109,7 @@ class DemoModel:
 
 
 def load_demo_model(path: Path, scratch: Path) -> DemoModel:
-    """A USD file is its own stage. That of an MJCF or URDF file is written into `scratch`."""
+    """A USD file is its own stage. The stage of an MJCF or URDF file is written into `scratch`."""
     model = load_model(path)
     if own := user_stage(model):
         return DemoModel(model, dict(zip(own.body_ids.tolist(), own.paths, strict=True)), path, own.joints)

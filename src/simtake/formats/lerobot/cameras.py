@@ -148,7 +148,7 @@ def _plain(name: str) -> str:
 
 
 def _size(sample: np.ndarray) -> Size | None:
-    """Width and height, if it is a picture that a video holds as it is: bytes, with the colours last or first."""
+    """Width and height, if the sample is an image that a video can hold: bytes, with the colours last or first."""
     if sample.dtype != np.uint8 or sample.ndim > 3 or not sample.size or not is_too_large(sample):
         return None
     height, width, colours = _colours_last(sample).shape

@@ -76,7 +76,7 @@ def write_lerobot(
             for episode in plan.episodes():
                 dataset.add(episode)
                 advance(1)
-            dataset.episodes.flush()
+            dataset.flush()
             overall = dataset.statistics()
         dataset.describe(robot if isinstance(robot, str) else None, overall)
     with collecting() as warnings:
@@ -128,27 +128,6 @@ class _ParquetFiles:
         self._open.close()
 
 
-class _EpisodeRows:
-    """The table of episodes, which is written a batch at a time."""
-
-    def __init__(self, tables: _ParquetFiles) -> None:
-        self._tables = tables
-        self._waiting: list[Mapping[str, Any]] = []
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        """Append an episode."""
-        self._waiting.append(row)
-        if len(self._waiting) == _BATCH:
-            self.flush()
-
-    def flush(self) -> None:
-        """Write what is waiting."""
-        if rows := self._waiting:
-            place = self._tables.reserve(len(rows))
-            self._tables.add(_arrow().Table.from_pylist([{**row, **place} for row in rows]))
-            self._waiting = []
-
-
 def _frame_table(columns: Mapping[str, np.ndarray]) -> Any:
     """(N,) and (N, D) columns as a table. LeRobot stores a feature of one number as a scalar."""
     pyarrow = _arrow()
@@ -180,7 +159,8 @@ class _Dataset:
 
         self._root, self._limits, self._fps, self._names = root, limits, plan.pace.fps, plan.features.names
         self._data = table_files(dataset_files.DATA, "data")
-        self.episodes = _EpisodeRows(table_files(dataset_files.EPISODES, "meta/episodes"))
+        self._episodes = table_files(dataset_files.EPISODES, "meta/episodes")
+        self._waiting: list[dict[str, Any]] = []
         cameras = plan.features.cameras
         self._videos = {
             each.key: stack.enter_context(closing(VideoFiles(root, each, self._fps, limits))) for each in cameras
@@ -208,9 +188,18 @@ class _Dataset:
             row |= place
         for key, found in own.items():
             row |= {f"stats/{key}/{name}": value.tolist() for name, value in found.items()}
-        self.episodes.add(row)
+        self._waiting.append(row)
+        if len(self._waiting) == _BATCH:
+            self.flush()
         self._features = self._features or {key: self._feature(key, values) for key, values in columns.items()}
         self._count, self._frames = self._count + 1, self._frames + length
+
+    def flush(self) -> None:
+        """Write the waiting rows of the table of episodes."""
+        if self._waiting:
+            place = self._episodes.reserve(len(self._waiting))
+            self._episodes.add(_arrow().Table.from_pylist([row | place for row in self._waiting]))
+            self._waiting = []
 
     def statistics(self) -> dict[str, Statistics]:
         """The statistics of each feature, over all frames."""
