@@ -26,9 +26,9 @@ class Pose:
         if wxyz is not None and xyzw is not None:
             raise InputError("Give the rotation once: as wxyz= or as xyzw=, not both.")
         if xyzw is not None:
-            quaternion = _unit(xyzw, "xyzw")[transforms.XYZW_TO_WXYZ]
+            quaternion = _checked_quaternion(xyzw, "xyzw")[transforms.XYZW_TO_WXYZ]
         else:
-            quaternion = transforms.IDENTITY_WXYZ.copy() if wxyz is None else _unit(wxyz, "wxyz")
+            quaternion = transforms.IDENTITY_WXYZ.copy() if wxyz is None else _checked_quaternion(wxyz, "wxyz")
         self._position, self._wxyz = finite_vector(position, 3, "position"), quaternion
         self._position.flags.writeable = self._wxyz.flags.writeable = False
 
@@ -119,7 +119,7 @@ def finite_vector(value: Any, length: int, name: str) -> np.ndarray:
     return vector
 
 
-def _unit(value: Any, name: str) -> np.ndarray:
+def _checked_quaternion(value: Any, name: str) -> np.ndarray:
     quaternion = finite_vector(value, 4, name)
     length = float(quaternion @ quaternion) ** 0.5
     if abs(length - 1) > UNIT_TOLERANCE:

@@ -29,7 +29,7 @@ def coacd_version() -> str:
     """The version of CoACD.
 
     Raises:
-        InputError: It is not installed.
+        InputError: CoACD is not installed.
     """
     try:
         import coacd  # noqa: F401
@@ -89,10 +89,10 @@ def cut_meshes(spec: mujoco.MjSpec, model: mujoco.MjModel) -> None:
         welded = trimesh.Trimesh(part.vertices, part.faces)
         if welded.is_convex:
             continue
-        turn = np.zeros(9)
-        mujoco.mju_quat2Mat(turn, model.geom_quat[index])
+        rotation = np.zeros(9)
+        mujoco.mju_quat2Mat(rotation, model.geom_quat[index])
         # In the body's frame, where walls tend to lie along the axes that CoACD cuts across.
-        points = (welded.vertices @ turn.reshape(3, 3).T + model.geom_pos[index]).round(7)
+        points = (welded.vertices @ rotation.reshape(3, 3).T + model.geom_pos[index]).round(7)
         for number, corners in enumerate(_cached_parts(points, np.array(welded.faces))):
             name = add_solid(spec, f"{geom.name}:part_{number}", hull(corners))
             settings = {each: getattr(geom, each) for each in _SURFACE}

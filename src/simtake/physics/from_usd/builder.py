@@ -14,15 +14,13 @@ from simtake.core.errors import InputError
 from simtake.physics.compat import ENABLE_MULTICCD
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.from_usd.actuators import add_drives, add_transmissions, set_passive
-from simtake.physics.from_usd.colliders import Collider, GeomWriter, read_colliders
-from simtake.physics.from_usd.collision_filters import filter_contacts
-from simtake.physics.from_usd.constraints import HIDDEN_GROUP, Constraints
+from simtake.physics.from_usd.colliders import Collider, GeomWriter, filter_contacts, read_colliders
 from simtake.physics.from_usd.joints import StageJoint, read_joints
 from simtake.physics.from_usd.masses import body_mass, set_mass
 from simtake.physics.from_usd.mjc_attributes import UNUSED, copy_attributes, copy_flags
 from simtake.physics.from_usd.stage_origin import ORIGIN_SITE, StageOrigin
 from simtake.physics.from_usd.stage_source import UNLIMITED, PhysicsStage, schemas
-from simtake.physics.from_usd.tree import BodyTree
+from simtake.physics.from_usd.tree import HIDDEN_GROUP, BodyTree, Constraints
 from simtake.physics.spec_builder import GRAVITY
 from simtake.usd.stages import open_stage, rate_of, usd_errors
 
