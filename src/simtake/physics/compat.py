@@ -7,7 +7,10 @@ import numpy as np
 
 from simtake.core.errors import StateError
 
-_VERSION = tuple(map(int, mujoco.mj_versionString().split(".")[:3]))
+
+def _version(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(".")[:3]))
+
 
 SLEEP = int(getattr(mujoco.mjtEnableBit, "mjENBL_SLEEP", 0))
 """The enable flag that lets resting bodies fall asleep; 0 where none can."""
@@ -21,7 +24,7 @@ STATE_BUFFERS = {
     if (component := getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}", None))
 }
 """Those of the newer components of the state that this version has."""
-PRIMITIVES_HAVE_UVS = _VERSION >= (3, 12)
+PRIMITIVES_HAVE_UVS = _version(mujoco.mj_versionString()) >= (3, 12)
 """Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
 FLEX_ELEMENTS_HAVE_UVS = hasattr(mujoco.MjModel, "flex_elemtexcoord")
 """Older versions have one texture coordinate for each vertex of a flex."""
@@ -31,7 +34,7 @@ SPOT_LIGHT, DIRECTIONAL_LIGHT, POINT_LIGHT, IMAGE_LIGHT = range(4)
 
 def require_mujoco(oldest: str, purpose: str) -> None:
     """Refuse a MuJoCo before `oldest`, such as "4.2". `purpose` starts the message: "The demo"."""
-    if tuple(map(int, oldest.split("."))) > _VERSION:
+    if _version(mujoco.mj_versionString()) < _version(oldest):
         raise StateError(
             f"{purpose} needs MuJoCo {oldest} or newer, and this is {mujoco.mj_versionString()}, which is enough "
             f'to record and replay. Run: pip install "mujoco>={oldest}"'
