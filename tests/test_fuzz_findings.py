@@ -80,7 +80,7 @@ def journal(tmp_path):
         (END, "metadata", 0.5, "end.metadata must be an object"),
     ],
 )
-def test_a_record_of_the_wrong_form_is_named_and_the_journal_is_kept(journal, read, kind, place, value, message):
+def test_a_record_that_breaks_the_schema_is_named_and_the_journal_is_kept(journal, read, kind, place, value, message):
     rewrite(journal, kind, lambda payload: changed(payload, place, value))
     with pytest.raises(InputError, match=rf"episodes\.journal: .*{message}"):
         read(journal.parent)
@@ -92,6 +92,17 @@ def test_a_sample_must_be_json_with_a_value_for_each_environment(journal, text):
     rewrite(journal, SAMPLE, lambda payload: payload.replace(b'"b"', text))
     with pytest.raises(InputError, match=r"the record at byte \d+ is invalid"):
         read_whole(journal.parent)
+
+
+def test_facts_that_a_later_version_adds_are_stored_as_they_were(journal):
+    later = {"rate": 30, "of": None, "caf\udce9": [1.0]}
+    rewrite(journal, SESSION, lambda payload: changed(payload, "header.facts.later", later))
+    rewrite(journal, SESSION, lambda payload: changed(payload, "header.facts.fps", 25))
+    content = journal.read_bytes()
+    facts = json.loads(content[32 : 32 + struct.unpack_from("<Q", content, 24)[0]])["header"]["facts"]
+    simtake.recover(journal.parent)
+    with h5py.File(journal.with_suffix(".hdf5")) as file:
+        assert file["manifest/simtake"][()].decode() == json.dumps(facts, sort_keys=True)
 
 
 def test_metadata_that_is_not_unicode_is_recovered(journal):
@@ -113,7 +124,7 @@ def test_metadata_that_is_not_unicode_is_recovered(journal):
         (EVENT, "data.usda", "#usda 1.0\ndef {", "must be the USD text of a prim"),
     ],
 )
-def test_a_stage_take_of_the_wrong_form_is_named(tmp_path, kind, place, value, message):
+def test_a_stage_take_that_breaks_the_schema_is_named(tmp_path, kind, place, value, message):
     folder = shutil.copytree(GOLDEN / "version_1_take", tmp_path / "take")
     rewrite(folder / "TimeSample_tk001.take-journal", kind, lambda payload: changed(payload, place, value))
     with pytest.raises(InputError, match=message):
@@ -130,7 +141,7 @@ def test_a_stage_take_of_the_wrong_form_is_named(tmp_path, kind, place, value, m
         (BEGIN, "edits", [-1], r"edits\[0\] must be a list of 2"),
     ],
 )
-def test_steps_of_the_wrong_form_are_named(tmp_path, kind, place, value, message):
+def test_steps_that_break_the_schema_are_named(tmp_path, kind, place, value, message):
     folder = shutil.copytree(STEPS, tmp_path / "steps")
     rewrite(folder / "episodes.journal", kind, lambda payload: changed(payload, place, value))
     with pytest.raises(InputError, match=message):
@@ -146,7 +157,7 @@ def test_steps_of_the_wrong_form_are_named(tmp_path, kind, place, value, message
         ("simtake", "views", {"a": {"position": ["positions", 99, None, {}]}}, "rows of simtake/poses/positions"),
     ],
 )
-def test_a_manifest_of_the_wrong_form_is_named(tmp_path, name, place, value, message):
+def test_a_manifest_that_breaks_the_schema_is_named(tmp_path, name, place, value, message):
     session = shutil.copyfile(GOLDEN / "version_1.hdf5", tmp_path / "episodes.hdf5")
     with h5py.File(session, "r+") as file:
         file["manifest"][name] = changed(file["manifest"].pop(name)[()], place, value)

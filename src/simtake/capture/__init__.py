@@ -1,1 +1,1 @@
-"""Recording: one engine that journals what Recordables sample, and the recorders that drive it."""
+"""Recording: one engine that journals frames, samples and episodes, and the recorders that drive it."""

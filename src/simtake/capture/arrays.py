@@ -26,7 +26,7 @@ from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
 
 class ArrayRecorder(Recorder):
-    """What `record_arrays` returns."""
+    """Records poses that are given as arrays. `record_arrays` returns one."""
 
     def __init__(self, engine: Engine, paths: Sequence[str], units: Units, selection: Selection | None) -> None:
         super().__init__(engine, selection)

@@ -1,6 +1,4 @@
-"""Arrays of torch, JAX, Warp or CuPy as NumPy arrays. None of those libraries is imported here: one whose arrays turn
-up has been imported already.
-"""
+"""Arrays of torch, JAX, Warp or CuPy as NumPy arrays, without importing any of those libraries."""
 
 import sys
 from typing import Any
@@ -27,7 +25,7 @@ def to_host(value: Any, name: str) -> np.ndarray:
 
 
 class Selection:
-    """Some of `total` environments. They are picked out on an array's own device, so only they are copied."""
+    """The environments to keep, of `total`. Rows are picked on an array's own device, so only those are copied."""
 
     def __init__(self, total: int, envs: list[int]) -> None:
         self.total = total

@@ -84,12 +84,12 @@ def record_scene(
 
 
 def checked_controls(controls: Any, model: mujoco.MjModel, num_envs: int, time: float) -> np.ndarray:
-    """All the controls, or one environment's, which every copy then gets."""
+    """A policy's result as the model's controls. Controls for one environment are repeated for every copy."""
     array = to_host(controls, "What the policy returns").ravel()
     if array.size * num_envs == model.nu:
         array = np.tile(array, num_envs)
     if array.size != model.nu:
-        each = f" ({model.nu // num_envs} for each of {num_envs} environments)" * (num_envs > 1)
+        each = f" ({model.nu // num_envs} for each of {num_envs} environments)" if num_envs > 1 else ""
         raise InputError(f"The policy returned {array.size} controls at {time:g} s; the model has {model.nu}{each}.")
     if not np.isfinite(array).all():
         raise InputError(

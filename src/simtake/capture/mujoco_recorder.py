@@ -37,7 +37,7 @@ _MOST_IDLE_AT_START = 2
 
 
 class MujocoRecorder(Recorder):
-    """What `record` returns. It only ever reads the model and the data, so recording cannot change the run.
+    """Records a MuJoCo loop; `record` returns one. It only reads the model and data, so it cannot change the run.
 
     After `mj_step`, `data.xpos` is a step behind `data.qpos`. Poses are therefore worked out from the captured state,
     on data of the recorder's own.
@@ -146,7 +146,7 @@ class MujocoRecorder(Recorder):
         self._latest, self._spare, self._time, self._after_pause = now, last, time, False
 
     def _begin(self, now: Snapshot, edited: bool) -> None:
-        """Begin an episode. A capture that finds the last one's very last state has seen neither a step nor a reset."""
+        """Begin an episode. A capture that finds the previous episode's final state has seen no step and no reset."""
         self._engine.begin(now.time)
         is_idle = not edited and self._time is not None and now.state.tobytes() == self._latest.state.tobytes()
         self._start, self._edits = now.time, np.empty((0, 2))
@@ -193,7 +193,7 @@ class MujocoRecorder(Recorder):
         return not all(map(np.array_equal, self._placing, (self._model.body_pos, self._model.body_quat)))
 
     def _model_as_it_was(self) -> mujoco.MjModel | None:
-        """If bodies have been placed anew since the latest frame, as for the next episode: a model without that."""
+        """A copy of the model with its bodies placed as at the latest frame; None if they still are."""
         if not self._placed_anew():
             return None
         earlier = copy.copy(self._model)
@@ -307,7 +307,7 @@ def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple
 
 
 def remembered_files(source: PathLike | None) -> list[Path]:
-    """The files of a source that the user did not name. It may have gone since, which need not stop a recording."""
+    """The files of a model's remembered source. If the source has gone since, that is only a warning."""
     try:
         return source_files(source) if source else []
     except SimtakeError as error:

@@ -25,6 +25,7 @@ class ReplayPolicy:
 
     @property
     def strict(self) -> bool:
+        """Whether a problem is an error, and not a warning."""
         return self.strictness == "strict"
 
 
@@ -101,14 +102,17 @@ def register_recordable(cls: _Class) -> _Class:
 
 
 def unregister_recordable(type_id: str) -> None:
+    """Forget the class of a track type, if one is registered."""
     _registry.pop(type_id, None)
 
 
 def get_registered(type_id: str) -> type[Recordable] | None:
+    """The class that is registered for a track type, or None."""
     return _registry.get(type_id)
 
 
 def registered_types() -> list[str]:
+    """The track types that have a class, in alphabetical order."""
     return sorted(_registry)
 
 
@@ -122,7 +126,11 @@ def rehydrate(entry: Mapping[str, Any]) -> Recordable:
 
 @register_recordable
 class SimTimeRecordable(Recordable):
-    """The clock. Whoever drives the recording sets `sim_time` and `physics_step`, and a replay sets them back."""
+    """The clock. Whoever drives the recording sets `sim_time` and `physics_step`, and a replay sets them back.
+
+    Attributes:
+        sim_time: The simulator's time, in seconds.
+    """
 
     TYPE_ID = "sim_time"
 

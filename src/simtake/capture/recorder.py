@@ -41,7 +41,7 @@ class Recorder:
 
     @property
     def _time(self) -> float | None:
-        """Of the latest capture, even one that a pause passed over."""
+        """The time of the latest capture, even a capture that a pause passed over."""
         return self._latest_time
 
     @_time.setter
@@ -58,6 +58,7 @@ class Recorder:
 
     @property
     def paused(self) -> bool:
+        """Whether captures are being ignored."""
         return self._paused
 
     def pause(self) -> None:
@@ -67,6 +68,7 @@ class Recorder:
         self._paused = True
 
     def resume(self) -> None:
+        """Record again after `pause`."""
         self._paused = False
 
     def log(self, name: str, value: Any, *, time: float | None = None) -> None:
@@ -152,12 +154,12 @@ class Recorder:
         self._time = time
 
     def _keep_last_state(self) -> None:
-        """Add a frame for the latest capture, if it did not get one."""
+        """Add a frame for the latest capture, if that capture did not get a frame."""
 
     def _add_extras(
         self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, time: float, began: float
     ) -> None:
-        """What came with a capture at `time`. Actions belong to the moment when their step `began`.
+        """Add the samples that came with a capture at `time`. Actions are timed by when their step `began`.
 
         A second capture at one time, as after a reset, ends no step: the step's action and outcomes are not repeated.
         """
@@ -233,7 +235,7 @@ def is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
 
 
 def close_after(engine: Engine, error: BaseException) -> None:
-    """Finish a recording that `error` broke off. The caller must see that error, not one of ours that it led to."""
+    """Finish a recording that `error` broke off. The caller must see `error`, not a failure that it led to."""
     try:
         engine.close(whole=False)
     except SimtakeError as problem:
@@ -245,7 +247,7 @@ def close_after(engine: Engine, error: BaseException) -> None:
 
 
 def checked_time(time: Any) -> float:
-    """One finite number of seconds."""
+    """`time` as a float, refused unless it is one finite number of seconds."""
     if not isinstance(time, float):
         array = to_host(time, "time")
         if array.size != 1:

@@ -52,10 +52,12 @@ class Timeline:
 
     @property
     def is_playing(self) -> bool:
+        """Whether the timeline is playing, and neither paused nor stopped."""
         return self._state == "playing"
 
     @property
     def is_stopped(self) -> bool:
+        """Whether the timeline has yet to play or step, since it was made or stopped."""
         return self._state == "stopped"
 
     def play(self) -> None:

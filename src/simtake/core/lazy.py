@@ -188,6 +188,11 @@ def head(array: Array, rows: int) -> LazyArray:
     return LazyArray((min(rows, len(array)), *array.shape[1:]), array.dtype, lambda start, stop: array[start:stop])
 
 
+def map_rows(array: Array, convert: Callable[[np.ndarray], np.ndarray], dtype: Any = None) -> LazyArray:
+    """`array` with its rows converted as they are read. The shape stays, and by default so does the type."""
+    return LazyArray(array.shape, dtype or array.dtype, lambda start, stop: convert(array[start:stop]))
+
+
 def rows_of(array: Array, rows: np.ndarray) -> LazyArray:
     """`array[rows]`, without reading anything yet."""
     return LazyArray((len(rows), *array.shape[1:]), array.dtype, lambda start, stop: array[rows[start:stop]])

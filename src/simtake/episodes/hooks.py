@@ -1,6 +1,6 @@
 """How other code takes part in a session without holding its recorder: listeners, injectors and the command bus.
 
-What one of them raises is logged, so that it cannot cost a recording.
+An error in a listener, injector or command is only logged, so that it cannot cost a recording.
 """
 
 import logging
@@ -60,23 +60,17 @@ class SessionEvents:
     """
 
     def __init__(self) -> None:
-        names = (
-            "session_opened",
-            "session_closed",
-            "episode_started",
-            "episode_ended",
-            "episode_discarded",
-            "paused",
-            "resumed",
-        )
-        self._listeners = {name: Listeners(f"listener for {name}") for name in names}
-        self.add_session_opened = self._listeners["session_opened"].add
-        self.add_session_closed = self._listeners["session_closed"].add
-        self.add_episode_started = self._listeners["episode_started"].add
-        self.add_episode_ended = self._listeners["episode_ended"].add
-        self.add_episode_discarded = self._listeners["episode_discarded"].add
-        self.add_paused = self._listeners["paused"].add
-        self.add_resumed = self._listeners["resumed"].add
+        self._listeners: dict[str, Listeners] = {}
+        self.add_session_opened = self._declare("session_opened")
+        self.add_session_closed = self._declare("session_closed")
+        self.add_episode_started = self._declare("episode_started")
+        self.add_episode_ended = self._declare("episode_ended")
+        self.add_episode_discarded = self._declare("episode_discarded")
+        self.add_paused = self._declare("paused")
+        self.add_resumed = self._declare("resumed")
+
+    def _declare(self, name: str) -> Callable[[Callable[..., object]], Remover]:
+        return self._listeners.setdefault(name, Listeners(f"listener for {name}")).add
 
     def fire(self, name: str, *arguments: Any) -> None:
         self._listeners[name].call(*arguments)
@@ -91,14 +85,17 @@ def register_session_injector(injector: Callable[[Any], object]) -> Remover:
 
 
 def unregister_session_injector(injector: Callable[[Any], object]) -> None:
+    """Remove an injector, if it is registered."""
     _injectors.remove(injector)
 
 
 def registered_session_injectors() -> tuple[Callable[..., object], ...]:
+    """The injectors, in the order in which they are called."""
     return tuple(_injectors.functions)
 
 
 def clear_session_injectors() -> None:
+    """Remove every injector."""
     _injectors.functions.clear()
 
 

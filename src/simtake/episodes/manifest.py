@@ -18,9 +18,11 @@ _DOCUMENTS = ("tracks", "session", "sampling", "coord_conventions")
 
 @dataclass(frozen=True)
 class SamplingConfig:
-    """Which ticks are recorded: 0, `decimation`, twice that and so on, of the unpaused ones in each episode.
+    """Which ticks are recorded.
 
-    With `physics_post_step` a timeline's steps count only while it plays; with `app_update` they all do.
+    Attributes:
+        mode: With `physics_post_step` a timeline's steps count only while it plays; with `app_update` they all do.
+        decimation: Keep ticks 0, `decimation`, twice that and so on, of the unpaused ticks in each episode.
     """
 
     mode: str = "physics_post_step"
@@ -35,7 +37,12 @@ class SamplingConfig:
 
 @dataclass(frozen=True)
 class SessionManifest:
-    """`tracks` has an entry with a `type` and a `group` for each track, and `session` is the user's metadata."""
+    """The JSON documents that describe a session.
+
+    Attributes:
+        tracks: An entry with a `type` and a `group` for each track.
+        session: The user's metadata.
+    """
 
     tracks: list[dict[str, Any]] = field(default_factory=list)
     session: dict[str, Any] = field(default_factory=dict)
@@ -45,6 +52,7 @@ class SessionManifest:
 
     @classmethod
     def of(cls, header: Header) -> "SessionManifest":
+        """The manifest of a session with this header."""
         return build_manifest(
             header.tracks,
             sampling=header.sampling,
@@ -83,7 +91,7 @@ def build_manifest(
 
 
 def check_groups(groups: Iterable[str]) -> None:
-    """Isaac Sim's reader takes every member of a track's group for a channel, so none may lie inside another."""
+    """Refuse groups that are equal or nested: Isaac Sim's reader takes every member of a group for a channel."""
     seen = {"simtake": "what simtake itself stores"}
     for group in sorted(groups, key=len):
         if group in seen and group != "simtake":

@@ -31,7 +31,7 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
     ids = np.array([bodies[carrier] if carrier else 0 for carrier in carriers])
     riders = np.flatnonzero([carrier != prim.GetPath() for carrier, prim in zip(carriers, prims, strict=True)])
     offsets = [_offset(prims[row], carriers[row] and stage.GetPrimAtPath(carriers[row]), units) for row in riders]
-    shifts, turns = (np.array([offset[part] for offset in offsets]).reshape(-1, 3 + part) for part in (0, 1))
+    shifts, rotations = (np.array([offset[part] for offset in offsets]).reshape(-1, 3 + part) for part in (0, 1))
     scratch, in_order = mujoco.MjData(model), not len(riders) and (np.diff(ids) == 1).all()
     shown = scratch.xpos[ids[0] : ids[-1] + 1], scratch.xquat[ids[0] : ids[-1] + 1]
 
@@ -44,7 +44,7 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
         positions, wxyzs = shown if in_order else (scratch.xpos.take(ids, axis=0), scratch.xquat.take(ids, axis=0))
         if len(riders):
             positions[riders] += transforms.rotate(wxyzs[riders], shifts)
-            wxyzs[riders] = transforms.multiply(wxyzs[riders], turns)
+            wxyzs[riders] = transforms.multiply(wxyzs[riders], rotations)
         return units.positions_to_stage(positions), units.wxyzs_to_stage(wxyzs)
 
     return read
@@ -52,9 +52,9 @@ def mujoco_source(stage: Usd.Stage, paths: Sequence[str], model: mujoco.MjModel,
 
 def _bodies(stage: Usd.Stage, model: mujoco.MjModel) -> dict[object, int]:
     """Each body's prim. A model from a stage says which, and so does simtake's own stage of a model."""
-    notes = StageOrigin.of(model)
-    paths = list(notes.bodies.values()) if notes else [place.path for place in PrimPaths(model).places["body"][1:]]
-    ids = notes.body_ids(model).tolist() if notes else range(1, model.nbody)
+    origin = StageOrigin.of(model)
+    paths = list(origin.bodies.values()) if origin else [place.path for place in PrimPaths(model).places["body"][1:]]
+    ids = origin.body_ids(model).tolist() if origin else range(1, model.nbody)
     if len(paths) == len(ids) and all(UsdGeom.Xformable(stage.GetPrimAtPath(path)) for path in paths):
         return dict(zip(map(Sdf.Path, paths), ids, strict=True))
     return _by_name(stage, model)

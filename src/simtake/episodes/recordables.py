@@ -14,7 +14,7 @@ from simtake.store.tracks import CAMERA_ATTRIBUTES, pose_descriptors
 from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, local_pose, make_editable, world_poses
 
-TEXT = "S256"
+_TEXT = "S256"
 """A frame has a fixed size, so a text may take up to this many bytes."""
 
 
@@ -23,6 +23,7 @@ class PrimRecordable(Recordable):
 
     Attributes:
         time_code: When to read the stage. A recorder keeps it up to date, so that time samples are recorded too.
+        prim_path: The path of that prim.
     """
 
     def __init__(self, *, group: str, prim_path: str) -> None:
@@ -47,7 +48,11 @@ class PrimRecordable(Recordable):
 
 
 class PoseRecordable(PrimRecordable):
-    """The pose of one prim, or of several. World poses come from a recorder's one shared read where there is one."""
+    """The pose of one prim, or of several. World poses come from a recorder's one shared read where there is one.
+
+    Attributes:
+        space: `world`, or `local` for a pose in the parent's frame.
+    """
 
     POSE_CHANNELS = ("position", "orientation")
     space = "world"
@@ -59,6 +64,7 @@ class PoseRecordable(PrimRecordable):
 
     @property
     def paths(self) -> list[str]:
+        """The prims whose poses the track holds."""
         return [self.prim_path]
 
     @property
@@ -198,7 +204,10 @@ class CameraRecordable(PoseRecordable):
 class AttributeRecordable(PrimRecordable):
     """Any USD attribute whose size stays the same: numbers, vectors, matrices, quaternions (as `wxyz`), text, arrays.
 
-    `shape` and `dtype` follow the attribute's type and its value when the session opens, unless they are given.
+    Attributes:
+        attribute_name: The attribute of the prim to record.
+        shape: That of one value; by default the attribute's when the session opens.
+        dtype: The NumPy type to store; by default it follows the attribute's type.
     """
 
     TYPE_ID = "usd_attribute"
@@ -218,7 +227,7 @@ class AttributeRecordable(PrimRecordable):
         layout, self._usd_type = values.layout_of(type_name), str(type_name)
         if self.dtype is None:
             whole = layout and layout.dtype.kind in "iu" and not layout.shape and not type_name.isArray
-            self.dtype = np.dtype(TEXT if not layout else "i8" if whole and layout.dtype != "u8" else layout.dtype)
+            self.dtype = np.dtype(_TEXT if not layout else "i8" if whole and layout.dtype != "u8" else layout.dtype)
         if self.shape is None:
             value = self._attribute().Get(Usd.TimeCode.EarliestTime())
             length = [len(value or ())] if type_name.isArray else []

@@ -31,45 +31,6 @@ from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.stages import rate_of, units_of, usd_errors
 
 BASENAME = "stage_snapshot"
-
-
-def export_stage_snapshot(
-    output_dir: PathLike,
-    *,
-    stage: Usd.Stage | None = None,
-    basename: str = BASENAME,
-    flatten: bool = True,
-    include_sidecar: bool = True,
-) -> str:
-    """Write the stage as it is now to `<basename>.usd`, in place of an earlier snapshot, and return that path.
-
-    Args:
-        flatten: The whole stage, with its textures in `<basename>_assets`. Otherwise only the root layer, which goes on
-            naming the layers and textures where they are.
-        include_sidecar: Also describe it in `<basename>.sidecar.json`.
-    """
-    if not isinstance(stage, Usd.Stage):
-        raise InputError("A snapshot needs stage=, an open Usd.Stage: outside Kit there is no current stage.")
-    if not basename or Path(basename).name != basename:
-        raise InputError(f"basename is a file's name without its folder, not {basename!r}.")
-    file = Path(output_dir).expanduser().absolute() / f"{basename}.usd"
-    if flatten:
-        layer = flatten_stage(stage)
-        with deferring(), writing(file):
-            gather_assets(layer, file, file.with_name(f"{basename}_assets"))
-    else:
-        root, layer = stage.GetRootLayer(), Sdf.Layer.CreateAnonymous()
-        layer.TransferContent(root)
-        UsdUtils.ModifyAssetPaths(layer, root.ComputeAbsolutePath)
-    with replacing(file) as change, usd_errors(file, writing=True):
-        if include_sidecar:
-            facts = {"format_version": 1, "stage_snapshot": file.name, "stage_snapshot_flattened": flatten}
-            text = json.dumps(facts | {"created_at": timestamp()}, indent=2, sort_keys=True)
-            change.draft(file.with_name(f"{basename}.sidecar.json")).write_text(text, "utf-8")
-        layer.Export(str(change.draft(file)))
-    return str(file)
-
-
 State = Literal["idle", "session_open", "episode_active", "closed"]
 
 
@@ -89,6 +50,11 @@ class EpisodeRecorder:
         pose_backend: `usd` reads poses from the stage, and `mujoco` from `model` and `data`.
         data: With it, `sim_time` is MuJoCo's.
         append: Continue the session that `open_session` names, or else the latest in `output_dir`.
+
+    Attributes:
+        events: Where to add listeners for sessions, episodes and pauses.
+        session_id: Names the session, in its file and on the command bus.
+        state: `idle`, `session_open`, `episode_active` or `closed`.
     """
 
     def __init__(
@@ -146,6 +112,7 @@ class EpisodeRecorder:
         return self.state == "episode_active"
 
     def add(self, recordable: Recordable) -> None:
+        """Add a track, before the session is opened."""
         if self.state != "idle":
             raise StateError("Tracks are fixed once the session has been opened. Add them first.")
         if not isinstance(recordable, Recordable):
@@ -212,7 +179,7 @@ class EpisodeRecorder:
         self._own_ticks += 1
 
     def end_episode(self, *, success: bool | None = None, metadata: Mapping[str, Any] | None = None) -> None:
-        """Does nothing if no episode is under way. `metadata` overrides that of the start, key by key."""
+        """End the episode under way, if any. `metadata` overrides that of the start, key by key."""
         if self.is_recording:
             outcome = None if success is None else bool(success)
             self._finish_episode(outcome, metadata)
@@ -226,11 +193,13 @@ class EpisodeRecorder:
             self.events.fire("episode_discarded", self._episodes)
 
     def pause(self) -> None:
+        """Ignore ticks until `resume`, or until the episode ends."""
         if self.is_recording and not self.is_paused:
             self.is_paused = True
             self.events.fire("paused")
 
     def resume(self) -> None:
+        """Record ticks again after `pause`."""
         if self.is_paused:
             self.is_paused = False
             self.events.fire("resumed")
@@ -284,9 +253,8 @@ class EpisodeRecorder:
     def _now(self) -> float:
         if self._data is not None:
             return float(self._data.time)
-        return (
-            self.timeline.time + self._own_ticks / self.timeline.fps if self.timeline else self._own_ticks / DEFAULT_FPS
-        )
+        start, fps = (self.timeline.time, self.timeline.fps) if self.timeline else (0.0, DEFAULT_FPS)
+        return start + self._own_ticks / fps
 
     def _on_timeline(self, event: str) -> None:
         if event == "step" and self.timeline and (self.timeline.is_playing or self._sampling.mode == "app_update"):
@@ -353,6 +321,43 @@ class EpisodeRecorder:
             timestep = 1 / self.timeline.fps if self._model is None else self._model.opt.timestep
             facts = facts.with_units(units_of(self.stage)).updated(timestep=timestep)
         return Header(session_id=self.session_id, stage=stage, facts=facts, **manifest.header_fields())
+
+
+def export_stage_snapshot(
+    output_dir: PathLike,
+    *,
+    stage: Usd.Stage | None = None,
+    basename: str = BASENAME,
+    flatten: bool = True,
+    include_sidecar: bool = True,
+) -> str:
+    """Write the stage as it is now to `<basename>.usd`, in place of an earlier snapshot, and return that path.
+
+    Args:
+        flatten: The whole stage, with its textures in `<basename>_assets`. Otherwise only the root layer, which goes on
+            naming the layers and textures where they are.
+        include_sidecar: Also describe it in `<basename>.sidecar.json`.
+    """
+    if not isinstance(stage, Usd.Stage):
+        raise InputError("A snapshot needs stage=, an open Usd.Stage: outside Kit there is no current stage.")
+    if not basename or Path(basename).name != basename:
+        raise InputError(f"basename is a file's name without its folder, not {basename!r}.")
+    file = Path(output_dir).expanduser().absolute() / f"{basename}.usd"
+    if flatten:
+        layer = flatten_stage(stage)
+        with deferring(), writing(file):
+            gather_assets(layer, file, file.with_name(f"{basename}_assets"))
+    else:
+        root, layer = stage.GetRootLayer(), Sdf.Layer.CreateAnonymous()
+        layer.TransferContent(root)
+        UsdUtils.ModifyAssetPaths(layer, root.ComputeAbsolutePath)
+    with replacing(file) as change, usd_errors(file, writing=True):
+        if include_sidecar:
+            sidecar = {"format_version": 1, "stage_snapshot": file.name, "stage_snapshot_flattened": flatten}
+            text = json.dumps(sidecar | {"created_at": timestamp()}, indent=2, sort_keys=True)
+            change.draft(file.with_name(f"{basename}.sidecar.json")).write_text(text, "utf-8")
+        layer.Export(str(change.draft(file)))
+    return str(file)
 
 
 class TimelineDrivenEpisodeController:

@@ -29,11 +29,14 @@ from simtake.store.tracks import in_wxyz
 from simtake.usd.live_poses import PoseWriter
 from simtake.usd.stages import name_of, rate_of, units_of
 
+Remap = Mapping[str, str] | Callable[[str], str]
+Hook = Callable[[int], object] | None
+
 _BLOCK_BYTES = 8 * lazy.BLOCK_BYTES
 
 
 class _EpisodeFrames:
-    """Holds one block of the episode in memory, however long the episode is.
+    """An episode's frames. Only one block of them is in memory, however long the episode is.
 
     Attributes:
         times: Seconds from the first frame. Where the recorded clock goes backwards, no time passes.
@@ -46,7 +49,7 @@ class _EpisodeFrames:
         self._length = max(1, _BLOCK_BYTES // max(1, size))
         self._start = -1
         self._block: dict[tuple[str, str], np.ndarray] = {}
-        self._turns: dict[tuple[str, str], bool] = {}
+        self._is_quaternion: dict[tuple[str, str], bool] = {}
 
     def position_at(self, time: float) -> float:
         """The frame number, with a fraction, that lies `time` seconds into the episode."""
@@ -62,17 +65,16 @@ class _EpisodeFrames:
         return {name: self.value(group, name, position) for name in self._episode.tracks[group]}
 
     def value(self, group: str, name: str, position: float) -> Any:
-        """Between frames, quaternions turn, other real numbers blend, and all else is held."""
+        """A channel's value. Between frames, quaternions are slerped, other floats blended, and the rest held."""
         frame, fraction = int(position), position % 1
         value = self._row(group, name, frame, 0)
         if not fraction or np.asarray(value).dtype.kind != "f" or self.times[frame] == self.times[frame + 1]:
             return value
         following = self._row(group, name, frame, 1)
-        if (group, name) not in self._turns:
-            self._turns[group, name] = name.endswith(
-                ("orientation", "orientations")
-            ) or "quaternion_order" in self._episode.channel_attributes(group, name)
-        if not self._turns[group, name]:
+        if (group, name) not in self._is_quaternion:
+            has_order = "quaternion_order" in self._episode.channel_attributes(group, name)
+            self._is_quaternion[group, name] = has_order or name.endswith(("orientation", "orientations"))
+        if not self._is_quaternion[group, name]:
             return value + fraction * (following - value)
         if not (value.any() and following.any()):  # A teleoperation pose that was lost.
             return value
@@ -86,9 +88,6 @@ class _EpisodeFrames:
         if (group, name) not in self._block:
             self._block[group, name] = self._episode.tracks[group][name][start : start + self._length + 1]
         return as_values(self._block[group, name][frame - start + ahead])
-
-
-Remap = Mapping[str, str] | Callable[[str], str]
 
 
 class _BoundTracks:
@@ -147,12 +146,8 @@ class _BoundTracks:
                         track.apply(frames.track(track.group, position), policy=self._policy)
             for track, rows in self._posed:
                 frame = frames.track(track.group, position)
-                parts.append(
-                    [
-                        np.reshape(frame[name], (-1, width))[rows]
-                        for name, width in zip(track.POSE_CHANNELS, (3, 4), strict=True)
-                    ]
-                )
+                positions, wxyzs = (frame[name] for name in track.POSE_CHANNELS)
+                parts.append((np.reshape(positions, (-1, 3))[rows], np.reshape(wxyzs, (-1, 4))[rows]))
                 if len(frame) > 2:
                     with self._tolerated(track.group):
                         track.apply_rest(frame)
@@ -234,9 +229,6 @@ def _remap_entry(entry: Mapping[str, Any], remap: Remap | None) -> Mapping[str, 
     return changed
 
 
-Hook = Callable[[int], object] | None
-
-
 @dataclass
 class _Playback:
     loop: bool
@@ -261,6 +253,8 @@ class EpisodeReplayer:
 
     Attributes:
         current_frame: The frame that was applied last.
+        stage: The stage that is posed.
+        pose_backend: Always `usd`.
     """
 
     def __init__(
@@ -291,6 +285,7 @@ class EpisodeReplayer:
         self.episode_attrs = self._reader.episode_attrs
 
     def manifest(self) -> SessionManifest:
+        """The session's tracks, metadata, sampling and conventions."""
         return self._reader.manifest()
 
     def session_metadata(self) -> dict[str, Any]:
@@ -332,7 +327,7 @@ class EpisodeReplayer:
         self._prepared = _BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames
 
     async def prepare_episode_async(self, episode: int | str) -> None:
-        """The same. Nothing is bound if it is cancelled."""
+        """Like `prepare_episode`. Nothing is bound if the call is cancelled."""
         await asyncio.sleep(0)
         self.prepare_episode(episode)
 
@@ -460,6 +455,7 @@ class EpisodeReplayer:
             prepared[0].release()
 
     def close(self) -> None:
+        """Stop any replay, and close the session."""
         self.stop_replay()
         self._reader.close()
 
@@ -492,6 +488,3 @@ def _checked_speed(speed: float) -> float:
     if not 0 < speed < math.inf:
         raise InputError(f"speed must be a positive number, not {speed!r}.")
     return float(speed)
-
-
-__all__ = ["EpisodeReplayer"]

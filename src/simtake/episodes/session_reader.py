@@ -20,6 +20,9 @@ class SessionReader:
     """Reads a session file or a recording folder, finished or not. An episode is given by number or by name.
 
     Values are raw: in the stage's units, and without the edits of `simtake episodes`.
+
+    Attributes:
+        session: The open session, with its header and episodes.
     """
 
     def __init__(self, h5_path: PathLike) -> None:
@@ -30,9 +33,11 @@ class SessionReader:
 
     @property
     def path(self) -> str:
+        """The session file, or its journal while the session is unfinished."""
         return str(self.session.path)
 
     def manifest(self) -> SessionManifest:
+        """The session's tracks, metadata, sampling and conventions."""
         return SessionManifest.of(self.session.header)
 
     def list_episodes(self) -> list[str]:
@@ -82,6 +87,7 @@ class SessionReader:
         return {name: as_values(np.asarray(array)) for name, array in self._track(episode, group).items()}
 
     def close(self) -> None:
+        """Close the file."""
         self.session.close()
 
     def __enter__(self) -> Self:

@@ -89,6 +89,9 @@ class SessionStorage:
         buffer_frames: A flush to the disk is started after this many frames, which bounds what a power cut can
             lose. A killed process loses nothing.
         overwrite: Replace an existing file.
+
+    Attributes:
+        num_episodes: How many have ended.
     """
 
     def __init__(self, h5_path: PathLike, *, buffer_frames: int = 1024, overwrite: bool = False) -> None:
@@ -103,9 +106,11 @@ class SessionStorage:
 
     @property
     def path(self) -> str:
+        """The path that the session file will have."""
         return str(self._file)
 
     def open(self) -> None:
+        """Claim the file's name and start the journal. A `with` block does this itself."""
         if self._engine is None:
             journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
             journal.style = "tracks"
@@ -122,6 +127,7 @@ class SessionStorage:
         self._describe()
 
     def write_manifest(self, manifest: SessionManifest) -> None:
+        """Set the session's tracks, metadata, sampling and conventions."""
         self._header = replace(self._header, **manifest.header_fields())
         self._describe()
 
@@ -159,6 +165,7 @@ class SessionStorage:
             self._opened().journal.sync()
 
     def end_episode(self, *, success: bool | None = None, metadata: Mapping[str, Any] | None = None) -> None:
+        """End the episode under way, if any. `metadata` overrides that of the beginning, key by key."""
         if self._waiting is None:
             return
         self.advance_episode_frame()

@@ -37,7 +37,7 @@ def prim_at(stage: Usd.Stage | None, path: str) -> Usd.Prim:
 def articulation_links(prim: Usd.Prim, include_root: bool = True) -> list[str]:
     """Breadth first, the rigid bodies at and below a prim, or without any, all that has a transform.
 
-    Isaac's assets often mark a joint as the articulation's root, so from one the search starts at the prim above.
+    Isaac's assets often mark a joint as the articulation's root, so from a joint the search starts at the prim above.
     """
     while (prim.IsA(UsdPhysics.Joint) or not prim.IsA(UsdGeom.Xformable)) and not prim.GetParent().IsPseudoRoot():
         prim = prim.GetParent()
@@ -48,7 +48,7 @@ def articulation_links(prim: Usd.Prim, include_root: bool = True) -> list[str]:
         found += [child for child in children if child.IsA(UsdGeom.Xformable)]
         pending += children
     links = [link for link in found if _is_body(link)] or ([] if _is_body(prim) else found)
-    root = [prim] * (prim.IsA(UsdGeom.Xformable) and (include_root or _is_body(prim)))
+    root = [prim] if prim.IsA(UsdGeom.Xformable) and (include_root or _is_body(prim)) else []
     return [str(link.GetPath()) for link in root + links]
 
 
@@ -59,6 +59,7 @@ def discover_articulations_under(
     max_depth: int | None = None,
     name_predicate: NamePredicate = None,
 ) -> dict[str, str]:
+    """The articulation roots below `root_path`, as `{name: prim path}`."""
     return _name_prims(filter(_is_articulation, _below(stage, root_path, max_depth)), name_predicate)
 
 
@@ -70,6 +71,7 @@ def discover_rigid_bodies_under(
     name_predicate: NamePredicate = None,
     exclude_articulation_descendants: bool = True,
 ) -> dict[str, str]:
+    """The rigid bodies below `root_path`, as `{name: prim path}`; by default not those of articulations."""
     linked = _articulation_test(stage, root_path) if exclude_articulation_descendants else lambda prim: False
     return _name_prims(
         (each for each in _below(stage, root_path, max_depth) if _is_body(each) and not linked(each)), name_predicate
@@ -87,6 +89,7 @@ def discover_xforms_under(
     exclude_articulation_descendants: bool = False,
     excluded_types: Collection[str] = NOT_TARGETS,
 ) -> dict[str, str]:
+    """The prims with a transform below `root_path`, as `{name: prim path}`."""
     linked = _articulation_test(stage, root_path) if exclude_articulation_descendants else lambda prim: False
 
     def wanted(prim: Usd.Prim) -> bool:

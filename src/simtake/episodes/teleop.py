@@ -28,6 +28,9 @@ class TeleopManager:
     """The latest state of the devices. Each value holds until it is set again.
 
     A pose that was never set, or was set to None because tracking was lost, is all zeros, its quaternion too.
+
+    Attributes:
+        state: For `left`, `right` and `head`, the latest value of each channel.
     """
 
     def __init__(self) -> None:
@@ -40,15 +43,17 @@ class TeleopManager:
         self.state[_checked_side(side)] |= inputs
 
     def set_aim(self, side: str, position: Any, *, wxyz: Any = None, xyzw: Any = None) -> None:
+        """Set a controller's aim pose, with `wxyz` or `xyzw`. A `position` of None means that tracking is lost."""
         pose = _pose(position, wxyz, xyzw)
         self.state[_checked_side(side)] |= dict(zip(("aim_position", "aim_orientation"), pose, strict=True))
 
     def set_head(self, position: Any, *, wxyz: Any = None, xyzw: Any = None) -> None:
+        """Set the head's pose, with `wxyz` or `xyzw`. A `position` of None means that tracking is lost."""
         self.state["head"] |= dict(zip(("position", "orientation"), _pose(position, wxyz, xyzw), strict=True))
 
 
 class _DeviceRecordable(Recordable):
-    """Without a `teleop_manager` it makes its own, to be fed through that attribute."""
+    """A track of one device. Without a `teleop_manager`, the track makes a manager for the caller to feed."""
 
     def __init__(self, group: str, device: str, teleop_manager: TeleopManager | None) -> None:
         super().__init__(group=group)
@@ -68,6 +73,12 @@ class _DeviceRecordable(Recordable):
 
 @register_recordable
 class TeleopControllerRecordable(_DeviceRecordable):
+    """The axes, buttons and aim pose of a hand controller.
+
+    Attributes:
+        side: `left` or `right`.
+    """
+
     TYPE_ID = "teleop_controller"
 
     def __init__(
@@ -86,6 +97,8 @@ class TeleopControllerRecordable(_DeviceRecordable):
 
 @register_recordable
 class TeleopHeadRecordable(_DeviceRecordable):
+    """The pose of the teleoperator's head."""
+
     TYPE_ID = "teleop_head"
 
     def __init__(self, *, group: str = "teleop/head", teleop_manager: TeleopManager | None = None) -> None:
@@ -107,7 +120,9 @@ def install_teleop_session_injector(
             )
             for side in SIDES
         ]
-        for track in tracks + [TeleopHeadRecordable(teleop_manager=teleop_manager)] * record_head_pose:
+        if record_head_pose:
+            tracks.append(TeleopHeadRecordable(teleop_manager=teleop_manager))
+        for track in tracks:
             if all(track.group != each.group for each in recorder.recordables()):
                 recorder.add(track)
 
@@ -125,12 +140,10 @@ def _pose(position: Any, wxyz: Any, xyzw: Any) -> tuple[np.ndarray, np.ndarray]:
         return np.zeros(3), np.zeros(4)
     if (wxyz is None) == (xyzw is None):
         raise InputError("Give the orientation once, under the name of its order: wxyz= or xyzw=.")
-    point, turn = (
-        checks.numbers(position, "position"),
-        checks.numbers(xyzw if wxyz is None else wxyz, "The orientation"),
-    )
+    point = checks.numbers(position, "position")
+    quaternion = checks.numbers(xyzw if wxyz is None else wxyz, "The orientation")
     checks.check_shape(point.shape, (3,), "position", "xyz")
-    checks.check_shape(turn.shape, (4,), "The orientation", "a quaternion")
-    if not (np.isfinite(point).all() and np.isfinite(turn).all()):
+    checks.check_shape(quaternion.shape, (4,), "The orientation", "a quaternion")
+    if not (np.isfinite(point).all() and np.isfinite(quaternion).all()):
         return np.zeros(3), np.zeros(4)
-    return point.copy(), turn[XYZW_TO_WXYZ] if wxyz is None else turn.copy()
+    return point.copy(), quaternion[XYZW_TO_WXYZ] if wxyz is None else quaternion.copy()

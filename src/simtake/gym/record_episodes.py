@@ -57,6 +57,9 @@ class RecordEpisodes(EitherWrapper):
         overwrite: Replace a recording that is in `out` already.
         append: Add to a recording of the same bodies that is in `out` already.
         fsync: Wait for the disk on every step, so that a power cut loses nothing either.
+
+    Attributes:
+        env: The wrapped environment.
     """
 
     def __init__(
@@ -98,6 +101,7 @@ class RecordEpisodes(EitherWrapper):
         return self._engine.path
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
+        """Reset the environment, which ends the episode under way and starts the next."""
         logs = self._logs.copy()
         try:
             with self._engine:
@@ -112,6 +116,7 @@ class RecordEpisodes(EitherWrapper):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
+        """Step the environment, and record the step."""
         actions = [leaf.pick(action).copy() for leaf in self._actions]  # An environment may clip them in place.
         try:
             result = self.env.step(action)

@@ -30,7 +30,7 @@ class ReplayLayouts(EitherWrapper):
         restore_joints: False restores root poses alone.
 
     Attributes:
-        layouts: Those in the file.
+        layouts: The file's layouts.
     """
 
     def __init__(self, env: Any, path: PathLike, *, names: Names | None = None, restore_joints: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""Watches the innermost environment, so that no auto-reset above it can hide a terminal state. It only reads."""
+"""Watches the innermost environment, without changing it, so that no auto-reset can hide a terminal state."""
 
 import struct
 from collections.abc import Callable
@@ -13,37 +13,6 @@ from simtake.physics.state import INTEGRATION, Snapshot
 from simtake.physics.stored_model import compiled_words
 from simtake.store.journal.step_writer import Mark
 
-# How an episode's model differs from the stored one. Mostly it does not, and that must be quick to find out.
-
-
-class _ModelEdits:
-    """The whole model is compared only when a value has changed. Textures, mostly the bulk of it, do not count."""
-
-    def __init__(self, model: mujoco.MjModel, stored: np.ndarray) -> None:
-        self._model, self._stored = model, stored
-        self._arrays: list[memoryview] = []
-        numbers = []
-        for prefix, owner in (("", model), ("opt.", model.opt), ("stat.", model.stat)):
-            for name in dir(type(owner)):
-                if isinstance(field := getattr(type(owner), name), property) and name != "tex_data":
-                    if isinstance(value := getattr(owner, name), np.ndarray) and value.size:
-                        self._arrays.append(value.data.cast("B"))
-                    elif isinstance(value, int | float) and field.fset:
-                        numbers.append(prefix + name)
-        self._numbers: Callable[[Any], Any] = attrgetter(*numbers)
-        self._values: tuple[bytes, Any] | None = None
-        self._edits: np.ndarray | None = None
-
-    def now(self) -> np.ndarray | None:
-        """(N, 2) number and new value of each word that differs; None if the model has another size."""
-        if (values := (b"".join(self._arrays), self._numbers(self._model))) != self._values:
-            words, self._values, self._edits = compiled_words(self._model), values, None
-            if len(words) == len(self._stored):
-                changed = np.flatnonzero(words != self._stored)
-                self._edits = np.stack([changed.astype(words.dtype), words[changed]], axis=1)
-        return self._edits
-
-
 _TIME = struct.Struct("d").unpack_from
 _get_state = mujoco.mj_getState
 
@@ -56,7 +25,7 @@ class StepReport(NamedTuple):
         edits: On an episode's first step, how its model differs from the stored one; None if it has another size.
         finite: Whether the step's result is all numbers.
         first: If a reset came after any step, the state that it left.
-        seed: The one that the reset was given.
+        seed: The seed that the reset was given.
     """
 
     marks: list[Mark]
@@ -78,12 +47,12 @@ def install(env: Any, number: int, name: str, words: np.ndarray, stock: bool) ->
 
 
 class Tap:
-    """Most of this runs on every step, where each call counts.
+    """Hooks an environment's `step` and `reset` to note its states. This runs on every step, where each call counts.
 
     Attributes:
         now: The buffer that states are read into.
         last: The latest state that was looked at.
-        marks: Those since the last report, as `stepped` and `was_reset` are.
+        marks: The states since the last report. `stepped` and `was_reset` cover the same calls.
     """
 
     def __init__(self, env: Any, words: np.ndarray, stock: bool) -> None:
@@ -167,3 +136,34 @@ class Tap:
         if not self.marks:
             self.marks.append((0, self.last))
         self._finite = isfinite(sum(self._qpos))
+
+
+class _ModelEdits:
+    """Finds how an environment's model differs from the stored model.
+
+    The whole model is compared only when a value has changed. Textures, usually the bulk of it, do not count.
+    """
+
+    def __init__(self, model: mujoco.MjModel, stored: np.ndarray) -> None:
+        self._model, self._stored = model, stored
+        self._arrays: list[memoryview] = []
+        numbers = []
+        for prefix, owner in (("", model), ("opt.", model.opt), ("stat.", model.stat)):
+            for name in dir(type(owner)):
+                if isinstance(field := getattr(type(owner), name), property) and name != "tex_data":
+                    if isinstance(value := getattr(owner, name), np.ndarray) and value.size:
+                        self._arrays.append(value.data.cast("B"))
+                    elif isinstance(value, int | float) and field.fset:
+                        numbers.append(prefix + name)
+        self._numbers: Callable[[Any], Any] = attrgetter(*numbers)
+        self._values: tuple[bytes, Any] | None = None
+        self._edits: np.ndarray | None = None
+
+    def now(self) -> np.ndarray | None:
+        """(N, 2) number and new value of each word that differs; None if the model has another size."""
+        if (values := (b"".join(self._arrays), self._numbers(self._model))) != self._values:
+            words, self._values, self._edits = compiled_words(self._model), values, None
+            if len(words) == len(self._stored):
+                changed = np.flatnonzero(words != self._stored)
+                self._edits = np.stack([changed.astype(words.dtype), words[changed]], axis=1)
+        return self._edits

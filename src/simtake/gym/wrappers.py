@@ -15,7 +15,7 @@ _WORKER_CALL = "_simtake_errand"
 
 
 def in_each(env: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """The results of `function(unwrapped, number, *arguments)` for each environment, run where that lives."""
+    """The results of `function(unwrapped, number, *arguments)`, run in each environment's own process."""
     base = env.unwrapped
     if not isinstance(base, AsyncVectorEnv):
         members = base.envs if isinstance(base, SyncVectorEnv) else [base]
@@ -40,7 +40,7 @@ class _WorkerCall:
 
 
 def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
-    """The model of each environment; a copy, if that is in another process."""
+    """The model of each environment, which is a copy if the environment is in another process."""
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise InputError(f"{wrapper} needs a Gymnasium environment, as from gymnasium.make, not {env!r}.")
     if isinstance(env, VectorEnv) and not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
@@ -58,7 +58,7 @@ def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
 
 
 def _model(env: Any, number: int) -> Any:
-    """Or the name of an environment that has none: an error would end its worker."""
+    """The environment's model; or else the name of its class, since raising an error would end its worker."""
     model, data = getattr(env, "model", None), getattr(env, "data", None)
     return model if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData) else type(env).__name__
 

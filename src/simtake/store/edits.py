@@ -17,61 +17,8 @@ from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, se
 from simtake.store.schema import Header
 from simtake.store.session import Episode, Session, select_episodes
 
-
-def trim_episode(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
-    """The frames from `start` to `end` seconds into an episode, and what happened during them."""
-    if start is None and end is None:
-        return episode
-    clock = episode.clock(header)
-    times = elapsed(clock)
-    start, end = checked_window(start, end, times.max(initial=0))
-    rows = np.arange(*np.searchsorted(times, [start - SAME_TIME, end + SAME_TIME]))
-    if not len(rows):
-        raise InputError(f"Episode {episode.number} has no frame between {start:g} s and {end:g} s.")
-    first, last = clock[rows[[0, -1]]]
-    series: Any = {
-        kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
-        for kind, named in episode.series.items()
-        if kind != "channels"
-    }
-    until = last if rows[-1] < len(clock) - 1 else math.inf  # The last reward may follow the last frame.
-    series["channels"] = channels_within(episode.series.get("channels", {}), first, until)
-    if rows[0] and "simulation" in series:
-        series["simulation"] |= _fresh_start(episode.series["simulation"], first, last)
-    return replace(
-        episode,
-        frames=len(rows),
-        tracks={
-            group: {name: rows_of(array, rows) for name, array in channels.items()}
-            for group, channels in episode.tracks.items()
-        },
-        series=series,
-        events=[event for event in episode.events if first <= event.time <= last],
-    )
-
-
-def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) -> dict[str, Series]:
-    """Checkpoints and model edits that begin with those of the first frame, so that what is kept can be simulated."""
-    if "state" not in simulation or "checkpoint" not in simulation:
-        return {}
-    states, checkpoints = (series_within(simulation[name], first, last) for name in ("state", "checkpoint"))
-    opening, later = states.values, checkpoints.values
-    if not (len(states) and isinstance(opening, Array) and isinstance(later, Array)):
-        return {}
-    if opening.shape[1:] != later.shape[1:]:  # The file is damaged, as `verify` will say.
-        return {}
-    times = np.append(first, np.maximum(checkpoints.times, first))
-    found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
-    if edits := simulation.get("model_edits"):
-        after, stop = np.searchsorted(edits.times, [first, last + SAME_TIME], "right")
-        rows = np.arange(max(after - 1, 0), stop)
-        found["model_edits"] = edits.select(rows, np.maximum(edits.times[rows], first))
-    return found
-
-
 FORMAT_VERSION = 2
 OUTCOMES = {"success": True, "failure": False, "unknown": None}
-
 Identity = tuple[int | None, str | None]
 
 
@@ -106,7 +53,7 @@ class Edit:
     def changes(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
 
-    def applied_to(self, episode: Episode, header: Header) -> Episode:
+    def apply(self, episode: Episode, header: Header) -> Episode:
         if self.outcome:
             episode = replace(episode, success=OUTCOMES[self.outcome])
         if self.task is not None:
@@ -115,7 +62,7 @@ class Edit:
 
 
 def _is_seconds(bound: Any) -> bool:
-    """An `end` may be infinite, but no whole number is too large for a float."""
+    """Whether a bound fits a float. An `end` may be infinite."""
     return isinstance(bound, float) or (isinstance(bound, int) and abs(bound) < 2**63)
 
 
@@ -156,12 +103,12 @@ def _renumber(edits: dict[int, Edit], identities: Mapping[int, Identity], sessio
 
 
 def identity(episode: Episode) -> Identity:
-    """What tells an episode from the others even while it is being recorded, when its number may still change."""
+    """An episode's environment and start date. Unlike its number, these do not change during recording."""
     return episode.env, episode.started_at
 
 
 def save_edits(change: Replacement, session: Session, edits: Mapping[int, Edit]) -> None:
-    """With no edit left, the file goes, and the folder is as it was recorded."""
+    """Draft the file of edits. With no edit left the file is removed, and the folder is as it was recorded."""
     file = edits_file(session.path)
     changed = {number: edit.changes() for number, edit in sorted(edits.items()) if edit.changes()}
     if not changed:
@@ -180,7 +127,7 @@ def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
         return session
 
     def episode(number: int) -> Episode:
-        return edits.get(number, UNEDITED).applied_to(session.episodes[number], session.header)
+        return edits.get(number, UNEDITED).apply(session.episodes[number], session.header)
 
     return select_episodes(
         replace(session, episodes=LazyList(len(session.episodes), episode)), kept_numbers(session, edits)
@@ -190,3 +137,54 @@ def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
 def kept_numbers(session: Session, edits: Mapping[int, Edit]) -> list[int]:
     """The numbers of the episodes that are not dropped."""
     return [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
+
+
+def trim_episode(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
+    """The frames from `start` to `end` seconds into an episode, and what happened during them."""
+    if start is None and end is None:
+        return episode
+    clock = episode.clock(header)
+    times = elapsed(clock)
+    start, end = checked_window(start, end, times.max(initial=0))
+    rows = np.arange(*np.searchsorted(times, [start - SAME_TIME, end + SAME_TIME]))
+    if not len(rows):
+        raise InputError(f"Episode {episode.number} has no frame between {start:g} s and {end:g} s.")
+    first, last = clock[rows[[0, -1]]]
+    series: Any = {
+        kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
+        for kind, named in episode.series.items()
+        if kind != "channels"
+    }
+    until = last if rows[-1] < len(clock) - 1 else math.inf  # The last reward may follow the last frame.
+    series["channels"] = channels_within(episode.series.get("channels", {}), first, until)
+    if rows[0] and "simulation" in series:
+        series["simulation"] |= _fresh_start(episode.series["simulation"], first, last)
+    return replace(
+        episode,
+        frames=len(rows),
+        tracks={
+            group: {name: rows_of(array, rows) for name, array in channels.items()}
+            for group, channels in episode.tracks.items()
+        },
+        series=series,
+        events=[event for event in episode.events if first <= event.time <= last],
+    )
+
+
+def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) -> dict[str, Series]:
+    """Checkpoints and model edits that start at a trim's first frame, so that the rest can be simulated again."""
+    if "state" not in simulation or "checkpoint" not in simulation:
+        return {}
+    states, checkpoints = (series_within(simulation[name], first, last) for name in ("state", "checkpoint"))
+    opening, later = states.values, checkpoints.values
+    if not (len(states) and isinstance(opening, Array) and isinstance(later, Array)):
+        return {}
+    if opening.shape[1:] != later.shape[1:]:  # The file is damaged, as `verify` will say.
+        return {}
+    times = np.append(first, np.maximum(checkpoints.times, first))
+    found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
+    if edits := simulation.get("model_edits"):
+        after, stop = np.searchsorted(edits.times, [first, last + SAME_TIME], "right")
+        rows = np.arange(max(after - 1, 0), stop)
+        found["model_edits"] = edits.select(rows, np.maximum(edits.times[rows], first))
+    return found

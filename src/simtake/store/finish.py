@@ -3,12 +3,13 @@
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from io import FileIO
-from itertools import accumulate, chain
+from itertools import accumulate
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simtake.core.diagnostics import collecting, warn, warn_all
 from simtake.core.errors import MissingFileError, WriteError, listing
@@ -25,6 +26,9 @@ from simtake.store.journal.records import is_blank
 from simtake.store.lookup import open_session, session_in, settle_recording
 from simtake.store.overwrite import replace_folder, replace_session
 from simtake.store.session import Session
+
+if TYPE_CHECKING:
+    from simtake.store.stage_takes import StageTake
 
 _KEPT = "The recording that it replaces is kept as {}."
 
@@ -86,7 +90,9 @@ def _recover(journal: Path) -> Recovery:
             raise folders.being_recorded(folder)
         remove_dead_drafts(folder)
         if journal.suffix == stage_take_names.JOURNAL_SUFFIX:
-            return _recover_stage_takes(journal, lock.close)
+            from simtake.store.stage_takes import finish_takes  # It imports OpenUSD.
+
+            return _recovery(folder, True, finish_takes(journal, lock.close))
         if is_blank(journal) and (earlier := finished_session(home)):  # It was killed while it set up.
             retire(journal, lock.close, damaged=False)
             return replace(_already_finished(earlier), recovered=True)
@@ -120,14 +126,6 @@ def _recover_successors(home: Path) -> Recovery | None:
     return result and replace(result, path=home, recovered=True)
 
 
-def _recover_stage_takes(journal: Path, unlock: Callable[[], None]) -> Recovery:
-    from simtake.store.stage_takes import finish_takes
-
-    takes = finish_takes(journal, unlock)
-    cut_short = [number for number, take in enumerate(takes) if not take.complete]
-    return Recovery(journal.parent, True, [take.frames for take in takes], cut_short)
-
-
 def _already_finished(path: Path) -> Recovery:
     sessions = [path]
     if path.is_dir():
@@ -144,7 +142,9 @@ def _already_finished(path: Path) -> Recovery:
     with ExitStack() as stack:
         recordings = [stack.enter_context(open_session(read_session(each))) for each in sessions]
         warn_all(warning for recording in recordings for warning in recording.warnings)
-        return _recovery(sessions[0].parent, False, chain(*(each.summaries() for each in recordings)))
+        return _recovery(
+            sessions[0].parent, False, [each for recording in recordings for each in recording.summaries()]
+        )
 
 
 def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> Path:
@@ -220,10 +220,9 @@ def _bake(change: Replacement, session: Session) -> None:
     baked_usd.bake(change.later(), session, [*lacking, *range(earlier, total)])
 
 
-def _recovery(folder: Path, recovered: bool, summaries: Iterable[Summary]) -> Recovery:
-    facts = [(each.frames, each.complete) for each in summaries]
-    cut_short = [number for number, (_, complete) in enumerate(facts) if not complete]
-    return Recovery(folder, recovered, [frames for frames, _ in facts], cut_short)
+def _recovery(folder: Path, recovered: bool, episodes: "Sequence[Summary | StageTake]") -> Recovery:
+    cut_short = [number for number, each in enumerate(episodes) if not each.complete]
+    return Recovery(folder, recovered, [each.frames for each in episodes], cut_short)
 
 
 def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
@@ -234,6 +233,6 @@ def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
 
 
 def still_warnings(numbers: Sequence[int], total: int) -> list[str]:
-    """Flags the episodes in which nothing moves, if there are any."""
+    """A warning about the episodes `numbers`, in which nothing moves; none if there are no such episodes."""
     which = "" if len(numbers) == total else f"Episode {listing(numbers)}: "
     return [which + STILL_WARNING] if numbers else []

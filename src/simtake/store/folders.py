@@ -85,7 +85,7 @@ def visible(folder: Path) -> list[Path]:
 
 
 def holds_recording(folder: Path) -> bool:
-    """The journal of a recorder that was killed while it set up does not count."""
+    """Whether a folder has a session or a journal. A journal that was killed during set-up does not count."""
     journal = folder / JOURNAL
     return os.path.isfile(folder / SESSION) or (os.path.isfile(journal) and not is_blank(journal))  # noqa: PTH113
 
@@ -157,7 +157,7 @@ def journals_of(path: Path) -> list[Path]:
 
 
 def changing(session: Path) -> AbstractContextManager[Replacement]:
-    """Replace some files of a recording, which is named by its session file or journal. Others who would, wait."""
+    """Replace some files of the recording that has this session file or journal, after any other process that is."""
     return replacing(session.with_suffix(".hdf5"))
 
 

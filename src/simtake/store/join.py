@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from simtake.core.errors import InputError, listing
-from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.lazy import LazyList, map_rows
 from simtake.store import folders
 from simtake.store.folders import session_file
 from simtake.store.hdf5.reader import read_session
@@ -21,11 +22,11 @@ from simtake.store.tracks import in_wxyz
 _ROW_NAMES = {"link_paths": "bodies", "joint_names": "joints"}
 _FREE_KEYS = {"group", "joint_paths", "joint_kinds", "include_root", *_ROW_NAMES}
 
-Orders = dict[tuple[str, str], list[int]]
+_RowOrders = dict[tuple[str, str], list[int]]
 """By group and list of names: where each of the first session's names stands in another's list."""
 
 
-def match_tracks(first: Header, other: Header, what: str) -> Orders:
+def match_tracks(first: Header, other: Header, what: str) -> _RowOrders:
     """Refuse `other` unless its episodes can follow those of `first`. `what` names the two for the message."""
     ours, theirs = ({entry["group"]: entry for entry in header.tracks} for header in (first, other))
     _expect_same(ours, theirs, f"{what} have different tracks")
@@ -33,7 +34,7 @@ def match_tracks(first: Header, other: Header, what: str) -> Orders:
     if len(units) == 2 and units[0] != units[1]:
         both = " and ".join(f"{each.meters_per_unit:g} m with {each.up_axis} up" for each in units)
         raise InputError(f"{what} have stages in different units: {both}.")
-    orders: Orders = {}
+    orders: _RowOrders = {}
     for group, entry in ours.items():
         for key, noun in _ROW_NAMES.items():
             names, places = entry.get(key, []), {name: row for row, name in enumerate(theirs[group].get(key, []))}
@@ -62,7 +63,7 @@ def concatenate(sessions: Sequence[Session]) -> Session:
         for (group, key), order in orders[which].items():
             for name, array in tracks[group].items():
                 if name.startswith("joint_") == (key == "joint_names") and array.shape[1:2] == (len(order),):
-                    tracks[group][name] = _reorder_rows(array, order)
+                    tracks[group][name] = map_rows(array, partial(np.take, indices=order, axis=1))
         return replace(found, tracks=tracks, number=number)
 
     def close() -> None:
@@ -85,10 +86,6 @@ def _expect_same(ours: Mapping[str, Any], theirs: Mapping[str, Any], problem: st
     if ours.keys() != theirs.keys():
         only = [listing(name for name in one if name not in other) for one, other in ((ours, theirs), (theirs, ours))]
         raise InputError(f"{problem}. Only in the first: {only[0]}. Only in the second: {only[1]}.")
-
-
-def _reorder_rows(array: Array, order: list[int]) -> LazyArray:
-    return LazyArray(array.shape, array.dtype, lambda start, stop: array[start:stop][:, order])
 
 
 def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool) -> Header:

@@ -69,7 +69,7 @@ def _successor_warnings(session: Path) -> list[str]:
 
 
 def settle_recording(path: Path) -> bool:
-    """`settle` for a recording folder or session file, and for any other output."""
+    """Complete an interrupted replacement of a recording folder, a session file or any other output."""
     is_file = path.suffix.lower() in (*HDF5_SUFFIXES, JOURNAL_SUFFIX)
     return settle(path.with_suffix(".hdf5") if is_file else path) | settle(path / folders.SESSION)
 
@@ -88,7 +88,8 @@ def session_in(path: PathLike) -> Path:
     if source.is_dir():
         return _main_file(source)
     if source.suffix.lower() not in (*HDF5_SUFFIXES, JOURNAL_SUFFIX):
-        hint = " To simulate a model, use `simtake record`." * (source.suffix.lower() in (".xml", ".mjcf", ".urdf"))
+        is_model = source.suffix.lower() in (".xml", ".mjcf", ".urdf")
+        hint = " To simulate a model, use `simtake record`." if is_model else ""
         raise InputError(
             f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
         )

@@ -53,7 +53,7 @@ def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | Non
 
 
 def replace_session(change: Replacement, new: Path, file: Path, aside: Path | None = None) -> None:
-    """The same for a session file, whose edits go with it."""
+    """Move the finished session file `new`, with its edits, to `file`. The old one goes to `aside`, or is removed."""
     for old, target in ((edits_file(file), aside and edits_file(aside)), (file, aside)):
         if target and old.exists():
             change.move(old, target)
@@ -70,7 +70,7 @@ def replace_session(change: Replacement, new: Path, file: Path, aside: Path | No
 
 
 def _old_files(home: Path) -> list[Path]:
-    """Those that the recording in `home` consists of, its session last.
+    """The files that the recording in `home` consists of, its session last.
 
     An asset is the recording's if it is listed in the header, and has not been changed since.
     """
@@ -89,7 +89,7 @@ def _old_files(home: Path) -> list[Path]:
 
 
 def _obstacle(file: Path, target: Path, home: Path, gone: set[Path]) -> Path | None:
-    """What of the user's has the name of a new file, or of a folder on the way to it."""
+    """The user's file or link, if any, that has the name of `target` or of a folder on the way to it."""
     for folder in reversed(target.parents[: len(target.relative_to(home).parents) - 1]):
         if folder in gone or not os.path.lexists(folder):
             return None

@@ -1,4 +1,4 @@
-"""The stage, the model and the model's source that a session names. Each could lie anywhere, so each is checked."""
+"""The stage, model and model source that a session names. A name could lead anywhere, so each is checked."""
 
 import filecmp
 import os
@@ -13,7 +13,7 @@ from simtake.store.session import Session
 
 
 def own_stage(session: Session, confinement: Confinement, *, shown: bool) -> Path | None:
-    """The stage, if it is there and permitted. One to be `shown` is refused if it leads outside."""
+    """The session's stage, if it exists and is permitted. With `shown`, outside references in it are refused."""
     folder, name = session.path.parent, session.header.stage
     if not name or not os.path.isfile(file := folder / name):  # noqa: PTH113 - unlike Path.is_file, it never raises.
         return None
@@ -36,7 +36,7 @@ def warn_of_unread_models(session: Session) -> None:
 
 
 def kept_files(source: Path) -> list[Path]:
-    """The source and the files that it needs, unless that takes anything that the recording does not hold.
+    """A model's source and the files that it needs, refused if any of them lies outside the recording.
 
     A model that gives absolute paths still names the originals, so a file passes if the recording has its copy.
     """

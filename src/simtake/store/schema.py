@@ -75,7 +75,14 @@ Attributes = Annotated[Mapping[str, Any], must_be("an object of texts, numbers a
 
 @dataclass(frozen=True)
 class ChannelDescriptor:
-    """The shape and type of one frame of a channel, and the HDF5 attributes that its dataset gets."""
+    """The shape and type of one frame of a channel, and the HDF5 attributes that its dataset gets.
+
+    Attributes:
+        shape: The shape of one frame.
+        dtype: Its NumPy type.
+        space: For a pose, `world` or `local`.
+        quaternion_order: For a quaternion, `wxyz` or `xyzw`.
+    """
 
     shape: tuple[int, ...]
     dtype: Any

@@ -1,6 +1,6 @@
 """Writing any recording as a session that stands alone, with its stage and its models beside it."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -12,7 +12,7 @@ from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
 from simtake.core.files import Replacement
-from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.lazy import Array, LazyArray, LazyList, map_rows
 from simtake.core.take import JointPrim, Take
 from simtake.geometry.transforms import Units
 from simtake.store import folders
@@ -33,8 +33,99 @@ from simtake.store.session import Episode, Session, select_episodes
 from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
 
-def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, path: Path) -> Session:
-    """`prim_paths` are the takes' paths as their stage has them, and `units` are that stage's."""
+@dataclass(frozen=True)
+class SessionSource:
+    """Episodes to write, and the stage and bodies that they belong to."""
+
+    session: Session
+    stage: Path | None
+    paths: Sequence[str]
+    stored: bool = True
+
+    def only(self, numbers: Container[int | None], start: float | None, end: float | None) -> "SessionSource":
+        """The source with only the episodes `numbers`, each trimmed to `start` and `end` seconds."""
+        places = [place for place, episode in enumerate(self.session.episodes) if episode.number in numbers]
+        some = select_episodes(self.session, places)
+
+        def episode(place: int) -> Episode:
+            whole = some.episodes[place]
+            return trim_episode(whole, some.header, start, end) if whole.frames else whole
+
+        return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
+
+    def with_facts(self, **facts: object) -> "SessionSource":
+        header = replace(self.session.header, facts=self.session.header.facts.updated(**facts))
+        return replace(self, session=replace(self.session, header=header))
+
+
+def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
+    """A source of takes that are not from a session. `path` names the takes in messages."""
+    from simtake.usd.stages import units_of  # Here and below: reading a session must not import OpenUSD.
+    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
+
+    stage = scratch_stage(takes[0].stage)
+    prim_paths = PrimMap(stage, takes[0].paths).prim_paths
+    return SessionSource(
+        _session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False
+    )
+
+
+def write_bundle(
+    change: Replacement, sources: Sequence[SessionSource], file: Path, stage_file: Path, assets: Path
+) -> None:
+    """Draft the sources' episodes in order, on the first one's stage. `assets` is only added to."""
+    from simtake.usd.stages import units_of
+    from simtake.usd.writer.bake import write_stage
+    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
+
+    first, folder = sources[0], file.parent
+    sessions = [_with_models(source, folder, assets) for source in sources]
+    whole = concatenate(
+        [replace(session, close=lambda: None) for session in sessions]
+    )  # They are the caller's to close.
+    if len({episode.env is None for episode in whole.episodes}) > 1:
+        raise InputError("Recordings of several environments cannot be merged with recordings of one.")
+    stage = scratch_stage(first.stage)
+    facts = whole.header.facts.without(*PROVENANCE_KEYS, "suffix")
+    if not facts.units:
+        facts = facts.with_units(units_of(stage))
+    draft = change.draft(stage_file)
+    PrimMap(stage, first.paths).warn_of_missing()
+    write_stage(stage, draft, assets)
+    warn_all(warning for episode in whole.episodes for warning in episode.warnings)
+    hashes = {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)}
+    facts = facts.updated(versions={"simtake": version("simtake")}, assets=hashes)
+    header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
+    change.remove(edits_file(file))
+    write_session(replace(whole, header=header), change.draft(file))
+
+
+def _with_models(source: SessionSource, folder: Path, assets: Path) -> Session:
+    """Each episode with its own provenance, and with its model and that model's source copied into `assets`."""
+    session = source.session
+
+    def locate(name: str | None) -> Path | None:
+        """A stored session may name only files in its own folder. Takes in memory have checked theirs already."""
+        file = None if not name else folders.file_within(session.path.parent, name) if source.stored else Path(name)
+        if file is None or (source.stored and not Confinement.of(session.path.parent).permits(file)):
+            return None
+        return file.resolve()  # The folder of sources is copied whole, so it must not be a link.
+
+    @cache
+    def adopted(model: str | None, model_source: str | None) -> dict[str, str | None]:
+        return folders.adopt_model(locate(model), locate(model_source), folder, assets) if model else {}
+
+    def episode(number: int) -> Episode:
+        found = session.episodes[number]
+        stated = session.header.facts.as_dict() | dict(found.provenance)
+        own = {key: value for key, value in stated.items() if key in PROVENANCE_KEYS}
+        return replace(found, provenance=own | adopted(own.get("model"), own.get("source")))
+
+    return replace(session, episodes=LazyList(len(session.episodes), episode))
+
+
+def _session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, path: Path) -> Session:
+    """Takes as a session. `prim_paths` are their paths as their stage has them, and `units` are that stage's."""
     first = takes[0]
     if any(take.paths != first.paths or take.joints.keys() != first.joints.keys() for take in takes):
         raise InputError("These takes have different bodies or joints, so they cannot share a session.")
@@ -51,9 +142,6 @@ def session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, p
 
 
 def _episode(take: Take, number: int, joints: list[str], units: Units, channels: Channels) -> Episode:
-    def stored(array: Array, dtype: str, convert: Callable[[np.ndarray], np.ndarray]) -> LazyArray:
-        return LazyArray(array.shape, dtype, lambda start, stop: convert(array[start:stop]))
-
     def joint_rows(start: int, stop: int) -> np.ndarray:
         return np.stack([take.joints[name][start:stop] for name in joints], axis=1)
 
@@ -63,8 +151,8 @@ def _episode(take: Take, number: int, joints: list[str], units: Units, channels:
     }
     if take.paths:
         tracks[BODIES] = {
-            "positions": stored(take.positions, "f8", units.positions_to_stage),
-            "orientations": stored(take.wxyzs, "f4", units.wxyzs_to_stage),
+            "positions": map_rows(take.positions, units.positions_to_stage, "f8"),
+            "orientations": map_rows(take.wxyzs, units.wxyzs_to_stage, "f4"),
         }
         if joints:
             tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
@@ -88,94 +176,3 @@ def _episode(take: Take, number: int, joints: list[str], units: Units, channels:
         origin=take.origin,
         provenance={key: str(value) if isinstance(value, Path) else value for key, value in take.provenance.items()},
     )
-
-
-@dataclass(frozen=True)
-class SessionSource:
-    """Episodes to write, and the stage and bodies that they belong to."""
-
-    session: Session
-    stage: Path | None
-    paths: Sequence[str]
-    stored: bool = True
-
-    def only(self, numbers: Container[int | None], start: float | None, end: float | None) -> "SessionSource":
-        """Some of the episodes, each from `start` to `end` seconds."""
-        places = [place for place, episode in enumerate(self.session.episodes) if episode.number in numbers]
-        some = select_episodes(self.session, places)
-
-        def episode(place: int) -> Episode:
-            whole = some.episodes[place]
-            return trim_episode(whole, some.header, start, end) if whole.frames else whole
-
-        return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
-
-    def with_facts(self, **facts: object) -> "SessionSource":
-        header = replace(self.session.header, facts=self.session.header.facts.updated(**facts))
-        return replace(self, session=replace(self.session, header=header))
-
-
-def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
-    """Takes that are not from a session. `path` names them in messages."""
-    from simtake.usd.stages import units_of  # Here and below: reading a session must not import OpenUSD.
-    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
-
-    stage = scratch_stage(takes[0].stage)
-    prim_paths = PrimMap(stage, takes[0].paths).prim_paths
-    return SessionSource(
-        session_of(takes, prim_paths, units_of(stage), path), takes[0].stage, takes[0].paths, stored=False
-    )
-
-
-def write_bundle(
-    change: Replacement, parts: Sequence[SessionSource], file: Path, stage_file: Path, assets: Path
-) -> None:
-    """Draft the parts' episodes in order, on the first one's stage. `assets` is only added to."""
-    from simtake.usd.stages import units_of
-    from simtake.usd.writer.bake import write_stage
-    from simtake.usd.writer.prim_map import PrimMap, scratch_stage
-
-    first, folder = parts[0], file.parent
-    sessions = [_with_models(part, folder, assets) for part in parts]
-    whole = concatenate(
-        [replace(session, close=lambda: None) for session in sessions]
-    )  # They are the caller's to close.
-    if len({episode.env is None for episode in whole.episodes}) > 1:
-        raise InputError("Recordings of several environments cannot be merged with recordings of one.")
-    stage = scratch_stage(first.stage)
-    facts = whole.header.facts.without(*PROVENANCE_KEYS, "suffix")
-    if not facts.units:
-        facts = facts.with_units(units_of(stage))
-    draft = change.draft(stage_file)
-    PrimMap(stage, first.paths).warn_of_missing()
-    write_stage(stage, draft, assets)
-    warn_all(warning for episode in whole.episodes for warning in episode.warnings)
-    hashes = {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)}
-    facts = facts.updated(versions={"simtake": version("simtake")}, assets=hashes)
-    header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
-    change.remove(edits_file(file))
-    write_session(replace(whole, header=header), change.draft(file))
-
-
-def _with_models(part: SessionSource, folder: Path, assets: Path) -> Session:
-    """Each episode with its own provenance, and with its model and that model's source copied into `assets`."""
-    session = part.session
-
-    def locate(name: str | None) -> Path | None:
-        """A stored session may name only files in its own folder. Takes in memory have checked theirs already."""
-        file = None if not name else folders.file_within(session.path.parent, name) if part.stored else Path(name)
-        if file is None or (part.stored and not Confinement.of(session.path.parent).permits(file)):
-            return None
-        return file.resolve()  # The folder of sources is copied whole, so it must not be a link.
-
-    @cache
-    def adopted(model: str | None, source: str | None) -> dict[str, str | None]:
-        return folders.adopt_model(locate(model), locate(source), folder, assets) if model else {}
-
-    def episode(number: int) -> Episode:
-        found = session.episodes[number]
-        stated = session.header.facts.as_dict() | dict(found.provenance)
-        own = {key: value for key, value in stated.items() if key in PROVENANCE_KEYS}
-        return replace(found, provenance=own | adopted(own.get("model"), own.get("source")))
-
-    return replace(session, episodes=LazyList(len(session.episodes), episode))

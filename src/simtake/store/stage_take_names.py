@@ -1,4 +1,4 @@
-"""What the files of a stage's takes are called. The folder is the user's, and may hold anything else."""
+"""The file names of the Stage Recorder's takes. The folder is the user's, and may hold anything else."""
 
 import filecmp
 import re
@@ -43,8 +43,8 @@ def file_stem(take_name: str) -> str:
 
 
 def names_for(folder: Path, stem: str, targets: Sequence[str], increment: bool) -> TakeFiles:
-    """With `increment`, the names carry a number above any that the folder has for them."""
-    stems = [stem] if len(targets) == 1 else [f"{stem}_{label}" for label in _labels(targets)]
+    """The journal and take files for some targets. With `increment`, they are numbered above any in the folder."""
+    stems = [stem] if len(targets) == 1 else [f"{stem}_{chosen}" for chosen in _target_names(targets)]
     suffix = ""
     if increment:
         used = {each.casefold() for one in (stem, *stems) for each in (f"{one}_tk", _animation(f"{one}_tk"))}
@@ -102,13 +102,13 @@ def _short(name: str) -> str:
     return name.encode(errors="ignore")[:_NAME_BYTES].decode(errors="ignore")
 
 
-def _labels(targets: Sequence[str]) -> list[str]:
+def _target_names(targets: Sequence[str]) -> list[str]:
     """A prim's name, or its whole path if another has that name. They differ even where case does not count."""
     names = [path.rpartition("/")[2] or "root" for path in targets]
     folded = [name.casefold() for name in names]
-    labels: dict[str, str] = {}
+    taken: dict[str, str] = {}
     for path, name in zip(targets, names, strict=True):
         stem = _short(name if folded.count(name.casefold()) == 1 else path[1:].replace("/", "_") or name)
-        label = next(each for each in numbered_names(stem) if each.casefold() not in labels)
-        labels[label.casefold()] = label
-    return list(labels.values())
+        chosen = next(each for each in numbered_names(stem) if each.casefold() not in taken)
+        taken[chosen.casefold()] = chosen
+    return list(taken.values())

@@ -1,4 +1,4 @@
-"""From a take's journal to its files. Stopping a recorder and recovering a killed one are the same steps.
+"""From the Stage Recorder's journal to USD takes. Stopping a recorder and recovering a killed one are the same steps.
 
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a take that `recover` finishes.
 """
@@ -95,6 +95,7 @@ class StageTake:
         animation: The file to open: the changes over `stage`.
         stage: The scene as it began, with physics off.
         complete: False when a kill cut the take short.
+        frames: How many were recorded.
     """
 
     target: str

@@ -59,7 +59,7 @@ class SessionRecording(Recording):
 
     @cached_property
     def units(self) -> Units:
-        """Those that the poses are stored in. Isaac Sim's files do not say, so their stage is asked."""
+        """The units that the poses are stored in. Isaac Sim's files do not state them, so the stage is asked."""
         if units := self.session.header.facts.units:
             return units
         if not self.stage:
@@ -252,7 +252,7 @@ def decode_text(value: Any) -> Any:
 
 
 def _lifter(stage: Path | None, paths: Sequence[str], local: set[str]) -> Any:
-    """A function that turns the poses of the prims in `local` into world poses, under the stage's own parents."""
+    """A function that converts the poses of the prims in `local` to world poses, under the stage's own parents."""
     from simtake.usd.writer.prim_map import PrimMap, scratch_stage
     from simtake.usd.writer.rig import Rig
 

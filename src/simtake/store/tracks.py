@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from simtake.core.lazy import Array, LazyArray, LazyList
+from simtake.core.lazy import LazyList, map_rows
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 from simtake.store.schema import ChannelDescriptor, Channels
@@ -44,7 +44,7 @@ class PoseChannels(NamedTuple):
 
 
 def pose_channels(entry: Mapping[str, Any]) -> PoseChannels | None:
-    """None for a track that poses no prim."""
+    """The prims and channels of a manifest's entry; None for a track that poses no prim."""
     if entry["type"] == "articulation":
         return PoseChannels(list(entry.get("link_paths") or []), "positions", "orientations", False)
     if entry["type"] in ("rigid_body", "xform", "camera"):
@@ -91,32 +91,32 @@ def clock_frame(sim_time: float, physics_step: int) -> dict[str, Any]:
 
 
 def in_wxyz(session: Session) -> Session:
-    """The session with every pose's quaternion as `wxyz`, going by the labels in the file."""
+    """The session with every pose's quaternion as `wxyz`, going by the attributes in the file."""
     header = session.header
     default = header.conventions.get("quaternion_order", "wxyz")
     posing = [(entry["group"], pose_channels(entry)) for entry in header.tracks if entry["group"] not in header.views]
     channels = [(group, poses.orientations) for group, poses in posing if poses]
 
-    def converted(number: int) -> Episode:
+    def convert(number: int) -> Episode:
         episode = session.episodes[number]
-        turned = [
+        in_xyzw = [
             (group, name)
             for group, name in channels
             if name in episode.tracks[group]
             and episode.channel_attributes(group, name).get("quaternion_order", default) == "xyzw"
         ]
-        if not turned:
+        if not in_xyzw:
             return episode
         tracks = {group: dict(named) for group, named in episode.tracks.items()}
-        for group, name in turned:
-            tracks[group][name] = _to_wxyz(tracks[group][name])
+        for group, name in in_xyzw:
+            tracks[group][name] = map_rows(tracks[group][name], lambda xyzws: xyzws[..., XYZW_TO_WXYZ])
         note = f"{session.path} labels its quaternions xyzw. They were converted to wxyz."
         return replace(
             episode,
             tracks=tracks,
             channel_attributes=lambda *key: {
                 **episode.channel_attributes(*key),
-                **({"quaternion_order": "wxyz"} if key in turned else {}),
+                **({"quaternion_order": "wxyz"} if key in in_xyzw else {}),
             },
             warnings=[*episode.warnings, note],
         )
@@ -124,9 +124,5 @@ def in_wxyz(session: Session) -> Session:
     return replace(
         session,
         header=replace(header, conventions={**header.conventions, "quaternion_order": "wxyz"}),
-        episodes=LazyList(len(session.episodes), converted),
+        episodes=LazyList(len(session.episodes), convert),
     )
-
-
-def _to_wxyz(xyzws: Array) -> LazyArray:
-    return LazyArray(xyzws.shape, xyzws.dtype, lambda start, stop: xyzws[start:stop][..., XYZW_TO_WXYZ])

@@ -16,7 +16,7 @@ _UNSEEN = object()
 
 @dataclass
 class Changes:
-    """What differs since the last look. The first report on a path may turn out to repeat the stage as it began.
+    """What has changed on a stage since the last report. A path's first report may repeat the stage as it began.
 
     Attributes:
         values: By attribute path, the attribute and its value, which is None if it has none or has gone.

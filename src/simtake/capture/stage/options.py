@@ -19,7 +19,7 @@ _TARGETS = "target_paths is a list of (prim path, whether to include its childre
 
 @dataclass(frozen=True, kw_only=True)
 class TakeOptions:
-    """What to record.
+    """The checked arguments of `StageRecorder.start`.
 
     Attributes:
         targets: Prim path to whether its children are included.
@@ -39,7 +39,7 @@ class TakeOptions:
 
 
 def checked_targets(stage: Usd.Stage, target_paths: Any) -> dict[str, bool]:
-    """A bare path or prim includes its children. A prim that is named twice counts once."""
+    """Each target's path, and whether its children are included, as they are for a bare path or prim."""
     if isinstance(target_paths, str | Sdf.Path | Usd.Prim) or _is_pair(target_paths):
         target_paths = [target_paths]
     if not isinstance(target_paths, Iterable):

@@ -28,116 +28,10 @@ from simtake.usd.stage_edits.skeletons import animation_sources
 from simtake.usd.stage_edits.writer import LAYER_DATA
 from simtake.usd.stages import name_of, rate_of
 
-# Putting a finished take above a live stage, and taking it off again. Only the session layer is edited.
-
 _PRIM_KEYS = ("active", "instanceable")
-
-
-def _reload_layers(takes: Iterable[StageTake]) -> None:
-    """Reload the files that were overwritten. OpenUSD would go on serving the old ones to whoever opens them."""
-    for file in dict.fromkeys(file for take in takes for file in (take.stage, take.path, take.animation)):
-        if (layer := Sdf.Layer.Find(str(file))) and not layer.dirty:
-            layer.Reload()
-
-
-def _lay_above(stage: Usd.Stage, file: Path) -> None:
-    """Make a take the strongest sublayer of the session layer."""
-    session, take = stage.GetSessionLayer(), Sdf.Layer.FindOrOpen(str(file))
-    beneath = _opinions_moved_down(session, take)
-    for layer in (beneath, take):
-        if not layer.empty:
-            session.subLayerPaths.insert(0, layer.identifier)
-
-
-def _earlier_takes(stage: Usd.Stage, scope: Scope, files: Iterable[Path]) -> list[str]:
-    """The session's sublayers that are takes of these prims, and so would hide new edits, or that are `files`."""
-    session, replaced, found = stage.GetSessionLayer(), set(files), []
-    for name in session.subLayerPaths if session else ():
-        layer = Sdf.Layer.Find(name)
-        if layer and LAYER_DATA in layer.customLayerData:
-            animated = (str(prim.path) for prim in prim_specs(layer) if prim.properties)
-            if Path(layer.realPath) in replaced or any(path in scope for path in animated):
-                found.append(name)
-    return found
-
-
-def _opinions_moved_down(session: Sdf.Layer, take: Sdf.Layer) -> Sdf.Layer:
-    """The session layer outranks its sublayers, so what it says against the take moves to a layer below the take."""
-    beneath = Sdf.Layer.CreateAnonymous("beneath_take")
-    # Its samples must mean the same times there.
-    beneath.timeCodesPerSecond = session.timeCodesPerSecond
-    with Sdf.ChangeBlock():
-        for prim in prim_specs(take):
-            if not (own := session.GetPrimAtPath(prim.path)):
-                continue
-            for key in _PRIM_KEYS:
-                if prim.HasInfo(key) and own.HasInfo(key):
-                    Sdf.CreatePrimInLayer(beneath, prim.path).SetInfo(key, own.GetInfo(key))
-                    own.ClearInfo(key)
-            for name, theirs in prim.properties.items():
-                if name in own.properties and any(map(theirs.HasInfo, [*VALUE_KEYS, "targetPaths"])):
-                    Sdf.CreatePrimInLayer(beneath, prim.path)
-                    Sdf.CopySpec(session, theirs.path, beneath, theirs.path)
-                    own.RemoveProperty(own.properties[name])
-    if not beneath.rootPrims:
-        beneath.Clear()
-    return beneath
-
-
 _ROUNDING = 1e-3
 """Frames by which a clock may pass a whole one and still count as it."""
-
-
-def _time_code(timeline: Timeline, seconds: float) -> float:
-    """A time as the stage's time code. Rounding noise must not put it just before a sample that is held."""
-    code = seconds * rate_of(timeline.stage)
-    return float(round(code)) if abs(code - round(code)) < 1e-7 else code
-
-
-class _LivePace:
-    """Frame `n` shows the stage as it stood when the clock reached `n / fps`.
-
-    Each edit is journalled at once, under the next frame, where a later one may supersede it. So nothing waits in
-    memory, and no thread is needed to notice that a frame has passed.
-
-    Attributes:
-        follows_timeline: Whether the stage's own animation is read at the timeline's time, and not played by the clock.
-    """
-
-    def __init__(
-        self, clock: Callable[[], float], timeline: Timeline, options: TakeOptions, follows_timeline: bool
-    ) -> None:
-        self.follows_timeline = follows_timeline
-        self._clock, self._timeline, self._options = clock, timeline, options
-        self._origin = self._reached = round(timeline.time * options.fps)
-        self._started = checked_time(clock())
-        self._latest: int | None = None
-
-    @property
-    def in_preroll(self) -> bool:
-        return self._reached < self._options.first
-
-    def record(self, watcher: ChangeTracker, journal: TakeJournal) -> None:
-        """Bring the journal up to the clock."""
-        options, elapsed = self._options, checked_time(self._clock()) - self._started
-        self._reached = max(self._reached, self._origin + math.ceil(elapsed * options.fps - _ROUNDING))
-        frame = int(max(self._reached, options.first))
-        if self._latest is not None:
-            last = int(min(frame - 1, options.last))
-            first = self._latest + 1
-            if self.follows_timeline or not watcher.has_animation:
-                first = max(first, last if frame > options.last else frame)  # Only a range's end must be marked.
-            for passed in range(first, last + 1):
-                code = self._code(passed)
-                journal.add(passed / options.fps, code, watcher.played(code))
-                self._latest = passed
-        if frame <= options.last:
-            code = self._code(frame)
-            journal.add(frame / options.fps, code, watcher.changes(code))
-            self._latest = frame
-
-    def _code(self, frame: int) -> float:
-        return _time_code(self._timeline, self._timeline.time if self.follows_timeline else frame / self._options.fps)
+_COMMANDS = ("StartRecording", "StopRecording")
 
 
 class StageRecorder:
@@ -146,11 +40,12 @@ class StageRecorder:
     A frame is safe once it is recorded: if the process dies, `simtake.recover(record_folder)` writes the take.
 
     Args:
-        timeline: The one that lockstep follows; by default a new one.
+        timeline: The timeline whose steps are frames, outside live mode; by default a new one.
         clock: Gives the seconds that live mode follows; by default the system's.
 
     Attributes:
         takes: What the latest `stop` wrote.
+        stage: The stage that is recorded.
     """
 
     def __init__(
@@ -167,11 +62,12 @@ class StageRecorder:
         self.takes: list[StageTake] = []
         self._shares_timeline = timeline is not None
         self._clock = clock or time.monotonic
-        self._run: _ActiveTake | None = None
+        self._take: _ActiveTake | None = None
 
     @property
     def is_recording(self) -> bool:
-        return self._run is not None
+        """Whether a take has been started and not stopped."""
+        return self._take is not None
 
     def start(
         self,
@@ -204,7 +100,7 @@ class StageRecorder:
             apply_root_anim: Bake the motion of each SkelRoot and skeleton into its root joints.
             fps: The take's time codes a second, and in live mode the most frames a second. 0 is the stage's rate.
         """
-        if self._run:
+        if self._take:
             raise StateError(f"{name_of(self.stage)} is being recorded already. Stop that take before the next.")
         frames = (start_frame, end_frame) if use_frame_range else None
         first, last = checked_range(frames, preroll_frame if use_preroll else None)
@@ -224,7 +120,7 @@ class StageRecorder:
         if options.live:
             checked_time(self._clock())
         folder = Path(record_folder).expanduser().absolute() if record_folder else folders.claim(None)[0]
-        self._run = _ActiveTake(self.timeline, self._clock, self._shares_timeline, folder, options)
+        self._take = _ActiveTake(self.timeline, self._clock, self._shares_timeline, folder, options)
         return self
 
     def step(self) -> None:
@@ -233,23 +129,23 @@ class StageRecorder:
 
     def stop(self) -> list[StageTake]:
         """Write the takes and return them: one for each target, in their order."""
-        if not self._run:
+        if not self._take:
             raise StateError(f"{name_of(self.stage)} is not being recorded, so there is no take to stop.")
-        run, self._run = self._run, None
-        self.takes = run.takes
-        warn_all(dict.fromkeys(run.stop()))
+        active, self._take = self._take, None
+        self.takes = active.takes
+        warn_all(dict.fromkeys(active.stop()))
         return self.takes
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if self._run:
+        if self._take:
             self.stop()
 
 
 class _ActiveTake:
-    """All that lasts from one `start` to its `stop`."""
+    """The journal, change tracker and subscriptions that last from one `start` to its `stop`."""
 
     def __init__(
         self, timeline: Timeline, clock: Callable[[], float], shares_timeline: bool, folder: Path, options: TakeOptions
@@ -291,10 +187,10 @@ class _ActiveTake:
     def _begin(self) -> None:
         period = 1 / (self._options.fps if self._options.live else self._timeline.fps)
         self._journal = TakeJournal(self._stage, self._folder, self._scopes, self._options, period)
-        self._watcher = ChangeTracker(self._stage, self._whole, self._on_edit)
+        self._tracker = ChangeTracker(self._stage, self._whole, self._on_edit)
 
     def _finish(self) -> list[StageTake]:
-        self._watcher.close()
+        self._tracker.close()
         with collecting() as warnings:  # They wait for `stop`, as this may run inside a callback.
             takes = self._journal.finish(discard=bool(self._pace and self._pace.in_preroll))
         self.takes += takes
@@ -305,7 +201,7 @@ class _ActiveTake:
     def _on_edit(self) -> None:
         if self._pace:
             try:
-                self._pace.record(self._watcher, self._journal)
+                self._pace.record(self._tracker, self._journal)
             except Exception as error:  # It would surface from the user's own edit, as an error of OpenUSD's.
                 if (message := f"Some edits were recorded late or not at all: {error}") not in self._warnings:
                     self._warnings.append(message)
@@ -313,7 +209,7 @@ class _ActiveTake:
     def _on_timeline(self, event: str) -> None:
         if self._pace and event in ("seek", "step"):
             self._pace.follows_timeline = True
-            self._pace.record(self._watcher, self._journal)
+            self._pace.record(self._tracker, self._journal)
         elif not self._pace and event == "step" and self._options.first <= self._timeline.frame <= self._options.last:
             self._record_step(self._timeline.time)
 
@@ -326,16 +222,15 @@ class _ActiveTake:
         elif latest is not None and seconds <= latest + SAME_TIME:
             seconds = latest
         code = _time_code(self._timeline, seconds)
-        self._journal.add(seconds, code, self._watcher.changes(code))
+        self._journal.add(seconds, code, self._tracker.changes(code))
 
     def _why_empty(self) -> str:
         options, cause = self._options, "the timeline never stepped. Call step() for each frame, or use live_mode=True"
-        if options.live or options.first > -float("inf"):
+        if options.live or options.first > -math.inf:
             cause = f"none from {options.first:g} to {options.last:g} was reached, as the range and pre-roll ask"
         return f"No frame of {', '.join(options.targets)} was recorded, so nothing was written: {cause}."
 
 
-_COMMANDS = ("StartRecording", "StopRecording")
 _started: list[StageRecorder] = []
 
 
@@ -376,7 +271,7 @@ def execute(
 def _stop(
     running: list[StageRecorder], timeline: Timeline | None, clock: object, arguments: dict[str, Any]
 ) -> list[StageTake]:
-    if unused := [*arguments, *["clock"] * (clock is not None)]:
+    if unused := list(arguments) if clock is None else [*arguments, "clock"]:
         raise InputError(f"StopRecording does not take {listing(unused)}. Give them to StartRecording.")
     running = [each for each in running if timeline in (None, each.timeline)]
     if not running:
@@ -385,3 +280,106 @@ def _stop(
         raise InputError(f"{len(running)} stages are being recorded. Say which to stop with stage=.")
     _started.remove(running[0])
     return running[0].stop()
+
+
+class _LivePace:
+    """Frame `n` shows the stage as it stood when the clock reached `n / fps`.
+
+    Each edit is journalled at once, under the next frame, where a later one may supersede it. So nothing waits in
+    memory, and no thread is needed to notice that a frame has passed.
+
+    Attributes:
+        follows_timeline: Whether the stage's own animation is read at the timeline's time, and not played by the clock.
+    """
+
+    def __init__(
+        self, clock: Callable[[], float], timeline: Timeline, options: TakeOptions, follows_timeline: bool
+    ) -> None:
+        self.follows_timeline = follows_timeline
+        self._clock, self._timeline, self._options = clock, timeline, options
+        self._origin = self._reached = round(timeline.time * options.fps)
+        self._started = checked_time(clock())
+        self._latest: int | None = None
+
+    @property
+    def in_preroll(self) -> bool:
+        return self._reached < self._options.first
+
+    def record(self, tracker: ChangeTracker, journal: TakeJournal) -> None:
+        """Bring the journal up to the clock."""
+        options, elapsed = self._options, checked_time(self._clock()) - self._started
+        self._reached = max(self._reached, self._origin + math.ceil(elapsed * options.fps - _ROUNDING))
+        frame = int(max(self._reached, options.first))
+        if self._latest is not None:
+            last = int(min(frame - 1, options.last))
+            first = self._latest + 1
+            if self.follows_timeline or not tracker.has_animation:
+                first = max(first, last if frame > options.last else frame)  # Only a range's end must be marked.
+            for passed in range(first, last + 1):
+                code = self._code(passed)
+                journal.add(passed / options.fps, code, tracker.played(code))
+                self._latest = passed
+        if frame <= options.last:
+            code = self._code(frame)
+            journal.add(frame / options.fps, code, tracker.changes(code))
+            self._latest = frame
+
+    def _code(self, frame: int) -> float:
+        return _time_code(self._timeline, self._timeline.time if self.follows_timeline else frame / self._options.fps)
+
+
+def _time_code(timeline: Timeline, seconds: float) -> float:
+    """A time as the stage's time code. Rounding noise must not put it just before a sample that is held."""
+    code = seconds * rate_of(timeline.stage)
+    return float(round(code)) if abs(code - round(code)) < 1e-7 else code
+
+
+def _reload_layers(takes: Iterable[StageTake]) -> None:
+    """Reload the files that were overwritten. OpenUSD would go on serving the old ones to whoever opens them."""
+    for file in dict.fromkeys(file for take in takes for file in (take.stage, take.path, take.animation)):
+        if (layer := Sdf.Layer.Find(str(file))) and not layer.dirty:
+            layer.Reload()
+
+
+def _lay_above(stage: Usd.Stage, file: Path) -> None:
+    """Make a take the strongest sublayer of the session layer. No other layer of the stage is edited."""
+    session, take = stage.GetSessionLayer(), Sdf.Layer.FindOrOpen(str(file))
+    beneath = _opinions_moved_down(session, take)
+    for layer in (beneath, take):
+        if not layer.empty:
+            session.subLayerPaths.insert(0, layer.identifier)
+
+
+def _earlier_takes(stage: Usd.Stage, scope: Scope, files: Iterable[Path]) -> list[str]:
+    """The session's sublayers that are takes of these prims, and so would hide new edits, or that are `files`."""
+    session, replaced, found = stage.GetSessionLayer(), set(files), []
+    for name in session.subLayerPaths if session else ():
+        layer = Sdf.Layer.Find(name)
+        if layer and LAYER_DATA in layer.customLayerData:
+            animated = (str(prim.path) for prim in prim_specs(layer) if prim.properties)
+            if Path(layer.realPath) in replaced or any(path in scope for path in animated):
+                found.append(name)
+    return found
+
+
+def _opinions_moved_down(session: Sdf.Layer, take: Sdf.Layer) -> Sdf.Layer:
+    """The session layer outranks its sublayers, so what it says against the take moves to a layer below the take."""
+    beneath = Sdf.Layer.CreateAnonymous("beneath_take")
+    # Its samples must mean the same times there.
+    beneath.timeCodesPerSecond = session.timeCodesPerSecond
+    with Sdf.ChangeBlock():
+        for prim in prim_specs(take):
+            if not (own := session.GetPrimAtPath(prim.path)):
+                continue
+            for key in _PRIM_KEYS:
+                if prim.HasInfo(key) and own.HasInfo(key):
+                    Sdf.CreatePrimInLayer(beneath, prim.path).SetInfo(key, own.GetInfo(key))
+                    own.ClearInfo(key)
+            for name, theirs in prim.properties.items():
+                if name in own.properties and any(map(theirs.HasInfo, [*VALUE_KEYS, "targetPaths"])):
+                    Sdf.CreatePrimInLayer(beneath, prim.path)
+                    Sdf.CopySpec(session, theirs.path, beneath, theirs.path)
+                    own.RemoveProperty(own.properties[name])
+    if not beneath.rootPrims:
+        beneath.Clear()
+    return beneath

@@ -33,7 +33,7 @@ class TakeJournal:
     """Claims the names of a take for each of `scopes` in `folder`. If that fails, no journal is left behind.
 
     Attributes:
-        time: That of the latest frame.
+        time: The time of the latest frame.
     """
 
     def __init__(

@@ -9,12 +9,12 @@ from simtake.store.schema import to_json
 
 NAME = "/manifest/simtake_episodes"
 ALIKE = "simtake_alike"
-"""An attribute of `/episodes`: their number, if all have the same channels with the same types and labels."""
+"""An attribute of `/episodes`: their number, if all have the same channels with the same types and attributes."""
 MIXED = "simtake_mixed"
 """Beside it, if there are any: a JSON list of the channels of poses that are float32 in only some episodes."""
 VERSION = 1
 MOST_UNLISTED = 100
-"""So few episodes are quick to read themselves."""
+"""A session with no more episodes than this has no table, since they are quick to read."""
 
 _NOTHING = type(None)
 _COLUMNS: dict[str, set[type]] = {
@@ -53,7 +53,7 @@ class SummaryTable:
 
 
 def read_summaries(file: GuardedFile, episodes: int) -> Sequence[Summary] | None:
-    """None if the table is of a later version, or another program has added or removed episodes."""
+    """The stored summaries; None if the table is of a later version, or another program added or removed episodes."""
     table = file.document(NAME)
     with file.reading(NAME):
         if table["version"] != VERSION or len((columns := table["columns"])["frames"]) != episodes:

@@ -27,7 +27,7 @@ _TEXT = h5py.string_dtype()
 
 
 class _ForgivingFile(FileIO):
-    """Notes a failed write instead of reporting it. HDF5 cannot close a file after one, and may crash at exit."""
+    """Notes a failed write instead of raising. HDF5 cannot close a file after a failed write, and may crash at exit."""
 
     failure: OSError | None = None
     _unsynced = 0
@@ -97,8 +97,8 @@ class ObjectWriter:
     def group(self, parent: Node, name: str) -> Node:
         return h5g.create(parent, name.encode(), self._links, self._groups)
 
-    def label(self, node: Node, attributes: Mapping[str, Any]) -> None:
-        """Set those that are not None."""
+    def set_attributes(self, node: Node, attributes: Mapping[str, Any]) -> None:
+        """Set the attributes whose values are not None."""
         for key, value in attributes.items():
             if type(value) is str or (type(value) in (bool, int, np.ndarray) and np.asarray(value).dtype.kind in "bif"):
                 array = np.asarray(value, _TEXT if type(value) is str else None, order="C")

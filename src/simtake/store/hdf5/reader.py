@@ -32,6 +32,15 @@ from simtake.store.schema import (
 )
 from simtake.store.session import Episode, Session, episode_name
 
+_OWN_ATTRIBUTES = (
+    "schema_version",
+    "simtake_format_version",
+    "session_id",
+    "created_at",
+    "num_episodes",
+    "stage_snapshot",
+)
+
 _TEXT = h5py.string_dtype()
 _HELD_TEXT = h5t.py_create(_TEXT)
 _USUAL = {
@@ -79,19 +88,19 @@ class SessionFile(GuardedFile):
 
 
 class _EpisodeTemplate:
-    """Of episodes that are alike, the first to be read tells what the others hold, so that less has to be opened."""
+    """The datasets of the first episode to be read. Where all episodes are alike, that saves opening the others'."""
 
     def __init__(self, file: SessionFile, mixed: Container[str]) -> None:
         """`mixed` are the channels, as `group/name`, that are float32 in some episodes and float64 in others."""
         self._file, self._mixed = file, mixed
         self._arrays: dict[str, dict[str, LazyArray]] = {}
-        self._labels: dict[tuple[str, str], Mapping[str, Any]] = {}
+        self._attributes: dict[tuple[str, str], Mapping[str, Any]] = {}
 
     def learn(self, arrays: Mapping[str, Mapping[str, Any]]) -> None:
         self._arrays = self._arrays or {group: dict(channels) for group, channels in arrays.items()}
 
     def arrays(self, name: str, frames: int) -> dict[str, dict[str, Array]] | None:
-        """Those of the episode `name`, if its first dataset bears out that it has so many frames."""
+        """The tracks of the episode `name`; None unless its first dataset has `frames` rows."""
         first = next((f"{group}/{channel}" for group, channels in self._arrays.items() for channel in channels), None)
         if first is None or not self._file.has(f"{name}/{first}") or len(self._file.array(f"{name}/{first}")) != frames:
             return None
@@ -104,10 +113,10 @@ class _EpisodeTemplate:
             for group, named in self._arrays.items()
         }
 
-    def labels(self, name: str, group: str, channel: str) -> Mapping[str, Any]:
-        if (group, channel) not in self._labels:
-            self._labels[group, channel] = self._file.attributes(f"{name}/{group}/{channel}")
-        return self._labels[group, channel]
+    def attributes_of(self, name: str, group: str, channel: str) -> Mapping[str, Any]:
+        if (group, channel) not in self._attributes:
+            self._attributes[group, channel] = self._file.attributes(f"{name}/{group}/{channel}")
+        return self._attributes[group, channel]
 
 
 def _usual_value(attribute: Any) -> Any:
@@ -130,26 +139,18 @@ def _text(value: Any) -> Any:
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 
-_OWN_ATTRIBUTES = (
-    "schema_version",
-    "simtake_format_version",
-    "session_id",
-    "created_at",
-    "num_episodes",
-    "stage_snapshot",
-)
-
-
 def read_session(path: Path) -> Session:
     file = SessionFile(path)
     try:
         with file.reading("/manifest"):
             header = _header(file)
             names, is_listed = _episode_names(file), file.has(episode_table.NAME)
-            labels = file.attributes("/episodes") if is_listed else {}
-            are_alike = labels.get(episode_table.ALIKE) == len(names)
-            pattern = (
-                _EpisodeTemplate(file, set(json.loads(labels.get(episode_table.MIXED, "[]")))) if are_alike else None
+            attributes = file.attributes("/episodes") if is_listed else {}
+            are_alike = attributes.get(episode_table.ALIKE) == len(names)
+            template = (
+                _EpisodeTemplate(file, set(json.loads(attributes.get(episode_table.MIXED, "[]"))))
+                if are_alike
+                else None
             )
     except BaseException:
         file.close()
@@ -157,7 +158,7 @@ def read_session(path: Path) -> Session:
 
     def episode(number: int) -> Episode:
         try:
-            return _episode(file, header, f"/episodes/{names[number]}", number, pattern)
+            return _episode(file, header, f"/episodes/{names[number]}", number, template)
         except DamagedError as error:
             if number < len(names) - 1:
                 raise
@@ -186,7 +187,8 @@ def _episode_names(file: SessionFile) -> list[str]:
 def _header(file: GuardedFile) -> Header:
     root = file.attributes("")
     if "schema_version" not in root:
-        kind = " It looks like an Isaac Lab or robomimic demonstration, which is another format." * file.has("/data")
+        hint = " It looks like an Isaac Lab or robomimic demonstration, which is another format."
+        kind = hint if file.has("/data") else ""
         raise InputError(f"Cannot read {file.path}: it has no schema_version, so it is not an episode recording.{kind}")
     if root["schema_version"] != SCHEMA_VERSION:
         raise file.error("/", f"has schema_version {root['schema_version']}, and only {SCHEMA_VERSION} is known")
@@ -226,7 +228,7 @@ class _EpisodeTracks(dict[str, dict[str, Array]]):
 
 
 def _tracks(
-    file: GuardedFile, header: Header, name: str, number: int, declared: int, pattern: _EpisodeTemplate | None
+    file: GuardedFile, header: Header, name: str, number: int, declared: int, template: _EpisodeTemplate | None
 ) -> tuple[_EpisodeTracks, int, list[str]]:
     """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
 
@@ -238,10 +240,10 @@ def _tracks(
         names = [each for each in file.names(f"{name}/{group}") if each not in header.views.get(group, ())]
         return {channel: file.array(f"{name}/{group}/{channel}") for channel in names}
 
-    groups = [*(entry["group"] for entry in header.tracks), *[PACKED] * bool(header.views)]
-    whole = (pattern and pattern.arrays(name, declared)) or {group: read(group) for group in groups}
-    if pattern:
-        pattern.learn(whole)
+    groups = [entry["group"] for entry in header.tracks] + ([PACKED] if header.views else [])
+    whole = (template and template.arrays(name, declared)) or {group: read(group) for group in groups}
+    if template:
+        template.learn(whole)
     lengths = {f"{group}/{channel}": len(array) for group, arrays in whole.items() for channel, array in arrays.items()}
     frames = max(0, min(declared, *lengths.values(), declared if lengths else limits.FRAMES))
     tracks = _EpisodeTracks(read)
@@ -250,7 +252,7 @@ def _tracks(
     add_views(tracks, header.views)
     short = [f"{channel} has {length}" for channel, length in lengths.items() if length < declared]
     warning = f"Episode {number} should have {declared} frames, but {listing(short, 3)}. Only {frames} are read."
-    return tracks, frames, [warning] * bool(short)
+    return tracks, frames, [warning] if short else []
 
 
 def _lost(header: Header, number: int, cause: str) -> Episode:
@@ -265,22 +267,24 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
     )
 
 
-def _episode(file: GuardedFile, header: Header, name: str, number: int, pattern: _EpisodeTemplate | None) -> Episode:
-    def labels(group: str, channel: str) -> Mapping[str, Any]:
+def _episode(file: GuardedFile, header: Header, name: str, number: int, template: _EpisodeTemplate | None) -> Episode:
+    def attributes_of(group: str, channel: str) -> Mapping[str, Any]:
         if view := header.views.get(group, {}).get(channel):
             return view.attributes
-        return pattern.labels(name, group, channel) if pattern else file.attributes(f"{name}/{group}/{channel}")
+        return (
+            template.attributes_of(name, group, channel) if template else file.attributes(f"{name}/{group}/{channel}")
+        )
 
     with file.reading(name):
         attributes = file.attributes(name)
-        tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)), pattern)
+        tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)), template)
         own = f"{name}/simtake"
         events = file.document(f"{own}/events") if file.has(f"{own}/events") else []
         return Episode(
             number=number,
             frames=frames,
             tracks=tracks,
-            channel_attributes=labels,
+            channel_attributes=attributes_of,
             provenance=dict(json.loads(attributes.get("simtake_facts", "{}"))),
             warnings=warnings,
             stored=True,

@@ -14,7 +14,7 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, blocks, row_bytes
+from simtake.core.lazy import Array, LazyArray, blocks, map_rows, row_bytes
 from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import episode_table
@@ -23,11 +23,6 @@ from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header,
 from simtake.store.session import Episode, Session, episode_name
 from simtake.store.to_takes import SessionRecording
 from simtake.store.tracks import pose_channels
-
-# Choosing between float32 and float64 for stored positions.
-#
-# Positions are captured as float64. Near the origin they are stored as float32, which is Isaac Sim's type and half the
-# size. Further out they stay float64, so that they keep 1e-5 m anywhere on Earth.
 
 _POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
 """The names of the channels that may be float32 in one episode and float64 in the next."""
@@ -44,6 +39,38 @@ class _PoseTrack(NamedTuple):
     meters_per_unit: float
 
 
+def write_session(session: Session, draft: Path) -> None:
+    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
+    header, total, objects = session.header, len(session.episodes), ObjectWriter()
+    with (
+        closing(session),
+        create_file(draft) as (file, check),
+        progress.task("Writing episodes", total) as advance,
+    ):
+        _write_header(file, header, total)
+        episodes = objects.group(file.id, "episodes")
+        table = episode_table.SummaryTable(total) if total > episode_table.MOST_UNLISTED else None
+        recording, structures = SessionRecording(session, check_assets=False), set()
+        pose_types = defaultdict[str, set[np.dtype]](set)
+        for number in session.fastest_order:
+            episode = _narrow_poses(session.episodes[number], header)
+            _write_episode(objects, episodes, number, episode, header.views, advance)
+            check()
+            if table:
+                structures.add(_structure(episode, header.views, pose_types))
+                try:
+                    table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
+                except InputError:  # Tracks that objects no take are stored all the same, and reading them says why.
+                    table = None
+        if table:
+            file[episode_table.NAME] = table.as_json()
+            if len(structures) == 1:
+                mixed = sorted(name for name, types in pose_types.items() if len(types) > 1)
+                objects.set_attributes(
+                    episodes, {episode_table.ALIKE: total, episode_table.MIXED: to_json(mixed) if mixed else None}
+                )
+
+
 def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
     """Whether float32 is precise enough for all of the positions. They are read a block at a time."""
     parts = blocks(len(positions), row_bytes(positions))
@@ -52,6 +79,9 @@ def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
 
 def _narrow_poses(episode: Episode, header: Header) -> Episode:
     """The episode with float32 for each float64 channel of positions that stays near the origin.
+
+    Positions are captured as float64. Float32 is Isaac Sim's type and half the size, but only float64 keeps 1e-5 m
+    anywhere on Earth.
 
     Orientations that were captured as float64, for the sake of a local track, become float32 if all positions do.
     An episode that was stored before keeps its types, as does one whose unit of length is unknown.
@@ -64,7 +94,7 @@ def _narrow_poses(episode: Episode, header: Header) -> Episode:
     for group, positions, orientations, _ in near:
         for name in (positions, orientations) if len(near) == len(found) else (positions,):
             if _is_float64(tracks, group, name):
-                tracks[group][name] = _as_float32(tracks[group][name])
+                tracks[group][name] = map_rows(tracks[group][name], np.asarray, np.float32)
     add_views(tracks, header.views)
     return replace(episode, tracks=tracks)
 
@@ -83,56 +113,22 @@ def _is_float64(tracks: Mapping[str, Mapping[str, Array]], group: str, name: str
     return name in tracks.get(group, ()) and tracks[group][name].dtype == np.float64
 
 
-def _as_float32(array: Array) -> LazyArray:
-    return LazyArray(array.shape, np.float32, lambda start, stop: array[start:stop])
-
-
-def write_session(session: Session, draft: Path) -> None:
-    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
-    header, total, make = session.header, len(session.episodes), ObjectWriter()
-    with (
-        closing(session),
-        create_file(draft) as (file, check),
-        progress.task("Writing episodes", total) as advance,
-    ):
-        _write_header(file, header, total)
-        episodes = make.group(file.id, "episodes")
-        table = episode_table.SummaryTable(total) if total > episode_table.MOST_UNLISTED else None
-        recording, forms = SessionRecording(session, check_assets=False), set()
-        pose_types = defaultdict[str, set[np.dtype]](set)
-        for number in session.fastest_order:
-            episode = _narrow_poses(session.episodes[number], header)
-            _write_episode(make, episodes, number, episode, header.views, advance)
-            check()
-            if table:
-                forms.add(_structure(episode, header.views, pose_types))
-                try:
-                    table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
-                except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
-                    table = None
-        if table:
-            file[episode_table.NAME] = table.as_json()
-            if len(forms) == 1:
-                mixed = sorted(name for name, types in pose_types.items() if len(types) > 1)
-                make.label(
-                    episodes, {episode_table.ALIKE: total, episode_table.MIXED: to_json(mixed) if mixed else None}
-                )
-
-
 def _structure(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
     """Equal for episodes whose tracks differ in nothing but their length, values, and the precision of their poses.
 
     The type of each channel of poses is added to `pose_types`, under `group/name`.
     """
-    form = []
+    structure = []
     for group, channels in episode.tracks.items():
         for name, array in channels.items():
             if name not in views.get(group, ()):
                 if is_pose := array.dtype.kind == "f" and name in _POSE_CHANNELS:
                     pose_types[f"{group}/{name}"].add(array.dtype)
                 kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
-                form.append((group, name, array.shape[1:], kind, is_whole, episode.channel_attributes(group, name)))
-    return repr(form)
+                structure.append(
+                    (group, name, array.shape[1:], kind, is_whole, episode.channel_attributes(group, name))
+                )
+    return repr(structure)
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
@@ -171,9 +167,9 @@ def _as_attribute(value: Any) -> Any:
 
 
 def _write_episode(
-    make: ObjectWriter, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
+    objects: ObjectWriter, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
 ) -> None:
-    group = make.group(episodes, home := episode_name(number))
+    group = objects.group(episodes, home := episode_name(number))
     attributes = {
         "episode_index": number,
         "num_frames": episode.frames,
@@ -185,38 +181,40 @@ def _write_episode(
         "simtake_origin": episode.origin,
         "simtake_facts": to_json(episode.provenance) if episode.provenance else None,
     }
-    make.label(group, attributes)
+    objects.set_attributes(group, attributes)
     arrays = [(track, name, array) for track, channels in episode.tracks.items() for name, array in channels.items()]
     for track, name, array in arrays:
         if (view := views.get(track, {}).get(name)) and episode.frames:
             source, table = f"/episodes/{home}/{PACKED}/{view.table}", episode.tracks[PACKED][view.table]
-            dataset = make.view(group, f"{track}/{name}", array, source, table, view.start)
-            make.label(dataset, {key: str(label) for key, label in view.attributes.items()})
+            dataset = objects.view(group, f"{track}/{name}", array, source, table, view.start)
+            objects.set_attributes(dataset, {key: str(value) for key, value in view.attributes.items()})
         else:
-            make.label(make.array(group, f"{track}/{name}", array), episode.channel_attributes(track, name))
+            objects.set_attributes(
+                objects.array(group, f"{track}/{name}", array), episode.channel_attributes(track, name)
+            )
         advance(1 / len(arrays))
     for kind, named in episode.series.items():
         for name, series in named.items():
             escaped = quote(name, safe="").replace(".", "%2E")
-            _write_series(make, make.group(group, f"simtake/{kind}/{escaped}"), series)
+            _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series)
     if episode.events:
-        make.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
+        objects.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
 
 
-def _write_series(make: ObjectWriter, group: Node, series: Series) -> None:
-    make.label(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
-    make.array(group, "times", series.times)
+def _write_series(objects: ObjectWriter, group: Node, series: Series) -> None:
+    objects.set_attributes(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
+    objects.array(group, "times", series.times)
     if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":
-        make.array(group, "values", series.values)
+        objects.array(group, "values", series.values)
     else:
         _write_irregular(h5py.Group(group), series)
 
 
 def _write_irregular(group: h5py.Group, series: Series) -> None:
     """Texts, or arrays whose length varies."""
-    forms = [(value.dtype, value.shape) if isinstance(value, np.ndarray) else None for value in series.values]
-    known = [form for form in forms if form and form[1]]
-    if len(known) < len(forms) or len({shape[1:] for _, shape in known}) != 1:
+    structures = [(value.dtype, value.shape) if isinstance(value, np.ndarray) else None for value in series.values]
+    known = [structure for structure in structures if structure and structure[1]]
+    if len(known) < len(structures) or len({shape[1:] for _, shape in known}) != 1:
         texts = group.create_dataset("json", (len(series),), h5py.string_dtype())
         for block in blocks(len(series), 1024):
             texts[block] = [to_json(value) for value in series.values[block]]

@@ -41,13 +41,13 @@ class Gap(NamedTuple):
     start: int
     size: int
     frames: int
-    """Of the journal."""
+    """The journal's frames before the gap."""
     steps: int = 0
-    """Of the episode, in a journal of steps."""
+    """In a journal of steps, the episode's steps before the gap."""
     step_bytes: int = 0
 
     def event(self, times: np.ndarray, before: int) -> Event:
-        """It lies at the last of the `before` frames that came before it."""
+        """The event that marks this gap, at the last of the `before` frames that precede it."""
         return Event(float(times[max(before - 1, 0)]), DAMAGED, {"lost_bytes": self.size})
 
 
@@ -78,7 +78,7 @@ class Spans:
     Attributes:
         open: The episode that is under way, by row.
         unsure: The rows that have had neither a frame nor a beginning since the latest gap.
-        example: The latest beginning. One that was lost is taken to have described its steps as this does.
+        example: The latest begin record. A lost begin record is assumed to have described the same steps.
     """
 
     def __init__(self, frames: Sized) -> None:
@@ -111,7 +111,7 @@ class Spans:
         self._close(span, place)
 
     def lose(self, start: int, stop: int, rows: Iterable[int]) -> None:
-        """Some bytes could not be read. They may have held anything."""
+        """Note that some bytes could not be read. They may have held records of any row."""
         self._gap = gap = Gap(start, stop - start, len(self._frames))
         self.unsure = set(rows)
         for span in self.open.values():
@@ -235,7 +235,7 @@ class Index:
         self._spans.lose(start, stop, range(self.rows))
 
     def _read_descriptions(self) -> None:
-        """Those that damage took may come again further on."""
+        """Read ahead for the session and schema records, since copies of damaged ones come again further on."""
         place = self._file.tell()
         for kind, payload, start, _ in Scanner(self._path, self._file):
             with suppress(Exception):

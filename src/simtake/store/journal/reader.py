@@ -146,14 +146,14 @@ class _Episodes:
         span = index.spans[number]
         tracks = self._tracks(span)
 
-        def labels(group: str, name: str) -> Mapping[str, Any]:
+        def attributes(group: str, name: str) -> Mapping[str, Any]:
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
         episode = Episode(
             number=number,
             frames=span.stop_frame - span.first_frame,
             tracks=tracks,
-            channel_attributes=labels,
+            channel_attributes=attributes,
             series={},
             started_at=span.begin.at,
             ended_at=span.end.at if span.end and not span.gaps else None,

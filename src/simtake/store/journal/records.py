@@ -15,7 +15,7 @@ from simtake.store.schema import Channels
 
 VERSION = 2
 VERSIONS = (1, 2)
-"""Those that can be read."""
+"""The versions that can be read."""
 MAGIC = b"SIMTAKEJ"
 FILE_HEAD = struct.Struct("<8sII")
 """The magic, the version, and from version 2 on a CRC-32 of those two."""
@@ -34,6 +34,17 @@ CHECKSUM = struct.Struct("<I")
 JSON_DTYPE = "json"
 
 
+LOST = 0
+"""In place of a record's kind: bytes that hold no record that can be read."""
+Found = tuple[int, bytes, int, int]
+"""A kind or `LOST`, the payload, and where the record starts and stops in the file."""
+_BLOCK = 1 << 20
+_LARGEST_MENDED = 4 << 20
+_POLYNOMIAL = 0xEDB88320
+_LIKE_A_HEAD = re.compile(rb"(?<=.{4})[\x01-\x07](?=\0{3}.{5}\0{3})", re.DOTALL)
+"""The first byte of a kind, where a checksum comes before it and a size below a terabyte after it."""
+
+
 class Kind(IntEnum):
     SESSION = 1
     SCHEMA = 2
@@ -42,6 +53,10 @@ class Kind(IntEnum):
     EVENT = 5
     BEGIN = 6
     END = 7
+
+
+_KINDS = range(min(Kind), max(Kind) + 1)
+_BINARY = (Kind.FRAME, Kind.SAMPLE)
 
 
 def file_head(version: int = VERSION) -> bytes:
@@ -78,28 +93,13 @@ def frame_arrays(channels: Channels, rows: int, payload: bytes | memoryview) -> 
     }
 
 
-LOST = 0
-"""In place of a record's kind: bytes that hold no record that can be read."""
-
-Found = tuple[int, bytes, int, int]
-"""A kind or `LOST`, the payload, and where the record starts and stops in the file."""
-
-_BLOCK = 1 << 20
-_LARGEST_MENDED = 4 << 20
-_POLYNOMIAL = 0xEDB88320
-_KINDS = range(min(Kind), max(Kind) + 1)
-_BINARY = (Kind.FRAME, Kind.SAMPLE)
-_LIKE_A_HEAD = re.compile(rb"(?<=.{4})[\x01-\x07](?=\0{3}.{5}\0{3})", re.DOTALL)
-"""The first byte of a kind, where a checksum comes before it and a size below a terabyte after it."""
-
-
 class Scanner:
     """Gives every record whose checksum is right, in order, and what lies between them as `LOST`.
 
     The last record may be one that a kill cut short. That is no damage, and is passed over.
 
     Attributes:
-        size: That of the file when the scanner was made. It may still be growing.
+        size: The file's size when the scanner was made. The file may still be growing.
         damage: Where each damaged stretch starts and stops, including records that could be mended.
     """
 
@@ -188,7 +188,7 @@ class Scanner:
         return could_be and self._patience >= 0 and self._true_size(place, self.size) is None
 
     def _salvage(self, place: int, stop: int) -> Iterator[Found]:
-        """Records of JSON say what the others mean, so one in which a single bit has flipped is mended."""
+        """Mend each JSON record in which a single bit has flipped, since those say what the other records mean."""
         lost = place
         while place + RECORD_HEAD.size <= stop and self._patience >= 0:
             checksum, kind, stated = RECORD_HEAD.unpack(self.read(place, RECORD_HEAD.size))

@@ -47,7 +47,7 @@ class StepWriter:
     Attributes:
         layout: None until the episode has begun.
         steps: How many of `timestep` have passed since `start`.
-        time: That of the latest step that was queued.
+        time: The time of the latest step that was queued.
         broken_off: Whether the environment raised in its latest step, so that ending now cuts the episode short.
     """
 
@@ -73,7 +73,7 @@ class StepWriter:
         self.step([(0, self.state)], 0, self._observation + values[len(self._observation) :], 0, False, False)
 
     def step(self, marks: list[Mark], timestep: float, values: list[np.ndarray], *outcome: Any) -> None:
-        """Queue a step. One in which the simulator's clock stood still, or went back, lasts one timestep."""
+        """Queue a step. A step in which the simulator's clock stood still, or went back, lasts one timestep."""
         parts = [b""]
         for value, (dtype, shape) in zip(values, self.layout.arrays):  # noqa: B905 - this runs on every step.
             if value.shape != shape:

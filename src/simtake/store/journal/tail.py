@@ -28,7 +28,7 @@ _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)
 
 
 class Tail:
-    """Only the heads of records are read, and of the frames and the samples only the latest.
+    """Follows a journal. It reads the head of every record, but of the frames and samples only the latest.
 
     Attributes:
         index: The header and the layout of a frame, once the journal has them.
@@ -50,7 +50,7 @@ class Tail:
         return bool(self._frame)
 
     def look(self) -> None:
-        """The file is open only meanwhile, since Windows would not let the recorder remove it.
+        """Read what has been added. The file is not kept open, since Windows would not let the recorder remove it.
 
         While that removal is pending, Windows refuses to open it.
         """
@@ -123,7 +123,7 @@ class Tail:
 
 
 def _payload(file: BinaryIO, place: int) -> bytes:
-    """That of the record at a place; empty if its checksum is wrong, as while it is still being written."""
+    """The payload of the record at `place`; empty if its checksum is wrong, as while it is still being written."""
     file.seek(place)
     if len(head := file.read(RECORD_HEAD.size)) < RECORD_HEAD.size:
         return b""
