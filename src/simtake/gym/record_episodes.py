@@ -1,28 +1,29 @@
 """`RecordEpisodes`: one recording of a Gymnasium environment, single or vector."""
 
+import json
 import math
 import secrets
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
-from gymnasium import Wrapper
+from gymnasium import Wrapper, spaces
 from gymnasium.vector import VectorWrapper
 
+from simtake.capture.device_arrays import to_host
 from simtake.capture.engine import Engine, new_engine
 from simtake.capture.mujoco_recorder import remembered_files, store_model
 from simtake.capture.recorder import close_after, is_failure
 from simtake.core.diagnostics import warn
-from simtake.core.errors import InputError, SimtakeError
+from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
 from simtake.gym import tap
-from simtake.gym.channels import action_names, before_reset, from_info, leaves, registration, success_in
 from simtake.gym.tap import StepReport
 from simtake.gym.wrappers import EitherWrapper, in_each, models_of
 from simtake.physics.copies import footprint, grid
@@ -33,9 +34,10 @@ from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.journal.step_writer import StepLayout, StepWriter, shortcut
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.schema import StepsFacts
+from simtake.store.schema import StepsFacts, to_json
 from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
+_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 _SOONEST, _LATEST = 1 / 30, 1 / 4
 _SHARE = 0.002
 Trigger = Callable[[int], bool]
@@ -81,8 +83,11 @@ class RecordEpisodes(EitherWrapper):
         count = env.num_envs if self._vector else None
         observations = env.single_observation_space if self._vector else env.observation_space
         actions = env.single_action_space if self._vector else env.action_space
-        self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
-        about = _known(action_names=action_names(model, actions), **in_each(env, registration)[0])
+        self._observations, self._actions = (
+            list(_leaves(observations, "observation")),
+            list(_leaves(actions, "actions")),
+        )
+        about = _known(action_names=_action_names(model, actions), **in_each(env, _registration)[0])
         about |= metadata or {}
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
             _open_journal(self._engine, env, model, count, usd, about)
@@ -177,7 +182,7 @@ class RecordEpisodes(EitherWrapper):
             self._passing_over[number] = not self._trigger(episode)
             if not self._passing_over[number]:
                 row = number if self._vector else None
-                about = _known(episode=episode, seed=report.seed, layout_id=from_info(info, "layout_id", row))
+                about = _known(episode=episode, seed=report.seed, layout_id=_from_info(info, "layout_id", row))
                 seen = [np.array(each) for each in self._seen(observation, row)]
                 self._logs[number] = StepWriter(self._engine.journal, number, about, report.first, seen)
 
@@ -193,12 +198,12 @@ class RecordEpisodes(EitherWrapper):
         if self._vector:
             row, actions, outcome = number, [each[number] for each in actions], tuple(each[number] for each in outcome)
         if report.first is not None:
-            (observation, info), row = before_reset(info, row), None
+            (observation, info), row = _before_reset(info, row), None
         values = self._seen(observation, row) + actions
         if log.layout is None:
             self._begin(log, report, values)
         log.step(report.marks, report.timestep, values, *outcome)
-        log.success, log.broken_off = success_in(info, row), False
+        log.success, log.broken_off = _success_in(info, row), False
         if self._vector:
             self._reached = max(self._reached, log.time)
         if outcome[1] or outcome[2]:
@@ -267,7 +272,7 @@ class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
         if not done:
             return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
         info = result[4]
-        log.success = success_in(info, None) if "is_success" in info or "success" in info else None
+        log.success = _success_in(info, None) if "is_success" in info or "success" in info else None
         if result[2] or result[3]:
             with self._engine:
                 self._end(0)
@@ -358,3 +363,80 @@ def _open_journal(
 
 def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
     return getattr(env, "dt", None), getattr(env, "fullpath", None)
+
+
+class _Leaf(NamedTuple):
+    """One array of a space, and the keys that lead to it."""
+
+    name: str
+    keys: tuple[Any, ...]
+    space: Any
+
+    def pick(self, value: Any) -> np.ndarray:
+        for key in self.keys:
+            value = value[key]
+        return value if isinstance(value, np.ndarray) else to_host(value, self.name)
+
+
+def _leaves(space: spaces.Space[Any], name: str, keys: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
+    """Named `name`, or for dictionaries and tuples `name/<key>`."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _leaves(part, f"{name}/{key}", (*keys, key))
+    elif isinstance(space, _NUMERIC):
+        yield _Leaf(name, keys, space)
+    else:
+        warn(f"{name} is not recorded: its space, {type(space).__name__}, is not an array of numbers.")
+
+
+def _action_names(model: mujoco.MjModel, space: spaces.Space[Any]) -> list[str] | None:
+    """If there is an action for each actuator: its name, or else that of its joint."""
+    count = len(model.actuator_trnid)
+    if space.shape != (count,):
+        return None
+    drives_joint = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)
+    joints = [model.joint(model.actuator_trnid[each, 0]).name if drives_joint[each] else "" for each in range(count)]
+    names = [model.actuator(each).name or joints[each] for each in range(count)]
+    return [name if name and names.count(name) == 1 else f"actuator_{each}" for each, name in enumerate(names)]
+
+
+def _registration(env: Any, number: int) -> dict[str, Any]:
+    """`env_id`, and as `env_kwargs` the arguments that one environment was made with, if JSON can hold them."""
+    if (spec := env.spec) is None:
+        return {}
+    arguments = {}
+    for key, value in spec.kwargs.items():
+        if key != "render_mode":
+            with suppress(InputError):
+                arguments[key] = json.loads(to_json(value))
+    return {"env_id": spec.id} | ({"env_kwargs": arguments} if arguments else {})
+
+
+def _from_info(info: Any, key: str, row: int | None) -> Any:
+    """One environment's value, or None. A vector environment has a mask `_<key>` beside each key, or a list."""
+    if row is None or not isinstance(info, Mapping):
+        return (info if row is None else info[row]).get(key)
+    mask = info.get(f"_{key}")
+    if key not in info or (mask is not None and not mask[row]):
+        return None
+    if isinstance(info[key], Mapping):
+        return {inner: _from_info(info[key], inner, row) for inner in info[key] if not str(inner).startswith("_")}
+    return info[key][row]
+
+
+def _success_in(info: Any, row: int | None) -> bool | None:
+    for key in ("is_success", "success"):
+        if (key in info or isinstance(info, list)) and (value := _from_info(info, key, row)) is not None:
+            return bool(np.all(value))
+    return None
+
+
+def _before_reset(info: Any, row: int | None) -> tuple[Any, Any]:
+    """The observation and info of a step that was followed at once by a reset."""
+    for key in ("final_obs", "final_observation"):
+        if (observation := _from_info(info, key, row)) is not None:
+            return observation, _from_info(info, "final_info", row) or {}
+    raise StateError(
+        "A wrapper reset the environment in the step that ended its episode, and left no info['final_obs']. "
+        "Put RecordEpisodes inside that wrapper."
+    )
