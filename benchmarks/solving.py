@@ -5,7 +5,7 @@ import time
 import mujoco
 import numpy as np
 
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.placement import Placer
 
 from measuring import Result, best_of

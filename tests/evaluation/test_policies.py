@@ -7,7 +7,7 @@ import pytest
 
 import simtake
 from simtake.evaluation import evaluate
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 
 
 def states(result, name, episode=0, series="state"):

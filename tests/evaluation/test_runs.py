@@ -13,7 +13,7 @@ import pytest
 from simtake import SimtakeWarning
 from simtake.cli import run as command
 from simtake.evaluation import evaluate
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.jsonl import format_row, load_layouts
 from simtake.layouts.layout import Layout
 from simtake.parallel import Workers

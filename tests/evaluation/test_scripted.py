@@ -11,7 +11,8 @@ import pytest
 from simtake.core.errors import InputError, StateError
 from simtake.evaluation.scripted import PickAndPlace
 from simtake.geometry.pose import Pose
-from simtake.layouts.building import environment_of, load_environment
+from simtake.layouts.building.from_model import environment_of
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.environment import Subtask, Task
 from simtake.layouts.layout import Layout
 from simtake.layouts.placement import Pools

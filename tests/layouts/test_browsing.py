@@ -5,7 +5,7 @@ import pytest
 import simtake
 from simtake.cli import run
 from simtake.geometry.pose import Pose
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.jsonl import load_layouts, write_layouts
 from simtake.layouts.layout import Layout
 from simtake.layouts.takes import layouts_recording

@@ -8,8 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from simtake.core.errors import InputError
-from simtake.layouts.building import build, environment_of
 from simtake.layouts.building.builtins import BUILTINS
+from simtake.layouts.building.from_model import environment_of
+from simtake.layouts.building.from_spec import build
 from simtake.layouts.specs import read_spec
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "layouts"

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.layouts.building import build, meshes
+from simtake.layouts.building import meshes
+from simtake.layouts.building.from_spec import build
 from simtake.layouts.specs import read_spec
 from simtake.physics.loader import load_model
 

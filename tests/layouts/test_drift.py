@@ -7,7 +7,7 @@ import pytest
 from simtake.cli import run
 from simtake.core.errors import InputError, SimtakeWarning
 from simtake.geometry.pose import Pose
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.drift import check_layouts
 from simtake.layouts.jsonl import load_layouts, write_layouts
 from simtake.layouts.layout import Layout

@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 from scipy.stats import kstest
 
 from simtake.core.errors import InputError, SimtakeWarning
-from simtake.layouts.building import environment_of, load_environment
+from simtake.layouts.building.from_model import environment_of
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.placement import Placer, Pools, box_corners, check_placeable
 
 CUBE = (0.06, 0.06, 0.06)

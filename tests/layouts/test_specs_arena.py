@@ -11,8 +11,8 @@ import yaml
 
 from simtake.core.errors import InputError
 from simtake.geometry.pose import Pose
-from simtake.layouts.building import load_environment
 from simtake.layouts.building.builtins import BUILTINS
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.specs import read_spec
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*have no effect in simtake")

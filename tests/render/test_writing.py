@@ -15,7 +15,7 @@ import simtake
 from simtake.core.arrangement import alone
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, UnknownNameError, WriteError
-from simtake.core.imports import MissingExtraError
+from simtake.core.extras import MissingExtraError
 from simtake.core.series import Series
 from simtake.render import Renderer, write_pictures
 from simtake.render.video import VideoWriter

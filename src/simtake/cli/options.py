@@ -4,13 +4,16 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from cyclopts import Parameter
 
-from simtake import parallel
+import simtake
 from simtake.core.errors import InputError
 from simtake.formats.registry import READ_OPTIONS, WRITE_OPTIONS, ImageSize, NameList, Option
+
+if TYPE_CHECKING:
+    from simtake.parallel import Workers
 
 T = TypeVar("T")
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -126,8 +129,8 @@ class WorkerFlags:
     count: Annotated[int | None, Parameter(name="--workers")] = None
     ray_address: str | None = None
 
-    def workers(self) -> parallel.Workers:
-        return parallel.workers(self.count, self.ray_address)
+    def workers(self) -> "Workers":
+        return simtake.workers(self.count, self.ray_address)
 
 
 # The defaults of the commands' parameters.

@@ -113,7 +113,6 @@ class SessionStorage:
         """Claim the file's name and start the journal. A `with` block does this itself."""
         if self._engine is None:
             journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
-            journal.style = "tracks"
             self._engine = Engine(self._file.parent, journal)
             self._describe()
 

@@ -21,7 +21,7 @@ from simtake.evaluation.report.page import Gallery, write_report
 from simtake.evaluation.results import INTERRUPTED, PENDING, Evaluation, RunResult
 from simtake.evaluation.rollout import EpisodeJob, EpisodeResult, EpisodeWorker, Keep, RunSetup, load_run
 from simtake.evaluation.tasks import subtasks_of, task_seconds
-from simtake.layouts.building import load_environment
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.environment import Environment, Task, step_seconds
 from simtake.layouts.jsonl import each_layout
 from simtake.layouts.layout import Foreign, Layout, numbered_id

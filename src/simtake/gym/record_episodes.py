@@ -343,7 +343,6 @@ def _open_journal(
     data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
     scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
     facts = store_model(model, remembered_files(source), engine.folder)[1]
-    engine.journal.style = "steps"
     followers = list(scene.paths[len(scene.body_ids) :])
     steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
     spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1

@@ -64,7 +64,7 @@ def find_environment(
         if assets is not None:
             raise InputError("assets= is the registry for loading a spec, so it needs env_spec= too.")
         return spec
-    from simtake.layouts.building import load_environment  # It brings the mesh libraries.
+    from simtake.layouts.building.from_spec import load_environment
 
     return load_environment(spec, assets=assets or _recorded(path, layout, "registry", "assets"))
 

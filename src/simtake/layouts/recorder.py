@@ -16,7 +16,8 @@ from simtake.core.errors import InputError, StateError, suggestion
 from simtake.core.files import PathLike, path_from
 from simtake.geometry.pose import Pose
 from simtake.layouts import output as files
-from simtake.layouts.building import environment_of, load_environment
+from simtake.layouts.building.from_model import environment_of
+from simtake.layouts.building.from_spec import load_environment
 from simtake.layouts.config import LayoutFormat, PlacementRecordingCfg, RecordingJob
 from simtake.layouts.environment import Asset, Environment
 from simtake.layouts.layout import Layout, numbered_id

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError, SimtakeError, StateError
-from simtake.core.imports import require
+from simtake.core.extras import require
 from simtake.parallel.bundles import Bundle
 
 Item = TypeVar("Item")

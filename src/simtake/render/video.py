@@ -10,8 +10,8 @@ import numpy as np
 
 from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError, WriteError
+from simtake.core.extras import require
 from simtake.core.files import PathLike
-from simtake.core.imports import require
 
 _SMPTE170M, _BT709, _SRGB, _LIMITED = 6, 1, 13, 1
 """FFmpeg's numbers for the colour tags. Its converter uses the BT.601 matrix, which readers that ignore tags assume."""

@@ -14,8 +14,8 @@ from simtake.core.arrangement import Arrangement
 from simtake.core.checks import checked_rate
 from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError
+from simtake.core.extras import require
 from simtake.core.files import PathLike, atomic
-from simtake.core.imports import require
 from simtake.core.take_ops import SAME_TIME
 from simtake.render.renderer import ChannelImages, Renderer, Size, camera_names, image_channels
 from simtake.render.video import VideoWriter

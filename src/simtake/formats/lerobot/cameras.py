@@ -13,7 +13,7 @@ from PIL import Image
 from simtake.core.arrangement import alone
 from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
-from simtake.core.imports import require
+from simtake.core.extras import require
 from simtake.core.take import Take
 from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, FileNumbering, Limits

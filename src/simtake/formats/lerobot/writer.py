@@ -12,8 +12,8 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.extras import require
 from simtake.core.files import PathLike
-from simtake.core.imports import require
 from simtake.core.take import Take
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.lerobot import dataset_files

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from simtake.core.imports import require
+from simtake.core.extras import require
 from simtake.formats.export_request import ExportRequest
 
 __all__ = ["write_mcap"]

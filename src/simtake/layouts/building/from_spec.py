@@ -5,18 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.files import PathLike
 from simtake.geometry.pose import Pose
 from simtake.geometry.transforms import wxyzs_of
 from simtake.layouts.building import contacts
 from simtake.layouts.building.assets import PreparedAsset, prepare, set_total_mass
 from simtake.layouts.building.measurements import measure_asset, recentre
 from simtake.layouts.environment import Asset, Environment
+from simtake.layouts.placement import check_placeable
 from simtake.layouts.placement.relations import Spatial
+from simtake.layouts.specs import read_spec
 from simtake.layouts.specs.spec import AssetSpec, EnvironmentSpec, ReferenceSpec, Vector
 from simtake.physics.compat import delete, require_mujoco_for_layouts
 from simtake.physics.compiler import compile_spec, reporting
@@ -258,3 +262,21 @@ def _add_camera(spec: mujoco.MjSpec, centre: np.ndarray, radius: float, viewer: 
     spec.visual.global_.azimuth = np.degrees(np.arctan2(-back[1], -back[0]))
     spec.visual.global_.elevation = -np.degrees(np.arcsin(back[2]))
     spec.visual.global_.offwidth, spec.visual.global_.offheight = 1920, 1080
+
+
+def load_environment(
+    source: PathLike | Mapping[str, Any], assets: PathLike | Mapping[str, Any] | None = None
+) -> Environment:
+    """Read an environment spec, compile it, and check that its relations can be met.
+
+    Args:
+        source: A YAML file, or its content.
+        assets: A registry that says what each `registry_name` is, as a file or its content.
+
+    Raises:
+        MissingFileError: The spec, or a file that it needs, does not exist.
+        InputError: It is not valid, an asset cannot be built, or the objects cannot be placed.
+    """
+    environment = build(read_spec(source, assets))
+    check_placeable(environment)
+    return environment

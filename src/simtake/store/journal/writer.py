@@ -26,12 +26,6 @@ Frame = Mapping[str, Mapping[str, Any]]
 
 _FIRST_REPEAT = 16 << 10
 _LITERALS = {True: "true", False: "false", None: "null"}
-_END = {
-    "frames": '"success": [{success}], "began": [{began}], "at": {at}, "metadata": {metadata}, "discard": {discard}',
-    "tracks": '"at": {at}, "began": [{began}], "discard": {discard}, "success": [{success}], "metadata": {metadata}',
-    "steps": '"success": [{success}], "at": {at}, "began": [{began}], "discard": {discard}',
-}
-"""What follows the rows in an end record, by whether the recorder is given whole frames, single tracks or steps."""
 
 
 class JournalWriter:
@@ -39,14 +33,12 @@ class JournalWriter:
 
     Attributes:
         frame: After `describe`: group, then channel, to the (rows, ...) array that the next frame is made of.
-        style: A key of `_END`.
     """
 
     def __init__(self, path: Path, *, fsync: bool = False, sync_frames: int | None = None) -> None:
         """`fsync` waits for the disk at every commit. `sync_frames` starts a flush after every so many frames."""
         self.path = path
         self.frame: dict[str, dict[str, np.ndarray]] = {}
-        self.style = "frames"
         self._arrays: list[tuple[str, str, np.ndarray]] = []
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
         self._queue: list[bytes] = [records.file_head()]
@@ -107,14 +99,13 @@ class JournalWriter:
         complete: bool = True,
     ) -> None:
         """Queue the end of some rows' episodes, each with its success. Those that are not `complete` have none."""
-        text = _END[self.style].format(
-            success=", ".join([_LITERALS[success if complete else None] for success in outcomes.values()]),
-            began=", ".join([f'"{at}"' for at in began]),
-            at=f'"{timestamp()}"' if complete else "null",
-            metadata=_encode(metadata),
-            discard=_LITERALS[discard],
+        success = ", ".join([_LITERALS[each if complete else None] for each in outcomes.values()])
+        dates, at = ", ".join([f'"{each}"' for each in began]), f'"{timestamp()}"' if complete else "null"
+        text = (
+            f'{{"rows": {list(outcomes)}, "success": [{success}], "began": [{dates}], "at": {at}, '
+            f'"metadata": {_encode(metadata)}, "discard": {_LITERALS[discard]}}}'
         )
-        self._queue.append(record(Kind.END, f'{{"rows": {list(outcomes)}, {text}}}'.encode()))
+        self._queue.append(record(Kind.END, text.encode()))
 
     def event(self, name: str, time: float, data: Any = None, rows: Sequence[int] | None = None) -> None:
         """Queue an event, for some rows or all."""

@@ -1,0 +1,37 @@
+from .capture.arrays import record_arrays as record_arrays
+from .capture.mujoco_recorder import record as record
+from .capture.recordable import Recordable as Recordable
+from .capture.recordable import register_recordable as register_recordable
+from .capture.stage import StageRecorder as StageRecorder
+from .capture.stage import execute as execute
+from .capture.timeline import Timeline as Timeline
+from .cell import Robot as Robot
+from .cell import Scene as Scene
+from .cell import Trajectory as Trajectory
+from .cell import teach_grasp as teach_grasp
+from .cell.cycles import SequenceTimeline as SequenceTimeline
+from .cell.cycles import seq as seq
+from .core.errors import SimtakeError as SimtakeError
+from .core.errors import SimtakeWarning as SimtakeWarning
+from .core.series import Event as Event
+from .core.series import Series as Series
+from .core.take import Recording as Recording
+from .core.take import Take as Take
+from .episodes import EpisodeRecorder as EpisodeRecorder
+from .episodes import EpisodeReplayer as EpisodeReplayer
+from .formats.export import export as export
+from .formats.export_many import export_many as export_many
+from .formats.merge import merge as merge
+from .formats.opening import open as open
+from .geometry.pose import Pose as Pose
+from .parallel import workers as workers
+from .physics.loader import load_model as load_model
+from .physics.state import initial_data as initial_data
+from .replay.comparing.diffing import diff as diff
+from .replay.restore import restore as restore
+from .replay.verify import verify as verify
+from .store.curation import edit_episodes as edit_episodes
+from .store.finish import recover as recover
+from .viewer.launch import studio as studio
+
+__version__: str

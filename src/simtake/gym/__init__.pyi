@@ -1,0 +1,2 @@
+from .record_episodes import RecordEpisodes as RecordEpisodes
+from .replay_layouts import ReplayLayouts as ReplayLayouts
