@@ -36,7 +36,7 @@ def xarm(shared):
 
 @pytest.fixture(scope="session")
 def opengl():
-    from simtake.render.contexts import NoGraphicsError, open_context
+    from simtake.render.opengl import NoGraphicsError, open_context
 
     try:
         open_context()[0].close()

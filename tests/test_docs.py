@@ -131,6 +131,6 @@ def test_each_stored_format_is_described_at_its_version():
 
 
 def test_the_architecture_has_every_layer_in_order_and_every_target():
-    layers = PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]
+    layers = re.findall(r"\w+", " ".join(PROJECT["tool"]["importlinter"]["contracts"][0]["layers"]))
     assert re.findall(r"^\| `(\w+)` \|", text("architecture"), re.MULTILINE) == layers[::-1]
     assert set(re.findall(r"`make ([\w-]+)`", text("architecture"))) == make_targets()

@@ -21,7 +21,7 @@ import simtake
 from simtake.cli import app, run
 from simtake.layouts import PlacementRecordingCfg, record_settled_placement_layouts
 from simtake.render import NoGraphicsError
-from simtake.render.contexts import open_context
+from simtake.render.opengl import open_context
 from simtake.viewer.server import StudioThread
 
 from support import SHARED_DATA, need, usda

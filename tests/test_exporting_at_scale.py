@@ -12,7 +12,7 @@ from pxr import Sdf, Usd
 import simtake
 from simtake import Series, SimtakeError, Take
 from simtake.core import lazy
-from simtake.core.arrangement import arranged
+from simtake.core.arrangement import arrange
 from simtake.core.take import JointPrim, Recording
 from simtake.core.take_cache import MOST_OPEN
 from simtake.usd.crate import CrateLayer, WithheldSamples
@@ -108,14 +108,14 @@ def test_only_the_wanted_environments_are_opened_and_only_once(tmp_path):
     episodes.recording.summaries = lambda: (make(place).summary() for place in range(200))
     simtake.export(episodes.recording, tmp_path / "some.usdc", envs=[3, 4])
     assert episodes.made == 1 + 20  # The first is asked which stage the recording has.
-    Baker(None, PATHS).write_standalone(arranged(episodes.recording), tmp_path / "all.usdc", "usdc", 60)
+    Baker(None, PATHS).write_standalone(arrange(episodes.recording), tmp_path / "all.usdc", "usdc", 60)
     assert episodes.made == 1 + 20 + 200
 
 
 @pytest.mark.slow
 def test_a_lane_keeps_no_poses_once_they_are_read():
     takes = [Take.from_arrays(PATHS, np.arange(500) / 60, *motion(place, 500)) for place in range(2)]
-    (lane,) = arranged(takes).resampled(50).lanes
+    (lane,) = arrange(takes).resampled(50).lanes
     read = [weakref.ref(array[:400]) for array in (lane.take.positions, lane.take.wxyzs)]
     gc.collect()
     assert [each() for each in read] == [None, None]

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import simtake
 from simtake import Series, Take
-from simtake.core.arrangement import arranged
+from simtake.core.arrangement import arrange
 from simtake.core.take_ops import window
 
 UPRIGHT = [[1.0, 0, 0, 0]]
@@ -115,7 +115,7 @@ def test_no_channel_of_joined_episodes_reaches_across_a_reset():
         force=Series([0, 1], np.array([1.0, 2])), task=Series([0], ["lift"]), hits=Series([0], np.ones((1, 2)))
     )
     later = second(force=Series([0, 1], np.array([8.0, 9])), hits=Series([0], np.ones((1, 3))))
-    channels = arranged([first, later]).lanes[0].take.channels
+    channels = arrange([first, later]).lanes[0].take.channels
     assert [channels["force"].at(time) for time in (0.5, 1.5, 2, 2.5)] == [1.5, 2, 8, 8.5]
     assert [channels["task"].at(time) for time in (1.5, 2)] == ["lift", ""]
     assert [len(channels["hits"].at(time)) for time in (1.5, 2)] == [2, 3]

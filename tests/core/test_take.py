@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from simtake import Series, SimtakeError, Take
 from simtake.core import take_ops
-from simtake.core.arrangement import arranged
+from simtake.core.arrangement import arrange
 from simtake.core.series import Event
 
 from support import angles, random_motion
@@ -108,13 +108,13 @@ def test_resampling_reaches_the_first_whole_frame_at_or_after_the_end():
 
 
 def test_episodes_queue_and_nothing_blends_across_the_cut():
-    (lane,) = arranged([slide([0, 1], [0, 1], fps=10), slide([0, 1], [-1, -2], fps=10)]).lanes
+    (lane,) = arrange([slide([0, 1], [0, 1], fps=10), slide([0, 1], [-1, -2], fps=10)]).lanes
     assert_allclose(lane.take.sample([1, 1.09, 1.1, 2.1])[0][:, 0, 0], [1, 1, -1, -2])
 
 
 def test_environments_keep_their_shared_clock_even_when_it_restarts():
     spans = [(0, [0, 1]), (1, [0, 3]), (0, [2, 3]), (0, [0, 1]), (1, [0, 1])]
-    lanes = arranged([slide(times, [0, 1], env=env, fps=2) for env, times in spans]).lanes
+    lanes = arrange([slide(times, [0, 1], env=env, fps=2) for env, times in spans]).lanes
     assert [lane.take.times.tolist() for lane in lanes] == [[0, 1, 2, 2, 3, 3.5, 3.5, 4.5], [0, 3, 3.5, 3.5, 4.5]]
 
 
@@ -122,7 +122,7 @@ def test_environments_keep_their_shared_clock_even_when_it_restarts():
 def test_trimming_one_environments_episode_moves_no_other(trimmed):
     spans = [(0, [0, 2]), (1, [0, 2]), (2, [0, 1]), (2, [1.5, 3])]
     spans[trimmed][1][0] = 1.75
-    whole = arranged([slide(times, [0, 1], env=env, fps=2) for env, times in spans])
+    whole = arrange([slide(times, [0, 1], env=env, fps=2) for env, times in spans])
     assert [lane.start for lane in whole.lanes] == [times[0] for _, times in spans[:3]]
     assert (whole.start_time, whole.duration) == (0, 3)
 

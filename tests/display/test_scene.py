@@ -10,7 +10,7 @@ from PIL import Image
 from pxr import Usd, UsdGeom, UsdSkel
 
 import simtake
-from simtake.core.arrangement import Arrangement, Lane, alone
+from simtake.core.arrangement import Arrangement, Lane, arrange_one
 from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.lazy import LazyArray
 from simtake.core.series import Series
@@ -43,7 +43,7 @@ def still(stage, frames=1, paths=(), **fields):
 
 
 def display_of(tmp_path, body, frames=1, **fields):
-    return Display(alone(still(usda(tmp_path / "scene.usda", f'def Xform "World" {{{body}}}'), frames, **fields)))
+    return Display(arrange_one(still(usda(tmp_path / "scene.usda", f'def Xform "World" {{{body}}}'), frames, **fields)))
 
 
 def corners(geometry, name="positions"):
@@ -205,7 +205,7 @@ def test_a_point_instancer_places_copies_as_openusd_does(tmp_path):
 def test_a_skinned_mesh_bends_as_openusd_bakes_it(shared):
     file = shared / "animated/RiggedSimple.usdz"
     with simtake.open(file) as recording:
-        display, take = Display(alone(recording[0])), recording[0]
+        display, take = Display(arrange_one(recording[0])), recording[0]
         (track,) = unpack(display.chunk(25, 26))["tracks"][0]["shapes"]
     stage = Usd.Stage.Open(Usd.Stage.Open(str(file)).Flatten())
     code = (take.start_time + take.times[25]) * stage.GetTimeCodesPerSecond()
@@ -219,7 +219,7 @@ def test_a_skinned_mesh_bends_as_openusd_bakes_it(shared):
 @pytest.mark.slow
 def test_instances_share_geometry_and_keep_their_mdl_colours(shared):
     file = shared / "robots/usd/universal_robots_ur10/usd/ur10_instanceable.usda"
-    scene = unpack(Display(alone(still(file))).scene())
+    scene = unpack(Display(arrange_one(still(file))).scene())
     assert [scene["paths"][shape["node"]] for shape in scene["shapes"]] == visible_shapes(file)
     assert any(blue > 1.3 * red for red, _, blue in (look["color"] for look in scene["looks"]))
 
@@ -228,7 +228,7 @@ def test_the_scene_depends_only_on_the_stage_and_the_bodies(tmp_path):
     stage = usda(tmp_path / "scene.usda", 'def Xform "World" {def Cube "A" {} def Cube "B" {}}')
     hide = {"/World/A.visibility": Series(np.zeros(1), ["invisible"], "held")}
     takes = still(stage, 0, ["/World/A"]), still(stage, 50, ["/World/A"], properties=hide, start_time=3.0)
-    empty, long = (Display(alone(take)) for take in takes)
+    empty, long = (Display(arrange_one(take)) for take in takes)
     long.chunk(0, 5)
     assert empty.scene() == long.scene()
     assert len(unpack(long.scene())["geometries"]) == 1
@@ -244,7 +244,7 @@ def test_a_chunk_reads_only_its_own_frames():
         asked.append(stop - start)
         return take.positions[start:stop]
 
-    display = Display(alone(replace(take, positions=LazyArray(take.positions.shape, np.float64, read))))
+    display = Display(arrange_one(replace(take, positions=LazyArray(take.positions.shape, np.float64, read))))
     poses = unpack(display.chunk(5000, 5010))["poses"].reshape(10, 1, 7)
     assert asked == [10]
     np.testing.assert_allclose(poses, np.concatenate([take.positions, take.wxyzs], -1)[5000:5010], atol=1e-6)

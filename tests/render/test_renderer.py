@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import simtake
-from simtake.core.arrangement import arranged
+from simtake.core.arrangement import arrange
 from simtake.core.errors import InputError, StateError, UnknownNameError
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -133,7 +133,7 @@ def test_environments_stand_at_their_origins_with_their_own_properties(tmp_path)
     green = {"/World/ball.primvars:displayColor": Series(np.zeros(1), np.array([[(0.0, 1, 0)]]))}
     first = rolling(stage, (0, 0.5, 0), env=0, origin=np.array([5.0, 0, 0]))
     second = rolling(stage, (0, -0.5, 0), env=1, origin=np.array([6.0, 0, 0]), properties=green)
-    (picture,) = pictures(arranged([first, second]), 0)
+    (picture,) = pictures(arrange([first, second]), 0)
     assert middle(picture) == from_above(0, 0.5)
     assert middle(picture, GREEN) == from_above(1, -0.5)
 

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import simtake
-from simtake.core.arrangement import alone
+from simtake.core.arrangement import arrange_one
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, UnknownNameError, WriteError
 from simtake.core.extras import MissingExtraError
@@ -195,6 +195,6 @@ def test_importing_starts_neither_mujoco_nor_opengl():
 
 def test_the_file_may_be_named_by_text(filmed, tmp_path):
     with collecting() as warnings:
-        write_pictures(alone(filmed), str(tmp_path / "a.png"), "png", fps=2, camera="wrist")
+        write_pictures(arrange_one(filmed), str(tmp_path / "a.png"), "png", fps=2, camera="wrist")
     assert warnings == []
     assert np.unique(Image.open(tmp_path / "a.png")) == [40]

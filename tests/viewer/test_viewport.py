@@ -13,7 +13,7 @@ from PIL import Image
 from pxr import Usd, UsdGeom
 
 import simtake
-from simtake.core.arrangement import Arrangement, Lane, alone
+from simtake.core.arrangement import Arrangement, Lane, arrange_one
 from simtake.core.series import Series
 from simtake.display import Display
 
@@ -105,7 +105,9 @@ def test_every_prim_stands_where_openusd_puts_it(view, shared):
         with simtake.open(shared / name) as recording:
             take = recording[0]
             frame = len(take.times) * 2 // 3
-            poses = view.load(alone(take), f"view.show(chunk, {frame}, 0); return {paths}.map((p) => view.poseOf(p));")
+            poses = view.load(
+                arrange_one(take), f"view.show(chunk, {frame}, 0); return {paths}.map((p) => view.poseOf(p));"
+            )
         drawn = [[[pose[key] for pose in poses]] for key in ("position", "wxyz")]
         assert_poses(drawn, usd_poses(stage, paths, [take.start_time + take.times[frame]]), 1e-4)
 
@@ -139,7 +141,7 @@ def test_poses_visibility_scale_colour_and_lens_change_the_picture(view, tmp_pat
         "/World/Top.horizontalApertureOffset": (2, 10.0),
     }
     properties = {path: Series(np.array([time]), [value], "held") for path, (time, value) in changes.items()}
-    view.load(alone(sliding(stage, [-1, 1, 1], properties=properties)))
+    view.load(arrange_one(sliding(stage, [-1, 1, 1], properties=properties)))
 
     at = view.picture("view.show(chunk, 0, 0)")
     assert [at(-1, 0), at(-1, 0.6), at(1, 0), at(-1.5, 1.5), at(1.5, 1.5)] == ["r", "", "", "b", "g"]
@@ -156,7 +158,7 @@ def test_poses_visibility_scale_colour_and_lens_change_the_picture(view, tmp_pat
 
 def test_clicks_select_and_outline_while_ghosts_and_trails_show_other_times(view, tmp_path):
     body = f'def Xform "Body" {{def Cube "Skin" {{double size = 0.5}}}}{cube("Rock", 0, 1.5, (0, 1, 0))}'
-    view.load(alone(sliding(usda(tmp_path / "scene.usda", f'def Xform "World" {{{TOP}{body}}}'), [-1.5, 1.5])))
+    view.load(arrange_one(sliding(usda(tmp_path / "scene.usda", f'def Xform "World" {{{TOP}{body}}}'), [-1.5, 1.5])))
     at = view.picture("view.show(chunk, 0, 0); window.picked = []; view.onSelect = (path) => picked.push(path)")
     assert [at(-1.5, 0.27), at(0.5, 0), at(1.5, 0.15)] == ["", "", ""]
     for place in ((0, 1.5), (1, -1), (-1.5, 0)):
@@ -186,7 +188,7 @@ def test_a_scene_at_utm_distances_is_drawn_as_it_is_at_the_origin(view, tmp_path
             {shapes}}}"""
         file = usda(tmp_path / f"{place[0]:.0f}.usda", world, units="metersPerUnit = 0.01")
         take = sliding(file, [-0.37, 0.11, 0.63])
-        view.load(alone(replace(take, positions=take.positions + place)), "await view.loadGhost(scene)")
+        view.load(arrange_one(replace(take, positions=take.positions + place)), "await view.loadGhost(scene)")
         scripts = [
             "view.select(null); view.lookThrough('/World/Top'); view.show(chunk, 0, 0.3); view.showGhost(chunk, 2, 0)",
             "view.setTrail([chunk], null); view.show(chunk, 1, 0.1)",
@@ -210,7 +212,7 @@ def test_environments_without_a_stage_and_a_take_without_frames(view):
     assert [prim["path"] for prim in prims if prim["animated"]] == [f"/World/envs/env_{env}/Body" for env in (2, 5)]
     assert all(prims[prim["parent"]]["path"] == prim["path"].rpartition("/")[0] for prim in prims[1:])
     empty = simtake.Take.from_arrays([], [], np.empty((0, 0, 3)), np.empty((0, 0, 4)))
-    view.load(alone(empty), "view.show(chunk, 0, 0); await new Promise((done) => { view.onDrawn = done; })")
+    view.load(arrange_one(empty), "view.show(chunk, 0, 0); await new Promise((done) => { view.onDrawn = done; })")
     assert view.run("view.dispose(); return document.querySelector('canvas')") is None
 
 

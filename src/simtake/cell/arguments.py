@@ -1,13 +1,23 @@
-"""Checks of the names and numbers that callers give a cell, and finding things by name."""
+"""A cell's errors, the checks of the names and numbers that callers give it, and finding things by name."""
 
 from collections.abc import Container, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
-from simtake.cell.errors import NotInCellError
 from simtake.core.checks import numbers
-from simtake.core.errors import InputError, listing, suggestion
+from simtake.core.errors import InputError, UnknownNameError, listing, suggestion
+
+# The errors of a cell. Each is a `ValueError`, which is what botrail raises.
+
+
+class NotInCellError(UnknownNameError, InputError):
+    """There is no robot, link, joint, obstacle, frame or motion of that name."""
+
+
+class PlanningError(InputError):
+    """A goal is out of reach, out of limits or in collision, or no way to it was found."""
+
 
 T = TypeVar("T")
 

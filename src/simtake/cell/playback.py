@@ -14,7 +14,7 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Usd, UsdGeom
 
-from simtake.cell.errors import NotInCellError
+from simtake.cell.arguments import NotInCellError
 from simtake.cell.export import prim_paths
 from simtake.cell.export.prim_paths import lineage
 from simtake.cell.export.take import CellMotion, cell_take

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from simtake.arms.ik import IkResult, IkTarget
-from simtake.cell.arguments import check_name, finite, look_up
+from simtake.cell.arguments import NotInCellError, PlanningError, check_name, finite, look_up
 from simtake.cell.collisions import CollisionFinder, Part
-from simtake.cell.errors import NotInCellError, PlanningError
 from simtake.cell.parts import (
     GREY,
     Attachment,

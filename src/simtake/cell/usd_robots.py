@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from pxr import Sdf, Usd, UsdPhysics
 
-from simtake.cell.errors import NotInCellError
+from simtake.cell.arguments import NotInCellError
 from simtake.cell.parts import UsdSource
 from simtake.cell.robot_description import RobotDescription, describe_robot, load_named_spec
 from simtake.core.errors import InputError, listing

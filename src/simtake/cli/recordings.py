@@ -190,13 +190,13 @@ def recover(folder: Path, /) -> None:
 
 def _recover_evaluations(path: Path) -> bool:
     """Report on each that was killed, or else on the latest. Returns whether there is any evaluation."""
-    from simtake.evaluation import recovery
+    from simtake.evaluation import outputs
 
-    folders = recovery.evaluation_folders(path)
-    lacking = list(filter(recovery.lacks_report, folders))
+    folders = outputs.evaluation_folders(path)
+    lacking = list(filter(outputs.lacks_report, folders))
     for folder in lacking or folders[-1:]:
         try:
-            result = recovery.recover(folder)
+            result = outputs.recover(folder)
         except StateError as error:
             if len(lacking) == 1:
                 raise

@@ -16,7 +16,7 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, concatenated, paired_poses
 from simtake.core.series import Series
 from simtake.core.take import Take
-from simtake.core.take_cache import MOST_OPEN, Facts, facts_of, frames_of, shelved
+from simtake.core.take_cache import MOST_OPEN, TakeInfo, cached_takes, frame_count, infos_of
 from simtake.core.take_ops import SAME_TIME, checked_window, resampled, window
 from simtake.geometry.transforms import Poses
 
@@ -92,42 +92,42 @@ class Arrangement:
         return replace(self, lanes=lanes, members=self.members or self.lanes)
 
 
-def alone(take: Take) -> Arrangement:
+def arrange_one(take: Take) -> Arrangement:
     """One take, in its own frame even if it is one of several environments."""
     return Arrangement([Lane(take)], False, take.start_time)
 
 
-def arranged(takes: Sequence[Take]) -> Arrangement:
+def arrange(takes: Sequence[Take]) -> Arrangement:
     """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue."""
-    takes = shelved(takes)
-    facts, starts = facts_of(takes), starts_of(takes)
-    side_by_side = _are_environments(facts)
+    takes = cached_takes(takes)
+    infos, starts = infos_of(takes), starts_of(takes)
+    side_by_side = _are_environments(infos)
     placed: dict[int | None, dict[int, float]] = defaultdict(dict)
-    for place, each in enumerate(facts):
+    for place, each in enumerate(infos):
         placed[each.env if side_by_side else None][place] = starts[place]
     lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)])
     members = LazyList(len(takes), lambda place: Lane(takes[place], starts[place]))
-    start_time = facts[starts.index(0)].start_time
-    return Arrangement(list(lanes) if facts is takes else lanes, side_by_side, start_time, members)
+    start_time = infos[starts.index(0)].start_time
+    return Arrangement(list(lanes) if infos is takes else lanes, side_by_side, start_time, members)
 
 
 def starts_of(takes: Sequence[Take]) -> list[float]:
     """When each take begins, in seconds on the timeline of `arranged`."""
-    facts, starts, end = facts_of(takes), list[float](), 0.0
-    firsts = _restarts(facts) if _are_environments(facts) else range(len(facts))
-    for first, stop in pairwise([*firsts, len(facts)]):
-        together = facts[first:stop]
+    infos, starts, end = infos_of(takes), list[float](), 0.0
+    firsts = _restarts(infos) if _are_environments(infos) else range(len(infos))
+    for first, stop in pairwise([*firsts, len(infos)]):
+        together = infos[first:stop]
         shift = (end + 1 / takes[first].fps if first else 0.0) - min(each.start_time for each in together)
         starts += (each.start_time + shift for each in together)
         end = max(start + each.duration for start, each in zip(starts[first:], together, strict=True))
     return starts
 
 
-def _are_environments(facts: Sequence[Facts]) -> bool:
-    return all(each.env is not None for each in facts)
+def _are_environments(infos: Sequence[TakeInfo]) -> bool:
+    return all(each.env is not None for each in infos)
 
 
-def _restarts(facts: Sequence[Facts]) -> Iterator[int]:
+def _restarts(infos: Sequence[TakeInfo]) -> Iterator[int]:
     """The indices at which the environments' shared clock restarts, as it does in a merged or continued recording.
 
     Episodes are stored in the order in which they began, but a trim can move a start later, so a start that goes
@@ -136,7 +136,7 @@ def _restarts(facts: Sequence[Facts]) -> Iterator[int]:
     """
     ends: dict[int | None, float] = {}
     reached = -math.inf
-    for place, each in enumerate(facts):
+    for place, each in enumerate(infos):
         reached = max(reached, ends.get(each.env, reached))
         if not place or each.start_time < reached - SAME_TIME:
             ends, reached = {}, -math.inf
@@ -156,21 +156,21 @@ class _Lanes(LazyList[Lane]):
             own, starts = [takes[place] for place in plans[number]], list(plans[number].values())
             if any(take.stage != takes[0].stage for take in own):
                 raise InputError("Takes with different stages cannot share a file. Export one at a time.")
-            return Lane(joined(own, starts), starts[0])
+            return Lane(_join_takes(own, starts), starts[0])
 
         super().__init__(len(plans), cache(lane))
-        facts = facts_of(takes)
-        self.outlines = [_outline([facts[place] for place in plan], list(plan.values())) for plan in plans]
+        infos = infos_of(takes)
+        self.outlines = [_outline([infos[place] for place in plan], list(plan.values())) for plan in plans]
 
 
-def _outline(facts: Sequence[Facts], starts: Sequence[float]) -> Outline:
-    first = facts[0]
+def _outline(infos: Sequence[TakeInfo], starts: Sequence[float]) -> Outline:
+    first = infos[0]
     origin = np.zeros(3) if first.origin is None else np.asarray(first.origin)
-    end = starts[0] + (facts[-1].duration + (starts[-1] - starts[0]))  # Rounded as the joined take's last time is.
-    return Outline(first.env or 0, origin, end, sum(map(frames_of, facts)) + len(facts) - 1)
+    end = starts[0] + (infos[-1].duration + (starts[-1] - starts[0]))  # Rounded as the joined take's last time is.
+    return Outline(first.env or 0, origin, end, sum(map(frame_count, infos)) + len(infos) - 1)
 
 
-def joined(takes: Sequence[Take], starts: Sequence[float]) -> Take:
+def _join_takes(takes: Sequence[Take], starts: Sequence[float]) -> Take:
     """Episodes of one scene in a row, each beginning at its time in `starts` and held until the next one does.
 
     The result has their poses, joints, channels, properties and events. It has no outcome, and cannot be simulated.

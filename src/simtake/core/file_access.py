@@ -69,7 +69,7 @@ class Confinement:
         return f"{self.source} names files {where}: {listing(outside, _MOST_LISTED)}. {_ADVICE}"
 
 
-def withheld(recording: Recording, objection: str) -> Recording:
+def mark_unexportable(recording: Recording, objection: str) -> Recording:
     """Mark a recording that references files outside its folder: it can be read, but not exported or served."""
 
     def take(place: int) -> Take:
@@ -82,7 +82,7 @@ def withheld(recording: Recording, objection: str) -> Recording:
     )
 
 
-def refuse_withheld(source: object) -> None:
+def refuse_unexportable(source: object) -> None:
     """Refuse to export or serve a take, a list of takes or a recording that `withheld` has marked."""
     takes = source[:1] if isinstance(source, Recording) else source if isinstance(source, Sequence) else [source]
     for take in takes:

@@ -13,14 +13,14 @@ from simtake.core.take import Recording, Summary, Take
 MOST_OPEN = 32
 """How many takes of one cache are open at a time. Each keeps its file's objects and buffers, which add up."""
 
-Facts = Take | Summary
+TakeInfo = Take | Summary
 """Either type has a take's number, times, outcome, environment and warnings."""
 
 _NOTHING: Mapping[str, Any] = {}
 _Opener = Callable[[int], Take]
 
 
-class Shelf(LazyList[Take]):
+class TakeCache(LazyList[Take]):
     """Takes that keep only their times and metadata in memory, and reopen their episode to read values."""
 
     def __init__(self, read: _Opener, places: Sequence[int], summaries: Sequence[Summary] | None) -> None:
@@ -28,32 +28,32 @@ class Shelf(LazyList[Take]):
         self.summaries = summaries
 
 
-def shelved(takes: Sequence[Take]) -> Sequence[Take]:
+def cached_takes(takes: Sequence[Take]) -> Sequence[Take]:
     """Wrap a lazy sequence of takes so that it can be iterated repeatedly, and held whole, in bounded memory."""
-    if isinstance(takes, Shelf):
+    if isinstance(takes, TakeCache):
         return takes
     if isinstance(takes, list | tuple) or len(takes) <= MOST_OPEN:
         return list(takes)
     opened, intern = lru_cache(MOST_OPEN)(takes.__getitem__), lru_cache(MOST_OPEN)(lambda each: each)
     summaries = list(takes.summaries()) if isinstance(takes, Recording) else None
-    return Shelf(cache(lambda place: _detach(opened(place), opened, place, intern)), range(len(takes)), summaries)
+    return TakeCache(cache(lambda place: _detach(opened(place), opened, place, intern)), range(len(takes)), summaries)
 
 
-def facts_of(takes: Sequence[Take]) -> Sequence[Facts]:
+def infos_of(takes: Sequence[Take]) -> Sequence[TakeInfo]:
     """The recording's stored summaries where the cache has them, so that no take is opened; else the takes."""
-    return (isinstance(takes, Shelf) and takes.summaries) or takes
+    return (isinstance(takes, TakeCache) and takes.summaries) or takes
 
 
-def frames_of(facts: Facts) -> int:
-    return len(facts.times) if isinstance(facts, Take) else facts.frames
+def frame_count(info: TakeInfo) -> int:
+    return len(info.times) if isinstance(info, Take) else info.frames
 
 
-def selected(takes: Sequence[Take], wanted: Callable[[Facts], object]) -> Sequence[Take]:
+def select_takes(takes: Sequence[Take], wanted: Callable[[TakeInfo], object]) -> Sequence[Take]:
     """The takes whose summaries pass a test. Cached takes are not opened for it."""
-    if not isinstance(takes, Shelf) or not (summaries := takes.summaries):
+    if not isinstance(takes, TakeCache) or not (summaries := takes.summaries):
         return list(filter(wanted, takes))
     places = [place for place, each in enumerate(summaries) if wanted(each)]
-    return Shelf(takes.__getitem__, places, [summaries[place] for place in places])
+    return TakeCache(takes.__getitem__, places, [summaries[place] for place in places])
 
 
 def _detach(take: Take, opened: _Opener, place: int, intern: Callable[[Any], Any]) -> Take:

@@ -24,7 +24,7 @@ from simtake.episodes.session_reader import SessionReader, as_values
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Units
 from simtake.store.schema import PACKED, Header
-from simtake.store.session import Episode
+from simtake.store.session import StoredEpisode
 from simtake.store.tracks import in_wxyz
 from simtake.usd.live_poses import PoseWriter
 from simtake.usd.stages import name_of, rate_of, units_of
@@ -35,14 +35,14 @@ Hook = Callable[[int], object] | None
 _BLOCK_BYTES = 8 * lazy.BLOCK_BYTES
 
 
-class _EpisodeFrames:
+class _FrameReader:
     """An episode's frames. Only one block of them is in memory, however long the episode is.
 
     Attributes:
         times: Seconds from the first frame. Where the recorded clock goes backwards, no time passes.
     """
 
-    def __init__(self, episode: Episode, header: Header) -> None:
+    def __init__(self, episode: StoredEpisode, header: Header) -> None:
         self._episode, self._views = episode, header.views
         self.times = elapsed(episode.clock(header))
         size = sum(lazy.row_bytes(array) for channels in episode.tracks.values() for array in channels.values())
@@ -132,7 +132,7 @@ class _BoundTracks:
     def pose_count(self) -> int:
         return len(self._rows)
 
-    def apply(self, frames: _EpisodeFrames, position: float) -> None:
+    def apply(self, frames: _FrameReader, position: float) -> None:
         """Local poses and attributes go first, in the manifest's order, since world poses may lie below them."""
         code = frames.time_at(position) * rate_of(self._stage)
         shared = {id(track) for track, _ in self._posed}
@@ -276,7 +276,7 @@ class EpisodeReplayer:
         self.pose_backend = "usd"
         self._remap, self._on_update = remap, on_update
         self._reader = SessionReader(hdf5_path)
-        self._prepared: tuple[_BoundTracks, _EpisodeFrames] | None = None
+        self._prepared: tuple[_BoundTracks, _FrameReader] | None = None
         self._playback: _Playback | None = None
         self._position = 0.0
         self.current_frame = 0
@@ -323,7 +323,7 @@ class EpisodeReplayer:
         stored, units = session.episodes[self._reader.number_of(episode)], session.header.facts.units
         self.stop_replay()
         warn_all(stored.warnings)
-        frames = _EpisodeFrames(stored, session.header)
+        frames = _FrameReader(stored, session.header)
         self._prepared = _BoundTracks(self.stage, session.header.tracks, self.policy, self._remap, units), frames
 
     async def prepare_episode_async(self, episode: int | str) -> None:
@@ -465,7 +465,7 @@ class EpisodeReplayer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _frames(self, needed: bool = False) -> _EpisodeFrames:
+    def _frames(self, needed: bool = False) -> _FrameReader:
         if self._prepared is None:
             raise StateError("No episode is prepared: call prepare_episode or start_replay first.")
         if needed and not self.total_frames:

@@ -12,7 +12,7 @@ from simtake.core.lazy import Array
 from simtake.episodes.manifest import SessionManifest
 from simtake.store.lookup import read_stored, session_in
 from simtake.store.schema import PACKED
-from simtake.store.session import Episode, episode_name
+from simtake.store.session import StoredEpisode, episode_name
 from simtake.store.to_takes import decode_text
 
 
@@ -96,7 +96,7 @@ class SessionReader:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _episode(self, episode: int | str) -> Episode:
+    def _episode(self, episode: int | str) -> StoredEpisode:
         found: Any = self._read(self.number_of(episode))
         return found
 

@@ -1,7 +1,7 @@
 """Running policies on layouts, and reporting how they did."""
 
 from simtake.evaluation.context import Episode
-from simtake.evaluation.recovery import recover
+from simtake.evaluation.outputs import recover
 from simtake.evaluation.results import Evaluation, RunResult
 from simtake.evaluation.runner import evaluate
 

@@ -114,7 +114,7 @@ class RunDefinition(Settings):
         return self.recorded_variation_samples_paths or ([one] * self.num_rebuilds if one else [])
 
 
-class _Document(Settings):
+class _ExperimentFile(Settings):
     runs: dict[Any, dict[str, Any] | None]
     shared: dict[str, Any] | None = None
     name: str | None = None
@@ -142,7 +142,7 @@ def load_experiment(definition: PathLike | Mapping[str, Any]) -> Experiment:
         data, source, file = dict(definition), "The experiment", Path.cwd() / "experiment"
     else:
         data, source, file = read_yaml(definition), str(definition), existing(definition)
-    document = validated(_Document, data, source)
+    document = validated(_ExperimentFile, data, source)
     if not document.runs:
         raise InputError(f"{source}: runs is empty, so there is nothing to evaluate.")
     if document.kpi_exporters:

@@ -8,10 +8,10 @@ from typing import Any, Protocol, runtime_checkable
 from simtake.core.checks import wanted_envs
 from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError, listing
-from simtake.core.file_access import refuse_withheld
+from simtake.core.file_access import refuse_unexportable
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import facts_of, selected, shelved
+from simtake.core.take_cache import cached_takes, infos_of, select_takes
 from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
@@ -96,7 +96,7 @@ def export(
     if not overwrite:
         refuse_existing(file)
     is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
-    refuse_withheld(source)
+    refuse_unexportable(source)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
@@ -159,8 +159,8 @@ def _format_options(format: str, arguments: Mapping[str, Any]) -> dict[str, Any]
 
 
 def _successes(takes: Sequence[Take]) -> Sequence[Take]:
-    if not (kept := selected(takes, lambda each: each.success)):
-        unknown = sum(each.success is None for each in facts_of(takes))
+    if not (kept := select_takes(takes, lambda each: each.success)):
+        unknown = sum(each.success is None for each in infos_of(takes))
         hint = f" {unknown} have no outcome: mark them with `simtake episodes`." if unknown else ""
         raise InputError(f"There is nothing to export: none of the {len(takes)} episodes succeeded.{hint}")
     return kept
@@ -171,9 +171,9 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
     is_list = isinstance(takes, Recording) or (isinstance(takes, Sequence) and all(isinstance(t, Take) for t in takes))
     if not is_list:
         raise InputError(f"export needs a take or a recording, not {source!r}. To get one from a file: simtake.open.")
-    takes = shelved(takes)
+    takes = cached_takes(takes)
     if envs is not None:
-        present = {each.env for each in facts_of(takes) if each.env is not None}
+        present = {each.env for each in infos_of(takes) if each.env is not None}
         wanted = wanted_envs(envs, present)
         if wanted and not present:
             raise InputError(
@@ -185,7 +185,7 @@ def _chosen_takes(source: Take | Sequence[Take], envs: Iterable[int] | None) -> 
             raise InputError(
                 f"Environments asked for but not recorded: {missing}. There are: {listing(sorted(present))}."
             )
-        takes = selected(takes, lambda each: each.env in wanted)
+        takes = select_takes(takes, lambda each: each.env in wanted)
     if not takes:
         raise InputError(
             "There is nothing to export: there is no take. `simtake episodes` lists any that were dropped."

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from simtake.core.arrangement import Arrangement, alone, arranged
+from simtake.core.arrangement import Arrangement, arrange, arrange_one
 from simtake.core.checks import checked_rate
 from simtake.core.errors import InputError
 from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import facts_of, frames_of, selected, shelved
+from simtake.core.take_cache import cached_takes, frame_count, infos_of, select_takes
 from simtake.core.take_ops import resampled, window
 
 
@@ -35,7 +35,7 @@ class ExportRequest:
     @cached_property
     def filled(self) -> Sequence[Take]:
         """The takes that have frames."""
-        if not (takes := selected(self.takes, frames_of)):
+        if not (takes := select_takes(self.takes, frame_count)):
             raise InputError("There is nothing to export: no take has a frame.")
         return takes
 
@@ -47,7 +47,7 @@ class ExportRequest:
     @property
     def warnings(self) -> list[str]:
         """The warnings of the recording and of its takes."""
-        own = (warning for each in facts_of(self.takes) for warning in each.warnings)
+        own = (warning for each in infos_of(self.takes) for warning in each.warnings)
         return [*(self.recording.warnings if self.recording else ()), *own]
 
     def at_rate(self) -> "ExportRequest":
@@ -56,10 +56,10 @@ class ExportRequest:
 
     def episodes(self) -> Sequence[Take]:
         """For a format that keeps episodes apart: `start` and `end` apply to each."""
-        takes = selected(self.takes, frames_of) if self.resample else self.takes
+        takes = select_takes(self.takes, frame_count) if self.resample else self.takes
         if not self.resample and self.start is None and self.end is None:
             return takes
-        return shelved(LazyList(len(takes), lambda place: self._episode(takes[place])))
+        return cached_takes(LazyList(len(takes), lambda place: self._episode(takes[place])))
 
     def _episode(self, take: Take) -> Take:
         take = window(take, self.start, self.end) if len(take.times) else take
@@ -67,6 +67,6 @@ class ExportRequest:
 
     def timeline(self, takes: Sequence[Take] | None = None) -> Arrangement:
         """For a format with one timeline: episodes follow each other, and environments stand side by side."""
-        whole = alone(self.filled[0]) if self.is_single else arranged(takes or self.filled)
+        whole = arrange_one(self.filled[0]) if self.is_single else arrange(takes or self.filled)
         part = whole.window(self.start, self.end)
         return part.resampled(self.rate) if self.resample else part

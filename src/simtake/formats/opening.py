@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from simtake.core.errors import InputError, listing
-from simtake.core.file_access import Allowed, Confinement, withheld
+from simtake.core.file_access import Allowed, Confinement, mark_unexportable
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
 from simtake.formats.registry import MODEL, READ_OPTIONS, NameList, ReadRequest, reader_of, readers_taking
@@ -77,7 +77,7 @@ def _open_leniently(path: PathLike, *, allow_outside: Allowed = False, **argumen
     """A recording that references files outside its folder can be read, but not exported or served."""
     confinement = _LenientConfinement.of(Path(path).expanduser().absolute(), allow_outside)
     recording = _read(path, confinement, **arguments)
-    return withheld(recording, confinement.objections[0]) if confinement.objections else recording
+    return mark_unexportable(recording, confinement.objections[0]) if confinement.objections else recording
 
 
 def _read(

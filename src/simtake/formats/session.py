@@ -9,7 +9,7 @@ from simtake.core.diagnostics import collecting
 from simtake.core.errors import StateError
 from simtake.core.files import HDF5_SUFFIXES, existing, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
-from simtake.core.take_cache import facts_of
+from simtake.core.take_cache import infos_of
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.registry import ReadRequest
 from simtake.store import folders
@@ -46,7 +46,7 @@ def read_recording(request: ReadRequest) -> Recording:
 def write_session(request: ExportRequest) -> None:
     """Write the takes as an HDF5 session. A session's takes keep all their tracks, unless they are resampled."""
     if isinstance(request.recording, SessionRecording) and not request.resample:
-        numbers = {each.number for each in facts_of(request.takes)}
+        numbers = {each.number for each in infos_of(request.takes)}
         source = as_source(request.recording).only(numbers, request.start, request.end)
     else:
         source = source_of_takes(request.episodes(), request.file)

@@ -8,7 +8,7 @@ from simtake.core.errors import InputError, listing
 from simtake.core.files import existing
 from simtake.core.lazy import LazyList
 from simtake.core.take import STILL_WARNING, Recording, Take
-from simtake.core.take_cache import Facts, facts_of
+from simtake.core.take_cache import TakeInfo, infos_of
 from simtake.core.take_ops import resampled
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.registry import WRITE_OPTIONS, ReadRequest
@@ -30,7 +30,7 @@ def write_usd(request: ExportRequest, *, target: str | None = None) -> None:
     if target is not None and target not in _TARGETS:
         raise InputError(f"Cannot export for {target!r}: the targets are {listing(_TARGETS)}. Others need none.")
     takes, file, rate = request.filled, request.file, request.rate
-    if target and len(takes) > 1 and all(each.env is None for each in facts_of(takes)):
+    if target and len(takes) > 1 and all(each.env is None for each in infos_of(takes)):
         # Episodes that follow each other are resampled one by one first, so that each keeps its ends.
         arrangement = request.timeline(LazyList(len(takes), lambda place: resampled(takes[place], rate)))
     else:
@@ -48,10 +48,10 @@ def write_usd(request: ExportRequest, *, target: str | None = None) -> None:
         )
     if request.is_recorded and not any(lane.take.moves() for lane in arrangement.lanes):
         warn(STILL_WARNING)
-    _warn_of_left_out(facts_of(takes))
+    _warn_of_left_out(infos_of(takes))
 
 
-def _warn_of_left_out(facts: Sequence[Facts]) -> None:
+def _warn_of_left_out(facts: Sequence[TakeInfo]) -> None:
     names = (name for each in facts for name in (each if isinstance(each, Take) else each.names).channels)
     left_out = [f"the channel {name!r}" for name in dict.fromkeys(names)]
     if any(each.events for each in facts):

@@ -85,7 +85,7 @@ class Tap:
 
     def _adopt(self, model: mujoco.MjModel) -> None:
         like = Snapshot(model)
-        self.model, self.now, self._changes = model, bytearray(like.state.nbytes), _ModelEdits(model, self._words)
+        self.model, self.now, self._changes = model, bytearray(like.state.nbytes), _EditFinder(model, self._words)
         self._state = np.frombuffer(self.now)
         self._qpos = self._state[1 : 1 + model.nq].data
         start = like.inputs.ctypes.data - like.state.ctypes.data
@@ -138,7 +138,7 @@ class Tap:
         self._finite = isfinite(sum(self._qpos))
 
 
-class _ModelEdits:
+class _EditFinder:
     """Finds how an environment's model differs from the stored model.
 
     The whole model is compared only when a value has changed. Textures, usually the bulk of it, do not count.

@@ -1,6 +1,6 @@
 """A take as pictures and video."""
 
-from simtake.render.contexts import NoGraphicsError
+from simtake.render.opengl import NoGraphicsError
 from simtake.render.renderer import Renderer, camera_names
 from simtake.render.writer import write_pictures
 

@@ -12,14 +12,14 @@ from PIL import Image, ImageStat
 
 from simtake.display.format import Geometry, ImageMap, Look, MapName
 from simtake.geometry import transforms
-from simtake.render import gl
+from simtake.render import opengl
 from simtake.render.cameras import CameraView, Subject, orthographic
-from simtake.render.contexts import NoGraphicsError, open_context
 from simtake.render.frame_scene import PosedShape
+from simtake.render.opengl import NoGraphicsError, open_context
 
 _SHADOW_SIDE = 2048
 _SAMPLES = 4
-_WRAPS = {"clamp": gl.CLAMP_TO_EDGE, "black": gl.CLAMP_TO_EDGE, "mirror": gl.MIRRORED_REPEAT}
+_WRAPS = {"clamp": opengl.CLAMP_TO_EDGE, "black": opengl.CLAMP_TO_EDGE, "mirror": opengl.MIRRORED_REPEAT}
 _MIXERS = np.array([0x2545F4914F6CDD1D, 0x5851F42D4C957F2D, 0x14057B7EF767814F])
 _POINT_SIZE = 0.01
 """The width of points without `sizes`, as a fraction of their cloud's size."""
@@ -155,10 +155,10 @@ class Rasterizer:
             with self._context.current():
                 self._framebuffers = _Framebuffers(self._gl, size)
                 self._no_mesh = self._gl.new("VertexArrays")
-                self._gl.BlendFunc(gl.SRC_ALPHA, gl.ONE_MINUS_SRC_ALPHA)
+                self._gl.BlendFunc(opengl.SRC_ALPHA, opengl.ONE_MINUS_SRC_ALPHA)
                 self._gl.PolygonOffset(1.5, 4)
-                self._gl.Enable(gl.DEPTH_TEST)
-                self._gl.DepthFunc(gl.LEQUAL)
+                self._gl.Enable(opengl.DEPTH_TEST)
+                self._gl.DepthFunc(opengl.LEQUAL)
         except BaseException:
             self.close()
             raise
@@ -203,11 +203,11 @@ class Rasterizer:
         self._framebuffers.start(shadows=True)
         self._set_matrices(clip=sun_clip)
         self._use(("DEPTH",))
-        self._gl.Enable(gl.POLYGON_OFFSET_FILL)
+        self._gl.Enable(opengl.POLYGON_OFFSET_FILL)
         for call in calls:
             if call.opacity > 0.5 and not (call.shape.shadowless or call.shape.endless):
                 call.mesh.draw(call.group, call.matrices, outside_only=True)
-        self._gl.Disable(gl.POLYGON_OFFSET_FILL)
+        self._gl.Disable(opengl.POLYGON_OFFSET_FILL)
 
     def _draw_colour(self, calls: Sequence["_DrawCall"], eye: np.ndarray) -> None:
         self._framebuffers.start(shadows=False)
@@ -216,13 +216,13 @@ class Rasterizer:
                 self._shade(call)
         self._use(("SKY",))
         self._gl.BindVertexArray(self._no_mesh)
-        self._gl.DrawArrays(gl.TRIANGLES, 0, 3)
-        self._gl.Enable(gl.BLEND)
+        self._gl.DrawArrays(opengl.TRIANGLES, 0, 3)
+        self._gl.Enable(opengl.BLEND)
         self._gl.DepthMask(0)
         translucent = (call for call in calls if call.is_translucent)
         for call in sorted(translucent, key=lambda each: -np.linalg.norm(each.shape.corners.mean(axis=(0, 1)) - eye)):
             self._shade(call)
-        self._gl.Disable(gl.BLEND)
+        self._gl.Disable(opengl.BLEND)
 
     def _shade(self, call: "_DrawCall") -> None:
         shape, look, maps = call.shape, call.look, call.look.get("maps", {})
@@ -264,7 +264,7 @@ class Rasterizer:
 class _GpuMesh:
     """A geometry's buffers. Vertex attributes 0 to 3 are the geometry's, and 4 to 7 are each instance's matrix."""
 
-    def __init__(self, functions: gl.Functions, geometry: Geometry) -> None:
+    def __init__(self, functions: opengl.Functions, geometry: Geometry) -> None:
         self._gl, self.geometry = functions, geometry  # Holding it keeps its `id` its own.
         arrays = _point_spheres(geometry) if "sizes" in geometry else geometry
         self.groups: list[int] = arrays["groups"]
@@ -272,14 +272,14 @@ class _GpuMesh:
         functions.BindVertexArray(self._array)
         for place, array in enumerate(map(arrays.get, ("positions", "normals", "uvs", "colors"))):
             if isinstance(array, np.ndarray):
-                self._upload(gl.ARRAY_BUFFER, np.ascontiguousarray(array, np.float32))
+                self._upload(opengl.ARRAY_BUFFER, np.ascontiguousarray(array, np.float32))
                 functions.EnableVertexAttribArray(place)
-                functions.VertexAttribPointer(place, array.shape[1], gl.FLOAT, 0, 0, None)
-        self._upload(gl.ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(arrays["indices"], np.uint32))
-        self._copies = self._upload(gl.ARRAY_BUFFER, np.zeros(16, np.float32))
+                functions.VertexAttribPointer(place, array.shape[1], opengl.FLOAT, 0, 0, None)
+        self._upload(opengl.ELEMENT_ARRAY_BUFFER, np.ascontiguousarray(arrays["indices"], np.uint32))
+        self._copies = self._upload(opengl.ARRAY_BUFFER, np.zeros(16, np.float32))
         for column in range(4):
             functions.EnableVertexAttribArray(4 + column)
-            functions.VertexAttribPointer(4 + column, 4, gl.FLOAT, 0, 64, 16 * column)
+            functions.VertexAttribPointer(4 + column, 4, opengl.FLOAT, 0, 64, 16 * column)
             functions.VertexAttribDivisor(4 + column, 1)
 
     @cached_property
@@ -295,12 +295,12 @@ class _GpuMesh:
         """Draw some copies. `outside_only` skips the back of a solid, which is half of the work."""
         copies = np.ascontiguousarray(matrices, np.float32)
         culled = outside_only and self._is_solid and (np.linalg.det(matrices) > 0).all()
-        (self._gl.Enable if culled else self._gl.Disable)(gl.CULL_FACE)
+        (self._gl.Enable if culled else self._gl.Disable)(opengl.CULL_FACE)
         self._gl.BindVertexArray(self._array)
-        self._gl.BindBuffer(gl.ARRAY_BUFFER, self._copies)
-        self._gl.BufferData(gl.ARRAY_BUFFER, copies.nbytes, copies.ctypes.data, gl.STREAM_DRAW)
+        self._gl.BindBuffer(opengl.ARRAY_BUFFER, self._copies)
+        self._gl.BufferData(opengl.ARRAY_BUFFER, copies.nbytes, copies.ctypes.data, opengl.STREAM_DRAW)
         offset = 4 * sum(self.groups[:group])
-        self._gl.DrawElementsInstanced(gl.TRIANGLES, self.groups[group], gl.UNSIGNED_INT, offset, len(copies))
+        self._gl.DrawElementsInstanced(opengl.TRIANGLES, self.groups[group], opengl.UNSIGNED_INT, offset, len(copies))
 
     def delete(self) -> None:
         self._gl.delete("VertexArrays", self._array)
@@ -310,7 +310,7 @@ class _GpuMesh:
     def _upload(self, target: int, array: np.ndarray) -> int:
         self._buffers.append(self._gl.new("Buffers"))
         self._gl.BindBuffer(target, self._buffers[-1])
-        self._gl.BufferData(target, array.nbytes, array.ctypes.data, gl.STATIC_DRAW)
+        self._gl.BufferData(target, array.nbytes, array.ctypes.data, opengl.STATIC_DRAW)
         return self._buffers[-1]
 
 
@@ -340,21 +340,23 @@ def _icosahedron() -> tuple[np.ndarray, np.ndarray]:
 class _GpuTextures:
     """A scene's images, each uploaded when it is first used."""
 
-    def __init__(self, functions: gl.Functions, files: Sequence[np.ndarray]) -> None:
+    def __init__(self, functions: opengl.Functions, files: Sequence[np.ndarray]) -> None:
         self._gl, self._files = functions, files
         self._names: dict[tuple[object, ...], int] = {}
         self._means: dict[int, float] = {}
 
     def bind(self, unit: int, texture: ImageMap) -> None:
-        self._gl.ActiveTexture(gl.TEXTURE0 + unit)
+        self._gl.ActiveTexture(opengl.TEXTURE0 + unit)
         if (key := (texture.image, texture.srgb, *texture.wraps)) not in self._names:
             pixels = np.ascontiguousarray(np.asarray(self._image(texture).convert("RGBA"))[::-1])
-            wraps = [_WRAPS.get(each, gl.REPEAT) for each in texture.wraps]
-            self._names[key] = _texture(self._gl, gl.LINEAR_MIPMAP_LINEAR, wraps)
-            kind, size = gl.SRGB8_ALPHA8 if texture.srgb else gl.RGBA8, pixels.shape[1::-1]
-            self._gl.TexImage2D(gl.TEXTURE_2D, 0, kind, *size, 0, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
-            self._gl.GenerateMipmap(gl.TEXTURE_2D)
-        self._gl.BindTexture(gl.TEXTURE_2D, self._names[key])
+            wraps = [_WRAPS.get(each, opengl.REPEAT) for each in texture.wraps]
+            self._names[key] = _texture(self._gl, opengl.LINEAR_MIPMAP_LINEAR, wraps)
+            kind, size = opengl.SRGB8_ALPHA8 if texture.srgb else opengl.RGBA8, pixels.shape[1::-1]
+            self._gl.TexImage2D(
+                opengl.TEXTURE_2D, 0, kind, *size, 0, opengl.RGBA, opengl.UNSIGNED_BYTE, pixels.ctypes.data
+            )
+            self._gl.GenerateMipmap(opengl.TEXTURE_2D)
+        self._gl.BindTexture(opengl.TEXTURE_2D, self._names[key])
 
     def mean(self, texture: ImageMap | None) -> float:
         """The average of a grey image, from 0 to 1; or 1 if there is no image."""
@@ -368,64 +370,71 @@ class _GpuTextures:
         return Image.open(io.BytesIO(self._files[texture.image].tobytes()))
 
 
-def _texture(functions: gl.Functions, min_filter: int, wraps: Sequence[int]) -> int:
+def _texture(functions: opengl.Functions, min_filter: int, wraps: Sequence[int]) -> int:
     name = functions.new("Textures")
-    functions.BindTexture(gl.TEXTURE_2D, name)
-    settings = {gl.MIN_FILTER: min_filter, gl.MAG_FILTER: gl.LINEAR, gl.WRAP_S: wraps[0], gl.WRAP_T: wraps[1]}
+    functions.BindTexture(opengl.TEXTURE_2D, name)
+    settings = {
+        opengl.MIN_FILTER: min_filter,
+        opengl.MAG_FILTER: opengl.LINEAR,
+        opengl.WRAP_S: wraps[0],
+        opengl.WRAP_T: wraps[1],
+    }
     for setting in settings.items():
-        functions.TexParameteri(gl.TEXTURE_2D, *setting)
+        functions.TexParameteri(opengl.TEXTURE_2D, *setting)
     return name
 
 
 class _Framebuffers:
     """A multisampled colour buffer, and the shadow map, which stays bound to texture unit 0."""
 
-    def __init__(self, functions: gl.Functions, size: tuple[int, int]) -> None:
+    def __init__(self, functions: opengl.Functions, size: tuple[int, int]) -> None:
         self._gl, self._size = functions, size
-        if max(size) > (most := functions.limit(gl.MAX_RENDERBUFFER_SIZE)):
+        if max(size) > (most := functions.limit(opengl.MAX_RENDERBUFFER_SIZE)):
             raise NoGraphicsError(f"Cannot draw {size[0]}x{size[1]} pixels: this OpenGL driver stops at {most} a side.")
-        samples = min(_SAMPLES, functions.limit(gl.MAX_SAMPLES))
-        colour = {gl.COLOR_ATTACHMENT0: gl.RGBA8}
-        self._drawn = self._framebuffer(samples, colour | {gl.DEPTH_ATTACHMENT: gl.DEPTH_COMPONENT24})
+        samples = min(_SAMPLES, functions.limit(opengl.MAX_SAMPLES))
+        colour = {opengl.COLOR_ATTACHMENT0: opengl.RGBA8}
+        self._drawn = self._framebuffer(samples, colour | {opengl.DEPTH_ATTACHMENT: opengl.DEPTH_COMPONENT24})
         self._resolved = self._framebuffer(0, colour)
         self._shadows = self._shadow_map()
 
     def start(self, *, shadows: bool) -> None:
         """Bind and clear the shadow map, or the colour buffer."""
-        self._gl.BindFramebuffer(gl.FRAMEBUFFER, self._shadows if shadows else self._drawn)
+        self._gl.BindFramebuffer(opengl.FRAMEBUFFER, self._shadows if shadows else self._drawn)
         self._gl.Viewport(0, 0, *((_SHADOW_SIDE, _SHADOW_SIDE) if shadows else self._size))
         self._gl.DepthMask(1)
-        self._gl.Clear(gl.DEPTH_BUFFER_BIT)
+        self._gl.Clear(opengl.DEPTH_BUFFER_BIT)
 
     def read(self) -> np.ndarray:
         """The (H, W, 3) image."""
         whole = (0, 0, *self._size)
-        self._gl.BindFramebuffer(gl.DRAW_FRAMEBUFFER, self._resolved)
-        self._gl.BlitFramebuffer(*whole, *whole, gl.COLOR_BUFFER_BIT, gl.NEAREST)
-        self._gl.BindFramebuffer(gl.READ_FRAMEBUFFER, self._resolved)
+        self._gl.BindFramebuffer(opengl.DRAW_FRAMEBUFFER, self._resolved)
+        self._gl.BlitFramebuffer(*whole, *whole, opengl.COLOR_BUFFER_BIT, opengl.NEAREST)
+        self._gl.BindFramebuffer(opengl.READ_FRAMEBUFFER, self._resolved)
         pixels = np.empty((self._size[1], self._size[0], 4), np.uint8)
-        self._gl.ReadPixels(*whole, gl.RGBA, gl.UNSIGNED_BYTE, pixels.ctypes.data)
+        self._gl.ReadPixels(*whole, opengl.RGBA, opengl.UNSIGNED_BYTE, pixels.ctypes.data)
         if error := self._gl.GetError():
             raise NoGraphicsError(f"OpenGL failed with error {error:#x}. Try a smaller size, or fewer environments.")
         return np.ascontiguousarray(pixels[::-1, :, :3])
 
     def _framebuffer(self, samples: int, formats: Mapping[int, int]) -> int:
         name = self._gl.new("Framebuffers")
-        self._gl.BindFramebuffer(gl.FRAMEBUFFER, name)
+        self._gl.BindFramebuffer(opengl.FRAMEBUFFER, name)
         for attachment, kind in formats.items():
-            self._gl.BindRenderbuffer(gl.RENDERBUFFER, buffer := self._gl.new("Renderbuffers"))
-            self._gl.RenderbufferStorageMultisample(gl.RENDERBUFFER, samples, kind, *self._size)
-            self._gl.FramebufferRenderbuffer(gl.FRAMEBUFFER, attachment, gl.RENDERBUFFER, buffer)
-        if formats and self._gl.CheckFramebufferStatus(gl.FRAMEBUFFER) != gl.FRAMEBUFFER_COMPLETE:
+            self._gl.BindRenderbuffer(opengl.RENDERBUFFER, buffer := self._gl.new("Renderbuffers"))
+            self._gl.RenderbufferStorageMultisample(opengl.RENDERBUFFER, samples, kind, *self._size)
+            self._gl.FramebufferRenderbuffer(opengl.FRAMEBUFFER, attachment, opengl.RENDERBUFFER, buffer)
+        if formats and self._gl.CheckFramebufferStatus(opengl.FRAMEBUFFER) != opengl.FRAMEBUFFER_COMPLETE:
             raise NoGraphicsError(f"OpenGL has no room for {self._size[0]}x{self._size[1]} pixels. Try a smaller size.")
         return name
 
     def _shadow_map(self) -> int:
         name, side = self._framebuffer(0, {}), _SHADOW_SIDE
-        depths = _texture(self._gl, gl.LINEAR, [gl.CLAMP_TO_EDGE] * 2)
-        self._gl.TexImage2D(gl.TEXTURE_2D, 0, gl.DEPTH_COMPONENT24, side, side, 0, gl.DEPTH_COMPONENT, gl.FLOAT, None)
-        self._gl.TexParameteri(gl.TEXTURE_2D, gl.COMPARE_MODE, gl.COMPARE_REF_TO_TEXTURE)
-        self._gl.FramebufferTexture2D(gl.FRAMEBUFFER, gl.DEPTH_ATTACHMENT, gl.TEXTURE_2D, depths, 0)
+        depths = _texture(self._gl, opengl.LINEAR, [opengl.CLAMP_TO_EDGE] * 2)
+        self._gl.TexImage2D(
+            opengl.TEXTURE_2D, 0, opengl.DEPTH_COMPONENT24, side, side, 0, opengl.DEPTH_COMPONENT, opengl.FLOAT, None
+        )
+        self._gl.TexParameteri(opengl.TEXTURE_2D, opengl.COMPARE_MODE, opengl.COMPARE_REF_TO_TEXTURE)
+        self._gl.FramebufferTexture2D(opengl.FRAMEBUFFER, opengl.DEPTH_ATTACHMENT, opengl.TEXTURE_2D, depths, 0)
         self._gl.DrawBuffer(0)
         self._gl.ReadBuffer(0)
         return name
@@ -434,19 +443,19 @@ class _Framebuffers:
 class _ShaderProgram:
     """A linked program. `features` are `SKY`, `DEPTH`, or the macros that the shape shaders test."""
 
-    def __init__(self, functions: gl.Functions, features: tuple[str, ...]) -> None:
+    def __init__(self, functions: opengl.Functions, features: tuple[str, ...]) -> None:
         self.name = functions.CreateProgram()
         head = "#version 330 core\n" + "".join(f"#define {each}\n" for each in features) + _COMMON
         special = {"SKY": (_SKY_VERTEX, _SKY_FRAGMENT), "DEPTH": (_SHAPE_VERTEX, "void main() {}")}
         sources = special.get("".join(features), (_SHAPE_VERTEX, _SHAPE_FRAGMENT))
-        for kind, source in zip((gl.VERTEX_SHADER, gl.FRAGMENT_SHADER), sources, strict=True):
+        for kind, source in zip((opengl.VERTEX_SHADER, opengl.FRAGMENT_SHADER), sources, strict=True):
             shader = functions.CreateShader(kind)
             functions.ShaderSource(shader, 1, ctypes.byref(ctypes.c_char_p((head + source).encode())), None)
             functions.CompileShader(shader)
             functions.AttachShader(self.name, shader)
         functions.LinkProgram(self.name)
         linked, log = ctypes.c_int(), ctypes.create_string_buffer(1024)
-        functions.GetProgramiv(self.name, gl.LINK_STATUS, ctypes.byref(linked))
+        functions.GetProgramiv(self.name, opengl.LINK_STATUS, ctypes.byref(linked))
         if not linked.value:
             functions.GetProgramInfoLog(self.name, len(log), None, log)
             raise NoGraphicsError(f"The OpenGL driver refused a shader: {log.value.decode(errors='replace')}")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
-from simtake.core.arrangement import Arrangement, alone
+from simtake.core.arrangement import Arrangement, arrange_one
 from simtake.core.channels import can_be_picture, is_picture
 from simtake.core.colours import white_level
 from simtake.core.errors import InputError, StateError, listing
@@ -56,7 +56,7 @@ class Renderer:
         within: Size = (1280, 720),
     ) -> None:
         size = None if size is None else checked_size(size)
-        arrangement = alone(arrangement) if isinstance(arrangement, Take) else arrangement
+        arrangement = arrange_one(arrangement) if isinstance(arrangement, Take) else arrangement
         self._camera, self._sampler = camera, SceneSampler(arrangement)
         self._earlier_warnings: list[str] = []
         self._choose_camera(arrangement)
@@ -71,7 +71,7 @@ class Renderer:
 
     def show(self, arrangement: Arrangement | Take) -> None:
         """Switch to other takes. If they have the same stage and bodies, nothing is loaded again."""
-        arrangement = alone(arrangement) if isinstance(arrangement, Take) else arrangement
+        arrangement = arrange_one(arrangement) if isinstance(arrangement, Take) else arrangement
         self._open_rasterizer()
         if not self._sampler.display.switch(arrangement):
             self._earlier_warnings, self._sampler = self.warnings, SceneSampler(arrangement)
@@ -127,7 +127,7 @@ class Renderer:
 
 def camera_names(take: Take) -> list[str]:
     """The cameras that a take can be drawn through. Cameras that share a name are listed by their paths."""
-    return list(named_cameras(SceneSampler(alone(take)).scene))
+    return list(named_cameras(SceneSampler(arrange_one(take)).scene))
 
 
 def image_channels(take: Take) -> list[str]:

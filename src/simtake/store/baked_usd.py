@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from simtake.core import progress
-from simtake.core.arrangement import alone, arranged
+from simtake.core.arrangement import arrange, arrange_one
 from simtake.core.diagnostics import deferring, warn
 from simtake.core.errors import InputError
 from simtake.core.files import Replacement
@@ -61,7 +61,7 @@ def _bake(
         raise InputError("its stage is missing.")
     baker = Baker(first.stage, first.paths)
     if first.env is not None:
-        arrangement = arranged(takes)
+        arrangement = arrange(takes)
         baker.write_layout(arrangement, change.draft(scene), folder / folders.ASSETS)
         baker.write_layered(change, arrangement, *folders.take_files(folder, 0), scene, first.fps)
         return
@@ -69,7 +69,7 @@ def _bake(
     with progress.task("Baking episodes", len(numbers)) as advance:
         for number in numbers:
             if number in places and len((take := takes[places[number]]).times):
-                baker.write_layered(change, alone(take), *folders.take_files(folder, number), scene, take.fps)
+                baker.write_layered(change, arrange_one(take), *folders.take_files(folder, number), scene, take.fps)
             advance(1)
 
 

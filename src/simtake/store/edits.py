@@ -15,7 +15,7 @@ from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
 from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, series_within
 from simtake.store.schema import Header
-from simtake.store.session import Episode, Session, select_episodes
+from simtake.store.session import Session, StoredEpisode, select_episodes
 
 FORMAT_VERSION = 2
 OUTCOMES = {"success": True, "failure": False, "unknown": None}
@@ -53,7 +53,7 @@ class Edit:
     def changes(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
 
-    def apply(self, episode: Episode, header: Header) -> Episode:
+    def apply(self, episode: StoredEpisode, header: Header) -> StoredEpisode:
         if self.outcome:
             episode = replace(episode, success=OUTCOMES[self.outcome])
         if self.task is not None:
@@ -102,7 +102,7 @@ def _renumber(edits: dict[int, Edit], identities: Mapping[int, Identity], sessio
     return {number: edit for number, edit in moved.items() if number is not None}
 
 
-def identity(episode: Episode) -> Identity:
+def identity(episode: StoredEpisode) -> Identity:
     """An episode's environment and start date. Unlike its number, these do not change during recording."""
     return episode.env, episode.started_at
 
@@ -126,7 +126,7 @@ def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
     if not edits:
         return session
 
-    def episode(number: int) -> Episode:
+    def episode(number: int) -> StoredEpisode:
         return edits.get(number, UNEDITED).apply(session.episodes[number], session.header)
 
     return select_episodes(
@@ -139,7 +139,7 @@ def kept_numbers(session: Session, edits: Mapping[int, Edit]) -> list[int]:
     return [number for number in range(len(session.episodes)) if not edits.get(number, UNEDITED).dropped]
 
 
-def trim_episode(episode: Episode, header: Header, start: float | None, end: float | None) -> Episode:
+def trim_episode(episode: StoredEpisode, header: Header, start: float | None, end: float | None) -> StoredEpisode:
     """The frames from `start` to `end` seconds into an episode, and what happened during them."""
     if start is None and end is None:
         return episode

@@ -16,7 +16,7 @@ from simtake.store.folders import session_file
 from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.reader import read_journal
 from simtake.store.schema import PACKED, PROVENANCE_KEYS, Continuation, Header, Provenance
-from simtake.store.session import Episode, Session, select_episodes
+from simtake.store.session import Session, StoredEpisode, select_episodes
 from simtake.store.tracks import in_wxyz
 
 _ROW_NAMES = {"link_paths": "bodies", "joint_names": "joints"}
@@ -56,7 +56,7 @@ def concatenate(sessions: Sequence[Session]) -> Session:
     packed = not any(orders) and all(each.header.views == first.header.views for each in sessions)
     edges = np.cumsum([0, *(len(each.episodes) for each in sessions)])
 
-    def episode(number: int) -> Episode:
+    def episode(number: int) -> StoredEpisode:
         which = int(np.searchsorted(edges, number, "right")) - 1
         found = sessions[which].episodes[number - int(edges[which])]
         tracks = {group: dict(channels) for group, channels in found.tracks.items() if packed or group != PACKED}

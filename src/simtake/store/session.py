@@ -19,7 +19,7 @@ def episode_name(number: int) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Episode:
+class StoredEpisode:
     """One episode as stored: poses in the stage's units and axes, and times on the source's own clock.
 
     Attributes:
@@ -69,7 +69,7 @@ class Session:
 
     path: Path
     header: Header
-    episodes: Sequence[Episode]
+    episodes: Sequence[StoredEpisode]
     fastest_order: Sequence[int]
     close: Callable[[], None]
     names: Sequence[str] = ()

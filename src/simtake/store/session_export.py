@@ -29,7 +29,7 @@ from simtake.store.schema import (
     new_session_id,
     timestamp,
 )
-from simtake.store.session import Episode, Session, select_episodes
+from simtake.store.session import Session, StoredEpisode, select_episodes
 from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
 
@@ -47,7 +47,7 @@ class SessionSource:
         places = [place for place, episode in enumerate(self.session.episodes) if episode.number in numbers]
         some = select_episodes(self.session, places)
 
-        def episode(place: int) -> Episode:
+        def episode(place: int) -> StoredEpisode:
             whole = some.episodes[place]
             return trim_episode(whole, some.header, start, end) if whole.frames else whole
 
@@ -115,7 +115,7 @@ def _with_models(source: SessionSource, folder: Path, assets: Path) -> Session:
     def adopted(model: str | None, model_source: str | None) -> dict[str, str | None]:
         return folders.adopt_model(locate(model), locate(model_source), folder, assets) if model else {}
 
-    def episode(number: int) -> Episode:
+    def episode(number: int) -> StoredEpisode:
         found = session.episodes[number]
         stated = session.header.facts.as_dict() | dict(found.provenance)
         own = {key: value for key, value in stated.items() if key in PROVENANCE_KEYS}
@@ -141,7 +141,7 @@ def _session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, 
     )
 
 
-def _episode(take: Take, number: int, joints: list[str], units: Units, channels: Channels) -> Episode:
+def _episode(take: Take, number: int, joints: list[str], units: Units, channels: Channels) -> StoredEpisode:
     def joint_rows(start: int, stop: int) -> np.ndarray:
         return np.stack([take.joints[name][start:stop] for name in joints], axis=1)
 
@@ -156,7 +156,7 @@ def _episode(take: Take, number: int, joints: list[str], units: Units, channels:
         }
         if joints:
             tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
-    return Episode(
+    return StoredEpisode(
         number=number,
         frames=frames,
         tracks=tracks,

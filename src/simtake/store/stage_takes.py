@@ -24,7 +24,7 @@ from simtake.store.folders import UNFINISHED, retire
 from simtake.store.journal.reader import read_journal
 from simtake.store.journal.records import is_blank
 from simtake.store.json_types import Positive, Text, is_text, list_of, must_be, parse
-from simtake.store.session import Episode, Session
+from simtake.store.session import Session, StoredEpisode
 from simtake.store.tracks import CLOCK
 from simtake.usd.stage_edits.changes import steps
 from simtake.usd.stage_edits.scope import Scope
@@ -127,7 +127,7 @@ def finish_takes(journal: Path, unlock: Callable[[], None]) -> list[StageTake]:
     return takes
 
 
-def _write(change: Replacement, session: Session, episode: Episode) -> list[StageTake]:
+def _write(change: Replacement, session: Session, episode: StoredEpisode) -> list[StageTake]:
     facts, journal = session.header.facts, session.path
     if not facts.stage_takes:
         raise InputError(f"Cannot read {journal}: it is not the journal of a stage recorder.")
@@ -184,7 +184,7 @@ def _place_scene(change: Replacement, journal: Path, animations: list[Path], sou
     return scene
 
 
-def _declarations(episode: Episode, journal: Path) -> dict[str, Series]:
+def _declarations(episode: StoredEpisode, journal: Path) -> dict[str, Series]:
     """By prim path, the USD text of each prim that was declared during the take."""
     events = [event for event in episode.events if event.name == PRIM_EVENT]
     parsed, by_prim = (

@@ -17,7 +17,7 @@ from simtake.geometry.transforms import Poses, Units
 from simtake.store.edits import Edit, load_edits
 from simtake.store.folders import asset_problems, file_within
 from simtake.store.schema import ENVIRONMENT_KEYS, PACKED
-from simtake.store.session import Episode, Session
+from simtake.store.session import Session, StoredEpisode
 from simtake.store.tracks import CAMERA_ATTRIBUTES, KNOWN_TYPES, in_wxyz, pose_channels
 
 _COLUMN_BYTES = 8 << 20
@@ -85,7 +85,7 @@ class SessionRecording(Recording):
         kept = [each for each in stored if each.number not in dropped]
         return kept if len(kept) == len(self) else None
 
-    def take_of(self, episode: Episode) -> Take:
+    def take_of(self, episode: StoredEpisode) -> Take:
         try:
             return _TakeBuilder(self, episode).take()
         except SimtakeError:
@@ -99,7 +99,7 @@ class SessionRecording(Recording):
 class _TakeBuilder:
     """Sorts one episode's tracks into the parts of a take."""
 
-    def __init__(self, recording: SessionRecording, episode: Episode) -> None:
+    def __init__(self, recording: SessionRecording, episode: StoredEpisode) -> None:
         self._recording, self._episode, self._header = recording, episode, recording.session.header
         self._warnings = list(episode.warnings)
         self._tables: dict[tuple[str, str], tuple[int, Array, Array]] = {}  # First column, positions, orientations.

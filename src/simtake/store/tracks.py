@@ -10,7 +10,7 @@ from simtake.core.lazy import LazyList, map_rows
 from simtake.core.take import JointPrim
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 from simtake.store.schema import ChannelDescriptor, Channels
-from simtake.store.session import Episode, Session
+from simtake.store.session import Session, StoredEpisode
 
 CLOCK, BODIES = "meta/time", "state/bodies"
 _SECONDS = ChannelDescriptor((), "f8", units="seconds")
@@ -97,7 +97,7 @@ def in_wxyz(session: Session) -> Session:
     posing = [(entry["group"], pose_channels(entry)) for entry in header.tracks if entry["group"] not in header.views]
     channels = [(group, poses.orientations) for group, poses in posing if poses]
 
-    def convert(number: int) -> Episode:
+    def convert(number: int) -> StoredEpisode:
         episode = session.episodes[number]
         in_xyzw = [
             (group, name)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from simtake.core.arrangement import Arrangement, alone, arranged
+from simtake.core.arrangement import Arrangement, arrange, arrange_one
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, OutOfRangeError, StateError, UnknownNameError
 from simtake.core.take import Take
@@ -276,7 +276,7 @@ def _arrangement(library: Library, place: int | None, stage: Path | None = None)
     if not takes:
         raise InputError("Every episode is empty or dropped.")
     takes = [replace(take, stage=take.stage or stage) for take in takes]
-    return arranged(takes) if place is None else alone(takes[0])
+    return arrange(takes) if place is None else arrange_one(takes[0])
 
 
 def as_json(value: Any) -> bytes:

@@ -9,7 +9,7 @@ from typing import Any
 from simtake.core.arrangement import starts_of
 from simtake.core.errors import SimtakeError, StateError, count, listing
 from simtake.core.take import Take
-from simtake.core.take_cache import facts_of, frames_of, selected, shelved
+from simtake.core.take_cache import cached_takes, frame_count, infos_of, select_takes
 from simtake.replay.comparing.diffing import diff
 from simtake.replay.comparing.pairing import ids_of
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, TakeId
@@ -141,9 +141,9 @@ def _place_on_film(
     verdict: Verdict, result: Comparison, episodes: Sequence[Take], ours: dict[TakeId, deque[int]]
 ) -> None:
     """Episodes that were compared end to end differ where a difference was found within their span of the film."""
-    takes = shelved(episodes)
-    filled = [(name, each) for name, each in zip(ids_of(takes), facts_of(takes), strict=True) if frames_of(each)]
-    starts = starts_of(selected(takes, frames_of))
+    takes = cached_takes(episodes)
+    filled = [(name, each) for name, each in zip(ids_of(takes), infos_of(takes), strict=True) if frame_count(each)]
+    starts = starts_of(select_takes(takes, frame_count))
     ends = {name: (start, start + each.duration) for (name, each), start in zip(filled, starts, strict=True)}
     for pair in result.episodes:
         spans = {name: ends[name] for name in (pair.b if verdict.film == "A" else pair.a) if name in ends}

@@ -6,12 +6,12 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from simtake.core.arrangement import arranged
+from simtake.core.arrangement import arrange
 from simtake.core.diagnostics import warn, warn_all
 from simtake.core.files import atomic
 from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import shelved
+from simtake.core.take_cache import cached_takes
 from simtake.core.take_ops import resampled, window
 from simtake.formats.export_request import ExportRequest
 from simtake.viewer.answers import Answers
@@ -31,13 +31,13 @@ def write_html(request: ExportRequest) -> None:
     together = None
     parts: Sequence[tuple[Take, float | None, float | None]]
     if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
-        together = arranged(takes).window(start, end)
+        together = arrange(takes).window(start, end)
         together = together.resampled(fps) if fps else together
         until = together.duration
         parts = [(each.take, max(-each.start, 0), max(until - each.start, 0)) for each in together.episodes()]
     else:
         parts = [(take, start, end) for take in takes]
-    takes = shelved(LazyList(len(parts), lambda place: _prepared(*parts[place], fps)))
+    takes = cached_takes(LazyList(len(parts), lambda place: _prepared(*parts[place], fps)))
     metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
     answers, script = Answers(library, together=together), static_file("studio.js")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from simtake.capture.recorder import Recorder
 from simtake.core.errors import InputError, StateError
-from simtake.core.file_access import Allowed, refuse_withheld
+from simtake.core.file_access import Allowed, refuse_unexportable
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
@@ -206,7 +206,7 @@ def _subscribe(scene: "Scene", show: Callable[[Take], None]) -> Callable[[], Non
 
 def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) -> Library:
     """A session is opened again, so that it lists its dropped episodes and outlasts the caller's `with` block."""
-    refuse_withheld(source)
+    refuse_unexportable(source)
     allowing = {name: value for name, value in reading.items() if name == "allow_outside"}
     if isinstance(source, SessionRecording):
         return Library(source.path, stage or source.stage, **allowing)

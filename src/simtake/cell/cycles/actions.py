@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from simtake.cell.arguments import check_name, finite, index_of, look_up, positive
+from simtake.cell.arguments import PlanningError, check_name, finite, index_of, look_up, positive
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle, names_of
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
-from simtake.cell.errors import PlanningError
 from simtake.cell.parts import MotionRequest, RobotInstance, Segment
 from simtake.cell.trajectory import Trajectory
 from simtake.core.checks import numbers

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from simtake.cell.arguments import check_name, positive
+from simtake.cell.arguments import NotInCellError, check_name, positive
 from simtake.cell.cycles.devices import Sensor, Vehicle
 from simtake.cell.cycles.history import Activity
 from simtake.cell.cycles.plant import Device, Plant
-from simtake.cell.errors import NotInCellError
 from simtake.core.errors import InputError, suggestion
 
 

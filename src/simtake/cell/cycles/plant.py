@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from simtake.cell.arguments import NotInCellError
 from simtake.cell.cycles import bounds
 from simtake.cell.cycles.devices import Conveyor, Sensor, Vehicle
 from simtake.cell.cycles.history import Activity, Curve, History, PiecewiseCurve, Switch, as_pose
-from simtake.cell.errors import NotInCellError
 from simtake.cell.trajectory import Trajectory
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.series import Event

@@ -16,7 +16,7 @@ from simtake.cell.export.prims import References, RobotPrims, TemporaryFolder, a
 from simtake.cell.kinematics import link_tracks
 from simtake.cell.parts import Attachment, CellCamera, Obstacle, RobotInstance
 from simtake.cell.trajectory import Trajectory
-from simtake.core.arrangement import alone
+from simtake.core.arrangement import arrange_one
 from simtake.core.checks import check_poses, checked_rate
 from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError, listing
@@ -144,11 +144,11 @@ def export_motion(
     stage = builder.references.compose()
     with collecting() as warnings:
         warn_all(take.warnings)
-        Baker(stage, take.paths).write_standalone(alone(take), file, suffix[1:], take.fps)
+        Baker(stage, take.paths).write_standalone(arrange_one(take), file, suffix[1:], take.fps)
     return warnings
 
 
-class _TakeBuilder:
+class _CellTakeBuilder:
     """The stage and the tracks so far. A track has one frame if it is still, else all of them."""
 
     def __init__(self, scene: "Scene", motion: CellMotion) -> None:
@@ -244,10 +244,10 @@ class _TakeBuilder:
         )
 
 
-def _build(scene: "Scene", motion: CellMotion | None, fps: float | None) -> tuple[CellTake, _TakeBuilder]:
+def _build(scene: "Scene", motion: CellMotion | None, fps: float | None) -> tuple[CellTake, _CellTakeBuilder]:
     rate, motion = checked_rate(DEFAULT_FPS if fps is None else fps), motion or CellMotion(np.zeros(1))
     _check(scene, motion)
-    builder = _TakeBuilder(scene, motion)
+    builder = _CellTakeBuilder(scene, motion)
     for name, place in prim_paths.robot_places(scene.robots).items():
         builder.add_robot(scene.instance(name), place)
     builder.add_obstacles()

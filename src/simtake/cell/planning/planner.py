@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from simtake.arms.ik import IkTarget
-from simtake.cell.errors import PlanningError
+from simtake.cell.arguments import PlanningError
 from simtake.cell.parts import MotionRequest
 from simtake.cell.planning.configuration_space import ConfigurationSpace
 from simtake.cell.planning.rrt_connect import RrtConnect, shorten

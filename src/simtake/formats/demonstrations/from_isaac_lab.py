@@ -17,7 +17,7 @@ from simtake.formats.demonstrations.demo_file import DemoFile, DemoOptions
 from simtake.geometry import transforms
 
 if TYPE_CHECKING:
-    from simtake.formats.demonstrations.models import BodyTree, DemoModel
+    from simtake.formats.demonstrations.models import DemoModel, SceneEntityTree
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class _StoredEntity:
         return 0 if self.values is None else self.values.shape[1]
 
 
-_Bound = dict[str, tuple["BodyTree", list[str]]]
+_Bound = dict[str, tuple["SceneEntityTree", list[str]]]
 """By scene key, its bodies in the model, and their joints in stored order."""
 
 
@@ -141,7 +141,7 @@ class SceneStates:
         """By name; then the chosen key by its joints; then the others by their number of joints, if that is plain."""
         free, bound = list(self._figure.trees), _Bound()
 
-        def take(entity: _StoredEntity, fitting: list["BodyTree"]) -> None:
+        def take(entity: _StoredEntity, fitting: list["SceneEntityTree"]) -> None:
             if entity.key not in bound and len(fitting) == 1:
                 free.remove(fitting[0])
                 bound[entity.key] = fitting[0], self._order(entity, fitting[0], entity is chosen)
@@ -169,7 +169,7 @@ class SceneStates:
             )
         return bound
 
-    def _order(self, entity: _StoredEntity, tree: "BodyTree", is_chosen: bool) -> list[str]:
+    def _order(self, entity: _StoredEntity, tree: "SceneEntityTree", is_chosen: bool) -> list[str]:
         known, model = list(tree.joints), self._options.model
         if (names := self._stated_names(entity, is_chosen)) is not None:
             if unknown := [name for name in names if name not in known]:

@@ -25,7 +25,7 @@ _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
 
 
 @dataclass(frozen=True, eq=False)
-class BodyTree:
+class SceneEntityTree:
     """A child of the world and all below it.
 
     Attributes:
@@ -63,7 +63,7 @@ def scalar_joints(model: mujoco.MjModel) -> dict[str, int]:
     return {model.joint(joint).name or f"joint_{joint}": joint for joint in ids}
 
 
-def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[BodyTree]:
+def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[SceneEntityTree]:
     """The trees that these bodies make up."""
     depths = np.zeros(model.nbody, int)
     for body in range(1, model.nbody):
@@ -73,7 +73,7 @@ def trees_of(model: mujoco.MjModel, bodies: list[int]) -> list[BodyTree]:
     for root in sorted(set(model.body_rootid[bodies].tolist())):
         own = sorted(body for body in bodies if model.body_rootid[body] == root)
         named = {name: joint for name, joint in joints if model.jnt_bodyid[joint] in own}
-        trees.append(BodyTree(model, model.body(root).name or f"body_{root}", own, named))
+        trees.append(SceneEntityTree(model, model.body(root).name or f"body_{root}", own, named))
     return trees
 
 
@@ -88,7 +88,7 @@ class DemoModel:
     warnings: list[str] = field(default_factory=list)
 
     @cached_property
-    def trees(self) -> list[BodyTree]:
+    def trees(self) -> list[SceneEntityTree]:
         return trees_of(self.model, list(self.paths))
 
     @cached_property
@@ -103,7 +103,7 @@ class DemoModel:
         middle = body_poses(self.model, self.model.qpos0[None], list(self.paths))[0][0].mean(axis=0)
         return [eye.tolist(), (eye + ahead * max(float((middle - eye) @ ahead), 0.1)).tolist()]
 
-    def is_called(self, tree: BodyTree, key: str) -> bool:
+    def is_called(self, tree: SceneEntityTree, key: str) -> bool:
         """Whether a scene key is the name of a tree's root, or of a prim above it, in any letter case."""
         return key.casefold() in (name.casefold() for name in (tree.name, *self.paths[tree.bodies[0]].split("/")))
 

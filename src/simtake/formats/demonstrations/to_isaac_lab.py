@@ -15,7 +15,7 @@ from simtake.core.take import Take
 from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo import DemoTables
 from simtake.formats.demonstrations.demo_file import ORIGIN
-from simtake.formats.demonstrations.models import BodyTree, model_of, scalar_joints, trees_of
+from simtake.formats.demonstrations.models import SceneEntityTree, model_of, scalar_joints, trees_of
 from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on_frames
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin
@@ -81,12 +81,12 @@ def _entities(take: Take, model: mujoco.MjModel | None) -> list[_TakeEntity]:
     return _with_scene_keys([_TakeEntity(path.rpartition("/")[2], place, []) for place, path in enumerate(take.paths)])
 
 
-def _is_entity(tree: BodyTree) -> bool:
+def _is_entity(tree: SceneEntityTree) -> bool:
     root = tree.bodies[0]
     return bool(tree.joints or tree.model.body_jntnum[root] or tree.model.body_mocapid[root] >= 0)
 
 
-def _entity(tree: BodyTree, bodies: list[int], take: Take) -> _TakeEntity:
+def _entity(tree: SceneEntityTree, bodies: list[int], take: Take) -> _TakeEntity:
     root = tree.mount if tree.is_root_jointed else bodies.index(tree.bodies[0])
     return _TakeEntity(tree.name, root, [name for name in tree.joints if name in take.joints], tree.bodies[0])
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from simtake.core.arrangement import alone
+from simtake.core.arrangement import arrange_one
 from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.extras import require
@@ -107,9 +107,9 @@ class CameraImages:
         require_scene([take])
         if self._renderer is None:
             name = None if self._camera.source == AUTOMATIC else self._camera.source
-            self._renderer = Renderer(alone(take), camera=name, size=self._camera.size)
+            self._renderer = Renderer(arrange_one(take), camera=name, size=self._camera.size)
         else:
-            self._renderer.show(alone(take))
+            self._renderer.show(arrange_one(take))
         yield from self._renderer.pictures(on_frames(take, steps.times))
         self.warnings = self._renderer.warnings
 

@@ -40,7 +40,7 @@ _IDENTITY: dict[str, Any] = {"pose": {"position": {}, "orientation": {"w": 1}}, 
 _WHITE: Any = dict.fromkeys("rgba", 1)
 
 
-class _Attachment(NamedTuple):
+class _Carrier(NamedTuple):
     """What moves and hides a shape. Shapes with equal attachments form one part of the scene.
 
     Attributes:
@@ -56,7 +56,7 @@ class _Attachment(NamedTuple):
 
 @dataclass(frozen=True)
 class _ScenePart:
-    attachment: _Attachment
+    attachment: _Carrier
     glb: bytes
 
 
@@ -168,7 +168,7 @@ def _read_parts(takes: Sequence[Take]) -> list[_ScenePart]:
         tree = NodeTree(stage, prim_map.prim_paths)
         switches, reader = _switches(tree, prim_map, takes, notes), ShapeReader(tree, notes)
         geometries = list(map(reader.resting_geometry, reader.all))  # Kept alive: a model tells them apart by `id`.
-        models: dict[_Attachment, GltfModel] = {}
+        models: dict[_Carrier, GltfModel] = {}
         for shape, geometry in zip(reader.all, geometries, strict=True):
             is_empty = not geometry.get("indices", geometry["positions"]).size
             if is_empty or not (attachment := _attachment(tree, shape, switches)):
@@ -185,13 +185,13 @@ def _read_parts(takes: Sequence[Take]) -> list[_ScenePart]:
     return [_ScenePart(attachment, model.glb()) for attachment, model in models.items()]
 
 
-def _attachment(tree: NodeTree, shape: ShapePrim, switches: dict[Sdf.Path, str]) -> _Attachment | None:
+def _attachment(tree: NodeTree, shape: ShapePrim, switches: dict[Sdf.Path, str]) -> _Carrier | None:
     """None for a shape that is never visible."""
     shown = {path: bool(tree.visible[tree.nodes[path]]) for path in tree.paths[shape.node].GetPrefixes()}
     if not all(shown[path] or path in switches for path in shown):
         return None
     body, own = tree.carrier(shape.node), tuple((switches[path], shown[path]) for path in shown if path in switches)
-    return _Attachment(body, own, body is None and not own and fills_the_world(tree.stage.GetPrimAtPath(shape.path)))
+    return _Carrier(body, own, body is None and not own and fills_the_world(tree.stage.GetPrimAtPath(shape.path)))
 
 
 def _switches(tree: NodeTree, prim_map: PrimMap, takes: Sequence[Take], notes: Notes) -> dict[Sdf.Path, str]:

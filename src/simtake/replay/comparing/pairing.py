@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from simtake.capture.branches import is_branch
-from simtake.core.arrangement import arranged, starts_of
+from simtake.core.arrangement import arrange, starts_of
 from simtake.core.errors import OutOfRangeError, listing
 from simtake.core.lazy import LazyList
 from simtake.core.series import Series
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import Facts, facts_of, frames_of, selected, shelved
+from simtake.core.take_cache import TakeInfo, cached_takes, frame_count, infos_of, select_takes
 from simtake.core.take_ops import SAME_TIME, resampled
 from simtake.formats import opening
 from simtake.replay.comparing.results import TakeId
@@ -27,7 +27,7 @@ _Key = tuple[int | None, int]
 
 
 def ids_of(takes: Sequence[Take]) -> list[TakeId]:
-    facts: Sequence[Facts] = facts_of(shelved(takes))
+    facts: Sequence[TakeInfo] = infos_of(cached_takes(takes))
     return [TakeId(place if each.number is None else each.number, each.env) for place, each in enumerate(facts)]
 
 
@@ -57,7 +57,9 @@ def _with_frames(a: Sequence[Take], b: Sequence[Take]) -> dict[int, int] | None:
     shorter = min(a, b, key=len)
     if not len(shorter) or not shorter[0].provenance.get("exported"):
         return None
-    ours, theirs = ([place for place, each in enumerate(facts_of(shelved(side))) if frames_of(each)] for side in (a, b))
+    ours, theirs = (
+        [place for place, each in enumerate(infos_of(cached_takes(side))) if frame_count(each)] for side in (a, b)
+    )
     return dict(zip(ours, theirs, strict=True)) if len(ours) == len(theirs) == len(shorter) else None
 
 
@@ -185,23 +187,23 @@ def _span(films: Sequence[Take], label: str, takes: Sequence[Take], take: Take, 
     """The animation on the clock of one episode's `take`, if `films` is one that lasts as long as all `takes` do."""
     if len(takes) < 2 or not len(take.times) or not _plays_all(films, takes):
         return None
-    film, takes = films[0], shelved(takes)
-    whole = arranged(filled := selected(takes, frames_of))
+    film, takes = films[0], cached_takes(takes)
+    whole = arrange(filled := select_takes(takes, frame_count))
     if not whole.side_by_side and abs(film.duration - whole.duration) > NEAR:
-        evened = arranged(each_resampled := _resampled(filled, film.fps))
+        evened = arrange(each_resampled := _resampled(filled, film.fps))
         if abs(film.duration - evened.duration) <= NEAR and film.duration - whole.duration > 1 / film.fps - NEAR:
             whole, filled = evened, each_resampled
     if abs(film.duration - whole.duration) > 1 / film.fps - NEAR:
         return None
     if whole.side_by_side and not _shows_envs(film, [take]):
         return None
-    numbers = [_number(each, place) for place, each in enumerate(facts_of(takes)) if frames_of(each)]
+    numbers = [_number(each, place) for place, each in enumerate(infos_of(takes)) if frame_count(each)]
     start = starts_of(filled)[numbers.index(episode)]
     return Side(label, film, lane=take if whole.side_by_side else None, start=start)
 
 
 def _resampled(takes: Sequence[Take], fps: float) -> Sequence[Take]:
-    return shelved(LazyList(len(takes), lambda place: resampled(takes[place], fps)))
+    return cached_takes(LazyList(len(takes), lambda place: resampled(takes[place], fps)))
 
 
 def _clipped(take: Take) -> Take:
@@ -215,7 +217,7 @@ def _clipped(take: Take) -> Take:
     return replace(take, properties={name: within(each) for name, each in take.properties.items()})
 
 
-def _number(take: Facts, place: int) -> int:
+def _number(take: TakeInfo, place: int) -> int:
     return place if take.number is None else take.number
 
 
@@ -244,14 +246,14 @@ def _other_envs(film: Take, label: str, ids: Sequence[TakeId]) -> Difference | N
 
 def _lanes(takes: Sequence[Take], ids: Sequence[TakeId], label: str, film: Take, film_label: str) -> Iterator[Pair]:
     """A pair for each environment. In the film an environment stands still before and after its episodes."""
-    arrangement = arranged(filled := [take for take in takes if len(take.times)])
+    arrangement = arrange(filled := [take for take in takes if len(take.times)])
     whole, film_ids, duration = Side(film_label, film), ids_of([film]), arrangement.duration
     by_env: dict[int | None, list[TakeId]] = defaultdict(list)
     for each in ids:
         by_env[each.env].append(each)
 
     def relaid() -> Side:
-        (lane,) = arranged(_resampled(filled, film.fps)).lanes
+        (lane,) = arrange(_resampled(filled, film.fps)).lanes
         return Side(label, replace(lane.take, number=None, success=None), is_joined=True)
 
     for lane in arrangement.lanes:

@@ -30,7 +30,7 @@ from simtake.store.schema import (
     TrackEntry,
     add_views,
 )
-from simtake.store.session import Episode, Session, episode_name
+from simtake.store.session import Session, StoredEpisode, episode_name
 
 _OWN_ATTRIBUTES = (
     "schema_version",
@@ -156,7 +156,7 @@ def read_session(path: Path) -> Session:
         file.close()
         raise
 
-    def episode(number: int) -> Episode:
+    def episode(number: int) -> StoredEpisode:
         try:
             return _episode(file, header, f"/episodes/{names[number]}", number, template)
         except DamagedError as error:
@@ -255,8 +255,8 @@ def _tracks(
     return tracks, frames, [warning] if short else []
 
 
-def _lost(header: Header, number: int, cause: str) -> Episode:
-    return Episode(
+def _lost(header: Header, number: int, cause: str) -> StoredEpisode:
+    return StoredEpisode(
         number=number,
         frames=0,
         tracks={entry["group"]: {} for entry in header.tracks},
@@ -267,7 +267,9 @@ def _lost(header: Header, number: int, cause: str) -> Episode:
     )
 
 
-def _episode(file: GuardedFile, header: Header, name: str, number: int, template: _EpisodeTemplate | None) -> Episode:
+def _episode(
+    file: GuardedFile, header: Header, name: str, number: int, template: _EpisodeTemplate | None
+) -> StoredEpisode:
     def attributes_of(group: str, channel: str) -> Mapping[str, Any]:
         if view := header.views.get(group, {}).get(channel):
             return view.attributes
@@ -280,7 +282,7 @@ def _episode(file: GuardedFile, header: Header, name: str, number: int, template
         tracks, frames, warnings = _tracks(file, header, name, number, int(attributes.get("num_frames", 0)), template)
         own = f"{name}/simtake"
         events = file.document(f"{own}/events") if file.has(f"{own}/events") else []
-        return Episode(
+        return StoredEpisode(
             number=number,
             frames=frames,
             tracks=tracks,

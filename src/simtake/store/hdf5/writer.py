@@ -20,7 +20,7 @@ from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import episode_table
 from simtake.store.hdf5.fast_write import Node, ObjectWriter, create_file
 from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header, Views, add_views, to_json
-from simtake.store.session import Episode, Session, episode_name
+from simtake.store.session import Session, StoredEpisode, episode_name
 from simtake.store.to_takes import SessionRecording
 from simtake.store.tracks import pose_channels
 
@@ -77,7 +77,7 @@ def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
     return all(np.abs(positions[part]).max(initial=0) * meters_per_unit < NEAR for part in parts)
 
 
-def _narrow_poses(episode: Episode, header: Header) -> Episode:
+def _narrow_poses(episode: StoredEpisode, header: Header) -> StoredEpisode:
     """The episode with float32 for each float64 channel of positions that stays near the origin.
 
     Positions are captured as float64. Float32 is Isaac Sim's type and half the size, but only float64 keeps 1e-5 m
@@ -113,7 +113,7 @@ def _is_float64(tracks: Mapping[str, Mapping[str, Array]], group: str, name: str
     return name in tracks.get(group, ()) and tracks[group][name].dtype == np.float64
 
 
-def _structure(episode: Episode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
+def _structure(episode: StoredEpisode, views: Views, pose_types: Mapping[str, set[np.dtype]]) -> str:
     """Equal for episodes whose tracks differ in nothing but their length, values, and the precision of their poses.
 
     The type of each channel of poses is added to `pose_types`, under `group/name`.
@@ -167,7 +167,7 @@ def _as_attribute(value: Any) -> Any:
 
 
 def _write_episode(
-    objects: ObjectWriter, episodes: Node, number: int, episode: Episode, views: Views, advance: progress.Advance
+    objects: ObjectWriter, episodes: Node, number: int, episode: StoredEpisode, views: Views, advance: progress.Advance
 ) -> None:
     group = objects.group(episodes, home := episode_name(number))
     attributes = {

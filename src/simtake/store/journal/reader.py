@@ -20,7 +20,7 @@ from simtake.store.journal import records
 from simtake.store.journal.index import DAMAGED, Index, SampleIndex, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.schema import SERIES_KINDS, Header, add_views
-from simtake.store.session import Episode, Session
+from simtake.store.session import Session, StoredEpisode
 
 _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
@@ -67,7 +67,7 @@ def _damage_report(path: Path, index: Index) -> str:
     return report + f' An episode with a gap is not complete, and has a "{DAMAGED}" event there.'
 
 
-class _Samples:
+class _SeriesRecords:
     """All the samples of one series, whose type or length may change from one to the next."""
 
     def __init__(self, file: MappedFile, rows: int, schemas: list[SampleIndex]) -> None:
@@ -128,7 +128,7 @@ class _Episodes:
         for schema in index.schemas.values():
             if len(schema.offsets):
                 by_name[schema.description.kind, schema.description.name].append(schema)
-        self._samples = {key: _Samples(file, index.rows, schemas) for key, schemas in by_name.items()}
+        self._samples = {key: _SeriesRecords(file, index.rows, schemas) for key, schemas in by_name.items()}
 
     def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
         channels, rows = self._index.layouts[layout], self._index.rows
@@ -141,7 +141,7 @@ class _Episodes:
             for group, descriptors in channels.items()
         }
 
-    def episode(self, number: int) -> Episode:
+    def episode(self, number: int) -> StoredEpisode:
         index = self._index
         span = index.spans[number]
         tracks = self._tracks(span)
@@ -149,7 +149,7 @@ class _Episodes:
         def attributes(group: str, name: str) -> Mapping[str, Any]:
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
-        episode = Episode(
+        episode = StoredEpisode(
             number=number,
             frames=span.stop_frame - span.first_frame,
             tracks=tracks,

@@ -16,7 +16,7 @@ from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.records import MARK_HEAD, STEP_HEAD, STEPS_VERSION
 from simtake.store.mujoco_frames import StateKinematics
 from simtake.store.schema import Header, StepsFacts
-from simtake.store.session import Episode
+from simtake.store.session import StoredEpisode
 from simtake.store.tracks import BODIES, CLOCK
 
 _STEP = np.dtype(
@@ -52,7 +52,7 @@ class StepEpisodes:
         self._like = Snapshot(self._kinematics.model)
         self._posed = lru_cache(maxsize=4)(self._pose)
 
-    def episode(self, number: int) -> Episode:
+    def episode(self, number: int) -> StoredEpisode:
         index, span = self._index, self._index.spans[number]
         if fault := self._misfit(span):
             raise InputError(f"Cannot read {self._path}: {fault}.")
@@ -76,7 +76,7 @@ class StepEpisodes:
         properties = {path: Series(times, posed(path, *kind)) for path, kind in self._kinematics.properties.items()}
         simulation = self._simulation(span, marks, marked) | {"state": Series(times, self._states(frames), "held")}
         channels = self._channels(span, steps, heads, starts)
-        return Episode(
+        return StoredEpisode(
             number=number,
             frames=len(steps),
             tracks=tracks,

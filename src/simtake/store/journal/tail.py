@@ -18,7 +18,7 @@ from simtake.store.journal.documents import SchemaRecord, parse_record
 from simtake.store.journal.index import Index
 from simtake.store.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, Kind
 from simtake.store.schema import SERIES_KINDS, add_views
-from simtake.store.session import Episode, Session
+from simtake.store.session import Session, StoredEpisode
 from simtake.store.to_takes import SessionRecording
 
 _BLOCK = 1 << 18
@@ -76,7 +76,7 @@ class Tail:
         add_views(tracks, header.views)
         # The environments pass for the frames of one episode, and so are converted all at once.
         series: Any = {kind: {} for kind in SERIES_KINDS}
-        episode = Episode(number=0, frames=rows, tracks=tracks, channel_attributes=lambda *_: {}, series=series)
+        episode = StoredEpisode(number=0, frames=rows, tracks=tracks, channel_attributes=lambda *_: {}, series=series)
         session = Session(path=self.path, header=header, episodes=[episode], fastest_order=[0], close=lambda: None)
         recording = SessionRecording(session, self._stage, check_assets=False)
         take, self._stage = recording[0], recording.stage

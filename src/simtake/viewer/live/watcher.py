@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.arrangement import Arrangement, Lane, alone
+from simtake.core.arrangement import Arrangement, Lane, arrange_one
 from simtake.core.locks import is_locked
 from simtake.core.take import Take
 from simtake.display import Display
@@ -82,7 +82,7 @@ class Watch:
         (take, frames), index = self._latest(), self._tail.index
         takes = [still_take(take.paths, take.stage, frame) for frame in frames]
         if not (index and index.envs):
-            return Display(alone(takes[0]))
+            return Display(arrange_one(takes[0]))
         places = zip(takes, index.envs, index.origins, strict=False)
         return Display(Arrangement([Lane(replace(each, env=env, origin=at)) for each, env, at in places], True, 0.0))
 

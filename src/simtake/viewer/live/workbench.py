@@ -14,7 +14,7 @@ import mujoco
 from pxr import UsdPhysics
 
 from simtake.capture.mujoco_recorder import MujocoRecorder, record
-from simtake.core.arrangement import alone
+from simtake.core.arrangement import arrange_one
 from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError, StateError
 from simtake.display import Display
@@ -135,7 +135,7 @@ class Workbench:
 
     @cached_property
     def _display(self) -> Display:
-        return Display(alone(self._take))
+        return Display(arrange_one(self._take))
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
