@@ -55,6 +55,13 @@ def load_compiled(file: Path, edits: np.ndarray | None = None) -> mujoco.MjModel
         return mujoco.MjModel.from_binary_path(file.name, {file.name: content})
 
 
+def check_references(model: mujoco.MjModel) -> None:
+    """Refuse a model with an index that points outside it. MuJoCo checks that only as it loads a model."""
+    content = compiled_words(model).view(np.uint8)[: mujoco.mj_sizeModel(model)].tobytes()
+    with reporting("the model with its recorded edits", quiet=True):
+        mujoco.MjModel.from_binary_path("edited.mjb", {"edited.mjb": content})
+
+
 def copy_files(files: list[Path], folder: Path) -> Path:
     """Copy files into `folder`, keeping their places relative to each other. Returns the copy of the first."""
     root = os.path.commonpath([file.parent for file in files])

@@ -1,47 +1,24 @@
 """Carrying masses, frictions, options and the like from one model to another."""
 
 import re
-from collections.abc import Iterator
-from operator import attrgetter
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
-from simtake.physics.names import names_of
-from simtake.replay.elements import Elements
+from simtake.physics.elements import Elements
+from simtake.physics.model_edits import KINDS, differing, read_field, write_field
 from simtake.replay.state_map import matches
 
-_KINDS = ("body", "jnt", "geom", "site", "cam", "light", "mat", "tendon", "actuator", "eq", "pair", "sensor", "flex")
-_TEXTS = re.compile(r"name|text_|paths$|.*_pathadr$")
 _LINKS = re.compile(r".*(id|adr|num|signature)$")
 """Fields that say where something else is in the same model, and so mean nothing in another."""
 _ROUNDING = 1e-5
 """The share by which a value may change when a model is saved as XML, which keeps six digits."""
 
 
-def fields(model: mujoco.MjModel) -> list[str]:
-    """The names, such as `geom_friction` and `opt.gravity`, of all that a user can edit in a compiled model."""
-    own = [name for name in _public(model) if not _TEXTS.match(name)]
-    arrays = [name for name in own if isinstance(getattr(model, name), np.ndarray) or name.startswith("flg_")]
-    return arrays + [f"{part}.{name}" for part in ("opt", "stat") for name in _public(getattr(model, part))]
-
-
-def same_structure(a: mujoco.MjModel, b: mujoco.MjModel) -> bool:
-    """Whether two models have the same parts in the same order, so that they can differ only in their numbers."""
-    return all(names_of(a, kind) == names_of(b, kind) for kind in _KINDS) and all(
-        _get(a, field).shape == _get(b, field).shape for field in fields(a)
-    )
-
-
-def differing(a: mujoco.MjModel, b: mujoco.MjModel) -> list[str]:
-    """The fields in which two models of the same structure differ."""
-    return [field for field in fields(a) if _get(a, field).tobytes() != _get(b, field).tobytes()]
-
-
 def copy_fields(source: mujoco.MjModel, target: mujoco.MjModel, names: list[str]) -> None:
     for field in names:
-        _set(target, field, _get(source, field))
+        write_field(target, field, read_field(source, field))
 
 
 class Carried(NamedTuple):
@@ -63,7 +40,9 @@ class ModelEdits:
         """Take in one more edited version of the model."""
         base = self._recorded.model
         for field in differing(base, edited):
-            self._edited[field] = self._edited.get(field, False) | (_get(base, field) != _get(edited, field))
+            self._edited[field] = self._edited.get(field, False) | (
+                read_field(base, field) != read_field(edited, field)
+            )
 
     def carry(self, source: mujoco.MjModel, target: Elements, *, keep_own: bool = False) -> Carried:
         """Give `target` those values as they are in `source`.
@@ -72,8 +51,8 @@ class ModelEdits:
         """
         carried = Carried([], [], [])
         for field, mask in self._edited.items():
-            before = _get(target.model, field)
-            base, values, after = _get(self._recorded.model, field), _get(source, field), before.copy()
+            before = read_field(target.model, field)
+            base, values, after = read_field(self._recorded.model, field), read_field(source, field), before.copy()
             if "." in field or not values.ndim:  # The whole field is one row.
                 base, values, mask, table, rows = base[None], values[None], mask[None], after[None], np.zeros(1, int)
             else:
@@ -91,7 +70,7 @@ class ModelEdits:
                     carried.overruled.append(field)
             table[rows[edited]] = wanted
             if after.tobytes() != before.tobytes():
-                _set(target.model, field, after)
+                write_field(target.model, field, after)
                 carried.changed.append(field)
         return carried
 
@@ -100,7 +79,7 @@ class ModelEdits:
         kind = field.partition("_")[0]
         if _LINKS.match(field):
             return None
-        if kind in _KINDS:
+        if kind in KINDS:
             return matches(self._recorded, target, kind)
         if kind not in ("dof", "qpos0", "qpos"):
             return None
@@ -123,19 +102,3 @@ def _keeping(own: np.ndarray, base: np.ndarray, edited: np.ndarray) -> tuple[np.
         edited[rounded] += own[rounded] - base[rounded]
     kept = hidden.any(axis=tuple(range(1, hidden.ndim)), keepdims=True)
     return np.where(kept, own, edited), bool(kept.any())
-
-
-def _public(owner: object) -> Iterator[str]:
-    return (name for name in dir(owner) if isinstance(getattr(type(owner), name, None), property) and name[0] != "_")
-
-
-def _get(model: mujoco.MjModel, field: str) -> np.ndarray:
-    return np.asarray(attrgetter(field)(model))
-
-
-def _set(model: mujoco.MjModel, field: str, value: np.ndarray) -> None:
-    if value.ndim:
-        _get(model, field)[...] = value
-    else:
-        part, _, name = field.rpartition(".")
-        setattr(getattr(model, part) if part else model, name, value.item())

@@ -14,8 +14,8 @@ import numpy as np
 from simtake.core.errors import InputError, StateError
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.physics.elements import Elements
 from simtake.physics.state import Snapshot
-from simtake.replay.elements import Elements
 from simtake.replay.model_parameters import ModelEdits
 from simtake.replay.recorded_model import RecordedModel
 from simtake.replay.state_map import StateMap

@@ -9,12 +9,12 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import Take
+from simtake.physics.elements import Elements
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.loader import load_model
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd.prim_paths import PrimPaths
-from simtake.replay.elements import Elements
 from simtake.store.referenced_files import kept_files
 
 

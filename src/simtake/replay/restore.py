@@ -13,9 +13,10 @@ from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
+from simtake.physics.elements import Elements
+from simtake.physics.model_edits import differing, same_structure
 from simtake.physics.state import Snapshot, can_sleep, is_data_of
 from simtake.replay import model_parameters
-from simtake.replay.elements import Elements
 from simtake.replay.player import EpisodePlayer, has_start, moments, write_state
 from simtake.replay.recorded_model import RecordedModel, check_simulated
 from simtake.replay.state_map import StateMap
@@ -73,7 +74,7 @@ def restore(
     state, edits = _recorded_at(take, number, recorded)
     reference = recorded.edited(edits)
     target = copy.copy(reference) if model is None else model
-    twin = model is None or model_parameters.same_structure(reference, target)
+    twin = model is None or same_structure(reference, target)
     elements = Elements(target)
     state_map = StateMap(elements if twin else recorded.elements, elements, "the given model")
     warn_all((*recorded.mismatches, *state_map.notes))
@@ -81,7 +82,7 @@ def restore(
     if model is not None and not keep_model:
         changed = _make_equal(reference, target) if twin else _carry_edits(take, recorded, reference, elements)
     data = mujoco.MjData(target) if data is None else data
-    exact = twin and not (keep_model and model_parameters.differing(reference, target))
+    exact = twin and not (keep_model and differing(reference, target))
     if not (can_sleep(target) and exact and _run_up_to(take, number, recorded, state, target, data)):
         if can_sleep(target) and number:
             warn(f"Sleeping is enabled, and which bodies slept at frame {number} is not known. All start awake.")
@@ -140,9 +141,9 @@ def _recorded_at(take: Take, frame: int, recorded: RecordedModel) -> tuple[Snaps
 
 
 def _make_equal(reference: mujoco.MjModel, model: mujoco.MjModel) -> list[str]:
-    changed = model_parameters.differing(reference, model)
+    changed = differing(reference, model)
     model_parameters.copy_fields(reference, model, changed)
-    if left := model_parameters.differing(reference, model):
+    if left := differing(reference, model):
         raise StateError(f"Could not restore the model: {listing(left)} read back differently.")
     return changed
 

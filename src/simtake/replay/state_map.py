@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, UnknownNameError, listing
+from simtake.physics.elements import Elements, StateSlot
 from simtake.physics.state import Snapshot
-from simtake.replay.elements import Elements, StateSlot
 
 _REQUIRED = {"body": "bodies", "jnt": "joints", "actuator": "actuators"}
 _MOST_NAMES = 30

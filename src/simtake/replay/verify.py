@@ -21,9 +21,9 @@ from simtake.formats import opening
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import mujoco_warnings
+from simtake.physics.elements import Elements, StateSlot
 from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, can_sleep
-from simtake.replay.elements import Elements, StateSlot
 from simtake.replay.findings import Difference, checked_episode, checked_tolerance
 from simtake.replay.player import EpisodePlayer, RecordedMoment, Stride, has_start, intact_until, moments, total_steps
 from simtake.replay.recorded_model import RecordedModel, check_simulated, recorded_bodies

@@ -158,9 +158,9 @@ def _layout_of(file: Path, modified: int, widths: tuple[tuple[str, int], ...]) -
     """`modified` is only part of the cache's key. Mocap poses are left out, as they are compared as bodies."""
     import mujoco  # Only now is it worth its time to import.
 
+    from simtake.physics.elements import Elements
     from simtake.physics.state import Snapshot, start_of
     from simtake.physics.stored_model import load_compiled
-    from simtake.replay.elements import Elements
 
     elements = Elements(model := load_compiled(file))
     like, first = Snapshot(model), start_of(model, mujoco.mjtState.mjSTATE_CTRL)
