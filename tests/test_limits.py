@@ -269,4 +269,4 @@ def test_the_manual_lists_each_limit_as_the_source_states_it():
     names = [each.targets[0].id for each in body if isinstance(each, ast.Assign)]
     manual = (Path(__file__).parents[1] / "docs/limits.md").read_text("utf-8")
     listed = re.findall(r"^\| `([A-Z_]+)` \| (.+?) \|", manual, re.MULTILINE)
-    assert listed == [(name, limits.amount(name)) for name in names if name != "MB"]
+    assert listed == [(name, limits.amount(name)) for name in names if name != "MB" and name[0] != "_"]

@@ -182,6 +182,6 @@ def test_an_unsuitable_arm_is_told_why(tmp_path, old, new, message):
 
 
 def test_an_old_mujoco_is_told_which_it_needs(monkeypatch):
-    monkeypatch.setattr("simtake.physics.compat._VERSION", (3, 3, 0))
+    monkeypatch.setattr("mujoco.mj_versionString", lambda: "3.3.0")
     with pytest.raises(StateError, match=r"needs MuJoCo 3\.3\.5"):
         LiftDemo()
