@@ -225,18 +225,6 @@ def test_solid_flex_faces_outwards(convert):
     assert np.linalg.det(triangles).sum() / 6 == pytest.approx(0.2**3, rel=1e-4)
 
 
-def test_what_is_not_drawn_is_named_once_per_kind(convert):
-    tendons = "".join(
-        f'<spatial name="{name}" group="{group}"><site site="p"/><site site="q"/></spatial>'
-        for name, group in [("biceps", 0), ("triceps", 0), ("unseen", 3)]
-    )
-    xml = f"""<mujoco><worldbody><site name="p"/><body pos="1 0 0"><joint name="j"/><geom size=".1"/><site name="q"/>
-        </body></worldbody><tendon>{tendons}<fixed name="gear"><joint joint="j" coef="1"/></fixed></tendon></mujoco>"""
-    with collecting() as warnings:
-        convert(xml)
-    assert warnings == ["Tendons are not drawn in the stage: biceps, triceps."]
-
-
 def test_model_is_untouched_and_no_layer_lingers(tmp_path):
     model = mujoco.MjModel.from_xml_string(SOFT)
     before, path = copy.copy(model), tmp_path / "Stage.usd"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from simtake.core.diagnostics import collecting, warn, warn_all
+from simtake.core.diagnostics import collecting, warn_all
 from simtake.core.errors import InputError
 from simtake.core.file_access import Allowed
 from simtake.core.files import HDF5_SUFFIXES, PathLike, removed_on_failure
@@ -29,7 +29,7 @@ def merge(
 ) -> list[str]:
     """Join recordings of one scene, in the order given, with their marks, trims and drops applied.
 
-    Tracks, bodies and joints are matched by name. Each episode keeps its own model, so it can still be verified.
+    Tracks, bodies and joints are matched by name. Each episode keeps its own model, and shows it.
 
     Args:
         out: A new recording folder, or a file that ends in `.hdf5`.
@@ -55,8 +55,6 @@ def merge(
                 parts[0].session.header, part.session.header, f"{parts[0].session.path} and {part.session.path}"
             )
         warn_all(warning for recording in recordings for warning in recording.warnings)
-        if len({_stage_hash(part) for part in parts}) > 1:
-            warn(f"The recordings' stages are not the same file. All play on that of {paths[0]}.")
         if target.suffix.lower() in HDF5_SUFFIXES:
             write_session_file(parts, target, overwrite)
         else:
@@ -79,7 +77,3 @@ def _write_folder(parts: Sequence[SessionSource], target: Path, usd: bool, overw
         folders.claim(target, overwrite)  # A recorder may have taken it meanwhile.
         replace_folder(change, new, target)
     warn_all(warning.replace(str(new), str(target)) for warning in warnings)
-
-
-def _stage_hash(part: SessionSource) -> str | None:
-    return folders.sha256(part.stage) if part.stage else None

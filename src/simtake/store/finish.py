@@ -3,6 +3,7 @@
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
 """
 
+import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -194,10 +195,23 @@ def _build_session(change: Replacement, journal: Path) -> tuple[Path, bool]:
     session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
     with closing(session), writing(path):
-        write_session(session, change.draft(path))
+        write_session(_draft_stage(change, session), change.draft(path))
         change.commit()
     warn_all(session.warnings)
     return path, damaged
+
+
+def _draft_stage(change: Replacement, session: Session) -> Session:
+    """Draft the stage that has grown for a journal's episodes, and its new images. The result lists their hashes."""
+    if not (grown := session.grown_stage):
+        return session
+    folder, hashes = session.path.parent, folders.asset_hashes(grown.parent, grown.name)
+    new = {name: checksum for name, checksum in hashes.items() if name == grown.name or not (folder / name).exists()}
+    for name in new:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(grown.parent / name, change.draft(folder / name))
+    facts = session.header.facts.updated(assets=hashes | session.header.facts.assets | new)
+    return replace(session, header=replace(session.header, facts=facts))
 
 
 @contextmanager

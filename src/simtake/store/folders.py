@@ -38,6 +38,8 @@ STAGE = "Stage.usd"
 ENVIRONMENT = "Environment.usd"
 """One of several environments. `Stage.usd` then lays out copies of it."""
 ASSETS = "assets"
+TEXTURES = "textures"
+"""The folder in `assets` that has the images of a model's stage."""
 UNFINISHED = ".unfinished"
 """Ends the name of a recording that has yet to replace another."""
 

@@ -1,7 +1,7 @@
 """Sessions end to end: merging several, and continuing a finished session with a new journal."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -126,9 +126,10 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
     more, and those are passed over, so building twice gives the same file.
     """
     session, damaged = read_journal(journal)
-    if (continues := session.header.facts.continues) is None:
-        return session, damaged
     try:
+        session = _with_scenery(session)
+        if (continues := session.header.facts.continues) is None:
+            return session, damaged
         earlier = in_wxyz(read_session(session_file(journal, session.header)))
     except BaseException:
         session.close()
@@ -141,4 +142,25 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
         raise InputError(f"{journal} continues another session than the one that is now in {earlier.path}.")
     facts = session.header.facts.without("continues").updated(baked=continues.episodes, views=whole.header.views)
     header = replace(whole.header, metadata=session.header.metadata, facts=facts)
-    return replace(whole, path=journal, header=header), damaged
+    return replace(whole, path=journal, header=header, grown_stage=session.grown_stage), damaged
+
+
+def _with_scenery(session: Session) -> Session:
+    """The episodes of a journal, each showing its own model as it was edited."""
+    facts, folder = session.header.facts, session.path.parent
+    names = session.header.stage, (facts.continues.facts if facts.continues else facts).model
+    stage, model = (folders.file_within(folder, name) if name else None for name in names)
+    if not (stage and model and session.episodes):
+        return session
+    edited = [number for number in session.fastest_order if _has_edits(session, number)]
+    if not edited and names[1] == facts.model:
+        return session
+    from simtake.store.scenery import with_scenery  # It imports OpenUSD.
+
+    return with_scenery(session, stage, model, edited, is_foreign=names[1] != facts.model)
+
+
+def _has_edits(session: Session, number: int) -> bool:
+    with suppress(InputError):  # Whoever reads the episode reports that.
+        return "edits" in session.episodes[number].series["simulation"]
+    return False

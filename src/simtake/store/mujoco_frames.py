@@ -17,6 +17,7 @@ from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.to_usd.cameras import camera_poses
+from simtake.physics.to_usd.deformables import has_deformables
 from simtake.physics.to_usd.lights import light_poses
 from simtake.physics.to_usd.prim_paths import is_tracking
 
@@ -61,7 +62,7 @@ class StateKinematics:
         if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
             raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
         self._file, self._joints, self._followers = file, np.array(joints, int), followers
-        self._soft = _soft_stage(self.model) if self.model.nflex or self.model.nskin else None
+        self._soft = _soft_stage(self.model) if has_deformables(self.model) else None
         rest = np.empty(mujoco.mj_stateSize(self.model, INTEGRATION))
         mujoco.mj_getState(self.model, mujoco.MjData(self.model), rest, INTEGRATION)
         posed = self.pose([rest], np.empty((0, 2)))

@@ -24,7 +24,9 @@ def own_stage(session: Session, confinement: Confinement, *, shown: bool) -> Pat
         from simtake.usd.dependencies import confine_file
 
         confine_file(file, confinement.allowing(file))
-    return file
+        if session.grown_stage:
+            confine_file(session.grown_stage, confinement.allowing(session.grown_stage.parent))
+    return session.grown_stage or file
 
 
 def warn_of_unread_models(session: Session) -> None:

@@ -65,6 +65,8 @@ class Session:
         fastest_order: The episodes' numbers in the order that reads all of them soonest.
         names: The episodes' names in an HDF5 file.
         summaries: Reads the file's table of episodes, if it has one. The result is None if the table is out of date.
+        grown_stage: For a journal, a temporary copy of the stage with the further prims that its episodes need. Its
+            images are beside it, as in the recording's folder.
     """
 
     path: Path
@@ -75,6 +77,7 @@ class Session:
     names: Sequence[str] = ()
     summaries: Callable[[], Sequence[Summary] | None] | None = None
     warnings: Sequence[str] = ()
+    grown_stage: Path | None = None
 
 
 def select_episodes(session: Session, places: Iterable[int]) -> Session:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simtake.core.diagnostics import warn_all
+from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
 from simtake.core.files import Replacement
@@ -31,6 +32,9 @@ from simtake.store.schema import (
 )
 from simtake.store.session import Session, StoredEpisode, select_episodes
 from simtake.store.tracks import BODIES, CLOCK, standard_tracks
+
+if TYPE_CHECKING:
+    from pxr import Usd
 
 
 @dataclass(frozen=True)
@@ -73,24 +77,25 @@ def source_of_takes(takes: Sequence[Take], path: Path) -> SessionSource:
 def write_bundle(
     change: Replacement, sources: Sequence[SessionSource], file: Path, stage_file: Path, assets: Path
 ) -> None:
-    """Draft the sources' episodes in order, on the first one's stage. `assets` is only added to."""
+    """Draft the sources' episodes in order, on the first one's stage, as each looked. `assets` is only added to."""
     from simtake.usd.stages import units_of
     from simtake.usd.writer.bake import write_stage
     from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
     first, folder = sources[0], file.parent
+    stage = scratch_stage(first.stage)
+    PrimMap(stage, first.paths).warn_of_missing()
+    stage, sources = _on_one_stage(stage, sources)
     sessions = [_with_models(source, folder, assets) for source in sources]
     whole = concatenate(
         [replace(session, close=lambda: None) for session in sessions]
     )  # They are the caller's to close.
     if len({episode.env is None for episode in whole.episodes}) > 1:
         raise InputError("Recordings of several environments cannot be merged with recordings of one.")
-    stage = scratch_stage(first.stage)
     facts = whole.header.facts.without(*PROVENANCE_KEYS, "suffix")
     if not facts.units:
         facts = facts.with_units(units_of(stage))
     draft = change.draft(stage_file)
-    PrimMap(stage, first.paths).warn_of_missing()
     write_stage(stage, draft, assets)
     warn_all(warning for episode in whole.episodes for warning in episode.warnings)
     hashes = {stage_file.name: folders.sha256(draft), **folders.asset_hashes(folder, None, assets)}
@@ -98,6 +103,21 @@ def write_bundle(
     header = replace(whole.header, session_id=new_session_id(), stage=stage_file.name, facts=facts)
     change.remove(edits_file(file))
     write_session(replace(whole, header=header), change.draft(file))
+
+
+def _on_one_stage(stage: "Usd.Stage", sources: Sequence[SessionSource]) -> tuple["Usd.Stage", list[SessionSource]]:
+    """The first source's stage, grown to show the scenes of the others, and the sources as they play on it."""
+    hashes = [folders.sha256(source.stage) if source.stage else None for source in sources]
+    others = {place: each.stage for place, each in enumerate(sources) if each.stage and hashes[place] != hashes[0]}
+    moved: dict[int, Session | None] = {}
+    if others:
+        from simtake.store.scenery import on_one_stage
+
+        stage, sessions = on_one_stage(stage, [(sources[place].session, file) for place, file in others.items()])
+        moved = dict(zip(others, sessions, strict=True))
+    if any(checksum != hashes[0] and not moved.get(place) for place, checksum in enumerate(hashes)):
+        warn(f"The recordings' stages are not the same file. All play on that of {sources[0].session.path.parent}.")
+    return stage, [replace(each, session=moved.get(place) or each.session) for place, each in enumerate(sources)]
 
 
 def _with_models(source: SessionSource, folder: Path, assets: Path) -> Session:

@@ -34,7 +34,7 @@ class SessionRecording(Recording):
     def __init__(self, session: Session, stage: Path | None = None, *, check_assets: bool = True) -> None:
         self.session = in_wxyz(session)
         header, folder = session.header, session.path.parent
-        self.stage = stage or (file_within(folder, header.stage) if header.stage else None)
+        self.stage = stage or session.grown_stage or (file_within(folder, header.stage) if header.stage else None)
         self.file_named = cache(partial(file_within, folder))
         self._edits: Mapping[int, Edit] | None = None
         with suppress(InputError):  # Whoever applies the edits reports that.

@@ -23,8 +23,8 @@ def camera_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
     return data.cam_xpos[ids], transforms.wxyzs_of(data.cam_xmat[ids].reshape(-1, 3, 3).swapaxes(1, 2))
 
 
-def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths) -> None:
-    """Write every camera, and `main_cam`, the one that OpenUSD's tools look through unless told otherwise."""
+def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths) -> str:
+    """Write every camera, and `main_cam`, which OpenUSD's tools look through by default. Returns its path."""
     positions, wxyzs = model.cam_pos.copy(), model.cam_quat.copy()
     free = np.flatnonzero(is_tracking(model, "cam"))
     positions[free], wxyzs[free] = camera_poses(data, free)
@@ -43,6 +43,7 @@ def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, 
     prim = specs.define(layer, paths.claim(WORLD, "main_cam"), "Camera")
     specs.pose(prim, *opening_view(model))
     _write_optics(prim, model, _lens(view.fovy, view.offwidth / view.offheight, view.orthographic), view.orthographic)
+    return str(prim.path)
 
 
 def opening_view(model: mujoco.MjModel) -> transforms.Poses:

@@ -1,6 +1,7 @@
-"""Flexes and skins: shapes whose points move, kept in the world's frame."""
+"""Flexes, skins and tendons: shapes whose points move, kept in the world's frame."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 import mujoco
 import numpy as np
@@ -13,15 +14,20 @@ from simtake.physics.to_usd import meshes, model_arrays
 from simtake.physics.to_usd.materials import BINDING, Materials, repeat_uvs
 from simtake.physics.to_usd.meshes import Corners, IndexedMesh
 from simtake.physics.to_usd.prim_paths import PrimPaths
+from simtake.physics.to_usd.tendons import TendonLines, is_spatial
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
 
 class Deformable(ABC):
-    """One flex or skin."""
+    """One flex, skin or tendon."""
 
     type_name = "Mesh"
     uvs: Corners | None = None
+
+    @abstractmethod
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        """(N, 3) world positions."""
 
     @abstractmethod
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
@@ -37,10 +43,6 @@ class _Membrane(Deformable):
 
     faces: np.ndarray
     smooth = True
-
-    @abstractmethod
-    def points(self, data: mujoco.MjData) -> np.ndarray:
-        """(N, 3) world positions."""
 
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         points = self.points(data)
@@ -100,20 +102,16 @@ class _Skin(_Membrane):
         return points + self._inflation * point_normals(points, self.faces) if self._inflation else points
 
 
-class _Rope(Deformable):
-    """A one-dimensional flex: a curve for each run of edges that follow on from one another."""
+class _Curves(Deformable):
+    """Round lines over moving points."""
 
     type_name = "BasisCurves"
 
-    def __init__(self, model: mujoco.MjModel, flex: int) -> None:
-        edges = _elements(model, flex, model.flex_elem) + model.flex_vertadr[flex]
-        runs = np.split(edges, 1 + np.flatnonzero(edges[1:, 0] != edges[:-1, 1]))
-        self._vertices = np.concatenate([[run[0, 0], *run[:, 1]] for run in runs])
-        self._counts = np.array([len(run) + 1 for run in runs])
-        self._radius = float(model.flex_radius[flex])
+    def __init__(self, counts: list[int], radius: float) -> None:
+        self._counts, self._radius = np.array(counts), radius
 
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
-        points = data.flexvert_xpos[self._vertices]
+        points = self.points(data)
         return {"points": points, "extent": meshes.extent(points) + np.array([[-self._radius], [self._radius]])}
 
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
@@ -126,33 +124,87 @@ class _Rope(Deformable):
         widths.SetInfo("interpolation", "constant")
 
 
+class _Rope(_Curves):
+    """A one-dimensional flex: a curve for each run of edges that follow on from one another."""
+
+    def __init__(self, model: mujoco.MjModel, flex: int) -> None:
+        edges = _elements(model, flex, model.flex_elem) + model.flex_vertadr[flex]
+        runs = np.split(edges, 1 + np.flatnonzero(edges[1:, 0] != edges[:-1, 1]))
+        self._vertices = np.concatenate([[run[0, 0], *run[:, 1]] for run in runs])
+        super().__init__([len(run) + 1 for run in runs], float(model.flex_radius[flex]))
+
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        return data.flexvert_xpos[self._vertices]
+
+
+class _Tendon(_Curves):
+    """A spatial tendon: a curve for each branch. The points of all tendons are found together, and set in `line`."""
+
+    line: np.ndarray
+
+    def points(self, data: mujoco.MjData) -> np.ndarray:
+        return self.line
+
+
 def _elements(model: mujoco.MjModel, flex: int, array: np.ndarray) -> np.ndarray:
     width = model.flex_dim[flex] + 1
     return array.ravel()[model.flex_elemdataadr[flex] :][: width * model.flex_elemnum[flex]].reshape(-1, width).copy()
 
 
-def write_deformables(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths, materials: Materials
-) -> tuple[dict[str, Deformable], list[str]]:
-    """Write every flex and skin. Returns them by prim path, and the names of those that lost their texture."""
-    flexes = [(_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)]
-    skins = [_Skin(model, skin) for skin in range(model.nskin)]
-    written: dict[str, Deformable] = {}
-    bare = []
-    for kind, shapes in (("flex", flexes), ("skin", skins)):
-        colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.is_shown(model, kind)
-        for index, (shape, place) in enumerate(zip(shapes, paths.places[kind], strict=True)):
-            material = int(model_arrays.material_ids(model, kind)[index])
-            wrap = materials.mapping(material)
-            textured = bool(wrap and not wrap.sides and shape.uvs)
-            if wrap and shape.uvs:
-                shape.uvs = repeat_uvs(shape.uvs, np.array(wrap.repeat))
-            prim = specs.define(layer, place, shape.type_name, BINDING)
-            shape.write(prim, data)
-            materials.paint(prim, material, tuple(colours[index]), textured=textured)
-            if not visible[index]:
-                specs.hide(prim)
-            elif wrap and not textured:
-                bare.append(place.label or place.path)
-            written[place.path] = shape
-    return written, bare
+def has_deformables(model: mujoco.MjModel) -> bool:
+    """Whether a model has a flex, a skin or a spatial tendon."""
+    return bool(model.nflex or model.nskin or is_spatial(model).any())
+
+
+class Deformables:
+    """All the flexes, skins and spatial tendons of a model, as the model is when this is made.
+
+    Attributes:
+        paths: Their prims.
+    """
+
+    def __init__(self, model: mujoco.MjModel, paths: PrimPaths) -> None:
+        self._model, self._places, self._lines = model, paths.places, TendonLines(model)
+        counts = self._lines.counts
+        self._tendons = {tendon: _Tendon(counts[tendon], float(model.tendon_width[tendon])) for tendon in counts}
+        self._shapes: dict[str, Mapping[int, Deformable]] = {
+            "flex": {flex: (_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)},
+            "skin": {skin: _Skin(model, skin) for skin in range(model.nskin)},
+            "tendon": self._tendons,
+        }
+        self.paths = [paths.places[kind][index].path for kind, shapes in self._shapes.items() for index in shapes]
+
+    def __bool__(self) -> bool:
+        return bool(self.paths)
+
+    def values(self, data: mujoco.MjData) -> dict[str, dict[str, np.ndarray]]:
+        """By prim and name, the attributes that move. Kinematics must be up to date."""
+        self._trace(data)
+        found = [shape.values(data) for shapes in self._shapes.values() for shape in shapes.values()]
+        return dict(zip(self.paths, found, strict=True))
+
+    def write(self, layer: Sdf.Layer, data: mujoco.MjData, materials: Materials) -> list[str]:
+        """Write them all. Returns the names of those that lost their texture."""
+        self._trace(data)
+        model, bare = self._model, []
+        for kind, shapes in self._shapes.items():
+            colours, visible = model_arrays.colours(model, kind).tolist(), model_arrays.is_shown(model, kind)
+            for index, shape in shapes.items():
+                place, material = self._places[kind][index], int(model_arrays.material_ids(model, kind)[index])
+                wrap = materials.mapping(material)
+                textured = bool(wrap and not wrap.sides and shape.uvs)
+                if wrap and shape.uvs:
+                    shape.uvs = repeat_uvs(shape.uvs, np.array(wrap.repeat))
+                prim = specs.define(layer, place, shape.type_name, BINDING)
+                shape.write(prim, data)
+                materials.paint(prim, material, tuple(colours[index]), textured=textured)
+                if not visible[index]:
+                    specs.hide(prim)
+                elif wrap and not textured:
+                    bare.append(place.label or place.path)
+        return bare
+
+    def _trace(self, data: mujoco.MjData) -> None:
+        if self._tendons:
+            for tendon, line in self._lines.points(data).items():
+                self._tendons[tendon].line = line

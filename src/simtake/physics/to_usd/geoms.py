@@ -26,6 +26,10 @@ _LEAST_SPAN = 0.5
 _PRIMITIVES = {"box": "Cube", "sphere": "Sphere", "ellipsoid": "Sphere", "capsule": "Capsule", "cylinder": "Cylinder"}
 _KINDS = {int(value): name.removeprefix("mjGEOM_").lower() for name, value in mujoco.mjtGeom.__members__.items()}
 
+_BODY, _INERTIA, _BODY_ROTATION, _INERTIA_ROTATION = (
+    int(getattr(mujoco.mjtSameFrame, f"mjSAMEFRAME_{name}")) for name in ("BODY", "INERTIA", "BODYROT", "INERTIAROT")
+)
+
 _FLOOR_EXTENTS = 5
 """How many times the model's extent an infinite plane reaches beyond everything in the model."""
 
@@ -89,39 +93,85 @@ class _GeomKey(NamedTuple):
 def drawable(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """Which of each `geom` or `site` have a shape that can be written."""
     known = [code for code, name in _KINDS.items() if name in _PRIMITIVES or name == "plane"]
-    return np.isin(getattr(model, f"{kind}_type"), known) | (_assets(model, kind) >= 0)
+    types = getattr(model, f"{kind}_type")
+    has_asset = np.isin(types, [code for code, name in _KINDS.items() if name in ("mesh", "hfield", "sdf")])
+    return np.isin(types, known) | (has_asset & (asset_ids(model, kind) >= 0))
+
+
+def visible(model: mujoco.MjModel, kind: str) -> np.ndarray:
+    """Which of each `geom` or `site` the stage shows."""
+    return visible_geoms(model) if kind == "geom" else model_arrays.is_shown(model, kind)
+
+
+def local_poses(model: mujoco.MjModel, kind: str) -> transforms.Poses:
+    """Where MuJoCo puts each `geom` or `site` in its body's frame.
+
+    One that was compiled to share the frame of its body, or of its body's inertia, stays there whatever its own
+    position and orientation are edited to.
+    """
+    bodies, shared = getattr(model, f"{kind}_bodyid"), getattr(model, f"{kind}_sameframe")[:, None]
+    positions, wxyzs = getattr(model, f"{kind}_pos"), getattr(model, f"{kind}_quat")
+    centred = model.body_sameframe[bodies, None]
+    centres = np.where(centred == _BODY, 0.0, model.body_ipos[bodies])
+    axes = np.where(
+        (centred == _BODY) | (centred == _BODY_ROTATION), transforms.IDENTITY_WXYZ, model.body_iquat[bodies]
+    )
+    positions = np.where(shared == _BODY, 0.0, np.where(shared == _INERTIA, centres, positions))
+    wxyzs = np.where((shared == _INERTIA) | (shared == _INERTIA_ROTATION), axes, wxyzs)
+    lengths = np.sqrt(transforms.dot(wxyzs, wxyzs))[:, None]
+    is_upright = (shared == _BODY) | (shared == _BODY_ROTATION) | (lengths == 0)
+    return positions, np.where(is_upright, transforms.IDENTITY_WXYZ, wxyzs / np.where(lengths > 0, lengths, 1))
+
+
+def floor_reach(model: mujoco.MjModel, data: mujoco.MjData) -> float:
+    """The half-length that an infinite plane is drawn with."""
+    return float(2 * np.abs(data.geom_xpos).max(initial=0) + _FLOOR_EXTENTS * model.stat.extent)
 
 
 def write_geoms(
     layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths, materials: Materials
 ) -> None:
     """Write every geom and site under its body. Those that are not to be seen are there too, hidden."""
-    meshes = _Meshes(layer, model, data, paths)
-    for kind, visible in (("geom", visible_geoms(model)), ("site", model_arrays.is_shown(model, "site"))):
-        types, sizes, material_ids = (getattr(model, f"{kind}_{name}").tolist() for name in ("type", "size", "matid"))
-        positions, wxyzs = getattr(model, f"{kind}_pos"), getattr(model, f"{kind}_quat")
-        assets, colours = _assets(model, kind).tolist(), model_arrays.colours(model, kind).tolist()
-        shadows = getattr(model, f"{kind}_castshadow", np.ones(len(types), bool))
-        for index in np.flatnonzero(drawable(model, kind)).tolist():
-            wrap = materials.mapping(material_ids[index]) if visible[index] else None
-            shape = _GeomKey(_KINDS[types[index]], tuple(sizes[index]), assets[index], wrap)
-            type_name = "Mesh" if wrap else _PRIMITIVES.get(shape.kind, "Mesh")
-            prim = specs.define(layer, paths.places[kind][index], type_name, BINDING)
-            if type_name == "Mesh":
-                prim.referenceList.Prepend(Sdf.Reference(primPath=meshes.path(shape)))
-                specs.pose(prim, positions[index], wxyzs[index])
-            else:
-                specs.pose(prim, positions[index], wxyzs[index], _write_primitive(prim, shape))
-            if _is_infinite(shape):
-                prim.SetInfo("customData", {"simtake": {"shared": True}})
-            materials.paint(prim, material_ids[index] if visible[index] else -1, tuple(colours[index]))
-            if not visible[index]:
-                specs.hide(prim)
-            elif not shadows[index]:
-                specs.attribute(prim, "primvars:doNotCastShadows", Types.Bool, True)
+    meshes = SharedMeshes(layer, model, paths, floor_reach(model, data))
+    for kind in ("geom", "site"):
+        write_solids(layer, model, kind, np.arange(getattr(model, f"n{kind}")), paths, materials, meshes)
 
 
-def _assets(model: mujoco.MjModel, kind: str) -> np.ndarray:
+def write_solids(
+    layer: Sdf.Layer,
+    model: mujoco.MjModel,
+    kind: str,
+    ids: np.ndarray,
+    paths: PrimPaths,
+    materials: Materials,
+    meshes: "SharedMeshes",
+) -> None:
+    """Write some of each `geom` or `site`, except those that have no shape."""
+    types, sizes, material_ids = (getattr(model, f"{kind}_{name}").tolist() for name in ("type", "size", "matid"))
+    (positions, wxyzs), shown = local_poses(model, kind), visible(model, kind)
+    assets, colours = asset_ids(model, kind).tolist(), model_arrays.colours(model, kind).tolist()
+    shadows = getattr(model, f"{kind}_castshadow", np.ones(len(types), bool))
+    for index in ids[drawable(model, kind)[ids]].tolist():
+        wrap = materials.mapping(material_ids[index]) if shown[index] else None
+        shape = _GeomKey(_KINDS[types[index]], tuple(sizes[index]), assets[index], wrap)
+        type_name = "Mesh" if wrap else _PRIMITIVES.get(shape.kind, "Mesh")
+        prim = specs.define(layer, paths.places[kind][index], type_name, BINDING)
+        if type_name == "Mesh":
+            prim.referenceList.Prepend(Sdf.Reference(primPath=meshes.path(shape)))
+            specs.pose(prim, positions[index], wxyzs[index])
+        else:
+            specs.pose(prim, positions[index], wxyzs[index], _write_primitive(prim, shape))
+        if _is_infinite(shape):
+            prim.SetInfo("customData", {"simtake": {"shared": True}})
+        materials.paint(prim, material_ids[index] if shown[index] else -1, tuple(colours[index]))
+        if not shown[index]:
+            specs.hide(prim)
+        elif not shadows[index]:
+            specs.attribute(prim, "primvars:doNotCastShadows", Types.Bool, True)
+
+
+def asset_ids(model: mujoco.MjModel, kind: str) -> np.ndarray:
+    """The mesh or height field of each `geom` or `site`, or -1."""
     return getattr(model, f"{kind}_dataid", np.full(getattr(model, f"n{kind}"), -1))
 
 
@@ -143,15 +193,20 @@ def _write_primitive(prim: Sdf.PrimSpec, shape: _GeomKey) -> tuple[float, float,
     return shape.size if scaled else None
 
 
-class _Meshes:
-    """Stores each distinct mesh once, under a class prim, which no viewer draws."""
+class SharedMeshes:
+    """Stores each distinct mesh once, under a class prim, which no viewer draws.
 
-    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths) -> None:
-        self._layer, self._model, self._prim_paths = layer, model, paths
+    Args:
+        far: The half-length of an infinite plane.
+
+    Attributes:
+        scope: The class prim; empty until it is needed.
+    """
+
+    def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, far: float) -> None:
+        self._layer, self._model, self._prim_paths, self._far = layer, model, paths, far
         self._names = {kind: names_of(model, kind) for kind in ("mesh", "hfield")}
-        reach = 2 * np.abs(data.geom_xpos).max(initial=0)
-        self._far = float(reach + _FLOOR_EXTENTS * model.stat.extent)
-        self._scope = ""
+        self.scope = ""
         self._by_shape: dict[_GeomKey, str] = {}
         self._by_content: dict[tuple[object, ...], str] = {}
 
@@ -164,6 +219,10 @@ class _Meshes:
                 self._by_content[content] = self._write(shape, surface)
             self._by_shape[shape] = self._by_content[content]
         return self._by_shape[shape]
+
+    def is_crowded(self) -> bool:
+        """Whether it holds many more meshes than the model can use at once, as after many edits of sizes."""
+        return len(self._by_content) > 100 + self._model.ngeom + self._model.nsite
 
     def _surface(self, shape: _GeomKey) -> IndexedMesh:
         match shape.kind:
@@ -182,15 +241,15 @@ class _Meshes:
         return meshes.mesh_surface(self._model, shape.asset)
 
     def _write(self, shape: _GeomKey, surface: IndexedMesh) -> str:
-        if not self._scope:
+        if not self.scope:
             scope = specs.define(self._layer, self._prim_paths.claim(WORLD, "Meshes"), "Scope")
             scope.specifier = Sdf.SpecifierClass
-            self._scope = str(scope.path)
+            self.scope = str(scope.path)
         name = ""
         if shape.kind != "plane" and shape.kind not in _PRIMITIVES:
             name = self._names.get(shape.kind, self._names["mesh"])[shape.asset].rpartition("/")[2]
-            surface = meshes.sharpen_edges(surface)
-        place = self._prim_paths.claim(self._scope, name or shape.kind)
+            surface = surface if shape.kind == "hfield" else meshes.sharpen_edges(surface)
+        place = self._prim_paths.claim(self.scope, name or shape.kind)
         meshes.write_surface(specs.define(self._layer, place, "Mesh"), _with_uvs(surface, shape))
         return place.path
 

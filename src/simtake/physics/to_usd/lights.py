@@ -43,29 +43,38 @@ def light_poses(data: mujoco.MjData, ids: np.ndarray) -> transforms.Poses:
 
 
 def write_lights(
-    layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, paths: PrimPaths, files: materials.TextureFiles
-) -> None:
-    """Write the model's lights, its sky, and lights that make up for the headlight and the ambient light."""
+    layer: Sdf.Layer,
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    paths: PrimPaths,
+    files: materials.TextureFiles,
+    gain: float | None = None,
+) -> float:
+    """Write the model's lights, its sky, and lights that make up for the headlight and the ambient light.
+
+    Returns the `gain` that all were scaled by. Unless one is given, it is that which exposes the scene well.
+    """
     own = _ModelLights(model, data, paths)
     sky = _write_sky(layer, model, paths, files)
     ambient, headlight = _headlight(model, own.on)
     around = linear(ambient + headlight / 2)  # The view may move, so half of the headlight comes from all round.
     ahead, around = linear(ambient + headlight) - around, np.maximum(around - sky, 0)
     exposure = _EXPOSURE if own.on.any() else 0.6 * _EXPOSURE  # Nothing but a viewer's headlight over again.
-    gain = min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + own.peak(), 1e-6))
+    gain = gain or min(_MOST_GAIN, max(exposure - sky, 0.2) / max((around + ahead).max() + own.peak(), 1e-6))
     _write_fill(layer, model, paths, gain * around, gain * ahead)
     positions, wxyzs = model.light_pos.copy(), model_arrays.rotations_onto(_DOWN, model.light_dir)
     free = np.flatnonzero(is_tracking(model, "light"))
     positions[free], wxyzs[free] = light_poses(data, free)
     for light, place in enumerate(paths.places["light"]):
         if own.types[light] == IMAGE_LIGHT:
-            prim = _dome(layer, place, model, int(model.light_texid[light]), files)[0]
+            prim = _dome(layer, place, int(model.light_texid[light]), files)[0]
             specs.pose(prim, positions[light], _Y_UP_TO_Z_UP)
         else:
             prim = own.write(layer, place, light, gain)
             specs.pose(prim, positions[light], wxyzs[light])
         if not own.on[light]:
             specs.attribute(prim, "visibility", Types.Token, "invisible")
+    return gain
 
 
 class _ModelLights:
@@ -171,19 +180,17 @@ def _write_sky(layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, files:
     skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
     if not len(skies):
         return 0.0
-    prim, brightness = _dome(layer, paths.claim(WORLD, "Sky"), model, int(skies[0]), files)
+    prim, brightness = _dome(layer, paths.claim(WORLD, "Sky"), int(skies[0]), files)
     specs.pose(prim, np.zeros(3), _Y_UP_TO_Z_UP)
     return brightness
 
 
-def _dome(
-    layer: Sdf.Layer, place: Place, model: mujoco.MjModel, texture: int, files: materials.TextureFiles
-) -> tuple[Sdf.PrimSpec, float]:
+def _dome(layer: Sdf.Layer, place: Place, texture: int, files: materials.TextureFiles) -> tuple[Sdf.PrimSpec, float]:
     """Define a dome light that shows a texture, or white for -1. Also returns its mean brightness."""
     prim = specs.define(layer, place, "DomeLight")
     if texture < 0:
         return prim, 1.0
-    image = materials.panorama(model, texture)
-    specs.attribute(prim, "inputs:texture:file", Types.Asset, Sdf.AssetPath(files.save("sky", image)))
+    file, brightness = files.sky(texture)
+    specs.attribute(prim, "inputs:texture:file", Types.Asset, Sdf.AssetPath(file))
     specs.attribute(prim, "inputs:texture:format", Types.Token, "latlong")
-    return prim, float(linear(image[::4, ::4] / 255).mean())
+    return prim, brightness

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import os
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -190,6 +191,7 @@ class TextureFiles:
         self._folder = assets.absolute() / "textures"
         self._by_texture: dict[int, str] = {}
         self._by_content: dict[str, str] = {}
+        self._skies: dict[int, tuple[str, float]] = {}
 
     def asset(self, texture: int) -> str:
         """The path, relative to the stage, of one of the model's textures."""
@@ -198,13 +200,21 @@ class TextureFiles:
             self._by_texture[texture] = self.save(name, _pixels(self._model, texture))
         return self._by_texture[texture]
 
+    def sky(self, texture: int) -> tuple[str, float]:
+        """The path of a texture's `panorama`, and its mean brightness."""
+        if texture not in self._skies:
+            image = panorama(self._model, texture)
+            self._skies[texture] = self.save("sky", image), float(linear(image[::4, ::4] / 255).mean())
+        return self._skies[texture]
+
     def save(self, name: str, image: np.ndarray) -> str:
         """The path, relative to the stage, of an image."""
         digest = hashlib.sha256(repr(image.shape).encode() + image.tobytes()).hexdigest()[:12]
         if digest not in self._by_content:
             file = self._folder / f"{identifier(name)[:64]}_{digest}.png"
-            with atomic(file) as partial:
-                Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(partial, compress_level=2)
+            if not file.is_file():
+                with atomic(file) as partial:
+                    Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(partial, compress_level=2)
             relative = Path(os.path.relpath(file, self._stage_folder)).as_posix()
             self._by_content[digest] = relative if relative.startswith("../") else f"./{relative}"
         return self._by_content[digest]
@@ -222,14 +232,16 @@ class _Shading(NamedTuple):
 
 
 class Materials:
-    """Writes one material for each distinct look, when it is first used."""
+    """Writes one material for each distinct look, when it is first used.
+
+    Attributes:
+        scope: The prim that holds the materials; empty until it is needed.
+    """
 
     def __init__(self, layer: Sdf.Layer, model: mujoco.MjModel, paths: PrimPaths, files: TextureFiles) -> None:
         self._layer, self._model, self._prim_paths, self._files = layer, model, paths, files
         self._names = names_of(model, "mat")
-        self._scope = ""
-        self._spec = mujoco.MjSpec()
-        self._unset = self._spec.add_material()  # Older versions have 1, not -1, for "not given".
+        self.scope = ""
         self._finishes = {-1: _Shading()}
         self._paths: dict[tuple[_Shading, Rgba], str] = {}
 
@@ -260,7 +272,7 @@ class Materials:
         if material not in self._finishes:
             numbers = {name: float(getattr(self._model, f"mat_{name}")[material]) for name in _Shading._fields[:-1]}
             for name in ("metallic", "roughness"):
-                if numbers[name] == getattr(self._unset, name):
+                if numbers[name] == _unset(name):
                     numbers[name] = -1.0
             layers = tuple(
                 (name, self._files.asset(texture), channel)
@@ -270,10 +282,10 @@ class Materials:
         return self._finishes[material]
 
     def _write(self, name: str, finish: _Shading, rgba: Rgba) -> str:
-        if not self._scope:
-            self._scope = str(specs.define(self._layer, self._prim_paths.claim(WORLD, "Looks"), "Scope").path)
+        if not self.scope:
+            self.scope = str(specs.define(self._layer, self._prim_paths.claim(WORLD, "Looks"), "Scope").path)
         code = "".join(f"{round(255 * min(max(each, 0), 1)):02x}" for each in rgba)
-        place = self._prim_paths.claim(self._scope, name.rpartition("/")[2] or f"rgba_{code}")
+        place = self._prim_paths.claim(self.scope, name.rpartition("/")[2] or f"rgba_{code}")
         material = specs.define(self._layer, place, "Material")
         surface = _shader(material, "Surface", "UsdPreviewSurface")
         _connect(material, "outputs:surface", Types.Token, specs.attribute(surface, "outputs:surface", Types.Token))
@@ -283,6 +295,13 @@ class Materials:
         if finish.layers:
             _write_layers(material, surface, finish, values)
         return place.path
+
+
+@cache
+def _unset(name: str) -> float:
+    """What a material's `metallic` or `roughness` is when it is not given: -1, or in older versions 1."""
+    spec = mujoco.MjSpec()
+    return float(getattr(spec.add_material(), name))
 
 
 def _layers(model: mujoco.MjModel, material: int) -> dict[str, tuple[int, str]]:

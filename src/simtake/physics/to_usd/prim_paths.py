@@ -14,6 +14,7 @@ from simtake.usd.specs import Place
 WORLD = "/World"
 
 _COPY = re.compile(r"(env_\d+)/(.*)", re.DOTALL)
+_SOFT = ("flex", "skin", "tendon")
 _STEMS = {"jnt": "joint", "cam": "camera"}
 
 
@@ -41,12 +42,18 @@ class PrimPaths:
         names = names_of(model, "body")
         self._envs = _body_envs(names, model.body_parentid.tolist())
         self.places = {"body": self._place_bodies(names)}
-        for kind in ("flex", "skin", "cam", "light", "jnt", "geom", "site"):
+        for kind in ("flex", "skin", "cam", "light", "jnt", "geom", "site", "tendon"):
             self.places[kind] = self._place_parts(model, kind)
 
     def claim(self, parent: str, name: str) -> Place:
         """A free place for a prim that is no part of the model, named as nearly like `name` as can be."""
         return self._claim(parent, [name], [""])[0]
+
+    def release(self, path: str) -> None:
+        """Undo the `claim` of a prim that has been removed, and those of its children."""
+        parent, _, name = path.rpartition("/")
+        self._taken[parent].discard(name)
+        self._taken.pop(path, None)
 
     def environment(self, place: Place) -> str:
         """The environment, such as `env_3`, that a prim is in; empty if it is in none."""
@@ -77,7 +84,7 @@ class PrimPaths:
 
     def _place_parts(self, model: mujoco.MjModel, kind: str) -> list[Place]:
         names = names_of(model, kind)
-        free = is_tracking(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in ("flex", "skin"))
+        free = is_tracking(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in _SOFT)
         members = defaultdict(list)
         for index, body in enumerate(_owners(model, kind).tolist()):
             if body > 0 and not free[index]:
@@ -123,9 +130,13 @@ def _body_envs(names: list[str], parents: list[int]) -> list[str]:
 
 
 def _owners(model: mujoco.MjModel, kind: str) -> np.ndarray:
-    """The body of each part; for a flex or skin, one of its bodies, or -1."""
+    """The body of each part; for a flex, skin or tendon, one of its bodies, or -1."""
     if kind == "flex":
         return model.flex_vertbodyid[model.flex_vertadr]
+    if kind == "tendon":
+        ends = model.tendon_adr + model.tendon_num - 1
+        sites = np.where(model.wrap_type[ends] == int(mujoco.mjtWrap.mjWRAP_SITE), model.wrap_objid[ends], -1)
+        return np.append(model.site_bodyid, -1)[sites]
     if kind == "skin":
         return model.skin_bonebodyid[model.skin_boneadr]
     return getattr(model, f"{kind}_bodyid")

@@ -18,7 +18,7 @@ from simtake.physics.compat import distorted_cameras
 from simtake.physics.kinematics import HINGE, SLIDE, run_kinematics
 from simtake.physics.names import free_name
 from simtake.physics.to_usd.cameras import camera_poses, write_cameras
-from simtake.physics.to_usd.deformables import Deformable, write_deformables
+from simtake.physics.to_usd.deformables import Deformables
 from simtake.physics.to_usd.geoms import drawable, write_geoms
 from simtake.physics.to_usd.lights import light_poses, write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
@@ -48,7 +48,7 @@ class ModelStage:
         paths: PrimPaths,
         joint_ids: np.ndarray,
         joints: dict[str, JointPrim],
-        deformables: dict[str, Deformable],
+        deformables: Deformables,
         data: mujoco.MjData,
     ) -> None:
         self.body_ids = np.arange(1, model.nbody)
@@ -57,7 +57,7 @@ class ModelStage:
         self.units = Units()
         self._model = model
         self._deformables = deformables
-        self._far = {path for path, each in deformables.items() if np.abs(each.values(data)["extent"]).max() >= NEAR}
+        self._far = {path for path, each in deformables.values(data).items() if np.abs(each["extent"]).max() >= NEAR}
         self._cameras, self._lights = (
             np.flatnonzero(is_tracking(model, "cam")),
             np.flatnonzero(is_tracking(model, "light")),
@@ -80,13 +80,12 @@ class ModelStage:
         return np.concatenate(positions), np.concatenate(wxyzs)
 
     def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
-        """By attribute path, the float32 (N, 3) points, extents and normals of flexes and skins, after `update`.
+        """By attribute path, the float32 (N, 3) points, extents and normals of flexes, skins and tendons.
 
         USD has no float64 points, so one that starts far from the origin gets a translation, and points relative to it.
         """
         found = {}
-        for path, deformable in self._deformables.items():
-            values = deformable.values(data)
+        for path, values in self._deformables.values(data).items():
             if path in self._far:
                 centre = found[f"{path}.xformOp:translate"] = values["extent"].mean(axis=0)
                 values |= {name: values[name] - centre for name in ("points", "extent")}
@@ -109,11 +108,11 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
     run_kinematics(model, data, optics=True)
     paths, files = PrimPaths(model), TextureFiles(model, path, assets)
     layer = Sdf.Layer.CreateAnonymous(".usdc")
-    materials = Materials(layer, model, paths, files)
+    materials, deformables = Materials(layer, model, paths, files), Deformables(model, paths)
     with Sdf.ChangeBlock():
-        _write_bodies(layer, data, paths)
+        write_bodies(layer, data, paths)
         write_geoms(layer, model, data, paths, materials)
-        deformables, untextured = write_deformables(layer, model, data, paths, materials)
+        untextured = deformables.write(layer, data, materials)
         joint_ids, joints = _write_joints(layer, model, paths)
         write_cameras(layer, model, data, paths)
         write_lights(layer, model, data, paths, files)
@@ -122,7 +121,16 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
     return ModelStage(model, paths, joint_ids, joints, deformables, data)
 
 
-def _write_bodies(layer: Sdf.Layer, data: mujoco.MjData, paths: PrimPaths) -> None:
+def is_model_stage(layer: Sdf.Layer) -> bool:
+    """Whether `write_model_stage` wrote a layer, or the one that it is a flattened copy of."""
+    world = layer.GetPrimAtPath(WORLD)
+    if not world or world.kind != "component" or not layer.GetPrimAtPath(f"{WORLD}/main_cam"):
+        return False
+    return layer.pseudoRoot.GetInfo("metersPerUnit") == 1 and layer.pseudoRoot.GetInfo("upAxis") == "Z"
+
+
+def write_bodies(layer: Sdf.Layer, data: mujoco.MjData, paths: PrimPaths) -> None:
+    """Start an empty layer: its metadata, `/World`, the environments and the bodies."""
     world = specs.define(layer, specs.Place(WORLD), "Xform")
     world.kind = "component"
     layer.defaultPrim = world.name
@@ -190,18 +198,15 @@ def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, t
 
 
 def _warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
-    """A warning for each kind of thing that is missing. `untextured` names flexes and skins that lost a texture."""
-    spatial = model.wrap_type[model.tendon_adr] != int(mujoco.mjtWrap.mjWRAP_JOINT)
-    tendons = spatial & is_shown(model, "tendon")
+    """A warning for each kind of thing that is missing. `untextured` names the deformables that lost a texture."""
     geoms = ~drawable(model, "geom") & is_shown(model, "geom")
     cameras, flexes = distorted_cameras(model), _has_several_materials(model)
     labels = partial(element_labels, model)
     kinds = {
-        "Tendons are not drawn in the stage": labels("tendon", tendons),
         "Geoms that have no mesh to draw are left out of the stage": labels("geom", geoms),
         "USD cameras have no fisheye or distortion, so these are plain pinholes": labels("cam", cameras),
         "Flexes with several materials are drawn in their first": labels("flex", flexes),
-        "A flex or skin needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
+        "A flex, skin or tendon needs a 2D texture and texture coordinates, so these have a plain colour": untextured,
     }
     warn_all(f"{problem}: {listing(names)}." for problem, names in kinds.items() if names)
 

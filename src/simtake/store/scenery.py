@@ -1,0 +1,184 @@
+"""Making each episode show its own scene: the edits of its model, and a model that is not the stage's.
+
+Both become properties of the episode. Where the stage needs more prims or images for that, they go into a temporary
+copy of it, which replaces the folder's own when the recording is finished.
+"""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import mujoco
+from pxr import Sdf, Usd
+
+from simtake.core.diagnostics import collecting
+from simtake.core.errors import InputError
+from simtake.core.files import writing
+from simtake.core.lazy import LazyList
+from simtake.core.series import Series
+from simtake.physics.kinematics import run_kinematics
+from simtake.physics.state import INTEGRATION
+from simtake.physics.stored_model import load_compiled
+from simtake.physics.to_usd import write_model_stage
+from simtake.physics.to_usd.edits import EditedScene, drawn_fields
+from simtake.physics.to_usd.stage import is_model_stage
+from simtake.store import folders
+from simtake.store.session import Session, StoredEpisode
+from simtake.usd.alternates import AdaptableStage, Transfer
+from simtake.usd.bundle import flatten_stage
+from simtake.usd.stages import open_stage, usd_errors
+
+_KEPT_BYTES = 64 << 20
+"""How much of the properties that were worked out to grow the stage is kept, so as not to work it out again."""
+
+
+def with_scenery(session: Session, stage: Path, model: Path, edited: Sequence[int], *, is_foreign: bool) -> Session:
+    """The episodes of a journal with the properties that show their scene.
+
+    Args:
+        edited: The episodes that have edits of the model.
+        is_foreign: Whether `stage` was written for another model, as it may be when a recording is continued.
+    """
+    fields = {}
+    for number in edited:
+        with suppress(InputError):  # Whoever replays the episode reports that.
+            fields[number] = drawn_fields(session.episodes[number].series["simulation"]["edits"])
+    fields = {number: each for number, each in fields.items() if each}
+    if not (fields or is_foreign):
+        return session
+    scratch = tempfile.TemporaryDirectory(prefix="simtake-scene-", ignore_cleanup_errors=True)
+    try:
+        with writing(Path(scratch.name)):
+            scenery = _Scenery(session, fields, stage, Path(scratch.name))
+            grown = scenery.prepare(load_compiled(model), is_foreign)
+    except InputError as error:
+        scratch.cleanup()
+        return replace(session, warnings=[*session.warnings, f"The episodes show the first scene. {error}"])
+
+    def close() -> None:
+        session.close()
+        scratch.cleanup()
+
+    episodes = LazyList(len(session.episodes), scenery.episode)
+    return replace(session, episodes=episodes, close=close, grown_stage=grown)
+
+
+class _Scenery:
+    """Works out the properties of a session's episodes, on a copy of its stage in the folder `scratch`."""
+
+    def __init__(self, session: Session, fields: dict[int, set[str]], stage: Path, scratch: Path) -> None:
+        self._session, self._fields = session, fields
+        self._file, self._assets = scratch / stage.name, scratch / folders.ASSETS
+        self._stage = AdaptableStage(_read_layer(Path(shutil.copyfile(stage, scratch / f"recorded{stage.suffix}"))))
+        (self._assets / folders.TEXTURES).mkdir(parents=True)
+        for image in (stage.parent / folders.ASSETS / folders.TEXTURES).glob("*"):
+            if folders.file_within(stage.parent, name := str(image.relative_to(stage.parent))):
+                shutil.copyfile(image, scratch / name)
+        listed = session.header.facts.assets.get(stage.name)
+        self._has_grown_before = listed not in (None, folders.sha256(stage))  # If it was killed as it finished.
+        self._scene: EditedScene | None = None
+        self._transfer: Transfer | None = None
+        self._kept: dict[int, dict[str, Series]] = {}
+        self._lock = threading.Lock()  # The studio reads episodes from several threads.
+
+    def prepare(self, model: mujoco.MjModel, is_foreign: bool) -> Path | None:
+        """Give the stage all that the episodes need. Returns its file, if anything had to be added."""
+        if not is_model_stage(self._stage.layer):
+            return None
+        data, own = self._first_pose(model), self._stage
+        if is_foreign:
+            with collecting():  # Its recorder has warned.
+                write_model_stage(model, data, file := self._file.with_stem("own"), self._assets)
+            own = AdaptableStage(_read_layer(file))
+        scene = self._scene = EditedScene(model, data, own, self._file, self._assets)
+        room = _KEPT_BYTES
+        for number, fields in self._fields.items():
+            if not scene.only_moves(fields):
+                with suppress(InputError):
+                    episode = self._session.episodes[number]
+                    found = self._edited(number, episode)
+                    new = [each for name, each in found.items() if name not in episode.series["properties"]]
+                    if (room := room - sum(1000 + getattr(each.values, "nbytes", 0) for each in new)) > 0:
+                        self._kept[number] = found
+        if is_foreign:
+            self._transfer = Transfer(own.layer, self._stage)
+            for number in range(len(self._session.episodes)):
+                with suppress(InputError):
+                    self.episode(number)
+        if not (self._stage.grown or self._has_grown_before):
+            return None
+        with usd_errors(self._file, writing=True):
+            self._stage.layer.Export(str(self._file))
+        return self._file
+
+    def episode(self, number: int) -> StoredEpisode:
+        episode = self._session.episodes[number]
+        if not episode.frames or not (self._transfer or (self._scene and number in self._fields)):
+            return episode
+        with self._lock:
+            try:
+                properties = self._kept.get(number) or self._edited(number, episode)
+            except InputError as error:  # The frames are worth more than their looks.
+                properties = dict(episode.series["properties"])
+                episode = replace(episode, warnings=[*episode.warnings, f"Episode {number} shows no edits. {error}"])
+            if self._transfer:
+                properties = self._transfer.properties(properties, _start(episode, self._session))
+        return replace(episode, series={**episode.series, "properties": properties})
+
+    def _edited(self, number: int, episode: StoredEpisode) -> dict[str, Series]:
+        own = episode.series["properties"]
+        if not (self._scene and episode.frames and number in self._fields):
+            return dict(own)
+        return self._scene.properties(episode.series["simulation"]["edits"], own, _start(episode, self._session))
+
+    def _first_pose(self, model: mujoco.MjModel) -> mujoco.MjData:
+        data = mujoco.MjData(model)
+        states = self._session.episodes[0].series["simulation"].get("state")
+        if states and (state := states.values[0]).shape == (mujoco.mj_stateSize(model, INTEGRATION),):
+            mujoco.mj_setState(model, data, state, INTEGRATION)
+        run_kinematics(model, data, optics=True)
+        return data
+
+
+def on_one_stage(stage: Usd.Stage, sessions: Sequence[tuple[Session, Path]]) -> tuple[Usd.Stage, list[Session | None]]:
+    """A stage that can also show sessions which were recorded on other stages, and those sessions as they play on it.
+
+    That needs stages which were written for a model. For a session on any other, the result has None.
+    """
+    target = AdaptableStage(flatten_stage(stage))
+    if not is_model_stage(target.layer):
+        return stage, [None] * len(sessions)
+    moved = [_transferred(session, flatten_stage(open_stage(file)), target) for session, file in sessions]
+    return Usd.Stage.Open(target.layer), moved
+
+
+def _transferred(session: Session, source: Sdf.Layer, target: AdaptableStage) -> Session | None:
+    if not is_model_stage(source):
+        return None
+    transfer = Transfer(source, target)
+
+    def episode(number: int) -> StoredEpisode:
+        found = session.episodes[number]
+        if not found.frames:
+            return found
+        properties = transfer.properties(found.series.get("properties", {}), _start(found, session))
+        return replace(found, series={**found.series, "properties": properties})
+
+    for number in session.fastest_order:  # The stage must be whole before it is written.
+        episode(number)
+    return replace(session, episodes=LazyList(len(session.episodes), episode))
+
+
+def _start(episode: StoredEpisode, session: Session) -> float:
+    return float(episode.clock(session.header)[0])
+
+
+def _read_layer(file: Path) -> Sdf.Layer:
+    with usd_errors(file):
+        if not (layer := Sdf.Layer.OpenAsAnonymous(str(file))):
+            raise InputError("Its stage is damaged.")
+    return layer
