@@ -64,7 +64,7 @@ def test_a_users_stage_keeps_its_units_and_is_not_changed(tmp_path, out):
     stage = Usd.Stage.Open(str(out / "Animation_tk001.usd"))
     assert (UsdGeom.GetStageMetersPerUnit(stage), UsdGeom.GetStageUpAxis(stage)) == (0.01, "Y")
     assert_poses(usd_poses(stage, ["/World/rig/a", "/World/rig/b"], TIMES - 2), (POSITIONS, WXYZS))
-    assert visible_shapes(stage) == ["/World/rig/a", "/World/rig/b/marker/axes"]
+    assert visible_shapes(stage) == ["/World/rig/a"]
     assert stage.GetPrimAtPath("/World/rig/a").GetAppliedSchemas() == []
     with simtake.open(out) as (take,):
         assert_poses((take.positions, take.wxyzs), (POSITIONS, WXYZS))

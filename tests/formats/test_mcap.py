@@ -167,17 +167,18 @@ def test_a_texture_is_embedded_the_right_way_up(tmp_path):
     assert colours[:, :3].tolist() == [[0, 0, 255], [0, 0, 255], [255, 0, 0]]
 
 
-def test_shapes_come_and_go_and_other_properties_are_named(tmp_path):
-    stage = usda(tmp_path / "s.usda", 'def Xform "World" { def Cube "a" { } }')
+def test_shapes_come_and_go_and_those_that_change_often_have_their_own_topic(tmp_path):
+    stage = usda(tmp_path / "s.usda", 'def Xform "World" { def Cube "a" { } def Cube "b" { } }')
     properties = {
         "/World/a.visibility": Series([0.1, 0.2], ["invisible", "inherited"], "held"),
-        "/World/a.size": Series([0.0, 0.2], np.array([1.0, 2.0])),
+        "/World/b.size": Series([0.0, 2.0], np.array([2.0, 6.0])),
     }
-    topics, warnings = exported(sliding(stage=stage, properties=properties), tmp_path)
+    topics, warnings = exported(sliding(31, stage=stage, properties=properties), tmp_path)
     changes = [(time, len(each.entities), len(each.deletions)) for time, each in topics["/scene_changes"]]
     assert changes == [(0, 1, 0), (0.1, 0, 1), (0.2, 1, 0)]
-    assert "/scene" not in topics
-    assert any("/World/a.size" in each for each in warnings)
+    assert "/scene" not in topics and not warnings
+    sizes = [(time, meshes_of(each.entities[0])[0].extents[0]) for time, each in topics["/scene_motion"]]
+    np.testing.assert_allclose(sizes, [(frame / 10, 2 + frame / 5) for frame in range(21)], atol=1e-6)
 
 
 def test_channels_and_events_of_every_kind_keep_their_values(tmp_path):

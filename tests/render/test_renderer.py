@@ -184,10 +184,7 @@ def test_other_tools_files_show_their_motion(shared, name):
     assert (np.abs(first.astype(int) - later).max(axis=-1) > 30).sum() > 20
 
 
-def test_a_light_that_changes_is_named_and_so_is_an_empty_scene(shared, tmp_path):
-    session = shared / "episodes/camera_and_attributes.hdf5"
-    with simtake.open(session) as recording, Renderer(recording[0], camera="Cam", size=SIZE) as renderer:
-        assert "/World/Lamp" in renderer.warnings[0]
+def test_an_empty_scene_is_named(tmp_path):
     empty = Take.from_arrays([], [0.0], np.empty((1, 0, 3)), np.empty((1, 0, 4)), scene(tmp_path))
     with Renderer(empty, size=SIZE) as renderer:
         assert renderer.picture(0).shape == (120, 160, 3)

@@ -180,7 +180,8 @@ def test_a_path_that_the_stage_lacks_is_marked_and_named(tmp_path):
     scene = usda(tmp_path / "scene.usda", 'def Xform "World" { def Cube "a" {} }')
     (warning,) = simtake.export(tumbling(["/World/a", "/Visuals/goal"], scene), tmp_path / "out.usdc")
     assert "no prim for /Visuals/goal" in warning
-    assert sorted(visible_shapes(tmp_path / "out.usdc")) == ["/Visuals/goal/marker/axes", "/World/a"]
+    assert visible_shapes(stage := Usd.Stage.Open(str(tmp_path / "out.usdc"))) == ["/World/a"]
+    assert stage.GetAttributeAtPath("/Visuals/goal/marker/axes.purpose").Get() == "guide"
 
 
 def test_properties_of_all_kinds_are_sampled(tmp_path):

@@ -120,7 +120,7 @@ def record_arrays(
 
     Args:
         paths: A prim path for each body. A bare name finds the prim or the model's body of that name. A path with no
-            geometry is shown as small axes.
+            geometry is shown as small axes if the scene has no shapes at all.
         out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
         stage: The scene, as USD, MJCF or URDF. With `origins`, one environment of it. It is copied into the folder.
         fps: The rate of the USD files. Every capture is kept, whatever it is.

@@ -73,7 +73,7 @@ class SceneShape:
     copies: np.ndarray | None = None  # (M, 4, 4) instances of a point instancer, in the node's frame.
     shared: bool = False  # One copy serves all lanes, as for a floor.
     endless: bool = False  # The mesh stands for an infinite plane.
-    marker: bool = False  # Axes that stand for a body without geometry.
+    marker: bool = False  # Axes on a body without geometry, in a scene that has other shapes. Drawn only on request.
     shadowless: bool = False
 
 
@@ -109,6 +109,13 @@ class SceneData:
     body_paths: Sequence[str]  # The take's own path for each body.
     moved: np.ndarray  # The other nodes whose transforms the stage animates.
 
+    def form(self, change: "ShapeTrack") -> tuple[Geometry, list[Look], np.ndarray | None]:
+        """A shape's geometry, looks and copies, with those of a track of one frame in place of the resting ones."""
+        shape = self.shapes[change.shape]
+        (geometry,) = change.geometries or [self.geometries[shape.geometry]]
+        (looks,) = change.looks or [[self.looks[look] for look in shape.looks]]
+        return geometry, looks, change.copies[0] if change.copies else shape.copies
+
 
 @dataclass(frozen=True)
 class NodeTrack:
@@ -130,15 +137,16 @@ class ShapeTrack:
 
 @dataclass(frozen=True)
 class LaneTracks:
-    """What changes in some lanes besides the poses of bodies."""
+    """Some of what changes in some lanes besides the poses of bodies. A lane may have several, for different parts."""
 
     lanes: list[int]
-    held: bool  # The values change in steps, and so are not interpolated.
     locals: NodeTrack  # A row is a position, a `wxyz` rotation and a 3 x 3 stretch.
     stretches: NodeTrack
     visible: NodeTrack
     lenses: NodeTrack
     shapes: list[ShapeTrack]
+    lighting: np.ndarray | None = None  # (frames, 6) readings of a `LightMeter`.
+    rows: np.ndarray | None = None  # For values that change in steps: which row of the tracks each frame shows.
 
 
 def pack_scene(scene: SceneData) -> bytes:
@@ -193,7 +201,13 @@ def _pack(content: dict[str, Any]) -> bytes:
     """JSON data with arrays anywhere in it. Plain floats become float32, booleans bytes, and signed integers int32."""
     parts: list[bytes] = []
     places: dict[bytes, int] = {}
+    encoded: dict[int, tuple[Any, dict[str, Any]]] = {}
     size = 0
+
+    def encode_once(value: Any) -> dict[str, Any]:
+        if id(value) not in encoded:
+            encoded[id(value)] = value, encode(value)
+        return encoded[id(value)][1]
 
     def encode(array: Any) -> dict[str, Any]:
         nonlocal size
@@ -211,6 +225,6 @@ def _pack(content: dict[str, Any]) -> bytes:
             size += len(parts[-1])
         return {"$": [kind, places[key], array.size]}
 
-    text = json.dumps(content, default=encode, separators=(",", ":"), allow_nan=False).encode()
+    text = json.dumps(content, default=encode_once, separators=(",", ":"), allow_nan=False).encode()
     text += b" " * (-(4 + len(text)) % _ALIGNMENT)
     return b"".join([len(text).to_bytes(4, "little"), text, *parts])

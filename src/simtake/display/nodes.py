@@ -1,6 +1,7 @@
 """A stage's prims as numbered nodes, and the nodes' transforms: at rest, and posed by a frame."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdShade
@@ -12,7 +13,8 @@ from simtake.geometry import transforms
 from simtake.usd.specs import traverse_with_clips
 from simtake.usd.stages import composition_problems, units_of
 from simtake.usd.take_layers import lay_takes_over
-from simtake.usd.values import matrices_to_numpy
+from simtake.usd.values import is_interpolated, matrices_to_numpy
+from simtake.usd.writer.animation import JUMP
 from simtake.usd.writer.prim_map import PrimMap
 
 REST = Usd.TimeCode.EarliestTime()
@@ -25,11 +27,11 @@ _LENS = ("focalLength", "horizontalAperture", "verticalAperture", "horizontalApe
 LENS_ATTRIBUTES = frozenset((*_LENS, "clippingRange", "projection"))
 
 
-def map_takes(stage: Usd.Stage, takes: Sequence[Take], *, mark_empty: bool = False) -> PrimMap:
+def map_takes(stage: Usd.Stage, takes: Sequence[Take]) -> PrimMap:
     """Stack the takes' layers on a scratch stage, give each body a prim, and warn of what the stage lacks."""
     warn_all(composition_problems(stage))
     lay_takes_over(stage, takes)
-    prim_map = PrimMap(stage, takes[0].paths, mark_empty=mark_empty)
+    prim_map = PrimMap(stage, takes[0].paths, mark_empty=True)
     prim_map.warn_of_missing()
     return prim_map
 
@@ -54,8 +56,8 @@ class NodeTree:
         self.to_world[:3, :3] = self._units.positions_from_stage(np.eye(3))
         self._body_numbers = {node: body for body, node in enumerate(self.bodies.tolist())}
         self.parents = np.array([self.nodes.get(path.GetParentPath(), -1) for path in self.paths], np.int32)
-        self._rest, prims = UsdGeom.XformCache(REST), self.prims()
-        local = [self._rest.GetLocalTransformation(prim) for prim in prims]
+        rest, prims = UsdGeom.XformCache(REST), self.prims()
+        local = [rest.GetLocalTransformation(prim) for prim in prims]
         self.locals = as_matrices([matrix for matrix, _ in local])
         self.resets = np.array([resets for _, resets in local], bool)
         self.visible = np.array([is_shown(prim, REST) for prim in prims], bool)
@@ -73,15 +75,6 @@ class NodeTree:
         while node >= 0 and node not in self._body_numbers:
             node = -1 if self.resets[node] else self.parents[node]
         return self._body_numbers.get(node)
-
-    def matrix_in_carrier(self, node: int) -> np.ndarray:
-        """The (1, 4, 4) matrix at rest from a node to its carrier's frame, or else to the world, in metres."""
-        cache = self._rest
-        if (body := self.carrier(node)) is None:
-            return as_matrices([cache.GetLocalToWorldTransform(self.prim(node))]) @ self.to_world
-        carrier, stretch = int(self.bodies[body]), np.eye(4)
-        stretch[:3, :3] = self.stretches([carrier], cache)[0]
-        return as_matrices([cache.ComputeRelativeTransform(self.prim(node), self.prim(carrier))[0]]) @ stretch
 
     def stretches(self, nodes: Sequence[int], cache: UsdGeom.XformCache) -> np.ndarray:
         """(K, 3, 3) world scale and shear of some nodes, including the stage's unit."""
@@ -169,6 +162,19 @@ def animated_attributes(stage: Usd.Stage) -> AnimatedNames:
         if names := {each.GetName() for each in attributes if each.ValueMightBeTimeVarying()}:
             changes[prim.GetPath()] = names
     return changes
+
+
+def step_codes(attribute: Usd.Attribute) -> np.ndarray | None:
+    """The time codes at which an animated attribute jumps to a new value, or None if it ever changes gradually."""
+    codes, steps = attribute.GetTimeSamples(), []
+    if not is_interpolated(attribute.GetTypeName()):
+        return np.array(codes)
+    for (before, old), (code, new) in pairwise((code, attribute.Get(code)) for code in codes):
+        if new != old:
+            if code - before > 2 * JUMP:
+                return None
+            steps.append(code)
+    return np.array(steps) if len(codes) > 1 else None  # A spline has no samples.
 
 
 def is_shown(prim: Usd.Prim, code: Usd.TimeCode) -> bool:

@@ -1,8 +1,10 @@
 """`Display`: an arrangement as one scene at rest, and its frames."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +18,8 @@ from simtake.core.errors import InputError, OutOfRangeError
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
-from simtake.display.animation import BoundSeries, FrameClock, PropertyOverrides, TrackReader
+from simtake.display.animation import OF_SHAPES, ChangingParts, TrackReader
+from simtake.display.clock import FrameClock
 from simtake.display.format import (
     Geometry,
     LaneTracks,
@@ -28,6 +31,7 @@ from simtake.display.format import (
     pack_scene,
 )
 from simtake.display.nodes import REST, NodeTree, animated_attributes, map_takes
+from simtake.display.overrides import BoundSeries, PropertyOverrides
 from simtake.display.shapes import ShapeReader
 from simtake.geometry.transforms import Poses
 from simtake.usd.stages import name_of, rate_of, usd_errors
@@ -52,21 +56,23 @@ class Display:
         self.times = self._clock.times
         self._lock = threading.Lock()
         self._notes = Notes()
-        self._readers: dict[frozenset[Sdf.Path], TrackReader] = {}
+        self._parts: dict[frozenset[tuple[Sdf.Path, bool]], ChangingParts] = {}
+        self._readers: dict[int | None, TrackReader] = {}
+        self._live: list[dict[str, Series]] = [{} for _ in arrangement.lanes]
         takes = [lane.take for lane in arrangement.lanes]
         if any(take.paths != takes[0].paths for take in takes):
             raise InputError("These environments record different bodies, so they cannot be shown together.")
         self._origins = _origins(arrangement)
         self._stage = stage = scratch_stage(takes[0].stage)
         with self._reading(), collecting() as self._problems:
-            prim_map = map_takes(stage, takes, mark_empty=True)
+            prim_map = map_takes(stage, takes)
             if recorded_cameras:
                 _make_cameras(stage, prim_map, takes[0])
             self._tree = NodeTree(stage, prim_map.prim_paths)
             self._shapes = ShapeReader(self._tree, self._notes)
             self._changes = animated_attributes(stage)
-            self.data = self._read_scene()
             self._overrides = PropertyOverrides(stage, prim_map, self._notes)
+            self.data = self._read_scene()
             self._bound = [self._overrides.bind(take.properties) for take in takes]
 
     @property
@@ -107,10 +113,43 @@ class Display:
         with self._lock:
             return self._poses(len(times), lambda lane: lane.take.sample(times - lane.start + SAME_TIME))
 
-    def tracks_at(self, time: float) -> list[LaneTracks]:
-        """The tracks of one frame at any time."""
+    def tracks_at(self, time: float, lane: int | None = None) -> list[LaneTracks]:
+        """The tracks of one frame at any time: of all lanes, or of one."""
         with self._lock:
-            return self._read_tracks(np.array([time]), np.zeros(1, bool), self._bound)
+            return self._read_tracks(np.array([time]), np.zeros(1, bool), self._bound, lane)
+
+    def change_times(self, lane: int) -> dict[int, np.ndarray]:
+        """For each shape that may differ from its resting form on its body, the times at which it may change.
+
+        Times are on the lane's own clock, and include its start.
+        """
+        own, bound, tree = self._arrangement.lanes[lane], self._bound[lane], self._tree
+        by_shape: dict[int, list[np.ndarray]] = defaultdict(list)
+        by_node: dict[tuple[int, bool], list[np.ndarray]] = defaultdict(list)  # With True, of its visibility.
+        with self._lock, self._reading():
+            parts = self._changing_parts(bound)
+            rate, start = rate_of(self._stage), self._arrangement.start_time + own.start
+            for part, held in zip(parts.all, parts.held, strict=True):
+                clocks = [bound[path].times for path in part.inputs if path in bound]
+                clocks += [codes / rate - start for codes in map(parts.steps, part.inputs) if codes is not None]
+                clocks += [] if held else [own.take.times]
+                if part.kind in OF_SHAPES:
+                    by_shape[part.number] += clocks
+                elif part.kind not in ("lenses", "lighting"):
+                    for node in parts.stretched if part.kind == "stretches" else [part.number]:
+                        by_node[node, part.kind == "visible"] += clocks
+        for number, shape in enumerate(self.data.shapes if by_node else ()):
+            lineage = [tree.nodes[path] for path in tree.paths[shape.node].GetPrefixes()]
+            body = tree.carrier(shape.node)
+            carried = lineage if body is None else lineage[lineage.index(tree.bodies[body]) :]
+            for key in [*((node, True) for node in lineage), *((node, False) for node in carried)]:
+                by_shape[number] += by_node.get(key, [])
+        whole = {number: np.unique(np.concatenate([[0.0], *each]).clip(0)) for number, each in by_shape.items() if each}
+        return {number: times[times <= own.take.duration + SAME_TIME] for number, times in whole.items()}
+
+    def carriers(self) -> list[int | None]:
+        """For each shape, the number of the body that it moves with, if any."""
+        return [self._tree.carrier(shape.node) for shape in self.data.shapes]
 
     def chunk(self, start: int, stop: int) -> bytes:
         """The frames from `start` to just before `stop`: poses, and whatever else is animated."""
@@ -122,10 +161,16 @@ class Display:
             jumps = self._clock.before_jump[frames]
             return pack_chunk(poses, jumps, self._read_tracks(self.times[frames], jumps, self._bound))
 
-    def live_frame(self, positions: ArrayLike, wxyzs: ArrayLike, properties: Mapping[str, Any] | None = None) -> bytes:
+    def live_frame(
+        self,
+        positions: ArrayLike,
+        wxyzs: ArrayLike,
+        properties: Mapping[str, Any] | Sequence[Mapping[str, Any]] | None = None,
+    ) -> bytes:
         """A chunk of one frame, from the poses of the take's paths and values by attribute path.
 
         Poses are (B, 3) and (B, 4); for environments side by side (E, B, 3) and (E, B, 4), each from its origin.
+        `properties` are the same for all environments, or else a sequence with the values of each.
         """
         shape = (len(self._origins), len(self._tree.bodies))
         try:
@@ -136,10 +181,11 @@ class Display:
                 f"not positions of shape {np.shape(positions)} and wxyzs of shape {np.shape(wxyzs)}."
             ) from None
         now, jumps = np.zeros(1), np.zeros(1, bool)
-        series = {name: Series(now, [value]) for name, value in (properties or {}).items()}
+        values = properties if isinstance(properties, Sequence) else [properties or {}] * shape[0]
         poses = np.concatenate([points + self._origins[:, None], rotations], axis=-1)[None]
         with self._lock:
-            return pack_chunk(poses, jumps, self._read_tracks(now, jumps, [self._overrides.bind(series)] * shape[0]))
+            self._live = [_as_series(*each) for each in zip(values, self._live, strict=True)]
+            return pack_chunk(poses, jumps, self._read_tracks(now, jumps, list(map(self._overrides.bind, self._live))))
 
     def _read_scene(self) -> SceneData:
         tree, takes = self._tree, [lane.take for lane in self._arrangement.lanes]
@@ -169,7 +215,7 @@ class Display:
             looks=looks,
             images=self._shapes.images.files,
             body_paths=takes[0].paths,
-            moved=np.array(self._track_reader({}).moved, np.int32),
+            moved=np.array(self._changing_parts({}).moved, np.int32),
         )
 
     def _poses(self, frames: int, read: Callable[[Lane], Poses]) -> np.ndarray:
@@ -182,46 +228,49 @@ class Display:
         return poses
 
     def _read_tracks(
-        self, times: np.ndarray, before_jump: np.ndarray, bounds: Sequence[BoundSeries]
+        self, times: np.ndarray, before_jump: np.ndarray, bounds: Sequence[BoundSeries], only: int | None = None
     ) -> list[LaneTracks]:
         """Lanes without properties of their own differ only in their poses, so they share their tracks."""
-        plain = [place for place, bound in enumerate(bounds) if not bound]
-        groups = ([plain] if plain else []) + [[place] for place, bound in enumerate(bounds) if bound]
-        tracked = []
-        with self._reading():
-            for places in groups if len(times) else ():
-                bound = bounds[places[0]]
-                if tracks := self._track_reader(bound):
-                    start = self._arrangement.lanes[places[0]].start
-                    held = not self._changes and all(each.interpolation == "held" for each in bound.values())
-                    codes = self._codes(tracks, bound, start, times, before_jump)
-                    tracked.append(tracks.read(codes, places, held=held))
-        return tracked
-
-    def _codes(
-        self, tracks: TrackReader, bound: BoundSeries, start: float, times: np.ndarray, before_jump: np.ndarray
-    ) -> Iterator[Usd.TimeCode]:
-        """The stage's time at each frame, with the stage made ready for it."""
+        groups: dict[int | None, list[int]] = defaultdict(list)
+        for lane in range(len(bounds)) if only is None else [only]:
+            groups[lane if bounds[lane] else None].append(lane)
         codes = (times + self._arrangement.start_time) * rate_of(self._stage)
         # Rounding must not put a frame just before the sample that it stands for, or a held value would be late.
         codes += np.where(before_jump, -1, 1) * 1e-9 * np.maximum(np.abs(codes), 1)
-        for time, code, early in zip(times.tolist(), codes.tolist(), before_jump.tolist(), strict=True):
-            if self._overrides.apply(bound, time - start, early) and tracks.skeletal:
-                self._shapes.forget_skins()
-            yield Usd.TimeCode(code)
+        tracks = []
+        with self._reading():
+            for key, lanes in groups.items() if len(times) else ():
+                own_times = np.maximum(times - self._arrangement.lanes[lanes[0]].start, 0)  # It waits at its start.
+                tracks += self._track_reader(key, bounds[lanes[0]]).read(own_times, codes, before_jump, lanes)
+        return tracks
 
-    def _track_reader(self, bound: BoundSeries) -> TrackReader:
-        if (key := frozenset(bound)) not in self._readers:
-            if bound:  # Tracks compare with the stage at rest.
-                self._overrides.apply({}, 0.0, False)
-            changes = {path: set(names) for path, names in self._changes.items()}
-            for path in bound:
-                changes.setdefault(path.GetPrimPath(), set()).add(path.name)
-            self._readers[key] = TrackReader(self._tree, self._shapes, changes)
-        return self._readers[key]
+    def _track_reader(self, lane: int | None, bound: BoundSeries) -> TrackReader:
+        reader = self._readers.get(lane)
+        if reader is None or (reader.bound is not bound and reader.parts is not self._changing_parts(bound)):
+            reader = self._readers[lane] = TrackReader(self._changing_parts(bound), self._overrides, bound)
+        elif reader.bound is not bound:
+            reader.rebind(bound)
+        return reader
+
+    def _changing_parts(self, bound: BoundSeries) -> ChangingParts:
+        held = {path: series.interpolation == "held" for path, series in bound.items()}
+        if (key := frozenset(held.items())) not in self._parts:
+            self._overrides.apply({})
+            self._parts[key] = ChangingParts(self._tree, self._shapes, self._changes, held)
+        return self._parts[key]
 
     def _reading(self) -> AbstractContextManager[None]:
         return usd_errors(name_of(self._stage))
+
+
+def _as_series(values: Mapping[str, Any], previous: Mapping[str, Series]) -> dict[str, Series]:
+    """Series of one sample. A value that has not changed keeps its series, so that its shape is not read again."""
+    return {
+        name: previous[name]
+        if name in previous and np.array_equal(previous[name].values[0], value)
+        else Series(np.zeros(1), [copy(value)])
+        for name, value in values.items()
+    }
 
 
 def _read_shapes(stage: Usd.Stage, reader: ShapeReader) -> tuple[list[SceneShape], list[Geometry], list[Look]]:
@@ -229,7 +278,9 @@ def _read_shapes(stage: Usd.Stage, reader: ShapeReader) -> tuple[list[SceneShape
     geometries: dict[int, tuple[int, Geometry]] = {}
     looks: dict[str, tuple[int, Look]] = {}
     shapes = []
-    for shape in reader.all:
+    markers = [is_marker(stage.GetPrimAtPath(shape.path)) for shape in reader.all]
+    only_markers = all(markers)
+    for shape, marker in zip(reader.all, markers, strict=True):
         prim, geometry = stage.GetPrimAtPath(shape.path), reader.resting_geometry(shape)
         shadowless = prim.GetAttribute("primvars:doNotCastShadows")
         shapes.append(
@@ -240,7 +291,7 @@ def _read_shapes(stage: Usd.Stage, reader: ShapeReader) -> tuple[list[SceneShape
                 copies=reader.copies(shape, REST) if shape.instancers else None,
                 shared=fills_the_world(prim),
                 endless=bool(prim.GetCustomDataByKey("simtake:shared")),
-                marker=is_marker(prim),
+                marker=marker and not only_markers,
                 shadowless=bool(shadowless and shadowless.Get(REST)),
             )
         )

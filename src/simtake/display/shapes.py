@@ -24,6 +24,7 @@ from simtake.display.surfaces import (
 )
 from simtake.geometry.mesh import is_consistent
 from simtake.usd import meshes, shading
+from simtake.usd.writer.prim_map import is_marker
 
 _CURVES = ("BasisCurves", "NurbsCurves")
 _DRAWN_TYPES = ("Mesh", "Points", *_CURVES, *meshes.PRIMITIVES)
@@ -66,7 +67,7 @@ class ShapePrim:
 
 
 class ShapeReader:
-    """Reads the shapes of a tree that have the default or the render purpose."""
+    """Reads the shapes of a tree that have the default or the render purpose, and its markers."""
 
     def __init__(self, tree: NodeTree, notes: Notes) -> None:
         self.images = SceneImages(notes)
@@ -147,7 +148,8 @@ class ShapeReader:
         instancer = UsdGeom.PointInstancer(prim)
         if not (instancer or prim.IsA(UsdGeom.Gprim)):
             return
-        if UsdGeom.Imageable(prim).ComputePurpose() not in (UsdGeom.Tokens.default_, UsdGeom.Tokens.render):
+        purpose = UsdGeom.Imageable(prim).ComputePurpose()
+        if purpose not in (UsdGeom.Tokens.default_, UsdGeom.Tokens.render) and not is_marker(prim):
             return
         if prim.GetTypeName() in _DRAWN_TYPES:
             yield prim, instancers

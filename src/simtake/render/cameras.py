@@ -15,6 +15,8 @@ from simtake.render.frame_scene import PosedShape, SceneSampler, bounding_box
 
 _ARMS_REACH = 1.5
 """Metres within which static props belong in the image, however small the motion is."""
+_FLAT = 0.06
+"""The most height of a floor, as a fraction of its width."""
 _SAMPLE_TIMES = 12
 _MOST_POSES = 200_000
 _EMPTY = np.array([[-0.5, -0.5, 0.0], [0.5, 0.5, 0.5]])
@@ -63,10 +65,10 @@ def find_subject(sampler: SceneSampler, arrangement: Arrangement, *, thorough: b
     frames = sampler.frames(times)
     first = next(frames).shapes
     animated = np.concatenate([_animated_corners(first), *(_animated_corners(frame.shapes) for frame in frames)])
-    static = _corners([shape for shape in first if not shape.animated and not shape.endless])
+    static = _corners([shape for shape in first if not _is_in_motion(shape) and not shape.endless])
     sizes = np.ptp(static, axis=1)
     widths = sizes[:, :2].min(axis=1)
-    is_flat = sizes[:, 2] < 0.06 * widths
+    is_flat = sizes[:, 2] < _FLAT * widths
     span = np.clip(_extent(np.concatenate([animated, static[~is_flat]]))[:2].max(), 2, 10)
     floors = is_flat & (widths > 0.8 * span)
     props = static[~floors]
@@ -83,7 +85,15 @@ def find_subject(sampler: SceneSampler, arrangement: Arrangement, *, thorough: b
 
 
 def _animated_corners(shapes: list[PosedShape]) -> np.ndarray:
-    return _corners([shape for shape in shapes if shape.animated and not shape.endless])
+    return _corners([shape for shape in shapes if _is_in_motion(shape) and not shape.endless])
+
+
+def _is_in_motion(shape: PosedShape) -> bool:
+    """A floor that is moved or resized is still only the floor."""
+    if not shape.animated:
+        return False
+    *sides, height = np.ptp(shape.corners[0], axis=0).tolist()
+    return not (min(sides) > 2 * _ARMS_REACH and height < _FLAT * min(sides))
 
 
 def _corners(shapes: list[PosedShape]) -> np.ndarray:

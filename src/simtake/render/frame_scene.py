@@ -10,6 +10,7 @@ import numpy as np
 from simtake.core.arrangement import Arrangement
 from simtake.display import Display
 from simtake.display.format import Geometry, LaneTracks, Look, SceneShape, ShapeTrack
+from simtake.display.lighting import UNCHANGED
 from simtake.display.nodes import NodePoser
 from simtake.geometry.primitives import CUBE_CORNERS
 
@@ -41,6 +42,7 @@ class FrameScene:
 
     shapes: list[PosedShape]
     cameras: dict[int, tuple[np.ndarray, np.ndarray]]
+    lighting: np.ndarray  # The first lane's, as a `LightMeter` reads it.
 
 
 class SceneSampler:
@@ -62,39 +64,37 @@ class SceneSampler:
 
     def _frame(self, poses: np.ndarray, tracks: list[LaneTracks]) -> FrameScene:
         worlds, visible, animated = self._poser.pose(poses, tracks)
-        changed = defaultdict(list)
+        changed, lighting = defaultdict(list), UNCHANGED
         lenses = {camera.node: camera.lens for camera in self.scene.cameras}
         for track in tracks:
             for change in track.shapes:
-                changed[change.shape].append((track.lanes, change))
+                changed[change.shape].append((track, change))
             if 0 in track.lanes:
                 lenses |= dict(zip(track.lenses.nodes.tolist(), track.lenses.values[0], strict=True))
-        deforms = any(change.geometries for track in tracks for change in track.shapes)
+                lighting = lighting if track.lighting is None else track.lighting[0]
         shapes = []
         for number, shape in enumerate(self.scene.shapes):
-            if deforms and shape.marker:  # Bodies without geometry are then the vertices of what deforms.
+            if shape.marker:
                 continue
             node = shape.node
             unchanged = visible[:, node].copy()
             if shape.shared:
                 unchanged[1:] = False
-            for lanes, change in changed.get(number, ()):
-                own = np.array(lanes)[unchanged[lanes]]
-                shapes.append(self._pose_shape(shape, worlds[own, node], animated[node], change))
-                unchanged[lanes] = False
+            for track, change in changed.get(number, ()):
+                if len(own := np.array(track.lanes)[unchanged[track.lanes]]):
+                    deforms = track.rows is None and bool(change.geometries or change.copies)
+                    shapes.append(self._pose_shape(shape, worlds[own, node], animated[node] or deforms, change))
+                unchanged[track.lanes] = False
             if unchanged.any():
                 shapes.append(self._pose_shape(shape, worlds[unchanged, node], animated[node], ShapeTrack(number)))
         drawn = [shape for shape in shapes if len(shape.matrices) and len(shape.geometry["positions"])]
-        return FrameScene(drawn, {node: (worlds[0, node], lens) for node, lens in lenses.items()})
+        return FrameScene(drawn, {node: (worlds[0, node], lens) for node, lens in lenses.items()}, lighting)
 
     def _pose_shape(self, shape: SceneShape, worlds: np.ndarray, animated: bool, change: ShapeTrack) -> PosedShape:
-        (geometry,) = change.geometries or [self.scene.geometries[shape.geometry]]
-        (looks,) = change.looks or [[self.scene.looks[look] for look in shape.looks]]
-        copies = change.copies[0] if change.copies else shape.copies
+        geometry, looks, copies = self.scene.form(change)
         box = bounding_box(geometry) if change.geometries else self._boxes[shape.geometry]
         matrices = worlds if copies is None else (copies[None] @ worlds[:, None]).reshape(-1, 4, 4)
-        animated = bool(animated or change.geometries or change.copies)
-        return PosedShape(geometry, box, looks, matrices, animated, shape.endless, shape.shadowless)
+        return PosedShape(geometry, box, looks, matrices, bool(animated), shape.endless, shape.shadowless)
 
 
 def bounding_box(geometry: Geometry) -> np.ndarray:

@@ -27,11 +27,12 @@ _POINT_SIZE = 0.01
 _MAPS: tuple[MapName, ...] = ("color", "opacity", "emissive")
 """The parts of a look that may be images. Each has a texture unit, after the shadow map's."""
 _SUN = transforms.rotation_matrices(transforms.aimed(-5.0, 56.0))
+_LOWEST_SUN = 0.2
 
 
 _COMMON = """
 uniform mat4 clip, unclip, sunClip;
-uniform vec4 sunlight;  // The way to the sun, and the width of a shadow's texel. The eye is at the origin.
+uniform vec4 sunlight[2];  // The way to the sun and the width of a shadow's texel; the gain. The eye is at the origin.
 uniform vec4 look[10];  // Colour and opacity; glow and cutoff; roughness and metalness; the rim; each map's layout.
 const vec3 HORIZON = vec3(0.53, 0.60, 0.69), ZENITH = vec3(0.30, 0.40, 0.56);
 """
@@ -71,7 +72,7 @@ out vec4 pixel;
 vec2 laid(int row) { return st.x * look[row].xy + st.y * look[row].zw + look[row + 1].xy; }
 
 float sunlit(vec3 n) {
-    vec3 at = (sunClip * vec4(place + n * 1.5 * sunlight.w, 1)).xyz * 0.5 + 0.5;
+    vec3 at = (sunClip * vec4(place + n * 1.5 * sunlight[0].w, 1)).xyz * 0.5 + 0.5;
     if (max(abs(at.x - 0.5), abs(at.y - 0.5)) > 0.498) return 1.0;
     float d = 0.9 / float(textureSize(shadows, 0).x);
     at.z = min(at.z, 0.9999);
@@ -103,7 +104,7 @@ void main() {
     base.rgb *= 1.0 + 0.4 * max(1.0 - min(lines.x, lines.y), 0.0) * max(1.0 - 6.0 * length(fwidth(st)), 0.0);
 #endif
     // Robots' meshes are often open or inside out, so the side that is seen is the one that is lit.
-    vec3 n = normalize(facing), v = normalize(-place), sun = sunlight.xyz;
+    vec3 n = normalize(facing), v = normalize(-place), sun = sunlight[0].xyz;
     n = dot(n, cross(dFdx(place), dFdy(place))) < 0.0 ? -n : n;
     float rough = clamp(look[2].x, 0.25, 1.0), metal = 0.7 * look[2].y, toward = max(dot(n, v), 0.0);
     float direct = max(dot(n, sun), 0.0) * sunlit(n);
@@ -112,8 +113,9 @@ void main() {
     float sharp = 2.0 / (rough * rough * rough * rough);
     float glint = pow(max(dot(n, normalize(v + sun)), 1e-6), sharp) * min(sharp + 2.0, 120.0) / 12.0 * direct;
     float mirrored = 0.25 + 0.6 * smoothstep(-0.3 - rough, 0.3 + rough, reflect(-v, n).z);
-    vec3 colour = glow + base.rgb * (1.0 - metal) * light;
+    vec3 colour = base.rgb * (1.0 - metal) * light;
     colour += mix(vec3(0.03), base.rgb, metal) * (glint + mirrored * (0.3 + metal));
+    colour = glow + colour * sunlight[1].rgb;
     colour = min(colour, 0.8) + 0.2 * (1.0 - exp(-5.0 * max(colour - 0.8, 0.0)));
     colour = mix(12.92 * colour, 1.055 * pow(max(colour, 1e-6), vec3(1.0 / 2.4)) - 0.055, step(0.0031308, colour));
 #ifdef ENDLESS
@@ -149,7 +151,7 @@ class Rasterizer:
         self._meshes: dict[int, _GpuMesh] = {}
         self._programs: dict[tuple[str, ...], _ShaderProgram] = {}
         self._matrices: dict[str, np.ndarray] = {}
-        self._sun = np.zeros(4, np.float32)
+        self._sun = np.zeros(8, np.float32)
         self._using: _ShaderProgram | None = None
         try:
             with self._context.current():
@@ -163,15 +165,20 @@ class Rasterizer:
             self.close()
             raise
 
-    def draw(self, shapes: Sequence[PosedShape], view: CameraView, subject: Subject) -> np.ndarray:
-        """An (H, W, 3) image. OpenGL has only float32, so every position is given relative to the eye."""
+    def draw(
+        self, shapes: Sequence[PosedShape], view: CameraView, subject: Subject, lighting: np.ndarray
+    ) -> np.ndarray:
+        """An (H, W, 3) image, with the sun and sky changed by the `lighting` that a `LightMeter` read.
+
+        OpenGL has only float32, so every position is given relative to the eye.
+        """
         eye = view.pose[3, :3]
         to_world = transforms.matrices(eye, transforms.IDENTITY_WXYZ)
         try:
             with self._context.current():
                 calls = self._draw_calls(shapes, eye)
-                sun, texel = _sunlight(subject)
-                self._sun[:] = (*_SUN[2], texel)
+                sun, texel = _sunlight(subject, lighting[3:])
+                self._sun[:7] = (*sun.pose[2, :3], texel, *lighting[:3])
                 clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
                 self._cast_shadows(calls, sun_clip)
                 self._set_matrices(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
@@ -255,7 +262,7 @@ class Rasterizer:
         if (program := self._programs[features]) is not self._using:
             self._using = program
             self._gl.UseProgram(program.name)
-            self._gl.Uniform4fv(program.places["sunlight"], 1, self._sun.ctypes.data)
+            self._gl.Uniform4fv(program.places["sunlight"], 2, self._sun.ctypes.data)
             for name, matrix in self._matrices.items():
                 self._gl.UniformMatrix4fv(program.places[name], 1, 0, matrix.ctypes.data)
         return program
@@ -486,9 +493,11 @@ class _DrawCall(NamedTuple):
         return self.look.get("opacity", 1.0)
 
 
-def _sunlight(subject: Subject) -> tuple[CameraView, float]:
-    """The sun's view of the subject, and the metres that one texel of it covers."""
+def _sunlight(subject: Subject, shift: np.ndarray) -> tuple[CameraView, float]:
+    """The sun's view of the subject, and the metres that one texel of it covers. The sun stays above the horizon."""
     reach = 1.3 * subject.radius
-    pose = np.eye(4)
-    pose[:3, :3], pose[3, :3] = _SUN, subject.centre
+    x, y, z = _SUN[2] + shift
+    way = transforms.unit(np.array([x, y, max(z, _LOWEST_SUN)]))
+    across = transforms.unit(_SUN[0] - (_SUN[0] @ way) * way)
+    pose = transforms.matrices_from_axes(subject.centre, np.array([across, np.cross(way, across), way]))
     return orthographic(pose, np.full(2, reach), -reach, 2 * reach, (0.0, 0.0)), 2 * reach / _SHADOW_SIDE

@@ -11,12 +11,11 @@ from PIL import Image
 from simtake.core.arrangement import Arrangement, arrange_one
 from simtake.core.channels import can_be_picture, is_picture
 from simtake.core.colours import white_level
-from simtake.core.errors import InputError, StateError, listing
+from simtake.core.errors import InputError, StateError
 from simtake.core.limits import PICTURE_SIDE
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
-from simtake.display.format import SceneData
 from simtake.render.cameras import (
     OVERVIEW,
     camera_view,
@@ -95,7 +94,7 @@ class Renderer:
                 shapes, view = shapes + default_floor(self._subject), framed
             else:
                 view = camera_view(*frame.cameras[self._node], aspect, self._subject.radius)
-            yield self._open_rasterizer().draw(shapes, view, self._subject)
+            yield self._open_rasterizer().draw(shapes, view, self._subject, frame.lighting)
 
     def close(self) -> None:
         """Release the OpenGL context."""
@@ -115,7 +114,8 @@ class Renderer:
             self._node = named_cameras(scene).get(OVERVIEW) if len(arrangement.lanes) == 1 else None
         else:
             self._node = find_camera(scene, self._camera, image_channels(arrangement.lanes[0].take))
-        self._earlier_warnings += _warnings_of_unseen(scene, arrangement)
+        if not scene.shapes:
+            self._earlier_warnings.append("The take has no shapes and no bodies, so the pictures are empty.")
         self._duration = arrangement.duration
         self._subject = find_subject(self._sampler, arrangement, thorough=self._node is None)
 
@@ -173,17 +173,6 @@ def _levels(series: Series, first: np.ndarray) -> tuple[float, float]:
     if first.ndim == 3 and first.shape[2] > 1:
         return 0.0, white_level(high)
     return low, high if high > low else low + 1
-
-
-def _warnings_of_unseen(scene: SceneData, arrangement: Arrangement) -> list[str]:
-    """Warnings for what the pictures will not show."""
-    lights = {path for path, kind in zip(scene.paths, scene.types, strict=True) if "Light" in kind}
-    names = dict.fromkeys(name for lane in arrangement.lanes for name in lane.take.properties)
-    unlit = [name for name in names if name.rpartition(".")[0] in lights]
-    warnings = [f"Pictures have a light of their own, so these do not show: {listing(unlit, 3)}."] if unlit else []
-    if not scene.shapes:
-        warnings.append("The take has no shapes and no bodies, so the pictures are empty.")
-    return warnings
 
 
 def checked_size(size: Any) -> Size:

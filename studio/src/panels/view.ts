@@ -1,4 +1,4 @@
-/** The tools that float over the viewport: framing, following, trails, cameras and the ghost. */
+/** The tools that float over the viewport: framing, following, trails, axes, cameras and the ghost. */
 
 import type { Comparison, Verdict } from "../data/types";
 import type { Studio } from "../play/studio";
@@ -32,8 +32,19 @@ export function viewTools(studio: Studio, viewport: Viewport): HTMLElement {
   shortcuts.add("View", "Follow the selection", { w: () => selection.now && toggle(following) }, "both");
   shortcuts.add("View", "Motion trails", { t: () => toggle(trailing) });
   shortcuts.add("View", "Select nothing", { Escape: () => selection.set(null) }, "both");
-  const tools = [iconButton("frame", "Frame the selection", frame, "F"), follow, trails, cameras(studio, viewport)];
-  return h("div", "floating tools row", ...tools);
+  const tools = [iconButton("frame", "Frame the selection", frame, "F"), follow, trails];
+  return h("div", "floating tools row", ...tools, axes(studio, viewport), cameras(studio, viewport));
+}
+
+function axes({ scene, shortcuts }: Studio, viewport: Viewport): HTMLElement {
+  const [shown, label] = [new Value(false), "Axes of bodies without geometry"];
+  const control = toggleButton("axes", label, shown, "A");
+  shown.onChange((now) => viewport.showAxes(now));
+  scene.watch(() => {
+    control.hidden = !viewport.hasAxes;
+  });
+  shortcuts.add("View", label, { a: () => toggle(shown) }, "both");
+  return control;
 }
 
 function cameras({ scene, shortcuts }: Studio, viewport: Viewport): HTMLElement {

@@ -47,7 +47,7 @@ export interface Shape {
   /** A floor, of which one serves all lanes; and whether its edges are only there because a mesh must end. */
   shared?: boolean;
   endless?: boolean;
-  /** Axes that stand for a body without geometry. */
+  /** Axes on a body without geometry, in a scene that has other shapes. Drawn only on request. */
   marker?: boolean;
   shadowless?: boolean;
 }
@@ -94,14 +94,20 @@ export interface ShapeTrack {
 /** What changes in some lanes besides poses. A row of `locals` is a pose and then a 3 x 3 scale. */
 export interface Tracks {
   lanes: number[];
-  /** Whether the values change in steps, and so are not blended. */
-  held: boolean;
+  /** For values that change in steps, and so are not blended: which row of the tracks each frame shows. */
+  rows?: Int32Array;
   locals: Track<Precise>;
   stretches: Track;
   visible: Track<Uint8Array>;
   lenses: Track;
   shapes: ShapeTrack[];
+  /** A row for each frame, as in `Lighting`. */
+  lighting?: Float32Array;
 }
+
+/** How the stage's lights differ from their rest: a gain for each colour, and a vector to add to the way to the sun. */
+export type Lighting = Float32Array;
+export const UNCHANGED: Lighting = Float32Array.of(1, 1, 1, 0, 0, 0);
 
 export interface Chunk {
   readonly frames: number;
@@ -129,8 +135,8 @@ export function momentOf(chunk: Chunk, wanted: number, fraction: number): Moment
 }
 
 /** The moment at which to read some tracks. */
-export const momentFor = ({ held }: Tracks, moment: Moment): Moment =>
-  held ? { ...moment, next: moment.frame, fraction: 0 } : moment;
+export const momentFor = ({ rows }: Tracks, moment: Moment): Moment =>
+  rows ? { ...moment, frame: rows[moment.frame], next: rows[moment.frame], fraction: 0 } : moment;
 
 export const decodeChunk = (data: ArrayBuffer): Chunk => unpack(data) as Chunk;
 export const decodeScene = (data: ArrayBuffer): SceneData => unpack(data) as SceneData;

@@ -30,6 +30,7 @@ export class Viewport {
   private ghost?: Model;
   private survey?: Survey;
   private posed = false;
+  private showsAxes = false;
   private readonly loads = { model: 0, ghost: 0 };
   private selected: string | null = null;
   private followed: { path: string; place: Vector3 } | null = null;
@@ -57,6 +58,11 @@ export class Viewport {
     return this.model?.prims.cameras ?? [];
   }
 
+  /** Whether there are bodies without geometry for `showAxes` to mark. */
+  get hasAxes(): boolean {
+    return this.model?.scene.shapes.some((shape) => shape.marker) ?? false;
+  }
+
   get warnings(): string[] {
     return this.model?.palette.warnings ?? [];
   }
@@ -70,6 +76,7 @@ export class Viewport {
     const before = this.prims;
     this.model?.release();
     this.model = model;
+    model.showAxes(this.showsAxes);
     this.surroundings.add(model);
     this.trails.clear();
     const same = before.length === this.prims.length && before.every(({ path }) => model.prims.has(path));
@@ -103,6 +110,7 @@ export class Viewport {
     if (turn !== this.loads.ghost) return ghost?.release();
     this.ghost?.release();
     this.ghost = ghost;
+    ghost?.showAxes(this.showsAxes);
     this.screen.invalidate();
   }
 
@@ -167,6 +175,13 @@ export class Viewport {
     this.screen.invalidate();
   }
 
+  /** Draw small axes on the bodies that have no geometry, or hide them. */
+  showAxes(shown: boolean): void {
+    this.showsAxes = shown;
+    for (const each of [this.model, this.ghost]) each?.showAxes(shown);
+    this.screen.invalidate();
+  }
+
   /** Draw the paths of some prims through consecutive chunks; with null, of those that move most. */
   setTrail(chunks: Chunk[], paths: string[] | null): void {
     const { model } = this;
@@ -201,6 +216,7 @@ export class Viewport {
 
   /** The camera to draw with, measured from the anchor of the surroundings, which are arranged for it. */
   private view(survey: Survey, model: Model): { camera: Camera; frame: Frame } {
+    this.surroundings.relight(model.lighting);
     const { camera: inWorld, frame } = this.worldView(survey, model);
     const { anchor } = this.surroundings;
     for (const each of [model, this.ghost]) each?.anchorAt(anchor);

@@ -3,7 +3,19 @@
 import { type Box3, BufferGeometry, Color, Group, type MeshStandardMaterial, type Raycaster, Vector3 } from "three";
 import type { Batch, NodeTest, Placement } from "./batch";
 import { CloudBatch } from "./clouds";
-import { decodeScene, type Look, type Moment, momentFor, type SceneData, type Shape, type ShapeTrack } from "./format";
+import {
+  decodeScene,
+  type Geometry,
+  type Lighting,
+  type Look,
+  type Moment,
+  momentFor,
+  type SceneData,
+  type Shape,
+  type ShapeTrack,
+  type Tracks,
+  UNCHANGED,
+} from "./format";
 import { blendGeometry, fixedGeometry } from "./geometry";
 import { fadeAtRim, isWideFloor } from "./horizon";
 import { isTranslucent, Palette } from "./materials";
@@ -17,11 +29,17 @@ interface Changing {
   batch: Batch;
   materials: MeshStandardMaterial[];
   replaced: Placement[];
+  /** Whether it changes only in steps, and the geometry that it then has. */
+  held?: boolean;
+  geometry?: Geometry;
 }
 
 export class Model extends Group {
   readonly nodes: Nodes;
   readonly prims: Prims;
+  /** The first lane's. */
+  lighting: Lighting = UNCHANGED;
+  private showsAxes = false;
   private readonly geometries: BufferGeometry[];
   private readonly batches: Batch[] = [];
   /** By shape, then by lane. */
@@ -33,7 +51,7 @@ export class Model extends Group {
   private revision = -1;
   private readonly anchor = new Vector3();
 
-  /** A ghost has only what moves, in one translucent colour. */
+  /** A ghost has only what moves or changes, in one translucent colour. */
   static async load(bytes: ArrayBuffer, ghostly: boolean): Promise<Model> {
     const scene = decodeScene(bytes);
     const palette = new Palette(ghostly);
@@ -59,13 +77,19 @@ export class Model extends Group {
     const tracks = moment.chunk.tracks.flatMap((group) =>
       group.shapes.filter((track) => track.shape < this.scene.shapes.length).map((track) => ({ group, track })),
     );
-    const playing = tracks.map(({ group, track }) => this.change(track, group.lanes, momentFor(group, moment)));
+    const playing = tracks.map(({ group, track }) => this.change(track, group, momentFor(group, moment)));
     if (playing.length !== this.playing.length || playing.some((each, index) => each !== this.playing[index])) {
-      this.swap(
-        playing,
-        tracks.some(({ track }) => track.geometries),
-      );
+      this.playing = playing;
+      this.revision = -1;
     }
+    this.lighting = lightingAt(moment);
+    this.refresh();
+  }
+
+  /** Draw the axes of bodies without geometry, or hide them. */
+  showAxes(shown: boolean): void {
+    this.showsAxes = shown;
+    this.revision = -1;
     this.refresh();
   }
 
@@ -91,7 +115,7 @@ export class Model extends Group {
 
   /** The world's box around each shape that is drawn now, and whether the shape can move or change. */
   boxes(): { node: number; box: Box3; lively: boolean; endless?: boolean }[] {
-    const changing = new Set(this.playing.map(({ batch }) => batch));
+    const changing = new Set(this.playing.flatMap(({ batch, held }) => (held ? [] : [batch])));
     return this.batches.flatMap((batch) =>
       batch.boxes().map(([{ node, shape }, box]) => {
         return { node, box, lively: changing.has(batch) || this.nodes.moving[node] > 0, endless: shape.endless };
@@ -112,6 +136,7 @@ export class Model extends Group {
   private refresh(): void {
     const stale = this.revision !== this.nodes.revision;
     if (stale) {
+      this.hideUnused();
       const moves = (batch: Batch) => batch.placements.some(({ node }) => this.nodes.moving[node]);
       this.moving = [...new Set([...this.batches.filter(moves), ...this.playing.map(({ batch }) => batch)])];
       this.revision = this.nodes.revision;
@@ -131,7 +156,7 @@ export class Model extends Group {
       const key = JSON.stringify([shape.geometry, looks, shape.shadowless, shape.endless, this.isFloor(shape), alone]);
       return scene.homes.map((_, lane) => {
         const node = lane * nodes.size + shape.node;
-        if ((shape.shared && lane > 0) || (palette.ghostly && !nodes.moving[node])) return undefined;
+        if (shape.shared && lane > 0) return undefined;
         const batch = batches.get(key) ?? this.addBatch(shape, this.geometries[shape.geometry], looks).batch;
         const placement = { node, shape, copies: shape.copies, color, hidden: false };
         batches.set(key, batch);
@@ -163,12 +188,16 @@ export class Model extends Group {
     return { batch, materials };
   }
 
-  private change(track: ShapeTrack, lanes: number[], { frame, next, fraction }: Moment): Changing {
+  private change(track: ShapeTrack, { lanes, rows }: Tracks, { frame, next, fraction }: Moment): Changing {
     const { geometries, looks, copies } = track;
     const key = [track.shape, !geometries, !looks, !copies, lanes].join();
     const changing = this.changing.get(key) ?? this.addChanging(track, lanes);
     this.changing.set(key, changing);
-    if (geometries) blendGeometry(changing.batch.geometry, geometries[frame], geometries[next], fraction);
+    changing.held = Boolean(rows);
+    if (geometries && (fraction || changing.geometry !== geometries[frame])) {
+      blendGeometry(changing.batch.geometry, geometries[frame], geometries[next], fraction);
+      changing.geometry = fraction ? undefined : geometries[frame];
+    }
     for (const [part, material] of changing.materials.entries()) {
       if (looks) this.palette.paint(material, looks[frame][part], looks[next][part], fraction);
     }
@@ -191,17 +220,28 @@ export class Model extends Group {
     return { batch, materials, replaced: shown.flatMap((lane) => this.placements[track.shape][lane] ?? []) };
   }
 
-  /** Draw `playing` in place of their resting forms. Where shapes deform, bare bodies are their points: no axes. */
-  private swap(playing: Changing[], deforms: boolean): void {
+  /** What is playing is drawn in place of its resting form. */
+  private hideUnused(): void {
     for (const placement of this.placements.flat()) {
-      if (placement) placement.hidden = deforms && Boolean(placement.shape.marker);
+      if (!placement) continue;
+      const unwanted = this.palette.ghostly && !this.nodes.moving[placement.node];
+      placement.hidden = unwanted || (Boolean(placement.shape.marker) && !this.showsAxes);
     }
-    for (const { batch } of this.playing) for (const placement of batch.placements) placement.hidden = true;
-    for (const { batch, replaced } of playing) {
+    for (const { batch } of this.changing.values()) for (const placement of batch.placements) placement.hidden = true;
+    for (const { batch, replaced } of this.playing) {
       for (const placement of batch.placements) placement.hidden = false;
       for (const placement of replaced) placement.hidden = true;
     }
-    this.playing = playing;
-    this.revision = -1;
   }
+}
+
+function lightingAt(moment: Moment): Lighting {
+  const tracks = moment.chunk.tracks.find(({ lanes, lighting }) => lighting && lanes.includes(0));
+  if (!tracks?.lighting) return UNCHANGED;
+  const { lighting } = tracks;
+  const { frame, next, fraction } = momentFor(tracks, moment);
+  const [from, to] = [frame, next].map((row) =>
+    lighting.subarray(row * UNCHANGED.length, (row + 1) * UNCHANGED.length),
+  );
+  return blendArrays(new Float32Array(UNCHANGED.length), from, to, fraction);
 }

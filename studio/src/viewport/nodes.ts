@@ -1,7 +1,7 @@
 /** Where each prim of each lane is, and whether it is visible. Node `i` of lane `l` is numbered `l * size + i`. */
 
 import { Matrix4 } from "three";
-import { type Moment, momentFor, POSE_SIZE, type Precise, type SceneData, type Track, type Tracks } from "./format";
+import { type Moment, momentFor, POSE_SIZE, type SceneData, type Track, type Tracks } from "./format";
 import { blendArrays, blendPose, blendStretch } from "./matrices";
 
 const LOCAL_SIZE = POSE_SIZE + 9;
@@ -129,14 +129,10 @@ export class Nodes {
     this.revision++;
   }
 
-  private blink({ chunk, frame }: Moment): void {
+  private blink(moment: Moment): void {
     const own = new Map<number, number>();
-    for (const { lanes, visible } of chunk.tracks) {
-      for (const [column, index] of visible.nodes.entries()) {
-        for (const lane of lanes)
-          own.set(lane * this.size + index, visible.values[frame * visible.nodes.length + column]);
-      }
-    }
+    for (const [node, { values, from }] of this.rows(moment, (tracks) => tracks.visible, 1))
+      own.set(node, values[from]);
     if (own.size || this.blinking) this.inheritVisibility(own);
     this.blinking = own.size > 0;
   }
@@ -150,7 +146,7 @@ export class Nodes {
     }
   }
 
-  private rows<Values extends Precise>(moment: Moment, pick: (tracks: Tracks) => Track<Values>, width: number) {
+  private rows<Values>(moment: Moment, pick: (tracks: Tracks) => Track<Values>, width: number) {
     const rows = new Map<number, Rows<Values>>();
     for (const tracks of moment.chunk.tracks) {
       const { nodes, values } = pick(tracks);

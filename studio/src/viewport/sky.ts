@@ -10,7 +10,11 @@ import { Vector3, type WebGLProgramParametersWithUniforms } from "three";
 /** Towards the light that casts shadows. */
 export const KEY = new Vector3(-0.12, -0.62, 0.78).normalize();
 
+/** Multiplies the sky's colours. All materials share it. */
+export const SKY_GAIN = { value: new Vector3(1, 1, 1) };
+
 const SKY = `
+uniform vec3 skyGain;
 // A panel is a spherical Gaussian, and blurring one by another gives a wider, dimmer one.
 float panel(vec3 direction, vec3 towards, float sharpness, float blur) {
   float kept = 1.0 / (1.0 + sharpness * blur);
@@ -27,11 +31,12 @@ vec3 sky(vec3 seen, float roughness) {
 `;
 
 const LIGHTING = `
-irradiance += PI * sky(geometryNormal, 1.0);
-radiance += sky(reflect(-geometryViewDir, geometryNormal), material.roughness);
+irradiance += PI * skyGain * sky(geometryNormal, 1.0);
+radiance += skyGain * sky(reflect(-geometryViewDir, geometryNormal), material.roughness);
 `;
 
 /** Add the sky to the shader of a standard material. */
 export function lightFromSky(shader: WebGLProgramParametersWithUniforms): void {
+  shader.uniforms.skyGain = SKY_GAIN;
   shader.fragmentShader = SKY + shader.fragmentShader.replace("#include <lights_fragment_maps>", `$&${LIGHTING}`);
 }

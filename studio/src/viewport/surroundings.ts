@@ -1,12 +1,15 @@
 /** The studio around a scene: light, haze, and a ground where the scene has none. */
 
 import { Color, DirectionalLight, Fog, Scene, Vector3 } from "three";
+import type { Lighting } from "./format";
 import { Ground } from "./ground";
-import { KEY } from "./sky";
+import { KEY, SKY_GAIN } from "./sky";
 import { type Survey, sizeOf } from "./survey";
 
 export const BACKGROUND = new Color("#15171b");
 
+const KEY_COLOR = new Color(0xfff8f0);
+const LOWEST_KEY = 0.2;
 const SHADOW_PIXELS = 2048;
 /** Metres. Float32 holds this distance to a few micrometres. */
 const ANCHOR_STEP = 100;
@@ -17,7 +20,8 @@ export class Surroundings extends Scene {
    * in float32, which is half a metre off at 5,000 km. The scene is moved back by it, and the camera must be too.
    */
   readonly anchor = new Vector3();
-  private readonly key = new DirectionalLight(0xfff8f0, 2);
+  private readonly key = new DirectionalLight(KEY_COLOR, 2);
+  private readonly toKey = KEY.clone();
   private readonly haze = new Fog(BACKGROUND);
   private readonly ground = new Ground();
 
@@ -39,6 +43,13 @@ export class Surroundings extends Scene {
     this.position.copy(this.anchor).negate();
   }
 
+  /** Change the light as the stage's own lights have changed. */
+  relight([red, green, blue, x, y, z]: Lighting): void {
+    SKY_GAIN.value.set(red, green, blue);
+    this.key.color.setRGB(red, green, blue).multiply(KEY_COLOR);
+    this.toKey.set(KEY.x + x, KEY.y + y, Math.max(KEY.z + z, LOWEST_KEY)).normalize();
+  }
+
   /** Suit shadows, haze and grid to a view of `focus` from `distance`. */
   arrange({ subject, ground }: Survey, eye: Vector3, focus: Vector3, distance: number): void {
     const size = sizeOf(subject).length();
@@ -53,7 +64,7 @@ export class Surroundings extends Scene {
       .multiplyScalar(8 / radius)
       .round()
       .multiplyScalar(radius / 8);
-    position.copy(target.position).addScaledVector(KEY, depth);
+    position.copy(target.position).addScaledVector(this.toKey, depth);
     Object.assign(shadow.camera, {
       left: -radius,
       right: radius,

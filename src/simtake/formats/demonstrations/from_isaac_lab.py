@@ -74,7 +74,7 @@ class SceneStates:
         if loose := [entity.key for entity in entities if entity.key not in bound]:
             cause = f"{self._options.model} has nothing for" if bound else f"{self._file.path} holds no model of"
             advice = "" if bound else " Give the robot or scene as model= (--model)."
-            warnings.append(f"{cause} {listing(loose)}, so only the root of each shows, as axes.{advice}")
+            warnings.append(f"{cause} {listing(loose)}, so each is only the pose of its root.{advice}")
         if soft := {name.split("/")[2]: None for name in channels if name.startswith("states/deformable_object/")}:
             warnings.append(f"Deformable objects are channels, and are not drawn: {listing(soft)}.")
         positions, wxyzs = lazy_poses(

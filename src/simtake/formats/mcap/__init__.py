@@ -17,7 +17,8 @@ def write_mcap(request: ExportRequest, *, channels: Sequence[str] | None = None)
     for module in ("mcap", "mcap_protobuf", "foxglove_schemas_protobuf.JointStates_pb2"):
         require(module, "mcap", "Writing MCAP")
     from simtake.formats.mcap.messages import write_streams
-    from simtake.formats.mcap.scene import motion_streams, scene_streams
+    from simtake.formats.mcap.motion import motion_streams
+    from simtake.formats.mcap.scene import scene_streams
     from simtake.formats.mcap.signals import episode_streams, event_streams, place_episodes, signal_streams
 
     arrangement = request.at_rate().timeline()

@@ -37,7 +37,8 @@ class PrimMap:
     """Gives each of `paths` a prim that can be posed, adding what is needed to the stage's session layer.
 
     Each part of a path is matched by prim name, then by `displayName`. `/World/name` that matches nothing there also
-    finds the one prim of that name anywhere. A path that the stage lacks is made, with a marker to show it.
+    finds the one prim of that name anywhere. A path that the stage lacks is made, with a marker: small
+    axes, which in a stage that has shapes of its own are a guide, and so are drawn only on request.
 
     Args:
         mark_empty: Also give a marker to a prim that the stage has, if there is nothing to see below it.
@@ -72,7 +73,7 @@ class PrimMap:
     def warn_of_missing(self) -> None:
         """Warn of the paths that had no prim, unless the stage was empty."""
         if self._missing:
-            warn(f"{self._name} has no prim for {listing(self._missing)}; each is shown as axes.")
+            warn(f"{self._name} has no prim for {listing(self._missing)}; the studio can show their axes.")
 
     def find(self, path: str) -> str | None:
         """The prim that a path means, if there is one."""
@@ -153,7 +154,7 @@ def _has_geometry(prim: Usd.Prim) -> bool:
 
 def is_marker(prim: Usd.Prim) -> bool:
     """Whether a shape is the axes that stand for a body without geometry."""
-    return prim.GetName() == "axes" and any(spec.path.HasPrefix(_MARKER_CLASS) for spec in prim.GetPrimStack())
+    return prim.GetName() == "axes" and prim.IsInstanceProxy() and prim.GetParent().GetName().startswith("marker")
 
 
 def _add_markers(stage: Usd.Stage, paths: Sequence[str]) -> None:
@@ -174,8 +175,13 @@ def _define_marker_class(stage: Usd.Stage) -> None:
     corners = np.array(list(product((-0.5, 0.5), repeat=3))) * _THICKNESS
     bars = [np.where(np.eye(3)[axis] > 0, np.where(corners > 0, _LENGTH, -corners), corners) for axis in range(3)]
     points = (np.concatenate(bars) / units_of(stage).meters_per_unit).astype(np.float32)
+    has_shapes = any(
+        prim.IsA(UsdGeom.Gprim) and not is_marker(prim) for prim in stage.Traverse(Usd.TraverseInstanceProxies())
+    )
     stage.CreateClassPrim(_MARKER_CLASS)
     mesh = UsdGeom.Mesh.Define(stage, f"{_MARKER_CLASS}/axes")
+    if has_shapes:
+        mesh.CreatePurposeAttr(UsdGeom.Tokens.guide)
     mesh.CreatePointsAttr(Vt.Vec3fArray.FromNumpy(points))
     mesh.CreateExtentAttr(Vt.Vec3fArray.FromNumpy(np.array([points.min(axis=0), points.max(axis=0)])))
     mesh.CreateFaceVertexCountsAttr([4] * 18)

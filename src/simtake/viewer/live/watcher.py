@@ -65,11 +65,10 @@ class Watch:
             return self._display.scene()
 
     def picture(self) -> bytes:
-        """A live frame has one set of properties, so environments, which each have their own, show only poses."""
         with self._lock:
             self._tail.look()
             _, positions, wxyzs, properties = zip(*self._latest()[1], strict=True)
-            return self._display.live_frame(positions, wxyzs, properties[0] if len(properties) == 1 else None)
+            return self._display.live_frame(positions, wxyzs, properties)
 
     def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
         return checked_call({"replay": self.notices.replay}, command, arguments)()
