@@ -38,8 +38,6 @@ STAGE = "Stage.usd"
 ENVIRONMENT = "Environment.usd"
 """One of several environments. `Stage.usd` then lays out copies of it."""
 ASSETS = "assets"
-TEXTURES = "textures"
-"""The folder in `assets` that has the images of a model's stage."""
 UNFINISHED = ".unfinished"
 """Ends the name of a recording that has yet to replace another."""
 
@@ -205,6 +203,22 @@ def adopt_model(model: Path | None, source: Path | None, folder: Path, assets: P
                     shutil.copyfile(file, partial)
     names = {"model": home / model.name, "source": copy}
     return {key: file.relative_to(folder).as_posix() if file else None for key, file in names.items()}
+
+
+def stage_files(folder: Path) -> list[str]:
+    """The assets that a folder's stage may use, which are all but its models and the stages of appended episodes."""
+    names = (each.relative_to(folder) for each in sorted((folder / ASSETS).rglob("*")))
+    used = (name.as_posix() for name in names if name.parts[1] not in ("model.mjb", "source", "models", "stages"))
+    return [name for name in used if file_within(folder, name)]
+
+
+def adopt_stage(stage: Path, folder: Path) -> list[str]:
+    """Copy another recording's stage into a folder's assets, with its files. Returns their names, the stage's first."""
+    home, names = f"{ASSETS}/stages/{sha256(stage)[:16]}", [stage.name, *stage_files(stage.parent)]
+    for name in names:
+        with atomic(folder / home / name) as partial:
+            shutil.copyfile(stage.parent / name, partial)
+    return [f"{home}/{name}" for name in names]
 
 
 def remove_empty_folders(root: Path, folders: Iterable[Path]) -> None:

@@ -109,14 +109,26 @@ def continuation(earlier: Path, header: Header, scratch: Path, *, several: bool)
         adopted = (folder / own["model"]).parent
         names = [adopted / file.relative_to(model.parent) for file in model.parent.rglob("*")] if model else []
         hashes = {file.relative_to(folder).as_posix(): folders.sha256(file) for file in names if file.is_file()}
+    continues = Continuation(episodes=episodes, facts=Provenance(**own))
+    if not own["model"] and header.stage and _is_of_another_model(scratch / header.stage, before):
+        kept = folders.adopt_stage(scratch / header.stage, folder)
+        hashes, continues = {name: folders.sha256(folder / name) for name in kept}, continues.updated(stage=kept[0])
     earlier_facts = before.facts.without("bake", "views", "suffix").as_dict()
     facts = header.facts.without(*PROVENANCE_KEYS).updated(earlier_facts)
-    facts = facts.updated(
-        assets=hashes | before.facts.assets, continues=Continuation(episodes=episodes, facts=Provenance(**own))
-    )
+    facts = facts.updated(assets=hashes | before.facts.assets, continues=continues)
     return replace(
         before, tracks=header.tracks, metadata={**before.metadata, **header.metadata}, facts=facts, attributes={}
     )
+
+
+def _is_of_another_model(stage: Path, before: Header) -> bool:
+    """Whether a stage was written for a model, and is not the one that a session has."""
+    if not (before.stage and stage.is_file()) or folders.sha256(stage) == before.facts.assets.get(before.stage):
+        return False
+    from simtake.usd.alternates import is_model_stage  # These import OpenUSD.
+    from simtake.usd.stages import open_stage
+
+    return is_model_stage(open_stage(stage).GetRootLayer())
 
 
 def read_unfinished(journal: Path) -> tuple[Session, bool]:
@@ -148,16 +160,17 @@ def read_unfinished(journal: Path) -> tuple[Session, bool]:
 def _with_scenery(session: Session) -> Session:
     """The episodes of a journal, each showing its own model as it was edited."""
     facts, folder = session.header.facts, session.path.parent
-    names = session.header.stage, (facts.continues.facts if facts.continues else facts).model
-    stage, model = (folders.file_within(folder, name) if name else None for name in names)
-    if not (stage and model and session.episodes):
+    continues = facts.continues
+    names = session.header.stage, (continues.facts if continues else facts).model, continues and continues.stage
+    stage, model, own = (folders.file_within(folder, name) if name else None for name in names)
+    if not (stage and (model or own) and session.episodes):
         return session
-    edited = [number for number in session.fastest_order if _has_edits(session, number)]
-    if not edited and names[1] == facts.model:
+    edited = [number for number in session.fastest_order if model and _has_edits(session, number)]
+    if not (is_foreign := bool(own) or names[1] != facts.model) and not edited:
         return session
-    from simtake.store.scenery import with_scenery  # It imports OpenUSD.
+    from simtake.store.scenery import with_scenery  # It imports OpenUSD and MuJoCo.
 
-    return with_scenery(session, stage, model, edited, is_foreign=names[1] != facts.model)
+    return with_scenery(session, stage, model, own, edited, is_foreign=is_foreign)
 
 
 def _has_edits(session: Session, number: int) -> bool:

@@ -17,29 +17,36 @@ from pxr import Sdf, Usd
 
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
+from simtake.core.file_access import Confinement
 from simtake.core.files import writing
 from simtake.core.lazy import LazyList
 from simtake.core.series import Series
+from simtake.physics.from_usd.edited_stage import EditedUserStage
+from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import run_kinematics
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import write_model_stage
 from simtake.physics.to_usd.edits import EditedScene, drawn_fields
-from simtake.physics.to_usd.stage import is_model_stage
 from simtake.store import folders
 from simtake.store.session import Session, StoredEpisode
-from simtake.usd.alternates import AdaptableStage, Transfer
-from simtake.usd.bundle import flatten_stage
+from simtake.usd.alternates import AdaptableStage, Transfer, is_model_stage
+from simtake.usd.bundle import flatten_stage, gather_assets
+from simtake.usd.dependencies import confine_file
 from simtake.usd.stages import open_stage, usd_errors
 
 _KEPT_BYTES = 64 << 20
 """How much of the properties that were worked out to grow the stage is kept, so as not to work it out again."""
 
 
-def with_scenery(session: Session, stage: Path, model: Path, edited: Sequence[int], *, is_foreign: bool) -> Session:
+def with_scenery(
+    session: Session, stage: Path, model: Path | None, own: Path | None, edited: Sequence[int], *, is_foreign: bool
+) -> Session:
     """The episodes of a journal with the properties that show their scene.
 
     Args:
+        model: The compiled model of the episodes.
+        own: If they keep no model, the stage that they were recorded on.
         edited: The episodes that have edits of the model.
         is_foreign: Whether `stage` was written for another model, as it may be when a recording is continued.
     """
@@ -54,7 +61,11 @@ def with_scenery(session: Session, stage: Path, model: Path, edited: Sequence[in
     try:
         with writing(Path(scratch.name)):
             scenery = _Scenery(session, fields, stage, Path(scratch.name))
-            grown = scenery.prepare(load_compiled(model), is_foreign)
+            if model:
+                scenery.show_model(load_compiled(model), is_foreign)
+            elif own:
+                scenery.show_stage(own)
+            grown = scenery.save()
     except InputError as error:
         scratch.cleanup()
         return replace(session, warnings=[*session.warnings, f"The episodes show the first scene. {error}"])
@@ -73,28 +84,43 @@ class _Scenery:
     def __init__(self, session: Session, fields: dict[int, set[str]], stage: Path, scratch: Path) -> None:
         self._session, self._fields = session, fields
         self._file, self._assets = scratch / stage.name, scratch / folders.ASSETS
-        self._stage = AdaptableStage(_read_layer(Path(shutil.copyfile(stage, scratch / f"recorded{stage.suffix}"))))
-        (self._assets / folders.TEXTURES).mkdir(parents=True)
-        for image in (stage.parent / folders.ASSETS / folders.TEXTURES).glob("*"):
-            if folders.file_within(stage.parent, name := str(image.relative_to(stage.parent))):
-                shutil.copyfile(image, scratch / name)
+        self._recorded = Path(shutil.copyfile(stage, scratch / f"recorded{stage.suffix}"))
+        self._stage = AdaptableStage(_read_layer(self._recorded))
+        for name in folders.stage_files(stage.parent):
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(stage.parent / name, scratch / name)
         listed = session.header.facts.assets.get(stage.name)
         self._has_grown_before = listed not in (None, folders.sha256(stage))  # If it was killed as it finished.
-        self._scene: EditedScene | None = None
+        self._scene: EditedScene | EditedUserStage | None = None
         self._transfer: Transfer | None = None
         self._kept: dict[int, dict[str, Series]] = {}
         self._lock = threading.Lock()  # The studio reads episodes from several threads.
 
-    def prepare(self, model: mujoco.MjModel, is_foreign: bool) -> Path | None:
-        """Give the stage all that the episodes need. Returns its file, if anything had to be added."""
+    def show_model(self, model: mujoco.MjModel, is_foreign: bool) -> None:
+        """Give the stage all that the episodes of a model need."""
         if not is_model_stage(self._stage.layer):
-            return None
+            if source := StageOrigin.of(model):
+                confine_file(self._recorded, Confinement.of(self._recorded.parent))
+                self._show_edits(EditedUserStage(model, source, self._stage))
+            return
         data, own = self._first_pose(model), self._stage
         if is_foreign:
             with collecting():  # Its recorder has warned.
                 write_model_stage(model, data, file := self._file.with_stem("own"), self._assets)
             own = AdaptableStage(_read_layer(file))
-        scene = self._scene = EditedScene(model, data, own, self._file, self._assets)
+        self._show_edits(EditedScene(model, data, own, self._file, self._assets))
+        if is_foreign:
+            self._transfer_from(own.layer)
+
+    def show_stage(self, own: Path) -> None:
+        """Give the stage all that it needs to look like another."""
+        if is_model_stage(self._stage.layer):
+            confine_file(own, Confinement.of(self._session.path.parent))
+            gather_assets(layer := flatten_stage(open_stage(own)), self._file, self._assets)
+            self._transfer_from(layer)
+
+    def _show_edits(self, scene: EditedScene | EditedUserStage) -> None:
+        self._scene = scene
         room = _KEPT_BYTES
         for number, fields in self._fields.items():
             if not scene.only_moves(fields):
@@ -104,11 +130,15 @@ class _Scenery:
                     new = [each for name, each in found.items() if name not in episode.series["properties"]]
                     if (room := room - sum(1000 + getattr(each.values, "nbytes", 0) for each in new)) > 0:
                         self._kept[number] = found
-        if is_foreign:
-            self._transfer = Transfer(own.layer, self._stage)
-            for number in range(len(self._session.episodes)):
-                with suppress(InputError):
-                    self.episode(number)
+
+    def _transfer_from(self, layer: Sdf.Layer) -> None:
+        self._transfer = Transfer(layer, self._stage)
+        for number in range(len(self._session.episodes)):
+            with suppress(InputError):
+                self.episode(number)
+
+    def save(self) -> Path | None:
+        """Write the stage, if anything had to be added to it. Returns its file."""
         if not (self._stage.grown or self._has_grown_before):
             return None
         with usd_errors(self._file, writing=True):

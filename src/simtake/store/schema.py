@@ -176,10 +176,15 @@ PROVENANCE_KEYS = tuple(Provenance.model_fields)
 
 
 class Continuation(Document):
-    """A journal adds to a finished session that has so many `episodes`. `facts` are those of the new episodes."""
+    """A journal adds to a finished session that has so many `episodes`. `facts` are those of the new episodes.
+
+    Attributes:
+        stage: The stage that the new episodes were recorded on, if it is another model's, and they keep no model.
+    """
 
     episodes: Count
     facts: Provenance
+    stage: Text | None = None
 
 
 class StepsFacts(Document):

@@ -10,16 +10,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-import numpy as np
 from pxr import Gf, Sdf, Vt
 
 from simtake.core.series import Series
 from simtake.usd import specs
 from simtake.usd.specs import Types, listed
+from simtake.usd.timeline import Values, held
 from simtake.usd.values import to_numpy
-
-Values = dict[str, Any]
-"""By attribute path, values as a property holds them."""
 
 _OWN_MATERIAL = "Material"
 _TOPOLOGY = frozenset({"faceVertexCounts", "faceVertexIndices", "curveVertexCounts", "primvars:st:indices"})
@@ -107,12 +104,6 @@ class AdaptableStage:
             self._rest[attribute] = to_numpy(value, kind), str(kind)
         return self._rest[attribute]
 
-    def series(self, attribute: str, samples: Mapping[float, Any]) -> Series:
-        """A held property, from its values by time."""
-        values = list(samples.values())
-        stacked = values if isinstance(values[0], str) else np.array(values)
-        return Series(np.array(list(samples)), stacked, "held", self.rest(attribute)[1])
-
     def _prim(self, path: str) -> Sdf.PrimSpec:
         return self.layer.GetPrimAtPath(path)
 
@@ -183,12 +174,20 @@ class Transfer:
                     self._target.rest(placement.path + rest)
             if not places:
                 moved[attribute] = series
-        return {key: self._target.series(key, {start: value}) for key, value in values.items()} | moved
+        return {key: held({start: value}, self._target.rest(key)[1]) for key, value in values.items()} | moved
 
     def _placed(self, path: str, *, animated: bool = False) -> Placement:
         if (path, animated) not in self._placements:
             self._placements[path, animated] = self._target.place(self._source, path, animated=animated)
         return self._placements[path, animated]
+
+
+def is_model_stage(layer: Sdf.Layer) -> bool:
+    """Whether a layer is one that simtake wrote for a model, or a flattened copy of one."""
+    world = layer.GetPrimAtPath("/World")
+    if not world or world.kind != "component" or not layer.GetPrimAtPath("/World/main_cam"):
+        return False
+    return layer.pseudoRoot.GetInfo("metersPerUnit") == 1 and layer.pseudoRoot.GetInfo("upAxis") == "Z"
 
 
 def parts_of(root: Sdf.PrimSpec) -> Iterator[Sdf.PrimSpec]:

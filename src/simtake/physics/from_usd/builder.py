@@ -75,9 +75,9 @@ def spec_of(source: PhysicsStage) -> mujoco.MjSpec:
         controls = add_drives(source, spec, tree, skeleton)
         add_transmissions(source, spec, tree)
         _add_start(source, spec, tree, skeleton, [controls.get(actuator.name, 0.0) for actuator in spec.actuators])
-        GeomWriter(source, spec, tree).add(filter_contacts(source, spec, tree, joints, colliders))
+        drawn = GeomWriter(source, spec, tree).add(filter_contacts(source, spec, tree, joints, colliders))
         _note_omissions(source)
-    _add_origin(source, spec, tree, joints)
+    _add_origin(source, spec, tree, joints, drawn)
     source.warn_of_losses()
     return spec
 
@@ -203,8 +203,10 @@ def _set_masses(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, colli
             body.gravcomp = tree.bodies[prim].gravcomp
 
 
-def _add_origin(source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint]) -> None:
+def _add_origin(
+    source: PhysicsStage, spec: mujoco.MjSpec, tree: BodyTree, joints: list[StageJoint], drawn: dict[str, str]
+) -> None:
     spec.worldbody.add_site(name=ORIGIN_SITE, group=HIDDEN_GROUP)
     bodies = {name: str(prim.GetPath()) for prim, name in tree.names.items()}
     axes = {axis.name: (str(axis.prim.GetPath()), axis.token) for joint in joints for axis in joint.axes}
-    StageOrigin(str(source.file), bodies, axes, list(tree.doubles)).add_to(spec)
+    StageOrigin(str(source.file), bodies, axes, list(tree.doubles), drawn).add_to(spec)

@@ -188,9 +188,9 @@ class GeomWriter:
         self._source, self._spec, self._tree = source, spec, tree
         self._meshes: dict[bytes, str] = {}
 
-    def add(self, masks: dict[Collider, tuple[int, int]]) -> None:
-        """Add the colliders, and what is drawn. A primitive that is both is one geom."""
-        source = self._source
+    def add(self, masks: dict[Collider, tuple[int, int]]) -> dict[str, str]:
+        """Add the colliders, and what is drawn. A primitive that is both is one geom. Returns the drawn ones' prims."""
+        source, prims = self._source, {}
         drawn = dict.fromkeys(prim for prim in source.prims if prim.GetTypeName() in TYPES and source.is_drawn(prim))
         names = short_names([*(collider.prim for collider in masks), *drawn])
         seen = {source.owner(prim) for prim in drawn}
@@ -199,6 +199,7 @@ class GeomWriter:
             is_both = prim in drawn and not prim.IsA(UsdGeom.Mesh)
             if is_both:
                 del drawn[prim]
+                prims[name] = str(prim.GetPath())
             group = 0 if is_both or collider.body not in seen else COLLISION_GROUP
             settings = {"contype": contype, "conaffinity": conaffinity, "group": group, "rgba": self._colour(prim)}
             for index, shape in enumerate(collider.shapes):
@@ -212,6 +213,8 @@ class GeomWriter:
             if look and (prim.GetTypeName() != "Plane" or body is None):
                 settings = {"contype": 0, "conaffinity": 0, "group": VISUAL_GROUP, "rgba": self._colour(prim)}
                 self._add(body, names[prim], look, settings)
+                prims[names[prim]] = str(prim.GetPath())
+        return prims
 
     def _add(self, body: Usd.Prim | None, name: str, wanted: Geom, settings: dict[str, Any]) -> mujoco.MjsGeom:
         geom, shape = self._tree.bodies[body].add_geom(name=name, **pose_fields(wanted.frame), **settings), wanted.shape
@@ -261,11 +264,18 @@ class GeomWriter:
 
     def _colour(self, prim: Usd.Prim) -> list[float]:
         """The plain colour of the bound material, else the display colour."""
-        material, _ = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()
-        shaders = Usd.PrimRange(material.GetPrim(), Usd.TraverseInstanceProxies()) if material else ()
-        colours = [self._source.get(shader, f"inputs:{name}") for shader in shaders for name in _COLOUR_INPUTS]
+        painted = colour_input(prim)
+        colours = [self._source.get(painted.GetPrim(), painted.GetName())] if painted else []
         colours += list(self._source.get(prim, "primvars:displayColor", [])[:1])
         return [*next((colour for colour in colours if isinstance(colour, Gf.Vec3f)), _GREY), 1.0]
+
+
+def colour_input(prim: Usd.Prim) -> Usd.Attribute | None:
+    """The input of a prim's material that holds its plain colour, if there is one."""
+    material, _ = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()
+    shaders = Usd.PrimRange(material.GetPrim(), Usd.TraverseInstanceProxies()) if material else ()
+    inputs = (shader.GetAttribute(f"inputs:{name}") for shader in shaders for name in _COLOUR_INPUTS)
+    return next((each for each in inputs if each and isinstance(each.Get(Usd.TimeCode.EarliestTime()), Gf.Vec3f)), None)
 
 
 def _sliding_friction(source: PhysicsStage, material: Usd.Prim) -> float:

@@ -1,7 +1,7 @@
 """What a model remembers of its stage. `MjModel` takes no attributes, so that is kept in its custom text."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 import mujoco
@@ -23,12 +23,14 @@ class StageOrigin:
         stage: The file.
         joints: For each hinge and slide, its prim and the stage's word for the axis, such as `angular` or `rotX`.
         doubles: The bodies that only close a loop, and have no prim.
+        geoms: The prim of each geom that is drawn.
     """
 
     stage: str
     bodies: dict[str, str]
     joints: dict[str, tuple[str, str]]
     doubles: list[str]
+    geoms: dict[str, str] = field(default_factory=dict)
 
     def add_to(self, spec: mujoco.MjSpec) -> None:
         spec.add_text(name=PRIMS_NOTE, data=json.dumps(asdict(self)))

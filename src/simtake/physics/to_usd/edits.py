@@ -1,11 +1,9 @@
 """Edits of a model as properties of a take. The edited parts are written again, and compared with the stage."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import mujoco
 import numpy as np
@@ -22,7 +20,9 @@ from simtake.physics.to_usd.lights import write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
 from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.physics.to_usd.stage import write_bodies
-from simtake.usd.alternates import AdaptableStage, Values, is_hidden, parts_of
+from simtake.usd.alternates import AdaptableStage, is_hidden, parts_of
+from simtake.usd.specs import listed
+from simtake.usd.timeline import Timeline
 
 _SOLIDS = ("geom", "site")
 _SOFT = ("flex", "skin", "tendon")
@@ -57,6 +57,44 @@ def drawn_fields(edits: Series) -> set[str]:
     return set(filter(is_drawn, {field for sample in edits.values for field in checked_edits(sample)}))
 
 
+class EditedModel:
+    """A copy of a model, on which the edits of one episode after another are made. Leaving `with` undoes them.
+
+    Attributes:
+        fields: Those that the latest episode edited.
+    """
+
+    def __init__(self, original: mujoco.MjModel) -> None:
+        self.model = copy.copy(original)
+        self.fields: set[str] = set()
+        self._original, self._editor = original, ModelEditor(self.model)
+
+    def __enter__(self) -> mujoco.MjModel:
+        self.fields = set()
+        return self.model
+
+    def __exit__(self, *exception: object) -> None:
+        for field in self.fields:
+            write_field(self.model, field, read_field(self._original, field))
+
+    def apply(self, edits: Series) -> Iterator[tuple[float, Edits]]:
+        """Make each edit that the stage depends on, and then yield it with its time."""
+        for time, sample in zip(edits.times.tolist(), edits.values, strict=True):
+            if drawn := {field: values for field, values in checked_edits(sample).items() if is_drawn(field)}:
+                self.fields.update(filter(self._editor.spans, drawn))
+                self._editor.apply(drawn)
+                yield time, drawn
+
+
+class _Episode:
+    """How far an episode has come: the time, each geom's and site's pose and looks, and each part's alternates."""
+
+    def __init__(self, timeline: Timeline, poses: dict[str, np.ndarray], looks: dict[str, np.ndarray]) -> None:
+        self.timeline, self.time, self.poses, self.looks = timeline, 0.0, dict(poses), dict(looks)
+        self.slots: dict[str, str] = {}
+        self.alternates: dict[str, dict[str, None]] = {}
+
+
 class EditedScene:
     """Shows edits of a model on the stage that was written for it.
 
@@ -68,8 +106,8 @@ class EditedScene:
     def __init__(
         self, model: mujoco.MjModel, data: mujoco.MjData, stage: AdaptableStage, file: Path, assets: Path
     ) -> None:
-        self._original, self._model, self._data, self._stage = model, copy.copy(model), data, stage
-        self._editor, self._elements = ModelEditor(self._model), Elements(model)
+        self._edited, self._stage, self._elements = EditedModel(model), stage, Elements(model)
+        self._model = self._edited.model
         self._paths = PrimPaths(model)
         self._writer = _PartWriter(model, self._model, data, self._paths, file, assets)
         self._rest_poses = {kind: np.hstack(geoms.local_poses(model, kind)) for kind in _SOLIDS}
@@ -87,63 +125,65 @@ class EditedScene:
         Raises:
             InputError: An edit is not of its field's type, or names an asset that the model lacks.
         """
-        timeline, edited = _Timeline(self._stage, start), set[str]()
-        poses, looks = dict(self._rest_poses), dict(self._rest_looks)
-        try:
-            for time, sample in zip(edits.times.tolist(), edits.values, strict=True):
-                if drawn := {field: values for field, values in checked_edits(sample).items() if is_drawn(field)}:
-                    edited |= {field for field in drawn if self._editor.spans(field)}
-                    self._editor.apply(drawn)
-                    self._writer.forget(drawn)
-                    timeline.time = max(time, start)
-                    self._show(drawn, timeline, poses, looks)
-        finally:
-            for field in edited:
-                write_field(self._model, field, read_field(self._original, field))
-            self._writer.forget(edited)
-        return timeline.properties(own)
+        episode = _Episode(Timeline(self._stage.rest, start), self._rest_poses, self._rest_looks)
+        self._writer.forget(self._edited.fields)
+        with self._edited:
+            for time, sample in self._edited.apply(edits):
+                episode.time = time
+                self._writer.forget(sample)
+                self._show(sample, episode)
+        found = episode.timeline.properties()
+        for attribute, series in own.items():  # An alternate moves as its original does, if that is a cloth, say.
+            path, _, name = attribute.rpartition(".")
+            found |= {f"{slot}.{name}": series for slot in episode.alternates.get(path, ()) if name != "visibility"}
+        return found | dict(own)
 
-    def _show(
-        self, edits: Edits, timeline: "_Timeline", poses: dict[str, np.ndarray], looks: dict[str, np.ndarray]
-    ) -> None:
-        """Add one sample of edits, which the model has by now. `poses` and `looks` are brought up to date."""
-        model, only_moves = self._model, self.only_moves(set(edits))
+    def _show(self, edits: Edits, episode: _Episode) -> None:
+        """Add one sample of edits, which the model has by now."""
+        model, only_moves, poses, looks = self._model, self.only_moves(set(edits)), episode.poses, episode.looks
         for kind in _SOLIDS:
             stale = np.zeros(len(looks[kind]), bool)
             if not only_moves:
                 before, looks[kind] = looks[kind], _looks(model, kind)
                 stale = (before != looks[kind]).any(axis=1) | self._uses_edited_asset(kind, edits)
-                self._redraw(timeline, self._writer.solids(kind, np.flatnonzero(stale)))
-            if stale.any() or not _PLACING.isdisjoint(edits):
+                self._redraw(episode, self._writer.solids(kind, np.flatnonzero(stale)))
+            if stale.any() or any(field in _PLACING and field.startswith((kind, "body")) for field in edits):
                 before, poses[kind] = poses[kind], np.hstack(geoms.local_poses(model, kind))
                 for index in np.flatnonzero(stale | (before != poses[kind]).any(axis=1)).tolist():
-                    timeline.move(self._paths.places[kind][index].path, poses[kind][index])
+                    self._move(episode, self._paths.places[kind][index].path, poses[kind][index])
         if any(field in _SOFT_LOOKS or field.startswith(("mat_", "tex_")) for field in edits):
-            self._redraw(timeline, self._writer.deformables())
+            self._redraw(episode, self._writer.deformables())
         if any(field.startswith(_CAMERAS) for field in edits):
-            self._redraw(timeline, self._writer.cameras())
+            self._redraw(episode, self._writer.cameras())
         if any(field.startswith(_LIGHTS) for field in edits):
-            self._redraw(timeline, self._writer.lights())
+            self._redraw(episode, self._writer.lights())
 
-    def _redraw(self, timeline: "_Timeline", paths: Iterable[str]) -> None:
+    def _move(self, episode: _Episode, path: str, pose: np.ndarray) -> None:
+        if self._stage.layer.GetPrimAtPath(slot := episode.slots.get(path, path)):
+            values = {f"{slot}.xformOp:translate": pose[:3].copy(), f"{slot}.xformOp:orient": pose[3:].copy()}
+            episode.timeline.update(path, episode.time, values)
+
+    def _redraw(self, episode: _Episode, paths: Iterable[str]) -> None:
         layer, stage = self._writer.layer, self._stage
         for path in paths:
-            if not (prim := layer.GetPrimAtPath(path)) or is_hidden(prim):
-                timeline.redraw(path, path, stage.hiding(path))
-            else:
-                slot, values = stage.place(layer, path)
-                timeline.redraw(path, slot, values if slot == path else values | stage.hiding(path))
+            is_shown = (prim := layer.GetPrimAtPath(path)) and not is_hidden(prim)
+            slot, values = stage.place(layer, path) if is_shown else (path, stage.hiding(path))
+            if slot != path:
+                values |= stage.hiding(path)
+                episode.alternates.setdefault(path, {})[slot] = None
+            episode.slots[path] = slot
+            episode.timeline.replace(path, episode.time, values)
 
     def _uses_edited_asset(self, kind: str, edits: Edits) -> np.ndarray:
         """Which geoms or sites have a material, texture, mesh or height field that is edited."""
         model = self._model
-        textured = np.flatnonzero(np.isin(model.mat_texid, self._edited("tex", edits)).any(axis=1))
-        painted = np.isin(model_arrays.material_ids(model, kind), [*self._edited("mat", edits), *textured])
+        textured = np.flatnonzero(np.isin(model.mat_texid, self._ids_of("tex", edits)).any(axis=1))
+        painted = np.isin(model_arrays.material_ids(model, kind), [*self._ids_of("mat", edits), *textured])
         is_terrain = getattr(model, f"{kind}_type") == int(mujoco.mjtGeom.mjGEOM_HFIELD)
-        terrains, meshes = (np.isin(geoms.asset_ids(model, kind), self._edited(of, edits)) for of in ("hfield", "mesh"))
+        terrains, meshes = (np.isin(geoms.asset_ids(model, kind), self._ids_of(of, edits)) for of in ("hfield", "mesh"))
         return painted | np.where(is_terrain, terrains, meshes)
 
-    def _edited(self, kind: str, edits: Edits) -> list[int]:
+    def _ids_of(self, kind: str, edits: Edits) -> list[int]:
         names = {name for field, values in edits.items() if field.startswith(f"{kind}_") for name in values}
         if names and kind not in self._ids:
             self._ids[kind] = {name: index for index, name in enumerate(self._elements.names(kind))}
@@ -233,10 +273,10 @@ class _PartWriter:
         """Also the paths of stand-ins for the headlight that were written before, and that are needed no longer."""
         gain, world = self._gain, self.layer.GetPrimAtPath(self._paths.places["body"][0].path)
         own = self._remove([place.path for place in self._paths.places["light"]])
-        before = {*(f"{world.path}/{name}" for name in world.nameChildren.keys()), *own}  # noqa: SIM118
+        count = len(world.nameChildren)
         run_kinematics(self._model, self._data, optics=True)
         write_lights(self.layer, self._model, self._data, self._paths, self._files, gain)
-        extras = [path for name in world.nameChildren.keys() if (path := f"{world.path}/{name}") not in before]  # noqa: SIM118
+        extras = [path for each in listed(world.nameChildren)[count:] if (path := str(each.path)) not in own]
         below = [str(each.path) for path in extras for each in parts_of(self.layer.GetPrimAtPath(path))]
         self._lit |= dict.fromkeys([*extras, *below])
         yield from self._lit
@@ -249,54 +289,3 @@ class _PartWriter:
             if release:
                 self._paths.release(path)
         return paths
-
-
-class _Timeline:
-    """Collects how one episode's prims differ from the stage's, as time goes on.
-
-    Attributes:
-        time: When the changes that are being added were made.
-    """
-
-    def __init__(self, stage: AdaptableStage, start: float) -> None:
-        self.time = self._start = start
-        self._stage = stage
-        self._slots: dict[str, str] = {}  # The prim that shows each part now.
-        self._alternates: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._differing: defaultdict[str, set[str]] = defaultdict(set)
-        self._samples: dict[str, dict[float, Any]] = {}
-
-    def redraw(self, path: str, slot: str, values: Values) -> None:
-        """From now on a part is shown by the prim `slot`, with these values and otherwise the stage's."""
-        for attribute in sorted(self._differing[path] - values.keys()):
-            self._set(attribute, self._stage.rest(attribute)[0])
-        for attribute, value in values.items():
-            self._set(attribute, value)
-        self._slots[path], self._differing[path] = slot, set(values)
-        if slot != path:
-            self._alternates[path][slot] = None
-
-    def move(self, path: str, pose: np.ndarray) -> None:
-        """Give a part a position and a `wxyz` orientation in its body's frame."""
-        if self._stage.layer.GetPrimAtPath(slot := self._slots.get(path, path)):
-            for name, value in (("translate", pose[:3]), ("orient", pose[3:])):
-                self._set(attribute := f"{slot}.xformOp:{name}", value)
-                self._differing[path].add(attribute)
-
-    def properties(self, own: Mapping[str, Series]) -> dict[str, Series]:
-        """The series. An alternate also gets the `own` ones of its original, such as the points of a cloth."""
-        found = {}
-        for attribute, samples in self._samples.items():
-            if len(samples) > 1 or not np.array_equal(samples[self._start], self._stage.rest(attribute)[0]):
-                found[attribute] = self._stage.series(attribute, samples)
-        for attribute, series in own.items():
-            path, _, name = attribute.rpartition(".")
-            found |= {f"{slot}.{name}": series for slot in self._alternates.get(path, ()) if name != "visibility"}
-        return found | dict(own)
-
-    def _set(self, attribute: str, value: Any) -> None:
-        samples = self._samples.setdefault(attribute, {self._start: self._stage.rest(attribute)[0]})
-        if self.time != self._start:
-            samples.pop(self.time, None)
-        if not np.array_equal(next(reversed(samples.values())), value):
-            samples[self.time] = value

@@ -121,14 +121,6 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
     return ModelStage(model, paths, joint_ids, joints, deformables, data)
 
 
-def is_model_stage(layer: Sdf.Layer) -> bool:
-    """Whether `write_model_stage` wrote a layer, or the one that it is a flattened copy of."""
-    world = layer.GetPrimAtPath(WORLD)
-    if not world or world.kind != "component" or not layer.GetPrimAtPath(f"{WORLD}/main_cam"):
-        return False
-    return layer.pseudoRoot.GetInfo("metersPerUnit") == 1 and layer.pseudoRoot.GetInfo("upAxis") == "Z"
-
-
 def write_bodies(layer: Sdf.Layer, data: mujoco.MjData, paths: PrimPaths) -> None:
     """Start an empty layer: its metadata, `/World`, the environments and the bodies."""
     world = specs.define(layer, specs.Place(WORLD), "Xform")
