@@ -85,7 +85,7 @@ def mujoco_recording() -> Result:
             )
 
     own, baseline = best_of(2, ours, theirs)
-    return Result("Record 500 MuJoCo bodies, speed-up", seconds(own), seconds(baseline), baseline / own, 15)
+    return Result("Record 500 MuJoCo bodies, speed-up", seconds(own), seconds(baseline), baseline / own, 25)
 
 
 _RECORD_AND_EXPORT = """

@@ -16,21 +16,22 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Result:
-    """`ratio` must be at least `target`, or with `at_most` at most that."""
+    """`ratio` must be at least `target`, or with `at_most` at most that. Some figures have no target."""
 
     name: str
     ours: str
     baseline: str
     ratio: float
-    target: float
+    target: float | None
     at_most: bool = False
 
     @property
     def met(self) -> bool:
-        return self.ratio <= self.target if self.at_most else self.ratio >= self.target
+        return self.target is None or (self.ratio <= self.target if self.at_most else self.ratio >= self.target)
 
     def row(self) -> str:
-        goal = f"{'at most' if self.at_most else 'at least'} {self.target:g}x" + " (missed)" * (not self.met)
+        goal = "none" if self.target is None else f"{'at most' if self.at_most else 'at least'} {self.target:g}x"
+        goal += " (missed)" * (not self.met)
         return f"| {self.name} | {self.ours} | {self.baseline} | {self.ratio:.3g}x | {goal} |"
 
 

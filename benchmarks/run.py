@@ -8,6 +8,7 @@ import settling
 import solving
 import stage_recording
 import starting
+import steps
 import usd_files
 
 from measuring import print_table
@@ -16,6 +17,7 @@ BENCHMARKS = [
     usd_files.export,
     usd_files.read,
     capturing.capture,
+    steps.steps,
     capturing.mujoco_recording,
     capturing.memory,
     stage_recording.stage_frame,

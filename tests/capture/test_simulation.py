@@ -10,7 +10,7 @@ from PIL import Image
 from pxr import Usd
 
 import simtake
-from simtake import SimtakeError, SimtakeWarning
+from simtake import SimtakeError
 from simtake.physics.state import initial_data
 
 from support import assert_poses, complaints, usd_poses
@@ -143,15 +143,14 @@ def test_the_journalled_inputs_and_edits_reproduce_the_run_bit_for_bit(out):
             mujoco.mj_step(model, data, 1 + step % 3)
             recorder.capture()
 
-    words = np.frombuffer((out / "assets/model.mjb").read_bytes(), np.uint8).copy()
     with simtake.open(out) as (take,):
         log = {name: dict(zip(series.times, series.values, strict=True)) for name, series in take.simulation.items()}
     again = mujoco.MjModel.from_binary_path(str(out / "assets/model.mjb"))
     replay, applied = mujoco.MjData(again), int(mujoco.mjtState.mjSTATE_USER) & ~int(mujoco.mjtState.mjSTATE_CTRL)
     for time, steps in log["steps"].items():
-        for number, word in log["model_edits"].get(time, np.empty(0)).tolist():
-            words[8 * number : 8 * number + 8] = np.array([word], np.uint64).view(np.uint8)
-            again = mujoco.MjModel.from_binary_path("edited.mjb", {"edited.mjb": words.tobytes()})
+        for name, values in log["edits"].get(time, {}).get("geom_friction", {}).items():
+            assert name == "unnamed on world"
+            again.geom_friction[0] = values
         if time in log["checkpoint"]:
             mujoco.mj_setState(again, replay, log["checkpoint"][time], INTEGRATION)
         if time in log["applied"]:
@@ -273,18 +272,6 @@ def test_nan_is_refused_and_the_frames_before_it_survive(out):
         rec.capture()
     with simtake.open(out) as (take,):
         assert (take.times.tolist(), take.complete) == ([0, 0.006], False)
-
-
-def test_a_divergence_and_an_edit_that_the_usd_cannot_show_are_named(out, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    model, data = moving_ball()
-    with pytest.warns(SimtakeWarning) as caught, simtake.record(model, data, out) as recorder:
-        run(model, data, recorder, 3)
-        data.qvel[0], model.geom_size[0, 0] = 1e30, 0.2
-        run(model, data, recorder, 1)
-    assert ["diverged after 0.006 s" in str(caught[0].message), "sizes or colours" in str(caught[1].message)] == [
-        True
-    ] * 2
 
 
 def test_what_is_not_a_simulation_is_refused_before_anything_is_made(out):

@@ -1,31 +1,28 @@
 """`record`: recording a MuJoCo loop that the user runs."""
 
-import copy
 import math
+import weakref
 from collections.abc import Mapping
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import mujoco
-import numpy as np
 
 from simtake.capture.branches import RESTORED, branch_points
 from simtake.capture.engine import Engine, new_engine
+from simtake.capture.model_watch import ModelCopy
 from simtake.capture.recorder import Recorder
+from simtake.capture.simulation_folder import open_simulation, remembered_files
+from simtake.capture.watcher import Watch
 from simtake.core import checks
 from simtake.core.diagnostics import warn
-from simtake.core.errors import InputError, SimtakeError
+from simtake.core.errors import InputError
 from simtake.core.files import PathLike
-from simtake.core.take import DEFAULT_FPS
-from simtake.physics.from_usd.stage_binding import UserStage, user_stage
+from simtake.core.series import Event
+from simtake.core.take import DEFAULT_FPS, DIVERGED
 from simtake.physics.loader import source_files, source_of
-from simtake.physics.state import Snapshot, diverged, is_data_of, looks
-from simtake.physics.stored_model import StoredModel, copy_files
-from simtake.physics.to_usd import ModelStage, write_model_stage
-from simtake.store import folders
-from simtake.store.mujoco_frames import bodies_frame, follower_properties
-from simtake.store.schema import SessionFacts
-from simtake.store.tracks import BODIES, CLOCK, clock_frame, standard_tracks
+from simtake.physics.state import Snapshot, is_data_of
+from simtake.store.journal.blocks import Block
 
 STALLED = "stalled"
 """The name of the event that marks where captures kept seeing no step."""
@@ -35,39 +32,35 @@ _MOST_IDLE = 10
 _MOST_IDLE_AT_START = 2
 """The same, for an episode that ends without ever having had a step. If it is given an outcome, one is enough."""
 
+_PLACING = ("body_pos", "body_quat")
+
 
 class MujocoRecorder(Recorder):
     """Records a MuJoCo loop; `record` returns one. It only reads the model and data, so it cannot change the run.
 
-    After `mj_step`, `data.xpos` is a step behind `data.qpos`. Poses are therefore worked out from the captured state,
-    on data of the recorder's own.
+    It sees each step of the data, and each edit of the state and the model, by itself. `capture` says which states
+    may become frames, and adds channels.
     """
 
-    def __init__(
-        self,
-        engine: Engine,
-        model: mujoco.MjModel,
-        data: mujoco.MjData,
-        scene: ModelStage | UserStage,
-        stored: StoredModel,
-        fps: float,
-    ) -> None:
+    def __init__(self, engine: Engine, model: mujoco.MjModel, data: mujoco.MjData, fps: float) -> None:
         super().__init__(engine)
-        self._model, self._data, self._scratch = model, data, mujoco.MjData(model)
-        self._scene, self._stored, self._fps = scene, stored, fps
-        self._latest, self._spare = Snapshot(model), Snapshot(model)
-        self._looks = looks(model)
-        self._placing = (model.body_pos.copy(), model.body_quat.copy())
-        self._edits = np.empty((0, 2))
-        self._start = 0.0
-        self._kept_time: float | None = None  # Of the latest frame.
-        self._after_pause = False
+        self._data, self._fps, self._scratch = data, fps, Snapshot(model)
+        self._watch = Watch(model, data, ModelCopy(model))
+        self._watch.on_set = partial(MujocoRecorder._on_set, weakref.proxy(self))  # A recorder that is dropped stops.
+        weakref.finalize(self, self._watch.stop)
+        self._opening: Block | None = None  # The state that the program has set for its next episode.
+        self._closing: list[Event] = []  # What happened between the last capture and that.
+        self._start = self._due = 0.0  # The times of the episode's first frame, and from which the next is kept.
+        self._framed: float | None = None  # The time of the latest frame.
+        self._stride = 0.0  # The longest time from one capture to the next.
         self._idle = 0  # Captures in a row that have seen no step.
+        self._is_plain = self._after_pause = False  # The first: nothing but steps has happened since the last capture.
+        self._watch.start()
 
     def capture(
         self, *, channels: Mapping[str, Any] | None = None, properties: Mapping[str, Any] | None = None
     ) -> None:
-        """Call this after each step. It journals the step's inputs, and a frame when one is due.
+        """Call this after each step, or each few. It keeps a frame when one is due, with the steps that led to it.
 
         Time going backwards, as after `mj_resetData`, ends the episode and starts the next. Captures that keep
         seeing no step give a warning, and an episode that ends like that is stored as cut short.
@@ -77,93 +70,191 @@ class MujocoRecorder(Recorder):
                 which the step began.
             properties: Values by USD attribute path, as for `set_property`.
         """
-        if self._paused:
+        if self._is_plain and not (channels or properties) and self._watch.keep_if_plain(self._due):
+            self._latest_time, self._has_acted, self._step, self._idle = self._watch.time, False, None, 0
+        elif self._paused:
             self._pass_over(self._data.time)
+        elif self._is_plain and self._watch.keep_if_plain(math.inf):
+            self._after_steps(channels, properties)
         else:
             self._capture(channels, properties, edited=False)
 
     def checkpoint(self) -> None:
-        """Call this after editing the state or the model by hand, so that the run can be simulated again exactly.
+        """A capture after an edit by hand, so that a body which you have moved jumps there at once.
 
-        Between episodes it starts the next one, as `capture` does.
+        Edits are recorded without it too. Between episodes it starts the next one, as `capture` does.
         """
         if not self._paused:
             self._capture(None, None, edited=True)
 
     def end_episode(self, success: Any = None, *, envs: Any = None, metadata: Mapping[str, Any] | None = None) -> None:
-        if self._has_stalled(has_outcome=self._outcomes(envs, success)[0] is not None):
-            with self._engine:
-                self._end_stalled(metadata)
-        else:
-            super().end_episode(success, envs=envs, metadata=metadata)
+        saved = self._saved()
+        try:
+            if self._has_stalled(has_outcome=self._outcomes(envs, success)[0] is not None):
+                with self._engine:
+                    self._end_stalled(metadata)
+            else:
+                super().end_episode(success, envs=envs, metadata=metadata)
+        except BaseException:
+            self._restore(saved)
+            raise
+
+    def discard_episode(self, *, envs: Any = None) -> None:
+        super().discard_episode(envs=envs)
+        self._is_plain, self._closing = False, []
 
     def pause(self) -> None:
         super().pause()
         self._after_pause = True
+        self._watch.stop()
+
+    def resume(self) -> None:
+        super().resume()
+        if not self._engine.journal.closed:
+            self._watch.start()
+
+    def close(self) -> None:
+        self._watch.stop()
+        super().close()
+
+    def __exit__(self, failure: type[BaseException] | None, error: BaseException | None, *details: object) -> None:
+        self._watch.stop()
+        super().__exit__(failure, error)
+
+    def _on_set(self) -> None:
+        """The program has set the state. This may be within its step, so nothing is written until the next capture."""
+        watch, self._is_plain = self._watch, False
+        now, kept, is_ongoing = watch.now, watch.kept, bool(self._engine.active[0])
+        if is_ongoing and self._opening and kept.state.startswith(now.motion):  # A planner had borrowed the data.
+            self._opening, self._closing = None, []
+            watch.rewind()
+        elif self._opening and not watch.went_back:
+            watch.checkpoint()
+        elif self._opening or not is_ongoing or now.time < kept.time or (watch.went_back and self._has_diverged()):
+            self._closing += watch.events
+            watch.events.clear()
+            self._opening = watch.begin()
+        elif watch.went_back:
+            watch.rewind()
+        else:
+            watch.checkpoint()
+
+    def _has_diverged(self) -> bool:
+        return any(each.name == DIVERGED for each in self._watch.events)
+
+    def _after_steps(self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None) -> None:
+        """A capture that only steps have preceded, and that the watch has kept."""
+        watch, time, began = self._watch, self._watch.time, self._latest_time or 0.0
+        is_due = time >= self._due
+        if is_due and watch.is_scan_due():
+            watch.look()
+            watch.keep()
+        saved = self._saved()
+        try:
+            with self._engine:
+                if channels or properties:
+                    self._add_extras(channels, properties, time, began)
+                if is_due:
+                    self._add_frame()
+        except BaseException:
+            self._restore(saved)
+            raise
+        self._time, self._idle, self._stride = time, 0, max(self._stride, time - began)
 
     def _capture(self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, edited: bool) -> None:
-        engine, last, now = self._engine, self._latest, self._spare
+        engine, watch, now = self._engine, self._watch, self._scratch
+        self._is_plain = False
         now.read(self._data)
         if not now.is_finite():
             raise InputError(f"The state at {now.time:g} s is not finite (NaN or infinity): {now.first_broken()}.")
-        time = now.time
-        began = time if self._time is None else min(time, self._time)
-        steps = round((time - began) / self._model.opt.timestep)
-        if not steps and self._time is not None and diverged(self._data):
-            warn(f"The simulation diverged after {self._time:g} s, and MuJoCo reset it.")
-        before = (self._start, self._kept_time, self._edits, self._idle)
+        saved = None
         try:
             with engine:
-                ongoing = bool(engine.active[0])
-                if ongoing and time < last.time:
-                    self._end_at_reset()
-                    ongoing = False
-                if not ongoing:
-                    self._begin(now, edited)
-                elif steps and not self._after_pause:
-                    self._add_inputs(last, now, steps)
-                    if not edited:  # Or the state may no longer be what the steps made of it.
-                        self._add_simulation("checksums", last.time, np.array(now.checksums(), np.uint32))
-                if ongoing and (steps or not edited):
-                    self._idle = 0 if steps else self._idle + 1
-                    if self._idle == _MOST_IDLE:
-                        self._report_stall()
-                teleported = (
-                    ongoing and time == last.time and (not now.same_pose(last) or (edited and self._placed_anew()))
-                )
-                if teleported:
-                    self._keep_last_state()
-                fresh = not ongoing or self._after_pause or teleported
-                if fresh or edited or (not steps and now.state.tobytes() != last.state.tobytes()):
-                    self._add_checkpoint(now)
-                if channels or properties:
-                    self._add_extras(channels, properties, time, began)
-                if fresh or self._slot(time) > self._slot(last.time):
-                    self._add_frame(now)
+                opening = self._look(edited)
+                saved = self._saved()
+                self._add_capture(opening, channels, properties, edited)
         except BaseException:
-            self._start, self._kept_time, self._edits, self._idle = before
+            if saved:
+                self._restore(saved)
             raise
-        self._latest, self._spare, self._time, self._after_pause = now, last, time, False
+        self._time, self._opening, self._after_pause, self._is_plain = watch.time, None, False, self._stride > 0
 
-    def _begin(self, now: Snapshot, edited: bool) -> None:
+    def _look(self, edited: bool) -> Block | None:
+        """Bring the watch up to date. Returns the first frame of the episode that this capture is to begin, if any.
+
+        That is the state which the program set, unless it has stepped for longer than between any two captures, as
+        to let a scene settle.
+        """
+        watch = self._watch
+        watch.look(by_hand=edited)
+        if self._engine.active[0] and not self._opening:
+            if self._after_pause:
+                watch.rewind(gap=True)
+            return None
+        elapsed = watch.time - self._opening.time if self._opening else 0
+        longest = self._stride + watch.model.opt.timestep / 2 if self._stride else math.inf
+        if self._after_pause or not 0 < elapsed < longest:
+            self._opening = watch.begin()
+        return self._opening
+
+    def _add_capture(
+        self,
+        opening: Block | None,
+        channels: Mapping[str, Any] | None,
+        properties: Mapping[str, Any] | None,
+        edited: bool,
+    ) -> None:
+        watch, time = self._watch, self._watch.time
+        is_fresh = self._after_pause and not opening
+        if opening:
+            self._begin(opening, edited)
+        elif time > watch.kept.time:
+            self._idle = 0
+            if not self._after_pause:
+                self._stride = max(self._stride, time - watch.kept.time)
+        else:
+            if not edited:
+                self._idle += 1
+                if self._idle == _MOST_IDLE:
+                    self._report_stall()
+            if self._has_jumped(edited):
+                self._keep_last_state()
+                is_fresh = True
+        watch.keep()
+        if channels or properties:
+            self._add_extras(channels, properties, time, time if self._time is None else min(time, self._time))
+        if is_fresh or time >= self._due:
+            self._add_frame()
+        self._add_events(watch.events)
+
+    def _has_jumped(self, edited: bool) -> bool:
+        """Whether a body has been put elsewhere since the last capture."""
+        watch, last = self._watch, self._scratch
+        last.raw[:] = watch.kept.state
+        return not watch.now.same_pose(last) or (edited and not watch.unkept_edits().keys().isdisjoint(_PLACING))
+
+    def _begin(self, opening: Block, edited: bool) -> None:
         """Begin an episode. A capture that finds the previous episode's final state has seen no step and no reset."""
-        self._engine.begin(now.time)
-        is_idle = not edited and self._time is not None and now.state.tobytes() == self._latest.state.tobytes()
-        self._start, self._edits = now.time, np.empty((0, 2))
-        self._idle = min(self._idle + 1, _MOST_IDLE_AT_START) if is_idle else 0
-        if (point := branch_points.pop(self._data, None)) and point["time"] <= now.time:
-            self._engine.journal.event(RESTORED, now.time, point)
-
-    def _end_at_reset(self) -> None:
+        engine, watch = self._engine, self._watch
         if self._has_stalled():
             self._end_stalled(None)
         else:
             self._keep_last_state()
-            self._engine.end()
+            engine.end()
+        is_idle = not edited and self._time is not None and watch.now.raw == watch.kept.state
+        self._idle = min(self._idle + 1, _MOST_IDLE_AT_START) if is_idle and watch.time == opening.time else 0
+        watch.take()  # Whatever followed the last frame of the previous episode.
+        engine.begin(opening.time)
+        self._start = opening.time
+        self._add_block(opening)
+        if watch.time > opening.time:
+            self._time, self._step = opening.time, None
+        if (point := branch_points.pop(self._data, None)) and point["time"] <= opening.time:
+            engine.journal.event(RESTORED, opening.time, point)
 
     def _has_stalled(self, has_outcome: bool = False) -> bool:
         """Whether an episode is under way, and would end without the steps that the program believes it to have."""
-        most = _MOST_IDLE if self._latest.time > self._start else 1 if has_outcome else _MOST_IDLE_AT_START
+        most = _MOST_IDLE if self._watch.kept.time > self._start else 1 if has_outcome else _MOST_IDLE_AT_START
         return bool(self._engine.active[0]) and self._idle >= most
 
     def _end_stalled(self, metadata: Mapping[str, Any] | None) -> None:
@@ -173,70 +264,54 @@ class MujocoRecorder(Recorder):
         self._engine.end(metadata=metadata, complete=False)
 
     def _report_stall(self) -> None:
-        self._engine.journal.event(STALLED, self._latest.time)
+        time = self._watch.kept.time
+        self._engine.journal.event(STALLED, time)
         warn(
-            f"The captures for {self.path} see no step: the data's time stays at {self._latest.time:g} s. An episode "
+            f"The captures for {self.path} see no step: the data's time stays at {time:g} s. An episode "
             "that ends like this is stored as cut short, without an outcome. If the program has made a new MjData, "
-            "as robosuite does at a hard reset, reset the recorded one instead, or record the new one with "
-            "append=True. While nothing is stepped, do not capture, or call pause()."
+            "as robosuite does at a hard reset, record it with `simtake run` or RecordEpisodes, which follow it. "
+            "While nothing is stepped, do not capture, or call pause()."
         )
 
-    def _slot(self, time: float) -> int:
-        """How many whole frames into the episode a time is. The clock is a long sum, so it may fall just short."""
-        return math.floor((time - self._start + 1e-3 * self._model.opt.timestep) * self._fps)
-
     def _keep_last_state(self) -> None:
-        if self._engine.active[0] and self._kept_time != self._latest.time:
-            self._add_frame(self._latest, self._model_as_it_was())
+        self._is_plain = False
+        if self._engine.active[0]:
+            if self._framed != self._watch.kept.time:
+                self._add_frame()
+            self._add_events(self._closing, self._watch.kept.time)
+        self._closing.clear()
 
-    def _placed_anew(self) -> bool:
-        return not all(map(np.array_equal, self._placing, (self._model.body_pos, self._model.body_quat)))
+    def _add_frame(self) -> None:
+        """Of the latest capture."""
+        watch, earlier = self._watch, len(self._watch.events)
+        self._add_block(watch.take())
+        if found := watch.events[earlier:]:
+            del watch.events[earlier:]
+            self._add_events(found)
 
-    def _model_as_it_was(self) -> mujoco.MjModel | None:
-        """A copy of the model with its bodies placed as at the latest frame; None if they still are."""
-        if not self._placed_anew():
-            return None
-        earlier = copy.copy(self._model)
-        earlier.body_pos, earlier.body_quat = self._placing
-        return earlier
+    def _add_block(self, block: Block) -> None:
+        self._engine.journal.add_block(0, block)
+        slack = 1e-3 * self._watch.model.opt.timestep  # The clock is a long sum, so it may fall just short.
+        frames = math.floor((block.time - self._start + slack) * self._fps)
+        self._framed, self._due = block.time, self._start + (frames + 1) / self._fps - slack
 
-    def _add_frame(self, snapshot: Snapshot, earlier: mujoco.MjModel | None = None) -> None:
-        scene, scratch, time, journal = self._scene, self._scratch, snapshot.time, self._engine.journal
-        snapshot.write(scratch)
-        scene.update(scratch)
-        if earlier:
-            mujoco.mj_kinematics(earlier, scratch)
-        positions, wxyzs = scene.poses(scratch)
-        checks.check_poses(positions, wxyzs, lambda body: f"{scene.paths[body]} at {time:g} s")
-        bodies = bodies_frame(self._model, scratch, scene.body_ids, scene.joint_ids, (positions, wxyzs))
-        self._add_simulation("state", time, snapshot.state)
-        properties = scene.deformed(scratch)
-        for row in range(len(scene.body_ids), len(scene.paths)):
-            properties |= follower_properties(scene.paths[row], positions[row], wxyzs[row])
-        for path, values in properties.items():
-            journal.add_sample("properties", path, time, values[None], "linear", None)
-        journal.add_frame({CLOCK: clock_frame(time, round(time / self._model.opt.timestep)), BODIES: bodies})
-        self._placing = (self._model.body_pos.copy(), self._model.body_quat.copy())
-        self._kept_time = time
+    def _add_events(self, events: list[Event], latest: float = math.inf) -> None:
+        """Write the watch's events, none later than `latest`, and empty the list."""
+        for time, name, data in events:
+            self._engine.journal.event(name, min(time, latest), data)
+            if name == DIVERGED:
+                warn(f"The simulation diverged after {time:g} s: MuJoCo met huge or invalid numbers.")
+        events.clear()
 
-    def _add_inputs(self, last: Snapshot, now: Snapshot, steps: int) -> None:
-        self._add_simulation("steps", last.time, np.array(steps))
-        self._add_simulation("ctrl", last.time, now.ctrl)
-        if now.applied.tobytes() != last.applied.tobytes():  # -0.0 is not 0.0: it wakes a sleeping body.
-            self._add_simulation("applied", last.time, now.applied)
+    def _saved(self) -> tuple[Any, ...]:
+        """All that a call changes before its records are written, since a call that fails must record nothing."""
+        own = (self._start, self._due, self._framed, self._idle, self._latest_time, self._step, self._closing.copy())
+        return own, self._watch.saved()
 
-    def _add_checkpoint(self, snapshot: Snapshot) -> None:
-        self._add_simulation("checkpoint", snapshot.time, snapshot.state)
-        edits = self._stored.edits()
-        if not np.array_equal(edits, self._edits):
-            self._add_simulation("model_edits", snapshot.time, edits)
-            self._edits = edits
-            if self._looks and self._looks != looks(self._model):
-                self._looks = b""
-                warn("The model's sizes or colours were edited. That is recorded, but the USD shows the first ones.")
-
-    def _add_simulation(self, name: str, time: float, value: np.ndarray) -> None:
-        self._engine.journal.add_sample("simulation", name, time, value[None], "held", None)
+    def _restore(self, saved: tuple[Any, ...]) -> None:
+        self._start, self._due, self._framed, self._idle, self._latest_time, self._step, self._closing = saved[0]
+        self._watch.restore(saved[1])
+        self._is_plain = False
 
 
 def record(
@@ -264,7 +339,7 @@ def record(
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
         append: Add to a recording of the same bodies that is in `out` already. Its stage is kept.
-        fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
+        fsync: Wait for the disk on every frame, so that a power cut loses nothing either.
     """
     _check_simulation(model, data)
     rate = checks.checked_rate(fps)
@@ -274,45 +349,15 @@ def record(
     if not first.is_finite():
         raise InputError(f"The state to start from is not finite (NaN or infinity): {first.first_broken()}.")
     first.write(scratch)
-    own = user_stage(model)
     with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
-        folder, assets = engine.folder, engine.folder / folders.ASSETS
-        if own:
-            own.write(folder / folders.STAGE, assets)
-        scene = own or write_model_stage(model, scratch, folder / folders.STAGE, assets)
-        stored, facts = store_model(model, files, folder)
-        recorder = MujocoRecorder(engine, model, data, scene, stored, rate)
-        engine.open(
-            standard_tracks(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True),
-            stage=folders.STAGE,
-            units=scene.units,
-            fps=rate,
-            bake=usd,
-            metadata=metadata,
-            facts=facts,
-            libraries=["mujoco"],
-        )
-        recorder.capture()
+        open_simulation(engine, model, scratch, files=files, fps=rate, bake=usd, metadata=metadata)
+        recorder = MujocoRecorder(engine, model, data, rate)
+        try:
+            recorder.capture()
+        except BaseException:
+            recorder._watch.stop()
+            raise
     return recorder
-
-
-def store_model(model: mujoco.MjModel, files: list[Path], folder: Path) -> tuple[StoredModel, SessionFacts]:
-    """Keep a model and its source files in a recording's folder. Also returns the facts that name them."""
-    assets = folder / folders.ASSETS
-    stored = StoredModel(model, assets / "model.mjb")
-    facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb")
-    if files:
-        facts = facts.updated(source=copy_files(files, assets / "source").relative_to(folder).as_posix())
-    return stored, facts
-
-
-def remembered_files(source: PathLike | None) -> list[Path]:
-    """The files of a model's remembered source. If the source has gone since, that is only a warning."""
-    try:
-        return source_files(source) if source else []
-    except SimtakeError as error:
-        warn(f"Only the compiled model is kept, not its source. {error}")
-        return []
 
 
 def _check_simulation(model: Any, data: Any) -> None:

@@ -26,6 +26,11 @@ STILL_WARNING = (
     "its own state was recorded, not a copy that it does not update."
 )
 
+DIVERGED = "diverged"
+"""The name of the event at a step in which MuJoCo met huge or invalid numbers."""
+UNREPLAYABLE = "unreplayable"
+"""The name of the event that says why a run's steps cannot be simulated again. Its data has the `cause`."""
+
 
 class Names(NamedTuple):
     """The names of what a take holds."""

@@ -17,8 +17,8 @@ from gymnasium.vector import VectorWrapper
 
 from simtake.capture.device_arrays import to_host
 from simtake.capture.engine import Engine, new_engine
-from simtake.capture.mujoco_recorder import remembered_files, store_model
 from simtake.capture.recorder import close_after, is_failure
+from simtake.capture.simulation_folder import remembered_files
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.files import PathLike
@@ -28,13 +28,12 @@ from simtake.gym.tap import StepReport
 from simtake.gym.wrappers import EitherWrapper, in_each, models_of
 from simtake.physics.copies import footprint, grid
 from simtake.physics.state import Snapshot, initial_data
-from simtake.physics.stored_model import compiled_words
+from simtake.physics.stored_model import compiled_words, copy_files, save_compiled
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
-from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.journal.step_writer import StepLayout, StepWriter, shortcut
 from simtake.store.journal.writer import JournalWriter
-from simtake.store.schema import StepsFacts, to_json
+from simtake.store.schema import SessionFacts, StepsFacts, to_json
 from simtake.store.tracks import BODIES, CLOCK, standard_tracks
 
 _NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
@@ -342,9 +341,14 @@ def _open_journal(
     seconds, source = in_each(env, _step_and_source)[0]
     data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
     scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
-    facts = store_model(model, remembered_files(source), engine.folder)[1]
+    save_compiled(model, engine.folder / "assets/model.mjb")
+    facts = SessionFacts().updated(timestep=model.opt.timestep, model="assets/model.mjb")
+    if files := remembered_files(source):
+        facts = facts.updated(
+            source=copy_files(files, engine.folder / "assets/source").relative_to(engine.folder).as_posix()
+        )
     followers = list(scene.paths[len(scene.body_ids) :])
-    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
+    steps = StepsFacts(version=1, joints=scene.joint_ids.tolist(), followers=followers)
     spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
     engine.open(
         standard_tracks(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True),

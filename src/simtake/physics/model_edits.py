@@ -8,18 +8,22 @@ import base64
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import cache
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError
+from simtake.core.lazy import LazyList
+from simtake.core.series import Series
 from simtake.physics.compat import control_addresses, output_addresses
 from simtake.physics.elements import Elements
 from simtake.physics.names import names_of
-from simtake.physics.stored_model import check_references
+from simtake.physics.stored_model import check_references, load_compiled
 
 Edits = dict[str, dict[str, Any]]
 """Field, then element name, to that element's new values."""
@@ -73,6 +77,21 @@ def merged(samples: Iterable[Mapping[str, Mapping[str, Any]]]) -> Edits:
         for field, values in checked_edits(sample).items():
             total[field] = {**total.get(field, {}), **values}
     return total
+
+
+def recorded_edits(simulation: Mapping[str, Series], file: Path | None) -> Series | None:
+    """A take's edits of its compiled model, `file`. Each sample has what changed since the last.
+
+    Version 1 stored, as `model_edits`, the words that differ from `file`. Those can be read only if that loads.
+    """
+    if "edits" in simulation or (words := simulation.get("model_edits")) is None or file is None:
+        return simulation.get("edits")
+
+    def by_name(row: int) -> Edits:
+        earlier = load_compiled(file, np.asarray(words.values[row - 1]) if row else None)
+        return ModelEditor(load_compiled(file, np.asarray(words.values[row]))).differences_from(earlier)
+
+    return replace(words, values=LazyList(len(words), cache(by_name)))
 
 
 def checked_edits(sample: Any) -> Edits:
@@ -132,9 +151,9 @@ class ModelEditor:
         flat, spans = (read_field(self.model, field) if array is None else array).reshape(-1), self.spans(field)
         return {name: _encode(flat[spans[name]]) for name in names}
 
-    def changed(self, field: str, earlier: bytes | bytearray) -> list[str]:
-        """The elements whose values in a field have other bits than in an `earlier` copy of its bytes."""
-        array, spans = read_field(self.model, field).reshape(-1), self.spans(field)
+    def changed(self, field: str, earlier: bytes | bytearray, array: np.ndarray | None = None) -> list[str]:
+        """The elements whose values in a field, or in `array`, have other bits than in an `earlier` copy."""
+        array, spans = (read_field(self.model, field) if array is None else array).reshape(-1), self.spans(field)
         bits = np.dtype(f"u{array.itemsize}")
         differs = array.view(bits) != np.frombuffer(earlier, bits)
         names, starts = list(spans), [span.start for span in spans.values()]

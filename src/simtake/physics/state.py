@@ -18,14 +18,17 @@ class Snapshot:
     """A buffer for `mjSTATE_INTEGRATION`, and views of its parts.
 
     Attributes:
+        raw: The bytes of `state`.
         applied: Every input but `ctrl`: applied forces, active equalities, mocap poses and user data.
         inputs: `ctrl` and `applied` together.
     """
 
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
-        self.state = np.zeros(mujoco.mj_stateSize(model, INTEGRATION))
+        self.raw = bytearray(8 * mujoco.mj_stateSize(model, INTEGRATION))
+        self.state = np.frombuffer(self.raw)
         self.qpos = self._part(_State.mjSTATE_QPOS, _State.mjSTATE_QPOS)
+        self.warm_start = self._part(_State.mjSTATE_WARMSTART, _State.mjSTATE_WARMSTART)
         self.ctrl = self._part(_State.mjSTATE_CTRL, _State.mjSTATE_CTRL)
         self.applied = self._part(_State.mjSTATE_QFRC_APPLIED, _State.mjSTATE_USERDATA)
         self.inputs = self._part(_State.mjSTATE_CTRL, _State.mjSTATE_USERDATA)
@@ -82,14 +85,14 @@ def can_sleep(model: mujoco.MjModel) -> bool:
     return bool(model.opt.enableflags & SLEEP)
 
 
-def diverged(data: mujoco.MjData) -> bool:
-    """Whether MuJoCo has met huge or invalid numbers, upon which it resets the data by itself."""
-    return any(data.warning[kind].number for kind in _DIVERGENCE)
+def diverged(data: mujoco.MjData, since: np.ndarray | None = None) -> bool:
+    """Whether MuJoCo has met huge or invalid numbers, upon which it resets the data by itself.
 
-
-def looks(model: mujoco.MjModel) -> bytes:
-    """The sizes, places and colours of a model's shapes, to tell whether they have been edited."""
-    return b"".join(each.tobytes() for each in (model.geom_size, model.geom_pos, model.geom_rgba, model.mat_rgba))
+    Args:
+        since: An earlier `data.warning.number`, to ask only about what has happened since.
+    """
+    counts = data.warning.number
+    return any(counts[kind] and (since is None or counts[kind] != since[kind]) for kind in _DIVERGENCE)
 
 
 def initial_data(model: mujoco.MjModel) -> mujoco.MjData:

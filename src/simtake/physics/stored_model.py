@@ -22,24 +22,13 @@ def compiled_words(model: mujoco.MjModel) -> np.ndarray:
     return words
 
 
-class StoredModel:
-    """Saves a model to `file`, and later says how it has been edited since."""
-
-    def __init__(self, model: mujoco.MjModel, file: Path) -> None:
-        self._model = model
-        self._words = compiled_words(model)
-        file.parent.mkdir(exist_ok=True)
-        file.write_bytes(self._words.view(np.uint8)[: mujoco.mj_sizeModel(model)].data)
-
-    def edits(self) -> np.ndarray:
-        """(N, 2) number and new value of each word that differs: a few bytes for a new mass, not a new model."""
-        words = compiled_words(self._model)
-        changed = np.flatnonzero(words != self._words)
-        return np.stack([changed.astype(_WORD), words[changed]], axis=1)
+def save_compiled(model: mujoco.MjModel, file: Path) -> None:
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(compiled_words(model).view(np.uint8)[: mujoco.mj_sizeModel(model)].data)
 
 
 def load_compiled(file: Path, edits: np.ndarray | None = None) -> mujoco.MjModel:
-    """The model that `StoredModel` saved, after the `edits` that it reported.
+    """A saved model. `edits` are as version 1 stored them: (N, 2), the number and new value of each 64-bit word.
 
     Raises:
         InputError: The file is damaged, or was saved by another version of MuJoCo.

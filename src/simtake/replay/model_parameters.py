@@ -1,13 +1,14 @@
 """Carrying masses, frictions, options and the like from one model to another."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
 from simtake.physics.elements import Elements
-from simtake.physics.model_edits import KINDS, differing, read_field, write_field
+from simtake.physics.model_edits import KINDS, read_field, write_field
 from simtake.replay.state_map import matches
 
 _LINKS = re.compile(r".*(id|adr|num|signature)$")
@@ -36,13 +37,11 @@ class ModelEdits:
         self._recorded = recorded
         self._edited: dict[str, np.ndarray] = {}
 
-    def add(self, edited: mujoco.MjModel) -> None:
-        """Take in one more edited version of the model."""
-        base = self._recorded.model
-        for field in differing(base, edited):
-            self._edited[field] = self._edited.get(field, False) | (
-                read_field(base, field) != read_field(edited, field)
-            )
+    def add(self, edited: mujoco.MjModel, fields: Iterable[str]) -> None:
+        """Take in some fields of one more edited version of the model."""
+        for field in fields:
+            if (differs := read_field(self._recorded.model, field) != read_field(edited, field)).any():
+                self._edited[field] = self._edited.get(field, False) | differs
 
     def carry(self, source: mujoco.MjModel, target: Elements, *, keep_own: bool = False) -> Carried:
         """Give `target` those values as they are in `source`.

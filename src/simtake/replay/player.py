@@ -3,8 +3,9 @@
 import copy
 import heapq
 import math
-from collections.abc import Iterator
-from itertools import count, groupby, repeat, takewhile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from itertools import count, cycle, groupby, repeat, takewhile
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -14,21 +15,38 @@ import numpy as np
 from simtake.core.errors import InputError, StateError
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.physics.callbacks import after_control
 from simtake.physics.elements import Elements
+from simtake.physics.model_edits import Edits, ModelEditor, fields
 from simtake.physics.state import Snapshot
-from simtake.replay.model_parameters import ModelEdits
+from simtake.replay.model_parameters import ModelEdits, copy_fields
 from simtake.replay.recorded_model import RecordedModel
 from simtake.replay.state_map import StateMap
 from simtake.store.journal.index import DAMAGED
 
+_OCCASIONAL = ("applied", "warm_start", "prepared", "prepared_edits")
+_NOTHING = nullcontext()
+
 
 class Stride(NamedTuple):
-    """The steps of one capture. `applied` is None if unchanged, and `checksums` if none were recorded."""
+    """The steps of one call. Each of the rest is None or empty unless the take has a sample of its series there.
+
+    Attributes:
+        is_split: The call was `mj_step2`.
+        prepared: The state that `mj_step1` had seen, if it was another.
+        prepared_edits: What turns the model into the one that `mj_step1` had seen.
+        stages: The inputs that a control callback set, each time that it was called.
+    """
 
     steps: int
     ctrl: np.ndarray
     applied: np.ndarray | None
+    warm_start: np.ndarray | None
     checksums: tuple[int, ...] | None
+    is_split: bool
+    prepared: np.ndarray | None
+    prepared_edits: Edits | None
+    stages: Sequence[np.ndarray]
 
 
 class RecordedMoment(NamedTuple):
@@ -36,15 +54,17 @@ class RecordedMoment(NamedTuple):
 
     Attributes:
         frames: The number and state of each frame. There are several where a body jumped.
+        result: The state that the last steps led to, if it was then set by hand.
         checkpoints: States that were set by hand. The run went on from the last.
-        edits: The model's edits from here on, if they changed.
+        edits: Those of the model, in the order that they were made.
         stride: The steps that began here, if any did.
     """
 
     time: float
     frames: list[tuple[int, np.ndarray]]
+    result: np.ndarray | None
     checkpoints: list[np.ndarray]
-    edits: np.ndarray | None
+    edits: list[Edits]
     stride: Stride | None
 
 
@@ -64,21 +84,21 @@ def total_steps(take: Take) -> int:
     return int(np.sum(take.simulation["steps"].values)) if "steps" in take.simulation else 0
 
 
-def moments(take: Take, like: Snapshot, what: str) -> Iterator[RecordedMoment]:
-    """A take's moments in order, up to any damage. `like` gives the sizes of the values; `what` names the take."""
-    shapes = {
-        "state": like.state.shape,
-        "checkpoint": like.state.shape,
+def moments(take: Take, recorded: RecordedModel, what: str) -> Iterator[RecordedMoment]:
+    """A take's moments in order, up to any damage. `what` names the take."""
+    like = Snapshot(recorded.model)
+    shapes = dict.fromkeys(("state", "result", "checkpoint", "prepared"), like.state.shape) | {
         "ctrl": like.ctrl.shape,
         "applied": like.applied.shape,
+        "warm_start": like.warm_start.shape,
+        "stages": like.inputs.shape,
         "steps": (),
+        "split": (),
         "checksums": (2,),
     }
-    streams = [
-        _samples(name, take.simulation[name], shapes.get(name), what)
-        for name in (*shapes, "model_edits")
-        if name in take.simulation
-    ]
+    series = {name: take.simulation.get(name) for name in (*shapes, "prepared_edits")}
+    series["edits"] = recorded.edits_of(take)
+    streams = [_samples(name, each, shapes.get(name), what) for name, each in series.items() if each]
     frames, until = count(), intact_until(take)
     intact = takewhile(lambda sample: sample[0] <= until, heapq.merge(*streams, key=itemgetter(0)))
     for time, samples in groupby(intact, itemgetter(0)):
@@ -88,8 +108,9 @@ def moments(take: Take, like: Snapshot, what: str) -> Iterator[RecordedMoment]:
         yield RecordedMoment(
             float(time),
             [(next(frames), state) for state in found.get("state", ())],
+            found.get("result", [None])[0],
             found.get("checkpoint", []),
-            np.asarray(found["model_edits"][-1]) if "model_edits" in found else None,
+            found.get("edits", []),
             _stride(found, time, what) if "steps" in found and time < until else None,
         )
 
@@ -106,7 +127,11 @@ def _stride(found: dict[str, list[Any]], time: float, what: str) -> Stride:
     if not (steps := found["steps"][-1]) >= 1:
         raise InputError(f"In {what}, the number of steps at {time:g} s is {steps}.")
     checksums = tuple(found["checksums"][-1].tolist()) if "checksums" in found else None
-    return Stride(int(steps), found["ctrl"][-1], found.get("applied", [None])[-1], checksums)
+    applied, warm_start, prepared, edits = (found[name][-1] if name in found else None for name in _OCCASIONAL)
+    stages = found.get("stages", ())
+    return Stride(
+        int(steps), found["ctrl"][-1], applied, warm_start, checksums, "split" in found, prepared, edits, stages
+    )
 
 
 class EpisodePlayer:
@@ -129,11 +154,28 @@ class EpisodePlayer:
         self.unplaced: dict[str, None] = {}
         self.overruled: dict[str, None] = {}
         self._recorded, self._other, self._what = recorded, other, what
+        self._editor: ModelEditor | None = None
+        self._elements = recorded.elements  # Those of `model`, once there are edits.
+
+    def edit(self, edits: Edits) -> None:
+        """Edit the model. The first edit makes copies, so that the recorded model and `other` stay as they are."""
+        if self._editor is None:
+            self._editor = ModelEditor(copy.copy(self._recorded.model))
+            self.reference = self._editor.model
+            self.model = self.reference if self._other is None else copy.copy(self._other)
+            self._elements = Elements(self.model)
+        self.unplaced |= dict.fromkeys(self._editor.apply(edits))
+        if self._other is not None:
+            edited = [field for field in edits if field in fields()]
+            copy_fields(self._other, self.model, edited)
+            changes = ModelEdits(self._recorded.elements)
+            changes.add(self.reference, edited)
+            carried = changes.carry(self.reference, self._elements, keep_own=True)
+            self.unplaced |= dict.fromkeys(carried.unplaced)
+            self.overruled |= dict.fromkeys(carried.overruled)
 
     def resume(self, moment: RecordedMoment) -> None:
-        """Apply a moment's edits of the model and the state, and read both back."""
-        if moment.edits is not None:
-            self._edit(moment.edits)
+        """Go on from a moment's last checkpoint, if it has one, and read that back. Its edits must have been made."""
         if not moment.checkpoints:
             return
         if self.data is None:  # Made after the edits: with sleeping, fixed bodies are placed only once.
@@ -142,38 +184,63 @@ class EpisodePlayer:
         write_state(self.state_map, self.state, self.data, f"the state at {moment.time:g} s of {self._what}")
 
     def advance(self, stride: Stride) -> None:
-        """Take a capture's steps; with another timestep, as many as come nearest to the same time."""
+        """Take a call's steps; with another timestep, as many as come nearest to the same time."""
         self.state.ctrl[:] = stride.ctrl
         if stride.applied is not None:
             self.state.applied[:] = stride.applied
+        if stride.warm_start is not None:
+            self.state.warm_start[:] = stride.warm_start
         recorded, own = self.reference.opt.timestep, self.model.opt.timestep
         if recorded == own:
-            self._step(stride.steps)
+            self._step(stride, stride.steps)
         else:
             goal = self.state.time + stride.steps * recorded
             self.state.state[0] = self.data.time
-            self._step(max(0, round((goal - self.data.time) / own)))
+            self._step(stride, max(0, round((goal - self.data.time) / own)))
             self.state.state[0] = goal
 
-    def _step(self, steps: int) -> None:
-        self.state_map.write(self.state, self.data)
+    def _step(self, stride: Stride, steps: int) -> None:
         try:
-            mujoco.mj_step(self.model, self.data, steps)
+            if stride.is_split:
+                self._split_steps(stride, steps)
+            else:
+                self.state_map.write(self.state, self.data)
+                with after_control(self.data, self._feeder(stride.stages)) if stride.stages else _NOTHING:
+                    mujoco.mj_step(self.model, self.data, steps)
         except mujoco.FatalError as error:
             raise InputError(f"MuJoCo stopped at {self.data.time:g} s of {self._what}: {error}") from None
         self.state_map.read(self.state, self.data)
 
-    def _edit(self, edits: np.ndarray) -> None:
-        self.reference = self._recorded.edited(edits)
-        if self._other is None:
-            self.model = self.reference
-            return
-        self.model = copy.copy(self._other)
-        changes = ModelEdits(self._recorded.elements)
-        changes.add(self.reference)
-        carried = changes.carry(self.reference, Elements(self.model), keep_own=True)
-        self.unplaced |= dict.fromkeys(carried.unplaced)
-        self.overruled |= dict.fromkeys(carried.overruled)
+    def _split_steps(self, stride: Stride, steps: int) -> None:
+        """`mj_step2` uses what `mj_step1` worked out, which may have been for another state or model."""
+        prepared = self.state
+        if stride.prepared is not None:
+            prepared = Snapshot(self.reference)
+            prepared.state[:] = stride.prepared
+        undo = None
+        if stride.prepared_edits:
+            undo = (self._editor or ModelEditor(self.reference)).values_at(stride.prepared_edits)
+            self.edit(stride.prepared_edits)
+        self.state_map.write(prepared, self.data)
+        mujoco.mj_step1(self.model, self.data)
+        if undo:
+            self.edit(undo)
+        self.state_map.write(self.state, self.data)
+        for step in range(steps):
+            if step:
+                mujoco.mj_step1(self.model, self.data)
+            mujoco.mj_step2(self.model, self.data)
+
+    def _feeder(self, stages: Sequence[np.ndarray]) -> Callable[[], None]:
+        """Stands in for the program's control callback."""
+        remaining, state = cycle(stages), Snapshot(self.reference)
+
+        def feed() -> None:
+            self.state_map.read(state, self.data)
+            state.inputs[:] = next(remaining)
+            self.state_map.write(state, self.data)
+
+        return feed
 
 
 def write_state(state_map: StateMap, state: Snapshot, data: mujoco.MjData, what: str) -> None:

@@ -8,10 +8,12 @@ import mujoco
 import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError
+from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.physics.elements import Elements
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.loader import load_model
+from simtake.physics.model_edits import recorded_edits
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd.prim_paths import PrimPaths
@@ -34,7 +36,7 @@ class RecordedModel:
         stand_in: The user's own model, which serves if the recording has none that loads.
 
     Attributes:
-        exact: Whether it is the compiled model, which alone the recorded edits apply to.
+        exact: Whether it is the compiled model.
         mismatches: Why a run with it may differ from the recorded one.
     """
 
@@ -44,7 +46,6 @@ class RecordedModel:
         self._file: Path | None = take.provenance.get("model")
         self.model = self._load(take, stand_in)
         self.elements = Elements(self.model)
-        self._latest = b"", self.model
         if (timestep := take.provenance.get("timestep")) is None:
             self.mismatches.append("The recording does not state its timestep.")
         elif timestep != self.model.opt.timestep:
@@ -52,16 +53,13 @@ class RecordedModel:
                 f"The recording states a timestep of {timestep} s, but its model has {self.model.opt.timestep} s."
             )
 
-    def edited(self, edits: np.ndarray | None) -> mujoco.MjModel:
-        """The model after a sample of `model_edits`. It is shared, so it must not be changed."""
-        if edits is None or not len(edits) or not self.exact or self._file is None:
-            return self.model
-        if (key := edits.tobytes()) != self._latest[0]:
-            self._latest = key, load_compiled(self._file, edits)
-        return self._latest[1]
+    def edits_of(self, take: Take) -> Series | None:
+        """A take's edits of the model. Those of version 1 can be read only with the compiled model."""
+        return recorded_edits(take.simulation, self._file if self.exact else None)
 
     def _load(self, take: Take, stand_in: mujoco.MjModel | None) -> mujoco.MjModel:
         reason = "The compiled model is missing from the recording."
+        loss = ", without edits to the model" if "model_edits" in take.simulation else ""
         if self._file:
             try:
                 model = load_compiled(self._file)
@@ -74,9 +72,7 @@ class RecordedModel:
                 reason = f"{self._file} does not have the recorded bodies and joints."
         try:
             model = _from_source(take)
-            self.mismatches.append(
-                f"{reason} Its source, {take.provenance['source']}, is compiled instead, without edits to the model."
-            )
+            self.mismatches.append(f"{reason} Its source, {take.provenance['source']}, is compiled instead{loss}.")
         except SimtakeError as error:
             if stand_in is None or not _fits(stand_in, take):
                 raise InputError(
@@ -85,8 +81,8 @@ class RecordedModel:
                 ) from None
             model = stand_in
             self.mismatches.append(
-                f"{reason} {error} The given model has the recorded bodies and joints, so it stands in, without "
-                "edits to the model. Its actuators are taken to be in the recorded order."
+                f"{reason} {error} The given model has the recorded bodies and joints, so it stands in{loss}. "
+                "Its actuators are taken to be in the recorded order."
             )
         return model
 

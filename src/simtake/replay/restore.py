@@ -13,8 +13,9 @@ from simtake.core.diagnostics import warn, warn_all
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
+from simtake.physics.callbacks import without_callbacks
 from simtake.physics.elements import Elements
-from simtake.physics.model_edits import differing, same_structure
+from simtake.physics.model_edits import Edits, ModelEditor, differing, fields, merged, same_structure
 from simtake.physics.state import Snapshot, can_sleep, is_data_of
 from simtake.replay import model_parameters
 from simtake.replay.player import EpisodePlayer, has_start, moments, write_state
@@ -72,7 +73,9 @@ def restore(
     number = _frame_number(take, frame, time)
     recorded = RecordedModel(take, model)
     state, edits = _recorded_at(take, number, recorded)
-    reference = recorded.edited(edits)
+    reference = recorded.model
+    if edits:
+        ModelEditor(reference := copy.copy(reference)).apply(edits)
     target = copy.copy(reference) if model is None else model
     twin = model is None or same_structure(reference, target)
     elements = Elements(target)
@@ -124,7 +127,7 @@ def _frame_number(take: Take, frame: int | None, time: float | None) -> int:
     return index(frame) % frames
 
 
-def _recorded_at(take: Take, frame: int, recorded: RecordedModel) -> tuple[Snapshot, np.ndarray | None]:
+def _recorded_at(take: Take, frame: int, recorded: RecordedModel) -> tuple[Snapshot, Edits]:
     """A frame's state and model edits. Only the last frame at a time comes after the checkpoints at that time."""
     states = take.simulation["state"]
     if not has_start(take) or not np.array_equal(states.times[: frame + 1], take.times[: frame + 1]):
@@ -134,10 +137,10 @@ def _recorded_at(take: Take, frame: int, recorded: RecordedModel) -> tuple[Snaps
     state, checkpoint = Snapshot(recorded.model), np.searchsorted(checkpoints.times, time, "right") - 1
     edited = last and checkpoints.times[checkpoint] == time
     state.state[:] = checkpoints.values[checkpoint] if edited else states.values[frame]
-    if (edits := take.simulation.get("model_edits")) is None:
-        return state, None
-    row = np.searchsorted(edits.times, time, "right" if last else "left") - 1
-    return state, np.asarray(edits.values[row]) if row >= 0 else None
+    if (edits := recorded.edits_of(take)) is None:
+        return state, {}
+    rows = range(np.searchsorted(edits.times, time, "right" if last else "left"))
+    return state, merged(edits.values[row] for row in rows)
 
 
 def _make_equal(reference: mujoco.MjModel, model: mujoco.MjModel) -> list[str]:
@@ -151,8 +154,11 @@ def _make_equal(reference: mujoco.MjModel, model: mujoco.MjModel) -> list[str]:
 def _carry_edits(take: Take, recorded: RecordedModel, reference: mujoco.MjModel, model: Elements) -> list[str]:
     """Values that the take edits later are set too, so that going back to an earlier frame undoes those edits."""
     edits = model_parameters.ModelEdits(recorded.elements)
-    for sample in take.simulation["model_edits"].values if "model_edits" in take.simulation else ():
-        edits.add(recorded.edited(np.asarray(sample)))
+    if samples := recorded.edits_of(take):
+        editor = ModelEditor(copy.copy(recorded.model))
+        for sample in samples.values:
+            editor.apply(sample)
+            edits.add(editor.model, [field for field in sample if field in fields()])
     changed, unplaced, _ = edits.carry(reference, model)
     if unplaced:
         warn(f"These edits of the recorded model have no place in the given one: {listing(unplaced)}.")
@@ -164,14 +170,18 @@ def _run_up_to(
 ) -> bool:
     """No state says which bodies sleep, so simulate from the start. Returns whether that reached the frame's state."""
     player = EpisodePlayer(recorded, StateMap(recorded.elements, recorded.elements, ""), None, _WHAT)
-    for moment in moments(take, player.state, _WHAT):
-        arrived = moment.frames and moment.frames[-1][0] >= frame
-        if not (arrived and player.state.state.tobytes() == state.state.tobytes() and player.data is not None):
-            player.resume(moment)
-        if arrived:
-            break
-        if moment.stride:
-            player.advance(moment.stride)
+    with without_callbacks():
+        for moment in moments(take, recorded, _WHAT):
+            arrived = moment.frames and moment.frames[-1][0] >= frame
+            if not (arrived and player.state.raw == state.raw and player.data is not None):
+                for edits in moment.edits:
+                    player.edit(edits)
+                player.resume(moment)
+            if arrived:
+                break
+            if moment.stride:
+                player.advance(moment.stride)
+    player.state.inputs[:] = state.inputs  # They may have been set after the step.
     if player.state.state.tobytes() != state.state.tobytes():
         return False
     mujoco.mj_copyData(data, model, player.data)

@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import mujoco
@@ -15,11 +16,13 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, count, listing
 from simtake.core.files import PathLike
 from simtake.core.progress import Advance
-from simtake.core.take import Recording, Take
+from simtake.core.series import Event
+from simtake.core.take import UNREPLAYABLE, Recording, Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.formats import opening
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
+from simtake.physics.callbacks import without_callbacks
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.elements import Elements, StateSlot
 from simtake.physics.loader import load_model
@@ -36,9 +39,9 @@ _ROUNDED_METRES = 5
 """Positions that were not rounded to float32 get no more slack than at this distance."""
 _PLACING = ("position", "quaternion", "position of joint", "quaternion of joint", "mocap position", "mocap quaternion")
 _ALTERED = "The stored controls or forces of step {} are not the ones that the run used: the file was changed."
-_FORGOTTEN = (
-    "If the state or the model was edited by hand there, call recorder.checkpoint() after each such edit. "
-    "Controls may change only between captures."
+_UNSEEN = (
+    "If the program bound `mj_step` by name before recording began, its steps were not seen. Then it must call "
+    "recorder.checkpoint() after each edit of the state, and change controls only between captures."
 )
 _ASLEEP = (
     "Sleeping is enabled, and MuJoCo's state does not say which bodies sleep. So an episode is exact only if it starts "
@@ -99,6 +102,8 @@ class _ScratchKinematics:
     def data_for(self, model: mujoco.MjModel) -> mujoco.MjData:
         if model is not self._model:
             self._model, self._data = model, mujoco.MjData(model)
+        elif can_sleep(model):  # Fixed bodies are then placed only once, and they may have been moved since.
+            mujoco.mj_resetData(model, self._data)
         return self._data
 
     def poses(self) -> Poses:
@@ -124,6 +129,13 @@ class _StateComparer:
         self._recorded.state[:] = state
         return self._recorded.checksums()
 
+    def motion(self, state: np.ndarray) -> np.ndarray:
+        """A state with the player's inputs and warm start, which a program may set between a step and its frame."""
+        recorded, own = self._recorded, self._player.state
+        recorded.state[:] = state
+        recorded.inputs[:], recorded.warm_start[:] = own.inputs, own.warm_start
+        return recorded.state.copy()
+
     def differences(self, state: np.ndarray, *, pose_only: bool = False) -> list[Difference]:
         """The largest difference in each quantity that has any, poses first and the solver's warm start last."""
         player = self._player
@@ -137,9 +149,9 @@ class _StateComparer:
         of_state.sort(key=lambda each: not _is_physical(each))
         return [*found.values(), *(each for each in of_state if each.quantity not in found)]
 
-    def stored_differences(self, state: np.ndarray, stored: Poses, model: mujoco.MjModel) -> list[Difference]:
-        """Whether the poses that play back are those of the recorded state, in a version of the recorded model."""
-        positions, wxyzs = (part[self._bodies] for part in self._poses_of(state, model))
+    def stored_differences(self, state: np.ndarray, stored: Poses) -> list[Difference]:
+        """Whether the poses that play back are those of the recorded state, in the model as it is edited now."""
+        positions, wxyzs = (part[self._bodies] for part in self._poses_of(state, self._player.reference))
         furthest = np.inf if (stored[0] == stored[0].astype(np.float32)).all() else _ROUNDED_METRES
         slack = _STORED_ROUNDING * np.clip(np.abs(positions).max(axis=-1), 1, furthest)
         if (np.abs(stored[0] - positions).max(axis=-1) <= slack).all() and (
@@ -208,6 +220,10 @@ def _pose_gaps(a: Poses, b: Poses) -> tuple[np.ndarray, np.ndarray]:
     return np.nan_to_num(distances, nan=np.inf, posinf=np.inf), np.nan_to_num(angles, nan=np.inf)
 
 
+def _is_unreplayable(event: Event) -> bool:
+    return event.name == UNREPLAYABLE and isinstance(event.data, dict) and "cause" in event.data
+
+
 def _gaps_of(take: Take) -> list[str]:
     """Sentences on the parts of the run that the take, by its own account, does not hold."""
     gaps = []
@@ -243,14 +259,12 @@ class _EpisodeCheck:
         self._last: Stride | None = None
         self._end = 0.0  # When the last steps ended.
 
-    def run(self, what: str, progress: Advance) -> EpisodeVerdict:
+    def run(self, moments: Iterable[RecordedMoment], progress: Advance) -> EpisodeVerdict:
         verdict, stored = self._verdict, zip(self._take.positions, self._take.wxyzs, strict=True)
-        for moment in moments(self._take, self._player.state, what):
+        for moment in moments:
             poses = [next(stored, None) for _ in moment.frames]
-            earlier = self._player.reference
-            self._arrive(moment)
-            if not verdict.differences:
-                self._check_stored(moment, poses, earlier)
+            if moment.frames or moment.checkpoints or moment.edits:
+                self._arrive(moment, poses)
             if verdict.differences:
                 break
             verdict.frames += len(poses)
@@ -261,10 +275,28 @@ class _EpisodeCheck:
         else:
             self._leave_unmeasured()
         progress(len(self._take.times) - verdict.frames)
+        causes = [each.data["cause"] for each in self._take.events if _is_unreplayable(each)]
+        if causes and verdict.step_range:
+            return self._excused(causes)
         if not verdict.differences:
             self._count_unreached()
         verdict.hints += self._hints()
         return verdict
+
+    def _excused(self, causes: list[str]) -> EpisodeVerdict:
+        """The replay has parted from a run in which something took part that no recording holds."""
+        total, verdict = total_steps(self._take), self._verdict
+        cause = (
+            f"The program stepped with {listing(dict.fromkeys(causes))}, which a recording cannot hold, so the steps "
+            f"from {verdict.step} on cannot be simulated again. The frames play back as they were."
+        )
+        return EpisodeVerdict(
+            episode=verdict.episode,
+            steps=total,
+            frames=verdict.frames,
+            unchecked=total - (verdict.step or 0) + verdict.unchecked,
+            gaps=[*verdict.gaps, cause],
+        )
 
     def _count_unreached(self) -> None:
         """Account for the steps and frames that the run through the recording never came to."""
@@ -272,7 +304,7 @@ class _EpisodeCheck:
         if verdict.unchecked:
             verdict.gaps.append(
                 f"Not checked: {count(verdict.unchecked, 'step')}, whose result was edited or lost before it was kept. "
-                "Call recorder.capture() after a step, before any edit."
+                "The recorder sees a step that is called as `mujoco.mj_step`, or by a name bound after it began."
             )
         if intact_until(self._take) < math.inf:
             total = total_steps(self._take)
@@ -293,29 +325,43 @@ class _EpisodeCheck:
             self._diverged, self._altered = (self._matched, verdict.steps - 1), checksums[0] != stride.checksums[0]
             verdict.exact = False
 
-    def _arrive(self, moment: RecordedMoment) -> None:
-        """Compare the result of the last steps, go on from any checkpoint, and compare the frames that follow it."""
-        frames = list(moment.frames)
+    def _arrive(self, moment: RecordedMoment, poses: list[Poses | None]) -> None:
+        """Compare the last steps' result, make any edits, and compare the frames that follow those."""
+        frames, verdict, comparer = list(moment.frames), self._verdict, self._comparer
+        set_by_hand = [comparer.motion(state).tobytes() for state in moment.checkpoints]
         if moment.checkpoints and self._last and abs(moment.time - self._end) < self._player.reference.opt.timestep / 2:
-            if frames and self._is_result(frames[0][1], moment):
-                self._compare(moment.time, *frames.pop(0))
+            results = list(takewhile(lambda frame: self._is_result(frame[1], set_by_hand), frames))
+            del frames[: len(results)]
+            if results:
+                self._compare(moment.time, *results[0])
+            elif moment.result is not None:
+                self._compare(moment.time, None, moment.result)
             else:
                 self._compare_with_checkpoint(moment)
-        if moment.checkpoints and not self._verdict.differences:
+            for result in results[1:] if not verdict.differences else ():
+                self._compare(moment.time, *result)
+        if moment.checkpoints and not verdict.differences:
             self._leave_unmeasured()
-        if self._verdict.differences:
+        if verdict.differences:
             return
+        frames = [
+            each for each in frames if not set_by_hand or comparer.motion(each[1]).tobytes() not in set_by_hand[:-1]
+        ]
+        stale = self._edit_model(moment, poses)
         self._player.resume(moment)
-        earlier = {state.tobytes() for state in moment.checkpoints[:-1]}
         for frame, state in frames:
-            if not self._verdict.differences and state.tobytes() not in earlier:
+            if not verdict.differences:
                 self._compare(moment.time, frame, state)
+        if stale and not verdict.differences:
+            verdict.differences = stale
+            if not self._explained:
+                verdict.hints.append(_STALE)
 
-    def _is_result(self, state: np.ndarray, moment: RecordedMoment) -> bool:
+    def _is_result(self, state: np.ndarray, set_by_hand: list[bytes]) -> bool:
         """Whether a frame was kept before the edits that were made at its time."""
         if self._last and self._last.checksums == self._comparer.checksums(state):
             return True
-        return all(state.tobytes() != each.tobytes() for each in moment.checkpoints)
+        return self._comparer.motion(state).tobytes() not in set_by_hand
 
     def _compare_with_checkpoint(self, moment: RecordedMoment) -> None:
         """No frame has the last steps' result. After a capture the checkpoint has its pose, or there would be one."""
@@ -329,6 +375,8 @@ class _EpisodeCheck:
 
     def _compare(self, time: float, frame: int | None, state: np.ndarray, *, pose_only: bool = False) -> None:
         verdict = self._verdict
+        if frame is not None:
+            state = self._comparer.motion(state)
         found = [
             replace(each, frame=frame, time=time) for each in self._comparer.differences(state, pose_only=pose_only)
         ]
@@ -342,21 +390,28 @@ class _EpisodeCheck:
             passed = [each for each in (verdict.largest, *found) if each and _is_physical(each)]
             verdict.largest = max(passed, key=lambda each: each.size or 0, default=None)
 
-    def _check_stored(self, moment: RecordedMoment, poses: list[Poses | None], earlier: mujoco.MjModel) -> None:
-        """Check the stored poses. Where the model was edited, the last frame may show the `earlier` model or the new.
+    def _edit_model(self, moment: RecordedMoment, poses: list[Poses | None]) -> list[Difference]:
+        """Make a moment's edits. Returns how a frame's stored poses differ from its state's, if they do at each stage.
 
-        Other frames of that moment are skipped: they may show a model between two edits, which is not stored.
+        Where there are edits only the last frame is checked: version 1 did not store the model of each.
         """
-        frames, models = list(zip(moment.frames, poses, strict=True)), [self._player.reference]
-        if moment.edits is not None:
-            frames, models = frames[-1:], [*models, earlier]
-        for (frame, state), stored in frames:
-            tries = [self._comparer.stored_differences(state, stored, model) if stored else [] for model in models]
-            if found := min(([each for each in one if _exceeds(each, self._tolerance)] for one in tries), key=len):
-                self._verdict.differences = [replace(each, frame=frame, time=moment.time) for each in found]
-                if not self._explained:
-                    self._verdict.hints.append(_STALE)
-                return
+        frames = [(*frame, stored) for frame, stored in zip(moment.frames, poses, strict=True) if stored]
+        frames = frames[-1:] if moment.edits else frames
+
+        def stale() -> list[Difference]:
+            for frame, state, stored in frames:
+                found = [
+                    each for each in self._comparer.stored_differences(state, stored) if _exceeds(each, self._tolerance)
+                ]
+                if found:
+                    return [replace(each, frame=frame, time=moment.time) for each in found]
+            return []
+
+        found = stale()
+        for edits in moment.edits:
+            self._player.edit(edits)
+            found = found and stale()
+        return found
 
     def _leave_unmeasured(self) -> None:
         """Settle the steps that no state follows, before a checkpoint or the end."""
@@ -387,7 +442,7 @@ class _EpisodeCheck:
         if self._diverged and self._altered:
             hints.append(_ALTERED.format(self._diverged[0]))
         elif verdict.step_range and not self._explained:
-            hints += [_FORGOTTEN, _ASLEEP] if can_sleep(self._player.model) else [_FORGOTTEN]
+            hints += [_UNSEEN, _ASLEEP] if can_sleep(self._player.model) else [_UNSEEN]
         if verdict.step_range and "checksums" not in self._take.simulation:
             hints.append("The recording has no checksums, so steps can be told apart only from frame to frame.")
         if self._player.overruled:
@@ -450,8 +505,8 @@ def _verdict(
     check = _EpisodeCheck(
         take, number, recorded.elements, EpisodePlayer(recorded, state_map, models.other, what), tolerance, explained
     )
-    with mujoco_warnings() as complaints:
-        verdict = check.run(what, advance)
+    with mujoco_warnings() as complaints, without_callbacks():
+        verdict = check.run(moments(take, recorded, what), advance)
     verdict.hints += [f"MuJoCo warns: {complaint}" for complaint in dict.fromkeys(complaints)]
     return verdict
 

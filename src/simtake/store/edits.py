@@ -183,7 +183,13 @@ def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) ->
         return {}
     times = np.append(first, np.maximum(checkpoints.times, first))
     found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
-    if edits := simulation.get("model_edits"):
+    if (edits := simulation.get("edits")) and (before := int(np.searchsorted(edits.times, first - SAME_TIME))):
+        from simtake.physics.model_edits import merged  # It imports MuJoCo.
+
+        inside, changes = series_within(edits, first, last), edits.values
+        samples = LazyList(len(inside) + 1, lambda row: inside.values[row - 1] if row else merged(changes[:before]))
+        found["edits"] = replace(inside, times=np.append(first, np.maximum(inside.times, first)), values=samples)
+    if edits := simulation.get("model_edits"):  # Version 1's, of which each sample is complete.
         after, stop = np.searchsorted(edits.times, [first, last + SAME_TIME], "right")
         rows = np.arange(max(after - 1, 0), stop)
         found["model_edits"] = edits.select(rows, np.maximum(edits.times[rows], first))

@@ -1,98 +1,190 @@
-"""From a MuJoCo state to a frame, for the recorder as it captures and for a journal of steps as it is read."""
+"""From MuJoCo's states to frames. That is done as a journal is read, which keeps kinematics out of the user's loop."""
 
+import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
-from simtake.geometry.transforms import Poses
-from simtake.physics.kinematics import body_velocities, run_kinematics
-from simtake.physics.state import INTEGRATION
-from simtake.physics.stored_model import load_compiled
+from simtake.core.lazy import Array, LazyArray, blocks
+from simtake.geometry.transforms import Units
+from simtake.physics.compat import SLEEP
+from simtake.physics.kinematics import run_kinematics
+from simtake.physics.model_edits import Edits, ModelEditor, checked_edits, merged
+from simtake.physics.state import INTEGRATION, Snapshot, start_of
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.to_usd.cameras import camera_poses
 from simtake.physics.to_usd.deformables import has_deformables
 from simtake.physics.to_usd.lights import light_poses
 from simtake.physics.to_usd.prim_paths import is_tracking
+from simtake.store.schema import StepsFacts
 
 _OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
-
-
-def bodies_frame(
-    model: mujoco.MjModel, data: mujoco.MjData, body_ids: np.ndarray, joint_ids: np.ndarray, poses: Poses
-) -> dict[str, np.ndarray]:
-    """One frame of the `BODIES` track. `data` is a scratch copy after kinematics, and `poses` begin with the bodies."""
-    linear, angular = body_velocities(model, data, body_ids)
-    return {
-        "positions": poses[0][: len(body_ids)],
-        "orientations": poses[1][: len(body_ids)],
-        "joint_positions": data.qpos[model.jnt_qposadr[joint_ids]],
-        "joint_velocities": data.qvel[model.jnt_dofadr[joint_ids]],
-        "linear_velocities": linear,
-        "angular_velocities": angular,
-    }
-
-
-def follower_properties(path: str, position: np.ndarray, wxyz: np.ndarray) -> dict[str, np.ndarray]:
-    """By attribute path, the pose or poses of a camera or light that tracks or aims at something."""
-    return {f"{path}.xformOp:translate": position, f"{path}.xformOp:orient": wxyz}
+_PLACES_NOTHING = re.compile(r"(tex|hfield|mesh|bvh|mat|actuator|dof|eq)_|(opt|vis)\.|.*_(matid|dataid|type|rgba)$")
+_BYTES_IN_MEMORY = 8 << 20
+"""Of one episode's frames. The rest wait in a temporary file, since each of their arrays is read in turn."""
 
 
 class StateKinematics:
-    """Computes frames from the states of a stored model.
+    """Computes frames from the states of a stored model, which it takes for its own.
 
     Args:
-        joints: The ids of the recorded joints.
-        followers: The prims of the cameras, and then the lights, that track or aim at something.
+        units: Those of the stage, in which poses are stored.
+        what: Names the model in an error.
 
     Attributes:
         shapes: The shape of one row of each array that `pose` gives.
         properties: The type and shape of each USD attribute that `pose` gives.
     """
 
-    def __init__(self, file: Path, joints: Sequence[int], followers: Sequence[str]) -> None:
-        self.model = load_compiled(file)
-        moving = sum(np.count_nonzero(is_tracking(self.model, kind)) for kind, _, _ in _OPTICS)
-        if max(joints, default=-1) >= self.model.njnt or len(followers) != moving:
-            raise InputError(f"{file} does not have the joints, cameras and lights that the journal names.")
-        self._file, self._joints, self._followers = file, np.array(joints, int), followers
-        self._soft = _soft_stage(self.model) if has_deformables(self.model) else None
-        rest = np.empty(mujoco.mj_stateSize(self.model, INTEGRATION))
-        mujoco.mj_getState(self.model, mujoco.MjData(self.model), rest, INTEGRATION)
-        posed = self.pose([rest], np.empty((0, 2)))
+    def __init__(self, model: mujoco.MjModel, steps: StepsFacts, units: Units, what: object) -> None:
+        self.model, self._steps, self._units = model, steps, units
+        self._bodies = np.arange(1, model.nbody) if steps.bodies is None else np.array(steps.bodies, int)
+        self._joints, is_own_stage = np.array(steps.joints, int), steps.bodies is None
+        moving = sum(np.count_nonzero(is_tracking(model, kind)) for kind, _, _ in _OPTICS) if is_own_stage else 0
+        ids = [(steps.joints, model.njnt), (steps.bodies or (), model.nbody)]
+        ids.append(([address for address, _ in steps.axes.values()], model.nq))
+        if any(max(each, default=-1) >= count for each, count in ids) or len(steps.followers) != moving:
+            raise InputError(f"{what} does not have the bodies, joints, cameras and lights that the journal names.")
+        model.opt.enableflags &= ~SLEEP  # With sleeping, fixed bodies are placed only once.
+        self._editor, self._data = ModelEditor(model), mujoco.MjData(model)
+        self._soft = _soft_stage(model) if is_own_stage and has_deformables(model) else None
+        rest = Snapshot(model)
+        rest.read(self._data)
+        posed = self.pose(rest.state[None], {})
         self.shapes = {name: each.shape[1:] for name, each in posed.items()}
         self.properties = {name: (each.dtype, each.shape[1:]) for name, each in posed.items() if name.startswith("/")}
 
-    def pose(self, states: Iterable[np.ndarray], edits: np.ndarray) -> dict[str, np.ndarray]:
-        """A row for each state, by the name of a channel of the bodies' track or the path of an attribute."""
-        model = load_compiled(self._file, edits) if len(edits) else self.model
-        data, bodies, rows = mujoco.MjData(model), np.arange(1, model.nbody), defaultdict(list)
-        optics = [field for _, fields, _ in _OPTICS for field in fields] if self._followers else []
-        for state in states:
-            mujoco.mj_setState(model, data, state, INTEGRATION)
+    def pose(self, states: np.ndarray, edits: Mapping[int, Edits]) -> dict[str, np.ndarray]:
+        """A row for each state, by the name of a channel of the bodies' track or the path of an attribute.
+
+        Args:
+            edits: By the number of a state, the edits of the model that were made just before it.
+        """
+        model, data, count = self.model, self._data, len(states)
+        optics = [field for _, fields, _ in _OPTICS for field in fields] if self._steps.followers else []
+        sources = {field: getattr(data, field) for field in ("xpos", "xquat", "cvel", "subtree_com", *optics)}
+        found = {field: np.empty((count, *source.shape)) for field, source in sources.items()}
+        copies, soft = [(found[field], source) for field, source in sources.items()], defaultdict(list)
+        for row in self._edited(count, edits):
+            mujoco.mj_setState(model, data, states[row], INTEGRATION)
             run_kinematics(model, data, optics=bool(optics))
-            values = bodies_frame(model, data, bodies, self._joints, (data.xpos[1:].copy(), data.xquat[1:].copy()))
-            values |= {field: getattr(data, field).copy() for field in optics}
-            for name, value in (values | (self._soft.deformed(data) if self._soft else {})).items():
-                rows[name].append(value)
-        found = {name: np.array(values) for name, values in rows.items()}
-        return self._following({field: found.pop(field) for field in optics}) | found
+            mujoco.mj_comPos(model, data)
+            mujoco.mj_comVel(model, data)
+            for table, source in copies:
+                table[row] = source
+            if self._soft:
+                for path, value in self._soft.deformed(data).items():
+                    soft[path].append(value)
+        qpos = states[:, start_of(model, mujoco.mjtState.mjSTATE_QPOS) :]
+        qvel = states[:, start_of(model, mujoco.mjtState.mjSTATE_QVEL) :]
+        return {
+            **self._of_bodies(found),
+            "joint_positions": qpos[:, model.jnt_qposadr[self._joints]],
+            "joint_velocities": qvel[:, model.jnt_dofadr[self._joints]],
+            **{path: (qpos[:, at] * factor).astype(np.float32) for path, (at, factor) in self._steps.axes.items()},
+            **self._following(found),
+            **{path: np.array(values) for path, values in soft.items()},
+        }
+
+    def _edited(self, count: int, edits: Mapping[int, Edits]) -> Iterator[int]:
+        """The numbers of the states, each once the model has its edits. At the end the model is as it was stored."""
+        undo: Edits = {}
+        try:
+            for row in range(count):
+                if row in edits:
+                    undo = merged([self._editor.values_at(edits[row]), undo])
+                    self._editor.apply(edits[row])
+                yield row
+        finally:
+            self._editor.apply(undo)
+
+    def _of_bodies(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """MuJoCo's velocities are about the centre of mass of each body's tree, and a frame's about its origin."""
+        positions, wxyzs, spatial = (found[field].take(self._bodies, axis=1) for field in ("xpos", "xquat", "cvel"))
+        arms = positions - found["subtree_com"].take(self.model.body_rootid[self._bodies], axis=1)
+        return {
+            "positions": self._units.positions_to_stage(positions),
+            "orientations": self._units.wxyzs_to_stage(wxyzs).astype(np.float32),
+            "linear_velocities": (spatial[..., 3:] + np.cross(spatial[..., :3], arms)).astype(np.float32),
+            "angular_velocities": spatial[..., :3].astype(np.float32),
+        }
 
     def _following(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Each follower's frames are converted together, as if they were so many cameras or lights."""
-        paths = iter(self._followers)
+        """The poses of cameras and lights that track or aim at something. Each one's frames are converted together."""
+        paths = iter(self._steps.followers)
         properties: dict[str, np.ndarray] = {}
-        for kind, fields, poses in _OPTICS:
+        for kind, fields, poses in _OPTICS if self._steps.followers else ():
             for index in np.flatnonzero(is_tracking(self.model, kind)):
-                frames = SimpleNamespace(**{field: found[field][:, index] for field in fields})
-                properties |= follower_properties(next(paths), *poses(frames, np.arange(len(found[fields[0]]))))
+                frames, path = SimpleNamespace(**{field: found[field][:, index] for field in fields}), next(paths)
+                positions, wxyzs = poses(frames, np.arange(len(found[fields[0]])))
+                properties |= {f"{path}.xformOp:translate": positions, f"{path}.xformOp:orient": wxyzs}
         return properties
+
+
+class EpisodeFrames:
+    """One episode's frames, computed once, a chunk at a time, as far as they are asked for.
+
+    Args:
+        edits: The samples of the episode's edits of the model.
+        edited_frames: For each, the first frame that it precedes.
+    """
+
+    def __init__(
+        self, kinematics: StateKinematics, states: Array, edits: Array | Sequence[Any], edited_frames: Sequence[int]
+    ) -> None:
+        self._kinematics, self._states, self._edits, self._frames = kinematics, states, edits, edited_frames
+        self._size = next(blocks(len(states), 8 * states.shape[1])).stop
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 - it goes with this object.
+        self._places: list[dict[str, tuple[int, np.dtype]]] = []
+        self._total: Edits = {}
+        self._applied = 0
+
+    def __del__(self) -> None:
+        self._file.close()
+
+    def rows(self, name: str, start: int, stop: int) -> np.ndarray:
+        shape, size, parts = self._kinematics.shapes[name], self._size, []
+        for chunk in range(start // size, -(-stop // size)):
+            while len(self._places) <= chunk:
+                self._add_chunk()
+            (place, dtype), first = self._places[chunk][name], max(start, chunk * size)
+            parts.append(part := np.empty((min(stop, (chunk + 1) * size) - first, *shape), dtype))
+            self._file.seek(place + (first - chunk * size) * part[:1].nbytes)
+            self._file.readinto(part.reshape(-1).view(np.uint8).data)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts) if parts else np.empty((0, *shape))
+
+    def _add_chunk(self) -> None:
+        start = len(self._places) * self._size
+        states, edits, applied = np.asarray(self._states[start : start + self._size]), {0: self._total}, self._applied
+        while applied < len(self._frames) and (row := self._frames[applied] - start) < len(states):
+            sample = checked_edits(self._edits[applied])
+            if placing := {field: values for field, values in sample.items() if not _PLACES_NOTHING.match(field)}:
+                edits[row] = merged([edits.get(row, {}), placing])
+            applied += 1
+        places = {}
+        for name, values in self._kinematics.pose(states, edits).items():
+            places[name] = self._file.seek(0, 2), values.dtype
+            self._file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+        self._places.append(places)
+        self._total, self._applied = merged(edits.values()), applied
+
+
+def lazy_frames(frames: Any, name: str, shape: tuple[int, ...], dtype: Any) -> LazyArray:
+    """One array of an episode's frames. `frames` is a function that gives its `EpisodeFrames`."""
+    return LazyArray(shape, np.dtype(dtype), partial(_rows, frames, name, dtype))
+
+
+def _rows(frames: Any, name: str, dtype: Any, start: int, stop: int) -> np.ndarray:
+    return frames().rows(name, start, stop).astype(dtype, copy=False)
 
 
 def _soft_stage(model: mujoco.MjModel) -> ModelStage:

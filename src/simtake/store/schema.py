@@ -188,14 +188,18 @@ class Continuation(Document):
 
 
 class StepsFacts(Document):
-    """A journal holds Gymnasium's steps, from whose states the frames are computed.
+    """A journal holds MuJoCo's steps and states, from which the frames are computed.
 
     Attributes:
+        bodies: The ids of the recorded bodies, if those are not all but the world.
+        axes: For a joint of several axes on a user's stage: by attribute path, its place in `qpos` and a factor.
         joints: The ids of the recorded joints.
         followers: The prims of the cameras, and then the lights, that track or aim at something.
     """
 
     version: Finite
+    bodies: list[Count] | None = None
+    axes: dict[Text, Annotated[tuple[Count, Finite], list_of(2)]] = Field(default_factory=dict)
     joints: list[Count] = Field(default_factory=list)
     followers: list[Text] = Field(default_factory=list)
 
@@ -212,7 +216,7 @@ class SessionFacts(Provenance):
         baked: How many episodes were finished before the latest journal began.
         suffix: That of the session file that the journal becomes.
         continues: Only in a journal that adds to a finished session.
-        steps: Only in a journal of Gymnasium's steps.
+        steps: Only in a journal of MuJoCo's steps.
         stage_takes: Only in the Stage Recorder's journal. It is a `TakePlan`, which needs OpenUSD to be checked.
     """
 

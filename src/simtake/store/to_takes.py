@@ -12,7 +12,7 @@ import numpy as np
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
 from simtake.core.series import Series, elapsed
-from simtake.core.take import DEFAULT_FPS, JointPrim, Recording, Summary, Take
+from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
 from simtake.store.edits import Edit, load_edits
 from simtake.store.folders import asset_problems, file_within
@@ -131,6 +131,13 @@ class _TakeBuilder:
                 f"Episode {episode.number} was cut short by a crash or an error, or is still going: "
                 f"it has {episode.frames} frames."
             )
+        if "state" in self._series.get("simulation", ()):
+            self._warnings += [
+                f"In episode {episode.number} the simulation diverged after {each.time - self._start:g} s: MuJoCo met "
+                "huge or invalid numbers."
+                for each in episode.events
+                if each.name == DIVERGED
+            ]
         positions, wxyzs = self._poses()
         return Take(
             paths=tuple(self._columns),

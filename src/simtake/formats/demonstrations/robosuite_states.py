@@ -172,7 +172,7 @@ def _add_model_file(demo: DemoTables, take: Take, model: mujoco.MjModel) -> None
     demo.model_file = text
     if folder:
         warn(f"model_file names meshes and textures in {folder}. If they move, give assets= (--assets).")
-    held = {"edits to the model": "model_edits" in take.simulation, "mocap poses": model.nmocap}
+    held = {"edits to the model": {"edits", "model_edits"} & take.simulation.keys(), "mocap poses": model.nmocap}
     if lost := [name for name, is_held in held.items() if is_held]:
         warn(f"Flat states and model_file do not hold {listing(lost)}.")
 

@@ -1,6 +1,6 @@
 """A take's states as Isaac Lab has them: a root and joints for each scene key."""
 
-from functools import lru_cache
+import copy
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,9 +20,11 @@ from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import body_velocities
-from simtake.physics.stored_model import compiled_words, load_compiled
+from simtake.physics.model_edits import ModelEditor, checked_edits, recorded_edits
 from simtake.store.hdf5.writer import is_near
 from simtake.usd.names import unique_identifiers
+
+_MASS_FIELDS = ("body_mass", "body_ipos", "body_pos", "body_quat")
 
 
 class _TakeEntity(NamedTuple):
@@ -158,15 +160,13 @@ def _mass_centres(take: Take, model: mujoco.MjModel, roots: list[int], times: np
     if origin.get("model_file") and not origin["given_model"]:
         model = _model_with_masses(origin["model_file"], origin["files"])
     centres = np.tile(_centres_of_mass(model, roots), (len(times), 1, 1))
-    if edits := take.simulation.get("model_edits"):
-        file, rows = Path(take.provenance["model"]), np.searchsorted(edits.times, times + SLACK) - 1
-        words, known = _mass_words(file, file.stat().st_mtime_ns), {b"": centres[0].copy()}
-        for row in np.unique(rows[rows >= 0]).tolist():
-            sample = np.asarray(edits.values[row])
-            sample = sample[np.isin(sample[:, 0], words)]  # A program may edit other things at every step.
-            if (key := sample.tobytes()) not in known:
-                known[key] = _centres_of_mass(load_compiled(file, sample), roots)
-            centres[rows == row] = known[key]
+    if edits := recorded_edits(take.simulation, take.provenance.get("model")):
+        editor: ModelEditor | None = None
+        for time, sample in zip(edits.times, edits.values, strict=True):
+            if masses := {field: values for field, values in checked_edits(sample).items() if field in _MASS_FIELDS}:
+                editor = editor or ModelEditor(copy.copy(model))
+                editor.apply(masses)
+                centres[times + SLACK > time] = _centres_of_mass(editor.model, roots)
     return centres
 
 
@@ -191,13 +191,3 @@ def _model_with_masses(text: str, files: dict[str, str]) -> mujoco.MjModel:
         raise InputError(f"The masses come from meshes, such as {missing[0]}. Give assets= (--assets) their folder.")
     places = {written: Path(files[written]) for written in needed}
     return model_xml.compile_xml(model_xml.with_paths(root, places), "model_file", quiet=True)
-
-
-@lru_cache(maxsize=1)
-def _mass_words(file: Path, modified: int) -> np.ndarray:
-    """Which words of a compiled model say where its masses are."""
-    model = load_compiled(file)
-    before = compiled_words(model)
-    for values in (model.body_mass, model.body_ipos, model.body_pos, model.body_quat):
-        values.view(np.uint8)[:] ^= 0xFF
-    return np.flatnonzero(compiled_words(model) != before).astype(np.uint64)

@@ -20,14 +20,15 @@ from simtake.usd.writer.environments import Environments
 
 
 class UserStage:
-    """The user's own stage, with what `to_usd.ModelStage` offers a recorder for a stage that simtake wrote.
+    """The user's own stage, and which of its prims each of the model's bodies and joints is.
 
     Attributes:
         paths: The rigid bodies, in the stage's order, copy after copy.
         body_ids: The body of each.
         joints: The revolute and prismatic joints, by their names in the model.
         joint_ids: The joint of each.
-        units: The units of the stage, in which `poses` answers.
+        axes: For each axis of the other joints: by attribute path, its place in `qpos`, and the factor to USD's unit.
+        units: The units of the stage.
     """
 
     def __init__(self, model: mujoco.MjModel, source: StageOrigin) -> None:
@@ -41,7 +42,7 @@ class UserStage:
             )
         paths: list[str] = []
         self.joints: dict[str, JointPrim] = {}
-        self._states: dict[str, tuple[int, float]] = {}
+        self.axes: dict[str, tuple[int, float]] = {}
         for env, prefix in enumerate(self._origins):
             place = self._copies.placement(env) if self._copies else str
             paths += map(place, source.bodies.values())
@@ -51,7 +52,7 @@ class UserStage:
                 else:
                     factor = 180 / np.pi if token.startswith("rot") else 1 / self.units.meters_per_unit
                     address = model.joint(prefix + name).qposadr[0]
-                    self._states[f"{place(path)}.state:{token}:physics:position"] = address, factor
+                    self.axes[f"{place(path)}.state:{token}:physics:position"] = int(address), factor
         self.paths, self.body_ids = tuple(paths), source.body_ids(model)
         self.joint_ids = np.array([model.joint(name).id for name in self.joints], int)
         kinematic = {name: self._stage.GetPrimAtPath(path) for name, path in source.bodies.items()}
@@ -84,7 +85,7 @@ class UserStage:
 
     def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         """By attribute path, the value of each axis of the joints that may have several."""
-        return {path: np.array(data.qpos[at] * factor, np.float32) for path, (at, factor) in self._states.items()}
+        return {path: np.array(data.qpos[at] * factor, np.float32) for path, (at, factor) in self.axes.items()}
 
     def animate(self, data: mujoco.MjData) -> None:
         """Before a step, put the animated kinematic bodies where the stage has them when the step ends."""

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from io import BufferedReader, FileIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +17,13 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
 from simtake.store.journal import records
-from simtake.store.journal.index import DAMAGED, Index, SampleIndex, Span
+from simtake.store.journal.index import DAMAGED, Gap, Index, SampleIndex, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode
+
+if TYPE_CHECKING:
+    from simtake.store.journal.block_reader import BlockEpisodes
 
 _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
@@ -41,9 +44,6 @@ def read_journal(path: Path) -> tuple[Session, bool]:
         pieces = MappedFile(file, index.size)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
         if header.facts.steps:
-            from simtake.store.journal.step_reader import StepEpisodes  # It imports MuJoCo.
-
-            episode = StepEpisodes(path, pieces, index, header, header.facts.steps).episode
             header = replace(header, facts=header.facts.without("steps"))
     except BaseException:
         file.close()
@@ -65,6 +65,18 @@ def _damage_report(path: Path, index: Index) -> str:
         return f"{path} is damaged at byte {places}. That could be mended, and nothing is lost."
     report = f"{path} is damaged at byte {places}: {index.lost_bytes:,} bytes are lost, and the rest was read."
     return report + f' An episode with a gap is not complete, and has a "{DAMAGED}" event there.'
+
+
+def _steps_reader(path: Path, file: MappedFile, index: Index, header: Header) -> "BlockEpisodes | None":
+    """For a journal of MuJoCo's steps. Only then is MuJoCo imported."""
+    if (steps := header.facts.steps) is None:
+        return None
+    from simtake.store.journal.block_reader import BlockEpisodes
+    from simtake.store.journal.steps_version_1 import StepEpisodes
+
+    if steps.version not in (1, records.STEPS_VERSION):
+        raise InputError(f"Cannot read {path}: its steps are of version {steps.version}. Upgrade simtake to open it.")
+    return (StepEpisodes if steps.version == 1 else BlockEpisodes)(path, file, index, header, steps)
 
 
 class _SeriesRecords:
@@ -129,6 +141,7 @@ class _Episodes:
             if len(schema.offsets):
                 by_name[schema.description.kind, schema.description.name].append(schema)
         self._samples = {key: _SeriesRecords(file, index.rows, schemas) for key, schemas in by_name.items()}
+        self._steps = _steps_reader(path, file, index, header)
 
     def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
         channels, rows = self._index.layouts[layout], self._index.rows
@@ -144,30 +157,37 @@ class _Episodes:
     def episode(self, number: int) -> StoredEpisode:
         index = self._index
         span = index.spans[number]
-        tracks = self._tracks(span)
+        series: dict[Any, dict[str, Series]] = {kind: {} for kind in SERIES_KINDS}
+        lost: Sequence[Gap] = span.gaps
+        shared = {}
+        if self._steps:
+            tracks, derived, lost = self._steps.derive(number)
+            series = {kind: dict(derived[kind]) for kind in SERIES_KINDS}
+            shared = {key: value for key, value in self._header.metadata.items() if key == "action_names"}
+        else:
+            tracks = self._tracks(span)
 
         def attributes(group: str, name: str) -> Mapping[str, Any]:
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
         episode = StoredEpisode(
             number=number,
-            frames=span.stop_frame - span.first_frame,
+            frames=len(span.steps) if self._steps else span.stop_frame - span.first_frame,
             tracks=tracks,
             channel_attributes=attributes,
             series={},
             started_at=span.begin.at,
-            ended_at=span.end.at if span.end and not span.gaps else None,
+            ended_at=span.end.at if span.end and not lost else None,
             success=span.success,
-            metadata=span.begin.metadata | (span.end.metadata if span.end else {}),
+            metadata=span.begin.metadata | (span.end.metadata if span.end else {}) | shared,
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
         )
         start_time, gaps = span.begin.time, []
-        if span.gaps:
+        if lost:
             clock = episode.clock(self._header)
             start_time = float(clock[0]) if np.isnan(start_time) else start_time
-            gaps = [gap.event(clock, gap.frames - span.first_frame) for gap in span.gaps]
-        series: dict[Any, dict[str, Series]] = {kind: {} for kind in SERIES_KINDS}
+            gaps = [gap.event(clock, gap.steps if self._steps else gap.frames - span.first_frame) for gap in lost]
         for (kind, name), samples in self._samples.items():
             if (found := samples.series(span, start_time)) is not None:
                 series[kind][name] = found

@@ -29,7 +29,7 @@ STEP_HEAD = struct.Struct("<QdIIdd??6x")
 """`STEP`, the time, the row, how many marks follow its channels, the wall time, reward, terminated and truncated."""
 MARK_HEAD = struct.Struct("<Qd")
 """How many physics steps led to the state that follows, or 0 if it was set by hand, and the time."""
-STEPS_VERSION = 1
+STEPS_VERSION = 2
 CHECKSUM = struct.Struct("<I")
 JSON_DTYPE = "json"
 

@@ -9,6 +9,7 @@ from dataclasses import fields
 from io import FileIO
 from itertools import count
 from pathlib import Path
+from time import time as wall_time
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from simtake.core.files import sync_soon, write_error, writing
 from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
+from simtake.store.journal.blocks import BLOCK_HEAD, Block
 from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Kind, record
 from simtake.store.schema import Channels, Header, SeriesKind, timestamp, to_json
 
@@ -47,6 +49,8 @@ class JournalWriter:
         self._descriptions: dict[tuple[Any, ...], bytes] = {}
         self._repeat_at = _FIRST_REPEAT
         self._buffer = memoryview(bytearray())
+        self._step_keys = ""
+        self._framed: dict[int, float] = {}  # By row, the time of the latest block.
         with writing(path):
             try:
                 self._file = FileIO(path, "x")
@@ -73,7 +77,7 @@ class JournalWriter:
                 "origins": origins,
             },
         )
-        rows = 1 if envs is None else len(envs)
+        rows, self._step_keys = 1 if envs is None else len(envs), ', "channels": []' * bool(header.facts.steps)
         size = records.frame_layout(channels, rows)[1]
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
         self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
@@ -85,6 +89,8 @@ class JournalWriter:
         Episodes may last only a few steps, so this and `end` format text: a JSON encoder would show in the time.
         """
         at, seconds = timestamp(), "NaN" if math.isnan(time) else float(time)
+        if step_keys := step_keys or self._step_keys:
+            self._framed.update(dict.fromkeys(rows, time))
         text = f'{{"rows": {rows}, "time": {seconds}, "at": "{at}", "metadata": {_encode(metadata)}{step_keys}}}'
         self._queue.append(record(Kind.BEGIN, text.encode()))
         return at
@@ -133,6 +139,13 @@ class JournalWriter:
         CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
         self._unsynced += 1
         return self._buffer
+
+    def add_block(self, row: int, block: Block, channels: bytes = b"") -> None:
+        """Queue a frame of a MuJoCo run. `channels` are the arrays that the row's `begin` has announced."""
+        time, state, calls, steps, notes = block
+        head = BLOCK_HEAD.pack(records.STEP, time, row, calls, wall_time(), self._framed[row], len(notes))
+        self._queue.append(record(Kind.SAMPLE, head, channels, state, steps, notes))
+        self._framed[row] = time
 
     def add_step(self, payload: bytes) -> None:
         """Queue a step that a `StepWriter` has packed."""

@@ -1,0 +1,79 @@
+"""Setting up the folder of a MuJoCo recording: its stage, its model, and a journal of steps."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from simtake.capture.engine import Engine
+from simtake.core.diagnostics import warn
+from simtake.core.errors import SimtakeError
+from simtake.core.files import PathLike
+from simtake.physics.from_usd.stage_binding import user_stage
+from simtake.physics.loader import source_files
+from simtake.physics.stored_model import copy_files, save_compiled
+from simtake.physics.to_usd import write_model_stage
+from simtake.store import folders
+from simtake.store.journal.records import STEPS_VERSION
+from simtake.store.schema import SessionFacts, StepsFacts
+from simtake.store.tracks import standard_tracks
+
+
+def open_simulation(
+    engine: Engine,
+    model: mujoco.MjModel,
+    scratch: mujoco.MjData,
+    *,
+    files: list[Path],
+    fps: float,
+    bake: bool,
+    metadata: Mapping[str, Any] | None,
+    libraries: Sequence[str] = (),
+    origins: np.ndarray | None = None,
+) -> None:
+    """Write the stage and the model, and open the journal for blocks.
+
+    A model that `load_model` made from a USD stage is recorded onto that stage.
+
+    Args:
+        scratch: The pose to write the stage in. Kinematics are run on it.
+        files: The model's source files, to keep a copy of.
+        libraries: Whose versions to note, beside MuJoCo's.
+        origins: (E, 3), for a recording of E environments.
+    """
+    folder, assets = engine.folder, engine.folder / folders.ASSETS
+    stage = folders.STAGE if origins is None else folders.ENVIRONMENT
+    if own := user_stage(model):
+        own.write(folder / stage, assets)
+    scene = own or write_model_stage(model, scratch, folder / stage, assets)
+    bodies = len(scene.body_ids)
+    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=list(scene.paths[bodies:]))
+    if own:
+        steps = steps.updated(bodies=own.body_ids.tolist(), axes=own.axes)
+    save_compiled(model, assets / "model.mjb")
+    facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb", steps=steps)
+    if files:
+        facts = facts.updated(source=copy_files(files, assets / "source").relative_to(folder).as_posix())
+    engine.open(
+        standard_tracks(scene.paths[:bodies], scene.joints, velocities=True),
+        stage=stage,
+        units=scene.units,
+        fps=fps,
+        bake=bake,
+        metadata=metadata,
+        facts=facts,
+        libraries=["mujoco", *libraries],
+        envs=None if origins is None else list(range(len(origins))),
+        origins=origins,
+    )
+
+
+def remembered_files(source: PathLike | None) -> list[Path]:
+    """The files of a model's remembered source. If the source has gone since, that is only a warning."""
+    try:
+        return source_files(source) if source else []
+    except SimtakeError as error:
+        warn(f"Only the compiled model is kept, not its source. {error}")
+        return []

@@ -1,0 +1,134 @@
+"""The wrappers around `mujoco.mj_step` and its kin. They are in place only while something is watched."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, update_wrapper
+from typing import Any, NamedTuple, Protocol
+
+import mujoco
+
+Discoverer = Callable[[mujoco.MjModel, mujoco.MjData], None]
+_UPLOADS = ("mjr_uploadTexture", "mjr_uploadHField", "mjr_uploadMesh")
+
+
+class Watcher(Protocol):
+    """Each method gets the function that it stands in for, and must call it."""
+
+    def step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None: ...
+    def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
+    def prepare(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
+    def finish_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
+    def note_upload(self, model: mujoco.MjModel) -> None: ...
+
+
+class _Calls(NamedTuple):
+    mj_step: Callable[..., None]
+    mj_step1: Callable[..., None]
+    mj_step2: Callable[..., None]
+    mj_forward: Callable[..., None]
+
+
+class _Hooks:
+    """One installation. A wrapper that outlives it, because a program has kept its name, only passes calls on."""
+
+    def __init__(self) -> None:
+        self.watchers: dict[int, list[Watcher]] = {}
+        self.discoverers: list[Discoverer] = []
+        self._chains: dict[int, _Calls] = {}
+        self._real = _Calls(*(getattr(mujoco, name) for name in _Calls._fields))
+        wrappers = {"mj_step": self._step_wrapper()} | {name: self._wrapper(name) for name in _Calls._fields[1:]}
+        wrappers |= {name: self._upload_wrapper(getattr(mujoco, name)) for name in _UPLOADS if hasattr(mujoco, name)}
+        self._replaced = {name: (getattr(mujoco, name), wrapper) for name, wrapper in wrappers.items()}
+        for name, (real, wrapper) in self._replaced.items():
+            setattr(mujoco, name, update_wrapper(wrapper, real, ("__module__", "__name__", "__doc__"), ()))
+            wrapper.__qualname__ = name  # So that it pickles by name, as the real function does.
+
+    def remove(self) -> None:
+        for name, (real, wrapper) in self._replaced.items():
+            if getattr(mujoco, name) is wrapper:
+                setattr(mujoco, name, real)
+
+    def set_watchers(self, key: int, watchers: list[Watcher]) -> None:
+        """Nested watchers of one data call each other, and the first calls MuJoCo."""
+        calls = self._real
+        for each in watchers:
+            methods: list[Callable[..., None]] = [each.step, each.start_step, each.finish_step, each.prepare]
+            calls = _Calls(*(partial(method, inner) for method, inner in zip(methods, calls, strict=True)))
+        if watchers:
+            self.watchers[key], self._chains[key] = watchers, calls
+        else:
+            self.watchers.pop(key, None)
+            self._chains.pop(key, None)
+
+    def _discover(self, model: Any, data: Any) -> _Calls:
+        if self.discoverers and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
+            for discoverer in self.discoverers:
+                discoverer(model, data)
+        return self._chains.get(id(data), self._real)
+
+    def _step_wrapper(self) -> Callable[..., None]:
+        find, discover = self._chains.get, self._discover
+
+        def wrapper(m: Any, d: Any, nstep: int = 1) -> None:
+            (find(id(d)) or discover(m, d))[0](m, d, nstep)
+
+        return wrapper
+
+    def _wrapper(self, name: str) -> Callable[..., None]:
+        find, place = self._chains.get, _Calls._fields.index(name)
+        otherwise = (lambda model, data: self._real) if name == "mj_forward" else self._discover
+
+        def wrapper(m: Any, d: Any) -> None:
+            (find(id(d)) or otherwise(m, d))[place](m, d)
+
+        return wrapper
+
+    def _upload_wrapper(self, real: Callable[..., None]) -> Callable[..., None]:
+        def wrapper(m: Any, *arguments: Any, **keywords: Any) -> None:
+            for watchers in list(self.watchers.values()):
+                for each in watchers:
+                    each.note_upload(m)
+            real(m, *arguments, **keywords)
+
+        return wrapper
+
+
+_lock = threading.RLock()  # The collection of a data, which can come at any time, also takes it.
+_installed: list[_Hooks] = []
+
+
+@contextmanager
+def _changing() -> Iterator[_Hooks]:
+    with _lock:
+        if not _installed:
+            _installed.append(_Hooks())
+        hooks = _installed[0]
+        try:
+            yield hooks
+        finally:
+            if not hooks.watchers and not hooks.discoverers and hooks in _installed:
+                _installed.pop().remove()
+
+
+def attach(key: int, watcher: Watcher) -> None:
+    """Show a watcher every step of the data whose `id` is `key`. It must be detached before that data goes."""
+    with _changing() as hooks:
+        hooks.set_watchers(key, [*hooks.watchers.get(key, ()), watcher])
+
+
+def detach(key: int, watcher: Watcher) -> None:
+    with _changing() as hooks:
+        hooks.set_watchers(key, [each for each in hooks.watchers.get(key, ()) if each is not watcher])
+
+
+@contextmanager
+def discovering(discoverer: Discoverer) -> Iterator[None]:
+    """Call `discoverer` just before any data that nothing watches is stepped. If it attaches, it sees that step."""
+    with _changing() as hooks:
+        hooks.discoverers.append(discoverer)
+    try:
+        yield
+    finally:
+        with _changing() as hooks:
+            hooks.discoverers.remove(discoverer)

@@ -1,0 +1,449 @@
+"""The step watcher: logs the steps of one `MjData` with their true inputs, and every edit of the state and the model.
+
+It reads the state before and after each step. What differs from the last "after" is the program's input or edit.
+"""
+
+import json
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from zlib import crc32
+
+import mujoco
+import numpy as np
+from mujoco import get_mjcb_control, mj_getState
+
+from simtake.capture import step_hooks
+from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch, memory
+from simtake.core.series import Event
+from simtake.core.take import DIVERGED, UNREPLAYABLE
+from simtake.physics import callbacks
+from simtake.physics.model_edits import Edits, merged
+from simtake.physics.state import INTEGRATION, Snapshot, diverged, start_of
+from simtake.store.journal.blocks import SPLIT, STEP_ROW, UNCHECKED, Block, note
+
+_State = mujoco.mjtState
+_RK4 = int(mujoco.mjtIntegrator.mjINT_RK4)
+_pack_row = STEP_ROW.pack
+
+
+class _Buffer(Snapshot):
+    """A snapshot with views of its parts as bytes, which compare and checksum in a fraction of a microsecond."""
+
+    def __init__(self, model: mujoco.MjModel) -> None:
+        super().__init__(model)
+        parts = ("WARMSTART", "CTRL", "QFRC_APPLIED", "EQ_ACTIVE", "USERDATA", "PLUGIN")
+        warm, ctrl, applied, switches, user, plugins = (
+            self.state.itemsize * start_of(model, getattr(_State, f"mjSTATE_{each}")) for each in parts
+        )
+        view = memoryview(self.raw)
+        self.numbers = view.cast("d")
+        self.motion, self.plugins = view[:warm], view[plugins:]
+        self.up_to_ctrl, self.controls, self.past_ctrl = view[:ctrl], view[ctrl:applied], view[applied:]
+        self.all_inputs, self.forces, self.placing = view[ctrl:plugins], view[applied:plugins], view[switches:user]
+
+    def has_motion_of(self, other: "_Buffer") -> bool:
+        """Whether the two differ in no more than their inputs and the solver's warm start."""
+        return self.raw.startswith(other.motion) and self.raw.endswith(other.plugins)
+
+
+class Mark(NamedTuple):
+    """A place in the log, and the state there."""
+
+    time: float
+    state: bytes
+    steps: int
+    notes: int
+
+
+class Watch:
+    """Logs what happens to one data. It only reads the model and the data, and does not keep the data alive.
+
+    Its owner calls `begin` at an episode's start. For a frame it calls `look`, `keep` and then `take`, and writes the
+    block that it gets.
+
+    Args:
+        base: The model as the recording has stored it. It must fit `model`.
+
+    Attributes:
+        time: On the episode's clock, when the last step ended.
+        now: The state at the last look.
+        kept: Where `keep` was last called.
+        events: A divergence, or what makes the steps impossible to replay. The owner writes these and clears the list.
+        on_set: Called when the program, or a divergence, has set the state to `now`. It must call `checkpoint`,
+            `rewind` or `begin`. Without it the watch makes a checkpoint. It may be called from within a step.
+        due, on_due: `on_due` is called after each step that ends at or after the time `due`.
+    """
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, base: ModelCopy) -> None:
+        self.model, self.time, self.due = model, 0.0, math.inf
+        self.events: list[Event] = []
+        self.on_set: Callable[[], None] | None = None
+        self.on_due: Callable[[], None] = lambda: None
+        self.now, self._before, self._after, self._prepared = (_Buffer(model) for _ in range(4))
+        self._key, self._data = id(data), weakref.ref(data, lambda _: self.stop())
+        self._base, self._models = base, ModelWatch(model, base)
+        self._copies, self._views = self._models.copies, self._models.views
+        self._warnings = memory(data.warning.lastinfo.ctypes.data, data.warning.number.strides[0] * len(data.warning))
+        self._known_warnings = bytearray(self._warnings)
+        self._steps, self._notes = bytearray(), bytearray()
+        self._row_size = STEP_ROW.size + len(self.now.controls)
+        self._shift = 0.0  # From the data's clock to the episode's.
+        self._count = self._prepared_count = -1  # MuJoCo's own count of the data's steps: now, and at `mj_step1`.
+        self._unlogged: Edits = {}
+        self._unkept: list[Edits] = []
+        self._since_prepared: Edits = {}
+        self._reported: set[str] = set()
+        self._depth = Depth.USUAL
+        self._is_watching = self._has_seen_steps = self._has_result = False
+        self._needs_care = self._must_log_forces = False  # The first is set with whatever the next step must see to.
+        self._after.read(data)
+        self.kept = Mark(0.0, bytes(self._after.raw), 0, 0)
+
+    def start(self) -> None:
+        """Put the wrappers in place. What the data went through before is not known."""
+        if not self._is_watching and (data := self._data()) is not None:
+            self._is_watching, self._prepared_count, self._count = True, -1, _steps_taken(data)
+            self._before.read(data)
+            step_hooks.attach(self._key, self)
+
+    def stop(self) -> None:
+        if self._is_watching:
+            self._is_watching = False
+            step_hooks.detach(self._key, self)
+
+    @property
+    def went_back(self) -> bool:
+        """For `on_set`: whether the data's clock has gone back, as at a reset."""
+        return self.now.time < self._after.time
+
+    @property
+    def is_reset(self) -> bool:
+        """For `on_set`: whether the data has been through `mj_resetData` since its last step."""
+        return self._has_result and not _steps_taken(self._data())
+
+    def is_scan_due(self) -> bool:
+        """Whether `look` would compare the whole model, with its large assets."""
+        return self._models.is_scan_due()
+
+    def unkept_edits(self) -> Edits:
+        """The edits of the model since `keep`."""
+        return merged(self._unkept)
+
+    def begin(self, time: float | None = None) -> Block:
+        """Start an episode at the data's state, by default on the data's own clock. Returns its first frame.
+
+        What has been logged since `keep` is dropped.
+        """
+        self._drop_unkept()
+        self.now.read(self._data())
+        self._shift = 0.0 if time is None else time - self.now.time
+        self._adopt(self.now.time if time is None else time)
+        self._find_edits(Depth.ASSETS)
+        self._unlogged, self._unkept, self._reported = {}, [merged([*self._unkept, self._unlogged])], set()
+        state, edits = bytes(self.now.raw), self._models.total()
+        notes = note("checkpoint", self.time, state) + (_json_note("edits", self.time, edits) if edits else b"")
+        return Block(self.time, state, 0, b"", notes)
+
+    def look(self, *, by_hand: bool = False) -> None:
+        """Read the state into `now`, and log what the program has edited since the last step or look.
+
+        Args:
+            by_hand: The program says that it has made an edit, so look at the model's assets too.
+        """
+        if (data := self._data()) is None:
+            self.now.raw[:] = self._after.raw
+        else:
+            self.now.read(data)
+            self._settle(data, trusting=not by_hand)
+            if by_hand and self.now.raw != self._after.raw:
+                self.checkpoint()
+        self._find_edits(Depth.ALL if self._models.is_scan_due() else Depth.ASSETS if by_hand else Depth.USUAL)
+        self._log_edits()
+
+    def checkpoint(self) -> None:
+        """Log that the run goes on from `now`. If the data's clock has gone back, the episode's runs on."""
+        if self._has_result:
+            self._notes += note("result", self.time, self._after.raw)
+        if self.went_back:
+            self._shift = self.time - self.now.time
+        self._adopt(self.time if self.now.time <= self._after.time else self.now.time + self._shift)
+        self._notes += note("checkpoint", self.time, self.now.raw)
+
+    def rewind(self, *, gap: bool = False) -> None:
+        """Drop the steps since `keep`, since the program has gone back to then, as a planner does after a rollout.
+
+        With `gap`, they are left out on purpose, and the run goes on from any later state.
+        """
+        self._drop_unkept()
+        self._unlogged, self._unkept = merged([*self._unkept, self._unlogged]), []
+        self._after.raw[:], self.time = self.kept.state, self.kept.time
+        self._has_result = False
+        self.events.clear()
+        if not gap and (steps := self._steps_elapsed()):
+            self._log_unseen(steps, UNCHECKED)
+        self.checkpoint()
+        self._log_edits()
+
+    def keep(self) -> None:
+        """After a look: the log so far stands, whatever the program does next, and `now` can be made a frame."""
+        self.kept = Mark(self.time, bytes(self.now.raw), len(self._steps), len(self._notes))
+        self._unkept = []
+
+    def keep_if_plain(self, until: float) -> bool:
+        """`look` and `keep` at once, if all that has happened since `keep` is steps that ended before `until`."""
+        kept, now, after, time = self.kept, self.now, self._after, self.time
+        if not kept[0] < time < until or len(self._notes) != kept[3] or self._needs_care or self.events:
+            return False
+        mj_getState(self.model, self._data(), now.state, INTEGRATION)
+        raw = now.raw
+        if raw.startswith(after.up_to_ctrl) and raw.endswith(after.past_ctrl) and self._copies == self._views:
+            self.kept = _new_tuple(Mark, (time, bytes(raw), len(self._steps), kept[3]))
+            return True
+        return False
+
+    def take(self) -> Block:
+        """Remove the log up to `keep`, as a frame of the state there."""
+        time, state, steps, notes = self.kept
+        block = Block(time, state, steps // self._row_size, bytes(self._steps[:steps]), bytes(self._notes[:notes]))
+        del self._steps[:steps], self._notes[:notes]
+        self.kept = Mark(time, state, 0, 0)
+        for callback in callbacks.physics_callbacks() if steps else ():
+            self._report(f"a {callback} callback")
+        return block
+
+    def saved(self) -> tuple[Any, ...]:
+        """The log as it is now, for `restore`."""
+        return bytes(self._steps), bytes(self._notes), self.kept, self._unkept.copy(), self.events.copy()
+
+    def restore(self, saved: tuple[Any, ...]) -> None:
+        """Undo each `keep` and `take` since `saved`, because what they gave could not be written."""
+        self._steps[:], self._notes[:], self.kept, self._unkept, self.events[:] = saved
+
+    def step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
+        """`mj_step`. This runs on every step, where each call and each copy counts."""
+        if model is not self.model or nstep < 1 or get_mjcb_control() is not None:
+            self._unusual_step(inner, model, data, nstep)
+            return
+        before, after = self._before, self._after
+        mj_getState(model, data, before.state, INTEGRATION)
+        raw = before.raw
+        if (
+            self._needs_care
+            or not (raw.startswith(after.up_to_ctrl) and raw.endswith(after.past_ctrl))
+            or self._copies != self._views
+        ):
+            self._log_inputs(data)
+        inner(model, data, nstep)
+        self._count += nstep
+        self._log_step(data, nstep, 0)
+
+    def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """`mj_step1`."""
+        self._count += 1
+        self.prepare(inner, model, data)
+
+    def prepare(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """`mj_forward`. An `mj_step2` will use what this works out, whatever is edited in between."""
+        if model is self.model or self._use(model):
+            mj_getState(model, data, self._prepared.state, INTEGRATION)
+            if self._copies != self._views:
+                self._find_edits(Depth.USUAL)
+            self._prepared_count, self._since_prepared = self._count, {}
+        inner(model, data)
+
+    def finish_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """`mj_step2`."""
+        if not (model is self.model or self._use(model)):
+            inner(model, data)
+            return
+        before, prepared = self._before, self._prepared
+        if self._prepared_count != self._count:  # It uses what the last step left.
+            prepared.raw[:], self._since_prepared = before.raw, {}
+        mj_getState(model, data, before.state, INTEGRATION)
+        self._log_inputs(data)
+        if not (before.has_motion_of(prepared) and before.placing.tobytes() == prepared.placing.tobytes()):
+            self._notes += note("prepared", self.time, prepared.raw)
+        if self._since_prepared:
+            self._notes += _json_note("prepared_edits", self.time, self._since_prepared)
+        inner(model, data)
+        self._prepared_count = -1
+        self._log_step(data, 1, SPLIT)
+
+    def note_upload(self, model: mujoco.MjModel) -> None:
+        """The program has sent an asset to its renderer, so it has probably edited that."""
+        if model is self.model:
+            self._depth, self._needs_care = Depth.ASSETS, True
+
+    def _log_step(self, data: mujoco.MjData, nstep: int, flags: int) -> None:
+        before, after = self._before, self._after
+        mj_getState(self.model, data, after.state, INTEGRATION)
+        if (self._known_warnings != self._warnings or after.numbers[0] <= before.numbers[0]) and self._fell(data):
+            return
+        checksum = crc32(after.plugins, crc32(after.up_to_ctrl))
+        self._steps += _pack_row(self.time, nstep, flags, crc32(after.all_inputs), checksum) + before.controls
+        self._has_result = self._has_seen_steps = True
+        self.time = after.numbers[0] + self._shift
+        if self.time >= self.due:
+            self.on_due()
+
+    def _fell(self, data: mujoco.MjData) -> bool:
+        """Note any divergence. Returns whether the step has led back in time, as it does when MuJoCo resets."""
+        went_back = self._after.time <= self._before.time
+        self._note_warnings(data, anew=went_back)
+        self._needs_care = True
+        if went_back:
+            self.now.raw[:], self._after.raw[:] = self._after.raw, self._before.raw
+            self._has_result = False
+            (self.on_set or self.checkpoint)()
+        return went_back
+
+    def _note_warnings(self, data: mujoco.MjData, *, anew: bool = False) -> None:
+        """MuJoCo's reset clears the counts, so those of one divergence may equal those of the last: hence `anew`."""
+        counts = np.frombuffer(self._known_warnings, np.int32)[1::2]
+        if diverged(data) if anew else DIVERGED not in self._reported and diverged(data, since=counts):
+            self._reported.add(DIVERGED)
+            self.events.append(Event(self.time, DIVERGED))
+        self._known_warnings[:] = self._warnings
+
+    def _unusual_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
+        if nstep < 1 or not (model is self.model or self._use(model)):
+            inner(model, data, nstep)
+        elif get_mjcb_control() is None:
+            self.step(inner, model, data, nstep)
+        else:
+            for _ in range(nstep):
+                self._controlled_step(inner, data)
+
+    def _controlled_step(self, inner: Any, data: mujoco.MjData) -> None:
+        """A step whose inputs a control callback sets: once, or with RK4 at each of its four stages."""
+        model, before, now, stages = self.model, self._before, self.now, list[bytes]()
+        before.read(data)
+        self._log_inputs(data)
+
+        def read_stage() -> None:
+            now.read(data)
+            stages.append(now.all_inputs.tobytes())
+
+        if int(model.opt.integrator) == _RK4 and not callbacks.is_compiled(get_mjcb_control()):
+            with callbacks.after_control(data, read_stage):
+                inner(model, data, 1)
+        else:
+            if int(model.opt.integrator) == _RK4:
+                self._report("a compiled control callback under RK4")
+            inner(model, data, 1)
+            read_stage()
+        if stages:
+            before.all_inputs[: len(before.controls)] = stages[0][: len(before.controls)]
+        if any(stage != before.all_inputs.tobytes() for stage in stages):
+            self._notes += b"".join(note("stages", self.time, stage) for stage in stages)
+        self._count += 1
+        self._log_step(data, 1, 0)
+
+    def _log_inputs(self, data: mujoco.MjData) -> None:
+        """Log all that the step which is about to begin, at the state `_before`, needs beside its controls."""
+        before, after = self._before, self._after
+        if not before.has_motion_of(after):
+            self.now.raw[:] = before.raw
+            self._settle(data, trusting=False)
+        if self._depth or self._copies != self._views:
+            self._find_edits(Depth.USUAL)
+        self._log_edits()
+        if not before.raw.startswith(after.up_to_ctrl):
+            self._notes += note("warm_start", self.time, before.warm_start.tobytes())
+        if self._must_log_forces or not before.raw.endswith(after.past_ctrl):  # -0.0, unlike 0.0, wakes a body.
+            self._notes += note("applied", self.time, before.forces)
+        self._needs_care = self._must_log_forces = False
+
+    def _settle(self, data: mujoco.MjData, *, trusting: bool) -> None:
+        """Account for how `now` differs from the last state that is known.
+
+        Args:
+            trusting: If the program has stepped unseen, and only so, take `now` for the result, and its inputs for
+                those of the steps. A name that `from mujoco import mj_step` bound beforehand steps unseen.
+        """
+        now, after = self.now, self._after
+        if now.has_motion_of(after):
+            if not now.raw.endswith(after.past_ctrl):  # A trim may start from a frame of this state.
+                self._needs_care = self._must_log_forces = True
+            return
+        self._note_warnings(data)
+        count = _steps_taken(data)
+        if (steps := self._steps_elapsed()) and count and (count != self._count or not self._has_seen_steps):
+            is_result = trusting and len(self._steps) == self.kept.steps
+            self._log_unseen(steps, 0 if is_result else UNCHECKED)
+            if is_result:
+                self._has_result = True
+            else:
+                self.checkpoint()
+        else:
+            (self.on_set or self.checkpoint)()
+
+    def _steps_elapsed(self) -> int:
+        steps = (self.now.time - self._after.time) / self.model.opt.timestep
+        return round(steps) if 0 < steps < 2**31 else 0
+
+    def _log_unseen(self, steps: int, flags: int) -> None:
+        now = self.now
+        if not flags:
+            self._find_edits(Depth.USUAL)
+            self._log_edits()
+        if self._must_log_forces or now.forces.tobytes() != self._after.forces.tobytes():
+            self._notes += note("applied", self.time, now.forces)
+        self._steps += _pack_row(self.time, steps, flags, *now.checksums()) + now.controls
+        self._adopt(now.time + self._shift)
+
+    def _adopt(self, time: float) -> None:
+        """The log goes on from `now`."""
+        is_prepared, data = self._prepared_count == self._count, self._data()
+        self._after.raw[:], self.time, self._has_result = self.now.raw, time, False
+        if data is not None:
+            self._count, self._known_warnings[:] = _steps_taken(data), self._warnings
+        self._prepared_count = self._count if is_prepared else -1
+        self._needs_care, self._must_log_forces = bool(self._depth or self._unlogged), False
+
+    def _find_edits(self, depth: Depth) -> None:
+        new, old = self._models.changes(max(depth, self._depth))
+        self._depth = Depth.USUAL
+        if new:
+            self._unlogged, self._needs_care = merged([self._unlogged, new]), True
+            if self._prepared_count == self._count:
+                self._since_prepared = merged([old, self._since_prepared])
+
+    def _log_edits(self) -> None:
+        if self._unlogged:
+            self._notes += _json_note("edits", self.time, self._unlogged)
+            self._unkept.append(self._unlogged)
+            self._unlogged = {}
+
+    def _drop_unkept(self) -> None:
+        del self._steps[self.kept.steps :], self._notes[self.kept.notes :]
+
+    def _use(self, model: Any) -> bool:
+        """The data is stepped with another model. If that has the same parts, its differences are edits."""
+        if not isinstance(model, mujoco.MjModel):
+            return False
+        if not self._base.fits(model):
+            self._report("another model")
+            return False
+        self.model = model
+        self._models.use(model)
+        return True
+
+    def _report(self, cause: str) -> None:
+        if cause not in self._reported:
+            self._reported.add(cause)
+            self.events.append(Event(self.kept.time, UNREPLAYABLE, {"cause": cause}))
+
+
+_new_tuple = tuple.__new__
+
+
+def _json_note(name: str, time: float, edits: Edits) -> bytes:
+    return note(name, time, json.dumps(edits).encode())
+
+
+def _steps_taken(data: mujoco.MjData) -> int:
+    """MuJoCo counts them for its profiler, since the last reset."""
+    return int(data.timer[mujoco.mjtTimer.mjTIMER_STEP].number)

@@ -1,0 +1,37 @@
+"""Version 2 of steps in a journal: a block holds a frame's MuJoCo state, and all that led to it from the last frame."""
+
+import struct
+from typing import NamedTuple
+
+BLOCK_HEAD = struct.Struct("<QdIIddQ")
+"""`STEP`, the time, the row, the number of steps, the wall time, the last frame's time, and the size of the samples."""
+STEP_ROW = struct.Struct("<dIIII")
+"""When a call began, its number of physics steps, flags, and the two checksums of its result. The controls follow."""
+SPLIT, UNCHECKED = 1, 2
+"""The flags of a call: it was `mj_step2`; nobody saw its result, so that its checksums mean nothing."""
+NOTE_HEAD = struct.Struct("<IId")
+"""A sample of a `simulation` series within a block: its place in `NOTES`, its size, and its time."""
+NOTES = ("checkpoint", "result", "applied", "warm_start", "prepared", "stages", "edits", "prepared_edits")
+JSON_NOTES = NOTES[-2:]
+"""The others are float64."""
+
+
+class Block(NamedTuple):
+    """A frame, and the steps and samples since the last.
+
+    Attributes:
+        time: Of the frame, on the episode's clock.
+        state: Float64 `mjSTATE_INTEGRATION`.
+        calls: How many rows `steps` has.
+    """
+
+    time: float
+    state: bytes
+    calls: int
+    steps: bytes
+    notes: bytes
+
+
+def note(name: str, time: float, value: bytes | bytearray | memoryview) -> bytes:
+    """One sample, as a block holds it."""
+    return NOTE_HEAD.pack(NOTES.index(name), len(value), time) + value
