@@ -12,11 +12,9 @@ import sys
 _SET_FLAGS, _UP = 0x8914, 0x1
 
 if __name__ == "__main__":
-    hidden = sys.argv[1]
-    if hidden:
-        with socket.socket() as probe:
-            fcntl.ioctl(probe, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-        subprocess.run(["mount", "-t", "tmpfs", "tmpfs", hidden], check=True)
+    with socket.socket() as probe:
+        fcntl.ioctl(probe, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+    subprocess.run(["mount", "-t", "tmpfs", "tmpfs", sys.argv[1]], check=True)
 
     from simtake.parallel.pools import kept_local
 

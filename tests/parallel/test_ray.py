@@ -1,4 +1,4 @@
-"""Real Ray, in a network namespace with only loopback where the machine allows one."""
+"""Real Ray, in a network namespace with only loopback. Where the machine allows none, Ray is not started."""
 
 import json
 import os
@@ -91,15 +91,16 @@ def host(tmp_path_factory):
     (folder / "spec.yaml").write_text(SPEC)
     as_user = os.geteuid() != 0
     unshare = ["unshare", "--net", "--mount", *["--map-root-user"] * as_user]
-    isolated = bool(shutil.which("unshare")) and subprocess.run([*unshare, "true"], capture_output=True).returncode == 0
-    words = [*unshare * isolated, sys.executable, Path(__file__).with_name("hosts.py"), str(folder) * isolated]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no network namespace to keep Ray in")
+    words = [*unshare, sys.executable, Path(__file__).with_name("hosts.py"), folder]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         patch.setenv("RAY_AUTH_MODE", "token")
         patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
         with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
             enter = ["nsenter", f"--target={process.pid}", "--net", *["--user", "--preserve-credentials"] * as_user]
-            yield Host(process.stdout.readline().strip(), folder, enter * isolated)
+            yield Host(process.stdout.readline().strip(), folder, enter)
 
 
 @pytest.fixture(scope="module")
