@@ -128,11 +128,12 @@ def test_triangles_lie_on_mujocos_surface_and_face_out(convert, shape, material)
     flat = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     areas = np.linalg.norm(flat, axis=1)
     assert_allclose(flat.sum(axis=0), 0, atol=1e-6)  # The surface is closed.
-    normals = at_corners(prim, mesh.GetNormalsAttr().Get(), mesh.GetNormalsInterpolation())
+    is_flat = "hfield" in shape
+    normals = None if is_flat else at_corners(prim, mesh.GetNormalsAttr().Get(), mesh.GetNormalsInterpolation())
     turn = data.geom_xmat.reshape(3, 3)
     for face in np.random.default_rng(0).choice(len(areas), 40, p=areas / areas.sum()):
         out, centre = flat[face] / areas[face], corners[face].mean(axis=0)
-        assert (normals[face] @ out).min() > (0.5 if "hfield" in shape else 0.75)  # Terrain is smooth throughout.
+        assert normals is None or (normals[face] @ out).min() > 0.75
         start = data.geom_xpos[0] + turn @ (centre + 0.01 * out)
         distance = mujoco.mj_ray(model, data, start, turn @ -out, None, 1, -1, np.zeros(1, np.int32))
         assert distance == pytest.approx(0.01, abs=2e-3)

@@ -248,7 +248,7 @@ class SharedMeshes:
         name = ""
         if shape.kind != "plane" and shape.kind not in _PRIMITIVES:
             name = self._names.get(shape.kind, self._names["mesh"])[shape.asset].rpartition("/")[2]
-            surface = surface if shape.kind == "hfield" else meshes.sharpen_edges(surface)
+            surface = meshes.sharpen_edges(surface)
         place = self._prim_paths.claim(self.scope, name or shape.kind)
         meshes.write_surface(specs.define(self._layer, place, "Mesh"), _with_uvs(surface, shape))
         return place.path

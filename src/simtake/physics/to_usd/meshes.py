@@ -144,7 +144,10 @@ def cylinder(radius: float, half_length: float) -> IndexedMesh:
 
 
 def height_field(model: mujoco.MjModel, field: int) -> IndexedMesh:
-    """A height field, with the walls and the bottom of the slab that it stands on. It has no texture coordinates."""
+    """A height field, with the walls and the bottom of the slab that it stands on.
+
+    It has no texture coordinates, and no normals, since MuJoCo shades each of its triangles flat.
+    """
     half_x, half_y, height, depth = model.hfield_size[field]
     rows, columns = int(model.hfield_nrow[field]), int(model.hfield_ncol[field])
     heights = model.hfield_data[model.hfield_adr[field] :][: rows * columns].reshape(rows, columns)
@@ -153,7 +156,7 @@ def height_field(model: mujoco.MjModel, field: int) -> IndexedMesh:
     walls = [np.stack([rim * [1, 1, 0] - [0, 0, depth], rim]) for rim in rims]
     bottom = _lattice(half_x * _ENDS, -half_y * _ENDS, np.full((2, 2), -depth))
     slab = _joined([_sheet(grid) for grid in (top, *walls, bottom)])
-    return IndexedMesh(slab.points, slab.normals)
+    return IndexedMesh(slab.points)
 
 
 def _tube(radius: float, half_length: float) -> IndexedMesh:

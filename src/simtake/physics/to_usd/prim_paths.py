@@ -98,9 +98,9 @@ class PrimPaths:
 
     def _place_siblings(self, parent: str, ids: list[int], names: list[str], stem: str) -> dict[int, Place]:
         """Made-up names count among siblings, so that every copy of a scene has the same ones."""
-        named = [index for index in ids if _split(names[index])[1]]
-        unnamed = [index for index in ids if not _split(names[index])[1]]
-        places = self._claim(parent, [_split(names[index])[1] for index in named], [names[index] for index in named])
+        own = {index: name for index in ids if (name := _split(names[index])[1])}
+        named, unnamed = list(own), [index for index in ids if index not in own]
+        places = self._claim(parent, list(own.values()), [names[index] for index in named]) if named else []
         if unnamed:
             made_up = [f"{stem}_{count}" for count in range(len(unnamed))]
             places += self._claim(parent, made_up, [names[index] for index in unnamed])
