@@ -85,21 +85,24 @@ class _Skin(_Membrane):
         counts = model.skin_bonevertnum[bones]
         ties = slice(model.skin_bonevertadr[bones[0]], model.skin_bonevertadr[bones[0]] + counts.sum())
         bones = np.repeat(bones, counts)
-        self._count, self._inflation = len(rest), float(model.skin_inflate[skin])
+        self._rest, self._inflation = rest, model.skin_inflate[skin : skin + 1]  # Views, which follow edits.
         self._bodies, self._tied = model.skin_bonebodyid[bones], model.skin_bonevertid[ties].copy()
         self._weights = model.skin_bonevertweight[ties].astype(np.float64)
-        offsets = rest[self._tied] - model.skin_bonebindpos[bones]
-        self._offsets = transforms.rotate(transforms.conjugate(model.skin_bonebindquat[bones]), offsets)
+        self._binding = model.skin_bonebindpos[bones], transforms.conjugate(model.skin_bonebindquat[bones])
+        self._bound, self._offsets = b"", np.empty((0, 3))
         self.faces = model_arrays.rows(model.skin_face, model.skin_faceadr[skin], model.skin_facenum[skin], 3).copy()
         if model.skin_texcoordadr[skin] >= 0:
             uvs = model_arrays.rows(model.skin_texcoord, model.skin_texcoordadr[skin], len(rest), 2)
             self.uvs = Corners(uvs, self.faces)
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
+        if (rest := self._rest.tobytes()) != self._bound:
+            positions, wxyzs = self._binding
+            self._bound, self._offsets = rest, transforms.rotate(wxyzs, self._rest[self._tied] - positions)
         rotations = data.xmat[self._bodies].reshape(-1, 3, 3)
         carried = np.einsum("nij,nj->ni", rotations, self._offsets) + data.xpos[self._bodies]
-        points = np.column_stack([np.bincount(self._tied, axis * self._weights, self._count) for axis in carried.T])
-        return points + self._inflation * point_normals(points, self.faces) if self._inflation else points
+        points = np.column_stack([np.bincount(self._tied, axis * self._weights, len(self._rest)) for axis in carried.T])
+        return points + self._inflation * point_normals(points, self.faces) if self._inflation[0] else points
 
 
 class _Curves(Deformable):
@@ -107,12 +110,13 @@ class _Curves(Deformable):
 
     type_name = "BasisCurves"
 
-    def __init__(self, counts: list[int], radius: float) -> None:
+    def __init__(self, counts: list[int], radius: np.ndarray) -> None:
+        """`radius` is a view of one number of the model, and so follows its edits."""
         self._counts, self._radius = np.array(counts), radius
 
     def values(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
         points = self.points(data)
-        return {"points": points, "extent": meshes.extent(points) + np.array([[-self._radius], [self._radius]])}
+        return {"points": points, "extent": meshes.extent(points) + np.array([-self._radius, self._radius])}
 
     def write(self, prim: Sdf.PrimSpec, data: mujoco.MjData) -> None:
         values = self.values(data)
@@ -120,7 +124,7 @@ class _Curves(Deformable):
         specs.attribute(prim, "curveVertexCounts", Types.IntArray, specs.integers(self._counts))
         specs.attribute(prim, "points", Types.Point3fArray, specs.vectors(values["points"]))
         specs.attribute(prim, "extent", Types.Float3Array, specs.vectors(values["extent"]))
-        widths = specs.attribute(prim, "widths", Types.FloatArray, Vt.FloatArray([2 * self._radius]))
+        widths = specs.attribute(prim, "widths", Types.FloatArray, Vt.FloatArray([2 * float(self._radius[0])]))
         widths.SetInfo("interpolation", "constant")
 
 
@@ -131,7 +135,7 @@ class _Rope(_Curves):
         edges = _elements(model, flex, model.flex_elem) + model.flex_vertadr[flex]
         runs = np.split(edges, 1 + np.flatnonzero(edges[1:, 0] != edges[:-1, 1]))
         self._vertices = np.concatenate([[run[0, 0], *run[:, 1]] for run in runs])
-        super().__init__([len(run) + 1 for run in runs], float(model.flex_radius[flex]))
+        super().__init__([len(run) + 1 for run in runs], model.flex_radius[flex : flex + 1])
 
     def points(self, data: mujoco.MjData) -> np.ndarray:
         return data.flexvert_xpos[self._vertices]
@@ -157,7 +161,7 @@ def has_deformables(model: mujoco.MjModel) -> bool:
 
 
 class Deformables:
-    """All the flexes, skins and spatial tendons of a model, as the model is when this is made.
+    """All the flexes, skins and spatial tendons of a model.
 
     Attributes:
         paths: Their prims.
@@ -166,7 +170,7 @@ class Deformables:
     def __init__(self, model: mujoco.MjModel, paths: PrimPaths) -> None:
         self._model, self._places, self._lines = model, paths.places, TendonLines(model)
         counts = self._lines.counts
-        self._tendons = {tendon: _Tendon(counts[tendon], float(model.tendon_width[tendon])) for tendon in counts}
+        self._tendons = {tendon: _Tendon(counts[tendon], model.tendon_width[tendon : tendon + 1]) for tendon in counts}
         self._shapes: dict[str, Mapping[int, Deformable]] = {
             "flex": {flex: (_Rope if dim == 1 else _Flex)(model, flex) for flex, dim in enumerate(model.flex_dim)},
             "skin": {skin: _Skin(model, skin) for skin in range(model.nskin)},
