@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import mujoco
+import numpy as np
 from pxr import Sdf, Usd
 
 from simtake.core.diagnostics import collecting
@@ -25,16 +26,18 @@ from simtake.physics.from_usd.edited_stage import EditedUserStage
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import run_kinematics
 from simtake.physics.state import INTEGRATION
-from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd import write_model_stage
 from simtake.physics.to_usd.edits import EditedScene, drawn_fields
 from simtake.store import folders
+from simtake.store.journal.block_reader import stored_model
 from simtake.store.session import Session, StoredEpisode
 from simtake.usd.alternates import AdaptableStage, Transfer, is_model_stage
 from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.dependencies import confine_file
 from simtake.usd.stages import open_stage, usd_errors
 
+_MOMENT = 1e-5
+"""Seconds: less than a step, and more than any output takes for the same time."""
 _KEPT_BYTES = 64 << 20
 """How much of the properties that were worked out to grow the stage is kept, so as not to work it out again."""
 
@@ -62,7 +65,9 @@ def with_scenery(
         with writing(Path(scratch.name)):
             scenery = _Scenery(session, fields, stage, Path(scratch.name))
             if model:
-                scenery.show_model(load_compiled(model), is_foreign)
+                facts = session.header.facts
+                compiled = stored_model(session.path, model, facts.continues.facts if facts.continues else facts)
+                scenery.show_model(compiled, is_foreign)
             elif own:
                 scenery.show_stage(own)
             grown = scenery.save()
@@ -163,7 +168,8 @@ class _Scenery:
         own = episode.series["properties"]
         if not (self._scene and episode.frames and number in self._fields):
             return dict(own)
-        return self._scene.properties(episode.series["simulation"]["edits"], own, _start(episode, self._session))
+        clock = episode.clock(self._session.header)
+        return self._scene.properties(_as_seen(episode, clock), own, float(clock[0]))
 
     def _first_pose(self, model: mujoco.MjModel) -> mujoco.MjData:
         data = mujoco.MjData(model)
@@ -201,6 +207,17 @@ def _transferred(session: Session, source: Sdf.Layer, target: AdaptableStage) ->
     for number in session.fastest_order:  # The stage must be whole before it is written.
         episode(number)
     return replace(session, episodes=LazyList(len(session.episodes), episode))
+
+
+def _as_seen(episode: StoredEpisode, clock: np.ndarray) -> Series:
+    """An episode's edits. One that was made after a frame was captured, at the same time, is not to show in that."""
+    edits, frames = episode.series["simulation"]["edits"], np.array(episode.edited_frames, int)
+    if len(frames) != len(edits):
+        return edits
+    edges = np.concatenate([[-np.inf], clock, [np.inf]])
+    before, after = edges[frames], edges[frames + 1]
+    late = np.where(before == edits.times, np.minimum(edits.times + _MOMENT, after), edits.times)
+    return replace(edits, times=np.maximum.accumulate(late))
 
 
 def _start(episode: StoredEpisode, session: Session) -> float:

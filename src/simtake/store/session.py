@@ -28,6 +28,7 @@ class StoredEpisode:
         ended_at: None if a crash or an error cut the episode short.
         provenance: The episode's own model, source, timestep and versions, which override the header's.
         stored: It was read from an HDF5 file, so the types of its channels are settled.
+        edited_frames: In a journal, for each sample of the series `edits`, the first frame that it precedes.
     """
 
     number: int
@@ -45,6 +46,7 @@ class StoredEpisode:
     provenance: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
     stored: bool = False
+    edited_frames: Sequence[int] = ()
 
     def clock(self, header: Header) -> np.ndarray:
         """The time of each frame. Without a track of it, frames are taken to be evenly spaced."""

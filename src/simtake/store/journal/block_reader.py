@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +24,7 @@ from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames
 from simtake.store.referenced_files import kept_files
-from simtake.store.schema import Header, SeriesKind, StepsFacts
+from simtake.store.schema import Header, Provenance, SeriesKind, StepsFacts
 from simtake.store.tracks import BODIES, CLOCK
 
 _HEAD = np.dtype(
@@ -73,9 +73,7 @@ class BlockEpisodes:
         if (compiled := file_within(path.parent, own.model)) is None:
             raise InputError(f"Cannot read {path}: its poses are worked out from {own.model}, which is missing.")
         self._path, self._file, self._index, self._timestep, self._compiled = path, file, index, own.timestep, compiled
-        model = _stored_model(
-            path, compiled, file_within(path.parent, own.source) if own.source else None, own.versions
-        )
+        model = stored_model(path, compiled, own)
         self._kinematics = StateKinematics(model, steps, facts.units or Units(), compiled)
         self._tracks, self._like = header.tracks, Snapshot(model)
         self._simulated = lru_cache(maxsize=4)(self._read)
@@ -101,6 +99,10 @@ class BlockEpisodes:
         }
         series: dict[SeriesKind, dict[str, Series]] = {"channels": found.channels, "properties": properties}
         return Derived(tracks, series | {"simulation": found.simulation}, found.gaps)
+
+    def edited_frames(self, number: int) -> Sequence[int]:
+        """For each sample of an episode's `edits`, the first frame that it precedes."""
+        return self._simulated(number).edited_frames
 
     def _new_frames(self, number: int) -> EpisodeFrames:
         found = self._simulated(number)
@@ -219,15 +221,15 @@ class BlockEpisodes:
         return InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
 
 
-def _stored_model(journal: Path, compiled: Path, source: Path | None, versions: Mapping[str, object]) -> mujoco.MjModel:
+def stored_model(journal: Path, compiled: Path, facts: Provenance) -> mujoco.MjModel:
     """The compiled model loads only in the MuJoCo that saved it. In another, its source is compiled again."""
     try:
         return load_compiled(compiled)
     except InputError:
-        if (recorded := versions.get("mujoco")) in (None, mujoco.__version__):
+        if (recorded := facts.versions.get("mujoco")) in (None, mujoco.__version__):
             raise
     try:
-        if source:
+        if source := facts.source and file_within(journal.parent, facts.source):
             kept_files(source)
             return load_model(source)
     except SimtakeError:

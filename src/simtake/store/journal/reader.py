@@ -182,6 +182,7 @@ class _Episodes:
             metadata=span.begin.metadata | (span.end.metadata if span.end else {}) | shared,
             env=None if index.envs is None else index.envs[span.row],
             origin=None if index.envs is None else index.origins[span.row],
+            edited_frames=self._steps.edited_frames(number) if self._steps and "edits" in series["simulation"] else (),
         )
         start_time, gaps = span.begin.time, []
         if lost:
