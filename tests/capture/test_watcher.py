@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
 from simtake import SimtakeWarning
+from simtake.capture.raw_memory import StateMemory
 
 SCENE = """<mujoco><option timestep="0.002" integrator="{}"/><asset>
     <texture name="big" type="2d" builtin="flat" width="256" height="256"/>
@@ -277,6 +278,24 @@ def test_edits_are_stored_once_by_name_when_they_were_made(out):
         assert first.positions[:, 1, 2].tolist() == [0.5, 0.5, 2] and second.positions[0, 1, 2] == 3
         assert sorted(second.simulation["edits"].values[0]) == ["body_pos", "geom_rgba", "tex_data"]
         assert (simtake.restore(first, -1).model.tex_data == 9).all()
+
+
+@pytest.mark.parametrize("steps", [5, 9])
+def test_a_first_edit_just_before_the_last_capture_is_in_the_last_frame(out, steps):
+    model, data = simulation()
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for step in range(steps):
+            mujoco.mj_step(model, data)
+            model.body("arm").pos[2] = 2 if step == steps - 1 else 0.5
+            recorder.capture()
+    with simtake.open(out) as (take,):
+        assert take.positions[:, 1, 2].tolist() == [0.5, 2]
+
+
+def test_the_whole_state_is_found_in_the_datas_memory():
+    model, data = simulation()
+    data.time = 3
+    assert StateMemory(model, data).is_whole
 
 
 def test_edits_outlive_the_compiled_model(out, tmp_path):

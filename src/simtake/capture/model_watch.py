@@ -1,6 +1,5 @@
 """Noticing edits of a model, quickly enough to look before every step."""
 
-import ctypes
 import re
 from enum import IntEnum
 from time import perf_counter
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from simtake.capture.raw_memory import memory, runs_of
 from simtake.physics.model_edits import Edits, ModelEditor, fields, read_field
 
 _RARELY_EDITED = re.compile(r"(bvh|oct|mesh|key|B|M|D)_|map[A-Z]|skin_(vert|tex|face|bone)|tex_data|hfield_data")
@@ -20,7 +20,6 @@ _WHOLE_BYTES = {"hfield": 256 << 10, "tex": 16 << 10}
 """A terrain or texture up to this size is compared before every step. Of a larger one, a stretch in the middle is."""
 _PROBE_BYTES = 256
 _LARGEST_BYTES = 256 << 10
-_GAP_BYTES = 512
 _SCAN_SHARE = 0.01
 """The share of wall time that is spent comparing the whole of a model."""
 
@@ -61,12 +60,13 @@ class ModelWatch:
     Attributes:
         views, copies: Those runs, and what they held at the last look. While the two lists are equal, nothing usual
             has been edited.
+        next_scan: By `perf_counter`, from when there is time to spare for a look at the whole model.
     """
 
     def __init__(self, model: mujoco.MjModel, base: ModelCopy) -> None:
         self._base, self._seen = base.fields, dict(base.fields)
         self._totals: Edits = {}
-        self._next_scan = 0.0
+        self.next_scan = 0.0
         self.views: list[memoryview] = []
         self.copies: list[bytearray] = []
         self.use(model)
@@ -77,10 +77,6 @@ class ModelWatch:
         self._arrays = {field: _bytes_of(model, field) for field in fields() if not _is_in_struct(field)}
         self._assets = [field for field in self._arrays if _RARELY_EDITED.match(field) and not _DERIVED.match(field)]
         self._plan()
-
-    def is_scan_due(self) -> bool:
-        """Whether there is time to spare for a look at the whole model."""
-        return perf_counter() >= self._next_scan
 
     def changes(self, depth: Depth = Depth.USUAL) -> Change:
         """What has been edited since the last call."""
@@ -94,7 +90,7 @@ class ModelWatch:
         if depth is Depth.ALL or has_hint or self._is_new:
             start, self._is_new = perf_counter(), False
             self._compare(list(self._seen), change)
-            self._next_scan = start + (perf_counter() - start) / _SCAN_SHARE
+            self.next_scan = start + (perf_counter() - start) / _SCAN_SHARE
         elif depth is Depth.ASSETS:
             self._compare(self._assets, change)
         return change
@@ -125,17 +121,14 @@ class ModelWatch:
         last = model.stat.center
         runs = [(model._address, last.ctypes.data + last.nbytes, list(filter(_is_in_struct, fields())))]
         is_dry = not (model.opt.density or model.opt.viscosity)
-        usual = [
-            (read_field(model, field).ctypes.data, len(view), field)
+        usual = {
+            field: read_field(model, field)
             for field, view in self._arrays.items()
-            if 0 < len(view) <= _LARGEST_BYTES and not _RARELY_EDITED.match(field)
-            if not (is_dry and field == "geom_fluid")
-        ]
-        for start, size, field in sorted(usual):
-            if len(runs) > 1 and start - runs[-1][1] <= _GAP_BYTES:
-                runs[-1] = (runs[-1][0], start + size, [*runs[-1][2], field])
-            else:
-                runs.append((start, start + size, [field]))
+            if len(view) <= _LARGEST_BYTES
+            and not _RARELY_EDITED.match(field)
+            and not (is_dry and field == "geom_fluid")
+        }
+        runs += runs_of(usual)
         for kind, most in _WHOLE_BYTES.items():
             array = read_field(model, field := f"{kind}_data")
             for span in self._editor.spans(field).values():
@@ -147,11 +140,6 @@ class ModelWatch:
         self.views[:] = [memory(start, stop - start) for start, stop, _ in runs]
         self.copies[:] = [bytearray() if self._is_new else bytearray(view) for view in self.views]
         self._inside = [inside for _, _, inside in runs]
-
-
-def memory(address: int, size: int) -> memoryview:
-    """Some bytes of MuJoCo's. Whatever owns them must outlive every use. `bytearray == view` is one `memcmp`."""
-    return memoryview((ctypes.c_char * size).from_address(address)).cast("B")
 
 
 def _is_in_struct(field: str) -> bool:

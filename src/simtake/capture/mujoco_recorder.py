@@ -52,6 +52,8 @@ class MujocoRecorder(Recorder):
         self._closing: list[Event] = []  # What happened between the last capture and that.
         self._start = self._due = 0.0  # The times of the episode's first frame, and from which the next is kept.
         self._framed: float | None = None  # The time of the latest frame.
+        self._slack = 0.0  # The clock is a long sum, so it may fall just short of a frame's time.
+        self._write_block = engine.journal.write_block
         self._stride = 0.0  # The longest time from one capture to the next.
         self._idle = 0  # Captures in a row that have seen no step.
         self._is_plain = self._after_pause = False  # The first: nothing but steps has happened since the last capture.
@@ -70,12 +72,20 @@ class MujocoRecorder(Recorder):
                 which the step began.
             properties: Values by USD attribute path, as for `set_property`.
         """
-        if self._is_plain and not (channels or properties) and self._watch.keep_if_plain(self._due):
-            self._latest_time, self._has_acted, self._step, self._idle = self._watch.time, False, None, 0
+        watch = self._watch
+        if self._is_plain and watch.keep_if_plain():
+            time = watch.time
+            if channels or properties:
+                self._after_steps(channels, properties)
+                return
+            if time >= self._due:
+                if not watch.take_if_plain(self._write_block):
+                    self._after_steps(None, None)
+                    return
+                self._note_frame(time)
+            self._latest_time, self._has_acted, self._step, self._idle = time, False, None, 0
         elif self._paused:
             self._pass_over(self._data.time)
-        elif self._is_plain and self._watch.keep_if_plain(math.inf):
-            self._after_steps(channels, properties)
         else:
             self._capture(channels, properties, edited=False)
 
@@ -146,7 +156,7 @@ class MujocoRecorder(Recorder):
         """A capture that only steps have preceded, and that the watch has kept."""
         watch, time, began = self._watch, self._watch.time, self._latest_time or 0.0
         is_due = time >= self._due
-        if is_due and watch.is_scan_due():
+        if is_due:
             watch.look()
             watch.keep()
         saved = self._saved()
@@ -274,6 +284,8 @@ class MujocoRecorder(Recorder):
         )
 
     def _keep_last_state(self) -> None:
+        if self._is_plain and self._framed != self._watch.kept.time:
+            self._watch.keep_late_edits()
         self._is_plain = False
         if self._engine.active[0]:
             if self._framed != self._watch.kept.time:
@@ -291,9 +303,12 @@ class MujocoRecorder(Recorder):
 
     def _add_block(self, block: Block) -> None:
         self._engine.journal.add_block(0, block)
-        slack = 1e-3 * self._watch.model.opt.timestep  # The clock is a long sum, so it may fall just short.
-        frames = math.floor((block.time - self._start + slack) * self._fps)
-        self._framed, self._due = block.time, self._start + (frames + 1) / self._fps - slack
+        self._slack = 1e-3 * self._watch.model.opt.timestep
+        self._note_frame(block.time)
+
+    def _note_frame(self, time: float) -> None:
+        start, slack = self._start, self._slack
+        self._framed, self._due = time, start + (int((time - start + slack) * self._fps) + 1) / self._fps - slack
 
     def _add_events(self, events: list[Event], latest: float = math.inf) -> None:
         """Write the watch's events, none later than `latest`, and empty the list."""

@@ -1,21 +1,24 @@
 """The step watcher: logs the steps of one `MjData` with their true inputs, and every edit of the state and the model.
 
-It reads the state before and after each step. What differs from the last "after" is the program's input or edit.
+It reads the state after each step. What differs from that before the next is the program's input or edit. Usually
+only the controls do, which one comparison of the data's and the model's memory with copies of it shows.
 """
 
 import json
 import math
 import weakref
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple
 from zlib import crc32
 
 import mujoco
 import numpy as np
-from mujoco import get_mjcb_control, mj_getState
+from mujoco import get_mjcb_control, get_mjcb_passive, mj_getState
 
 from simtake.capture import step_hooks
-from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch, memory
+from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch
+from simtake.capture.raw_memory import StateMemory, memory
 from simtake.core.series import Event
 from simtake.core.take import DIVERGED, UNREPLAYABLE
 from simtake.physics import callbacks
@@ -84,7 +87,11 @@ class Watch:
         self.now, self._before, self._after, self._prepared = (_Buffer(model) for _ in range(4))
         self._key, self._data = id(data), weakref.ref(data, lambda _: self.stop())
         self._base, self._models = base, ModelWatch(model, base)
-        self._copies, self._views = self._models.copies, self._models.views
+        self._memory = StateMemory(model, data)
+        self._copies: list[bytearray] = []  # With `_views`: the state's memory, and then the model's.
+        self._views: list[memoryview] = []
+        self._edits_model = False
+        self._list_memory()
         self._warnings = memory(data.warning.lastinfo.ctypes.data, data.warning.number.strides[0] * len(data.warning))
         self._known_warnings = bytearray(self._warnings)
         self._steps, self._notes = bytearray(), bytearray()
@@ -123,10 +130,6 @@ class Watch:
         """For `on_set`: whether the data has been through `mj_resetData` since its last step."""
         return self._has_result and not _steps_taken(self._data())
 
-    def is_scan_due(self) -> bool:
-        """Whether `look` would compare the whole model, with its large assets."""
-        return self._models.is_scan_due()
-
     def unkept_edits(self) -> Edits:
         """The edits of the model since `keep`."""
         return merged(self._unkept)
@@ -159,7 +162,9 @@ class Watch:
             self._settle(data, trusting=not by_hand)
             if by_hand and self.now.raw != self._after.raw:
                 self.checkpoint()
-        self._find_edits(Depth.ALL if self._models.is_scan_due() else Depth.ASSETS if by_hand else Depth.USUAL)
+        self._find_edits(
+            Depth.ALL if perf_counter() >= self._models.next_scan else Depth.ASSETS if by_hand else Depth.USUAL
+        )
         self._log_edits()
 
     def checkpoint(self) -> None:
@@ -191,17 +196,37 @@ class Watch:
         self.kept = Mark(self.time, bytes(self.now.raw), len(self._steps), len(self._notes))
         self._unkept = []
 
-    def keep_if_plain(self, until: float) -> bool:
-        """`look` and `keep` at once, if all that has happened since `keep` is steps that ended before `until`."""
-        kept, now, after, time = self.kept, self.now, self._after, self.time
-        if not kept[0] < time < until or len(self._notes) != kept[3] or self._needs_care or self.events:
+    def keep_if_plain(self) -> bool:
+        """`look` and `keep` at once, if all that has happened since `keep` is steps. It runs on nearly every step.
+
+        Until a program has been seen to edit the model, this leaves the model to the next step, frame or look.
+        """
+        kept, time, memory = self.kept, self.time, self._memory
+        if time <= kept[0] or len(self._notes) != kept[3] or self._needs_care or self.events:
             return False
-        mj_getState(self.model, self._data(), now.state, INTEGRATION)
-        raw = now.raw
-        if raw.startswith(after.up_to_ctrl) and raw.endswith(after.past_ctrl) and self._copies == self._views:
-            self.kept = _new_tuple(Mark, (time, bytes(raw), len(self._steps), kept[3]))
-            return True
-        return False
+        if self._copies != self._views if self._edits_model else memory.copies != memory.views:
+            return False
+        self.kept = _new_tuple(Mark, (time, bytes(self._after.raw), len(self._steps), kept[3]))
+        return True
+
+    def keep_late_edits(self) -> None:
+        """Before what `keep_if_plain` has kept becomes a frame: add the edits of the model that it did not look for."""
+        if not self._edits_model and self.time == self.kept.time and self._memory.copies == self._memory.views:
+            self.look()
+            self.keep()
+
+    def take_if_plain(self, write: Callable[..., None]) -> bool:
+        """After `keep_if_plain`: `take`, and call `write` with the block's fields. If that raises, nothing is taken.
+
+        It does nothing if the model has been edited, and now and then because it is time for a full `look`.
+        """
+        if self._copies != self._views or perf_counter() >= self._models.next_scan or get_mjcb_passive() is not None:
+            return False
+        time, state, size, _ = self.kept
+        write(time, state, size // self._row_size, self._steps, self._notes)
+        del self._steps[:], self._notes[:]
+        self.kept = _new_tuple(Mark, (time, state, 0, 0))
+        return True
 
     def take(self) -> Block:
         """Remove the log up to `keep`, as a frame of the state there."""
@@ -223,21 +248,21 @@ class Watch:
 
     def step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
         """`mj_step`. This runs on every step, where each call and each copy counts."""
-        if model is not self.model or nstep < 1 or get_mjcb_control() is not None:
-            self._unusual_step(inner, model, data, nstep)
-            return
-        before, after = self._before, self._after
-        mj_getState(model, data, before.state, INTEGRATION)
-        raw = before.raw
+        memory = self._memory
+        memory.ctrl_copy[:] = memory.ctrl
         if (
             self._needs_care
-            or not (raw.startswith(after.up_to_ctrl) and raw.endswith(after.past_ctrl))
             or self._copies != self._views
+            or model is not self.model
+            or nstep < 1
+            or get_mjcb_control() is not None
         ):
-            self._log_inputs(data)
+            self._careful_step(inner, model, data, nstep)
+            return
         inner(model, data, nstep)
+        self._before, self._after = self._after, self._before
         self._count += nstep
-        self._log_step(data, nstep, 0)
+        self._log_step(data, nstep, 0, memory.ctrl_copy)
 
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """`mj_step1`."""
@@ -248,7 +273,7 @@ class Watch:
         """`mj_forward`. An `mj_step2` will use what this works out, whatever is edited in between."""
         if model is self.model or self._use(model):
             mj_getState(model, data, self._prepared.state, INTEGRATION)
-            if self._copies != self._views:
+            if self._models.copies != self._models.views:
                 self._find_edits(Depth.USUAL)
             self._prepared_count, self._since_prepared = self._count, {}
         inner(model, data)
@@ -269,23 +294,27 @@ class Watch:
             self._notes += _json_note("prepared_edits", self.time, self._since_prepared)
         inner(model, data)
         self._prepared_count = -1
-        self._log_step(data, 1, SPLIT)
+        self._log_step(data, 1, SPLIT, before.controls)
 
     def note_upload(self, model: mujoco.MjModel) -> None:
         """The program has sent an asset to its renderer, so it has probably edited that."""
         if model is self.model:
             self._depth, self._needs_care = Depth.ASSETS, True
 
-    def _log_step(self, data: mujoco.MjData, nstep: int, flags: int) -> None:
-        before, after = self._before, self._after
+    def _log_step(self, data: mujoco.MjData, nstep: int, flags: int, ctrl: memoryview) -> None:
+        """`_before` is the state at which the step began, but for its inputs."""
+        after = self._after
         mj_getState(self.model, data, after.state, INTEGRATION)
-        if (self._known_warnings != self._warnings or after.numbers[0] <= before.numbers[0]) and self._fell(data):
+        time = after.numbers[0]
+        if (self._known_warnings != self._warnings or time <= self._before.numbers[0]) and self._fell(data):
             return
-        checksum = crc32(after.plugins, crc32(after.up_to_ctrl))
-        self._steps += _pack_row(self.time, nstep, flags, crc32(after.all_inputs), checksum) + before.controls
+        checksum = crc32(after.plugins, crc32(after.up_to_ctrl)) if after.plugins else crc32(after.up_to_ctrl)
+        self._steps += _pack_row(self.time, nstep, flags, crc32(after.all_inputs), checksum) + ctrl
+        for copy, view in self._memory.pairs:
+            copy[:] = view
         self._has_result = self._has_seen_steps = True
-        self.time = after.numbers[0] + self._shift
-        if self.time >= self.due:
+        self.time = time = time + self._shift
+        if time >= self.due:
             self.on_due()
 
     def _fell(self, data: mujoco.MjData) -> bool:
@@ -307,11 +336,15 @@ class Watch:
             self.events.append(Event(self.time, DIVERGED))
         self._known_warnings[:] = self._warnings
 
-    def _unusual_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
+    def _careful_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
         if nstep < 1 or not (model is self.model or self._use(model)):
             inner(model, data, nstep)
         elif get_mjcb_control() is None:
-            self.step(inner, model, data, nstep)
+            self._before.read(data)
+            self._log_inputs(data)
+            inner(model, data, nstep)
+            self._count += nstep
+            self._log_step(data, nstep, 0, self._before.controls)
         else:
             for _ in range(nstep):
                 self._controlled_step(inner, data)
@@ -339,7 +372,7 @@ class Watch:
         if any(stage != before.all_inputs.tobytes() for stage in stages):
             self._notes += b"".join(note("stages", self.time, stage) for stage in stages)
         self._count += 1
-        self._log_step(data, 1, 0)
+        self._log_step(data, 1, 0, before.controls)
 
     def _log_inputs(self, data: mujoco.MjData) -> None:
         """Log all that the step which is about to begin, at the state `_before`, needs beside its controls."""
@@ -347,14 +380,14 @@ class Watch:
         if not before.has_motion_of(after):
             self.now.raw[:] = before.raw
             self._settle(data, trusting=False)
-        if self._depth or self._copies != self._views:
+        if self._depth or self._models.copies != self._models.views:
             self._find_edits(Depth.USUAL)
         self._log_edits()
         if not before.raw.startswith(after.up_to_ctrl):
             self._notes += note("warm_start", self.time, before.warm_start.tobytes())
         if self._must_log_forces or not before.raw.endswith(after.past_ctrl):  # -0.0, unlike 0.0, wakes a body.
             self._notes += note("applied", self.time, before.forces)
-        self._needs_care = self._must_log_forces = False
+        self._needs_care, self._must_log_forces = not self._memory.is_whole, False
 
     def _settle(self, data: mujoco.MjData, *, trusting: bool) -> None:
         """Account for how `now` differs from the last state that is known.
@@ -400,16 +433,25 @@ class Watch:
         self._after.raw[:], self.time, self._has_result = self.now.raw, time, False
         if data is not None:
             self._count, self._known_warnings[:] = _steps_taken(data), self._warnings
+            for copy, view in self._memory.pairs:
+                copy[:] = view
         self._prepared_count = self._count if is_prepared else -1
-        self._needs_care, self._must_log_forces = bool(self._depth or self._unlogged), False
+        self._needs_care, self._must_log_forces = (
+            bool(self._depth or self._unlogged or not self._memory.is_whole),
+            False,
+        )
 
     def _find_edits(self, depth: Depth) -> None:
         new, old = self._models.changes(max(depth, self._depth))
         self._depth = Depth.USUAL
         if new:
-            self._unlogged, self._needs_care = merged([self._unlogged, new]), True
+            self._unlogged, self._needs_care, self._edits_model = merged([self._unlogged, new]), True, True
+            self._list_memory()
             if self._prepared_count == self._count:
                 self._since_prepared = merged([old, self._since_prepared])
+
+    def _list_memory(self) -> None:
+        self._copies, self._views = self._memory.copies + self._models.copies, self._memory.views + self._models.views
 
     def _log_edits(self) -> None:
         if self._unlogged:
@@ -429,6 +471,7 @@ class Watch:
             return False
         self.model = model
         self._models.use(model)
+        self._list_memory()
         return True
 
     def _report(self, cause: str) -> None:

@@ -15,7 +15,7 @@ _PHYSICS = {
     "act_bias": "actuator bias",
     "contactfilter": "contact filter",
 }
-_GETTERS = [(getattr(mujoco, f"get_mjcb_{name}"), label) for name, label in _PHYSICS.items()]
+_GETTERS = {label: getattr(mujoco, f"get_mjcb_{name}") for name, label in _PHYSICS.items()}
 
 _lock = threading.Lock()
 _observers: dict[int, Callable[[], None]] = {}
@@ -24,7 +24,7 @@ _program_control: list[Any] = [None]
 
 def physics_callbacks() -> list[str]:
     """The callbacks that are set and that change a step in ways that no input holds, in words."""
-    return [label for get, label in _GETTERS if get() is not None]
+    return [label for label, get in _GETTERS.items() if get() is not None]
 
 
 def is_compiled(callback: object) -> bool:

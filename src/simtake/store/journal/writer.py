@@ -2,8 +2,8 @@
 
 import math
 import os
-import zlib
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields
 from io import FileIO
@@ -11,6 +11,7 @@ from itertools import count
 from pathlib import Path
 from time import time as wall_time
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 
@@ -20,12 +21,15 @@ from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
 from simtake.store.journal.blocks import BLOCK_HEAD, Block
-from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, Kind, record
+from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind, record
 from simtake.store.schema import Channels, Header, SeriesKind, timestamp, to_json
 
 Frame = Mapping[str, Mapping[str, Any]]
 """Group, then channel, to its value in one frame. With several rows, a value may have a leading axis for them."""
 
+_SAMPLE, _pack_checksum = int(Kind.SAMPLE), CHECKSUM.pack
+_pack_block = struct.Struct("<" + RECORD_HEAD.format[2:] + BLOCK_HEAD.format[1:]).pack
+"""All of a block's head that follows its checksum."""
 _FIRST_REPEAT = 16 << 10
 _LITERALS = {True: "true", False: "false", None: "null"}
 
@@ -136,16 +140,31 @@ class JournalWriter:
     def _frame_record(self, values: Frame) -> memoryview:
         for group, name, array in self._arrays:
             array[...] = values[group][name]
-        CHECKSUM.pack_into(self._buffer, 0, zlib.crc32(self._buffer[CHECKSUM.size :]))
+        CHECKSUM.pack_into(self._buffer, 0, crc32(self._buffer[CHECKSUM.size :]))
         self._unsynced += 1
         return self._buffer
 
     def add_block(self, row: int, block: Block, channels: bytes = b"") -> None:
         """Queue a frame of a MuJoCo run. `channels` are the arrays that the row's `begin` has announced."""
-        time, state, calls, steps, notes = block
-        head = BLOCK_HEAD.pack(records.STEP, time, row, calls, wall_time(), self._framed[row], len(notes))
-        self._queue.append(record(Kind.SAMPLE, head, channels, state, steps, notes))
+        self.write_block(*block, row, channels, self._queue.append)
+
+    def write_block(
+        self,
+        time: float,
+        state: bytes,
+        calls: int,
+        steps: bytes,
+        notes: bytes,
+        row: int = 0,
+        channels: bytes = b"",
+        write: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """Commit a frame at once, given a block's fields. Nothing may be queued."""
+        size = BLOCK_HEAD.size + len(channels) + len(state) + len(steps) + len(notes)
+        head = _pack_block(_SAMPLE, size, STEP, time, row, calls, wall_time(), self._framed[row], len(notes))
         self._framed[row] = time
+        body = b"".join((head, channels, state, steps, notes))
+        (write or self.write)(_pack_checksum(crc32(body)) + body)
 
     def add_step(self, payload: bytes) -> None:
         """Queue a step that a `StepWriter` has packed."""
