@@ -382,6 +382,15 @@ TENDONS = """
 </tendon></mujoco>"""
 
 
+def test_tendons_that_a_take_cannot_move_are_hidden(tmp_path):
+    (file := tmp_path / "model.xml").write_text(TENDONS)
+    with pytest.warns(simtake.SimtakeWarning, match="own steps: straight, slack, wrapped[.]"):
+        recorder = simtake.record_arrays(["/World/body_0"], tmp_path / "out", stage=file)
+    with recorder:
+        recorder.capture(0, [[0, 0, 0]], [[1, 0, 0, 0]])
+    assert "/World/straight" not in visible_shapes(tmp_path / "out/Stage.usd")
+
+
 def tendon_capsules(model, data):
     """By tendon, the colour, radius and two ends of each capsule that MuJoCo draws."""
     scene, found = mujoco_scene(model, data), {}

@@ -129,7 +129,7 @@ def record_arrays(
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
-        append: Add to a recording of the same bodies that is in `out` already. Its stage is kept.
+        append: Add to a recording of the same bodies that is in `out` already. A USD stage of your own is kept.
         fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
     """
     names, rate = checks.checked_paths(paths), checks.checked_rate(fps)
@@ -194,5 +194,5 @@ def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
     warn_all(each for each in warnings if "these are not simulated" not in each.lower())  # The model is only drawn.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, folders.STAGE)
-        write_model_stage(model, initial_data(model), file, Path(folder))
+        write_model_stage(model, initial_data(model), file, Path(folder), tendons=False)
         yield file

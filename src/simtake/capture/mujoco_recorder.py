@@ -353,7 +353,7 @@ def record(
         usd: False skips baking the animation at close; `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
-        append: Add to a recording of the same bodies that is in `out` already. Its stage is kept.
+        append: Add to a recording of the same bodies that is in `out` already. Each episode shows its own model.
         fsync: Wait for the disk on every frame, so that a power cut loses nothing either.
     """
     _check_simulation(model, data)

@@ -87,7 +87,7 @@ def _scene_poser(layouts: Sequence[Layout], environment: Environment, folder: Pa
     bind(layouts[0], model, names, with_joints=True)
     data, file = copy.copy(start), folder / "scene.usdc"
     warn_all(changes(layouts, environment))
-    scene = write_model_stage(model, data, file, folder)
+    scene = write_model_stage(model, data, file, folder, tendons=False)
 
     def posed(layout: Layout) -> tuple[Sequence[str], np.ndarray, np.ndarray, Path | None]:
         mujoco.mj_copyData(data, model, start)

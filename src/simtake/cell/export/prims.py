@@ -240,7 +240,7 @@ def _write_model(robot: Robot) -> RobotPrims:
     folder, data = TemporaryFolder(), mujoco.MjData(robot.model)
     file = folder.path / _MODEL_FILE
     with collecting() as warnings:  # Kept with the prims, which every later take reuses.
-        written = write_model_stage(robot.model, data, file, folder.path)
+        written = write_model_stage(robot.model, data, file, folder.path, tendons=False)
     layer = Sdf.Layer.FindOrOpen(str(file))
     bodies = written.paths[: len(robot.link_names)]
     world = layer.GetPrimAtPath(WORLD)

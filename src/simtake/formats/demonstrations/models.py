@@ -120,7 +120,9 @@ def with_stage(model: mujoco.MjModel, scratch: Path) -> DemoModel:
     folder = scratch / str(len(list(scratch.iterdir())))
     folder.mkdir()
     with collecting() as warnings:  # Every take that shows the figure has them.
-        scene = write_model_stage(model, mujoco.MjData(model), folder / folders.STAGE, folder / folders.ASSETS)
+        scene = write_model_stage(
+            model, mujoco.MjData(model), folder / folders.STAGE, folder / folders.ASSETS, tendons=False
+        )
     paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
     return DemoModel(model, paths, folder / folders.STAGE, scene.joints, warnings)
 

@@ -24,6 +24,7 @@ from simtake.physics.to_usd.lights import light_poses, write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
 from simtake.physics.to_usd.model_arrays import element_labels, is_shown, rotations_onto
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
+from simtake.physics.to_usd.tendons import is_spatial
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
@@ -93,7 +94,9 @@ class ModelStage:
         return found
 
 
-def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, assets: Path) -> ModelStage:
+def write_model_stage(
+    model: mujoco.MjModel, data: mujoco.MjData, path: Path, assets: Path, *, tendons: bool = True
+) -> ModelStage:
     """Write a still stage of a model, in metres with Z up and physics off.
 
     Args:
@@ -101,6 +104,7 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
         data: The pose to write. Kinematics are run on it, so pass a copy of one that is being simulated.
         path: The stage's file, which is replaced if it exists.
         assets: The folder whose `textures/` gets the images, if there are any.
+        tendons: False hides them, for takes of poses alone, in which they would stay behind as the bodies move.
 
     Raises:
         WriteError: The stage or a texture could not be written.
@@ -113,11 +117,14 @@ def write_model_stage(model: mujoco.MjModel, data: mujoco.MjData, path: Path, as
         write_bodies(layer, data, paths)
         write_geoms(layer, model, data, paths, materials)
         untextured = deformables.write(layer, data, materials)
+        hidden = is_spatial(model) & is_shown(model, "tendon") & (not tendons)
+        for tendon in np.flatnonzero(hidden):
+            specs.hide(layer.GetPrimAtPath(paths.places["tendon"][tendon].path))
         joint_ids, joints = _write_joints(layer, model, paths)
         write_cameras(layer, model, data, paths)
         write_lights(layer, model, data, paths, files)
     _export(layer, path)
-    _warn_of_omissions(model, untextured)
+    _warn_of_omissions(model, untextured, hidden)
     return ModelStage(model, paths, joint_ids, joints, deformables, data)
 
 
@@ -189,12 +196,13 @@ def _frames(model: mujoco.MjModel, ids: np.ndarray) -> tuple[transforms.Poses, t
     return (origins, in_parent), (anchors, rotations)
 
 
-def _warn_of_omissions(model: mujoco.MjModel, untextured: list[str]) -> None:
+def _warn_of_omissions(model: mujoco.MjModel, untextured: list[str], tendons: np.ndarray) -> None:
     """A warning for each kind of thing that is missing. `untextured` names the deformables that lost a texture."""
     geoms = ~drawable(model, "geom") & is_shown(model, "geom")
     cameras, flexes = distorted_cameras(model), _has_several_materials(model)
     labels = partial(element_labels, model)
     kinds = {
+        "Tendons are drawn only in a recording of MuJoCo's own steps": labels("tendon", tendons),
         "Geoms that have no mesh to draw are left out of the stage": labels("geom", geoms),
         "USD cameras have no fisheye or distortion, so these are plain pinholes": labels("cam", cameras),
         "Flexes with several materials are drawn in their first": labels("flex", flexes),
