@@ -94,6 +94,23 @@ class _Hooks:
         return wrapper
 
 
+class Layer:
+    """Wrappers of its own, for the rest of the process. Recorders wrap these in turn, so neither hides a step."""
+
+    def __init__(self, discoverer: Discoverer) -> None:
+        self._hooks = _Hooks()
+        self._hooks.discoverers.append(discoverer)
+
+    def attach(self, key: int, watcher: Watcher) -> None:
+        self._hooks.set_watchers(key, [watcher])
+
+    def detach(self, key: int, watcher: Watcher) -> None:
+        self._hooks.set_watchers(key, [])
+
+    def stop_discovering(self) -> None:
+        self._hooks.discoverers = []
+
+
 _lock = threading.RLock()  # The collection of a data, which can come at any time, also takes it.
 _installed: list[_Hooks] = []
 

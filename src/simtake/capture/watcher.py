@@ -68,6 +68,7 @@ class Watch:
 
     Args:
         base: The model as the recording has stored it. It must fit `model`.
+        hooks: The `step_hooks.Layer` to attach to, in place of the wrappers that recorders share.
 
     Attributes:
         time: On the episode's clock, when the last step ended.
@@ -79,7 +80,8 @@ class Watch:
         due, on_due: `on_due` is called after each step that ends at or after the time `due`.
     """
 
-    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, base: ModelCopy) -> None:
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, base: ModelCopy, hooks: Any = step_hooks) -> None:
+        self._hooks = hooks
         self.model, self.time, self.due = model, 0.0, math.inf
         self.events: list[Event] = []
         self.on_set: Callable[[], None] | None = None
@@ -113,12 +115,12 @@ class Watch:
         if not self._is_watching and (data := self._data()) is not None:
             self._is_watching, self._prepared_count, self._count = True, -1, _steps_taken(data)
             self._before.read(data)
-            step_hooks.attach(self._key, self)
+            self._hooks.attach(self._key, self)
 
     def stop(self) -> None:
         if self._is_watching:
             self._is_watching = False
-            step_hooks.detach(self._key, self)
+            self._hooks.detach(self._key, self)
 
     @property
     def went_back(self) -> bool:
@@ -130,20 +132,29 @@ class Watch:
         """For `on_set`: whether the data has been through `mj_resetData` since its last step."""
         return self._has_result and not _steps_taken(self._data())
 
+    @property
+    def last(self) -> _Buffer:
+        """The state that the log has reached: the last step's result, or what has been set since."""
+        return self._after
+
+    def total_edits(self) -> Edits:
+        """All that differed from `base` at the last look."""
+        return self._models.total()
+
     def unkept_edits(self) -> Edits:
         """The edits of the model since `keep`."""
         return merged(self._unkept)
 
-    def begin(self, time: float | None = None) -> Block:
+    def begin(self, time: float | None = None, *, assets: bool = True) -> Block:
         """Start an episode at the data's state, by default on the data's own clock. Returns its first frame.
 
-        What has been logged since `keep` is dropped.
+        What has been logged since `keep` is dropped. Without `assets`, large ones are left to a later look.
         """
         self._drop_unkept()
         self.now.read(self._data())
         self._shift = 0.0 if time is None else time - self.now.time
         self._adopt(self.now.time if time is None else time)
-        self._find_edits(Depth.ASSETS)
+        self._find_edits(Depth.ASSETS if assets else Depth.USUAL)
         self._unlogged, self._unkept, self._reported = {}, [merged([*self._unkept, self._unlogged])], set()
         state, edits = bytes(self.now.raw), self._models.total()
         notes = note("checkpoint", self.time, state) + (_json_note("edits", self.time, edits) if edits else b"")
@@ -194,6 +205,11 @@ class Watch:
     def keep(self) -> None:
         """After a look: the log so far stands, whatever the program does next, and `now` can be made a frame."""
         self.kept = Mark(self.time, bytes(self.now.raw), len(self._steps), len(self._notes))
+        self._unkept = []
+
+    def keep_last(self) -> None:
+        """`keep` without a look, for a frame of `last`."""
+        self.kept = Mark(self.time, bytes(self._after.raw), len(self._steps), len(self._notes))
         self._unkept = []
 
     def keep_if_plain(self) -> bool:

@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError
 
 import simtake
 from simtake.cli import compare, console, evaluate, export, layouts, record, recordings, studio
+from simtake.cli.run import run as run_command
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
 from simtake.core.path_case import require_utf8
@@ -24,6 +25,7 @@ app = App(
     name="simtake", help="Record a robot simulation once, replay it anywhere.", version=lambda: simtake.__version__
 )
 _COMMANDS: list[Callable[..., int | None] | App] = [
+    run_command,
     record.demo,
     record.record,
     studio.studio,

@@ -1,12 +1,13 @@
 """simtake's own files as a format: a recording folder or HDF5 session in, and any takes out as a session."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from simtake.core.checks import checked_rate
 from simtake.core.diagnostics import collecting
-from simtake.core.errors import StateError
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import HDF5_SUFFIXES, existing, refuse_existing, removed_on_failure
 from simtake.core.take import Recording
 from simtake.core.take_cache import infos_of
@@ -15,8 +16,10 @@ from simtake.formats.registry import ReadRequest
 from simtake.store import folders
 from simtake.store.edits import edits_file
 from simtake.store.folders import journal_of
-from simtake.store.lookup import open_session, read_stored, session_in
+from simtake.store.lookup import open_session, read_stored, session_in, successor_warnings
 from simtake.store.referenced_files import own_stage, warn_of_unread_models
+from simtake.store.scene_recording import SceneRecording, has_scenes, read_scenes
+from simtake.store.session import Session
 from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
 from simtake.store.to_takes import SessionRecording
 
@@ -25,6 +28,8 @@ def read_recording(request: ReadRequest) -> Recording:
     """A session file, a journal or a recording folder; or the Stage Recorder takes of a folder without a session."""
     path, confinement = request.path, request.confinement
     is_folder = path.suffix.lower() not in HDF5_SUFFIXES and existing(request.given).is_dir()
+    if is_folder and has_scenes(path):
+        return _read_scenes(request)
     if is_folder and not any((path / name).is_file() for name in (folders.JOURNAL, folders.SESSION)):
         from simtake.store.usd_files import open_takes  # Only now is OpenUSD needed.
 
@@ -32,10 +37,26 @@ def read_recording(request: ReadRequest) -> Recording:
             return takes
     file = session_in(request.given)
     confinement.check([file, journal_of(file), edits_file(file), *map(file.with_suffix, HDF5_SUFFIXES)])
-    session = read_stored(file)
+    return _as_recording(read_stored(file), request)
+
+
+def _read_scenes(request: ReadRequest) -> Recording:
+    with ExitStack() as opened:
+        sessions = read_scenes(request.path, request.confinement.check)
+        for session in sessions:
+            opened.callback(session.close)
+        if request.stage and len(sessions) > 1:
+            raise InputError(f"stage (--stage) is for one scene, and {request.given} has {len(sessions)}.")
+        scenes = [_as_recording(session, request) for session in sessions]
+        scenes[0].warnings += successor_warnings(request.path / folders.SESSION)
+        opened.pop_all()
+    return SceneRecording(request.path, scenes, [len(session.episodes) for session in sessions])
+
+
+def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
     try:
         with collecting() as warnings:
-            own = request.stage or own_stage(session, confinement, shown=request.is_shown)
+            own = request.stage or own_stage(session, request.confinement, shown=request.is_shown)
             warn_of_unread_models(session)
     except BaseException:
         session.close()

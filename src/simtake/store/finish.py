@@ -13,12 +13,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simtake.core.diagnostics import collecting, warn, warn_all
-from simtake.core.errors import MissingFileError, WriteError, listing
+from simtake.core.errors import InputError, MissingFileError, WriteError, listing
 from simtake.core.file_access import Confinement
-from simtake.core.files import HDF5_SUFFIXES, PathLike, Replacement, free_name, remove_dead_drafts, writing
+from simtake.core.files import (
+    HDF5_SUFFIXES,
+    PathLike,
+    Replacement,
+    atomic,
+    delete,
+    free_name,
+    remove_dead_drafts,
+    writing,
+)
 from simtake.core.locks import is_locked, try_lock
 from simtake.core.take import STILL_WARNING, Summary
-from simtake.store import baked_usd, folders, stage_take_names
+from simtake.store import baked_usd, folders, scenes, spool, stage_take_names
 from simtake.store.folders import finished_session, retire, session_file
 from simtake.store.hdf5.reader import read_session
 from simtake.store.hdf5.writer import write_session
@@ -67,6 +76,13 @@ def _recover_folder(path: PathLike) -> Recovery:
     folder = given if given.is_dir() else session_in(path).parent
     if given.is_dir() and folders.successors(folder) and (result := _recover_successors(folder)):
         return result
+    if given.is_dir() and (folder / spool.SPOOL).is_dir():
+        if result := _recover_spool(folder):
+            return result
+        raise InputError(f"{folder} holds no frames: no step of its program was recorded.")
+    if given.is_dir() and (listed := scenes.listed_scenes(folder)):
+        results = [_recover_folder(scene) for scene in listed]
+        return _joined(folder, settled or any(each.recovered for each in results), results)
     journals = [*folders.journals_of(given), *(stage_take_names.journals(folder) if given.is_dir() else ())]
     if not journals:
         return replace(_already_finished(given), recovered=settled)
@@ -75,13 +91,64 @@ def _recover_folder(path: PathLike) -> Recovery:
         raise folders.being_recorded(folder)
     results = [_recover(journal) for journal in idle]
     warn_all(f"{journal} is still being recorded, and was left alone." for journal in journals if journal not in idle)
+    return _joined(folder, True, results)
+
+
+def _joined(folder: Path, recovered: bool, results: Sequence[Recovery]) -> Recovery:
     firsts = accumulate([0, *(len(result.frames) for result in results)])
     return Recovery(
         folder,
-        True,
+        recovered,
         [frames for result in results for frames in result.frames],
         [first + number for result, first in zip(results, firsts, strict=False) for number in result.cut_short],
     )
+
+
+def _recover_spool(folder: Path) -> Recovery | None:
+    with writing(folder), FileIO(folder / spool.SPOOL / spool.SETTINGS, "a") as lock:
+        if not try_lock(lock) or spool.is_written(folder / spool.SPOOL):
+            raise folders.being_recorded(folder)
+        if spool.scene_folders(folder / spool.SPOOL) and folders.spool_in(folder):
+            spool.read_settings(folder / spool.SPOOL)
+        return finish_spool(folder, _recover_folder, lock.close)
+
+
+def finish_spool(folder: Path, finish_scene: Callable[[Path], object], unlock: Callable[[], None]) -> Recovery | None:
+    """Make the spool, which the caller has locked, the folder's recording. None if it has no episode.
+
+    Args:
+        finish_scene: Is given a folder with a journal, and recovers it.
+    """
+    source, kept = folder / spool.SPOOL, []
+    mains = folder / folders.SESSION, folder / scenes.SCENES
+    for scene in () if any(map(Path.exists, mains)) else spool.scene_folders(source):
+        with writing(scene):
+            if not folders.holds_recording(scene):
+                with atomic(scene / folders.JOURNAL) as draft, draft.open("wb") as file:
+                    episodes = spool.join(scene, file)
+                if not episodes:
+                    delete(scene)
+                    continue
+        for journal in spool.journals(scene):
+            delete(journal)
+        if (scene / folders.JOURNAL).exists():
+            finish_scene(scene)
+        kept.append(scene)
+    with folders.changing(folder / folders.SESSION) as change:
+        for place, scene in enumerate(kept):
+            home = folder / scenes.scene_name(place) if len(kept) > 1 else folder
+            for each in sorted(folders.visible(scene), key=lambda each: each.name == folders.SESSION):
+                if each.name not in (spool.HEAD, spool.NOTES):
+                    change.move(each, home / each.name)
+        if len(kept) > 1:
+            change.draft(folder / scenes.SCENES).write_text(scenes.manifest(len(kept)))
+        change.commit()
+        unlock()  # Windows cannot remove a file that is open.
+        change.later().remove(source)
+    if not any(map(Path.exists, mains)):
+        return None
+    with collecting():  # Each scene has warned as it was finished.
+        return _joined(folder, True, [_already_finished(each) for each in scenes.listed_scenes(folder) or [folder]])
 
 
 def _recover(journal: Path) -> Recovery:
@@ -111,10 +178,12 @@ def _recover(journal: Path) -> Recovery:
 
 def _recover_successors(home: Path) -> Recovery | None:
     """Finish the recordings that were to replace the one in `home`, and put the latest in its place. None is lost."""
-    if any(is_locked(each / folders.JOURNAL) for each in (home, *folders.successors(home))):
+    if any(map(folders.is_being_recorded, (home, *folders.successors(home)))):
         raise folders.being_recorded(home)
     result = None
     for new in folders.successors(home):
+        if (new / spool.SPOOL).is_dir():
+            _recover_spool(new)
         if not folders.holds_recording(new):
             folders.abandon(new, existed=False)
             continue

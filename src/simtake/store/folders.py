@@ -26,7 +26,9 @@ from simtake.core.files import (
     writing,
 )
 from simtake.core.locks import is_locked
+from simtake.store import spool
 from simtake.store.journal.records import is_blank
+from simtake.store.scenes import SCENES, listed_scenes
 from simtake.store.schema import Header
 
 JOURNAL_SUFFIX = ".journal"
@@ -64,7 +66,7 @@ def claim(out: PathLike | None, overwrite: bool = False) -> tuple[Path, bool]:
             raise OutputExistsError(f"{folder} exists already, and is a file. A recording is a folder.")
         folder.mkdir(parents=True, exist_ok=True)
         settle(folder / SESSION)
-        if any(is_locked(each / JOURNAL) for each in (folder, *successors(folder))):
+        if any(map(is_being_recorded, (folder, *successors(folder)))):
             raise being_recorded(folder)
         if any(map(holds_recording, (folder, *successors(folder)))):
             if not overwrite:
@@ -85,9 +87,23 @@ def visible(folder: Path) -> list[Path]:
 
 
 def holds_recording(folder: Path) -> bool:
-    """Whether a folder has a session or a journal. A journal that was killed during set-up does not count."""
+    """Whether a folder has a session, scenes, a spool or a journal, other than one killed during set-up."""
     journal = folder / JOURNAL
+    if os.path.isfile(folder / SCENES) or os.path.isdir(folder / spool.SPOOL):  # noqa: PTH112, PTH113
+        return True
     return os.path.isfile(folder / SESSION) or (os.path.isfile(journal) and not is_blank(journal))  # noqa: PTH113
+
+
+def is_being_recorded(folder: Path) -> bool:
+    return is_locked(folder / JOURNAL) or spool.is_running(folder / spool.SPOOL)
+
+
+def spool_in(folder: Path) -> Path | None:
+    """The spool that holds a folder's recording, if any. While that is being replaced, it is the new one's."""
+    running = [each for each in successors(folder) if spool.is_running(each / spool.SPOOL)]
+    is_finished = (folder / SESSION).exists() or (folder / SCENES).exists()
+    found = (running[-1] if running else folder) / spool.SPOOL
+    return found if found.is_dir() and not found.is_symlink() and (running or not is_finished) else None
 
 
 def successors(folder: Path) -> list[Path]:
@@ -168,6 +184,8 @@ def being_recorded(folder: Path) -> StateError:
 def is_part_of(source: Path, file: Path) -> bool:
     """Whether `file` is one of those that make up the recording folder which `source` is, or lies in."""
     folder = source if source.is_dir() else source.parent
+    if (folder / SCENES).exists():
+        return any(is_part_of(scene, file) for scene in listed_scenes(folder))
     is_recording = (folder / SESSION).exists() or (folder / JOURNAL).exists()
     return is_recording and is_own(file.name) and os.path.exists(file) and folder.samefile(file.parent)  # noqa: PTH110
 

@@ -131,13 +131,13 @@ def _is_of_another_model(stage: Path, before: Header) -> bool:
     return is_model_stage(open_stage(stage).GetRootLayer())
 
 
-def read_unfinished(journal: Path) -> tuple[Session, bool]:
+def read_unfinished(journal: Path, descriptor: int | None = None) -> tuple[Session, bool]:
     """All that the session will hold once it is built, and whether the journal is damaged.
 
     A journal that continues a session says how many episodes that had. A session that has been rebuilt already has
     more, and those are passed over, so building twice gives the same file.
     """
-    session, damaged = read_journal(journal)
+    session, damaged = read_journal(journal, descriptor)
     try:
         session = _with_scenery(session)
         if (continues := session.header.facts.continues) is None:

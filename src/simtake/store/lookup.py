@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError, StateError, listing
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
 from simtake.store import folders
@@ -45,7 +45,7 @@ def read_stored(path: Path) -> Session:
         )
     if not journal.is_file():
         session = read_session(path)
-        return replace(session, warnings=[*session.warnings, *_successor_warnings(path)])
+        return replace(session, warnings=[*session.warnings, *successor_warnings(path)])
     if is_blank(journal) and (earlier := finished_session(journal)):  # Appending has yet to begin, or never did.
         return read_session(earlier)
     session = read_unfinished(journal)[0]
@@ -57,14 +57,14 @@ def read_stored(path: Path) -> Session:
     return replace(session, warnings=[*session.warnings, warning])
 
 
-def _successor_warnings(session: Path) -> list[str]:
+def successor_warnings(session: Path) -> list[str]:
     folder = session.parent
     waiting = filter(folders.holds_recording, folders.successors(folder) if session.name == folders.SESSION else ())
     return [
         f"{folder} is as it was: the recording that was to replace it did not end, and is in {each.name}. "
         f"`simtake recover` puts that in its place, and keeps this one too."
         for each in waiting
-        if not is_locked(each / folders.JOURNAL)
+        if not folders.is_being_recorded(each)
     ]
 
 
@@ -109,6 +109,8 @@ def open_session(
 
 
 def _main_file(folder: Path) -> Path:
+    if folders.spool_in(folder):
+        raise StateError(f"{folder} is unfinished. Let its program end, or run `simtake recover` on it, first.")
     for name in (folders.JOURNAL, folders.SESSION):
         if (folder / name).is_file():
             return folder / name

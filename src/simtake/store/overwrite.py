@@ -12,12 +12,13 @@ from pathlib import Path
 from simtake.core.errors import SimtakeError
 from simtake.core.files import Replacement, free_name
 from simtake.core.locks import is_locked
-from simtake.store import folders
+from simtake.store import folders, spool
 from simtake.store.edits import edits_file
 from simtake.store.folders import JOURNAL_SUFFIX, damaged_name
 from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.index import Index
 from simtake.store.journal.reader import read_journal
+from simtake.store.scenes import SCENES, listed_scenes
 
 
 def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | None = None) -> None:
@@ -36,7 +37,8 @@ def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | Non
         else:
             change.remove(file)
     gone = set(old)
-    files = sorted((each for each in new.rglob("*") if each.is_file()), key=lambda each: each == new / folders.SESSION)
+    mains = new / folders.SESSION, new / SCENES
+    files = sorted((each for each in new.rglob("*") if each.is_file()), key=lambda each: each in mains)
     for file in files:
         target = home / file.relative_to(new)
         if (obstacle := _obstacle(file, target, home, gone)) is not None:
@@ -45,11 +47,12 @@ def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | Non
         change.move(file, target)
     for other in [] if aside else folders.successors(home):
         journal = other / folders.JOURNAL
-        if other != new and not (is_locked(journal) or _is_damaged(journal) or any(other.glob("*.damaged"))):
+        is_needed = folders.is_being_recorded(other) or _is_damaged(journal) or any(other.glob("*.damaged"))
+        if other != new and not is_needed:
             change.remove(other)
     change.commit()
     folders.remove_empty_folders(new, [new, *new.rglob("*")])
-    folders.remove_empty_folders(home / folders.ASSETS, [folder for file in old for folder in file.parents])
+    folders.remove_empty_folders(home, [folder for file in old for folder in file.parents if folder != home])
 
 
 def replace_session(change: Replacement, new: Path, file: Path, aside: Path | None = None) -> None:
@@ -85,7 +88,10 @@ def _old_files(home: Path) -> list[Path]:
     found = [assets] if assets.is_symlink() else [each for each in assets.rglob("*") if each in listed]
     own = [each for each in found if each == assets or (each.is_file() and folders.sha256(each) == listed[each])]
     named = [each for each in home.iterdir() if folders.is_own(each.name) and each != assets and not each.is_dir()]
-    return own + sorted(named, key=lambda each: each.name == folders.SESSION)
+    with suppress(SimtakeError):
+        own += [file for scene in listed_scenes(home) for file in _old_files(scene)]
+    named += filter(Path.exists, [home / spool.SPOOL, home / SCENES])
+    return own + sorted(named, key=lambda each: each.name in (folders.SESSION, SCENES))
 
 
 def _obstacle(file: Path, target: Path, home: Path, gone: set[Path]) -> Path | None:

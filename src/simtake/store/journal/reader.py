@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -29,10 +30,10 @@ _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
 
 
-def read_journal(path: Path) -> tuple[Session, bool]:
-    """The session so far, and whether the file is damaged."""
+def read_journal(path: Path, descriptor: int | None = None) -> tuple[Session, bool]:
+    """The session so far, and whether the file is damaged. An open file's `descriptor` can stand in for `path`."""
     try:
-        file: BufferedReader = BufferedReader(FileIO(path), _BUFFER_BYTES)
+        file: BufferedReader = BufferedReader(FileIO(path if descriptor is None else os.dup(descriptor)), _BUFFER_BYTES)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     try:

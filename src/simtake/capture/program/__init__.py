@@ -1,0 +1,1 @@
+"""`simtake run`: recording a program that has never heard of simtake."""

@@ -1,0 +1,108 @@
+"""The episodes of one process of a program: which are kept, and why the others are passed over."""
+
+import os
+import secrets
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
+from itertools import count, takewhile
+from pathlib import Path
+
+from simtake.capture.program.spool_journal import MOST_ROLLOUTS, Episode, SpoolJournal
+from simtake.store import spool
+from simtake.store.journal.blocks import Block
+
+ROLLOUT, UNCHOSEN, EMPTY = "rollouts", "unchosen", "empty"
+
+
+class Ledger:
+    """Begins, ends and drops episodes, and keeps the process's tally of them in the spool."""
+
+    def __init__(self, folder: Path, every: int) -> None:
+        self._every, self._name = every, f"{os.getpid()}-{secrets.token_hex(3)}"
+        self.tally = spool.TallyFile(folder / f"{self._name}{spool.TALLY_SUFFIX}")
+        self._numbers, self._ended = count(), Counter[Path]()
+        self._idle = defaultdict[Path, list[SpoolJournal]](list)
+        self._recent = deque[Episode](maxlen=MOST_ROLLOUTS)
+
+    def borrow(self, scene: Path, state_bytes: int, control_bytes: int) -> SpoolJournal:
+        """A journal of the scene that no other data is writing."""
+        if idle := self._idle[scene]:
+            return idle.pop()
+        name = f"{self._name}-{next(self._numbers):06d}{spool.STEPS_SUFFIX}"
+        return SpoolJournal(scene / name, state_bytes, control_bytes)
+
+    def give_back(self, journal: SpoolJournal) -> None:
+        self._idle[journal.path.parent].append(journal)
+
+    def begin(self, journal: SpoolJournal, opening: Block, pose: int) -> Episode:
+        self._recent.append(episode := journal.begin_episode(opening, pose, {"process": os.getpid()}))
+        return episode
+
+    def end(self, episode: Episode, complete: bool = True) -> None:
+        scene = episode.journal.path.parent
+        number = self._ended[scene]
+        if episode.overtaken is not None and episode.time > episode.overtaken:  # It ran beside its original.
+            episode.overtaken, episode.is_doomed = None, False
+        episode.journal.end_episode(episode, {"episode": number} if self._every > 1 else None, complete)
+        if episode.is_doomed or episode.time <= episode.start:
+            self._drop(episode, ROLLOUT if episode.is_doomed else EMPTY)
+        else:
+            self._ended[scene], episode.is_counted = number + 1, True
+            if number % self._every:
+                self._drop(episode, UNCHOSEN)
+        self.tally.save()
+
+    def drop_rollouts(self, original: Episode, rollouts: Iterable[Episode]) -> None:
+        """Drop what was tried from an episode. One that has not ended is dropped if it ends as it is."""
+        is_news = not original.horizon
+        for each in rollouts:
+            original.horizon = max(original.horizon, (each.overtaken or each.time) - each.start)
+            self._doom(each)
+        if is_news and original in self._recent:
+            self._drop_first_rollouts(original)
+        self.tally.save()
+
+    def splice(self, trunk: Episode, branch: Episode, horizon: float) -> None:
+        """Continue `trunk` with `branch`. The rest of `trunk`, and the episodes between the two, were rollouts."""
+        later = takewhile(lambda each: each is not trunk, reversed(self._recent))
+        tried = [each for each in later if each.journal is trunk.journal and each is not branch]
+        for each in [trunk, *tried]:
+            self._relabel(each, None if each is trunk else ROLLOUT)
+        trunk.journal.splice(trunk, branch)
+        trunk.is_pinned, branch.dropped = False, EMPTY
+        self.tally.counts[ROLLOUT] += 1
+        trunk.horizon = horizon
+        if trunk in self._recent:
+            self._drop_first_rollouts(trunk)
+
+    def _drop_first_rollouts(self, original: Episode) -> None:
+        """Those from an episode's first state came just before it, and passed for episodes of their own."""
+        episodes = list(self._recent)
+        for each in reversed(episodes[: episodes.index(original)]):
+            if each.dropped in (ROLLOUT, EMPTY):
+                continue
+            if each.pose != original.pose or each.horizon or each.time - each.start > 2 * original.horizon:
+                break
+            self._doom(each)
+
+    def _doom(self, episode: Episode) -> None:
+        if episode.last is not None:
+            self._drop(episode, ROLLOUT)
+        elif episode.overtaken is not None:
+            episode.is_doomed = True
+
+    def _drop(self, episode: Episode, reason: str) -> None:
+        before = episode.dropped
+        episode.journal.drop(episode, reason)
+        episode.dropped = before
+        self._relabel(episode, reason)
+
+    def _relabel(self, episode: Episode, reason: str | None) -> None:
+        if episode.dropped:
+            self.tally.counts[episode.dropped] -= 1
+        if reason:
+            self.tally.counts[reason] += 1
+        if episode.is_counted and reason != UNCHOSEN:
+            self._ended[episode.journal.path.parent] -= 1
+            episode.is_counted = False
+        episode.dropped = reason

@@ -1,0 +1,188 @@
+"""A journal in the spool. Unlike others it can take back what it holds, since a run may turn out to be a rollout."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+from typing import Any, ClassVar
+
+from simtake.core.files import writing
+from simtake.physics.model_edits import Edits, merged
+from simtake.store import spool
+from simtake.store.journal.blocks import BLOCK_HEAD, NOTE_HEAD, NOTES, STEP_ROW, Block, note
+from simtake.store.journal.records import FILE_HEAD, RECORD_HEAD, Kind, record
+from simtake.store.journal.writer import JournalWriter
+
+MOST_ROLLOUTS = 20_000
+"""How many of the latest episodes are remembered, in case they turn out to be rollouts."""
+_MOST_OPEN = 32
+"""Journals that one process keeps open. A thousand environments must not use up the program's descriptors."""
+_EDITS = NOTES.index("edits")
+
+
+@dataclass(eq=False, slots=True)
+class Episode:
+    """An episode in a journal, or what may yet turn out to be a rollout.
+
+    Attributes:
+        pose: A hash of the positions and velocities that it starts from.
+        first, floor, last: Where its beginning, the earliest frame that it can still go back to, and its end lie.
+        time: Of its latest frame.
+        dropped: Why it was passed over, if it was.
+        is_pinned: It stays in the file even if dropped, since the program may yet go on with it.
+        horizon: The longest rollout that has been tried from it. It is 0 unless it is known to be planned.
+        is_counted: Whether it has taken a place in the count of `--every`.
+        overtaken: If it started as a copy of another data: its time when that data went on.
+        is_doomed: It is a rollout, unless it takes another step.
+    """
+
+    journal: "SpoolJournal"
+    start: float
+    pose: int
+    date: str
+    first: int
+    floor: int
+    time: float
+    last: int | None = None
+    dropped: str | None = None
+    is_pinned: bool = False
+    horizon: float = 0.0
+    is_counted: bool = False
+    overtaken: float | None = None
+    is_doomed: bool = False
+
+
+class SpoolJournal(JournalWriter):
+    """Holds the episodes of one data at a time, one after another."""
+
+    _open: ClassVar[dict["SpoolJournal", None]] = {}
+
+    def __init__(self, path: Path, state_bytes: int, control_bytes: int) -> None:
+        super().__init__(path)
+        self._state_bytes, self._row_size = state_bytes, STEP_ROW.size + control_bytes
+        self._episodes = deque[Episode](maxlen=MOST_ROLLOUTS)
+        self._make_room()
+        self._queue.append(path.with_name(spool.HEAD).read_bytes()[FILE_HEAD.size :])
+        self.commit()
+
+    @classmethod
+    def close_all(cls) -> None:
+        while cls._open:
+            cls._open.popitem()[0].close()
+
+    def write(self, data: bytes | memoryview) -> None:
+        if self._file.closed:
+            self._reopen()
+        super().write(data)
+
+    def begin_episode(self, opening: Block, pose: int, metadata: dict[str, Any]) -> Episode:
+        first, time = self._size, opening.time
+        date = self.begin([0], time, metadata, ', "channels": []')
+        self.add_block(0, opening)
+        self.commit()
+        self._episodes.append(episode := Episode(self, time, pose, date, first, first, time))
+        return episode
+
+    def end_episode(self, episode: Episode, metadata: dict[str, Any] | None, complete: bool) -> None:
+        episode.last = self._size
+        self.end({0: None}, [episode.date], metadata=metadata, complete=complete)
+        self.commit()
+
+    def drop(self, episode: Episode, reason: str) -> None:
+        """Pass over an episode that has ended. Its room is won back once nothing that is kept lies after it."""
+        was_dropped, episode.dropped, size = episode.dropped, reason, self._size
+        while self._episodes and self._episodes[-1].dropped and not self._episodes[-1].is_pinned:
+            size = self._episodes.pop().first
+        if size < self._size:
+            self._truncate(size)
+        if not was_dropped and episode.last is not None and episode.last < size:
+            length = RECORD_HEAD.unpack(self._read(episode.last, RECORD_HEAD.size))[2]
+            text = self._read(episode.last + RECORD_HEAD.size, length)
+            with writing(self.path):
+                self._file.seek(episode.last)
+                self._file.write(record(Kind.END, text.replace(b'"discard": false', b'"discard": true ')))
+                self._file.seek(self._size)
+
+    def rewind(self, episode: Episode, time: float, state: bytes, edits: Edits) -> None:
+        """Make the episode go on from `state` at an earlier time. All that came later is dropped, but for its edits."""
+        blocks = list(self._blocks(episode.floor))
+        first = next(index for index, (_, block) in enumerate(blocks) if block.time >= time)
+        place, cut = blocks[first]
+        begins = [STEP_ROW.unpack_from(cut.steps, row * self._row_size)[0] for row in range(cut.calls)]
+        calls = sum(begin < time for begin in begins)
+        notes = b"".join(content for _, at, content in _notes(cut.notes) if at < time)
+        later = [each for each in _notes(cut.notes) if each[1] >= time]
+        later += [each for _, block in blocks[first + 1 :] for each in _notes(block.notes)]
+        made = [json.loads(content[NOTE_HEAD.size :]) for kind, _, content in later if kind == _EDITS]
+        began = BLOCK_HEAD.unpack(self._read(place + RECORD_HEAD.size, BLOCK_HEAD.size))[5]
+        notes += setting_notes(time, state, merged([*made, edits]))
+        self._truncate(place)
+        self._framed[0] = began
+        while self._episodes and self._episodes[-1].first > episode.first:
+            self._episodes.pop()
+        self.add_block(0, Block(time, state, calls, cut.steps[: calls * self._row_size], notes))
+        self.commit()
+        episode.floor, episode.time, episode.last = place, time, None
+
+    def splice(self, trunk: Episode, branch: Episode) -> None:
+        """Make the latest episode, which starts from a time within an earlier one, that one's continuation."""
+        (_, opening), *rest = self._blocks(branch.first)
+        if rest:
+            self._truncate(rest[0][0])
+        self.rewind(trunk, opening.time, opening.state, {})
+        for _, block in rest:
+            self.add_block(0, block)
+        self.commit()
+        trunk.time = branch.time
+
+    def _blocks(self, start: int) -> Iterator[tuple[int, Block]]:
+        """Those from a place to the end of the file, each with its own place."""
+        content, at = self._read(start, self._size - start), 0
+        while at < len(content):
+            _, kind, size = RECORD_HEAD.unpack_from(content, at)
+            stop = at + RECORD_HEAD.size + size
+            if kind == Kind.SAMPLE:
+                _, time, _, calls, _, _, notes = BLOCK_HEAD.unpack_from(content, at + RECORD_HEAD.size)
+                steps = (state := at + RECORD_HEAD.size + BLOCK_HEAD.size) + self._state_bytes
+                parts = content[state:steps], calls, content[steps : stop - notes], content[stop - notes : stop]
+                yield start + at, Block(time, *parts)
+            at = stop
+
+    def _read(self, start: int, size: int) -> bytes:
+        self._reopen()
+        with self.path.open("rb") as file:
+            file.seek(start)
+            return file.read(size)
+
+    def _truncate(self, size: int) -> None:
+        self._reopen()
+        with writing(self.path):
+            self._file.truncate(size)
+            self._size = self._file.seek(size)
+
+    def _reopen(self) -> None:
+        if self._file.closed:
+            with writing(self.path):
+                self._file = FileIO(self.path, "r+")
+                self._file.seek(self._size)
+            self._make_room()
+
+    def _make_room(self) -> None:
+        if len(self._open) >= _MOST_OPEN:
+            self._open.popitem()[0].close()
+        self._open[self] = None
+
+
+def setting_notes(time: float, state: bytes, edits: Edits) -> bytes:
+    """The notes that say that the program has set the state, and edited the model."""
+    return note("checkpoint", time, state) + (note("edits", time, json.dumps(edits).encode()) if edits else b"")
+
+
+def _notes(content: bytes) -> Iterator[tuple[int, float, bytes]]:
+    """Each note's kind, its time, and the whole of it."""
+    at = 0
+    while at < len(content):
+        kind, size, time = NOTE_HEAD.unpack_from(content, at)
+        yield kind, time, content[at : (at := at + NOTE_HEAD.size + size)]
