@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ from simtake.store.join import continuation
 from simtake.store.journal.writer import Frame, JournalWriter
 from simtake.store.lookup import settle_recording
 from simtake.store.schema import Channels, Header, SessionFacts
+
+_version = cache(version)  # Each call parses a package's whole description.
 
 
 class Engine:
@@ -63,7 +66,7 @@ class Engine:
         origins: np.ndarray | None = None,
     ) -> None:
         """Fix the tracks, as `standard_tracks` gives them. `stage` and the assets must be in the folder by now."""
-        versions = {name: version(name) for name in ("simtake", "numpy", *libraries)}
+        versions = {name: _version(name) for name in ("simtake", "numpy", *libraries)}
         common = SessionFacts(fps=fps, bake=bool(bake)).with_units(units)
         common = common.updated(versions=versions, assets=folders.asset_hashes(self.folder, stage))
         facts = common.updated(facts.as_dict()) if facts else common
