@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import mujoco
 import numpy as np
 
-from simtake.physics.compat import STATE_ARRAYS
+from simtake.physics.compat import INPUT_ARRAYS, MOTION_ARRAYS
 from simtake.physics.state import INTEGRATION
 
 Run = tuple[int, int, list[str]]
@@ -37,22 +37,43 @@ class StateMemory:
     """Where a data keeps its state, and a copy of each stretch.
 
     Attributes:
-        pairs: A view of each copy, with the view that it is a copy of.
         ctrl, ctrl_copy: The controls' part of those.
-        is_whole: False if this MuJoCo's state has a part that is not known here, so that equal copies prove nothing.
+        clock, clock_copy: The time, as one float.
+        motion, motion_copy: The part that a step writes.
+        parts: Joined, these are `mjSTATE_INTEGRATION` up to the controls.
+        forces: Its part after the controls, as it was at `refresh`.
+        is_whole: False if the state has a part that is not known here, or that a plugin keeps. The rest is then void.
     """
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
-        arrays = {name: getattr(data, name) for name in STATE_ARRAYS}
+        arrays = {name: getattr(data, name) for name in (*MOTION_ARRAYS, *INPUT_ARRAYS)}
+        moved = [name for name in MOTION_ARRAYS if arrays[name].size]
         time = data.energy.ctypes.data - 8  # It is not an array, but the field before that one.
         runs = [(time, time + 8, ["time"]), *runs_of(arrays, 63)]  # Arrays are aligned to 64 bytes.
         self.views = [memory(start, stop - start) for start, stop, _ in runs]
         self.copies = [bytearray(view) for view in self.views]
-        self.pairs = [(memoryview(copy), view) for copy, view in zip(self.copies, self.views, strict=True)]
-        self.ctrl_copy = self.ctrl = memoryview(bytearray())
-        for (start, _, names), (copy, view) in zip(runs, self.pairs, strict=True):
-            if "ctrl" in names:
-                part = slice(first := data.ctrl.ctypes.data - start, first + data.ctrl.nbytes)
-                self.ctrl_copy, self.ctrl = copy[part], view[part]
-        size = 1 + sum(each.size for each in arrays.values())
-        self.is_whole = size == mujoco.mj_stateSize(model, INTEGRATION) and self.views[0].cast("d")[0] == data.time
+        self.clock, self.clock_copy = self.views[0].cast("d"), memoryview(self.copies[0]).cast("d")
+        self.forces = bytearray()
+        self.parts = [self.views[0], *(memory(arrays[name].ctypes.data, arrays[name].nbytes) for name in moved)]
+        self._runs = runs
+        self.ctrl_copy, self.ctrl = self._stretch([data.ctrl])
+        self.motion_copy, self.motion = self._stretch([arrays[name] for name in moved])
+        inputs = sum(arrays[name].size for name in INPUT_ARRAYS)
+        is_all = sum(map(len, self.parts)) // 8 + inputs == mujoco.mj_stateSize(model, INTEGRATION)
+        is_found = len(self.motion) >= sum(map(len, self.parts[1:])) and self.clock[0] == data.time
+        self.is_whole = is_all and is_found
+
+    def refresh(self, forces: memoryview) -> None:
+        """Copy the data's state, of which `forces` is the part after the controls."""
+        for copy, view in zip(self.copies, self.views, strict=True):
+            copy[:] = view
+        self.forces[:] = forces
+
+    def _stretch(self, arrays: list[np.ndarray]) -> tuple[memoryview, memoryview]:
+        """Some neighbouring arrays in the copy and in the data. Both are empty if no one run holds them all."""
+        edges = [each.ctypes.data + end for each in arrays if each.size for end in (0, each.nbytes)]
+        for (start, stop, _), copy, view in zip(self._runs, self.copies, self.views, strict=True):
+            if edges and start <= min(edges) and max(edges) <= stop:
+                part = slice(min(edges) - start, max(edges) - start)
+                return memoryview(copy)[part], view[part]
+        return memoryview(bytearray()), memoryview(bytearray())

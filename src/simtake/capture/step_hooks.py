@@ -15,7 +15,7 @@ _UPLOADS = ("mjr_uploadTexture", "mjr_uploadHField", "mjr_uploadMesh")
 class Watcher(Protocol):
     """Each method gets the function that it stands in for, and must call it."""
 
-    def step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None: ...
+    def stepper(self, inner: Any) -> Callable[[mujoco.MjModel, mujoco.MjData, int], None]: ...
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
     def prepare(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
     def finish_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
@@ -53,8 +53,13 @@ class _Hooks:
         """Nested watchers of one data call each other, and the first calls MuJoCo."""
         calls = self._real
         for each in watchers:
-            methods: list[Callable[..., None]] = [each.step, each.start_step, each.finish_step, each.prepare]
-            calls = _Calls(*(partial(method, inner) for method, inner in zip(methods, calls, strict=True)))
+            step, first, second, forward = calls
+            calls = _Calls(
+                each.stepper(step),
+                partial(each.start_step, first),
+                partial(each.finish_step, second),
+                partial(each.prepare, forward),
+            )
         if watchers:
             self.watchers[key], self._chains[key] = watchers, calls
         else:

@@ -86,7 +86,8 @@ class Watch:
         self.events: list[Event] = []
         self.on_set: Callable[[], None] | None = None
         self.on_due: Callable[[], None] = lambda: None
-        self.now, self._before, self._after, self._prepared = (_Buffer(model) for _ in range(4))
+        self.now, self._before, self._known, self._prepared = (_Buffer(model) for _ in range(4))
+        self._earlier = self._result = self._controls = b""  # Of the last two usual steps, up to the controls.
         self._key, self._data = id(data), weakref.ref(data, lambda _: self.stop())
         self._base, self._models = base, ModelWatch(model, base)
         self._memory = StateMemory(model, data)
@@ -114,7 +115,7 @@ class Watch:
         """Put the wrappers in place. What the data went through before is not known."""
         if not self._is_watching and (data := self._data()) is not None:
             self._is_watching, self._prepared_count, self._count = True, -1, _steps_taken(data)
-            self._before.read(data)
+            self._catch_up().read(data)
             self._hooks.attach(self._key, self)
 
     def stop(self) -> None:
@@ -222,7 +223,8 @@ class Watch:
             return False
         if self._copies != self._views if self._edits_model else memory.copies != memory.views:
             return False
-        self.kept = _new_tuple(Mark, (time, bytes(self._after.raw), len(self._steps), kept[3]))
+        state = b"".join((self._result, self._controls, memory.forces)) if self._result else bytes(self._known.raw)
+        self.kept = _new_tuple(Mark, (time, state, len(self._steps), kept[3]))
         return True
 
     def keep_late_edits(self) -> None:
@@ -262,23 +264,60 @@ class Watch:
         """Undo each `keep` and `take` since `saved`, because what they gave could not be written."""
         self._steps[:], self._notes[:], self.kept, self._unkept, self.events[:] = saved
 
-    def step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
-        """`mj_step`. This runs on every step, where each call and each copy counts."""
-        memory = self._memory
-        memory.ctrl_copy[:] = memory.ctrl
-        if (
-            self._needs_care
-            or self._copies != self._views
-            or model is not self.model
-            or nstep < 1
-            or get_mjcb_control() is not None
-        ):
-            self._careful_step(inner, model, data, nstep)
-            return
-        inner(model, data, nstep)
-        self._before, self._after = self._after, self._before
-        self._count += nstep
-        self._log_step(data, nstep, 0, memory.ctrl_copy)
+    def stepper(self, inner: Any) -> Callable[[mujoco.MjModel, mujoco.MjData, int], None]:
+        """`mj_step`. It is `_careful_step`, made quick for the usual step, which only new controls precede.
+
+        A step leaves the processor's caches cold, so that each call costs a twentieth of an arm's step. That is why
+        this is one function, which reads the data's memory and does not ask MuJoCo.
+        """
+        memory, steps, warnings, known = self._memory, self._steps, self._warnings, self._known_warnings
+        ctrl, ctrl_copy, clock, clock_copy = memory.ctrl, memory.ctrl_copy, memory.clock, memory.clock_copy
+        motion, motion_copy, parts, forces = memory.motion, memory.motion_copy, memory.parts, memory.forces
+        join, append = b"".join, steps.extend
+
+        def step(model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
+            ctrl_copy[:] = ctrl
+            if (
+                self._needs_care
+                or self._copies != self._views
+                or model is not self.model
+                or nstep < 1
+                or get_mjcb_control() is not None
+            ):
+                self._careful_step(inner, model, data, nstep)
+                return
+            inner(model, data, nstep)
+            self._count += nstep
+            time = clock[0]
+            if time <= clock_copy[0] or known != warnings:
+                self._catch_up().raw[:] = self._known.raw
+                self._log_step(data, nstep, 0, ctrl_copy)
+                return
+            clock_copy[0], motion_copy[:] = time, motion
+            result, controls = join(parts), ctrl.tobytes()
+            append(_pack_row(self.time, nstep, 0, crc32(forces, crc32(controls)), crc32(result)) + controls)
+            self._earlier, self._result, self._controls, self._has_result = self._result, result, controls, True
+            self.time = time = time + self._shift
+            if time >= self.due:
+                self.on_due()
+
+        return step
+
+    @property
+    def _after(self) -> _Buffer:
+        """The last state that is known."""
+        self._catch_up()
+        return self._known
+
+    def _catch_up(self) -> _Buffer:
+        """A usual step leaves only its `_result`, so bring the buffers up to date with that. Returns `_before`."""
+        before, known = self._before, self._known
+        if self._result:
+            before.raw[:] = known.raw
+            before.up_to_ctrl[:] = self._earlier or known.up_to_ctrl
+            known.up_to_ctrl[:], known.controls[:] = self._result, self._controls
+            self._earlier, self._result, self._has_seen_steps = b"", b"", True
+        return before
 
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """`mj_step1`."""
@@ -299,7 +338,7 @@ class Watch:
         if not (model is self.model or self._use(model)):
             inner(model, data)
             return
-        before, prepared = self._before, self._prepared
+        before, prepared = self._catch_up(), self._prepared
         if self._prepared_count != self._count:  # It uses what the last step left.
             prepared.raw[:], self._since_prepared = before.raw, {}
         mj_getState(model, data, before.state, INTEGRATION)
@@ -326,8 +365,7 @@ class Watch:
             return
         checksum = crc32(after.plugins, crc32(after.up_to_ctrl)) if after.plugins else crc32(after.up_to_ctrl)
         self._steps += _pack_row(self.time, nstep, flags, crc32(after.all_inputs), checksum) + ctrl
-        for copy, view in self._memory.pairs:
-            copy[:] = view
+        self._memory.refresh(after.forces)
         self._has_result = self._has_seen_steps = True
         self.time = time = time + self._shift
         if time >= self.due:
@@ -356,7 +394,7 @@ class Watch:
         if nstep < 1 or not (model is self.model or self._use(model)):
             inner(model, data, nstep)
         elif get_mjcb_control() is None:
-            self._before.read(data)
+            self._catch_up().read(data)
             self._log_inputs(data)
             inner(model, data, nstep)
             self._count += nstep
@@ -367,7 +405,7 @@ class Watch:
 
     def _controlled_step(self, inner: Any, data: mujoco.MjData) -> None:
         """A step whose inputs a control callback sets: once, or with RK4 at each of its four stages."""
-        model, before, now, stages = self.model, self._before, self.now, list[bytes]()
+        model, before, now, stages = self.model, self._catch_up(), self.now, list[bytes]()
         before.read(data)
         self._log_inputs(data)
 
@@ -449,8 +487,7 @@ class Watch:
         self._after.raw[:], self.time, self._has_result = self.now.raw, time, False
         if data is not None:
             self._count, self._known_warnings[:] = _steps_taken(data), self._warnings
-            for copy, view in self._memory.pairs:
-                copy[:] = view
+            self._memory.refresh(self.now.forces)
         self._prepared_count = self._count if is_prepared else -1
         self._needs_care, self._must_log_forces = (
             bool(self._depth or self._unlogged or not self._memory.is_whole),

@@ -24,11 +24,10 @@ STATE_BUFFERS = {
     if (component := getattr(mujoco.mjtState, f"mjSTATE_{name.upper()}", None))
 }
 """Those of the newer components of the state that this version has."""
-STATE_ARRAYS = (
-    *("qpos", "qvel", "act", "qacc_warmstart", "plugin_state", *STATE_BUFFERS),
-    *("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata"),
-)
-"""The arrays of a data that, with its time, make up `mjSTATE_INTEGRATION`."""
+MOTION_ARRAYS = ("qpos", "qvel", "act", *["history"] * ("history" in STATE_BUFFERS), "qacc_warmstart")
+"""The arrays of a data that follow its time in `mjSTATE_INTEGRATION`, in that order."""
+INPUT_ARRAYS = ("ctrl", "qfrc_applied", "xfrc_applied", "eq_active", "mocap_pos", "mocap_quat", "userdata")
+"""Those that follow them. The rest of the state is that of plugins and of plastic deformation."""
 PRIMITIVES_HAVE_UVS = _version(mujoco.mj_versionString()) >= (3, 12)
 """Older versions project flat images onto primitives, and ignore `texrepeat` where there are texture coordinates."""
 FLEX_ELEMENTS_HAVE_UVS = hasattr(mujoco.MjModel, "flex_elemtexcoord")
