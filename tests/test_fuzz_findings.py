@@ -135,7 +135,7 @@ def test_a_stage_take_that_breaks_the_schema_is_named(tmp_path, kind, place, val
     ("kind", "place", "value", "message"),
     [
         (SESSION, "header.facts.model", ABSENT, "facts has no 'model'"),
-        (SESSION, "header.facts.steps.joints.0", 3, "does not have the joints"),
+        (SESSION, "header.facts.steps.joints.0", 3, "does not have the bodies, joints"),
         (SESSION, "channels.state/bodies.positions.shape", [3, 1], "not those of the recording's model"),
         (BEGIN, "channels.0.1", "O", "must be a type of number"),
         (BEGIN, "edits", [-1], r"edits\[0\] must be a list of 2"),
