@@ -1,5 +1,6 @@
 """Print the ratios that docs/performance.md reports, as a table. Names on the command line choose some."""
 
+import asking
 import capturing
 import gymnasium_steps
 import playing
@@ -8,9 +9,9 @@ import settling
 import solving
 import stage_recording
 import starting
-import steps
 import usd_files
 
+import steps
 from measuring import print_table
 
 BENCHMARKS = [
@@ -18,6 +19,8 @@ BENCHMARKS = [
     usd_files.read,
     capturing.capture,
     steps.steps,
+    asking.measure,
+    asking.contacts,
     capturing.mujoco_recording,
     capturing.memory,
     stage_recording.stage_frame,

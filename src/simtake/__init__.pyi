@@ -30,6 +30,9 @@ from .physics.state import initial_data as initial_data
 from .replay.comparing.diffing import diff as diff
 from .replay.restore import restore as restore
 from .replay.verify import verify as verify
+from .resimulation.contacts import contacts as contacts
+from .resimulation.measurements import measure as measure
+from .resimulation.simulation import resimulate as resimulate
 from .store.curation import edit_episodes as edit_episodes
 from .store.finish import recover as recover
 from .viewer.launch import studio as studio

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
 from simtake import SimtakeWarning
-from simtake.capture.raw_memory import StateMemory
+from simtake.physics.raw_memory import StateMemory
 
 SCENE = """<mujoco><option timestep="0.002" integrator="{}"/><asset>
     <texture name="big" type="2d" builtin="flat" width="256" height="256"/>

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from simtake import SimtakeError
-from simtake.physics.model_edits import ModelEditor, differing, fields, merged, read_field, write_field
+from simtake.core.edit_series import merged
+from simtake.physics.model_edits import ModelEditor, differing, fields, read_field, write_field
 
 PARTS = [
     '<body name="cart"><joint name="rail" type="slide"/><geom size="0.1" material="paint"/><site name="tip"/></body>',

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from simtake.capture.raw_memory import memory, runs_of
-from simtake.physics.model_edits import Edits, ModelEditor, fields, read_field
+from simtake.core.edit_series import Edits
+from simtake.physics.model_edits import ModelEditor, fields, read_field
+from simtake.physics.raw_memory import memory, runs_of
 
 _RARELY_EDITED = re.compile(r"(bvh|oct|mesh|key|B|M|D)_|map[A-Z]|skin_(vert|tex|face|bone)|tex_data|hfield_data")
 _DERIVED = re.compile(r"(bvh|oct)_|mesh_(face|poly|hull|graph)")

@@ -18,11 +18,11 @@ from mujoco import get_mjcb_control, get_mjcb_passive, mj_getState
 
 from simtake.capture import step_hooks
 from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch
-from simtake.capture.raw_memory import StateMemory, memory
+from simtake.core.edit_series import Edits, merged
 from simtake.core.series import Event
 from simtake.core.take import DIVERGED, UNREPLAYABLE
 from simtake.physics import callbacks
-from simtake.physics.model_edits import Edits, merged
+from simtake.physics.raw_memory import StateMemory, memory
 from simtake.physics.state import INTEGRATION, Snapshot, diverged, start_of
 from simtake.store.journal.blocks import SPLIT, STEP_ROW, UNCHECKED, Block, note
 

@@ -13,7 +13,7 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError
 
 import simtake
-from simtake.cli import compare, console, evaluate, export, layouts, record, recordings, studio
+from simtake.cli import compare, console, contacts, evaluate, export, layouts, record, recordings, studio
 from simtake.cli.run import run as run_command
 from simtake.core import progress
 from simtake.core.errors import SimtakeError, SimtakeWarning
@@ -33,6 +33,7 @@ _COMMANDS: list[Callable[..., int | None] | App] = [
     export.export,
     compare.verify,
     compare.diff,
+    contacts.contacts,
     recordings.recover,
     recordings.merge,
     recordings.episodes,

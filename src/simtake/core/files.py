@@ -23,6 +23,7 @@ PathLike = str | os.PathLike[str]
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc", ".usdz")
 HDF5_SUFFIXES = (".hdf5", ".h5")
+JOURNAL_SUFFIX = ".journal"
 
 PARTIAL_PREFIX = ".partial-"
 """Starts the name of a file that is still being written."""

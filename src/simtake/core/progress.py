@@ -16,6 +16,21 @@ def task(description: str, total: float) -> AbstractContextManager[Advance]:
     return watcher(description, total) if watcher else nullcontext(lambda amount: None)
 
 
+def through(description: str, times: Iterator[float], duration: float) -> Iterator[float]:
+    """Pass on rising times, and report how far into `duration` they have come."""
+    return _reporting(description, times, duration) if _watcher.get() else times
+
+
+def _reporting(description: str, times: Iterator[float], duration: float) -> Iterator[float]:
+    with task(description, duration) as advance:
+        reported = 0.0
+        for time in times:
+            if time - reported > duration / 200:
+                advance(time - reported)
+                reported = time
+            yield time
+
+
 @contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
     """Send the tasks started inside the block to `watcher`."""

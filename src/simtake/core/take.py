@@ -26,6 +26,8 @@ STILL_WARNING = (
     "its own state was recorded, not a copy that it does not update."
 )
 
+DAMAGED = "damaged"
+"""The name of the event that marks where an episode lost records."""
 DIVERGED = "diverged"
 """The name of the event at a step in which MuJoCo met huge or invalid numbers."""
 UNREPLAYABLE = "unreplayable"

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from simtake.core.channels import is_action, is_outcome, is_picture
+from simtake.core.edit_series import merged
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, concatenated, paired_poses
 from simtake.core.series import Series, bracket
@@ -45,7 +46,10 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
         _blended(take, times - start, before, after, fractions),
         start_time=take.start_time + start,
         channels=LazyDict(take.channels, channels),
-        simulation={name: part(each) for name, each in take.simulation.items()},
+        simulation={
+            name: shifted(edits_within(each, start, end)) if name == "edits" else part(each)
+            for name, each in take.simulation.items()
+        },
         properties={name: part(each, margin=True) for name, each in take.properties.items()},
         events=[event._replace(time=event.time - start) for event in take.events if start <= event.time <= end],
     )
@@ -94,6 +98,15 @@ def series_within(series: Series, start: float, end: float, *, margin: bool = Fa
     first, stop = np.searchsorted(series.times, [start - SAME_TIME, end + SAME_TIME]).tolist()
     rows = np.arange(max(first - margin, 0), min(stop + margin, len(series)))
     return series.select(rows, series.times[rows])
+
+
+def edits_within(edits: Series, start: float, end: float) -> Series:
+    """The edits of a model in a window, beginning with one sample of all that were made before it."""
+    inside, samples = series_within(edits, start, end), edits.values
+    if not (before := int(np.searchsorted(edits.times, start - SAME_TIME))):
+        return inside
+    values = LazyList(len(inside) + 1, lambda row: inside.values[row - 1] if row else merged(samples[:before]))
+    return replace(inside, times=np.append(start, np.maximum(inside.times, start)), values=values)
 
 
 def channels_within(channels: Mapping[str, Series], start: float, end: float) -> dict[str, Series]:

@@ -27,6 +27,11 @@ def physics_callbacks() -> list[str]:
     return [label for label, get in _GETTERS.items() if get() is not None]
 
 
+def has_callbacks() -> bool:
+    """Whether the program has set any callback that `without_callbacks` takes away."""
+    return mujoco.get_mjcb_control() is not None or bool(physics_callbacks())
+
+
 def is_compiled(callback: object) -> bool:
     """Whether a callback is a C function, which MuJoCo calls without Python."""
     return isinstance(callback, ctypes._CFuncPtr)  # type: ignore[attr-defined]

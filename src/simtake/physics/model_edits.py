@@ -17,6 +17,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
+from simtake.core.edit_series import Edits, checked_edits
 from simtake.core.errors import InputError
 from simtake.core.lazy import LazyList
 from simtake.core.series import Series
@@ -24,9 +25,6 @@ from simtake.physics.compat import control_addresses, output_addresses
 from simtake.physics.elements import Elements
 from simtake.physics.names import names_of
 from simtake.physics.stored_model import check_references, load_compiled
-
-Edits = dict[str, dict[str, Any]]
-"""Field, then element name, to that element's new values."""
 
 KINDS = ("body", "jnt", "geom", "site", "cam", "light", "mat", "tendon", "actuator", "eq", "pair", "sensor", "flex")
 ASSET_KINDS = ("tex", "hfield", "mesh", "skin", "key", "numeric")
@@ -70,15 +68,6 @@ def differing(a: mujoco.MjModel, b: mujoco.MjModel) -> list[str]:
     return [field for field in fields() if read_field(a, field).tobytes() != read_field(b, field).tobytes()]
 
 
-def merged(samples: Iterable[Mapping[str, Mapping[str, Any]]]) -> Edits:
-    """Several edits, in the order they were made, as one."""
-    total: Edits = {}
-    for sample in samples:
-        for field, values in checked_edits(sample).items():
-            total[field] = {**total.get(field, {}), **values}
-    return total
-
-
 def recorded_edits(simulation: Mapping[str, Series], file: Path | None) -> Series | None:
     """A take's edits of its compiled model, `file`. Each sample has what changed since the last.
 
@@ -92,12 +81,6 @@ def recorded_edits(simulation: Mapping[str, Series], file: Path | None) -> Serie
         return ModelEditor(load_compiled(file, np.asarray(words.values[row]))).differences_from(earlier)
 
     return replace(words, values=LazyList(len(words), cache(by_name)))
-
-
-def checked_edits(sample: Any) -> Edits:
-    if not (isinstance(sample, dict) and all(isinstance(each, dict) for each in sample.values())):
-        raise InputError("A recorded edit of the model is not values by field and element name.")
-    return sample
 
 
 class ModelEditor:

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 from simtake.core.errors import InputError
 
 _MOST_EPISODES = 20
+_MOST_CONTACTS = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,12 @@ def report(episodes: Sequence[_Outcome], match: str) -> list[str]:
     elif match:
         lines.append(f"All {total:,}: {match}.")
     return lines
+
+
+def contact_lines(contacts: Sequence[str]) -> list[str]:
+    """The part of a report that names the contacts at a divergence."""
+    more = [f"  and {len(contacts) - _MOST_CONTACTS:,} more"] if len(contacts) > _MOST_CONTACTS else []
+    return ["Contacts there:", *(f"  {each}" for each in contacts[:_MOST_CONTACTS]), *more] if contacts else []
 
 
 def checked_tolerance(tolerance: float) -> float:

@@ -10,17 +10,19 @@ import numpy as np
 
 from simtake.capture.branches import branch_points
 from simtake.core.diagnostics import warn, warn_all
+from simtake.core.edit_series import Edits, merged
 from simtake.core.errors import InputError, OutOfRangeError, StateError, listing
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.physics.callbacks import without_callbacks
 from simtake.physics.elements import Elements
-from simtake.physics.model_edits import Edits, ModelEditor, differing, fields, merged, same_structure
+from simtake.physics.model_edits import ModelEditor, differing, fields, same_structure
 from simtake.physics.state import Snapshot, can_sleep, is_data_of
-from simtake.replay import model_parameters
-from simtake.replay.player import EpisodePlayer, has_start, moments, write_state
-from simtake.replay.recorded_model import RecordedModel, check_simulated
-from simtake.replay.state_map import StateMap
+from simtake.resimulation import model_parameters
+from simtake.resimulation.moments import has_start, moments
+from simtake.resimulation.player import EpisodePlayer, write_state
+from simtake.resimulation.recorded_model import RecordedModel, check_simulated
+from simtake.resimulation.state_map import StateMap
 
 _WHAT = "the take"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from simtake.core.errors import count
-from simtake.replay.findings import Difference, failures, report
+from simtake.replay.findings import Difference, contact_lines, failures, report
 
 _MOST_QUANTITIES = 3
 _NEGLIGIBLE = 1e-6
@@ -25,6 +25,7 @@ class EpisodeVerdict:
         step_range: The first and last step in which the difference can have arisen. They are equal if it is known.
         differences: The largest in each quantity, at the first frame that differs. Empty if none does.
         largest: Of a match that is not exact, the largest difference that the tolerance let pass.
+        contacts: Those that began or ended where the runs part, or that only one of them has there, in words.
         hints: Likely causes.
     """
 
@@ -37,6 +38,7 @@ class EpisodeVerdict:
     step_range: tuple[int, int] | None = None
     differences: list[Difference] = field(default_factory=list)
     largest: Difference | None = None
+    contacts: list[str] = field(default_factory=list)
     hints: list[str] = field(default_factory=list)
 
     @property
@@ -68,7 +70,15 @@ class EpisodeVerdict:
         }
 
     def __str__(self) -> str:
-        return "\n  ".join([f"Episode {self.episode}{self._outcome()}", *self._details(), *self.gaps, *self.hints])
+        return "\n  ".join(
+            [
+                f"Episode {self.episode}{self._outcome()}",
+                *self._details(),
+                *contact_lines(self.contacts),
+                *self.gaps,
+                *self.hints,
+            ]
+        )
 
     def _outcome(self) -> str:
         if self.ok:

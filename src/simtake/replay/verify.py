@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
@@ -12,8 +13,8 @@ import numpy as np
 
 from simtake.capture.mujoco_recorder import STALLED
 from simtake.core import progress
-from simtake.core.diagnostics import warn
-from simtake.core.errors import InputError, count, listing
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, SimtakeError, count, listing
 from simtake.core.files import PathLike
 from simtake.core.progress import Advance
 from simtake.core.series import Event
@@ -28,10 +29,13 @@ from simtake.physics.elements import Elements, StateSlot
 from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, can_sleep
 from simtake.replay.findings import Difference, checked_episode, checked_tolerance
-from simtake.replay.player import EpisodePlayer, RecordedMoment, Stride, has_start, intact_until, moments, total_steps
-from simtake.replay.recorded_model import RecordedModel, check_simulated, recorded_bodies
-from simtake.replay.state_map import StateMap
 from simtake.replay.verdicts import EpisodeVerdict, Verification
+from simtake.resimulation.contacts import changes_within, touching
+from simtake.resimulation.moments import RecordedMoment, Stride, has_start, intact_until, moments, total_steps
+from simtake.resimulation.player import EpisodePlayer
+from simtake.resimulation.recorded_model import RecordedModel, check_simulated, recorded_bodies
+from simtake.resimulation.simulation import Resimulation
+from simtake.resimulation.state_map import StateMap
 
 _STORED_ROUNDING = 1e-6
 """The rounding of a float32 pose, in metres for each metre from the origin and in radians, with room to spare."""
@@ -256,6 +260,7 @@ class _EpisodeCheck:
         self._matched = 0  # The steps before this one are known to match.
         self._diverged: tuple[int, int] | None = None  # The steps of the first capture with another checksum.
         self._altered = False
+        self._parted: tuple[float, float, set[tuple[str, ...]]] | None = None  # When that call was, and what touched.
         self._last: Stride | None = None
         self._end = 0.0  # When the last steps ended.
 
@@ -280,8 +285,27 @@ class _EpisodeCheck:
             return self._excused(causes)
         if not verdict.differences:
             self._count_unreached()
+        elif verdict.step_range:
+            verdict.contacts = self._contacts()
         verdict.hints += self._hints()
         return verdict
+
+    def _contacts(self) -> list[str]:
+        """The recorded run's contacts that changed where the replay parted from it, and those that only one has."""
+        take, (found, *_) = self._take, self._verdict.differences
+        if self._tolerance or not self._parted:
+            before = take.times[max(0, int(take.times.searchsorted(found.time or 0)) - 1)]
+            return changes_within(take, float(before), found.time or 0)
+        start, end, ours = self._parted
+        changes = [f"in the recording {each}" for each in changes_within(take, start, end)]
+        with suppress(SimtakeError), collecting():
+            recorded = Resimulation(take)
+            for _ in recorded.steps(start, end):
+                pass
+            theirs = touching(recorded.model, recorded.data)
+            for pairs, side in ((ours - theirs, "replay"), (theirs - ours, "recording")):
+                changes += [f"only in the {side} does {first!r} touch {second!r}" for first, second in sorted(pairs)]
+        return changes
 
     def _excused(self, causes: list[str]) -> EpisodeVerdict:
         """The replay has parted from a run in which something took part that no recording holds."""
@@ -323,7 +347,7 @@ class _EpisodeCheck:
             self._matched = verdict.steps
         else:
             self._diverged, self._altered = (self._matched, verdict.steps - 1), checksums[0] != stride.checksums[0]
-            verdict.exact = False
+            verdict.exact, self._parted = False, (time, self._end, touching(player.model, player.data))
 
     def _arrive(self, moment: RecordedMoment, poses: list[Poses | None]) -> None:
         """Compare the last steps' result, make any edits, and compare the frames that follow those."""

@@ -13,7 +13,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
-from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, series_within
+from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, edits_within, series_within
 from simtake.store.schema import Header
 from simtake.store.session import Session, StoredEpisode, select_episodes
 
@@ -183,12 +183,8 @@ def _fresh_start(simulation: Mapping[str, Series], first: float, last: float) ->
         return {}
     times = np.append(first, np.maximum(checkpoints.times, first))
     found = {"checkpoint": replace(checkpoints, times=times, values=concatenated([head(opening, 1), later]))}
-    if (edits := simulation.get("edits")) and (before := int(np.searchsorted(edits.times, first - SAME_TIME))):
-        from simtake.physics.model_edits import merged  # It imports MuJoCo.
-
-        inside, changes = series_within(edits, first, last), edits.values
-        samples = LazyList(len(inside) + 1, lambda row: inside.values[row - 1] if row else merged(changes[:before]))
-        found["edits"] = replace(inside, times=np.append(first, np.maximum(inside.times, first)), values=samples)
+    if edits := simulation.get("edits"):
+        found["edits"] = edits_within(edits, first, last)
     if edits := simulation.get("model_edits"):  # Version 1's, of which each sample is complete.
         after, stop = np.searchsorted(edits.times, [first, last + SAME_TIME], "right")
         rows = np.arange(max(after - 1, 0), stop)

@@ -12,6 +12,7 @@ from pathlib import Path
 from simtake.core.errors import OutputExistsError, StateError, listing
 from simtake.core.files import (
     HDF5_SUFFIXES,
+    JOURNAL_SUFFIX,
     PARTIAL_PREFIX,
     PathLike,
     Replacement,
@@ -30,8 +31,6 @@ from simtake.store import spool
 from simtake.store.journal.records import is_blank
 from simtake.store.scenes import SCENES, listed_scenes
 from simtake.store.schema import Header
-
-JOURNAL_SUFFIX = ".journal"
 
 JOURNAL = "episodes.journal"
 SESSION = "episodes.hdf5"

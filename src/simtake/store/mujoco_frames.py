@@ -13,12 +13,13 @@ import mujoco
 import numpy as np
 
 from simtake.core.diagnostics import collecting
+from simtake.core.edit_series import Edits, checked_edits, merged
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, blocks
 from simtake.geometry.transforms import Units
 from simtake.physics.compat import SLEEP
 from simtake.physics.kinematics import run_kinematics
-from simtake.physics.model_edits import Edits, ModelEditor, checked_edits, merged
+from simtake.physics.model_edits import ModelEditor
 from simtake.physics.state import INTEGRATION, Snapshot, start_of
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.physics.to_usd.cameras import camera_poses

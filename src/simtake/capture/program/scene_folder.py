@@ -14,10 +14,11 @@ import mujoco
 
 from simtake.capture.model_watch import ModelCopy
 from simtake.capture.program.sources import source_of
+from simtake.core.edit_series import Edits
 from simtake.core.errors import WriteError
 from simtake.core.files import writing
 from simtake.core.locks import lock
-from simtake.physics.model_edits import Edits, fields, read_field
+from simtake.physics.model_edits import fields, read_field
 from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import compiled_words
 from simtake.store import folders, spool

@@ -16,11 +16,11 @@ from simtake.capture.program.source_files import write_source
 from simtake.capture.program.sources import Source
 from simtake.capture.simulation_folder import open_simulation, remembered_files
 from simtake.core.diagnostics import collecting
+from simtake.core.edit_series import Edits
 from simtake.core.errors import SimtakeError
 from simtake.core.files import delete, writing
 from simtake.physics import loader
 from simtake.physics.compiler import compile_spec
-from simtake.physics.model_edits import Edits
 from simtake.physics.state import INTEGRATION
 from simtake.store import spool
 from simtake.store.finish import recover

@@ -8,8 +8,8 @@ from io import FileIO
 from pathlib import Path
 from typing import Any, ClassVar
 
+from simtake.core.edit_series import Edits, merged
 from simtake.core.files import writing
-from simtake.physics.model_edits import Edits, merged
 from simtake.store import spool
 from simtake.store.journal.blocks import BLOCK_HEAD, NOTE_HEAD, NOTES, STEP_ROW, Block, note
 from simtake.store.journal.records import FILE_HEAD, RECORD_HEAD, Kind, record

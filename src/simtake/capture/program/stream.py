@@ -19,7 +19,7 @@ from simtake.capture.program.set_up import SetUp
 from simtake.capture.program.spool_journal import Episode, setting_notes
 from simtake.capture.step_hooks import Layer
 from simtake.capture.watcher import Watch
-from simtake.physics.model_edits import merged
+from simtake.core.edit_series import merged
 from simtake.store.journal.blocks import Block
 
 NOT_FINITE = "not_finite"

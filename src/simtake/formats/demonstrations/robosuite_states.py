@@ -30,9 +30,9 @@ from simtake.formats.demonstrations.models import (
 from simtake.formats.transitions import Steps
 from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import compile_spec, reporting
+from simtake.physics.kept_source import kept_files
 from simtake.physics.kinematics import body_poses
 from simtake.physics.loader import load_spec
-from simtake.store.referenced_files import kept_files
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from simtake.core.diagnostics import warn
+from simtake.core.edit_series import checked_edits
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -20,7 +21,7 @@ from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import body_velocities
-from simtake.physics.model_edits import ModelEditor, checked_edits, recorded_edits
+from simtake.physics.model_edits import ModelEditor, recorded_edits
 from simtake.store.hdf5.writer import is_near
 from simtake.usd.names import unique_identifiers
 

@@ -9,10 +9,11 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
+from simtake.core.edit_series import Edits, checked_edits
 from simtake.core.series import Series
 from simtake.physics.elements import Elements
 from simtake.physics.kinematics import run_kinematics
-from simtake.physics.model_edits import Edits, ModelEditor, checked_edits, read_field, write_field
+from simtake.physics.model_edits import ModelEditor, read_field, write_field
 from simtake.physics.to_usd import geoms, model_arrays
 from simtake.physics.to_usd.cameras import write_cameras
 from simtake.physics.to_usd.deformables import Deformables

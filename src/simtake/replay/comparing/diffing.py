@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -92,7 +93,20 @@ def _compare_pair(pair: Pair, tolerance: float | None) -> EpisodeComparison:
         tries.append(result := _compare(each, export, tolerance))
         if not result.differences:
             return result
-    return min(tries, key=lambda result: sum(each.size or 0 for each in result.largest))
+    closest = min(tries, key=lambda result: sum(each.size or 0 for each in result.largest))
+    moved = next((each.time for each in closest.differences if each.frame and each.time), None)
+    return replace(closest, contacts=[] if moved is None else [*_contacts(pair.a, moved), *_contacts(pair.b, moved)])
+
+
+def _contacts(side: Side, time: float) -> list[str]:
+    """The contacts that began or ended in the two frames up to a time, in which a difference grew to be seen."""
+    take, end = side.take, time + side.start
+    if "steps" not in take.simulation:
+        return []
+    from simtake.resimulation.contacts import changes_within  # It imports MuJoCo.
+
+    start = float(take.times[max(0, int(take.times.searchsorted(end - NEAR)) - 2)])
+    return [f"in {side.label} {each}" for each in changes_within(take, start, end)]
 
 
 def _alignments(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.core.errors import count, listing
-from simtake.replay.findings import Difference, failures, report
+from simtake.replay.findings import Difference, contact_lines, failures, report
 
 DEFAULT_TOLERANCE = 1e-5
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -61,6 +61,7 @@ class EpisodeComparison:
         differences: The first that is beyond the tolerance in each quantity, earliest first.
         largest: The largest in each quantity, even if it is within the tolerance.
         notes: What was not compared.
+        contacts: In either MuJoCo run, those that began or ended just before the first difference, in words.
         overlap: For a branch from `restore` and its parent, the span of A's clock in which they were compared.
         is_empty: Whether the two hold nothing that could be compared. They are not called equal then.
     """
@@ -75,6 +76,7 @@ class EpisodeComparison:
     differences: Sequence[Difference]
     largest: Sequence[Difference]
     notes: Sequence[str]
+    contacts: Sequence[str] = ()
     overlap: tuple[float, float] | None = None
     is_empty: bool = False
 
@@ -105,7 +107,7 @@ class EpisodeComparison:
             return "\n  ".join([f"{title}: equal{where} ({bodies}, {count(self.frames, 'frame')}).", *self.notes])
         failed = {each.quantity for each in self.differences}
         largest = [each for each in self.largest if each.quantity in failed]
-        lines = [f"{title} differs.", "First:", *map(_line, self.differences)]
+        lines = [f"{title} differs.", "First:", *map(_line, self.differences), *contact_lines(self.contacts)]
         return "\n  ".join([*lines, *(["Largest:"] if largest else []), *map(_line, largest), *self.notes])
 
 

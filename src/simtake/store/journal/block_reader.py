@@ -15,6 +15,7 @@ from simtake.core.errors import InputError, SimtakeError
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks
 from simtake.core.series import Series
 from simtake.geometry.transforms import Units
+from simtake.physics.kept_source import kept_files
 from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import load_compiled
@@ -23,7 +24,6 @@ from simtake.store.journal.blocks import BLOCK_HEAD, JSON_NOTES, NOTE_HEAD, NOTE
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames
-from simtake.store.referenced_files import kept_files
 from simtake.store.schema import Header, Provenance, SeriesKind, StepsFacts
 from simtake.store.tracks import BODIES, CLOCK
 

@@ -15,6 +15,7 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.errors import InputError
 from simtake.core.series import Event
+from simtake.core.take import DAMAGED
 from simtake.store.journal import records
 from simtake.store.journal.documents import (
     BeginRecord,
@@ -26,10 +27,6 @@ from simtake.store.journal.documents import (
 )
 from simtake.store.journal.records import FILE_HEAD, LOST, RECORD_HEAD, SAMPLE_HEAD, Kind, Scanner
 from simtake.store.schema import ChannelDescriptor, Channels, Header
-
-DAMAGED = "damaged"
-"""The name of the event that marks where an episode lost records."""
-
 
 _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
 _NO_BEGINNING = BeginRecord([], math.nan, None, {})

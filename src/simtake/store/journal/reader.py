@@ -17,8 +17,9 @@ import numpy as np
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList
 from simtake.core.series import Event, Series
+from simtake.core.take import DAMAGED
 from simtake.store.journal import records
-from simtake.store.journal.index import DAMAGED, Gap, Index, SampleIndex, Span
+from simtake.store.journal.index import Gap, Index, SampleIndex, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode

@@ -9,7 +9,7 @@ import numpy as np
 
 from simtake.physics.elements import Elements
 from simtake.physics.model_edits import KINDS, read_field, write_field
-from simtake.replay.state_map import matches
+from simtake.resimulation.state_map import matches
 
 _LINKS = re.compile(r".*(id|adr|num|signature)$")
 """Fields that say where something else is in the same model, and so mean nothing in another."""

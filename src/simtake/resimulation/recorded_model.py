@@ -12,19 +12,19 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.physics.elements import Elements
 from simtake.physics.from_usd.stage_origin import StageOrigin
+from simtake.physics.kept_source import kept_files
 from simtake.physics.loader import load_model
 from simtake.physics.model_edits import recorded_edits
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd.prim_paths import PrimPaths
-from simtake.store.referenced_files import kept_files
 
 
 def check_simulated(take: Take, what: str) -> None:
     """Refuse a take that MuJoCo did not make. `what` names it."""
     if "state" not in take.simulation:
         raise InputError(
-            f"The backend differs: {what} was not recorded from MuJoCo by simtake.record, so it holds no simulator "
+            f"The backend differs: {what} was not recorded from MuJoCo by simtake, so it holds no simulator "
             "state to run again. To compare its poses with another run's, use `simtake diff`."
         )
 
@@ -85,6 +85,22 @@ class RecordedModel:
                 "Its actuators are taken to be in the recorded order."
             )
         return model
+
+
+_latest: dict[tuple[Any, ...], RecordedModel] = {}
+
+
+def recorded_model(take: Take) -> RecordedModel:
+    """The same object for the takes of one model in turn, since a robot takes a while to load. Do not change it."""
+    files = [take.provenance.get(name) for name in ("model", "source")]
+    stamps = [(each.st_mtime_ns, each.st_ino) for each in (file.stat() for file in files if file and file.exists())]
+    key = (repr(take.provenance), *stamps, take.paths, "model_edits" in take.simulation)
+    if (found := _latest.get(key)) is None:
+        found = RecordedModel(take)
+        for old in list(_latest)[:-1]:  # Two are kept, for the sides of a comparison.
+            _latest.pop(old, None)
+        _latest[key] = found
+    return found
 
 
 def _version_mismatches(provenance: Mapping[str, Any]) -> list[str]:

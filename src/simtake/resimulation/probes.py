@@ -1,0 +1,138 @@
+"""What `measure` can read from a simulation after each step, by name."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from simtake.core.errors import InputError, UnknownNameError, listing, suggestion
+from simtake.physics.compat import output_addresses
+from simtake.physics.elements import Elements
+from simtake.resimulation.contacts import party_names, touch_of
+
+_Constraint = mujoco.mjtConstraint
+_EQUALITY_ROWS = {
+    int(getattr(mujoco.mjtEq, f"mjEQ_{name}")): rows
+    for name, rows in {"CONNECT": 3, "WELD": 6, "JOINT": 1, "TENDON": 1}.items()
+}
+_DATA_FIELDS = re.compile(r"(sensordata|ctrl|act|qacc|qfrc_.*|actuator_(length|velocity)|ten_length)$")
+"""MuJoCo's own arrays that can be asked for whole."""
+
+
+class Probe(NamedTuple):
+    """One measurement: some values of an array of the data, or of one that a function works out after each step.
+
+    Attributes:
+        source: The array's name, or the function, which is given the model and the data. Probes share equal sources.
+        parts: What its values are, with their units, where that is known.
+    """
+
+    source: str | Callable[[mujoco.MjModel, mujoco.MjData], np.ndarray]
+    start: int
+    stop: int
+    parts: tuple[str, ...] = ()
+
+
+class Probes(Mapping[str, Probe]):
+    """All that can be measured on a model."""
+
+    def __init__(self, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        self._model, self._elements = model, Elements(model)
+        self._probes = dict(self._all())
+        for name in (each for each in dir(data) if _DATA_FIELDS.match(each)):
+            if isinstance(array := getattr(data, name), np.ndarray) and array.dtype == np.float64 and array.size:
+                self._probes.setdefault(name, Probe(name, 0, array.size))
+
+    def __getitem__(self, name: str) -> Probe:
+        return self._probes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._probes)
+
+    def __len__(self) -> int:
+        return len(self._probes)
+
+    def chosen(self, patterns: list[str]) -> dict[str, Probe]:
+        """The probes that names stand for: each its own, all that it matches, or all of its kind, such as `sensor`."""
+        if not patterns or not all(isinstance(each, str) for each in patterns):
+            raise InputError(f"Give the names of what to measure, such as ['actuator_force'], not {patterns!r}.")
+        found: dict[str, Probe] = {}
+        for pattern in patterns:
+            names = [pattern] if pattern in self else [name for name in self if _matches(name, pattern)]
+            if not names:
+                raise UnknownNameError(f"There is no {pattern!r} to measure. {self._advice(pattern)}")
+            found |= {name: self[name] for name in names}
+        return found
+
+    def _advice(self, pattern: str) -> str:
+        kind = pattern.partition("/")[0]
+        if alike := [name for name in self if name.startswith(f"{kind}/")]:
+            return suggestion(pattern, alike)
+        kinds = list(dict.fromkeys(name.partition("/")[0] for name in self if not name.startswith("qfrc_")))
+        return f"This model has: {listing(kinds, 20)}."
+
+    def _all(self) -> Iterator[tuple[str, Probe]]:
+        model, names = self._model, self._elements.names
+        for name, start, size in zip(
+            names("sensor"), model.sensor_adr.tolist(), model.sensor_dim.tolist(), strict=True
+        ):
+            yield f"sensor/{name}", Probe("sensordata", start, start + size)
+        outputs = getattr(model, "nout", model.nu)
+        yield from _family("actuator_force", "actuator_force", names("actuator"), output_addresses(model), outputs)
+        yield from _family("joint_force", "qfrc_actuator", names("jnt"), model.jnt_dofadr, model.nv)
+        yield from _family("limit_force", _limit_forces, names("jnt"), np.arange(model.njnt), model.njnt)
+        for number, name in enumerate(names("eq")):
+            if rows := _EQUALITY_ROWS.get(int(model.eq_type[number])):
+                yield f"equality_force/{name}", Probe(partial(_equality_force, number, rows), 0, rows)
+        yield "energy", Probe("energy", 0, 2, ("potential_J", "kinetic_J"))
+        yield "center_of_mass", Probe("subtree_com", 0, 3, _axes("m"))
+        for number, name in enumerate(names("body")):
+            yield f"center_of_mass/{name}", Probe("subtree_com", 3 * number, 3 * number + 3, _axes("m"))
+        for number, name in enumerate(names("site")):
+            yield f"site_pose/{name}", Probe(partial(_site_pose, number), 0, 7, (*_axes("m"), "qw", "qx", "qy", "qz"))
+        for number, name in enumerate(party_names(model)):
+            yield f"contact_force/{name}", Probe(partial(_contact_force, number), 0, 3, _axes("N"))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name.startswith(f"{pattern}/") or fnmatchcase(name, pattern)
+
+
+def _axes(unit: str) -> tuple[str, ...]:
+    return tuple(f"{axis}_{unit}" for axis in "xyz")
+
+
+def _family(
+    kind: str, source: str | Callable[..., np.ndarray], names: list[str], starts: np.ndarray, total: int
+) -> Iterator[tuple[str, Probe]]:
+    """A probe of all the elements' values, and one of each element's."""
+    if total:
+        yield kind, Probe(source, 0, total, tuple(names) if len(names) == total else ())
+        for name, start, stop in zip(names, starts.tolist(), [*starts.tolist()[1:], total], strict=True):
+            yield f"{kind}/{name}", Probe(source, start, stop)
+
+
+def _limit_forces(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    """With which each joint's limit pushes back, as MuJoCo's `jointlimitfrc` sensor has it."""
+    rows = data.efc_type == int(_Constraint.mjCNSTR_LIMIT_JOINT)
+    return np.bincount(data.efc_id[rows], data.efc_force[rows], model.njnt).astype(float)
+
+
+def _equality_force(number: int, size: int, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    forces = data.efc_force[(data.efc_type == int(_Constraint.mjCNSTR_EQUALITY)) & (data.efc_id == number)]
+    return forces if len(forces) == size else np.zeros(size)
+
+
+def _site_pose(number: int, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    pose = np.empty(7)
+    pose[:3] = data.site_xpos[number]
+    mujoco.mju_mat2Quat(pose[3:], data.site_xmat[number])
+    return pose
+
+
+def _contact_force(party: int, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    return touch_of(model, data, party).net_force(party)
