@@ -33,7 +33,8 @@ SCENE = """<mujoco><option timestep="0.002" integrator="{integrator}">{flags}</o
     </mujoco>"""
 BALL = """<mujoco><option timestep="0.0002"/><worldbody>
     <geom name="floor" type="plane" size="2 2 1" solref="-4e6 -400"/><body name="ball" pos="0 0 0.15"><freejoint/>
-    <inertial pos="0 0 0" mass="0.5" diaginertia="1 1 1"/><geom size="{}" solref="-4e6 -400"/></body></worldbody></mujoco>"""
+    <inertial pos="0 0 0" mass="0.5" diaginertia="1 1 1"/>
+    <geom size="{}" solref="-4e6 -400"/></body></worldbody></mujoco>"""
 NAMES = ["sensor", "actuator_force", "joint_force/swing", "limit_force/swing", "energy", "center_of_mass"]
 NAMES += ["site_pose/tip", "contact_force/cube", "equality_force/hook", "qfrc_constraint"]
 

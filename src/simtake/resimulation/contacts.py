@@ -62,9 +62,13 @@ class Touch(NamedTuple):
     positions: np.ndarray
     forces: np.ndarray
 
-    def net_force(self, party: int) -> np.ndarray:
-        """(3,) the sum of the forces on one party."""
-        return ((self.parties[:, 1] == party).astype(float) - (self.parties[:, 0] == party)) @ self.forces
+    def net_forces(self, count: int) -> np.ndarray:
+        """(count, 3) the sum of the forces on each party."""
+        sums = np.zeros((count, 3))
+        if len(self.forces):
+            np.add.at(sums, self.parties[:, 1], self.forces)
+            np.subtract.at(sums, self.parties[:, 0], self.forces)
+        return sums
 
 
 _NO_TOUCH = Touch(np.empty((0, 2), int), np.empty((0, 2), int), np.empty((0, 3)), np.empty((0, 3)))

@@ -66,6 +66,9 @@ class Probes(Mapping[str, Probe]):
             if not names:
                 raise UnknownNameError(f"There is no {pattern!r} to measure. {self._advice(pattern)}")
             found |= {name: self[name] for name in names}
+        if len(forces := [name for name in found if name.startswith("contact_force/")]) > 1:  # One pass serves all.
+            starts = {f"contact_force/{name}": 3 * party for party, name in enumerate(party_names(self._model))}
+            found |= {name: Probe(_contact_forces, starts[name], starts[name] + 3, _axes("N")) for name in forces}
         return found
 
     def _advice(self, pattern: str) -> str:
@@ -134,5 +137,9 @@ def _site_pose(number: int, model: mujoco.MjModel, data: mujoco.MjData) -> np.nd
     return pose
 
 
+def _contact_forces(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    return touch_of(model, data).net_forces(model.nbody + model.nflex).ravel()
+
+
 def _contact_force(party: int, model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
-    return touch_of(model, data, party).net_force(party)
+    return touch_of(model, data, party).net_forces(model.nbody + model.nflex)[party]
