@@ -4,6 +4,9 @@ pip install robosuite==1.5.1 mujoco==3.3.7
 python robosuite_recipe.py lift
 simtake verify lift
 simtake export lift lift.hdf5 --format robomimic
+
+robomimic needs the XML of each episode's model, so this keeps one model throughout. With hard resets, use
+`simtake run`, or `RecordEpisodes` around robosuite's `GymWrapper`.
 """
 
 import sys
@@ -26,24 +29,15 @@ def lift(observation, step):
 
 
 def record_episode(env, recorder, observation, steps):
-    """robosuite's controller sets new torques at every physics step, so every one of them is captured."""
-    update, pending = env._update_observables, {}
-
-    def after_physics_step(force=False):
-        update(force)
-        recorder.capture(channels=pending.copy())  # The action goes with the first, and gets the time it began.
-        pending.clear()
-
-    env._update_observables = after_physics_step
+    """The recorder sees the torques that robosuite's controller sets at each physics step, so one capture will do."""
     for step in range(steps + 1):
         for name in OBSERVED:
             recorder.log(f"obs/{name}", observation[name])
         if step < steps:
-            action = pending["actions"] = lift(observation, step)
+            action = lift(observation, step)
             observation, reward, _, _ = env.step(action)
-            recorder.log("reward", reward)
-    env._update_observables = update
-    recorder.end_episode(success=bool(env._check_success()), metadata={"env_args": env_args()})
+            recorder.capture(channels={"actions": action, "reward": reward})
+    recorder.end_episode(success=reward == 1, metadata={"env_args": env_args()})  # The sparse reward: it is lifted.
 
 
 def env_args():

@@ -19,7 +19,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import simtake
 from simtake.core.errors import InputError, OutputExistsError, SimtakeWarning
 from simtake.gym import RecordEpisodes
-from simtake.store.journal.records import STEP_HEAD
 from simtake.store.journal.tail import Tail
 
 
@@ -301,7 +300,7 @@ def test_a_kill_loses_no_step(tmp_path):
             assert_array_equal(recording[3].channels["observation"].values[-1], last)
         assert_verifies(folder)
     content = torn.read_bytes()
-    torn.write_bytes(content[: content.rindex(last.tobytes()) - STEP_HEAD.size])
+    torn.write_bytes(content[: content.rindex(last.tobytes())])
     assert simtake.recover(torn.parent).frames == [5, 5, 3, 2]
 
 

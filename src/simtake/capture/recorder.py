@@ -181,33 +181,20 @@ class Recorder:
         rows = self._rows(value, f"The value of {name!r}")
         if kind == "properties" and str(name).endswith(".visibility") and isinstance(rows, np.ndarray):
             rows = ["inherited" if shown else "invisible" for shown in rows.ravel()]
-        self._check_shape(kind, name, rows)
+        check_shape(self._engine, kind, name, rows)
         self._engine.journal.add_sample(kind, name, time, rows, interpolation, None)
 
     def _rows(self, value: Any, what: str) -> np.ndarray | list[Any]:
         """A value as the journal takes it: numbers or JSON, with a row for each environment that is kept."""
-        text, selection = _is_text(value), self._selection
-        if selection is None:
-            return [value] if text else to_host(value, what)[None]
+        if (selection := self._selection) is None:
+            return one_row(value, what)
         if isinstance(value, str | Mapping):
             return [value] * len(selection.envs)
         if isinstance(value, int | float | np.generic):
             return np.full(len(selection.envs), value)
-        if text:
+        if _is_text(value):
             return [value[env] for env in selection.to_host(np.arange(len(value)), what)]
         return selection.to_host(value, what)
-
-    def _check_shape(self, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
-        """A series may change its length from sample to sample, and nothing else about its shape."""
-        shape = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
-        if (kind, name) not in self._engine.series_shapes:
-            if not isinstance(name, str) or not name:
-                raise InputError(f"The name of a channel or property must be text, not {name!r}.")
-            if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
-                raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
-            self._engine.series_shapes[kind, name] = shape
-        elif shape != (known := self._engine.series_shapes[kind, name]):
-            raise InputError(f"{name!r} began as {_shape_in_words(known)}, so it cannot take {_shape_in_words(shape)}.")
 
     def _stamp(self, time: float | None) -> float:
         """NaN means the start of the next episode, whose time is not known yet."""
@@ -223,10 +210,28 @@ class Recorder:
             (outcome,) = _per_env(success, np.arange(1), 1, by_number=False)
             return {0: outcome}
         total = self._selection.total
-        chosen, mask = (np.arange(total), False) if envs is None else _choose_envs(envs, total)
+        chosen, mask = (np.arange(total), False) if envs is None else choose_envs(envs, total)
         outcomes = dict(zip(chosen.tolist(), _per_env(success, chosen, total, by_number=mask), strict=True))
         rows = self._selection.rows
         return {rows[env]: outcomes[env] for env in sorted(outcomes) if env in rows}
+
+
+def check_shape(engine: Engine, kind: str, name: str, rows: np.ndarray | list[Any]) -> None:
+    """A series may change its length from sample to sample, and nothing else about its shape."""
+    shape = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
+    if (kind, name) not in engine.series_shapes:
+        if not isinstance(name, str) or not name:
+            raise InputError(f"The name of a channel or property must be text, not {name!r}.")
+        if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
+            raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")
+        engine.series_shapes[kind, name] = shape
+    elif shape != (known := engine.series_shapes[kind, name]):
+        raise InputError(f"{name!r} began as {_shape_in_words(known)}, so it cannot take {_shape_in_words(shape)}.")
+
+
+def one_row(value: Any, what: str) -> np.ndarray | list[Any]:
+    """One environment's value as the journal takes it: numbers or JSON, in a row."""
+    return [value] if _is_text(value) else to_host(value, what)[None]
 
 
 def is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
@@ -267,7 +272,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, str | Mapping)
 
 
-def _choose_envs(envs: Any, total: int) -> tuple[np.ndarray, bool]:
+def choose_envs(envs: Any, total: int) -> tuple[np.ndarray, bool]:
     """The environments that `envs` names, and whether it is a mask.
 
     Where it could be either, an array is a mask, as a simulator's done flags are, and a list or a range is numbers.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import mujoco
 
 Discoverer = Callable[[mujoco.MjModel, mujoco.MjData], None]
+Listener = Callable[[mujoco.MjModel, mujoco.MjData, bool], None]
 _UPLOADS = ("mjr_uploadTexture", "mjr_uploadHField", "mjr_uploadMesh")
 
 
@@ -35,7 +36,9 @@ class _Hooks:
     def __init__(self) -> None:
         self.watchers: dict[int, list[Watcher]] = {}
         self.discoverers: list[Discoverer] = []
+        self.listeners: list[Listener] = []
         self._chains: dict[int, _Calls] = {}
+        self._direct: dict[int, _Calls] = {}  # The same, unless there are listeners, whom no call may pass by.
         self._real = _Calls(*(getattr(mujoco, name) for name in _Calls._fields))
         wrappers = {"mj_step": self._step_wrapper()} | {name: self._wrapper(name) for name in _Calls._fields[1:]}
         wrappers |= {name: self._upload_wrapper(getattr(mujoco, name)) for name in _UPLOADS if hasattr(mujoco, name)}
@@ -65,15 +68,27 @@ class _Hooks:
         else:
             self.watchers.pop(key, None)
             self._chains.pop(key, None)
+        self._direct.pop(key, None)
 
-    def _discover(self, model: Any, data: Any) -> _Calls:
-        if self.discoverers and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
-            for discoverer in self.discoverers:
+    def set_listeners(self, listeners: list[Listener]) -> None:
+        self.listeners = listeners
+        self._direct.clear()
+
+    def _discover(self, model: Any, data: Any, is_step: bool = True) -> _Calls:
+        is_open = self.listeners or self.discoverers
+        if is_open and isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData):
+            for listener in self.listeners:
+                listener(model, data, is_step)
+            for discoverer in self.discoverers if is_step and id(data) not in self._chains else ():
                 discoverer(model, data)
+        if not self.listeners and id(data) in self._chains:
+            with _lock:
+                if not self.listeners and (calls := self._chains.get(id(data))):
+                    self._direct[id(data)] = calls
         return self._chains.get(id(data), self._real)
 
     def _step_wrapper(self) -> Callable[..., None]:
-        find, discover = self._chains.get, self._discover
+        find, discover = self._direct.get, self._discover
 
         def wrapper(m: Any, d: Any, nstep: int = 1) -> None:
             (find(id(d)) or discover(m, d))[0](m, d, nstep)
@@ -81,11 +96,11 @@ class _Hooks:
         return wrapper
 
     def _wrapper(self, name: str) -> Callable[..., None]:
-        find, place = self._chains.get, _Calls._fields.index(name)
-        otherwise = (lambda model, data: self._real) if name == "mj_forward" else self._discover
+        find, discover = self._direct.get, self._discover
+        place, is_step = _Calls._fields.index(name), name != "mj_forward"
 
         def wrapper(m: Any, d: Any) -> None:
-            (find(id(d)) or otherwise(m, d))[place](m, d)
+            (find(id(d)) or discover(m, d, is_step))[place](m, d)
 
         return wrapper
 
@@ -129,7 +144,7 @@ def _changing() -> Iterator[_Hooks]:
         try:
             yield hooks
         finally:
-            if not hooks.watchers and not hooks.discoverers and hooks in _installed:
+            if not (hooks.watchers or hooks.discoverers or hooks.listeners) and hooks in _installed:
                 _installed.pop().remove()
 
 
@@ -154,3 +169,15 @@ def discovering(discoverer: Discoverer) -> Iterator[None]:
     finally:
         with _changing() as hooks:
             hooks.discoverers.remove(discoverer)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Call `listener` just before each step and each `mj_forward` of any data, watched or not, with which it is."""
+    with _changing() as hooks:
+        hooks.set_listeners([*hooks.listeners, listener])
+    try:
+        yield
+    finally:
+        with _changing() as hooks:
+            hooks.set_listeners([each for each in hooks.listeners if each is not listener])

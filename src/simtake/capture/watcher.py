@@ -74,6 +74,7 @@ class Watch:
         time: On the episode's clock, when the last step ended.
         now: The state at the last look.
         kept: Where `keep` was last called.
+        first_edits: All that differed from `base` at `begin`.
         events: A divergence, or what makes the steps impossible to replay. The owner writes these and clears the list.
         on_set: Called when the program, or a divergence, has set the state to `now`. It must call `checkpoint`,
             `rewind` or `begin`. Without it the watch makes a checkpoint. It may be called from within a step.
@@ -84,6 +85,7 @@ class Watch:
         self._hooks = hooks
         self.model, self.time, self.due = model, 0.0, math.inf
         self.events: list[Event] = []
+        self.first_edits: Edits = {}
         self.on_set: Callable[[], None] | None = None
         self.on_due: Callable[[], None] = lambda: None
         self.now, self._before, self._known, self._prepared = (_Buffer(model) for _ in range(4))
@@ -157,9 +159,16 @@ class Watch:
         self._adopt(self.now.time if time is None else time)
         self._find_edits(Depth.ASSETS if assets else Depth.USUAL)
         self._unlogged, self._unkept, self._reported = {}, [merged([*self._unkept, self._unlogged])], set()
-        state, edits = bytes(self.now.raw), self._models.total()
-        notes = note("checkpoint", self.time, state) + (_json_note("edits", self.time, edits) if edits else b"")
-        return Block(self.time, state, 0, b"", notes)
+        self.first_edits = self._models.total()
+        return first_block(self.time, bytes(self.now.raw), self.first_edits)
+
+    def wait(self, seconds: float) -> None:
+        """After a look: the episode's clock runs on though the data's has not, so that a frame can follow the last."""
+        if self._has_result:
+            self._notes += note("result", self.time, self._after.raw)
+        self._shift += seconds
+        self._adopt(self.time + seconds)
+        self._notes += note("checkpoint", self.time, self.now.raw)
 
     def look(self, *, by_hand: bool = False) -> None:
         """Read the state into `now`, and log what the program has edited since the last step or look.
@@ -534,6 +543,12 @@ class Watch:
 
 
 _new_tuple = tuple.__new__
+
+
+def first_block(time: float, state: bytes, edits: Edits) -> Block:
+    """An episode's first frame. `edits` are all that differs from the stored model."""
+    notes = note("checkpoint", time, state) + (_json_note("edits", time, edits) if edits else b"")
+    return Block(time, state, 0, b"", notes)
 
 
 def _json_note(name: str, time: float, edits: Edits) -> bytes:

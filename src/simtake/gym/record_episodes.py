@@ -1,58 +1,48 @@
 """`RecordEpisodes`: one recording of a Gymnasium environment, single or vector."""
 
-import json
-import math
 import secrets
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
-import mujoco
 import numpy as np
-from gymnasium import Wrapper, spaces
-from gymnasium.vector import VectorWrapper
+from gymnasium import Wrapper
+from gymnasium.vector import AsyncVectorEnv, VectorWrapper
 
-from simtake.capture.device_arrays import to_host
-from simtake.capture.engine import Engine, new_engine
-from simtake.capture.recorder import close_after, is_failure
-from simtake.capture.simulation_folder import remembered_files
+from simtake.capture.recorder import choose_envs, close_after, is_failure
 from simtake.core.diagnostics import warn
-from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.files import PathLike
-from simtake.core.take import DEFAULT_FPS
-from simtake.gym import tap
-from simtake.gym.tap import StepReport
-from simtake.gym.wrappers import EitherWrapper, in_each, models_of
-from simtake.physics.copies import footprint, grid
-from simtake.physics.state import Snapshot, initial_data
-from simtake.physics.stored_model import compiled_words, copy_files, save_compiled
-from simtake.physics.to_usd import write_model_stage
-from simtake.store import folders
-from simtake.store.journal.step_writer import StepLayout, StepWriter, shortcut
-from simtake.store.journal.writer import JournalWriter
-from simtake.store.schema import SessionFacts, StepsFacts, to_json
-from simtake.store.tracks import BODIES, CLOCK, standard_tracks
+from simtake.core.take import DIVERGED
+from simtake.gym import env_watch
+from simtake.gym.env_folder import EnvFolder
+from simtake.gym.env_watch import EnvWatch, Report
+from simtake.gym.episode_writer import OUTCOMES, EpisodeWriter, StepLayout
+from simtake.gym.step_values import Info, Success, SuccessAt, SuccessRule, before_reset, flattened, info_of, leaves
+from simtake.gym.wrappers import EitherWrapper, check_environment, in_each, innermost
 
-_NUMERIC = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
-_SOONEST, _LATEST = 1 / 30, 1 / 4
-_SHARE = 0.002
 Trigger = Callable[[int], bool]
 
 
 class RecordEpisodes(EitherWrapper):
-    """Records a MuJoCo environment, single or vector, without changing what it does. `close` finishes the folder.
+    """Records any environment that steps MuJoCo, single or vector, without changing what it does.
 
     An episode has N actions and N+1 states, and the channels `observation`, `actions`, `reward`, `terminated` and
     `truncated`, as this wrapper sees them. A step is safe once it returns. An episode that an exception or Ctrl+C
-    breaks off is stored as cut short.
+    breaks off is stored as cut short. `close` finishes the folder.
 
     Args:
         out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
         every: Keep episodes 0, `every`, 2 * `every` and so on, counted over all environments as they are reset.
         episode_trigger: Instead, a function of that number which says whether to keep the episode.
+        info_keys: The values of `info` to keep, as the channels `info/<key>`.
+        success: The key of `info` that tells of success, or a function of one environment's `info` after each step.
+            By default `is_success`, or else `success`.
+        success_at: Whether success counts at `"any"` step or only at the `"last"`. By default the key `success`
+            counts at any step, as in Meta-World, and all else at the last.
         usd: Bake the USD animations at close. `simtake.export` can do it later.
         metadata: Stored with the recording, as JSON.
         overwrite: Replace a recording that is in `out` already.
@@ -70,34 +60,36 @@ class RecordEpisodes(EitherWrapper):
         *,
         every: int | None = None,
         episode_trigger: Trigger | None = None,
+        info_keys: Iterable[str] = (),
+        success: Success | None = None,
+        success_at: SuccessAt | None = None,
         usd: bool = False,
         metadata: Mapping[str, Any] | None = None,
         overwrite: bool = False,
         append: bool = False,
         fsync: bool = False,
     ) -> None:
-        self._trigger = _trigger(every, episode_trigger)
-        model = models_of(env, "RecordEpisodes")[0]
+        self._trigger, self._rule = _trigger(every, episode_trigger), SuccessRule(success, success_at)
+        self._info_keys = _keys(info_keys)
+        check_environment(env, "RecordEpisodes")
         super().__init__(env)
         count = env.num_envs if self._vector else None
         observations = env.single_observation_space if self._vector else env.observation_space
         actions = env.single_action_space if self._vector else env.action_space
-        self._observations, self._actions = (
-            list(_leaves(observations, "observation")),
-            list(_leaves(actions, "actions")),
-        )
-        about = _known(action_names=_action_names(model, actions), **in_each(env, _registration)[0])
-        about |= metadata or {}
-        with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as self._engine:
-            _open_journal(self._engine, env, model, count, usd, about)
-        self._report = f"_simtake_report_{secrets.token_hex(4)}"
-        in_each(env, tap.install, self._report, compiled_words(model), _is_stock(env))
-        self._base, self._preview = env.unwrapped, _Preview(self._engine.journal, model)
-        self._logs: list[StepWriter | None] = [None] * (count or 1)
+        self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
+        claim = {"overwrite": overwrite, "fsync": fsync, "append": append}
+        self._folder = EnvFolder(env, out, count=count, actions=actions, bake=usd, metadata=metadata, **claim)
+        self._engine, self._base, self._name = self._folder.engine, innermost(env), f"_simtake_{secrets.token_hex(4)}"
+        in_each(env, env_watch.install, self._name, self._folder.stored)
+        self._watches = [] if isinstance(self._base, AsyncVectorEnv) else in_each(env, _watch_of, self._name)
+        self._stop_watching = weakref.finalize(self, _close_all, self._watches)
+        self._logs: list[EpisodeWriter | None] = [None] * (count or 1)
+        self._latest = self._logs.copy()  # The episodes that `log` and `event` add to, which may just have ended.
         self._passing_over = [False] * (count or 1)
         self._layouts: dict[Any, StepLayout] = {}
+        self._unseen_keys = set(self._info_keys)
         self._episodes = 0
-        self._clock = self._reached = 0.0  # Environments share a clock, so that they play side by side as they ran.
+        self._clock = 0.0  # Environments share a clock, so that they play side by side as they ran.
 
     @property
     def path(self) -> Path:
@@ -110,9 +102,7 @@ class RecordEpisodes(EitherWrapper):
         try:
             with self._engine:
                 observation, info = self.env.reset(seed=seed, options=options)
-                reports = self._reports()
-                self._start_episodes(reports, observation, info)
-                self._preview.show(reports)
+                self._start_episodes(self._reports(), observation, info, after_steps=False)
         except BaseException:
             if logs != self._logs:
                 self._cut_short(logs)
@@ -129,20 +119,30 @@ class RecordEpisodes(EitherWrapper):
             raise
         return self._recorded(actions, result)
 
-    def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
-        logs, self._clock = self._logs.copy(), self._reached
-        try:
-            with self._engine:
-                reports = self._reports()
-                for number, report in enumerate(reports):
-                    if report.marks:
-                        self._add_step(number, report, actions, result)
-                self._start_episodes(reports, result[0], result[4])
-                self._preview.show(reports)
-        except BaseException:
-            self._cut_short(logs)
-            raise
-        return result
+    def log(self, name: str, value: Any) -> None:
+        """Add a sample to a channel at the latest frame: numbers, an array or text.
+
+        After an episode's last step, that is still its last frame. For a vector, give a value for each environment,
+        or one number or text for all.
+        """
+        if name in OUTCOMES or any(name == leaf.name for leaf in self._observations + self._actions):
+            raise InputError(f"RecordEpisodes writes the channel {name!r} itself. Choose another name.")
+        count = len(self._latest)
+        is_shared = not self._vector or isinstance(value, str | Mapping) or not np.iterable(value)
+        if not is_shared and len(value) != count:
+            raise InputError(f"{name!r} has {len(value)} values for {count} environments. Give one, or one for each.")
+        with self._engine:
+            for number, log in enumerate(self._latest):
+                if log:
+                    log.sample(name, value if is_shared else value[number])
+
+    def event(self, name: str, data: Any = None, *, envs: Any = None) -> None:
+        """Mark the latest frame. `data` is anything that JSON can hold; `envs` names some environments of a vector."""
+        count = len(self._latest)
+        with self._engine:
+            for number in range(count) if envs is None else choose_envs(envs, count)[0]:
+                if log := self._latest[number]:
+                    log.event(str(name), data)
 
     def close(self, **options: Any) -> None:
         """End the episodes under way, finish the folder, and close the environment.
@@ -151,9 +151,14 @@ class RecordEpisodes(EitherWrapper):
         """
         error = sys.exception()  # An outer wrapper's `__exit__` passes nothing on: it only calls this.
         try:
+            self._stop_watching()
             if self._engine.journal.closed:
                 return
-            if is_failure(error):
+            if not self._folder.stored:
+                self._folder.abandon()
+                if not is_failure(error):
+                    warn(f"The recording is empty: no step was kept, so nothing was written to {self.path}.")
+            elif is_failure(error):
                 self._cut_short(self._logs)
                 close_after(self._engine, error)
             else:
@@ -168,58 +173,100 @@ class RecordEpisodes(EitherWrapper):
                     self._end(number)
         finally:
             self._engine.close()
+        if isinstance(self._rule.source, str) and not self._rule.was_met:
+            self._unseen_keys.add(self._rule.source)
+        if self._unseen_keys and self._layouts:
+            warn(f"No `info` of a recorded episode had {listing(sorted(map(repr, self._unseen_keys)))}.")
 
-    def _reports(self) -> Sequence[StepReport]:
-        return self._base.call(self._report) if self._vector else [getattr(self._base, self._report)()]
+    def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
+        logs = self._logs.copy()
+        try:
+            with self._engine:
+                reports = self._reports()
+                for number, report in enumerate(reports):
+                    if report.stepped:
+                        self._add_step(number, report, actions, result)
+                self._start_episodes(reports, result[0], result[4], after_steps=True)
+        except BaseException:
+            self._cut_short(logs)
+            raise
+        return result
 
-    def _start_episodes(self, reports: Sequence[StepReport], observation: Any, info: Any) -> None:
+    def _reports(self) -> Sequence[Report]:
+        return [each.report() for each in self._watches] or self._base.call(f"{self._name}_report")
+
+    def _start_episodes(self, reports: Sequence[Report], observation: Any, info: Any, *, after_steps: bool) -> None:
+        chosen = {}
         for number, report in enumerate(reports):
-            if report.first is None:
+            if not report.was_reset:
                 continue
             self._end(number)
             episode, self._episodes = self._episodes, self._episodes + 1
-            self._passing_over[number] = not self._trigger(episode)
+            chosen[number] = self._clock if self._trigger(episode) else None
+            self._passing_over[number] = chosen[number] is None
             if not self._passing_over[number]:
                 row = number if self._vector else None
-                about = _known(episode=episode, seed=report.seed, layout_id=_from_info(info, "layout_id", row))
+                own = info_of(info, row)
+                about = {"episode": episode, "seed": report.seed, "layout_id": own.get("layout_id")}
                 seen = [np.array(each) for each in self._seen(observation, row)]
-                self._logs[number] = StepWriter(self._engine.journal, number, about, report.first, seen)
+                known = {key: value for key, value in about.items() if value is not None}
+                log = self._logs[number] = EpisodeWriter(self._engine, row, known, seen)
+                self._keep_info(log, own)
+            if not (after_steps and report.stepped):
+                self._latest[number] = self._logs[number]
+        if chosen and not self._watches:
+            self._base.call(f"{self._name}_choose", chosen)
+        for number in chosen if self._watches else ():
+            self._watches[number].choose(chosen)
 
-    def _add_step(self, number: int, report: StepReport, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
-        if (log := self._logs[number]) is None or not report.finite:
+    def _add_step(self, number: int, report: Report, actions: list[np.ndarray], result: tuple[Any, ...]) -> None:
+        if report.problem:
+            raise InputError(f"Cannot record environment {number}: {self._folder.name} {report.problem}.")
+        log = self._latest[number] = self._logs[number]
+        if log is None or (block := report.block) is None:
             if not self._passing_over[number]:
                 cause = "has no episode under way" if log is None else "has diverged"
                 warn(f"Environment {number} {cause}, so its steps are not recorded until it is reset.")
             self._end(number)
-            self._passing_over[number] = True
+            self._passing_over[number], self._latest[number] = True, None
             return
-        observation, outcome, info, row = result[0], result[1:4], result[4], None
+        observation, outcome, row = result[0], result[1:4], None
         if self._vector:
             row, actions, outcome = number, [each[number] for each in actions], tuple(each[number] for each in outcome)
-        if report.first is not None:
-            (observation, info), row = _before_reset(info, row), None
+            self._clock = max(self._clock, block.time)
+        info = info_of(result[4], row)
+        if report.was_reset:
+            (observation, info), row = before_reset(info), None
         values = self._seen(observation, row) + actions
-        if log.layout is None:
-            self._begin(log, report, values)
-        log.step(report.marks, report.timestep, values, *outcome)
-        log.success, log.broken_off = _success_in(info, row), False
-        if self._vector:
-            self._reached = max(self._reached, log.time)
+        if opening := report.opening:
+            first = self._folder.first_frame(number, opening, block.time - opening.time)
+            log.begin(first, self._layout_of(values), values)
+        log.step(block, outcome, values)
+        for time, name, data in report.events:
+            log.event(name, data, time)
+            if name == DIVERGED:
+                warn(f"Environment {number} diverged after {time:g} s: MuJoCo met huge or invalid numbers.")
+        self._label(log, info)
         if outcome[1] or outcome[2]:
             self._end(number)
 
-    def _begin(self, log: StepWriter, report: StepReport, values: list[np.ndarray]) -> None:
-        if report.edits is None:
-            raise InputError(
-                f"The model of environment {log.row} has other parts than the recording's. Its values may differ "
-                "between episodes and environments, but not its bodies, names or assets. Give each model a recording."
-            )
+    def _label(self, log: EpisodeWriter, info: Info) -> None:
+        self._keep_info(log, info)
+        log.success = self._rule.after(log.success, info)
+
+    def _keep_info(self, log: EpisodeWriter, info: Info) -> None:
+        for key in self._info_keys:
+            for name, value in flattened(f"info/{key}", info.get(key)):
+                log.sample(name, value)
+                self._unseen_keys.discard(key)
+
+    def _layout_of(self, values: list[np.ndarray]) -> StepLayout:
         if (key := tuple([(each.dtype, each.shape) for each in values])) not in self._layouts:
-            leaves = self._observations + self._actions
-            pairs = zip(leaves, values, strict=True)
+            parts = self._observations + self._actions
+            pairs = zip(parts, values, strict=True)
             arrays = [(np.promote_types(leaf.space.dtype, value.dtype), value.shape) for leaf, value in pairs]
-            self._layouts[key] = StepLayout([leaf.name for leaf in leaves], arrays)
-        log.begin(self._clock, report.timestep, report.edits, self._layouts[key], values)
+            self._layouts[key] = StepLayout([leaf.name for leaf in parts], arrays)
+        return self._layouts[key]
 
     def _seen(self, observation: Any, row: int | None) -> list[np.ndarray]:
         values = [leaf.pick(observation) for leaf in self._observations]
@@ -235,9 +282,9 @@ class RecordEpisodes(EitherWrapper):
         for log in filter(None, self._logs):
             log.broken_off = True
 
-    def _cut_short(self, logs: list[StepWriter | None]) -> None:
+    def _cut_short(self, logs: list[EpisodeWriter | None]) -> None:
         """End episodes that cannot go on, as when a step is missing from the journal."""
-        self._logs = [None] * len(logs)
+        self._logs, self._latest = [None] * len(logs), [None] * len(logs)
         if not self._engine.journal.closed:
             with suppress(SimtakeError), self._engine:
                 for log in filter(None, logs):
@@ -245,46 +292,44 @@ class RecordEpisodes(EitherWrapper):
 
 
 class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
-    _layout: StepLayout | None = None
-    _action: tuple[Any, ...] | None = None
-    """The type and shape of an action that can take the shortcut."""
-
     def step(self, action: Any) -> tuple[Any, Any, Any, Any, Any]:
         log = self._logs[0]
         if log is None or log.layout is None or log.broken_off or type(action) is not np.ndarray:
             return super().step(action)
-        if log.layout is not self._layout:
-            self._prepare(log.layout)
-        if (action.dtype, action.shape) != self._action:
+        if (action.dtype, action.shape) != log.layout.action:
             return super().step(action)
-        given = action.tobytes()
+        given, own = action.tobytes(), self._watches[0]
         try:
             result = self.env.step(action)
         except BaseException:
             self._break_off()
             raise
         try:
-            done = monotonic() < self._preview.due and self._shortcut(log, given, result)
+            if is_done := own.watch and log.commit_plain(own.watch, given, result):
+                own.stepped, info = False, result[4]
+                if self._info_keys or self._rule.source or "success" in info or "is_success" in info:
+                    with self._engine:
+                        self._label(log, info)
+                if result[2] or result[3]:
+                    with self._engine:
+                        self._end(0)
         except BaseException:
             self._cut_short([log])
             raise
-        if not done:
-            return self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
-        info = result[4]
-        log.success = _success_in(info, None) if "is_success" in info or "success" in info else None
-        if result[2] or result[3]:
-            with self._engine:
-                self._end(0)
-        return result
-
-    def _prepare(self, layout: StepLayout) -> None:
-        own, self._layout, self._action = getattr(self._base, self._report).__self__, layout, None
-        if own.stock and layout.names == ["observation", "actions"]:
-            self._shortcut, self._action = shortcut(own, layout, self._engine.journal.write), layout.arrays[1]
+        return result if is_done else self._recorded([np.frombuffer(given, action.dtype).reshape(action.shape)], result)
 
 
 class _RecordVector(RecordEpisodes, VectorWrapper):
     pass
+
+
+def _watch_of(env: Any, number: int, name: str) -> EnvWatch:
+    return getattr(env, f"{name}_report").__self__
+
+
+def _close_all(watches: list[EnvWatch]) -> None:
+    for each in watches:
+        each.close()
 
 
 def _trigger(every: Any, trigger: Any) -> Trigger:
@@ -297,149 +342,8 @@ def _trigger(every: Any, trigger: Any) -> Trigger:
     return lambda episode: episode % (every or 1) == 0
 
 
-def _is_stock(env: Any) -> bool:
-    stock = type(env).__module__.startswith(("gymnasium.envs.mujoco.", "gymnasium.wrappers."))
-    return stock and (env is env.unwrapped or _is_stock(env.env))
-
-
-def _known(**values: Any) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value is not None}
-
-
-class _Preview:
-    """Frames for the studio to show during recording, which are no part of any episode.
-
-    There are 4 to 30 in a second of wall time: as many as take a small share of it.
-    """
-
-    def __init__(self, journal: JournalWriter, model: mujoco.MjModel) -> None:
-        self._journal, self._model = journal, model
-        self._data, self._snapshot, self.due = mujoco.MjData(model), Snapshot(model), 0.0
-        journal.frame[BODIES]["orientations"][..., 0] = 1
-
-    def show(self, reports: Sequence[StepReport]) -> None:
-        """Queue a frame of where the environments are now, if one is due."""
-        if (now := monotonic()) < self.due:
-            return
-        frame, data = self._journal.frame, self._data
-        for row, report in enumerate(reports):
-            state = report.first or (report.marks[-1][1] if report.marks and report.finite else b"")
-            if len(state) == self._snapshot.state.nbytes:
-                self._snapshot.state[:] = np.frombuffer(state)
-                self._snapshot.write(data)
-                mujoco.mj_kinematics(self._model, data)
-                frame[BODIES]["positions"][row], frame[BODIES]["orientations"][row] = data.xpos[1:], data.xquat[1:]
-                frame[CLOCK]["sim_time"][:] = data.time
-        self._journal.add_frame(frame)
-        self.due = now + min(max(_SOONEST, (monotonic() - now) / _SHARE), _LATEST)
-
-
-def _open_journal(
-    engine: Engine, env: Any, model: mujoco.MjModel, count: int | None, usd: bool, metadata: Mapping[str, Any]
-) -> None:
-    """Write the stage and the model, and open the journal. `count` is None for a single environment."""
-    seconds, source = in_each(env, _step_and_source)[0]
-    data, stage = initial_data(model), folders.STAGE if count is None else folders.ENVIRONMENT
-    scene = write_model_stage(model, data, engine.folder / stage, engine.folder / folders.ASSETS)
-    save_compiled(model, engine.folder / "assets/model.mjb")
-    facts = SessionFacts().updated(timestep=model.opt.timestep, model="assets/model.mjb")
-    if files := remembered_files(source):
-        facts = facts.updated(
-            source=copy_files(files, engine.folder / "assets/source").relative_to(engine.folder).as_posix()
-        )
-    followers = list(scene.paths[len(scene.body_ids) :])
-    steps = StepsFacts(version=1, joints=scene.joint_ids.tolist(), followers=followers)
-    spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
-    engine.open(
-        standard_tracks(scene.paths[: len(scene.body_ids)], scene.joints, velocities=True),
-        stage=stage,
-        units=scene.units,
-        fps=round(1 / seconds, 9) if seconds else DEFAULT_FPS,
-        bake=usd,
-        metadata=metadata,
-        facts=facts.updated(steps=steps),
-        libraries=["mujoco", "gymnasium"],
-        envs=None if count is None else list(range(count)),
-        origins=None if count is None else grid(count, spacing),
-    )
-
-
-def _step_and_source(env: Any, number: int) -> tuple[float | None, str | None]:
-    return getattr(env, "dt", None), getattr(env, "fullpath", None)
-
-
-class _Leaf(NamedTuple):
-    """One array of a space, and the keys that lead to it."""
-
-    name: str
-    keys: tuple[Any, ...]
-    space: Any
-
-    def pick(self, value: Any) -> np.ndarray:
-        for key in self.keys:
-            value = value[key]
-        return value if isinstance(value, np.ndarray) else to_host(value, self.name)
-
-
-def _leaves(space: spaces.Space[Any], name: str, keys: tuple[Any, ...] = ()) -> Iterator[_Leaf]:
-    """Named `name`, or for dictionaries and tuples `name/<key>`."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _leaves(part, f"{name}/{key}", (*keys, key))
-    elif isinstance(space, _NUMERIC):
-        yield _Leaf(name, keys, space)
-    else:
-        warn(f"{name} is not recorded: its space, {type(space).__name__}, is not an array of numbers.")
-
-
-def _action_names(model: mujoco.MjModel, space: spaces.Space[Any]) -> list[str] | None:
-    """If there is an action for each actuator: its name, or else that of its joint."""
-    count = len(model.actuator_trnid)
-    if space.shape != (count,):
-        return None
-    drives_joint = model.actuator_trntype == int(mujoco.mjtTrn.mjTRN_JOINT)
-    joints = [model.joint(model.actuator_trnid[each, 0]).name if drives_joint[each] else "" for each in range(count)]
-    names = [model.actuator(each).name or joints[each] for each in range(count)]
-    return [name if name and names.count(name) == 1 else f"actuator_{each}" for each, name in enumerate(names)]
-
-
-def _registration(env: Any, number: int) -> dict[str, Any]:
-    """`env_id`, and as `env_kwargs` the arguments that one environment was made with, if JSON can hold them."""
-    if (spec := env.spec) is None:
-        return {}
-    arguments = {}
-    for key, value in spec.kwargs.items():
-        if key != "render_mode":
-            with suppress(InputError):
-                arguments[key] = json.loads(to_json(value))
-    return {"env_id": spec.id} | ({"env_kwargs": arguments} if arguments else {})
-
-
-def _from_info(info: Any, key: str, row: int | None) -> Any:
-    """One environment's value, or None. A vector environment has a mask `_<key>` beside each key, or a list."""
-    if row is None or not isinstance(info, Mapping):
-        return (info if row is None else info[row]).get(key)
-    mask = info.get(f"_{key}")
-    if key not in info or (mask is not None and not mask[row]):
-        return None
-    if isinstance(info[key], Mapping):
-        return {inner: _from_info(info[key], inner, row) for inner in info[key] if not str(inner).startswith("_")}
-    return info[key][row]
-
-
-def _success_in(info: Any, row: int | None) -> bool | None:
-    for key in ("is_success", "success"):
-        if (key in info or isinstance(info, list)) and (value := _from_info(info, key, row)) is not None:
-            return bool(np.all(value))
-    return None
-
-
-def _before_reset(info: Any, row: int | None) -> tuple[Any, Any]:
-    """The observation and info of a step that was followed at once by a reset."""
-    for key in ("final_obs", "final_observation"):
-        if (observation := _from_info(info, key, row)) is not None:
-            return observation, _from_info(info, "final_info", row) or {}
-    raise StateError(
-        "A wrapper reset the environment in the step that ended its episode, and left no info['final_obs']. "
-        "Put RecordEpisodes inside that wrapper."
-    )
+def _keys(keys: Any) -> list[str]:
+    found = [keys] if isinstance(keys, str) or not np.iterable(keys) else list(keys)
+    if not all(isinstance(key, str) for key in found):
+        raise InputError(f"info_keys must be a list of keys of `info`, not {keys!r}.")
+    return list(dict.fromkeys(found))

@@ -14,12 +14,19 @@ from simtake.core.errors import InputError
 _WORKER_CALL = "_simtake_errand"
 
 
+def innermost(env: Any) -> Any:
+    """The Gymnasium environment under all wrappers. `unwrapped` can go further: in robosuite, to another interface."""
+    while isinstance(env, Wrapper | VectorWrapper):
+        env = env.env
+    return env
+
+
 def in_each(env: Any, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-    """The results of `function(unwrapped, number, *arguments)`, run in each environment's own process."""
-    base = env.unwrapped
+    """The results of `function(innermost, number, *arguments)`, run in each environment's own process."""
+    base = innermost(env)
     if not isinstance(base, AsyncVectorEnv):
         members = base.envs if isinstance(base, SyncVectorEnv) else [base]
-        return [function(each.unwrapped, number, *arguments) for number, each in enumerate(members)]
+        return [function(innermost(each), number, *arguments) for number, each in enumerate(members)]
     base.set_attr(_WORKER_CALL, [_WorkerCall(function, number) for number in range(base.num_envs)])
     return list(base.call(_WORKER_CALL, *arguments))
 
@@ -35,12 +42,12 @@ class _WorkerCall:
         while frame := frame and frame.f_back:
             for value in frame.f_locals.values():
                 if isinstance(value, gymnasium.Env) and value.has_wrapper_attr(_WORKER_CALL):
-                    return self._function(value.unwrapped, self._number, *arguments)
+                    return self._function(innermost(value), self._number, *arguments)
         raise InputError("This AsyncVectorEnv has a worker of its own, in which simtake cannot find the environment.")
 
 
-def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
-    """The model of each environment, which is a copy if the environment is in another process."""
+def check_environment(env: Any, wrapper: str) -> None:
+    """Refuse what is neither a Gymnasium environment nor a vector whose members can be reached."""
     if not isinstance(env, gymnasium.Env | VectorEnv):
         raise InputError(f"{wrapper} needs a Gymnasium environment, as from gymnasium.make, not {env!r}.")
     if isinstance(env, VectorEnv) and not isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv):
@@ -48,6 +55,17 @@ def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
             f"{wrapper} needs MuJoCo environments in a SyncVectorEnv or an AsyncVectorEnv, not a "
             f"{type(env.unwrapped).__name__}. For any other simulator, use simtake.record_arrays."
         )
+
+
+def named_simulation(env: Any) -> tuple[mujoco.MjModel, mujoco.MjData] | None:
+    """An innermost environment's `model` and `data`, if it has those and they are MuJoCo's."""
+    model, data = getattr(env, "model", None), getattr(env, "data", None)
+    return (model, data) if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData) else None
+
+
+def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
+    """The model of each environment, which is a copy if the environment is in another process."""
+    check_environment(env, wrapper)
     models = in_each(env, _model)
     if name := next((each for each in models if isinstance(each, str)), None):
         raise InputError(
@@ -59,8 +77,7 @@ def models_of(env: Any, wrapper: str) -> list[mujoco.MjModel]:
 
 def _model(env: Any, number: int) -> Any:
     """The environment's model; or else the name of its class, since raising an error would end its worker."""
-    model, data = getattr(env, "model", None), getattr(env, "data", None)
-    return model if isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData) else type(env).__name__
+    return (named_simulation(env) or [type(env).__name__])[0]
 
 
 class EitherWrapper:

@@ -72,6 +72,12 @@ class SchemaRecord:
     shape: _Shape
     interpolation: Interpolation
     usd_type: Text | None
+    row: Count | None = None
+    """The one row that its samples have a value for, if not all."""
+
+    def rows(self, total: int) -> int:
+        """How many values a sample has, in a journal of `total` rows."""
+        return total if self.row is None else 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,6 +88,7 @@ class Spans:
         self.example = _NO_BEGINNING
         self._closed: list[Span] = []
         self._ended_at: dict[int, int] = {}
+        self._latest: dict[int, Span] = {}
         self._gap = Gap(0, 0, 0)
 
     def begin(self, row: int, document: BeginRecord, layout: int, place: int) -> None:
@@ -101,7 +102,10 @@ class Spans:
         self.unsure.discard(row)
 
     def end(self, row: int, document: EndRecord, success: bool | None, began: str | None, place: int) -> None:
+        """An end can come again, after samples and events that were logged just after the episode's last step."""
         if (span := self.open.get(row)) is None:
+            if (span := self._latest.get(row)) and span.end and began and span.begin.at == began:
+                span.stop_byte = self._ended_at[row] = place
             return
         if span.gaps and began and span.begin.at not in (None, began):
             span = self._split(span, max(span.gaps, key=lambda gap: gap.size))
@@ -139,7 +143,7 @@ class Spans:
         return sorted(self._closed, key=lambda span: (span.first_frame, span.row))
 
     def _close(self, span: Span, place: int) -> None:
-        del self.open[span.row]
+        self._latest[span.row] = self.open.pop(span.row)
         span.stop_frame = len(self._frames)
         span.stop_byte = self._ended_at[span.row] = place
         self._keep(span)
@@ -255,7 +259,10 @@ class Index:
             _expect(schema.size in (None, size), "a sample's size")
             if schema.size is None:
                 values = json.loads(payload[SAMPLE_HEAD.size :])
-                _expect(isinstance(values, list) and len(values) == self.rows, "a sample's number of values")
+                _expect(
+                    isinstance(values, list) and len(values) == schema.description.rows(self.rows),
+                    "a sample's number of values",
+                )
                 schema.sizes.append(size)
             schema.offsets.append(start + SAMPLE_HEAD.size)
             schema.times.append(time)
@@ -275,7 +282,7 @@ class Index:
             case SchemaRecord():
                 size = None
                 if record.dtype != records.JSON_DTYPE:
-                    size = self.rows * math.prod(record.shape) * _value_type(record.dtype).itemsize
+                    size = record.rows(self.rows) * math.prod(record.shape) * _value_type(record.dtype).itemsize
                 self._numbered[record.number] = self.schemas.setdefault(record, SampleIndex(record, size))
             case EventRecord():
                 self.events.append((start, record))

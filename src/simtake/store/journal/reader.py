@@ -84,7 +84,7 @@ class _SeriesRecords:
     """All the samples of one series, whose type or length may change from one to the next."""
 
     def __init__(self, file: MappedFile, rows: int, schemas: list[SampleIndex]) -> None:
-        self._file, self._rows = file, rows
+        self._file, self._rows = file, (rows := schemas[0].description.rows(rows))
         self._descriptions = [schema.description for schema in schemas]
         self._table = None
         if len(schemas) == 1 and schemas[0].size is not None:  # The usual case, for which nothing is copied.
@@ -108,7 +108,7 @@ class _SeriesRecords:
         if not np.isfinite(times).all():
             times = np.nan_to_num(times, nan=start_time)
         description = self._descriptions[self._schemas[first]]
-        values = self._values(span.row, first, stop)
+        values = self._values(span.row if description.row is None else 0, first, stop)
         in_order = (times[1:] >= times[:-1]).all()
         series = Series(times if in_order else np.sort(times), values, description.interpolation, description.usd_type)
         return series if in_order else series.select(times.argsort(kind="stable"), series.times)
@@ -140,7 +140,7 @@ class _Episodes:
         by_name = defaultdict(list)
         for schema in index.schemas.values():
             if len(schema.offsets):
-                by_name[schema.description.kind, schema.description.name].append(schema)
+                by_name[schema.description.kind, schema.description.name, schema.description.row].append(schema)
         self._samples = {key: _SeriesRecords(file, index.rows, schemas) for key, schemas in by_name.items()}
         self._steps = _steps_reader(path, file, index, header)
 
@@ -190,8 +190,8 @@ class _Episodes:
             clock = episode.clock(self._header)
             start_time = float(clock[0]) if np.isnan(start_time) else start_time
             gaps = [gap.event(clock, gap.steps if self._steps else gap.frames - span.first_frame) for gap in lost]
-        for (kind, name), samples in self._samples.items():
-            if (found := samples.series(span, start_time)) is not None:
+        for (kind, name, row), samples in self._samples.items():
+            if row in (None, span.row) and (found := samples.series(span, start_time)) is not None:
                 series[kind][name] = found
         first, stop = (
             bisect_left(index.events, byte, key=lambda each: each[0]) for byte in (span.first_byte, span.stop_byte)

@@ -166,21 +166,24 @@ class JournalWriter:
         body = b"".join((head, channels, state, steps, notes))
         (write or self.write)(_pack_checksum(crc32(body)) + body)
 
-    def add_step(self, payload: bytes) -> None:
-        """Queue a step that a `StepWriter` has packed."""
-        self._queue.append(record(Kind.SAMPLE, payload))
-
     def add_sample(
-        self, kind: SeriesKind, name: str, time: float, value: Any, interpolation: Interpolation, usd_type: str | None
+        self,
+        kind: SeriesKind,
+        name: str,
+        time: float,
+        value: Any,
+        interpolation: Interpolation,
+        usd_type: str | None,
+        row: int | None = None,
     ) -> None:
-        """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row."""
+        """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row, or just `row`."""
         numeric = isinstance(value, np.ndarray)
         payload = value.tobytes() if numeric else to_json(value, f"The value of {name!r}").encode()
         dtype, shape = (value.dtype.str, value.shape[1:]) if numeric else (records.JSON_DTYPE, ())
-        key = (kind, name, dtype, shape, interpolation, usd_type)
+        key = (kind, name, dtype, shape, interpolation, usd_type, row)
         if key not in self._schemas:
             self._schemas[key] = next(self._numbers)
-            names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type")
+            names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type", "row")
             document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
             self._add_description(key, Kind.SCHEMA, document)
         self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
