@@ -11,10 +11,10 @@ from simtake.capture.engine import Engine
 from simtake.core.diagnostics import warn
 from simtake.core.errors import SimtakeError
 from simtake.core.files import PathLike
-from simtake.physics.from_usd.stage_binding import user_stage
+from simtake.physics.from_usd.stage_binding import UserStage, user_stage
 from simtake.physics.loader import source_files
 from simtake.physics.stored_model import copy_files, save_compiled
-from simtake.physics.to_usd import write_model_stage
+from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.schema import SessionFacts, StepsFacts
@@ -49,9 +49,7 @@ def open_simulation(
         own.write(folder / stage, assets)
     scene = own or write_model_stage(model, scratch, folder / stage, assets)
     bodies = len(scene.body_ids)
-    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=list(scene.paths[bodies:]))
-    if own:
-        steps = steps.updated(bodies=own.body_ids.tolist(), axes=own.axes)
+    steps = steps_facts(scene)
     save_compiled(model, assets / "model.mjb")
     facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb", steps=steps)
     if files:
@@ -68,6 +66,13 @@ def open_simulation(
         envs=None if origins is None else list(range(len(origins))),
         origins=origins,
     )
+
+
+def steps_facts(scene: ModelStage | UserStage) -> StepsFacts:
+    """What `StateKinematics` needs to know of a stage."""
+    followers = list(scene.paths[len(scene.body_ids) :])
+    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
+    return steps.updated(bodies=scene.body_ids.tolist(), axes=scene.axes) if isinstance(scene, UserStage) else steps
 
 
 def remembered_files(source: PathLike | None) -> list[Path]:

@@ -1,5 +1,6 @@
 """`export`: any takes to any file, by its extension."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -16,6 +17,8 @@ from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
 from simtake.store.folders import is_part_of
+from simtake.store.scene_recording import SceneRecording
+from simtake.store.scenes import scene_name
 
 
 @runtime_checkable
@@ -56,7 +59,8 @@ def export(
     """Write a take, or all the takes of a recording, as a file that opens alone and plays.
 
     Several episodes play one after another. Environments that were recorded together play side by side, as
-    `/World/envs/env_<i>`. The file appears only when it is whole.
+    `/World/envs/env_<i>`. The file appears only when it is whole. Of a recording of several scenes, each after the
+    first is written beside it as `<name>_scene_<n>`, except in HTML, which holds them all.
 
     Args:
         source: A take, a recording or a list of takes of one scene; or a robot cell's `Scene` or timeline.
@@ -97,6 +101,8 @@ def export(
         refuse_existing(file)
     is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
     refuse_unexportable(source)
+    if isinstance(source, SceneRecording) and len(source.scenes) > 1 and chosen != "html":
+        return _export_scenes(source, file, arguments)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
@@ -114,6 +120,30 @@ def export(
         warn_all(request.warnings)
         resolve_name(WRITERS[chosen].function)(request, **options)
     return warnings
+
+
+def _export_scenes(recording: SceneRecording, file: Path, arguments: Mapping[str, Any]) -> list[str]:
+    """Write the first scene that has takes to export to `file`, and each other one beside it."""
+    if (episode := arguments["episode"]) is not None:
+        recording.place_of(episode)
+        chosen = [bisect_right(recording.firsts, episode) - 1]
+    else:
+        takes = _chosen_takes(recording, arguments["envs"])
+        infos = infos_of(_successes(takes) if arguments["success_only"] else takes)
+        chosen = sorted({bisect_right(recording.firsts, each.number or 0) - 1 for each in infos})
+    first, *others = chosen
+    files = {scene: file.with_stem(f"{file.stem}_{scene_name(scene)}") for scene in others}
+    for each in () if arguments["overwrite"] else files.values():
+        refuse_existing(each)
+    warnings: list[str] = []
+    for scene, path in {**files, first: file}.items():
+        warnings += export(**{**arguments, "source": recording.only(scene), "path": path})
+    if files:
+        rest = listing([each.name for each in files.values()])
+        warnings.append(
+            f"Each scene needs an output of its own: {file.name} has {scene_name(first)}. The rest: {rest}."
+        )
+    return list(dict.fromkeys(warnings))
 
 
 def chosen_format(file: Path, format: str | None) -> str:

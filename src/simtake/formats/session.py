@@ -18,7 +18,7 @@ from simtake.store.edits import edits_file
 from simtake.store.folders import journal_of
 from simtake.store.lookup import open_session, read_stored, session_in, successor_warnings
 from simtake.store.referenced_files import own_stage, warn_of_unread_models
-from simtake.store.scene_recording import SceneRecording, has_scenes, read_scenes
+from simtake.store.scene_recording import SceneRecording, first_numbers, has_scenes, read_scenes
 from simtake.store.session import Session
 from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
 from simtake.store.to_takes import SessionRecording
@@ -50,7 +50,7 @@ def _read_scenes(request: ReadRequest) -> Recording:
         scenes = [_as_recording(session, request) for session in sessions]
         scenes[0].warnings += successor_warnings(request.path / folders.SESSION)
         opened.pop_all()
-    return SceneRecording(request.path, scenes, [len(session.episodes) for session in sessions])
+    return SceneRecording(request.path, scenes, first_numbers(sessions))
 
 
 def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
@@ -66,9 +66,12 @@ def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
 
 def write_session(request: ExportRequest) -> None:
     """Write the takes as an HDF5 session. A session's takes keep all their tracks, unless they are resampled."""
-    if isinstance(request.recording, SessionRecording) and not request.resample:
-        numbers = {each.number for each in infos_of(request.takes)}
-        source = as_source(request.recording).only(numbers, request.start, request.end)
+    recording, first = request.recording, 0
+    if isinstance(recording, SceneRecording):  # `export` gives it one scene at a time.
+        (recording,), (first,) = recording.scenes, recording.firsts
+    if isinstance(recording, SessionRecording) and not request.resample:
+        numbers = {(each.number or 0) - first for each in infos_of(request.takes)}
+        source = as_source(recording).only(numbers, request.start, request.end)
     else:
         source = source_of_takes(request.episodes(), request.file)
     if request.fps is not None:
@@ -78,6 +81,10 @@ def write_session(request: ExportRequest) -> None:
 
 def as_source(recording: Recording) -> SessionSource:
     """A recording as part of a new session. A session keeps all its tracks, even those of unknown types."""
+    if isinstance(recording, SceneRecording):
+        if len(recording.scenes) > 1:
+            raise InputError(f"{recording.path} has several scenes. Give the folder of one, such as its scene_1.")
+        recording = recording.scenes[0]
     if not isinstance(recording, SessionRecording):
         return source_of_takes(list(recording), recording.path)
     source = SessionSource(recording.session, recording.stage, recording[0].paths if recording else ())

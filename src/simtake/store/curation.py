@@ -1,8 +1,10 @@
 """Marking, trimming and dropping episodes, and undoing that."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from simtake.core.diagnostics import deferring
@@ -12,7 +14,9 @@ from simtake.core.take import Summary
 from simtake.store import baked_usd, folders
 from simtake.store.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trim_episode
 from simtake.store.folders import JOURNAL_SUFFIX
-from simtake.store.lookup import read_stored, session_in
+from simtake.store.lookup import read_stored, session_in, settle_recording
+from simtake.store.scene_recording import has_scenes, read_scenes
+from simtake.store.scenes import listed_scenes
 from simtake.store.session import Session
 
 
@@ -46,6 +50,11 @@ def edit_episodes(
     changes: Any = {key: value for key, value in given.items() if value is not None}
     if not changes and not reset:
         raise InputError("Say what to change: an outcome, a task, a start or end, dropped, or reset.")
+    settle_recording(folder := Path(path).expanduser().absolute())
+    if has_scenes(folder) and not folders.spool_in(folder):
+        for scene, numbers in _by_scene(folder, episodes).items():
+            edit_episodes(scene, numbers, reset=reset, **changes)
+        return
     home = folders.destination(session_in(path))
     with deferring(), folders.changing(home) as change, closing(read_stored(session_in(path))) as session:
         before, total = load_edits(session), len(session.episodes)
@@ -66,6 +75,22 @@ def edit_episodes(
             baked_usd.bake(marks.later(), session, recut, edits)
 
 
+def _by_scene(folder: Path, episodes: Any) -> dict[Path, list[int]]:
+    """Some episodes of a recording of several scenes, by the numbers that they have in their own scene's folder."""
+    places = []
+    for scene in listed_scenes(folder):
+        with closing(read_stored(session_in(scene))) as session:
+            places += [(scene, number) for number in range(len(session.episodes))]
+    found = defaultdict(list)
+    for number in (
+        range(len(places)) if episodes is None else episodes if isinstance(episodes, Iterable) else [episodes]
+    ):
+        if not 0 <= number < len(places):
+            raise OutOfRangeError(f"{folder} has no episode {number}: it holds {len(places)}, counted from 0.")
+        found[places[number][0]].append(places[number][1])
+    return found
+
+
 def _cut(edit: Edit) -> Edit:
     """The part of an edit that an animation shows."""
     return replace(edit, outcome=None, task=None)
@@ -73,12 +98,16 @@ def _cut(edit: Edit) -> Edit:
 
 def list_episodes(path: PathLike) -> list[dict[str, Any]]:
     """Every stored episode, dropped ones too, as its edits leave it."""
-    with closing(read_stored(session_in(path))) as session:
-        edits, listed = load_edits(session), session.summaries and session.summaries()
-        return [
-            _row(session, number, edits.get(number, UNEDITED), listed[number] if listed else None)
-            for number in range(len(session.episodes))
-        ]
+    folder, rows = Path(path).expanduser().absolute(), list[dict[str, Any]]()
+    settle_recording(folder)
+    with ExitStack() as opened:
+        sessions = read_scenes(folder) if has_scenes(folder) else [read_stored(session_in(path))]
+        for session in [opened.enter_context(closing(each)) for each in sessions]:
+            edits, listed = load_edits(session), session.summaries and session.summaries()
+            for number in range(len(session.episodes)):
+                row = _row(session, number, edits.get(number, UNEDITED), listed[number] if listed else None)
+                rows.append(row | {"episode": len(rows)})
+    return rows
 
 
 def _row(session: Session, number: int, edit: Edit, listed: Summary | None) -> dict[str, Any]:

@@ -166,8 +166,7 @@ class EpisodeFrames:
         start = len(self._places) * self._size
         states, edits, applied = np.asarray(self._states[start : start + self._size]), {0: self._total}, self._applied
         while applied < len(self._frames) and (row := self._frames[applied] - start) < len(states):
-            sample = checked_edits(self._edits[applied])
-            if placing := {field: values for field, values in sample.items() if not _PLACES_NOTHING.match(field)}:
+            if placing := placing_edits(checked_edits(self._edits[applied])):
                 edits[row] = merged([edits.get(row, {}), placing])
             applied += 1
         places = {}
@@ -176,6 +175,11 @@ class EpisodeFrames:
             self._file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
         self._places.append(places)
         self._total, self._applied = merged(edits.values()), applied
+
+
+def placing_edits(edits: Edits) -> Edits:
+    """Those that a frame may depend on."""
+    return {field: values for field, values in edits.items() if not _PLACES_NOTHING.match(field)}
 
 
 def lazy_frames(frames: Any, name: str, shape: tuple[int, ...], dtype: Any) -> LazyArray:

@@ -47,6 +47,11 @@ def read_scenes(folder: Path, check: Callable[[Sequence[Path]], None] = lambda f
     return sessions
 
 
+def first_numbers(sessions: Sequence[Session]) -> list[int]:
+    """The number that each scene's first episode has in the whole."""
+    return list(accumulate((len(each.episodes) for each in sessions[:-1]), initial=0))
+
+
 def _read_spooled(scene: Path) -> Session | None:
     """From a copy, since the program may take back what it has written."""
     with writing(Path(tempfile.gettempdir())), tempfile.TemporaryFile(buffering=0) as copy:
@@ -56,15 +61,12 @@ def _read_spooled(scene: Path) -> Session | None:
 class SceneRecording(Recording):
     """The takes of each scene in turn, numbered through. Closing it closes the scenes.
 
-    Args:
-        sizes: How many episodes each scene stores, dropped ones included.
-
     Attributes:
         firsts: The number of each scene's first episode.
     """
 
-    def __init__(self, folder: Path, scenes: Sequence[SessionRecording], sizes: Sequence[int]) -> None:
-        self.scenes, self.firsts = scenes, list(accumulate(sizes[:-1], initial=0))
+    def __init__(self, folder: Path, scenes: Sequence[SessionRecording], firsts: Sequence[int]) -> None:
+        self.scenes, self.firsts = scenes, firsts
         self._edges = list(accumulate(map(len, scenes), initial=0))
 
         def close() -> None:
@@ -80,9 +82,9 @@ class SceneRecording(Recording):
             close=close,
         )
 
-    def scene_at(self, place: int) -> int:
-        """The index in `scenes` of the scene of a take."""
-        return bisect_right(self._edges, place) - 1
+    def only(self, scene: int) -> "SceneRecording":
+        """One of the scenes, whose takes keep their numbers."""
+        return SceneRecording(self.path, [self.scenes[scene]], [self.firsts[scene]])
 
     def summaries(self) -> list[Summary]:
         return [
@@ -95,6 +97,6 @@ class SceneRecording(Recording):
         return [env for scene in self.scenes for env in scene.envs()]
 
     def _take(self, place: int) -> Take:
-        scene = self.scene_at(place)
+        scene = bisect_right(self._edges, place) - 1
         take = self.scenes[scene][place - self._edges[scene]]
         return replace(take, number=self.firsts[scene] + (take.number or 0))

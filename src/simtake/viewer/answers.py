@@ -17,7 +17,7 @@ from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, OutOfRangeError, StateError, UnknownNameError
 from simtake.core.take import Take
 from simtake.viewer.comparison import DiffRun, Verdict
-from simtake.viewer.library import FollowedSession, Library
+from simtake.viewer.library import FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
 from simtake.viewer.shared_takes import shared
 from simtake.viewer.views import TakeView
@@ -199,7 +199,7 @@ class Answers:
     def _changes(self) -> int:
         return self.library.version + (self.other.version if self.other else 0)
 
-    def _session(self) -> FollowedSession:
+    def _session(self) -> FollowedSession | FollowedScenes:
         if self.library.session is None:
             raise StateError("Only the episodes of a recording folder or an HDF5 session can be marked.")
         return self.library.session

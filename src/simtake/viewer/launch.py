@@ -20,6 +20,7 @@ from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
 from simtake.formats.export import sampled
 from simtake.formats.registry import options_for, readers_taking
+from simtake.store.scene_recording import SceneRecording
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.exports import PageExporter
 from simtake.viewer.library import Library, Source
@@ -210,6 +211,8 @@ def _library(source: Source, stage: PathLike | None, reading: dict[str, Any]) ->
     allowing = {name: value for name, value in reading.items() if name == "allow_outside"}
     if isinstance(source, SessionRecording):
         return Library(source.path, stage or source.stage, **allowing)
+    if isinstance(source, SceneRecording):
+        return Library(source.path, stage, **allowing)
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".jsonl":
         from simtake.viewer.layouts import open_layouts  # Only now is MuJoCo worth its time to import.
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -21,6 +22,7 @@ from simtake.store.curation import edit_episodes
 from simtake.store.edits import UNEDITED, Edit, apply_edits, edits_file, identity, load_edits
 from simtake.store.folders import JOURNAL_SUFFIX, journal_of, session_file
 from simtake.store.lookup import read_stored, session_in
+from simtake.store.scene_recording import SceneRecording, first_numbers
 from simtake.store.session import Session
 from simtake.store.to_takes import SessionRecording
 
@@ -129,6 +131,52 @@ class FollowedSession:
         self._edits, self.kept.warnings = edits, list(opened.warnings)
 
 
+class FollowedScenes:
+    """As `FollowedSession`, for a finished recording of several scenes. Its episodes are numbered through."""
+
+    def __init__(self, opened: SceneRecording, reopen: Callable[[Path], Recording]) -> None:
+        self._path, self._scenes = opened.path, list[FollowedSession]()
+        with ExitStack() as started:
+            for scene in opened.scenes:
+                self._scenes.append(FollowedSession(scene, reopen))
+                started.callback(self._scenes[-1].close)
+            self._join()
+            self.close = started.pop_all().close
+
+    def edit(self, place: int) -> Edit:
+        scene, first = self._scene_at(place)
+        return scene.edit(place - first)
+
+    def key(self, place: int) -> str:
+        scene, first = self._scene_at(place)
+        return scene.key(place - first)
+
+    def find(self, key: str, place: int) -> int | None:
+        scene, first = self._scene_at(place)
+        return None if (found := scene.find(key, place - first)) is None else first + found
+
+    def refresh(self) -> bool:
+        if has_changed := True in [scene.refresh() for scene in self._scenes]:
+            self._join()
+        return has_changed
+
+    def mark(self, key: str, place: int, outcome: str | None, dropped: bool | None) -> None:
+        scene, first = self._scene_at(place)
+        scene.mark(key, place - first, outcome, dropped)
+
+    def _scene_at(self, place: int) -> tuple[FollowedSession, int]:
+        index = max(bisect_right(self.takes.firsts, place) - 1, 0)
+        return self._scenes[index], self.takes.firsts[index]
+
+    def _join(self) -> None:
+        scenes = self._scenes
+        firsts = first_numbers([each.takes.session for each in scenes])
+        self.takes = SceneRecording(self._path, [each.takes for each in scenes], firsts)
+        self.kept = SceneRecording(self._path, [each.kept for each in scenes], firsts)
+        self.readings = sum(each.readings for each in scenes)
+        self.problems = [problem for each in scenes for problem in each.problems]
+
+
 def _key(session: Session, place: int) -> str:
     try:
         episode = session.episodes[place]
@@ -164,7 +212,7 @@ class Library:
     """
 
     def __init__(self, source: Source, stage: PathLike | None = None, **reading: Any) -> None:
-        self.session: FollowedSession | None = None
+        self.session: FollowedSession | FollowedScenes | None = None
         self.version = 0
 
         def reopen(path: PathLike) -> Recording:
@@ -175,6 +223,9 @@ class Library:
                 source = opened.enter_context(reopen(source))
                 if isinstance(source, SessionRecording):
                     self.session = FollowedSession(source, reopen)
+                elif isinstance(source, SceneRecording) and not folders.spool_in(source.path):
+                    self.session = FollowedScenes(source, reopen)
+                if self.session:
                     opened.close()
                     opened.callback(self.session.close)
             elif stage is not None or reading:

@@ -18,6 +18,7 @@ export class Link<Shown extends State> {
   private pending = 0;
   private answered = 0;
   private loaded = false;
+  private scene = 0;
   private drawn = -1;
   private shown = new Uint8Array();
   private told = 0;
@@ -97,6 +98,7 @@ export class Link<Shown extends State> {
     const { shell } = this;
     const state: State = this.state;
     if (shell.mode !== "live" || !state.ready) return;
+    if (state.kind === "watch" && state.scene !== this.scene) [this.loaded, this.scene] = [false, state.scene];
     if (!this.loaded) {
       const scene = await getBytes("/live/scene");
       if (shell.mode !== "live") return;

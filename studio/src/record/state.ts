@@ -62,6 +62,8 @@ export interface SceneState extends Common {
 
 export interface WatchState extends Common {
   kind: "watch";
+  /** Changes when the pictures need another scene. */
+  scene: number;
   status: "recording" | "finished" | "interrupted";
   path: string;
   time: number | null;

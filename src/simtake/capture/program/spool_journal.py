@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from simtake.core.files import writing
 from simtake.physics.model_edits import Edits, merged
 from simtake.store import spool
-from simtake.store.journal.blocks import BLOCK_HEAD, NOTE_HEAD, NOTES, STEP_ROW, Block, note
+from simtake.store.journal.blocks import BLOCK_HEAD, STEP_ROW, Block, edits_in, note, notes_in
 from simtake.store.journal.records import FILE_HEAD, RECORD_HEAD, Kind, record
 from simtake.store.journal.writer import JournalWriter
 
@@ -19,7 +19,6 @@ MOST_ROLLOUTS = 20_000
 """How many of the latest episodes are remembered, in case they turn out to be rollouts."""
 _MOST_OPEN = 32
 """Journals that one process keeps open. A thousand environments must not use up the program's descriptors."""
-_EDITS = NOTES.index("edits")
 
 
 @dataclass(eq=False, slots=True)
@@ -112,10 +111,8 @@ class SpoolJournal(JournalWriter):
         place, cut = blocks[first]
         begins = [STEP_ROW.unpack_from(cut.steps, row * self._row_size)[0] for row in range(cut.calls)]
         calls = sum(begin < time for begin in begins)
-        notes = b"".join(content for _, at, content in _notes(cut.notes) if at < time)
-        later = [each for each in _notes(cut.notes) if each[1] >= time]
-        later += [each for _, block in blocks[first + 1 :] for each in _notes(block.notes)]
-        made = [json.loads(content[NOTE_HEAD.size :]) for kind, _, content in later if kind == _EDITS]
+        notes = b"".join(content for _, at, content in notes_in(cut.notes) if at < time)
+        made = edits_in(b"".join(block.notes for _, block in blocks[first:])[len(notes) :])
         began = BLOCK_HEAD.unpack(self._read(place + RECORD_HEAD.size, BLOCK_HEAD.size))[5]
         notes += setting_notes(time, state, merged([*made, edits]))
         self._truncate(place)
@@ -178,11 +175,3 @@ class SpoolJournal(JournalWriter):
 def setting_notes(time: float, state: bytes, edits: Edits) -> bytes:
     """The notes that say that the program has set the state, and edited the model."""
     return note("checkpoint", time, state) + (note("edits", time, json.dumps(edits).encode()) if edits else b"")
-
-
-def _notes(content: bytes) -> Iterator[tuple[int, float, bytes]]:
-    """Each note's kind, its time, and the whole of it."""
-    at = 0
-    while at < len(content):
-        kind, size, time = NOTE_HEAD.unpack_from(content, at)
-        yield kind, time, content[at : (at := at + NOTE_HEAD.size + size)]

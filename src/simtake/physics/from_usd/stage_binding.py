@@ -9,7 +9,7 @@ from pxr import Usd, UsdGeom
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.take import JointPrim
-from simtake.geometry.transforms import Poses, decompose
+from simtake.geometry.transforms import decompose
 from simtake.physics.from_usd.stage_origin import StageOrigin, origins
 from simtake.physics.from_usd.stage_source import is_animated
 from simtake.usd.bundle import flatten_stage, gather_assets
@@ -73,19 +73,6 @@ class UserStage:
         gather_assets(layer, file, assets)
         with usd_errors(file, writing=True):
             layer.Export(str(file))
-
-    def update(self, data: mujoco.MjData) -> None:
-        """Run the kinematics on a scratch `data` whose `qpos` and mocap poses were just set."""
-        mujoco.mj_kinematics(self._model, data)
-
-    def poses(self, data: mujoco.MjData) -> Poses:
-        """World positions (B, 3) and `wxyz` orientations (B, 4) of `paths`, in the stage's units, after `update`."""
-        positions, wxyzs = data.xpos[self.body_ids], data.xquat[self.body_ids]
-        return self.units.positions_to_stage(positions), self.units.wxyzs_to_stage(wxyzs)
-
-    def deformed(self, data: mujoco.MjData) -> dict[str, np.ndarray]:
-        """By attribute path, the value of each axis of the joints that may have several."""
-        return {path: np.array(data.qpos[at] * factor, np.float32) for path, (at, factor) in self.axes.items()}
 
     def animate(self, data: mujoco.MjData) -> None:
         """Before a step, put the animated kinematic bodies where the stage has them when the step ends."""

@@ -1,7 +1,9 @@
 """Version 2 of steps in a journal: a block holds a frame's MuJoCo state, and all that led to it from the last frame."""
 
+import json
 import struct
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 BLOCK_HEAD = struct.Struct("<QdIIddQ")
 """`STEP`, the time, the row, the number of steps, the wall time, the last frame's time, and the size of the samples."""
@@ -35,3 +37,16 @@ class Block(NamedTuple):
 def note(name: str, time: float, value: bytes | bytearray | memoryview) -> bytes:
     """One sample, as a block holds it."""
     return NOTE_HEAD.pack(NOTES.index(name), len(value), time) + value
+
+
+def notes_in(content: bytes) -> Iterator[tuple[int, float, bytes]]:
+    """Of each of a block's notes: its place in `NOTES`, its time, and the whole of it."""
+    at = 0
+    while at < len(content):
+        kind, size, time = NOTE_HEAD.unpack_from(content, at)
+        yield kind, time, content[at : (at := at + NOTE_HEAD.size + size)]
+
+
+def edits_in(content: bytes) -> list[Any]:
+    """The samples of `edits` among a block's notes."""
+    return [json.loads(each[NOTE_HEAD.size :]) for kind, _, each in notes_in(content) if kind == NOTES.index("edits")]

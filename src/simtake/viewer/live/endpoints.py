@@ -16,11 +16,13 @@ from starlette.routing import BaseRoute, Route
 from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, existing
 from simtake.core.locks import is_locked
-from simtake.store.folders import journals_of
+from simtake.store.folders import journals_of, spool_in
+from simtake.store.spool import is_running
 from simtake.usd.reader.take import read_take
 from simtake.usd.stages import open_stage
 from simtake.viewer.live.arguments import checked_arguments
 from simtake.viewer.live.notices import Notices
+from simtake.viewer.live.run_watcher import RunWatch
 from simtake.viewer.live.watcher import Watch
 
 _MODELS = (".xml", ".mjcf", ".urdf")
@@ -109,6 +111,8 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
 
 
 def _watching(path: Path) -> LiveSource | None:
+    if (unfinished := spool_in(path)) and is_running(unfinished):
+        return LiveSource(RunWatch(unfinished))
     running = list(filter(is_locked, journals_of(path)))
     if len(running) > 1:
         raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")

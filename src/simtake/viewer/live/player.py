@@ -1,5 +1,6 @@
 """What the studio plays, a stage's own animation or a MuJoCo model that poses a stage; and stepping it."""
 
+import copy
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -8,6 +9,7 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
+from simtake.capture.simulation_folder import steps_facts
 from simtake.capture.timeline import Timeline
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, StateError
@@ -18,6 +20,7 @@ from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, diverged, initial_data
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
+from simtake.store.mujoco_frames import StateKinematics
 from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, world_poses
 from simtake.usd.reader.take import read_take
@@ -88,14 +91,15 @@ class PhysicsWorld(StageWorld):
         self.model = model = load_model(source)
         if model.nbody < 2:
             raise InputError(f"{source} has no body but the world, so there is nothing to simulate.")
-        self.data, self._scratch, self._start = initial_data(model), mujoco.MjData(model), Snapshot(model)
+        self.data, self._start, self._now = initial_data(model), Snapshot(model), Snapshot(model)
         self._start.read(self.data)
-        self._start.write(self._scratch)
+        self._start.write(posed := mujoco.MjData(model))
         self._own = user_stage(model)
-        self._scene = self._own or write_model_stage(model, self._scratch, scratch / folders.STAGE, scratch)
+        self._scene = self._own or write_model_stage(model, posed, scratch / folders.STAGE, scratch)
         super().__init__(source if self._own else scratch / folders.STAGE)
         self.from_usd, self.timestep, self.end = bool(self._own), model.opt.timestep, math.inf
         self.bodies = dict(zip(self._scene.paths, map(int, self._scene.body_ids), strict=False))
+        self._kinematics = StateKinematics(copy.copy(model), steps_facts(self._scene), self._scene.units, source)
         self._writer = PoseWriter(self.stage, self._scene.paths)
         self._scenery = [row for row, path in enumerate(self._take.paths) if not self.body_of(path)]
         self.paths = (*self.bodies, *(self._take.paths[row] for row in self._scenery))
@@ -135,10 +139,14 @@ class PhysicsWorld(StageWorld):
 
     def simulated(self) -> LiveFrame:
         """What the model moves, in the stage's units. The simulation's own data is only read."""
-        data, scratch = self.data, self._scratch
-        scratch.qpos, scratch.mocap_pos, scratch.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
-        self._scene.update(scratch)
-        return LiveFrame(data.time, *self._scene.poses(scratch), {} if self._own else self._scene.deformed(scratch))
+        self._now.read(self.data)
+        posed = {name: values[0] for name, values in self._kinematics.pose(self._now.state[None], {}).items()}
+        positions, wxyzs = [*posed["positions"]], [*posed["orientations"]]
+        for path in self._scene.paths[len(self.bodies) :]:
+            positions.append(posed.pop(f"{path}.xformOp:translate"))
+            wxyzs.append(posed.pop(f"{path}.xformOp:orient"))
+        properties = {} if self._own else {name: value for name, value in posed.items() if name.startswith("/")}
+        return LiveFrame(self.data.time, np.array(positions), np.array(wxyzs, float), properties)
 
     def pose_stage(self, frame: LiveFrame) -> None:
         self._writer.set_world(frame.positions, frame.wxyzs, frame.time * rate_of(self.stage))

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -39,36 +38,43 @@ class Watch:
         self.title = home.parent.name if home.name == folders.JOURNAL else home.stem
         self.notices = Notices()
         self._status, self._unlocked_at = "recording", float("inf")
+        self._display: Display | None = None
+        self._stage: Path | None = None
+        self._animated: set[str] = set()
+        self._scenes, self._picture = 0, b""
 
     def state(self) -> dict[str, Any]:
         with self._lock:
-            tail = self._tail
-            tail.look()
+            self._look()
             self._check_recorder()
-            environments = tail.index.rows if tail.index else 1
+            tail, counts = self._tail, self._counts()
+            take, frames = self._latest() if tail.has_frame else (None, [])
             return self.notices.state() | {
                 "kind": "watch",
                 "ready": tail.has_frame,
-                "picture": tail.frames,
+                "picture": counts["frames"],
+                "scene": self._scenes + bool(take and self._is_stale(take, frames)),
                 "rate": _RATE,
                 "status": self._status,
                 "path": str(self._result()),
-                "time": tail.latest()[0].start_time if tail.has_frame else None,
-                "frames": tail.frames,
-                "episodes": tail.episodes,
-                "environments": environments,
-                "drawn": min(environments, _MOST_ENVIRONMENTS),
+                "time": take and take.start_time,
+                **counts,
             }
 
     def scene(self) -> bytes:
         with self._lock:
-            return self._display.scene()
+            take, frames = self._latest()
+            if self._is_stale(take, frames):
+                self._display, self._scenes = None, self._scenes + 1
+            return self._draw(take, frames).scene()
 
     def picture(self) -> bytes:
         with self._lock:
-            self._tail.look()
-            _, positions, wxyzs, properties = zip(*self._latest()[1], strict=True)
-            return self._display.live_frame(positions, wxyzs, properties)
+            self._look()
+            take, frames = self._latest()
+            if not self._is_stale(take, frames):
+                self._draw(take, frames)
+            return self._picture
 
     def run(self, command: str, arguments: Mapping[str, Any]) -> Any:
         return checked_call({"replay": self.notices.replay}, command, arguments)()
@@ -76,9 +82,33 @@ class Watch:
     def close(self) -> None:
         """The recording is its owner's to close."""
 
-    @cached_property
-    def _display(self) -> Display:
-        (take, frames), index = self._latest(), self._tail.index
+    def _look(self) -> None:
+        self._tail.look()
+
+    def _counts(self) -> dict[str, int]:
+        tail = self._tail
+        rows = tail.index.rows if tail.index else 1
+        drawn = min(rows, _MOST_ENVIRONMENTS)
+        return {"frames": tail.frames, "episodes": tail.episodes, "environments": rows, "drawn": drawn}
+
+    def _is_locked(self) -> bool:
+        return is_locked(self._journal)
+
+    def _is_stale(self, take: Take, frames: list[LiveFrame]) -> bool:
+        """Another stage, or a property that is new, needs another scene. The picture waits until the page has that."""
+        is_known = take.stage == self._stage and all(frame.properties.keys() <= self._animated for frame in frames)
+        return self._display is not None and not is_known
+
+    def _draw(self, take: Take, frames: list[LiveFrame]) -> Display:
+        _, positions, wxyzs, properties = zip(*frames, strict=True)
+        if self._display is None:
+            self._display, self._stage = self._new_display(take, frames), take.stage
+            self._animated = set().union(*properties)
+        self._picture = self._display.live_frame(positions, wxyzs, properties)
+        return self._display
+
+    def _new_display(self, take: Take, frames: list[LiveFrame]) -> Display:
+        index = self._tail.index
         takes = [still_take(take.paths, take.stage, frame) for frame in frames]
         if not (index and index.envs):
             return Display(arrange_one(takes[0]))
@@ -91,13 +121,16 @@ class Watch:
         if not os.path.exists(self._journal):  # noqa: PTH110 - Path.exists raises while Windows is removing it.
             self._status = "finished"
             self.notices.finished(self._result())
-        elif not is_locked(self._journal):
+        elif not self._is_locked():
             self._unlocked_at = min(self._unlocked_at, time.monotonic())
             if time.monotonic() - self._unlocked_at > _GRACE:
                 self._status = "interrupted"
-                advice = f"Run `simtake recover` on {folders.destination(self._journal).parent} to finish it."
+                advice = f"Run `simtake recover` on {self._folder()} to finish it."
                 self.notices.tell("warning", f"The recorder stopped without closing. {advice}")
                 self.notices.add(self._result())
+
+    def _folder(self) -> Path:
+        return result if (result := self._result()).is_dir() else result.parent
 
     def _result(self) -> Path:
         journal, header = folders.destination(self._journal), self._tail.index and self._tail.index.header
@@ -109,7 +142,6 @@ class Watch:
         """A take that tells the paths and the stage, and the latest frame of each environment that is drawn."""
         take, values = self._tail.latest()
         positions, wxyzs = np.asarray(take.positions), np.asarray(take.wxyzs)
-        return take, [
-            LiveFrame(take.start_time, positions[row], wxyzs[row], {path: each[row] for path, each in values.items()})
-            for row in range(min(len(positions), _MOST_ENVIRONMENTS))
-        ]
+        rows = range(min(len(positions), _MOST_ENVIRONMENTS))
+        properties = [{path: each[row] for path, each in values.items() if each[row] is not None} for row in rows]
+        return take, [LiveFrame(take.start_time, positions[row], wxyzs[row], properties[row]) for row in rows]
