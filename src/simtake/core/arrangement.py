@@ -327,6 +327,8 @@ def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mappi
             if (series := take.properties.get(name)) is not None:
                 examples[name] = series
             times = np.empty(0) if series is None else series.times
+            if series is not None and series.interpolation == "held":  # A cut take keeps the sample after its end.
+                times = times[times <= take.duration + SAME_TIME]
             lead = [0.0, *times[:1]] if not len(times) or times[0] > SAME_TIME else []
             clock = offset + np.concatenate([lead, times]).clip(0, take.duration)
             own = np.column_stack([clock, np.full(len(clock), place), np.arange(-len(lead), len(times))])

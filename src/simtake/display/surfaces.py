@@ -11,6 +11,7 @@ from scipy.interpolate import BSpline
 from simtake.core.colours import linear
 from simtake.display.format import Geometry, digest
 from simtake.geometry.mesh import creased_normals, point_normals, quad_polygons, shading_normals, triangulate
+from simtake.geometry.transforms import unit
 from simtake.usd import meshes
 
 _STEPS_PER_SPAN = 8
@@ -256,7 +257,8 @@ def _resample(values: Primvar, counts: np.ndarray, sizes: np.ndarray) -> np.ndar
 
 def _cross_axes(line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Two directions across a line at each point, from the axis least parallel to it, so that they seldom twist."""
-    tangents = shading_normals(np.gradient(line, axis=0) if len(line) > 1 else line * 0)
+    segments = unit(np.diff(line, axis=0, prepend=line[:1], append=line[-1:]))
+    tangents = shading_normals(segments[:-1] + segments[1:])  # Halving each bend keeps a short segment round.
     axes = np.vstack([np.eye(3), shading_normals(np.array([[1.0, 1, 1], [1, -1, 1], [-1, 1, 1], [1, 1, -1]]))])
     across = shading_normals(np.cross(tangents, axes[np.argmin(np.abs(tangents @ axes.T).max(axis=0, initial=0))]))
     return across, np.cross(tangents, across)
