@@ -15,6 +15,7 @@ from pxr import Usd, UsdGeom, UsdShade
 import simtake
 from simtake.core.arrangement import arrange, arrange_one
 from simtake.core.series import Series
+from simtake.core.take_ops import window
 from simtake.display import Display, shapes
 from simtake.render import Renderer
 
@@ -83,6 +84,12 @@ def test_a_file_has_each_property_at_its_time(stage, tmp_path, layout, name, box
     assert not [each for each in simtake.export(takes, tmp_path / name) if "/World" in each]
     for time, edited in moments.items():
         assert_edits(hues_of_boxes(list(boxes(tmp_path / name, time))), edited)
+
+
+def test_an_edit_after_the_end_of_a_trimmed_episode_is_not_shown(stage, tmp_path):
+    simtake.export([window(episode(stage, 0.5), 0, 0.3)] * 2, tmp_path / "a.usdc")
+    for time in (0.3, 0.7):
+        assert_edits(hues_of_boxes(list(usd_boxes(tmp_path / "a.usdc", time))), [False])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 import pytest
-from edited_scenes import EDITS, MIDDLES, assert_edits, episode, hues_of, timelines, write_stage
+from edited_scenes import EDITS, GREEN, MIDDLES, RED, assert_edits, episode, hues_of, timelines, write_stage
 from PIL import Image
 
 import simtake
@@ -69,6 +69,19 @@ def test_the_ghost_shows_a_static_shape_where_its_own_take_moved_it(page, serve,
         column, row = (np.add(MIDDLES["orient"][:2], [2.3, -2]) * [1, -1] * len(pixels) / 4).astype(int)
         blues.append(int(pixels[row, column, 2]))
     assert blues[1] > blues[0] + 40
+
+
+def test_the_live_view_shows_each_environments_own_properties(page, serve, stage, tmp_path):
+    take, origins = episode(stage), [[0, 0, 0], [4, 0, 0]]
+    colours = {"/World/colour/p.primvars:displayColor": np.array([[RED], [GREEN]], np.float32)}
+    with simtake.record_arrays(take.paths, tmp_path / "run", stage=stage, origins=origins) as recorder:
+        for time in (0.0, 0.1):
+            poses = np.add(take.positions[:2], [0, 0, time]), take.wxyzs[:2]
+            recorder.capture(time, *poses, properties=colours)
+        page.goto(serve(recorder).url)
+        page.wait_for_function("() => window.simtake?.poseOf('/World/envs/env_1/translate')?.position[2] < 1")
+        hue_at = hues_of(picture(page))
+        assert [hue_at(np.add(MIDDLES["colour"][:2], origin[:2])) for origin in origins] == ["r", "g"]
 
 
 def test_axes_on_bodies_without_geometry_are_off_until_asked_for(page, serve, stage):

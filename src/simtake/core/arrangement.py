@@ -20,6 +20,9 @@ from simtake.core.take_cache import MOST_OPEN, TakeInfo, cached_takes, frame_cou
 from simtake.core.take_ops import SAME_TIME, checked_window, resampled, window
 from simtake.geometry.transforms import Poses
 
+_FEW_NUMBERS = 32
+"""The most numbers of an episode's property that are held in memory when episodes are joined."""
+
 
 class Outline(NamedTuple):
     """A lane's extent, known without opening its takes. `end` is in seconds on the timeline."""
@@ -322,10 +325,14 @@ def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mappi
     names = dict.fromkeys(name for take in takes for name in take.properties)
     examples: dict[str, Series] = {}
     parts: dict[str, list[np.ndarray]] = defaultdict(list)  # Rows of time, take and that take's sample, if any.
+    kept: dict[str, dict[int, np.ndarray]] = defaultdict(dict)  # Or a writer reopens every take for each property.
     for place, (take, offset) in enumerate(zip(takes, offsets, strict=True)):
+        own_series = take.properties
         for name in names:
-            if (series := take.properties.get(name)) is not None:
+            if (series := own_series.get(name)) is not None:
                 examples[name] = series
+                if isinstance(series.values, Array) and math.prod(series.values.shape) <= _FEW_NUMBERS:
+                    kept[name][place] = np.asarray(series.values)
             times = np.empty(0) if series is None else series.times
             if series is not None and series.interpolation == "held":  # A cut take keeps the sample after its end.
                 times = times[times <= take.duration + SAME_TIME]
@@ -333,12 +340,16 @@ def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mappi
             clock = offset + np.concatenate([lead, times]).clip(0, take.duration)
             own = np.column_stack([clock, np.full(len(clock), place), np.arange(-len(lead), len(times))])
             parts[name].append(np.vstack([[offset, *parts[name][-1][-1, 1:]], own]) if place else own)
-    return {name: _joined_series(name, examples[name], takes, np.concatenate(parts[name])) for name in names}
+    return {
+        name: _joined_series(name, examples[name], takes, kept[name], np.concatenate(parts[name])) for name in names
+    }
 
 
-def _joined_series(name: str, example: Series, takes: Sequence[Take], samples: np.ndarray) -> Series:
+def _joined_series(
+    name: str, example: Series, takes: Sequence[Take], kept: Mapping[int, np.ndarray], samples: np.ndarray
+) -> Series:
     def value(index: int) -> Any:
-        _, place, row = samples[index].tolist()
-        return None if row < 0 else takes[int(place)].properties[name].values[int(row)]
+        place, row = samples[index, 1:].astype(int).tolist()
+        return None if row < 0 else (kept[place] if place in kept else takes[place].properties[name].values)[row]
 
     return replace(example, times=np.maximum.accumulate(samples[:, 0]), values=LazyList(len(samples), value))

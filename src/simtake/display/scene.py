@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from copy import copy
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,9 @@ from simtake.usd.stages import name_of, rate_of, usd_errors
 from simtake.usd.writer.environments import Environments, fills_the_world, home_of
 from simtake.usd.writer.prim_map import PrimMap, is_marker, scratch_stage
 
+_KEPT_PARTS = 16
+"""How many sets of changing parts are kept, besides one for each lane. Each episode may need its own."""
+
 
 class Display:
     """One take, or environments side by side, as a scene and frames to draw. It is thread-safe.
@@ -51,14 +55,11 @@ class Display:
     """
 
     def __init__(self, arrangement: Arrangement, *, recorded_cameras: bool = False) -> None:
-        self._arrangement = arrangement
-        self._clock = FrameClock(arrangement)
-        self.times = self._clock.times
         self._lock = threading.Lock()
         self._notes = Notes()
         self._parts: dict[frozenset[tuple[Sdf.Path, bool]], ChangingParts] = {}
-        self._readers: dict[int | None, TrackReader] = {}
         self._live: list[dict[str, Series]] = [{} for _ in arrangement.lanes]
+        self._key = _scene_key(arrangement)
         takes = [lane.take for lane in arrangement.lanes]
         if any(take.paths != takes[0].paths for take in takes):
             raise InputError("These environments record different bodies, so they cannot be shown together.")
@@ -72,8 +73,8 @@ class Display:
             self._shapes = ShapeReader(self._tree, self._notes)
             self._changes = animated_attributes(stage)
             self._overrides = PropertyOverrides(stage, prim_map, self._notes)
-            self.data = self._read_scene()
-            self._bound = [self._overrides.bind(take.properties) for take in takes]
+            self.data = self._read_scene(arrangement)
+            self._play(arrangement)
 
     @property
     def warnings(self) -> list[str]:
@@ -98,15 +99,15 @@ class Display:
     def _scene(self) -> bytes:
         return pack_scene(self.data)
 
-    def switch(self, arrangement: Arrangement) -> bool:
-        """Play other takes in the same scene. Returns False, and changes nothing, if they need another scene."""
-        if _scene_key(arrangement) != _scene_key(self._arrangement):
-            return False
+    def of_other(self, arrangement: Arrangement) -> "Display | None":
+        """A display of other takes that shares this one's scene, which is not read again. None if they need another."""
+        if _scene_key(arrangement) != self._key:
+            return None
+        other = copy(self)
+        vars(other).pop("frame_bytes", None)
         with self._lock, self._reading():
-            self._arrangement, self._clock = arrangement, FrameClock(arrangement)
-            self.times = self._clock.times
-            self._bound = [self._overrides.bind(lane.take.properties) for lane in arrangement.lanes]
-        return True
+            other._play(arrangement)
+        return other
 
     def poses_at(self, times: np.ndarray) -> np.ndarray:
         """The (N, lanes, bodies, 7) world poses at any times. At a jump they are the poses after the jump."""
@@ -187,10 +188,17 @@ class Display:
             self._live = [_as_series(*each) for each in zip(values, self._live, strict=True)]
             return pack_chunk(poses, jumps, self._read_tracks(now, jumps, list(map(self._overrides.bind, self._live))))
 
-    def _read_scene(self) -> SceneData:
-        tree, takes = self._tree, [lane.take for lane in self._arrangement.lanes]
+    def _play(self, arrangement: Arrangement) -> None:
+        """Set all that depends on the takes."""
+        self._arrangement, self._clock = arrangement, FrameClock(arrangement)
+        self.times = self._clock.times
+        self._bound = [self._overrides.bind(lane.take.properties) for lane in arrangement.lanes]
+        self._readers: dict[int | None, TrackReader] = {}
+
+    def _read_scene(self, arrangement: Arrangement) -> SceneData:
+        tree, takes = self._tree, [lane.take for lane in arrangement.lanes]
         prims, paths, homes = tree.prims(), list(map(str, tree.paths)), [""]
-        if self._arrangement.side_by_side:
+        if arrangement.side_by_side:
             homes = [home_of(take.env or 0) for take in takes]
             placed = Environments(tree.stage, [paths[node] for node in tree.bodies], {}).placement(takes[0].env or 0)
             paths = [placed(path).removeprefix(homes[0]) for path in paths]
@@ -255,6 +263,8 @@ class Display:
     def _changing_parts(self, bound: BoundSeries) -> ChangingParts:
         held = {path: series.interpolation == "held" for path, series in bound.items()}
         if (key := frozenset(held.items())) not in self._parts:
+            if len(self._parts) >= _KEPT_PARTS + len(self._origins):
+                del self._parts[next(iter(self._parts))]
             self._overrides.apply({})
             self._parts[key] = ChangingParts(self._tree, self._shapes, self._changes, held)
         return self._parts[key]
@@ -317,4 +327,6 @@ def _scene_key(arrangement: Arrangement) -> object:
     """A value that is equal for arrangements that can share a scene."""
     takes = [lane.take for lane in arrangement.lanes]
     places = arrangement.side_by_side and ([take.env for take in takes], _origins(arrangement).tolist())
-    return [(take.stage, take.paths, getattr(take, "layers", None)) for take in takes], places
+    stage = takes[0].stage
+    written = stage.stat().st_mtime_ns if isinstance(stage, Path) and stage.is_file() else None  # An append adds prims.
+    return [(take.stage, take.paths, getattr(take, "layers", None)) for take in takes], places, written

@@ -72,7 +72,9 @@ class Renderer:
         """Switch to other takes. If they have the same stage and bodies, nothing is loaded again."""
         arrangement = arrange_one(arrangement) if isinstance(arrangement, Take) else arrangement
         self._open_rasterizer()
-        if not self._sampler.display.switch(arrangement):
+        if display := self._sampler.display.of_other(arrangement):
+            self._sampler.display = display
+        else:
             self._earlier_warnings, self._sampler = self.warnings, SceneSampler(arrangement)
             self.close()
             self._rasterizer = Rasterizer(self.size, self._sampler.scene.images)

@@ -20,7 +20,7 @@ from simtake.viewer.comparison import DiffRun, Verdict
 from simtake.viewer.library import FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
 from simtake.viewer.shared_takes import shared
-from simtake.viewer.views import TakeView
+from simtake.viewer.views import Displays, TakeView
 
 Item = TypeVar("Item")
 
@@ -52,6 +52,7 @@ class Answers:
     ) -> None:
         self.library, self.other, self._together = library, other, together
         self._lock = lock or RLock()
+        self._displays = Displays()
         self._views = lru_cache(maxsize=4)(self._view)
         self._diffs: dict[int, DiffRun] = {}  # By the number of changes that came before each.
         self._pairing: Verdict | None = None  # The latest that is finished. Ghosts stay while another is under way.
@@ -250,14 +251,14 @@ class Answers:
     def _view(self, place: int | None, ghost: int | str | None, stamp: str) -> TakeView:
         """The view of an episode, or with None of all. `stamp` only keeps the cache from giving an outdated view."""
         if place is None and self._together:
-            return TakeView(self._together, self._lock)
+            return TakeView(self._together, self._lock, self._displays)
         with collecting() as warnings:
             shown = _arrangement(self.library, place)
         if ghost is None or self.other is None:
-            return TakeView(shown, self._lock, warnings=warnings)
+            return TakeView(shown, self._lock, self._displays, warnings=warnings)
         with collecting():  # The page has no place for those of a ghost.
             behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
-        return TakeView(shown, self._lock, TakeView(behind, self._lock), warnings)
+        return TakeView(shown, self._lock, self._displays, TakeView(behind, self._lock, self._displays), warnings)
 
 
 def _ghost(pairing: Verdict, place: int | None, others: int) -> int | str | None:

@@ -1,6 +1,7 @@
 """What the page plays: an episode, or all environments together. Each part is computed when it is first needed."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -27,6 +28,20 @@ _MOST_BODY_PLOTS = 5000
 _ENDINGS = {True: "succeeded", False: "failed", None: "ended"}
 
 
+class Displays:
+    """Makes displays, reusing a recent one's scene if it can. Two are kept, since a ghost may have another."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Display] = deque(maxlen=2)
+
+    def of(self, arrangement: Arrangement) -> Display:
+        for each in reversed(self._recent.copy()):
+            if display := each.of_other(arrangement):
+                return display
+        self._recent.append(display := Display(arrangement))
+        return display
+
+
 class TakeView:
     """An arrangement's scene, frames, events and plots. `lock` is held while the takes' files are read.
 
@@ -35,15 +50,20 @@ class TakeView:
     """
 
     def __init__(
-        self, arrangement: Arrangement, lock: RLock, ghost: "TakeView | None" = None, warnings: Sequence[str] = ()
+        self,
+        arrangement: Arrangement,
+        lock: RLock,
+        displays: Displays,
+        ghost: "TakeView | None" = None,
+        warnings: Sequence[str] = (),
     ) -> None:
         self.arrangement, self.ghost, self._lock = arrangement, ghost, lock
-        self._warnings = warnings
+        self._displays, self._warnings = displays, warnings
         self.take = arrangement.lanes[0].take
 
     @cached_property
     def display(self) -> Display:
-        return Display(self.arrangement)
+        return self._displays.of(self.arrangement)
 
     @property
     def scene(self) -> bytes:
