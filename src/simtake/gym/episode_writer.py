@@ -31,7 +31,8 @@ class StepLayout:
     def __init__(self, names: list[str], arrays: list[tuple[np.dtype, tuple[int, ...]]]) -> None:
         self.names, self.arrays = names, arrays
         is_flat = names == ["observation", "actions"]
-        self.observation, self.action = (arrays[0], arrays[1]) if is_flat else (None, None)
+        self.observation: object = arrays[0] if is_flat else None
+        self.action: object = arrays[1] if is_flat else None
         channels = [(name, dtype, ()) for name, dtype in OUTCOMES.items()]
         channels += [(name, dtype.str, shape) for name, (dtype, shape) in zip(names, arrays, strict=True)]  # type: ignore[misc]
         self.keys = f', "channels": {to_json(channels)}'
