@@ -68,7 +68,7 @@ def write_session(request: ExportRequest) -> None:
     """Write the takes as an HDF5 session. A session's takes keep all their tracks, unless they are resampled."""
     recording, first = request.recording, 0
     if isinstance(recording, SceneRecording):  # `export` gives it one scene at a time.
-        (recording,), (first,) = recording.scenes, recording.firsts
+        first, recording = recording.firsts[0], recording.scenes[0]
     if isinstance(recording, SessionRecording) and not request.resample:
         numbers = {(each.number or 0) - first for each in infos_of(request.takes)}
         source = as_source(recording).only(numbers, request.start, request.end)

@@ -40,7 +40,6 @@ class Watch:
         self._status, self._unlocked_at = "recording", float("inf")
         self._display: Display | None = None
         self._stage: Path | None = None
-        self._animated: set[str] = set()
         self._scenes, self._picture = 0, b""
 
     def state(self) -> dict[str, Any]:
@@ -48,12 +47,12 @@ class Watch:
             self._look()
             self._check_recorder()
             tail, counts = self._tail, self._counts()
-            take, frames = self._latest() if tail.has_frame else (None, [])
+            take = tail.latest()[0] if tail.has_frame else None
             return self.notices.state() | {
                 "kind": "watch",
                 "ready": tail.has_frame,
                 "picture": counts["frames"],
-                "scene": self._scenes + bool(take and self._is_stale(take, frames)),
+                "scene": self._scenes + bool(take and self._is_stale(take)),
                 "rate": _RATE,
                 "status": self._status,
                 "path": str(self._result()),
@@ -64,7 +63,7 @@ class Watch:
     def scene(self) -> bytes:
         with self._lock:
             take, frames = self._latest()
-            if self._is_stale(take, frames):
+            if self._is_stale(take):
                 self._display, self._scenes = None, self._scenes + 1
             return self._draw(take, frames).scene()
 
@@ -72,7 +71,7 @@ class Watch:
         with self._lock:
             self._look()
             take, frames = self._latest()
-            if not self._is_stale(take, frames):
+            if not self._is_stale(take):
                 self._draw(take, frames)
             return self._picture
 
@@ -94,16 +93,14 @@ class Watch:
     def _is_locked(self) -> bool:
         return is_locked(self._journal)
 
-    def _is_stale(self, take: Take, frames: list[LiveFrame]) -> bool:
-        """Another stage, or a property that is new, needs another scene. The picture waits until the page has that."""
-        is_known = take.stage == self._stage and all(frame.properties.keys() <= self._animated for frame in frames)
-        return self._display is not None and not is_known
+    def _is_stale(self, take: Take) -> bool:
+        """Another stage needs another scene. The picture waits until the page has that."""
+        return self._display is not None and take.stage != self._stage
 
     def _draw(self, take: Take, frames: list[LiveFrame]) -> Display:
         _, positions, wxyzs, properties = zip(*frames, strict=True)
         if self._display is None:
             self._display, self._stage = self._new_display(take, frames), take.stage
-            self._animated = set().union(*properties)
         self._picture = self._display.live_frame(positions, wxyzs, properties)
         return self._display
 
