@@ -29,7 +29,7 @@ def mujoco_scene(model, data):
     """The scene that MuJoCo's viewer would draw now. `data` is not touched."""
     scratch, scene = mujoco.MjData(model), mujoco.MjvScene(model, 500)
     scratch.qpos, scratch.mocap_pos, scratch.mocap_quat = data.qpos, data.mocap_pos, data.mocap_quat
-    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_tendon):
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight, mujoco.mj_flex, mujoco.mj_tendon):
         stage(model, scratch)
     mujoco.mjv_updateScene(
         model, scratch, mujoco.MjvOption(), None, mujoco.MjvCamera(), mujoco.mjtCatBit.mjCAT_ALL, scene

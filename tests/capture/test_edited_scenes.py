@@ -16,6 +16,7 @@ import simtake
 from simtake.gym import RecordEpisodes
 from simtake.store import finish
 
+from physics.test_to_usd import SOFT
 from physics.usd_scenes import COLLIDES, RIGID, box, prim, write
 from support import complaints, contents, random_wxyzs, usd_matrices, visible_shapes
 
@@ -329,6 +330,34 @@ def test_cameras_and_lights_follow_their_edits(tmp_path):
     assert lamp.GetIntensityAttr().Get(1) == pytest.approx(lamp.GetIntensityAttr().Get(0) / 2, rel=1e-3)
     assert_allclose(lamp.ComputeLocalToWorldTransform(1).TransformDir((0, 0, -1)), [1, 0, 0], atol=1e-6)
     assert [lamp.ComputeVisibility(code) for code in (0, 1, 2)] == ["inherited", "inherited", "invisible"]
+
+
+def test_an_edit_that_cannot_be_drawn_costs_only_that_episodes_looks(tmp_path):
+    def blind(model, data, rng):
+        model.cam_fovy[0] = 0
+
+    def mend(model, data, rng):
+        model.cam_fovy[0] = 30
+
+    with pytest.warns(simtake.SimtakeWarning, match="Episode 0 shows no edits.*cannot be drawn"):
+        drawn = run(tmp_path / "out", [[["colour", blind], [mend]], [["size", "paint"]]])
+    assert simtake.verify(tmp_path / "out")
+    assert_shows(Usd.Stage.Open(str(tmp_path / "out/Animation_tk002.usd")), drawn[1])
+
+
+def test_a_cloth_is_recoloured_and_a_skin_reshaped(tmp_path):
+    def edit(model, data, rng):
+        model.flex_rgba[1], model.skin_inflate[0] = [1, 0, 0, 0.5], 0.1
+        model.skin_vert *= 1.5
+
+    def skin(model, data):
+        return mujoco_scene(model, data).skinvert.reshape(-1, 3).copy()
+
+    xml = SOFT.replace("<mujoco>", '<mujoco><option timestep=".01"/>')
+    (drawn,) = run(tmp_path / "out", [[[], [edit]], [[]]], xml, look=skin)[1:]
+    stage = Usd.Stage.Open(str(tmp_path / "out/Animation_tk002.usd"))
+    assert_allclose(usd_look(stage.GetPrimAtPath("/World/cloth"), 1)[0], [1, 0, 0, 0.5], atol=1e-4)
+    assert_allclose(UsdGeom.Mesh.Get(stage, "/World/hide").GetPointsAttr().Get(1), drawn[1], atol=1e-4)
 
 
 class Randomised(gymnasium.Env):

@@ -36,6 +36,7 @@ from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.dependencies import confine_file
 from simtake.usd.stages import open_stage, usd_errors
 
+_UNSHOWN = "Episode {} shows no edits. {}"
 _MOMENT = 1e-5
 """Seconds: less than a step, and more than any output takes for the same time."""
 _KEPT_BYTES = 64 << 20
@@ -80,7 +81,8 @@ def with_scenery(
         scratch.cleanup()
 
     episodes = LazyList(len(session.episodes), scenery.episode)
-    return replace(session, episodes=episodes, close=close, grown_stage=grown)
+    warnings = [*session.warnings, *scenery.warnings]
+    return replace(session, episodes=episodes, close=close, grown_stage=grown, warnings=warnings)
 
 
 class _Scenery:
@@ -98,6 +100,7 @@ class _Scenery:
         self._has_grown_before = listed not in (None, folders.sha256(stage))  # If it was killed as it finished.
         self._scene: EditedScene | EditedUserStage | None = None
         self._transfer: Transfer | None = None
+        self.warnings: list[str] = []
         self._kept: dict[int, dict[str, Series]] = {}
         self._lock = threading.Lock()  # The studio reads episodes from several threads.
 
@@ -129,12 +132,14 @@ class _Scenery:
         room = _KEPT_BYTES
         for number, fields in self._fields.items():
             if not scene.only_moves(fields):
-                with suppress(InputError):
-                    episode = self._session.episodes[number]
-                    found = self._edited(number, episode)
-                    new = [each for name, each in found.items() if name not in episode.series["properties"]]
-                    if (room := room - sum(1000 + getattr(each.values, "nbytes", 0) for each in new)) > 0:
-                        self._kept[number] = found
+                try:
+                    found = self._edited(number, episode := self._session.episodes[number])
+                except InputError as error:
+                    self.warnings.append(_UNSHOWN.format(number, error))
+                    continue
+                new = [each for name, each in found.items() if name not in episode.series["properties"]]
+                if (room := room - sum(1000 + getattr(each.values, "nbytes", 0) for each in new)) > 0:
+                    self._kept[number] = found
 
     def _transfer_from(self, layer: Sdf.Layer) -> None:
         self._transfer = Transfer(layer, self._stage)
@@ -159,7 +164,7 @@ class _Scenery:
                 properties = self._kept.get(number) or self._edited(number, episode)
             except InputError as error:  # The frames are worth more than their looks.
                 properties = dict(episode.series["properties"])
-                episode = replace(episode, warnings=[*episode.warnings, f"Episode {number} shows no edits. {error}"])
+                episode = replace(episode, warnings=[*episode.warnings, _UNSHOWN.format(number, error)])
             if self._transfer:
                 properties = self._transfer.properties(properties, _start(episode, self._session))
         return replace(episode, series={**episode.series, "properties": properties})
@@ -169,7 +174,10 @@ class _Scenery:
         if not (self._scene and episode.frames and number in self._fields):
             return dict(own)
         clock = episode.clock(self._session.header)
-        return self._scene.properties(_as_seen(episode, clock), own, float(clock[0]))
+        try:
+            return self._scene.properties(_as_seen(episode, clock), own, float(clock[0]))
+        except (ArithmeticError, LookupError, ValueError) as error:  # MuJoCo does not check what a program edits.
+            raise InputError(f"An edit leaves a model that cannot be drawn ({error!r}).") from None
 
     def _first_pose(self, model: mujoco.MjModel) -> mujoco.MjData:
         data = mujoco.MjData(model)
