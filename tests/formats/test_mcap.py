@@ -167,7 +167,7 @@ def test_a_texture_is_embedded_the_right_way_up(tmp_path):
     assert colours[:, :3].tolist() == [[0, 0, 255], [0, 0, 255], [255, 0, 0]]
 
 
-def test_shapes_come_and_go_and_those_that_change_often_have_their_own_topic(tmp_path):
+def test_shapes_come_and_go_and_those_that_change_often_have_their_own_topic(tmp_path, monkeypatch):
     stage = usda(tmp_path / "s.usda", 'def Xform "World" { def Cube "a" { } def Cube "b" { } }')
     properties = {
         "/World/a.visibility": Series([0.1, 0.2], ["invisible", "inherited"], "held"),
@@ -179,6 +179,9 @@ def test_shapes_come_and_go_and_those_that_change_often_have_their_own_topic(tmp
     assert "/scene" not in topics and not warnings
     sizes = [(time, meshes_of(each.entities[0])[0].extents[0]) for time, each in topics["/scene_motion"]]
     np.testing.assert_allclose(sizes, [(frame / 10, 2 + frame / 5) for frame in range(21)], atol=1e-6)
+    monkeypatch.setattr(scene, "MOST_MOTION_BYTES", 1)
+    topics, (warning,) = exported(sliding(31, stage=stage, properties=properties), tmp_path, overwrite=True)
+    assert [time for time, _ in topics["/scene_motion"]] == [0, 3] and "keeps 2 of 31" in warning
 
 
 def test_channels_and_events_of_every_kind_keep_their_values(tmp_path):

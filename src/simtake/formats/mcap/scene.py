@@ -5,7 +5,7 @@ keep that small, shapes are divided among topics by how often they change.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -26,8 +26,11 @@ from simtake.geometry.transforms import IDENTITY_WXYZ
 
 MOST_BYTES = 256 << 20
 """The most bytes of models. Each environment repeats the models, and environments beyond this get no geometry."""
+MOST_MOTION_BYTES = 1 << 30
+"""The most bytes, before compression, of shapes that are in motion. A skin with a texture is megabytes a frame."""
 _OFTEN = 10
 """A shape that changes more times than this in an episode, on average, is in motion."""
+_THINNED = "Each change of a shape repeats all of it, so to bound the file these topics skip some frames: {}."
 _MAPS = "In MCAP only colour textures are kept, so these shapes lose their other maps: {}."
 _IDENTITY: dict[str, Any] = {"pose": {"position": {}, "orientation": {"w": 1}}, "scale": dict.fromkeys("xyz", 1)}
 _WHITE: Any = dict.fromkeys("rgba", 1)
@@ -73,6 +76,10 @@ class _ModelMaker:
                 placed.append(_PlacedShape(number, geometry, looks, matrices))
         return placed
 
+    def size(self, numbers: Collection[int]) -> int:
+        """The bytes of the models of some shapes at rest."""
+        return sum(map(len, self.models(self.place(numbers, [])).values()))
+
     def models(self, shapes: Sequence[_PlacedShape]) -> _Models:
         scene = self._scene
         models: dict[int | None, GltfModel] = defaultdict(lambda: GltfModel(scene.images))
@@ -90,7 +97,7 @@ def scene_streams(arrangement: Arrangement) -> list[Stream]:
     shapes, maker, schema = display.data.shapes, _ModelMaker(display), schema_of(SceneUpdate)
     drawn = [number for number, shape in enumerate(shapes) if not shape.marker]
     repeated = [number for number in drawn if not shapes[number].shared]
-    size = sum(map(len, maker.models(maker.place(repeated, [])).values()))
+    size = maker.size(repeated)
     if (most := max(MOST_BYTES // max(size, 1), 1)) < len(lanes):
         warn(
             f"Only the first {most} of {len(lanes)} environments have geometry, since each adds "
@@ -98,7 +105,7 @@ def scene_streams(arrangement: Arrangement) -> list[Stream]:
         )
     lasting: _Entities = {}
     resting: dict[tuple[int, ...], _Models] = {}
-    streams = []
+    streams, notes = [], Notes()
     for lane, take in enumerate(each.take for each in lanes[:most]):
         own, times = repeated if lane else drawn, display.change_times(lane)
         if (fixed := tuple(number for number in own if number not in times)) not in resting:
@@ -109,19 +116,18 @@ def scene_streams(arrangement: Arrangement) -> list[Stream]:
         for number in filter(times.__contains__, own):
             topics["scene_motion" if len(times[number]) > most_changes else "scene_changes"][number] = times[number]
         for topic, changing in topics.items():
-            updates = _updates(display, maker, arrangement, lane, topic, changing)
-            streams.append(Stream(home_of(take, arrangement) + topic, schema, updates))
-    warn_all(display.warnings)
-    _warn_of_maps(display)
+            name, moments = home_of(take, arrangement) + topic, np.unique(np.concatenate(list(changing.values())))
+            if topic == "scene_motion":
+                kept = max(MOST_MOTION_BYTES // min(most, len(lanes)) // max(maker.size(changing), 1), 2)
+                if kept < len(moments):
+                    notes.add(_THINNED, f"{name} (keeps {kept} of {len(moments)})")
+                    moments = moments[np.linspace(0, len(moments) - 1, kept).round().astype(int)]
+            streams.append(Stream(name, schema, _updates(display, maker, arrangement, lane, topic, changing, moments)))
+    for shape in shapes:
+        if any(set(display.data.looks[look].get("maps", ())) - {"color"} for look in shape.looks):
+            notes.add(_MAPS, display.data.paths[shape.node])
+    warn_all(display.warnings + notes.warnings())
     return [Stream("/scene", schema, [(0, _update(lasting, [], 0))]), *streams] if lasting else streams
-
-
-def _warn_of_maps(display: Display) -> None:
-    scene, notes = display.data, Notes()
-    for shape in scene.shapes:
-        if any(set(scene.looks[look].get("maps", ())) - {"color"} for look in shape.looks):
-            notes.add(_MAPS, scene.paths[shape.node])
-    warn_all(notes.warnings())
 
 
 def _entities(models: _Models, arrangement: Arrangement, lane: int, topic: str) -> _Entities:
@@ -136,15 +142,16 @@ def _updates(
     arrangement: Arrangement,
     lane: int,
     topic: str,
-    times: Mapping[int, np.ndarray],
+    numbers: Collection[int],
+    times: np.ndarray,
 ) -> Iterator[Message]:
-    """A message whenever one of some shapes has changed. Each deletes all that the topic ever shows and it does not."""
+    """A message at each of `times` at which some shapes have changed. It deletes whatever of them it does not show."""
     start, carriers = arrangement.lanes[lane].start, display.carriers()
-    names = list(_entities({carriers[number]: b"" for number in times}, arrangement, lane, topic))
+    names = list(_entities({carriers[number]: b"" for number in numbers}, arrangement, lane, topic))
     latest: list[_PlacedShape] | None = None
     shown: _Entities | None = None
-    for time in np.unique(np.concatenate(list(times.values()))).tolist():
-        placed = maker.place(times, display.tracks_at(start + time, lane))
+    for time in times.tolist():
+        placed = maker.place(numbers, display.tracks_at(start + time, lane))
         if latest is None or [each.key() for each in placed] != [each.key() for each in latest]:
             latest, before, shown = placed, shown, _entities(maker.models(placed), arrangement, lane, topic)
             if shown != before:
