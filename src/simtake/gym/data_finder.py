@@ -15,8 +15,8 @@ import mujoco
 from simtake.capture import step_hooks
 from simtake.capture.model_watch import ModelCopy
 from simtake.capture.watcher import Watch
+from simtake.core.edit_series import Edits
 from simtake.core.take import DIVERGED
-from simtake.physics.model_edits import Edits
 
 STORED = 0
 """The number of the base that is the recording's stored model."""

@@ -13,6 +13,7 @@ from simtake.capture.engine import new_engine
 from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch
 from simtake.capture.simulation_folder import open_simulation, remembered_files
 from simtake.capture.watcher import first_block
+from simtake.core.edit_series import Edits, merged
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS
@@ -20,7 +21,6 @@ from simtake.gym.data_finder import STORED, Opening
 from simtake.gym.wrappers import in_each, models_of, named_simulation
 from simtake.physics.copies import footprint, grid
 from simtake.physics.loader import source_of
-from simtake.physics.model_edits import Edits, merged
 from simtake.store.journal.blocks import Block
 from simtake.store.schema import to_json
 

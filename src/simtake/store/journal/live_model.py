@@ -11,6 +11,7 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
+from simtake.core.edit_series import Edits
 from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
 from simtake.core.series import Series
@@ -18,7 +19,6 @@ from simtake.geometry.transforms import Units
 from simtake.physics.from_usd.edited_stage import EditedUserStage
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import run_kinematics
-from simtake.physics.model_edits import Edits
 from simtake.physics.state import Snapshot
 from simtake.physics.to_usd.edits import EditedScene, is_drawn
 from simtake.store import folders
