@@ -29,6 +29,7 @@ from .physics.loader import load_model as load_model
 from .physics.state import initial_data as initial_data
 from .replay.comparing.diffing import diff as diff
 from .replay.restore import restore as restore
+from .replay.tolerance import Tolerance as Tolerance
 from .replay.verify import verify as verify
 from .resimulation.contacts import contacts as contacts
 from .resimulation.measurements import measure as measure

@@ -6,12 +6,19 @@ from typing import Any
 
 import simtake
 from simtake.cli import console
-from simtake.cli.options import AS_STORED, Flag, ReadFlags
+from simtake.cli.options import ALIKE, AS_STORED, Flag, ReadFlags, ToleranceFlags
 from simtake.formats.registry import READ_OPTIONS, options_for
 
 
 def verify(
-    path: Path, /, *, model: Path | None = None, tolerance: float = 0.0, episode: int | None = None, json: Flag = False
+    path: Path,
+    /,
+    *,
+    model: Path | None = None,
+    tolerance: float = 0.0,
+    by_kind: ToleranceFlags = ALIKE,
+    episode: int | None = None,
+    json: Flag = False,
 ) -> int:
     """Simulate a MuJoCo recording again: it is bit-identical, or this names the step at which it differs.
 
@@ -23,7 +30,8 @@ def verify(
         json: Print everything as JSON.
     """
     tell = console.warning if json else lambda message: console.say(f"Mismatch: {message}")
-    result = simtake.verify(path, model=model, tolerance=tolerance, episode=episode, on_mismatch=tell)
+    limits = by_kind.with_default(tolerance or None)
+    result = simtake.verify(path, model=model, tolerance=limits, episode=episode, on_mismatch=tell)
     if json:
         console.print_json(result.as_dict())
     else:
@@ -37,6 +45,7 @@ def diff(
     /,
     *,
     tolerance: float | None = None,
+    by_kind: ToleranceFlags = ALIKE,
     episode: int | None = None,
     reading: ReadFlags = AS_STORED,
     json: Flag = False,
@@ -50,10 +59,11 @@ def diff(
         episode: Only this one, counted from 0. A side that has just one gives that.
         json: Print everything as JSON.
     """
+    limits = by_kind.with_default(tolerance)
     with ExitStack() as opened:
         sides, stage = _sides([a, b], reading, opened)
         result = simtake.diff(
-            sides[0], sides[1], tolerance=tolerance, episode=episode, stage=stage, allow_outside=reading.allowed
+            sides[0], sides[1], tolerance=limits, episode=episode, stage=stage, allow_outside=reading.allowed
         )
     for message in result.warnings:
         console.warning(message)

@@ -14,6 +14,7 @@ from simtake.formats.registry import READ_OPTIONS, WRITE_OPTIONS, ImageSize, Nam
 
 if TYPE_CHECKING:
     from simtake.parallel import Workers
+    from simtake.replay.tolerance import Tolerance
 
 T = TypeVar("T")
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
@@ -133,5 +134,27 @@ class WorkerFlags:
         return simtake.workers(self.count, self.ray_address)
 
 
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class ToleranceFlags:
+    """The tolerances that take the place of --tolerance for one kind of value.
+
+    Attributes:
+        position_tolerance: For positions, in metres, in place of --tolerance.
+        angle_tolerance: For orientations and angles, in radians, in place of --tolerance.
+        velocity_tolerance: For velocities, in metres or radians a second, in place of --tolerance.
+    """
+
+    position_tolerance: float | None = None
+    angle_tolerance: float | None = None
+    velocity_tolerance: float | None = None
+
+    def with_default(self, default: float | None) -> "Tolerance":
+        return simtake.Tolerance(
+            default, position=self.position_tolerance, angle=self.angle_tolerance, velocity=self.velocity_tolerance
+        )
+
+
 # The defaults of the commands' parameters.
 CONFINED, AS_STORED, AS_USUAL, HERE = AccessFlags(), ReadFlags(), WriteFlags(), WorkerFlags()
+ALIKE = ToleranceFlags()

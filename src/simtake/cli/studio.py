@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import simtake
-from simtake.cli.options import AS_STORED, Flag, ReadFlags
+from simtake.cli.options import ALIKE, AS_STORED, Flag, ReadFlags, ToleranceFlags
 
 if TYPE_CHECKING:
     from simtake.viewer.server import Studio
@@ -18,6 +18,8 @@ def studio(
     port: int | None = None,
     no_open: Flag = False,
     compare: Path | None = None,
+    tolerance: float | None = None,
+    by_kind: ToleranceFlags = ALIKE,
     reading: ReadFlags = AS_STORED,
     out: Path | None = None,
     simulate: Flag = False,
@@ -29,11 +31,19 @@ def studio(
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
         compare: Another recording, to draw as a ghost.
+        tolerance: With --compare: what any value may be off by, as in diff.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
     """
     running = simtake.studio(
-        path, open_browser=not no_open, port=port, compare=compare, out=out, simulate=simulate, **reading.options()
+        path,
+        open_browser=not no_open,
+        port=port,
+        compare=compare,
+        tolerance=by_kind.with_default(tolerance),
+        out=out,
+        simulate=simulate,
+        **reading.options(),
     )
     announce(running)
 

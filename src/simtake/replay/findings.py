@@ -101,15 +101,6 @@ def contact_lines(contacts: Sequence[str]) -> list[str]:
     return ["Contacts there:", *(f"  {each}" for each in contacts[:_MOST_CONTACTS]), *more] if contacts else []
 
 
-def checked_tolerance(tolerance: float) -> float:
-    try:
-        if 0 <= tolerance < math.inf:
-            return float(tolerance)
-    except TypeError:
-        pass
-    raise InputError(f"The tolerance must be a number, 0 or more, not {tolerance!r}.")
-
-
 def checked_episode(episode: int) -> int:
     if not hasattr(episode, "__index__") or episode < 0:
         raise InputError(f"Episodes are counted from 0, so there is no episode {episode!r}.")

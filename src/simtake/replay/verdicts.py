@@ -7,6 +7,7 @@ from typing import Any
 
 from simtake.core.errors import count
 from simtake.replay.findings import Difference, contact_lines, failures, report
+from simtake.replay.tolerance import Tolerance, as_json, as_tolerance
 
 _MOST_QUANTITIES = 3
 _NEGLIGIBLE = 1e-6
@@ -111,7 +112,7 @@ class Verification:
     """
 
     path: Path
-    tolerance: float
+    tolerance: float | Tolerance
     mismatches: Sequence[str]
     episodes: Sequence[EpisodeVerdict]
 
@@ -131,7 +132,8 @@ class Verification:
     @property
     def outcome(self) -> str:
         """The report without the mismatches."""
-        return "\n".join(report(self.episodes, "bit-identical" if self.bit_identical else f"within {self.tolerance:g}"))
+        match = "bit-identical" if self.bit_identical else f"within {as_tolerance(self.tolerance)}"
+        return "\n".join(report(self.episodes, match))
 
     def as_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
@@ -139,7 +141,7 @@ class Verification:
             "path": str(self.path),
             "ok": self.ok,
             "bit_identical": self.bit_identical,
-            "tolerance": self.tolerance,
+            "tolerance": as_json(self.tolerance),
             "mismatches": list(self.mismatches),
             "episodes": [episode.as_dict() for episode in self.episodes],
         }

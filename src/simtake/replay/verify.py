@@ -28,7 +28,8 @@ from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.elements import Elements, StateSlot
 from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, can_sleep
-from simtake.replay.findings import Difference, checked_episode, checked_tolerance
+from simtake.replay.findings import Difference, checked_episode
+from simtake.replay.tolerance import Tolerance, as_tolerance, kind_of
 from simtake.replay.verdicts import EpisodeVerdict, Verification
 from simtake.resimulation.contacts import changes_within, touching
 from simtake.resimulation.moments import RecordedMoment, Stride, has_start, intact_until, moments, total_steps
@@ -58,7 +59,7 @@ def verify(
     path: PathLike,
     *,
     model: PathLike | mujoco.MjModel | None = None,
-    tolerance: float = 0.0,
+    tolerance: float | Tolerance = 0.0,
     episode: int | None = None,
     on_mismatch: Callable[[str], None] = warn,
 ) -> Verification:
@@ -69,7 +70,8 @@ def verify(
     Args:
         path: A folder that `simtake.record` wrote, finished or not. Trims and drops are not applied.
         model: Another model to try, or its file. Bodies, joints and actuators are bound by name.
-        tolerance: What any pose, joint, velocity or activation may be off by, in metres, radians and seconds.
+        tolerance: What any pose, joint, velocity or activation may be off by, in metres, radians and seconds. A
+            `Tolerance` sets positions, angles and velocities apart; what it leaves out must be exact.
         episode: Only this one, counted from 0 in stored order.
         on_mismatch: Told of each difference in version, timestep, assets or model, before the first step.
 
@@ -77,7 +79,7 @@ def verify(
         InputError: MuJoCo did not make the recording, or it has no model that loads.
         UnknownNameError: `model` lacks some of the recorded names.
     """
-    tolerance = checked_tolerance(tolerance)
+    limits = as_tolerance(tolerance)
     models = _BoundModels(model)
     with opening.open_unshown(path, edits=False) as recording:
         numbers = range(len(recording)) if episode is None else [checked_episode(episode)]
@@ -92,8 +94,11 @@ def verify(
         for message in mismatches:
             on_mismatch(message)
         with progress.task("Verifying", frames) as advance:
-            verdicts = [_verdict(recording, number, models, tolerance, advance) for number in numbers]
-    return Verification(path=Path(path), tolerance=tolerance, mismatches=list(mismatches), episodes=verdicts)
+            verdicts = [_verdict(recording, number, models, limits, advance) for number in numbers]
+    stated = limits.simplest()
+    return Verification(
+        path=Path(path), tolerance=0.0 if stated is None else stated, mismatches=list(mismatches), episodes=verdicts
+    )
 
 
 class _ScratchKinematics:
@@ -213,8 +218,12 @@ def _is_physical(difference: Difference) -> bool:
     return difference.quantity != "warm start"
 
 
-def _exceeds(difference: Difference, tolerance: float) -> bool:
-    return (difference.size or 0) > tolerance and (not tolerance or _is_physical(difference))
+def _exceeds(difference: Difference, tolerance: Tolerance) -> bool:
+    size = difference.size or 0
+    if "quaternion" in difference.quantity and tolerance.angle is not None:
+        size *= 2  # The distance between two quaternions is half their angle.
+    allowed = tolerance.of(kind_of(difference.quantity, difference.unit)) or 0
+    return size > allowed and (not tolerance or _is_physical(difference))
 
 
 def _pose_gaps(a: Poses, b: Poses) -> tuple[np.ndarray, np.ndarray]:
@@ -252,7 +261,7 @@ class _EpisodeCheck:
     """
 
     def __init__(
-        self, take: Take, episode: int, elements: Elements, player: EpisodePlayer, tolerance: float, explained: bool
+        self, take: Take, episode: int, elements: Elements, player: EpisodePlayer, tolerance: Tolerance, explained: bool
     ) -> None:
         self._take, self._player, self._tolerance, self._explained = take, player, tolerance, explained
         self._comparer = _StateComparer(elements, player, recorded_bodies(elements.model, take))
@@ -513,7 +522,7 @@ class _BoundModels:
 
 
 def _verdict(
-    recording: Recording, number: int, models: _BoundModels, tolerance: float, advance: progress.Advance
+    recording: Recording, number: int, models: _BoundModels, tolerance: Tolerance, advance: progress.Advance
 ) -> EpisodeVerdict:
     take, what = recording[number], _episode_name(recording, number)
     if not _can_begin(take):

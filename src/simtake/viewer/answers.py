@@ -16,6 +16,7 @@ from simtake.core.arrangement import Arrangement, arrange, arrange_one
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, OutOfRangeError, StateError, UnknownNameError
 from simtake.core.take import Take
+from simtake.replay.tolerance import Tolerance
 from simtake.viewer.comparison import DiffRun, Verdict
 from simtake.viewer.library import FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
@@ -41,6 +42,7 @@ class Answers:
         other: A second recording, to compare with and to draw as a ghost.
         together: Replaces the view of all environments.
         lock: Held while either library's files are read.
+        tolerance: For the comparison with `other`.
     """
 
     def __init__(
@@ -49,9 +51,10 @@ class Answers:
         other: Library | None = None,
         together: Arrangement | None = None,
         lock: "RLock | None" = None,
+        tolerance: Tolerance | None = None,
     ) -> None:
         self.library, self.other, self._together = library, other, together
-        self._lock = lock or RLock()
+        self._lock, self._tolerance = lock or RLock(), tolerance
         self._displays = Displays()
         self._views = lru_cache(maxsize=4)(self._view)
         self._diffs: dict[int, DiffRun] = {}  # By the number of changes that came before each.
@@ -212,7 +215,7 @@ class Answers:
                 if (changes := self._changes) not in self._diffs:
                     for run in self._diffs.values():
                         run.cancel()
-                    self._diffs = {changes: DiffRun(self.library, self.other, self._lock)}
+                    self._diffs = {changes: DiffRun(self.library, self.other, self._lock, self._tolerance)}
                 run = self._diffs[changes]
             if not run.done.wait(seconds):
                 break

@@ -14,6 +14,7 @@ from simtake.replay.comparing.diffing import diff
 from simtake.replay.comparing.pairing import ids_of
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, TakeId
 from simtake.replay.findings import Difference
+from simtake.replay.tolerance import Tolerance
 from simtake.viewer.library import Library
 from simtake.viewer.shared_takes import shared_takes
 
@@ -78,10 +79,10 @@ class DiffRun:
         verdict: None until `done` is set.
     """
 
-    def __init__(self, library: Library, other: Library, lock: RLock) -> None:
+    def __init__(self, library: Library, other: Library, lock: RLock, tolerance: Tolerance | None) -> None:
         self.verdict: Verdict | None = None
         self.done = Event()
-        self._lock, self._is_cancelled = lock, False
+        self._lock, self._tolerance, self._is_cancelled = lock, tolerance, False
         sides = [shared_takes(each.kept, self) for each in (library, other)]
         places = [each.kept_places() for each in (library, other)]
         self._thread = Thread(target=self._run, args=(sides, places), name="simtake diff", daemon=True)
@@ -102,7 +103,7 @@ class DiffRun:
 
     def _run(self, sides: Sequence[Sequence[Take]], places: Sequence[Sequence[int]]) -> None:
         try:
-            self.verdict = _verdict_of(diff(sides[0], sides[1]), sides, places)
+            self.verdict = _verdict_of(diff(sides[0], sides[1], tolerance=self._tolerance), sides, places)
         except Exception as error:
             said = str(error) if isinstance(error, SimtakeError) else f"The comparison failed: {error!r}."
             self.verdict = Verdict(problem=said)

@@ -20,6 +20,7 @@ from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
 from simtake.formats.export import sampled
 from simtake.formats.registry import options_for, readers_taking
+from simtake.replay.tolerance import Tolerance, as_tolerance
 from simtake.store.scene_recording import SceneRecording
 from simtake.store.to_takes import SessionRecording
 from simtake.viewer.exports import PageExporter
@@ -44,6 +45,7 @@ def studio(
     *,
     port: int | None = None,
     compare: Source | None = None,
+    tolerance: float | Tolerance | None = None,
     stage: PathLike | None = None,
     out: PathLike | None = None,
     simulate: bool = False,
@@ -63,6 +65,7 @@ def studio(
         open_browser: Show the page in the default browser.
         port: By default 8420, or the next free one.
         compare: Another recording, to draw as a ghost.
+        tolerance: For the comparison with it, as in `diff`.
         stage: The USD scene that the motion belongs to, if a file lacks one.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
@@ -76,16 +79,26 @@ def studio(
             f"{name} (--{name.replace('_', '-')}) is for a file of {readers_taking(name)}, and none is given."
         )
     reading |= {"allow_outside": allow_outside} if allow_outside else {}
+    limits = as_tolerance(tolerance)
+    if limits.given() and compare is None:
+        raise InputError("A tolerance is for a comparison, and compare (--compare) is not given.")
     folder = None if out is None else Path(out).expanduser().absolute()
     handle: Studio
     if isinstance(source, Recorder | EpisodeRecorder):
         if not isinstance(compare, str | os.PathLike | None):
             raise InputError("A running recorder is watched from another process, so compare must be a path.")
         handle = StudioProcess(
-            _place_of(source), port=port, compare=compare, stage=stage, out=folder, simulate=simulate, **reading
+            _place_of(source),
+            port=port,
+            compare=compare,
+            tolerance=limits.given(),
+            stage=stage,
+            out=folder,
+            simulate=simulate,
+            **reading,
         )
     else:
-        handle = _serve(source, port, compare, stage, folder, simulate, reading)
+        handle = _serve(source, port, compare, limits, stage, folder, simulate, reading)
     _present(handle, open_browser, block)
     return handle
 
@@ -169,6 +182,7 @@ def _serve(
     source: Any,
     port: int | None,
     compare: Source | None,
+    tolerance: Tolerance,
     stage: PathLike | None,
     folder: Path | None,
     simulate: bool,
@@ -185,7 +199,7 @@ def _serve(
         if other:
             started.callback(other.close)
         feed = partial(_subscribe, source) if hasattr(source, "listeners") else None
-        handle = StudioThread(Site(shown, other, PageExporter(folder), feed), listener)
+        handle = StudioThread(Site(shown, other, PageExporter(folder), feed, tolerance=tolerance), listener)
         started.pop_all()
     return handle
 

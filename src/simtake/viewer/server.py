@@ -16,6 +16,7 @@ from typing import Any, Self
 import uvicorn
 
 from simtake.core.errors import InputError, SimtakeError, StateError
+from simtake.replay.tolerance import Tolerance
 from simtake.viewer.site import Site
 
 HOST = "127.0.0.1"
@@ -142,7 +143,8 @@ def serve(studio: Any) -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # Where cores are short, the loop goes first.
     try:
-        running = studio(open_browser=False, **json.loads(sys.argv[1]))
+        options = json.loads(sys.argv[1])
+        running = studio(open_browser=False, tolerance=Tolerance(**options.pop("tolerance", {})), **options)
     except SimtakeError as error:
         print(json.dumps({"error": str(error)}), flush=True)
         return

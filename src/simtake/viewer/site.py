@@ -18,6 +18,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.take import Take
+from simtake.replay.tolerance import Tolerance
 from simtake.viewer.answers import ALL, Answers, as_json
 from simtake.viewer.exports import FORMATS, PageExporter
 from simtake.viewer.guard import Guard, on_failure, on_refusal
@@ -48,13 +49,20 @@ class Site:
 
     Args:
         feed: A source of newer takes, each of which replaces what is shown.
+        tolerance: For the comparison with `other`.
     """
 
     def __init__(
-        self, shown: Library | LiveSource, other: Library | None, exporter: PageExporter, feed: Feed | None = None
+        self,
+        shown: Library | LiveSource,
+        other: Library | None,
+        exporter: PageExporter,
+        feed: Feed | None = None,
+        tolerance: Tolerance | None = None,
     ) -> None:
         self.token = secrets.token_hex(24)
         self._title, self._other, self._exporter = shown.title, other, exporter
+        self._tolerance = tolerance
         self._revisions: dict[int, Answers] = {}
         self._lock, self._reading = Lock(), RLock()  # The second is for the files, since revisions share `other`.
         self._live = None if isinstance(shown, Library) else shown
@@ -104,7 +112,7 @@ class Site:
     def _add(self, library: Library) -> None:
         with self._lock:
             revision = max(self._revisions, default=0) + 1
-            self._revisions[revision] = Answers(library, self._other, lock=self._reading)
+            self._revisions[revision] = Answers(library, self._other, lock=self._reading, tolerance=self._tolerance)
             old = self._revisions.pop(revision - _KEPT_REVISIONS, None)
         if old:
             old.close()

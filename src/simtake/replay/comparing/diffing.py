@@ -15,12 +15,13 @@ from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
 from simtake.replay.comparing.inputs import compare_inputs, identical_span
-from simtake.replay.comparing.motion import BodyPairs, compare_motion, compare_shapes, is_still
+from simtake.replay.comparing.motion import BodyPairs, compare_motion, compare_shapes, compare_velocities, is_still
 from simtake.replay.comparing.pairing import Pair, align, pair_takes
 from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors, Tally
 from simtake.replay.comparing.sides import ALWAYS, NEAR, Side, Span, same_clock, samples_at, within
 from simtake.replay.comparing.values import compare_channels, compare_properties, compare_success
-from simtake.replay.findings import Difference, checked_episode, checked_tolerance
+from simtake.replay.findings import Difference, checked_episode
+from simtake.replay.tolerance import Tolerance, as_tolerance
 
 Source = PathLike | Take | Sequence[Take]
 
@@ -29,7 +30,7 @@ def diff(
     a: Source,
     b: Source,
     *,
-    tolerance: float | None = None,
+    tolerance: float | Tolerance | None = None,
     episode: int | None = None,
     stage: PathLike | None = None,
     allow_outside: Allowed = False,
@@ -44,13 +45,14 @@ def diff(
         a: A file or folder, an open recording, a take or a list of takes.
         b: Likewise.
         tolerance: What any value may be off by: metres, radians, or a channel's own unit. By default 1e-5, plus the
-            rounding of a float32 of that size.
+            rounding of a float32 of that size. A `Tolerance` sets positions, angles and velocities apart. Velocities
+            are compared only if it has a `velocity`.
         episode: Only this one, counted from 0 in stored order. A side that has just one take gives that, or its
             span if it plays them all.
         stage: The USD scene for a file that lacks one.
         allow_outside: As for `open`.
     """
-    tolerance = None if tolerance is None else checked_tolerance(tolerance)
+    limits = as_tolerance(tolerance)
     if stage is not None and not any(isinstance(each, str | os.PathLike) for each in (a, b)):
         raise InputError("stage is for opening files, and both sides are open already. Pass it to simtake.open.")
     stage = None if stage is None else existing(stage)
@@ -61,10 +63,10 @@ def diff(
         pairs, episodes = pairing.pairs, []
         with progress.task("Comparing", len(pairs)) as advance:
             while pairs:  # Taken off the list, so that each side's stage is let go.
-                episodes.append(_compare_pair(pairs.pop(0), tolerance))
+                episodes.append(_compare_pair(pairs.pop(0), limits))
                 advance(1)
     return Comparison(
-        tolerance=tolerance,
+        tolerance=limits.simplest(),
         episodes=episodes,
         only_in_a=pairing.only_in_a,
         only_in_b=pairing.only_in_b,
@@ -86,7 +88,7 @@ def pose_errors(a: Take, b: Take) -> PoseErrors:
     return PoseErrors(a.times, sizes[0], sizes[1], tuple(bodies.names), which[0], which[1])
 
 
-def _compare_pair(pair: Pair, tolerance: float | None) -> EpisodeComparison:
+def _compare_pair(pair: Pair, tolerance: Tolerance) -> EpisodeComparison:
     """Try each alignment of the pair. If none makes the takes equal, report the one in which they are closest."""
     tries = []
     for each, export in _alignments(pair):
@@ -138,7 +140,7 @@ def _has_whole_frames(side: Side) -> bool:
     return count <= len(times) and bool(samples_at(times, np.arange(count) / side.take.fps).all())
 
 
-def _compare(pair: Pair, export: Side | None, tolerance: float | None) -> EpisodeComparison:
+def _compare(pair: Pair, export: Side | None, tolerance: Tolerance) -> EpisodeComparison:
     a, b = pair.a, pair.b
     tally, clock, frames, shared = Tally(tolerance), a, len(a.times), 0
     overlap, identical = pair.span if pair.is_branch else None, None
@@ -153,6 +155,8 @@ def _compare(pair: Pair, export: Side | None, tolerance: float | None) -> Episod
         span = pair.span or _compare_durations(a, b, export, tally)
         identical = None if same_clock(a.times, b.times) else identical_span(a, b)
         (clock, frames), shared = _compare_frames(a, b, bodies, span, identical, export, tally), len(bodies.names)
+        if tolerance.velocity is not None:
+            compare_velocities(a, b, bodies, span, identical, tally)
         if a.is_usd and b.is_usd and not (pair.span or tally.first):
             compare_shapes(a, b, bodies, tally)
     elif len(a.times) != len(b.times):
@@ -244,6 +248,7 @@ def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
             np.linalg.norm(ours - theirs).reshape(1, 1),
             0,
             lambda row, column, size: Difference(quantity="origin", size=size, unit="m"),
+            ["position"],
         )
 
 

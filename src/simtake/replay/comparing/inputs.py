@@ -14,6 +14,7 @@ from simtake.formats.quantities import controls_of
 from simtake.replay.comparing.results import Tally, gaps
 from simtake.replay.comparing.sides import NEAR, Side, Span, same_clock
 from simtake.replay.findings import Difference
+from simtake.replay.tolerance import kind_of
 
 _CONTROL = "control of actuator"
 
@@ -124,7 +125,7 @@ def _compare(
     columns: list[_Columns], readers: list[Callable[[np.ndarray], np.ndarray]], times: np.ndarray, tally: Tally
 ) -> None:
     keys = [key for key in columns[0] if key in columns[1]]
-    picks = [[each[key] for key in keys] for each in columns]
+    picks, kinds = [[each[key] for key in keys] for each in columns], [kind_of(key[0]) for key in keys]
 
     def describe(start: int) -> Callable[[int, int, float], Difference]:
         return lambda row, column, size: Difference(
@@ -133,7 +134,7 @@ def _compare(
 
     for block in blocks(len(times) if keys else 0, 32 * len(keys)):
         ours, theirs = (read(times[block])[:, pick] for read, pick in zip(readers, picks, strict=True))
-        tally.measure(gaps(ours, theirs), np.abs(ours), describe(block.start))
+        tally.measure(gaps(ours, theirs), np.abs(ours), describe(block.start), kinds)
 
 
 def _numbered(side: Side) -> _Columns:

@@ -1,7 +1,8 @@
-"""Comparing the poses and joints of two takes."""
+"""Comparing the poses, joints and velocities of two takes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,17 @@ from simtake.core.take import JointPrim, blended_poses
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
 from simtake.replay.comparing.results import Tally, gaps
-from simtake.replay.comparing.sides import Brackets, Side, matched, samples_at, with_jumps
+from simtake.replay.comparing.sides import Brackets, Side, Span, matched, same_clock, samples_at, with_jumps, within
 from simtake.replay.findings import Difference
+from simtake.replay.tolerance import Kind
 
 _POSE_BYTES = 56
 _POSE_OPS = ("xformOp:translate", "xformOp:orient")
+_VELOCITIES = (
+    ("linear_velocities", "velocity", "m/s"),
+    ("angular_velocities", "angular velocity", "rad/s"),
+    ("joint_velocities", "velocity of joint", ""),
+)
 
 
 class ErrorBlock(NamedTuple):
@@ -56,8 +63,14 @@ class BodyPairs:
         paired = [{pair[index] for pair in pairs.values()} for index in (0, 1)]
         self.names, self.renamed = list(pairs), any(ours != theirs for ours, theirs in pairs.values())
         self.missing = {side.label: [n for n in left[i] if n not in paired[i]] for i, side in enumerate((b, a))}
+        self._own = own
         self._names = {side: [pair[i] for pair in pairs.values()] for i, side in enumerate(self._sides)}
         self._readers = [_reader(side, own[i], self._names[side]) for i, side in enumerate(self._sides)]
+
+    def columns(self) -> dict[str, tuple[int, int]]:
+        """The place in each take's `paths` of the bodies that both list."""
+        (ours, theirs), pairs = self._own, zip(*self._names.values(), strict=True)
+        return {a: (ours[a], theirs[b]) for a, b in pairs if a in ours and b in theirs}
 
     def blended(self, side: Side, times: np.ndarray) -> np.ndarray:
         """(times, bodies) where neither side has a pose of its own, at frames of a side that was read from USD.
@@ -107,12 +120,69 @@ def compare_motion(
 
     for block in bodies.errors(times):
         block.distances[blended[block.rows]] = block.angles[blended[block.rows]] = 0
-        tally.measure(block.distances, block.reaches, of_bodies("position", "m", block.rows.start))
-        tally.measure(block.angles, 0, of_bodies("orientation", "rad", block.rows.start))
+        tally.measure(block.distances, block.reaches, of_bodies("position", "m", block.rows.start), ["position"])
+        tally.measure(block.angles, 0, of_bodies("orientation", "rad", block.rows.start), ["angle"])
     places = [matched(side.times, times) for side in (a, b)]
     for name, prim, pair in _joint_pairs(a, b, tally):
         ours, theirs = (_blend(values, each)[:, None] for values, each in zip(pair, places, strict=True))
-        tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim))
+        kind: Kind = "position" if prim and prim.kind == "linear" else "angle"
+        tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim), [kind])
+
+
+def compare_velocities(a: Side, b: Side, bodies: BodyPairs, span: Span, identical: Span | None, tally: Tally) -> None:
+    """Those of the bodies and joints, at the frames of both within `span`. Sessions store them, and USD does not."""
+    for name, quantity, unit in _VELOCITIES:
+        series = [side.take.simulation.get(name) for side in (a, b)]
+        if not (series[0] and series[1]):
+            is_needed = name != "joint_velocities" or (a.take.joints and b.take.joints)
+            lacking = [side.label for side, each in zip((a, b), series, strict=True) if not each and is_needed]
+            tally.notes += [
+                f"{label} holds no {name.replace('_', ' ')}, so those are not compared." for label in lacking
+            ]
+            continue
+        tables = [series[0].values, series[1].values]
+        found = _joint_columns(a, b) if name == "joint_velocities" else bodies.columns()
+        columns = {key: pair for key, pair in found.items() if (np.less(pair, [np.shape(t)[1] for t in tables])).all()}
+        clocks = [with_jumps(each.times, side.take.fps) - side.start for each, side in ((series[0], a), (series[1], b))]
+        for own, other in (clocks, clocks[::-1])[: 1 if same_clock(*clocks) else 2] if columns else ():
+            wanted = within(own, span) & within(own, (other[0], other[-1]))
+            if identical:
+                wanted &= (samples_at(other, own) > 0) | ~within(own, identical)
+            _measure_velocities(tables, clocks, columns, own[wanted], Difference(quantity=quantity, unit=unit), tally)
+
+
+def _measure_velocities(
+    tables: list[Any],
+    clocks: list[np.ndarray],
+    columns: dict[str, tuple[int, int]],
+    times: np.ndarray,
+    like: Difference,
+    tally: Tally,
+) -> None:
+    """`columns` has each body's or joint's column in both tables. A difference of a joint has no unit."""
+    names, picks = list(columns), np.array(list(columns.values())).T
+    places = [matched(clock, times) for clock in clocks]
+
+    def read(side: int, rows: slice) -> np.ndarray:
+        before, after, fractions = _part(places[side], rows)
+        first, last = (np.atleast_3d(np.asarray(tables[side][at], float)[:, picks[side]]) for at in (before, after))
+        return first + fractions[:, None, None] * (last - first)
+
+    def describe(start: int) -> Callable[[int, int, float], Difference]:
+        def difference(row: int, column: int, size: float) -> Difference:
+            body, joint = (names[column], None) if like.unit else (None, names[column])
+            return replace(like, body=body, name=joint, size=size, time=float(times[start + row]))
+
+        return difference
+
+    for rows in blocks(len(times), _POSE_BYTES * max(np.shape(each)[1] for each in tables)):
+        sizes = np.linalg.norm(gaps(read(0, rows), read(1, rows)), axis=-1)
+        tally.measure(sizes, 0, describe(rows.start), ["velocity"])
+
+
+def _joint_columns(a: Side, b: Side) -> dict[str, tuple[int, int]]:
+    theirs = {name: column for column, name in enumerate(b.take.joints)}
+    return {name: (column, theirs[name]) for column, name in enumerate(a.take.joints) if name in theirs}
 
 
 def compare_shapes(a: Side, b: Side, bodies: BodyPairs, tally: Tally) -> None:
@@ -135,8 +205,10 @@ def compare_shapes(a: Side, b: Side, bodies: BodyPairs, tally: Tally) -> None:
         return lambda _, shape, size: Difference(quantity=quantity, name=paths[shape], size=size, unit=unit, time=0.0)
 
     distances, reaches = np.linalg.norm(points - others, axis=-1), np.linalg.norm(points, axis=-1)
-    tally.measure(distances, np.minimum(reaches, transforms.NEAR), of_shape("position of shape", "m"))
-    tally.measure(np.nan_to_num(_angles(rotations, other_rotations)), 0, of_shape("orientation of shape", "rad"))
+    tally.measure(distances, np.minimum(reaches, transforms.NEAR), of_shape("position of shape", "m"), ["position"])
+    tally.measure(
+        np.nan_to_num(_angles(rotations, other_rotations)), 0, of_shape("orientation of shape", "rad"), ["angle"]
+    )
 
 
 def is_still(side: Side) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from simtake.core.errors import count, listing
 from simtake.replay.findings import Difference, contact_lines, failures, report
+from simtake.replay.tolerance import Kind, Tolerance, as_json
 
 DEFAULT_TOLERANCE = 1e-5
 _FLOAT32_ROUNDING = 4 * float(np.finfo(np.float32).eps)
@@ -124,7 +125,7 @@ class Comparison:
         warnings: What is wrong with either recording.
     """
 
-    tolerance: float | None
+    tolerance: float | Tolerance | None
     episodes: Sequence[EpisodeComparison]
     only_in_a: Sequence[TakeId] = ()
     only_in_b: Sequence[TakeId] = ()
@@ -144,7 +145,7 @@ class Comparison:
         """Everything, ready for JSON."""
         return {
             "ok": self.ok,
-            "tolerance": self.tolerance,
+            "tolerance": as_json(self.tolerance),
             "warnings": list(self.warnings),
             "unpaired": self.unpaired and self.unpaired.as_dict(),
             "only_in_a": _as_dicts(self.only_in_a),
@@ -182,7 +183,7 @@ class Tally:
         compared: Whether any value has been compared at all.
     """
 
-    def __init__(self, tolerance: float | None) -> None:
+    def __init__(self, tolerance: Tolerance) -> None:
         self.tolerance = tolerance
         self.first: dict[str, Difference] = {}
         self.largest: dict[str, Difference] = {}
@@ -196,17 +197,24 @@ class Tally:
             self.first[difference.quantity] = difference
 
     def measure(
-        self, sizes: np.ndarray, magnitudes: np.ndarray | float, describe: Callable[[int, int, float], Difference]
+        self,
+        sizes: np.ndarray,
+        magnitudes: np.ndarray | float,
+        describe: Callable[[int, int, float], Difference],
+        kinds: Sequence[Kind] = ("default",),
     ) -> None:
-        """Take in (samples, things) sizes, of values as large as `magnitudes`. `describe` gets row, column and size."""
+        """Take in (samples, things) sizes, of values as large as `magnitudes`. `describe` gets row, column and size.
+
+        `kinds` says which tolerance holds for each thing, or for all.
+        """
         self.compared |= bool(sizes.size)
         if not sizes.size or not (sizes := np.nan_to_num(sizes, nan=np.inf, posinf=np.inf)).any():
             return
         row, column = map(int, np.unravel_index(sizes.argmax(), sizes.shape))
         self._keep_largest(describe(row, column, float(sizes[row, column])))
-        allowed = self.tolerance
+        allowed = np.array([self.tolerance.of(kind) for kind in kinds], float)  # None becomes NaN.
         rounding = _FLOAT32_ROUNDING * np.nan_to_num(magnitudes, posinf=0)
-        beyond = sizes > (DEFAULT_TOLERANCE + rounding if allowed is None else allowed)
+        beyond = sizes > np.where(np.isnan(allowed), DEFAULT_TOLERANCE + rounding, allowed)
         if beyond.any():
             row = int(beyond.any(axis=1).argmax())
             column = int(np.where(beyond[row], sizes[row], 0).argmax())
