@@ -32,6 +32,7 @@ class Series:
         interpolation: What lies between samples. Text, integers and arrays that change length are always held.
         usd_type: A property's USD type name, such as `point3f[]`. None leaves it to the stage or the values.
         in_stage: The take's stage holds these samples itself, so a USD export need not write them again.
+        parts: What each number of a sample is, with its unit, such as `x_N`, where that is known.
     """
 
     times: np.ndarray
@@ -39,6 +40,7 @@ class Series:
     interpolation: Interpolation = "linear"
     usd_type: str | None = None
     in_stage: bool = False
+    parts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "times", checked_times(self.times, "A series' times"))
@@ -46,6 +48,8 @@ class Series:
             raise InputError(f"A series has {len(self.times)} times but {len(self.values)} values.")
         if self.interpolation not in ("linear", "held"):
             raise InputError(f"A series' interpolation is 'linear' or 'held', not {self.interpolation!r}.")
+        if self.parts and getattr(self.values, "shape", (0, len(self.parts)))[1:] != (len(self.parts),):
+            raise InputError(f"A series has {len(self.parts)} parts, but its samples are not that many numbers.")
 
     def __len__(self) -> int:
         return len(self.times)

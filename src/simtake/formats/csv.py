@@ -17,16 +17,21 @@ from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import with_measurements
 from simtake.formats.quantities import Quantity, choose_quantities, motion_of, signals_of, unwritable_parts
 
 _WIDEST_USUAL = 1000
-"""A channel with more numbers in a sample is written only when it is asked for."""
+"""A channel with more unnamed numbers in a sample is written only when it is asked for."""
 _CELL_BYTES = 8
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def write_csv(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
-    """Write episodes one below another. `channels` are names and patterns."""
+def write_csv(
+    request: ExportRequest, *, channels: Sequence[str] | None = None, measure: Sequence[str] | None = None
+) -> None:
+    """Write episodes one below another. `channels` are names and patterns; what is measured comes besides those."""
+    request = with_measurements(request, measure)
+    channels = channels and [*channels, *(f"channels/{name}" for name in request.measured)]
     takes, file = request.at_rate().episodes(), request.file
     episodes = {place: take for place, take in enumerate(takes) if len(take.times)}
     if not episodes:
@@ -90,7 +95,7 @@ class _Columns:
 
     def _usual(self, known: list[Quantity]) -> list[Quantity]:
         fitting = self._without_pictures(known)
-        rest = {each.key: each.name for each in fitting if each.kind == "controls" or _width_of(each) > _WIDEST_USUAL}
+        rest = {each.key: each.name for each in fitting if each.kind == "controls" or _is_bulk(each)}
         if rest:
             warn(f"These are written only if channels= (--channels) asks: {listing(rest.values())}.")
         if others := unwritable_parts(self._takes):
@@ -107,6 +112,10 @@ class _Columns:
         if pictures := {each.key: each.name for each in quantities if each.is_picture}:
             warn(f"The table has no place for the pictures of {listing(pictures.values())}.")
         return [each for each in quantities if each.key not in pictures]
+
+
+def _is_bulk(quantity: Quantity) -> bool:
+    return not quantity.parts and _width_of(quantity) > _WIDEST_USUAL
 
 
 def _width_of(quantity: Quantity) -> int:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Protocol, runtime_checkable
@@ -12,9 +13,10 @@ from simtake.core.errors import InputError, listing
 from simtake.core.file_access import refuse_unexportable
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import cached_takes, infos_of, select_takes
+from simtake.core.take_cache import cached_takes, frame_count, infos_of, select_takes
 from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import check_measurable, measurable_patterns
 from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
 from simtake.store.folders import is_part_of
 from simtake.store.scene_recording import SceneRecording
@@ -52,6 +54,7 @@ def export(
     task: str | None = None,
     cameras: str | Sequence[str] | None = None,
     channels: str | Sequence[str] | None = None,
+    measure: str | Sequence[str] | None = None,
     camera: str | None = None,
     size: tuple[int, int] | None = None,
     quaternion_order: str | None = None,
@@ -85,6 +88,7 @@ def export(
         task: For LeRobot, the instruction.
         cameras: For LeRobot, image channels, or cameras to render.
         channels: For CSV and MCAP, what to write.
+        measure: For CSV, MCAP, LeRobot, HDF5 and HTML, names that `simtake.measure` takes. Each becomes a channel.
         camera: For a video or a still, the camera to look through.
         size: Width and height of rendered pictures.
         quaternion_order: For Isaac Lab's demonstrations, `wxyz` or `xyzw`.
@@ -102,7 +106,7 @@ def export(
     is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
     refuse_unexportable(source)
     if isinstance(source, SceneRecording) and len(source.scenes) > 1 and chosen != "html":
-        return _export_scenes(source, file, arguments)
+        return _export_scenes(source, file, arguments | options)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
@@ -135,15 +139,27 @@ def _export_scenes(recording: SceneRecording, file: Path, arguments: Mapping[str
     files = {scene: file.with_stem(f"{file.stem}_{scene_name(scene)}") for scene in others}
     for each in () if arguments["overwrite"] else files.values():
         refuse_existing(each)
-    warnings: list[str] = []
+    with collecting() as warnings:
+        measures = _measures_by_scene(recording, chosen, arguments["measure"])
     for scene, path in {**files, first: file}.items():
-        warnings += export(**{**arguments, "source": recording.only(scene), "path": path})
+        warnings += export(**{**arguments, "source": recording.only(scene), "path": path, "measure": measures[scene]})
     if files:
         rest = listing([each.name for each in files.values()])
         warnings.append(
             f"Each scene needs an output of its own: {file.name} has {scene_name(first)}. The rest: {rest}."
         )
     return list(dict.fromkeys(warnings))
+
+
+def _measures_by_scene(
+    recording: SceneRecording, scenes: Sequence[int], patterns: Sequence[str] | None
+) -> dict[int, list[str] | None]:
+    """What each scene has of the things to measure. A name that no scene has is refused before any is written."""
+    if patterns is None:
+        return dict.fromkeys(scenes)
+    takes = {scene: take for scene in scenes for take in islice(filter(frame_count, recording.scenes[scene]), 1)}
+    check_measurable(patterns, iter(takes.values()))
+    return {scene: (scene in takes and measurable_patterns(takes[scene], patterns)) or None for scene in scenes}
 
 
 def chosen_format(file: Path, format: str | None) -> str:

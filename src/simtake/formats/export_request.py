@@ -31,6 +31,8 @@ class ExportRequest:
     """One take was given, and not a list that happens to hold one."""
     is_recorded: bool
     """False for a take that was sampled for this export, such as a robot cell's."""
+    measured: tuple[str, ...] = ()
+    """The channels that `with_measurements` has added to the takes."""
 
     @cached_property
     def filled(self) -> Sequence[Take]:

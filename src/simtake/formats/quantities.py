@@ -117,7 +117,7 @@ def motion_of(take: Take) -> Iterator[Quantity]:
 
 def signals_of(take: Take) -> list[Quantity]:
     """The channels, then the controls."""
-    found = [Quantity("channels", name, series) for name, series in take.channels.items()]
+    found = [Quantity("channels", name, series, series.parts) for name, series in take.channels.items()]
     if controls := controls_of(take):
         names = control_names(take)
         is_named = all(names) and len(names) == np.size(controls.values[0])

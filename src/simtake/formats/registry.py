@@ -133,6 +133,9 @@ _ACTION = Option("action", NameList, "For LeRobot and demonstrations, the channe
 _TASK = Option("task", str, "For LeRobot, the instruction.")
 _CAMERAS = Option("cameras", NameList, "For LeRobot, image channels, or cameras to render.")
 _CHANNELS = Option("channels", NameList, "For CSV and MCAP, what to write.")
+_MEASURE = Option(
+    "measure", NameList, "For CSV, MCAP, LeRobot, HDF5 and HTML, what to measure at each step, such as sensor,energy."
+)
 _CAMERA = Option("camera", str, "For a video or a still. By default the scene's own, or one that frames the motion.")
 _SIZE = Option("size", ImageSize, "Of rendered pictures, such as 640x480.")
 _WRITTEN_ORDER = Option("quaternion_order", str, "For --format isaaclab, wxyz or xyzw.", "--out-quaternion-order")
@@ -146,13 +149,15 @@ WRITERS = {
     "usda": Writer(_USD, (".usda", ".usd"), (_TARGET,), needs_scene=True),
     "usdc": Writer(_USD, (".usdc", ".usd"), (_TARGET,), needs_scene=True),
     "usdz": Writer(_USD, (".usdz",), (_TARGET,), needs_scene=True),
-    "hdf5": Writer("simtake.formats.session:write_session", HDF5_SUFFIXES),
-    "html": Writer("simtake.viewer.html_export:write_html", (".html",), needs_scene=True),
-    "isaaclab": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER)),
-    "robomimic": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER)),
-    "lerobot": Writer("simtake.formats.lerobot.writer:export_lerobot", (), (_STATE, _ACTION, _TASK, _CAMERAS, _SIZE)),
-    "mcap": Writer("simtake.formats.mcap:write_mcap", (".mcap",), (_CHANNELS,)),
-    "csv": Writer("simtake.formats.csv:write_csv", (".csv",), (_CHANNELS,)),
+    "hdf5": Writer("simtake.formats.session:write_session", HDF5_SUFFIXES, (_MEASURE,)),
+    "html": Writer("simtake.viewer.html_export:write_html", (".html",), (_MEASURE,), needs_scene=True),
+    "isaaclab": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER, _MEASURE)),
+    "robomimic": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER, _MEASURE)),
+    "lerobot": Writer(
+        "simtake.formats.lerobot.writer:export_lerobot", (), (_STATE, _ACTION, _MEASURE, _TASK, _CAMERAS, _SIZE)
+    ),
+    "mcap": Writer("simtake.formats.mcap:write_mcap", (".mcap",), (_CHANNELS, _MEASURE)),
+    "csv": Writer("simtake.formats.csv:write_csv", (".csv",), (_CHANNELS, _MEASURE)),
     "mp4": Writer(_VIDEO, (".mp4",), (_CAMERA, _SIZE), needs_scene=True),
     "gif": Writer(_VIDEO, (".gif",), (_CAMERA, _SIZE), needs_scene=True),
     "png": Writer(_VIDEO, (".png",), (_CAMERA, _SIZE), needs_scene=True),

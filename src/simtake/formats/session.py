@@ -9,9 +9,11 @@ from simtake.core.checks import checked_rate
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import HDF5_SUFFIXES, existing, refuse_existing, removed_on_failure
+from simtake.core.series import Series
 from simtake.core.take import Recording
 from simtake.core.take_cache import infos_of
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import with_measurements
 from simtake.formats.registry import ReadRequest
 from simtake.store import folders
 from simtake.store.edits import edits_file
@@ -64,19 +66,32 @@ def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
     return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=request.edits)
 
 
-def write_session(request: ExportRequest) -> None:
+def write_session(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:
     """Write the takes as an HDF5 session. A session's takes keep all their tracks, unless they are resampled."""
+    request = with_measurements(request, measure)
     recording, first = request.recording, 0
     if isinstance(recording, SceneRecording):  # `export` gives it one scene at a time.
         first, recording = recording.firsts[0], recording.scenes[0]
     if isinstance(recording, SessionRecording) and not request.resample:
-        numbers = {(each.number or 0) - first for each in infos_of(request.takes)}
-        source = as_source(recording).only(numbers, request.start, request.end)
+        places = {(each.number or 0) - first: place for place, each in enumerate(infos_of(request.takes))}
+        source = as_source(recording)
+        if request.measured:
+            source = source.with_channels(lambda number: _measured_channels(request, places.get(number)))
+        source = source.only(places, request.start, request.end)
     else:
         source = source_of_takes(request.episodes(), request.file)
     if request.fps is not None:
         source = source.with_facts(fps=checked_rate(request.fps))
     write_session_file([source], request.file, request.overwrite)
+
+
+def _measured_channels(request: ExportRequest, place: int | None) -> dict[str, Series]:
+    """What was measured in one of the takes, on its episode's own clock."""
+    if place is None:
+        return {}
+    take = request.takes[place]
+    found = {name: series for name in request.measured if (series := take.channels.get(name)) is not None}
+    return {name: replace(series, times=series.times + take.start_time) for name, series in found.items()}
 
 
 def as_source(recording: Recording) -> SessionSource:

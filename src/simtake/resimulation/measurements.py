@@ -97,7 +97,12 @@ def sample(simulation: Resimulation, steps: Iterator[float], probes: Mapping[str
         shifts[source], width = width - first, width + stop - first
     clock = np.frombuffer(times) if times else np.empty(0)
     return {
-        name: Series(clock, table[:, shifts[each.source] + each.start : shifts[each.source] + each.stop], "held")
+        name: Series(
+            clock,
+            table[:, shifts[each.source] + each.start : shifts[each.source] + each.stop],
+            "held",
+            parts=each.parts,
+        )
         for name, each in probes.items()
     }
 

@@ -80,10 +80,11 @@ class Probes(Mapping[str, Probe]):
 
     def _all(self) -> Iterator[tuple[str, Probe]]:
         model, names = self._model, self._elements.names
-        for name, start, size in zip(
-            names("sensor"), model.sensor_adr.tolist(), model.sensor_dim.tolist(), strict=True
+        for name, kind, start, size in zip(
+            names("sensor"), model.sensor_type, model.sensor_adr.tolist(), model.sensor_dim.tolist(), strict=True
         ):
-            yield f"sensor/{name}", Probe("sensordata", start, start + size)
+            parts = _SENSOR_PARTS.get(int(kind), ())
+            yield f"sensor/{name}", Probe("sensordata", start, start + size, parts if len(parts) == size else ())
         outputs = getattr(model, "nout", model.nu)
         yield from _family("actuator_force", "actuator_force", names("actuator"), output_addresses(model), outputs)
         yield from _family("joint_force", "qfrc_actuator", names("jnt"), model.jnt_dofadr, model.nv)
@@ -107,6 +108,26 @@ def _matches(name: str, pattern: str) -> bool:
 
 def _axes(unit: str) -> tuple[str, ...]:
     return tuple(f"{axis}_{unit}" for axis in "xyz")
+
+
+_SENSOR_PARTS = {
+    int(getattr(mujoco.mjtSensor, f"mjSENS_{kind}")): parts
+    for kinds, parts in {
+        "TOUCH": ("force_N",),
+        "RANGEFINDER": ("distance_m",),
+        "FORCE": _axes("N"),
+        "TORQUE": _axes("Nm"),
+        "FRAMEPOS SUBTREECOM": _axes("m"),
+        "FRAMEQUAT BALLQUAT": ("qw", "qx", "qy", "qz"),
+        "FRAMEXAXIS FRAMEYAXIS FRAMEZAXIS": ("x", "y", "z"),
+        "VELOCIMETER FRAMELINVEL SUBTREELINVEL": _axes("m_per_s"),
+        "ACCELEROMETER FRAMELINACC": _axes("m_per_s2"),
+        "GYRO BALLANGVEL FRAMEANGVEL": _axes("rad_per_s"),
+        "FRAMEANGACC": _axes("rad_per_s2"),
+    }.items()
+    for kind in kinds.split()
+}
+"""Of the sensors whose unit does not depend on what they are attached to."""
 
 
 def _family(

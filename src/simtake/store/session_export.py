@@ -1,6 +1,6 @@
 """Writing any recording as a session that stands alone, with its stage and its models beside it."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
@@ -14,6 +14,7 @@ from simtake.core.errors import InputError
 from simtake.core.file_access import Confinement
 from simtake.core.files import Replacement
 from simtake.core.lazy import Array, LazyArray, LazyList, map_rows
+from simtake.core.series import Series
 from simtake.core.take import JointPrim, Take
 from simtake.geometry.transforms import Units
 from simtake.store import folders
@@ -56,6 +57,16 @@ class SessionSource:
             return trim_episode(whole, some.header, start, end) if whole.frames else whole
 
         return replace(self, session=replace(some, episodes=LazyList(len(places), episode)))
+
+    def with_channels(self, channels: Callable[[int], Mapping[str, Series]]) -> "SessionSource":
+        """The source with more channels in each episode, which `channels` gives for the episode's number."""
+
+        def episode(place: int) -> StoredEpisode:
+            own = self.session.episodes[place]
+            more = {**own.series.get("channels", {}), **channels(own.number)}
+            return replace(own, series={**own.series, "channels": more})
+
+        return replace(self, session=replace(self.session, episodes=LazyList(len(self.session.episodes), episode)))
 
     def with_facts(self, **facts: object) -> "SessionSource":
         header = replace(self.session.header, facts=self.session.header.facts.updated(**facts))

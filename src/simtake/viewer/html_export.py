@@ -11,9 +11,10 @@ from simtake.core.diagnostics import warn, warn_all
 from simtake.core.files import atomic
 from simtake.core.lazy import LazyList
 from simtake.core.take import Recording, Take
-from simtake.core.take_cache import cached_takes
+from simtake.core.take_cache import cached_takes, infos_of
 from simtake.core.take_ops import resampled, window
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import with_measurements
 from simtake.viewer.answers import Answers
 from simtake.viewer.library import Library
 from simtake.viewer.page import content_policy, page_start, static_file
@@ -21,16 +22,18 @@ from simtake.viewer.page import content_policy, page_start, static_file
 _LARGE_FILE = 100e6
 
 
-def write_html(request: ExportRequest) -> None:
+def write_html(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:
     """Write the player and its takes, which are resampled if the request gives a rate.
 
     `start` and `end` apply to each episode, or to the timeline that several environments share.
     """
+    shares_clock = len(request.filled) > 1 and all(each.env is not None for each in infos_of(request.filled))
+    request = with_measurements(request, measure, on_timeline=shares_clock)
     takes, recording, file, start, end = request.filled, request.recording, request.file, request.start, request.end
     fps = request.rate if request.at_rate().resample else None
     together = None
     parts: Sequence[tuple[Take, float | None, float | None]]
-    if len(takes) > 1 and all(take.env is not None for take in takes) and (start, end) != (None, None):
+    if shares_clock and (start, end) != (None, None):
         together = arrange(takes).window(start, end)
         together = together.resampled(fps) if fps else together
         until = together.duration
@@ -43,7 +46,6 @@ def write_html(request: ExportRequest) -> None:
     answers, script = Answers(library, together=together), static_file("studio.js")
     policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
     style = static_file("studio.css").decode()
-    style = style
     head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
     with atomic(file) as unfinished, unfinished.open("wb") as page:
         page.write(page_start(file.stem, head).encode(errors="replace"))

@@ -22,7 +22,7 @@ from simtake.display.format import narrowed
 
 MOST_LINES = 10
 MOST_COLUMNS = 400
-"""A channel with more numbers in a sample is shown as text."""
+"""A channel with more unnamed numbers in a sample is shown as text."""
 _ROWS_AT_ONCE = 1 << 18
 _NEIGHBOUR_BYTES = 12 << 20
 _WIDEST_PICTURE = 640
@@ -90,7 +90,7 @@ def is_plottable(series: Series) -> bool:
     if not isinstance(values, np.ndarray | LazyArray) or values.dtype.kind not in "biuf":
         return False
     is_picture = values.ndim > 2 and min(values.shape[1:3]) > 4 and values.dtype == np.uint8
-    return not is_picture and 0 < math.prod(values.shape[1:]) <= MOST_COLUMNS
+    return not is_picture and (bool(series.parts) or 0 < math.prod(values.shape[1:]) <= MOST_COLUMNS)
 
 
 def joint_plots(take: Take) -> Iterator[Plot]:
@@ -124,7 +124,7 @@ def channel_plots(take: Take) -> Iterator[Plot]:
     for name, series in take.channels.items():
         if len(series) and is_plottable(series):
             values: Any = series.values
-            lines = [str(list(index)) if index else "value" for index in np.ndindex(values.shape[1:])]
+            lines = series.parts or [str(list(index)) if index else "value" for index in np.ndindex(values.shape[1:])]
             held = series.interpolation == "held" or values.dtype.kind != "f"
             for part in _parts(len(lines)):
                 yield Plot(name, "", lines[part], series.times, partial(_columns, values, part), held)

@@ -22,6 +22,7 @@ from simtake.formats.demonstrations import demo_file
 from simtake.formats.demonstrations.demo import DemoTables
 from simtake.formats.demonstrations.demo_file import ORDERS, ORIGIN
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import with_measurements
 from simtake.formats.quantities import unwritable_parts
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, joints_at, steps_of, title_of
 from simtake.store.hdf5.fast_write import create_file
@@ -32,14 +33,20 @@ _GYM = 2
 
 
 def write_demonstrations(
-    request: ExportRequest, *, action: Sequence[str] | None = None, quaternion_order: str | None = None
+    request: ExportRequest,
+    *,
+    action: Sequence[str] | None = None,
+    quaternion_order: str | None = None,
+    measure: Sequence[str] | None = None,
 ) -> None:
     """Write a demo for each take, as `isaaclab` or `robomimic`. Without `fps`, every action is a step.
 
     Args:
         action: The channels that make up the action.
         quaternion_order: Of root poses. By default that of the file that the takes were read from, or `wxyz`.
+        measure: What to measure, and add to the observations.
     """
+    request = with_measurements(request, measure, needs_every_step=True, spelling=_observation_name)
     takes, file, format, fps = request.episodes(), request.file, request.format, request.fps
     if not takes:
         raise InputError("There is nothing to export: there is no take.")
@@ -53,7 +60,7 @@ def write_demonstrations(
     ):
         data, first, total, names = out.create_group("data"), None, 0, _names(takes, format)
         for take, name in zip(takes, names, strict=True):
-            demo = _demo_of(take, format, rate, action)
+            demo = _demo_of(take, format, rate, action, request.measured)
             first = first or demo
             _check_alike(first, demo, takes[0], take)
             total += _write_demo(data.create_group(name), demo, take, order)
@@ -77,14 +84,16 @@ def write_demonstrations(
         )
 
 
-def _demo_of(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> DemoTables:
+def _demo_of(
+    take: Take, format: str, fps: float | None, action: Sequence[str] | None, measured: Sequence[str]
+) -> DemoTables:
     """A demo that was read whole and fits the format keeps its datasets. Any other take is cut into steps."""
     origin = take.provenance.get(ORIGIN, {})
     is_whole = origin.get("frames") == len(take.times) and not take.start_time and origin.get("rate") == take.fps
     is_same_format = (format == "isaaclab") == (origin.get("kind") == "Isaac Lab")
     is_kept = is_whole and (is_same_format or (format == "robomimic" and _has_steps(take)))
     is_kept = is_kept and not action and fps in (None, take.fps)
-    demo = _as_read(take) if is_kept else _by_step(take, format, fps, action)
+    demo = _as_read(take) if is_kept else _by_step(take, format, fps, action, measured)
     demo.attrs |= {name: own for name, own in origin.get("labels", {}).items() if not name.startswith("/")}
     if format == "robomimic" and not (is_kept and is_same_format):
         _complete_for_robomimic(demo)
@@ -158,7 +167,9 @@ def _as_read(take: Take) -> DemoTables:
     return demo
 
 
-def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] | None) -> DemoTables:
+def _by_step(
+    take: Take, format: str, fps: float | None, action: Sequence[str] | None, measured: Sequence[str]
+) -> DemoTables:
     from simtake.formats.demonstrations.robosuite_states import add_flat_states  # Both need MuJoCo.
     from simtake.formats.demonstrations.to_isaac_lab import add_scene_states
 
@@ -180,7 +191,8 @@ def _by_step(take: Take, format: str, fps: float | None, action: Sequence[str] |
             if ORIGIN in take.provenance and not following and series.times[-1] < steps.end - SLACK:
                 warn(_UNOBSERVED_END)
     demo.tables |= {name: _rows(series, steps.rows_after(series)) for name, series in following.items()}
-    if take.joints and not any(name.partition("/")[0] == "obs" for name in demo.tables):
+    recorded = demo.tables.keys() - set(map(_observation_name, measured))
+    if take.joints and not any(name.partition("/")[0] == "obs" for name in recorded):
         moments = {"obs": steps.times, "next_obs": steps.ends} if format == "robomimic" else {"obs": steps.times}
         for group, times in moments.items():
             demo.tables[f"{group}/joint_pos"] = joints_at(take, list(take.joints), times).astype(np.float32)

@@ -16,7 +16,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import StageCameras, VideoFeature, chosen_cameras
-from simtake.formats.lerobot.observation_state import StatePart, chosen_parts, first_sample, state_at
+from simtake.formats.lerobot.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
 from simtake.render.renderer import Size
 
@@ -29,10 +29,22 @@ _OUTCOMES = {
     SUCCESS: SUCCESSES,
 }
 _TASKS = ("task", "instruction", "language_instruction")
+_CHOSEN_BY = {
+    "state": "--state",
+    "action": "--action",
+    "cameras": "--cameras",
+    "measurements": "--measure",
+    "outcomes": "",
+}
 _NEAR = 0.1
 """An action rate within this share of fps gives a frame for every action."""
 _UNEVEN = 0.25
 """A step whose length is further than this share from the usual one is worth a warning."""
+
+
+def observation_key(channel: str) -> str:
+    """The name of the feature that a channel has to itself. LeRobot allows no slash in it."""
+    return f"observation.{channel.replace('/', '.')}"
 
 
 @dataclass(frozen=True)
@@ -44,16 +56,18 @@ class _Features:
     action_names: tuple[str, ...]
     cameras: tuple[VideoFeature, ...]
     outcomes: Mapping[str, tuple[str, ...]]
+    observations: Mapping[str, StatePart]
 
     @property
     def names(self) -> dict[str, list[str]]:
-        """The names of the numbers in the state and in the action."""
-        return {STATE: [name for part in self.state for name in part.names], ACTION: list(self.action_names)}
+        """The names of the numbers in the state, the action and the other observations."""
+        names = {STATE: [name for part in self.state for name in part.names], ACTION: list(self.action_names)}
+        return names | {key: list(part.names) for key, part in self.observations.items()}
 
     @property
     def observed(self) -> list[str]:
         """The channels that observations come from."""
-        channels = [part.source for part in self.state if part.kind == "channel"]
+        channels = [part.source for part in (*self.state, *self.observations.values()) if part.kind == "channel"]
         return channels + [camera.source for camera in self.cameras if not camera.is_rendered]
 
     @property
@@ -70,6 +84,8 @@ class _Features:
         """The state, the action and the outcomes of each step."""
         with np.errstate(over="ignore"):
             columns = {STATE: state_at(take, self.state, steps).astype(np.float32)} if self.state else {}
+            for key, part in self.observations.items():
+                columns[key] = state_at(take, [part], steps).astype(np.float32)
             columns[ACTION] = steps.actions.astype(np.float32)
             for key, channels in self.outcomes.items():
                 total = np.sum([steps.totals(take.channels[name], name) for name in channels], axis=0)
@@ -94,7 +110,7 @@ def _outcome_channels(take: Take) -> dict[str, tuple[str, ...]]:
 def _check_alike(first: Take, expected: _Features, take: Take, found: _Features) -> None:
     """Refuse an episode whose features are not the first one's."""
     ours, theirs = _feature_names(expected), _feature_names(found)
-    for what, option in (("state", "--state"), ("action", "--action"), ("cameras", "--cameras"), ("outcomes", "")):
+    for what, option in _CHOSEN_BY.items():
         if (a := ours[what]) != (b := theirs[what]):
             extra, missing = [each for each in b if each not in a], [each for each in a if each not in b]
             parts = [f"{verb} {listing(names)}" for verb, names in (("has", extra), ("lacks", missing)) if names]
@@ -132,7 +148,14 @@ def _kind(series: Any) -> str:
 def _feature_names(features: _Features) -> dict[str, list[str]]:
     cameras = [f"{each.source} at {each.size[0]}x{each.size[1]}" for each in features.cameras]
     names = features.names
-    return {"state": names[STATE], "action": names[ACTION], "cameras": cameras, "outcomes": list(features.outcomes)}
+    measured = [name for part in features.observations.values() for name in part.names]
+    return {
+        "state": names[STATE],
+        "action": names[ACTION],
+        "cameras": cameras,
+        "measurements": measured,
+        "outcomes": list(features.outcomes),
+    }
 
 
 def _natural_rate(take: Take, steps: Steps) -> float:
@@ -199,6 +222,7 @@ class DatasetOptions:
     cameras: Sequence[str] | None
     size: Size | None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    observations: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -296,7 +320,12 @@ class DatasetPlan:
         with _naming_episode(take):
             steps, state = steps_of(take, choices.action), chosen_parts(take, choices.state)
         cameras = chosen_cameras(take, choices.cameras, choices.size, self._staged)
-        features = _Features(state, steps.sources, steps.names, cameras, _outcome_channels(take))
+        own = {
+            observation_key(name): part_of(take, "channel", name)
+            for name in choices.observations
+            if name in take.channels
+        }
+        features = _Features(state, steps.sources, steps.names, cameras, _outcome_channels(take), own)
         if _is_cut_off(take, steps, features):
             steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
         return features, steps.observed_by(take.channels[name] for name in features.observed)

@@ -52,7 +52,7 @@ def chosen_parts(take: Take, patterns: Sequence[str] | None) -> tuple[StatePart,
     observed = {name: first_sample(each) for name, each in take.channels.items() if name.split("/")[0] in OBSERVATIONS}
     vectors = sorted(name for name, sample in observed.items() if _is_vector(sample))
     kind: Kind = "channel" if vectors else "joint" if take.joints else "body"
-    return tuple(_part(take, kind, source) for source in vectors or take.joints or take.paths)
+    return tuple(part_of(take, kind, source) for source in vectors or take.joints or take.paths)
 
 
 def state_at(take: Take, parts: Sequence[StatePart], steps: Steps) -> np.ndarray:
@@ -97,17 +97,19 @@ def _parts_named(take: Take, pattern: str) -> list[StatePart]:
     for exact in (True, False):
         for group in groups:
             if found := [each for each in group if (each[0] == pattern if exact else matches(each[0], pattern))]:
-                return [_part(take, kind, source) for _, kind, source in found]
+                return [part_of(take, kind, source) for _, kind, source in found]
     known = [name for group in (groups[0], groups[2], groups[1]) for name, _, _ in group]
     raise InputError(f"{title_of(take)} has no joint, channel or body {pattern!r}. {suggestion(pattern, known)}")
 
 
-def _part(take: Take, kind: Kind, source: str) -> StatePart:
+def part_of(take: Take, kind: Kind, source: str) -> StatePart:
+    """A joint, its velocity, a channel or a body, with the names of its numbers."""
     if kind == "channel":
         sample = first_sample(take.channels[source])
         if sample.dtype.kind not in "fiub":
             raise InputError(f"{title_of(take)}: the channel {source!r} holds text, so it cannot be part of the state.")
-        return StatePart(kind, source, tuple(column_names(source, math.prod(sample.shape))))
+        named = [f"{source}.{part}" for part in take.channels[source].parts]
+        return StatePart(kind, source, tuple(named or column_names(source, math.prod(sample.shape))))
     if kind == "body":
         name = source.rpartition("/")[2]
         is_unique = sum(path.endswith(f"/{name}") for path in take.paths) == 1

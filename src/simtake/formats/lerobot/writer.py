@@ -19,8 +19,9 @@ from simtake.formats.export_request import ExportRequest
 from simtake.formats.lerobot import dataset_files
 from simtake.formats.lerobot.cameras import CameraImages, VideoFiles
 from simtake.formats.lerobot.dataset_files import MEGABYTE, FileNumbering, Limits
-from simtake.formats.lerobot.features import DatasetOptions, DatasetPlan, EpisodeFrames
+from simtake.formats.lerobot.features import DatasetOptions, DatasetPlan, EpisodeFrames, observation_key
 from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
+from simtake.formats.measured_channels import with_measurements
 from simtake.render.renderer import Size, checked_size
 
 _BATCH = 100
@@ -48,6 +49,7 @@ def write_lerobot(
     size: Size | None = None,
     metadata: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
+    observations: Sequence[str] = (),
 ) -> list[str]:
     """Write a LeRobot v3.0 dataset with a frame for each action, and return warnings. See docs/lerobot.md.
 
@@ -62,12 +64,16 @@ def write_lerobot(
         size: Width and height of the videos.
         metadata: The whole recording's, for a `task`, `robot_type` or `action_names` that the episodes lack.
         limits: The sizes of files; by default LeRobot's.
+        observations: Channels of numbers that each become a feature of their own, `observation.<name>`.
     """
     _arrow("pyarrow.parquet")
     target, shared = Path(folder).expanduser().resolve(), metadata or {}
     dataset_files.check_replaceable(target)
     plan = DatasetPlan(
-        takes, DatasetOptions(fps, state, action, task, cameras, None if size is None else checked_size(size), shared)
+        takes,
+        DatasetOptions(
+            fps, state, action, task, cameras, None if size is None else checked_size(size), shared, observations
+        ),
     )
     robot = plan.takes[0].metadata.get("robot_type", shared.get("robot_type"))
     with dataset_files.staged(target) as root, progress.task("Writing episodes", len(plan.takes)) as advance:
@@ -85,8 +91,11 @@ def write_lerobot(
     return warnings
 
 
-def export_lerobot(request: ExportRequest, **options: Any) -> None:
+def export_lerobot(request: ExportRequest, *, measure: Sequence[str] | None = None, **options: Any) -> None:
     """`write_lerobot` for `simtake.export`."""
+    _arrow("pyarrow.parquet")
+    request = with_measurements(request, measure, needs_every_step=True, spelling=observation_key)
+    options["observations"] = request.measured
     metadata = None if request.recording is None else request.recording.metadata
     warn_all(write_lerobot(request.episodes(), request.file, fps=request.fps, metadata=metadata, **options))
 

@@ -4,15 +4,19 @@ from collections.abc import Sequence
 
 from simtake.core.extras import require
 from simtake.formats.export_request import ExportRequest
+from simtake.formats.measured_channels import with_measurements
 
 __all__ = ["write_mcap"]
 
 
-def write_mcap(request: ExportRequest, *, channels: Sequence[str] | None = None) -> None:
+def write_mcap(
+    request: ExportRequest, *, channels: Sequence[str] | None = None, measure: Sequence[str] | None = None
+) -> None:
     """Write a timeline: its motion, its scene and what was logged along it.
 
     Args:
         channels: Names and patterns of the channels to write, `ctrl` among them. By default all.
+        measure: What to measure, and write besides those.
     """
     for module in ("mcap", "mcap_protobuf", "foxglove_schemas_protobuf.JointStates_pb2"):
         require(module, "mcap", "Writing MCAP")
@@ -21,6 +25,8 @@ def write_mcap(request: ExportRequest, *, channels: Sequence[str] | None = None)
     from simtake.formats.mcap.scene import scene_streams
     from simtake.formats.mcap.signals import episode_streams, event_streams, place_episodes, signal_streams
 
+    request = with_measurements(request, measure, on_timeline=True)
+    channels = channels and [*channels, *(f"channels/{name}" for name in request.measured)]
     arrangement = request.at_rate().timeline()
     episodes = place_episodes(arrangement)
     streams = [
