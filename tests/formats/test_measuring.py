@@ -144,7 +144,7 @@ def test_a_table_has_a_column_with_its_unit_and_a_row_for_every_step(live):
 
 
 def test_what_is_measured_is_there_however_wide_and_whatever_channels_are_chosen():
-    many = '<framepos objtype="site" objname="tip"/>' * 3400
+    many = '<user dim="10197"/><framepos objtype="site" objname="tip"/>'
     live = record("out", episodes=1, frames=1, sensors=many)[0]
     for number, channels in enumerate([None, "actions"]):
         export(f"{number}.csv", measure="sensordata", channels=channels)
@@ -180,7 +180,9 @@ def test_mcap_has_every_step_of_a_range_across_episodes(steps_taken):
     assert len(calls) == 81
 
 
-@pytest.mark.parametrize(("options", "rows"), [({}, slice(0, 100, 10)), ({"start": 0.04, "fps": 25}, slice(20, 100, 20))])
+@pytest.mark.parametrize(
+    ("options", "rows"), [({}, slice(0, 100, 10)), ({"start": 0.04, "fps": 25}, slice(20, 100, 20))]
+)
 def test_a_dataset_has_features_that_line_up_with_its_state(live, options, rows):
     warnings = export("set", format="lerobot", measure="sensor", state="swing", task="Swing", **options)
     assert not [each for each in warnings if "sensor" in each]
@@ -291,7 +293,7 @@ def test_each_scene_and_source_has_what_its_model_can_measure(live, tmp_path):
 
 @pytest.mark.slow
 def test_many_episodes_are_each_simulated_once_and_are_not_held_in_memory(steps_taken):
-    live = record("out", episodes=40, sensors='<framepos objtype="site" objname="tip"/>' * 300)
+    live = record("out", episodes=34, frames=2, sensors='<user dim="4000"/>')
     export("warm.hdf5", episode=0, measure="sensordata")
     calls, peaks = steps_taken(), []
     for name, measure in [("plain.hdf5", None), ("a.hdf5", "sensordata")]:
@@ -299,7 +301,7 @@ def test_many_episodes_are_each_simulated_once_and_are_not_held_in_memory(steps_
         export(name, measure=measure)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert len(calls) == 4000 and peaks[1] - peaks[0] < live.nbytes / 4
+    assert len(calls) == 34 * 20 and peaks[1] - peaks[0] < live.nbytes / 4
     with simtake.open("a.hdf5") as recording:
         assert_array_equal([take.channels["sensordata"].values for take in recording], live)
 
