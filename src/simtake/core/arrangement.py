@@ -325,14 +325,14 @@ def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mappi
     names = dict.fromkeys(name for take in takes for name in take.properties)
     examples: dict[str, Series] = {}
     parts: dict[str, list[np.ndarray]] = defaultdict(list)  # Rows of time, take and that take's sample, if any.
-    kept: dict[str, dict[int, np.ndarray]] = defaultdict(dict)  # Or a writer reopens every take for each property.
+    kept: dict[str, dict[int, Any]] = defaultdict(dict)  # Or a writer reopens every take for each property.
     for place, (take, offset) in enumerate(zip(takes, offsets, strict=True)):
         own_series = take.properties
         for name in names:
             if (series := own_series.get(name)) is not None:
                 examples[name] = series
-                if isinstance(series.values, Array) and math.prod(series.values.shape) <= _FEW_NUMBERS:
-                    kept[name][place] = np.asarray(series.values)
+                if (values := _if_small(series.values)) is not None:
+                    kept[name][place] = values
             times = np.empty(0) if series is None else series.times
             if series is not None and series.interpolation == "held":  # A cut take keeps the sample after its end.
                 times = times[times <= take.duration + SAME_TIME]
@@ -345,8 +345,15 @@ def _joined_properties(takes: Sequence[Take], offsets: Sequence[float]) -> Mappi
     }
 
 
+def _if_small(values: Array | Sequence[Any]) -> np.ndarray | list[Any] | None:
+    """A series' values in memory, if they are a few numbers or texts."""
+    if isinstance(values, Array):
+        return np.asarray(values) if math.prod(values.shape) <= _FEW_NUMBERS else None
+    return list(values) if 0 < len(values) <= _FEW_NUMBERS and isinstance(values[0], str) else None
+
+
 def _joined_series(
-    name: str, example: Series, takes: Sequence[Take], kept: Mapping[int, np.ndarray], samples: np.ndarray
+    name: str, example: Series, takes: Sequence[Take], kept: Mapping[int, Any], samples: np.ndarray
 ) -> Series:
     def value(index: int) -> Any:
         place, row = samples[index, 1:].astype(int).tolist()
