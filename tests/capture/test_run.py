@@ -11,12 +11,12 @@ import venv
 import mujoco
 import numpy as np
 import pytest
+from programs import episodes, expected, run, script, start
 
 import simtake
 from simtake import SimtakeError
 from simtake.store import folders
 
-from programs import episodes, expected, run, script, start
 from support import contents
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="it uses POSIX signals and fork")]
@@ -30,7 +30,8 @@ def test_the_program_sees_and_does_what_it_would_without_us(tmp_path):
         import pickle, sitecustomize
         model, data = new()
         steps(model, data, 40, float(input()))
-        print(data.qpos.tobytes(), sys.argv[1:], sys.path, sitecustomize.MINE, len(sys.meta_path), mujoco.__loader__.name)
+        print(data.qpos.tobytes(), sys.argv[1:], sys.path, sitecustomize.MINE)
+        print(len(sys.meta_path), type(mujoco.__loader__))
         print(pickle.loads(pickle.dumps(mj_step)) is mj_step, "pxr" in sys.modules)
         print("my own words", file=sys.stderr)
         sys.exit(7)
@@ -38,7 +39,9 @@ def test_the_program_sees_and_does_what_it_would_without_us(tmp_path):
     program = [sys.executable, script(tmp_path, code), "--help", "--out", "a b"]
     path = os.pathsep.join([str(tmp_path / "site"), *filter(None, [os.environ.get("PYTHONPATH")])])
     options = {"input": "2.5\n", "text": True, "capture_output": True, "env": os.environ | {"PYTHONPATH": path}}
-    alone, watched = (subprocess.run([*before, *program], cwd=tmp_path, **options) for before in ([], [*SIMTAKE_RUN, "--"]))
+    alone, watched = (
+        subprocess.run([*before, *program], cwd=tmp_path, **options) for before in ([], [*SIMTAKE_RUN, "--"])
+    )
     assert (watched.returncode, watched.stdout) == (alone.returncode, alone.stdout) and alone.returncode == 7
     assert watched.stderr.startswith("my own words\nsimtake run: kept 1 episode (")
     (folder,) = (tmp_path / "recordings").iterdir()
@@ -208,7 +211,9 @@ def test_a_program_that_records_itself_gets_both_recordings(tmp_path):
 
 def test_the_source_is_kept_whole_with_the_edits_made_before_the_first_step(tmp_path):
     (tmp_path / "meshes").mkdir()
-    (tmp_path / "meshes/wedge.obj").write_text("v 0 0 0\nv .3 0 0\nv 0 .3 0\nv 0 0 .3\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4")
+    (tmp_path / "meshes/wedge.obj").write_text(
+        "v 0 0 0\nv .3 0 0\nv 0 .3 0\nv 0 0 .3\nf 1 3 2\nf 1 2 4\nf 1 4 3\nf 2 3 4"
+    )
     code = """
         model = mujoco.MjModel.from_xml_string(
             f'''<mujoco><compiler meshdir="{os.getcwd()}/meshes"/><asset><mesh file="wedge.obj"/></asset>

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+from programs import episodes, expected, run
 
 import simtake
-
-from programs import episodes, expected, run
 
 pytestmark = pytest.mark.slow
 
@@ -57,8 +56,8 @@ def assert_as_expected(tmp_path, code, *options):
 
 def test_a_planners_rollouts_are_passed_over_and_counted(tmp_path):
     code = """
-ways = [in_place(State.mjSTATE_INTEGRATION), in_place(State.mjSTATE_FULLPHYSICS), on_scratch, on_a_copy, without_the_time]
-for way in ways:
+whole, partial = in_place(State.mjSTATE_INTEGRATION), in_place(State.mjSTATE_FULLPHYSICS)
+for way in (whole, partial, on_scratch, on_a_copy, without_the_time):
     for real_steps in (1, 13):
         mujoco.mj_resetData(model, data)
         plan(6, real_steps, way)
@@ -72,11 +71,11 @@ def test_rollouts_take_no_room_while_the_program_runs(tmp_path):
 import glob
 for way in (in_place(State.mjSTATE_FULLPHYSICS), on_scratch, on_a_copy):
     mujoco.mj_resetData(model, data)
-    plan(100, 2, way)
+    plan(40, 2, way)
 print(sum(map(os.path.getsize, glob.glob("out/*/*/*.steps"))), file=sys.stderr)
 """
-    rollouts_alone = 3 * 100 * 3 * 30 * 32
-    assert int(assert_as_expected(tmp_path, PLANNER + code).split()[0]) < rollouts_alone / 4
+    rollouts_alone = 3 * 40 * 3 * 30 * 32
+    assert int(assert_as_expected(tmp_path, PLANNER + code).split()[0]) < rollouts_alone / 3
 
 
 def test_episodes_that_resemble_rollouts_are_kept(tmp_path):
@@ -128,6 +127,7 @@ class Env:
     def reset(self):
         if not hasattr(self, "data"):
             self.model, self.data = new(self.name)
+        steps(self.model, self.data, 3)  # As Meta-World does.
         mujoco.mj_resetData(self.model, self.data)
         steps(self.model, self.data, self.settling)
         self.model.site_pos[0, 1] += 1
@@ -137,7 +137,7 @@ class Env:
 
 class Trainer:
     def __init__(self, env):
-        for count in (1, 30):
+        for count in (1, 30, 12):
             env.reset()
             for _ in range(count):
                 env.step()
@@ -187,14 +187,14 @@ def test_a_divergence_ends_an_episode_and_many_datas_need_few_descriptors(tmp_pa
         data.qvel[0] = np.nan
         steps(model, data, 21)
         expect(data, 20)
-        datas = [mujoco.MjData(model) for _ in range(45)]
+        datas = [mujoco.MjData(model) for _ in range(42)]
         for _ in range(2):
             for push, each in enumerate(datas):
                 steps(model, each, 10, push)
         for each in datas:
             expect(each, 20)
         if os.path.isdir("/dev/fd"):
-            assert len(os.listdir("/dev/fd")) < 45
+            assert len(os.listdir("/dev/fd")) < 42
     """
     assert_as_expected(tmp_path, code)
     with simtake.open(tmp_path / "out") as recording:

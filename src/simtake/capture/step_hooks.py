@@ -44,8 +44,8 @@ class _Hooks:
         wrappers |= {name: self._upload_wrapper(getattr(mujoco, name)) for name in _UPLOADS if hasattr(mujoco, name)}
         self._replaced = {name: (getattr(mujoco, name), wrapper) for name, wrapper in wrappers.items()}
         for name, (real, wrapper) in self._replaced.items():
-            setattr(mujoco, name, update_wrapper(wrapper, real, ("__module__", "__name__", "__doc__"), ()))
-            wrapper.__qualname__ = name  # So that it pickles by name, as the real function does.
+            setattr(mujoco, name, update_wrapper(wrapper, real, ("__name__", "__doc__"), ()))
+            wrapper.__module__, wrapper.__qualname__ = "mujoco", name  # So that it pickles by name.
 
     def remove(self) -> None:
         for name, (real, wrapper) in self._replaced.items():

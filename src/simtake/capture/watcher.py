@@ -68,7 +68,7 @@ class Watch:
 
     Args:
         base: The model as the recording has stored it. It must fit `model`.
-        hooks: The `step_hooks.Layer` to attach to, in place of the wrappers that recorders share.
+        hooks: The `step_hooks.Layer` to attach to, in place of the wrappers that recorders share. It misses no step.
 
     Attributes:
         time: On the episode's clock, when the last step ended.
@@ -466,7 +466,8 @@ class Watch:
             return
         self._note_warnings(data)
         count = _steps_taken(data)
-        if (steps := self._steps_elapsed()) and count and (count != self._count or not self._has_seen_steps):
+        may_have_missed = self._hooks is step_hooks and count and (count != self._count or not self._has_seen_steps)
+        if may_have_missed and (steps := self._steps_elapsed()):
             is_result = trusting and len(self._steps) == self.kept.steps
             self._log_unseen(steps, 0 if is_result else UNCHECKED)
             if is_result:

@@ -49,10 +49,10 @@ class _Installation:
                     self._is_busy = True
                     action(*arguments)
                 except BaseException as error:
-                    if _is_the_programs(error):
+                    if own := _programs_own(error):
                         if self._recorder:
                             self._recorder.interrupt(getattr(action, "__self__", None))
-                        raise
+                        raise own from own.__cause__
                     self._fail(error)
                 finally:
                     self._is_busy = False
@@ -102,8 +102,11 @@ class _Installation:
             recorder.abandon()
 
 
-def _is_the_programs(error: BaseException) -> bool:
-    """Whether an exception is Ctrl+C, or comes from one of the program's signal handlers."""
+def _programs_own(error: BaseException | None) -> BaseException | None:
+    """The exception or its cause, if that is Ctrl+C or comes from one of the program's signal handlers."""
     handlers = {getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()}
-    frames = traceback.walk_tb(error.__traceback__)
-    return not isinstance(error, Exception) or any(frame.f_code in handlers for frame, _ in frames)
+    while isinstance(error, Exception) and handlers.isdisjoint(
+        frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)
+    ):
+        error = error.__cause__
+    return error

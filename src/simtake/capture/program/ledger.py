@@ -20,7 +20,7 @@ class Ledger:
     def __init__(self, folder: Path, every: int) -> None:
         self._every, self._name = every, f"{os.getpid()}-{secrets.token_hex(3)}"
         self.tally = spool.TallyFile(folder / f"{self._name}{spool.TALLY_SUFFIX}")
-        self._numbers, self._ended = count(), Counter[Path]()
+        self._numbers, self._begun, self._open = count(), Counter[Path](), set[Episode]()
         self._idle = defaultdict[Path, list[SpoolJournal]](list)
         self._recent = deque[Episode](maxlen=MOST_ROLLOUTS)
 
@@ -36,20 +36,21 @@ class Ledger:
 
     def begin(self, journal: SpoolJournal, opening: Block, pose: int) -> Episode:
         self._recent.append(episode := journal.begin_episode(opening, pose, {"process": os.getpid()}))
+        episode.number = self._begun[journal.path.parent]
+        self._begun[journal.path.parent] += 1
+        episode.order = next(self._numbers)
+        self._open.add(episode)
         return episode
 
     def end(self, episode: Episode, complete: bool = True) -> None:
-        scene = episode.journal.path.parent
-        number = self._ended[scene]
+        self._open.discard(episode)
         if episode.overtaken is not None and episode.time > episode.overtaken:  # It ran beside its original.
             episode.overtaken, episode.is_doomed = None, False
-        episode.journal.end_episode(episode, {"episode": number} if self._every > 1 else None, complete)
+        episode.journal.end_episode(episode, {"episode": episode.number} if self._every > 1 else None, complete)
         if episode.is_doomed or episode.time <= episode.start:
             self._drop(episode, ROLLOUT if episode.is_doomed else EMPTY)
-        else:
-            self._ended[scene], episode.is_counted = number + 1, True
-            if number % self._every:
-                self._drop(episode, UNCHOSEN)
+        elif (episode.number or 0) % self._every:
+            self._drop(episode, UNCHOSEN)
         self.tally.save()
 
     def drop_rollouts(self, original: Episode, rollouts: Iterable[Episode]) -> None:
@@ -66,10 +67,11 @@ class Ledger:
         """Continue `trunk` with `branch`. The rest of `trunk`, and the episodes between the two, were rollouts."""
         later = takewhile(lambda each: each is not trunk, reversed(self._recent))
         tried = [each for each in later if each.journal is trunk.journal and each is not branch]
-        for each in [trunk, *tried]:
-            self._relabel(each, None if each is trunk else ROLLOUT)
+        self._open ^= {trunk, branch}
+        for each, reason in [(trunk, None), (branch, EMPTY), *((each, ROLLOUT) for each in tried)]:
+            self._relabel(each, reason)
         trunk.journal.splice(trunk, branch)
-        trunk.is_pinned, branch.dropped = False, EMPTY
+        trunk.is_pinned = False
         self.tally.counts[ROLLOUT] += 1
         trunk.horizon = horizon
         if trunk in self._recent:
@@ -102,7 +104,10 @@ class Ledger:
             self.tally.counts[episode.dropped] -= 1
         if reason:
             self.tally.counts[reason] += 1
-        if episode.is_counted and reason != UNCHOSEN:
-            self._ended[episode.journal.path.parent] -= 1
-            episode.is_counted = False
+        if episode.number is not None and reason in (ROLLOUT, EMPTY):  # It gives up its place in the count.
+            self._begun[scene := episode.journal.path.parent] -= 1
+            for each in self._open:
+                if each.number and each.order > episode.order and each.journal.path.parent == scene:
+                    each.number -= 1
+            episode.number = None
         episode.dropped = reason

@@ -63,9 +63,10 @@ class ProcessRecorder:
 
     def interrupt(self, culprit: object) -> None:
         """An exception of the program's has passed through a call of `culprit`'s."""
-        if isinstance(culprit, Stream):
-            with suppress(OSError):
-                culprit.interrupt()
+        for stream in list(self._streams.values()):
+            if stream is culprit or stream.episode is None:
+                with suppress(OSError):
+                    stream.interrupt()
 
     def fail(self) -> bool:
         """Stop for good. Returns whether this is the first of the program's processes to fail."""

@@ -32,7 +32,8 @@ class Episode:
         dropped: Why it was passed over, if it was.
         is_pinned: It stays in the file even if dropped, since the program may yet go on with it.
         horizon: The longest rollout that has been tried from it. It is 0 unless it is known to be planned.
-        is_counted: Whether it has taken a place in the count of `--every`.
+        number: Its place among the process's episodes of its scene, in the order of their start.
+        order: Is greater for one that starts later.
         overtaken: If it started as a copy of another data: its time when that data went on.
         is_doomed: It is a rollout, unless it takes another step.
     """
@@ -48,7 +49,8 @@ class Episode:
     dropped: str | None = None
     is_pinned: bool = False
     horizon: float = 0.0
-    is_counted: bool = False
+    number: int | None = None
+    order: int = 0
     overtaken: float | None = None
     is_doomed: bool = False
 

@@ -52,7 +52,7 @@ class Stream:
     """Watches a data while it is in an episode, and writes its frames.
 
     Attributes:
-        has_set_up: Whether an environment has taken set-up steps with it. Only then is that looked for at each frame.
+        has_set_up: Whether an environment has taken set-up steps with it. Only then is that looked for at each step.
     """
 
     def __init__(self, model: mujoco.MjModel, data: mujoco.MjData, scene: Scene, around: Surroundings) -> None:
@@ -63,12 +63,12 @@ class Stream:
         self._qpos, self._pose_bytes = slice(0, 1 + model.nq), slice(8, 8 * (1 + model.nq + model.nv))
         self._slack = 1e-3 * model.opt.timestep  # The clock is a long sum, so it may fall just short.
         self.episode: Episode | None = None
-        self.has_set_up = self._is_copy = False
+        self.has_set_up = self._is_copy = self._is_scratch = False
         self._due, self._thread = math.inf, threading.current_thread()
         self._fork: _Fork | None = None
         self._visited: dict[float, int] = {}  # Since the fork: by time, the pose that a step led to.
         self._copies: list[tuple[Stream, Episode]] = []  # Those that started from this data's present state.
-        self._earlier_copies: list[Episode] = []
+        self._moments: list[list[Episode]] = []  # The copies of earlier states, until two show a planner.
 
     def start(self) -> None:
         """Begin an episode, just before a step."""
@@ -104,6 +104,11 @@ class Stream:
         watch = self.watch
         if self.episode is None:
             return
+        if self.has_set_up and self._is_setting_up():  # The episode ended with the step before this one.
+            self._add_kept_frame()
+            self._end()
+            self.abandon()
+            return
         if self._copies:
             self._overtake()
         if self._fork:
@@ -114,14 +119,14 @@ class Stream:
             else:
                 watch.look()
                 self._add_frame()
-            if self.has_set_up and self._is_setting_up():
-                self._end()
-                self.abandon()
-        watch.due = -math.inf if self._fork else self._due if self.episode else math.inf
+        elif self.has_set_up and self._is_finite():
+            watch.keep_last()
+        watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
     def _on_set(self) -> None:
         watch, episode = self.watch, self.episode
         has_jumped = watch.went_back or watch.is_reset
+        is_scratch = self._is_scratch or bool(episode and episode.is_doomed)
         if episode is None:
             watch.checkpoint()
         elif self._is_setting_up():
@@ -129,8 +134,9 @@ class Stream:
             self._end()
             self.abandon()
             watch.checkpoint()
-        elif (original := self._original(has_jumped or watch.now.time != watch.time)) or has_jumped:
+        elif (original := self._original(has_jumped or watch.now.time != watch.time)) or has_jumped or is_scratch:
             self._add_last_frame()
+            self._is_scratch = is_scratch and not has_jumped
             if original or not self._go_back(episode):
                 self._end()
                 self._begin(original)
@@ -186,11 +192,10 @@ class Stream:
         for stream, copy in self._copies:
             copy.overtaken = stream.watch.time if stream.episode is copy else copy.time
         copies, self._copies = [copy for _, copy in self._copies], []
-        if self._earlier_copies or self.episode.horizon:
-            self._ledger.drop_rollouts(self.episode, _overtaken([*self._earlier_copies, *copies]))
-            self._earlier_copies = []
-        else:
-            self._earlier_copies = copies
+        self._moments = list(filter(None, map(_overtaken, [*self._moments, copies])))
+        if self.episode.horizon or sum(any(each.last for each in moment) for moment in self._moments) > 1:
+            self._ledger.drop_rollouts(self.episode, [each for moment in self._moments for each in moment])
+            self._moments = []
 
     def _begin(self, original: "Stream | None") -> None:
         watch, self._is_copy, self._thread = self.watch, bool(original), threading.current_thread()
@@ -202,7 +207,7 @@ class Stream:
         edits = merged([self._scene.edits, watch.unkept_edits() if self._fork else {}, watch.total_edits()])
         opening = opening._replace(notes=setting_notes(opening.time, opening.state, edits))
         self._go_on(episode := self._ledger.begin(self._journal, opening, self._pose(opening.state)))
-        self._earlier_copies = []
+        self._moments = []
         if original:
             original._copies.append((self, episode))
             original.watch.due = -math.inf
@@ -216,7 +221,7 @@ class Stream:
         self.episode = episode
         self.watch.keep_last()
         self._schedule()
-        self.watch.due = -math.inf if self._fork else self._due
+        self.watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
     def _end(self, complete: bool = True) -> None:
         if episode := self.episode:
@@ -236,11 +241,15 @@ class Stream:
 
     def _add_frame(self) -> None:
         """Of the state that the last step led to. If that is not finite, MuJoCo is about to reset the data."""
+        if self._is_finite():
+            self.watch.keep_last()
+        self._add_kept_frame()
+
+    def _add_kept_frame(self) -> None:
         watch, episode, journal = self.watch, self.episode, self._journal
         if episode is None:
             return
-        if watch.time > episode.time and self._is_finite():
-            watch.keep_last()
+        if watch.kept.time > episode.time:
             journal.add_block(0, watch.take())
             self._schedule()
         if watch.events:
@@ -253,7 +262,7 @@ class Stream:
         """After a frame."""
         episode, fps = self.episode, self._around.fps
         assert episode
-        episode.time = self.watch.time
+        episode.time = self.watch.kept.time
         frames = math.floor((episode.time - episode.start + self._slack) * fps)
         self._due = episode.start + (frames + 1) / fps - self._slack
 
