@@ -1,6 +1,10 @@
 """What watching a MuJoCo program costs, against its bare steps."""
 
+import subprocess
+import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import gymnasium
@@ -56,10 +60,38 @@ def _ratio(name: str, file: Path, steps: int, target: float | None, **options: b
     return Result(name, seconds(own / each), seconds(bare / each), own / bare, target, at_most=True)
 
 
+def unmodified(file: str, steps: int) -> None:
+    """Within `simtake run`: print the seconds of a loop, and of the same with MuJoCo's own function."""
+    model = mujoco.MjModel.from_xml_path(file)
+
+    def timed(step: Callable[..., None]) -> float:
+        data, controls = moving(model, steps)
+        step(model, data)  # The first writes the scene.
+        ctrl, began = data.ctrl, time.perf_counter()
+        for control in controls:
+            ctrl[:] = control
+            step(model, data)
+        return time.perf_counter() - began
+
+    print(*best_of(7, lambda _: timed(mujoco.mj_step), lambda _: timed(mujoco._functions.mj_step)))
+
+
+def _run_ratio(name: str, file: Path, steps: int, target: float | None) -> Result:
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "simtake", "run", "--out", out, "--", sys.executable, __file__, str(file)]
+        own, bare = map(float, subprocess.run([*command, str(steps)], capture_output=True, check=True).stdout.split())
+    return Result(name, seconds(own / steps), seconds(bare / steps), own / bare, target, at_most=True)
+
+
 def steps() -> list[Result]:
     known = {name: each for name, each in ROBOTS.items() if each[0].exists()}
     results = [_ratio(f"{name}: a step and its capture, cost", *each) for name, each in known.items()]
+    results += [_run_ratio(f"{name}: a step under `simtake run`, cost", *each) for name, each in known.items()]
     if "Panda" in known:
         results.append(_ratio("Panda: the same with a channel, cost", PANDA, 20_000, None, actions=True))
         results.append(_ratio("Panda: 50,000 steps, from `record` to the bake, cost", PANDA, 50_000, 3.5, whole=True))
     return results
+
+
+if __name__ == "__main__":
+    unmodified(sys.argv[1], int(sys.argv[2]))

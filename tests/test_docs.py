@@ -10,7 +10,7 @@ from simtake.cli import app
 from simtake.evaluation import results
 from simtake.formats.registry import WRITERS
 from simtake.layouts import jsonl
-from simtake.store import edits
+from simtake.store import edits, scenes
 from simtake.store.hdf5 import writer
 from simtake.store.journal import records
 
@@ -121,6 +121,7 @@ def test_every_export_format_is_listed():
 
 def test_each_stored_format_is_described_at_its_version():
     assert dict(re.findall(r"^\| \[(.*?)\]\(.*?\) \| (\d+)", text("formats"), re.MULTILINE)) == {
+        "Several scenes": str(scenes.VERSION),
         "The session": str(writer.FORMAT_VERSION),
         "Edits": str(edits.FORMAT_VERSION),
         "The journal": str(records.VERSION),

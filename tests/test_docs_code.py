@@ -42,8 +42,8 @@ NOT_RUN = {
 }
 """By page and a part of the Python block or shell line. They are still compiled, or parsed."""
 
-SMALLER = {"min_layouts=16": "min_layouts=1"}
-"""Words of a command that are replaced, to keep it quick."""
+SMALLER = {"min_layouts=16": "min_layouts=1", "python": sys.executable}
+"""Words of a command that are replaced, to keep it quick and in this Python."""
 
 ROBOT = """<mujoco><worldbody>
   <camera name="overview" pos="0 -2 .5" xyaxes="1 0 0 0 0 1"/>

@@ -65,6 +65,7 @@ class Command(NamedTuple):
     second: str
     refused: str
     refused_status: int = 2
+    starved_status: int = 2
 
 
 def program(code, refusal):
@@ -82,7 +83,15 @@ def merge(output):
 
 
 RECORD = "simtake record robot.xml --out out --force --seconds"
+RUN = f"simtake run --out out --force -- {sys.executable} program.py"
+PROGRAM = """
+import sys, mujoco
+model = mujoco.MjModel.from_xml_path("robot.xml")
+mujoco.mj_step(model, mujoco.MjData(model), int(sys.argv[1]))
+sys.exit(len(sys.argv) - 2)
+"""
 COMMANDS = {
+    "run": Command(f"{RUN} 50", f"{RUN} 250", f"{RUN} 250 fail", refused_status=1, starved_status=0),
     "record": Command(f"{RECORD} .1 --episodes 2", f"{RECORD} .5", f"{RECORD} .5 --policy policy.py:too_many"),
     "record_arrays": program(ARRAYS, "metadata={'a': object()}"),
     "RecordEpisodes": program(GYM, "metadata={'a': object()}"),
@@ -132,6 +141,7 @@ def perform():
 def inputs(tmp_path_factory, perform):
     folder = tmp_path_factory.mktemp("inputs")
     (folder / "robot.xml").write_text(MODEL)
+    (folder / "program.py").write_text(PROGRAM)
     (folder / "policy.py").write_text("push = lambda model, data: [1]\ntoo_many = lambda model, data: [1, 2]\n")
     shutil.copy(Path(__file__).with_name("formats") / "golden/layouts-v1.jsonl", folder / "layouts.jsonl")
     for name, seconds in (("short", 0.1), ("long", 0.5)):
@@ -173,7 +183,7 @@ def test_the_old_output_stays_until_the_new_one_is_whole(tmp_path, inputs, perfo
 
     largest = max(len(content) for file, content in new.items() if old.get(file) != content)
     folder, status = attempt("starved", command.second, room=largest // 2)
-    assert status == 2 and is_unchanged(folder)
+    assert status == command.starved_status and is_unchanged(folder)
 
     changes = [json.loads(line) for line in Path(f"{done}.changes").read_text().splitlines()]
     names = {*old, *(os.path.dirname(file) for file in old)}  # noqa: PTH120

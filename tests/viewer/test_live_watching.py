@@ -1,5 +1,6 @@
 """Watching a recording as it is made."""
 
+import copy
 import errno
 import json
 import os
@@ -7,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import mujoco
 import numpy as np
+import programs
 import pytest
 
 import simtake
@@ -88,10 +91,10 @@ def test_a_record_that_is_half_written_waits(tmp_path):
         for time in (1.0, 2.0):
             recorder.capture(time, [[time, 0, 0]], [[1, 0, 0, 0]])
         whole = (recorder.path / "episodes.journal").read_bytes()
-    copy = tmp_path / "out/copy.journal"
-    show = watcher.Watch(copy)
+    partial = tmp_path / "out/copy.journal"
+    show = watcher.Watch(partial)
     for size, x in [(len(whole) - 3, 1), (len(whole), 2)]:
-        copy.write_bytes(whole[:size])
+        partial.write_bytes(whole[:size])
         assert shown(show)[0, 0] == x
 
 
@@ -130,3 +133,54 @@ def test_a_journal_that_windows_is_removing_is_no_error(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "open", refusing(Path.open))
     monkeypatch.setattr(os, "stat", refusing(os.stat))
     assert show.state()["status"] == "finished"
+
+
+def test_a_mujoco_loop_is_shown_with_its_edits_and_no_others(watch, tmp_path):
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><site name="goal" pos="0 0 1"/><body name="post"><geom size=".1"/></body>'
+        '<body name="ball"><freejoint/><geom size=".1"/></body></worldbody></mujoco>'
+    )
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, tmp_path / "out", usd=False) as recorder:
+        show = watch(recorder.path)
+        for post, goal in [(0, 0), (1, 2), (1, 3), (0, 0)]:
+            if not post:
+                mujoco.mj_resetData(model, data)
+            model.body_pos[1, 0], model.site_pos[0, 0] = post, goal
+            mujoco.mj_step(model, data, 25)
+            recorder.capture()
+            mujoco.mj_kinematics(model, expected := copy.copy(data))
+            np.testing.assert_allclose(shown(show)[:2, :3], expected.xpos[1:], atol=1e-6)
+            (frame,) = show._latest()[1]
+            moved = [value[0] for path, value in frame.properties.items() if path.endswith("goal.xformOp:translate")]
+            assert moved == ([goal] if goal else [])
+
+
+@pytest.mark.slow
+def test_a_program_is_followed_through_its_rollouts_and_scenes(watch, tmp_path):
+    code = """
+        import time
+        model, data = new()
+        for moment in range(5):
+            saved = copy.copy(data)
+            steps(model, data, 100, 50)
+            expect(data, 0), input()
+            mujoco.mj_copyData(data, model, saved)
+            steps(model, data, 25, -moment)
+            expect(data, 0), input()
+        time.sleep(1.1)
+        model, data = new("other")
+        steps(model, data, 25)
+        expect(data, 0), input()
+    """
+    with programs.start(tmp_path, code) as running:
+        show = None
+        for line in running.stdout:
+            show, (_, x, z) = show or watch(tmp_path / "out"), json.loads(line)
+            if show.state()["scene"]:
+                assert b"other" in show.scene()
+            np.testing.assert_allclose(shown(show)[0, :3], [x, 0, z + 0.5], atol=1e-6)
+            last = show.state()
+            print(file=running.stdin, flush=True)
+    assert (last["scene"], last["status"]) == (1, "recording")
+    assert show.state()["status"] == "finished" and show.state()["recordings"] == [str(tmp_path / "out")]

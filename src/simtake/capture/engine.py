@@ -19,6 +19,7 @@ from simtake.store.finish import finish, recover
 from simtake.store.join import continuation
 from simtake.store.journal.writer import Frame, JournalWriter
 from simtake.store.lookup import settle_recording
+from simtake.store.scenes import listed_scenes
 from simtake.store.schema import Channels, Header, SessionFacts
 
 _version = cache(version)  # Each call parses a package's whole description.
@@ -191,8 +192,10 @@ def new_engine(out: PathLike | None, *, overwrite: bool, fsync: bool, append: bo
 @contextmanager
 def _continuing(folder: Path, fsync: bool) -> Iterator[Engine]:
     """The caller sets up as for a new recording, in a scratch folder, from which only a new model is kept."""
-    if (folder / folders.JOURNAL).exists() or folders.successors(folder):
+    if (folder / folders.JOURNAL).exists() or folders.successors(folder) or folders.spool_in(folder):
         warn_all(recover(folder).warnings)
+    if listed_scenes(folder):
+        raise InputError(f"{folder} has several scenes. Append to the folder of one, such as its scene_1.")
     journal = JournalWriter(folder / folders.JOURNAL, fsync=fsync)
     with discarded_on_failure(journal), folders.changing(journal.path) as change:
         yield Engine(change.scratch(folder), journal, folder / folders.SESSION)

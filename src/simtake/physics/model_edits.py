@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -176,6 +177,9 @@ class ModelEditor:
         array = read_field(self.model, field)
         if not array.size:
             return {}
+        if field.startswith("bvh_") and len(array) == self.model.nbvh:  # A body's nodes are few, and a mesh's many.
+            size = array.size // len(array)
+            return {name: slice(start * size, stop * size) for name, start, stop in self._tree_nodes()}
         kind, addresses = _owners(self.model, field)
         owned = np.flatnonzero(addresses >= 0)
         if not len(owned) or addresses[owned[0]] or (np.diff(addresses[owned]) < 0).any():
@@ -184,6 +188,19 @@ class ModelEditor:
         names = self._elements.names(kind)
         spans = zip(owned.tolist(), edges, edges[1:], strict=False)
         return {names[owner]: slice(start, stop) for owner, start, stop in spans if start < stop}
+
+    def _tree_nodes(self) -> list[tuple[str, int, int]]:
+        """Each mesh's, body's and flex's rows of the bounding volumes, in order."""
+        starts = {
+            start: f"{kind}/{name}"
+            for kind in ("mesh", "body", "flex")
+            for name, start in zip(
+                self._elements.names(kind), getattr(self.model, f"{kind}_bvhadr").tolist(), strict=True
+            )
+            if 0 <= start < self.model.nbvh
+        }
+        edges = [*sorted({0, *starts}), self.model.nbvh]
+        return [(starts.get(start, ""), start, stop) for start, stop in pairwise(edges)]
 
 
 def _owners(model: mujoco.MjModel, field: str) -> tuple[str, np.ndarray]:

@@ -92,6 +92,7 @@ class Ledger:
             self._drop(episode, ROLLOUT)
         elif episode.overtaken is not None:
             episode.is_doomed = True
+            self._uncount(episode)
 
     def _drop(self, episode: Episode, reason: str) -> None:
         before = episode.dropped
@@ -104,10 +105,14 @@ class Ledger:
             self.tally.counts[episode.dropped] -= 1
         if reason:
             self.tally.counts[reason] += 1
-        if episode.number is not None and reason in (ROLLOUT, EMPTY):  # It gives up its place in the count.
+        if reason in (ROLLOUT, EMPTY):
+            self._uncount(episode)
+        episode.dropped = reason
+
+    def _uncount(self, episode: Episode) -> None:
+        if episode.number is not None:
             self._begun[scene := episode.journal.path.parent] -= 1
             for each in self._open:
                 if each.number and each.order > episode.order and each.journal.path.parent == scene:
                     each.number -= 1
             episode.number = None
-        episode.dropped = reason

@@ -1,0 +1,1 @@
+<mujoco><worldbody><body name="b" pos="0 0 .5"><freejoint /><geom size=".1" /></body></worldbody></mujoco>
