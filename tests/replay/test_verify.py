@@ -4,6 +4,7 @@ import json
 import shutil
 import struct
 import tracemalloc
+from unittest import mock
 
 import h5py
 import mujoco
@@ -465,6 +466,35 @@ def test_another_timestep_is_reported_and_runs_for_the_same_time(out):
     with pytest.warns(SimtakeWarning, match="timestep is 0.002 s.*0.001 s"):
         result = simtake.verify(record(out, 40), model=finer, tolerance=0.01)
     assert result.ok and not result.bit_identical
+
+
+@pytest.mark.parametrize("how", ["from_xml_path", "load_model", "copies"])
+@pytest.mark.parametrize("is_closed", [True, False])
+def test_the_source_stands_in_with_the_edits_from_before_recording_began(out, tmp_path, how, is_closed):
+    (source := tmp_path / "scene.xml").write_text(
+        '<mujoco><worldbody><body name="arm"><joint axis="0 1 0"/><geom size=".1" pos=".3 0 0"/></body></worldbody>'
+        "</mujoco>"
+    )
+    if how == "from_xml_path":
+        model = mujoco.MjModel.from_xml_path(str(source))
+    else:
+        model = simtake.load_model(source, **({"num_envs": 2, "spacing": 7} if how == "copies" else {}))
+    model.body_pos[1, 2], model.opt.gravity[0] = 0.3, 2
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, tmp_path / "live", source=source) as recorder:
+        for _ in range(40):
+            mujoco.mj_step(model, data)
+            recorder.capture()
+        if not is_closed:
+            shutil.copytree(tmp_path / "live", out)
+    folder = tmp_path / "live" if is_closed else out
+    with (folder / "assets/model.mjb").open("r+b") as file:
+        file.write(bytes(20))
+    with mock.patch.object(mujoco, "__version__", "99.0.0"):
+        result = simtake.verify(folder, on_mismatch=str)
+        assert result.bit_identical and "compiled instead" in str(result)
+        with simtake.open(folder) as recording:
+            np.testing.assert_allclose(recording[0].positions[-1], data.xpos[1:], atol=1e-6)
 
 
 def test_a_compiled_model_that_does_not_load_gives_way_to_its_source(out, tmp_path):

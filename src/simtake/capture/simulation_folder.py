@@ -13,7 +13,9 @@ from simtake.core.errors import SimtakeError
 from simtake.core.files import PathLike
 from simtake.physics.from_usd.stage_binding import UserStage, user_stage
 from simtake.physics.loader import source_files
-from simtake.physics.stored_model import copy_files, save_compiled
+from simtake.physics.model_edits import Edits
+from simtake.physics.stored_model import save_compiled
+from simtake.physics.stored_source import save_source
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
@@ -32,6 +34,7 @@ def open_simulation(
     metadata: Mapping[str, Any] | None,
     libraries: Sequence[str] = (),
     origins: np.ndarray | None = None,
+    source_edits: Edits | None = None,
 ) -> None:
     """Write the stage and the model, and open the journal for blocks.
 
@@ -42,6 +45,7 @@ def open_simulation(
         files: The model's source files, to keep a copy of.
         libraries: Whose versions to note, beside MuJoCo's.
         origins: (E, 3), for a recording of E environments.
+        source_edits: How the model differs from what `files` compile to, if that is known already.
     """
     folder, assets = engine.folder, engine.folder / folders.ASSETS
     stage = folders.STAGE if origins is None else folders.ENVIRONMENT
@@ -53,7 +57,8 @@ def open_simulation(
     save_compiled(model, assets / "model.mjb")
     facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb", steps=steps)
     if files:
-        facts = facts.updated(source=copy_files(files, assets / "source").relative_to(folder).as_posix())
+        source = save_source(model, files, assets / "source", source_edits)
+        facts = facts.updated(source=source.relative_to(folder).as_posix())
     engine.open(
         standard_tracks(scene.paths[:bodies], scene.joints, velocities=True),
         stage=stage,

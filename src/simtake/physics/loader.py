@@ -15,9 +15,12 @@ from simtake.physics.compat import delete
 from simtake.physics.compiler import compile_spec
 from simtake.physics.copies import checked_count, compile_grid
 from simtake.physics.names import read_text
+from simtake.physics.stored_model import model_checksum
 
 SOURCE_NOTE = "simtake/source"
 """The name of the custom text that holds the path of a model's file."""
+LOADED_COPIES: dict[int, int | None] = {}
+"""The `num_envs` of each model that was loaded at the default spacing, by checksum. It shows that one is unedited."""
 
 _USD_SIGNATURES = (b"#usda", b"PXR-USDC")
 _MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", *USD_SUFFIXES)
@@ -57,7 +60,10 @@ def load_model(path: PathLike, *, num_envs: int | None = None, spacing: float | 
         if text.name == SOURCE_NOTE:
             delete(spec, text)
     spec.add_text(name=SOURCE_NOTE, data=str(source))
-    return compile_spec(spec, source) if num_envs is None else compile_grid(spec, num_envs, spacing, source)
+    model = compile_spec(spec, source) if num_envs is None else compile_grid(spec, num_envs, spacing, source)
+    if spacing is None:
+        LOADED_COPIES[model_checksum(model)] = num_envs and int(num_envs)
+    return model
 
 
 def source_of(model: mujoco.MjModel) -> Path | None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from zlib import crc32
 
 import mujoco
 import numpy as np
@@ -20,6 +21,10 @@ def compiled_words(model: mujoco.MjModel) -> np.ndarray:
     words = np.zeros(-(-size // _WORD.itemsize), _WORD)
     mujoco.mj_saveModel(model, None, words.view(np.uint8)[:size])
     return words
+
+
+def model_checksum(model: mujoco.MjModel) -> int:
+    return crc32(compiled_words(model).data)
 
 
 def save_compiled(model: mujoco.MjModel, file: Path) -> None:

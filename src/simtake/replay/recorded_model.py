@@ -12,10 +12,10 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.physics.elements import Elements
 from simtake.physics.from_usd.stage_origin import StageOrigin
-from simtake.physics.loader import load_model
 from simtake.physics.model_edits import recorded_edits
 from simtake.physics.state import INTEGRATION
 from simtake.physics.stored_model import load_compiled
+from simtake.physics.stored_source import load_source
 from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.store.referenced_files import kept_files
 
@@ -101,10 +101,10 @@ def _from_source(take: Take) -> mujoco.MjModel:
     if not (source := take.provenance.get("source")):
         raise InputError("The recording has no source file to compile instead.")
     kept_files(Path(source))
-    model = load_model(source)
+    model = load_source(Path(source))
     envs = {path.split("/")[3] for path in take.paths if path.startswith("/World/envs/env_")}
     if envs and not _fits(model, take):
-        model = load_model(source, num_envs=len(envs))
+        model = load_source(Path(source), len(envs))
     if not _fits(model, take):
         raise InputError(f"Its source, {source}, does not have the recorded bodies and joints.")
     return model

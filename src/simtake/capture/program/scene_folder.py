@@ -1,7 +1,6 @@
 """A scene's folder in the spool, which all the processes of a program share. The first to need it has it made."""
 
 import hashlib
-import json
 import os
 import pickle
 import subprocess
@@ -17,7 +16,7 @@ from simtake.capture.program.sources import source_of
 from simtake.core.errors import WriteError
 from simtake.core.files import writing
 from simtake.core.locks import lock
-from simtake.physics.model_edits import Edits, fields, read_field
+from simtake.physics.model_edits import fields, read_field
 from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import compiled_words
 from simtake.store import folders, spool
@@ -28,17 +27,15 @@ class Scene(NamedTuple):
 
     Attributes:
         base: The stored model.
-        edits: How that differs from its source, since the program had edited it by its first step.
     """
 
     folder: Path
     base: ModelCopy
-    edits: Edits
 
     @classmethod
     def load(cls, folder: Path) -> "Scene":
         model = mujoco.MjModel.from_binary_path(str(folder / folders.ASSETS / "model.mjb"))
-        return cls(folder, ModelCopy(model), json.loads((folder / spool.NOTES).read_bytes())["edits"])
+        return cls(folder, ModelCopy(model))
 
 
 def scene_name(model: mujoco.MjModel) -> str:

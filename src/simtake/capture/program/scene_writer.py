@@ -38,8 +38,9 @@ def make(
         folder.mkdir()
         files, edits = _source(model, source, Path(temporary))
         with closing(JournalWriter(folder / f"{spool.HEAD}.draft")) as journal:
-            open_simulation(Engine(folder, journal), model, scratch, files=files, fps=fps, bake=True, metadata=None)
-    notes = {"edits": edits, "python": python, "mujoco": mujoco.__version__, "warnings": warnings}
+            engine = Engine(folder, journal)
+            open_simulation(engine, model, scratch, files=files, fps=fps, bake=True, metadata=None, source_edits=edits)
+    notes = {"python": python, "mujoco": mujoco.__version__, "warnings": warnings}
     with writing(folder):
         (folder / spool.NOTES).write_text(json.dumps(notes))
         journal.path.rename(folder / spool.HEAD)
@@ -52,10 +53,10 @@ def finish(folder: Path) -> None:
         (folder / spool.NOTES).write_text(json.dumps(notes))
 
 
-def _source(model: mujoco.MjModel, source: Source | None, folder: Path) -> tuple[list[Path], Edits]:
-    """The files of a source that compiles to the model's parts, and how the model differs from what it gives."""
+def _source(model: mujoco.MjModel, source: Source | None, folder: Path) -> tuple[list[Path], Edits | None]:
+    """The files of a source that compiles to the model's parts, and, if known, how the model differs from that."""
     if known := loader.source_of(model):
-        return remembered_files(known), {}
+        return remembered_files(known), None
     with suppress(SimtakeError, OSError, ValueError, SyntaxError), collecting():
         if source:
             file = write_source(source, folder)

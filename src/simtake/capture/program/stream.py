@@ -204,7 +204,7 @@ class Stream:
             self._ledger.tally.counts[NOT_FINITE] += 1
             self.abandon()
             return
-        edits = merged([self._scene.edits, watch.unkept_edits() if self._fork else {}, watch.total_edits()])
+        edits = merged([watch.unkept_edits() if self._fork else {}, watch.total_edits()])
         opening = opening._replace(notes=setting_notes(opening.time, opening.state, edits))
         self._go_on(episode := self._ledger.begin(self._journal, opening, self._pose(opening.state)))
         self._moments = []

@@ -15,9 +15,9 @@ from simtake.core.errors import InputError, SimtakeError
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks
 from simtake.core.series import Series
 from simtake.geometry.transforms import Units
-from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import load_compiled
+from simtake.physics.stored_source import load_source
 from simtake.store.folders import file_within
 from simtake.store.journal.blocks import BLOCK_HEAD, JSON_NOTES, NOTE_HEAD, NOTES, SPLIT, STEP_ROW, UNCHECKED
 from simtake.store.journal.index import Gap, Index, Span
@@ -231,7 +231,7 @@ def stored_model(journal: Path, compiled: Path, facts: Provenance) -> mujoco.MjM
     try:
         if source := facts.source and file_within(journal.parent, facts.source):
             kept_files(source)
-            return load_model(source)
+            return load_source(source)
     except SimtakeError:
         pass
     raise InputError(
