@@ -182,6 +182,7 @@ def test_colours_are_those_of_mujocos_scene_and_materials_are_shared(convert):
 
 VISUAL = 'contype="0" conaffinity="0" group="1"'
 BRICK = f'<geom name="visual" type="mesh" mesh="brick" {VISUAL}/>'
+SOLID = f'{BRICK}<geom type="mesh" mesh="brick"/>'
 
 
 @pytest.mark.parametrize(
@@ -194,6 +195,11 @@ BRICK = f'<geom name="visual" type="mesh" mesh="brick" {VISUAL}/>'
         (f'<geom name="visual" size="1" {VISUAL}/><geom size="1"/>', ["visual"]),
         (f'{BRICK}<geom name="table" type="box" size="1 1 .1" pos="0 0 -.4"/>', ["visual", "table"]),
         (f'{BRICK}<geom name="button" size=".02" pos=".1 0 0"/>', ["visual", "button"]),
+        (f'{SOLID}<body pos=".1 0 0"><geom size=".02"/></body>', ["visual"]),
+        (f'<body pos="2 0 0">{SOLID}</body><body pos="2 0 0"><geom size=".02"/></body>', ["visual"]),
+        (f'{SOLID}<body pos=".5 0 0"><geom name="tool" size=".02"/></body>', ["visual", "tool"]),
+        (f'{SOLID}<body><joint/><geom name="button" size=".02"/></body>', ["visual", "button"]),
+        (f'{BRICK}<body><geom name="button" size=".02"/></body>', ["visual", "button"]),
     ],
 )
 def test_only_shapes_that_are_there_to_collide_are_hidden(convert, geoms, visible):

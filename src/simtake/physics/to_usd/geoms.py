@@ -46,7 +46,7 @@ def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
     visual = visible & opaque & ~collides & (model.geom_group > 0)
     suspect = visible & collides & (model.geom_group == 0) & (model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE))
     is_mesh = model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH)
-    lows, highs = _bounds(model)
+    lows, highs = _bounds(model.geom_aabb, model.geom_pos, model.geom_quat)
     for body in np.intersect1d(model.geom_bodyid[visual], model.geom_bodyid[suspect]):
         own = model.body_geomadr[body] + np.arange(model.body_geomnum[body])
         suspects, visuals = own[suspect[own]], own[visual[own]]
@@ -54,13 +54,38 @@ def visible_geoms(model: mujoco.MjModel) -> np.ndarray:
         meshes = visuals[is_mesh[visuals]]
         if body and len(meshes):  # The world's geoms are separate objects, and no one of them speaks for another.
             visible[_covered(suspects, meshes, lows, highs)] = False
+    has_stand_ins = np.isin(model.geom_bodyid, model.geom_bodyid[suspect & ~visible])
+    is_bare = ~np.isin(model.geom_bodyid, model.geom_bodyid[visual])
+    visible[_within_relatives(model, suspect & is_bare, visual & is_mesh & has_stand_ins)] = False
     return visible
 
 
-def _bounds(model: mujoco.MjModel) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of each geom's bounding box in its body's frame."""
-    centres = model.geom_pos + transforms.rotate(model.geom_quat, model.geom_aabb[:, :3])
-    halves = np.einsum("gi,gij->gj", model.geom_aabb[:, 3:], np.abs(transforms.rotation_matrices(model.geom_quat)))
+def _within_relatives(model: mujoco.MjModel, is_suspect: np.ndarray, is_host: np.ndarray) -> list[int]:
+    """The suspects on fixed bodies that lie within a host mesh of their parent or of a fixed sibling.
+
+    Robosuite puts such bodies, which have only a collision shape, in its pedestals and on its fingers.
+    """
+    bodies, found = model.geom_bodyid, list[int]()
+    is_fixed = (model.body_jntnum[bodies] == 0) & (model.body_parentid[bodies] > 0)
+    if not (is_host.any() and (suspects := np.flatnonzero(is_suspect & is_fixed)).size):
+        return found
+    own = _bounds(model.geom_aabb, model.geom_pos, model.geom_quat)
+    positions = model.body_pos[bodies] + transforms.rotate(model.body_quat[bodies], model.geom_pos)
+    lows, highs = _bounds(model.geom_aabb, positions, transforms.multiply(model.body_quat[bodies], model.geom_quat))
+    for geom in suspects.tolist():
+        parent = model.body_parentid[bodies[geom]]
+        above, beside = is_host & (bodies == parent), is_host & is_fixed & (model.body_parentid[bodies] == parent)
+        low, high = np.vstack([own[0][above], lows[beside]]), np.vstack([own[1][above], highs[beside]])
+        overhangs = np.maximum(low - lows[geom], highs[geom] - high).max(axis=1)
+        if (overhangs <= _SLACK * np.linalg.norm(high - low, axis=1)).any():
+            found.append(geom)
+    return found
+
+
+def _bounds(aabbs: np.ndarray, positions: np.ndarray, wxyzs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each geom's bounding box, in the frame in which it has a pose."""
+    centres = positions + transforms.rotate(wxyzs, aabbs[:, :3])
+    halves = np.einsum("gi,gij->gj", aabbs[:, 3:], np.abs(transforms.rotation_matrices(wxyzs)))
     return centres - halves, centres + halves
 
 
