@@ -55,7 +55,9 @@ check-arrays: .venv-arrays/installed
 check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py
 
-check-interop: $(foreach name,lerobot robomimic robosuite newton pybullet,.venv-$(name)/installed)
+check-interop: $(VENV)/installed $(foreach name,environments lerobot robomimic robosuite newton pybullet,.venv-$(name)/installed)
+	.venv-environments/bin/pytest checks/test_environments.py
+	OLD_PYTHON=$(CURDIR)/.venv-environments/bin/python $(BIN)/pytest checks/test_upgrade.py
 	.venv-lerobot/bin/pytest checks/test_lerobot.py
 	.venv-robomimic/bin/pytest checks/test_robomimic.py
 	.venv-robosuite/bin/pytest checks/test_robosuite.py
