@@ -232,6 +232,28 @@ def test_edits_within_an_episode_and_controls_within_a_step_are_kept(tmp_path):
         assert_array_equal(recording[1].positions[:, 1, 2], [0, 1, 2, 3])
 
 
+class Named(Hidden):
+    model, data = property(lambda self: self._m), property(lambda self: self._d)
+
+    def __init__(self):
+        super().__init__()
+        self.reset()
+
+    def simulate(self, action):
+        if not action.any():
+            raise KeyboardInterrupt
+        super().simulate(action)
+
+
+def test_without_a_dt_the_rate_is_that_of_the_first_whole_step(tmp_path):
+    with RecordEpisodes(Named(), tmp_path) as env:
+        env.reset()
+        with pytest.raises(KeyboardInterrupt):
+            env.step(np.zeros(1))
+        seen = [env.reset()[0], env.step(PUSH)[0]]
+    assert_shows(tmp_path, [seen])
+
+
 def test_the_programs_callback_is_called_no_more_often(tmp_path):
     calls, counts = [], []
     for wrap in (lambda env: env, lambda env: RecordEpisodes(env, tmp_path)):

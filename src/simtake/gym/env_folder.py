@@ -1,4 +1,4 @@
-"""The folder of a Gymnasium recording. It is claimed at once, and set up as soon as the model is known."""
+"""The folder of a Gymnasium recording. It is claimed at once, and set up as soon as the model and the rate are known."""
 
 import json
 import math
@@ -15,7 +15,6 @@ from simtake.capture.simulation_folder import open_simulation, remembered_files
 from simtake.capture.watcher import first_block
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import PathLike
-from simtake.core.take import DEFAULT_FPS
 from simtake.gym.data_finder import STORED, Opening
 from simtake.gym.wrappers import in_each, models_of, named_simulation
 from simtake.physics.copies import footprint, grid
@@ -66,23 +65,30 @@ class EnvFolder:
         self._metadata = self._about.registration | dict(metadata or {})
         to_json(self._metadata, "metadata")
         self._offsets: dict[tuple[int, int], Edits | None] = {}  # By row and base: from the stored model to that.
+        self._received: dict[int, tuple[int, mujoco.MjModel]] = {}
         self.stored: ModelCopy | None = None
         self._setting_up = ExitStack()
         self.engine = self._setting_up.enter_context(new_engine(out, **claim))
-        if self._about.model:
-            self._set_up(self._about.model, None)
+        if self._about.model and self._about.seconds:
+            self._set_up(self._about.model, self._about.seconds)
 
     @property
     def name(self) -> str:
         """That of the environment's class."""
         return self._about.name
 
+    def receive(self, row: int, opening: Opening) -> None:
+        """Keep the model that came with an opening. It does not come again, even if that episode is lost."""
+        if opening.model:
+            self._received[row] = opening.base, opening.model
+
     def first_frame(self, row: int, opening: Opening, seconds: float) -> Block:
         """An episode's first frame, with all that differs from the stored model. Its first step took `seconds`."""
-        if opening.model:
+        if received := self._received.pop(row, None):
+            base, model = received
             if not self.stored:
-                self._set_up(opening.model, seconds)
-            self._offsets[row, opening.base] = self._offset(opening.model)
+                self._set_up(model, self._about.seconds or seconds)
+            self._offsets[row, base] = self._offset(model)
         offset = {} if opening.base == STORED else self._offsets.get((row, opening.base))
         if offset is None:
             raise InputError(
@@ -102,9 +108,9 @@ class EnvFolder:
             return None
         return ModelWatch(model, self.stored).changes(Depth.ALL).new
 
-    def _set_up(self, model: mujoco.MjModel, seconds: float | None) -> None:
+    def _set_up(self, model: mujoco.MjModel, seconds: float) -> None:
         with self._setting_up:
-            data, count, seconds = mujoco.MjData(model), self._count, self._about.seconds or seconds
+            data, count = mujoco.MjData(model), self._count
             if model.nkey:
                 mujoco.mj_resetDataKeyframe(model, data, 0)
             mujoco.mj_kinematics(model, data)  # Not mj_forward, which would call the program's callbacks.
@@ -115,7 +121,7 @@ class EnvFolder:
                 model,
                 data,
                 files=remembered_files(self._about.source or source_of(model)),
-                fps=round(1 / seconds, 6) if seconds else DEFAULT_FPS,
+                fps=round(1 / seconds, 9),
                 bake=self._bake,
                 metadata=({"action_names": names} if names else {}) | self._metadata,
                 libraries=["gymnasium"],

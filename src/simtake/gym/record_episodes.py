@@ -193,7 +193,11 @@ class RecordEpisodes(EitherWrapper):
         return result
 
     def _reports(self) -> Sequence[Report]:
-        return [each.report() for each in self._watches] or self._base.call(f"{self._name}_report")
+        reports = [each.report() for each in self._watches] or self._base.call(f"{self._name}_report")
+        for number, report in enumerate(reports):
+            if report.opening:
+                self._folder.receive(number, report.opening)
+        return reports
 
     def _start_episodes(self, reports: Sequence[Report], observation: Any, info: Any, *, after_steps: bool) -> None:
         chosen = {}
