@@ -66,6 +66,7 @@ class ModelWatch:
     def __init__(self, model: mujoco.MjModel, base: ModelCopy) -> None:
         self._base, self._seen = base.fields, dict(base.fields)
         self._totals: Edits = {}
+        self._stale: dict[str, None] = {}  # The fields whose totals are out of date, in order.
         self.next_scan = 0.0
         self.views: list[memoryview] = []
         self.copies: list[bytearray] = []
@@ -97,11 +98,11 @@ class ModelWatch:
 
     def total(self) -> Edits:
         """All that differed from `base` at the last look."""
-        for field, seen in self._seen.items():
-            if seen is not self._base[field] and field not in self._totals:
-                now = np.frombuffer(seen, read_field(self._editor.model, field).dtype)
-                names = self._editor.changed(field, self._base[field], now)
-                self._totals[field] = self._editor.values_of(field, names, now)
+        for field in self._stale:
+            now = np.frombuffer(self._seen[field], read_field(self._editor.model, field).dtype)
+            names = self._editor.changed(field, self._base[field], now)
+            self._totals[field] = self._editor.values_of(field, names, now)
+        self._stale.clear()
         return {field: values for field, values in self._totals.items() if values}
 
     def _compare(self, names: list[str], change: Change) -> None:
@@ -113,7 +114,7 @@ class ModelWatch:
                 change.new[field] = editor.values_of(field, elements)
                 change.old[field] = editor.values_of(field, elements, np.frombuffer(earlier, dtype))
                 self._seen[field] = bytearray(now)
-                self._totals.pop(field, None)
+                self._stale[field] = None
 
     def _plan(self) -> None:
         """Choose the runs: the model's own struct with its options, its usual arrays, and its textures and terrains."""

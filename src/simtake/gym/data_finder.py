@@ -52,14 +52,16 @@ class Candidate:
         self.model, self.data, self.base = model, weakref.ref(data), base
         self.watch = Watch(model, data, base.content)
         self.watch.on_set = self._on_set
-        self.is_continuous = False
+        self.is_continuous = self._is_attached = False
         self._first = 0.0, b"", Edits()
 
     def begin(self, time: float, *, is_known: bool) -> None:
+        """Large textures alone are not compared each time: an attached watch notices their edits by itself."""
         watch, self.is_continuous = self.watch, is_known
+        assets, self._is_attached = not self._is_attached or bool(self.model.nhfield or self.model.nmesh), True
         watch.start()
         watch.events.clear()
-        self._first = time, watch.begin(time).state, watch.first_edits
+        self._first = time, watch.begin(time, assets=assets).state, watch.first_edits
         watch.keep()
 
     def opening(self) -> Opening:
@@ -71,9 +73,13 @@ class Candidate:
         """Simulated seconds since `begin`."""
         return self.watch.time - self._first[0]
 
+    def stop(self) -> None:
+        self._is_attached = False
+        self.watch.stop()
+
     def release(self) -> None:
         """Let go of the watch, which refers back to this."""
-        self.watch.stop()
+        self.stop()
         self.watch.on_set = None
 
     def _on_set(self) -> None:
@@ -172,7 +178,7 @@ class DataFinder:
 
     def stop(self) -> None:
         for each in self._candidates.values():
-            each.watch.stop()
+            each.stop()
 
     def _begin(self, model: mujoco.MjModel, data: mujoco.MjData, time: float, *, is_known: bool) -> Candidate:
         candidate = self._candidates.get(id(data))
@@ -193,7 +199,7 @@ class DataFinder:
             if each.data() is None:
                 self._candidates.pop(key).release()
             elif each is not chosen:
-                each.watch.stop()
+                each.stop()
         return chosen
 
 
