@@ -255,6 +255,19 @@ class Watch:
         self.kept = _new_tuple(Mark, (time, state, 0, 0))
         return True
 
+    def write_if_plain(self, write: Callable[..., None], channels: bytes) -> bool:
+        """`keep_if_plain` and `take_if_plain` in one, for an owner of row 0 that makes a frame of every step."""
+        time, result, steps = self.time, self._result, self._steps
+        if not (result and steps) or self._notes or self._needs_care or self.events or self._copies != self._views:
+            return False
+        if perf_counter() >= self._models.next_scan or get_mjcb_passive() is not None:
+            return False
+        state = b"".join((result, self._controls, self._memory.forces))
+        write(time, state, len(steps) // self._row_size, steps, b"", 0, channels)
+        del steps[:]
+        self.kept = _new_tuple(Mark, (time, state, 0, 0))
+        return True
+
     def take(self) -> Block:
         """Remove the log up to `keep`, as a frame of the state there."""
         time, state, steps, notes = self.kept

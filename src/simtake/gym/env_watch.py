@@ -127,7 +127,7 @@ class EnvWatch:
 
     def _finish_step(self, watch: Watch) -> None:
         watch.look()
-        if watch.time <= watch.kept.time and not watch.kept.steps:  # The recorder may have kept the steps already.
+        if watch.time <= watch.kept.time:
             if self._is_replaced():
                 self._problem = "replaced its MjData within an episode. Record it with `simtake run`"
                 self._give_up()

@@ -3,7 +3,6 @@
 import json
 import struct
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -101,7 +100,7 @@ class EpisodeWriter:
             channels = _pack_outcome(reward, terminated, truncated) + seen.tobytes() + action
         except _NOT_ONE_VALUE:
             return False
-        if watch.keep_if_plain() and watch.take_if_plain(partial(self._journal.write_block, channels=channels)):
+        if watch.write_if_plain(self._journal.write_block, channels):
             self.time = watch.time
             return True
         return False
