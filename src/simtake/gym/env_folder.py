@@ -1,4 +1,4 @@
-"""The folder of a Gymnasium recording. It is claimed at once, and set up as soon as the model and the rate are known."""
+"""The folder of a Gymnasium recording. It is claimed at once, and set up when the model and the rate are known."""
 
 import json
 import math
