@@ -18,6 +18,7 @@ _HINTS = {"geom_aabb", "mesh_vert", "opt.density", "opt.viscosity"}
 """A program that edits one of these may well have edited what is rarely looked at."""
 _WHOLE_BYTES = {"hfield": 256 << 10, "tex": 16 << 10}
 """A terrain or texture up to this size is compared before every step. Of a larger one, a stretch in the middle is."""
+_SMALL_MESHES_BYTES = 16 << 10
 _PROBE_BYTES = 256
 _LARGEST_BYTES = 256 << 10
 _SCAN_SHARE = 0.01
@@ -130,6 +131,8 @@ class ModelWatch:
             and not (is_dry and field == "geom_fluid")
         }
         runs += runs_of(usual)
+        if 0 < model.mesh_vert.nbytes <= _SMALL_MESHES_BYTES:
+            runs += runs_of({"mesh_vert": model.mesh_vert})
         for kind, most in _WHOLE_BYTES.items():
             array = read_field(model, field := f"{kind}_data")
             for span in self._editor.spans(field).values():

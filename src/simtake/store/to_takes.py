@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
+from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, lazy_poses
 from simtake.core.series import Series, elapsed
 from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
@@ -111,13 +111,22 @@ class _TakeBuilder:
         clock = self._clock()
         self._start = float(clock[0]) if len(clock) else 0.0
         self._times = clock - self._start if self._start else clock
-        self._series: Any = {
-            kind: {
-                name: replace(series, times=series.times - self._start) if self._start else series
-                for name, series in named.items()
-            }
-            for kind, named in episode.series.items()
+        self._series: Any = {kind: self._shifted(each) for kind, each in episode.series.items() if kind != "properties"}
+        self._properties: dict[str, Series] = {}  # Those of tracks.
+
+    def _shifted(self, named: Mapping[str, Series]) -> dict[str, Series]:
+        return {
+            name: replace(each, times=each.times - self._start) if self._start else each for name, each in named.items()
         }
+
+    def _all_properties(self) -> Mapping[str, Series]:
+        """They are opened no sooner than the episode's own."""
+        stored = self._episode.series.get("properties", {})
+
+        def read() -> dict[str, Series]:
+            return self._shifted(stored) | self._properties
+
+        return LazyDict([*stored, *self._properties], read) if isinstance(stored, LazyDict) else read()
 
     def take(self) -> Take:
         episode, facts = self._episode, self._header.facts
@@ -150,6 +159,7 @@ class _TakeBuilder:
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
+            properties=self._all_properties(),
             provenance=self._provenance(),
             number=episode.number,
             events=[event._replace(time=event.time - self._start) for event in episode.events],
@@ -197,7 +207,7 @@ class _TakeBuilder:
             "usd_attribute": {"value": entry.get("attribute_name")},
         }
         for channel, name in attributes.get(kind, {}).items():
-            self._series["properties"][f"{path}.{name}"] = self._dense(track.pop(channel), entry.get("usd_type"))
+            self._properties[f"{path}.{name}"] = self._dense(track.pop(channel), entry.get("usd_type"))
         for channel, values in track.items():
             if channel.endswith("_velocities") and kind == "articulation":
                 self._series["simulation"][channel] = self._dense(values)

@@ -14,7 +14,7 @@ from h5py import h5a, h5t
 
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
-from simtake.core.lazy import Array, LazyArray, LazyList, head
+from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, head
 from simtake.core.series import Event, Series
 from simtake.store.hdf5 import episode_table
 from simtake.store.hdf5.fast_write import limit_cache
@@ -32,6 +32,7 @@ from simtake.store.schema import (
 )
 from simtake.store.session import Session, StoredEpisode, episode_name
 
+_MOST_OPENED = 32
 _OWN_ATTRIBUTES = (
     "schema_version",
     "simtake_format_version",
@@ -290,10 +291,7 @@ def _episode(
             provenance=dict(json.loads(attributes.get("simtake_facts", "{}"))),
             warnings=warnings,
             stored=True,
-            series={
-                kind: {unquote(each): _series(file, f"{own}/{kind}/{each}") for each in file.names(f"{own}/{kind}")}
-                for kind in SERIES_KINDS
-            },
+            series={kind: _all_series(file, f"{own}/{kind}") for kind in SERIES_KINDS},
             events=[Event(float(time), str(label), data) for time, label, data in events],
             started_at=attributes.get("started_at"),
             ended_at=attributes.get("ended_at"),
@@ -302,6 +300,17 @@ def _episode(
             env=int(attributes["simtake_env"]) if "simtake_env" in attributes else None,
             origin=np.reshape(attributes["simtake_origin"], 3) if "simtake_origin" in attributes else None,
         )
+
+
+def _all_series(file: GuardedFile, group: str) -> Mapping[str, Series]:
+    """Many series are opened only when one is wanted. A randomised model gives each episode hundreds of properties."""
+    names = {unquote(each): f"{group}/{each}" for each in file.names(group)}
+
+    def read() -> dict[str, Series]:
+        with file.reading(group):
+            return {name: _series(file, place) for name, place in names.items()}
+
+    return LazyDict(names, read) if group.endswith("/properties") and len(names) > _MOST_OPENED else read()
 
 
 def _series(file: GuardedFile, name: str) -> Series:
