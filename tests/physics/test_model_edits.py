@@ -64,3 +64,22 @@ def test_edits_follow_names_into_a_model_of_another_order():
 def test_edits_that_would_break_a_model_are_refused(edits):
     with pytest.raises(SimtakeError, match="edit"):
         ModelEditor(compiled()).apply(edits)
+
+
+def test_an_edit_of_a_box_beside_a_mesh_holds_none_of_the_meshs_bounding_volumes():
+    xml = """<mujoco><asset><mesh name="rock" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset><worldbody>
+    <body name="rock"><geom type="mesh" mesh="rock"/></body>
+    <body name="box"><freejoint/><geom type="box" size="{} 1 1"/></body></worldbody></mujoco>"""
+    small, large = (mujoco.MjModel.from_xml_string(xml.format(size)) for size in (1, 2))
+    edits = ModelEditor(large).differences_from(small)
+    assert list(edits["bvh_aabb"]) == ["body/box"] and not ModelEditor(small).apply(edits)
+    assert small.bvh_aabb.tobytes() == large.bvh_aabb.tobytes()
+
+
+def test_an_equality_from_a_mujoco_with_fewer_columns_still_applies():
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><body name="a"/></worldbody><equality><weld name="w" body1="a"/></equality></mujoco>'
+    )
+    rest = model.eq_data[0, 10:].tolist()
+    assert not ModelEditor(model).apply({"eq_data": {"w": [2.0] * 10}})
+    assert model.eq_data[0].tolist() == [2.0] * 10 + rest

@@ -234,6 +234,8 @@ def _decode(value: Any, place: np.ndarray, field: str) -> np.ndarray | None:
         numbers = np.asarray(value, place.dtype)
     except (LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
         raise InputError(f"A recorded edit of the model's {field} does not hold numbers of its type: {error}") from None
+    if field == "eq_data" and numbers.ndim == 1 and len(numbers) < len(place):  # A newer MuJoCo has added a column.
+        return np.concatenate([numbers, place[len(numbers) :]])
     return numbers if numbers.shape == place.shape else None
 
 

@@ -113,14 +113,14 @@ class Stream:
             self._overtake()
         if self._fork:
             self._visited[watch.time] = self._pose(watch.last.raw)
-        if watch.time >= self._due:
-            if watch.keep_if_plain() and self._is_finite() and watch.take_if_plain(self._journal.write_block):
+        if (watch.time >= self._due or self.has_set_up) and self._is_finite():
+            watch.keep_last()
+        if watch.kept.time >= self._due:
+            if not watch.events and watch.take_if_plain(self._journal.write_block):
                 self._schedule()
             else:
                 watch.look()
                 self._add_frame()
-        elif self.has_set_up and self._is_finite():
-            watch.keep_last()
         watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
     def _on_set(self) -> None:
@@ -213,6 +213,7 @@ class Stream:
             original.watch.due = -math.inf
 
     def _restart(self, assets: bool) -> Block:
+        self.watch.take()  # What an interruption has left.
         self.watch.events.clear()
         return self.watch.begin(assets=assets)
 
