@@ -19,6 +19,7 @@ _HINTS = {"geom_aabb", "mesh_vert", "opt.density", "opt.viscosity"}
 """A program that edits one of these may well have edited what is rarely looked at."""
 _WHOLE_BYTES = {"hfield": 256 << 10, "tex": 16 << 10}
 """A terrain or texture up to this size is compared before every step. Of a larger one, a stretch in the middle is."""
+_SMALL_MESHES_BYTES = 16 << 10
 _PROBE_BYTES = 256
 _LARGEST_BYTES = 256 << 10
 _SCAN_SHARE = 0.01
@@ -67,6 +68,7 @@ class ModelWatch:
     def __init__(self, model: mujoco.MjModel, base: ModelCopy) -> None:
         self._base, self._seen = base.fields, dict(base.fields)
         self._totals: Edits = {}
+        self._stale: dict[str, None] = {}  # The fields whose totals are out of date, in order.
         self.next_scan = 0.0
         self.views: list[memoryview] = []
         self.copies: list[bytearray] = []
@@ -98,11 +100,11 @@ class ModelWatch:
 
     def total(self) -> Edits:
         """All that differed from `base` at the last look."""
-        for field, seen in self._seen.items():
-            if seen is not self._base[field] and field not in self._totals:
-                now = np.frombuffer(seen, read_field(self._editor.model, field).dtype)
-                names = self._editor.changed(field, self._base[field], now)
-                self._totals[field] = self._editor.values_of(field, names, now)
+        for field in self._stale:
+            now = np.frombuffer(self._seen[field], read_field(self._editor.model, field).dtype)
+            names = self._editor.changed(field, self._base[field], now)
+            self._totals[field] = self._editor.values_of(field, names, now)
+        self._stale.clear()
         return {field: values for field, values in self._totals.items() if values}
 
     def _compare(self, names: list[str], change: Change) -> None:
@@ -114,7 +116,7 @@ class ModelWatch:
                 change.new[field] = editor.values_of(field, elements)
                 change.old[field] = editor.values_of(field, elements, np.frombuffer(earlier, dtype))
                 self._seen[field] = bytearray(now)
-                self._totals.pop(field, None)
+                self._stale[field] = None
 
     def _plan(self) -> None:
         """Choose the runs: the model's own struct with its options, its usual arrays, and its textures and terrains."""
@@ -130,6 +132,8 @@ class ModelWatch:
             and not (is_dry and field == "geom_fluid")
         }
         runs += runs_of(usual)
+        if 0 < model.mesh_vert.nbytes <= _SMALL_MESHES_BYTES:
+            runs += runs_of({"mesh_vert": model.mesh_vert})
         for kind, most in _WHOLE_BYTES.items():
             array = read_field(model, field := f"{kind}_data")
             for span in self._editor.spans(field).values():

@@ -68,7 +68,7 @@ class Watch:
 
     Args:
         base: The model as the recording has stored it. It must fit `model`.
-        hooks: The `step_hooks.Layer` to attach to, in place of the wrappers that recorders share.
+        hooks: The `step_hooks.Layer` to attach to, in place of the wrappers that recorders share. It misses no step.
 
     Attributes:
         time: On the episode's clock, when the last step ended.
@@ -252,6 +252,19 @@ class Watch:
         time, state, size, _ = self.kept
         write(time, state, size // self._row_size, self._steps, self._notes)
         del self._steps[:], self._notes[:]
+        self.kept = _new_tuple(Mark, (time, state, 0, 0))
+        return True
+
+    def write_if_plain(self, write: Callable[..., None], channels: bytes) -> bool:
+        """`keep_if_plain` and `take_if_plain` in one, for an owner of row 0 that makes a frame of every step."""
+        time, result, steps = self.time, self._result, self._steps
+        if not (result and steps) or self._notes or self._needs_care or self.events or self._copies != self._views:
+            return False
+        if perf_counter() >= self._models.next_scan or get_mjcb_passive() is not None:
+            return False
+        state = b"".join((result, self._controls, self._memory.forces))
+        write(time, state, len(steps) // self._row_size, steps, b"", 0, channels)
+        del steps[:]
         self.kept = _new_tuple(Mark, (time, state, 0, 0))
         return True
 
@@ -466,7 +479,8 @@ class Watch:
             return
         self._note_warnings(data)
         count = _steps_taken(data)
-        if (steps := self._steps_elapsed()) and count and (count != self._count or not self._has_seen_steps):
+        may_have_missed = self._hooks is step_hooks and count and (count != self._count or not self._has_seen_steps)
+        if may_have_missed and (steps := self._steps_elapsed()):
             is_result = trusting and len(self._steps) == self.kept.steps
             self._log_unseen(steps, 0 if is_result else UNCHECKED)
             if is_result:

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -159,6 +160,9 @@ class ModelEditor:
         array = read_field(self.model, field)
         if not array.size:
             return {}
+        if field.startswith("bvh_") and len(array) == self.model.nbvh:  # A body's nodes are few, and a mesh's many.
+            size = array.size // len(array)
+            return {name: slice(start * size, stop * size) for name, start, stop in self._tree_nodes()}
         kind, addresses = _owners(self.model, field)
         owned = np.flatnonzero(addresses >= 0)
         if not len(owned) or addresses[owned[0]] or (np.diff(addresses[owned]) < 0).any():
@@ -167,6 +171,19 @@ class ModelEditor:
         names = self._elements.names(kind)
         spans = zip(owned.tolist(), edges, edges[1:], strict=False)
         return {names[owner]: slice(start, stop) for owner, start, stop in spans if start < stop}
+
+    def _tree_nodes(self) -> list[tuple[str, int, int]]:
+        """Each mesh's, body's and flex's rows of the bounding volumes, in order."""
+        starts = {
+            start: f"{kind}/{name}"
+            for kind in ("mesh", "body", "flex")
+            for name, start in zip(
+                self._elements.names(kind), getattr(self.model, f"{kind}_bvhadr").tolist(), strict=True
+            )
+            if 0 <= start < self.model.nbvh
+        }
+        edges = [*sorted({0, *starts}), self.model.nbvh]
+        return [(starts.get(start, ""), start, stop) for start, stop in pairwise(edges)]
 
 
 def _owners(model: mujoco.MjModel, field: str) -> tuple[str, np.ndarray]:
@@ -200,6 +217,8 @@ def _decode(value: Any, place: np.ndarray, field: str) -> np.ndarray | None:
         numbers = np.asarray(value, place.dtype)
     except (LookupError, OverflowError, TypeError, ValueError, zlib.error) as error:
         raise InputError(f"A recorded edit of the model's {field} does not hold numbers of its type: {error}") from None
+    if field == "eq_data" and numbers.ndim == 1 and len(numbers) < len(place):  # A newer MuJoCo has added a column.
+        return np.concatenate([numbers, place[len(numbers) :]])
     return numbers if numbers.shape == place.shape else None
 
 

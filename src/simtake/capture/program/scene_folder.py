@@ -1,7 +1,6 @@
 """A scene's folder in the spool, which all the processes of a program share. The first to need it has it made."""
 
 import hashlib
-import json
 import os
 import pickle
 import subprocess
@@ -14,7 +13,6 @@ import mujoco
 
 from simtake.capture.model_watch import ModelCopy
 from simtake.capture.program.sources import source_of
-from simtake.core.edit_series import Edits
 from simtake.core.errors import WriteError
 from simtake.core.files import writing
 from simtake.core.locks import lock
@@ -29,17 +27,15 @@ class Scene(NamedTuple):
 
     Attributes:
         base: The stored model.
-        edits: How that differs from its source, since the program had edited it by its first step.
     """
 
     folder: Path
     base: ModelCopy
-    edits: Edits
 
     @classmethod
     def load(cls, folder: Path) -> "Scene":
         model = mujoco.MjModel.from_binary_path(str(folder / folders.ASSETS / "model.mjb"))
-        return cls(folder, ModelCopy(model), json.loads((folder / spool.NOTES).read_bytes())["edits"])
+        return cls(folder, ModelCopy(model))
 
 
 def scene_name(model: mujoco.MjModel) -> str:
