@@ -4,6 +4,7 @@ import asking
 import capturing
 import gymnasium_steps
 import playing
+import rendering
 import sessions
 import settling
 import solving
@@ -21,6 +22,7 @@ BENCHMARKS = [
     steps.steps,
     asking.measure,
     asking.contacts,
+    rendering.rendering,
     capturing.mujoco_recording,
     capturing.memory,
     stage_recording.stage_frame,

@@ -295,7 +295,7 @@ def test_a_picture_is_the_same_as_at_the_origin(tmp_path, camera, floor):
         simulate(tmp_path / str(number), xml if floor == "own" else re.sub('<geom type="plane".*', "", xml))
         with (
             simtake.open(tmp_path / str(number)) as (take,),
-            Renderer(take, camera=camera, size=(160, 120)) as renderer,
+            Renderer(take, camera=camera, size=(160, 120), from_stage=True) as renderer,
         ):
             pictures.append(renderer.picture(0.25).astype(int))
     for colour in np.eye(3, dtype=int):  # The ball, the post and the cloth.

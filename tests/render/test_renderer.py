@@ -196,7 +196,7 @@ MODEL = """<mujoco><worldbody><light pos="0 0 3"/>
     <body pos="0 -2 0.3"><joint name="pan" axis="0 0.3 1"/><geom size="0.05"/>
     <camera name="wrist" fovy="38" euler="80 0 0"/></body></worldbody></mujoco>"""
 BESIDE_MUJOCO = """
-import sys, mujoco, numpy as np, simtake
+import gc, sys, mujoco, numpy as np, simtake
 from simtake.core.take import Take
 from simtake.render import Renderer
 model = mujoco.MjModel.from_xml_string(sys.argv[1])
@@ -206,8 +206,13 @@ mujoco.mj_forward(model, data)
 with mujoco.Renderer(model, 120, 160) as theirs, simtake.open(sys.argv[2]) as recording:
     theirs.update_scene(data, "wrist")
     before = theirs.render()
-    with Renderer(recording[0], camera="wrist", size=(160, 120)) as ours:
-        np.save(sys.argv[3], [before, ours.picture(9), theirs.render(), ours.picture(9)])
+    with Renderer(recording[0], camera="wrist", size=(160, 120), from_stage=True) as ours:
+        first, forgotten = ours.picture(9), Renderer(recording[0], camera="wrist", size=(160, 120))
+        theirs.render()
+        exact = forgotten.picture(9)
+        del forgotten
+        gc.collect()
+        np.save(sys.argv[3], [before, first, theirs.render(), ours.picture(9), exact])
 """
 
 
@@ -221,8 +226,9 @@ def test_a_moving_camera_sees_what_mujocos_does_and_the_two_renderers_take_turns
         recorder.capture()
     command = [sys.executable, "-c", BESIDE_MUJOCO, MODEL, tmp_path / "run", tmp_path / "seen.npy"]
     subprocess.run(command, env=os.environ | {"MUJOCO_GL": library, "PYOPENGL_PLATFORM": library}, check=True)
-    theirs, ours, theirs_again, ours_again = np.load(tmp_path / "seen.npy")
+    theirs, ours, theirs_again, ours_again, exact = np.load(tmp_path / "seen.npy")
     assert middle(ours) == pytest.approx(middle(theirs), abs=1)
     assert mask(ours).sum() == pytest.approx(mask(theirs).sum(), rel=0.15)
     np.testing.assert_array_equal(theirs, theirs_again)
+    np.testing.assert_array_equal(theirs, exact)
     np.testing.assert_array_equal(ours, ours_again)

@@ -40,6 +40,10 @@ class Lane:
     take: Take
     start: float = 0.0
 
+    def uncut(self) -> "Lane":
+        """The whole take that this one is a time range of, where it lies on the timeline."""
+        return Lane(cut[0], self.start - cut[1]).uncut() if (cut := self.take.cut_from) else self
+
 
 @dataclass(frozen=True)
 class Arrangement:

@@ -104,6 +104,7 @@ class Take:
         origin: (3,) where that environment stands.
         complete: False when a crash or an error cut the episode short.
         warnings: What the source held that the take does not, or what looks wrong with it.
+        cut_from: The longer take that this is a time range of, if it is one, and the seconds into it where this begins.
     """
 
     paths: tuple[str, ...]
@@ -127,6 +128,7 @@ class Take:
     origin: np.ndarray | None = None
     complete: bool = True
     warnings: Sequence[str] = ()
+    cut_from: "tuple[Take, float] | None" = None
 
     @classmethod
     def from_arrays(

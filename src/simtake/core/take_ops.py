@@ -45,6 +45,7 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
     return replace(
         _blended(take, times - start, before, after, fractions),
         start_time=take.start_time + start,
+        cut_from=(take, start),
         channels=LazyDict(take.channels, channels),
         simulation={
             name: shifted(edits_within(each, start, end)) if name == "edits" else part(each)

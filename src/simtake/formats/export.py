@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from simtake.core.checks import wanted_envs
 from simtake.core.diagnostics import collecting, warn_all
@@ -21,6 +21,9 @@ from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
 from simtake.store.folders import is_part_of
 from simtake.store.scene_recording import SceneRecording
 from simtake.store.scenes import scene_name
+
+if TYPE_CHECKING:
+    from simtake.config.cameras import AddedCameras
 
 
 @runtime_checkable
@@ -57,6 +60,11 @@ def export(
     measure: str | Sequence[str] | None = None,
     camera: str | None = None,
     size: tuple[int, int] | None = None,
+    depth: bool = False,
+    segmentation: bool = False,
+    add_cameras: "AddedCameras | None" = None,
+    geom_groups: Sequence[int] | None = None,
+    from_stage: bool = False,
     quaternion_order: str | None = None,
 ) -> list[str]:
     """Write a take, or all the takes of a recording, as a file that opens alone and plays.
@@ -86,11 +94,16 @@ def export(
         state: For LeRobot, the joints and channels that make up the state.
         action: For LeRobot and demonstrations, the channels that make up the action.
         task: For LeRobot, the instruction.
-        cameras: For LeRobot, image channels, or cameras to render.
+        cameras: For LeRobot and MCAP, cameras to render; for LeRobot, image channels too.
         channels: For CSV and MCAP, what to write.
         measure: For CSV, MCAP, LeRobot, HDF5 and HTML, names that `simtake.measure` takes. Each becomes a channel.
         camera: For a video or a still, the camera to look through.
         size: Width and height of rendered pictures.
+        depth: For LeRobot and MCAP, add each rendered camera's metric depth. A PNG holds it in place of colours.
+        segmentation: Likewise, which body each pixel shows.
+        add_cameras: Cameras to render that the scene did not have: a YAML file with the key `cameras`, or that list.
+        geom_groups: The groups of geoms that MuJoCo draws. By default 0 to 2, or for robosuite's models 1 and 2.
+        from_stage: Draw a MuJoCo model's cameras from the stage, and not with MuJoCo.
         quaternion_order: For Isaac Lab's demonstrations, `wxyz` or `xyzw`.
 
     Returns:
@@ -194,7 +207,7 @@ def _format_options(format: str, arguments: Mapping[str, Any]) -> dict[str, Any]
     """The formats' options among the arguments, with one name made a list. The format must take each that is given."""
     given = {}
     for name, value in arguments.items():
-        if value is None or not (option := WRITE_OPTIONS.get(name)):
+        if value is None or value is False or not (option := WRITE_OPTIONS.get(name)):
             continue
         if option not in WRITERS[format].options:
             users = [each for each, writer in WRITERS.items() if option in writer.options]

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from simtake.config.cameras import read_cameras
 from simtake.core import progress
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.file_access import Confinement, allowed_places
@@ -85,6 +86,8 @@ def export_each(
     if workers.is_remote:  # It may have another working folder.
         sources = {output.expanduser().absolute(): existing(source) for output, source in sources.items()}
         reading = {name: existing(each) if isinstance(each, os.PathLike) else each for name, each in reading.items()}
+        if options.get("add_cameras") is not None:
+            options["add_cameras"] = list(read_cameras(options["add_cameras"]).values())
     for output in sources if workers.is_remote or len(sources) > 1 else ():
         chosen_format(output, options.get("format"))
         if not options.get("overwrite"):

@@ -131,13 +131,23 @@ _TARGET = Option(
 _STATE = Option("state", NameList, "For LeRobot, the joints and channels of the state, with commas between.")
 _ACTION = Option("action", NameList, "For LeRobot and demonstrations, the channels of the action.")
 _TASK = Option("task", str, "For LeRobot, the instruction.")
-_CAMERAS = Option("cameras", NameList, "For LeRobot, image channels, or cameras to render.")
+_CAMERAS = Option("cameras", NameList, "For LeRobot and MCAP, cameras to render; for LeRobot, image channels too.")
 _CHANNELS = Option("channels", NameList, "For CSV and MCAP, what to write.")
 _MEASURE = Option(
     "measure", NameList, "For CSV, MCAP, LeRobot, HDF5 and HTML, what to measure at each step, such as sensor,energy."
 )
 _CAMERA = Option("camera", str, "For a video or a still. By default the scene's own, or one that frames the motion.")
 _SIZE = Option("size", ImageSize, "Of rendered pictures, such as 640x480.")
+_RENDERING = (
+    _SIZE,
+    Option("add_cameras", Path, "A YAML file of cameras to render that the scene did not have."),
+    Option("geom_groups", NameList, "The groups of geoms that MuJoCo draws, such as 1,2."),
+    Option("from_stage", bool, "Draw a MuJoCo model's cameras from the stage, and not with MuJoCo."),
+)
+_PER_PIXEL = (
+    Option("depth", bool, "For LeRobot and MCAP, add each rendered camera's depth. A PNG then holds millimetres."),
+    Option("segmentation", bool, "Likewise, which body each pixel shows."),
+)
 _WRITTEN_ORDER = Option("quaternion_order", str, "For --format isaaclab, wxyz or xyzw.", "--out-quaternion-order")
 
 _USD = "simtake.formats.usd:write_usd"
@@ -154,13 +164,17 @@ WRITERS = {
     "isaaclab": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER, _MEASURE)),
     "robomimic": Writer(_DEMONSTRATIONS, HDF5_SUFFIXES, (_ACTION, _WRITTEN_ORDER, _MEASURE)),
     "lerobot": Writer(
-        "simtake.formats.lerobot.writer:export_lerobot", (), (_STATE, _ACTION, _MEASURE, _TASK, _CAMERAS, _SIZE)
+        "simtake.formats.lerobot.writer:export_lerobot",
+        (),
+        (_STATE, _ACTION, _MEASURE, _TASK, _CAMERAS, *_RENDERING, *_PER_PIXEL),
     ),
-    "mcap": Writer("simtake.formats.mcap:write_mcap", (".mcap",), (_CHANNELS, _MEASURE)),
+    "mcap": Writer(
+        "simtake.formats.mcap:write_mcap", (".mcap",), (_CHANNELS, _MEASURE, _CAMERAS, *_RENDERING, *_PER_PIXEL)
+    ),
     "csv": Writer("simtake.formats.csv:write_csv", (".csv",), (_CHANNELS, _MEASURE)),
-    "mp4": Writer(_VIDEO, (".mp4",), (_CAMERA, _SIZE), needs_scene=True),
-    "gif": Writer(_VIDEO, (".gif",), (_CAMERA, _SIZE), needs_scene=True),
-    "png": Writer(_VIDEO, (".png",), (_CAMERA, _SIZE), needs_scene=True),
+    "mp4": Writer(_VIDEO, (".mp4",), (_CAMERA, *_RENDERING), needs_scene=True),
+    "gif": Writer(_VIDEO, (".gif",), (_CAMERA, *_RENDERING), needs_scene=True),
+    "png": Writer(_VIDEO, (".png",), (_CAMERA, *_RENDERING, *_PER_PIXEL), needs_scene=True),
 }
 """By the name that `format=` takes. An extension means the first format that has it."""
 

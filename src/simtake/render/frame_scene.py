@@ -29,6 +29,7 @@ class PosedShape:
     endless: bool = False  # The mesh stands for an infinite floor.
     shadowless: bool = False
     grid: bool = False  # Lines are drawn at whole texture coordinates.
+    label: int = 0  # One more than the place of the body that carries it among the scene's bodies, or 0.
 
     @cached_property
     def corners(self) -> np.ndarray:
@@ -53,6 +54,10 @@ class SceneSampler:
         self.scene = self.display.data
         self._poser = NodePoser(self.scene)
         self._boxes = list(map(bounding_box, self.scene.geometries))
+        self._labels = {-1: 0}
+        own = {node: place + 1 for place, node in enumerate(self.scene.bodies.tolist())}
+        for node, parent in enumerate(self.scene.parents.tolist()):
+            self._labels[node] = own.get(node, self._labels[parent])
 
     def frames(self, times: np.ndarray) -> Iterator[FrameScene]:
         """The scene at each of some times. Poses are read for many times at once, which costs little more than one."""
@@ -94,7 +99,8 @@ class SceneSampler:
         geometry, looks, copies = self.scene.form(change)
         box = bounding_box(geometry) if change.geometries else self._boxes[shape.geometry]
         matrices = worlds if copies is None else (copies[None] @ worlds[:, None]).reshape(-1, 4, 4)
-        return PosedShape(geometry, box, looks, matrices, bool(animated), shape.endless, shape.shadowless)
+        label = self._labels[shape.node]
+        return PosedShape(geometry, box, looks, matrices, bool(animated), shape.endless, shape.shadowless, label=label)
 
 
 def bounding_box(geometry: Geometry) -> np.ndarray:

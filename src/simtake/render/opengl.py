@@ -37,6 +37,7 @@ FRAMEBUFFER, READ_FRAMEBUFFER, DRAW_FRAMEBUFFER, FRAMEBUFFER_COMPLETE = 0x8D40, 
 RENDERBUFFER, COLOR_ATTACHMENT0, DEPTH_ATTACHMENT = 0x8D41, 0x8CE0, 0x8D00
 MAX_SAMPLES, MAX_RENDERBUFFER_SIZE = 0x8D57, 0x84E8
 RGBA, RGBA8, SRGB8_ALPHA8, DEPTH_COMPONENT, DEPTH_COMPONENT24 = 0x1908, 0x8058, 0x8C43, 0x1902, 0x81A6
+RGBA32F = 0x8814
 COLOR_BUFFER_BIT, DEPTH_BUFFER_BIT, CULL_FACE = 0x4000, 0x100, 0xB44
 DEPTH_TEST, BLEND, POLYGON_OFFSET_FILL, SRC_ALPHA, ONE_MINUS_SRC_ALPHA = 0xB71, 0xBE2, 0x8037, 0x302, 0x303
 TEXTURE_2D, TEXTURE0, MAG_FILTER, MIN_FILTER, WRAP_S, WRAP_T = 0xDE1, 0x84C0, 0x2800, 0x2801, 0x2802, 0x2803
@@ -94,7 +95,13 @@ class NoGraphicsError(SimtakeError, RuntimeError):
 
 
 class GlContext(Protocol):
-    """An OpenGL 3.3 core context. A constructor that fails raises `OSError` with the reason."""
+    """An OpenGL context. A constructor that fails raises `OSError` with the reason.
+
+    Args:
+        core: Version 3.3's core profile. Otherwise the compatibility profile, whose fixed pipeline MuJoCo draws with.
+    """
+
+    def __init__(self, core: bool) -> None: ...
 
     def find(self, name: str) -> int | None:
         """The address of a function."""
@@ -105,7 +112,7 @@ class GlContext(Protocol):
     def close(self) -> None: ...
 
 
-def open_context() -> tuple[GlContext, Functions]:
+def open_context(*, core: bool = True) -> tuple[GlContext, Functions]:
     """A context from the first library that works, or from the library that `MUJOCO_GL` names."""
     asked = os.environ.get("MUJOCO_GL", "").strip().lower()
     named = {"glx": "glfw", "wgl": "glfw"}.get(asked, asked)
@@ -115,7 +122,7 @@ def open_context() -> tuple[GlContext, Functions]:
     reasons = []
     for name in [named] if named in _KINDS else usual:
         try:
-            context = _KINDS[name]()
+            context = _KINDS[name](core)
             with context.current():
                 return context, Functions(context.find)
         except (OSError, ImportError) as error:
@@ -146,7 +153,7 @@ class _Egl(_SharedLibrary):
     _CONFIG = (0x3033, 1, 0x3040, 8, _NONE)  # For pixel buffers, and desktop OpenGL.
     _VERSION = (0x3098, 3, 0x30FB, 3, 0x30FD, 1, _NONE)
 
-    def __init__(self) -> None:
+    def __init__(self, core: bool) -> None:
         super().__init__("libEGL.so.1")
         devices, count = (ctypes.c_void_p * 32)(), ctypes.c_int()
         function(self.find("eglQueryDevicesEXT"), "iipp")(len(devices), devices, ctypes.byref(count))
@@ -155,18 +162,18 @@ class _Egl(_SharedLibrary):
             found = [found[int(chosen)]]
         for device in found:
             self._display = function(self.find("eglGetPlatformDisplayEXT"), "pipp")(self._DEVICE, device, None)
-            self._context = self._create_context()
+            self._context = self._create_context(core)
             if self._context:
                 return
         raise OSError("no device has a driver for it")
 
-    def _create_context(self) -> int | None:
+    def _create_context(self, core: bool) -> int | None:
         config, count, wanted = ctypes.c_void_p(), ctypes.c_int(), _integers(*self._CONFIG)
         if not self.call("eglInitialize", "ippp", self._display, None, None):
             return None
         self.call("eglChooseConfig", "ipppip", self._display, wanted, ctypes.byref(config), 1, ctypes.byref(count))
         self.call("eglBindAPI", "ii", self._OPENGL)
-        version = _integers(*self._VERSION)
+        version = _integers(*self._VERSION) if core else None
         return self.call("eglCreateContext", "ppppp", self._display, config, None, version) if count.value else None
 
     def find(self, name: str) -> int | None:
@@ -192,13 +199,13 @@ class _OsMesa(_SharedLibrary):
     _VERSION = (0x33, 0x34, 0x36, 3, 0x37, 3, 0)
     _BYTE, _TYPE = 0x1401, 0x23
 
-    def __init__(self) -> None:
+    def __init__(self, core: bool) -> None:
         try:
             super().__init__("libOSMesa.so.8")
         except OSError:
             super().__init__("libOSMesa.so.6")
         self._pixel = ctypes.create_string_buffer(4)  # Pictures are drawn in framebuffers of their own.
-        self._context = self.call("OSMesaCreateContextAttribs", "ppp", _integers(*self._VERSION), None)
+        self._context = self.call("OSMesaCreateContextAttribs", "ppp", _integers(*self._VERSION if core else [0]), None)
         if not self._context:
             raise OSError("its version is older")
 
@@ -224,10 +231,11 @@ class _OsMesa(_SharedLibrary):
 class _Cgl(_SharedLibrary):
     _CORE_PROFILE = (99, 0x3200, 0)
 
-    def __init__(self) -> None:
+    def __init__(self, core: bool) -> None:
         super().__init__("/System/Library/Frameworks/OpenGL.framework/OpenGL")
         layout, count, self._context = ctypes.c_void_p(), ctypes.c_int(), ctypes.c_void_p()
-        self.call("CGLChoosePixelFormat", "ippp", _integers(*self._CORE_PROFILE), *map(ctypes.byref, (layout, count)))
+        profile = _integers(*self._CORE_PROFILE if core else [0])
+        self.call("CGLChoosePixelFormat", "ippp", profile, *map(ctypes.byref, (layout, count)))
         if not layout or self.call("CGLCreateContext", "ippp", layout, None, ctypes.byref(self._context)):
             raise OSError("it has no such context")
         self.call("CGLReleasePixelFormat", "vp", layout)
@@ -249,12 +257,14 @@ class _Cgl(_SharedLibrary):
 
 
 class _Glfw:
-    def __init__(self) -> None:
+    def __init__(self, core: bool) -> None:
         import glfw
 
         self._glfw = glfw
-        hints = {glfw.VISIBLE: 0, glfw.CONTEXT_VERSION_MAJOR: 3, glfw.CONTEXT_VERSION_MINOR: 3}
-        hints |= {glfw.OPENGL_PROFILE: glfw.OPENGL_CORE_PROFILE, glfw.OPENGL_FORWARD_COMPAT: 1}
+        hints = {glfw.VISIBLE: 0}
+        if core:
+            hints |= {glfw.CONTEXT_VERSION_MAJOR: 3, glfw.CONTEXT_VERSION_MINOR: 3}
+            hints |= {glfw.OPENGL_PROFILE: glfw.OPENGL_CORE_PROFILE, glfw.OPENGL_FORWARD_COMPAT: 1}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if not glfw.init():

@@ -2,7 +2,8 @@
 
 import ctypes
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -33,7 +34,8 @@ _LOWEST_SUN = 0.2
 _COMMON = """
 uniform mat4 clip, unclip, sunClip;
 uniform vec4 sunlight[2];  // The way to the sun and the width of a shadow's texel; the gain. The eye is at the origin.
-uniform vec4 look[10];  // Colour and opacity; glow and cutoff; roughness and metalness; the rim; each map's layout.
+uniform vec4 look[10];  // Colour and opacity; glow and cutoff; roughness, metalness, label; the rim; each map's layout.
+uniform vec4 ahead;  // The way that the camera looks.
 const vec3 HORIZON = vec3(0.53, 0.60, 0.69), ZENITH = vec3(0.30, 0.40, 0.56);
 """
 
@@ -121,7 +123,11 @@ void main() {
 #ifdef ENDLESS
     colour = mix(colour, HORIZON, smoothstep(0.25, 1.0, length(outward)));
 #endif
+#ifdef MEASURE
+    pixel = vec4(dot(place, ahead.xyz), look[2].z + 1.0, 0, 1);
+#else
     pixel = vec4(colour, base.a);
+#endif
 }
 """
 
@@ -151,7 +157,7 @@ class Rasterizer:
         self._meshes: dict[int, _GpuMesh] = {}
         self._programs: dict[tuple[str, ...], _ShaderProgram] = {}
         self._matrices: dict[str, np.ndarray] = {}
-        self._sun = np.zeros(8, np.float32)
+        self._sun, self._ahead = np.zeros(8, np.float32), np.zeros(4, np.float32)
         self._using: _ShaderProgram | None = None
         try:
             with self._context.current():
@@ -174,16 +180,34 @@ class Rasterizer:
         """
         eye = view.pose[3, :3]
         to_world = transforms.matrices(eye, transforms.IDENTITY_WXYZ)
+        with self._current():
+            calls = self._draw_calls(shapes, eye)
+            sun, texel = _sunlight(subject, lighting[3:])
+            self._sun[:7] = (*sun.pose[2, :3], texel, *lighting[:3])
+            clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
+            self._cast_shadows(calls, sun_clip)
+            self._set_matrices(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
+            self._draw_colour(calls, eye)
+            return self._framebuffers.read()
+
+    def measure(self, shapes: Sequence[PosedShape], view: CameraView) -> tuple[np.ndarray, np.ndarray]:
+        """(H, W) float32 metres along the view to the nearest shape, however clear, and (H, W) its label or -1."""
+        eye = view.pose[3, :3]
+        self._ahead[:3] = -view.pose[2, :3]
+        with self._current():
+            calls = self._draw_calls(shapes, eye)
+            self._set_matrices(clip=transforms.matrices(eye, transforms.IDENTITY_WXYZ) @ view.clip)
+            self._framebuffers.start_measuring()
+            for call in calls:
+                self._shade(call, "MEASURE")
+            pixels = self._framebuffers.read_pixels(np.float32)
+        return pixels[..., 0].copy(), pixels[..., 1].astype(np.int32) - 1
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
         try:
             with self._context.current():
-                calls = self._draw_calls(shapes, eye)
-                sun, texel = _sunlight(subject, lighting[3:])
-                self._sun[:7] = (*sun.pose[2, :3], texel, *lighting[:3])
-                clip, sun_clip = to_world @ view.clip, to_world @ sun.clip
-                self._cast_shadows(calls, sun_clip)
-                self._set_matrices(clip=clip, unclip=np.linalg.inv(clip), sunClip=sun_clip)
-                self._draw_colour(calls, eye)
-                return self._framebuffers.read()
+                yield
         except OSError as error:
             raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
 
@@ -231,16 +255,17 @@ class Rasterizer:
             self._shade(call)
         self._gl.Disable(opengl.BLEND)
 
-    def _shade(self, call: "_DrawCall") -> None:
+    def _shade(self, call: "_DrawCall", *macros: str) -> None:
         shape, look, maps = call.shape, call.look, call.look.get("maps", {})
         painted = "colors" in shape.geometry and ("painted" in look or "faded" in look)
         flags = {"CUTOFF": look.get("cutoff"), "GRID": shape.grid, "PAINTED": painted, "ENDLESS": shape.endless}
         features = [name.upper() for name in _MAPS if name in maps] + [name for name in flags if flags[name]]
-        program = self._use(tuple(features))
+        program = self._use((*features, *macros))
         rows = np.zeros((10, 4), np.float32)
         rows[:2] = (*look["color"], call.opacity), (*look.get("emissive", (0, 0, 0)), look.get("cutoff", 0))
         rows[2, 0] = look.get("roughness", 0.55) * self._textures.mean(maps.get("roughness"))
         rows[2, 1] = look.get("metalness", 0.0) * self._textures.mean(maps.get("metalness"))
+        rows[2, 2] = shape.label
         if shape.endless:
             points = shape.geometry["positions"]
             rows[3] = *(points.min(axis=0) + points.max(axis=0)) / 2, np.median(np.ptp(points, axis=0)) / 2
@@ -263,6 +288,7 @@ class Rasterizer:
             self._using = program
             self._gl.UseProgram(program.name)
             self._gl.Uniform4fv(program.places["sunlight"], 2, self._sun.ctypes.data)
+            self._gl.Uniform4fv(program.places["ahead"], 1, self._ahead.ctypes.data)
             for name, matrix in self._matrices.items():
                 self._gl.UniformMatrix4fv(program.places[name], 1, 0, matrix.ctypes.data)
         return program
@@ -411,17 +437,34 @@ class _Framebuffers:
         self._gl.DepthMask(1)
         self._gl.Clear(opengl.DEPTH_BUFFER_BIT)
 
+    def start_measuring(self) -> None:
+        """Bind and clear a buffer of floats, with one sample a pixel."""
+        self._gl.BindFramebuffer(opengl.FRAMEBUFFER, self._measured)
+        self._gl.Viewport(0, 0, *self._size)
+        self._gl.DepthMask(1)
+        self._gl.Clear(opengl.DEPTH_BUFFER_BIT | opengl.COLOR_BUFFER_BIT)
+
+    @cached_property
+    def _measured(self) -> int:
+        formats = {opengl.COLOR_ATTACHMENT0: opengl.RGBA32F, opengl.DEPTH_ATTACHMENT: opengl.DEPTH_COMPONENT24}
+        return self._framebuffer(0, formats)
+
     def read(self) -> np.ndarray:
         """The (H, W, 3) image."""
         whole = (0, 0, *self._size)
         self._gl.BindFramebuffer(opengl.DRAW_FRAMEBUFFER, self._resolved)
         self._gl.BlitFramebuffer(*whole, *whole, opengl.COLOR_BUFFER_BIT, opengl.NEAREST)
         self._gl.BindFramebuffer(opengl.READ_FRAMEBUFFER, self._resolved)
-        pixels = np.empty((self._size[1], self._size[0], 4), np.uint8)
-        self._gl.ReadPixels(*whole, opengl.RGBA, opengl.UNSIGNED_BYTE, pixels.ctypes.data)
+        return np.ascontiguousarray(self.read_pixels(np.uint8)[..., :3])
+
+    def read_pixels(self, dtype: type[np.uint8 | np.float32]) -> np.ndarray:
+        """(H, W, 4) of the buffer that is bound, top row first."""
+        pixels = np.empty((self._size[1], self._size[0], 4), dtype)
+        kind = opengl.UNSIGNED_BYTE if dtype is np.uint8 else opengl.FLOAT
+        self._gl.ReadPixels(0, 0, *self._size, opengl.RGBA, kind, pixels.ctypes.data)
         if error := self._gl.GetError():
             raise NoGraphicsError(f"OpenGL failed with error {error:#x}. Try a smaller size, or fewer environments.")
-        return np.ascontiguousarray(pixels[::-1, :, :3])
+        return pixels[::-1]
 
     def _framebuffer(self, samples: int, formats: Mapping[int, int]) -> int:
         name = self._gl.new("Framebuffers")
@@ -469,7 +512,7 @@ class _ShaderProgram:
         functions.UseProgram(self.name)
         for unit, sampler in enumerate(("shadows", *(f"{each}Map" for each in _MAPS))):
             functions.Uniform1i(functions.GetUniformLocation(self.name, sampler.encode()), unit)
-        uniforms = ("clip", "unclip", "sunClip", "sunlight", "look")
+        uniforms = ("clip", "unclip", "sunClip", "sunlight", "ahead", "look")
         self.places = {each: functions.GetUniformLocation(self.name, each.encode()) for each in uniforms}
 
 

@@ -1,13 +1,14 @@
-"""Images of a take at any time: drawn from its stage, or taken from a recorded image channel."""
+"""Images of a take at any time: drawn by MuJoCo, drawn from its stage, or taken from a recorded image channel."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image
 
+from simtake.config.cameras import AddedCameras, CameraSpec, read_cameras
 from simtake.core.arrangement import Arrangement, arrange_one
 from simtake.core.channels import can_be_picture, is_picture
 from simtake.core.colours import white_level
@@ -16,31 +17,33 @@ from simtake.core.limits import PICTURE_SIDE
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
-from simtake.render.cameras import (
-    OVERVIEW,
-    camera_view,
-    default_floor,
-    extend_floor,
-    find_camera,
-    find_subject,
-    named_cameras,
-    overview_view,
-)
+from simtake.render.cameras import OVERVIEW, find_camera, named_cameras
 from simtake.render.frame_scene import SceneSampler
-from simtake.render.rasterizer import Rasterizer
+from simtake.render.stage_camera import StageCamera
+
+if TYPE_CHECKING:
+    from simtake.render.model_camera import ModelCamera
 
 Size = tuple[int, int]
 """Width and height in pixels."""
 
+_GEOM_GROUPS = range(6)
+
 
 class Renderer:
-    """Draws a take from its stage, without a window. Close it, or use it in a `with` block.
+    """Draws a take through a camera, without a window. Close it, or use it in a `with` block.
+
+    In a MuJoCo take, the model's cameras and added ones are drawn by MuJoCo, from the recorded state and the model's
+    edits. All else is drawn from the stage.
 
     Args:
         arrangement: A take, or several on one timeline.
-        camera: The name or path of a camera of the stage, in the first environment if there are several. The default is
-            the camera `overview` if it exists, else a static camera that frames all of the motion.
-        size: Width and height. The default has the camera's aspect ratio and fits in `within`.
+        camera: The name or path of a camera, in the first environment if there are several. The default is the first
+            added camera, else the camera `overview`, else a static camera that frames all of the motion.
+        size: Width and height. By default an added camera's own, or the largest of the camera's shape `within` that.
+        add_cameras: More cameras to choose from: a YAML file with the key `cameras`, or that list itself.
+        geom_groups: The groups of geoms that MuJoCo draws. By default 0 to 2, or for robosuite's models 1 and 2.
+        from_stage: Draw from the stage even what MuJoCo could draw.
 
     Attributes:
         size: Width and height of the pictures.
@@ -53,56 +56,73 @@ class Renderer:
         camera: str | None = None,
         size: Size | None = None,
         within: Size = (1280, 720),
+        add_cameras: AddedCameras | None = None,
+        geom_groups: Sequence[int] | None = None,
+        from_stage: bool = False,
     ) -> None:
-        size = None if size is None else checked_size(size)
-        arrangement = arrange_one(arrangement) if isinstance(arrangement, Take) else arrangement
-        self._camera, self._sampler = camera, SceneSampler(arrangement)
+        self._added = read_cameras(add_cameras)
+        self._name = next(iter(self._added), None) if camera is None else camera
+        self._spec = None if self._name is None else self._added.get(self._name)
+        self._size = checked_size(size) if size is not None else self._spec.size if self._spec else None
+        self._groups = None if geom_groups is None else _checked_groups(geom_groups)
+        self._within, self._from_stage = within, from_stage
         self._earlier_warnings: list[str] = []
-        self._choose_camera(arrangement)
-        film = within if self._node is None else next(self._sampler.frames(np.zeros(1))).cameras[self._node][1][1:3]
-        self.size = size or _largest_within(film[0] / film[1] if min(film) > 0 else 1.0, within)
-        self._rasterizer: Rasterizer | None = Rasterizer(self.size, self._sampler.scene.images)
+        self._camera: ModelCamera | StageCamera | None = None
+        try:
+            self._show(arrangement)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def warnings(self) -> list[str]:
         """What is missing or could not be drawn, in all that has been shown so far."""
-        return list(dict.fromkeys([*self._earlier_warnings, *self._sampler.display.warnings]))
+        return list(dict.fromkeys([*self._earlier_warnings, *(self._camera.warnings if self._camera else ())]))
+
+    @property
+    def labels(self) -> list[str]:
+        """The body that each number of `segmentation` stands for: its name in the model, or else its path."""
+        return list(self._open_camera().labels)
 
     def show(self, arrangement: Arrangement | Take) -> None:
-        """Switch to other takes. If they have the same stage and bodies, nothing is loaded again."""
-        arrangement = arrange_one(arrangement) if isinstance(arrangement, Take) else arrangement
-        self._open_rasterizer()
-        if display := self._sampler.display.of_other(arrangement):
-            self._sampler.display = display
-        else:
-            self._earlier_warnings, self._sampler = self.warnings, SceneSampler(arrangement)
-            self.close()
-            self._rasterizer = Rasterizer(self.size, self._sampler.scene.images)
-        self._choose_camera(arrangement)
+        """Switch to other takes. If they have the same model, or stage and bodies, nothing is loaded again."""
+        self._open_camera()
+        self._show(arrangement)
 
     def picture(self, time: float) -> np.ndarray:
         """The (H, W, 3) sRGB bytes at some seconds from the start. Beyond the ends, the scene stands still."""
         return next(self.pictures([time]))
 
     def pictures(self, times: ArrayLike) -> Iterator[np.ndarray]:
-        """The picture at each of some times. This is faster than asking for one at a time."""
-        wanted, aspect = np.asarray(times, np.float64), self.size[0] / self.size[1]
-        if wanted.ndim != 1 or np.isnan(wanted).any():
-            raise InputError(f"Pictures are drawn at numbers of seconds, not at {times!r}.")
-        framed = overview_view(self._subject, aspect)
-        for frame in self._sampler.frames(wanted.clip(0, self._duration)):
-            shapes = [extend_floor(shape, self._subject) for shape in frame.shapes]
-            if self._node is None:
-                shapes, view = shapes + default_floor(self._subject), framed
-            else:
-                view = camera_view(*frame.cameras[self._node], aspect, self._subject.radius)
-            yield self._open_rasterizer().draw(shapes, view, self._subject, frame.lighting)
+        """The picture at each of some times. From a stage, this is faster than asking for one at a time."""
+        for picture in self._open_camera().pictures(_checked_times(times)):
+            yield picture
+            self._open_camera()
+
+    def depth(self, time: float, *, background: float | None = None) -> np.ndarray:
+        """(H, W) float32 metres to what each pixel shows, along the way that the camera looks and not along the ray.
+
+        Args:
+            background: The value where there is nothing. By default the distance of the far clipping plane.
+        """
+        metres, is_empty = self._open_camera().depth(_checked_times([time]).item())
+        if background is not None:
+            metres[is_empty] = background
+        return metres
+
+    def segmentation(self, time: float) -> np.ndarray:
+        """(H, W) int32: the body that each pixel shows, as its place in `labels`; 0 for the world, -1 for nothing.
+
+        Where MuJoCo draws, that is the body's id in the model.
+        """
+        return self._open_camera().segmentation(_checked_times([time]).item())
 
     def close(self) -> None:
         """Release the OpenGL context."""
-        if self._rasterizer:
-            self._rasterizer.close()
-            self._rasterizer = None
+        if self._camera:
+            self._earlier_warnings = self.warnings
+            self._camera.close()
+            self._camera = None
 
     def __enter__(self) -> Self:
         return self
@@ -110,21 +130,82 @@ class Renderer:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _choose_camera(self, arrangement: Arrangement) -> None:
-        scene = self._sampler.scene
-        if self._camera is None:
-            self._node = named_cameras(scene).get(OVERVIEW) if len(arrangement.lanes) == 1 else None
+    def _show(self, shown: Arrangement | Take) -> None:
+        """The stage is read only if the model does not settle which camera is meant."""
+        arrangement = arrange_one(shown) if isinstance(shown, Take) else shown
+        wanted = self._spec or self._name or (OVERVIEW if len(arrangement.lanes) == 1 else None)
+        if wanted and self._show_model(arrangement, wanted):
+            return
+        if isinstance(self._camera, StageCamera) and (display := self._camera.sampler.display.of_other(arrangement)):
+            sampler = self._camera.sampler
+            sampler.display = display
         else:
-            self._node = find_camera(scene, self._camera, image_channels(arrangement.lanes[0].take))
-        if not scene.shapes:
-            self._earlier_warnings.append("The take has no shapes and no bodies, so the pictures are empty.")
-        self._duration = arrangement.duration
-        self._subject = find_subject(self._sampler, arrangement, thorough=self._node is None)
+            sampler = SceneSampler(arrangement)
+        node, film = None, np.array(self._within)
+        if self._name is None:
+            node = named_cameras(sampler.scene).get(OVERVIEW) if wanted else None
+        elif not self._spec:
+            node = find_camera(sampler.scene, self._name, [*self._added, *image_channels(arrangement.lanes[0].take)])
+        if node is not None:
+            if self._show_model(arrangement, sampler.scene.paths[node]):
+                return
+            film = film if self._size else next(sampler.frames(np.zeros(1))).cameras[node][1][1:3]
+        if self._groups is not None:
+            self._earlier_warnings.append("The geom groups have no effect on a view that is drawn from the stage.")
+        if not isinstance(self._camera, StageCamera) or self._camera.sampler is not sampler:
+            self.close()
+            self._camera = StageCamera(sampler, self._sized(film[0] / film[1] if min(film) > 0 else 1.0))
+        self._camera.show(arrangement, self._spec or node)
 
-    def _open_rasterizer(self) -> Rasterizer:
-        if self._rasterizer is None:
+    def _show_model(self, arrangement: Arrangement, camera: str | CameraSpec) -> bool:
+        """Have MuJoCo draw the arrangement, if it can do so through that camera."""
+        first = (arrangement.members or arrangement.lanes)[0].uncut().take
+        if self._from_stage or not first.simulation.get("state"):
+            return False
+        from simtake.render.model_camera import ModelCamera, aspect_of, camera_id, model_of
+
+        try:
+            model = model_of(first)
+        except InputError as error:
+            if self._name is not None:
+                self._earlier_warnings.append(f"The pictures are drawn from the stage, and not by MuJoCo. {error}")
+            return False
+        if isinstance(camera, CameraSpec):
+            aspect = self._within[0] / self._within[1]
+        elif (found := camera_id(model, camera)) is None:
+            return False
+        else:
+            aspect = aspect_of(model, found)
+        if not isinstance(self._camera, ModelCamera):
+            self.close()
+            self._camera = ModelCamera(camera, self._sized(aspect), self._groups)
+        self._camera.show(arrangement)
+        return True
+
+    def _sized(self, aspect: float) -> Size:
+        """The size, which the first take that is shown settles."""
+        self.size = self._size = self._size or _largest_within(aspect, self._within)
+        return self.size
+
+    def _open_camera(self) -> "ModelCamera | StageCamera":
+        if self._camera is None:
             raise StateError("This renderer is closed.")
-        return self._rasterizer
+        return self._camera
+
+
+def _checked_times(times: Any) -> np.ndarray:
+    wanted = np.asarray(times, np.float64)
+    if wanted.ndim != 1 or np.isnan(wanted).any():
+        raise InputError(f"Pictures are drawn at numbers of seconds, not at {times!r}.")
+    return wanted
+
+
+def _checked_groups(groups: Any) -> list[int]:
+    """The command gives them as text."""
+    texts = [str(each) for each in groups] if isinstance(groups, Sequence | np.ndarray) else []
+    if not texts or not set(texts) <= set(map(str, _GEOM_GROUPS)):
+        raise InputError(f"geom_groups= (--geom-groups) takes a list of numbers from 0 to 5, not {groups!r}.")
+    return list(map(int, texts))
 
 
 def camera_names(take: Take) -> list[str]:

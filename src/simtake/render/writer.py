@@ -1,13 +1,16 @@
 """An arrangement as an MP4, a GIF or a PNG."""
 
+import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 from PIL.GifImagePlugin import getdata, getheader
+from PIL.PngImagePlugin import PngInfo
 
 from simtake.core import progress
 from simtake.core.arrangement import Arrangement
@@ -17,6 +20,7 @@ from simtake.core.errors import InputError
 from simtake.core.extras import require
 from simtake.core.files import PathLike, atomic
 from simtake.core.take_ops import SAME_TIME
+from simtake.render.options import ImageKind, RenderOptions, stored_labels
 from simtake.render.renderer import ChannelImages, Renderer, Size, camera_names, image_channels
 from simtake.render.video import VideoWriter
 
@@ -44,14 +48,20 @@ def write_pictures(
     fps: float,
     camera: str | None = None,
     size: Size | None = None,
+    **rendering: Any,
 ) -> None:
     """Write a video with a frame every 1/fps, up to the first at or after the end; or a still of the start.
 
-    `camera` is one of the stage's, or an image channel, which wins if both have the name.
+    Args:
+        camera: An added camera, an image channel or one of the take's cameras: the first of these that has the name.
+        rendering: `add_cameras`, `geom_groups` and `from_stage`, as for a `Renderer`. With `depth` a PNG holds 16-bit
+            millimetres, 0 where there is nothing; with `segmentation`, 16-bit labels, 65535 where there is nothing.
     """
     if format not in _LARGEST:
         raise InputError(f"Cannot write pictures as {format!r}: the formats are {', '.join(_LARGEST)}.")
-    fps = checked_rate(fps)
+    fps, options = checked_rate(fps), RenderOptions(**rendering)
+    if len(options.extras) > (format == "png"):
+        raise InputError("A PNG holds either depth or segmentation, and a video neither. Export them one at a time.")
     if format == "mp4":
         require("av", "video", "Writing a video")
     if format == "gif" and fps > _MOST_GIF_FPS:
@@ -59,8 +69,11 @@ def write_pictures(
             warn(f"A GIF plays at most {_MOST_GIF_FPS:g} frames a second, so it has that many, not {fps:g}.")
         fps = _MOST_GIF_FPS
     times = np.arange(math.ceil((arrangement.duration - SAME_TIME) * fps) + 1) / fps
-    with _source(arrangement, camera, size, _LARGEST[format]) as source, atomic(Path(file).expanduser()) as partial:
-        if format == "png":
+    opened = _source(arrangement, camera, size, _LARGEST[format], options)
+    with opened as source, atomic(Path(file).expanduser()) as partial:
+        if options.extras and isinstance(source, Renderer):
+            _write_numbers(partial, source, options.extras[0])
+        elif format == "png":
             Image.fromarray(source.picture(0.0)).save(partial, "PNG")
         elif format == "gif":
             samples = list(source.pictures(np.linspace(0, times[-1], min(len(times), _PALETTE_SAMPLES))))
@@ -74,17 +87,33 @@ def write_pictures(
         warn_all(source.warnings)
 
 
+def _write_numbers(file: Path, renderer: Renderer, kind: ImageKind) -> None:
+    """A 16-bit grey PNG, whose text says what the numbers mean."""
+    text = PngInfo()
+    if kind == "depth":
+        millimetres = np.rint(renderer.depth(0.0, background=0).astype(np.float64) * 1000)
+        pixels = np.where(millimetres <= 0xFFFF, millimetres.clip(0), 0).astype(np.uint16)
+        text.add_text("unit", "mm")
+    else:
+        pixels = stored_labels(renderer, 0.0)
+        text.add_text("labels", json.dumps(renderer.labels))
+    Image.fromarray(pixels).save(file, "PNG", pnginfo=text)
+
+
 def _source(
-    arrangement: Arrangement, camera: str | None, size: Size | None, within: Size
+    arrangement: Arrangement, camera: str | None, size: Size | None, within: Size, options: RenderOptions
 ) -> AbstractContextManager[ChannelImages | Renderer]:
     first = arrangement.lanes[0].take
+    if (camera := next(iter(options.added), None) if camera is None else camera) in options.added:
+        return options.renderer(arrangement, camera, size, within)
     if camera is None and not (first.paths or first.stage):
         camera = next(iter(image_channels(first)), None)
     if camera is not None and any(camera in image_channels(lane.take) for lane in arrangement.lanes):
+        options.refuse_unused(f"{camera!r} is a channel of recorded images.")
         return nullcontext(ChannelImages(arrangement, camera, size))
     if camera in first.channels and camera not in camera_names(first):
         raise InputError(f"The channel {camera!r} has no image in this part of the take, so it cannot be the camera.")
-    return Renderer(arrangement, camera=camera, size=size, within=within)
+    return options.renderer(arrangement, camera, size, within)
 
 
 def _pictures(source: ChannelImages | Renderer, times: np.ndarray) -> Iterator[np.ndarray]:

@@ -67,6 +67,7 @@ class Resimulation:
     Attributes:
         model, data: Each stays the same object. The model has the edits that are in force.
         approximate: Why the steps are not the run's own to the bit, if they are not.
+        changed: The model's fields that have been written since the caller last cleared this set.
     """
 
     def __init__(self, take: Take, *, own_model: bool = False) -> None:
@@ -86,6 +87,7 @@ class Resimulation:
         self._sums: list[Edits] = [{}]  # The edits before each so many samples, as one.
         self._edited, self._touched = 0, set[str]()  # How many samples the model has had, and their fields.
         self._has_warned, self._enabled = False, 0
+        self.changed = set[str]()
 
     def steps(self, start: float | None = None, end: float | None = None) -> Iterator[float]:
         """Take the steps that begin from `start` and before `end`. After each, give the time at which it began."""
@@ -95,13 +97,14 @@ class Resimulation:
             warn(f"Records after {damaged:g} s were lost to damage, so the steps from there on are left out.")
         return self._shielded(self._steps(start - SAME_TIME, stop))
 
-    def seek(self, time: float, *, forward: bool = True) -> float:
+    def seek(self, time: float, *, forward: bool = True, inputs: bool = True) -> float:
         """Go to the last state at or before `time`, with the edits and inputs of the step that began there.
 
         Bodies that were asleep are awake. Returns the state's time.
 
         Args:
             forward: Work out its poses, contacts, forces and sensors, by `mj_forward`.
+            inputs: False keeps those of the step that led there.
         """
         time = min(max(time, 0), self._take.duration) + SAME_TIME
         reached = since = self._frame_time(time)
@@ -118,12 +121,28 @@ class Resimulation:
                         self._player.advance(stride._replace(steps=whole))
                     reached += whole * self.model.opt.timestep
                     if whole < stride.steps:
-                        self._player.set_inputs(stride)
+                        if inputs:
+                            self._player.set_inputs(stride)
                         break
             self._player.state.write(self.data)
             if forward:
                 mujoco.mj_forward(self.model, self.data)
         return reached
+
+    def observe(self, time: float) -> bool:
+        """Go to what a program could see at `time`: a frame's own state, or else the result of the last step by then.
+
+        Unlike `seek`, this leaves out the next step's inputs, such as a mocap pose. Returns whether it is at a frame.
+        """
+        time = min(max(time, 0), self._take.duration) + SAME_TIME
+        since = self._frame_time(time)
+        if not (is_frame := time - since <= 2 * SAME_TIME):
+            self.seek(time - SAME_TIME, forward=False, inputs=False)
+        else:
+            self._restore(since, edited_until=max(time, since + SAME_TIME))
+        with without_callbacks():
+            mujoco.mj_forward(self.model, self.data)
+        return is_frame
 
     def enable(self, flags: int) -> None:
         """Have MuJoCo work out more, such as the energy, whatever the take's edits say. It needs `own_model`."""
@@ -151,10 +170,11 @@ class Resimulation:
             raise InputError("The take has been cut so short that it holds no simulator state.")
         return float(times[max(0, int(times.searchsorted(time, "right")) - 1)])
 
-    def _restore(self, since: float) -> None:
-        """Go to the last frame at the time `since`, with the edits that were made before then."""
+    def _restore(self, since: float, edited_until: float | None = None) -> None:
+        """Go to the last frame at the time `since`, with the edits that were made before then, or `edited_until`."""
         states, player = self._take.simulation["state"], self._player
-        self._set_edits(int(self._edits.times.searchsorted(since)) if self._edits else 0)
+        until = since if edited_until is None else edited_until
+        self._set_edits(int(self._edits.times.searchsorted(until)) if self._edits else 0)
         if can_sleep(self.model):
             mujoco.mj_resetData(self.model, self.data)
         player.state.state[:] = states.values[int(states.times.searchsorted(since, "right")) - 1]
@@ -168,6 +188,7 @@ class Resimulation:
         edits: Edits = {}
         if not first < count < first + _EDITS_PER_SUM:
             copy_fields(self._recorded.model, self.model, [field for field in self._touched if field in fields()])
+            self.changed |= self._touched
             while len(self._sums) <= (nearest := count // _EDITS_PER_SUM):
                 start = (len(self._sums) - 1) * _EDITS_PER_SUM
                 self._sums.append(merged([self._sums[-1], *samples[start : start + _EDITS_PER_SUM]]))
@@ -177,6 +198,7 @@ class Resimulation:
 
     def _edit(self, edits: Edits) -> None:
         self._touched.update(edits)
+        self.changed.update(edits)
         self._player.edit(edits)
         self.model.opt.enableflags |= self._enabled
 

@@ -18,6 +18,7 @@ from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import StageCameras, VideoFeature, chosen_cameras
 from simtake.formats.lerobot.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
+from simtake.render.options import RenderOptions
 from simtake.render.renderer import Size
 
 STATE, ACTION, REWARD, SUCCESS = "observation.state", "action", "next.reward", "next.success"
@@ -221,6 +222,7 @@ class DatasetOptions:
     task: str | None
     cameras: Sequence[str] | None
     size: Size | None
+    rendering: RenderOptions
     metadata: Mapping[str, Any] = field(default_factory=dict)
     observations: Sequence[str] = ()
 
@@ -319,7 +321,7 @@ class DatasetPlan:
         choices = self._choices
         with _naming_episode(take):
             steps, state = steps_of(take, choices.action), chosen_parts(take, choices.state)
-        cameras = chosen_cameras(take, choices.cameras, choices.size, self._staged)
+        cameras = chosen_cameras(take, choices.cameras, choices.size, choices.rendering, self._staged)
         own = {
             observation_key(name): part_of(take, "channel", name)
             for name in choices.observations

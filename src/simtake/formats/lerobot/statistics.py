@@ -15,7 +15,6 @@ from simtake.formats.lerobot.dataset_files import MEGABYTE
 Statistics = dict[str, np.ndarray]
 
 QUANTILES = {"q01": 0.01, "q10": 0.10, "q50": 0.50, "q90": 0.90, "q99": 0.99}
-_LEVELS = np.arange(256) / 255
 _BLOCK_BYTES = 4 * MEGABYTE
 
 
@@ -67,33 +66,41 @@ class ColumnStore:
         return np.concatenate([*parts, tail])
 
 
-class ColourHistogram:
-    """How often each level of red, green and blue occurs in some images."""
+class PixelHistogram:
+    """How often each level occurs in each channel of some images.
 
-    def __init__(self) -> None:
-        self._counts = np.zeros((3, 256), np.int64)
+    Args:
+        levels: For images of one channel, the value that each of their codes stands for. By default they are RGB bytes.
+    """
+
+    def __init__(self, levels: np.ndarray | None = None) -> None:
+        self._levels = np.arange(256) / 255 if levels is None else levels
+        self._counts = np.zeros((3 if levels is None else 1, len(self._levels)), np.int64)
         self._images = 0
 
-    def add(self, rgb: np.ndarray) -> None:
-        """Count the pixels of an (H, W, 3) image of bytes."""
-        self._counts += np.reshape(Image.fromarray(rgb).histogram(), (3, 256))
+    def add(self, image: np.ndarray) -> None:
+        """Count the pixels of an (H, W, 3) image of bytes, or of (H, W) codes."""
+        if image.ndim == 3:
+            self._counts += np.reshape(Image.fromarray(image).histogram(), (3, 256))
+        else:
+            self._counts += np.bincount(image.ravel(), minlength=len(self._levels))
         self._images += 1
 
-    def update(self, other: "ColourHistogram") -> None:
+    def update(self, other: "PixelHistogram") -> None:
         """Count the images of another histogram too."""
         self._counts += other._counts
         self._images += other._images
 
     def statistics(self) -> Statistics:
-        """Each is (3, 1, 1), from 0 to 1, and `count` is the number of images."""
+        """Each is (channels, 1, 1), with colours from 0 to 1, and `count` is the number of images."""
         running = self._counts.cumsum(axis=1)
         total = running[0, -1]
-        mean = self._counts @ _LEVELS / total
-        spread = np.sqrt((self._counts * (_LEVELS - mean[:, None]) ** 2).sum(axis=1) / total)
+        mean = self._counts @ self._levels / total
+        spread = np.sqrt((self._counts * (self._levels - mean[:, None]) ** 2).sum(axis=1) / total)
 
         def level(rank: float) -> np.ndarray:
-            return _LEVELS[(running < rank).sum(axis=1)]
+            return self._levels[(running < rank).sum(axis=1)]
 
         found = {"min": level(1), "max": level(total), "mean": mean, "std": spread}
         found |= {name: level(share * total) for name, share in QUANTILES.items()}
-        return {name: each.reshape(3, 1, 1) for name, each in found.items()} | {"count": np.array([self._images])}
+        return {name: each.reshape(-1, 1, 1) for name, each in found.items()} | {"count": np.array([self._images])}

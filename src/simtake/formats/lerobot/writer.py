@@ -22,6 +22,7 @@ from simtake.formats.lerobot.dataset_files import MEGABYTE, FileNumbering, Limit
 from simtake.formats.lerobot.features import DatasetOptions, DatasetPlan, EpisodeFrames, observation_key
 from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
 from simtake.formats.measured_channels import with_measurements
+from simtake.render.options import RenderOptions
 from simtake.render.renderer import Size, checked_size
 
 _BATCH = 100
@@ -50,6 +51,7 @@ def write_lerobot(
     metadata: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     observations: Sequence[str] = (),
+    **rendering: Any,
 ) -> list[str]:
     """Write a LeRobot v3.0 dataset with a frame for each action, and return warnings. See docs/lerobot.md.
 
@@ -60,25 +62,22 @@ def write_lerobot(
         state: Names or patterns of joints, channels and bodies.
         action: Names or patterns of channels, or `ctrl` for MuJoCo's controls.
         task: The instruction, instead of each episode's own.
-        cameras: Image channels, cameras to render, `auto` or `none`; by default all image channels.
+        cameras: Image channels, cameras to render, `auto` or `none`; by default all image channels and added cameras.
         size: Width and height of the videos.
         metadata: The whole recording's, for a `task`, `robot_type` or `action_names` that the episodes lack.
         limits: The sizes of files; by default LeRobot's.
         observations: Channels of numbers that each become a feature of their own, `observation.<name>`.
+        rendering: `depth`, `segmentation`, `add_cameras`, `geom_groups` and `from_stage`, as for `simtake.export`.
     """
     _arrow("pyarrow.parquet")
     target, shared = Path(folder).expanduser().resolve(), metadata or {}
     dataset_files.check_replaceable(target)
-    plan = DatasetPlan(
-        takes,
-        DatasetOptions(
-            fps, state, action, task, cameras, None if size is None else checked_size(size), shared, observations
-        ),
-    )
+    size, options = None if size is None else checked_size(size), RenderOptions(**rendering)
+    plan = DatasetPlan(takes, DatasetOptions(fps, state, action, task, cameras, size, options, shared, observations))
     robot = plan.takes[0].metadata.get("robot_type", shared.get("robot_type"))
     with dataset_files.staged(target) as root, progress.task("Writing episodes", len(plan.takes)) as advance:
         with ExitStack() as stack:
-            dataset = _Dataset(root, plan, limits or Limits(), stack)
+            dataset = _Dataset(root, plan, options, limits or Limits(), stack)
             for episode in plan.episodes():
                 dataset.add(episode)
                 advance(1)
@@ -160,7 +159,7 @@ def _write_tasks(tasks: Iterable[str], path: Path) -> None:
 class _Dataset:
     """The open files, which `stack` closes, and the running totals."""
 
-    def __init__(self, root: Path, plan: DatasetPlan, limits: Limits, stack: ExitStack) -> None:
+    def __init__(self, root: Path, plan: DatasetPlan, options: RenderOptions, limits: Limits, stack: ExitStack) -> None:
         def table_files(pattern: str, prefix: str) -> _ParquetFiles:
             return stack.enter_context(
                 closing(_ParquetFiles(FileNumbering(root, pattern, prefix, limits), limits.data_mb))
@@ -170,11 +169,15 @@ class _Dataset:
         self._data = table_files(dataset_files.DATA, "data")
         self._episodes = table_files(dataset_files.EPISODES, "meta/episodes")
         self._waiting: list[dict[str, Any]] = []
-        cameras = plan.features.cameras
+        self._cameras = cameras = plan.features.cameras
         self._videos = {
             each.key: stack.enter_context(closing(VideoFiles(root, each, self._fps, limits))) for each in cameras
         }
-        self.images = {each.key: stack.enter_context(closing(CameraImages(each))) for each in cameras}
+        self.images = {
+            each.source: stack.enter_context(closing(CameraImages(each, options)))
+            for each in cameras
+            if each.kind == "picture"
+        }
         self._features: dict[str, Any] = {}
         self._tasks: dict[str, int] = {}
         self._columns: dict[str, ColumnStore] = defaultdict(
@@ -192,8 +195,9 @@ class _Dataset:
         for key, values in columns.items():
             self._columns[key].add(values)
         own = {key: of_values(values) for key, values in columns.items()}
-        for key, videos in self._videos.items():
-            place, own[key] = videos.add(self.images[key].of(episode.take, episode.steps), length)
+        for each in self._cameras:
+            images = self.images[each.source].of(episode.take, episode.steps, each.kind)
+            place, own[each.key] = self._videos[each.key].add(images, length)
             row |= place
         for key, found in own.items():
             row |= {f"stats/{key}/{name}": value.tolist() for name, value in found.items()}
@@ -213,11 +217,12 @@ class _Dataset:
     def statistics(self) -> dict[str, Statistics]:
         """The statistics of each feature, over all frames."""
         numeric = {key: store.statistics() for key, store in self._columns.items()}
-        return numeric | {key: videos.colours.statistics() for key, videos in self._videos.items()}
+        return numeric | {key: videos.pixels.statistics() for key, videos in self._videos.items()}
 
     def describe(self, robot: str | None, overall: Mapping[str, Statistics]) -> None:
         """Write what remains. `info.json` is last: without it, nothing takes the folder for a dataset."""
         _write_tasks(self._tasks, self._root / dataset_files.TASKS)
+        videos = {each.key: self._videos[each.key].feature(self.images[each.source].labels) for each in self._cameras}
         info = {
             "codebase_version": dataset_files.VERSION,
             "robot_type": robot,
@@ -231,7 +236,7 @@ class _Dataset:
             "splits": {"train": f"0:{self._count}"},
             "data_path": dataset_files.DATA,
             "video_path": dataset_files.VIDEOS if self._videos else None,
-            "features": {key: videos.feature() for key, videos in self._videos.items()} | self._features,
+            "features": videos | self._features,
         }
         for name, content in ((dataset_files.STATS, overall), (dataset_files.INFO, info)):
             (self._root / name).write_text(json.dumps(content, indent=4, default=np.ndarray.tolist) + "\n", "ascii")

@@ -26,6 +26,8 @@ from simtake.core.take_ops import SAME_TIME, channels_within, series_within
 from simtake.formats.mcap.messages import Message, MessageSchema, Stream, home_of, nanoseconds, schema_of, stamp
 from simtake.formats.quantities import Quantity, choose_quantities, signals_of
 
+COMPRESSED_IMAGE, RAW_IMAGE = schema_of(CompressedImage), schema_of(RawImage)
+
 _DRAFT = "https://json-schema.org/draft/2020-12/schema"
 _OUTCOMES = {True: "success", False: "failure", None: "unknown"}
 _MOST_NUMBERS = 10_000
@@ -221,8 +223,8 @@ def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[MessageSchema, _Enco
     if parts and all(each.is_picture for each in parts):
         first = parts[0].series.values[0]
         if first.dtype == np.uint8 or np.atleast_3d(first).shape[2] > 1:
-            return schema_of(CompressedImage), partial(_colours, topic, _white(parts[0].series.values))
-        return schema_of(RawImage), partial(_depths, topic)
+            return COMPRESSED_IMAGE, partial(_colours, topic, _white(parts[0].series.values))
+        return RAW_IMAGE, partial(_depths, topic)
     fields = _JsonFields(f"simtake/{topic}")
     for each in parts:
         for value in _samples(each) if each.shape is None else islice(_samples(each, 1 << 20), 1):
@@ -247,13 +249,23 @@ def _colours(topic: str, white: float, time: int, value: Any) -> bytes:
     pixels = _pixels(topic, value)
     if pixels.dtype != np.uint8:
         pixels = np.nan_to_num(pixels.astype(np.float32) * (255 / white)).round()
-    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(file := io.BytesIO(), "PNG", compress_level=1)
-    return CompressedImage(timestamp=stamp(time), format="png", data=file.getvalue()).SerializeToString()
+    return png_message(time, pixels.clip(0, 255).astype(np.uint8))
 
 
 def _depths(topic: str, time: int, value: Any) -> bytes:
     """One number a pixel, such as a depth or a label."""
-    pixels = _pixels(topic, value).astype("<f4")
+    return raw_message(time, _pixels(topic, value).astype("<f4"))
+
+
+def png_message(time: int, pixels: np.ndarray) -> bytes:
+    """A `CompressedImage` of bytes."""
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return CompressedImage(timestamp=stamp(time), format="png", data=file.getvalue()).SerializeToString()
+
+
+def raw_message(time: int, pixels: np.ndarray) -> bytes:
+    """A `RawImage` of (H, W) float32 or uint16."""
     height, width = pixels.shape[:2]
-    size = {"width": width, "height": height, "step": 4 * width}
-    return RawImage(timestamp=stamp(time), encoding="32FC1", data=pixels.tobytes(), **size).SerializeToString()
+    layout = {"width": width, "height": height, "step": pixels.itemsize * width}
+    encoding = "32FC1" if pixels.dtype.kind == "f" else "16UC1"
+    return RawImage(timestamp=stamp(time), encoding=encoding, data=pixels.tobytes(), **layout).SerializeToString()

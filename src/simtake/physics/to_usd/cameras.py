@@ -12,6 +12,8 @@ from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, is_tracking
 from simtake.usd import specs
 from simtake.usd.specs import Types
 
+OPENING_VIEW = "main_cam"
+
 _LENS_UNITS_PER_METRE = 10
 """USD measures lenses and film in tenths of the stage's unit."""
 
@@ -40,7 +42,7 @@ def write_cameras(layer: Sdf.Layer, model: mujoco.MjModel, data: mujoco.MjData, 
         else:
             lens = _lens(float(model.cam_fovy[camera]), aspect, orthographic)
         _write_optics(prim, model, lens, orthographic)
-    prim = specs.define(layer, paths.claim(WORLD, "main_cam"), "Camera")
+    prim = specs.define(layer, paths.claim(WORLD, OPENING_VIEW), "Camera")
     specs.pose(prim, *opening_view(model))
     _write_optics(prim, model, _lens(view.fovy, view.offwidth / view.offheight, view.orthographic), view.orthographic)
     return str(prim.path)

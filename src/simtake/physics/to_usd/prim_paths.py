@@ -86,7 +86,7 @@ class PrimPaths:
         names = names_of(model, kind)
         free = is_tracking(model, kind) if kind in ("cam", "light") else np.full(len(names), kind in _SOFT)
         members = defaultdict(list)
-        for index, body in enumerate(_owners(model, kind).tolist()):
+        for index, body in enumerate(owners_of(model, kind).tolist()):
             if body > 0 and not free[index]:
                 members[self.places["body"][body].path].append(index)
             else:
@@ -129,7 +129,7 @@ def _body_envs(names: list[str], parents: list[int]) -> list[str]:
     return [env or "" for env in envs]
 
 
-def _owners(model: mujoco.MjModel, kind: str) -> np.ndarray:
+def owners_of(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """The body of each part; for a flex, skin or tendon, one of its bodies, or -1."""
     if kind == "flex":
         return model.flex_vertbodyid[model.flex_vertadr]

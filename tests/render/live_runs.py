@@ -1,0 +1,122 @@
+"""A program that records runs, and keeps what `mujoco.Renderer` showed meanwhile. It needs `MUJOCO_GL`.
+
+Usage: live_runs.py FOLDER [PANDA]. Beside each recording, `<name>.npz` has the images by `episode` and `time`.
+"""
+
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+import simtake
+
+WIDTH, HEIGHT = 96, 64
+RANDOMISED = """<mujoco><visual><global offwidth="96" offheight="64"/><quality shadowsize="256"/></visual>
+<asset><texture name="tiles" type="2d" builtin="checker" width="16" height="16" rgb1="1 1 1" rgb2=".2 .3 .4"/>
+<texture name="paint" type="cube" builtin="flat" width="8" height="8"/>
+<material name="floor" texture="tiles" texrepeat="4 4"/><material name="paint" texture="paint"/>
+<hfield name="hills" nrow="6" ncol="6" size=".2 .2 .15 .01"/>
+<mesh name="wedge" vertex="0 0 0  .2 0 0  0 .2 0  0 0 .25"/></asset>
+<worldbody><light name="lamp" pos="0 -1 2" dir="0 .5 -1"/>
+<geom name="floor" type="plane" size="1 1 .1" material="floor"/>
+<geom type="hfield" hfield="hills" pos="-.5 .3 .01" rgba=".3 .7 .3 1"/>
+<camera name="front" pos="0 -1.4 .6" xyaxes="1 0 0 0 .3 1"/>
+<body name="wedge" pos=".4 .3 0"><geom type="mesh" mesh="wedge" rgba="1 .6 0 1"/></body>
+<body name="goal" mocap="true" pos="0 0 .5"><site size=".06" rgba="0 1 1 1"/></body>
+<body name="cube" pos="0 0 .4"><freejoint/><geom name="cube" type="box" size=".1 .1 .1" material="paint"/></body>
+<body name="arm" pos="-.3 -.3 .2"><joint name="pan" damping=".05"/><geom name="arm" type="capsule" size=".04 .1"/>
+<camera name="wrist" pos="0 .1 .1" euler="70 0 -45" fovy="80"/></body></worldbody>
+<actuator><motor name="pan" joint="pan" gear=".3"/></actuator></mujoco>"""
+
+
+class Witness:
+    """Keeps a renderer's images, with geoms and sites replaced by their bodies."""
+
+    def __init__(self, model, data, cameras):
+        self.model, self.data, self.cameras, self.seen = model, data, cameras, defaultdict(list)
+        self.renderer = mujoco.Renderer(model, HEIGHT, WIDTH)
+
+    def look(self, episode):
+        model, renderer = self.model, self.renderer
+        mujoco.mj_forward(model, self.data)
+        self.seen["episode"].append(episode)
+        self.seen["time"].append(self.data.time)
+        for name, camera in self.cameras.items():
+            renderer.update_scene(self.data, camera)
+            renderer.update_scene(self.data, camera)  # In some versions an endless floor lags behind the camera.
+            self.seen[f"{name}/picture"].append(renderer.render())
+            renderer.enable_depth_rendering()
+            self.seen[f"{name}/depth"].append(renderer.render())
+            renderer.enable_segmentation_rendering()
+            ids, kinds = np.moveaxis(renderer.render(), -1, 0)
+            renderer.disable_segmentation_rendering()
+            bodies = np.full_like(ids, -1)
+            for kind, owners in (("GEOM", model.geom_bodyid), ("SITE", model.site_bodyid)):
+                shown = kinds == int(getattr(mujoco.mjtObj, f"mjOBJ_{kind}"))
+                bodies[shown] = owners[ids[shown]]
+            self.seen[f"{name}/segmentation"].append(bodies)
+
+    def save(self, file):
+        self.renderer.close()
+        np.savez(file, **self.seen)
+
+
+def randomise(model, renderer, rng):
+    model.geom("arm").rgba[:3], model.geom("cube").size[:] = rng.random(3), rng.uniform(0.05, 0.15, 3)
+    model.tex_data[:] = rng.integers(256, size=model.tex_data.shape)
+    model.hfield_data[:] = rng.random(model.hfield_data.shape)
+    model.mesh_vert[:] *= rng.uniform(0.7, 1.3)
+    model.light("lamp").pos[:2], model.light("lamp").diffuse[:] = rng.uniform(-1, 1, 2), rng.uniform(0.4, 1, 3)
+    model.cam("front").pos[0], model.cam("front").fovy[:] = rng.uniform(-0.2, 0.2), rng.uniform(40, 60)
+    renderer._gl_context.make_current()
+    for upload, index in (("Texture", 0), ("Texture", 1), ("HField", 0), ("Mesh", 0)):
+        getattr(mujoco, f"mjr_upload{upload}")(model, renderer._mjr_context, index)
+
+
+def randomised(folder):
+    """Three episodes, of which the first has no edits, with an action each 0.02 s and a frame each 0.04 s."""
+    model, rng = mujoco.MjModel.from_xml_string(RANDOMISED), np.random.default_rng(0)
+    data = mujoco.MjData(model)
+    witness = Witness(model, data, {"front": "front", "wrist": "wrist"})
+    with simtake.record(model, data, folder / "randomised", fps=25, usd=False) as recorder:
+        for episode in range(3):
+            mujoco.mj_resetData(model, data)
+            if episode:
+                randomise(model, witness.renderer, rng)
+            data.qvel[:] = rng.normal(size=model.nv)
+            recorder.capture()
+            witness.look(episode)
+            for step in range(6):
+                data.ctrl, data.mocap_pos[0, 0] = rng.normal(size=1), rng.uniform(-0.4, 0.4)
+                mujoco.mj_step(model, data, 10)
+                if (episode, step) == (2, 2):
+                    randomise(model, witness.renderer, rng)
+                recorder.capture(channels={"actions": data.ctrl})
+                if (episode, step) == (1, 3):
+                    data.qpos[0] += 0.3
+                    recorder.checkpoint()
+                witness.look(episode)
+            recorder.end_episode()
+    witness.save(folder / "randomised.npz")
+
+
+def panda(folder, file):
+    spec = mujoco.MjSpec.from_file(file)
+    spec.body("attachment").add_camera(name="wrist", pos=[0.08, 0, -0.05], quat=[0, 1, 0, 0], fovy=90)
+    model = spec.compile()
+    data = simtake.initial_data(model)
+    witness = Witness(model, data, {"wrist": "wrist", "main_cam": -1})
+    with simtake.record(model, data, folder / "panda", usd=False) as recorder:
+        data.ctrl[:2] += 0.5
+        for step in range(1, 101):
+            mujoco.mj_step(model, data)
+            recorder.capture()
+            if step in (37, 100):
+                witness.look(0)
+    witness.save(folder / "panda.npz")
+
+
+if __name__ == "__main__":
+    panda(Path(sys.argv[1]), sys.argv[2]) if sys.argv[2:] else randomised(Path(sys.argv[1]))

@@ -1,0 +1,289 @@
+"""Cameras that MuJoCo draws, against what `mujoco.Renderer` showed during the run."""
+
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import av
+import mujoco
+import numpy as np
+import pytest
+from foxglove_schemas_protobuf.CompressedImage_pb2 import CompressedImage
+from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
+from mcap.reader import make_reader
+from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+import simtake
+from simtake.cli import run as command
+from simtake.config.cameras import read_cameras
+from simtake.core.arrangement import arrange
+from simtake.core.errors import InputError, UnknownNameError
+from simtake.core.take_ops import resampled, window
+from simtake.render import Renderer
+
+pytestmark = [
+    pytest.mark.usefixtures("opengl"),
+    pytest.mark.skipif(sys.platform != "linux", reason="The live runs draw with EGL"),
+]
+
+SIZE, KINDS = (96, 64), ("picture", "depth", "segmentation")
+LABELS = ["world", "wedge", "goal", "cube", "arm"]
+FRONT = {"id": "added", "position_xyz": [0, -1.4, 0.6], "look_at": [0, -0.4, 0.3], "size": SIZE}
+"""The model's own `front`, before any edit."""
+
+
+def run_live(folder, *arguments):
+    words = [sys.executable, Path(__file__).with_name("live_runs.py"), folder, *arguments]
+    subprocess.run(words, env=os.environ | {"MUJOCO_GL": "egl", "PYOPENGL_PLATFORM": "egl"}, check=True)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, opengl):
+    run_live(parent := tmp_path_factory.mktemp("live"))
+    return parent / "randomised"
+
+
+@pytest.fixture(scope="module")
+def seen(folder):
+    """Seven images of each episode."""
+    return dict(np.load(folder.with_suffix(".npz")))
+
+
+@pytest.fixture
+def takes(folder):
+    with simtake.open(folder) as recording:
+        yield recording
+
+
+def assert_shows(renderer, time, seen, camera, row):
+    for kind in KINDS:
+        assert_array_equal(getattr(renderer, kind)(time), seen[f"{camera}/{kind}"][row], f"{kind} {row}", strict=True)
+
+
+def recorded(folder, xml):
+    model = mujoco.MjModel.from_xml_string(xml)
+    with simtake.record(model, data := mujoco.MjData(model), folder, usd=False) as recorder:
+        mujoco.mj_step(model, data)
+        recorder.capture()
+    return simtake.open(folder)
+
+
+@pytest.mark.parametrize("camera", ["front", "wrist"])
+def test_randomised_episodes_look_as_they_did_at_and_between_frames_in_any_order(takes, seen, camera):
+    assert len(takes[0].times) == 4
+    with Renderer(takes[2], camera=camera, size=SIZE) as renderer:
+        for episode in (2, 0, 1, 2):
+            renderer.show(takes[episode])
+            for row in np.random.default_rng(episode).permutation(np.flatnonzero(seen["episode"] == episode)):
+                assert_shows(renderer, seen["time"][row], seen, camera, row)
+        assert (renderer.labels, renderer.warnings) == (LABELS, [])
+    assert set(np.unique(seen["front/segmentation"])) == {-1, 0, 1, 2, 3, 4}
+
+
+def test_the_panda_looks_as_it_did_also_through_an_added_camera(panda, tmp_path):
+    run_live(tmp_path, panda.with_name("scene.xml"))
+    seen = np.load(tmp_path / "panda.npz")
+    added = {"id": "new", "parent": "attachment", "position_xyz": [0.08, 0, -0.05], "rotation_xyzw": [1, 0, 0, 0]}
+    with simtake.open(tmp_path / "panda") as (take,):
+        assert not take.provenance.get("source")
+        for camera, alike in (("wrist", "wrist"), ("main_cam", "main_cam"), ("new", "wrist")):
+            with Renderer(take, camera=camera, size=SIZE, add_cameras=[added | {"fovy_deg": 90}]) as renderer:
+                for row, time in enumerate(seen["time"]):
+                    assert_shows(renderer, time, seen, alike, row)
+
+
+def test_a_timeline_a_window_a_resampled_take_and_a_trim_show_the_same_moments(takes, seen, folder, tmp_path):
+    with Renderer(timeline := arrange(takes), camera="/World/front", size=SIZE) as renderer:
+        for row in (3, 6, 7, 19):
+            assert_shows(renderer, timeline.members[row // 7].start + seen["time"][row], seen, "front", row)
+        renderer.show(timeline.window(timeline.members[2].start + 0.02, None).resampled(30))
+        assert_shows(renderer, 0, seen, "front", 15)
+        renderer.show(resampled(window(window(takes[2], 0.01, 0.1), 0.05), 7))
+        assert_shows(renderer, 0, seen, "front", 17)
+        renderer.show(window(takes[2], 0.06, 0.1))
+        assert_shows(renderer, 9, seen, "front", 19)
+        shutil.copytree(folder, tmp_path / "trimmed")
+        assert command(["episodes", str(tmp_path / "trimmed"), "--episode", "2", "--start", "0.08"]) == 0
+        with simtake.open(tmp_path / "trimmed") as trimmed:
+            renderer.show(trimmed[2])
+            assert_shows(renderer, 0.02, seen, "front", 19)
+
+
+def test_of_environments_side_by_side_the_first_is_seen_alone(takes, seen):
+    envs = [replace(take, env=2 - env, origin=np.array([env + 1.0, 0, 0])) for env, take in enumerate(takes)]
+    with Renderer(arrange(envs), camera="front", size=SIZE) as renderer:
+        assert_shows(renderer, 0.04, seen, "front", 16)
+
+
+def test_a_size_beyond_the_models_buffer_shows_the_same_view(takes, seen):
+    with Renderer(takes[1], camera="front", size=(3 * 96, 3 * 64)) as renderer:
+        assert (renderer.segmentation(0)[1::3, 1::3] != seen["front/segmentation"][7]).mean() < 0.002
+
+
+def test_the_stage_gives_the_same_depth_and_labels_and_serves_if_the_model_does_not_load(folder, seen, tmp_path):
+    shutil.copytree(folder, tmp_path / "copy")
+    (tmp_path / "copy/assets/model.mjb").write_bytes(b"of another version")
+    rotation = Rotation.from_euler("XYZ", [70, 0, -45], degrees=True).as_quat().tolist()
+    added = [
+        FRONT,
+        {"id": "new", "parent": "arm", "position_xyz": [0, 0.1, 0.1], "rotation_xyzw": rotation, "fovy_deg": 80},
+    ]
+    for camera, alike, episode in (("front", "front", 1), ("added", "front", 0), ("new", "wrist", 0)):
+        with (
+            simtake.open(tmp_path / "copy") as takes,
+            Renderer(takes[episode], camera=camera, size=SIZE, add_cameras=added) as renderer,
+        ):
+            labels, depth = renderer.segmentation(0.04), renderer.depth(0.04, background=np.inf)
+            assert renderer.labels[3] == "/World/cube"
+            assert "drawn from the stage" in renderer.warnings[0]
+        theirs = seen[f"{alike}/segmentation"][7 * episode + 2]
+        assert (labels != theirs).mean() < 0.01
+        assert_array_equal(np.isinf(depth), labels < 0)
+        errors = np.abs(depth - seen[f"{alike}/depth"][7 * episode + 2])[(labels == theirs) & (labels >= 0)]
+        assert np.quantile(errors, 0.95) < 1e-3
+
+
+def test_a_resized_floor_is_drawn_anew(tmp_path):
+    xml = (
+        '<mujoco><worldbody><geom type="plane" size="{0} {0} 1"/><camera name="top" pos="0 0 3"/></worldbody></mujoco>'
+    )
+    model = mujoco.MjModel.from_xml_string(
+        xml.format(1).replace("<geom", '<body><joint/><geom size=".01"/></body><geom')
+    )
+    with simtake.record(model, data := mujoco.MjData(model), tmp_path / "run", usd=False) as recorder:
+        mujoco.mj_step(model, data)
+        model.geom_size[0, :2] = 0.5
+        recorder.capture()
+    with simtake.open(tmp_path / "run") as (take,), Renderer(take, camera="top", size=(100, 100)) as renderer:
+        areas = [(renderer.segmentation(time) >= 0).sum() for time in (0, 1, 0)]
+    assert areas == pytest.approx((np.array([1, 0.5, 1]) * 100 / (3 * np.tan(np.pi / 8))) ** 2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "groups", "depth"), [("base", None, 2.5), ("robot0_base", None, 2.9), ("base", [1], 2.9)]
+)
+def test_robosuites_collision_group_is_hidden_and_groups_can_be_chosen(tmp_path, name, groups, depth):
+    xml = f"""<mujoco><worldbody><camera name="top" pos="0 0 3"/><body name="{name}"><joint/>
+    <geom type="box" size=".5 .5 .5"/><geom type="box" size=".1 .1 .1" group="1"/></body></worldbody></mujoco>"""
+    with (
+        recorded(tmp_path / "run", xml) as (take,),
+        Renderer(take, size=(9, 9), camera="top", geom_groups=groups) as ours,
+    ):
+        assert ours.depth(0)[4, 4] == pytest.approx(depth, abs=1e-4)
+
+
+def decoded(dataset, key, pixels):
+    with av.open(str(dataset / f"videos/observation.images.{key}/chunk-000/file-000.mp4")) as video:
+        return np.array([frame.to_ndarray(format=pixels) for frame in video.decode(video=0)])
+
+
+def test_a_lerobot_frame_has_the_images_from_before_its_action(takes, seen, tmp_path):
+    options = {"format": "lerobot", "task": "look", "depth": True, "segmentation": True, "size": SIZE}
+    simtake.export(takes, out := tmp_path / "set", cameras="front", start=0.02, **options)
+    rows = np.flatnonzero((seen["time"] > 0.01) & (seen["time"] < 0.11))
+    features, stats = (
+        json.loads((out / "meta/info.json").read_text())["features"],
+        json.loads((out / "meta/stats.json").read_text()),
+    )
+    errors = np.abs(decoded(out, "front", "rgb24")[:, None].astype(int) - seen["front/picture"]).mean(axis=(2, 3, 4))
+    assert_array_equal(errors.argmin(axis=1), rows)
+    colours = decoded(out, "front_segmentation", "rgb24").astype(np.uint16)
+    assert_array_equal((colours[..., 0] + 256 * colours[..., 1]).view(np.int16), seen["front/segmentation"][rows])
+    assert features["observation.images.front_segmentation"]["info"]["labels"] == LABELS
+    info = features["observation.images.front_depth"]["info"]
+    low, high, shift = (info[f"video.{name}"] for name in ("depth_min", "depth_max", "shift"))
+    metres = (low + shift) * ((high + shift) / (low + shift)) ** (
+        decoded(out, "front_depth", "gray12le") / 4095
+    ) - shift
+    assert_allclose(metres, seen["front/depth"][rows].clip(max=10), atol=1.1e-3)
+    assert stats["observation.images.front_depth"]["mean"] == [[[pytest.approx(metres.mean())]]]
+
+
+def test_mcap_has_an_added_cameras_images_at_each_frame(takes, seen, tmp_path):
+    simtake.export(takes[0], tmp_path / "a.mcap", add_cameras=[FRONT], depth=True, segmentation=True)
+    with (tmp_path / "a.mcap").open("rb") as file:
+        messages = {(topic.topic, each.log_time): each.data for _, topic, each in make_reader(file).iter_messages()}
+    assert json.loads(messages["/cameras/added/labels", 0]) == {"bodies": LABELS}
+    for row in (0, 2, 4, 6):
+        picture, depth, labels = (
+            messages[f"/cameras/added/{each}", row * 20_000_000] for each in ("image", *KINDS[1:])
+        )
+        picture, depth, labels = CompressedImage.FromString(picture), *map(RawImage.FromString, (depth, labels))
+        theirs = seen["front/segmentation"][row]
+        assert (depth.encoding, depth.step, labels.encoding, labels.step) == ("32FC1", 4 * 96, "16UC1", 2 * 96)
+        assert_array_equal(Image.open(io.BytesIO(picture.data)), seen["front/picture"][row])
+        assert_array_equal(np.frombuffer(labels.data, "<i2"), theirs.ravel())
+        assert_array_equal(
+            np.frombuffer(depth.data, "<f4"), np.where(theirs < 0, np.inf, seen["front/depth"][row]).ravel()
+        )
+
+
+def test_the_command_writes_stills_through_a_camera_from_a_file(folder, seen, tmp_path):
+    (tmp_path / "cameras.yaml").write_text(json.dumps({"cameras": [FRONT]}))
+    stills = []
+    for number, flags in enumerate([[], ["--depth"], ["--segmentation"]]):
+        words = [
+            "export",
+            folder,
+            tmp_path / f"{number}.png",
+            "--start",
+            0.06,
+            "--add-cameras",
+            tmp_path / "cameras.yaml",
+        ]
+        assert command([*map(str, words), *flags]) == 0
+        with Image.open(tmp_path / f"{number}.png") as image:
+            stills.append((np.asarray(image), image.text))
+    picture, depth, labels = (seen[f"front/{kind}"][3] for kind in KINDS)
+    assert_array_equal(stills[0][0], picture)
+    assert_allclose(stills[1][0], np.where(labels < 0, 0, 1000 * depth), atol=0.501)
+    assert_array_equal(stills[2][0], labels.astype(np.uint16))
+    assert json.loads(stills[2][1]["labels"]) == LABELS
+
+
+@pytest.mark.parametrize(
+    ("file", "options", "message"),
+    [
+        ("a.mp4", {"depth": True}, "that needs lerobot, mcap, png"),
+        ("a.png", {"depth": True, "segmentation": True}, "either depth or segmentation"),
+        ("a.mcap", {"depth": True}, "there is none. Name one"),
+        ("a", {"format": "lerobot", "segmentation": True}, "there is none. Name one"),
+        ("a", {"format": "lerobot", "depth": True, "cameras": "front", "size": (8, 8)}, "16 pixels a side"),
+        ("a.png", {"add_cameras": [FRONT | {"parent": "cub"}]}, "'cub', is no body. Did you mean 'cube'"),
+        ("a.png", {"add_cameras": [FRONT], "camera": "aded"}, "Did you mean 'added'"),
+        ("a.png", {"camera": "front", "geom_groups": [7]}, "numbers from 0 to 5"),
+    ],
+)
+def test_what_cannot_be_rendered_is_refused_and_leaves_nothing(takes, tmp_path, file, options, message):
+    with pytest.raises((InputError, UnknownNameError), match=message):
+        simtake.export(takes, tmp_path / file, **options)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("cameras", "message"),
+    [
+        ([FRONT, FRONT], "two cameras have the id 'added'"),
+        ([FRONT | {"rotation_xyzw": [0, 0, 0, 1]}], r"cameras\[0\]: give either look_at or rotation_xyzw"),
+        ([FRONT | {"look_at": FRONT["position_xyz"]}], "gives no direction"),
+        ([{"id": "a", "rotation_xyzw": [0, 0, 0, 0]}], "no rotation"),
+        ([FRONT | {"fovy": 50}], "Did you mean 'fovy_deg'"),
+        ([FRONT | {"fovy_deg": 180}], "less than 180"),
+        ([FRONT | {"size": [0, 9]}], r"size\[0\]"),
+    ],
+)
+def test_a_faulty_camera_is_refused_with_its_place(cameras, message):
+    with pytest.raises(InputError, match=message):
+        read_cameras(cameras)
+
+
+def test_a_camera_that_looks_straight_down_has_y_up():
+    (camera,) = read_cameras([{"id": "top", "position_xyz": [1, 2, 3], "look_at": [1, 2, 0]}]).values()
+    assert_allclose(camera.pose[:3, :3], np.eye(3))
