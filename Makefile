@@ -67,7 +67,7 @@ check-install: .venv-install/installed
 
 # The oldest MuJoCo and OpenUSD that pyproject.toml allows.
 check-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay formats/test_golden.py)
+	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay golden_tests formats/test_golden.py)
 	.venv-oldest/bin/pytest tests/layouts/test_recording.py -k an_old_mujoco
 
 fuzz: .venv-fuzz/installed

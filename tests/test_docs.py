@@ -9,6 +9,7 @@ import pytest
 from simtake.cli import app
 from simtake.evaluation import results
 from simtake.formats.registry import WRITERS
+from simtake.golden import run_file
 from simtake.layouts import jsonl
 from simtake.store import edits
 from simtake.store.hdf5 import writer
@@ -125,6 +126,7 @@ def test_each_stored_format_is_described_at_its_version():
         "Edits": str(edits.FORMAT_VERSION),
         "The journal": str(records.VERSION),
         "Steps in a journal": str(records.STEPS_VERSION),
+        "The golden test file": str(run_file.VERSION),
         "The layout file": str(jsonl.VERSION),
         "The experiment result": str(results.FORMAT_VERSION),
     }

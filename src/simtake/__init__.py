@@ -2,6 +2,8 @@
 
 The names are listed in `__init__.pyi`. They are loaded when they are first used, so that importing simtake costs
 nothing and MuJoCo and OpenUSD are imported only by the work that needs them.
+
+PYTEST_DONT_REWRITE: without this word, pytest warns if a program has imported simtake before it loads the plug-in.
 """
 
 from importlib import import_module

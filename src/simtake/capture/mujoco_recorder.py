@@ -356,7 +356,7 @@ def record(
         append: Add to a recording of the same bodies that is in `out` already. Each episode shows its own model.
         fsync: Wait for the disk on every frame, so that a power cut loses nothing either.
     """
-    _check_simulation(model, data)
+    check_simulation(model, data, "record")
     rate = checks.checked_rate(fps)
     files = remembered_files(source_of(model)) if source is None else source_files(source)
     first, scratch = Snapshot(model), mujoco.MjData(model)
@@ -375,10 +375,11 @@ def record(
     return recorder
 
 
-def _check_simulation(model: Any, data: Any) -> None:
+def check_simulation(model: Any, data: Any, caller: str) -> None:
+    """Refuse all but a model with bodies and its data. `caller` is the function that the user gave them to."""
     if not isinstance(model, mujoco.MjModel) or not isinstance(data, mujoco.MjData):
         raise InputError(
-            f"record needs a mujoco.MjModel and its mujoco.MjData, not {type(model).__name__} and "
+            f"{caller} needs a mujoco.MjModel and its mujoco.MjData, not {type(model).__name__} and "
             f"{type(data).__name__}. Pass the ones inside a wrapper; for any other simulator use record_arrays."
         )
     if not is_data_of(model, data):

@@ -45,11 +45,15 @@ class Difference:
         """For JSON, which has no infinity: that size is None."""
         return asdict(self) | ({} if self.size is None or math.isfinite(self.size) else {"size": None})
 
-    def __str__(self) -> str:
+    @property
+    def subject(self) -> str:
+        """Such as `position of body 'cube'`."""
         if self.name:
-            subject = f"{self.quantity} {self.name!r}" + (f" on body {self.body!r}" if self.body else "")
-        else:
-            subject = f"{self.quantity} of body {self.body!r}" if self.body else self.quantity
+            return f"{self.quantity} {self.name!r}" + (f" on body {self.body!r}" if self.body else "")
+        return f"{self.quantity} of body {self.body!r}" if self.body else self.quantity
+
+    def __str__(self) -> str:
+        subject = self.subject
         if self.detail or self.size is None:
             return f"{subject}: {self.detail or 'differs'}"
         if not math.isfinite(self.size):
