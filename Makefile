@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-quick docs lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-oldest fuzz format
+.PHONY: demo test test-quick docs lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-notebook check-oldest fuzz format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -64,6 +64,9 @@ check-interop: $(foreach name,lerobot robomimic robosuite newton pybullet,.venv-
 
 check-install: .venv-install/installed
 	.venv-install/bin/pytest checks/test_install.py
+
+check-notebook: .venv-notebook/installed
+	.venv-notebook/bin/pytest checks/test_notebook.py
 
 # The oldest MuJoCo and OpenUSD that pyproject.toml allows.
 check-oldest: .venv-oldest/installed

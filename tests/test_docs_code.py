@@ -37,6 +37,8 @@ NOT_RUN = {
     ("cluster", "simtake.workers("): "It starts Ray, which only tests/parallel may do.",
     ("cluster", "--workers"): "Likewise.",
     ("cluster", "--ray-address"): "It needs a cluster.",
+    ("notebooks", "import wandb"): "It needs W&B; `make check-notebook` runs it.",
+    ("notebooks", "import mlflow"): "It needs MLflow; `make check-notebook` runs it.",
     ("simulators", "newton_recipe.py"): "It needs Newton; `make check-interop` runs it.",
     ("simulators", "pybullet_recipe.py"): "It needs PyBullet; `make check-interop` runs it.",
 }
@@ -169,6 +171,7 @@ INPUTS = {
     "layouts": [clone],
     "lerobot": [opengl, partial(recordings, "out", seconds=0.2)],
     "mcap-csv": [partial(recordings, "out")],
+    "notebooks": [partial(recordings, "out", "other", seconds=0.6)],
     "recording": [robot, scene],
     "studio": [partial(recordings, "out", "other")],
     "studio-recording": [walk],

@@ -37,5 +37,6 @@ from .resimulation.simulation import resimulate as resimulate
 from .store.curation import edit_episodes as edit_episodes
 from .store.finish import recover as recover
 from .viewer.launch import studio as studio
+from .viewer.notebook import show as show
 
 __version__: str

@@ -293,15 +293,14 @@ def test_each_scene_and_source_has_what_its_model_can_measure(live, tmp_path):
 
 @pytest.mark.slow
 def test_many_episodes_are_each_simulated_once_and_are_not_held_in_memory(steps_taken):
-    live = record("out", episodes=34, frames=2, sensors='<user dim="4000"/>')
+    live = record("out", episodes=34, frames=2, sensors='<user dim="8000"/>')
     export("warm.hdf5", episode=0, measure="sensordata")
-    calls, peaks = steps_taken(), []
-    for name, measure in [("plain.hdf5", None), ("a.hdf5", "sensordata")]:
-        tracemalloc.start()
-        export(name, measure=measure)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert len(calls) == 34 * 20 and peaks[1] - peaks[0] < live.nbytes / 4
+    calls = steps_taken()
+    tracemalloc.start()
+    export("a.hdf5", measure="sensordata")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(calls) == 34 * 20 and peak < live.nbytes / 3
     with simtake.open("a.hdf5") as recording:
         assert_array_equal([take.channels["sensordata"].values for take in recording], live)
 

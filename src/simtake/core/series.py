@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core import rich_output
+from simtake.core.errors import InputError, OutOfRangeError, count
 from simtake.core.lazy import Array, LazyArray, LazyList, rows_of
 
 Interpolation = Literal["linear", "held"]
@@ -79,6 +80,11 @@ class Series:
         if isinstance(values, np.ndarray | LazyArray):
             return replace(self, times=times, values=rows_of(values, rows))
         return replace(self, times=times, values=LazyList(len(rows), lambda index: values[int(rows[index])]))
+
+    def _repr_html_(self, title: str = "Series") -> str:
+        shape = getattr(self.values, "shape", ())[1:]
+        about = count(len(self), "sample") + (f" of shape {shape}" if shape else "")
+        return rich_output.card(title, about, rich_output.plot(self.times, self.values, self.parts))
 
 
 def checked_times(times: Any, what: str) -> np.ndarray:

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simtake.core import checks, progress
+from simtake.core import checks, progress, rich_output
 from simtake.core.checks import wanted_envs
-from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core.errors import InputError, OutOfRangeError, SimtakeError, count, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Event, Series, bracket, checked_times
 from simtake.geometry import transforms
@@ -206,6 +206,30 @@ class Take:
     def __repr__(self) -> str:
         return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
 
+    def _repr_html_(self) -> str:
+        """Only names are shown, so that nothing is read."""
+        named = {
+            "Bodies": [path.rpartition("/")[2] for path in self.paths],
+            "Joints": self.joints,
+            "Channels": self.channels,
+            "Events": dict.fromkeys(event.name for event in self.events),
+        }
+        rows = [
+            ("Environment", self.env),
+            ("Outcome", _outcome(self)),
+            *((title, listing(names, 12)) for title, names in named.items() if names),
+            *self.metadata.items(),
+            *(("Warning", each) for each in self.warnings),
+        ]
+        title = "Take" if self.number is None else f"Episode {self.number}"
+        extent = f"{self.duration:g} s, {count(len(self.times), 'frame')} at {self.fps:g} fps"
+        return rich_output.card(title, extent, rich_output.facts(rows))
+
+
+def _outcome(take: Take) -> str:
+    outcome = [] if take.success is None else ["success" if take.success else "failure"]
+    return ", ".join(outcome + ["cut short"] * (not take.complete))
+
 
 def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: np.ndarray) -> Poses:
     """Poses at `fractions` of the way from the frames numbered `before` to those numbered `after`."""
@@ -326,3 +350,17 @@ class Recording(Sequence[Take]):
 
     def __repr__(self) -> str:
         return f"Recording({str(self.path)!r}, {len(self)} takes)"
+
+    def _repr_html_(self) -> str | None:
+        """Only the first episodes are opened. Once they cannot be, a notebook shows the plain text."""
+        header = ["Episode", "Environment", "Seconds", "Frames", "Outcome", "Task"]
+        rows = (
+            (take.number, take.env, f"{take.duration:g}", len(take.times), _outcome(take), take.metadata.get("task"))
+            for take in self
+        )
+        try:
+            episodes = rich_output.table(header, rows, len(self))
+        except SimtakeError:
+            return None
+        others = rich_output.facts([*self.metadata.items(), *(("Warning", each) for each in self.warnings)])
+        return rich_output.card(self.path, f"{self.format}, {count(len(self), 'episode')}", episodes, others)

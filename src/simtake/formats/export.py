@@ -116,10 +116,32 @@ def export(
     _refuse_own_file(source, file)
     if not overwrite:
         refuse_existing(file)
-    is_recorded, source = isinstance(source, Take | Sequence), sampled(source, fps)
-    refuse_unexportable(source)
     if isinstance(source, SceneRecording) and len(source.scenes) > 1 and chosen != "html":
+        refuse_unexportable(source)
         return _export_scenes(source, file, arguments | options)
+    request = export_request(source, file, chosen, episode, envs, start, end, fps, resample, overwrite, success_only)
+    with collecting() as warnings:
+        warn_all(request.warnings)
+        resolve_name(WRITERS[chosen].function)(request, **options)
+    return warnings
+
+
+def export_request(
+    given: Take | Sequence[Take] | TakeMaker,
+    file: Path,
+    format: str,
+    episode: int | None,
+    envs: Iterable[int] | None,
+    start: float | None,
+    end: float | None,
+    fps: float | None,
+    resample: bool = False,
+    overwrite: bool = False,
+    success_only: bool = False,
+) -> ExportRequest:
+    """What a writer gets for the arguments of `export`: the takes that they choose, checked."""
+    is_recorded, source = isinstance(given, Take | Sequence), sampled(given, fps)
+    refuse_unexportable(source)
     recording = source if isinstance(source, Recording) else None
     if episode is not None:
         if recording is None:
@@ -127,16 +149,10 @@ def export(
         source = recording[recording.place_of(episode)]
     takes = _chosen_takes(source, envs)
     takes = _successes(takes) if success_only else takes
-    if WRITERS[chosen].needs_scene:
+    if WRITERS[format].needs_scene:
         require_scene(takes[:1])
     is_single = isinstance(source, Take)
-    request = ExportRequest(
-        takes, recording, file, chosen, fps, start, end, resample, overwrite, is_single, is_recorded
-    )
-    with collecting() as warnings:
-        warn_all(request.warnings)
-        resolve_name(WRITERS[chosen].function)(request, **options)
-    return warnings
+    return ExportRequest(takes, recording, file, format, fps, start, end, resample, overwrite, is_single, is_recorded)
 
 
 def _export_scenes(recording: SceneRecording, file: Path, arguments: Mapping[str, Any]) -> list[str]:

@@ -155,7 +155,8 @@ class _Names:
 
     def __init__(self, takes: Sequence[Take], spelling: Callable[[str], str]) -> None:
         self._spelling, self._chosen = spelling, dict[str, str]()
-        self._taken = set(map(spelling, {CONTROLS, *(name for take in takes for name in take.channels)}))
+        named = (each.channels if isinstance(each, Take) else each.names.channels for each in infos_of(takes))
+        self._taken = set(map(spelling, {CONTROLS, *chain.from_iterable(named)}))
 
     @property
     def given(self) -> tuple[str, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from simtake.core import rich_output
 from simtake.core.errors import count
 from simtake.replay.findings import Difference, contact_lines, failures, report
 from simtake.replay.tolerance import Tolerance, as_json, as_tolerance
@@ -148,6 +149,11 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def _repr_html_(self) -> str:
+        passed = "Bit-identical" if self.bit_identical else "Within the tolerance"
+        failed = "Differs" if self.first and self.first.differences else "Not verified"
+        return rich_output.card(passed if self.ok else failed, self.path, rich_output.report(self), verdict=self.ok)
 
     def __str__(self) -> str:
         return "\n".join([*(f"Mismatch: {each}" for each in self.mismatches), self.outcome])

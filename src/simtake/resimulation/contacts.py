@@ -9,9 +9,9 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from simtake.core import progress
+from simtake.core import progress, rich_output
 from simtake.core.diagnostics import collecting
-from simtake.core.errors import SimtakeError, UnknownNameError, suggestion
+from simtake.core.errors import SimtakeError, UnknownNameError, count, suggestion
 from simtake.core.take import Take
 from simtake.physics.compiler import mujoco_warnings
 from simtake.physics.elements import Elements
@@ -45,6 +45,18 @@ class ContactSpan:
     def partner(self) -> str:
         """The other body and its geom, for a message."""
         return repr(self.other) + (f" ({self.other_geom})" if self.other_geom not in ("", self.other) else "")
+
+
+class _Spans(list[ContactSpan]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        header = ["Start (s)", "End (s)", "Body", "Touches", "Geom", "Peak (N)"]
+        rows = (
+            (f"{each.start:.4f}", f"{each.end:.4f}", each.body, each.other, each.other_geom, f"{each.peak_force:.4g}")
+            for each in self
+        )
+        return rich_output.card("Contacts", count(len(self), "span"), rich_output.table(header, rows, len(self)))
 
 
 class Touch(NamedTuple):
@@ -131,7 +143,7 @@ def contacts(
     spans = spans_of(
         simulation, progress.through("Finding contacts", simulation.steps(start, end), take.duration), party
     )
-    return sorted(spans, key=lambda span: (span.start, span.body, span.other))
+    return _Spans(sorted(spans, key=lambda span: (span.start, span.body, span.other)))
 
 
 def changes_within(take: Take, start: float, end: float) -> list[str]:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 import mujoco
 import numpy as np
 
-from simtake.core import progress
+from simtake.core import progress, rich_output
 from simtake.core.lazy import BLOCK_BYTES
 from simtake.core.series import Series
 from simtake.core.take import Take
@@ -17,7 +17,16 @@ from simtake.resimulation.probes import Probe, Probes
 from simtake.resimulation.simulation import Resimulation
 
 _BYTES_IN_MEMORY = 8 << 20
+_MOST_PLOTS = 8
 _ENERGY = int(mujoco.mjtEnableBit.mjENBL_ENERGY)
+
+
+class _Measurements(dict[str, Series]):
+    """A dictionary that a notebook shows as plots."""
+
+    def _repr_html_(self) -> str:
+        plots = [series._repr_html_(name) for name, series in list(self.items())[:_MOST_PLOTS]]
+        return "".join(plots) + (rich_output.note(f"and {more:,} more") if (more := len(self) - len(plots)) else "")
 
 
 def measure(
@@ -53,7 +62,7 @@ def measure(
     probes = Probes(model, simulation.data).chosen([by_path.get(each, each) for each in patterns])
     steps = progress.through("Measuring", simulation.steps(start, end), take.duration)
     found = sample(simulation, steps, probes)
-    return found | {asked: found[name] for asked, name in by_path.items()}
+    return _Measurements(found | {asked: found[name] for asked, name in by_path.items()})
 
 
 def _is_energy(pattern: str) -> bool:

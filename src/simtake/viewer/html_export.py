@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from simtake.core.arrangement import arrange
@@ -23,7 +23,15 @@ _LARGE_FILE = 100e6
 
 
 def write_html(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:
-    """Write the player and its takes, which are resampled if the request gives a rate.
+    """Write the page as one file."""
+    with atomic(request.file) as unfinished, unfinished.open("wb") as page:
+        page.writelines(page_parts(request, measure))
+    if (size := request.file.stat().st_size) > _LARGE_FILE:
+        warn(f"{request.file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
+
+
+def page_parts(request: ExportRequest, measure: Sequence[str] | None) -> Iterator[bytes]:
+    """The player and its takes, which are resampled if the request gives a rate.
 
     `start` and `end` apply to each episode, or to the timeline that several environments share.
     """
@@ -47,16 +55,13 @@ def write_html(request: ExportRequest, *, measure: Sequence[str] | None = None) 
     policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
     style = static_file("studio.css").decode()
     head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
-    with atomic(file) as unfinished, unfinished.open("wb") as page:
-        page.write(page_start(file.stem, head).encode(errors="replace"))
-        for address, answer in answers.everything():
-            packed = base64.b64encode(zlib.compress(answer, 6))
-            page.write(b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed))
-            if address.startswith("take?"):
-                warn_all(answers.view(address.partition("=")[2]).facts()["warnings"])
-        page.write(b"<script>%s</script></body></html>" % script)
-    if (size := file.stat().st_size) > _LARGE_FILE:
-        warn(f"{file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
+    yield page_start(file.stem, head).encode(errors="replace")
+    for address, answer in answers.everything():
+        packed = base64.b64encode(zlib.compress(answer, 6))
+        yield b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed)
+        if address.startswith("take?"):
+            warn_all(answers.view(address.partition("=")[2]).facts()["warnings"])
+    yield b"<script>%s</script></body></html>" % script
 
 
 def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from simtake.core import rich_output
 from simtake.core.errors import count, listing
 from simtake.replay.findings import Difference, contact_lines, failures, report
 from simtake.replay.tolerance import Kind, Tolerance, as_json
@@ -155,6 +156,12 @@ class Comparison:
 
     def __bool__(self) -> bool:
         return self.ok
+
+    def _repr_html_(self) -> str:
+        passed = "Equal where they overlap" if any(each.overlap for each in self.episodes) else "Equal"
+        failed = "Different" if self.unpaired or (self.first and self.first.differences) else "Nothing to compare"
+        parts = rich_output.report(self), *map(rich_output.note, self.warnings)
+        return rich_output.card(passed if self.ok else failed, "", *parts, verdict=self.ok)
 
     def __str__(self) -> str:
         if not self.episodes and not self.unpaired:
