@@ -95,6 +95,18 @@ def test_the_last_of_fifty_episodes_is_what_was_recorded(root, source):
     assert shapes == {FRONT: (3, 48, 64), "observation.state": (2,), "action": (2,)}
 
 
+def test_measurements_are_features_that_line_up_with_the_state(source, tmp_path):
+    with simtake.open(source[0]) as recording:
+        names = ["actuator_force", "joint_force/lift"]
+        simtake.export(recording[:3], tmp_path / "set", format="lerobot", cameras="none", measure=names)
+    dataset = loaded(tmp_path / "set", delta_timestamps={"observation.actuator_force": [-1 / FPS, 0]})
+    actions = np.array([frame["action"] for frames in source[1][:3] for frame in frames])  # A motor exerts its control.
+    assert_array_equal([item["observation.joint_force.lift"] for item in dataset], actions[:, 0])
+    assert_array_equal(dataset[len(dataset) - 1]["observation.actuator_force"], actions[-2:])
+    assert_lerobots_statistics(dataset.meta.stats["observation.actuator_force"], actions.astype(np.float64), "forces")
+    assert dataset_to_policy_features(dataset.features)["observation.actuator_force"].shape == (2,)
+
+
 def test_windows_of_time_stop_at_each_episodes_ends(root, source):
     dataset = loaded(root, delta_timestamps={FRONT: [-1 / FPS, 0], "action": [0, 1 / FPS, 2 / FPS]})
     for number, frames in enumerate(source[1]):

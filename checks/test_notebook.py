@@ -88,6 +88,8 @@ def lab(folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port, token = free.getsockname()[1], secrets.token_hex()
     (settings := folder / "lab.json").write_text(json.dumps(SETTINGS))
+    (own := folder / "jupyter_config_dir/lab/user-settings/@jupyterlab/apputils-extension").mkdir(parents=True)
+    (own / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
     command = ["jupyter-lab", f"--config={settings}", f"--port={port}", f"--IdentityProvider.token={token}"]
     with subprocess.Popen(command, cwd=root) as server:
         try:
@@ -140,6 +142,9 @@ def test_the_players_play_and_the_results_show_in_both_themes(page, lab, folder)
         page.evaluate(change, f"JupyterLab {theme}")
         expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
         expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        for player, frame in zip(players.all(), (first, second), strict=True):
+            frame.wait_for_function("(width) => innerWidth === width", arg=player.evaluate("(it) => it.clientWidth"))
+            frame.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
         page.screenshot(path=folder / f"{theme.lower()}.png")
     expect(outputs.locator("mjx-container")).to_have_count(0)
 

@@ -130,12 +130,20 @@ def plots(file, take):
 
 
 def test_a_table_has_a_column_with_its_unit_and_a_row_for_every_step(live):
-    assert run(["export", "out", "a.csv", "--measure", "sensor,contact_force/cube,actuator_force"]) == 0
+    assert (
+        run(["export", "out", "a.csv", "--measure", "sensor,contact_force/cube,actuator_force,joint_force/swing"]) == 0
+    )
     rows = table("a.csv")
-    assert {"swing_rad", "actions_0", "actuator_force_drive", "contact_force/cube_z_N"} <= set(rows[0])
+    assert {
+        "swing_rad",
+        "actions_0",
+        "actuator_force_drive",
+        "joint_force/swing_torque_Nm",
+        "contact_force/cube_z_N",
+    } <= set(rows[0])
     shake = [f"sensor/shake_{axis}_m_per_s2" for axis in "xyz"]
     for episode in (0, 1):
-        for place, name in enumerate(["sensor/touch_force_N", *shake, "sensor/angle_0"]):
+        for place, name in enumerate(["sensor/touch_force_N", *shake, "sensor/angle_position_rad"]):
             times, values = column(rows, name, episode)
             assert_array_equal(values, live[episode, :, place])
             assert_allclose(times, np.arange(100) * STEP, atol=1e-9)
@@ -173,7 +181,7 @@ def test_mcap_has_every_step_of_a_range_across_episodes(steps_taken):
     found = topics("a.mcap")
     expected = np.vstack([live[1, 50:], live[2, :31]])
     assert [list(each.values()) for _, each in found["/channels/sensor/shake"]] == expected[:, 1:4].tolist()
-    assert [each["value"] for _, each in found["/channels/sensor/angle"]] == expected[:, 4:].tolist()
+    assert [each["position_rad"] for _, each in found["/channels/sensor/angle"]] == expected[:, 4].tolist()
     assert list(found["/channels/sensor/shake"][0][1]) == ["x_m_per_s2", "y_m_per_s2", "z_m_per_s2"]
     times = [time for time, _ in found["/channels/sensor/angle"]]
     assert_allclose(times, np.append(np.arange(50) * STEP, 0.12 + np.arange(31) * STEP), atol=1e-8)
@@ -248,8 +256,9 @@ def test_environments_are_measured_where_they_lie_on_their_timeline():
     assert_allclose(times, np.arange(7) * 0.01, atol=1e-9)
 
 
-def test_a_page_plots_them(live):
-    export("a.html", measure="sensor", start=0.1)
+def test_a_page_plots_them_first(live):
+    export("a.html", measure=["sensor/shake", "qacc"], start=0.1)
+    assert list(plots("a.html", 1))[:3] == ["sensor/shake", "qacc", "Joints"]
     names, times, lines = plots("a.html", 1)["sensor/shake"]
     assert names == ["x_m_per_s2", "y_m_per_s2", "z_m_per_s2"]
     assert_allclose(lines.T, live[1, 50:, 1:4], rtol=1e-6)
@@ -281,14 +290,14 @@ def test_each_scene_and_source_has_what_its_model_can_measure(live, tmp_path):
         assert any("has no 'sensor/clock' to measure" in each for each in warnings)
     first, second = (table(file) for file in sorted(tmp_path.glob("a*.csv")))
     assert "sensor/clock_0" in first[0] and "sensor/clock_0" not in second[0]
-    assert_array_equal(column(first, "sensor/speed_0")[1], np.load("a.npy"))
-    assert_array_equal(column(second, "sensor/speed_0", 1)[1], np.load("b.npy"))
+    assert_array_equal(column(first, "sensor/speed_velocity_rad_per_s")[1], np.load("a.npy"))
+    assert_array_equal(column(second, "sensor/speed_velocity_rad_per_s", 1)[1], np.load("b.npy"))
     assert_allclose(plots("a.html", 1)["sensor/speed"][2][0], np.load("b.npy"), rtol=1e-6)
     with simtake.open(next(tmp_path.glob("a_scene*.hdf5"))) as (take,):
         assert_array_equal(take.channels["sensor/speed"].values[:, 0], np.load("b.npy"))
     assert run(["export", "out", "two", "tables", "--format", "csv", "--measure", "sensor"]) == 0
-    assert_array_equal(column(table("tables/out.csv"), "sensor/angle_0", 1)[1], live[1, :, 4])
-    assert_array_equal(column(table("tables/two.csv"), "sensor/speed_0")[1], np.load("a.npy"))
+    assert_array_equal(column(table("tables/out.csv"), "sensor/angle_position_rad", 1)[1], live[1, :, 4])
+    assert_array_equal(column(table("tables/two.csv"), "sensor/speed_velocity_rad_per_s")[1], np.load("a.npy"))
 
 
 @pytest.mark.slow

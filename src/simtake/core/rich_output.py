@@ -97,7 +97,7 @@ def plot(times: np.ndarray, values: Array | Sequence[Any], parts: Sequence[str])
     size = f'viewBox="0 0 {_MARGIN + _WIDTH + 2} {_HEIGHT + 26}" width="{_MARGIN + _WIDTH + 2}"'
     frame = f'<rect x="{_MARGIN}" y="2" width="{_WIDTH}" height="{_HEIGHT + 8}" fill="#888" fill-opacity="0.1"/>'
     chart = f'<svg {size} role="img" style="max-width:100%">{frame}{"".join([*drawn, *labels])}</svg>'
-    return f'<div>{chart}</div><div style="margin-left:{_MARGIN}px">{"&emsp;".join(legend)}</div>'
+    return f'<div>{chart}</div><div style="margin:0 0 12px {_MARGIN}px">{"&emsp;".join(legend)}</div>'
 
 
 def _cell(tag: str, value: object) -> str:

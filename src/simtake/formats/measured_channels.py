@@ -26,7 +26,10 @@ from simtake.formats.quantities import CONTROLS
 from simtake.formats.transitions import title_of
 
 _WIDEST_UNNAMED = 100
-"""A wider measurement gets a numbered part for each value, so that no format takes it for bulk data to leave out."""
+"""A wider measurement gets a numbered part for each value, so that no format takes it for bulk data to leave out.
+
+In a page all have parts, since it plots such channels first.
+"""
 
 _Layout = tuple[tuple[str, int, tuple[str, ...]], ...]
 """The name, width and parts of each of a take's measurements."""
@@ -55,7 +58,7 @@ def with_measurements(
     spans = list(_timeline_spans(request) if on_timeline else _episode_spans(request))
     shown = [place for place, span in enumerate(spans) if span]
     check_measurable(patterns, (takes[place] for place in shown))
-    names, store = _Names(takes, spelling), _Store()
+    names, store = _Names(takes, spelling), _Store(0 if request.format == "html" else _WIDEST_UNNAMED)
     with progress.task("Measuring episodes", len(shown)) as advance:
         for place in shown:
             take, span = takes[place], spans[place]
@@ -179,7 +182,8 @@ class _Names:
 class _Store:
     """The measurements of many takes in one file: for each take its times, and then each measurement's table."""
 
-    def __init__(self) -> None:
+    def __init__(self, widest_unnamed: int) -> None:
+        self._widest_unnamed = widest_unnamed
         self._folder = Path(tempfile.gettempdir())
         with writing(self._folder):
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -191,7 +195,7 @@ class _Store:
     def add(self, place: int, found: Mapping[str, Series]) -> None:
         """Keep a take's measurements, which share their times."""
         times = next((each.times for each in found.values()), np.empty(0))
-        layout = tuple((name, np.shape(each.values)[1], _parts(each)) for name, each in found.items())
+        layout = tuple((name, np.shape(each.values)[1], self._parts(each)) for name, each in found.items())
         with writing(self._folder):
             self._entries[place] = self._file.seek(0, os.SEEK_END), len(times), self._layouts.setdefault(layout, layout)
             for table in (times, *(np.asarray(each.values) for each in found.values())):
@@ -217,10 +221,9 @@ class _Store:
         self._file.seek(offset + 8 * width * start)
         return np.frombuffer(bytearray(self._file.read(8 * width * (stop - start)))).reshape(-1, width)
 
-
-def _parts(series: Series) -> tuple[str, ...]:
-    width = np.shape(series.values)[1]
-    return series.parts or (tuple(map(str, range(width))) if width > _WIDEST_UNNAMED else ())
+    def _parts(self, series: Series) -> tuple[str, ...]:
+        width = np.shape(series.values)[1]
+        return series.parts or (tuple(map(str, range(width))) if width > self._widest_unnamed else ())
 
 
 class _Channels(Mapping[str, Series]):

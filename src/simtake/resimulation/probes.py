@@ -1,9 +1,10 @@
 """What `measure` can read from a simulation after each step, by name."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import mujoco
@@ -80,15 +81,14 @@ class Probes(Mapping[str, Probe]):
 
     def _all(self) -> Iterator[tuple[str, Probe]]:
         model, names = self._model, self._elements.names
-        for name, kind, start, size in zip(
-            names("sensor"), model.sensor_type, model.sensor_adr.tolist(), model.sensor_dim.tolist(), strict=True
-        ):
-            parts = _SENSOR_PARTS.get(int(kind), ())
+        for number, name in enumerate(names("sensor")):
+            start, size, parts = int(model.sensor_adr[number]), int(model.sensor_dim[number]), _sensed(model, number)
             yield f"sensor/{name}", Probe("sensordata", start, start + size, parts if len(parts) == size else ())
+        forces = [_joint_parts(model, joint, "JOINTACTFRC") for joint in range(model.njnt)]
         outputs = getattr(model, "nout", model.nu)
         yield from _family("actuator_force", "actuator_force", names("actuator"), output_addresses(model), outputs)
-        yield from _family("joint_force", "qfrc_actuator", names("jnt"), model.jnt_dofadr, model.nv)
-        yield from _family("limit_force", _limit_forces, names("jnt"), np.arange(model.njnt), model.njnt)
+        yield from _family("joint_force", "qfrc_actuator", names("jnt"), model.jnt_dofadr, model.nv, forces)
+        yield from _family("limit_force", _limit_forces, names("jnt"), np.arange(model.njnt), model.njnt, forces)
         for number, name in enumerate(names("eq")):
             if rows := _EQUALITY_ROWS.get(int(model.eq_type[number])):
                 yield f"equality_force/{name}", Probe(partial(_equality_force, number, rows), 0, rows)
@@ -128,16 +128,41 @@ _SENSOR_PARTS = {
     for kind in kinds.split()
 }
 """Of the sensors whose unit does not depend on what they are attached to."""
+_JOINT_PARTS = {
+    "JOINTPOS": ("position_rad", "position_m"),
+    "JOINTVEL": ("velocity_rad_per_s", "velocity_m_per_s"),
+    "JOINTACTFRC": ("torque_Nm", "force_N"),
+    "JOINTLIMITFRC": ("torque_Nm", "force_N"),
+}
+"""By the kind of sensor, on a hinge and on a slide."""
+
+
+def _sensed(model: mujoco.MjModel, sensor: int) -> tuple[str, ...]:
+    kind = int(model.sensor_type[sensor])
+    if (name := mujoco.mjtSensor(kind).name.removeprefix("mjSENS_")) in _JOINT_PARTS:
+        return _joint_parts(model, int(model.sensor_objid[sensor]), name)
+    return _SENSOR_PARTS.get(kind, ())
+
+
+def _joint_parts(model: mujoco.MjModel, joint: int, sensor: str) -> tuple[str, ...]:
+    """What a kind of sensor reads on a joint. It is known only for a hinge or a slide."""
+    kinds = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
+    return tuple(part for kind, part in zip(kinds, _JOINT_PARTS[sensor], strict=True) if kind == model.jnt_type[joint])
 
 
 def _family(
-    kind: str, source: str | Callable[..., np.ndarray], names: list[str], starts: np.ndarray, total: int
+    kind: str,
+    source: str | Callable[..., np.ndarray],
+    names: list[str],
+    starts: np.ndarray,
+    total: int,
+    parts: Sequence[tuple[str, ...]] = (),
 ) -> Iterator[tuple[str, Probe]]:
-    """A probe of all the elements' values, and one of each element's."""
+    """A probe of all the elements' values, and one of each element's, which has that element's `parts`."""
     if total:
         yield kind, Probe(source, 0, total, tuple(names) if len(names) == total else ())
-        for name, start, stop in zip(names, starts.tolist(), [*starts.tolist()[1:], total], strict=True):
-            yield f"{kind}/{name}", Probe(source, start, stop)
+        for number, (start, stop) in enumerate(pairwise([*starts.tolist(), total])):
+            yield f"{kind}/{names[number]}", Probe(source, start, stop, parts[number] if parts else ())
 
 
 def _limit_forces(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:

@@ -179,7 +179,9 @@ class TakeView:
 
     def _own_plots(self) -> Iterator[Plot]:
         for lane in self._lanes:
-            for plot in [*joint_plots(lane.take), *channel_plots(lane.take)]:
+            plots = [*joint_plots(lane.take), *channel_plots(lane.take)]
+            measured = {name for name, series in lane.take.channels.items() if series.parts}  # They were asked for.
+            for plot in sorted(plots, key=lambda plot: plot.title not in measured):
                 yield replace(plot, title=self._prefix(lane.take) + plot.title, start=lane.start)
         if not self.arrangement.side_by_side:
             take = self._lanes[0].take
