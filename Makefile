@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-quick docs lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-oldest fuzz format
+.PHONY: demo test test-quick docs lint lint-studio bench bench-cells stress check-arrays check-blender check-interop check-install check-notebook check-oldest fuzz format
 
 demo: $(VENV)/installed
 	$(BIN)/simtake demo
@@ -67,9 +67,12 @@ check-interop: $(VENV)/installed $(foreach name,environments lerobot robomimic r
 check-install: .venv-install/installed
 	.venv-install/bin/pytest checks/test_install.py
 
+check-notebook: .venv-notebook/installed
+	.venv-notebook/bin/pytest checks/test_notebook.py
+
 # The oldest MuJoCo and OpenUSD that pyproject.toml allows.
 check-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay formats/test_golden.py)
+	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay golden_tests formats/test_golden.py)
 	.venv-oldest/bin/pytest tests/layouts/test_recording.py -k an_old_mujoco
 
 fuzz: .venv-fuzz/installed
