@@ -20,7 +20,8 @@ SCENE = """<mujoco><worldbody>
   <body name="can" pos="0 0 .5" euler="20 30 0"><freejoint/><geom name="can" type="cylinder" size=".04 .06"/></body>
   <body name="arm" pos=".6 0 .6"><joint name="arm" axis="0 1 0"/><geom size=".02" fromto="0 0 0 .2 0 0" type="capsule"/>
   </body>
-</worldbody><actuator><position joint="arm" kp="3"/></actuator></mujoco>"""
+  <body name="lamp" pos="-.8 0 .8"><freejoint/><geom size=".03"/></body>
+</worldbody><equality><weld body1="lamp"/></equality><actuator><position joint="arm" kp="3"/></actuator></mujoco>"""
 
 
 def randomise(model, episode):
@@ -38,7 +39,7 @@ def goal(episode):
 
 def episodes(model, data, *, edited, capture=lambda: None):
     positions, scratch = np.empty((EPISODES, STEPS + 1, model.nbody - 1, 3)), mujoco.MjData(model)
-    velocities = np.empty((EPISODES, STEPS + 1, 1, 6))
+    velocities = np.empty((EPISODES, STEPS + 1, 2, 6))
     for episode in range(EPISODES):
         mujoco.mj_resetData(model, data)
         if edited and episode:
@@ -52,7 +53,7 @@ def episodes(model, data, *, edited, capture=lambda: None):
             capture()
             scratch.qpos = data.qpos
             mujoco.mj_kinematics(model, scratch)
-            positions[episode, step], velocities[episode, step] = scratch.xpos[1:], data.qvel[:6]
+            positions[episode, step], velocities[episode, step] = scratch.xpos[1:], [data.qvel[:6], data.qvel[-6:]]
     return {"position": positions, "velocity": velocities[..., :3], "angular velocity": velocities[..., 3:]}
 
 
@@ -63,6 +64,7 @@ def main(folder, how):
     if how != "unedited":  # Before recording begins, so the compiled model that is stored has these edits already.
         model.geom("shelf").friction[0] = 0.1
         model.body("arm").pos[2] = 0.7
+        model.eq_data[0, 3] += 0.2  # As Fetch and Meta-World do. Its rows are longer in the new version.
         randomise(model, 0)
     if how in ("edited", "unedited"):
         np.savez(folder / how, **episodes(model, data, edited=how == "edited"))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import mujoco
 
-from simtake.core.diagnostics import collecting
-from simtake.core.errors import InputError, SimtakeError
+from simtake.core.diagnostics import collecting, warn
+from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.xml_files import read_bytes
 from simtake.physics.loader import LOADED_COPIES, load_model, source_of
 from simtake.physics.model_edits import Edits, ModelEditor, same_structure
@@ -41,7 +41,8 @@ def load_source(copy: Path, num_envs: int | None = None) -> mujoco.MjModel:
         num_envs, edits = notes["num_envs"], notes["edits"]
     except (LookupError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"Cannot read {file}: it is not laid out as expected ({error!r}).") from None
-    ModelEditor(model := load_model(copy, num_envs=num_envs)).apply(edits)
+    if unplaced := ModelEditor(model := load_model(copy, num_envs=num_envs)).apply(edits):
+        warn(f"These edits of {copy}, from before recording began, have no place in this MuJoCo: {listing(unplaced)}.")
     return model
 
 

@@ -451,7 +451,9 @@ class _EpisodeCheck:
                 f"{listing(self._player.overruled)}."
             )
         if self._player.unplaced:
-            hints.append(f"These edits of the model have no place in the given one: {listing(self._player.unplaced)}.")
+            hints.append(
+                f"These edits of the model have no place in the one that is run: {listing(self._player.unplaced)}."
+            )
         if not self._take.complete and not _gaps_of(self._take):
             hints.append("The episode was cut short; this is all that was recorded of it.")
         return hints
