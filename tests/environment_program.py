@@ -171,6 +171,8 @@ def shapes(model, data, option):
 
 
 def picture(model, data, option, camera):
+    model = copy.copy(model)
+    model.vis.global_.offwidth, model.vis.global_.offheight = SIZE
     with mujoco.Renderer(model, SIZE[1], SIZE[0]) as renderer:
         renderer.update_scene(data, camera, option)
         return renderer.render()
