@@ -70,7 +70,7 @@ check-notebook: .venv-notebook/installed
 
 # The oldest MuJoCo and OpenUSD that pyproject.toml allows.
 check-oldest: .venv-oldest/installed
-	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay golden_tests formats/test_golden.py)
+	.venv-oldest/bin/pytest $(addprefix tests/,capture test_exporting.py replay golden_tests/test_causes.py golden_tests/test_run_file.py formats/test_golden.py)
 	.venv-oldest/bin/pytest tests/layouts/test_recording.py -k an_old_mujoco
 
 fuzz: .venv-fuzz/installed

@@ -8,6 +8,7 @@ from itertools import count
 import mujoco
 import numpy as np
 import pytest
+from mujoco import mj_step as unseen_step
 from numpy.testing import assert_allclose
 
 import simtake
@@ -160,6 +161,33 @@ def test_split_steps_and_control_callbacks_are_seen(report):
     assert report(split, split) is None
     assert report(partial(split, late=1), split).startswith("The controls changed first, at step 12")
     assert report(controlled(1), controlled(2)).startswith("The controls changed first, at step 11")
+
+
+@pytest.mark.parametrize("later", [0, 5])
+def test_steps_that_are_not_seen_are_checked_by_their_result(report, later):
+    def block(model, data, control=0):
+        program(model, data, 5)
+        data.ctrl = control
+        unseen_step(model, data, 3)
+        program(model, data, later)
+
+    assert report(block, block) is None
+    assert "Some steps were not seen" in report(partial(block, control=1), block)
+
+
+def test_a_large_terrain_that_changes_at_a_reset_is_named(tmp_path):
+    terrain = '<asset><hfield name="hills" nrow="300" ncol="300" size="1 1 1 1"/></asset><worldbody>'
+    scene = "<worldbody>", terrain + '<geom type="hfield" hfield="hills"/>'
+
+    def block(height, model, data):
+        program(model, data, 5)
+        mujoco.mj_resetData(model, data)
+        model.hfield_data[42_000:44_500] = height
+        program(model, data, 5)
+
+    watched(path := tmp_path / "run.golden", partial(block, 0.1), scene).update()
+    text = watched(path, partial(block, 0.2), scene).compare(no_folder)
+    assert text.startswith("The model changed first, at step 5") and "hfield_data of height field 'hills'" in text
 
 
 def test_another_warm_start_is_not_blamed_on_the_engine(report):

@@ -18,6 +18,7 @@ from simtake.golden.run_log import RunLog
 from simtake.replay.tolerance import Tolerance, as_tolerance
 
 _MOST_QUANTITIES = 4
+_BOUND_EARLIER = "Call `mujoco.mj_step`: a name that `from mujoco import mj_step` bound before the block is not seen."
 
 
 class GoldenCheck:
@@ -67,6 +68,8 @@ class GoldenCheck:
             lines.append(self._divergence())
         if not lines:
             return None
+        if self._log.has_missed_steps:
+            lines.append(f"Some steps were not seen, so they count as a state that the program set. {_BOUND_EARLIER}")
         try:
             command = save_both(golden, self._log, new_folder(), self._tolerance)
             lines += ["To see both runs in the studio, the golden one as a ghost:", f"  {command}"]
@@ -80,8 +83,7 @@ class GoldenCheck:
         if not self._log.steps:
             raise StateError(
                 "No step of this data was seen in the block, so there is nothing to check. Step the data that "
-                "simtake_golden was given, and call `mujoco.mj_step`: a name that `from mujoco import mj_step` bound "
-                "before the block is not seen."
+                f"simtake_golden was given. {_BOUND_EARLIER}"
             )
         return self._log.finish()
 

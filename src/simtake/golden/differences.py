@@ -128,7 +128,11 @@ class RunPair:
         body = self.layout.body_of(part)
         is_of_body = body is not None and not part.quantity.endswith(("joint", "actuator"))
         names = {"body": body} if is_of_body else {"name": part.name or None}
-        return Difference(quantity=part.quantity, size=size, unit=part.unit, **names)  # type: ignore[arg-type]
+        is_turn = size is not None and "quaternion" in part.quantity
+        quantity, unit = (
+            (part.quantity.replace("quaternion", "orientation"), "rad") if is_turn else (part.quantity, part.unit)
+        )
+        return Difference(quantity=quantity, size=size, unit=unit, **names)  # type: ignore[arg-type]
 
     def _state_differences(self) -> Iterator[tuple[Mark, list[Difference]]]:
         """At each mark, the largest in each quantity, poses first."""

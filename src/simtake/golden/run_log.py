@@ -52,6 +52,7 @@ class RunLog:
         model: A copy of the model as it was at first.
         blocks: The run as a recording's frames. They are complete after `finish`.
         diverged: The first step at which MuJoCo met huge or invalid numbers.
+        has_missed_steps: Whether steps were taken unseen. Their result counts as a state that the program set.
         unseen: In words, what took part in the steps and is in no log, such as a callback.
     """
 
@@ -62,6 +63,7 @@ class RunLog:
         self.blocks: list[Block] = []
         self.steps = 0
         self.diverged: int | None = None
+        self.has_missed_steps = False
         self.unseen: list[str] = []
         self.watch = _StepWatch(model, data, ModelCopy(model))
         self.watch.take_step, self.watch.on_set = self._take_step, self._on_set
@@ -85,6 +87,7 @@ class RunLog:
         watch.keep()
         if self._keep_if_set(watch.now):
             self.blocks.append(watch.take())
+            self.has_missed_steps |= self.blocks[-1].calls > 0
         return Run(
             engine=mujoco.mj_versionString(),
             machine=f"{platform.system()} {platform.machine()}",
@@ -117,6 +120,7 @@ class RunLog:
         watch.events.clear()
         if has_diverged and self.diverged is None:
             self.diverged = self.steps
+        self.has_missed_steps |= block.calls > 1
         self._log_start(block)
         self._log_result(before if has_diverged else watch.last)  # MuJoCo's reset clears the inputs.
 
