@@ -22,6 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import simtake
 from simtake.core.series import Series
 from simtake.formats.lerobot import Limits, write_lerobot
+from simtake.render import Renderer
 
 ARM = """<mujoco><worldbody><light pos="0 -2 2"/><camera name="side" pos="0 -1.5 0" xyaxes="1 0 0 0 0 1"/>
 <body name="arm"><joint name="lift" axis="0 1 0" damping="1"/><geom size=".1" pos=".3 0 0" rgba="1 0 0 1"/>
@@ -211,3 +212,24 @@ def test_a_rendered_camera_follows_the_state(source, tmp_path):
         (red, green, _), lift = item["observation.images.side"].numpy(), item["observation.state"][0].item()
         centre = np.argwhere(red > green + 0.15).mean(axis=0) + 0.5
         assert_allclose(centre, [60 + scale * np.sin(lift), 80 + scale * np.cos(lift)], atol=2)
+
+
+@pytest.mark.parametrize("edit", ["none", "merge", "delete"])
+def test_depth_and_segmentation_come_back_as_they_were_drawn(source, tmp_path, edit):
+    with simtake.open(source[0]) as recording:
+        options = {"cameras": "side", "size": (64, 48), "depth": True, "segmentation": True}
+        simtake.export(list(recording[:2]), tmp_path / "set", format="lerobot", task="look", **options)
+        with Renderer(recording[1], camera="side", size=(64, 48)) as renderer:
+            depth, labels = renderer.depth(5 / FPS).clip(max=10), renderer.segmentation(5 / FPS)
+    dataset, row = LeRobotDataset("me/set", root=tmp_path / "set", video_backend="pyav"), 15
+    if edit == "merge":
+        dataset, row = dataset_tools.merge_datasets([dataset, dataset], "me/new", tmp_path / "new"), 36
+    elif edit == "delete":
+        dataset, row = dataset_tools.delete_episodes(dataset, [0], tmp_path / "new", "me/new"), 5
+    dataset = LeRobotDataset(dataset.repo_id, root=dataset.root, video_backend="pyav", depth_output_unit="m")
+    frame = dataset[row]
+    assert dataset.meta.depth_keys == ["observation.images.side_depth"]
+    assert_allclose(frame["observation.images.side_depth"][0], depth, atol=1e-3)
+    red, green, _ = (255 * frame["observation.images.side_segmentation"]).round().numpy().astype(np.uint16)
+    assert_array_equal((red + 256 * green).view(np.int16), labels)
+    assert set(np.unique(labels)) == {-1, 1}

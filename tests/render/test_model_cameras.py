@@ -13,7 +13,9 @@ import av
 import mujoco
 import numpy as np
 import pytest
+from foxglove_schemas_protobuf.CameraCalibration_pb2 import CameraCalibration
 from foxglove_schemas_protobuf.CompressedImage_pb2 import CompressedImage
+from foxglove_schemas_protobuf.FrameTransform_pb2 import FrameTransform
 from foxglove_schemas_protobuf.RawImage_pb2 import RawImage
 from mcap.reader import make_reader
 from numpy.testing import assert_allclose, assert_array_equal
@@ -179,6 +181,24 @@ def test_robosuites_collision_group_is_hidden_and_groups_can_be_chosen(tmp_path,
         assert ours.depth(0)[4, 4] == pytest.approx(depth, abs=1e-4)
 
 
+@pytest.mark.parametrize("from_stage", [False, True])
+@pytest.mark.parametrize(
+    "lens", ['fovy="50"', 'resolution="96 64" sensorsize=".006 .004" focal=".005 .005" principal=".0006 .0003"']
+)
+def test_depth_and_calibration_put_each_pixel_on_its_surface(tmp_path, lens, from_stage):
+    xml = f"""<mujoco><worldbody><camera name="eye" pos="1 -1 1.5" euler="40 30 20" {lens}/>
+    <body pos="0 0 .2"><joint/><geom type="box" size=".3 .2 .1"/></body></worldbody></mujoco>"""
+    with (
+        recorded(tmp_path / "run", xml) as (take,),
+        Renderer(take, camera="eye", size=SIZE, from_stage=from_stage) as ours,
+    ):
+        (position, wxyz, intrinsics), (rows, columns) = ours.calibration(0), np.nonzero(ours.segmentation(0) == 1)
+        rays = np.linalg.solve(intrinsics, [columns, rows, np.ones(len(rows))]) * ours.depth(0)[rows, columns]
+    points = position + Rotation.from_quat(np.roll(wxyz, -1)).apply(rays.T)
+    assert len(points) > 200
+    assert_allclose((np.abs(points - [0, 0, 0.2]) - [0.3, 0.2, 0.1]).max(axis=1), 0, atol=5e-4)
+
+
 def decoded(dataset, key, pixels):
     with av.open(str(dataset / f"videos/observation.images.{key}/chunk-000/file-000.mp4")) as video:
         return np.array([frame.to_ndarray(format=pixels) for frame in video.decode(video=0)])
@@ -211,6 +231,13 @@ def test_mcap_has_an_added_cameras_images_at_each_frame(takes, seen, tmp_path):
     with (tmp_path / "a.mcap").open("rb") as file:
         messages = {(topic.topic, each.log_time): each.data for _, topic, each in make_reader(file).iter_messages()}
     assert json.loads(messages["/cameras/added/labels", 0]) == {"bodies": LABELS}
+    pose = FrameTransform.FromString(messages["/cameras/added/pose", 0])
+    lens = CameraCalibration.FromString(messages["/cameras/added/calibration", 0])
+    assert (pose.parent_frame_id, pose.child_frame_id, lens.frame_id) == ("world", "cameras/added", "cameras/added")
+    assert [pose.translation.y, pose.translation.z] == pytest.approx([-1.4, 0.6])
+    ahead = Rotation.from_quat([getattr(pose.rotation, axis) for axis in "xyzw"]).apply([0, 0, 1.09**0.5])
+    assert_allclose(ahead, [0, 1, -0.3], atol=1e-6)
+    assert lens.K[:3] == pytest.approx([32 / np.tan(np.pi / 8), 0, 47.5], abs=1e-4)
     for row in (0, 2, 4, 6):
         picture, depth, labels = (
             messages[f"/cameras/added/{each}", row * 20_000_000] for each in ("image", *KINDS[1:])

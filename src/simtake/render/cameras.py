@@ -127,6 +127,28 @@ class CameraView(NamedTuple):
     clip: np.ndarray
 
 
+class Calibration(NamedTuple):
+    """Where a camera is and how it projects, in OpenCV's and ROS's convention: +X right, +Y down and +Z ahead.
+
+    Attributes:
+        position: (3,) metres, in the frame of the take's own poses.
+        wxyz: (4,) the orientation in that frame.
+        intrinsics: (3, 3) the matrix K, in pixels whose centres are at whole numbers. None if it is orthographic.
+    """
+
+    position: np.ndarray
+    wxyz: np.ndarray
+    intrinsics: np.ndarray | None
+
+
+def calibration_of(view: CameraView, size: tuple[int, int]) -> Calibration:
+    projection, (width, height) = view.pose @ view.clip, size
+    intrinsics = np.diag([projection[0, 0] * width / 2, projection[1, 1] * height / 2, 1])
+    intrinsics[:2, 2] = ((1 - projection[2, 0]) * width - 1) / 2, ((1 + projection[2, 1]) * height - 1) / 2
+    wxyz = transforms.wxyzs_of(view.pose[:3, :3] * [[1], [-1], [-1]])
+    return Calibration(view.pose[3, :3].copy(), wxyz, intrinsics if projection[2, 3] < -0.5 else None)
+
+
 def named_cameras(scene: SceneData) -> dict[str, int]:
     """The node of each camera, by its name, or by its path where several have that name."""
     nodes = [camera.node for camera in scene.cameras]
@@ -154,7 +176,7 @@ def camera_view(world: np.ndarray, lens: np.ndarray, aspect: float, radius: floa
         return orthographic(pose, np.array([aspect, 1]) * scale, near, far, (shift_x, shift_y))
     near, focal = max(near, _NEAREST * radius), max(focal, 1e-12)
     slopes = np.array([aspect, 1]) * scale / focal
-    return _perspective(pose, slopes, near, max(far, 2 * near), (shift_x / focal, shift_y / focal))
+    return perspective(pose, slopes, near, max(far, 2 * near), (shift_x / focal, shift_y / focal))
 
 
 def overview_view(subject: Subject, aspect: float) -> CameraView:
@@ -169,7 +191,7 @@ def overview_view(subject: Subject, aspect: float) -> CameraView:
     distance = max(float(((high + low) / (2 * tight)).max()), seen[:, 2].max() + 0.2 * subject.radius)
     pose = np.eye(4)
     pose[:3, :3], pose[3, :3] = rotation, np.append((high - low) / 2, distance) @ rotation
-    return _perspective(pose, slopes, 0.1 * subject.radius, 2000 * subject.radius, (0.0, 0.0))
+    return perspective(pose, slopes, 0.1 * subject.radius, 2000 * subject.radius, (0.0, 0.0))
 
 
 def orthographic(
@@ -182,9 +204,10 @@ def orthographic(
     return CameraView(pose, np.linalg.inv(pose) @ projection)
 
 
-def _perspective(
+def perspective(
     pose: np.ndarray, slopes: np.ndarray, near: float, far: float, shift: tuple[float, float]
 ) -> CameraView:
+    """A pinhole's projection. `slopes` are half of the view's width and height, and `shift` its middle, 1 m ahead."""
     projection = np.diag([*(1 / slopes), (far + near) / (near - far), 0])
     projection[2, :2], projection[2, 3], projection[3, 2] = np.array(shift) / slopes, -1, 2 * far * near / (near - far)
     return CameraView(pose, np.linalg.inv(pose) @ projection)

@@ -11,12 +11,14 @@ from simtake.core.arrangement import Arrangement
 from simtake.core.errors import InputError, UnknownNameError, suggestion
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
+from simtake.geometry import transforms
 from simtake.physics import compat
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import body_matrix
 from simtake.physics.names import names_of
 from simtake.physics.to_usd.cameras import OPENING_VIEW
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, owners_of
+from simtake.render.cameras import CameraView, orthographic, perspective
 from simtake.render.mujoco_canvas import MujocoCanvas
 from simtake.resimulation.recorded_model import recorded_bodies, recorded_model
 from simtake.resimulation.simulation import Resimulation
@@ -61,7 +63,7 @@ def aspect_of(model: mujoco.MjModel, camera: int) -> float:
 
 
 class ModelCamera:
-    """Draws the episodes of an arrangement's first lane, each alone in its world, as its program would have.
+    """Draws the episodes of an arrangement's first lane, each alone in its world, with a `StageCamera`'s methods.
 
     Args:
         camera: The name or path of one of the model's cameras, or a camera to add.
@@ -112,6 +114,18 @@ class ModelCamera:
             if geom.segid >= 0:
                 bodies[geom.segid] = self._owners[geom.objtype][geom.objid] if geom.objtype in self._owners else 0
         return bodies[segments]
+
+    def view(self, time: float) -> CameraView:
+        self._posed(time)
+        eye = mujoco.mjv_averageCamera(*self._scene.camera)
+        axes = np.array([np.cross(eye.forward, eye.up), eye.up, -eye.forward], np.float64)
+        pose, near = transforms.matrices_from_axes(eye.pos.astype(np.float64), axes), eye.frustum_near
+        half = (eye.frustum_top - eye.frustum_bottom) / 2
+        halves = np.array([eye.frustum_width or half * self._size[0] / self._size[1], half])
+        across, up = eye.frustum_center, eye.frustum_bottom + half
+        if eye.orthographic:
+            return orthographic(pose, halves, near, eye.frustum_far, (across, up))
+        return perspective(pose, halves / near, near, eye.frustum_far, (across / near, up / near))
 
     def close(self) -> None:
         if self._canvas:
@@ -199,10 +213,8 @@ class _AddedView:
     """A compiled model takes no new camera, so a model of nothing but one has MuJoCo work out the view."""
 
     def __init__(self, camera: CameraSpec) -> None:
-        self._pose, self._model = (
-            camera.pose,
-            mujoco.MjModel.from_xml_string("<mujoco><worldbody><camera/></worldbody></mujoco>"),
-        )
+        self._pose = camera.pose
+        self._model = mujoco.MjModel.from_xml_string("<mujoco><worldbody><camera/></worldbody></mujoco>")
         self._data, self._view = mujoco.MjData(self._model), mujoco.MjvCamera()
         self._model.cam_fovy[0] = camera.fovy_deg
         self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0

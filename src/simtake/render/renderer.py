@@ -17,7 +17,7 @@ from simtake.core.limits import PICTURE_SIDE
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
-from simtake.render.cameras import OVERVIEW, find_camera, named_cameras
+from simtake.render.cameras import OVERVIEW, Calibration, calibration_of, find_camera, named_cameras
 from simtake.render.frame_scene import SceneSampler
 from simtake.render.stage_camera import StageCamera
 
@@ -116,6 +116,10 @@ class Renderer:
         Where MuJoCo draws, that is the body's id in the model.
         """
         return self._open_camera().segmentation(_checked_times([time]).item())
+
+    def calibration(self, time: float) -> Calibration:
+        """The camera's pose and intrinsics, with which a depth image becomes points in the world."""
+        return calibration_of(self._open_camera().view(_checked_times([time]).item()), self.size)
 
     def close(self) -> None:
         """Release the OpenGL context."""

@@ -53,6 +53,12 @@ class StageCamera:
         _, shapes, view = next(self._views(np.array([time])))
         return self._rasterizer.measure(shapes, view)[1]
 
+    def view(self, time: float) -> CameraView:
+        """In the first lane's own frame."""
+        view = next(self._views(np.array([time])))[2]
+        home = transforms.matrices(self.sampler.scene.origins[0], transforms.IDENTITY_WXYZ)
+        return CameraView(view.pose @ np.linalg.inv(home), home @ view.clip)
+
     def close(self) -> None:
         self._rasterizer.close()
 

@@ -257,15 +257,17 @@ def _depths(topic: str, time: int, value: Any) -> bytes:
     return raw_message(time, _pixels(topic, value).astype("<f4"))
 
 
-def png_message(time: int, pixels: np.ndarray) -> bytes:
+def png_message(time: int, pixels: np.ndarray, frame: str = "") -> bytes:
     """A `CompressedImage` of bytes."""
     Image.fromarray(pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
-    return CompressedImage(timestamp=stamp(time), format="png", data=file.getvalue()).SerializeToString()
+    return CompressedImage(
+        timestamp=stamp(time), frame_id=frame, format="png", data=file.getvalue()
+    ).SerializeToString()
 
 
-def raw_message(time: int, pixels: np.ndarray) -> bytes:
+def raw_message(time: int, pixels: np.ndarray, frame: str = "") -> bytes:
     """A `RawImage` of (H, W) float32 or uint16."""
     height, width = pixels.shape[:2]
-    layout = {"width": width, "height": height, "step": pixels.itemsize * width}
+    layout = {"width": width, "height": height, "step": pixels.itemsize * width, "frame_id": frame}
     encoding = "32FC1" if pixels.dtype.kind == "f" else "16UC1"
     return RawImage(timestamp=stamp(time), encoding=encoding, data=pixels.tobytes(), **layout).SerializeToString()
