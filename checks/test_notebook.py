@@ -147,6 +147,10 @@ def test_the_players_play_and_the_results_show_in_both_themes(page, lab, folder)
             frame.evaluate("() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
         page.screenshot(path=folder / f"{theme.lower()}.png")
     expect(outputs.locator("mjx-container")).to_have_count(0)
+    page.set_viewport_size({"width": 1300, "height": 500})
+    for output in (outputs.last, outputs.first, players.last):
+        output.scroll_into_view_if_needed()
+    assert second.evaluate("simtake.state.time") == 1
 
 
 def test_a_notebook_that_is_not_trusted_says_why_it_has_no_player(page, lab):

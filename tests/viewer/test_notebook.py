@@ -86,6 +86,14 @@ def test_a_plot_of_a_long_series_is_small_and_keeps_its_peak(page, tmp_path):
     assert [each.inner_text().split(maxsplit=1)[1] for each in others] == ["1 sample", "0 samples of shape (3,)"]
 
 
+def test_a_robot_cell_is_shown_as_it_stands(page, tmp_path):
+    scene = simtake.Scene()
+    scene.add_box("crate", (0.2, 0.2, 0.2), (1, 2, 3))
+    shown(page, tmp_path, simtake.show(scene))
+    settle(player := page.main_frame.child_frames[0])
+    expect(player.locator(".app")).to_contain_text("crate")
+
+
 def test_a_page_beyond_the_limit_is_refused_with_advice_that_works(built):
     times = np.arange(4000) / 100
     positions, wxyzs = np.random.default_rng(0).random((4000, 20, 3)), np.tile([1.0, 0, 0, 0], (4000, 20, 1))

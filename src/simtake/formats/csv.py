@@ -157,7 +157,7 @@ def _header(quantities: Sequence[Quantity], leading: Sequence[str]) -> list[str]
 
 
 def _titles(quantity: Quantity) -> list[str]:
-    if quantity.parts:
+    if quantity.parts and quantity.shape is not None:
         return [f"{quantity.name}_{part}" for part in quantity.parts]
     return ["_".join([quantity.name, *map(str, index)]) for index in np.ndindex(quantity.shape or ())]
 

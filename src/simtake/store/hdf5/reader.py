@@ -314,5 +314,6 @@ def _series(file: GuardedFile, name: str) -> Series:
         values = LazyList(len(offsets) - 1, lambda row: flat[offsets[row] : offsets[row + 1]])
     else:
         values = file.array(f"{name}/values")
-    parts = tuple(map(str, file.document(f"{name}/parts", 0))) if file.has(f"{name}/parts") else ()
-    return Series(times, values, attributes["interpolation"], attributes.get("usd_type"), parts=parts)
+    if not isinstance(parts := file.document(f"{name}/parts", 0) if file.has(f"{name}/parts") else [], list):
+        raise file.error(f"{name}/parts", "is not a list of names")
+    return Series(times, values, attributes["interpolation"], attributes.get("usd_type"), parts=tuple(map(str, parts)))
