@@ -11,6 +11,8 @@ from simtake.cli import run
 
 from support import served
 
+pytestmark = pytest.mark.filterwarnings("ignore:Nothing moves")
+
 SCENE = """<mujoco><option gravity="0 0 0" timestep="0.01"/><worldbody>
     <body name="cart"><joint name="rail" type="slide" axis="1 0 0"/>
       <inertial pos="0 0 0" mass="1" diaginertia="1 1 1"/></body>
