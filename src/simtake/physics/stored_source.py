@@ -10,8 +10,8 @@ from pathlib import Path
 
 import mujoco
 
-from simtake.core.edit_series import Edits
 from simtake.core.diagnostics import collecting, warn
+from simtake.core.edit_series import Edits
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.xml_files import read_bytes
 from simtake.physics.loader import LOADED_COPIES, load_model, source_of
