@@ -1,6 +1,7 @@
 """`export(measure=...)`: each format, as its own reader gives it, against values that were kept during the live run."""
 
 import base64
+import copy
 import csv
 import json
 import re
@@ -47,8 +48,17 @@ for name, sensor in (("a", "<clock name='clock'/>"), ("b", "")):
 """
 
 
-def record(folder, episodes=2, frames=10, sensors="", channels=()):
-    """Returns the sensors after each step, by episode: touch, three of shake, and the angle."""
+def record(folder, episodes=2, frames=10, sensors="", channels=(), observed=None):
+    """Returns the sensors after each step, by episode: touch, three of shake, and the angle.
+
+    `observed` gets those of each state, before the next controls are set.
+    """
+
+    def observe():
+        if observed is not None:
+            mujoco.mj_forward(model, other := copy.copy(data))
+            observed.append(other.sensordata.copy())
+
     model = mujoco.MjModel.from_xml_string(SCENE.format(sensors))
     data, seen = mujoco.MjData(model), []
     data.time = 3.0
@@ -57,11 +67,13 @@ def record(folder, episodes=2, frames=10, sensors="", channels=()):
             if episode:
                 data.qpos, data.qvel = model.qpos0, 0
                 recorder.capture()
+            observe()
             for frame in range(frames):
                 data.ctrl = np.sin(frame + episode)
                 for _ in range(PER_FRAME):
                     mujoco.mj_step(model, data)
                     seen.append(data.sensordata.copy())
+                    observe()
                 recorder.capture(channels={"actions": data.ctrl, **dict.fromkeys(channels, -7.0)})
             recorder.end_episode(success=True)
     return np.reshape(seen, (episodes, frames * PER_FRAME, -1))
@@ -75,6 +87,12 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def live(folder):
     return record("out")
+
+
+@pytest.fixture
+def observed(folder):
+    record("out", observed=(values := []))
+    return np.reshape(values, (2, -1, 5))
 
 
 @pytest.fixture
@@ -191,11 +209,11 @@ def test_mcap_has_every_step_of_a_range_across_episodes(steps_taken):
 @pytest.mark.parametrize(
     ("options", "rows"), [({}, slice(0, 100, 10)), ({"start": 0.04, "fps": 25}, slice(20, 100, 20))]
 )
-def test_a_dataset_has_features_that_line_up_with_its_state(live, options, rows):
+def test_a_dataset_has_features_that_line_up_with_its_state(observed, options, rows):
     warnings = export("set", format="lerobot", measure="sensor", state="swing", task="Swing", **options)
     assert not [each for each in warnings if "sensor" in each]
     frames = pyarrow.parquet.read_table("set/data").to_pydict()
-    expected = live[:, rows].reshape(-1, 5).astype(np.float32)
+    expected = observed[:, :-1][:, rows].reshape(-1, 5).astype(np.float32)
     assert_array_equal(frames["observation.sensor.shake"], expected[:, 1:4])
     assert_array_equal(frames["observation.sensor.touch"], expected[:, 0])
     assert_allclose(frames["observation.sensor.angle"], frames["observation.state"], atol=1e-7)
@@ -205,10 +223,10 @@ def test_a_dataset_has_features_that_line_up_with_its_state(live, options, rows)
     assert_allclose(found["observation.sensor.shake"]["std"], expected[:, 1:4].std(axis=0), atol=1e-5)
 
 
-def test_a_measurement_can_be_part_of_the_state(live):
+def test_a_measurement_can_be_part_of_the_state(observed):
     export("set", format="lerobot", measure="sensor/touch", state=["swing", "sensor/touch"])
     state = pyarrow.parquet.read_table("set/data").to_pydict()["observation.state"]
-    assert_allclose(state, live[:, ::10, [4, 0]].reshape(-1, 2), rtol=1e-6)
+    assert_allclose(state, observed[:, :-1:10, [4, 0]].reshape(-1, 2), rtol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"start": 0.04, "end": 0.1}, {"resample": True, "fps": 100}])
@@ -227,14 +245,14 @@ def test_a_session_keeps_the_measurements_and_their_units(live, options):
 
 
 @pytest.mark.parametrize("format", ["isaaclab", "robomimic"])
-def test_demonstrations_have_them_as_observations_beside_the_joints(live, format):
+def test_demonstrations_have_them_as_observations_beside_the_joints(observed, format):
     export("a.hdf5", format=format, measure="sensor")
     with h5py.File("a.hdf5") as file:
         demo = file["data/demo_1"]
-        assert_array_equal(demo["obs/sensor_shake"], live[1, ::10, 1:4])
+        assert_array_equal(demo["obs/sensor_shake"], observed[1, :-1:10, 1:4])
         assert_allclose(demo["obs/sensor_angle"], demo["obs/joint_pos"], atol=1e-7)
         if format == "robomimic":
-            assert_array_equal(demo["next_obs/sensor_shake"], live[1, [*range(10, 100, 10), 99], 1:4])
+            assert_array_equal(demo["next_obs/sensor_shake"], observed[1, 10::10, 1:4])
 
 
 def test_environments_are_measured_where_they_lie_on_their_timeline():

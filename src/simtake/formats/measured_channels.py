@@ -40,7 +40,7 @@ def with_measurements(
     patterns: Sequence[str] | None,
     *,
     on_timeline: bool = False,
-    needs_every_step: bool = False,
+    as_observations: bool = False,
     spelling: Callable[[str], str] = str,
 ) -> ExportRequest:
     """The request, with the steps in its range measured. Each take is simulated once, before anything is written.
@@ -48,7 +48,8 @@ def with_measurements(
     Args:
         patterns: What `measure` takes. None asks for nothing.
         on_timeline: The range is of the timeline that the takes share, and not of each take.
-        needs_every_step: Refuse a take that damage keeps from being measured to the end of the range.
+        as_observations: For a dataset: measure each state before its action, and refuse a take that damage keeps
+            from being measured to the end of the range.
         spelling: What the format calls a channel. A measurement that would share that with a recorded channel is
             called `measured/<name>`.
     """
@@ -63,9 +64,10 @@ def with_measurements(
         for place in shown:
             take, span = takes[place], spans[place]
             assert span
-            if needs_every_step:
+            if as_observations:
                 _refuse_damaged(take, span[1])
-            store.add(place, {names.of(name): each for name, each in _measured(take, patterns, *span).items()})
+            found = _measured(take, patterns, *span, as_observations)
+            store.add(place, {names.of(name): each for name, each in found.items()})
             advance(1)
     names.warn_of_changes()
 
@@ -113,17 +115,19 @@ def measurable_patterns(take: Take, patterns: Sequence[str]) -> list[str]:
     return [each for each in patterns if each not in unknown]
 
 
-def _measured(take: Take, patterns: Sequence[str], start: float, end: float) -> dict[str, Series]:
+def _measured(
+    take: Take, patterns: Sequence[str], start: float, end: float, as_observations: bool
+) -> dict[str, Series]:
     """From the frame before `start`, to have the value in force there, and including a step that begins at `end`."""
-    from simtake.resimulation.measurements import measure
+    from simtake.resimulation.measurements import measure, observations
 
     since = float(take.times[max(0, int(take.times.searchsorted(start + SAME_TIME, "right")) - 1)])
     until = None if end >= take.duration - SAME_TIME else end + 3 * SAME_TIME
     try:
-        return measure(take, patterns, start=since, end=until)
+        return (observations if as_observations else measure)(take, patterns, start=since, end=until)
     except UnknownNameError:
         known = measurable_patterns(take, patterns)
-        return _measured(take, known, start, end) if 0 < len(known) < len(patterns) else {}
+        return _measured(take, known, start, end, as_observations) if 0 < len(known) < len(patterns) else {}
     except InputError as error:
         raise InputError(f"{title_of(take)} cannot be measured. {error}") from None
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from array import array
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 import mujoco
@@ -12,6 +12,8 @@ from simtake.core import progress, rich_output
 from simtake.core.lazy import BLOCK_BYTES
 from simtake.core.series import Series
 from simtake.core.take import Take
+from simtake.physics.callbacks import without_callbacks
+from simtake.physics.state import Snapshot
 from simtake.resimulation.contacts import find_party, party_names
 from simtake.resimulation.probes import Probe, Probes
 from simtake.resimulation.simulation import Resimulation
@@ -52,6 +54,31 @@ def measure(
         InputError: MuJoCo did not make the take, or a step does not give what was recorded.
         UnknownNameError: The model has no such thing.
     """
+    return _measure(take, names, lambda simulation: simulation.steps(start, end))
+
+
+def observations(take: Take, names: Iterable[str], *, start: float, end: float | None) -> dict[str, Series]:
+    """`measure` for training: at each state from a frame at `start` on, under the inputs that led to it.
+
+    What a step works out depends on its own action, which a policy that is to choose that action cannot have seen.
+    """
+
+    def states(simulation: Resimulation) -> Iterator[float]:
+        model, data, state = simulation.model, simulation.data, Snapshot(simulation.model)
+        yield simulation.seek(start, inputs=False)
+        for time in simulation.steps(start, end):
+            state.read(data)
+            with without_callbacks():
+                mujoco.mj_forward(model, data)
+            yield time + model.opt.timestep
+            state.write(data)
+
+    return _measure(take, names, states)
+
+
+def _measure(
+    take: Take, names: str | Iterable[str], moments: Callable[[Resimulation], Iterator[float]]
+) -> dict[str, Series]:
     patterns = [names] if isinstance(names, str) else list(names)
     simulation = Resimulation(take, own_model=any(isinstance(each, str) and _is_energy(each) for each in patterns))
     model = simulation.model
@@ -60,7 +87,7 @@ def measure(
         for each, path in _paths(take, patterns)
     }
     probes = Probes(model, simulation.data).chosen([by_path.get(each, each) for each in patterns])
-    steps = progress.through("Measuring", simulation.steps(start, end), take.duration)
+    steps = progress.through("Measuring", moments(simulation), take.duration)
     found = sample(simulation, steps, probes)
     return _Measurements(found | {asked: found[name] for asked, name in by_path.items()})
 

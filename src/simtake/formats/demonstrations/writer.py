@@ -46,7 +46,7 @@ def write_demonstrations(
         quaternion_order: Of root poses. By default that of the file that the takes were read from, or `wxyz`.
         measure: What to measure, and add to the observations.
     """
-    request = with_measurements(request, measure, needs_every_step=True, spelling=_observation_name)
+    request = with_measurements(request, measure, as_observations=True, spelling=_observation_name)
     takes, file, format, fps = request.episodes(), request.file, request.format, request.fps
     if not takes:
         raise InputError("There is nothing to export: there is no take.")

@@ -93,7 +93,7 @@ def write_lerobot(
 def export_lerobot(request: ExportRequest, *, measure: Sequence[str] | None = None, **options: Any) -> None:
     """`write_lerobot` for `simtake.export`."""
     _arrow("pyarrow.parquet")
-    request = with_measurements(request, measure, needs_every_step=True, spelling=observation_key)
+    request = with_measurements(request, measure, as_observations=True, spelling=observation_key)
     options["observations"] = request.measured
     metadata = None if request.recording is None else request.recording.metadata
     warn_all(write_lerobot(request.episodes(), request.file, fps=request.fps, metadata=metadata, **options))
