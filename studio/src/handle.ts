@@ -26,6 +26,10 @@ export function exposeHandle(studio: Studio): void {
         range: range.now,
       };
     },
+    /** The contact points and forces that are shown for the playhead, or null. */
+    get contacts() {
+      return studio.debug.instant.now;
+    },
     /** Milliseconds from the start of loading until a take was first drawn. */
     firstPicture: null as number | null,
     seek: (time: number) => player.seek(time),

@@ -46,7 +46,7 @@ export function mountLive(studio: Studio, viewport: Viewport, details: HTMLEleme
   layout.showsLeft.set(!layout.isNarrow);
   if (layout.isNarrow) {
     mode.onChange((now) => {
-      layout.showsLeft.set(now === "playback");
+      layout.showsLeft.set(now === "playback" && !layout.isPhone);
       layout.showsRight.set(now === "live");
     });
   }

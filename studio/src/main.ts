@@ -2,6 +2,8 @@
 
 import { connected, get, isOffline, watchConnection } from "./data/server";
 import type { StudioFacts } from "./data/types";
+import { resumeLooking } from "./debug/branching";
+import { forceLegend } from "./debug/overlays";
 import { timelineDock } from "./dock";
 import { exposeHandle } from "./handle";
 import { mountLive } from "./live";
@@ -20,7 +22,7 @@ import { icon } from "./ui/icons";
 import { Layout } from "./ui/layout";
 import { messageOf } from "./ui/notices";
 
-const OFFLINE: StudioFacts = { title: "", live: false, revision: 1, formats: [], out: null };
+const OFFLINE: StudioFacts = { title: "", live: false, revision: 1, formats: [], out: null, compared: null };
 
 async function start(layout: Layout): Promise<void> {
   const facts = isOffline ? OFFLINE : await get<StudioFacts>("api/studio");
@@ -34,7 +36,7 @@ async function start(layout: Layout): Promise<void> {
   const help = () => shortcuts.showHelp();
   layout.dock.append(timeline);
   layout.right.append(details);
-  if (viewport) layout.view.append(viewTools(studio, viewport));
+  if (viewport) layout.view.append(viewTools(studio, viewport), forceLegend(studio, viewport));
   layout.left.append(...episodesPanel(studio), treePanel(studio));
   fill(
     layout.actions,
@@ -44,12 +46,13 @@ async function start(layout: Layout): Promise<void> {
   );
   shortcuts.add("View", "This help", { "?": help }, "both");
 
+  const place = resumeLooking(studio);
   if (facts.live) {
     if (viewport) mountLive(studio, viewport, details, timeline);
     else studio.goLive();
   }
   const recording = await studio.list();
-  const compared = recording?.compared;
+  const compared = facts.compared;
   fill(
     layout.title,
     h("h1", "ellipsis", facts.title || recording?.title),
@@ -62,7 +65,8 @@ async function start(layout: Layout): Promise<void> {
     layout.view.append(rejectionCard(studio));
     if (recording.layouts.camera) viewport?.lookFrom(...recording.layouts.camera);
   }
-  if (recording && !facts.live) await studio.openFirst(recording);
+  if (recording && place) await studio.open(place.episode, place.time);
+  else if (recording && !facts.live) await studio.openFirst(recording);
 }
 
 function announceLostConnection({ banner }: Layout): void {

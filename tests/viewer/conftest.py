@@ -12,6 +12,7 @@ import pytest
 
 import simtake
 
+from drop_scene import record_drop
 from support import need, usda
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -76,6 +77,12 @@ def serve(built):
         yield lambda source, **options: running.enter_context(
             simtake.studio(source, open_browser=False, port=0, **options)
         )
+
+
+@pytest.fixture(scope="session")
+def dropped(tmp_path_factory):
+    """A recording of an arm that drops a cube, and what MuJoCo had after each step."""
+    return record_drop(tmp_path_factory.mktemp("dropped") / "drop")
 
 
 @pytest.fixture

@@ -93,5 +93,5 @@ def test_axes_on_bodies_without_geometry_are_off_until_asked_for(page, serve, st
         return (np.ptp(pixels[:, pixels.shape[1] // 2 + 10 :], axis=2) > 40).sum()
 
     assert not coloured()
-    page.get_by_role("button", name="Axes of bodies").click()
+    page.get_by_role("button", name="Body frames").click()
     assert coloured()

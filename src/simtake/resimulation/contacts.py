@@ -183,7 +183,7 @@ def spans_of(simulation: Resimulation, steps: Iterator[float], party: int | None
         timestep = model.opt.timestep
         if time - end > timestep / 2:
             yield from ended(list(under_way))
-        pairs = _pair_forces(touch_of(model, data, party), party)
+        pairs = pair_forces(touch_of(model, data, party), party)
         yield from ended([pair for pair in under_way if pair not in pairs])
         for pair, (force, geom) in pairs.items():
             if force > (span := under_way.setdefault(pair, [time, -1.0, time, geom]))[1]:
@@ -192,7 +192,7 @@ def spans_of(simulation: Resimulation, steps: Iterator[float], party: int | None
     yield from ended(list(under_way))
 
 
-def _pair_forces(touch: Touch, party: int | None) -> dict[tuple[int, int], tuple[float, int]]:
+def pair_forces(touch: Touch, party: int | None) -> dict[tuple[int, int], tuple[float, int]]:
     """For each body and other party: the length of the force between them, and the other's most loaded geom."""
     sums: dict[tuple[int, int], list[float]] = {}
     points = zip(touch.parties.tolist(), touch.geoms.tolist(), touch.forces.tolist(), strict=True)

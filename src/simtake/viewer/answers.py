@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -110,7 +111,7 @@ class Answers:
             case "samples":
                 series = _chosen(view.channels, _whole(query, "index"), "channel")[1]
                 return as_json(shown_samples(series, _whole(query, "page")))
-        raise UnknownNameError(f"The studio has nothing called {name!r}.")
+        return _physics(view, name, query)
 
     def everything(self) -> Iterator[tuple[str, bytes]]:
         """Each address that the page may ask for, with its answer. A scene goes by its digest, and comes once."""
@@ -264,6 +265,28 @@ class Answers:
         return TakeView(shown, self._lock, self._displays, TakeView(behind, self._lock, self._displays), warnings)
 
 
+def _physics(view: TakeView, name: str, query: Mapping[str, str]) -> bytes:
+    """The answers that need the take to be simulated again. An export holds none of them."""
+    time = _seconds(query, "time", 0.0)
+    span = _seconds(query, "start", 0.0), _seconds(query, "end", view.take.duration), time
+    match name:
+        case "readings":
+            return as_json(view.inspector.readings())
+        case "reading":
+            return view.inspector.reading(_whole(query, "index"), *span)
+        case "instant":
+            return as_json(view.inspector.instant(time, _whole(query, "body") if "body" in query else None))
+        case "shapes":
+            return as_json(view.inspector.shapes(time))
+        case "force":
+            return view.inspector.force(_whole(query, "body"), "net" in query, *span)
+        case "lane":
+            return as_json(view.inspector.lane(_whole(query, "body"), *span))
+        case "change":
+            return as_json(view.inspector.change(_whole(query, "body"), time, -1 if "back" in query else 1))
+    raise UnknownNameError(f"The studio has nothing called {name!r}.")
+
+
 def _ghost(pairing: Verdict, place: int | None, others: int) -> int | str | None:
     """The place in the other library of the ghost for a place in this one, or `ALL`, or None for no ghost."""
     if pairing.film == "A":
@@ -301,7 +324,7 @@ def _whole(query: Mapping[str, str], name: str) -> int:
 
 
 def _seconds(query: Mapping[str, str], name: str, default: float) -> float:
-    try:
-        return float(query.get(name, default))
-    except ValueError:
-        raise InputError(f"{name} must be a number of seconds, not {query[name]!r}.") from None
+    with suppress(ValueError):
+        if not math.isnan(seconds := float(query.get(name, default))):
+            return seconds
+    raise InputError(f"{name} must be a number of seconds, not {query[name]!r}.")

@@ -21,7 +21,7 @@ class PageExporter:
     """The page chooses a format and a range, and never a path."""
 
     def __init__(self, out: Path | None) -> None:
-        self.folder = out and out / _FOLDER
+        self.out, self.folder = out, out and out / _FOLDER
         self._held: tempfile.TemporaryDirectory[str] | None = None
         self._download: Path | None = None
         self._lock = Lock()

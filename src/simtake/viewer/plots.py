@@ -38,6 +38,7 @@ class Plot:
         start: Where on the timeline `times` begin to count.
         body: The prim whose position it is, if it is one.
         pinned: Whether it stays at the top of the list.
+        is_thinned: Whether its rows are already the `extremes` of more.
     """
 
     title: str
@@ -49,6 +50,7 @@ class Plot:
     start: float = 0.0
     body: str | None = None
     pinned: bool = False
+    is_thinned: bool = False
 
     def facts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("title", "unit", "lines", "held", "body", "pinned")}
@@ -68,15 +70,16 @@ class Plot:
             high = min(low + step, stop)
             clock, rows = self.times[low:high], np.asarray(self.read(low, high), np.float64)
             if run > 1:
-                clock, rows = _extremes(clock, rows, run)
+                clock, rows = extremes(clock, rows, run)
             times.append(clock + self.start)
             values.append(rows)
         lines = narrowed(np.concatenate(values).T)
-        flags = (run > 1) + 2 * (lines.itemsize == 8)
+        flags = (run > 1 or self.is_thinned) + 2 * (lines.itemsize == 8)
         return np.concatenate([[flags], *times]).astype("<f8").tobytes() + lines.tobytes()
 
 
-def _extremes(times: np.ndarray, rows: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:
+def extremes(times: np.ndarray, rows: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two rows for each `run` of rows: every column's least and greatest value, in the order in which they came."""
     places = np.minimum(np.arange(math.ceil(len(rows) / run) * run), len(rows) - 1).reshape(-1, run)
     runs = rows[places]
     finite = np.isfinite(runs)

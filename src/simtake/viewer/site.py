@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, WebSocketRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from simtake.core.errors import InputError, SimtakeError, StateError
@@ -23,7 +24,7 @@ from simtake.viewer.answers import ALL, Answers, as_json
 from simtake.viewer.exports import FORMATS, PageExporter
 from simtake.viewer.guard import Guard, on_failure, on_refusal
 from simtake.viewer.library import Library
-from simtake.viewer.live.endpoints import LiveSource
+from simtake.viewer.live.endpoints import LiveSource, branching
 from simtake.viewer.page import served_page, static_file
 
 Feed = Callable[[Callable[[Take], None]], Callable[[], None]]
@@ -65,6 +66,8 @@ class Site:
         self._tolerance = tolerance
         self._revisions: dict[int, Answers] = {}
         self._lock, self._reading = Lock(), RLock()  # The second is for the files, since revisions share `other`.
+        self._branch: tuple[int, Site | None] = 0, None  # The latest, and its number.
+        self._branching = Lock()
         self._live = None if isinstance(shown, Library) else shown
         routes: list[BaseRoute] = [
             Route("/", self._page),
@@ -74,6 +77,8 @@ class Site:
             Route("/api/download", self._download),
             Route("/api/mark", self._mark, methods=["POST"]),
             Route("/api/export", self._export, methods=["POST"]),
+            Route("/api/continue", self._continue, methods=["POST"]),
+            Mount("/branch/{number:int}", self._branch_app),
             WebSocketRoute("/api/presence", self._presence),
             Route("/api/{name}", self._answer),
         ]
@@ -86,7 +91,8 @@ class Site:
             routes += _follow_routes(self._latest)
         self._unsubscribe = feed(self._on_take) if feed else None
         handlers: Any = {SimtakeError: on_refusal, HTTPException: on_refusal, Exception: on_failure}
-        self.app = Guard(Starlette(routes=routes, exception_handlers=handlers), self.token)
+        self._routed = Starlette(routes=routes, exception_handlers=handlers)
+        self.app = Guard(self._routed, self.token)
 
     def close(self) -> None:
         if self._unsubscribe:
@@ -95,7 +101,7 @@ class Site:
             if self._live:
                 self._live.close()
         finally:
-            for each in (self._exporter, *self._revisions.values(), self._other):
+            for each in (self._branch[1], self._exporter, *self._revisions.values(), self._other):
                 if each:
                     each.close()
 
@@ -133,6 +139,7 @@ class Site:
     def _studio(self, request: Request) -> Response:
         revision = self._latest()
         facts = {"title": self._title, "live": self._live is not None, "revision": revision, "formats": FORMATS}
+        facts["compared"] = self._other and self._other.title
         return _json(facts | {"out": self._exporter.folder and str(self._exporter.folder)})
 
     def _answer(self, request: Request) -> Response:
@@ -148,6 +155,40 @@ class Site:
         body, answers = await _body(request), self._answers(request)
         name = Path(answers.library.title).stem + ("" if body["take"] == ALL else f"_episode{body['take']}")
         return _json(await run_in_threadpool(lambda: self._exporter.save(answers.takes(body["take"]), name, body)))
+
+    async def _continue(self, request: Request) -> Response:
+        body, answers = await _body(request), self._answers(request)
+        if type(time := body.get("time")) not in (int, float):
+            raise InputError(f"The time to continue from must be in seconds, not {time!r}.")
+        return _json({"address": await run_in_threadpool(self._open_branch, answers, body["take"], body["time"])})
+
+    def _open_branch(self, answers: Answers, name: str, time: float) -> str:
+        """A branch is a site below this one, with its parent to compare with. It replaces the branch before it."""
+        if not isinstance(take := answers.takes(name), Take):
+            raise InputError("Choose one episode to continue from.")
+        with self._branching:
+            title, (number, old) = answers.library.title, self._branch
+            live = branching(take, time, title, self._exporter.out)
+            site = Site(live, _Parent(take, title), PageExporter(self._exporter.out))
+            site.token, self._branch = self.token, (number + 1, site)
+            if old:
+                old.close()
+        return f"branch/{number + 1}/"
+
+    @property
+    def _branch_app(self) -> ASGIApp:
+        """It is behind this site's guard."""
+
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            number, site = self._branch
+            if site and number == scope["path_params"]["number"]:
+                await site._routed(scope, receive, send)
+            elif scope["type"] == "websocket":
+                await send({"type": "websocket.close"})
+            else:
+                raise StateError("A later branch has taken the place of this one. What it recorded is saved.")
+
+        return app
 
     def _download(self, request: Request) -> Response:
         file = self._exporter.download()
@@ -168,6 +209,18 @@ class Site:
         with self._lock:
             revisions = dict(self._revisions)
         return {revision: answers.version() for revision, answers in revisions.items()}
+
+
+class _Parent(Library):
+    """The take that a branch goes on from, under its recording's name."""
+
+    def __init__(self, take: Take, title: str) -> None:
+        super().__init__(take)
+        self._title = title
+
+    @property
+    def title(self) -> str:
+        return self._title
 
 
 def _follow_tag(revision: int, token: str) -> str:

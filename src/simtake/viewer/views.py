@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from threading import RLock
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from simtake.replay.comparing.diffing import pose_errors
 from simtake.replay.comparing.pairing import align
 from simtake.viewer.plots import Plot, as_text, body_plots, channel_facts, channel_plots, is_plottable, joint_plots
 from simtake.viewer.shared_takes import shared
+
+if TYPE_CHECKING:
+    from simtake.viewer.debugger.inspector import Inspector
 
 _CHUNK_BYTES = 1 << 20
 _MOST_CHUNK_FRAMES = 512
@@ -66,6 +69,20 @@ class TakeView:
         return self._displays.of(self.arrangement)
 
     @property
+    def is_simulated(self) -> bool:
+        """Whether this is one episode that MuJoCo can simulate again."""
+        is_alone = not (self.arrangement.members or self.arrangement.side_by_side)
+        return is_alone and all(name in self.take.simulation for name in ("state", "steps"))
+
+    @cached_property
+    def inspector(self) -> "Inspector":
+        if not self.is_simulated:
+            raise InputError("Only one episode that was recorded from MuJoCo can be simulated again.")
+        from simtake.viewer.debugger.inspector import Inspector  # Only now is MuJoCo worth its time to import.
+
+        return Inspector(self._lanes[0].take)
+
+    @property
     def scene(self) -> bytes:
         with self._lock:
             return self.display.scene()
@@ -92,6 +109,7 @@ class TakeView:
             "fps": take.fps,
             "bodies": sum(len(each.paths) for each in takes),
             "joints": sum(len(each.joints) for each in takes),
+            "simulated": self.is_simulated,
             "stage": take.stage and take.stage.name,
             "metadata": [] if len(takes) > 1 else [[str(key), as_text(value)] for key, value in take.metadata.items()],
         }

@@ -41,7 +41,7 @@ export async function post<Answer>(path: string, body: unknown = {}): Promise<An
 
 /** Keeps a socket open, to hear at once when a recording changes or the server goes. */
 export function watchConnection(): void {
-  const socket = new WebSocket(withToken(`ws://${location.host}/api/presence`));
+  const socket = new WebSocket(withToken(`ws://${location.host}${location.pathname}api/presence`));
   socket.onmessage = ({ data }) => versions.set(JSON.parse(data));
   socket.onopen = () => socket.addEventListener("close", () => connected.set(false));
 }

@@ -9,6 +9,8 @@ export interface StudioFacts {
   revision: number;
   formats: string[];
   out: string | null;
+  /** The title of the recording to compare with. */
+  compared: string | null;
 }
 
 export interface RecordingFacts {
@@ -59,6 +61,8 @@ export interface TakeFacts {
   fps: number;
   bodies: number;
   joints: number;
+  /** Whether it is one episode that MuJoCo can simulate again. */
+  simulated: boolean;
   stage: string | null;
   metadata: Pairs;
   warnings: string[];

@@ -1,5 +1,7 @@
 /** The timeline dock: transport, ruler and plots, under one playhead. */
 
+import { continueButton } from "../debug/branching";
+import { contactLane } from "../debug/lane";
 import type { Studio } from "../play/studio";
 import { toggleButton } from "../ui/controls";
 import { h, iconButton } from "../ui/dom";
@@ -15,7 +17,7 @@ export function timelineDock(studio: Studio): HTMLElement {
   const { player } = studio;
   const axis = new Axis(player);
   const controls = transport(studio);
-  const { search, list } = plotList(studio, axis);
+  const { search, list, measure } = plotList(studio, axis);
 
   const showsPlots = new Value(true);
   const edge = splitter("plots", () => list.offsetHeight, -1);
@@ -40,9 +42,11 @@ export function timelineDock(studio: Studio): HTMLElement {
     Object.assign(range.style, { left: `${left}px`, width: `${right - left}px` });
   });
 
-  const bar = h("div", "transport row", controls, fit, toggleButton("plot", "Plots", showsPlots, "P"));
+  measure.addEventListener("change", () => showsPlots.set(true));
+  const tools = [continueButton(studio), fit, measure, toggleButton("plot", "Plots", showsPlots, "P")];
+  const bar = h("div", "transport row", controls, ...tools);
   const scale = h("div", "scale", h("div", "gutter", search), ruler(studio, axis));
-  const lanes = h("div", "lanes", scale, list, h("div", "over", range, playhead));
+  const lanes = h("div", "lanes", scale, contactLane(studio, axis), list, h("div", "over", range, playhead));
   const dock = h("div", "timeline", edge, bar, lanes);
   axis.width.watch((width) => dock.style.setProperty("--lane", `${width}px`));
   return dock;

@@ -1,19 +1,21 @@
 /** One plot: its lines under the ruler, and beside them their values at the playhead. */
 
 import uPlot from "uplot";
-import { lastAtOrBefore } from "../data/pages";
+import { lastAtOrBefore, SAME_TIME } from "../data/pages";
 import { isOffline } from "../data/server";
 import type { Source } from "../data/source";
 import type { PlotFacts } from "../data/types";
-import { h, setPressed, setText } from "../ui/dom";
+import { keepAsking } from "../debug/requests";
+import type { Standing } from "../debug/types";
+import { fill, h, setPressed, setText } from "../ui/dom";
 import { messageOf } from "../ui/notices";
 import { brief, fixed } from "../ui/numbers";
 import type { Axis } from "./axis";
 
 export const PLOT_HEIGHT = 100;
 
-const COLOURS = "#ff7b72 #6fd08c #62a8ff #f2c14e #c792ea #4fd6d0 #ff9f5a #f48fc0 #b5d55f #aab4c8".split(" ");
-const REFINE_AFTER_MS = 150;
+export const COLOURS = "#ff7b72 #6fd08c #62a8ff #f2c14e #c792ea #4fd6d0 #ff9f5a #f48fc0 #b5d55f #aab4c8".split(" ");
+export const REFINE_AFTER_MS = 150;
 
 interface Points {
   thinned: boolean;
@@ -25,34 +27,47 @@ export class Plot {
   readonly element: HTMLElement;
   private readonly top = h("span", "bound top");
   private readonly bottom = h("span", "bound bottom");
-  private readonly lane = h("div", "lane", this.top, this.bottom);
-  private readonly values: HTMLElement[];
+  private readonly standing = h("span");
+  private readonly lane = h("div", "lane", this.top, this.bottom, this.standing);
+  private readonly legend = h("div");
+  private lines: string[] = [];
+  private values: HTMLElement[] = [];
+  private isApproximate = false;
   private chart?: uPlot;
   private whole?: Points;
   private points?: Points;
-  private time = 0;
   private timer = 0;
   private gone = false;
 
+  /** `answer` is what to ask `source` for. */
   constructor(
     private readonly facts: PlotFacts,
     private readonly source: Source,
+    private readonly answer: string,
     private readonly axis: Axis,
+    private time: number,
   ) {
-    this.values = facts.lines.map(() => h("span", "mono"));
+    this.setLines(facts.lines);
     const title = h("span", { className: "ellipsis", title: facts.body ?? facts.title }, facts.title);
-    const legend = h("div", `legend ${facts.lines.length > 5 ? "double" : ""}`, ...facts.lines.map(this.entry, this));
-    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit)), legend);
+    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit)), this.legend);
     this.element = h("div", { className: "plot", role: "figure", ariaLabel: facts.title }, gutter, this.lane);
     axis.attach(this.lane);
-    this.fetch({}, (points) => {
-      this.whole = points;
-      this.follow();
-    });
+    if (answer !== "plot") this.measure();
+    else {
+      this.fetch({}, (points) => {
+        this.whole = points;
+        this.follow();
+      });
+    }
   }
 
   /** Draws the axis's span at once from what is here, and asks for finer points if there are any. */
   follow(): void {
+    if (this.answer !== "plot") {
+      if (this.points) this.draw(this.points);
+      clearTimeout(this.timer);
+      this.timer = setTimeout(() => this.measure(), REFINE_AFTER_MS);
+    }
     if (!this.whole) return;
     const span = this.axis.span.now;
     this.draw(this.whole);
@@ -66,13 +81,14 @@ export class Plot {
     this.time = time;
     if (!this.points) return;
     const { times, lines, thinned } = this.points;
-    const row = lastAtOrBefore(times, time);
+    const row = lastAtOrBefore(times, time + SAME_TIME);
     const gap = times[row + 1] - times[row];
-    const fraction = !this.facts.held && gap > 0 ? (time - times[row]) / gap : 0;
+    const fraction = !this.facts.held && gap > 0 ? Math.max(time - times[row], 0) / gap : 0;
     lines.forEach((line, index) => {
       const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
-      const text = row < 0 ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
-      setText(this.values[index], thinned && text ? `~${text}` : text);
+      const isUnknown = row < 0 || (Number.isNaN(value) && this.answer !== "plot");
+      const text = isUnknown ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
+      setText(this.values[index], (thinned || this.isApproximate) && text ? `~${text}` : text);
     });
   }
 
@@ -85,6 +101,43 @@ export class Plot {
   /** A position keeps its millimetres however far it is from the origin. */
   private text(value: number): string {
     return this.facts.body && Math.abs(value) >= 10 ? fixed(value, 3) : brief(value);
+  }
+
+  private setLines(lines: string[]): void {
+    this.chart?.destroy();
+    this.chart = this.points = undefined;
+    this.lines = lines;
+    this.values = lines.map(() => h("span", "mono"));
+    this.legend.className = `legend ${lines.length > 5 ? "double" : ""}`;
+    fill(this.legend, ...lines.map(this.entry, this));
+  }
+
+  /** Has the axis's span simulated again, and draws it as it comes. */
+  private measure(): void {
+    const span = this.axis.span.now;
+    const say = (text: string, tone: string, title = text) =>
+      Object.assign(this.standing, { textContent: text, className: `standing ellipsis ${tone}`, title });
+    const use = (bytes: ArrayBuffer) => {
+      const end = 4 + new DataView(bytes).getUint32(0, true);
+      const head: Standing = JSON.parse(new TextDecoder().decode(bytes.slice(4, end)));
+      const { progress, lines, approximate, problem } = head;
+      if (lines.join() !== this.lines.join()) this.setLines(lines);
+      this.isApproximate = Boolean(approximate);
+      if (lines.length) this.draw(decodePoints(bytes.slice(end), lines.length));
+      if (problem) say(problem, "bad");
+      else if (progress < 1) say(`Simulating… ${Math.floor(100 * progress)}%`, "muted");
+      else if (approximate) say(`Approximate. ${approximate}.`, "warn");
+      else say(lines.length ? "" : "No contact", "muted");
+      this.element.ariaBusy = String(progress < 1);
+      return progress === 1;
+    };
+    this.element.ariaBusy = "true";
+    if (!this.points) say("Simulating…", "waiting");
+    const ask = () => this.source.bytes(this.answer, { start: span[0], end: span[1], time: this.time });
+    keepAsking(ask, () => !this.gone && span === this.axis.span.now, use).catch((error) => {
+      say(messageOf(error), "bad");
+      this.element.ariaBusy = "false";
+    });
   }
 
   private entry(name: string, index: number): HTMLElement {
@@ -109,7 +162,7 @@ export class Plot {
   private async fetch(span: Record<string, number>, use: (points: Points) => void): Promise<void> {
     try {
       const bytes = await this.source.bytes("plot", span);
-      if (!this.gone) use(decodePoints(bytes, this.facts.lines.length));
+      if (!this.gone) use(decodePoints(bytes, this.lines.length));
     } catch (error) {
       if (!this.whole) this.lane.append(h("p", "hint", messageOf(error)));
     }
@@ -132,7 +185,8 @@ export class Plot {
   }
 
   private options(): Omit<uPlot.Options, "width" | "height"> {
-    const range = (_: uPlot, low: number | null, high: number | null): uPlot.Range.MinMax => {
+    const range = (_: uPlot, least: number | null, high: number | null): uPlot.Range.MinMax => {
+      const low = this.answer === "force" && least !== null ? Math.min(least, 0) : least;
       setText(this.top, high === null ? "" : this.text(high));
       setText(this.bottom, low === null || low === high ? "" : this.text(low));
       if (low === null || high === null) return [0, 1];
@@ -147,7 +201,7 @@ export class Plot {
       cursor: { show: false },
       scales: { x: { time: false, auto: false }, y: { range } },
       axes: [{ show: false }, { show: false }],
-      series: [{}, ...this.facts.lines.map((_, index) => ({ stroke: COLOURS[index], width: 1.25, paths, points }))],
+      series: [{}, ...this.lines.map((_, index) => ({ stroke: COLOURS[index], width: 1.25, paths, points }))],
     };
   }
 }

@@ -1,5 +1,6 @@
 /** The selected prim, and its pose as it is drawn. */
 
+import { touchingList } from "../debug/touching";
 import type { Studio } from "../play/studio";
 import { fill, h, section, setText } from "../ui/dom";
 import { icon } from "../ui/icons";
@@ -7,7 +8,9 @@ import { fixed } from "../ui/numbers";
 import { watchAll } from "../ui/value";
 import { iconOf } from "./tree";
 
-export function selectionSection({ selection, scene, viewport, drawn, player }: Studio): HTMLElement {
+export function selectionSection(studio: Studio): HTMLElement {
+  const { selection, scene, viewport, drawn, player } = studio;
+  const touching = touchingList(studio);
   const position = vector("Position", "m", "xyz");
   const orientation = vector("Orientation", "quaternion", "wxyz");
   const hidden = h("span", "badge", "hidden");
@@ -18,7 +21,7 @@ export function selectionSection({ selection, scene, viewport, drawn, player }: 
     if (!prim) return fill(body, h("p", "hint", "Click something in the view or the tree."));
     const type = prim.type && h("span", "badge", prim.type);
     const name = h("div", "row", icon(iconOf(prim.type)), h("strong", "ellipsis grow", prim.name), hidden, type);
-    fill(body, name, h("p", "muted path", prim.path), position.element, orientation.element);
+    fill(body, name, h("p", "muted path", prim.path), position.element, orientation.element, touching);
   });
   watchAll([selection, drawn, player.moment], () => {
     if (!selection.now || !viewport) return;

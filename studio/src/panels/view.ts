@@ -1,6 +1,7 @@
-/** The tools that float over the viewport: framing, following, trails, axes, cameras and the ghost. */
+/** The tools that float over the viewport: framing, following, trails, overlays, cameras and the ghost. */
 
 import type { Comparison, Verdict } from "../data/types";
+import { overlayToggles } from "../debug/overlays";
 import type { Studio } from "../play/studio";
 import { toggleButton } from "../ui/controls";
 import { button, choice, fill, h, iconButton, setIcon, setLabel } from "../ui/dom";
@@ -33,16 +34,14 @@ export function viewTools(studio: Studio, viewport: Viewport): HTMLElement {
   shortcuts.add("View", "Motion trails", { t: () => toggle(trailing) });
   shortcuts.add("View", "Select nothing", { Escape: () => selection.set(null) }, "both");
   const tools = [iconButton("frame", "Frame the selection", frame, "F"), follow, trails];
-  return h("div", "floating tools row", ...tools, axes(studio, viewport), cameras(studio, viewport));
+  const overlays = [axes(studio, viewport), overlayToggles(studio, viewport)];
+  return h("div", "floating tools row", ...tools, ...overlays, cameras(studio, viewport));
 }
 
-function axes({ scene, shortcuts }: Studio, viewport: Viewport): HTMLElement {
-  const [shown, label] = [new Value(false), "Axes of bodies without geometry"];
+function axes({ debug, shortcuts }: Studio, viewport: Viewport): HTMLElement {
+  const [shown, label] = [debug.shows.frames, "Body frames"];
   const control = toggleButton("axes", label, shown, "A");
   shown.onChange((now) => viewport.showAxes(now));
-  scene.watch(() => {
-    control.hidden = !viewport.hasAxes;
-  });
   shortcuts.add("View", label, { a: () => toggle(shown) }, "both");
   return control;
 }

@@ -11,6 +11,7 @@ import {
   type StudioFacts,
   type TakeFacts,
 } from "../data/types";
+import { Debugger } from "../debug/debugger";
 import type { Mode } from "../shell";
 import type { Layout } from "../ui/layout";
 import { messageOf, report } from "../ui/notices";
@@ -38,6 +39,7 @@ export class Studio {
   /** Null in a browser without WebGL, where all else still works. */
   readonly viewport: Viewport | null = null;
   readonly player: Player;
+  readonly debug: Debugger;
   readonly mode = new Value<Mode>("playback");
   readonly shortcuts = new Shortcuts(this.mode);
   readonly recording = new Value<Recording | null>(null);
@@ -73,6 +75,7 @@ export class Studio {
       this.withoutWebGl = messageOf(error);
     }
     this.player = new Player(this.viewport);
+    this.debug = new Debugger(this);
     this.selection.onChange((path) => this.viewport?.select(path));
     this.showsGhost.onChange(() => this.refreshGhost().catch(report));
     watchAll([versions, this.recording], () => {

@@ -22,15 +22,24 @@ export function actuatorSection(link: SceneLink): HTMLElement {
       }
       sending = false;
     };
-    link.onState(({ controls }) => {
+    const tick = h("input", { type: "checkbox", ariaLabel: `${name} as recorded`, title: "As recorded" });
+    tick.onchange = () => link.send("follow", { index, follows: tick.checked });
+    link.onState(({ controls, branch }) => {
+      tick.checked = branch?.follows[index] ?? false;
       const control = controls[index] ?? 0;
       if (sending) return;
       if (range.valueAsNumber !== control) range.valueAsNumber = control;
       show(control);
     });
-    return h("div", "actuator", h("span", { className: "muted ellipsis", title: name }, name), range, value);
+    const label = h("span", { className: "muted ellipsis", title: name }, name);
+    return h("div", "actuator", link.state.branch && tick, label, range, value);
   });
-  const whole = section("Actuators", h("div", "actuators", ...rows));
+  const hint = h("p", "hint", "Ticked controls do what they did in the parent. Move a slider to take it over.");
+  const whole = section(
+    "Actuators",
+    link.state.branch && hint,
+    h("div", `actuators ${link.state.branch ? "branch" : ""}`, ...rows),
+  );
   whole.hidden = !rows.length;
   return whole;
 }

@@ -13,7 +13,7 @@ export function mountRecorder(shell: Shell): void {
 }
 
 async function mount(shell: Shell): Promise<void> {
-  const state = await get<State>("/live/state");
+  const state = await get<State>("live/state");
   if (state.kind === "scene") start(new Link(shell, state), mountScene);
   else start(new Link(shell, state), mountWatch);
 }

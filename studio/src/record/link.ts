@@ -23,11 +23,14 @@ export class Link<Shown extends State> {
   private shown = new Uint8Array();
   private told = 0;
   private listed = 0;
+  /** How many recordings were saved before the page was loaded. */
+  private readonly first: number;
 
   constructor(
     readonly shell: Shell,
     public state: Shown,
   ) {
+    this.first = state.saved;
     // A page that is reloaded does not repeat old news, but what is wrong with the scene is still so.
     this.told = state.notices.findLast(({ kind }) => kind !== "warning")?.number ?? 0;
     shell.onMode(() => {
@@ -52,7 +55,7 @@ export class Link<Shown extends State> {
     const answer = this.queue.then(async () => {
       try {
         const body = { command, arguments: given };
-        const { result, state } = await post<{ result: Result; state: Shown }>("/live/command", body);
+        const { result, state } = await post<{ result: Result; state: Shown }>("live/command", body);
         if (this.pending === 1) this.accept(state);
         return result;
       } catch (error) {
@@ -80,8 +83,10 @@ export class Link<Shown extends State> {
       this.told = Math.max(this.told, number);
     }
     if (state.saved !== this.listed && this.shell.mode === "live") {
+      // A branch is recorded in order to be compared, so one that is saved is shown at once.
+      const isNewBranch = state.saved > this.first && "branch" in state && state.branch;
       this.listed = state.saved;
-      void this.shell.reloadRecording();
+      void this.shell.reloadRecording(isNewBranch ? -1 : undefined);
     }
     for (const listener of this.listeners) listener(state);
   }
@@ -89,7 +94,7 @@ export class Link<Shown extends State> {
   /** A state that a command has overtaken would put a control back for a moment. */
   private async poll(): Promise<void> {
     const answered = this.answered;
-    const state = await get<Shown>("/live/state");
+    const state = await get<Shown>("live/state");
     if (!this.pending && answered === this.answered) this.accept(state);
   }
 
@@ -100,7 +105,7 @@ export class Link<Shown extends State> {
     if (shell.mode !== "live" || !state.ready) return;
     if (state.kind === "watch" && state.scene !== this.scene) [this.loaded, this.scene] = [false, state.scene];
     if (!this.loaded) {
-      const scene = await getBytes("/live/scene");
+      const scene = await getBytes("live/scene");
       if (shell.mode !== "live") return;
       this.loaded = true;
       this.drawn = -1;
@@ -108,7 +113,7 @@ export class Link<Shown extends State> {
     }
     const moving = state.kind === "scene" ? state.playing : state.status === "recording";
     if (!moving && this.drawn === state.picture) return;
-    const picture = await getBytes("/live/picture");
+    const picture = await getBytes("live/picture");
     if (shell.mode !== "live" || !this.loaded) return;
     const bytes = new Uint8Array(picture);
     const same = bytes.length === this.shown.length && bytes.every((byte, place) => byte === this.shown[place]);

@@ -1,5 +1,6 @@
 /** The controls of a scene that is being simulated: the record button, the transport, the panel and the keys. */
 
+import { parentAddress } from "../debug/branching";
 import { button, h, iconButton, section, setIcon, setPressed, setText } from "../ui/dom";
 import type { IconName } from "../ui/icons";
 import { actuatorSection } from "./actuators";
@@ -16,12 +17,18 @@ const MARKS: [verdict: string, label: string, key: string, picture: IconName][] 
 
 export function mountScene(link: SceneLink): void {
   const { shell } = link;
+  const { branch } = link.state;
   const record = slowButton(link, animationLook);
   record.title = `Record into ${link.state.out} (R)`;
+  const back = () => location.assign(parentAddress());
   shell.toolbar.append(record);
+  if (branch) shell.toolbar.prepend(button("Parent", back, { icon: "back", kind: "quiet", title: "Back to the parent" }));
   shell.addShortcut("r", "Record, or stop recording", () => record.click());
   shell.dock.append(h("div", "row grow", ...transport(link), h("span", "grow"), underWay(link)));
-  const panel = h("div", "record-panel", actuatorSection(link), recorders(link), recordingsSection(link));
+  const parts = branch
+    ? [branchSection(link, branch.start), actuatorSection(link)]
+    : [actuatorSection(link), recorders(link)];
+  const panel = h("div", "record-panel", ...parts, recordingsSection(link));
   // A slider or a tick box that was clicked must not keep the space bar.
   panel.onpointerup = () =>
     setTimeout(() => panel.querySelector<HTMLElement>(":is([type=range], [type=checkbox]):focus")?.blur());
@@ -34,15 +41,22 @@ export function mountScene(link: SceneLink): void {
   onChange(link, isRecording, (recording) => recording && shell.mode !== "live" && shell.setMode("live"));
 }
 
+/** Each try is recorded from its first step, and is compared with the parent as soon as it is saved. */
+function branchSection(link: SceneLink, start: number): HTMLElement {
+  const words = `It goes on from ${start.toFixed(3)} s of the parent. Each try is saved in ${link.state.out}.`;
+  return section("Branch", h("p", "hint", words));
+}
+
 const isRecording = ({ animation, take, session }: SceneState) =>
   typeof animation?.seconds === "number" || take.progress !== null || isUnderWay(session);
 
 /** Without physics there is no state to record, so the button makes a take of the stage. */
 function animationLook(state: SceneState) {
   if (!state.physics) return takeButtonLook(state, "Record Animation");
+  const [start, stop] = state.branch ? ["Record branch", "Stop and compare"] : ["Record Animation", "Stop Recording"];
   return state.animation
-    ? { label: "Stop Recording", busy: "Saving…", active: true, command: "animation.stop" }
-    : { label: "Record Animation", busy: "Starting…", active: false, command: "animation.start" };
+    ? { label: stop, busy: "Saving…", active: true, command: "animation.stop" }
+    : { label: start, busy: "Starting…", active: false, command: "animation.start" };
 }
 
 function transport(link: SceneLink): HTMLElement[] {
@@ -64,8 +78,8 @@ function transport(link: SceneLink): HTMLElement[] {
       setIcon(play, state.playing ? "pause" : "play");
       Object.assign(play, { ariaLabel: label, title: `${label} (Space)` });
     }
-    setText(clock, `${state.time.toFixed(2)} s`);
-    setText(frame, `frame ${state.frame}`);
+    setText(clock, `${(state.branch ?? state).time.toFixed(2)} s`);
+    setText(frame, state.branch ? "on the parent's clock" : `frame ${state.frame}`);
     slow.hidden = !state.playing || state.speed > 0.85;
     setText(slow, `${state.speed.toFixed(2)}× real time`);
   });

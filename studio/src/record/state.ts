@@ -46,6 +46,8 @@ interface Common {
 
 export interface SceneState extends Common {
   kind: "scene";
+  /** If it goes on from a recorded frame: the parent's time there and now, and which controls do as the parent's. */
+  branch: { start: number; time: number; follows: boolean[] } | null;
   playing: boolean;
   time: number;
   frame: number;

@@ -7,6 +7,7 @@ import { notices } from "./notices";
 import { clamp } from "./numbers";
 import { Value } from "./value";
 
+const ROOM_FOR_A_PANEL = 600;
 const ROOM_FOR_BOTH_PANELS = 1100;
 
 export class Layout {
@@ -20,7 +21,9 @@ export class Layout {
   readonly view = h("div", "view", this.host, notices);
   readonly dock = h("footer", "dock");
   readonly isNarrow = innerWidth < ROOM_FOR_BOTH_PANELS;
-  readonly showsLeft = new Value(true);
+  /** Whether a side panel would cover the view. */
+  readonly isPhone = innerWidth < ROOM_FOR_A_PANEL;
+  readonly showsLeft = new Value(!this.isPhone);
   readonly showsRight = new Value(!this.isNarrow);
   private readonly cover = h("div", { className: "cover", hidden: true });
 

@@ -25,9 +25,14 @@ export class VirtualList {
 
   /** Makes the rows anew. */
   show(length = this.length): void {
+    for (const index of this.rows.keys()) this.remove(index);
+    this.lengthen(length);
+  }
+
+  /** Keeps the rows that there are. */
+  lengthen(length: number): void {
     this.length = length;
     this.body.style.height = `${length * this.rowHeight}px`;
-    for (const index of this.rows.keys()) this.remove(index);
     this.fill();
   }
 

@@ -12,6 +12,7 @@ interface Shortcut {
   description: string;
   actions: Record<string, Action>;
   mode: Mode | "both";
+  isOffered: () => boolean;
 }
 
 const NAMES: Record<string, string> = {
@@ -22,7 +23,7 @@ const NAMES: Record<string, string> = {
   ArrowDown: "↓",
   Escape: "Esc",
 };
-const REPEATING = /^(Arrow|[-+=[\]]$)/;
+const REPEATING = /^(Arrow|[-+=[\],.]$)/;
 const MOUSE = [
   ["Orbit, pan, zoom", "Drag", "Right drag", "Wheel"],
   ["Select", "Click"],
@@ -44,8 +45,14 @@ export class Shortcuts {
   }
 
   /** `actions` go by `KeyboardEvent.key`. Keys that belong together, such as two arrows, share a description. */
-  add(group: string, description: string, actions: Record<string, Action>, mode: Mode | "both" = "playback"): void {
-    this.all.push({ group, description, actions, mode });
+  add(
+    group: string,
+    description: string,
+    actions: Record<string, Action>,
+    mode: Mode | "both" = "playback",
+    isOffered = () => true,
+  ): void {
+    this.all.push({ group, description, actions, mode, isOffered });
   }
 
   showHelp(): void {
@@ -62,7 +69,7 @@ export class Shortcuts {
   }
 
   private active(): Shortcut[] {
-    return this.all.filter(({ mode }) => mode === "both" || mode === this.mode.now);
+    return this.all.filter(({ mode, isOffered }) => (mode === "both" || mode === this.mode.now) && isOffered());
   }
 
   private press(event: KeyboardEvent): void {

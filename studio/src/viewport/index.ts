@@ -1,6 +1,8 @@
 /** The 3D view of a take. */
 
-import { Box3, type Camera, Vector3 } from "three";
+import { Box3, type Camera, Matrix4, Quaternion, Vector3 } from "three";
+import { Annotations, type Marks } from "./annotations";
+import { type Collider, type ColliderMesh, Colliders } from "./colliders";
 import { type Chunk, momentOf, sameBytes } from "./format";
 import { Gizmo } from "./gizmo";
 import { type Frame, Lens } from "./lens";
@@ -13,8 +15,9 @@ import { Surroundings } from "./surroundings";
 import { type Survey, sizeOf, survey } from "./survey";
 import { Trails } from "./trails";
 
+export { ARROW_PIXELS, type Arrow, type Mass } from "./annotations";
 export { decodeChunk } from "./format";
-export type { Chunk, Pose, PrimNode };
+export type { Chunk, Collider, ColliderMesh, Pose, PrimNode };
 
 export class Viewport {
   /** Called when the user clicks: with the nearest animated ancestor of what was hit, else the shape, else null. */
@@ -25,6 +28,8 @@ export class Viewport {
   private readonly gizmo: Gizmo;
   private readonly surroundings = new Surroundings();
   private readonly trails = new Trails();
+  private readonly annotations = new Annotations();
+  private readonly colliders = new Colliders();
   private readonly lens = new Lens();
   private model?: Model;
   private ghost?: Model;
@@ -45,8 +50,8 @@ export class Viewport {
     });
     this.orbit = new Orbit(this.screen.canvas, () => this.screen.invalidate());
     this.gizmo = new Gizmo((direction) => this.orbit.turn(direction));
-    this.screen.element.append(this.gizmo.element);
-    this.surroundings.add(this.trails);
+    this.screen.element.append(this.annotations.element, this.gizmo.element);
+    this.surroundings.add(this.trails, this.colliders);
     this.fit();
   }
 
@@ -58,9 +63,9 @@ export class Viewport {
     return this.model?.prims.cameras ?? [];
   }
 
-  /** Whether there are bodies without geometry for `showAxes` to mark. */
-  get hasAxes(): boolean {
-    return this.model?.scene.shapes.some((shape) => shape.marker) ?? false;
+  /** Where the user's camera is, and what it faces, as for `lookFrom`. */
+  get outlook(): [eye: number[], target: number[]] {
+    return [this.orbit.camera.position.toArray(), this.orbit.controls.target.toArray()];
   }
 
   get warnings(): string[] {
@@ -127,6 +132,15 @@ export class Viewport {
     return this.model && node !== undefined ? rigidPose(this.model.nodes.worlds[node]) : null;
   }
 
+  /** The recorded body that a prim is, or is part of, with its index among the take's bodies. */
+  bodyOf(path: string): { index: number; name: string } | undefined {
+    const [model, node] = [this.model, this.model?.prims.nodeOf(path)];
+    if (!model || node === undefined) return undefined;
+    const { bodies, names } = model.scene;
+    const found = model.nodes.lineage(node).find((each) => bodies.includes(each));
+    return found === undefined ? found : { index: bodies.indexOf(found), name: names[found] };
+  }
+
   isVisible(path: string): boolean {
     if (!this.model) return false;
     const node = this.model.prims.nodeOf(path);
@@ -175,9 +189,20 @@ export class Viewport {
     this.screen.invalidate();
   }
 
-  /** Draw small axes on the bodies that have no geometry, or hide them. */
+  /** Change some of the marks that are drawn over the picture. That needs no new picture. */
+  annotate(marks: Partial<Marks>): void {
+    Object.assign(this.annotations.marks, marks);
+    if (this.model && this.survey) this.drawMarks(this.model, this.view(this.survey, this.model));
+  }
+
+  showColliders(shapes: { meshes: ColliderMesh[]; colliders: Collider[] } | null): void {
+    this.colliders.show(shapes?.meshes ?? [], shapes?.colliders ?? []);
+    this.screen.invalidate();
+  }
+
+  /** Draw each body's frame, or hide them. A body without geometry also gets solid axes, which can be clicked. */
   showAxes(shown: boolean): void {
-    this.showsAxes = shown;
+    this.showsAxes = this.annotations.marks.frames = shown;
     for (const each of [this.model, this.ghost]) each?.showAxes(shown);
     this.screen.invalidate();
   }
@@ -194,7 +219,8 @@ export class Viewport {
     this.loads.model++;
     this.loads.ghost++;
     this.orbit.controls.dispose();
-    for (const each of [this.model, this.ghost, this.trails, this.surroundings, this.screen]) each?.release();
+    for (const each of [this.model, this.ghost, this.trails, this.colliders, this.surroundings, this.screen])
+      each?.release();
     this.model = this.ghost = undefined;
   }
 
@@ -254,9 +280,19 @@ export class Viewport {
   private draw(): void {
     if (!this.model || !this.survey) return;
     const { camera, frame } = this.view(this.survey, this.model);
+    const { model } = this;
+    this.colliders.place((carrier) => carrierPose(model, carrier));
+    this.drawMarks(model, { camera, frame });
     this.screen.paint(this.surroundings, camera, frame, this.selected !== null);
     this.gizmo.draw(camera);
     this.onDrawn();
+  }
+
+  private drawMarks(model: Model, { camera, frame }: { camera: Camera; frame: Frame }): void {
+    const { scene, nodes } = model;
+    const bodies = () =>
+      scene.homes.flatMap((_, lane) => Array.from(scene.bodies, (node) => nodes.worlds[lane * nodes.size + node]));
+    this.annotations.draw(camera, frame, this.surroundings.anchor, (each) => carrierPose(model, each), bodies);
   }
 
   private click(event: PointerEvent): void {
@@ -270,4 +306,11 @@ export class Viewport {
     this.select(node === undefined ? null : model.prims.pathOf(node));
     this.onSelect(this.selected);
   }
+}
+
+/** The pose, without scale, of one of the first lane's bodies; with -1, of its world. */
+function carrierPose({ scene, nodes }: Model, carrier: number): Matrix4 {
+  const [position, turn, scale] = [new Vector3().fromArray(scene.origins), new Quaternion(), new Vector3()];
+  nodes.worlds[scene.bodies[carrier]]?.decompose(position, turn, scale);
+  return new Matrix4().compose(position, turn.normalize(), scale.setScalar(1));
 }

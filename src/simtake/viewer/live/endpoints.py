@@ -16,6 +16,7 @@ from starlette.routing import BaseRoute, Route
 from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, existing
 from simtake.core.locks import is_locked
+from simtake.core.take import Take
 from simtake.store.folders import journals_of, spool_in
 from simtake.store.spool import is_running
 from simtake.usd.reader.take import read_take
@@ -104,7 +105,7 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
     """
     path = Path(source).expanduser().absolute() if isinstance(source, str | os.PathLike) else None
     if path and path.suffix.lower() in (*_MODELS, *USD_SUFFIXES) and not path.is_dir():
-        return _simulating(existing(path), Path(out or "recordings").expanduser().absolute(), simulate)
+        return _simulating(existing(path), _folder(out), simulate)
     if simulate:
         raise InputError(f"Only an MJCF, URDF or USD file can be simulated, and {source} is none of those.")
     return _watching(path) if path else None
@@ -131,6 +132,20 @@ def _simulating(scene: Path, out: Path, simulate: bool) -> LiveSource | None:
     workbench = Workbench(scene, out, physics=physics)
     workbench.start()
     return LiveSource(workbench)
+
+
+def branching(take: Take, time: float, name: str, out: Path | None) -> LiveSource:
+    """A simulation that waits at the last frame of `take` at or before `time`. `name` is the take's recording's."""
+    from simtake.viewer.live.branch import BranchPoint
+    from simtake.viewer.live.workbench import Workbench
+
+    workbench = Workbench(BranchPoint(take, time, name), _folder(out))
+    workbench.start()
+    return LiveSource(workbench)
+
+
+def _folder(out: Path | None) -> Path:
+    return Path(out or "recordings").expanduser().absolute()
 
 
 def _is_body(prim: Usd.Prim) -> bool:

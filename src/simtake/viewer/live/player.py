@@ -82,16 +82,21 @@ class StageWorld:
 class PhysicsWorld(StageWorld):
     """A model, simulated from its first keyframe. One from MJCF or URDF gets a stage in the folder `scratch`.
 
+    Args:
+        model, data: What to simulate instead of loading `source`, and the state to start from.
+
     Attributes:
         bodies: The id of the body that each prim stands for, by path.
         from_usd: Whether the stage is the user's own, with its physics.
     """
 
-    def __init__(self, source: Path, scratch: Path) -> None:
-        self.model = model = load_model(source)
+    def __init__(
+        self, source: Path, scratch: Path, model: mujoco.MjModel | None = None, data: mujoco.MjData | None = None
+    ) -> None:
+        self.model = model = model or load_model(source)
         if model.nbody < 2:
             raise InputError(f"{source} has no body but the world, so there is nothing to simulate.")
-        self.data, self._start, self._now = initial_data(model), Snapshot(model), Snapshot(model)
+        self.data, self._start, self._now = data or initial_data(model), Snapshot(model), Snapshot(model)
         self._start.read(self.data)
         self._start.write(posed := mujoco.MjData(model))
         self._own = user_stage(model)

@@ -17,13 +17,15 @@ from simtake.capture.mujoco_recorder import MujocoRecorder, record
 from simtake.core.arrangement import arrange_one
 from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError, StateError
+from simtake.core.files import free_name
 from simtake.display import Display
 from simtake.physics.compat import control_addresses
 from simtake.physics.names import names_of
 from simtake.physics.state import position_drives
 from simtake.viewer.live.arguments import Commands, checked_call
+from simtake.viewer.live.branch import BranchPoint, BranchWorld
 from simtake.viewer.live.episode_panel import EpisodePanel
-from simtake.viewer.live.notices import Notices, dated_name, relay_warnings
+from simtake.viewer.live.notices import Notices, dated_name, plain_name, relay_warnings
 from simtake.viewer.live.player import PhysicsWorld, ScenePlayer, StageWorld
 from simtake.viewer.live.take_panel import TakePanel
 
@@ -36,8 +38,9 @@ _MOST_BEHIND = 0.1
 class Workbench:
     """One simulation and its recorder panels. The page's requests, the command bus and the playing thread share it."""
 
-    def __init__(self, scene: Path, out: Path, *, physics: bool = True) -> None:
-        self.title, self.notices, self._out = scene.name, Notices(), out
+    def __init__(self, scene: Path | BranchPoint, out: Path, *, physics: bool = True) -> None:
+        self.title = scene.name if isinstance(scene, Path) else f"Branch of {scene.name}"
+        self.notices, self._out = Notices(), out
         self._lock, self._closing = threading.RLock(), threading.Event()
         self._thread = threading.Thread(target=self._play, name="simtake studio", daemon=True)
         self._owed, self._speed, self._closed = 0.0, 1.0, False
@@ -45,19 +48,20 @@ class Workbench:
             resources.enter_context(relay_warnings())
             scratch = Path(resources.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
             with self.notices.listening():
-                self.player = player = ScenePlayer(PhysicsWorld(scene, scratch) if physics else StageWorld(scene))
+                self.player = player = ScenePlayer(_world_of(scene, scratch, physics))
                 warn_all(player.world.warnings)
+            self._branch = player.world if isinstance(player.world, BranchWorld) else None
             self._sliders = _sliders_of(player.physics.model, player.physics.data) if player.physics else []
             self._take = player.world.sample_take()
             top = _top_of(player.world)
             is_robot = player.world.stage.GetPrimAtPath(top).HasAPI(UsdPhysics.ArticulationRootAPI)
             self._root = "/" if is_robot else top  # Discovery looks only below its root.
-            self._animation = _AnimationPanel(player, out, self.notices)
+            self._animation = (_BranchPanel if self._branch else _AnimationPanel)(player, out, self.notices)
             self._takes = TakePanel(player, out, self.notices, top)
             self._sessions = EpisodePanel(player, out, self.notices, self._root, self._exclusive)
             self._resources = resources.pop_all()
         transport = (player.play, player.pause, player.toggle, player.reset, player.next_frame)
-        own = (*transport, self.control, self.mark, self.notices.replay)
+        own = (*transport, self.control, self.follow, self.mark, self.notices.replay)
         self._commands = {method.__name__: method for method in own}
         for panel in (self._animation, self._takes, self._sessions):
             self._commands |= panel.commands()
@@ -97,6 +101,14 @@ class Workbench:
             raise InputError(f"There is no control {index}: the model has {len(self._sliders)}.")
         slider = self._sliders[index]
         self.player.physics.data.ctrl[index] = min(max(value, slider["low"]), slider["high"])
+        if self._branch:
+            self._branch.follows[index] = False
+
+    def follow(self, index: int, follows: bool) -> None:
+        """Have a branch's control do what its parent's did, or stay where it is."""
+        if not self._branch or index not in range(len(self._sliders)):
+            raise InputError(f"There is no recorded control {index} to follow.")
+        self._branch.follows[index] = follows
 
     def mark(self, verdict: Literal["good", "bad", "dropped"]) -> None:
         """End the episode under way, and pause, so that the scene can be reset before the next."""
@@ -165,9 +177,11 @@ class Workbench:
             latest, spent = start, time.monotonic() - start
 
     def _read_state(self) -> dict[str, Any]:
-        player = self.player
+        player, branch = self.player, self._branch
         return {
             "kind": "scene",
+            "branch": branch
+            and {"start": branch.start, "time": branch.parent_time, "follows": branch.follows.tolist()},
             "ready": True,
             "rate": 120,
             "picture": player.changes,
@@ -184,6 +198,12 @@ class Workbench:
             "take": self._takes.state(),
             "session": self._sessions.state(),
         }
+
+
+def _world_of(scene: Path | BranchPoint, scratch: Path, physics: bool) -> StageWorld:
+    if isinstance(scene, BranchPoint):
+        return BranchWorld(scene, scratch)
+    return PhysicsWorld(scene, scratch) if physics else StageWorld(scene)
 
 
 def _sliders_of(model: mujoco.MjModel, data: mujoco.MjData) -> list[dict[str, Any]]:
@@ -237,8 +257,7 @@ class _AnimationPanel:
         if not (world := self._player.physics):
             raise StateError("This stage has no physics to simulate. Record its animation with the Stage Recorder.")
         if not self._recorder:
-            self._recorder = record(world.model, world.data, self._out / dated_name(self._out))
-            self._began, self._episodes = world.time, 0
+            self._open(world)
             self._player.play()
 
     def stop(self) -> None:
@@ -258,6 +277,13 @@ class _AnimationPanel:
         self._began, self._episodes = None, self._episodes + (not discard)
         return True
 
+    def _open(self, world: PhysicsWorld) -> None:
+        self._recorder = self._new_recorder(world)
+        self._began, self._episodes = world.time, 0
+
+    def _new_recorder(self, world: PhysicsWorld) -> MujocoRecorder:
+        return record(world.model, world.data, self._out / dated_name(self._out))
+
     def _begin_episode(self) -> None:
         if self._recorder and self._began is None:
             self._recorder.checkpoint()
@@ -266,6 +292,42 @@ class _AnimationPanel:
     def _capture(self) -> None:
         if self._recorder and (world := self._player.physics):
             self._recorder.capture(channels={"actions": world.data.ctrl} if world.model.nu else None)
+
+
+class _BranchPanel(_AnimationPanel):
+    """Records each try from the branch point, from its first step to a stop or reset, as a recording of its own."""
+
+    def stop(self) -> None:
+        if self._recorder:
+            super().stop()
+            self._player.reset()
+
+    def end_episode(self, success: bool | None, *, discard: bool = False) -> bool:
+        """A try that is dropped leaves its recording open for the next."""
+        if (was_under_way := super().end_episode(success, discard=discard)) and discard:
+            self._player.reset()
+        elif was_under_way:
+            self.stop()
+        return was_under_way
+
+    def _new_recorder(self, world: PhysicsWorld) -> MujocoRecorder:
+        assert isinstance(world, BranchWorld)
+        folder = free_name(self._out / f"{plain_name(Path(world.name).stem, 'recording')}_branch")
+        metadata = {"parent": world.name, "parent_episode": world.parent.number, "parent_time": round(world.start, 9)}
+        return record(world.model, world.data, folder, fps=world.parent.fps, source=world.source, metadata=metadata)
+
+    def _begin_episode(self) -> None:
+        if not self._recorder and self._player.physics:
+            self._open(self._player.physics)
+        super()._begin_episode()
+
+    def _capture(self) -> None:
+        """The controls are no channel here, where `diff` would hold them against the parent's `actions`."""
+        if self._recorder:
+            self._recorder.capture()
+        if isinstance(world := self._player.world, BranchWorld) and world.is_at_parents_end:
+            self._player.pause()
+            self._notices.tell("info", "The parent ends here. Compare the two, or play on.")
 
 
 def _top_of(world: StageWorld) -> str:

@@ -1,0 +1,1 @@
+"""What the studio works out by simulating a take again: contacts, forces, sensors and collision shapes."""
