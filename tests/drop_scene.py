@@ -62,7 +62,9 @@ def record_drop(folder):
     cube.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.025] * 3, mass=0.1)
     cube.add_site(name="skin", size=[0.05] * 3)
     for name, kind in (("touch", "mjSENS_TOUCH"), ("jolt", "mjSENS_ACCELEROMETER")):
-        scene.add_sensor(name=name, type=getattr(mujoco.mjtSensor, kind), objtype=mujoco.mjtObj.mjOBJ_SITE, objname="skin")
+        scene.add_sensor(
+            name=name, type=getattr(mujoco.mjtSensor, kind), objtype=mujoco.mjtObj.mjOBJ_SITE, objname="skin"
+        )
     model, steps = scene.compile(), []
     data = mujoco.MjData(model)
     data.qpos[:9] = *PLAN[0, 1:], PLAN[0, -1]
@@ -82,4 +84,6 @@ def _points(model, data):
         if "cube" in names and contact.efc_address >= 0:
             mujoco.mj_contactForce(model, data, number, local := np.zeros(6))
             force = local[:3] @ contact.frame.reshape(3, 3)
-            yield (names[0], contact.pos.copy(), force) if names[1] == "cube" else (names[1], contact.pos.copy(), -force)
+            yield (
+                (names[0], contact.pos.copy(), force) if names[1] == "cube" else (names[1], contact.pos.copy(), -force)
+            )

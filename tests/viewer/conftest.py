@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from drop_scene import record_drop
 
 import simtake
 
-from drop_scene import record_drop
 from support import need, usda
 
 ROOT = Path(__file__).resolve().parents[2]

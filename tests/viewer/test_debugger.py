@@ -87,7 +87,9 @@ def test_the_points_and_forces_at_any_time_are_those_of_the_live_run(serve, drop
             assert_allclose([point["force"] for point in answer["points"]], forces, atol=1e-12)
             (positions,), (wxyzs,) = take.sample(step.time)
             turn = Rotation.from_quat(np.roll(wxyzs[CUBE], -1))
-            assert_allclose([positions[CUBE] + turn.apply(each["position"]) for each in answer["points"]], places, atol=1e-3)
+            assert_allclose(
+                [positions[CUBE] + turn.apply(each["position"]) for each in answer["points"]], places, atol=1e-3
+            )
     assert len(ask(studio, "instant", time=2)["points"]) >= 1, "The last frame begins no step, and has contacts."
 
 
@@ -178,7 +180,9 @@ def test_steps_that_do_not_repeat_are_left_out_with_the_reason(serve, dropped):
         take = recording[0]
         controls = np.array(take.simulation["ctrl"].values)
         controls[200] += 0.1
-        studio = serve(replace(take, simulation={**take.simulation, "ctrl": replace(take.simulation["ctrl"], values=controls)}))
+        studio = serve(
+            replace(take, simulation={**take.simulation, "ctrl": replace(take.simulation["ctrl"], values=controls)})
+        )
         head, times, lines = plot(studio, "force", body=CUBE, net=1)
     assert "step at 0.4 s" in head["problem"]
     assert_allclose(times[np.isfinite(lines["z"])], [step.time for step in dropped.steps[:200] + dropped.steps[500:]])

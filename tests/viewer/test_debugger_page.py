@@ -113,7 +113,7 @@ def test_readings_and_overlays_come_on_request_and_approximate_values_say_so(pag
         assert not [each for each in asked if re.search(r"api/(instant|reading|shapes|lane|force)\?", each)]
         page.evaluate("simtake.seek(1.1)")
         measure.select_option("Sensor touch")
-        expect(value(page, "Sensor touch", "value")).to_have_text(f"~{dropped.at(1.1).sensordata[0]:.2f}")
+        expect(value(page, "Sensor touch", "force_N")).to_have_text(f"~{dropped.at(1.1).sensordata[0]:.2f}")
         expect(page.get_by_role("figure", name="Sensor touch")).to_contain_text("recorded with MuJoCo 3.0.0")
         press(page, "a", "m")
         expect(page.locator(".force-legend")).to_contain_text("approximate")

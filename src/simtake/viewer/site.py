@@ -169,7 +169,7 @@ class Site:
         with self._branching:
             title, (number, old) = answers.library.title, self._branch
             live = branching(take, time, title, self._exporter.out)
-            site = Site(live, _Parent(take, title), PageExporter(self._exporter.out))
+            site = Site(live, _Parent(take, title), PageExporter(self._exporter.out), tolerance=self._tolerance)
             site.token, self._branch = self.token, (number + 1, site)
             if old:
                 old.close()

@@ -22,7 +22,8 @@ export function mountScene(link: SceneLink): void {
   record.title = `Record into ${link.state.out} (R)`;
   const back = () => location.assign(parentAddress());
   shell.toolbar.append(record);
-  if (branch) shell.toolbar.prepend(button("Parent", back, { icon: "back", kind: "quiet", title: "Back to the parent" }));
+  if (branch)
+    shell.toolbar.prepend(button("Parent", back, { icon: "back", kind: "quiet", title: "Back to the parent" }));
   shell.addShortcut("r", "Record, or stop recording", () => record.click());
   shell.dock.append(h("div", "row grow", ...transport(link), h("span", "grow"), underWay(link)));
   const parts = branch

@@ -25,7 +25,13 @@ export interface Collider extends Place, Pose {
 
 const SHARP_DEGREES = 25;
 const THROUGH = { transparent: true, depthTest: false, depthWrite: false, fog: false };
-const SKIN = new MeshLambertMaterial({ ...THROUGH, color: "#19d38a", emissive: "#0f9a62", opacity: 0.35, flatShading: true });
+const SKIN = new MeshLambertMaterial({
+  ...THROUGH,
+  color: "#19d38a",
+  emissive: "#0f9a62",
+  opacity: 0.35,
+  flatShading: true,
+});
 const EDGE = new LineBasicMaterial({ ...THROUGH, color: "#7dffc4", opacity: 0.8, toneMapped: false });
 
 export class Colliders extends Group {

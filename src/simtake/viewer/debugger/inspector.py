@@ -114,7 +114,7 @@ class Inspector:
         for name, probe in probes.items():
             (kind, _, own), size = name.partition("/"), probe.stop - probe.start
             if kind == "sensor":
-                lines = ["value"] if size == 1 else [f"[{each}]" for each in range(size)]
+                lines = list(probe.parts) or (["value"] if size == 1 else [f"[{each}]" for each in range(size)])
                 yield f"Sensor {own}", lines, len(actuators) + probe.start
 
     def _body_id(self, body: int) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.display.format import digest
-from simtake.geometry.convex import hull
 from simtake.physics import geoms
 from simtake.physics.state import can_sleep
 from simtake.physics.to_usd.meshes import height_field
@@ -66,7 +65,9 @@ class Instants:
         known: dict[tuple[Any, ...], int] = {}
         meshes: list[dict[str, Any]] = []
         colliders = []
-        for geom in np.flatnonzero(geoms.collides(model) & (model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE))).tolist():
+        for geom in np.flatnonzero(
+            geoms.collides(model) & (model.geom_type != int(mujoco.mjtGeom.mjGEOM_PLANE))
+        ).tolist():
             key = geoms.kind_of(model, geom), model.geom_dataid[geom], *model.geom_size[geom]
             if key not in known:
                 known[key] = len(meshes)
@@ -111,5 +112,7 @@ def _surface(model: mujoco.MjModel, geom: int) -> tuple[np.ndarray, np.ndarray]:
         return points, faces
     if kind == "sdf":
         return geoms.vertices(model, geom), model.mesh_face[model.mesh_faceadr[asset] :][: model.mesh_facenum[asset]]
+    from simtake.geometry.convex import hull  # SciPy takes half a second to import.
+
     shell = hull(geoms.outline(model, geom))
     return shell.vertices, shell.faces
