@@ -272,7 +272,7 @@ def test_the_code_of_a_page_runs(page, user):
             assert language == "text", "Mark a block as python, sh, console, yaml or text."
 
 
-def test_the_tutorial_prints_what_it_shows(user, opengl):
+def test_the_tutorial_prints_what_it_shows(user):
     for language, code in blocks(TUTORIAL):
         if language == "console":
             for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", code, re.MULTILINE):

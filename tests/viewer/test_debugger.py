@@ -16,6 +16,7 @@ from scipy.spatial.transform import Rotation
 
 import simtake
 from simtake.viewer.debugger import inspector
+from simtake.viewer.live.branch import BranchPoint, BranchWorld
 
 CUBE = 10
 BALL = """<mujoco><option>{flags}</option><worldbody><geom type="plane" size="1 1 1" solref="0.004 0.3"/>
@@ -207,6 +208,20 @@ def test_the_programs_own_callbacks_are_never_taken_away(serve, dropped):
         assert "callbacks" in refusal(studio, "api/instant?take=0")[1]
     finally:
         mujoco.set_mjcb_control(None)
+
+
+def test_a_branch_has_its_parents_applied_forces_and_says_that_it_lacks_its_edits(tmp_path):
+    def act(model, data, step):
+        data.xfrc_applied[1, 0] = step // 30
+        model.opt.gravity[2] = -9.81 if step < 180 else 0
+
+    record_ball(tmp_path / "pushed", 200, act=act)
+    with simtake.open(tmp_path / "pushed") as recording:
+        world = BranchWorld(BranchPoint(recording[0], 0.1, "pushed"), tmp_path)
+        for _ in range(100):
+            world.step()
+        assert_array_equal(world.data.qpos, simtake.restore(recording[0], time=0.3).data.qpos)
+    assert "at 0.36 s" in world.warnings[0]
 
 
 def test_an_untouched_branch_repeats_its_parent_and_each_try_is_a_recording(serve, dropped, tmp_path):

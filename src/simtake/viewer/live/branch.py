@@ -23,6 +23,8 @@ class BranchPoint(NamedTuple):
 class BranchWorld(PhysicsWorld):
     """A take's model, which each reset restores to one of the take's frames.
 
+    Applied forces, mocap poses and active equalities are the parent's at each step.
+
     Attributes:
         start: The frame's time in the parent.
         source: The parent's copy of the model's source, if it has one.
@@ -37,6 +39,11 @@ class BranchWorld(PhysicsWorld):
         self.follows = np.ones(restored.model.nu, bool)
         origin = StageOrigin.of(restored.model)
         super().__init__(Path(origin.stage if origin else point.name), scratch, restored.model, restored.data)
+        by_hand = (each.times for name in ("checkpoint", "edits") if (each := point.take.simulation.get(name)))
+        if later := [times[times > self.start][0] for times in by_hand if times[-1] > self.start]:
+            self.warnings.append(
+                f"The parent's program edited the state or the model at {min(later):g} s. The branch does not."
+            )
 
     @property
     def parent_time(self) -> float:
@@ -58,5 +65,12 @@ class BranchWorld(PhysicsWorld):
         self.data.ctrl[~self.follows] = own[~self.follows]
 
     def _follow(self) -> None:
-        if self.follows.any() and (controls := self.parent.simulation.get("ctrl")):
-            self.data.ctrl[self.follows] = controls.at(self.parent_time + self.timestep / 2)[self.follows]
+        simulation, middle = self.parent.simulation, self.parent_time + self.timestep / 2
+        if (applied := simulation.get("applied")) and np.ptp(
+            applied.times.searchsorted([middle - self.timestep, middle])
+        ):
+            self._now.read(self.data)
+            self._now.applied[:] = applied.at(middle)
+            self._now.write(self.data)
+        if self.follows.any() and (controls := simulation.get("ctrl")):
+            self.data.ctrl[self.follows] = controls.at(middle)[self.follows]
