@@ -183,7 +183,7 @@ def test_empty_episodes_are_neither_equal_nor_different(serve):
 
 def test_the_page_plays_while_a_long_comparison_runs(page, serve, monkeypatch):
     monkeypatch.setattr("simtake.viewer.answers._PATIENCE", 0)
-    monkeypatch.setattr("simtake.viewer.comparison.diff", lambda *sides: go.wait(60) and simtake.diff(*sides))
+    monkeypatch.setattr("simtake.viewer.comparison.diff", lambda *sides, **_: go.wait(60) and simtake.diff(*sides))
     go, times = threading.Event(), np.arange(3) / 10
     take = simtake.Take.from_arrays(["/a"], times, times[:, None, None] * [1, 0, 0], [[UPRIGHT]] * 3)
     visit(page, serve([take, take], compare=[take, replace(take, positions=2 * take.positions)]).url)

@@ -71,7 +71,7 @@ def test_a_dropped_cube_is_debugged_and_a_branch_holds_on_to_it(page, serve, dro
     page.wait_for_function("(z) => Math.abs(simtake.poseOf('/World/cube')?.position[2] - z) < 1e-5", arg=held[2])
     page.get_by_label("gripper as recorded").uncheck()
     page.get_by_role("button", name="Record branch").click()
-    expect(page.get_by_text("The parent ends here")).to_be_visible()
+    expect(page.get_by_label("Simulated time")).to_have_text("2.00 s")
     page.get_by_role("button", name="Stop and compare").click()
     expect(page.get_by_role("button", name="Diverges at")).to_be_visible()
     seek(page, 0.88)

@@ -21,7 +21,7 @@ export class Layout {
   readonly view = h("div", "view", this.host, notices);
   readonly dock = h("footer", "dock");
   readonly isNarrow = innerWidth < ROOM_FOR_BOTH_PANELS;
-  /** Whether a side panel would cover the view. */
+  /** Whether there is no room for a panel beside the view. */
   readonly isPhone = innerWidth < ROOM_FOR_A_PANEL;
   readonly showsLeft = new Value(!this.isPhone);
   readonly showsRight = new Value(!this.isNarrow);
