@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
+from drop_scene import record_drop
 
 import simtake
 
@@ -76,6 +77,12 @@ def serve(built):
         yield lambda source, **options: running.enter_context(
             simtake.studio(source, open_browser=False, port=0, **options)
         )
+
+
+@pytest.fixture(scope="session")
+def dropped(tmp_path_factory):
+    """A recording of an arm that drops a cube, and what MuJoCo had after each step."""
+    return record_drop(tmp_path_factory.mktemp("dropped") / "drop")
 
 
 @pytest.fixture
