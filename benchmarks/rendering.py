@@ -62,12 +62,12 @@ def costs(model: mujoco.MjModel, frames: int, kind: str, shift: float = 0.0) -> 
 if __name__ == "__main__":
     ball = mujoco.MjModel.from_xml_string(BALL)
     found = {"A ball without shadows: 300 pictures": costs(ball, 300, "picture")}
+    found["The same, between frames"] = costs(ball, 300, "picture", 0.01)
     if steps.PANDA.exists():
         spec = mujoco.MjSpec.from_file(str(steps.PANDA))
         spec.worldbody.add_camera(name="eye", pos=[0.3, -1.5, 0.8], xyaxes=[1, 0, 0, 0, 0.3, 1])
         panda = spec.compile()
-        found["Panda: 30 pictures between frames"] = costs(panda, 30, "picture", 0.01)
         found |= {
-            f"Panda: {kind} at 30 frames": costs(panda, 30, kind) for kind in ("picture", "depth", "segmentation")
+            f"Panda: {kind} at 20 frames": costs(panda, 20, kind) for kind in ("picture", "depth", "segmentation")
         }
     print(json.dumps(found))

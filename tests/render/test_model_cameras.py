@@ -252,6 +252,19 @@ def test_mcap_has_an_added_cameras_images_at_each_frame(takes, seen, tmp_path):
         )
 
 
+@pytest.mark.parametrize("from_stage", [False, True])
+def test_in_mcap_each_environment_has_its_own_camera(takes, seen, tmp_path, from_stage):
+    envs = [replace(takes[env], env=env, origin=np.array([50.0 * env, 0, 0])) for env in range(2)]
+    simtake.export(envs, tmp_path / "a.mcap", cameras="wrist", size=SIZE, segmentation=True, from_stage=from_stage)
+    with (tmp_path / "a.mcap").open("rb") as file:
+        messages = {(topic.topic, each.log_time): each.data for _, topic, each in make_reader(file).iter_messages()}
+    for env in range(2):
+        labels = RawImage.FromString(messages[f"/env_{env}/cameras/wrist/segmentation", 0])
+        pose = FrameTransform.FromString(messages[f"/env_{env}/cameras/wrist/pose", 0])
+        assert (np.frombuffer(labels.data, "<i2") != seen["wrist/segmentation"][7 * env].ravel()).mean() < 0.01
+        assert (pose.parent_frame_id, pose.translation.x) == (f"env_{env}", pytest.approx(-0.3, abs=1e-5))
+
+
 def test_the_command_writes_stills_through_a_camera_from_a_file(folder, seen, tmp_path):
     (tmp_path / "cameras.yaml").write_text(json.dumps({"cameras": [FRONT]}))
     stills = []

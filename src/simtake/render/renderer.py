@@ -66,6 +66,7 @@ class Renderer:
         self._size = checked_size(size) if size is not None else self._spec.size if self._spec else None
         self._groups = None if geom_groups is None else _checked_groups(geom_groups)
         self._within, self._from_stage = within, from_stage
+        self._path: str | None = None  # Of a model's camera that goes by another name in the stage.
         self._earlier_warnings: list[str] = []
         self._camera: ModelCamera | StageCamera | None = None
         try:
@@ -138,7 +139,7 @@ class Renderer:
         """The stage is read only if the model does not settle which camera is meant."""
         arrangement = arrange_one(shown) if isinstance(shown, Take) else shown
         wanted = self._spec or self._name or (OVERVIEW if len(arrangement.lanes) == 1 else None)
-        if wanted and self._show_model(arrangement, wanted):
+        if wanted and self._show_model(arrangement, self._path or wanted):
             return
         if isinstance(self._camera, StageCamera) and (display := self._camera.sampler.display.of_other(arrangement)):
             sampler = self._camera.sampler
@@ -152,6 +153,7 @@ class Renderer:
             node = find_camera(sampler.scene, self._name, [*self._added, *image_channels(arrangement.lanes[0].take)])
         if node is not None:
             if self._show_model(arrangement, sampler.scene.paths[node]):
+                self._path = sampler.scene.paths[node]
                 return
             film = film if self._size else next(sampler.frames(np.zeros(1))).cameras[node][1][1:3]
         if self._groups is not None:
