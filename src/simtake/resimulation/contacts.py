@@ -92,21 +92,21 @@ def touch_of(model: mujoco.MjModel, data: mujoco.MjData, party: int | None = Non
         return _NO_TOUCH
     contact = data.contact
     geoms = contact.geom
-    parties = model.geom_bodyid[geoms] if model.ngeom else geoms
+    parties = model.geom_bodyid.take(geoms) if model.ngeom else geoms
     if model.nflex:
         parties = np.where(geoms < 0, model.nbody + contact.flex, parties)
-    is_wanted = contact.efc_address >= 0
-    if party is not None:
-        is_wanted &= (parties == party).any(axis=1)
-    if not len(rows := is_wanted.nonzero()[0]):
+    # This runs on every step, and for the usual few points a loop takes half as long as masks do.
+    local, addresses, distances, rows = np.empty((len(geoms), 6)), contact.efc_address, contact.dist, list[int]()
+    for row, pair in enumerate(parties.tolist()):
+        if (party is None or party in pair) and addresses[row] >= 0:
+            mujoco.mj_contactForce(model, data, row, force := local[len(rows)])
+            if distances[row] <= 0 or force[0] != 0:  # The rest are only within the margin.
+                rows.append(row)
+    if not rows:
         return _NO_TOUCH
-    local = np.empty((len(rows), 6))
-    for row, force in zip(rows.tolist(), local, strict=True):
-        mujoco.mj_contactForce(model, data, row, force)
-    if not (is_real := (contact.dist[rows] <= 0) | (local[:, 0] != 0)).all():  # The rest are only within the margin.
-        rows, local = rows[is_real], local[is_real]
-    forces = (local[:, None, :3] @ contact.frame[rows].reshape(-1, 3, 3))[:, 0]
-    return Touch(parties[rows], geoms[rows], contact.pos[rows], forces)
+    kept = np.array(rows)
+    forces = (local[: len(rows), None, :3] @ contact.frame.take(kept, 0).reshape(-1, 3, 3))[:, 0]
+    return Touch(parties.take(kept, 0), geoms.take(kept, 0), contact.pos.take(kept, 0), forces)
 
 
 def party_names(model: mujoco.MjModel) -> list[str]:

@@ -7,6 +7,7 @@ import type { Source } from "../data/source";
 import type { PlotFacts } from "../data/types";
 import { keepAsking } from "../debug/requests";
 import type { Standing } from "../debug/types";
+import type { Span } from "../play/player";
 import { fill, h, setPressed, setText } from "../ui/dom";
 import { messageOf } from "../ui/notices";
 import { brief, fixed } from "../ui/numbers";
@@ -33,6 +34,8 @@ export class Plot {
   private lines: string[] = [];
   private values: HTMLElement[] = [];
   private isApproximate = false;
+  /** The span that the points were simulated for. They say nothing of other times. */
+  private covered: Span = [-Infinity, Infinity];
   private chart?: uPlot;
   private whole?: Points;
   private points?: Points;
@@ -86,7 +89,7 @@ export class Plot {
     const fraction = !this.facts.held && gap > 0 ? Math.max(time - times[row], 0) / gap : 0;
     lines.forEach((line, index) => {
       const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
-      const isUnknown = row < 0 || (Number.isNaN(value) && this.answer !== "plot");
+      const isUnknown = row < 0 || time > this.covered[1] || (Number.isNaN(value) && this.answer !== "plot");
       const text = isUnknown ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
       setText(this.values[index], (thinned || this.isApproximate) && text ? `~${text}` : text);
     });
@@ -122,7 +125,7 @@ export class Plot {
       const head: Standing = JSON.parse(new TextDecoder().decode(bytes.slice(4, end)));
       const { progress, lines, approximate, problem } = head;
       if (lines.join() !== this.lines.join()) this.setLines(lines);
-      this.isApproximate = Boolean(approximate);
+      [this.isApproximate, this.covered] = [Boolean(approximate), span];
       if (lines.length) this.draw(decodePoints(bytes.slice(end), lines.length));
       if (problem) say(problem, "bad");
       else if (progress < 1) say(`Simulating… ${Math.floor(100 * progress)}%`, "muted");
