@@ -119,6 +119,7 @@ def test_readings_and_overlays_come_on_request_and_approximate_values_say_so(pag
         expect(page.locator(".force-legend")).to_contain_text("approximate")
         expect(page.locator(".annotations .masses")).to_have_attribute("d", re.compile("(M[^M]+){11}"))
         assert len(figures(page, "axis >> nth=0")) == len(take.paths)
+        assert page.locator(".host").bounding_box()["height"] > 200
         for name in PHYSICS:
             expect(page.get_by_role("button", name=name, exact=True)).to_be_in_viewport(ratio=1)
 

@@ -7,7 +7,8 @@ import { notices } from "./notices";
 import { clamp } from "./numbers";
 import { Value } from "./value";
 
-const ROOM_FOR_A_PANEL = 600;
+/** As in `phone.css`: there is no room for a panel beside the view. */
+const PHONE = matchMedia("(max-width: 599px)");
 const ROOM_FOR_BOTH_PANELS = 1100;
 
 export class Layout {
@@ -21,14 +22,18 @@ export class Layout {
   readonly view = h("div", "view", this.host, notices);
   readonly dock = h("footer", "dock");
   readonly isNarrow = innerWidth < ROOM_FOR_BOTH_PANELS;
-  /** Whether there is no room for a panel beside the view. */
-  readonly isPhone = innerWidth < ROOM_FOR_A_PANEL;
-  readonly showsLeft = new Value(!this.isPhone);
+  readonly showsLeft = new Value(true);
   readonly showsRight = new Value(!this.isNarrow);
   private readonly cover = h("div", { className: "cover", hidden: true });
 
   constructor() {
     this.view.append(this.cover);
+    // An iframe may get its width only after its script has started.
+    let wasPhone = false;
+    new ResizeObserver(() => {
+      if (wasPhone !== this.isPhone) this.showsLeft.set(wasPhone);
+      wasPhone = this.isPhone;
+    }).observe(document.documentElement);
     const sides = [
       [this.left, this.showsLeft, splitter("left", () => this.left.offsetWidth, 1)],
       [this.right, this.showsRight, splitter("right", () => this.right.offsetWidth, -1)],
@@ -50,6 +55,10 @@ export class Layout {
     );
     const middle = h("main", "", this.left, sides[0][2], this.view, sides[1][2], this.right);
     document.body.append(h("div", "app", bar, this.banner, middle, this.dock));
+  }
+
+  get isPhone(): boolean {
+    return PHONE.matches;
   }
 
   /** Covers the view with a message. */
