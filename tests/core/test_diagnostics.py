@@ -11,8 +11,9 @@ import pytest
 import simtake
 from simtake.core.diagnostics import collecting, deferring, warn
 
-TENDON = """<mujoco><worldbody><site name="p"/><body pos="1 0 0"><joint/><geom size=".1"/><site name="q"/></body>
-</worldbody><tendon><spatial name="rope"><site site="p"/><site site="q"/></spatial></tendon></mujoco>"""
+CLOTH = """<mujoco><asset><texture name="t" type="cube" builtin="flat" width="4"/><material name="m" texture="t"/></asset>
+<worldbody><flexcomp name="cloth" type="grid" count="2 2 1" dim="2" material="m"><edge equality="true"/></flexcomp>
+</worldbody></mujoco>"""
 
 
 @contextmanager
@@ -25,8 +26,8 @@ def blamed(text):
 
 
 def test_record_blames_its_caller(tmp_path):
-    model = mujoco.MjModel.from_xml_string(TENDON)
-    with blamed("Tendons are not drawn"):
+    model = mujoco.MjModel.from_xml_string(CLOTH)
+    with blamed("have a plain colour"):
         recorder = simtake.record(model, mujoco.MjData(model), tmp_path / "take")
     recorder.close()
 
