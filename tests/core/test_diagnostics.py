@@ -11,7 +11,8 @@ import pytest
 import simtake
 from simtake.core.diagnostics import collecting, deferring, warn
 
-CLOTH = """<mujoco><asset><texture name="t" type="cube" builtin="flat" width="4"/><material name="m" texture="t"/></asset>
+CLOTH = """<mujoco><asset><texture name="t" type="cube" builtin="flat" width="4"/>
+<material name="m" texture="t"/></asset>
 <worldbody><flexcomp name="cloth" type="grid" count="2 2 1" dim="2" material="m"><edge equality="true"/></flexcomp>
 </worldbody></mujoco>"""
 
