@@ -15,14 +15,14 @@ from simtake.physics.raw_memory import memory, runs_of
 _RARELY_EDITED = re.compile(r"(bvh|oct|mesh|key|B|M|D)_|map[A-Z]|skin_(vert|tex|face|bone)|tex_data|hfield_data")
 _DERIVED = re.compile(r"(bvh|oct)_|mesh_(face|poly|hull|graph)")
 """What the compiler works out for meshes. It is most of a robot's bytes."""
-_HINTS = {"geom_aabb", "mesh_vert", "opt.density", "opt.viscosity"}
+_HINTS = {"geom_aabb", "mesh_vert", "opt.density", "opt.viscosity", "flg_surfacevel"}
 """A program that edits one of these may well have edited what is rarely looked at."""
 _WHOLE_BYTES = {"hfield": 256 << 10, "tex": 16 << 10}
 """A terrain or texture up to this size is compared before every step. Of a larger one, a stretch in the middle is."""
 _SMALL_MESHES_BYTES = 16 << 10
 _PROBE_BYTES = 256
 _LARGEST_BYTES = 256 << 10
-_SCAN_SHARE = 0.01
+_SCAN_SHARE = 0.004
 """The share of wall time that is spent comparing the whole of a model."""
 
 
@@ -124,12 +124,11 @@ class ModelWatch:
         last = model.stat.center
         runs = [(model._address, last.ctypes.data + last.nbytes, list(filter(_is_in_struct, fields())))]
         is_dry = not (model.opt.density or model.opt.viscosity)
+        idle = ["geom_fluid"] * is_dry + ["geom_surfacevel"] * (not getattr(model, "flg_surfacevel", True))
         usual = {
             field: read_field(model, field)
             for field, view in self._arrays.items()
-            if len(view) <= _LARGEST_BYTES
-            and not _RARELY_EDITED.match(field)
-            and not (is_dry and field == "geom_fluid")
+            if len(view) <= _LARGEST_BYTES and not _RARELY_EDITED.match(field) and field not in idle
         }
         runs += runs_of(usual)
         if 0 < model.mesh_vert.nbytes <= _SMALL_MESHES_BYTES:

@@ -73,17 +73,20 @@ class MujocoRecorder(Recorder):
             properties: Values by USD attribute path, as for `set_property`.
         """
         watch = self._watch
-        if self._is_plain and watch.keep_if_plain():
-            time = watch.time
-            if channels or properties:
-                self._after_steps(channels, properties)
-                return
-            if time >= self._due:
-                if not watch.take_if_plain(self._write_block):
-                    self._after_steps(None, None)
-                    return
-                self._note_frame(time)
-            self._latest_time, self._has_acted, self._step, self._idle = time, False, None, 0
+        time = watch.time
+        if not self._is_plain or properties:
+            is_done = False
+        elif channels:
+            is_done = self._write_channels(channels, time)
+        elif time < self._due:
+            is_done = watch.keep_if_plain()
+        elif is_done := watch.write_if_plain(self._write_block):
+            self._note_frame(time)
+        if is_done:
+            if (stride := time - (self._latest_time or 0.0)) > self._stride:
+                self._stride = stride
+            self._latest_time, self._has_acted, self._idle = time, False, 0
+            self._step = (time, tuple(channels)) if channels else None
         elif self._paused:
             self._pass_over(self._data.time)
         else:
@@ -152,24 +155,26 @@ class MujocoRecorder(Recorder):
     def _has_diverged(self) -> bool:
         return any(each.name == DIVERGED for each in self._watch.events)
 
-    def _after_steps(self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None) -> None:
-        """A capture that only steps have preceded, and that the watch has kept."""
-        watch, time, began = self._watch, self._watch.time, self._latest_time or 0.0
-        is_due = time >= self._due
-        if is_due:
-            watch.look()
-            watch.keep()
-        saved = self._saved()
+    def _write_channels(self, channels: Mapping[str, Any], time: float) -> bool:
+        """Write a capture that only steps have preceded, and whose channels are as before; or else return False."""
+        watch, journal = self._watch, self._engine.journal
+        if not (samples := journal.known_samples(channels, time, self._latest_time or 0.0)):
+            return False
+        if time >= self._due:
+            if is_done := watch.write_if_plain(
+                partial(journal.write_block, write=lambda block: journal.write(samples + block))
+            ):
+                self._note_frame(time)
+            return is_done
+        earlier = watch.kept
+        if not watch.keep_if_plain():
+            return False
         try:
-            with self._engine:
-                if channels or properties:
-                    self._add_extras(channels, properties, time, began)
-                if is_due:
-                    self._add_frame()
+            journal.write(samples)
         except BaseException:
-            self._restore(saved)
+            watch.kept = earlier
             raise
-        self._time, self._idle, self._stride = time, 0, max(self._stride, time - began)
+        return True
 
     def _capture(self, channels: Mapping[str, Any] | None, properties: Mapping[str, Any] | None, edited: bool) -> None:
         engine, watch, now = self._engine, self._watch, self._scratch

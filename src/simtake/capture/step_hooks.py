@@ -91,7 +91,7 @@ class _Hooks:
         find, discover = self._direct.get, self._discover
 
         def wrapper(m: Any, d: Any, nstep: int = 1) -> None:
-            (find(id(d)) or discover(m, d))[0](m, d, nstep)
+            (find(id(d)) or discover(m, d)).mj_step(m, d, nstep)
 
         return wrapper
 

@@ -24,7 +24,7 @@ from simtake.core.take import DIVERGED, UNREPLAYABLE
 from simtake.physics import callbacks
 from simtake.physics.raw_memory import StateMemory, memory
 from simtake.physics.state import INTEGRATION, Snapshot, diverged, start_of
-from simtake.store.journal.blocks import SPLIT, STEP_ROW, UNCHECKED, Block, note
+from simtake.store.journal.blocks import SPLIT, STEP_ROW, UNCHECKED, WITHOUT_CONTROLS, Block, note
 
 _State = mujoco.mjtState
 _RK4 = int(mujoco.mjtIntegrator.mjINT_RK4)
@@ -73,7 +73,6 @@ class Watch:
     Attributes:
         time: On the episode's clock, when the last step ended.
         now: The state at the last look.
-        kept: Where `keep` was last called.
         first_edits: All that differed from `base` at `begin`.
         events: A divergence, or what makes the steps impossible to replay. The owner writes these and clears the list.
         on_set: Called when the program, or a divergence, has set the state to `now`. It must call `checkpoint`,
@@ -110,8 +109,8 @@ class Watch:
         self._depth = Depth.USUAL
         self._is_watching = self._has_seen_steps = self._has_result = False
         self._needs_care = self._must_log_forces = False  # The first is set with whatever the next step must see to.
-        self._after.read(data)
-        self.kept = Mark(0.0, bytes(self._after.raw), 0, 0)
+        self._known.read(data)
+        self._kept: tuple[Any, ...] = Mark(0.0, bytes(self._known.raw), 0, 0)
 
     def start(self) -> None:
         """Put the wrappers in place. What the data went through before is not known."""
@@ -227,14 +226,27 @@ class Watch:
 
         Until a program has been seen to edit the model, this leaves the model to the next step, frame or look.
         """
-        kept, time, memory = self.kept, self.time, self._memory
-        if time <= kept[0] or len(self._notes) != kept[3] or self._needs_care or self.events:
+        kept, memory = self._kept, self._memory
+        if self.time <= kept[0] or len(self._notes) != kept[3] or self._needs_care or self.events:
             return False
         if self._copies != self._views if self._edits_model else memory.copies != memory.views:
             return False
-        state = b"".join((self._result, self._controls, memory.forces)) if self._result else bytes(self._known.raw)
-        self.kept = _new_tuple(Mark, (time, state, len(self._steps), kept[3]))
+        self._kept = self.time, self._result or bytes(self._known.raw), len(self._steps), kept[3], self._controls
         return True
+
+    @property
+    def kept(self) -> Mark:
+        """Where `keep` was last called. `keep_if_plain` leaves the state in parts, since few become a frame."""
+        if not isinstance(kept := self._kept, Mark):
+            time, state, steps, notes, controls = kept
+            if len(state) < len(self.now.raw):
+                state = b"".join((state, controls, self._memory.forces))
+            self._kept = kept = Mark(time, state, steps, notes)
+        return kept
+
+    @kept.setter
+    def kept(self, mark: Mark) -> None:
+        self._kept = mark
 
     def keep_late_edits(self) -> None:
         """Before what `keep_if_plain` has kept becomes a frame: add the edits of the model that it did not look for."""
@@ -242,21 +254,12 @@ class Watch:
             self.look()
             self.keep()
 
-    def take_if_plain(self, write: Callable[..., None]) -> bool:
-        """After `keep_if_plain`: `take`, and call `write` with the block's fields. If that raises, nothing is taken.
+    def write_if_plain(self, write: Callable[..., None], channels: bytes = b"") -> bool:
+        """`look`, `keep` and `take` at once, if all that has happened since the last frame is usual steps.
 
-        It does nothing if the model has been edited, and now and then because it is time for a full `look`.
+        It calls `write` as `JournalWriter.write_block` for row 0. If that raises, nothing is taken. Now and then it
+        does nothing, because it is time for a full `look`.
         """
-        if self._copies != self._views or perf_counter() >= self._models.next_scan or get_mjcb_passive() is not None:
-            return False
-        time, state, size, _ = self.kept
-        write(time, state, size // self._row_size, self._steps, self._notes)
-        del self._steps[:], self._notes[:]
-        self.kept = _new_tuple(Mark, (time, state, 0, 0))
-        return True
-
-    def write_if_plain(self, write: Callable[..., None], channels: bytes) -> bool:
-        """`keep_if_plain` and `take_if_plain` in one, for an owner of row 0 that makes a frame of every step."""
         time, result, steps = self.time, self._result, self._steps
         if not (result and steps) or self._notes or self._needs_care or self.events or self._copies != self._views:
             return False
@@ -265,7 +268,7 @@ class Watch:
         state = b"".join((result, self._controls, self._memory.forces))
         write(time, state, len(steps) // self._row_size, steps, b"", 0, channels)
         del steps[:]
-        self.kept = _new_tuple(Mark, (time, state, 0, 0))
+        self._kept = time, state, 0, 0, b""
         return True
 
     def take(self) -> Block:
@@ -294,7 +297,7 @@ class Watch:
         """
         memory, steps, warnings, known = self._memory, self._steps, self._warnings, self._known_warnings
         ctrl, ctrl_copy, clock, clock_copy = memory.ctrl, memory.ctrl_copy, memory.clock, memory.clock_copy
-        motion, motion_copy, parts, forces = memory.motion, memory.motion_copy, memory.parts, memory.forces
+        motion, motion_copy, parts = memory.motion, memory.motion_copy, memory.parts
         join, append = b"".join, steps.extend
 
         def step(model: mujoco.MjModel, data: mujoco.MjData, nstep: int) -> None:
@@ -317,7 +320,7 @@ class Watch:
                 return
             clock_copy[0], motion_copy[:] = time, motion
             result, controls = join(parts), ctrl.tobytes()
-            append(_pack_row(self.time, nstep, 0, crc32(forces, crc32(controls)), crc32(result)) + controls)
+            append(_pack_row(self.time, nstep, WITHOUT_CONTROLS, memory.forces_checksum, crc32(result)) + controls)
             self._earlier, self._result, self._controls, self._has_result = self._result, result, controls, True
             self.time = time = time + self._shift
             if time >= self.due:
@@ -333,7 +336,7 @@ class Watch:
 
     def _catch_up(self) -> _Buffer:
         """A usual step leaves only its `_result`, so bring the buffers up to date with that. Returns `_before`."""
-        before, known = self._before, self._known
+        before, known, self._kept = self._before, self._known, self.kept
         if self._result:
             before.raw[:] = known.raw
             before.up_to_ctrl[:] = self._earlier or known.up_to_ctrl
@@ -554,9 +557,6 @@ class Watch:
         if cause not in self._reported:
             self._reported.add(cause)
             self.events.append(Event(self.kept.time, UNREPLAYABLE, {"cause": cause}))
-
-
-_new_tuple = tuple.__new__
 
 
 def first_block(time: float, state: bytes, edits: Edits) -> Block:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
+from zlib import crc32
 
 import mujoco
 import numpy as np
@@ -41,7 +42,7 @@ class StateMemory:
         clock, clock_copy: The time, as one float.
         motion, motion_copy: The part that a step writes.
         parts: Joined, these are `mjSTATE_INTEGRATION` up to the controls.
-        forces: Its part after the controls, as it was at `refresh`.
+        forces: Its part after the controls, as it was at `refresh`. `forces_checksum` is the CRC-32 of that.
         is_whole: False if the state has a part that is not known here, or that a plugin keeps. The rest is then void.
     """
 
@@ -53,7 +54,7 @@ class StateMemory:
         self.views = [memory(start, stop - start) for start, stop, _ in runs]
         self.copies = [bytearray(view) for view in self.views]
         self.clock, self.clock_copy = self.views[0].cast("d"), memoryview(self.copies[0]).cast("d")
-        self.forces = bytearray()
+        self.forces, self.forces_checksum = bytearray(), 0
         self.parts = [self.views[0], *(memory(arrays[name].ctypes.data, arrays[name].nbytes) for name in moved)]
         self._runs = runs
         self.ctrl_copy, self.ctrl = self._stretch([data.ctrl])
@@ -67,7 +68,7 @@ class StateMemory:
         """Copy the data's state, of which `forces` is the part after the controls."""
         for copy, view in zip(self.copies, self.views, strict=True):
             copy[:] = view
-        self.forces[:] = forces
+        self.forces[:], self.forces_checksum = forces, crc32(forces)
 
     def _stretch(self, arrays: list[np.ndarray]) -> tuple[memoryview, memoryview]:
         """Some neighbouring arrays in the copy and in the data. Both are empty if no one run holds them all."""

@@ -60,6 +60,7 @@ class Stream:
         self.watch = watch = Watch(model, data, scene.base, around.layer)
         watch.on_set, watch.on_due = partial(around.call, self._on_set), partial(around.call, self._on_due)
         self._journal = around.ledger.borrow(scene.folder, len(watch.now.raw), len(watch.now.controls))
+        self._write_block = self._journal.write_block
         self._qpos, self._pose_bytes = slice(0, 1 + model.nq), slice(8, 8 * (1 + model.nq + model.nv))
         self._slack = 1e-3 * model.opt.timestep  # The clock is a long sum, so it may fall just short.
         self.episode: Episode | None = None
@@ -113,12 +114,11 @@ class Stream:
             self._overtake()
         if self._fork:
             self._visited[watch.time] = self._pose(watch.last.raw)
-        if (watch.time >= self._due or self.has_set_up) and self._is_finite():
+        if watch.time >= self._due and watch.write_if_plain(self._write_block):
+            self._schedule(watch.time)
+        elif (watch.time >= self._due or self.has_set_up) and self._is_finite():
             watch.keep_last()
-        if watch.kept.time >= self._due:
-            if not watch.events and watch.take_if_plain(self._journal.write_block):
-                self._schedule()
-            else:
+            if watch.time >= self._due:
                 watch.look()
                 self._add_frame()
         watch.due = -math.inf if self._fork or self.has_set_up else self._due
@@ -221,7 +221,7 @@ class Stream:
         """From the episode's latest frame, which has the data's state."""
         self.episode = episode
         self.watch.keep_last()
-        self._schedule()
+        self._schedule(self.watch.kept.time)
         self.watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
     def _end(self, complete: bool = True) -> None:
@@ -252,20 +252,19 @@ class Stream:
             return
         if watch.kept.time > episode.time:
             journal.add_block(0, watch.take())
-            self._schedule()
+            self._schedule(self.watch.kept.time)
         if watch.events:
             for time, name, data in watch.events:
                 journal.event(name, min(time, episode.time), data)
             watch.events.clear()
         journal.commit()
 
-    def _schedule(self) -> None:
-        """After a frame."""
+    def _schedule(self, time: float) -> None:
+        """After a frame at that time."""
         episode, fps = self.episode, self._around.fps
         assert episode
-        episode.time = self.watch.kept.time
-        frames = math.floor((episode.time - episode.start + self._slack) * fps)
-        self._due = episode.start + (frames + 1) / fps - self._slack
+        episode.time = time
+        self._due = episode.start + (int((time - episode.start + self._slack) * fps) + 1) / fps - self._slack
 
     def _is_finite(self) -> bool:
         return math.isfinite(sum(self.watch.last.numbers[self._qpos]))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
 import mujoco
 import numpy as np
@@ -20,7 +21,16 @@ from simtake.physics.state import Snapshot
 from simtake.physics.stored_model import load_compiled
 from simtake.physics.stored_source import load_source
 from simtake.store.folders import file_within
-from simtake.store.journal.blocks import BLOCK_HEAD, JSON_NOTES, NOTE_HEAD, NOTES, SPLIT, STEP_ROW, UNCHECKED
+from simtake.store.journal.blocks import (
+    BLOCK_HEAD,
+    JSON_NOTES,
+    NOTE_HEAD,
+    NOTES,
+    SPLIT,
+    STEP_ROW,
+    UNCHECKED,
+    WITHOUT_CONTROLS,
+)
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames
@@ -171,10 +181,20 @@ class BlockEpisodes:
         for part in blocks(total, 4 * _CALL.itemsize):
             times[part], flags[part] = (rows := calls[part])["time"], rows["flags"]
         steps = LazyArray((total,), np.dtype(np.int64), lambda start, stop: calls[start:stop]["steps"].astype(np.int64))
+        ctrl, stored = column(STEP_ROW.size, np.float64, self._like.ctrl.shape), column(_CALL.itemsize, np.uint32, (2,))
+
+        def checksums(start: int, stop: int) -> np.ndarray:
+            found, rows = stored[start:stop].copy(), np.flatnonzero(flags[start:stop] & WITHOUT_CONTROLS)
+            for part in blocks(len(rows), 256 + row_size):
+                some = rows[part]
+                controls = ctrl[start + some[0] : start + some[-1] + 1][some - some[0]]
+                found[some, 0] ^= _share_of_checksum(controls, self._like.applied.nbytes)
+            return found
+
         series = {
             "steps": Series(times, steps, "held"),
-            "ctrl": Series(times, column(STEP_ROW.size, np.float64, self._like.ctrl.shape), "held"),
-            "checksums": Series(times, column(_CALL.itemsize, np.uint32, (2,)), "held"),
+            "ctrl": Series(times, ctrl, "held"),
+            "checksums": Series(times, LazyArray((total, 2), np.dtype(np.uint32), checksums), "held"),
         }
         if (flags & UNCHECKED).any():
             rows = np.flatnonzero(flags & UNCHECKED == 0)
@@ -219,6 +239,22 @@ class BlockEpisodes:
 
     def _unfit(self) -> InputError:
         return InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
+
+
+def _share_of_checksum(controls: np.ndarray, following: int) -> np.ndarray:
+    """What rows of controls add, by XOR, to the CRC-32 of so many bytes when they are put before those.
+
+    A CRC is linear, so the effect of the controls' own checksum is that of its bits.
+    """
+    sums = np.fromiter(map(crc32, controls), "<u4", len(controls))
+    bits = np.unpackbits(sums.view(np.uint8).reshape(-1, 4), axis=1, bitorder="little")
+    return np.bitwise_xor.reduce(bits * _effects_of_bits(following), axis=1)
+
+
+@lru_cache(maxsize=4)
+def _effects_of_bits(following: int) -> np.ndarray:
+    zeros = bytes(following)
+    return np.array([crc32(zeros, 1 << bit) ^ crc32(zeros) for bit in range(32)], np.uint32)
 
 
 def stored_model(journal: Path, compiled: Path, facts: Provenance) -> mujoco.MjModel:

@@ -9,8 +9,9 @@ BLOCK_HEAD = struct.Struct("<QdIIddQ")
 """`STEP`, the time, the row, the number of steps, the wall time, the last frame's time, and the size of the samples."""
 STEP_ROW = struct.Struct("<dIIII")
 """When a call began, its number of physics steps, flags, and the two checksums of its result. The controls follow."""
-SPLIT, UNCHECKED = 1, 2
-"""The flags of a call: it was `mj_step2`; nobody saw its result, so that its checksums mean nothing."""
+SPLIT, UNCHECKED, WITHOUT_CONTROLS = 1, 2, 4
+"""The flags of a call: it was `mj_step2`; nobody saw its result, so that its checksums mean nothing; its first checksum
+is of the inputs after the controls alone, which seldom change, and the reader is to add the controls."""
 NOTE_HEAD = struct.Struct("<IId")
 """A sample of a `simulation` series within a block: its place in `NOTES`, its size, and its time."""
 NOTES = ("checkpoint", "result", "applied", "warm_start", "prepared", "stages", "edits", "prepared_edits")

@@ -15,6 +15,7 @@ from zlib import crc32
 
 import numpy as np
 
+from simtake.core.channels import is_action
 from simtake.core.errors import StateError
 from simtake.core.files import sync_soon, write_error, writing
 from simtake.core.locks import lock
@@ -30,6 +31,7 @@ Frame = Mapping[str, Mapping[str, Any]]
 _SAMPLE, _pack_checksum = int(Kind.SAMPLE), CHECKSUM.pack
 _pack_block = struct.Struct("<" + RECORD_HEAD.format[2:] + BLOCK_HEAD.format[1:]).pack
 """All of a block's head that follows its checksum."""
+_pack_sample = struct.Struct("<" + RECORD_HEAD.format[2:] + SAMPLE_HEAD.format[1:]).pack
 _FIRST_REPEAT = 16 << 10
 _LITERALS = {True: "true", False: "false", None: "null"}
 
@@ -49,6 +51,7 @@ class JournalWriter:
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
         self._queue: list[bytes] = [records.file_head()]
         self._schemas: dict[tuple[Any, ...], int] = {}
+        self._channels: dict[tuple[Any, ...], tuple[int, int, bool]] = {}  # The size, the schema, and if an action.
         self._numbers, self._size = count(), 0
         self._descriptions: dict[tuple[Any, ...], bytes] = {}
         self._repeat_at = _FIRST_REPEAT
@@ -166,6 +169,23 @@ class JournalWriter:
         body = b"".join((head, channels, state, steps, notes))
         (write or self.write)(_pack_checksum(crc32(body)) + body)
 
+    def known_samples(self, channels: Mapping[str, Any], time: float, began: float) -> bytes:
+        """The records of a capture's channels, if each is numbers of a type and shape that `add_sample` has had.
+
+        Otherwise there are none. An action is timed by when its step `began`.
+        """
+        found: list[bytes] = []
+        for name, value in channels.items():
+            if type(value) is not np.ndarray:
+                if not isinstance(value, float | int | np.generic):
+                    return b""
+                value = np.asarray(value)
+            if (known := self._channels.get((name, value.dtype, value.shape))) is None:
+                return b""
+            body = _pack_sample(_SAMPLE, known[0], known[1], began if known[2] else time) + value.tobytes()
+            found += _pack_checksum(crc32(body)), body
+        return b"".join(found)
+
     def add_sample(
         self,
         kind: SeriesKind,
@@ -186,6 +206,9 @@ class JournalWriter:
             names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type", "row")
             document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
             self._add_description(key, Kind.SCHEMA, document)
+            if numeric and kind == "channels" and interpolation == "held" and row is None and len(value) == 1:
+                size = SAMPLE_HEAD.size + len(payload)
+                self._channels[name, value.dtype, shape] = size, self._schemas[key], is_action(name)
         self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
 
     def commit(self) -> None:
@@ -229,6 +252,7 @@ class JournalWriter:
         """Forget the queue. A schema may have been in it, so each is declared again when it is next used."""
         self._queue.clear()
         self._schemas.clear()
+        self._channels.clear()
 
     @property
     def closed(self) -> bool:
