@@ -17,8 +17,6 @@ import steps
 from measuring import Result, best_of, seconds
 
 SIZE = (224, 224)
-STEPPING = "The same, between frames"
-"""No target: this shows the price of simulating again, which the bare loop is spared, beside a cheap picture."""
 BALL = """<mujoco><visual><quality shadowsize="0" offsamples="0"/></visual><worldbody><light pos="0 0 3"/>
 <geom type="plane" size="1 1 1"/><camera name="eye" pos="0 -2 1" euler="65 0 0"/>
 <body pos="0 0 .5"><joint name="turn"/><geom size=".1" pos=".3 0 0"/></body></worldbody>
@@ -30,9 +28,7 @@ def rendering() -> list[Result]:
     env = {"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}
     output = subprocess.run([sys.executable, __file__], env=env | dict(os.environ), check=True, stdout=subprocess.PIPE)
     return [
-        Result(
-            f"{name}, cost", seconds(own), seconds(bare), own / bare, None if name == STEPPING else 1.3, at_most=True
-        )
+        Result(f"{name}, cost", seconds(own), seconds(bare), own / bare, 1.3, at_most=True)
         for name, (own, bare) in json.loads(output.stdout).items()
     ]
 
@@ -66,7 +62,7 @@ def costs(model: mujoco.MjModel, frames: int, kind: str, shift: float = 0.0) -> 
 if __name__ == "__main__":
     ball = mujoco.MjModel.from_xml_string(BALL)
     found = {"A ball without shadows: 300 pictures": costs(ball, 300, "picture")}
-    found[STEPPING] = costs(ball, 300, "picture", 0.01)
+    found["The same, between frames"] = costs(ball, 300, "picture", 0.01)
     if steps.PANDA.exists():
         spec = mujoco.MjSpec.from_file(str(steps.PANDA))
         spec.worldbody.add_camera(name="eye", pos=[0.3, -1.5, 0.8], xyaxes=[1, 0, 0, 0, 0.3, 1])

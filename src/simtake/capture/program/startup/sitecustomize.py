@@ -56,7 +56,7 @@ class _Finder:
         except Exception as error:
             problem = repr(error)
             if isinstance(error, ImportError) and (error.name or "").startswith("simtake"):
-                problem = "it has no simtake, or an older one. Install simtake there: python -m pip install simtake"
+                problem = "it has no simtake, or an older one. In simtake's folder, run that Python's: pip install ."
             if sys.stderr:
                 sys.stderr.write("simtake run: cannot record in " + sys.executable + ": " + problem + "\n")
 
