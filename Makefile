@@ -56,7 +56,7 @@ check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py
 
 check-interop: $(VENV)/installed $(foreach name,environments lerobot robomimic robosuite newton pybullet,.venv-$(name)/installed)
-	.venv-environments/bin/pytest checks/test_environments.py checks/test_wrapper_on_environments.py
+	MUJOCO_GL=egl .venv-environments/bin/pytest checks/test_environments.py checks/test_wrapper_on_environments.py
 	OLD_PYTHON=$(CURDIR)/.venv-environments/bin/python $(BIN)/pytest checks/test_upgrade.py
 	.venv-lerobot/bin/pytest checks/test_lerobot.py
 	.venv-robomimic/bin/pytest checks/test_robomimic.py

@@ -101,10 +101,11 @@ def test_measurements_are_features_that_line_up_with_the_state(source, tmp_path)
         names = ["actuator_force", "joint_force/lift"]
         simtake.export(recording[:3], tmp_path / "set", format="lerobot", cameras="none", measure=names)
     dataset = loaded(tmp_path / "set", delta_timestamps={"observation.actuator_force": [-1 / FPS, 0]})
-    actions = np.array([frame["action"] for frames in source[1][:3] for frame in frames])  # A motor exerts its control.
-    assert_array_equal([item["observation.joint_force.lift"] for item in dataset], actions[:, 0])
-    assert_array_equal(dataset[len(dataset) - 1]["observation.actuator_force"], actions[-2:])
-    assert_lerobots_statistics(dataset.meta.stats["observation.actuator_force"], actions.astype(np.float64), "forces")
+    # A motor exerts its control, and a frame shows that of the step before, so as not to give its own action away.
+    forces = np.array([each for frames in source[1][:3] for each in ([0, 0], *(one["action"] for one in frames[:-1]))])
+    assert_array_equal([item["observation.joint_force.lift"] for item in dataset], forces[:, 0])
+    assert_array_equal(dataset[len(dataset) - 1]["observation.actuator_force"], forces[-2:])
+    assert_lerobots_statistics(dataset.meta.stats["observation.actuator_force"], forces.astype(np.float64), "forces")
     assert dataset_to_policy_features(dataset.features)["observation.actuator_force"].shape == (2,)
 
 
