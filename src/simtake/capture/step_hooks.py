@@ -160,18 +160,6 @@ def detach(key: int, watcher: Watcher) -> None:
 
 
 @contextmanager
-def discovering(discoverer: Discoverer) -> Iterator[None]:
-    """Call `discoverer` just before any data that nothing watches is stepped. If it attaches, it sees that step."""
-    with _changing() as hooks:
-        hooks.discoverers.append(discoverer)
-    try:
-        yield
-    finally:
-        with _changing() as hooks:
-            hooks.discoverers.remove(discoverer)
-
-
-@contextmanager
 def listening(listener: Listener) -> Iterator[None]:
     """Call `listener` just before each step and each `mj_forward` of any data, watched or not, with which it is."""
     with _changing() as hooks:
