@@ -9,7 +9,7 @@ import numpy as np
 
 from simtake.physics.model_edits import fields, read_field
 from simtake.render import opengl
-from simtake.render.opengl import GlContext, NoGraphicsError, open_context
+from simtake.render.opengl import GlContext, NoGraphicsError, drawing_in, open_context
 
 _UPLOADED = {"tex_data": "tex", "hfield_data": "hfield", "hfield_size": "hfield"}
 """The fields whose edits are uploaded an asset at a time, and their kind of asset."""
@@ -113,10 +113,8 @@ class MujocoCanvas:
     @contextmanager
     def _current(self) -> Iterator[None]:
         try:
-            with self._context.current():
+            with drawing_in(self._context):
                 yield
-        except OSError as error:
-            raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
         except mujoco.FatalError as error:
             raise NoGraphicsError("MuJoCo cannot draw {}x{} pixels: {}".format(*self._size, error)) from None
 

@@ -299,3 +299,13 @@ class _Glfw:
 
 
 _KINDS: dict[str, type[GlContext]] = {"egl": _Egl, "osmesa": _OsMesa, "cgl": _Cgl, "glfw": _Glfw}
+
+
+@contextmanager
+def drawing_in(context: GlContext) -> Iterator[None]:
+    """Make `context` current for a block, or say why nothing can be drawn."""
+    try:
+        with context.current():
+            yield
+    except OSError as error:
+        raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None

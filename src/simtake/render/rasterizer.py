@@ -2,8 +2,7 @@
 
 import ctypes
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 from itertools import combinations
 from typing import NamedTuple
@@ -16,7 +15,7 @@ from simtake.geometry import transforms
 from simtake.render import opengl
 from simtake.render.cameras import CameraView, Subject, orthographic
 from simtake.render.frame_scene import PosedShape
-from simtake.render.opengl import NoGraphicsError, open_context
+from simtake.render.opengl import NoGraphicsError, drawing_in, open_context
 
 _SHADOW_SIDE = 2048
 _SAMPLES = 4
@@ -180,7 +179,7 @@ class Rasterizer:
         """
         eye = view.pose[3, :3]
         to_world = transforms.matrices(eye, transforms.IDENTITY_WXYZ)
-        with self._current():
+        with drawing_in(self._context):
             calls = self._draw_calls(shapes, eye)
             sun, texel = _sunlight(subject, lighting[3:])
             self._sun[:7] = (*sun.pose[2, :3], texel, *lighting[:3])
@@ -194,7 +193,7 @@ class Rasterizer:
         """(H, W) float32 metres along the view to the nearest shape, however clear, and (H, W) its label or -1."""
         eye = view.pose[3, :3]
         self._ahead[:3] = -view.pose[2, :3]
-        with self._current():
+        with drawing_in(self._context):
             calls = self._draw_calls(shapes, eye)
             self._set_matrices(clip=transforms.matrices(eye, transforms.IDENTITY_WXYZ) @ view.clip)
             self._framebuffers.start_measuring()
@@ -202,14 +201,6 @@ class Rasterizer:
                 self._shade(call, "MEASURE")
             pixels = self._framebuffers.read_pixels(np.float32)
         return pixels[..., 0].copy(), pixels[..., 1].astype(np.int32) - 1
-
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        try:
-            with self._context.current():
-                yield
-        except OSError as error:
-            raise NoGraphicsError(f"Cannot draw: {error}. Set MUJOCO_GL, so that all use one library.") from None
 
     def close(self) -> None:
         """Destroy the context, and with it all buffers and textures."""
