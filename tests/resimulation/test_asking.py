@@ -189,6 +189,9 @@ def test_every_bounce_of_a_stiff_ball_is_a_span_though_no_frame_shows_it(out, ca
     assert run(["contacts", str(out), "--body", "ball"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == f"Episode 0: {len(spans)} contacts" and lines[2].split()[3:] == ["ball", "world", "(floor)"]
+    for words in (["contacts", str(out)], ["export", str(out), str(out / "a.csv")]):
+        assert run([*words, "--episode=-1"]) == 2
+        assert "no episode -1: it holds 1, counted from 0" in capsys.readouterr().err
     assert run(["contacts", str(out), "--json", "--episode", "0"]) == 0
     assert [each["peak_force"] for each in json.loads(capsys.readouterr().out)] == [each.peak_force for each in spans]
     assert run(["contacts", str(out), "--body", "bal"]) == 2 and "Did you mean 'ball'" in capsys.readouterr().err
@@ -200,10 +203,10 @@ def test_a_divergence_names_the_contacts_there(out, tmp_path):
     larger = mujoco.MjModel.from_xml_string(BALL.format(0.06))
     assert "only in the replay does 'ball' touch 'world'" in str(simtake.verify(out, model=larger))
     softer = mujoco.MjModel.from_xml_string(BALL.format(0.05).replace("-4e6", "-1e6"))
-    assert "in the recording 'ball' began to touch 'world' (floor) at 0.1428 s" in str(
+    assert "in the recording 'ball' began to touch 'world (floor)' at 0.1428 s" in str(
         simtake.verify(out, model=softer)
     )
-    assert "in B 'ball' began to touch 'world' (floor) at 0.1354 s" in str(simtake.diff(out, other))
+    assert "in B 'ball' began to touch 'world (floor)' at 0.1354 s" in str(simtake.diff(out, other))
 
 
 def change(out, name, edit):

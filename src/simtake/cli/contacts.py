@@ -38,8 +38,6 @@ def contacts(
     """
     from simtake.formats.opening import open_unshown
 
-    if episode is not None and episode < 0:
-        raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
     rows = []
     with open_unshown(path, allow_outside=access.allowed) as recording:
         if not len(recording):
@@ -63,7 +61,7 @@ def _print_spans(episode: int, spans: "list[ContactSpan]") -> None:
         width = max(4, *(len(span.body) for span in spans[:_MOST_SPANS]))
         console.say(f"  {'start s':>9} {'end s':>9} {'peak N':>9}  {'body':<{width}}  touches")
     for span in spans[:_MOST_SPANS]:
-        other = span.other + (f" ({span.other_geom})" if span.other_geom not in ("", span.other) else "")
-        console.say(f"  {span.start:>9.4f} {span.end:>9.4f} {span.peak_force:>9.4g}  {span.body:<{width}}  {other}")
+        numbers = f"{span.start:>9.4f} {span.end:>9.4f} {span.peak_force:>9.4g}"
+        console.say(f"  {numbers}  {span.body:<{width}}  {span.partner}")
     if len(spans) > _MOST_SPANS:
         console.say(f"  and {len(spans) - _MOST_SPANS:,} more; --body, --start and --end choose, and --json lists all")

@@ -45,8 +45,6 @@ def export(
         success_only: Only the episodes that succeeded.
         force: Replace an existing file.
     """
-    if episode is not None and episode < 0:
-        raise InputError(f"--episode counts from 0, so it cannot be {episode}.")
     from simtake.formats.export_many import export_each, export_many
 
     options: dict[str, Any] = {
