@@ -68,9 +68,7 @@ def _rgba(rng):
 
 
 def _scale_meshes(model, data, rng):
-    factor = rng.uniform(0.5, 2)
-    model.mesh_vert *= factor
-    model.geom_aabb[model.geom("tool").id] *= factor  # Without its bounds, the recorder notices a mesh only later.
+    model.mesh_vert *= rng.uniform(0.5, 2)
 
 
 EDITS = {

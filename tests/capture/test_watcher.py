@@ -280,6 +280,56 @@ def test_edits_are_stored_once_by_name_when_they_were_made(out):
         assert (simtake.restore(first, -1).model.tex_data == 9).all()
 
 
+LARGE = """<mujoco><asset><texture type="2d" name="small" builtin="flat" width="4" height="4"/>
+    <texture type="2d" name="big" builtin="flat" width="256" height="256"/><mesh name="ball" vertex="{}"/>
+    <hfield name="hills" nrow="300" ncol="300" size="1 1 0.1 0.1"/></asset><worldbody>
+    <geom type="hfield" hfield="hills"/><body pos="0 0 2"><freejoint/><geom type="mesh" mesh="ball"/></body>
+    </worldbody></mujoco>""".format(" ".join(map(str, np.random.default_rng(0).random(6000))))
+WAYS_IN = [
+    ("tex_data", lambda model: model.tex_data),
+    ("tex_data", lambda model: model.texture("big").data),
+    ("hfield_data", lambda model: model.hfield("hills").data),
+    ("mesh_vert", lambda model: model.mesh_vert),
+]
+
+
+@pytest.mark.parametrize(("field", "array_of"), WAYS_IN)
+@pytest.mark.parametrize("taken", ["each time", "before recording", "midway"])
+def test_an_edit_of_one_number_of_a_large_array_is_stored_at_its_step(out, field, array_of, taken):
+    model = mujoco.MjModel.from_xml_string(LARGE)
+    data, real = mujoco.MjData(model), dict(vars(mujoco.MjModel))
+    view = array_of(model).reshape(-1)[-3:] if taken == "before recording" else None
+    with simtake.record(model, data, out, usd=False) as recorder:
+        for step in range(30):
+            if step == 2 and taken == "midway":
+                view = memoryview(array_of(model).reshape(-1))
+            if step in (5, 6, 21):
+                (array_of(model).reshape(-1) if view is None else view)[-1] = step
+            if step == 21:
+                view = None
+            if step == 25:
+                setattr(model, field, 1)
+            mujoco.mj_step(model, data)
+            recorder.capture()
+    assert dict(vars(mujoco.MjModel)) == real
+    with simtake.open(out) as (take,):
+        assert_allclose(take.simulation["edits"].times, np.array([5, 6, 21, 25]) * 0.002)
+        assert [list(each) for each in take.simulation["edits"].values] == [[field]] * 4
+        assert getattr(simtake.restore(take, 1).model, field).flat[-1] == 6
+
+
+def test_an_edit_of_a_large_array_through_dm_controls_names_is_stored_at_its_step(out):
+    physics = pytest.importorskip("dm_control.mujoco").Physics.from_xml_string(LARGE)
+    with simtake.record(physics.model.ptr, physics.data.ptr, out, usd=False) as recorder:
+        for step in range(9):
+            if step == 5:
+                physics.named.model.mesh_vert[7, "x"] = 1
+            physics.step()
+            recorder.capture()
+    with simtake.open(out) as (take,):
+        assert_allclose(take.simulation["edits"].times, [0.01])
+
+
 @pytest.mark.parametrize("steps", [5, 9])
 def test_a_first_edit_just_before_the_last_capture_is_in_the_last_frame(out, steps):
     model, data = simulation()

@@ -1,27 +1,28 @@
 """Noticing edits of a model, quickly enough to look before every step."""
 
 import re
+import sys
+import weakref
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from time import perf_counter
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
+from simtake.capture import array_hooks
 from simtake.core.edit_series import Edits
 from simtake.physics.model_edits import ModelEditor, fields, read_field
-from simtake.physics.raw_memory import memory, runs_of
+from simtake.physics.raw_memory import Run, memory, runs_of
 
 _RARELY_EDITED = re.compile(r"(bvh|oct|mesh|key|B|M|D)_|map[A-Z]|skin_(vert|tex|face|bone)|tex_data|hfield_data")
 _DERIVED = re.compile(r"(bvh|oct)_|mesh_(face|poly|hull|graph)")
 """What the compiler works out for meshes. It is most of a robot's bytes."""
-_HINTS = {"geom_aabb", "mesh_vert", "opt.density", "opt.viscosity", "flg_surfacevel"}
-"""A program that edits one of these may well have edited what is rarely looked at."""
-_WHOLE_BYTES = {"hfield": 256 << 10, "tex": 16 << 10}
-"""A terrain or texture up to this size is compared before every step. Of a larger one, a stretch in the middle is."""
-_SMALL_MESHES_BYTES = 16 << 10
-_PROBE_BYTES = 256
-_LARGEST_BYTES = 256 << 10
+_SWITCHES = {"opt.density", "opt.viscosity", "flg_surfacevel"}
+"""These bring arrays into use that are otherwise idle."""
+_SMALL_TERRAINS_BYTES = 256 << 10
 _SCAN_SHARE = 0.004
 """The share of wall time that is spent comparing the whole of a model."""
 
@@ -57,11 +58,13 @@ class Change(NamedTuple):
 class ModelWatch:
     """Finds what has been edited in a model since the last look. The first look is against `base`.
 
-    A model's arrays lie in one buffer, so all that programs usually edit is compared as a few runs of memory.
+    A model's arrays lie in one buffer, so all that programs usually edit is compared as a few runs of memory. A
+    large array is compared after the program has asked for it, and for as long as the program holds a view of it.
 
     Attributes:
         views, copies: Those runs, and what they held at the last look. While the two lists are equal, nothing usual
             has been edited.
+        touched: The large fields that the program has asked for since the last look.
         next_scan: By `perf_counter`, from when there is time to spare for a look at the whole model.
     """
 
@@ -72,30 +75,61 @@ class ModelWatch:
         self.next_scan = 0.0
         self.views: list[memoryview] = []
         self.copies: list[bytearray] = []
+        self.touched: set[str] = set()
+        self._on_touch: Callable[[], None] | None = None
+        self._large: list[tuple[weakref.ref[np.ndarray], Run]] = []
         self.use(model)
+
+    def start(self, on_touch: Callable[[], None]) -> None:
+        """Keep `touched`, and call `on_touch` when it grows. What the program has asked for so far is not known."""
+        self._on_touch = on_touch
+        array_hooks.attach(self, {start: partial(self._touch, field) for _, (start, _, (field,)) in self._large})
+        for _, (_, _, (field,)) in self._large:
+            self._touch(field)
+
+    def stop(self) -> None:
+        self._on_touch = None
+        array_hooks.detach(self, [start for _, (start, _, _) in self._large])
 
     def use(self, model: mujoco.MjModel) -> None:
         """Watch another model, which `base` fits. Its differences from the last are edits."""
+        on_touch = self._on_touch
+        self.stop()
         self._editor, self._is_new = ModelEditor(model), True
-        self._arrays = {field: _bytes_of(model, field) for field in fields() if not _is_in_struct(field)}
+        arrays = ((field, read_field(model, field)) for field in fields() if not _is_in_struct(field))
+        self._arrays = {field: memory(each.ctypes.data, each.nbytes) for field, each in arrays if each.size}
+        self._large = [
+            (weakref.ref(each), (each.ctypes.data, each.ctypes.data + each.nbytes, [field]))
+            for field, each in array_hooks.large_arrays(model)
+        ]
+        self._held: list[Run] = []
         self._assets = [field for field in self._arrays if _RARELY_EDITED.match(field) and not _DERIVED.match(field)]
         self._plan()
+        if on_touch:
+            self.start(on_touch)
 
     def changes(self, depth: Depth = Depth.USUAL) -> Change:
         """What has been edited since the last call."""
         change = Change({}, {})
-        for copy, view, inside in zip(self.copies, self.views, self._inside, strict=True):
-            if copy != view:
-                copy[:] = view
-                self._compare(inside, change)
-        if has_hint := not _HINTS.isdisjoint(change.new):
+        if self.copies != self.views:
+            for copy, view, inside in zip(self.copies, self.views, self._inside, strict=True):
+                if copy != view:
+                    copy[:] = view
+                    self._compare(inside, change)
+        if not (depth or change.new or self.touched or self._is_new):
+            return change
+        is_switched, is_new, self._is_new = not _SWITCHES.isdisjoint(change.new), self._is_new, False
+        touched, self.touched = self.touched, set()
+        held = [run for array, run in self._large if _is_held(array)]
+        if is_switched or held != self._held:
+            self._held = held
             self._plan()
-        if depth is Depth.ALL or has_hint or self._is_new:
-            start, self._is_new = perf_counter(), False
+        if depth is Depth.ALL or is_switched or is_new:
+            start = perf_counter()
             self._compare(list(self._seen), change)
             self.next_scan = start + (perf_counter() - start) / _SCAN_SHARE
-        elif depth is Depth.ASSETS:
-            self._compare(self._assets, change)
+        else:
+            self._compare(sorted(touched.union(self._assets if depth else ())), change)
         return change
 
     def total(self) -> Edits:
@@ -106,6 +140,11 @@ class ModelWatch:
             self._totals[field] = self._editor.values_of(field, names, now)
         self._stale.clear()
         return {field: values for field, values in self._totals.items() if values}
+
+    def _touch(self, field: str) -> None:
+        self.touched.add(field)
+        if self._on_touch:
+            self._on_touch()
 
     def _compare(self, names: list[str], change: Change) -> None:
         editor = self._editor
@@ -119,31 +158,24 @@ class ModelWatch:
                 self._stale[field] = None
 
     def _plan(self) -> None:
-        """Choose the runs: the model's own struct with its options, its usual arrays, and its textures and terrains."""
+        """Choose the runs: the model's own struct with its options, its usual arrays, and the large ones in use."""
         model = self._editor.model
         last = model.stat.center
         runs = [(model._address, last.ctypes.data + last.nbytes, list(filter(_is_in_struct, fields())))]
         is_dry = not (model.opt.density or model.opt.viscosity)
         idle = ["geom_fluid"] * is_dry + ["geom_surfacevel"] * (not getattr(model, "flg_surfacevel", True))
-        usual = {
-            field: read_field(model, field)
-            for field, view in self._arrays.items()
-            if len(view) <= _LARGEST_BYTES and not _RARELY_EDITED.match(field) and field not in idle
-        }
-        runs += runs_of(usual)
-        if 0 < model.mesh_vert.nbytes <= _SMALL_MESHES_BYTES:
-            runs += runs_of({"mesh_vert": model.mesh_vert})
-        for kind, most in _WHOLE_BYTES.items():
-            array = read_field(model, field := f"{kind}_data")
-            for span in self._editor.spans(field).values():
-                start, stop = (array.ctypes.data + array.itemsize * each for each in (span.start, span.stop))
-                middle = (start + stop) // 2
-                runs.append(
-                    (start, stop, [field]) if stop - start <= most else (middle, middle + _PROBE_BYTES, [field])
-                )
-        self.views[:] = [memory(start, stop - start) for start, stop, _ in runs]
-        self.copies[:] = [bytearray() if self._is_new else bytearray(view) for view in self.views]
+        usual = [field for field in self._arrays if not _RARELY_EDITED.match(field) and field not in idle]
+        usual += ["hfield_data"] * (0 < len(self._base["hfield_data"]) <= _SMALL_TERRAINS_BYTES)
+        runs += runs_of({field: np.asarray(self._arrays[field]) for field in usual})
+        runs += [run for run in self._held if run[2][0] not in usual]
+        self.views = [memory(start, stop - start) for start, stop, _ in runs]
+        self.copies = [bytearray() if self._is_new else bytearray(view) for view in self.views]
         self._inside = [inside for _, _, inside in runs]
+
+
+def _is_held(array: "weakref.ref[np.ndarray]") -> bool:
+    """Whether anything refers to an array but the binding, and this call."""
+    return sys.getrefcount(array()) > 2
 
 
 def _is_in_struct(field: str) -> bool:

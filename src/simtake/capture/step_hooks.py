@@ -10,7 +10,6 @@ import mujoco
 
 Discoverer = Callable[[mujoco.MjModel, mujoco.MjData], None]
 Listener = Callable[[mujoco.MjModel, mujoco.MjData, bool], None]
-_UPLOADS = ("mjr_uploadTexture", "mjr_uploadHField", "mjr_uploadMesh")
 
 
 class Watcher(Protocol):
@@ -20,7 +19,6 @@ class Watcher(Protocol):
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
     def prepare(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
     def finish_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
-    def note_upload(self, model: mujoco.MjModel) -> None: ...
 
 
 class _Calls(NamedTuple):
@@ -41,7 +39,6 @@ class _Hooks:
         self._direct: dict[int, _Calls] = {}  # The same, unless there are listeners, whom no call may pass by.
         self._real = _Calls(*(getattr(mujoco, name) for name in _Calls._fields))
         wrappers = {"mj_step": self._step_wrapper()} | {name: self._wrapper(name) for name in _Calls._fields[1:]}
-        wrappers |= {name: self._upload_wrapper(getattr(mujoco, name)) for name in _UPLOADS if hasattr(mujoco, name)}
         self._replaced = {name: (getattr(mujoco, name), wrapper) for name, wrapper in wrappers.items()}
         for name, (real, wrapper) in self._replaced.items():
             setattr(mujoco, name, update_wrapper(wrapper, real, ("__name__", "__doc__"), ()))
@@ -101,15 +98,6 @@ class _Hooks:
 
         def wrapper(m: Any, d: Any) -> None:
             (find(id(d)) or discover(m, d, is_step))[place](m, d)
-
-        return wrapper
-
-    def _upload_wrapper(self, real: Callable[..., None]) -> Callable[..., None]:
-        def wrapper(m: Any, *arguments: Any, **keywords: Any) -> None:
-            for watchers in list(self.watchers.values()):
-                for each in watchers:
-                    each.note_upload(m)
-            real(m, *arguments, **keywords)
 
         return wrapper
 

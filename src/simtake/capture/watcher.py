@@ -106,7 +106,6 @@ class Watch:
         self._unkept: list[Edits] = []
         self._since_prepared: Edits = {}
         self._reported: set[str] = set()
-        self._depth = Depth.USUAL
         self._is_watching = self._has_seen_steps = self._has_result = False
         self._needs_care = self._must_log_forces = False  # The first is set with whatever the next step must see to.
         self._known.read(data)
@@ -118,11 +117,13 @@ class Watch:
             self._is_watching, self._prepared_count, self._count = True, -1, _steps_taken(data)
             self._catch_up().read(data)
             self._hooks.attach(self._key, self)
+            self._models.start(self._take_care)
 
     def stop(self) -> None:
         if self._is_watching:
             self._is_watching = False
             self._hooks.detach(self._key, self)
+            self._models.stop()
 
     @property
     def went_back(self) -> bool:
@@ -353,7 +354,7 @@ class Watch:
         """`mj_forward`. An `mj_step2` will use what this works out, whatever is edited in between."""
         if model is self.model or self._use(model):
             mj_getState(model, data, self._prepared.state, INTEGRATION)
-            if self._models.copies != self._models.views:
+            if self._models.touched or self._models.copies != self._models.views:
                 self._find_edits(Depth.USUAL)
             self._prepared_count, self._since_prepared = self._count, {}
         inner(model, data)
@@ -376,10 +377,8 @@ class Watch:
         self._prepared_count = -1
         self._log_step(data, 1, SPLIT, before.controls)
 
-    def note_upload(self, model: mujoco.MjModel) -> None:
-        """The program has sent an asset to its renderer, so it has probably edited that."""
-        if model is self.model:
-            self._depth, self._needs_care = Depth.ASSETS, True
+    def _take_care(self) -> None:
+        self._needs_care = True
 
     def _log_step(self, data: mujoco.MjData, nstep: int, flags: int, ctrl: memoryview) -> None:
         """`_before` is the state at which the step began, but for its inputs."""
@@ -459,14 +458,14 @@ class Watch:
         if not before.has_motion_of(after):
             self.now.raw[:] = before.raw
             self._settle(data, trusting=False)
-        if self._depth or self._models.copies != self._models.views:
+        if self._models.touched or self._models.copies != self._models.views:
             self._find_edits(Depth.USUAL)
         self._log_edits()
         if not before.raw.startswith(after.up_to_ctrl):
             self._notes += note("warm_start", self.time, before.warm_start.tobytes())
         if self._must_log_forces or not before.raw.endswith(after.past_ctrl):  # -0.0, unlike 0.0, wakes a body.
             self._notes += note("applied", self.time, before.forces)
-        self._needs_care, self._must_log_forces = not self._memory.is_whole, False
+        self._needs_care, self._must_log_forces = bool(self._models.touched) or not self._memory.is_whole, False
 
     def _settle(self, data: mujoco.MjData, *, trusting: bool) -> None:
         """Account for how `now` differs from the last state that is known.
@@ -516,16 +515,17 @@ class Watch:
             self._memory.refresh(self.now.forces)
         self._prepared_count = self._count if is_prepared else -1
         self._needs_care, self._must_log_forces = (
-            bool(self._depth or self._unlogged or not self._memory.is_whole),
+            bool(self._models.touched or self._unlogged or not self._memory.is_whole),
             False,
         )
 
     def _find_edits(self, depth: Depth) -> None:
-        new, old = self._models.changes(max(depth, self._depth))
-        self._depth = Depth.USUAL
+        views = self._models.views
+        new, old = self._models.changes(depth)
+        if self._models.views is not views:
+            self._list_memory()
         if new:
             self._unlogged, self._needs_care, self._edits_model = merged([self._unlogged, new]), True, True
-            self._list_memory()
             if self._prepared_count == self._count:
                 self._since_prepared = merged([old, self._since_prepared])
 

@@ -66,7 +66,7 @@ class RunLog:
         self.has_missed_steps = False
         self.unseen: list[str] = []
         self.watch = _StepWatch(model, data, ModelCopy(model))
-        self.watch.take_step, self.watch.on_set = self._take_step, self._on_set
+        self.watch.take_step = self._take_step
         self._editor, self._before = ModelEditor(model), Snapshot(model)
         self._motion = self.layout.places(self.layout.motion)
         self._row_size = STEP_ROW.size + self._before.ctrl.nbytes
@@ -100,11 +100,6 @@ class RunLog:
             velocity_sums=np.array(self._velocity_sums),
             preparations=np.array(self._preparations, np.uint32),
         )
-
-    def _on_set(self) -> None:
-        if self.watch.went_back:  # A new episode may have a new terrain, which is too large to compare at each step.
-            self.watch.note_upload(self.watch.model)
-        self.watch.checkpoint()
 
     def _take_step(self, step: Callable[[], None], data: mujoco.MjData) -> None:
         watch, before = self.watch, self._before
