@@ -90,20 +90,6 @@ class Gymnasium:
         return self.env.unwrapped.model, self.env.unwrapped.data
 
 
-class Fetch(Gymnasium):
-    """It moves its goal's marker only when it renders, which this does after each episode's first action."""
-
-    def reset(self, seed):
-        self._has_rendered = False
-        return super().reset(seed)
-
-    def step(self, action):
-        observation = super().step(action)
-        if not self._has_rendered:
-            self._has_rendered = self.env.render() is not None
-        return observation
-
-
 class Aloha(Gymnasium):
     def step(self, action):
         from gym_aloha.constants import START_ARM_POSE
@@ -136,13 +122,12 @@ ENVIRONMENTS = {
         seed=0,
     ),
     "fetch": partial(
-        Fetch,
+        Gymnasium,
         "gymnasium_robotics",
         "FetchPickAndPlace-v4",
         "external_camera_0",
         lambda env: env.n_substeps,
         lambda env: {"target0": env.goal.copy()},
-        render_mode="rgb_array",
     ),
     "adroit": partial(
         Gymnasium,
@@ -183,6 +168,7 @@ def episode(env, seed, with_picture):
     model, data = env.simulation()
     start = data.time
     observations += [copy.deepcopy(env.step(random.uniform(*env.bounds))) for _ in range(ACTIONS)]
+    getattr(getattr(env.env, "unwrapped", None), "_render_callback", lambda: None)()  # Only after the last step.
     option, data = mujoco.MjvOption(), posed(model, data)
     option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False  # As dm_control has it.
     option.geomgroup[0] = not isinstance(env, Robosuite)  # Its own viewer hides those that only collide.

@@ -18,7 +18,7 @@ from simtake.core import checks
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError
 from simtake.core.files import PathLike
-from simtake.core.series import Event
+from simtake.core.series import Event, next_frame_time
 from simtake.core.take import DEFAULT_FPS, DIVERGED
 from simtake.physics.loader import source_files, source_of
 from simtake.physics.state import Snapshot, is_data_of
@@ -52,7 +52,7 @@ class MujocoRecorder(Recorder):
         self._closing: list[Event] = []  # What happened between the last capture and that.
         self._start = self._due = 0.0  # The times of the episode's first frame, and from which the next is kept.
         self._framed: float | None = None  # The time of the latest frame.
-        self._slack = 0.0  # The clock is a long sum, so it may fall just short of a frame's time.
+        self._timestep = 0.0
         self._write_block = engine.journal.write_block
         self._stride = 0.0  # The longest time from one capture to the next.
         self._idle = 0  # Captures in a row that have seen no step.
@@ -308,12 +308,11 @@ class MujocoRecorder(Recorder):
 
     def _add_block(self, block: Block) -> None:
         self._engine.journal.add_block(0, block)
-        self._slack = 1e-3 * self._watch.model.opt.timestep
+        self._timestep = self._watch.model.opt.timestep
         self._note_frame(block.time)
 
     def _note_frame(self, time: float) -> None:
-        start, slack = self._start, self._slack
-        self._framed, self._due = time, start + (int((time - start + slack) * self._fps) + 1) / self._fps - slack
+        self._framed, self._due = time, next_frame_time(time, self._start, self._fps, self._timestep)
 
     def _add_events(self, events: list[Event], latest: float = math.inf) -> None:
         """Write the watch's events, none later than `latest`, and empty the list."""

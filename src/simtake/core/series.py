@@ -110,6 +110,12 @@ def elapsed(clock: np.ndarray) -> np.ndarray:
     return np.concatenate([[0.0], np.cumsum(np.maximum(np.diff(clock), 0))])[: len(clock)]
 
 
+def next_frame_time(time: float, start: float, fps: float, timestep: float) -> float:
+    """After a frame at `time`, from when the next is due. A clock is a long sum of steps, so it may fall just short."""
+    slack = 1e-3 * timestep
+    return start + (int((time - start + slack) * fps) + 1) / fps - slack
+
+
 def bracket(times: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each wanted time: the sample at or before it, the next one, and how far it lies between them."""
     before = np.clip(np.searchsorted(times, wanted, "right") - 1, 0, len(times) - 1)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 import mujoco
 
+from simtake.capture.markers import Markers, has_markers
 from simtake.capture.model_watch import ModelCopy
 from simtake.capture.watcher import Watch
+from simtake.core.edit_series import merged
 from simtake.core.series import Event
 from simtake.gym.data_finder import Candidate, DataFinder, Opening
 from simtake.gym.wrappers import named_simulation
@@ -47,6 +49,7 @@ class EnvWatch:
 
     Attributes:
         watch: That of the environment's data, from the first step of an episode that is kept until the next reset.
+        markers: What the environment draws only when it renders, if anything.
         stepped: Whether a step has yet to be reported.
     """
 
@@ -54,6 +57,7 @@ class EnvWatch:
         self._env, self._number, self._finder = env, number, DataFinder(stored)
         self._is_named = named_simulation(env) is not None
         self.watch: Watch | None = None
+        self.markers: Markers | None = None
         self.stepped = self._was_reset = self._is_closed = False
         self._data: mujoco.MjData | None = None  # The watch reads its memory, so it must last as long.
         self._start: float | None = None  # When the episode that the next step begins is to start.
@@ -124,6 +128,13 @@ class EnvWatch:
 
     def _adopt(self, own: Candidate) -> None:
         self._data, self.watch, self._opening, self._start = own.data(), own.watch, own.opening(), None
+        if self._data is None or not has_markers(self._env, self._data):
+            self.markers = None
+            return
+        if not (self.markers and self.markers.model is own.model):
+            self.markers = Markers(self._env, own.model)
+        first = self._opening
+        self._opening = first._replace(edits=merged([first.edits, self.markers.first(first.state)]))
 
     def _finish_step(self, watch: Watch) -> None:
         watch.look()
@@ -137,7 +148,7 @@ class EnvWatch:
             self._give_up()
             return
         watch.keep()
-        self._block = watch.take()
+        self._block = self.markers.marked(watch.take()) if self.markers else watch.take()
         if watch.events:
             self._events, watch.events = watch.events, []
 

@@ -309,7 +309,7 @@ class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
             self._break_off()
             raise
         try:
-            if is_done := own.watch and log.commit_plain(own.watch, given, result):
+            if is_done := own.watch and not own.markers and log.commit_plain(own.watch, given, result):
                 own.stepped, info = False, result[4]
                 if self._info_keys or self._rule.source or "success" in info or "is_success" in info:
                     with self._engine:

@@ -5,6 +5,8 @@ from types import CodeType, FrameType
 
 import mujoco
 
+from simtake.capture.markers import has_markers
+
 LONGEST = 10.0
 """Simulated seconds. What goes on for longer is recorded, whoever steps it."""
 
@@ -48,6 +50,15 @@ class SetUp:
                 is_in_step |= name == "step"
             frame = frame.f_back
         return False
+
+    def drawing_environment(self, data: mujoco.MjData) -> object | None:
+        """The environment whose `step` is stepping `data`, if that has markers."""
+        frame: FrameType | None = sys._getframe()
+        while frame := frame and frame.f_back:
+            is_step = frame.f_code.co_name == "step" and self._is_environments(frame)
+            if is_step and has_markers(env := frame.f_locals.get(frame.f_code.co_varnames[0]), data):
+                return env
+        return None
 
     def _is_environments(self, frame: FrameType) -> bool:
         code = frame.f_code

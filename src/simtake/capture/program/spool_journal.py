@@ -1,6 +1,5 @@
 """A journal in the spool. Unlike others it can take back what it holds, since a run may turn out to be a rollout."""
 
-import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, ClassVar
 from simtake.core.edit_series import Edits, merged
 from simtake.core.files import writing
 from simtake.store import spool
-from simtake.store.journal.blocks import BLOCK_HEAD, STEP_ROW, Block, edits_in, note, notes_in
+from simtake.store.journal.blocks import BLOCK_HEAD, STEP_ROW, Block, edits_in, edits_note, note, notes_in
 from simtake.store.journal.records import FILE_HEAD, RECORD_HEAD, Kind, record
 from simtake.store.journal.writer import JournalWriter
 
@@ -176,4 +175,4 @@ class SpoolJournal(JournalWriter):
 
 def setting_notes(time: float, state: bytes, edits: Edits) -> bytes:
     """The notes that say that the program has set the state, and edited the model."""
-    return note("checkpoint", time, state) + (note("edits", time, json.dumps(edits).encode()) if edits else b"")
+    return note("checkpoint", time, state) + edits_note(time, edits)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import mujoco
 
+from simtake.capture.markers import Markers
 from simtake.capture.program.ledger import ROLLOUT, Ledger
 from simtake.capture.program.scene_folder import Scene
 from simtake.capture.program.set_up import SetUp
@@ -20,6 +21,7 @@ from simtake.capture.program.spool_journal import Episode, setting_notes
 from simtake.capture.step_hooks import Layer
 from simtake.capture.watcher import Watch
 from simtake.core.edit_series import merged
+from simtake.core.series import next_frame_time
 from simtake.store.journal.blocks import Block
 
 NOT_FINITE = "not_finite"
@@ -60,9 +62,10 @@ class Stream:
         self.watch = watch = Watch(model, data, scene.base, around.layer)
         watch.on_set, watch.on_due = partial(around.call, self._on_set), partial(around.call, self._on_due)
         self._journal = around.ledger.borrow(scene.folder, len(watch.now.raw), len(watch.now.controls))
-        self._write_block = self._journal.write_block
+        self._write_block: Callable[..., None] = self._journal.write_block
         self._qpos, self._pose_bytes = slice(0, 1 + model.nq), slice(8, 8 * (1 + model.nq + model.nv))
-        self._slack = 1e-3 * model.opt.timestep  # The clock is a long sum, so it may fall just short.
+        self._timestep = model.opt.timestep
+        self._markers: Markers | None = None
         self.episode: Episode | None = None
         self.has_set_up = self._is_copy = self._is_scratch = False
         self._due, self._thread = math.inf, threading.current_thread()
@@ -73,6 +76,9 @@ class Stream:
 
     def start(self) -> None:
         """Begin an episode, just before a step."""
+        data = self._data()
+        if not self._markers and data is not None and (env := self._around.set_up.drawing_environment(data)):
+            self._markers, self._write_block = Markers(env, self.watch.model), self._write_marked
         self.watch.start()
         self.watch.now.read(self._data())
         self._begin(self._original(has_jumped=True))
@@ -120,7 +126,7 @@ class Stream:
             watch.keep_last()
             if watch.time >= self._due:
                 watch.look()
-                self._add_frame()
+                self._add_frame(is_present=True)
         watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
     def _on_set(self) -> None:
@@ -204,7 +210,8 @@ class Stream:
             self._ledger.tally.counts[NOT_FINITE] += 1
             self.abandon()
             return
-        edits = merged([watch.unkept_edits() if self._fork else {}, watch.total_edits()])
+        marks = self._markers.first(opening.state) if self._markers else {}
+        edits = merged([watch.unkept_edits() if self._fork else {}, watch.total_edits(), marks])
         opening = opening._replace(notes=setting_notes(opening.time, opening.state, edits))
         self._go_on(episode := self._ledger.begin(self._journal, opening, self._pose(opening.state)))
         self._moments = []
@@ -240,18 +247,24 @@ class Stream:
         if self.episode and (self.watch.time > self.episode.time or self.watch.events):
             self._add_frame()
 
-    def _add_frame(self) -> None:
+    def _add_frame(self, is_present: bool = False) -> None:
         """Of the state that the last step led to. If that is not finite, MuJoCo is about to reset the data."""
         if self._is_finite():
             self.watch.keep_last()
-        self._add_kept_frame()
+        self._add_kept_frame(is_present)
 
-    def _add_kept_frame(self) -> None:
+    def _write_marked(self, time: float, state: bytes, calls: int, steps: bytes, notes: bytes, *rest: Any) -> None:
+        assert self._markers
+        self._journal.write_block(time, state, calls, steps, notes + self._markers.note(time, state), *rest)
+
+    def _add_kept_frame(self, is_present: bool = False) -> None:
+        """Unless the frame `is_present`, the environment may have its next goal by now."""
         watch, episode, journal = self.watch, self.episode, self._journal
         if episode is None:
             return
         if watch.kept.time > episode.time:
-            journal.add_block(0, watch.take())
+            block = watch.take()
+            journal.add_block(0, self._markers.marked(block) if self._markers and is_present else block)
             self._schedule(self.watch.kept.time)
         if watch.events:
             for time, name, data in watch.events:
@@ -261,10 +274,9 @@ class Stream:
 
     def _schedule(self, time: float) -> None:
         """After a frame at that time."""
-        episode, fps = self.episode, self._around.fps
+        episode = self.episode
         assert episode
-        episode.time = time
-        self._due = episode.start + (int((time - episode.start + self._slack) * fps) + 1) / fps - self._slack
+        episode.time, self._due = time, next_frame_time(time, episode.start, self._around.fps, self._timestep)
 
     def _is_finite(self) -> bool:
         return math.isfinite(sum(self.watch.last.numbers[self._qpos]))

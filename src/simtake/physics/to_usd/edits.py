@@ -22,7 +22,7 @@ from simtake.physics.to_usd.materials import Materials, TextureFiles
 from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.physics.to_usd.stage import write_bodies
 from simtake.usd.alternates import AdaptableStage, is_hidden, parts_of
-from simtake.usd.specs import listed
+from simtake.usd.specs import Place, listed
 from simtake.usd.timeline import Timeline
 
 _SOLIDS = ("geom", "site")
@@ -32,7 +32,7 @@ _PLACING = frozenset(
     | {"body_ipos", "body_iquat", "body_sameframe"}
 )
 _SHAPING = frozenset(
-    {f"{kind}_{name}" for kind in _SOLIDS for name in ("type", "size", "dataid", "matid", "rgba", "group")}
+    {f"{kind}_{name}" for kind in _SOLIDS for name in ("type", "size", "dataid", "matid", "rgba", "group", "bodyid")}
     | {"geom_castshadow", "geom_contype", "geom_conaffinity", "hfield_size", "hfield_data"}
     | {f"mesh_{name}" for name in ("vert", "normal", "texcoord", "face", "facenormal", "facetexcoord")}
 )
@@ -115,6 +115,9 @@ class EditedScene:
         self._rest_looks = {kind: _looks(model, kind) for kind in _SOLIDS}
         self._has_stand_ins = bool((geoms.visible_geoms(model) != model_arrays.is_shown(model, "geom")).any())
         self._ids: dict[str, dict[str, int]] = {}
+        self._homes = {kind: self._paths.places[kind].copy() for kind in _SOLIDS}
+        self._bodies = {kind: getattr(model, f"{kind}_bodyid") for kind in _SOLIDS}
+        self._lodgings: dict[tuple[str, int, int], Place] = {}
 
     def only_moves(self, fields: set[str]) -> bool:
         """Whether edits of these fields only move shapes, for which the stage needs no addition."""
@@ -128,6 +131,7 @@ class EditedScene:
         """
         episode = _Episode(Timeline(self._stage.rest, start), self._rest_poses, self._rest_looks)
         self._writer.forget(self._edited.fields)
+        self._paths.places |= {kind: homes.copy() for kind, homes in self._homes.items()}
         with self._edited:
             for time, sample in self._edited.apply(edits):
                 episode.time = time
@@ -147,6 +151,7 @@ class EditedScene:
             if not only_moves:
                 before, looks[kind] = looks[kind], _looks(model, kind)
                 stale = (before != looks[kind]).any(axis=1) | self._uses_edited_asset(kind, edits)
+                self._reparent(episode, kind, np.flatnonzero(stale).tolist())
                 self._redraw(episode, self._writer.solids(kind, np.flatnonzero(stale)))
             if stale.any() or any(field in _PLACING and field.startswith((kind, "body")) for field in edits):
                 before, poses[kind] = poses[kind], np.hstack(geoms.local_poses(model, kind))
@@ -158,6 +163,19 @@ class EditedScene:
             self._redraw(episode, self._writer.cameras())
         if any(field.startswith(_LIGHTS) for field in edits):
             self._redraw(episode, self._writer.lights())
+
+    def _reparent(self, episode: _Episode, kind: str, ids: list[int]) -> None:
+        """A geom or site that has been given to another body is a prim below that, and its last one is hidden."""
+        places = self._paths.places
+        for index in ids:
+            body, place = int(getattr(self._model, f"{kind}_bodyid")[index]), self._homes[kind][index]
+            if body != self._bodies[kind][index]:
+                if (key := (kind, index, body)) not in self._lodgings:
+                    self._lodgings[key] = self._paths.claim(places["body"][body].path, place.path.rpartition("/")[2])
+                place = self._lodgings[key]
+            if (last := places[kind][index].path) != place.path:
+                episode.timeline.replace(last, episode.time, self._stage.hiding(last))
+                places[kind][index] = place
 
     def _move(self, episode: _Episode, path: str, pose: np.ndarray) -> None:
         if self._stage.layer.GetPrimAtPath(slot := episode.slots.get(path, path)):
@@ -194,7 +212,7 @@ class EditedScene:
 
 def _looks(model: mujoco.MjModel, kind: str) -> np.ndarray:
     """A row for each geom or site, of the numbers that decide how it is drawn, apart from its pose and its assets."""
-    own = [getattr(model, f"{kind}_{name}") for name in ("type", "size", "matid", "rgba")]
+    own = [getattr(model, f"{kind}_{name}") for name in ("type", "size", "matid", "rgba", "bodyid")]
     shadows = getattr(model, f"{kind}_castshadow", own[0])
     return np.column_stack([*own, shadows, geoms.asset_ids(model, kind), geoms.visible(model, kind)])
 

@@ -5,6 +5,8 @@ import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from simtake.core.edit_series import Edits
+
 BLOCK_HEAD = struct.Struct("<QdIIddQ")
 """`STEP`, the time, the row, the number of steps, the wall time, the last frame's time, and the size of the samples."""
 STEP_ROW = struct.Struct("<dIIII")
@@ -38,6 +40,11 @@ class Block(NamedTuple):
 def note(name: str, time: float, value: bytes | bytearray | memoryview) -> bytes:
     """One sample, as a block holds it."""
     return NOTE_HEAD.pack(NOTES.index(name), len(value), time) + value
+
+
+def edits_note(time: float, edits: Edits) -> bytes:
+    """The sample of some edits of the model; nothing if there are none."""
+    return note("edits", time, json.dumps(edits).encode()) if edits else b""
 
 
 def notes_in(content: bytes) -> Iterator[tuple[int, float, bytes]]:
