@@ -1,8 +1,10 @@
 """A take shows the scene that MuJoCo would have drawn, whatever was done to the model, and whenever."""
 
+import json
 import shutil
 
 import gymnasium
+import h5py
 import mujoco
 import numpy as np
 import pytest
@@ -196,6 +198,22 @@ def test_an_edit_costs_only_the_properties_that_it_changes(tmp_path):
         assert list(recording[0].properties) == ["/World/goal.xformOp:translate"]
         assert_allclose(recording[0].properties["/World/goal.xformOp:translate"].times, [0, 0.01, 0.03], atol=1e-4)
     assert (tmp_path / "out/Stage.usd").read_bytes() == (tmp_path / "plain/Stage.usd").read_bytes()
+
+
+def test_a_run_that_resizes_and_recolours_everything_shows_that_from_one_table_an_episode(tmp_path):
+    def randomise(model, data, rng):
+        model.geom_size[2:], model.site_size = (rng.uniform(0.02, 0.3, (n, 3)) for n in (model.ngeom - 2, 2))
+        model.geom_rgba[:, :3], model.mat_rgba[:, :3] = rng.random((model.ngeom, 3)), rng.random((model.nmat, 3))
+
+    kinds = ["box", "sphere", "ellipsoid", "capsule", "cylinder"] * 2
+    more = "".join(f'<geom name="g{n}" type="{kind}" size=".1 .2 .3"/>' for n, kind in enumerate(kinds))
+    xml = SCENE.replace('<geom name="tool"', more + '<geom name="tool"')
+    episodes = [[[randomise], [randomise]], [["vertices", randomise], ["type", "group"], [randomise]], [[randomise]]]
+    drawn = run(tmp_path / "out", episodes, xml, usd=False)
+    assert assert_each_episode_shows(tmp_path / "out", drawn, tmp_path) == []
+    with h5py.File(tmp_path / "out/episodes.hdf5") as file:
+        own = next(iter(file["episodes"].values()))["simtake"]
+        assert len(json.loads(own["small_properties"][()])) > 40 > 4 * len(own.get("properties", ()))
 
 
 @pytest.mark.parametrize("step", ["_build_session", "retire"])

@@ -156,7 +156,9 @@ def changes_within(take: Take, start: float, end: float) -> list[str]:
             spans, times = list(spans_of(simulation, steps, None)), list(copies)
     except SimtakeError:
         return []
-    changes = [(span.start, f"began to touch {span.partner!r}", span) for span in spans if span.start > times[0] + slack]
+    changes = [
+        (span.start, f"began to touch {span.partner!r}", span) for span in spans if span.start > times[0] + slack
+    ]
     changes += [(span.end, f"left {span.partner!r}", span) for span in spans if span.end < times[-1] + slack]
     return [f"{span.body!r} {what} at {time:g} s" for time, what, span in sorted(changes, key=lambda each: each[:2])]
 

@@ -18,7 +18,7 @@ from simtake.usd.specs import Types, listed
 from simtake.usd.timeline import Values, held
 from simtake.usd.values import to_numpy
 
-_OWN_MATERIAL = "Material"
+OWN_MATERIAL = "Material"
 _TOPOLOGY = frozenset({"faceVertexCounts", "faceVertexIndices", "curveVertexCounts", "primvars:st:indices"})
 _OPTIONAL = {
     "visibility": (Types.Token, "inherited"),
@@ -82,8 +82,8 @@ class AdaptableStage:
             self._prim(slot).RemoveProperty(purpose)
             self.grown = True
         values = {f"{slot}.{name}": value for name, value in _differences(own.values, wanted.values)}
-        look = {f"{slot}/{_OWN_MATERIAL}/{name}": value for name, value in _differences(own.look, wanted.look)}
-        if (look or animated) and own.material not in ("", f"{slot}/{_OWN_MATERIAL}"):
+        look = {f"{slot}/{OWN_MATERIAL}/{name}": value for name, value in _differences(own.look, wanted.look)}
+        if (look or animated) and own.material not in ("", f"{slot}/{OWN_MATERIAL}"):
             self._copy_material(self.layer, own.material, slot)
             del self._drawings[slot]
         return Placement(slot, {key: self._converted(key, value) for key, value in (values | look).items()})
@@ -135,7 +135,7 @@ class AdaptableStage:
         self.grown = True
 
     def _copy_material(self, source: Sdf.Layer, material: str, slot: str) -> None:
-        Sdf.CopySpec(source, material, self.layer, own := f"{slot}/{_OWN_MATERIAL}")
+        Sdf.CopySpec(source, material, self.layer, own := f"{slot}/{OWN_MATERIAL}")
         self._prim(slot).relationships["material:binding"].targetPathList.explicitItems = [own]
         self.grown = True
 
@@ -166,7 +166,7 @@ class Transfer:
                 places = [(self._placed(path), f".{name}")]
             else:
                 wearers = self._wearers.get(material, []) if material else []
-                places = [(self._placed(each, animated=True), f"/{_OWN_MATERIAL}/{shader}.{name}") for each in wearers]
+                places = [(self._placed(each, animated=True), f"/{OWN_MATERIAL}/{shader}.{name}") for each in wearers]
             for placement, rest in places:
                 values |= placement.values
                 moved[placement.path + rest] = series

@@ -52,8 +52,10 @@ class Timeline:
         }
 
     def _set(self, attribute: str, time: float, value: Any) -> None:
+        if time <= self._start:
+            self._samples[attribute] = {self._start: value}
+            return
         samples = self._samples.setdefault(attribute, {self._start: self._rest(attribute)[0]})
-        if (time := max(time, self._start)) > self._start:
-            samples.pop(time, None)
+        samples.pop(time, None)
         if not np.array_equal(next(reversed(samples.values())), value):
             samples[time] = value

@@ -4,12 +4,14 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 from pxr import Sdf
 
-from simtake.core.edit_series import Edits, checked_edits
+from simtake.core.colours import linear
+from simtake.core.edit_series import Edits, checked_edits, merged
 from simtake.core.series import Series
 from simtake.physics.elements import Elements
 from simtake.physics.kinematics import run_kinematics
@@ -21,9 +23,9 @@ from simtake.physics.to_usd.lights import write_lights
 from simtake.physics.to_usd.materials import Materials, TextureFiles
 from simtake.physics.to_usd.prim_paths import PrimPaths
 from simtake.physics.to_usd.stage import write_bodies
-from simtake.usd.alternates import AdaptableStage, is_hidden, parts_of
+from simtake.usd.alternates import OWN_MATERIAL, AdaptableStage, is_hidden, parts_of
 from simtake.usd.specs import Place, listed
-from simtake.usd.timeline import Timeline
+from simtake.usd.timeline import Timeline, Values
 
 _SOLIDS = ("geom", "site")
 _SOFT = ("flex", "skin", "tendon")
@@ -40,6 +42,7 @@ _SOFT_LOOKS = frozenset(
     {f"{kind}_{name}" for kind in _SOFT for name in ("matid", "rgba", "group", "texcoord")}
     | {"tendon_width", "flex_radius"}
 )
+_ASSETS = ("mat_", "tex_", "mesh_", "hfield_")
 _VIEWING = ("stat.extent", "stat.center", "vis.global_.")
 _CAMERAS = ("cam_", "vis.map.znear", "vis.map.zfar", *_VIEWING)
 _LIGHTS = ("light_", "vis.headlight.", "tex_data", *_VIEWING)
@@ -94,6 +97,20 @@ class _Episode:
         self.timeline, self.time, self.poses, self.looks = timeline, 0.0, dict(poses), dict(looks)
         self.slots: dict[str, str] = {}
         self.alternates: dict[str, dict[str, None]] = {}
+        self.assets: Edits = {}  # The edits of meshes, terrains, textures and materials, but for their colours.
+
+
+class _Drawn(NamedTuple):
+    """How a shape without a texture was last shown. In another size or colour it differs by only a few values.
+
+    Attributes:
+        form: Its row of `_looks`, less those.
+    """
+
+    form: list[float]
+    colour: list[float]
+    slot: str
+    values: Values
 
 
 class EditedScene:
@@ -118,6 +135,7 @@ class EditedScene:
         self._homes = {kind: self._paths.places[kind].copy() for kind in _SOLIDS}
         self._bodies = {kind: getattr(model, f"{kind}_bodyid") for kind in _SOLIDS}
         self._lodgings: dict[tuple[str, int, int], Place] = {}
+        self._drawn: dict[str, _Drawn] = {}
 
     def only_moves(self, fields: set[str]) -> bool:
         """Whether edits of these fields only move shapes, for which the stage needs no addition."""
@@ -146,13 +164,15 @@ class EditedScene:
     def _show(self, edits: Edits, episode: _Episode) -> None:
         """Add one sample of edits, which the model has by now."""
         model, only_moves, poses, looks = self._model, self.only_moves(set(edits)), episode.poses, episode.looks
+        assets = {field: values for field, values in edits.items() if field.startswith(_ASSETS) and field != "mat_rgba"}
+        episode.assets = merged([episode.assets, assets])
         for kind in _SOLIDS:
             stale = np.zeros(len(looks[kind]), bool)
             if not only_moves:
                 before, looks[kind] = looks[kind], _looks(model, kind)
                 stale = (before != looks[kind]).any(axis=1) | self._uses_edited_asset(kind, edits)
                 self._reparent(episode, kind, np.flatnonzero(stale).tolist())
-                self._redraw(episode, self._writer.solids(kind, np.flatnonzero(stale)))
+                self._show_solids(episode, kind, np.flatnonzero(stale).tolist())
             if stale.any() or any(field in _PLACING and field.startswith((kind, "body")) for field in edits):
                 before, poses[kind] = poses[kind], np.hstack(geoms.local_poses(model, kind))
                 for index in np.flatnonzero(stale | (before != poses[kind]).any(axis=1)).tolist():
@@ -182,16 +202,54 @@ class EditedScene:
             values = {f"{slot}.xformOp:translate": pose[:3].copy(), f"{slot}.xformOp:orient": pose[3:].copy()}
             episode.timeline.update(path, episode.time, values)
 
+    def _show_solids(self, episode: _Episode, kind: str, ids: list[int]) -> None:
+        """Writing a shape again takes a millisecond, so one that is only resized or recoloured is spared that."""
+        if not ids:
+            return
+        model, rows, places = self._model, episode.looks[kind].tolist(), self._paths.places[kind]
+        is_plain = np.append((model.mat_texid < 0).all(axis=1) & (model.mat_emission <= 0), True)
+        is_plain = is_plain[model_arrays.material_ids(model, kind)] & ~self._uses_edited_asset(kind, episode.assets)
+        colours = model_arrays.colours(model, kind).astype(float)
+        surfaces, written = linear(colours[:, :3]), []
+        for index in ids:
+            row, path, colour = rows[index], places[index].path, colours[index, :3].tolist()
+            sizes, form = geoms.size_values(int(row[0]), row[1:4]), [row[0], row[4], *row[9:], colours[index, 3]]
+            drawn = self._drawn.get(path) if is_plain[index] and sizes is not None else None
+            if drawn and drawn.form == form and not row[-1]:
+                self._place(episode, path, drawn.slot, drawn.values)
+                continue
+            surface = f"{drawn and drawn.slot}/{OWN_MATERIAL}/Surface.inputs:diffuseColor"
+            if not (drawn and drawn.form == form and (surface in drawn.values or colour == drawn.colour)):
+                written.append((index, form, colour))
+                continue
+            new = {f"{drawn.slot}.{name}": value for name, value in (sizes or {}).items()}
+            if surface in drawn.values:
+                new |= {surface: surfaces[index], f"{drawn.slot}.primvars:displayColor": [colour]}
+            typed = {key: np.array(value, np.asarray(self._stage.rest(key)[0]).dtype) for key, value in new.items()}
+            self._place(episode, path, drawn.slot, drawn.values | typed)
+        paths = self._writer.solids(kind, np.array([index for index, _, _ in written], int))
+        for path, (index, form, colour) in zip(paths, written, strict=True):
+            slot, values = self._placement(path)
+            self._place(episode, path, slot, values)
+            if is_plain[index]:
+                self._drawn[path] = _Drawn(form, colour, slot, values)
+
     def _redraw(self, episode: _Episode, paths: Iterable[str]) -> None:
-        layer, stage = self._writer.layer, self._stage
         for path in paths:
-            is_shown = (prim := layer.GetPrimAtPath(path)) and not is_hidden(prim)
-            slot, values = stage.place(layer, path) if is_shown else (path, stage.hiding(path))
-            if slot != path:
-                values |= stage.hiding(path)
-                episode.alternates.setdefault(path, {})[slot] = None
-            episode.slots[path] = slot
-            episode.timeline.replace(path, episode.time, values)
+            self._place(episode, path, *self._placement(path))
+
+    def _placement(self, path: str) -> tuple[str, Values]:
+        """The prim of the stage that shows a part which has just been written, and the values for that."""
+        layer, stage = self._writer.layer, self._stage
+        is_shown = (prim := layer.GetPrimAtPath(path)) and not is_hidden(prim)
+        slot, values = stage.place(layer, path) if is_shown else (path, stage.hiding(path))
+        return slot, values if slot == path else values | stage.hiding(path)
+
+    def _place(self, episode: _Episode, path: str, slot: str, values: Values) -> None:
+        if slot != path:
+            episode.alternates.setdefault(path, {})[slot] = None
+        episode.slots[path] = slot
+        episode.timeline.replace(path, episode.time, values)
 
     def _uses_edited_asset(self, kind: str, edits: Edits) -> np.ndarray:
         """Which geoms or sites have a material, texture, mesh or height field that is edited."""

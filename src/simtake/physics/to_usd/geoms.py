@@ -1,7 +1,8 @@
 """Geoms and sites as USD's own primitives where possible, and as shared meshes where not."""
 
 import hashlib
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -202,20 +203,31 @@ def asset_ids(model: mujoco.MjModel, kind: str) -> np.ndarray:
 
 def _write_primitive(prim: Sdf.PrimSpec, shape: _GeomKey) -> tuple[float, float, float] | None:
     """Author a primitive's dimensions, and return the scale that it needs, if any."""
-    scaled = shape.kind in ("box", "ellipsoid")
-    radius = 1.0 if scaled else shape.size[0]
-    top = radius
-    if shape.kind == "box":
-        specs.attribute(prim, "size", Types.Double, 2.0)
-    else:
-        specs.attribute(prim, "radius", Types.Double, radius)
-    if shape.kind in ("capsule", "cylinder"):
-        specs.attribute(prim, "height", Types.Double, 2 * shape.size[1])
+    values = _dimensions(shape.kind, shape.size)
+    for name in ("size", "radius", "height"):
+        if name in values:
+            specs.attribute(prim, name, Types.Double, values[name])
+    if "height" in values:
         specs.uniform(prim, "axis", Types.Token, "Z")
-        top = shape.size[1] + (radius if shape.kind == "capsule" else 0)
-    corners = Vt.Vec3fArray([(-radius, -radius, -top), (radius, radius, top)])
-    specs.attribute(prim, "extent", Types.Float3Array, corners)
-    return shape.size if scaled else None
+    specs.attribute(prim, "extent", Types.Float3Array, Vt.Vec3fArray(values["extent"]))
+    return values.get("xformOp:scale")
+
+
+def size_values(geom_type: int, size: Sequence[float]) -> dict[str, Any] | None:
+    """By name, the attributes that show the size of a shape without a texture. None if it takes new triangles."""
+    kind = _KINDS.get(geom_type)
+    return _dimensions(kind, size) if kind in _PRIMITIVES else {} if kind in ("mesh", "hfield", "sdf") else None
+
+
+def _dimensions(kind: str, size: Sequence[float]) -> dict[str, Any]:
+    scaled = kind in ("box", "ellipsoid")
+    radius = top = 1.0 if scaled else size[0]
+    values: dict[str, Any] = {"size": 2.0} if kind == "box" else {"radius": radius}
+    if kind in ("capsule", "cylinder"):
+        values["height"], top = 2 * size[1], size[1] + (radius if kind == "capsule" else 0)
+    if scaled:
+        values["xformOp:scale"] = size
+    return values | {"extent": [(-radius, -radius, -top), (radius, radius, top)]}
 
 
 class SharedMeshes:

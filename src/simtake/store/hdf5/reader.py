@@ -16,7 +16,7 @@ from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, head
 from simtake.core.series import Event, Series
-from simtake.store.hdf5 import episode_table
+from simtake.store.hdf5 import episode_table, small_properties
 from simtake.store.hdf5.fast_write import limit_cache
 from simtake.store.hdf5.safe_file import DamagedError, GuardedFile
 from simtake.store.json_types import parse
@@ -32,7 +32,6 @@ from simtake.store.schema import (
 )
 from simtake.store.session import Session, StoredEpisode, episode_name
 
-_MOST_OPENED = 32
 _OWN_ATTRIBUTES = (
     "schema_version",
     "simtake_format_version",
@@ -291,7 +290,7 @@ def _episode(
             provenance=dict(json.loads(attributes.get("simtake_facts", "{}"))),
             warnings=warnings,
             stored=True,
-            series={kind: _all_series(file, f"{own}/{kind}") for kind in SERIES_KINDS},
+            series={kind: _all_series(file, own, kind) for kind in SERIES_KINDS},
             events=[Event(float(time), str(label), data) for time, label, data in events],
             started_at=attributes.get("started_at"),
             ended_at=attributes.get("ended_at"),
@@ -302,15 +301,20 @@ def _episode(
         )
 
 
-def _all_series(file: GuardedFile, group: str) -> Mapping[str, Series]:
-    """Many series are opened only when one is wanted. A randomised model gives each episode hundreds of properties."""
-    names = {unquote(each): f"{group}/{each}" for each in file.names(group)}
+def _all_series(file: GuardedFile, own: str, kind: str) -> Mapping[str, Series]:
+    """Many properties are opened only when one is wanted."""
+    group, table = f"{own}/{kind}", f"{own}/{small_properties.NAME}"
+    places = {unquote(each): f"{group}/{each}" for each in file.names(group)}
+    small = dict(file.document(table).items()) if kind == "properties" and file.has(table) else {}
 
     def read() -> dict[str, Series]:
+        with file.reading(table):
+            found = {name: small_properties.series_of(entry) for name, entry in small.items()}
         with file.reading(group):
-            return {name: _series(file, place) for name, place in names.items()}
+            return found | {name: _series(file, place) for name, place in places.items()}
 
-    return LazyDict(names, read) if group.endswith("/properties") and len(names) > _MOST_OPENED else read()
+    names = small | places
+    return LazyDict(names, read) if kind == "properties" and len(names) > small_properties.MANY else read()
 
 
 def _series(file: GuardedFile, name: str) -> Series:

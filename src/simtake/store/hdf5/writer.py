@@ -17,7 +17,7 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, blocks, map_rows, row_bytes
 from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
-from simtake.store.hdf5 import episode_table
+from simtake.store.hdf5 import episode_table, small_properties
 from simtake.store.hdf5.fast_write import Node, ObjectWriter, create_file
 from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header, Views, add_views, to_json
 from simtake.store.session import Session, StoredEpisode, episode_name
@@ -193,10 +193,13 @@ def _write_episode(
                 objects.array(group, f"{track}/{name}", array), episode.channel_attributes(track, name)
             )
         advance(1 / len(arrays))
+    if small := small_properties.entries(episode.series.get("properties", {})):
+        objects.array(group, f"simtake/{small_properties.NAME}", np.array(to_json(small), object))
     for kind, named in episode.series.items():
         for name, series in named.items():
-            escaped = quote(name, safe="").replace(".", "%2E")
-            _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series)
+            if kind != "properties" or name not in small:
+                escaped = quote(name, safe="").replace(".", "%2E")
+                _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series)
     if episode.events:
         objects.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
 
