@@ -19,6 +19,7 @@ from shimmy import DmControlCompatibilityV0
 import simtake
 from simtake.core.errors import InputError
 from simtake.gym import RecordEpisodes
+from simtake.render import Renderer
 
 
 def robosuite_env(name="Lift", **options):
@@ -132,3 +133,31 @@ def test_meta_worlds_tasks_do_not_share_a_recording(tmp_path):
     with pytest.raises(InputError, match="environment 1 has other parts"), env:
         env.reset(seed=0)
         env.step(np.zeros((2, 4), np.float32))
+
+
+def robosuite_pictures(folder, *, cameras):
+    """Two episodes of six pictures, top row first. Without `cameras` the same is recorded, and nothing is drawn."""
+    np.random.seed(0)  # noqa: NPY002
+    sizes = {"camera_names": ["agentview", "robot0_eye_in_hand"], "camera_heights": 64, "camera_widths": 96}
+    # With its default renderer, robosuite leaves an old context to be collected, which breaks its current one.
+    options = {"use_camera_obs": cameras, "has_offscreen_renderer": cameras, "renderer": "mujoco"}
+    inner = robosuite.make("Lift", "Panda", **options, **sizes)
+    keys = [f"{name}_image" for name in sizes["camera_names"] if cameras]
+    env, seen = RecordEpisodes(GymWrapper(inner, [*keys, "object-state"], flatten_obs=False), folder), []
+    for _ in range(2):
+        observations = [env.reset()[0], *(env.step(np.full(7, 0.9 * (-1) ** step))[0] for step in range(5))]
+        seen.append({key.removesuffix("_image"): [each[key][::-1] for each in observations] for key in keys})
+    env.close()
+    return seen
+
+
+def test_robosuites_pictures_are_its_own_observations_whether_or_not_it_drew_them(tmp_path):
+    seen = robosuite_pictures(tmp_path / "drawn", cameras=True)
+    robosuite_pictures(tmp_path / "blind", cameras=False)
+    for name in ("drawn", "blind"):
+        with simtake.open(tmp_path / name) as takes:
+            for take, pictures in zip(takes, seen, strict=True):
+                assert ("views" in take.simulation) == (name == "drawn")
+                for camera, theirs in pictures.items():
+                    with Renderer(take, camera=camera, size=(96, 64)) as renderer:
+                        assert_array_equal(list(renderer.pictures(take.times)), theirs, f"{name} {camera}")

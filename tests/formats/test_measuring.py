@@ -48,6 +48,42 @@ for name, sensor in (("a", "<clock name='clock'/>"), ("b", "")):
 """
 
 
+RESETS = """
+import contextlib, copy, sys, mujoco, numpy, simtake
+xml = sys.argv[1].replace("</mujoco>", "<keyframe><key ctrl='7'/></keyframe></mujoco>")
+model = mujoco.MjModel.from_xml_string(xml)
+data, seen = mujoco.MjData(model), []
+
+def by_hand():
+    data.time, data.qpos, data.qvel = 0, model.qpos0, 0
+
+def cleared():
+    mujoco.mj_resetData(model, data)
+
+def held():
+    cleared()
+    data.ctrl = 3
+    mujoco.mj_forward(model, data)
+
+resets = [tuple, lambda: mujoco.mj_resetDataKeyframe(model, data, 0), held, by_hand, cleared]
+with simtake.record(model, data, "out", fps=50) if sys.argv[2] == "record" else contextlib.nullcontext() as recorder:
+    for episode, reset in enumerate(resets):
+        reset()
+        for step in range(30):
+            if step % 10 == 0:
+                mujoco._functions.mj_forward(model, other := copy.copy(data))
+                seen.append([*other.sensordata[1:4], *other.qfrc_smooth])
+                data.ctrl, data.qfrc_applied[0] = numpy.cos(step + episode), step + episode + 1
+            if episode % 2:
+                mujoco.mj_step1(model, data), mujoco.mj_step2(model, data)
+            else:
+                mujoco.mj_step(model, data)
+            if recorder:
+                recorder.capture()
+numpy.save("seen", seen)
+"""
+
+
 def record(folder, episodes=2, frames=10, sensors="", channels=(), observed=None):
     """Returns the sensors after each step, by episode: touch, three of shake, and the angle.
 
@@ -221,6 +257,17 @@ def test_a_dataset_has_features_that_line_up_with_its_state(observed, options, r
         feature, found = json.load(info)["features"]["observation.sensor.shake"], json.load(stats)
     assert feature == {"dtype": "float32", "shape": [3], "names": [f"sensor/shake.{a}_m_per_s2" for a in "xyz"]}
     assert_allclose(found["observation.sensor.shake"]["std"], expected[:, 1:4].std(axis=0), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["record", "run"])
+def test_a_first_frame_is_measured_as_the_reset_left_it_and_not_under_the_first_action(by):
+    before = [sys.executable, "-m", "simtake", "run", "--out", "out", "--fps", "50", "--"] if by == "run" else []
+    subprocess.run([*before, sys.executable, "-c", RESETS, SCENE.format(""), by], check=True, capture_output=True)
+    export("set", format="lerobot", measure=["sensor/shake", "qfrc_smooth"], task="Swing")
+    frames = pyarrow.parquet.read_table("set/data").to_pydict()
+    found = np.hstack([frames["observation.sensor.shake"], frames["observation.qfrc_smooth"]])
+    assert_array_equal(found, np.load("seen.npy").astype(np.float32))
 
 
 def test_a_measurement_can_be_part_of_the_state(observed):

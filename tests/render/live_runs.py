@@ -1,10 +1,12 @@
 """A program that records runs, and keeps what `mujoco.Renderer` showed meanwhile. It needs `MUJOCO_GL`.
 
-Usage: live_runs.py FOLDER [PANDA]. Beside each recording, `<name>.npz` has the images by `episode` and `time`.
+Usage: live_runs.py FOLDER [PANDA | habits [unrecorded]].
+Beside each recording, `<name>.npz` has the images by `episode` and `time`.
 """
 
 import sys
 from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 import mujoco
@@ -38,14 +40,15 @@ class Witness:
         self.model, self.data, self.cameras, self.seen = model, data, cameras, defaultdict(list)
         self.renderer = mujoco.Renderer(model, HEIGHT, WIDTH)
 
-    def look(self, episode):
+    def look(self, episode, options=None, *, forward=True):
         model, renderer = self.model, self.renderer
-        mujoco.mj_forward(model, self.data)
+        if forward:
+            mujoco.mj_forward(model, self.data)
         self.seen["episode"].append(episode)
         self.seen["time"].append(self.data.time)
         for name, camera in self.cameras.items():
-            renderer.update_scene(self.data, camera)
-            renderer.update_scene(self.data, camera)  # In some versions an endless floor lags behind the camera.
+            for _ in range(2):  # In some versions an endless floor lags behind the camera.
+                renderer.update_scene(self.data, camera, options)
             self.seen[f"{name}/picture"].append(renderer.render())
             renderer.enable_depth_rendering()
             self.seen[f"{name}/depth"].append(renderer.render())
@@ -102,6 +105,32 @@ def randomised(folder):
     witness.save(folder / "randomised.npz")
 
 
+def habits(folder, *, records):
+    """An episode for each way to step and then look, each with other options. Only the last calls `mj_forward`."""
+    model, rng = mujoco.MjModel.from_xml_string(RANDOMISED), np.random.default_rng(0)
+    model.geom("arm").group, data = 3, mujoco.MjData(model)
+    witness = Witness(model, data, {"front": "front", "wrist": "wrist"})
+    habits = [["step"], ["step1", "step2"], ["step2", "step1"], ["step", "kinematics", "comPos", "camlight"], ["step"]]
+    with simtake.record(model, data, folder / "habits", fps=25, usd=False) if records else nullcontext() as recorder:
+        for episode, calls in enumerate([*habits, ["step", "forward"]]):
+            options = mujoco.MjvOption()
+            options.geomgroup[3], options.sitegroup[0] = episode % 2, episode != 3
+            options.flags[mujoco.mjtVisFlag.mjVIS_JOINT] = episode == 2
+            witness.renderer.scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = episode != 1
+            model.opt.integrator = mujoco.mjtIntegrator.mjINT_RK4 if episode == 4 else mujoco.mjtIntegrator.mjINT_EULER
+            mujoco.mj_resetData(model, data)
+            data.qvel[:] = 3 * rng.normal(size=model.nv)
+            witness.look(episode, options)
+            for _ in range(4):
+                data.ctrl, data.mocap_pos[0, 0] = rng.normal(size=1), rng.uniform(-0.4, 0.4)
+                for name in calls * 10:
+                    getattr(mujoco, f"mj_{name}")(model, data)
+                if recorder:
+                    recorder.capture()
+                witness.look(episode, options, forward=False)
+    witness.save(folder / "habits.npz")
+
+
 def panda(folder, file):
     spec = mujoco.MjSpec.from_file(file)
     spec.body("attachment").add_camera(name="wrist", pos=[0.08, 0, -0.05], quat=[0, 1, 0, 0], fovy=90)
@@ -119,4 +148,8 @@ def panda(folder, file):
 
 
 if __name__ == "__main__":
-    panda(Path(sys.argv[1]), sys.argv[2]) if sys.argv[2:] else randomised(Path(sys.argv[1]))
+    folder, *words = sys.argv[1:]
+    if words[:1] == ["habits"]:
+        habits(Path(folder), records=not words[1:])
+    else:
+        panda(Path(folder), *words) if words else randomised(Path(folder))

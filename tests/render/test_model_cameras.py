@@ -41,8 +41,8 @@ FRONT = {"id": "added", "position_xyz": [0, -1.4, 0.6], "look_at": [0, -0.4, 0.3
 """The model's own `front`, before any edit."""
 
 
-def run_live(folder, *arguments):
-    words = [sys.executable, Path(__file__).with_name("live_runs.py"), folder, *arguments]
+def run_live(folder, *arguments, before=()):
+    words = [*before, sys.executable, Path(__file__).with_name("live_runs.py"), folder, *arguments]
     subprocess.run(words, env=os.environ | {"MUJOCO_GL": "egl", "PYOPENGL_PLATFORM": "egl"}, check=True)
 
 
@@ -87,6 +87,31 @@ def test_randomised_episodes_look_as_they_did_at_and_between_frames_in_any_order
                 assert_shows(renderer, seen["time"][row], seen, camera, row)
         assert (renderer.labels, renderer.warnings) == (LABELS, [])
     assert set(np.unique(seen["front/segmentation"])) == {-1, 0, 1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("by", ["record", pytest.param("run", marks=pytest.mark.slow)])
+def test_pictures_have_the_poses_and_options_with_which_the_program_looked(tmp_path, by):
+    if by == "record":
+        run_live(tmp_path, "habits")
+    else:
+        run = [sys.executable, "-m", "simtake", "run", "--out", tmp_path / "habits", "--fps", "25", "--"]
+        run_live(tmp_path, "habits", "unrecorded", before=run)
+    seen = dict(np.load(tmp_path / "habits.npz"))
+    with simtake.open(tmp_path / "habits") as takes:
+        for camera, alike in (("front", "front"), ("wrist", "wrist"), ("added", "front")):
+            with Renderer(takes[0], camera=camera, size=SIZE, add_cameras=[FRONT]) as renderer:
+                for row, (episode, time) in enumerate(zip(seen["episode"], seen["time"], strict=True)):
+                    renderer.show(takes[int(episode)])
+                    assert_array_equal(renderer.picture(time), seen[f"{alike}/picture"][row], f"{camera} {row}")
+                assert not renderer.warnings
+    assert command(["episodes", str(tmp_path / "habits"), "--episode", "1", "--start", "0.04"]) == 0
+    with simtake.open(tmp_path / "habits") as takes, Renderer(takes[1], camera="front", size=SIZE) as renderer:
+        assert_shows(renderer, 0.04, seen, "front", 9)
+        for views in ([1], {"0": {"groups": {"geomgroup": "all"}, "flags": {}}}):
+            damaged = takes[1].simulation | {"views": simtake.Series(np.zeros(1), [views], "held")}
+            renderer.show(replace(takes[1], simulation=damaged))
+            with pytest.raises(InputError, match="series 'views' holds"):
+                renderer.picture(0)
 
 
 def test_the_panda_looks_as_it_did_also_through_an_added_camera(panda, tmp_path):

@@ -146,7 +146,7 @@ class MujocoRecorder(Recorder):
         elif self._opening or not is_ongoing or now.time < kept.time or (watch.went_back and self._has_diverged()):
             self._closing += watch.events
             watch.events.clear()
-            self._opening = watch.begin()
+            self._opening = watch.begin(at_step=True)
         elif watch.went_back:
             watch.rewind()
         else:

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple, Protocol
 
 import mujoco
 
+from simtake.capture.reset_inputs import ResetInputs
+
 Discoverer = Callable[[mujoco.MjModel, mujoco.MjData], None]
 Listener = Callable[[mujoco.MjModel, mujoco.MjData, bool], None]
 
 
 class Watcher(Protocol):
-    """Each method gets the function that it stands in for, and must call it."""
+    """A method with an `inner` stands in for that function, and must call it."""
 
+    def note_view(self, model: mujoco.MjModel, data: mujoco.MjData, camera: Any, options: Any, scene: Any) -> None: ...
     def stepper(self, inner: Any) -> Callable[[mujoco.MjModel, mujoco.MjData, int], None]: ...
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
     def prepare(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None: ...
@@ -35,19 +38,26 @@ class _Hooks:
         self.watchers: dict[int, list[Watcher]] = {}
         self.discoverers: list[Discoverer] = []
         self.listeners: list[Listener] = []
+        self.reset_inputs = ResetInputs()
         self._chains: dict[int, _Calls] = {}
         self._direct: dict[int, _Calls] = {}  # The same, unless there are listeners, whom no call may pass by.
         self._real = _Calls(*(getattr(mujoco, name) for name in _Calls._fields))
         wrappers = {"mj_step": self._step_wrapper()} | {name: self._wrapper(name) for name in _Calls._fields[1:]}
-        self._replaced = {name: (getattr(mujoco, name), wrapper) for name, wrapper in wrappers.items()}
-        for name, (real, wrapper) in self._replaced.items():
-            setattr(mujoco, name, update_wrapper(wrapper, real, ("__name__", "__doc__"), ()))
+        wrappers |= {
+            name: self._reset_wrapper(getattr(mujoco, name)) for name in ("mj_resetData", "mj_resetDataKeyframe")
+        }
+        self._replaced = [(mujoco, name, getattr(mujoco, name), wrapper) for name, wrapper in wrappers.items()]
+        for module in (mujoco, mujoco._functions):  # An older `mujoco.Renderer` calls the second's.
+            real = module.mjv_updateScene
+            self._replaced.append((module, "mjv_updateScene", real, self._scene_wrapper(real)))
+        for module, name, real, wrapper in self._replaced:
+            setattr(module, name, update_wrapper(wrapper, real, ("__name__", "__doc__"), ()))
             wrapper.__module__, wrapper.__qualname__ = "mujoco", name  # So that it pickles by name.
 
     def remove(self) -> None:
-        for name, (real, wrapper) in self._replaced.items():
-            if getattr(mujoco, name) is wrapper:
-                setattr(mujoco, name, real)
+        for module, name, real, wrapper in self._replaced:
+            if getattr(module, name) is wrapper:
+                setattr(module, name, real)
 
     def set_watchers(self, key: int, watchers: list[Watcher]) -> None:
         """Nested watchers of one data call each other, and the first calls MuJoCo."""
@@ -84,6 +94,21 @@ class _Hooks:
                     self._direct[id(data)] = calls
         return self._chains.get(id(data), self._real)
 
+    def _reset_wrapper(self, real: Callable[..., None]) -> Callable[..., None]:
+        def wrapper(m: Any, d: Any, *arguments: Any, **keywords: Any) -> None:
+            real(m, d, *arguments, **keywords)
+            self.reset_inputs.note(m, d, is_forward=False)
+
+        return wrapper
+
+    def _scene_wrapper(self, real: Callable[..., None]) -> Callable[..., None]:
+        def wrapper(m: Any, d: Any, opt: Any, pert: Any, cam: Any, catmask: Any, scn: Any) -> None:
+            real(m, d, opt, pert, cam, catmask, scn)
+            for each in self.watchers.get(id(d), ()):
+                each.note_view(m, d, cam, opt, scn)
+
+        return wrapper
+
     def _step_wrapper(self) -> Callable[..., None]:
         find, discover = self._direct.get, self._discover
 
@@ -97,6 +122,8 @@ class _Hooks:
         place, is_step = _Calls._fields.index(name), name != "mj_forward"
 
         def wrapper(m: Any, d: Any) -> None:
+            if not is_step:
+                self.reset_inputs.note(m, d, is_forward=True)
             (find(id(d)) or discover(m, d, is_step))[place](m, d)
 
         return wrapper
@@ -114,6 +141,9 @@ class Layer:
 
     def detach(self, key: int, watcher: Watcher) -> None:
         self._hooks.set_watchers(key, [])
+
+    def reset_inputs(self) -> ResetInputs:
+        return self._hooks.reset_inputs
 
     def stop_discovering(self) -> None:
         self._hooks.discoverers = []
@@ -134,6 +164,12 @@ def _changing() -> Iterator[_Hooks]:
         finally:
             if not (hooks.watchers or hooks.discoverers or hooks.listeners) and hooks in _installed:
                 _installed.pop().remove()
+
+
+def reset_inputs() -> ResetInputs:
+    """What the shared wrappers have seen."""
+    with _changing() as hooks:
+        return hooks.reset_inputs
 
 
 def attach(key: int, watcher: Watcher) -> None:

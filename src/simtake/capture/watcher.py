@@ -23,7 +23,8 @@ from simtake.core.series import Event
 from simtake.core.take import DIVERGED, UNREPLAYABLE
 from simtake.physics import callbacks
 from simtake.physics.raw_memory import StateMemory, memory
-from simtake.physics.state import INTEGRATION, Snapshot, diverged, start_of
+from simtake.physics.state import INTEGRATION, Snapshot, diverged, start_of, steps_taken
+from simtake.physics.views import ViewLog
 from simtake.store.journal.blocks import SPLIT, STEP_ROW, UNCHECKED, WITHOUT_CONTROLS, Block, note
 
 _State = mujoco.mjtState
@@ -102,6 +103,7 @@ class Watch:
         self._row_size = STEP_ROW.size + len(self.now.controls)
         self._shift = 0.0  # From the data's clock to the episode's.
         self._count = self._prepared_count = -1  # MuJoCo's own count of the data's steps: now, and at `mj_step1`.
+        self._seen = ViewLog()
         self._unlogged: Edits = {}
         self._unkept: list[Edits] = []
         self._since_prepared: Edits = {}
@@ -114,7 +116,7 @@ class Watch:
     def start(self) -> None:
         """Put the wrappers in place. What the data went through before is not known."""
         if not self._is_watching and (data := self._data()) is not None:
-            self._is_watching, self._prepared_count, self._count = True, -1, _steps_taken(data)
+            self._is_watching, self._prepared_count, self._count = True, -1, steps_taken(data)
             self._catch_up().read(data)
             self._hooks.attach(self._key, self)
             self._models.start(self._take_care)
@@ -133,7 +135,7 @@ class Watch:
     @property
     def is_reset(self) -> bool:
         """For `on_set`: whether the data has been through `mj_resetData` since its last step."""
-        return self._has_result and not _steps_taken(self._data())
+        return self._has_result and not steps_taken(self._data())
 
     @property
     def last(self) -> _Buffer:
@@ -148,18 +150,23 @@ class Watch:
         """The edits of the model since `keep`."""
         return merged(self._unkept)
 
-    def begin(self, time: float | None = None, *, assets: bool = True) -> Block:
+    def begin(self, time: float | None = None, *, assets: bool = True, at_step: bool = False) -> Block:
         """Start an episode at the data's state, by default on the data's own clock. Returns its first frame.
 
         What has been logged since `keep` is dropped. Without `assets`, large ones are left to a later look.
+        `at_step` says that the first action may be in the inputs by now, so that the reset's are logged too.
         """
         self._drop_unkept()
-        self.now.read(self._data())
+        self.now.read(data := self._data())
+        result = self._after if self._has_result else None
+        reset = self._hooks.reset_inputs().before_action(self.model, data, result) if at_step else self.now
         self._shift = 0.0 if time is None else time - self.now.time
         self._adopt(self.now.time if time is None else time)
         self._find_edits(Depth.ASSETS if assets else Depth.USUAL)
         self._unlogged, self._unkept, self._reported = {}, [merged([*self._unkept, self._unlogged])], set()
         self.first_edits = self._models.total()
+        if reset.raw != self.now.raw:
+            self._notes += note("at_reset", self.time, reset.raw)
         return first_block(self.time, bytes(self.now.raw), self.first_edits)
 
     def wait(self, seconds: float) -> None:
@@ -345,6 +352,13 @@ class Watch:
             self._earlier, self._result, self._has_seen_steps = b"", b"", True
         return before
 
+    def note_view(self, model: mujoco.MjModel, data: mujoco.MjData, camera: Any, options: Any, scene: Any) -> None:
+        """After `mjv_updateScene`. A look at another time is of an episode that has yet to begin."""
+        if model is self.model and math.isclose(data.time + self._shift, self.time, abs_tol=1e-9):
+            is_stale = self._prepared_count != self._count and self._seen.has_stale_poses(model, data)
+            if self._seen.add(camera, options, scene, is_stale):
+                self._notes += _json_note("views", self.time, self._seen.latest)
+
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """`mj_step1`."""
         self._count += 1
@@ -480,7 +494,7 @@ class Watch:
                 self._needs_care = self._must_log_forces = True
             return
         self._note_warnings(data)
-        count = _steps_taken(data)
+        count = steps_taken(data)
         may_have_missed = self._hooks is step_hooks and count and (count != self._count or not self._has_seen_steps)
         if may_have_missed and (steps := self._steps_elapsed()):
             is_result = trusting and len(self._steps) == self.kept.steps
@@ -511,7 +525,7 @@ class Watch:
         is_prepared, data = self._prepared_count == self._count, self._data()
         self._after.raw[:], self.time, self._has_result = self.now.raw, time, False
         if data is not None:
-            self._count, self._known_warnings[:] = _steps_taken(data), self._warnings
+            self._count, self._known_warnings[:] = steps_taken(data), self._warnings
             self._memory.refresh(self.now.forces)
         self._prepared_count = self._count if is_prepared else -1
         self._needs_care, self._must_log_forces = (
@@ -540,6 +554,7 @@ class Watch:
 
     def _drop_unkept(self) -> None:
         del self._steps[self.kept.steps :], self._notes[self.kept.notes :]
+        self._seen.clear()
 
     def _use(self, model: Any) -> bool:
         """The data is stepped with another model. If that has the same parts, its differences are edits."""
@@ -567,8 +582,3 @@ def first_block(time: float, state: bytes, edits: Edits) -> Block:
 
 def _json_note(name: str, time: float, edits: Edits) -> bytes:
     return note(name, time, json.dumps(edits).encode())
-
-
-def _steps_taken(data: mujoco.MjData) -> int:
-    """MuJoCo counts them for its profiler, since the last reset."""
-    return int(data.timer[mujoco.mjtTimer.mjTIMER_STEP].number)

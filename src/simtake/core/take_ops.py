@@ -48,7 +48,7 @@ def window(take: Take, start: float | None = None, end: float | None = None) -> 
         cut_from=(take, start),
         channels=LazyDict(take.channels, channels),
         simulation={
-            name: shifted(edits_within(each, start, end)) if name == "edits" else part(each)
+            name: shifted(edits_within(each, start, end)) if name == "edits" else part(each, margin=name == "views")
             for name, each in take.simulation.items()
         },
         properties={name: part(each, margin=True) for name, each in take.properties.items()},

@@ -102,7 +102,7 @@ def export(
         depth: For LeRobot and MCAP, add each rendered camera's metric depth. A PNG holds it in place of colours.
         segmentation: Likewise, which body each pixel shows.
         add_cameras: Cameras to render that the scene did not have: a YAML file with the key `cameras`, or that list.
-        geom_groups: The groups of geoms that MuJoCo draws. By default 0 to 2, or for robosuite's models 1 and 2.
+        geom_groups: The groups of geoms that MuJoCo draws. By default those that the recorded program drew.
         from_stage: Draw a MuJoCo model's cameras from the stage, and not with MuJoCo.
         quaternion_order: For Isaac Lab's demonstrations, `wxyz` or `xyzw`.
 

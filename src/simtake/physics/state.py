@@ -80,6 +80,11 @@ def is_data_of(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
     return sizes == (model.nq, model.nv, model.nbody, model.nu, model.na, model.nmocap)
 
 
+def steps_taken(data: mujoco.MjData) -> int:
+    """MuJoCo counts them for its profiler, since the last reset."""
+    return int(data.timer[mujoco.mjtTimer.mjTIMER_STEP].number)
+
+
 def can_sleep(model: mujoco.MjModel) -> bool:
     """Whether resting bodies fall asleep. Which of them have is not part of the state."""
     return bool(model.opt.enableflags & SLEEP)

@@ -18,13 +18,12 @@ from simtake.physics.kinematics import body_matrix
 from simtake.physics.names import names_of
 from simtake.physics.to_usd.cameras import OPENING_VIEW
 from simtake.physics.to_usd.prim_paths import WORLD, PrimPaths, owners_of
+from simtake.physics.views import FREE_CAMERA, View, apply_view, view_through
 from simtake.render.cameras import CameraView, orthographic, perspective
 from simtake.render.mujoco_canvas import MujocoCanvas
 from simtake.resimulation.recorded_model import recorded_bodies, recorded_model
 from simtake.resimulation.simulation import Resimulation
 
-_FREE = -1
-"""MuJoCo's number for the camera that its viewer opens with."""
 _LEAST_ROOM = 10_000
 _Object = mujoco.mjtObj
 _PARTS = {
@@ -53,12 +52,12 @@ def camera_id(model: mujoco.MjModel, name: str) -> int | None:
         return None
     paths = PrimPaths(model)
     known = {place.path: index for index, place in enumerate(paths.places["cam"])}
-    return (known | {paths.claim(WORLD, OPENING_VIEW).path: _FREE}).get(name)
+    return (known | {paths.claim(WORLD, OPENING_VIEW).path: FREE_CAMERA}).get(name)
 
 
 def aspect_of(model: mujoco.MjModel, camera: int) -> float:
     """A camera's width over its height: that of its resolution, or else of the model's offscreen buffer."""
-    width, height = (1, 1) if camera == _FREE else model.cam_resolution[camera].tolist()
+    width, height = (1, 1) if camera == FREE_CAMERA else model.cam_resolution[camera].tolist()
     return width / height if min(width, height) > 1 else model.vis.global_.offwidth / model.vis.global_.offheight
 
 
@@ -67,7 +66,7 @@ class ModelCamera:
 
     Args:
         camera: The name or path of one of the model's cameras, or a camera to add.
-        geom_groups: Those to draw. By default MuJoCo's, 0 to 2; or for a model of robosuite's, robosuite's.
+        geom_groups: Those to draw. By default those that the program drew.
     """
 
     def __init__(self, camera: str | CameraSpec, size: tuple[int, int], geom_groups: Sequence[int] | None) -> None:
@@ -139,7 +138,12 @@ class ModelCamera:
         if self._moment != (place, own):
             simulation, self._moment = self._simulation, None
             model, data = simulation.model, simulation.data
-            if not simulation.observe(own) and simulation.approximate:
+            seen = self._recorded_view(own)
+            apply_view(view := seen or self._usual_view, self._options, self._scene)
+            if self._groups is not None:
+                self._options.geomgroup[:] = np.isin(np.arange(len(self._options.geomgroup)), self._groups)
+            is_frame = simulation.observe(own, stale=bool(view.get("is_stale")), at_reset=bool(seen))
+            if not is_frame and simulation.approximate:
                 self._warn(f"Pictures between frames are approximate. {simulation.approximate}.")
             if own < (first := self._lane.take.simulation["state"].times[0]) - SAME_TIME:
                 self._warn(f"The take was cut between frames, so its pictures stand still until {first:g} s.")
@@ -147,7 +151,7 @@ class ModelCamera:
             simulation.changed.clear()
             if self._added:
                 self._added.place(model, body_matrix(data, self._parent), self._scene)
-            elif self._view.fixedcamid == _FREE:
+            elif self._view.fixedcamid == FREE_CAMERA:
                 mujoco.mjv_defaultFreeCamera(model, self._view)
             # An endless floor is centred on the scene's camera, which older versions move only afterwards.
             mujoco.mjv_updateCamera(model, data, self._view, self._scene)
@@ -156,6 +160,13 @@ class ModelCamera:
             )
             self._moment = place, own
         return self._canvas
+
+    def _recorded_view(self, time: float) -> View | None:
+        """How the program looked when it last had by a time of the episode, or else when it first did."""
+        if not (views := self._lane.take.simulation.get("views")):
+            return None
+        row = int(views.times.searchsorted(max(time, views.times[0]) + SAME_TIME)) - 1
+        return view_through(None if self._added else self._view.fixedcamid, views.values[row])
 
     def _go_to_episode(self, time: float) -> tuple[int, float]:
         """Open the episode that is shown at a time. Returns its place, and that time on its own clock."""
@@ -182,10 +193,9 @@ class ModelCamera:
             raise UnknownNameError(f"The model of episode {take.number} has no camera {self._camera!r}.")
         else:
             self._view.type, self._view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, found
-            if found != _FREE and compat.distorted_cameras(model)[found]:
+            if found != FREE_CAMERA and compat.distorted_cameras(model)[found]:
                 self._warn(f"MuJoCo's renderer draws {self._camera!r} without its fisheye or lens distortion.")
-        groups = _usual_groups(model) if self._groups is None else self._groups
-        self._options.geomgroup[:] = np.isin(np.arange(len(self._options.geomgroup)), groups)
+        self._usual_view = _usual_view(model)
         self._owners = {int(kind): owners_of(model, name).clip(0) for name, kind in _PARTS.items()}
         self._scene = mujoco.MjvScene(model, max(_LEAST_ROOM, 2 * (model.ngeom + model.nsite + model.nwrap)))
         self.close()
@@ -203,10 +213,10 @@ class ModelCamera:
         self.warnings += [] if message in self.warnings else [message]
 
 
-def _usual_groups(model: mujoco.MjModel) -> tuple[int, ...]:
-    """What a program showed is not recorded. robosuite, known by its robots' names, hides its collision group."""
+def _usual_view(model: mujoco.MjModel) -> View:
+    """For an episode in which nothing was drawn: MuJoCo's defaults, or what robosuite would do with a model of its."""
     is_robosuite = (model.geom_group == 1).any() and "robot0_base" in names_of(model, "body")
-    return (1, 2) if is_robosuite else (0, 1, 2)
+    return {"is_stale": is_robosuite, "groups": {"geomgroup": [0, 1, 1, 0, 0, 0]} if is_robosuite else {}, "flags": {}}
 
 
 class _AddedView:

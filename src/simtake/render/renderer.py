@@ -42,7 +42,7 @@ class Renderer:
             added camera, else the camera `overview`, else a static camera that frames all of the motion.
         size: Width and height. By default an added camera's own, or the largest of the camera's shape `within` that.
         add_cameras: More cameras to choose from: a YAML file with the key `cameras`, or that list itself.
-        geom_groups: The groups of geoms that MuJoCo draws. By default 0 to 2, or for robosuite's models 1 and 2.
+        geom_groups: The groups of geoms that MuJoCo draws. By default those that the recorded program drew.
         from_stage: Draw from the stage even what MuJoCo could draw.
 
     Attributes:

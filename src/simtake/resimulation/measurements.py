@@ -65,7 +65,8 @@ def observations(take: Take, names: Iterable[str], *, start: float, end: float |
 
     def states(simulation: Resimulation) -> Iterator[float]:
         model, data, state = simulation.model, simulation.data, Snapshot(simulation.model)
-        yield simulation.seek(start, inputs=False)
+        simulation.observe(start)
+        yield start
         for time in simulation.steps(start, end):
             state.read(data)
             with without_callbacks():

@@ -97,52 +97,79 @@ class Resimulation:
             warn(f"Records after {damaged:g} s were lost to damage, so the steps from there on are left out.")
         return self._shielded(self._steps(start - SAME_TIME, stop))
 
-    def seek(self, time: float, *, forward: bool = True, inputs: bool = True) -> float:
+    def seek(self, time: float, *, forward: bool = True) -> float:
         """Go to the last state at or before `time`, with the edits and inputs of the step that began there.
 
         Bodies that were asleep are awake. Returns the state's time.
 
         Args:
             forward: Work out its poses, contacts, forces and sensors, by `mj_forward`.
-            inputs: False keeps those of the step that led there.
         """
         time = min(max(time, 0), self._take.duration) + SAME_TIME
-        reached = since = self._frame_time(time)
         with without_callbacks():
-            self._restore(since)
-            for moment in self._each_moment(since):
-                if moment.time > time:
-                    break
-                self._arrive(moment, restart=False)
-                reached = moment.time
-                if stride := moment.stride:
-                    whole = min(stride.steps, int((time - moment.time) / self.model.opt.timestep))
-                    if whole:
-                        self._player.advance(stride._replace(steps=whole))
-                    reached += whole * self.model.opt.timestep
-                    if whole < stride.steps:
-                        if inputs:
-                            self._player.set_inputs(stride)
-                        break
-            self._player.state.write(self.data)
+            reached, _ = self._step_up_to(time, self._frame_time(time), inputs=True)
             if forward:
                 mujoco.mj_forward(self.model, self.data)
         return reached
 
-    def observe(self, time: float) -> bool:
+    def observe(self, time: float, *, stale: bool = False, at_reset: bool = True) -> bool:
         """Go to what a program could see at `time`: a frame's own state, or else the result of the last step by then.
 
         Unlike `seek`, this leaves out the next step's inputs, such as a mocap pose. Returns whether it is at a frame.
+
+        Args:
+            stale: Keep the poses that the last step left, as in a program that calls no `mj_forward` after it.
+            at_reset: An episode's first frame has the inputs that its reset left, if it was stored with its action's.
         """
         time = min(max(time, 0), self._take.duration) + SAME_TIME
         since = self._frame_time(time)
-        if not (is_frame := time - since <= 2 * SAME_TIME):
-            self.seek(time - SAME_TIME, forward=False, inputs=False)
-        else:
-            self._restore(since, edited_until=max(time, since + SAME_TIME))
+        is_frame = time - since <= 2 * SAME_TIME
         with without_callbacks():
+            if stale or not is_frame:
+                start = self._frame_time(time - self.model.opt.timestep) if stale else since
+                _, has_stepped = self._step_up_to(time, start, inputs=False)
+                if stale and has_stepped and (not is_frame or self._has_reached(since)):
+                    return is_frame
+            if is_frame:
+                self._restore(since, edited_until=max(time, since + SAME_TIME))
+            if at_reset:
+                self._undo_first_action()
             mujoco.mj_forward(self.model, self.data)
         return is_frame
+
+    def _step_up_to(self, time: float, since: float, *, inputs: bool) -> tuple[float, bool]:
+        """From the frame at `since`. Returns the time that was reached, and whether a step has ended there."""
+        self._restore(since)
+        reached, ended = since, -math.inf
+        for moment in self._each_moment(since):
+            if moment.time > time:
+                break
+            self._arrive(moment, restart=False)
+            reached = moment.time
+            if stride := moment.stride:
+                if whole := min(stride.steps, int((time - moment.time) / self.model.opt.timestep)):
+                    self._player.advance(stride._replace(steps=whole))
+                    reached = ended = reached + whole * self.model.opt.timestep
+                if whole < stride.steps:
+                    if inputs:
+                        self._player.set_inputs(stride)
+                    break
+        self._player.state.write(self.data)
+        return reached, reached - ended <= SAME_TIME
+
+    def _has_reached(self, time: float) -> bool:
+        """Whether the steps have led to the state that is stored for a frame's time, but for rounding."""
+        simulation, qpos = self._take.simulation, self._player.state.qpos
+        if (checkpoints := simulation.get("checkpoint")) and time in checkpoints.times:
+            return True
+        return bool(np.abs(simulation["state"].at(time)[1 : 1 + len(qpos)] - qpos).max(initial=0) <= _ROUNDING)
+
+    def _undo_first_action(self) -> None:
+        state, resets = self._player.state, self._take.simulation.get("at_reset")
+        first = np.asarray(resets.values[0]) if resets and resets.times[0] == 0 else np.empty(0)
+        if first.shape == state.state.shape and first[0] == state.time:
+            state.state[:] = first
+            state.write(self.data)
 
     def enable(self, flags: int) -> None:
         """Have MuJoCo work out more, such as the energy, whatever the take's edits say. It needs `own_model`."""

@@ -151,7 +151,10 @@ def trim_episode(episode: StoredEpisode, header: Header, start: float | None, en
         raise InputError(f"Episode {episode.number} has no frame between {start:g} s and {end:g} s.")
     first, last = clock[rows[[0, -1]]]
     series: Any = {
-        kind: {name: series_within(each, first, last, margin=kind == "properties") for name, each in named.items()}
+        kind: {
+            name: series_within(each, first, last, margin=kind == "properties" or name == "views")
+            for name, each in named.items()
+        }
         for kind, named in episode.series.items()
         if kind != "channels"
     }

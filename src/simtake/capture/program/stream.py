@@ -222,7 +222,7 @@ class Stream:
     def _restart(self, assets: bool) -> Block:
         self.watch.take()  # What an interruption has left.
         self.watch.events.clear()
-        return self.watch.begin(assets=assets)
+        return self.watch.begin(assets=assets, at_step=True)
 
     def _go_on(self, episode: Episode) -> None:
         """From the episode's latest frame, which has the data's state."""
