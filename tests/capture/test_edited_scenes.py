@@ -19,7 +19,7 @@ from simtake.gym import RecordEpisodes
 from simtake.store import finish
 
 from physics.test_to_usd import SOFT
-from physics.usd_scenes import COLLIDES, RIGID, box, prim, write
+from physics.usd_scenes import COLLIDES, RIGID, box, mesh, prim, write
 from support import complaints, contents, random_wxyzs, usd_matrices, visible_shapes
 
 FPS = 100
@@ -326,6 +326,108 @@ def test_edits_show_on_the_users_own_stage(tmp_path, units, copies):
     assert [colour("wall", 0), colour("wall", end), colour("twin", end)] == [(0, 0, 1), (1, 0, 0), (0, 0, 1)]
     assert UsdGeom.Gprim.Get(stage, f"{home}/crate").GetDisplayColorAttr().Get(end)[0] == (0, 1, 0)
     assert [f"{home}/cart/seat" in visible_shapes(stage, code) for code in (0, end)] == [True, False]
+
+
+def own_stage(folder, name="scene.usda", wall=(9, 0, 0), extra=(), **units):
+    """A stage with each kind of prim that an edit cannot simply be set on."""
+    texture = prim("Shader", "image", 'uniform token info:id = "UsdUVTexture"', "float3 outputs:rgb")
+    connected = "color3f inputs:diffuseColor.connect = </World/grain/image.outputs:rgb>"
+    surface = prim("Shader", "surface", 'uniform token info:id = "UsdPreviewSurface"', connected)
+    corners, faces = [(0, 0, 0), (3, 0, 0), (0, 2, 0), (0, 0, 1)], [(0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3)]
+    knob = prim("Sphere", "knob", apis=[COLLIDES], at=(0, 0, 3))
+    return write(
+        folder,
+        prim("Material", "grain", texture, surface),
+        prim("Cube", "wall", apis=[COLLIDES], at=wall, turn=(0, 30, 0), scale=(1, 2, 3)),
+        prim("Cube", "plank", "rel material:binding = </World/grain>", apis=[COLLIDES, "MaterialBindingAPI"]),
+        box("crate", size=2, at=(0, 20, 0), turn=(10, 20, 30), scale=(1, 1, 2)),
+        box("chest", knob, size=2, at=(0, -20, 0)),
+        prim("Xform", "cart", prim("Capsule", "pole", apis=[COLLIDES], at=(1, 2, 3)), mesh("rock", corners, faces),
+             apis=[RIGID], at=(0, 30, 30), turn=(40, 0, 10)),
+        *extra,
+        name=name,
+        **units,
+    )  # fmt: skip
+
+
+def outlines(model, data):
+    """For each shape that MuJoCo draws: how far it reaches in several directions, and its colour."""
+    found = []
+    for geom in (scene := mujoco_scene(model, data)).geoms[: scene.ngeom]:
+        axes, kind, size = DIRECTIONS @ geom.mat.reshape(3, 3), Geom(geom.type), geom.size
+        if kind == Geom.mjGEOM_MESH:
+            own = model.mesh(geom.dataid // 2)
+            reach = (axes @ model.mesh_vert[own.vertadr[0] :][: own.vertnum[0]].T).max(axis=1)
+        elif kind == Geom.mjGEOM_BOX:
+            reach = np.abs(axes) @ size
+        else:
+            reach = size[0] + np.abs(axes[:, 2]) * size[2] * (kind == Geom.mjGEOM_CAPSULE)
+        found += [[*(DIRECTIONS @ geom.pos + reach), *geom.rgba]] * bool(geom.rgba[3])
+    return np.array(found)
+
+
+def usd_outlines(stage, code):
+    """The same by OpenUSD, in metres with Z up. A texture has the grey that a model gives it."""
+    found, to_metres = [], np.eye(3) if UsdGeom.GetStageUpAxis(stage) == "Z" else [[1, 0, 0], [0, 0, 1], [0, -1, 0]]
+    for shape in map(stage.GetPrimAtPath, visible_shapes(stage, code)):
+        value = {each.GetName(): each.Get(code) for each in shape.GetAttributes()}.get
+        matrix = np.array(UsdGeom.Xformable(shape).ComputeLocalToWorldTransform(code))[:, :3] @ to_metres
+        matrix *= UsdGeom.GetStageMetersPerUnit(stage)
+        axes = DIRECTIONS @ matrix[:3].T
+        if shape.IsA(UsdGeom.Mesh):
+            reach = (axes @ np.array(value("points")).T).max(axis=1)
+        else:
+            reach = np.abs(axes).sum(axis=1) * value("size", 0) / 2 + np.abs(axes[:, 2]) * value("height", 0) / 2
+            reach += np.linalg.norm(axes, axis=1) * value("radius", 0)
+        is_textured = UsdShade.MaterialBindingAPI(shape).ComputeBoundMaterial()[0].GetPath().name == "grain"
+        colour = (not is_textured and value("primvars:displayColor")) or [[0.6] * 3]
+        rgba = [*colour[0], *(value("primvars:displayOpacity") or [1])]
+        found += [[*(DIRECTIONS @ matrix[3] + reach), *rgba]] * bool(reach.any())
+    return np.array(found)
+
+
+def assert_same_outlines(file, drawn):
+    stage = Usd.Stage.Open(str(file))
+    for code, wanted in enumerate(drawn):
+        gaps = np.abs(usd_outlines(stage, code)[:, None] - wanted).max(axis=2)
+        assert gaps.shape == (len(wanted),) * 2 and max(*gaps.min(axis=0), *gaps.min(axis=1)) < 1e-4, code
+
+
+DIRECTIONS = np.vstack([np.eye(3), -np.eye(3), [[0.6, 0.8, 0], [0, -0.6, 0.8]]])
+
+
+@pytest.mark.parametrize(("units", "copies"), [({}, None), ({"units": "metersPerUnit = 0.01", "up": "Y"}, 2)])
+def test_the_users_own_stage_shows_any_shape_from_before_recording_and_after_an_append(tmp_path, units, copies):
+    prefix, drawn = "env_1/" * bool(copies), []
+
+    def early(model):
+        model.geom(prefix + "wall").size *= [2, 1, 3]
+        model.geom(prefix + "wall").rgba = model.geom(prefix + "plank").rgba = [1, 0, 0, 1]
+
+    def late(model):
+        wall, crate, chest, pole = (model.geom(prefix + name) for name in ("wall", "crate", "chest", "pole"))
+        wall.pos, crate.type, pole.size = wall.pos * 1.5, int(Geom.mjGEOM_SPHERE), pole.size * [2, 0.5, 1]
+        chest.size, chest.rgba, model.mesh_vert = chest.size / 2, [0, 1, 0, 0.5], model.mesh_vert * 2
+
+    def record(file, *edits):
+        model = simtake.load_model(file, num_envs=copies, spacing=copies and 3)
+        data = mujoco.MjData(model)
+        edits[0](model)
+        drawn.append([outlines(model, data)])
+        with simtake.record(model, data, tmp_path / "out", fps=500, append=True) as recorder:
+            for edit in edits[1:]:
+                mujoco.mj_step(model, data)
+                edit(model)
+                recorder.capture()
+                drawn[-1].append(outlines(model, data))
+
+    record(file := own_stage(tmp_path, **units), early, id)
+    record(file, id, id, late)
+    record(file, late, early)
+    lamp = prim("Sphere", "lamp", "color3f[] primvars:displayColor = [(1, 1, 0)]", at=(5, 5, 5))
+    record(own_stage(tmp_path, "other.usda", wall=(0, 0, -9), extra=[lamp], **units), id, id)
+    for number, frames in enumerate(drawn, 1):
+        assert_same_outlines(tmp_path / f"out/Animation_tk00{number}.usd", frames)
 
 
 def test_cameras_and_lights_follow_their_edits(tmp_path):

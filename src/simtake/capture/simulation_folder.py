@@ -12,6 +12,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.edit_series import Edits
 from simtake.core.errors import SimtakeError
 from simtake.core.files import PathLike
+from simtake.physics.from_usd.edited_stage import keep_stage_model
 from simtake.physics.from_usd.stage_binding import UserStage, user_stage
 from simtake.physics.loader import source_files
 from simtake.physics.stored_model import save_compiled
@@ -51,6 +52,7 @@ def open_simulation(
     stage = folders.STAGE if origins is None else folders.ENVIRONMENT
     if own := user_stage(model):
         own.write(folder / stage, assets)
+        keep_stage_model(model, folder / folders.STAGE_MODEL)
     scene = own or write_model_stage(model, scratch, folder / stage, assets)
     bodies = len(scene.body_ids)
     steps = steps_facts(scene)

@@ -39,6 +39,7 @@ STAGE = "Stage.usd"
 ENVIRONMENT = "Environment.usd"
 """One of several environments. `Stage.usd` then lays out copies of it."""
 ASSETS = "assets"
+STAGE_MODEL = f"{ASSETS}/models/stage.mjb"
 UNFINISHED = ".unfinished"
 """Ends the name of a recording that has yet to replace another."""
 

@@ -166,7 +166,8 @@ def _with_scenery(session: Session) -> Session:
     if not (stage and (model or own) and session.episodes):
         return session
     edited = [number for number in session.fastest_order if model and _has_edits(session, number)]
-    if not (is_foreign := bool(own) or names[1] != facts.model) and not edited:
+    is_foreign = bool(own) or names[1] != facts.model or folders.STAGE_MODEL in facts.assets
+    if not (is_foreign or edited):
         return session
     from simtake.store.scenery import with_scenery  # It imports OpenUSD and MuJoCo.
 

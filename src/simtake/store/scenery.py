@@ -30,6 +30,7 @@ from simtake.physics.to_usd import write_model_stage
 from simtake.physics.to_usd.edits import EditedScene, drawn_fields
 from simtake.store import folders
 from simtake.store.journal.block_reader import stored_model
+from simtake.store.schema import SessionFacts
 from simtake.store.session import Session, StoredEpisode
 from simtake.usd.alternates import AdaptableStage, Transfer, is_model_stage
 from simtake.usd.bundle import flatten_stage, gather_assets
@@ -107,9 +108,14 @@ class _Scenery:
     def show_model(self, model: mujoco.MjModel, is_foreign: bool) -> None:
         """Give the stage all that the episodes of a model need."""
         if not is_model_stage(self._stage.layer):
-            if source := StageOrigin.of(model):
+            plain = stage_model(self._session.path, self._session.header.facts, model) if is_foreign else model
+            if source := StageOrigin.of(plain):
                 confine_file(self._recorded, Confinement.of(self._recorded.parent))
-                self._show_edits(EditedUserStage(model, source, self._stage))
+                if is_foreign:
+                    self._fields = {number: set() for number in range(len(self._session.episodes))}
+                self._show_edits(EditedUserStage(model, plain, source, self._stage, self._file, self._assets))
+            else:
+                self.warnings.append("The new episodes show the first stage, whose shapes are not those of a model.")
             return
         data, own = self._first_pose(model), self._stage
         if is_foreign:
@@ -188,6 +194,15 @@ class _Scenery:
         return data
 
 
+def stage_model(journal: Path, facts: SessionFacts, otherwise: mujoco.MjModel) -> mujoco.MjModel:
+    """The model that looks like a recording's stage. That is its first, unless it was edited before recording began."""
+    for name in filter(None, (folders.STAGE_MODEL, facts.model)):
+        with suppress(InputError):
+            if file := folders.file_within(journal.parent, name):
+                return stored_model(journal, file, facts)
+    return otherwise
+
+
 def on_one_stage(stage: Usd.Stage, sessions: Sequence[tuple[Session, Path]]) -> tuple[Usd.Stage, list[Session | None]]:
     """A stage that can also show sessions which were recorded on other stages, and those sessions as they play on it.
 
@@ -219,7 +234,8 @@ def _transferred(session: Session, source: Sdf.Layer, target: AdaptableStage) ->
 
 def _as_seen(episode: StoredEpisode, clock: np.ndarray) -> Series:
     """An episode's edits. One that was made after a frame was captured, at the same time, is not to show in that."""
-    edits, frames = episode.series["simulation"]["edits"], np.array(episode.edited_frames, int)
+    edits = episode.series["simulation"].get("edits", Series(np.empty(0), [], "held"))
+    frames = np.array(episode.edited_frames, int)
     if len(frames) != len(edits):
         return edits
     edges = np.concatenate([[-np.inf], clock, [np.inf]])

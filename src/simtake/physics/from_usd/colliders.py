@@ -22,6 +22,7 @@ from simtake.physics.from_usd.shapes import TYPES, Geom, HeightField, read_shape
 from simtake.physics.from_usd.stage_source import PhysicsStage, is_animated, pose_fields, schemas, short_names
 from simtake.physics.from_usd.tree import FIRM, BodyTree
 from simtake.physics.spec_builder import COLLISION_GROUP, VISUAL_GROUP, geom_type
+from simtake.usd.shading import colour_input
 
 MOST_PRISMS = 2000
 """A fixed mesh of up to this many triangles collides as a prism behind each."""
@@ -30,7 +31,6 @@ FRICTION = 0.5
 """Of a collider without a material, as in PhysX."""
 
 _CONTACT_TIME = 0.01
-_COLOUR_INPUTS = ("diffuseColor", "diffuse_color_constant", "base_color")
 _GREY = (0.6, 0.6, 0.6)
 _FEW_FACES = 5000
 _CELLS = 80
@@ -268,14 +268,6 @@ class GeomWriter:
         colours = [self._source.get(painted.GetPrim(), painted.GetName())] if painted else []
         colours += list(self._source.get(prim, "primvars:displayColor", [])[:1])
         return [*next((colour for colour in colours if isinstance(colour, Gf.Vec3f)), _GREY), 1.0]
-
-
-def colour_input(prim: Usd.Prim) -> Usd.Attribute | None:
-    """The input of a prim's material that holds its plain colour, if there is one."""
-    material, _ = UsdShade.MaterialBindingAPI(prim).ComputeBoundMaterial()
-    shaders = Usd.PrimRange(material.GetPrim(), Usd.TraverseInstanceProxies()) if material else ()
-    inputs = (shader.GetAttribute(f"inputs:{name}") for shader in shaders for name in _COLOUR_INPUTS)
-    return next((each for each in inputs if each and isinstance(each.Get(Usd.TimeCode.EarliestTime()), Gf.Vec3f)), None)
 
 
 def _sliding_friction(source: PhysicsStage, material: Usd.Prim) -> float:

@@ -127,7 +127,7 @@ class EditedScene:
         self._edited, self._stage, self._elements = EditedModel(model), stage, Elements(model)
         self._model = self._edited.model
         self._paths = PrimPaths(model)
-        self._writer = _PartWriter(model, self._model, data, self._paths, file, assets)
+        self._writer = PartWriter(model, self._model, data, self._paths, file, assets)
         self._rest_poses = {kind: np.hstack(geoms.local_poses(model, kind)) for kind in _SOLIDS}
         self._rest_looks = {kind: _looks(model, kind) for kind in _SOLIDS}
         self._has_stand_ins = bool((geoms.visible_geoms(model) != model_arrays.is_shown(model, "geom")).any())
@@ -275,7 +275,7 @@ def _looks(model: mujoco.MjModel, kind: str) -> np.ndarray:
     return np.column_stack([*own, shadows, geoms.asset_ids(model, kind), geoms.visible(model, kind)])
 
 
-class _PartWriter:
+class PartWriter:
     """Writes parts of an edited model into a scratch layer, each time in place of the last. It returns their paths."""
 
     def __init__(

@@ -20,6 +20,7 @@ from simtake.physics.from_usd.edited_stage import EditedUserStage
 from simtake.physics.from_usd.stage_origin import StageOrigin
 from simtake.physics.kinematics import run_kinematics
 from simtake.physics.state import Snapshot
+from simtake.physics.stored_model import load_compiled
 from simtake.physics.to_usd.edits import EditedScene, is_drawn
 from simtake.store import folders
 from simtake.store.journal.block_reader import stored_model
@@ -47,6 +48,7 @@ class LiveModel:
         self.stage = folders.file_within(folder, header.stage) if header.stage else None
         self._own_stage = self.stage if own.model == facts.model else None
         self._looks: _Looks | None = None
+        self._plain = folders.file_within(folder, folders.STAGE_MODEL)
         self._shown: list[tuple[Edits, dict[str, Any]]] = []
 
     def frames(self, states: Sequence[bytes], edits: Sequence[Edits]) -> list[dict[str, Any]]:
@@ -67,9 +69,9 @@ class LiveModel:
         return rows
 
     def _show(self, edits: Edits) -> dict[str, Any]:
-        if edits and self._own_stage:
+        if (edits or self._plain) and self._own_stage:
             with suppress(InputError):  # The frames are worth more than their looks.
-                self._looks = self._looks or _Looks(self._kinematics.model, self._own_stage)
+                self._looks = self._looks or _Looks(self._kinematics.model, self._own_stage, self._plain)
                 values, self.stage = self._looks.values(edits), self._looks.saved() or self.stage
                 return values
         return {}
@@ -78,7 +80,7 @@ class LiveModel:
 class _Looks:
     """Shows edits on a temporary copy of a stage."""
 
-    def __init__(self, model: mujoco.MjModel, stage: Path) -> None:
+    def __init__(self, model: mujoco.MjModel, stage: Path, plain: Path | None) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="simtake-scene-", ignore_cleanup_errors=True)
         self._file, self._saves = Path(self._scratch.name, stage.name), 0
         for name in folders.stage_files(stage.parent):
@@ -86,12 +88,13 @@ class _Looks:
             shutil.copyfile(stage.parent / name, copy)
         self._stage = AdaptableStage(Sdf.Layer.OpenAsAnonymous(str(stage)))
         self._scene: EditedScene | EditedUserStage | None = None
+        places = self._file, self._file.with_name(folders.ASSETS)
         if is_model_stage(self._stage.layer):
             run_kinematics(model, data := mujoco.MjData(model), optics=True)
-            self._scene = EditedScene(model, data, self._stage, self._file, self._file.with_name(folders.ASSETS))
+            self._scene = EditedScene(model, data, self._stage, *places)
         elif source := StageOrigin.of(model):
             confine_file(stage, Confinement.of(stage.parent))
-            self._scene = EditedUserStage(model, source, self._stage)
+            self._scene = EditedUserStage(model, load_compiled(plain) if plain else model, source, self._stage, *places)
 
     def values(self, edits: Edits) -> dict[str, Any]:
         found = self._scene.properties(Series(np.zeros(1), [edits], "held"), {}, 0.0) if self._scene else {}
