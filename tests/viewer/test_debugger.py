@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import closing
 from dataclasses import replace
 from itertools import pairwise
 from urllib.error import HTTPError
@@ -16,7 +17,8 @@ from scipy.spatial.transform import Rotation
 
 import simtake
 from simtake.viewer.debugger import inspector
-from simtake.viewer.live.branch import BranchPoint, BranchWorld
+from simtake.viewer.live.branch import BranchPoint
+from simtake.viewer.live.workbench import Workbench
 
 CUBE = 10
 BALL = """<mujoco><option>{flags}</option><worldbody><geom type="plane" size="1 1 1" solref="0.004 0.3"/>
@@ -210,18 +212,81 @@ def test_the_programs_own_callbacks_are_never_taken_away(serve, dropped):
         mujoco.set_mjcb_control(None)
 
 
-def test_a_branch_has_its_parents_applied_forces_and_says_that_it_lacks_its_edits(tmp_path):
-    def act(model, data, step):
-        data.xfrc_applied[1, 0] = step // 30
-        model.opt.gravity[2] = -9.81 if step < 180 else 0
+EDITED = """<mujoco><option integrator="{}"/><worldbody><geom type="plane" size="2 2 1"/><site name="spot" size=".05"/>
+<body name="shelf" pos="1 1 .5"><geom size=".05"/></body><body name="goal" mocap="true"><site size=".05"/></body>
+<body name="ball" pos="0 0 .1"><freejoint/><geom name="ball" size=".1"/></body>
+<body name="arm" pos="-1 0 1"><joint name="swing" axis="0 1 0"/><geom size=".1" pos=".3 0 0"/></body></worldbody>
+<actuator><motor joint="swing"/></actuator></mujoco>"""
 
-    record_ball(tmp_path / "pushed", 200, act=act)
-    with simtake.open(tmp_path / "pushed") as recording:
-        world = BranchWorld(BranchPoint(recording[0], 0.1, "pushed"), tmp_path)
-        for _ in range(100):
-            world.step()
-        assert_array_equal(world.data.qpos, simtake.restore(recording[0], time=0.3).data.qpos)
-    assert "at 0.36 s" in world.warnings[0]
+
+def edit(model, data, step):
+    """Frames are at every tenth step, so some of these fall on one."""
+    data.xfrc_applied[3, 0], data.mocap_pos[0, 2] = step // 30, step // 20
+    if step in (40, 73):
+        data.qpos[:3] += 0, 0.5, 0.2
+    if step in (60, 87):
+        model.body("ball").mass *= 2
+        model.body("shelf").pos[0] -= 0.3
+        model.site("spot").pos[0] += 0.4
+        model.site_sameframe[0], model.geom("ball").rgba[0] = 0, step / 100
+    if step == 90:
+        data.qvel[0], model.opt.gravity[2] = 2, -3
+
+
+def run_edited(folder, habit, torque=None):
+    """Returns `qpos` and `qvel` at the end. From step 20 on, a `torque` takes the place of the policy's."""
+    model = mujoco.MjModel.from_xml_string(EDITED.format("RK4" if habit == "callback" else "Euler"))
+    data = mujoco.MjData(model)
+
+    def control(*_):
+        data.ctrl = np.sin(40 * data.time) if torque is None or step < 20 else torque
+
+    mujoco.mj_forward(model, data)
+    with simtake.record(model, data, folder, fps=50, usd=False) as recorder:
+        for step in range(0, 120, count := 10 if habit == "tens" else 1):
+            if habit not in ("after", "jump"):
+                edit(model, data, step)
+            if habit == "callback":
+                mujoco.set_mjcb_control(control)
+            else:
+                control()
+            if habit == "split":
+                mujoco.mj_step2(model, data)
+                mujoco.mj_step1(model, data)
+            else:
+                mujoco.mj_step(model, data, count)
+            mujoco.set_mjcb_control(None)
+            if habit == "after":
+                edit(model, data, step + 1)
+            recorder.capture()
+            if habit == "jump":
+                edit(model, data, step + 1)
+                recorder.checkpoint()
+    return np.append(data.qpos, data.qvel)
+
+
+@pytest.mark.parametrize("habit", ["before", "after", "jump", "split", "callback", "tens"])
+def test_a_branch_gets_all_that_its_parents_program_did_and_the_user_did_not_override(tmp_path, habit):
+    ends = [run_edited(tmp_path / name, habit, torque) for name, torque in (("run", None), ("other", 0.5))]
+    with (
+        simtake.open(tmp_path / "run") as (take,),
+        closing(Workbench(BranchPoint(take, 0.04, "run"), tmp_path)) as bench,
+    ):
+        world, first = bench.player.world, bench.player.world.picture()
+        for end in ends:
+            bench.run("play", {})
+            bench.advance(1)
+            assert_array_equal(np.append(world.data.qpos, world.data.qvel), end)
+            shown, moves = world.picture(), 1 if habit == "tens" else 2
+            assert shown.positions[0] == pytest.approx([1 - 0.3 * moves, 1, 0.5])
+            assert shown.properties["/World/spot.xformOp:translate"] == pytest.approx([0.4 * moves, 0, 0])
+            assert bench.scene() and bench.picture()
+            bench.run("animation.stop", {})
+            assert_array_equal(world.picture().positions, first.positions)
+            bench.run("control", {"index": 0, "value": 0.5})
+    for live, branch in (("run", "run_branch"), ("other", "run_branch_2")):
+        assert (comparison := simtake.diff(tmp_path / live, tmp_path / branch, tolerance=0)).ok, comparison
+        assert simtake.verify(tmp_path / branch).ok
 
 
 def test_an_untouched_branch_repeats_its_parent_and_each_try_is_a_recording(serve, dropped, tmp_path):

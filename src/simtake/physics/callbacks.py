@@ -18,7 +18,7 @@ _PHYSICS = {
 _GETTERS = {label: getattr(mujoco, f"get_mjcb_{name}") for name, label in _PHYSICS.items()}
 
 _lock = threading.Lock()
-_observers: dict[int, Callable[[], None]] = {}
+_observers: dict[int, tuple[Callable[[], None], ...]] = {}
 _program_control: list[Any] = [None]
 
 
@@ -44,12 +44,16 @@ def after_control(data: mujoco.MjData, observer: Callable[[], None]) -> Iterator
         if (current := mujoco.get_mjcb_control()) is not _control:
             _program_control[0] = current
             mujoco.set_mjcb_control(_control)
-        _observers[id(data)] = observer
+        outer = _observers.get(id(data), ())  # A replay's, if that is itself being recorded.
+        _observers[id(data)] = (*outer, observer)
     try:
         yield
     finally:
         with _lock:
-            del _observers[id(data)]
+            if outer:
+                _observers[id(data)] = outer
+            else:
+                del _observers[id(data)]
             if not _observers and mujoco.get_mjcb_control() is _control:
                 mujoco.set_mjcb_control(_program_control[0])
 
@@ -57,7 +61,7 @@ def after_control(data: mujoco.MjData, observer: Callable[[], None]) -> Iterator
 def _control(model: mujoco.MjModel, data: mujoco.MjData) -> None:
     if (callback := _program_control[0]) is not None:
         callback(model, data)
-    if observer := _observers.get(id(data)):
+    for observer in _observers.get(id(data), ()):
         observer()
 
 

@@ -12,6 +12,7 @@ from pxr import Sdf
 from simtake.capture.simulation_folder import steps_facts
 from simtake.capture.timeline import Timeline
 from simtake.core.diagnostics import warn
+from simtake.core.edit_series import Edits
 from simtake.core.errors import InputError, StateError
 from simtake.core.take import Take
 from simtake.physics.compiler import mujoco_warnings
@@ -110,6 +111,7 @@ class PhysicsWorld(StageWorld):
         self.paths = (*self.bodies, *(self._take.paths[row] for row in self._scenery))
         self.warnings = []  # Those of a played animation do not apply to a simulation.
         self._complaints: set[str] = set()
+        self._placing: Edits = {}  # Those of the model since it was given, that may move a body.
         self.reset()
 
     @property
@@ -122,10 +124,8 @@ class PhysicsWorld(StageWorld):
 
     def step(self) -> None:
         time = self.data.time
-        if self._own:
-            self._own.animate(self.data)
         with mujoco_warnings() as complaints:
-            mujoco.mj_step(self.model, self.data)
+            self._advance()
         if diverged(self.data):
             raise DivergedError(
                 f"The simulation diverged at {time:g} s, and has been reset: MuJoCo met huge or invalid "
@@ -142,10 +142,16 @@ class PhysicsWorld(StageWorld):
         with mujoco_warnings():
             mujoco.mj_forward(self.model, self.data)
 
+    def _advance(self) -> None:
+        if self._own:
+            self._own.animate(self.data)
+        mujoco.mj_step(self.model, self.data)
+
     def simulated(self) -> LiveFrame:
         """What the model moves, in the stage's units. The simulation's own data is only read."""
         self._now.read(self.data)
-        posed = {name: values[0] for name, values in self._kinematics.pose(self._now.state[None], {}).items()}
+        rows = self._kinematics.pose(self._now.state[None], {0: self._placing} if self._placing else {})
+        posed = {name: values[0] for name, values in rows.items()}
         positions, wxyzs = [*posed["positions"]], [*posed["orientations"]]
         for path in self._scene.paths[len(self.bodies) :]:
             positions.append(posed.pop(f"{path}.xformOp:translate"))

@@ -323,9 +323,13 @@ class _BranchPanel(_AnimationPanel):
 
     def _capture(self) -> None:
         """The controls are no channel here, where `diff` would hold them against the parent's `actions`."""
+        world = self._player.world
+        assert isinstance(world, BranchWorld)
         if self._recorder:
             self._recorder.capture()
-        if isinstance(world := self._player.world, BranchWorld) and world.is_at_parents_end:
+            if world.catch_up():
+                self._recorder.checkpoint()
+        if world.is_at_parents_end:
             self._player.pause()
             self._notices.tell("info", "The parent ends here. Compare the two, or play on.")
 
