@@ -17,7 +17,6 @@ from robosuite.wrappers import GymWrapper
 from shimmy import DmControlCompatibilityV0
 
 import simtake
-from simtake.core.errors import InputError
 from simtake.gym import RecordEpisodes
 from simtake.render import Renderer
 
@@ -126,13 +125,18 @@ def test_meta_worlds_expert_succeeds_though_its_last_step_may_not_say_so(tmp_pat
     assert not all(last)
 
 
-def test_meta_worlds_tasks_do_not_share_a_recording(tmp_path):
+def test_each_of_meta_worlds_tasks_is_a_scene(tmp_path):
     tasks = ("reach-v3", "door-open-v3")
     makers = [lambda task=task: gymnasium.make("Meta-World/MT1", env_name=task, seed=0) for task in tasks]
-    env = RecordEpisodes(gymnasium.vector.SyncVectorEnv(makers), tmp_path)
-    with pytest.raises(InputError, match="environment 1 has other parts"), env:
+    with RecordEpisodes(inner := gymnasium.vector.SyncVectorEnv(makers), tmp_path) as env:
         env.reset(seed=0)
-        env.step(np.zeros((2, 4), np.float32))
+        for _ in range(3):
+            env.step(np.full((2, 4), 0.5, np.float32))
+        wanted = [body_positions(*named(each)) for each in inner.envs]
+    with simtake.open(tmp_path) as recording:
+        for take, positions in zip(recording, wanted, strict=True):
+            assert_allclose(take.positions[-1], positions, atol=1e-6)
+    assert_verifies(tmp_path)
 
 
 def robosuite_pictures(folder, *, cameras):

@@ -1,7 +1,10 @@
 """Environments that do not name their model and data, that plan, and that edit: against MuJoCo's own states."""
 
 import gc
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import gymnasium
 import mujoco
@@ -11,8 +14,9 @@ from gymnasium.spaces import Box
 from numpy.testing import assert_allclose, assert_array_equal
 
 import simtake
-from simtake.core.errors import InputError, SimtakeWarning
+from simtake.core.errors import InputError, SimtakeWarning, StateError
 from simtake.gym import RecordEpisodes
+from simtake.viewer.live.watcher import Watch
 
 XML = """<mujoco><option timestep="0.125" gravity="0 0 0"/><worldbody>
 <body name="cart"><joint name="x" type="slide" axis="1 0 0"/><geom size="0.1" mass="{mass}"/></body>
@@ -174,11 +178,63 @@ def test_a_data_that_cannot_be_told_is_not_guessed(make, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_other_parts_at_a_reset_are_refused_and_earlier_episodes_kept(tmp_path):
-    with pytest.raises(InputError, match=r"other parts.*simtake run"):
-        run(Hidden(goals=("can", "milk")), tmp_path)
-    with simtake.open(tmp_path) as (take,):
-        assert take.complete and len(take.times) == 4
+def test_other_parts_at_a_reset_are_another_scene_also_when_replacing_or_appending(tmp_path):
+    earlier = run(Hidden(goals=("can",)), tmp_path, episodes=1)
+    can, milk, again, egg = run(Hidden(goals=("can", "milk", "can", "egg")), tmp_path, episodes=4, append=True)
+    assert_shows(tmp_path, [*earlier, can, again, milk, egg])
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["scene_1", "scene_2", "scene_3", "scenes.json"]
+    bread, jam, more = run(Hidden(2, goals=("bread", "jam")), tmp_path, episodes=3, overwrite=True)
+    assert_shows(tmp_path, [bread, more, jam])
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["scene_1", "scene_2", "scenes.json"]
+    with simtake.open(tmp_path) as recording:
+        found = [(take.metadata["episode"], take.paths[1]) for take in recording]
+    assert found == [(0, "/World/bread"), (2, "/World/bread"), (1, "/World/jam")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["SyncVectorEnv", "AsyncVectorEnv"])
+def test_members_of_a_vector_go_from_scene_to_scene(kind, tmp_path):
+    orders = [("can", "milk"), ("milk", "can")]
+    makers = [lambda goals=goals: gymnasium.wrappers.TimeLimit(Hidden(goals=goals), 2) for goals in orders]
+    with RecordEpisodes(getattr(gymnasium.vector, kind)(makers), tmp_path) as env:
+        env.reset()
+        for _ in range(5):
+            env.step(np.ones((2, 1)))
+            env.log("tag", [10, 11])
+    with simtake.open(tmp_path) as recording:
+        found = [(take.paths[1][7:], take.env, take.channels["tag"].values[-1], len(take.times)) for take in recording]
+    assert found == [("can", 0, 10, 3), ("can", 1, 11, 3), ("milk", 1, 11, 3), ("milk", 0, 10, 3)]
+    assert simtake.verify(tmp_path).bit_identical
+
+
+@pytest.mark.slow
+def test_several_scenes_are_watched_live_and_outlive_a_kill(tmp_path):
+    code = f"""from test_any_environment import *
+env = RecordEpisodes(Hidden(goals=("can", "milk")), {str(tmp_path)!r})
+for _ in range(2):
+    env.reset()
+    print(env.step(PUSH)[0][0], flush=True)
+    input()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code], cwd=Path(__file__).parent, text=True, **pipes) as program:
+        places = [float(program.stdout.readline())]
+        assert (watch := Watch(tmp_path / "episodes.journal")).state()["ready"]
+        print(file=program.stdin, flush=True)
+        places.append(float(program.stdout.readline()))
+        assert {"ready": True, "status": "recording", "path": str(tmp_path)}.items() <= watch.state().items()
+        with pytest.raises(StateError, match="being recorded"):
+            RecordEpisodes(Hidden(), tmp_path, overwrite=True)
+        program.kill()
+    assert simtake.recover(tmp_path).cut_short == [1]
+    assert_shows(tmp_path, [[[1], [places[0]]], [[2], [places[1]]]])
+
+
+def test_a_scene_that_no_episode_had_is_left_out(tmp_path):
+    env = Named()
+    env.dt, env._goals = 0.25, ("milk",)
+    assert_shows(tmp_path, run(env, tmp_path))
+    assert not (tmp_path / "scene_1").exists()
 
 
 class Replaces(Hidden):

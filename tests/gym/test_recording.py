@@ -327,14 +327,18 @@ def test_a_folder_of_other_files_is_refused(tmp_path):
         RecordEpisodes(make(), tmp_path)
 
 
-def test_environments_with_other_bodies_are_refused(tmp_path):
+def test_environments_with_other_bodies_are_other_scenes(tmp_path):
     makers = [lambda: make("HalfCheetah-v5"), lambda: make("Walker2d-v5")]
     env = RecordEpisodes(gymnasium.vector.SyncVectorEnv(makers), tmp_path)
     env.reset(seed=0)
-    with pytest.raises(InputError, match="environment 1 has other parts"):
-        env.step(env.action_space.sample())
-    with pytest.warns(SimtakeWarning, match="empty"):
-        env.close()
+    env.step(env.action_space.sample())
+    env.close()
+    with simtake.open(tmp_path) as recording:
+        assert [(take.env, take.fps) for take in recording] == [(0, 20), (1, 125)]
+    for scene, name in (("scene_1", "HalfCheetah-v5"), ("scene_2", "Walker2d-v5")):
+        with simtake.open(tmp_path / scene) as recording:
+            assert recording.metadata["env_id"] == name
+    assert simtake.verify(tmp_path).bit_identical
 
 
 def test_without_gymnasium_the_error_names_the_extra():

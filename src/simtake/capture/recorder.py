@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeGuard
+from typing import Any, Protocol, Self, TypeGuard
 
 import numpy as np
 
@@ -239,7 +239,13 @@ def is_failure(error: BaseException | None) -> TypeGuard[BaseException]:
     return error is not None and not (isinstance(error, SystemExit) and not error.code)
 
 
-def close_after(engine: Engine, error: BaseException) -> None:
+class _Closable(Protocol):
+    path: Path
+
+    def close(self, *, whole: bool = True) -> None: ...
+
+
+def close_after(engine: _Closable, error: BaseException) -> None:
     """Finish a recording that `error` broke off. The caller must see `error`, not a failure that it led to."""
     try:
         engine.close(whole=False)

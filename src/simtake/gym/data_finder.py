@@ -19,7 +19,7 @@ from simtake.core.edit_series import Edits
 from simtake.core.take import DIVERGED
 
 STORED = 0
-"""The number of the base that is the recording's stored model."""
+"""The number of the base that is the stored model of the recording's first scene."""
 
 
 @dataclass
@@ -101,7 +101,7 @@ class DataFinder:
     """
 
     def __init__(self, stored: ModelCopy | None) -> None:
-        self._base = stored and Base(STORED, stored)
+        self._bases = {STORED: Base(STORED, stored)} if stored else {}
         self._numbers = count(STORED + 1)
         self._candidates: dict[int, Candidate] = {}
         self._touched: dict[int, tuple[mujoco.MjModel, weakref.ref[mujoco.MjData]]] = {}
@@ -185,16 +185,15 @@ class DataFinder:
         if candidate is None or candidate.data() is not data or candidate.model is not model:
             if candidate:
                 candidate.release()
-            base = self._base
-            if not (base and base.content.fits(model)):
-                base = Base(next(self._numbers), ModelCopy(model), copy(model))
+            base = next((each for each in self._bases.values() if each.content.fits(model)), None)
+            base = base or Base(next(self._numbers), ModelCopy(model), copy(model))
             candidate = self._candidates[id(data)] = Candidate(model, data, base)
         self._begun[id(data)] = candidate
         candidate.begin(time, is_known=is_known)
         return candidate
 
     def _choose(self, chosen: Candidate) -> Candidate:
-        self._chosen, self._base, self._touched = chosen, self._base or chosen.base, {}
+        self._chosen, self._bases[chosen.base.number], self._touched = chosen, chosen.base, {}
         for key, each in list(self._candidates.items()):
             if each.data() is None:
                 self._candidates.pop(key).release()

@@ -56,6 +56,7 @@ class EpisodeWriter:
     """An episode, from its reset on. Nothing is queued until its first step, so it cannot be empty.
 
     Args:
+        engine: The first scene's, which knows the shape of each channel.
         row: The environment's place in a vector, or None for a single one.
 
     Attributes:
@@ -76,8 +77,9 @@ class EpisodeWriter:
         self.time = 0.0
         self.broken_off = self.has_ended = False
 
-    def begin(self, first: Block, layout: StepLayout, values: list[np.ndarray]) -> None:
+    def begin(self, scene: Engine, first: Block, layout: StepLayout, values: list[np.ndarray]) -> None:
         """Queue the beginning, the first frame, and what was logged since the reset. `values` are the first step's."""
+        self._journal = scene.journal
         self._began = self._journal.begin([self._row], first.time, self._metadata, layout.keys)
         self.layout = layout
         self.step(first, (0, False, False), self._observation + values[len(self._observation) :])

@@ -79,7 +79,7 @@ class RecordEpisodes(EitherWrapper):
         self._observations, self._actions = list(leaves(observations, "observation")), list(leaves(actions, "actions"))
         claim = {"overwrite": overwrite, "fsync": fsync, "append": append}
         self._folder = EnvFolder(env, out, count=count, actions=actions, bake=usd, metadata=metadata, **claim)
-        self._engine, self._base, self._name = self._folder.engine, innermost(env), f"_simtake_{secrets.token_hex(4)}"
+        self._engines, self._base, self._name = self._folder.engines, innermost(env), f"_simtake_{secrets.token_hex(4)}"
         in_each(env, env_watch.install, self._name, self._folder.stored)
         self._watches = [] if isinstance(self._base, AsyncVectorEnv) else in_each(env, _watch_of, self._name)
         self._stop_watching = weakref.finalize(self, _close_all, self._watches)
@@ -94,13 +94,13 @@ class RecordEpisodes(EitherWrapper):
     @property
     def path(self) -> Path:
         """The recording's folder."""
-        return self._engine.path
+        return self._engines.path
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         """Reset the environment, which ends the episode under way and starts the next."""
         logs = self._logs.copy()
         try:
-            with self._engine:
+            with self._engines:
                 observation, info = self.env.reset(seed=seed, options=options)
                 self._start_episodes(self._reports(), observation, info, after_steps=False)
         except BaseException:
@@ -131,7 +131,7 @@ class RecordEpisodes(EitherWrapper):
         is_shared = not self._vector or isinstance(value, str | Mapping) or not np.iterable(value)
         if not is_shared and len(value) != count:
             raise InputError(f"{name!r} has {len(value)} values for {count} environments. Give one, or one for each.")
-        with self._engine:
+        with self._engines:
             for number, log in enumerate(self._latest):
                 if log:
                     log.sample(name, value if is_shared else value[number])
@@ -139,7 +139,7 @@ class RecordEpisodes(EitherWrapper):
     def event(self, name: str, data: Any = None, *, envs: Any = None) -> None:
         """Mark the latest frame. `data` is anything that JSON can hold; `envs` names some environments of a vector."""
         count = len(self._latest)
-        with self._engine:
+        with self._engines:
             for number in range(count) if envs is None else choose_envs(envs, count)[0]:
                 if log := self._latest[number]:
                     log.event(str(name), data)
@@ -152,7 +152,7 @@ class RecordEpisodes(EitherWrapper):
         error = sys.exception()  # An outer wrapper's `__exit__` passes nothing on: it only calls this.
         try:
             self._stop_watching()
-            if self._engine.journal.closed:
+            if self._engines.first.journal.closed:
                 return
             if not self._folder.stored:
                 self._folder.abandon()
@@ -160,7 +160,7 @@ class RecordEpisodes(EitherWrapper):
                     warn(f"The recording is empty: no step was kept, so nothing was written to {self.path}.")
             elif is_failure(error):
                 self._cut_short(self._logs)
-                close_after(self._engine, error)
+                close_after(self._engines, error)
             else:
                 self._finish()
         finally:
@@ -168,11 +168,11 @@ class RecordEpisodes(EitherWrapper):
 
     def _finish(self) -> None:
         try:
-            with self._engine:
+            with self._engines:
                 for number in range(len(self._logs)):
                     self._end(number)
         finally:
-            self._engine.close()
+            self._engines.close()
         if isinstance(self._rule.source, str) and not self._rule.was_met:
             self._unseen_keys.add(self._rule.source)
         if self._unseen_keys and self._layouts:
@@ -181,7 +181,7 @@ class RecordEpisodes(EitherWrapper):
     def _recorded(self, actions: list[np.ndarray], result: Any) -> Any:
         logs = self._logs.copy()
         try:
-            with self._engine:
+            with self._engines:
                 reports = self._reports()
                 for number, report in enumerate(reports):
                     if report.stepped:
@@ -214,7 +214,7 @@ class RecordEpisodes(EitherWrapper):
                 about = {"episode": episode, "seed": report.seed, "layout_id": own.get("layout_id")}
                 seen = [np.array(each) for each in self._seen(observation, row)]
                 known = {key: value for key, value in about.items() if value is not None}
-                log = self._logs[number] = EpisodeWriter(self._engine, row, known, seen)
+                log = self._logs[number] = EpisodeWriter(self._engines.first, row, known, seen)
                 self._keep_info(log, own)
             if not (after_steps and report.stepped):
                 self._latest[number] = self._logs[number]
@@ -243,8 +243,8 @@ class RecordEpisodes(EitherWrapper):
             (observation, info), row = before_reset(info), None
         values = self._seen(observation, row) + actions
         if opening := report.opening:
-            first = self._folder.first_frame(number, opening, block.time - opening.time)
-            log.begin(first, self._layout_of(values), values)
+            scene, first = self._folder.first_frame(number, opening, block.time - opening.time)
+            log.begin(scene, first, self._layout_of(values), values)
         log.step(block, outcome, values)
         for time, name, data in report.events:
             log.event(name, data, time)
@@ -289,8 +289,8 @@ class RecordEpisodes(EitherWrapper):
     def _cut_short(self, logs: list[EpisodeWriter | None]) -> None:
         """End episodes that cannot go on, as when a step is missing from the journal."""
         self._logs, self._latest = [None] * len(logs), [None] * len(logs)
-        if not self._engine.journal.closed:
-            with suppress(SimtakeError), self._engine:
+        if not self._engines.first.journal.closed:
+            with suppress(SimtakeError), self._engines:
                 for log in filter(None, logs):
                     log.end(complete=False)
 
@@ -312,10 +312,10 @@ class _RecordSingle(RecordEpisodes, Wrapper):  # type: ignore[misc]
             if is_done := own.watch and not own.markers and log.commit_plain(own.watch, given, result):
                 own.stepped, info = False, result[4]
                 if self._info_keys or self._rule.source or "success" in info or "is_success" in info:
-                    with self._engine:
+                    with self._engines:
                         self._label(log, info)
                 if result[2] or result[3]:
-                    with self._engine:
+                    with self._engines:
                         self._end(0)
         except BaseException:
             self._cut_short([log])

@@ -141,7 +141,7 @@ def finish_spool(folder: Path, finish_scene: Callable[[Path], object], unlock: C
                 if each.name not in (spool.HEAD, spool.NOTES):
                     change.move(each, home / each.name)
         if len(kept) > 1:
-            change.draft(folder / scenes.SCENES).write_text(scenes.manifest(len(kept)))
+            change.draft(folder / scenes.SCENES).write_text(scenes.manifest(range(len(kept))))
         change.commit()
         unlock()  # Windows cannot remove a file that is open.
         change.later().remove(source)

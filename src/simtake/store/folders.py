@@ -95,7 +95,12 @@ def holds_recording(folder: Path) -> bool:
 
 
 def is_being_recorded(folder: Path) -> bool:
-    return is_locked(folder / JOURNAL) or spool.is_running(folder / spool.SPOOL)
+    return any(map(is_locked, [folder / JOURNAL, *scene_journals(folder)])) or spool.is_running(folder / spool.SPOOL)
+
+
+def scene_journals(folder: Path) -> list[Path]:
+    """The journals of a recording of several scenes that has not been finished."""
+    return sorted(folder.glob(f"scene_*/{JOURNAL}")) if os.path.isfile(folder / SCENES) else []  # noqa: PTH113
 
 
 def spool_in(folder: Path) -> Path | None:

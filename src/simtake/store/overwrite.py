@@ -9,6 +9,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from simtake.core.diagnostics import warn
 from simtake.core.errors import SimtakeError
 from simtake.core.files import Replacement, free_name
 from simtake.core.locks import is_locked
@@ -19,6 +20,16 @@ from simtake.store.hdf5.reader import read_session
 from simtake.store.journal.index import Index
 from simtake.store.journal.reader import read_journal
 from simtake.store.scenes import SCENES, listed_scenes
+
+
+def succeed(new: Path, home: Path, *, whole: bool) -> bool:
+    """Replace the recording in `home` with the finished one in `new`, unless that is not `whole`. Returns if it did."""
+    if not whole and folders.holds_recording(home):
+        warn(f"{home} is as it was, since the new recording was broken off. `simtake recover` puts that in its place.")
+        return False
+    with folders.changing(home / folders.SESSION) as change:
+        replace_folder(change, new, home)
+    return True
 
 
 def replace_folder(change: Replacement, new: Path, home: Path, aside: Path | None = None) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from simtake.core.errors import InputError
@@ -16,9 +17,9 @@ def scene_name(place: int) -> str:
     return f"scene_{place + 1}"
 
 
-def manifest(count: int) -> str:
+def manifest(places: Iterable[int]) -> str:
     """The text of `scenes.json`."""
-    return json.dumps({"version": VERSION, "scenes": [scene_name(place) for place in range(count)]}, indent=1) + "\n"
+    return json.dumps({"version": VERSION, "scenes": list(map(scene_name, places))}, indent=1) + "\n"
 
 
 def listed_scenes(folder: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from simtake.core.files import PathLike, delete
 from simtake.store import folders, spool
 from simtake.store.finish import Recovery, finish_spool, recover
 from simtake.store.lookup import settle_recording
-from simtake.store.overwrite import replace_folder
+from simtake.store.overwrite import succeed
 from simtake.store.scenes import listed_scenes
 
 _STARTUP = Path(__file__).with_name("startup")
@@ -106,12 +106,8 @@ def _finish(folder: Path, home: Path, unlock: Callable[[], None], whole: bool) -
         return result
     if result is None:
         warn(f"{home} is as it was, since there is nothing to replace it with.")
-    elif whole or not folders.holds_recording(home):
-        with folders.changing(home / folders.SESSION) as change:
-            replace_folder(change, folder, home)
+    elif succeed(folder, home, whole=whole):
         return Recovery(home, True, result.frames, result.cut_short)
-    else:
-        warn(f"{home} is as it was, since the new recording was broken off. `simtake recover` puts that in its place.")
     return result
 
 

@@ -3,8 +3,8 @@
 import math
 import os
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import fields
 from io import FileIO
 from itertools import count
@@ -253,6 +253,19 @@ class JournalWriter:
         self._queue.clear()
         self._schemas.clear()
         self._channels.clear()
+
+    @contextmanager
+    def moving(self, path: Path) -> Iterator[None]:
+        """While the block renames the journal to `path`. It is closed meanwhile, or Windows would not allow that."""
+        self.close()
+        try:
+            yield
+            self.path = path
+        finally:
+            with writing(self.path):
+                lock(file := FileIO(self.path, "r+"))
+                file.seek(self._size)
+            self._file = file
 
     @property
     def closed(self) -> bool:

@@ -17,7 +17,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import USD_SUFFIXES, existing
 from simtake.core.locks import is_locked
 from simtake.core.take import Take
-from simtake.store.folders import journals_of, spool_in
+from simtake.store.folders import JOURNAL, journals_of, scene_journals, spool_in, successors
 from simtake.store.spool import is_running
 from simtake.usd.reader.take import read_take
 from simtake.usd.stages import open_stage
@@ -114,6 +114,8 @@ def live_source(source: object, out: Path | None, simulate: bool) -> LiveSource 
 def _watching(path: Path) -> LiveSource | None:
     if (unfinished := spool_in(path)) and is_running(unfinished):
         return LiveSource(RunWatch(unfinished))
+    if any(is_locked(each) for folder in (path, *successors(path)) for each in scene_journals(folder)):
+        return LiveSource(Watch([path, *filter(scene_journals, successors(path))][-1] / JOURNAL))
     running = list(filter(is_locked, journals_of(path)))
     if len(running) > 1:
         raise InputError(f"{len(running)} sessions are being recorded in {path}. Name one, such as {running[0].name}.")

@@ -5,10 +5,7 @@ from pathlib import Path
 
 from simtake.store import folders, spool
 from simtake.store.journal.tail import Tail
-from simtake.viewer.live.watcher import Watch
-
-_IDLE = 1.0
-"""Seconds for which a data must have stood still, before another that moves is shown in its place."""
+from simtake.viewer.live.watcher import IDLE, Watch
 
 
 class RunWatch(Watch):
@@ -16,7 +13,6 @@ class RunWatch(Watch):
         """`folder` is the spool."""
         super().__init__(folder)
         self.title = self._result().name
-        self._tails: dict[Path, Tail] = {}
         self._changes: dict[Tail, int] = {}  # When each file was last written, in nanoseconds.
 
     def _look(self) -> None:
@@ -28,7 +24,7 @@ class RunWatch(Watch):
                 tail.look()
         if tails := [each for each in self._changes if each.has_frame]:
             latest = max(tails, key=self._changes.__getitem__)
-            if self._tail not in tails or self._changes[latest] - self._changes[self._tail] > _IDLE * 1e9:
+            if self._tail not in tails or self._changes[latest] - self._changes[self._tail] > IDLE * 1e9:
                 latest.share_model(self._tail)
                 self._tail = latest
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,8 @@ from simtake.viewer.live.notices import Notices
 
 _GRACE = 1.0
 """Seconds that a journal may lie unlocked before its recorder counts as dead: closing unlocks it, then removes it."""
+IDLE = 1.0
+"""Seconds for which a journal must have stood still, before another that grows is shown in its place."""
 _MOST_ENVIRONMENTS = 64
 
 _RATE = 30
@@ -34,6 +37,7 @@ class Watch:
 
     def __init__(self, journal: Path) -> None:
         self._journal, self._tail, self._lock = journal, Tail(journal), threading.Lock()
+        self._first, self._tails = journal, dict[Path, Tail]()
         home = folders.destination(journal)
         self.title = home.parent.name if home.name == folders.JOURNAL else home.stem
         self.notices = Notices()
@@ -82,6 +86,12 @@ class Watch:
         """The recording is its owner's to close."""
 
     def _look(self) -> None:
+        """In a recording of several scenes, that one is shown which has been written to lately."""
+        with suppress(OSError):  # It may just be finishing.
+            if changes := {each: each.stat().st_mtime for each in folders.scene_journals(self._first.parent)}:
+                latest = max(changes, key=changes.__getitem__)
+                if changes[latest] - changes.get(self._journal, 0) > IDLE:
+                    self._journal, self._tail = latest, self._tails.setdefault(latest, Tail(latest))
         self._tail.look()
 
     def _counts(self) -> dict[str, int]:
@@ -115,7 +125,8 @@ class Watch:
     def _check_recorder(self) -> None:
         if self._status != "recording":
             return
-        if not os.path.exists(self._journal):  # noqa: PTH110 - Path.exists raises while Windows is removing it.
+        is_there = os.path.exists(self._journal)  # noqa: PTH110 - Path.exists raises while Windows is removing it.
+        if not (is_there or folders.scene_journals(self._first.parent)):
             self._status = "finished"
             self.notices.finished(self._result())
         elif not self._is_locked():
@@ -130,7 +141,7 @@ class Watch:
         return result if (result := self._result()).is_dir() else result.parent
 
     def _result(self) -> Path:
-        journal, header = folders.destination(self._journal), self._tail.index and self._tail.index.header
+        journal, header = folders.destination(self._first), self._tail.index and self._tail.index.header
         if journal.name == folders.JOURNAL:
             return journal.parent
         return session_file(journal, header) if header else journal.with_suffix(".hdf5")
