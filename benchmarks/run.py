@@ -10,6 +10,7 @@ import settling
 import solving
 import stage_recording
 import starting
+import training
 import usd_files
 
 import steps
@@ -30,6 +31,7 @@ BENCHMARKS = [
     sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
+    training.dataset,
     playing.studio_seek,
     playing.studio_first_picture,
     solving.solving,

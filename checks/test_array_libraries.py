@@ -1,4 +1,4 @@
-"""`record_arrays` with real torch, JAX and Warp arrays, on the GPU where there is one: `make check-arrays`."""
+"""Real torch, JAX and Warp arrays, on the GPU where there is one, and a real `DataLoader`: `make check-arrays`."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -49,3 +49,33 @@ def test_poses_channels_and_masks_come_from_the_library(tmp_path, library, envs)
             assert (take.success, take.channels["reward"].values[0]) == (take.env == 3, take.env)
             np.testing.assert_allclose(take.positions, POSITIONS[:, take.env], atol=tolerance)
             np.testing.assert_allclose(take.wxyzs, XYZWS[:, take.env][..., [3, 0, 1, 2]], atol=tolerance)
+
+
+def test_a_policy_learns_from_a_recording_through_two_spawned_workers(tmp_path):
+    """The demonstrator steers a point at a goal that only its camera shows."""
+    with simtake.record_arrays(["/World/point"], tmp_path / "out", fps=20, usd=False) as recorder:
+        for _ in range(60):
+            place, goal = RNG.uniform(-1, 1, 2), RNG.integers(0, 4, 2)
+            camera = np.zeros((40, 40, 3), np.uint8)
+            camera[10 * goal[0] : 10 * goal[0] + 10, 10 * goal[1] : 10 * goal[1] + 10] = 255
+            for step in range(20):
+                seen = {"observation/place": place.astype(np.float32), "observation/camera": camera}
+                recorder.capture(step / 20, [[*place, 0]], [[1, 0, 0, 0]], channels=seen)
+                recorder.log("actions", action := (goal / 1.5 - 1 - place).astype(np.float32))
+                place = place + 0.1 * action + RNG.normal(0, 0.1, 2)
+            recorder.end_episode(success=True)
+    dataset = simtake.Dataset(tmp_path / "out", keys=["observation", "actions"], horizon=2, success=True)
+    torch.manual_seed(0)
+    workers = {"num_workers": 2, "multiprocessing_context": "spawn", "persistent_workers": True}
+    loader = torch.utils.data.DataLoader(dataset, batch_size=32, shuffle=True, **workers)
+    policy = torch.nn.Linear(2 + 16, 2)
+    optimizer, losses = torch.optim.Adam(policy.parameters(), 0.05), []
+    for _ in range(8):
+        for batch in loader:
+            pixels = batch["observation/camera"][:, :, 5::10, 5::10, 0].flatten(2) / 255
+            guess = policy(torch.cat([batch["observation/place"], pixels], dim=2))
+            optimizer.zero_grad()
+            (loss := torch.nn.functional.mse_loss(guess, batch["actions"])).backward()
+            optimizer.step()
+            losses.append(loss.item())
+    assert losses[-1] < 1e-3 * losses[0]  # Actions that were a step out of line would leave about 1e-2.

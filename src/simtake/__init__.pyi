@@ -19,6 +19,7 @@ from .core.take import Recording as Recording
 from .core.take import Take as Take
 from .episodes import EpisodeRecorder as EpisodeRecorder
 from .episodes import EpisodeReplayer as EpisodeReplayer
+from .formats.dataset import Dataset as Dataset
 from .formats.export import export as export
 from .formats.export_many import export_many as export_many
 from .formats.merge import merge as merge

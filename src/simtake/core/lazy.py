@@ -1,4 +1,4 @@
-"""Arrays that stay on disk until they are sliced."""
+"""Arrays that stay on disk until they are sliced. Pickling one loads it."""
 
 import math
 import operator
@@ -82,6 +82,9 @@ class LazyArray(NDArrayOperatorsMixin):
         loaded = [np.asarray(value) if isinstance(value, LazyArray) else value for value in inputs]
         return getattr(ufunc, method)(*loaded, **options)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (np.asarray(self),)
+
     def __repr__(self) -> str:
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
 
@@ -127,6 +130,9 @@ class LazyList(Sequence[Item], Generic[Item]):
     def __iter__(self) -> Iterator[Item]:
         return map(self._read, range(self._length))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
     def __repr__(self) -> str:
         return f"LazyList({self._length} items)"
 
@@ -151,6 +157,9 @@ class LazyDict(Mapping[str, Item], Generic[Item]):
 
     def __len__(self) -> int:
         return len(self._keys)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def row_bytes(array: Array) -> int:

@@ -3,7 +3,8 @@
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, overload
 
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from simtake.core import checks, progress, rich_output
 from simtake.core.checks import wanted_envs
-from simtake.core.errors import InputError, OutOfRangeError, SimtakeError, count, listing
+from simtake.core.errors import InputError, OutOfRangeError, SimtakeError, StateError, count, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, blocks, row_bytes
 from simtake.core.series import Event, Series, bracket, checked_times
 from simtake.geometry import transforms
@@ -32,6 +33,9 @@ DIVERGED = "diverged"
 """The name of the event at a step in which MuJoCo met huge or invalid numbers."""
 UNREPLAYABLE = "unreplayable"
 """The name of the event that says why a run's steps cannot be simulated again. Its data has the `cause`."""
+
+_HOME = "_home"
+"""A take's recording and its place there. It is no field, so that a take which `replace` has changed lacks it."""
 
 
 class Names(NamedTuple):
@@ -77,7 +81,8 @@ class JointPrim(NamedTuple):
 class Take:
     """Rigid poses of B bodies over T frames, and all else that was recorded with them.
 
-    Lengths are metres and Z is up, whatever the stage uses.
+    Lengths are metres and Z is up, whatever the stage uses. A take of an opened recording is pickled as its place in
+    that recording, and any other take with all its values.
 
     Attributes:
         paths: B prim paths.
@@ -203,6 +208,15 @@ class Take:
             names=Names(self.paths, tuple(self.joints), tuple(self.channels), tuple(self.properties)),
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if home := self.__dict__.get(_HOME):
+            return _take_again, (*home, _extent(self))
+        values: Any = self.__dict__ | {"cut_from": None}
+        return partial(Take, **values), ()
+
+    def __copy__(self) -> Self:
+        return replace(self)
+
     def __repr__(self) -> str:
         return f"Take({len(self.paths)} bodies, {len(self.times)} frames, {self.duration:g} s)"
 
@@ -224,6 +238,26 @@ class Take:
         title = "Take" if self.number is None else f"Episode {self.number}"
         extent = f"{self.duration:g} s, {count(len(self.times), 'frame')} at {self.fps:g} fps"
         return rich_output.card(title, extent, rich_output.facts(rows))
+
+
+def _extent(take: Take) -> tuple[Any, ...]:
+    return take.number, take.env, take.start_time
+
+
+class _Home:
+    """The recording of some pickled takes. Those that are unpickled together open it once."""
+
+    def __init__(self, reopen: Callable[[], "Recording"]) -> None:
+        self.reopen, self.recording = reopen, cache(reopen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Home, (self.reopen,)
+
+
+def _take_again(home: _Home, place: int, extent: tuple[Any, ...]) -> Take:
+    if place >= len(recording := home.recording()) or _extent(take := recording[place]) != extent:
+        raise StateError(f"{recording.path} has changed since this take was read from it. Open it again.")
+    return take
 
 
 def _outcome(take: Take) -> str:
@@ -258,6 +292,8 @@ def _changes(array: Array) -> bool:
 class Recording(Sequence[Take]):
     """The takes of one file or folder, in stored order. Takes can be read until the recording is closed.
 
+    It can be read in forked processes. It is pickled as its path and its edits, and unpickling opens the files again.
+
     Attributes:
         path: What was opened.
         format: A short name for the file format, such as `USD`.
@@ -281,6 +317,22 @@ class Recording(Sequence[Take]):
         self.warnings = list(warnings)
         self._takes = takes
         self._close = close
+        self._reopen: Callable[[], Recording] | None = None
+
+    def pickle_as(self, reopen: Callable[[], "Recording"]) -> None:
+        """Have pickles call `reopen`, which can itself be pickled, instead of holding every value."""
+        self._reopen, takes, home = reopen, self._takes, _Home(reopen)
+
+        def take(place: int) -> Take:
+            (found := takes[place]).__dict__[_HOME] = home, place
+            return found
+
+        self._takes = LazyList(len(takes), take)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._reopen:
+            return self._reopen, ()
+        return partial(Recording, metadata=self.metadata, warnings=self.warnings), (self.path, self.format, list(self))
 
     def __len__(self) -> int:
         return len(self._takes)

@@ -93,3 +93,6 @@ class _ReopeningMap(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)

@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 from simtake.core.errors import InputError, listing
-from simtake.core.file_access import Allowed, Confinement, mark_unexportable
+from simtake.core.file_access import Allowed, Confinement, allowed_places, mark_unexportable
 from simtake.core.files import USD_SUFFIXES, PathLike, existing
 from simtake.core.take import Recording
-from simtake.formats.registry import MODEL, READ_OPTIONS, NameList, ReadRequest, reader_of, readers_taking
+from simtake.formats.registry import (
+    MODEL,
+    READ_OPTIONS,
+    NameList,
+    PinnedSessions,
+    ReadRequest,
+    reader_of,
+    readers_taking,
+)
 from simtake.store.lookup import settle_recording
 
 
@@ -65,7 +74,8 @@ def open(
 
 def open_confined(path: PathLike, *, allow_outside: Allowed = False, **arguments: Any) -> Recording:
     """`open` for a caller that exports or serves the files: a reference outside the folder is refused at once."""
-    return _read(path, Confinement.of(Path(path).expanduser().absolute(), allow_outside), is_shown=True, **arguments)
+    confinement = Confinement.of(Path(path).expanduser().absolute(), allow_outside)
+    return _read(path, confinement, PinnedSessions(), is_shown=True, **arguments)
 
 
 def open_unshown(path: PathLike, **arguments: Any) -> Recording:
@@ -73,16 +83,26 @@ def open_unshown(path: PathLike, **arguments: Any) -> Recording:
     return _open_leniently(path, is_shown=False, **arguments)
 
 
-def _open_leniently(path: PathLike, *, allow_outside: Allowed = False, **arguments: Any) -> Recording:
+def _open_leniently(
+    path: PathLike, pinned: PinnedSessions | None = None, *, allow_outside: Allowed = False, **arguments: Any
+) -> Recording:
     """A recording that references files outside its folder can be read, but not exported or served."""
-    confinement = _LenientConfinement.of(Path(path).expanduser().absolute(), allow_outside)
-    recording = _read(path, confinement, **arguments)
-    return mark_unexportable(recording, confinement.objections[0]) if confinement.objections else recording
+    places, pinned = allowed_places(allow_outside), pinned or PinnedSessions()
+    allowed: Allowed = True if places is None else places
+    confinement = _LenientConfinement.of(Path(path).expanduser().absolute(), allowed)
+    recording = _read(path, confinement, pinned, **arguments)
+    if confinement.objections:
+        recording = mark_unexportable(recording, confinement.objections[0])
+    pinned.is_settled = True
+    absolute = {name: _converted(name, value) for name, value in arguments.items() if value is not None}
+    recording.pickle_as(partial(_open_leniently, confinement.source, pinned, allow_outside=allowed, **absolute))
+    return recording
 
 
 def _read(
     path: PathLike,
     confinement: Confinement,
+    pinned: PinnedSessions,
     *,
     is_shown: bool,
     stage: PathLike | None = None,
@@ -105,14 +125,15 @@ def _read(
         given["model"], scene = scene, None
     elif scene and scene.suffix.lower() not in USD_SUFFIXES:
         raise InputError(f"The stage must be a USD file ({listing(USD_SUFFIXES)}), and {stage} is not.")
-    request = ReadRequest(path, source, scene, edits, confinement, is_shown)
+    request = ReadRequest(path, source, scene, edits, pinned, confinement, is_shown)
     return resolve_name(reader.function)(request, **{name: _converted(name, value) for name, value in given.items()})
 
 
 def _converted(name: str, value: Any) -> Any:
     """An option as readers get it: a path is absolute and exists, and names with commas between are a list."""
-    if READ_OPTIONS[name].type is Path:
+    kind = READ_OPTIONS[name].type if name in READ_OPTIONS else None
+    if kind is Path or name == "stage":
         return existing(value)
-    if READ_OPTIONS[name].type == NameList and isinstance(value, str):
+    if kind == NameList and isinstance(value, str):
         return [each.strip() for each in value.split(",")]
     return value

@@ -6,7 +6,7 @@ commands make their flags from the rows, so this module must stay quick to impor
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,6 +16,7 @@ from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike
 
 if TYPE_CHECKING:
     from simtake.core.file_access import Confinement
+    from simtake.store.edits import Edit
 
 NameList = list[str]
 ImageSize = tuple[int, int]
@@ -36,6 +37,19 @@ class Option:
     flag: str | None = None
 
 
+@dataclass
+class PinnedSessions:
+    """What a first reading found, so that a pickled recording has the same takes whatever is marked or appended later.
+
+    Attributes:
+        sessions: By a session's id and date, its number of episodes and its edits.
+        is_settled: Whether the first reading is over.
+    """
+
+    sessions: dict[tuple[str, str], tuple[int, "dict[int, Edit]"]] = field(default_factory=dict)
+    is_settled: bool = False
+
+
 @dataclass(frozen=True)
 class ReadRequest:
     """The arguments of `open` that every reader gets.
@@ -44,6 +58,7 @@ class ReadRequest:
         given: The path as the user wrote it, for messages.
         path: The absolute path. It need not exist, since an unfinished session has only its journal.
         stage: An existing USD file. A reader that takes the option `model` gets the stage under that name instead.
+        edits: Whether to apply marks, trims and drops.
         confinement: Must check every other file that the recording names.
         is_shown: False if the caller neither draws nor copies the stage, which then need not be checked.
     """
@@ -52,6 +67,7 @@ class ReadRequest:
     path: Path
     stage: Path | None
     edits: bool
+    pinned: PinnedSessions
     confinement: "Confinement"
     is_shown: bool
 

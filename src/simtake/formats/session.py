@@ -16,12 +16,12 @@ from simtake.formats.export_request import ExportRequest
 from simtake.formats.measured_channels import with_measurements
 from simtake.formats.registry import ReadRequest
 from simtake.store import folders
-from simtake.store.edits import edits_file
+from simtake.store.edits import apply_edits, edits_file, load_edits
 from simtake.store.folders import journal_of
 from simtake.store.lookup import open_session, read_stored, session_in, successor_warnings
 from simtake.store.referenced_files import own_stage, warn_of_unread_models
 from simtake.store.scene_recording import SceneRecording, first_numbers, has_scenes, read_scenes
-from simtake.store.session import Session
+from simtake.store.session import Session, select_episodes
 from simtake.store.session_export import SessionSource, source_of_takes, write_bundle
 from simtake.store.to_takes import SessionRecording
 
@@ -60,10 +60,22 @@ def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
         with collecting() as warnings:
             own = request.stage or own_stage(session, request.confinement, shown=request.is_shown)
             warn_of_unread_models(session)
+        shown = _edited(session, request)
     except BaseException:
         session.close()
         raise
-    return open_session(replace(session, warnings=[*session.warnings, *warnings]), own, edits=request.edits)
+    return open_session(replace(shown, warnings=[*session.warnings, *warnings]), own)
+
+
+def _edited(session: Session, request: ReadRequest) -> Session:
+    """The session with the episodes and edits that it had when the recording was first opened."""
+    key, pinned = (session.header.session_id, session.header.created_at), request.pinned
+    if not pinned.is_settled:
+        pinned.sessions[key] = len(session.episodes), load_edits(session) if request.edits else {}
+    elif key not in pinned.sessions or pinned.sessions[key][0] > len(session.episodes):
+        raise StateError(f"{request.path} has been replaced since it was opened. Open it again.")
+    total, edits = pinned.sessions[key]
+    return apply_edits(session if total == len(session.episodes) else select_episodes(session, range(total)), edits)
 
 
 def write_session(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:

@@ -16,6 +16,8 @@ from simtake.formats.quantities import CONTROLS, control_names, controls_of
 
 SLACK = 1e-6
 """Seconds within which an action and an observation are of one moment."""
+PAUSE = 2.5
+"""A gap between samples that is this many times the usual one is a pause."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +54,7 @@ class Steps:
         gaps = np.diff(self.times) if len(self) > 1 else self.ends - self.times
         if not len(gaps := np.sort(gaps[gaps > SLACK])):
             return None
-        return 1 / float(gaps[gaps < 2.5 * gaps[(len(gaps) - 1) // 2]].mean())
+        return 1 / float(gaps[gaps < PAUSE * gaps[(len(gaps) - 1) // 2]].mean())
 
     def only(self, rows: np.ndarray) -> "Steps":
         """The steps numbered `rows`, each lasting until the next of them."""
@@ -64,6 +66,14 @@ class Steps:
         first = int(np.searchsorted(self.times, start - SLACK))
         return replace(self.only(np.arange(first, len(self))), unobserved=self.unobserved + first)
 
+    def answered_by(self, outcomes: Sequence[Series]) -> "Steps":
+        """Without the last step, if a trim left it behind: it begins as the take ends, and its outcome has gone."""
+        if not (len(self) and outcomes) or self.end > self.times[-1] + SLACK:
+            return self
+        if any(each.times.max(initial=0) > self.end + SLACK for each in outcomes):
+            return self
+        return replace(self.only(np.arange(len(self) - 1)), end=float(self.times[-1]))
+
     def rows_before(self, series: Series) -> np.ndarray:
         """(N,) the latest sample as each step began: its observation. See `observed_by` for a step that has none."""
         return _rows_at(series, self.times)
@@ -73,10 +83,14 @@ class Steps:
         return _rows_at(series, self.ends)
 
     def totals(self, series: Series, name: str) -> np.ndarray:
-        """(N,) the sum of what each step led to, such as rewards: the samples after it began, up to its end."""
-        values = channel_table(series, name).sum(axis=1, dtype=np.float64)
-        owners = np.searchsorted(self.times, series.times - SLACK) - 1
-        return np.bincount(owners[owners >= 0], values[owners >= 0], len(self))
+        """(N,) the sum of all the numbers that each step led to."""
+        return self.outcomes(series, name).sum(axis=1)
+
+    def outcomes(self, series: Series, name: str) -> np.ndarray:
+        """(N, D) the sum of what each step led to, such as rewards: the samples after it began, up to its end."""
+        values, owners = channel_table(series, name), np.searchsorted(self.times, series.times - SLACK) - 1
+        np.add.at(sums := np.zeros((len(self), values.shape[1])), owners[owners >= 0], values[owners >= 0])
+        return sums
 
 
 def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:

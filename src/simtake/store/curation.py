@@ -103,7 +103,7 @@ def list_episodes(path: PathLike) -> list[dict[str, Any]]:
     with ExitStack() as opened:
         sessions = read_scenes(folder) if has_scenes(folder) else [read_stored(session_in(path))]
         for session in [opened.enter_context(closing(each)) for each in sessions]:
-            edits, listed = load_edits(session), session.summaries and session.summaries()
+            edits, listed = load_edits(session), session.summaries()
             for number in range(len(session.episodes)):
                 row = _row(session, number, edits.get(number, UNEDITED), listed[number] if listed else None)
                 rows.append(row | {"episode": len(rows)})

@@ -13,6 +13,7 @@ from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.lazy import Array, LazyList, concatenated, head, rows_of
 from simtake.core.series import Series, elapsed
+from simtake.core.take import Summary
 from simtake.core.take_ops import SAME_TIME, channels_within, checked_window, edits_within, series_within
 from simtake.store.schema import Header
 from simtake.store.session import Session, StoredEpisode, select_episodes
@@ -129,9 +130,12 @@ def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
     def episode(number: int) -> StoredEpisode:
         return edits.get(number, UNEDITED).apply(session.episodes[number], session.header)
 
-    return select_episodes(
-        replace(session, episodes=LazyList(len(session.episodes), episode)), kept_numbers(session, edits)
-    )
+    def summaries() -> list[Summary | None] | None:
+        listed = session.summaries()
+        return [None if number in edits else each for number, each in enumerate(listed)] if listed else None
+
+    edited = replace(session, episodes=LazyList(len(session.episodes), episode), summaries=summaries)
+    return select_episodes(edited, kept_numbers(session, edits))
 
 
 def kept_numbers(session: Session, edits: Mapping[int, Edit]) -> list[int]:

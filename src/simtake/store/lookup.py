@@ -10,7 +10,6 @@ from simtake.core.errors import InputError, StateError, listing
 from simtake.core.files import HDF5_SUFFIXES, USD_SUFFIXES, PathLike, existing, settle
 from simtake.core.locks import is_locked
 from simtake.store import folders
-from simtake.store.edits import apply_edits, load_edits
 from simtake.store.folders import JOURNAL_SUFFIX, finished_session, journal_of
 from simtake.store.hdf5.reader import read_session
 from simtake.store.hdf5.safe_file import GuardedFile
@@ -96,13 +95,10 @@ def session_in(path: PathLike) -> Path:
     return source
 
 
-def open_session(
-    session: Session, stage: Path | None = None, *, check_assets: bool = True, edits: bool = False
-) -> SessionRecording:
+def open_session(session: Session, stage: Path | None = None, *, check_assets: bool = True) -> SessionRecording:
     """A session as a recording. It is closed with the recording, or at once if that cannot be made."""
     try:
-        shown = apply_edits(session, load_edits(session)) if edits else session
-        return SessionRecording(shown, stage, check_assets=check_assets)
+        return SessionRecording(session, stage, check_assets=check_assets)
     except BaseException:
         session.close()
         raise

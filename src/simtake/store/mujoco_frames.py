@@ -1,5 +1,6 @@
 """From MuJoCo's states to frames. That is done as a journal is read, which keeps kinematics out of the user's loop."""
 
+import os
 import re
 import tempfile
 from collections import defaultdict
@@ -144,6 +145,10 @@ class EpisodeFrames:
     ) -> None:
         self._kinematics, self._states, self._edits, self._frames = kinematics, states, edits, edited_frames
         self._size = next(blocks(len(states), 8 * states.shape[1])).stop
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
         self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115 - it goes with this object.
         self._places: list[dict[str, tuple[int, np.dtype]]] = []
         self._total: Edits = {}
@@ -153,6 +158,8 @@ class EpisodeFrames:
         self._file.close()
 
     def rows(self, name: str, start: int, stop: int) -> np.ndarray:
+        if self._process != os.getpid():  # Forked processes would share their place in the file.
+            self._start_afresh()
         shape, size, parts = self._kinematics.shapes[name], self._size, []
         for chunk in range(start // size, -(-stop // size)):
             while len(self._places) <= chunk:
@@ -161,6 +168,7 @@ class EpisodeFrames:
             parts.append(part := np.empty((min(stop, (chunk + 1) * size) - first, *shape), dtype))
             self._file.seek(place + (first - chunk * size) * part[:1].nbytes)
             self._file.readinto(part.reshape(-1).view(np.uint8).data)
+        self._file.flush()  # Or a forked process would move that place as it dropped what was read ahead.
         return parts[0] if len(parts) == 1 else np.concatenate(parts) if parts else np.empty((0, *shape))
 
     def _add_chunk(self) -> None:

@@ -66,7 +66,8 @@ class Session:
     Attributes:
         fastest_order: The episodes' numbers in the order that reads all of them soonest.
         names: The episodes' names in an HDF5 file.
-        summaries: Reads the file's table of episodes, if it has one. The result is None if the table is out of date.
+        summaries: Reads the file's table of episodes. The result is None if there is none, or it is out of date. So is
+            the row of an episode that has been edited.
         grown_stage: For a journal, a temporary copy of the stage with the further prims that its episodes need. Its
             images are beside it, as in the recording's folder.
     """
@@ -77,7 +78,7 @@ class Session:
     fastest_order: Sequence[int]
     close: Callable[[], None]
     names: Sequence[str] = ()
-    summaries: Callable[[], Sequence[Summary] | None] | None = None
+    summaries: Callable[[], Sequence[Summary | None] | None] = lambda: None
     warnings: Sequence[str] = ()
     grown_stage: Path | None = None
 
@@ -86,4 +87,8 @@ def select_episodes(session: Session, places: Iterable[int]) -> Session:
     """The session with only the episodes at `places`. They keep their numbers."""
     chosen = list(places)
     episodes = LazyList(len(chosen), lambda place: session.episodes[chosen[place]])
-    return replace(session, episodes=episodes, fastest_order=range(len(chosen)))
+
+    def summaries() -> list[Summary | None] | None:
+        return [listed[place] for place in chosen] if (listed := session.summaries()) else None
+
+    return replace(session, episodes=episodes, fastest_order=range(len(chosen)), summaries=summaries)

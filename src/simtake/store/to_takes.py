@@ -1,7 +1,6 @@
 """A session's episodes as takes."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
@@ -14,7 +13,6 @@ from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, lazy_poses
 from simtake.core.series import Series, elapsed
 from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
-from simtake.store.edits import Edit, load_edits
 from simtake.store.folders import asset_problems, file_within
 from simtake.store.schema import ENVIRONMENT_KEYS, PACKED
 from simtake.store.session import Session, StoredEpisode
@@ -36,9 +34,6 @@ class SessionRecording(Recording):
         header, folder = session.header, session.path.parent
         self.stage = stage or session.grown_stage or (file_within(folder, header.stage) if header.stage else None)
         self.file_named = cache(partial(file_within, folder))
-        self._edits: Mapping[int, Edit] | None = None
-        with suppress(InputError):  # Whoever applies the edits reports that.
-            self._edits = load_edits(session) if session.summaries else None
         warnings = list(session.warnings)
         if check_assets:
             warnings += asset_problems(folder, header.facts.assets)
@@ -69,21 +64,13 @@ class SessionRecording(Recording):
         return units_of(open_stage(self.stage))
 
     def summaries(self) -> list[Summary]:
-        if (listed := self._listed()) is None:
+        if (listed := self.session.summaries()) is None:
             return self._summarised(self.session.fastest_order)
-        edits = self._edits or {}
-        return [self[place].summary() if each.number in edits else each for place, each in enumerate(listed)]
+        return [each or self[place].summary() for place, each in enumerate(listed)]
 
     def envs(self) -> list[int | None]:
-        return [each.env for each in self._listed() or self.session.episodes]
-
-    def _listed(self) -> Sequence[Summary] | None:
-        """The stored summary of each take, if the file has a table. Dropped episodes may or may not be left out."""
-        if self._edits is None or not self.session.summaries or (stored := self.session.summaries()) is None:
-            return None
-        dropped = {number for number, edit in self._edits.items() if edit.dropped and len(self) < len(stored)}
-        kept = [each for each in stored if each.number not in dropped]
-        return kept if len(kept) == len(self) else None
+        listed = self.session.summaries() or [None] * len(self)
+        return [(each or self.session.episodes[place]).env for place, each in enumerate(listed)]
 
     def take_of(self, episode: StoredEpisode) -> Take:
         try:

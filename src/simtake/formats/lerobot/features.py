@@ -16,7 +16,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import StageCameras, VideoFeature, chosen_cameras
-from simtake.formats.lerobot.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
+from simtake.formats.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
 from simtake.render.options import RenderOptions
 from simtake.render.renderer import Size
@@ -328,20 +328,11 @@ class DatasetPlan:
             if name in take.channels
         }
         features = _Features(state, steps.sources, steps.names, cameras, _outcome_channels(take), own)
-        if _is_cut_off(take, steps, features):
-            steps = replace(steps.only(np.arange(len(steps) - 1)), end=float(steps.times[-1]))
+        steps = steps.answered_by([take.channels[name] for names in features.outcomes.values() for name in names])
         return features, steps.observed_by(take.channels[name] for name in features.observed)
 
     def _note(self, note: str, take: Take) -> None:
         self._notes.setdefault(note, []).append(take.number)
-
-
-def _is_cut_off(take: Take, steps: Steps, features: _Features) -> bool:
-    """Whether the last action is one that a trim left behind: it begins as the take ends, and its outcome has gone."""
-    if not len(steps) or steps.end > steps.times[-1] + SLACK:
-        return False
-    outcomes = [take.channels[name] for names in features.outcomes.values() for name in names]
-    return bool(outcomes) and all(each.times.max(initial=0) <= steps.end + SLACK for each in outcomes)
 
 
 @contextmanager

@@ -171,7 +171,7 @@ def read_session(path: Path) -> Session:
         fastest_order=range(len(names)),
         close=file.close,
         names=names,
-        summaries=cache(partial(episode_table.read_summaries, file, len(names))) if is_listed else None,
+        summaries=cache(partial(episode_table.read_summaries, file, len(names))) if is_listed else lambda: None,
     )
 
 

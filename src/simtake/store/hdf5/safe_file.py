@@ -4,13 +4,13 @@ import json
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5g, h5l, h5o, h5p
+from h5py import h5d, h5g, h5l, h5o, h5p, h5s
 
 from simtake.core import limits
 from simtake.core.errors import InputError, SimtakeError, StateError
@@ -30,6 +30,25 @@ class DamagedError(InputError):
     """An object cannot be read, as when its writer was killed."""
 
 
+class _OpenDataset:
+    """h5py's wrapper reads soonest, but costs two reads to make. So a dataset that is read only once gets none."""
+
+    def __init__(self, dataset: h5d.DatasetID) -> None:
+        self._dataset, self._is_fresh = dataset, True
+
+    @cached_property
+    def _wrapper(self) -> h5py.Dataset:
+        return h5py.Dataset(self._dataset, readonly=True)
+
+    def read(self, start: int, stop: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if not self._is_fresh or dtype.kind not in "biuf":
+            return self._wrapper[start:stop]
+        self._is_fresh, rows = False, np.empty((stop - start, *shape[1:]), dtype)
+        (space := self._dataset.get_space()).select_hyperslab((start, *[0] * (len(shape) - 1)), rows.shape)
+        self._dataset.read(h5s.create_simple(rows.shape), space, rows)
+        return rows
+
+
 class GuardedFile:
     """An HDF5 file, open for reading. Objects are named by their path in it, and errors name file and object."""
 
@@ -46,8 +65,10 @@ class GuardedFile:
             raise InputError(f"Cannot read {path}: {cause}.") from None
         self._bytes = path.stat().st_size
         self._found = lru_cache(maxsize=64)(self._find)  # Open objects are heavy, so takes hold only their names.
+        self._reopened = lru_cache(maxsize=64)(self._reopen)
 
     def close(self) -> None:
+        self._reopened.cache_clear()
         self._found.cache_clear()
         self._file.close()
 
@@ -91,13 +112,26 @@ class GuardedFile:
         if not dataset.shape or not (dataset.dtype.kind in "biuf" or h5py.check_string_dtype(dataset.dtype)):
             raise self.error(name, "is not an array of numbers or texts with a row per frame")
 
+        shape, dtype = dataset.shape, dataset.dtype
+
         def read(start: int, stop: int) -> np.ndarray:
             try:
-                return self._found(name)[start:stop]
+                return self._reopened(name).read(start, stop, shape, dtype)
             except OSError as error:
                 raise self.error(name, f"is damaged ({error})") from None
 
-        return LazyArray(dataset.shape, dataset.dtype, read)
+        return LazyArray(shape, dtype, read)
+
+    def _reopen(self, name: str) -> _OpenDataset:
+        """A dataset that `array` has checked, with the way to it, so that one call may open it."""
+        self._check_open()
+        return _OpenDataset(h5d.open(self._file.id, name.encode(errors="surrogateescape")))
+
+    def _check_open(self) -> None:
+        if not self._file.id.valid:
+            raise StateError(
+                f"{self.path} has been closed. Read a take's arrays inside the `with` block that opened it."
+            )
 
     def _node(self, name: str, kind: type) -> Any:
         node = self._found(name)
@@ -107,10 +141,7 @@ class GuardedFile:
 
     def _find(self, name: str) -> Any:
         """Through h5py's low-level calls, which take a fraction of the time of its `Group.get`."""
-        if not self._file.id.valid:
-            raise StateError(
-                f"{self.path} has been closed. Read a take's arrays inside the `with` block that opened it."
-            )
+        self._check_open()
         if not name:
             return self._file["/"]
         above, _, own = name.rpartition("/")

@@ -1,4 +1,4 @@
-"""What makes up `observation.state`: joints, their velocities, channels and body poses."""
+"""A policy's observation as one vector, such as LeRobot's state: joints, their velocities, channels and body poses."""
 
 import math
 from collections.abc import Sequence
