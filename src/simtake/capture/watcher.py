@@ -150,10 +150,10 @@ class Watch:
         """The edits of the model since `keep`."""
         return merged(self._unkept)
 
-    def begin(self, time: float | None = None, *, assets: bool = True, at_step: bool = False) -> Block:
+    def begin(self, time: float | None = None, *, at_step: bool = False) -> Block:
         """Start an episode at the data's state, by default on the data's own clock. Returns its first frame.
 
-        What has been logged since `keep` is dropped. Without `assets`, large ones are left to a later look.
+        What has been logged since `keep` is dropped.
         `at_step` says that the first action may be in the inputs by now, so that the reset's are logged too.
         """
         self._drop_unkept()
@@ -162,20 +162,12 @@ class Watch:
         reset = self._hooks.reset_inputs().before_action(self.model, data, result) if at_step else self.now
         self._shift = 0.0 if time is None else time - self.now.time
         self._adopt(self.now.time if time is None else time)
-        self._find_edits(Depth.ASSETS if assets else Depth.USUAL)
+        self._find_edits(Depth.USUAL)
         self._unlogged, self._unkept, self._reported = {}, [merged([*self._unkept, self._unlogged])], set()
         self.first_edits = self._models.total()
         if reset.raw != self.now.raw:
             self._notes += note("at_reset", self.time, reset.raw)
         return first_block(self.time, bytes(self.now.raw), self.first_edits)
-
-    def wait(self, seconds: float) -> None:
-        """After a look: the episode's clock runs on though the data's has not, so that a frame can follow the last."""
-        if self._has_result:
-            self._notes += note("result", self.time, self._after.raw)
-        self._shift += seconds
-        self._adopt(self.time + seconds)
-        self._notes += note("checkpoint", self.time, self.now.raw)
 
     def look(self, *, by_hand: bool = False) -> None:
         """Read the state into `now`, and log what the program has edited since the last step or look.
@@ -195,13 +187,18 @@ class Watch:
         )
         self._log_edits()
 
-    def checkpoint(self) -> None:
-        """Log that the run goes on from `now`. If the data's clock has gone back, the episode's runs on."""
+    def checkpoint(self, wait: float = 0.0) -> None:
+        """Log that the run goes on from `now`. If the data's clock has gone back, the episode's runs on.
+
+        Args:
+            wait: Seconds to add to the episode's clock, so that a frame can follow the last though no step has.
+        """
         if self._has_result:
             self._notes += note("result", self.time, self._after.raw)
         if self.went_back:
             self._shift = self.time - self.now.time
-        self._adopt(self.time if self.now.time <= self._after.time else self.now.time + self._shift)
+        self._shift += wait
+        self._adopt(self.time + wait if self.now.time <= self._after.time else self.now.time + self._shift)
         self._notes += note("checkpoint", self.time, self.now.raw)
 
     def rewind(self, *, gap: bool = False) -> None:
@@ -219,14 +216,12 @@ class Watch:
         self.checkpoint()
         self._log_edits()
 
-    def keep(self) -> None:
-        """After a look: the log so far stands, whatever the program does next, and `now` can be made a frame."""
-        self.kept = Mark(self.time, bytes(self.now.raw), len(self._steps), len(self._notes))
-        self._unkept = []
+    def keep(self, *, last: bool = False) -> None:
+        """The log so far stands, whatever the program does next, and `now` can be made a frame.
 
-    def keep_last(self) -> None:
-        """`keep` without a look, for a frame of `last`."""
-        self.kept = Mark(self.time, bytes(self._after.raw), len(self._steps), len(self._notes))
+        It follows a look, or else with `last` keeps that state in place of `now`.
+        """
+        self.kept = Mark(self.time, bytes((self._after if last else self.now).raw), len(self._steps), len(self._notes))
         self._unkept = []
 
     def keep_if_plain(self) -> bool:

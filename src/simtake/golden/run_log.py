@@ -108,7 +108,7 @@ class RunLog:
             self.blocks = [watch.begin(0.0)]
             self._values = {0: values_of(self._editor)}
         step()
-        watch.keep_last()
+        watch.keep(last=True)
         block = watch.take()
         has_diverged = any(each.name == DIVERGED for each in watch.events)
         self.unseen += [each.data["cause"] for each in watch.events if each.name == UNREPLAYABLE]

@@ -52,16 +52,14 @@ class Candidate:
         self.model, self.data, self.base = model, weakref.ref(data), base
         self.watch = Watch(model, data, base.content)
         self.watch.on_set = self._on_set
-        self.is_continuous = self._is_attached = False
+        self.is_continuous = False
         self._first = 0.0, b"", Edits()
 
     def begin(self, time: float, *, is_known: bool) -> None:
-        """Large textures alone are not compared each time: an attached watch notices their edits by itself."""
         watch, self.is_continuous = self.watch, is_known
-        assets, self._is_attached = not self._is_attached or bool(self.model.nhfield or self.model.nmesh), True
         watch.start()
         watch.events.clear()
-        self._first = time, watch.begin(time, assets=assets).state, watch.first_edits
+        self._first = time, watch.begin(time).state, watch.first_edits
         watch.keep()
 
     def opening(self) -> Opening:
@@ -74,7 +72,6 @@ class Candidate:
         return self.watch.time - self._first[0]
 
     def stop(self) -> None:
-        self._is_attached = False
         self.watch.stop()
 
     def release(self) -> None:

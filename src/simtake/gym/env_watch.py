@@ -143,7 +143,7 @@ class EnvWatch:
                 self._problem = "replaced its MjData within an episode. Record it with `simtake run`"
                 self._give_up()
                 return
-            watch.wait(getattr(self._env, "dt", None) or watch.model.opt.timestep)
+            watch.checkpoint(wait=getattr(self._env, "dt", None) or watch.model.opt.timestep)
         if not isfinite(sum(watch.now.qpos.data)):
             self._give_up()
             return

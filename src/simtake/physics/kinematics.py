@@ -1,5 +1,7 @@
 """The poses and velocities of a model's bodies, by MuJoCo's forward kinematics."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 
@@ -11,11 +13,18 @@ FREE, BALL, SLIDE, HINGE = (
 """The joint types, as `model.jnt_type` holds them."""
 
 
-def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool) -> None:
-    """Bring bodies and flexes, and with `optics` cameras and lights too, up to date with `qpos` and mocap."""
+def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool, velocities: bool = False) -> None:
+    """Bring bodies and flexes up to date with `qpos` and mocap.
+
+    Args:
+        optics: Cameras and lights too.
+        velocities: `cvel` too, from `qvel`.
+    """
     mujoco.mj_kinematics(model, data)
-    if optics or model.nflex:
+    if optics or velocities or model.nflex:
         mujoco.mj_comPos(model, data)
+    if velocities:
+        mujoco.mj_comVel(model, data)
     if optics:
         mujoco.mj_camlight(model, data)
     if model.nflex:
@@ -45,13 +54,12 @@ def body_matrix(data: mujoco.MjData, body: int) -> np.ndarray:
     return matrices_from_axes(data.xpos[body], data.xmat[body].reshape(3, 3).T)
 
 
-def body_velocities(model: mujoco.MjModel, data: mujoco.MjData, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """(N, 3) velocities of the bodies' origins and (N, 3) angular ones, in the world frame.
+def body_velocities(model: mujoco.MjModel, data: Any, ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(..., N, 3) velocities of the bodies' origins, and angular ones, in the world frame.
 
-    `data` is a scratch copy whose kinematics are up to date.
+    Args:
+        data: Has `xpos`, `subtree_com` and `cvel` as `run_kinematics` leaves them, or stacks of those.
     """
-    mujoco.mj_comPos(model, data)
-    mujoco.mj_comVel(model, data)
-    spatial = data.cvel.take(ids, axis=0)  # About the centre of mass of each body's tree.
-    arms = data.xpos.take(ids, axis=0) - data.subtree_com.take(model.body_rootid[ids], axis=0)
-    return spatial[:, 3:] + np.cross(spatial[:, :3], arms), spatial[:, :3]
+    spatial = data.cvel.take(ids, axis=-2)  # About the centre of mass of each body's tree.
+    arms = data.xpos.take(ids, axis=-2) - data.subtree_com.take(model.body_rootid[ids], axis=-2)
+    return spatial[..., 3:] + np.cross(spatial[..., :3], arms), spatial[..., :3]

@@ -19,7 +19,7 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, blocks
 from simtake.geometry.transforms import Units
 from simtake.physics.compat import SLEEP
-from simtake.physics.kinematics import run_kinematics
+from simtake.physics.kinematics import body_velocities, run_kinematics
 from simtake.physics.model_edits import ModelEditor
 from simtake.physics.state import INTEGRATION, Snapshot, start_of
 from simtake.physics.to_usd import ModelStage, write_model_stage
@@ -78,9 +78,7 @@ class StateKinematics:
         copies, soft = [(found[field], source) for field, source in sources.items()], defaultdict(list)
         for row in self._edited(count, edits):
             mujoco.mj_setState(model, data, states[row], INTEGRATION)
-            run_kinematics(model, data, optics=bool(optics))
-            mujoco.mj_comPos(model, data)
-            mujoco.mj_comVel(model, data)
+            run_kinematics(model, data, optics=bool(optics), velocities=True)
             for table, source in copies:
                 table[row] = source
             if self._soft:
@@ -110,14 +108,13 @@ class StateKinematics:
             self._editor.apply(undo)
 
     def _of_bodies(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """MuJoCo's velocities are about the centre of mass of each body's tree, and a frame's about its origin."""
-        positions, wxyzs, spatial = (found[field].take(self._bodies, axis=1) for field in ("xpos", "xquat", "cvel"))
-        arms = positions - found["subtree_com"].take(self.model.body_rootid[self._bodies], axis=1)
+        positions, wxyzs = (found[field].take(self._bodies, axis=1) for field in ("xpos", "xquat"))
+        linear, angular = body_velocities(self.model, SimpleNamespace(**found), self._bodies)
         return {
             "positions": self._units.positions_to_stage(positions),
             "orientations": self._units.wxyzs_to_stage(wxyzs).astype(np.float32),
-            "linear_velocities": (spatial[..., 3:] + np.cross(spatial[..., :3], arms)).astype(np.float32),
-            "angular_velocities": spatial[..., :3].astype(np.float32),
+            "linear_velocities": linear.astype(np.float32),
+            "angular_velocities": angular.astype(np.float32),
         }
 
     def _following(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -123,7 +123,7 @@ class Stream:
         if watch.time >= self._due and watch.write_if_plain(self._write_block):
             self._schedule(watch.time)
         elif (watch.time >= self._due or self.has_set_up) and self._is_finite():
-            watch.keep_last()
+            watch.keep(last=True)
             if watch.time >= self._due:
                 watch.look()
                 self._add_frame(is_present=True)
@@ -173,7 +173,7 @@ class Stream:
         self._visited = {}
         if episode.horizon:
             self._ledger.tally.counts[ROLLOUT] += 1
-            episode.journal.rewind(episode, time, self._restart(assets=False).state, watch.unkept_edits())
+            episode.journal.rewind(episode, time, self._restart().state, watch.unkept_edits())
             self._go_on(episode)
         else:
             self._ledger.end(episode)
@@ -205,7 +205,7 @@ class Stream:
 
     def _begin(self, original: "Stream | None") -> None:
         watch, self._is_copy, self._thread = self.watch, bool(original), threading.current_thread()
-        opening = self._restart(assets=not (original or self._fork))
+        opening = self._restart()
         if not self._is_finite():
             self._ledger.tally.counts[NOT_FINITE] += 1
             self.abandon()
@@ -219,15 +219,15 @@ class Stream:
             original._copies.append((self, episode))
             original.watch.due = -math.inf
 
-    def _restart(self, assets: bool) -> Block:
+    def _restart(self) -> Block:
         self.watch.take()  # What an interruption has left.
         self.watch.events.clear()
-        return self.watch.begin(assets=assets, at_step=True)
+        return self.watch.begin(at_step=True)
 
     def _go_on(self, episode: Episode) -> None:
         """From the episode's latest frame, which has the data's state."""
         self.episode = episode
-        self.watch.keep_last()
+        self.watch.keep(last=True)
         self._schedule(self.watch.kept.time)
         self.watch.due = -math.inf if self._fork or self.has_set_up else self._due
 
@@ -250,7 +250,7 @@ class Stream:
     def _add_frame(self, is_present: bool = False) -> None:
         """Of the state that the last step led to. If that is not finite, MuJoCo is about to reset the data."""
         if self._is_finite():
-            self.watch.keep_last()
+            self.watch.keep(last=True)
         self._add_kept_frame(is_present)
 
     def _write_marked(self, time: float, state: bytes, calls: int, steps: bytes, notes: bytes, *rest: Any) -> None:

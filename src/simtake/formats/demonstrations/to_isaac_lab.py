@@ -20,7 +20,7 @@ from simtake.formats.demonstrations.models import SceneEntityTree, model_of, sca
 from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on_frames
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin
-from simtake.physics.kinematics import body_velocities
+from simtake.physics.kinematics import body_velocities, run_kinematics
 from simtake.physics.model_edits import ModelEditor, recorded_edits
 from simtake.store.hdf5.writer import is_near
 from simtake.usd.names import unique_identifiers
@@ -144,7 +144,7 @@ def _from_flat_states(take: Take) -> list[Series]:
     data, rows, dofs = mujoco.MjData(model), [], model.jnt_dofadr[list(scalar_joints(model).values())]
     for state in states.values:
         data.qpos[:], data.qvel[:] = state[1 : 1 + model.nq], state[1 + model.nq :][: model.nv]
-        mujoco.mj_kinematics(model, data)
+        run_kinematics(model, data, optics=False, velocities=True)
         rows.append((*body_velocities(model, data, np.arange(1, model.nbody)), data.qvel[dofs]))
     return [Series(states.times, np.array(part)) for part in zip(*rows, strict=True)]
 
