@@ -2,6 +2,7 @@
 
 import asking
 import capturing
+import closing
 import gymnasium_steps
 import playing
 import rendering
@@ -31,6 +32,7 @@ BENCHMARKS = [
     sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
+    closing.closing,
     training.dataset,
     playing.studio_seek,
     playing.studio_first_picture,
