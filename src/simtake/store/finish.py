@@ -113,11 +113,17 @@ def _recover_spool(folder: Path) -> Recovery | None:
         return finish_spool(folder, _recover_folder, lock.close)
 
 
-def finish_spool(folder: Path, finish_scene: Callable[[Path], object], unlock: Callable[[], None]) -> Recovery | None:
+def finish_spool(
+    folder: Path,
+    finish_scene: Callable[[Path], object],
+    unlock: Callable[[], None],
+    tally: dict[str, float] | None = None,
+) -> Recovery | None:
     """Make the spool, which the caller has locked, the folder's recording. None if it has no episode.
 
     Args:
         finish_scene: Is given a folder with a journal, and recovers it.
+        tally: As for `spool.join`.
     """
     source, kept = folder / spool.SPOOL, []
     mains = folder / folders.SESSION, folder / scenes.SCENES
@@ -125,7 +131,7 @@ def finish_spool(folder: Path, finish_scene: Callable[[Path], object], unlock: C
         with writing(scene):
             if not folders.holds_recording(scene):
                 with atomic(scene / folders.JOURNAL) as draft, draft.open("wb") as file:
-                    episodes = spool.join(scene, file)
+                    episodes = spool.join(scene, file, tally)
                 if not episodes:
                     delete(scene)
                     continue

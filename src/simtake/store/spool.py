@@ -4,6 +4,7 @@ It has a folder for each scene, with the stage, the model, and a journal for eac
 """
 
 import json
+import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,7 @@ from typing import IO, NamedTuple
 from simtake.core.errors import InputError, StateError
 from simtake.core.files import writing
 from simtake.core.locks import is_locked, lock
+from simtake.store.journal.blocks import BLOCK_HEAD
 from simtake.store.journal.records import FILE_HEAD, RECORD_HEAD, Kind, Scanner, record
 
 VERSION = 1
@@ -28,6 +30,10 @@ HEAD = "head"
 NOTES = "notes.json"
 STEPS_SUFFIX = ".steps"
 TALLY_SUFFIX = ".tally"
+BOARD_ROW = struct.Struct("=QQ32s")
+"""An episode of a process whose workers step MuJoCo: the hashes of its latest and first poses, and its date."""
+ROLLOUTS = "rollouts"
+"""Their name in a tally."""
 
 _TALLY_BYTES = 512
 _CHUNK_BYTES = 4 << 20
@@ -36,6 +42,18 @@ _CHUNK_BYTES = 4 << 20
 class Settings(NamedTuple):
     fps: float
     every: int
+
+
+class Origin(NamedTuple):
+    """A worker's parent process, the row of any episode there that is at a run's first pose, and that pose."""
+
+    parent: int
+    row: int | None
+    pose: int
+
+
+def board_of(folder: Path, process: int) -> Path:
+    return folder / f"{process}.board"
 
 
 def create(folder: Path, settings: Settings) -> FileIO:
@@ -120,13 +138,23 @@ class _Stretch(NamedTuple):
     start: int
     stop: int
     has_end: bool
+    seconds: float
+    origin: Origin | None
 
 
-def join(scene: Path, out: IO[bytes]) -> int:
-    """Write one journal with all the scene's episodes, in the order in which they began. Returns their number."""
+def join(scene: Path, out: IO[bytes], tally: dict[str, float] | None = None) -> int:
+    """Write one journal with all the scene's episodes, in the order in which they began. Returns their number.
+
+    Args:
+        tally: Counts the rollouts that are left out.
+    """
     stretches = sorted(each for journal in journals(scene) for each in _stretches(journal))
+    rollouts = _rollouts(scene.parent, stretches)
+    stretches = [each for each in stretches if each not in rollouts]
+    if tally is not None:
+        tally[ROLLOUTS] += len(rollouts)
     out.write((scene / HEAD).read_bytes())
-    for date, journal, start, stop, has_end in stretches:
+    for date, journal, start, stop, has_end, _, _ in stretches:
         with journal.open("rb") as file:
             file.seek(start)
             for at in range(start, stop, _CHUNK_BYTES):
@@ -137,26 +165,68 @@ def join(scene: Path, out: IO[bytes]) -> int:
     return len(stretches)
 
 
+def _rollouts(folder: Path, stretches: list[_Stretch]) -> set[_Stretch]:
+    """The runs that workers began from two or more moments of one of their parent's episodes, which then went on.
+
+    Those from its first moments came before the parent wrote its board, and so are known by being as short, and just
+    before the others.
+    """
+    families, found = defaultdict(list), set()
+    for each in stretches:
+        if each.origin:
+            families[each.origin.parent].append((each, each.origin))
+    for parent, runs in families.items():
+        board, handed = board_of(folder, parent), defaultdict(list)
+        content = board.read_bytes() if board.is_file() and not board.is_symlink() else b""
+        for place, (_, origin) in enumerate(runs):
+            if origin.row is not None and 0 <= origin.row < len(content) // BOARD_ROW.size:
+                handed[origin.row].append(place)
+        for row, places in handed.items():
+            if len({runs[place][1].pose for place in places}) < 2:
+                continue
+            latest, first, date = BOARD_ROW.unpack_from(content, row * BOARD_ROW.size)
+            tried = [runs[place][0] for place in places if runs[place][1].pose != latest]
+            longest, began = max(each.seconds for each in tried), date.decode(errors="replace")
+            found.update(tried)
+            for each, origin in map(runs.__getitem__, reversed(range(places[0]))):
+                is_its_own = origin.row is None and (origin.pose == first or each.date > began)
+                if not is_its_own or each.seconds > 2 * longest:
+                    break
+                found.add(each)
+    return found
+
+
 def _stretches(journal: Path) -> Iterator[_Stretch]:
     """Damaged bytes stay within their episode, for the reader of the joined journal to report."""
     if journal.stat().st_size <= FILE_HEAD.size + RECORD_HEAD.size:
         return
     with journal.open("rb") as file:
         date, start, last, has_frame = "", 0, 0, False
+        origin, first_time, seconds = None, 0.0, 0.0
         for kind, payload, place, stop in Scanner(journal, file):
             if kind == Kind.BEGIN:
                 if has_frame:
-                    yield _Stretch(date, journal, start, last, False)
-                date, start, has_frame = str(_field(journal, payload, "at")), place, False
-            elif kind == Kind.SAMPLE and not has_frame:
-                start, has_frame = start or last, True
+                    yield _Stretch(date, journal, start, last, False, seconds, origin)
+                date, start, has_frame, origin = str(_field(journal, payload, "at")), place, False, _origin(payload)
+            elif kind == Kind.SAMPLE:
+                time = BLOCK_HEAD.unpack_from(payload)[1] if len(payload) >= BLOCK_HEAD.size else first_time
+                if not has_frame:
+                    start, has_frame, first_time = start or last, True, time
+                seconds = time - first_time
             elif kind == Kind.END:
                 if has_frame and not _field(journal, payload, "discard"):
-                    yield _Stretch(date, journal, start, stop, True)
-                start, has_frame = stop, False
+                    yield _Stretch(date, journal, start, stop, True, seconds, origin)
+                start, has_frame, origin = stop, False, None
             last = stop
         if has_frame:
-            yield _Stretch(date, journal, start, last, False)
+            yield _Stretch(date, journal, start, last, False, seconds, origin)
+
+
+def _origin(beginning: bytes) -> Origin | None:
+    match json.loads(beginning).get("from"):
+        case [int() as parent, int() | None as row, int() as pose]:
+            return Origin(parent, row, pose)
+    return None
 
 
 def _field(journal: Path, payload: bytes, name: str) -> object:

@@ -4,14 +4,14 @@ import os
 import secrets
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
-from itertools import count, takewhile
+from itertools import count
 from pathlib import Path
 
 from simtake.capture.program.spool_journal import MOST_ROLLOUTS, Episode, SpoolJournal
 from simtake.store import spool
 from simtake.store.journal.blocks import Block
 
-ROLLOUT, UNCHOSEN, EMPTY = "rollouts", "unchosen", "empty"
+ROLLOUT, UNCHOSEN, EMPTY = spool.ROLLOUTS, "unchosen", "empty"
 
 
 class Ledger:
@@ -34,8 +34,8 @@ class Ledger:
     def give_back(self, journal: SpoolJournal) -> None:
         self._idle[journal.path.parent].append(journal)
 
-    def begin(self, journal: SpoolJournal, opening: Block, pose: int) -> Episode:
-        self._recent.append(episode := journal.begin_episode(opening, pose, {"process": os.getpid()}))
+    def begin(self, journal: SpoolJournal, opening: Block, pose: int, origin: spool.Origin | None) -> Episode:
+        self._recent.append(episode := journal.begin_episode(opening, pose, {"process": os.getpid()}, origin))
         episode.number = self._begun[journal.path.parent]
         self._begun[journal.path.parent] += 1
         episode.order = next(self._numbers)
@@ -49,7 +49,7 @@ class Ledger:
         episode.journal.end_episode(episode, {"episode": episode.number} if self._every > 1 else None, complete)
         if episode.is_doomed or episode.time <= episode.start:
             self._drop(episode, ROLLOUT if episode.is_doomed else EMPTY)
-        elif (episode.number or 0) % self._every:
+        elif (episode.number or 0) % self._every and not episode.handed:
             self._drop(episode, UNCHOSEN)
         self.tally.save()
 
@@ -59,33 +59,48 @@ class Ledger:
         for each in rollouts:
             original.horizon = max(original.horizon, (each.overtaken or each.time) - each.start)
             self._doom(each)
-        if is_news and original in self._recent:
-            self._drop_first_rollouts(original)
+        if is_news:
+            self.drop_first_rollouts(original)
         self.tally.save()
 
-    def splice(self, trunk: Episode, branch: Episode, horizon: float) -> None:
+    def drop_handed(self, runs: Iterable[Episode]) -> None:
+        """Drop what a worker tried from a state that its parent has gone on from."""
+        for each in runs:
+            if each.handed:
+                self._drop(each, ROLLOUT)
+
+    def splice(self, trunk: Episode, branch: Episode) -> None:
         """Continue `trunk` with `branch`. The rest of `trunk`, and the episodes between the two, were rollouts."""
-        later = takewhile(lambda each: each is not trunk, reversed(self._recent))
+        later = []
+        while self._recent and self._recent[-1].order > trunk.order:
+            later.append(self._recent.pop())
+        self._recent.extend(each for each in reversed(later) if each.journal is not trunk.journal)
         tried = [each for each in later if each.journal is trunk.journal and each is not branch]
         self._open ^= {trunk, branch}
         for each, reason in [(trunk, None), (branch, EMPTY), *((each, ROLLOUT) for each in tried)]:
             self._relabel(each, reason)
         trunk.journal.splice(trunk, branch)
-        trunk.is_pinned = False
         self.tally.counts[ROLLOUT] += 1
-        trunk.horizon = horizon
-        if trunk in self._recent:
-            self._drop_first_rollouts(trunk)
 
-    def _drop_first_rollouts(self, original: Episode) -> None:
-        """Those from an episode's first state came just before it, and passed for episodes of their own."""
-        episodes = list(self._recent)
-        for each in reversed(episodes[: episodes.index(original)]):
+    def drop_first_rollouts(self, original: Episode) -> None:
+        """Those from an episode's first state came just before it, and passed for episodes of their own.
+
+        So did those from deeper in a tree search, which lie between them. A reset ends that search.
+        """
+        deeper, is_one_search = list[Episode](), not original.is_reset
+        for each in reversed([each for each in self._recent if each.order < original.order]):
             if each.dropped in (ROLLOUT, EMPTY):
                 continue
-            if each.pose != original.pose or each.horizon or each.time - each.start > 2 * original.horizon:
+            if each.horizon or each.time - each.start > 2 * original.horizon:
                 break
-            self._doom(each)
+            if each.pose == original.pose:
+                for rollout in (*deeper, each):
+                    self._doom(rollout)
+                deeper, is_one_search = [], is_one_search and not each.is_reset
+            elif is_one_search and each.is_fork and each.journal is original.journal:
+                deeper.append(each)
+            else:
+                break
 
     def _doom(self, episode: Episode) -> None:
         if episode.last is not None:

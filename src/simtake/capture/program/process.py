@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mujoco
 
+from simtake.capture.program.handover import Handover
 from simtake.capture.program.ledger import Ledger
 from simtake.capture.program.scene_folder import Scene, make_scene, scene_name
 from simtake.capture.program.set_up import SetUp
@@ -25,7 +26,10 @@ class ProcessRecorder:
     def __init__(self, folder: Path, layer: Layer, call: Callable[..., None]) -> None:
         self._folder, settings = folder, spool.read_settings(folder)
         self._ledger, self._set_up, self._streams = Ledger(folder, settings.every), SetUp(), dict[int, Stream]()
-        self._around = Surroundings(self._ledger, self._set_up, layer, call, settings.fps, self._streams)
+        self._handover = Handover(folder)
+        self._around = Surroundings(
+            self._ledger, self._set_up, self._handover, layer, call, settings.fps, self._streams
+        )
         self._load_scene = lru_cache(maxsize=4)(Scene.load)
         self._is_closed = False
 
@@ -85,6 +89,7 @@ class ProcessRecorder:
             stream.abandon()
         self._streams.clear()
         SpoolJournal.close_all()
+        self._handover.close()
         self._ledger.tally.close()
 
     def _on_freed(self, key: int) -> None:

@@ -66,7 +66,7 @@ def run_program(
             tally = spool.read_tallies(folder / spool.SPOOL)
             try:
                 with deferring():
-                    kept = _finish(folder, home, claim.close, whole=not (status or tally["failed"]))
+                    kept = _finish(folder, home, claim.close, tally, whole=not (status or tally["failed"]))
             except SimtakeError as error:
                 return Run(status, tally, problem=f"{error} To finish the recording, run `simtake recover` on {home}.")
             except KeyboardInterrupt as stop:
@@ -100,8 +100,10 @@ def _await_stragglers(folder: Path) -> None:
         time.sleep(0.05)
 
 
-def _finish(folder: Path, home: Path, unlock: Callable[[], None], whole: bool) -> Recovery | None:
-    result = finish_spool(folder, _finish_scene, unlock)
+def _finish(
+    folder: Path, home: Path, unlock: Callable[[], None], tally: dict[str, float], whole: bool
+) -> Recovery | None:
+    result = finish_spool(folder, _finish_scene, unlock, tally)
     if folder == home:
         return result
     if result is None:

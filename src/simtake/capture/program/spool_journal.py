@@ -1,5 +1,6 @@
 """A journal in the spool. Unlike others it can take back what it holds, since a run may turn out to be a rollout."""
 
+import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -26,15 +27,20 @@ class Episode:
 
     Attributes:
         pose: A hash of the positions and velocities that it starts from.
-        first, floor, last: Where its beginning, the earliest frame that it can still go back to, and its end lie.
+        first, last: Where its beginning and its end lie.
+        floors: The time and place of its first frame, and of each that it has gone back to.
         time: Of its latest frame.
         dropped: Why it was passed over, if it was.
         is_pinned: It stays in the file even if dropped, since the program may yet go on with it.
+        is_reset: Its data had been through `mj_resetData` just before.
+        is_fork: It starts at a time within an earlier one, which the program has gone back to.
         horizon: The longest rollout that has been tried from it. It is 0 unless it is known to be planned.
         number: Its place among the process's episodes of its scene, in the order of their start.
         order: Is greater for one that starts later.
         overtaken: If it started as a copy of another data: its time when that data went on.
         is_doomed: It is a rollout, unless it takes another step.
+        row: Its place on the process's board.
+        handed: If it started from a state that the parent process is still at, which.
     """
 
     journal: "SpoolJournal"
@@ -42,16 +48,20 @@ class Episode:
     pose: int
     date: str
     first: int
-    floor: int
+    floors: list[tuple[float, int]]
     time: float
     last: int | None = None
     dropped: str | None = None
     is_pinned: bool = False
+    is_fork: bool = False
+    is_reset: bool = False
     horizon: float = 0.0
     number: int | None = None
     order: int = 0
     overtaken: float | None = None
     is_doomed: bool = False
+    row: int | None = None
+    handed: spool.Origin | None = None
 
 
 class SpoolJournal(JournalWriter):
@@ -77,12 +87,17 @@ class SpoolJournal(JournalWriter):
             self._reopen()
         super().write(data)
 
-    def begin_episode(self, opening: Block, pose: int, metadata: dict[str, Any]) -> Episode:
+    def begin_episode(
+        self, opening: Block, pose: int, metadata: dict[str, Any], origin: spool.Origin | None
+    ) -> Episode:
         first, time = self._size, opening.time
-        date = self.begin([0], time, metadata, ', "channels": []')
+        date = self.begin(
+            [0], time, metadata, ', "channels": []' + (f', "from": {json.dumps(origin)}' if origin else "")
+        )
         self.add_block(0, opening)
         self.commit()
-        self._episodes.append(episode := Episode(self, time, pose, date, first, first, time))
+        self._episodes.append(episode := Episode(self, time, pose, date, first, [(time, first)], time))
+        episode.handed = origin if origin and origin.row is not None else None
         return episode
 
     def end_episode(self, episode: Episode, metadata: dict[str, Any] | None, complete: bool) -> None:
@@ -98,16 +113,18 @@ class SpoolJournal(JournalWriter):
         if size < self._size:
             self._truncate(size)
         if not was_dropped and episode.last is not None and episode.last < size:
-            length = RECORD_HEAD.unpack(self._read(episode.last, RECORD_HEAD.size))[2]
-            text = self._read(episode.last + RECORD_HEAD.size, length)
-            with writing(self.path):
-                self._file.seek(episode.last)
-                self._file.write(record(Kind.END, text.replace(b'"discard": false', b'"discard": true ')))
-                self._file.seek(self._size)
+            self._amend(episode.last, b'"discard": false', b'"discard": true ')
+
+    def disown(self, episode: Episode) -> None:
+        """A worker's run has outlasted the state that it was handed, and so is an episode of its own."""
+        episode.handed = None
+        self._amend(episode.first, b'"from"', b'"left"')
 
     def rewind(self, episode: Episode, time: float, state: bytes, edits: Edits) -> None:
         """Make the episode go on from `state` at an earlier time. All that came later is dropped, but for its edits."""
-        blocks = list(self._blocks(episode.floor))
+        while episode.floors[-1][0] > time:
+            episode.floors.pop()
+        blocks = list(self._blocks(episode.floors[-1][1]))
         first = next(index for index, (_, block) in enumerate(blocks) if block.time >= time)
         place, cut = blocks[first]
         begins = [STEP_ROW.unpack_from(cut.steps, row * self._row_size)[0] for row in range(cut.calls)]
@@ -122,7 +139,13 @@ class SpoolJournal(JournalWriter):
             self._episodes.pop()
         self.add_block(0, Block(time, state, calls, cut.steps[: calls * self._row_size], notes))
         self.commit()
-        episode.floor, episode.time, episode.last = place, time, None
+        episode.time, episode.last = time, None
+        if episode.floors[-1][0] < time:
+            episode.floors.append((time, place))
+
+    def time_of(self, episode: Episode, part: slice, content: bytes) -> float | None:
+        """That of the open episode's first frame whose state has this content."""
+        return next((block.time for _, block in self._blocks(episode.first) if block.state[part] == content), None)
 
     def splice(self, trunk: Episode, branch: Episode) -> None:
         """Make the latest episode, which starts from a time within an earlier one, that one's continuation."""
@@ -134,6 +157,15 @@ class SpoolJournal(JournalWriter):
             self.add_block(0, block)
         self.commit()
         trunk.time = branch.time
+
+    def _amend(self, place: int, old: bytes, new: bytes) -> None:
+        """Change a record's text, and not its length."""
+        _, kind, length = RECORD_HEAD.unpack(self._read(place, RECORD_HEAD.size))
+        text = self._read(place + RECORD_HEAD.size, length)
+        with writing(self.path):
+            self._file.seek(place)
+            self._file.write(record(Kind(kind), text.replace(old, new)))
+            self._file.seek(self._size)
 
     def _blocks(self, start: int) -> Iterator[tuple[int, Block]]:
         """Those from a place to the end of the file, each with its own place."""

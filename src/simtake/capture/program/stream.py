@@ -1,7 +1,8 @@
 """The steps of one data of a program, cut into episodes.
 
 A run from a state of an episode is a planner's rollout if the episode then goes on from that state, and if this
-happens at two moments of it. Once is not enough: programs also start each episode from one saved state.
+happens at several moments of it. Once is not enough: programs also start each episode from one saved state. The run
+may be on a copy, on the same data (see `line`), or in a worker process (see `handover`).
 """
 
 import math
@@ -9,12 +10,16 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from hashlib import blake2b
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import mujoco
 
 from simtake.capture.markers import Markers
+from simtake.capture.program.handover import Handover
 from simtake.capture.program.ledger import ROLLOUT, Ledger
+from simtake.capture.program.line import Line
 from simtake.capture.program.scene_folder import Scene
 from simtake.capture.program.set_up import SetUp
 from simtake.capture.program.spool_journal import Episode, setting_notes
@@ -36,18 +41,11 @@ class Surroundings(NamedTuple):
 
     ledger: Ledger
     set_up: SetUp
+    handover: Handover
     layer: Layer
     call: Callable[..., None]
     fps: float
     streams: dict[int, "Stream"]
-
-
-class _Fork(NamedTuple):
-    """A time within an episode that the program has gone back to, and the pose that it set there."""
-
-    trunk: Episode
-    time: float
-    pose: int
 
 
 class Stream:
@@ -69,8 +67,10 @@ class Stream:
         self.episode: Episode | None = None
         self.has_set_up = self._is_copy = self._is_scratch = False
         self._due, self._thread = math.inf, threading.current_thread()
-        self._fork: _Fork | None = None
-        self._visited: dict[float, int] = {}  # Since the fork: by time, the pose that a step led to.
+        self._line: Line | None = None
+        self._is_followed = self._is_published = False  # Whether the line, and the board, get each step's pose.
+        self._handed: list[Episode] = []  # The runs from the state that the parent process handed over last.
+        self._has_planned = False  # Whether that was not the first such state of its episode.
         self._copies: list[tuple[Stream, Episode]] = []  # Those that started from this data's present state.
         self._moments: list[list[Episode]] = []  # The copies of earlier states, until two show a planner.
 
@@ -86,7 +86,7 @@ class Stream:
     def close(self, complete: bool = True) -> None:
         """The data has gone, or the process is ending."""
         is_stepping = self._thread.is_alive() and self._thread is not threading.current_thread() and self._data()
-        if self._fork and not is_stepping:
+        if self._is_followed and self.episode and not is_stepping:
             self.watch.look()  # A planner's last act may have been to restore the state.
         if not is_stepping:
             self._add_last_frame()
@@ -105,7 +105,7 @@ class Stream:
     def abandon(self) -> None:
         """Stop watching, and write nothing."""
         self.watch.stop()
-        self.watch.due, self.episode, self._fork, self._copies = math.inf, None, None, []
+        self.watch.due, self.episode, self._line, self._copies = math.inf, None, None, []
 
     def _on_due(self) -> None:
         watch = self.watch
@@ -118,8 +118,14 @@ class Stream:
             return
         if self._copies:
             self._overtake()
-        if self._fork:
-            self._visited[watch.time] = self._pose(watch.last.raw)
+        handover = self._around.handover
+        if self._is_followed and self._line:
+            self._line.note(watch.time, self._pose(watch.last.raw))
+        if self._is_published or (not self._is_copy and handover.is_wanted()):
+            self._is_published = True
+            handover.publish(self.episode, self._pose(watch.last.raw))
+        if self.episode.handed and handover.has_gone_on(self.episode.handed):
+            self._journal.disown(self.episode)
         if watch.time >= self._due and watch.write_if_plain(self._write_block):
             self._schedule(watch.time)
         elif (watch.time >= self._due or self.has_set_up) and self._is_finite():
@@ -127,12 +133,10 @@ class Stream:
             if watch.time >= self._due:
                 watch.look()
                 self._add_frame(is_present=True)
-        watch.due = -math.inf if self._fork or self.has_set_up else self._due
+        watch.due = -math.inf if self._is_followed or self._is_published or self.has_set_up else self._due
 
     def _on_set(self) -> None:
         watch, episode = self.watch, self.episode
-        has_jumped = watch.went_back or watch.is_reset
-        is_scratch = self._is_scratch or bool(episode and episode.is_doomed)
         if episode is None:
             watch.checkpoint()
         elif self._is_setting_up():
@@ -140,14 +144,8 @@ class Stream:
             self._end()
             self.abandon()
             watch.checkpoint()
-        elif (original := self._original(has_jumped or watch.now.time != watch.time)) or has_jumped or is_scratch:
-            self._add_last_frame()
-            self._is_scratch = is_scratch and not has_jumped
-            if original or not self._go_back(episode):
-                self._end()
-                self._begin(original)
         else:
-            watch.checkpoint()
+            self._take_state(episode, watch.went_back or watch.is_reset)
 
     def _is_setting_up(self) -> bool:
         data = self._data()
@@ -155,30 +153,73 @@ class Stream:
         self.has_set_up |= is_so
         return is_so
 
-    def _go_back(self, episode: Episode) -> bool:
-        """See to a time that may be one which the program has saved. Returns False if it is not."""
-        watch, fork = self.watch, self._fork
-        time, pose = watch.now.time, self._pose(watch.now.raw)
-        is_later = bool(fork and self._visited.get(time) == pose)
-        if fork and (is_later or (time, pose) == fork[1:]):
-            if is_later and episode is not fork.trunk:
-                self._ledger.splice(fork.trunk, episode, max(episode.time - time, fork.trunk.time - fork.time))
-                episode = self.episode = fork.trunk
-            self._fork = _Fork(fork.trunk, time, pose)
-        elif not episode.horizon and episode.start < time < episode.time:
-            self._unpin()
-            self._fork, episode.is_pinned = _Fork(episode, time, pose), True
+    def _take_state(self, episode: Episode, has_jumped: bool) -> None:
+        """A state that the program has set is an edit, a return to an earlier one, or a new start."""
+        watch, line = self.watch, self._line
+        assert line
+        pose, has_other_time = self._pose(watch.now.raw), watch.now.time != watch.last.time
+        is_scratch = self._is_scratch or episode.is_doomed
+        original = self._original(has_jumped or has_other_time)
+        origin = self._around.handover.origin(pose)
+        is_over = bool(episode.handed and self._around.handover.has_gone_on(episode.handed))
+        is_apart = bool(original or is_over or (origin and origin.row is not None))
+        time = watch.now.time if has_jumped else None if has_other_time else self._time_without_clock(episode, pose)
+        if not (is_apart or is_scratch or time is not None):
+            if pose != self._pose(watch.last.raw):
+                line.note_jump(in_time=has_other_time)
+            watch.checkpoint()
+            line.note(watch.time, pose)
+            return
+        self._add_last_frame()
+        self._is_scratch = is_scratch and not has_jumped
+        line.is_clockless |= time is not None and not has_jumped
+        is_within = time is not None and time < episode.time and line.reaches(time)
+        if time is not None and is_within and not is_apart and (line.has(time, pose) or not watch.is_reset):
+            self._go_back(episode, time, pose)
         else:
-            return False
-        self._visited = {}
-        if episode.horizon:
-            self._ledger.tally.counts[ROLLOUT] += 1
-            episode.journal.rewind(episode, time, self._restart().state, watch.unkept_edits())
-            self._go_on(episode)
-        else:
-            self._ledger.end(episode)
-            self._begin(None)
-        return True
+            is_retried = pose == line.first.pose and (line.is_followed or line.is_clockless) and not is_apart
+            self._end()
+            self._begin(original, runs=1 + line.runs * (not (line.is_planned or watch.is_reset)) if is_retried else 0)
+
+    def _time_without_clock(self, episode: Episode, pose: int) -> float | None:
+        """When the episode had the pose that the program has set, as Gymnasium's `set_state` does, without the time.
+
+        A program that sets one pose before every step is only holding it.
+        """
+        watch, line = self.watch, self._line
+        assert line
+        time = None if pose == self._pose(watch.last.raw) else line.time_of(pose)
+        if time is None or watch.time - time < self._timestep * (0.5 if line.is_planned else 1.5):
+            return None
+        if line.is_followed:
+            return time
+        framed = self._journal.time_of(episode, self._pose_bytes, bytes(watch.now.raw[self._pose_bytes]))
+        return time if framed is None else min(framed, time)  # The first return to it went unnoticed.
+
+    def _go_back(self, episode: Episode, time: float, pose: int) -> None:
+        """Until the line is known to be planned, each run is an episode. Then those on the line are joined."""
+        watch, line, ledger = self.watch, self._line, self._ledger
+        assert line
+        line.reach, was_planned, trunk = max(line.reach, episode.time - time), line.is_planned, line.first
+        if was_planned and episode is trunk and line.has(time, pose):
+            line.go_back(time, pose, trunk)
+            ledger.tally.counts[ROLLOUT] += 1
+            self._journal.rewind(trunk, time, self._restart(time).state, watch.unkept_edits())
+            self._go_on(trunk)
+            return
+        ledger.end(episode)
+        self.episode, is_on = None, line.has(time, pose)
+        if not (branch := self._open(time)):
+            return
+        line.go_back(time, pose, branch)
+        branch.is_fork = True
+        if line.is_planned and is_on:
+            for later, earlier in pairwise(reversed(line.take_pieces())):
+                ledger.splice(earlier, later)
+            trunk.horizon, branch = max(trunk.horizon, line.reach), trunk
+            if not was_planned:
+                ledger.drop_first_rollouts(trunk)
+        self._go_on(branch)
 
     def _original(self, has_jumped: bool) -> "Stream | None":
         """The stream whose latest step led to the state that this data has been set to, or at least to its time."""
@@ -203,45 +244,63 @@ class Stream:
             self._ledger.drop_rollouts(self.episode, [each for moment in self._moments for each in moment])
             self._moments = []
 
-    def _begin(self, original: "Stream | None") -> None:
-        watch, self._is_copy, self._thread = self.watch, bool(original), threading.current_thread()
-        opening = self._restart()
-        if not self._is_finite():
-            self._ledger.tally.counts[NOT_FINITE] += 1
-            self.abandon()
+    def _begin(self, original: "Stream | None", *, runs: int = 0) -> None:
+        self._is_copy, self._thread = bool(original), threading.current_thread()
+        is_reset = self.watch.is_reset
+        if not (episode := self._open(None)):
             return
-        marks = self._markers.first(opening.state) if self._markers else {}
-        edits = merged([watch.unkept_edits() if self._fork else {}, watch.total_edits(), marks])
-        opening = opening._replace(notes=setting_notes(opening.time, opening.state, edits))
-        self._go_on(episode := self._ledger.begin(self._journal, opening, self._pose(opening.state)))
-        self._moments = []
+        episode.is_reset = is_reset
+        self._line, self._moments = Line(episode, runs=runs), []
+        self._go_on(episode)
         if original:
             original._copies.append((self, episode))
             original.watch.due = -math.inf
 
-    def _restart(self) -> Block:
+    def _open(self, time: float | None) -> Episode | None:
+        """An episode from the data's state, by default at the data's time. None if that state is not finite."""
+        watch = self.watch
+        opening = self._restart(time)
+        if not self._is_finite():
+            self._ledger.tally.counts[NOT_FINITE] += 1
+            self.abandon()
+            return None
+        marks = self._markers.first(opening.state) if self._markers else {}
+        edits = merged([{} if time is None else watch.unkept_edits(), watch.total_edits(), marks])
+        opening = opening._replace(notes=setting_notes(opening.time, opening.state, edits))
+        origin = self._around.handover.origin(pose := self._pose(opening.state))
+        is_handed = bool(origin and origin.row is not None)
+        if origin and is_handed and (last := self._handed[-1].handed if self._handed else None) != origin:
+            is_planned = bool(last and last.row == origin.row)
+            if is_planned and self._has_planned:  # The first and last moments stay, to tell `spool.join` of the plan.
+                self._ledger.drop_handed(self._handed)
+            self._handed, self._has_planned = [], is_planned
+        episode = self._ledger.begin(self._journal, opening, pose, origin)
+        if is_handed:
+            self._handed.append(episode)
+        return episode
+
+    def _restart(self, time: float | None) -> Block:
         self.watch.take()  # What an interruption has left.
         self.watch.events.clear()
-        return self.watch.begin(at_step=True)
+        return self.watch.begin(time, at_step=True)
 
     def _go_on(self, episode: Episode) -> None:
         """From the episode's latest frame, which has the data's state."""
         self.episode = episode
         self.watch.keep(last=True)
         self._schedule(self.watch.kept.time)
-        self.watch.due = -math.inf if self._fork or self.has_set_up else self._due
+        self._is_followed = bool(self._line and self._line.is_followed)
+        self._is_published = not self._is_copy and self._around.handover.is_wanted()
+        self.watch.due = -math.inf if self._is_followed or self._is_published or self.has_set_up else self._due
 
     def _end(self, complete: bool = True) -> None:
         if episode := self.episode:
             if self._copies and episode.horizon:
                 self._overtake()
-            self._unpin()
-            self.episode, self._fork, self._copies = None, None, []
+            if self._line:
+                self._line.close()
+            self.episode, self._line, self._copies = None, None, []
             self._ledger.end(episode, complete)
-
-    def _unpin(self) -> None:
-        if self._fork:
-            self._fork.trunk.is_pinned = False
 
     def _add_last_frame(self) -> None:
         if self.episode and (self.watch.time > self.episode.time or self.watch.events):
@@ -282,7 +341,8 @@ class Stream:
         return math.isfinite(sum(self.watch.last.numbers[self._qpos]))
 
     def _pose(self, state: Any) -> int:
-        return hash(bytes(state[self._pose_bytes]))
+        """A hash of its positions and velocities, which is the same in every process."""
+        return int.from_bytes(blake2b(state[self._pose_bytes], digest_size=8).digest())
 
 
 def _overtaken(copies: Iterable[Episode]) -> list[Episode]:
