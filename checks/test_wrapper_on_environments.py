@@ -139,13 +139,20 @@ def test_each_of_meta_worlds_tasks_is_a_scene(tmp_path):
     assert_verifies(tmp_path)
 
 
-def robosuite_pictures(folder, *, cameras):
+def robosuite_pictures(folder, *, cameras, randomised=False):
     """Two episodes of six pictures, top row first. Without `cameras` the same is recorded, and nothing is drawn."""
     np.random.seed(0)  # noqa: NPY002
     sizes = {"camera_names": ["agentview", "robot0_eye_in_hand"], "camera_heights": 64, "camera_widths": 96}
     # With its default renderer, robosuite leaves an old context to be collected, which breaks its current one.
     options = {"use_camera_obs": cameras, "has_offscreen_renderer": cameras, "renderer": "mujoco"}
     inner = robosuite.make("Lift", "Panda", **options, **sizes)
+    plain_step, random = inner.step, np.random.default_rng(0)
+
+    def randomised_step(action):
+        inner.sim.model.light_diffuse[:] = random.random(3)
+        return plain_step(action)
+
+    inner.step = randomised_step if randomised else plain_step
     keys = [f"{name}_image" for name in sizes["camera_names"] if cameras]
     env, seen = RecordEpisodes(GymWrapper(inner, [*keys, "object-state"], flatten_obs=False), folder), []
     for _ in range(2):
@@ -156,12 +163,13 @@ def robosuite_pictures(folder, *, cameras):
 
 
 def test_robosuites_pictures_are_its_own_observations_whether_or_not_it_drew_them(tmp_path):
-    seen = robosuite_pictures(tmp_path / "drawn", cameras=True)
+    plain = robosuite_pictures(tmp_path / "drawn", cameras=True)
+    lit = robosuite_pictures(tmp_path / "lit", cameras=True, randomised=True)
     robosuite_pictures(tmp_path / "blind", cameras=False)
-    for name in ("drawn", "blind"):
+    for name, seen in (("drawn", plain), ("lit", lit), ("blind", plain)):
         with simtake.open(tmp_path / name) as takes:
             for take, pictures in zip(takes, seen, strict=True):
-                assert ("views" in take.simulation) == (name == "drawn")
+                assert ("views" in take.simulation) == (name != "blind")
                 for camera, theirs in pictures.items():
                     with Renderer(take, camera=camera, size=(96, 64)) as renderer:
                         assert_array_equal(list(renderer.pictures(take.times)), theirs, f"{name} {camera}")

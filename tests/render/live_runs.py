@@ -121,10 +121,15 @@ def habits(folder, *, records):
             mujoco.mj_resetData(model, data)
             data.qvel[:] = 3 * rng.normal(size=model.nv)
             witness.look(episode, options)
-            for _ in range(4):
+            for action in range(4):
                 data.ctrl, data.mocap_pos[0, 0] = rng.normal(size=1), rng.uniform(-0.4, 0.4)
+                if action:
+                    model.geom("arm").rgba[:3] = rng.random(3)  # This is for the next picture, and not the last.
                 for name in calls * 10:
                     getattr(mujoco, f"mj_{name}")(model, data)
+                if recorder and episode == 5:  # It looks, edits and looks again, so the edit is seen.
+                    witness.renderer.update_scene(data, "front", options)
+                    model.light("lamp").diffuse[:] = rng.uniform(0.4, 1, 3)
                 if recorder:
                     recorder.capture()
                 witness.look(episode, options, forward=False)

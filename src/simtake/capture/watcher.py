@@ -104,6 +104,7 @@ class Watch:
         self._shift = 0.0  # From the data's clock to the episode's.
         self._count = self._prepared_count = -1  # MuJoCo's own count of the data's steps: now, and at `mj_step1`.
         self._seen = ViewLog()
+        self._seen_at, self._late_edits = math.nan, 0  # When the program last drew, and the samples of edits since.
         self._unlogged: Edits = {}
         self._unkept: list[Edits] = []
         self._since_prepared: Edits = {}
@@ -353,6 +354,12 @@ class Watch:
             is_stale = self._prepared_count != self._count and self._seen.has_stale_poses(model, data)
             if self._seen.add(camera, options, scene, is_stale):
                 self._notes += _json_note("views", self.time, self._seen.latest)
+            is_dirty = self._unlogged or self._models.touched or self._models.copies != self._models.views
+            self.note_observation(is_logged=not is_dirty)
+
+    def note_observation(self, *, is_logged: bool = True) -> None:
+        """The program has seen the model as it is now. Edits that follow at this time are no part of what it saw."""
+        self._seen_at, self._late_edits = self.time, 0 if is_logged else -1  # It has seen the next sample.
 
     def start_step(self, inner: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
         """`mj_step1`."""
@@ -470,6 +477,8 @@ class Watch:
         if self._models.touched or self._models.copies != self._models.views:
             self._find_edits(Depth.USUAL)
         self._log_edits()
+        if self._late_edits > 0 and self._seen_at == self.time:
+            self._notes += note("late_edits", self.time, b"%d" % self._late_edits)
         if not before.raw.startswith(after.up_to_ctrl):
             self._notes += note("warm_start", self.time, before.warm_start.tobytes())
         if self._must_log_forces or not before.raw.endswith(after.past_ctrl):  # -0.0, unlike 0.0, wakes a body.
@@ -546,10 +555,12 @@ class Watch:
             self._notes += _json_note("edits", self.time, self._unlogged)
             self._unkept.append(self._unlogged)
             self._unlogged = {}
+            self._late_edits += 1
 
     def _drop_unkept(self) -> None:
         del self._steps[self.kept.steps :], self._notes[self.kept.notes :]
         self._seen.clear()
+        self._seen_at = math.nan
 
     def _use(self, model: Any) -> bool:
         """The data is stepped with another model. If that has the same parts, its differences are edits."""

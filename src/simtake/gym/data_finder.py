@@ -61,6 +61,7 @@ class Candidate:
         watch.events.clear()
         self._first = time, watch.begin(time).state, watch.first_edits
         watch.keep()
+        watch.note_observation()
 
     def opening(self) -> Opening:
         model, self.base.model = self.base.model, None

@@ -107,7 +107,7 @@ class Resimulation:
         """
         time = min(max(time, 0), self._take.duration) + SAME_TIME
         with without_callbacks():
-            reached, _ = self._step_up_to(time, self._frame_time(time), inputs=True)
+            reached, _ = self._step_up_to(time, self._frame_time(time), self._edits_by(time), inputs=True)
             if forward:
                 mujoco.mj_forward(self.model, self.data)
         return reached
@@ -115,7 +115,8 @@ class Resimulation:
     def observe(self, time: float, *, stale: bool = False, at_reset: bool = True) -> bool:
         """Go to what a program could see at `time`: a frame's own state, or else the result of the last step by then.
 
-        Unlike `seek`, this leaves out the next step's inputs, such as a mocap pose. Returns whether it is at a frame.
+        Unlike `seek`, this leaves out the next step's inputs, such as a mocap pose, and edits that followed the
+        program's own look. Returns whether it is at a frame.
 
         Args:
             stale: Keep the poses that the last step left, as in a program that calls no `mj_forward` after it.
@@ -124,27 +125,43 @@ class Resimulation:
         time = min(max(time, 0), self._take.duration) + SAME_TIME
         since = self._frame_time(time)
         is_frame = time - since <= 2 * SAME_TIME
+        edits = max(0, self._edits_by(max(time, since)) - self._late_edits(time))
         with without_callbacks():
             if stale or not is_frame:
                 start = self._frame_time(time - self.model.opt.timestep) if stale else since
-                _, has_stepped = self._step_up_to(time, start, inputs=False)
+                _, has_stepped = self._step_up_to(time, start, edits, inputs=False)
                 if stale and has_stepped and (not is_frame or self._has_reached(since)):
                     return is_frame
             if is_frame:
-                self._restore(since, edited_until=max(time, since + SAME_TIME))
+                self._restore(since, edits)
             if at_reset:
                 self._undo_first_action()
             mujoco.mj_forward(self.model, self.data)
         return is_frame
 
-    def _step_up_to(self, time: float, since: float, *, inputs: bool) -> tuple[float, bool]:
-        """From the frame at `since`. Returns the time that was reached, and whether a step has ended there."""
-        self._restore(since)
+    def _edits_by(self, time: float) -> int:
+        """How many samples of the edits there are up to and at a time."""
+        return int(self._edits.times.searchsorted(time, "right")) if self._edits else 0
+
+    def _late_edits(self, time: float) -> int:
+        """How many of those just before `time` the program made after it had looked."""
+        late = self._take.simulation.get("late_edits")
+        row = int(late.times.searchsorted(time, "right")) - 1 if late else -1
+        count = late.values[row] if late and row >= 0 and time - late.times[row] <= 2 * SAME_TIME else 0
+        return int(count) if isinstance(count, int | np.integer) and count > 0 else 0
+
+    def _step_up_to(self, time: float, since: float, edits: int, *, inputs: bool) -> tuple[float, bool]:
+        """From the frame at `since`, with no more than so many samples of the edits.
+
+        Returns the time that was reached, and whether a step has ended there.
+        """
+        self._restore(since, min(edits, self._edits_by(since)))
         reached, ended = since, -math.inf
         for moment in self._each_moment(since):
             if moment.time > time:
                 break
-            self._arrive(moment, restart=False)
+            room = edits - self._edited if moment.time > since else 0
+            self._arrive(moment._replace(edits=moment.edits[:room]), restart=False)
             reached = moment.time
             if stride := moment.stride:
                 if whole := min(stride.steps, int((time - moment.time) / self.model.opt.timestep)):
@@ -197,11 +214,10 @@ class Resimulation:
             raise InputError("The take has been cut so short that it holds no simulator state.")
         return float(times[max(0, int(times.searchsorted(time, "right")) - 1)])
 
-    def _restore(self, since: float, edited_until: float | None = None) -> None:
-        """Go to the last frame at the time `since`, with the edits that were made before then, or `edited_until`."""
+    def _restore(self, since: float, edits: int | None = None) -> None:
+        """Go to the last frame at the time `since`, with the edits that were made before then, or so many `edits`."""
         states, player = self._take.simulation["state"], self._player
-        until = since if edited_until is None else edited_until
-        self._set_edits(int(self._edits.times.searchsorted(until)) if self._edits else 0)
+        self._set_edits(self._edits_by(math.nextafter(since, -math.inf)) if edits is None else edits)
         if can_sleep(self.model):
             mujoco.mj_resetData(self.model, self.data)
         player.state.state[:] = states.values[int(states.times.searchsorted(since, "right")) - 1]
