@@ -47,12 +47,39 @@ class Names(NamedTuple):
     properties: tuple[str, ...]
 
 
+class Jump(NamedTuple):
+    """A sudden jump of the body or joint `name`, by `size`. `time` is the take's, at the frame after it."""
+
+    time: float
+    kind: Literal["body", "joint"]
+    name: str
+    size: float
+    unit: Literal["m", "rad"]
+
+
+class Review(NamedTuple):
+    """What only reading all of an episode can tell.
+
+    Attributes:
+        total_reward: The return. None if there is no reward, or its sum is not finite.
+        diverged: MuJoCo met huge or invalid numbers, or a position, joint or reward is not finite.
+        still: Nothing moves further than bodies at rest do.
+        jump: The first sudden jump.
+    """
+
+    total_reward: float | None
+    diverged: bool
+    still: bool
+    jump: Jump | None
+
+
 class Summary(NamedTuple):
     """The attributes of a take that are not arrays. A recording may know these without reading the episode.
 
     Attributes:
         events: The number of events.
         moves: The result of `Take.moves`.
+        review: The return and the flags, if the recording stores them. `simtake episodes` works out any others.
     """
 
     number: int | None
@@ -68,6 +95,7 @@ class Summary(NamedTuple):
     moves: bool
     warnings: Sequence[str]
     names: Names
+    review: Review | None = None
 
 
 class JointPrim(NamedTuple):
@@ -186,27 +214,11 @@ class Take:
 
     def moves(self) -> bool:
         """Whether any pose, joint or property changes; in a take without bodies or properties, any channel."""
-        arrays = [self.positions, self.wxyzs, *self.joints.values()]
-        series = self.properties if self.paths or self.properties else self.channels
-        return any(map(_changes, arrays)) or any(each.changes() for each in series.values())
+        return changes_by(self, STILL)
 
     def summary(self) -> Summary:
         """The take's attributes without its arrays."""
-        return Summary(
-            number=self.number,
-            frames=len(self.times),
-            duration=self.duration,
-            start_time=float(self.start_time),
-            success=None if self.success is None else bool(self.success),
-            complete=self.complete,
-            env=self.env,
-            origin=None if self.origin is None else self.origin.tolist(),
-            events=len(self.events),
-            metadata=self.metadata,
-            moves=self.moves(),
-            warnings=tuple(self.warnings),
-            names=Names(self.paths, tuple(self.joints), tuple(self.channels), tuple(self.properties)),
-        )
+        return summary_of(self, self.moves())
 
     def __reduce__(self) -> tuple[Any, ...]:
         if home := self.__dict__.get(_HOME):
@@ -277,14 +289,41 @@ def blended_poses(take: Take, before: np.ndarray, after: np.ndarray, fractions: 
     return positions, wxyzs
 
 
-def _changes(array: Array) -> bool:
+def summary_of(take: Take, moves: bool, review: Review | None = None) -> Summary:
+    """`Take.summary`, for a caller that has read the motion already."""
+    return Summary(
+        number=take.number,
+        frames=len(take.times),
+        duration=take.duration,
+        start_time=float(take.start_time),
+        success=None if take.success is None else bool(take.success),
+        complete=take.complete,
+        env=take.env,
+        origin=None if take.origin is None else take.origin.tolist(),
+        events=len(take.events),
+        metadata=take.metadata,
+        moves=moves,
+        warnings=tuple(take.warnings),
+        names=Names(take.paths, tuple(take.joints), tuple(take.channels), tuple(take.properties)),
+        review=review,
+    )
+
+
+def changes_by(take: Take, least: float) -> bool:
+    """`Take.moves`, where a pose or a joint counts only if one of its numbers changes by more than `least`."""
+    arrays = [take.positions, take.wxyzs, *take.joints.values()]
+    series = take.properties if take.paths or take.properties else take.channels
+    return any(_changes(each, least) for each in arrays) or any(each.changes() for each in series.values())
+
+
+def _changes(array: Array, least: float) -> bool:
     if isinstance(array, LazyArray) and array.basis:
-        return any(map(_changes, array.basis))
+        return any(_changes(each, least) for each in array.basis)
     first = None
     for block in blocks(len(array), row_bytes(array)):
         rows = array[block]
         first = rows[:1].copy() if first is None else first
-        if (np.abs(rows - first) > STILL).any():
+        if (np.abs(rows - first) > least).any():
             return True
     return False
 

@@ -61,6 +61,14 @@ class Edit:
             episode = replace(episode, metadata={**episode.metadata, "task": self.task})
         return trim_episode(episode, header, self.start, self.end)
 
+    def apply_to_summary(self, summary: Summary | None) -> Summary | None:
+        """None after a trim, since then the episode has to be read."""
+        if summary is None or self.start is not None or self.end is not None:
+            return None
+        if self.outcome:
+            summary = summary._replace(success=OUTCOMES[self.outcome])
+        return summary if self.task is None else summary._replace(metadata={**summary.metadata, "task": self.task})
+
 
 def _is_seconds(bound: Any) -> bool:
     """Whether a bound fits a float. An `end` may be infinite."""
@@ -132,7 +140,7 @@ def apply_edits(session: Session, edits: Mapping[int, Edit]) -> Session:
 
     def summaries() -> list[Summary | None] | None:
         listed = session.summaries()
-        return [None if number in edits else each for number, each in enumerate(listed)] if listed else None
+        return [edits.get(n, UNEDITED).apply_to_summary(each) for n, each in enumerate(listed)] if listed else None
 
     edited = replace(session, episodes=LazyList(len(session.episodes), episode), summaries=summaries)
     return select_episodes(edited, kept_numbers(session, edits))

@@ -67,7 +67,7 @@ class Session:
         fastest_order: The episodes' numbers in the order that reads all of them soonest.
         names: The episodes' names in an HDF5 file.
         summaries: Reads the file's table of episodes. The result is None if there is none, or it is out of date. So is
-            the row of an episode that has been edited.
+            the row of an episode that has been trimmed.
         grown_stage: For a journal, a temporary copy of the stage with the further prims that its episodes need. Its
             images are beside it, as in the recording's folder.
     """

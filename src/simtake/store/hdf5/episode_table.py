@@ -1,9 +1,10 @@
 """The table of a session's many episodes, so that listing them does not mean opening each."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
-from simtake.core.take import Names, Summary
+from simtake.core.take import Jump, Names, Review, Summary
 from simtake.store.hdf5.safe_file import GuardedFile
 from simtake.store.schema import to_json
 
@@ -30,6 +31,7 @@ _COLUMNS: dict[str, set[type]] = {
     "moves": {bool},
     "warnings": {list},
     "names": {int},
+    "review": {list, _NOTHING},
 }
 """In the order of `Summary`'s fields, with the types that each may hold."""
 
@@ -58,10 +60,23 @@ def read_summaries(file: GuardedFile, episodes: int) -> Sequence[Summary] | None
     with file.reading(NAME):
         if table["version"] != VERSION or len((columns := table["columns"])["frames"]) != episodes:
             return None
+        columns.setdefault("review", [None] * episodes)  # Older tables lack it.
         for key, kinds in _COLUMNS.items():
             if not set(map(type, columns[key])) <= kinds:
                 raise ValueError(f"a value of {key} has the wrong type")
         names = [Names(*(tuple(map(str, each[kind])) for kind in Names._fields)) for each in table["names"]]
         columns["names"] = [names[place] for place in columns["names"]]
         columns["warnings"] = [tuple(map(str, each)) for each in columns["warnings"]]
+        columns["review"] = [each and _review(*each) for each in columns["review"]]
         return list(map(Summary._make, zip(range(episodes), *(columns[key] for key in _COLUMNS), strict=True)))
+
+
+def _review(total: Any, diverged: Any, still: Any, jump: Any) -> Review:
+    if jump is not None:
+        time, kind, name, size, unit = jump
+        if not (kind in ("body", "joint") and unit in ("m", "rad") and math.isfinite(time + size)):
+            raise ValueError("a jump is not valid")
+        jump = Jump(float(time), kind, str(name), float(size), unit)
+    return Review(
+        float(total) if total is not None and math.isfinite(total) else None, bool(diverged), bool(still), jump
+    )

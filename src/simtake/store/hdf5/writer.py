@@ -15,6 +15,7 @@ from simtake.core import progress
 from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, blocks, map_rows, row_bytes
+from simtake.core.review import reviewed
 from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import episode_table, small_properties
@@ -59,7 +60,7 @@ def write_session(session: Session, draft: Path) -> None:
             if table:
                 structures.add(_structure(episode, header.views, pose_types))
                 try:
-                    table.add(number, recording.take_of(replace(episode, number=number, warnings=())).summary())
+                    table.add(number, reviewed(recording.take_of(replace(episode, number=number, warnings=()))))
                 except InputError:  # Tracks that objects no take are stored all the same, and reading them says why.
                     table = None
         if table:
