@@ -13,7 +13,7 @@ from simtake.physics.state import INTEGRATION
 Run = tuple[int, int, list[str]]
 """Where a stretch of memory starts and stops, and the names of the arrays in it."""
 
-_GAP_BYTES = 512
+_GAP_BYTES = 4096
 
 
 def memory(address: int, size: int) -> memoryview:
