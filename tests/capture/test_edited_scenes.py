@@ -430,6 +430,18 @@ def test_the_users_own_stage_shows_any_shape_from_before_recording_and_after_an_
         assert_same_outlines(tmp_path / f"out/Animation_tk00{number}.usd", frames)
 
 
+def test_arrays_that_are_appended_on_a_model_say_that_they_show_the_users_stage(tmp_path):
+    def record(stage):
+        with simtake.record_arrays(["/World/crate"], tmp_path / "out", stage=stage, append=True) as recorder:
+            for time in range(2):
+                recorder.capture(time, [[time, 0, 0]], [[1, 0, 0, 0]])
+
+    record(own_stage(tmp_path))
+    (file := tmp_path / "model.xml").write_text(SCENE.replace("puck", "crate"))
+    with pytest.warns(simtake.SimtakeWarning, match="show the first stage"):
+        record(file)
+
+
 def test_cameras_and_lights_follow_their_edits(tmp_path):
     def edit(model, data, rng):
         model.cam("eye").pos, model.cam("eye").fovy = [1, -2, 3], 70

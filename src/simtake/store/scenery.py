@@ -38,6 +38,7 @@ from simtake.usd.dependencies import confine_file
 from simtake.usd.stages import open_stage, usd_errors
 
 _UNSHOWN = "Episode {} shows no edits. {}"
+_NOT_OF_A_MODEL = "The new episodes show the first stage, whose shapes are not those of a model."
 _MOMENT = 1e-5
 """Seconds: less than a step, and more than any output takes for the same time."""
 _KEPT_BYTES = 64 << 20
@@ -115,7 +116,7 @@ class _Scenery:
                     self._fields = {number: set() for number in range(len(self._session.episodes))}
                 self._show_edits(EditedUserStage(model, plain, source, self._stage, self._file, self._assets))
             else:
-                self.warnings.append("The new episodes show the first stage, whose shapes are not those of a model.")
+                self.warnings.append(_NOT_OF_A_MODEL)
             return
         data, own = self._first_pose(model), self._stage
         if is_foreign:
@@ -132,6 +133,8 @@ class _Scenery:
             confine_file(own, Confinement.of(self._session.path.parent))
             gather_assets(layer := flatten_stage(open_stage(own)), self._file, self._assets)
             self._transfer_from(layer)
+        else:
+            self.warnings.append(_NOT_OF_A_MODEL)
 
     def _show_edits(self, scene: EditedScene | EditedUserStage) -> None:
         self._scene = scene
