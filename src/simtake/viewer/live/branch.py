@@ -16,13 +16,13 @@ from simtake.physics.state import Snapshot
 from simtake.replay.restore import restore
 from simtake.resimulation.moments import RecordedMoment, Stride, moments
 from simtake.resimulation.player import EpisodePlayer
-from simtake.resimulation.recorded_model import recorded_model
+from simtake.resimulation.recorded_model import check_simulated, recorded_model
 from simtake.resimulation.state_map import StateMap
 from simtake.store.mujoco_frames import placing_edits
 from simtake.viewer.live.frames import LiveFrame
 from simtake.viewer.live.player import PhysicsWorld
 
-_WHAT = "the parent"
+_WHAT = "the take"
 _VECTORS = {int(mujoco.mjtJoint.mjJNT_FREE): (3, 4), int(mujoco.mjtJoint.mjJNT_BALL): (4,)}
 
 
@@ -53,6 +53,7 @@ class BranchWorld(PhysicsWorld):
     _stride: Stride | None  # The steps that are left of the parent's call.
 
     def __init__(self, point: BranchPoint, scratch: Path) -> None:
+        check_simulated(point.take, _WHAT)
         self.parent, self.name, self._recorded = point.take, point.name, recorded_model(point.take)
         elements = self._recorded.elements
         self._player = player = EpisodePlayer(self._recorded, StateMap(elements, elements, ""), None, _WHAT)
