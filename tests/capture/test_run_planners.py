@@ -206,3 +206,22 @@ for push in range(20):
 expect(data, 20)
 """
     recorded(tmp_path, code)
+
+
+def test_every_step_of_every_planner_is_kept_on_request(tmp_path):
+    code = """
+act(1)
+mppi(map, 4, with_time=True)
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    mppi(pool.map, 4, with_time=True)
+    pool.close(), pool.join()
+for _ in range(4):
+    mujoco.mj_copyData(twin := mujoco.MjData(model), model, data)
+    mj_step(model, twin, 10)
+    act(1)
+"""
+    done = run(tmp_path, TOOLS + code, "--keep-rollouts")
+    assert done.returncode == 0 and "passed over" not in done.stderr, done.stderr
+    with simtake.open(tmp_path / "out") as recording:
+        steps = sum(int(take.simulation["steps"].values[:].sum()) for take in recording)
+    assert steps == 10 * (1 + 8 * (6 * 4 + 1) + 4 * 2)

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from simtake.capture.program.run import Run
 
 
-def run(*command: str, out: Path | None = None, fps: float = 60.0, every: int = 1, force: Flag = False) -> int:
+def run(
+    *command: str,
+    out: Path | None = None,
+    fps: float = 60.0,
+    every: int = 1,
+    keep_rollouts: Flag = False,
+    force: Flag = False,
+) -> int:
     """Run a MuJoCo program as it is, and record it: simtake run -- python train.py
 
     Its child processes are recorded too. Its output, signals and exit status pass through.
@@ -25,11 +32,12 @@ def run(*command: str, out: Path | None = None, fps: float = 60.0, every: int = 
         out: The folder to make. By default recordings/<date and time>.
         fps: Frames to keep a second.
         every: Keep one in so many of each process's episodes.
+        keep_rollouts: Keep what looks like a planner's rollouts too, each as an episode.
         force: Replace a recording that is in the folder already, if the program ends well.
     """
     from simtake.capture.program.run import run_program
 
-    result = run_program(command, out, fps=fps, every=every, overwrite=force)
+    result = run_program(command, out, fps=fps, every=every, keep_rollouts=keep_rollouts, overwrite=force)
     with suppress(OSError):  # The terminal may have gone, and the status still counts.
         if result.problem:
             console.error(result.problem)
@@ -46,7 +54,7 @@ def _report(result: "Run", every: int) -> list[str]:
         "set_up_seconds": f"about {tally['set_up_seconds']:,.3g} s of set-up, simulated while an environment was "
         "being made or reset",
         "rollouts": f"{count(int(tally['rollouts']), 'rollout')}, each tried from a state that an episode then went "
-        "on from",
+        "on from; --keep-rollouts keeps those",
         "unchosen": f"{count(int(tally['unchosen']), 'episode')}, because of --every {every}",
         "bare": "steps of a model that has no body",
         "not_finite": "steps from a state that is not finite",

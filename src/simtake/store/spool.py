@@ -42,6 +42,7 @@ _CHUNK_BYTES = 4 << 20
 class Settings(NamedTuple):
     fps: float
     every: int
+    keep_rollouts: bool = False
 
 
 class Origin(NamedTuple):
@@ -68,7 +69,7 @@ def create(folder: Path, settings: Settings) -> FileIO:
 def read_settings(folder: Path) -> Settings:
     try:
         document = json.loads((folder / SETTINGS).read_bytes())
-        version, settings = document["version"], Settings(document["fps"], document["every"])
+        version, settings = document["version"], Settings(*(document[key] for key in Settings._fields))
     except FileNotFoundError:
         raise StateError(f"The run that recorded into {folder.parent} has ended.") from None
     except (OSError, ValueError, LookupError, TypeError, RecursionError):

@@ -21,13 +21,13 @@ _LATEST_ROWS = 64
 class Handover:
     """A process's own board, which has a row for each episode, and its parent's."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, is_used: bool) -> None:
         self._path, self._rows, self._next_look = board_of(folder, os.getpid()), 0, 0.0
         self._own: FileIO | None = None
         self._parents: FileIO | None = None
         parent = (module := sys.modules.get("multiprocessing")) and module.parent_process()
         self._parent = parent.pid if parent else 0
-        if parent:
+        if parent and is_used:
             with writing(folder):
                 self._parents = FileIO(board_of(folder, parent.pid), "a+")
 

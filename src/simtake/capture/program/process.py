@@ -26,9 +26,9 @@ class ProcessRecorder:
     def __init__(self, folder: Path, layer: Layer, call: Callable[..., None]) -> None:
         self._folder, settings = folder, spool.read_settings(folder)
         self._ledger, self._set_up, self._streams = Ledger(folder, settings.every), SetUp(), dict[int, Stream]()
-        self._handover = Handover(folder)
+        self._handover = Handover(folder, is_used=not settings.keep_rollouts)
         self._around = Surroundings(
-            self._ledger, self._set_up, self._handover, layer, call, settings.fps, self._streams
+            self._ledger, self._set_up, self._handover, layer, call, settings.fps, settings.keep_rollouts, self._streams
         )
         self._load_scene = lru_cache(maxsize=4)(Scene.load)
         self._is_closed = False

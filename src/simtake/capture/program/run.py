@@ -44,7 +44,13 @@ class Run:
 
 
 def run_program(
-    command: Sequence[str], out: PathLike | None, *, fps: float, every: int = 1, overwrite: bool = False
+    command: Sequence[str],
+    out: PathLike | None,
+    *,
+    fps: float,
+    every: int = 1,
+    keep_rollouts: bool = False,
+    overwrite: bool = False,
 ) -> Run:
     """Run a command, and record every MuJoCo simulation in its Python processes."""
     if not command:
@@ -54,7 +60,7 @@ def run_program(
     if not shutil.which(command[0]):
         hint = f" To run a script: simtake run -- python {command[0]}" if command[0].endswith(".py") else ""
         raise MissingFileError(f"There is no command {command[0]!r}.{hint}")
-    settings = spool.Settings(checks.checked_rate(fps), every)
+    settings = spool.Settings(checks.checked_rate(fps), every, keep_rollouts)
     existed = out is not None and Path(out).expanduser().is_dir()
     if out is not None:
         settle_recording(Path(out).expanduser().absolute())

@@ -45,6 +45,7 @@ class Surroundings(NamedTuple):
     layer: Layer
     call: Callable[..., None]
     fps: float
+    keep_rollouts: bool
     streams: dict[int, "Stream"]
 
 
@@ -173,7 +174,7 @@ class Stream:
         self._add_last_frame()
         self._is_scratch = is_scratch and not has_jumped
         line.is_clockless |= time is not None and not has_jumped
-        is_within = time is not None and time < episode.time and line.reaches(time)
+        is_within = time is not None and time < episode.time and line.reaches(time) and not self._around.keep_rollouts
         if time is not None and is_within and not is_apart and (line.has(time, pose) or not watch.is_reset):
             self._go_back(episode, time, pose)
         else:
@@ -223,6 +224,8 @@ class Stream:
 
     def _original(self, has_jumped: bool) -> "Stream | None":
         """The stream whose latest step led to the state that this data has been set to, or at least to its time."""
+        if self._around.keep_rollouts:
+            return None
         now = self.watch.now
         pose, time = now.raw[self._pose_bytes], now.time if has_jumped else math.nan
         found = [
