@@ -3,6 +3,7 @@
 import asking
 import capturing
 import closing
+import evaluating
 import gymnasium_steps
 import playing
 import rendering
@@ -34,6 +35,7 @@ BENCHMARKS = [
     sessions.session_size,
     closing.closing,
     training.dataset,
+    evaluating.kept_episodes,
     playing.studio_seek,
     playing.studio_first_picture,
     solving.solving,

@@ -170,6 +170,8 @@ runs:
     assert [row["success"] for row in rows] == expected and len(set(expected)) == 2
     assert [row["layout_id"] for row in rows] == [f"layout_{index:06d}" for index in range(6)]
     assert run(["verify", str(folder / rows[expected.index(False)]["recording"])]) == 0
+    assets = [file for file in folder.glob("one/takes/*/assets/**/*") if file.is_file()]
+    assert {file.stat().st_nlink for file in assets} == {expected.count(False)}
 
 
 @pytest.mark.ray

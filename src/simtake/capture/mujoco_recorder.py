@@ -42,10 +42,17 @@ class MujocoRecorder(Recorder):
     may become frames, and adds channels.
     """
 
-    def __init__(self, engine: Engine, model: mujoco.MjModel, data: mujoco.MjData, fps: float) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        fps: float,
+        stored: mujoco.MjModel | None = None,
+    ) -> None:
         super().__init__(engine)
         self._data, self._fps, self._scratch = data, fps, Snapshot(model)
-        self._watch = Watch(model, data, ModelCopy(model))
+        self._watch = Watch(model, data, ModelCopy(stored or model))
         self._watch.on_set = partial(MujocoRecorder._on_set, weakref.proxy(self))  # A recorder that is dropped stops.
         weakref.finalize(self, self._watch.stop)
         self._opening: Block | None = None  # The state that the program has set for its next episode.

@@ -22,6 +22,7 @@ from simtake.store import folders
 from simtake.store.journal.records import STEPS_VERSION
 from simtake.store.schema import SessionFacts, StepsFacts
 from simtake.store.tracks import standard_tracks
+from simtake.usd.mesh_package import package_meshes
 
 
 def open_simulation(
@@ -36,6 +37,7 @@ def open_simulation(
     libraries: Sequence[str] = (),
     origins: np.ndarray | None = None,
     source_edits: Edits | None = None,
+    common: mujoco.MjModel | None = None,
 ) -> None:
     """Write the stage and the model, and open the journal for blocks.
 
@@ -47,6 +49,8 @@ def open_simulation(
         libraries: Whose versions to note, beside MuJoCo's.
         origins: (E, 3), for a recording of E environments.
         source_edits: How the model differs from what `files` compile to, if that is known already.
+        common: For one of many recordings of a scene, the model that `model` is an edited copy of. That one is kept,
+            and the meshes get a file of their own, so that all the recordings have the same assets.
     """
     folder, assets = engine.folder, engine.folder / folders.ASSETS
     stage = folders.STAGE if origins is None else folders.ENVIRONMENT
@@ -54,7 +58,9 @@ def open_simulation(
         own.write(folder / stage, assets)
         keep_stage_model(model, folder / folders.STAGE_MODEL)
     scene = own or write_model_stage(model, scratch, folder / stage, assets)
-    bodies = len(scene.body_ids)
+    if common and isinstance(scene, ModelStage):
+        package_meshes(folder / stage, scene.deformed(scratch))
+    model, bodies = common or model, len(scene.body_ids)
     steps = steps_facts(scene)
     save_compiled(model, assets / "model.mjb")
     facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb", steps=steps)

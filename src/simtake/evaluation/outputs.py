@@ -1,6 +1,5 @@
 """The files that a run writes as its episodes finish, and recovering a killed evaluation from them."""
 
-import hashlib
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -27,7 +26,8 @@ from simtake.evaluation.results import (
     RunResult,
 )
 from simtake.evaluation.rollout import EpisodeResult
-from simtake.store.folders import ASSETS
+from simtake.parallel.bundles import unpack
+from simtake.store.folders import share_assets
 from simtake.store.json_types import Count, Finite, Flag, Text, checked_as, is_text, must_be, parse
 
 TAKES = "takes"
@@ -50,11 +50,14 @@ def recording_name(run: str, row: Row) -> str:
 
 
 class RunFolder:
-    """Writes a run's episodes. A row follows its recording, in one write, so a kill loses no finished episode."""
+    """Writes a run's episodes. A row follows its recording, in one write, so a kill loses no finished episode.
 
-    def __init__(self, root: Path, name: str) -> None:
-        self._root, self._name = root, name
-        self._assets: dict[bytes, Path] = {}
+    Args:
+        latest: By run, the latest recording, with which the next shares its assets. All runs keep it up to date.
+    """
+
+    def __init__(self, root: Path, name: str, latest: dict[str, Path]) -> None:
+        self._root, self._name, self._latest = root, name, latest
 
     def begin(self, rebuild: int) -> None:
         """Make a rebuild's file of rows."""
@@ -73,17 +76,11 @@ class RunFolder:
         return row
 
     def _store(self, folder: Path, files: Mapping[str, bytes]) -> None:
-        """Write a recording, with hard links to the model and meshes that earlier recordings have too."""
-        digests = {name: hashlib.sha256(files[name]).digest() for name in files if name.startswith(f"{ASSETS}/")}
         with replacing(folder) as change:
             change.move(partial := change.scratch(folder), folder)
-            for name, content in files.items():
-                (file := partial / name).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    file.hardlink_to(self._assets[digests[name]])
-                except (KeyError, OSError):
-                    file.write_bytes(content)
-        self._assets |= {digest: folder / name for name, digest in digests.items()}
+            unpack(files, partial)
+            share_assets(partial, list(self._latest.values()))
+        self._latest[self._name] = folder
 
 
 def key_of(run: str, row: Row) -> EpisodeKey:

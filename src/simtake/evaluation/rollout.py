@@ -14,8 +14,10 @@ from typing import Literal, NamedTuple
 import mujoco
 import numpy as np
 
+from simtake.capture.engine import new_engine
 from simtake.capture.model_runner import checked_controls
-from simtake.capture.mujoco_recorder import MujocoRecorder, record
+from simtake.capture.mujoco_recorder import MujocoRecorder
+from simtake.capture.simulation_folder import open_simulation, remembered_files
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.take import STILL_WARNING
@@ -33,6 +35,7 @@ from simtake.layouts.matching import body_names
 from simtake.parallel import Bundle, Workers
 from simtake.parallel.bundles import packed
 from simtake.physics.compiler import mujoco_warnings
+from simtake.physics.loader import source_of
 from simtake.physics.state import Snapshot, diverged
 
 Keep = Literal["failures", "all", "none"]
@@ -138,7 +141,8 @@ def _run(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob, folder: Path) -> E
         recorder = None
         if setup.keep == "all" or (setup.keep == "failures" and goals.goals):
             fps = min(round(1 / step_seconds(environment), 6), _MOST_FPS)
-            recorder = stack.enter_context(record(environment.model, data, folder, fps=fps, usd=False))
+            recorder = stack.enter_context(_record(shared.model, environment.model, data, folder, fps))
+            recorder.capture()
         _roll_out(policy, data, episode, judge, recorder, setup.max_steps)
         row = _row(setup, job, episode, judge, start)
         is_kept = setup.keep == "all" or judge.success is False
@@ -146,6 +150,16 @@ def _run(setup: RunSetup, loaded: LoadedRun, job: EpisodeJob, folder: Path) -> E
             keys = ("job_name", "rebuild", "episode_index", "layout_id", "language_instruction", "failure")
             recorder.end_episode(judge.success, metadata={key: row[key] for key in keys if row[key] is not None})
     return EpisodeResult(row, packed(folder) if is_kept else {}, view)
+
+
+def _record(
+    common: mujoco.MjModel, model: mujoco.MjModel, data: mujoco.MjData, folder: Path, fps: float
+) -> MujocoRecorder:
+    """A recorder that keeps the run's `common` model. The fixed bodies that a layout has moved are edits of that."""
+    files, scratch = remembered_files(source_of(common)), copy.copy(data)
+    with new_engine(folder, overwrite=False, fsync=False) as engine:
+        open_simulation(engine, model, scratch, files=files, fps=fps, bake=False, metadata=None, common=common)
+        return MujocoRecorder(engine, model, data, fps, common)
 
 
 def _roll_out(

@@ -92,14 +92,14 @@ def evaluate(
     workers.start()
     runs = {plan.setup.name: _pending_result(plan) for plan in plans}
     evaluation = Evaluation(experiment.name, dated_folder(Path(output_base_dir).expanduser().absolute()), runs)
-    galleries = {name: Gallery() for name in runs}
+    galleries, latest = {name: Gallery() for name in runs}, dict[str, Path]()
     with locked_scene_log(evaluation.path) as log:
         try:
             for plan, (name, result) in zip(plans, runs.items(), strict=True):
                 result.start_timestamp_ns = time.time_ns()
                 evaluation.save()
                 play = partial(workers.map, EpisodeWorker.of(plan.setup, plan.environment, workers, sent))
-                _run(plan, result, RunFolder(evaluation.path, name), log, galleries[name], play)
+                _run(plan, result, RunFolder(evaluation.path, name, latest), log, galleries[name], play)
             evaluation.save()
             write_report(evaluation, galleries)
         except KeyboardInterrupt as stop:

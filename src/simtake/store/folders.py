@@ -1,10 +1,12 @@
 """The recording folder: the names in it, making one, and checking that its assets are still the recorded ones."""
 
+import filecmp
 import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from pathlib import Path
@@ -242,6 +244,24 @@ def adopt_stage(stage: Path, folder: Path) -> list[str]:
         with atomic(folder / home / name) as partial:
             shutil.copyfile(stage.parent / name, partial)
     return [f"{home}/{name}" for name in names]
+
+
+def share_assets(folder: Path, others: Sequence[Path]) -> None:
+    """Make each asset a hard link to an equal one in another recording. Where that cannot be done, it stays a copy.
+
+    Linked files become read-only, since writing to one would change them all. Windows could then not remove them.
+    """
+    for file in list((folder / ASSETS).rglob("*")):
+        name, link = file.relative_to(folder), file.with_name(f"{PARTIAL_PREFIX}link")
+        for other in (each / name for each in others):
+            with suppress(OSError):
+                if other.is_file() and not other.is_symlink() and filecmp.cmp(file, other, shallow=False):
+                    link.hardlink_to(other)
+                    link.replace(file)
+                    if sys.platform != "win32":
+                        file.chmod(file.stat().st_mode & ~0o222)
+                    break
+        delete(link)
 
 
 def remove_empty_folders(root: Path, folders: Iterable[Path]) -> None:

@@ -35,6 +35,7 @@ from simtake.store.session import Session, StoredEpisode
 from simtake.usd.alternates import AdaptableStage, Transfer, is_model_stage
 from simtake.usd.bundle import flatten_stage, gather_assets
 from simtake.usd.dependencies import confine_file
+from simtake.usd.mesh_package import whole_layer
 from simtake.usd.stages import open_stage, usd_errors
 
 _UNSHOWN = "Episode {} shows no edits. {}"
@@ -94,10 +95,10 @@ class _Scenery:
         self._session, self._fields = session, fields
         self._file, self._assets = scratch / stage.name, scratch / folders.ASSETS
         self._recorded = Path(shutil.copyfile(stage, scratch / f"recorded{stage.suffix}"))
-        self._stage = AdaptableStage(_read_layer(self._recorded))
         for name in folders.stage_files(stage.parent):
             (scratch / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(stage.parent / name, scratch / name)
+        self._stage = AdaptableStage(whole_layer(self._recorded))
         listed = session.header.facts.assets.get(stage.name)
         self._has_grown_before = listed not in (None, folders.sha256(stage))  # If it was killed as it finished.
         self._scene: EditedScene | EditedUserStage | None = None
@@ -122,7 +123,7 @@ class _Scenery:
         if is_foreign:
             with collecting():  # Its recorder has warned.
                 write_model_stage(model, data, file := self._file.with_stem("own"), self._assets)
-            own = AdaptableStage(_read_layer(file))
+            own = AdaptableStage(whole_layer(file))
         self._show_edits(EditedScene(model, data, own, self._file, self._assets))
         if is_foreign:
             self._transfer_from(own.layer)
@@ -249,10 +250,3 @@ def _as_seen(episode: StoredEpisode, clock: np.ndarray) -> Series:
 
 def _start(episode: StoredEpisode, session: Session) -> float:
     return float(episode.clock(session.header)[0])
-
-
-def _read_layer(file: Path) -> Sdf.Layer:
-    with usd_errors(file):
-        if not (layer := Sdf.Layer.OpenAsAnonymous(str(file))):
-            raise InputError("Its stage is damaged.")
-    return layer

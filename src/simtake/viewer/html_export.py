@@ -2,9 +2,13 @@
 
 import base64
 import hashlib
+import json
+import secrets
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from simtake.core.arrangement import arrange
 from simtake.core.diagnostics import warn, warn_all
@@ -22,15 +26,40 @@ from simtake.viewer.page import content_policy, page_start, static_file
 _LARGE_FILE = 100e6
 
 
-def write_html(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:
-    """Write the page as one file."""
+class SharedPlayer:
+    """A script for the pages of one scene, which lie beside it. It holds the player and the first page's scene."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._scene = b""
+
+    def scene_element(self, address: str, scene: bytes) -> bytes:
+        """A page's scene, without the end that it has in common with the first. The meshes and images are there."""
+        if not self._scene:
+            elements = _style() + _element("scene", scene).decode()
+            with atomic(self.file) as draft:
+                first = f'document.head.insertAdjacentHTML("beforeend", {json.dumps(elements)});\n'
+                draft.write_bytes(first.encode() + static_file("studio.js"))
+            self._scene = scene
+        most = min(len(scene), len(self._scene))
+        own, shared = (np.frombuffer(each, np.uint8)[::-1][:most] for each in (scene, self._scene))
+        tail = int(np.append(own != shared, True).argmax())
+        return _element(address, scene[: len(scene) - tail], f' data-tail="{tail}"')
+
+
+def write_html(
+    request: ExportRequest, *, measure: Sequence[str] | None = None, player: SharedPlayer | None = None
+) -> None:
+    """Write the page as one file, or as one that needs a `player`."""
     with atomic(request.file) as unfinished, unfinished.open("wb") as page:
-        page.writelines(page_parts(request, measure))
+        page.writelines(page_parts(request, measure, player))
     if (size := request.file.stat().st_size) > _LARGE_FILE:
         warn(f"{request.file} is {size / 1e6:.0f} MB, and will be slow to open. Export less, or at a lower fps.")
 
 
-def page_parts(request: ExportRequest, measure: Sequence[str] | None) -> Iterator[bytes]:
+def page_parts(
+    request: ExportRequest, measure: Sequence[str] | None, player: SharedPlayer | None = None
+) -> Iterator[bytes]:
     """The player and its takes, which are resampled if the request gives a rate.
 
     `start` and `end` apply to each episode, or to the timeline that several environments share.
@@ -52,16 +81,26 @@ def page_parts(request: ExportRequest, measure: Sequence[str] | None) -> Iterato
     metadata, warnings = (recording.metadata, recording.warnings) if recording else ({}, [])
     library = Library(Recording(Path(file.stem), "HTML export", takes, metadata=metadata, warnings=warnings))
     answers, script = Answers(library, together=together), static_file("studio.js")
-    policy = content_policy(f"'sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}'", "")
-    style = static_file("studio.css").decode()
-    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}"><style>{style}</style>'
+    nonce = secrets.token_hex(16)  # A browser cannot check the hash of a script in another local file.
+    allowed = f"nonce-{nonce}" if player else f"sha256-{base64.b64encode(hashlib.sha256(script).digest()).decode()}"
+    policy, style = content_policy(f"'{allowed}'", ""), "" if player else _style()
+    head = f'<meta http-equiv="Content-Security-Policy" content="{policy}">{style}'
     yield page_start(file.stem, head).encode(errors="replace")
     for address, answer in answers.everything():
-        packed = base64.b64encode(zlib.compress(answer, 6))
-        yield b'<script type="application/octet-stream" id="%s">%s</script>\n' % (address.encode(), packed)
+        yield (player.scene_element if player and address.startswith("scene?") else _element)(address, answer)
         if address.startswith("take?"):
             warn_all(answers.view(address.partition("=")[2]).facts()["warnings"])
-    yield b"<script>%s</script></body></html>" % script
+    tag = f'<script nonce="{nonce}" src="{player.file.name}">'.encode() if player else b"<script>" + script
+    yield tag + b"</script></body></html>"
+
+
+def _style() -> str:
+    return f"<style>{static_file('studio.css').decode()}</style>"
+
+
+def _element(address: str, answer: bytes, attributes: str = "") -> bytes:
+    packed = base64.b64encode(zlib.compress(answer, 6)).decode()
+    return f'<script type="application/octet-stream"{attributes} id="{address}">{packed}</script>\n'.encode()
 
 
 def _prepared(take: Take, start: float | None, end: float | None, fps: float | None) -> Take:

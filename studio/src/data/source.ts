@@ -36,8 +36,11 @@ export class Source {
 }
 
 async function embedded(id: string): Promise<ArrayBuffer> {
-  const text = document.getElementById(id)?.textContent;
+  const element = document.getElementById(id);
+  const text = element?.textContent;
   if (!text) throw new Error("Part of this file is missing. Export it again.");
   const packed = await (await fetch(`data:application/octet-stream;base64,${text}`)).blob();
-  return new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+  const own = await new Response(packed.stream().pipeThrough(new DecompressionStream("deflate"))).arrayBuffer();
+  const tail = Number(element.dataset.tail ?? 0); // How much of a shared player's scene follows this page's own part.
+  return tail ? new Blob([own, (await embedded("scene")).slice(-tail)]).arrayBuffer() : own;
 }

@@ -9,13 +9,14 @@ import jinja2
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.diagnostics import warn
+from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import SimtakeError
 from simtake.core.files import atomic
 from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Evaluation, Row, RunResult
 from simtake.formats import opening
-from simtake.formats.export import export
+from simtake.formats.export import export_request
+from simtake.viewer.html_export import SharedPlayer, write_html
 
 WIDTH, HEIGHT = 360, 270
 _MARGIN = 20
@@ -26,7 +27,7 @@ _FIRST_LABELLED = ("target", "destination", "object", "container", "embodiment")
 _AROUND = np.array([(0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, 1), (1, -1), (-1, -1)])
 
 MOST_PLAYERS = 50
-"""For each run. A page holds the whole player, which is about a megabyte."""
+"""For each run."""
 MOST_CARDS = 500
 
 
@@ -157,13 +158,16 @@ def _section(run: RunResult, gallery: Gallery) -> dict[str, Any]:
 def _write_players(root: Path, run: RunResult) -> dict[str, str]:
     """The page of each recording that gets one, failures first."""
     kept = sorted((row for row in run.episodes if row["recording"]), key=lambda row: row["success"] is not False)
-    pages = {}
+    if not kept:
+        return {}
+    pages, player = {}, SharedPlayer((root / kept[0]["recording"]).with_name("player.js"))
     with progress.task("Writing players", min(len(kept), MOST_PLAYERS)) as advance:
         for row in kept[:MOST_PLAYERS]:
             page = f"{row['recording']}.html"
             try:
-                with opening.open(root / row["recording"]) as recording:
-                    export(recording, root / page, overwrite=True)
+                with opening.open(root / row["recording"]) as recording, collecting():
+                    request = export_request(recording, root / page, "html", None, None, None, None, None)
+                    write_html(request, player=player)
                 pages[row["recording"]] = page
             except SimtakeError as error:
                 warn(f"The report cannot play {row['recording']}. {error}")

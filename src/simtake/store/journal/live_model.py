@@ -9,7 +9,6 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from pxr import Sdf
 
 from simtake.core.edit_series import Edits
 from simtake.core.errors import InputError
@@ -28,6 +27,7 @@ from simtake.store.mujoco_frames import StateKinematics, placing_edits
 from simtake.store.schema import Header
 from simtake.usd.alternates import AdaptableStage, is_model_stage
 from simtake.usd.dependencies import confine_file
+from simtake.usd.mesh_package import whole_layer
 
 
 class LiveModel:
@@ -86,7 +86,7 @@ class _Looks:
         for name in folders.stage_files(stage.parent):
             (copy := self._file.parent / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(stage.parent / name, copy)
-        self._stage = AdaptableStage(Sdf.Layer.OpenAsAnonymous(str(stage)))
+        self._stage = AdaptableStage(whole_layer(stage))
         self._scene: EditedScene | EditedUserStage | None = None
         places = self._file, self._file.with_name(folders.ASSETS)
         if is_model_stage(self._stage.layer):

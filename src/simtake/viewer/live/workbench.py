@@ -22,6 +22,7 @@ from simtake.display import Display
 from simtake.physics.compat import control_addresses
 from simtake.physics.names import names_of
 from simtake.physics.state import position_drives
+from simtake.store.folders import share_assets
 from simtake.viewer.live.arguments import Commands, checked_call
 from simtake.viewer.live.branch import BranchPoint, BranchWorld
 from simtake.viewer.live.episode_panel import EpisodePanel
@@ -238,6 +239,7 @@ class _AnimationPanel:
     def __init__(self, player: ScenePlayer, out: Path, notices: Notices) -> None:
         self._player, self._out, self._notices = player, out, notices
         self._recorder: MujocoRecorder | None = None
+        self._latest_folder: list[Path] = []  # The next recording shares its assets with that one.
         self._began: float | None = None  # Of the episode under way.
         self._episodes = 0
         player.before_step.append(self._begin_episode)
@@ -279,6 +281,8 @@ class _AnimationPanel:
 
     def _open(self, world: PhysicsWorld) -> None:
         self._recorder = self._new_recorder(world)
+        share_assets(self._recorder.path, self._latest_folder)
+        self._latest_folder = [self._recorder.path]
         self._began, self._episodes = world.time, 0
 
     def _new_recorder(self, world: PhysicsWorld) -> MujocoRecorder:
