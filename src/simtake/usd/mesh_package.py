@@ -22,7 +22,7 @@ _FEW = 16
 
 
 def package_meshes(stage: Path, except_for: Container[str]) -> None:
-    """Move the large arrays of a flattened stage's meshes into `MESHES`, except for some attributes, given by their paths."""
+    """Move the large arrays of a flattened stage's meshes into `MESHES`. `except_for` are paths of attributes."""
     layer, meshes = Sdf.Layer.OpenAsAnonymous(str(stage)), Sdf.Layer.CreateAnonymous()
     with Sdf.ChangeBlock():
         for prim in [each for each in prim_specs(layer) if each.typeName == "Mesh"]:
