@@ -27,6 +27,7 @@ WORDS = (
 
 _FILE_KEYS = ("stage", "stage_snapshot", "assets", "model", "source", "sources", "file", "animation", "usda")
 _FILE_HEAD_SIZE = 16
+_COMPRESSED = (8, 9)
 _RECORD_HEAD = struct.Struct("<IIQ")
 _PENDULUM = """<mujoco><worldbody><body name="arm"><joint name="hinge" axis="0 1 0"/><geom size=".1" pos=".2 0 0"/>
 <camera name="eye"/></body></worldbody><actuator><motor joint="hinge"/></actuator></mujoco>"""
@@ -61,6 +62,10 @@ def mutate_journal(data: bytes, chance: Random) -> bytes | None:
             del records[place]
         case 1:
             records.insert(chance.randint(0, len(records)), records[place])
+        case 2 | 3 | 4 if kind in _COMPRESSED:  # A number in its table of pictures, or a byte of a picture's block.
+            at = max(0, chance.choice([len(payload) - 4 * chance.randint(1, 7), chance.randint(0, len(payload))]))
+            near = int.from_bytes(payload[at : at + 4], "little") + chance.choice([-8, -1, 1, 8, 2**31])
+            records[place] = kind, _overwritten(payload, at, struct.pack("<I", near % 2**32))
         case _:
             at, odd = 8 * chance.randint(0, len(payload) // 8), chance.choice([np.nan, np.inf, -1.0, 0.0, 1e300])
             records[place] = kind, in_json(payload, chance, WORDS) or _overwritten(payload, at, struct.pack("<d", odd))
@@ -95,12 +100,13 @@ def journal_seeds(beside: Path) -> Iterator[bytes]:
     import mujoco
 
     yield (GOLDEN / "version_1.journal").read_bytes()
+    yield (GOLDEN / "version_2_pictures.journal").read_bytes()
     model = mujoco.MjModel.from_xml_string(_PENDULUM)
     data, folder = mujoco.MjData(model), beside.with_name("pendulum")
     with simtake.record(model, data, folder, fps=250) as recorder:
         for _ in range(4):
             mujoco.mj_step(model, data)
-            recorder.capture()
+            recorder.capture(channels={"rgb": np.zeros((40, 40, 3), np.uint8)})
         shutil.copytree(folder, beside, dirs_exist_ok=True)
     yield (beside / "episodes.journal").read_bytes()
 

@@ -197,12 +197,17 @@ def head(array: Array, rows: int) -> LazyArray:
     return LazyArray((min(rows, len(array)), *array.shape[1:]), array.dtype, lambda start, stop: array[start:stop])
 
 
+def loaded_if_small(array: Array) -> Array:
+    """The array in memory, unless it is larger than a block."""
+    return np.asarray(array) if array.size * array.dtype.itemsize <= BLOCK_BYTES else array
+
+
 def map_rows(array: Array, convert: Callable[[np.ndarray], np.ndarray], dtype: Any = None) -> LazyArray:
     """`array` with its rows converted as they are read. The shape stays, and by default so does the type."""
     return LazyArray(array.shape, dtype or array.dtype, lambda start, stop: convert(array[start:stop]))
 
 
-def rows_of(array: Array, rows: np.ndarray) -> LazyArray:
+def rows_of(array: Array, rows: Array) -> LazyArray:
     """`array[rows]`, without reading anything yet."""
     return LazyArray((len(rows), *array.shape[1:]), array.dtype, lambda start, stop: array[rows[start:stop]])
 

@@ -56,6 +56,8 @@ DEMO_MEMBERS = 10_000
 """Groups and datasets in one demonstration."""
 UNPACKED_BYTES = 256 * MB
 """What a `.usdz` may hold beyond its own size. A valid one is not compressed at all."""
+RECORD_BYTES = 1024 * MB
+"""A compressed record of a journal, once it is expanded. A larger one is written uncompressed."""
 GOLDEN_BYTES = 1024 * MB
 """A golden test's file, once it is expanded."""
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from simtake.core import rich_output
 from simtake.core.errors import InputError, OutOfRangeError, count
-from simtake.core.lazy import Array, LazyArray, LazyList, rows_of
+from simtake.core.lazy import Array, LazyArray, LazyList, blocks, loaded_if_small, map_rows, rows_of
 
 Interpolation = Literal["linear", "held"]
+_TIMES = "A series' times"
 
 
 class Event(NamedTuple):
@@ -44,16 +46,24 @@ class Series:
     parts: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "times", checked_times(self.times, "A series' times"))
-        if len(self.times) != len(self.values):
-            raise InputError(f"A series has {len(self.times)} times but {len(self.values)} values.")
+        self._check_times()
+        if len(self.stored_times) != len(self.values):
+            raise InputError(f"A series has {len(self.stored_times)} times but {len(self.values)} values.")
         if self.interpolation not in ("linear", "held"):
             raise InputError(f"A series' interpolation is 'linear' or 'held', not {self.interpolation!r}.")
         if self.parts and getattr(self.values, "shape", (0, len(self.parts)))[1:] != (len(self.parts),):
             raise InputError(f"A series has {len(self.parts)} parts, but its samples are not that many numbers.")
 
+    def _check_times(self) -> None:
+        object.__setattr__(self, "times", checked_times(self.times, _TIMES))
+
     def __len__(self) -> int:
-        return len(self.times)
+        return len(self.values)
+
+    @property
+    def stored_times(self) -> Array:
+        """`times`, without loading them if they are still on disk."""
+        return self.times
 
     def at(self, time: float) -> Any:
         """The value at a time; before the first sample and after the last, that sample."""
@@ -87,8 +97,42 @@ class Series:
         return rich_output.card(title, about, rich_output.plot(self.times, self.values, self.parts))
 
 
-def checked_times(times: Any, what: str) -> np.ndarray:
-    """Times as a float64 vector, refused unless they are finite and in order."""
+class _LongSeries(Series):
+    """A series whose times stay on disk until `times` is used."""
+
+    def _check_times(self) -> None:
+        self.__dict__["_stored"] = times = self.__dict__.pop("times")
+        for block in blocks(len(times), 8):
+            checked_times(times[(first := max(block.start - 1, 0)) : block.stop], _TIMES, first)
+
+    @property
+    def stored_times(self) -> Array:
+        return self.__dict__["_stored"]
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return np.asarray(self.stored_times, np.float64)
+
+
+def shifted(series: Series, seconds: float, *, load: bool) -> Series:
+    """The series, so much later. Times that are on disk stay there, unless they are to be loaded."""
+    if not isinstance(times := series.stored_times, LazyArray):
+        return replace(series, times=times + seconds) if seconds else series
+    if not (load or seconds):
+        return series
+    later = map_rows(times, lambda rows: np.add(rows, seconds, dtype=np.float64), np.float64)
+    fields = series.interpolation, series.usd_type, series.in_stage, series.parts
+    return stored_series(later[:] if load else later, series.values, *fields)
+
+
+def stored_series(times: Array, values: Array | Sequence[Any], *fields: Any, **named: Any) -> Series:
+    """A `Series` whose times, if they are many and lazy, stay on disk until `times` is used."""
+    loaded: Any = loaded_if_small(times)
+    return (_LongSeries if isinstance(loaded, LazyArray) else Series)(loaded, values, *fields, **named)
+
+
+def checked_times(times: Any, what: str, first: int = 0) -> np.ndarray:
+    """Times as a float64 vector, refused unless they are finite and in order. `first` is the first one's number."""
     try:
         times = np.asarray(times, np.float64)
     except (TypeError, ValueError) as error:
@@ -97,11 +141,12 @@ def checked_times(times: Any, what: str) -> np.ndarray:
         raise InputError(f"{what} must have shape (T,), not {times.shape}.")
     if not np.isfinite(times).all():
         frame = np.argmin(np.isfinite(times))
-        raise InputError(f"{what} must be finite, but number {frame} is {times[frame]}.")
+        raise InputError(f"{what} must be finite, but number {first + frame} is {times[frame]}.")
     backwards = times[1:] < times[:-1]
     if backwards.any():
         frame = np.argmax(backwards) + 1
-        raise InputError(f"{what} go backwards at number {frame}: {times[frame]:g} s follows {times[frame - 1]:g} s.")
+        later, earlier = times[frame], times[frame - 1]
+        raise InputError(f"{what} go backwards at number {first + frame}: {later:g} s follows {earlier:g} s.")
     return times
 
 

@@ -64,7 +64,9 @@ def _as_recording(session: Session, request: ReadRequest) -> SessionRecording:
     except BaseException:
         session.close()
         raise
-    return open_session(replace(shown, warnings=[*session.warnings, *warnings]), own)
+    recording = open_session(replace(shown, warnings=[*session.warnings, *warnings]), own)
+    recording.loads_times = True
+    return recording
 
 
 def _edited(session: Session, request: ReadRequest) -> Session:

@@ -1,7 +1,6 @@
 """A session's episodes as takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError, listing
 from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, lazy_poses
-from simtake.core.series import Series, elapsed
+from simtake.core.series import Series, elapsed, shifted
 from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
 from simtake.store.folders import asset_problems, file_within
@@ -27,10 +26,11 @@ class SessionRecording(Recording):
     Attributes:
         session: The tracks themselves, for work that must keep every one of them.
         file_named: Finds a file that the session names, if it lies in the session's folder.
+        loads_times: Whether a take loads the times of even its longest series, so that they outlast the recording.
     """
 
     def __init__(self, session: Session, stage: Path | None = None, *, check_assets: bool = True) -> None:
-        self.session = in_wxyz(session)
+        self.session, self.loads_times = in_wxyz(session), False
         header, folder = session.header, session.path.parent
         self.stage = stage or session.grown_stage or (file_within(folder, header.stage) if header.stage else None)
         self.file_named = cache(partial(file_within, folder))
@@ -102,9 +102,7 @@ class _TakeBuilder:
         self._properties: dict[str, Series] = {}  # Those of tracks.
 
     def _shifted(self, named: Mapping[str, Series]) -> dict[str, Series]:
-        return {
-            name: replace(each, times=each.times - self._start) if self._start else each for name, each in named.items()
-        }
+        return {name: shifted(each, -self._start, load=self._recording.loads_times) for name, each in named.items()}
 
     def _all_properties(self) -> Mapping[str, Series]:
         """They are opened no sooner than the episode's own."""

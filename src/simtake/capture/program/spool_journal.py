@@ -82,7 +82,7 @@ class SpoolJournal(JournalWriter):
         while cls._open:
             cls._open.popitem()[0].close()
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes | bytearray | memoryview) -> None:
         if self._file.closed:
             self._reopen()
         super().write(data)

@@ -15,7 +15,7 @@ from h5py import h5a, h5t
 from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, head
-from simtake.core.series import Event, Series
+from simtake.core.series import Event, Series, stored_series
 from simtake.store.hdf5 import episode_table, small_properties
 from simtake.store.hdf5.fast_write import limit_cache
 from simtake.store.hdf5.safe_file import DamagedError, GuardedFile
@@ -318,7 +318,7 @@ def _all_series(file: GuardedFile, own: str, kind: str) -> Mapping[str, Series]:
 
 
 def _series(file: GuardedFile, name: str) -> Series:
-    times, attributes = np.asarray(file.array(f"{name}/times")), file.attributes(name)
+    times, attributes = file.array(f"{name}/times"), file.attributes(name)
     values: Array | Sequence[Any]
     if file.has(f"{name}/json"):
         values = LazyList(len(times), partial(file.document, f"{name}/json"))
@@ -329,4 +329,6 @@ def _series(file: GuardedFile, name: str) -> Series:
         values = file.array(f"{name}/values")
     if not isinstance(parts := file.document(f"{name}/parts", 0) if file.has(f"{name}/parts") else [], list):
         raise file.error(f"{name}/parts", "is not a list of names")
-    return Series(times, values, attributes["interpolation"], attributes.get("usd_type"), parts=tuple(map(str, parts)))
+    return stored_series(
+        times, values, attributes["interpolation"], attributes.get("usd_type"), parts=tuple(map(str, parts))
+    )

@@ -207,7 +207,7 @@ def _write_episode(
 
 def _write_series(objects: ObjectWriter, group: Node, series: Series) -> None:
     objects.set_attributes(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
-    objects.array(group, "times", series.times)
+    objects.array(group, "times", series.stored_times)
     if series.parts:
         objects.array(group, "parts", np.array([to_json(series.parts)], object))
     if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":

@@ -1,8 +1,9 @@
 """Episodes from a journal of MuJoCo's steps, which holds only states, inputs and edits. The rest is computed here."""
 
 import json
+from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +11,12 @@ from zlib import crc32
 
 import mujoco
 import numpy as np
+from numpy.typing import DTypeLike
 
 from simtake.core.channels import is_action, is_outcome
 from simtake.core.errors import InputError, SimtakeError
-from simtake.core.lazy import Array, LazyArray, LazyList, blocks
-from simtake.core.series import Series
+from simtake.core.lazy import Array, LazyArray, LazyList, blocks, loaded_if_small, map_rows, rows_of
+from simtake.core.series import Series, stored_series
 from simtake.geometry.transforms import Units
 from simtake.physics.kept_source import kept_files
 from simtake.physics.state import Snapshot
@@ -33,6 +35,7 @@ from simtake.store.journal.blocks import (
 )
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
+from simtake.store.journal.offsets import Offsets
 from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames
 from simtake.store.schema import Header, Provenance, SeriesKind, StepsFacts
 from simtake.store.tracks import BODIES, CLOCK
@@ -56,8 +59,8 @@ class Simulated(NamedTuple):
         gaps: Those in which this episode lost steps, and not another environment.
     """
 
-    times: np.ndarray
-    wall_times: np.ndarray
+    times: Array
+    wall_times: Array
     channels: dict[str, Series]
     simulation: dict[str, Series]
     edited_frames: Sequence[int]
@@ -86,6 +89,8 @@ class BlockEpisodes:
         model = stored_model(path, compiled, own)
         self._kinematics = StateKinematics(model, steps, facts.units or Units(), compiled)
         self._tracks, self._like = header.tracks, Snapshot(model)
+        lengths = {"applied": len(self._like.applied), "stages": len(self._like.inputs), "warm_start": model.nv}
+        self._lengths = dict.fromkeys(NOTES, len(self._like.state)) | lengths
         self._simulated = lru_cache(maxsize=4)(self._read)
         self._frames = lru_cache(maxsize=4)(self._new_frames)
 
@@ -95,7 +100,7 @@ class BlockEpisodes:
             raise InputError(f"Cannot read {self._path}: {fault}.")
         found, layout = self._simulated(number), self._index.layouts[span.layout]
         times, frames = found.times, partial(self._frames, number)
-        steps = np.rint(times / self._timestep).astype(layout[CLOCK]["physics_step"].dtype)
+        steps = map_rows(times, lambda rows: np.rint(rows / self._timestep), layout[CLOCK]["physics_step"].dtype)
         tracks: dict[str, dict[str, Array]] = {
             CLOCK: {"sim_time": times, "physics_step": steps, "wall_time": found.wall_times},
             BODIES: {
@@ -104,7 +109,7 @@ class BlockEpisodes:
             },
         }
         properties = {
-            path: Series(times, lazy_frames(frames, path, (len(times), *shape), dtype))
+            path: stored_series(times, lazy_frames(frames, path, (len(times), *shape), dtype))
             for path, (dtype, shape) in kinematics.properties.items()
         }
         series: dict[SeriesKind, dict[str, Series]] = {"channels": found.channels, "properties": properties}
@@ -133,112 +138,143 @@ class BlockEpisodes:
         return None if len(span.steps) else "an episode has no frames"
 
     def _read(self, number: int) -> Simulated:
+        """Nothing is held for each frame or step of a long episode."""
         span, like = self._index.spans[number], self._like
-        starts = np.array(span.steps, np.int64)
+        starts = span.steps.array()
         if starts[-1] + BLOCK_HEAD.size > self._index.size:
             raise self._unfit()
-        heads = np.asarray(self._column(starts, _HEAD))
-        states = starts + BLOCK_HEAD.size + sum(np.dtype(each[1:]).itemsize for each in span.begin.channels or ())
-        calls, row_size = states + like.state.nbytes, STEP_ROW.size + like.ctrl.nbytes
-        notes = calls + heads["calls"].astype(np.int64) * row_size
-        stops = notes + heads["notes"].clip(max=self._index.size).astype(np.int64)
-        if (stops - starts).sum() != span.step_bytes or (stops > np.append(starts[1:], self._index.size)).any():
+        heads = loaded_if_small(self._column(starts, _HEAD))
+        state_at = BLOCK_HEAD.size + sum(np.dtype(each[1:]).itemsize for each in span.begin.channels or ())
+        calls_at, row_size = state_at + like.state.nbytes, STEP_ROW.size + like.ctrl.nbytes
+        firsts, notes, edited_frames = Offsets([0]), defaultdict[str, Offsets](Offsets), array("q")
+        calls = size = 0
+        for part in blocks(len(starts), 4 * _HEAD.itemsize):
+            own, some = starts[part], heads[part]
+            notes_at = own + calls_at + some["calls"].astype(np.int64) * row_size
+            stops = notes_at + some["notes"].clip(max=self._index.size).astype(np.int64)
+            following = starts[part.stop] if part.stop < len(starts) else self._index.size
+            if (stops > np.append(own[1:], following)).any():
+                raise self._unfit()
+            firsts.extend(ends := calls + np.cumsum(some["calls"], dtype=np.int64))
+            calls, size = int(ends[-1]), size + int((stops - own).sum())
+            for row in np.flatnonzero(stops > notes_at).tolist():
+                for name, place in self._notes_in(int(notes_at[row]), int(stops[row])):
+                    notes[name].append(place)
+                    if name == "edits":
+                        edited_frames.append(part.start + row)
+        if size != span.step_bytes:
             raise self._unfit()
-        times, began = heads["time"].copy(), heads["began"].copy()
-        simulation, edited_frames = self._notes(notes, stops)
-        simulation |= self._steps(calls, heads["calls"], row_size)
-        simulation["state"] = Series(times, self._column(states, np.float64, like.state.shape), "held")
-        is_lost = np.append(began != np.append(span.begin.time, times[:-1]), True)
-        gaps = [gap for gap in span.gaps if is_lost[gap.steps] or self._index.rows == 1]
-        channels = self._channels(span, starts + BLOCK_HEAD.size, times, began)
-        return Simulated(times, heads["wall_time"].copy(), channels, simulation, edited_frames, gaps)
+        times, began = _field(heads, "time"), _field(heads, "began")
+        simulation = {name: self._notes(name, places.array()) for name, places in notes.items()}
+        simulation |= self._steps(starts, firsts, calls_at, row_size)
+        simulation["state"] = stored_series(times, self._column(starts, np.float64, like.state.shape, state_at), "held")
 
-    def _channels(self, span: Span, places: np.ndarray, times: np.ndarray, began: np.ndarray) -> dict[str, Series]:
+        def lost_before(step: int) -> bool:
+            return step == len(times) or began[step] != (times[step - 1] if step else span.begin.time)
+
+        gaps = [gap for gap in span.gaps if self._index.rows == 1 or lost_before(gap.steps)]
+        channels = self._channels(span, times, began)
+        return Simulated(times, _field(heads, "wall_time"), channels, simulation, edited_frames, gaps)
+
+    def _channels(self, span: Span, times: Array, began: Array) -> dict[str, Series]:
         """An episode's first frame follows no action, and has no outcome. An action is timed by its start."""
-        channels, first = {}, int(began[0] == times[0])
+        channels, first, shift = {}, int(began[0] == times[0]), BLOCK_HEAD.size
         for name, dtype, shape in span.begin.channels or ():
             skipped = first if is_action(name) or is_outcome(name) else 0
-            values = self._column(places[skipped:], dtype, shape)
-            channels[name] = Series((began if is_action(name) else times)[skipped:], values, "held")
-            places = places + np.dtype((dtype, shape)).itemsize
+            values = self._column(span.steps.array(skipped), dtype, shape, shift)
+            channels[name] = stored_series(_after(began if is_action(name) else times, skipped), values, "held")
+            shift += np.dtype((dtype, shape)).itemsize
         return channels
 
-    def _steps(self, starts: np.ndarray, counts: np.ndarray, row_size: int) -> dict[str, Series]:
-        """The series that have a sample for each call. `starts` and `counts` are those of each block's rows."""
-        ends = np.cumsum(counts, dtype=np.int64)
-        if not (total := int(ends[-1])):
+    def _steps(self, starts: Array, firsts: Offsets, calls_at: int, row_size: int) -> dict[str, Series]:
+        """The series that have a sample for each call.
+
+        Args:
+            starts: Those of the blocks, whose rows of calls begin `calls_at` bytes further on.
+            firsts: The number of each block's first call, and then that of all calls.
+        """
+        edges = firsts.array()
+        if not (total := int(edges[-1])):
             return {}
 
-        def column(shift: int, dtype: np.dtype | type, shape: tuple[int, ...] = ()) -> LazyArray:
-            def read(start: int, stop: int) -> np.ndarray:
-                owners = ends.searchsorted(rows := np.arange(start, stop), "right")
-                places = starts[owners] + (rows - ends[owners] + counts[owners]) * row_size
-                return np.asarray(self._column(places + shift, dtype, shape))
+        def places(start: int, stop: int) -> np.ndarray:
+            low, high = firsts.place_of(start + 1) - 1, firsts.place_of(stop)
+            own = edges[low : high + 1]
+            found = np.repeat(starts[low:high] - own[:-1] * row_size, np.diff(own.clip(start, stop)))
+            found += np.arange(start * row_size, stop * row_size, row_size)
+            return found
 
-            return LazyArray((total, *shape), np.dtype(dtype), read)
-
-        times, flags, calls = np.empty(total), np.empty(total, np.uint8), column(0, _CALL)
-        for part in blocks(total, 4 * _CALL.itemsize):
-            times[part], flags[part] = (rows := calls[part])["time"], rows["flags"]
-        steps = LazyArray((total,), np.dtype(np.int64), lambda start, stop: calls[start:stop]["steps"].astype(np.int64))
-        ctrl, stored = column(STEP_ROW.size, np.float64, self._like.ctrl.shape), column(_CALL.itemsize, np.uint32, (2,))
+        rows = loaded_if_small(LazyArray((total,), np.int64, places))
+        calls = loaded_if_small(self._column(rows, _CALL, (), calls_at))
+        ctrl = self._column(rows, np.float64, self._like.ctrl.shape, calls_at + STEP_ROW.size)
+        stored = self._column(rows, np.uint32, (2,), calls_at + _CALL.itemsize)
 
         def checksums(start: int, stop: int) -> np.ndarray:
-            found, rows = stored[start:stop].copy(), np.flatnonzero(flags[start:stop] & WITHOUT_CONTROLS)
+            found, rows = stored[start:stop].copy(), np.flatnonzero(calls[start:stop]["flags"] & WITHOUT_CONTROLS)
             for part in blocks(len(rows), 256 + row_size):
                 some = rows[part]
                 controls = ctrl[start + some[0] : start + some[-1] + 1][some - some[0]]
                 found[some, 0] ^= _share_of_checksum(controls, self._like.applied.nbytes)
             return found
 
-        series = {
-            "steps": Series(times, steps, "held"),
-            "ctrl": Series(times, ctrl, "held"),
-            "checksums": Series(times, LazyArray((total, 2), np.dtype(np.uint32), checksums), "held"),
+        checked, split, times = Offsets(), Offsets(), _field(calls, "time")
+        for part in blocks(total, 4 * _CALL.itemsize):
+            flags = calls[part]["flags"]
+            checked.extend(part.start + np.flatnonzero(flags & UNCHECKED == 0))
+            split.extend(part.start + np.flatnonzero(flags & SPLIT))
+        sums, sum_times = LazyArray((total, 2), np.uint32, checksums), times
+        if len(checked) < total:
+            sums, sum_times = rows_of(sums, checked.array()), rows_of(times, checked.array())
+        series: dict[str, tuple[Array, Array]] = {
+            "steps": (times, map_rows(_field(calls, "steps"), np.array, np.int64)),
+            "ctrl": (times, ctrl),
+            "checksums": (sum_times, sums),
+            "split": (rows_of(times, split.array()), np.broadcast_to(True, len(split))),
         }
-        if (flags & UNCHECKED).any():
-            rows = np.flatnonzero(flags & UNCHECKED == 0)
-            series["checksums"] = series["checksums"].select(rows, times[rows])
-        rows = np.flatnonzero(flags & SPLIT)
-        series["split"] = Series(times[rows], np.ones(len(rows), bool), "held")
-        return {name: each for name, each in series.items() if len(each)}
+        return {name: stored_series(*each, "held") for name, each in series.items() if len(each[0])}
 
-    def _notes(self, starts: np.ndarray, stops: np.ndarray) -> tuple[dict[str, Series], list[int]]:
-        """The series that have a sample only now and then, and the frame that each sample of `edits` precedes."""
-        like, found = self._like, defaultdict[str, list[tuple[float, int, int, int]]](list)
-        lengths = dict.fromkeys(NOTES, len(like.state)) | {"applied": len(like.applied), "stages": len(like.inputs)}
-        lengths["warm_start"] = self._kinematics.model.nv
-        for frame in np.flatnonzero(stops > starts).tolist():
-            start, at = int(starts[frame]), 0
-            content = self._file.gather(starts[frame : frame + 1], int(stops[frame]) - start)[0].data
-            while at + NOTE_HEAD.size <= len(content):
-                kind, size, time = NOTE_HEAD.unpack_from(content, at)
-                at += NOTE_HEAD.size + size
-                if kind >= len(NOTES) or (NOTES[kind] not in JSON_NOTES and size != 8 * lengths[NOTES[kind]]):
-                    raise self._unfit()
-                found[NOTES[kind]].append((time, start + at - size, size, frame))
-            if at != len(content):
+    def _notes_in(self, start: int, stop: int) -> Iterator[tuple[str, int]]:
+        """The series of each of a block's samples, and where its value starts."""
+        content, at = self._file.gather(np.array([start]), stop - start)[0].data, 0
+        while at + NOTE_HEAD.size <= len(content):
+            kind, size, _ = NOTE_HEAD.unpack_from(content, at)
+            if kind >= len(NOTES) or (NOTES[kind] not in JSON_NOTES and size != 8 * self._lengths[NOTES[kind]]):
                 raise self._unfit()
-        series = {}
-        for name, samples in found.items():
-            times, places, sizes, _ = map(np.array, zip(*samples, strict=True))
-            if name in JSON_NOTES:
-                series[name] = Series(times, LazyList(len(times), partial(self._json, places, sizes)), "held")
-            else:
-                series[name] = Series(times, self._column(places, np.float64, (lengths[name],)), "held")
-        return series, [sample[3] for sample in found.get("edits", ())]
+            yield NOTES[kind], start + at + NOTE_HEAD.size
+            at += NOTE_HEAD.size + size
+        if at != len(content):
+            raise self._unfit()
 
-    def _json(self, places: np.ndarray, sizes: np.ndarray, row: int) -> object:
+    def _notes(self, name: str, places: Array) -> Series:
+        """A series that has a sample only now and then."""
+        times = self._column(places, np.float64, (), -8)
+        if name in JSON_NOTES:
+            sizes = loaded_if_small(self._column(places, np.uint32, (), -12))
+            return stored_series(times, LazyList(len(times), partial(self._json, places, sizes)), "held")
+        return stored_series(times, self._column(places, np.float64, (self._lengths[name],)), "held")
+
+    def _json(self, places: Array, sizes: Array, row: int) -> object:
         try:
             return json.loads(self._file.gather(places[row : row + 1], int(sizes[row])).tobytes())
         except (ValueError, RecursionError):
             raise InputError(f"Cannot read {self._path}: the edit at byte {places[row]} is not JSON.") from None
 
-    def _column(self, offsets: np.ndarray, dtype: np.dtype | type | str, shape: tuple[int, ...] = ()) -> LazyArray:
-        return Table(self._file, offsets, 1, dtype, shape).column(0, 0, len(offsets))
+    def _column(self, offsets: Array, dtype: DTypeLike, shape: tuple[int, ...] = (), shift: int = 0) -> LazyArray:
+        return Table(self._file, offsets, 1, dtype, shape, shift).column(0, 0, len(offsets))
 
     def _unfit(self) -> InputError:
         return InputError(f"Cannot read {self._path}: its steps do not fit the recording's model.")
+
+
+def _field(table: Array, name: str) -> Array:
+    """One field of an array of records."""
+    if isinstance(table, np.ndarray):
+        return table[name].copy()
+    return map_rows(table, lambda rows: rows[name].copy(), table.dtype[name])
+
+
+def _after(values: Array, first: int) -> LazyArray:
+    return LazyArray((len(values) - first,), values.dtype, lambda start, stop: values[first + start : first + stop])
 
 
 def _share_of_checksum(controls: np.ndarray, following: int) -> np.ndarray:

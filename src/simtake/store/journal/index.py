@@ -25,7 +25,10 @@ from simtake.store.journal.documents import (
     SessionRecord,
     parse_record,
 )
-from simtake.store.journal.records import FILE_HEAD, LOST, RECORD_HEAD, SAMPLE_HEAD, Kind, Scanner
+from simtake.store.journal.lazy_tables import Expansions
+from simtake.store.journal.offsets import Offsets
+from simtake.store.journal.pictures import expand, pictures_in
+from simtake.store.journal.records import EXPANDED, FILE_HEAD, LOST, RECORD_HEAD, SAMPLE_HEAD, Kind, Scanner
 from simtake.store.schema import ChannelDescriptor, Channels, Header
 
 _SAMPLE, _FRAME = int(Kind.SAMPLE), int(Kind.FRAME)  # Looking up an enum's member for each record would show.
@@ -61,9 +64,11 @@ class Span:
     stop_byte: int = 0
     end: EndRecord | None = None
     success: bool | None = None
-    steps: "array[int]" = field(default_factory=lambda: array("q"))
+    steps: Offsets = field(default_factory=Offsets)
     step_bytes: int = 0
     gaps: tuple[Gap, ...] = ()
+    latest: float = math.nan
+    """The time of its latest step."""
 
 
 class Spans:
@@ -152,8 +157,8 @@ class Spans:
 
     def _split(self, span: Span, gap: Gap) -> Span:
         """A gap held the end of an episode and the beginning of the next. Returns the next."""
-        place = span.gaps.index(gap)
-        first = replace(span, steps=span.steps[: gap.steps], step_bytes=gap.step_bytes, gaps=span.gaps[: place + 1])
+        place, steps = span.gaps.index(gap), span.steps.array()
+        first = replace(span, steps=Offsets(steps[: gap.steps]), step_bytes=gap.step_bytes, gaps=span.gaps[: place + 1])
         first.stop_frame, first.stop_byte = gap.frames, gap.start
         self._keep(first)
         gaps = tuple(
@@ -161,7 +166,7 @@ class Spans:
             for each in span.gaps[place:]
         )
         second = Span(span.row, gap.frames, gap.start, self._unknown(), span.layout, gaps=gaps)
-        second.steps, second.step_bytes = span.steps[gap.steps :], span.step_bytes - gap.step_bytes
+        second.steps, second.step_bytes = Offsets(steps[gap.steps :]), span.step_bytes - gap.step_bytes
         self.open[span.row] = second
         return second
 
@@ -178,13 +183,14 @@ class SampleIndex:
 
     description: SchemaRecord
     size: int | None
-    offsets: "array[int]" = field(default_factory=lambda: array("q"))
+    offsets: Offsets = field(default_factory=Offsets)
     sizes: "array[int]" = field(default_factory=lambda: array("q"))
-    times: "array[float]" = field(default_factory=lambda: array("d"))
 
 
 class Index:
     """What a journal holds, without the records that are damaged.
+
+    Apart from `damage`, places are those that the file would have if its pictures were expanded.
 
     Attributes:
         spans: The episodes that were not discarded, by first frame and then row.
@@ -199,12 +205,14 @@ class Index:
         self.envs: list[int] | None = None
         self.origins = np.empty((0, 3))
         self.rows = 1
-        self.frames = array("q")
+        self.frames = Offsets()
+        self.expansions = Expansions()
         self.schemas: dict[SchemaRecord, SampleIndex] = {}
         self.events: list[tuple[int, EventRecord]] = []
         self.lost_bytes = 0
         self._path, self._file, self._scanner = path, file, Scanner(path, file)
         self._frame_size = -1
+        self._latest_frame = b"", False  # Its payload, and whether that is compressed.
         self._numbered: dict[int, SampleIndex] = {}
         self._spans = Spans(self.frames)
         self.size = self._scan()
@@ -212,22 +220,27 @@ class Index:
         self.spans = self._spans.finished(self.size)
 
     def _scan(self) -> int:
-        stop = FILE_HEAD.size
+        stop, growth = FILE_HEAD.size, 0
         with progress.task("Checking the journal", self._scanner.size) as advance:
             for kind, payload, place, stop in self._scanner:
                 if kind == LOST:
-                    self._lose(place, stop)
+                    self._lose(place + growth, stop + growth)
                     continue
                 try:
-                    self._note(kind, payload, place + RECORD_HEAD.size)
+                    if kind in EXPANDED:
+                        pictures, size = pictures_in(payload)
+                        self._note(EXPANDED[kind], payload, place + growth + RECORD_HEAD.size, size, pictures[0][0])
+                        growth = self.expansions.add(place + RECORD_HEAD.size, pictures)
+                    else:
+                        self._note(kind, payload, place + growth + RECORD_HEAD.size, len(payload))
                 except Exception as error:
                     if not self._scanner.damage:  # The checksum is right, so another program wrote this record.
                         cause = error if isinstance(error, InputError) else repr(error)
                         message = f"Cannot read {self._path}: the record at byte {place} is invalid ({cause})."
                         raise InputError(message) from None
-                    self._lose(place, stop)  # What described it is gone.
+                    self._lose(place + growth, stop + growth)  # What described it is gone.
                 advance(stop - place)
-        return stop
+        return stop + growth
 
     def _lose(self, start: int, stop: int) -> None:
         if not self.lost_bytes:
@@ -241,20 +254,24 @@ class Index:
         for kind, payload, start, _ in Scanner(self._path, self._file):
             with suppress(Exception):
                 if (kind == Kind.SESSION and self.header is None) or kind == Kind.SCHEMA:
-                    self._note(kind, payload, start)
+                    self._note(kind, payload, start, len(payload))
                 elif kind == Kind.BEGIN and self._spans.example is _NO_BEGINNING:
                     self._spans.example = parse_record(kind, payload)
         self._file.seek(place)
 
-    def _note(self, kind: int, payload: bytes, start: int) -> None:
+    def _note(self, kind: int, payload: bytes, start: int, size: int, picture: int | None = None) -> None:
+        """`size` is that of the payload once expanded, and `picture` where its first compressed picture starts."""
         if kind == _SAMPLE:
             number, time = SAMPLE_HEAD.unpack_from(payload)
             if number == records.STEP:
-                self._step(payload, start, time)
+                _expect(picture is None or picture >= records.STEP_HEAD.size, "a compressed picture's place")
+                self._step(payload, start, time, size)
                 return
-            schema, size = self._numbered[number], len(payload) - SAMPLE_HEAD.size
-            _expect(schema.size in (None, size), "a sample's size")
-            if schema.size is None:
+            schema, size = self._numbered[number], size - SAMPLE_HEAD.size
+            if picture is not None:
+                _expect(picture >= SAMPLE_HEAD.size and schema.size is not None, "a compressed picture's place")
+            if schema.size != size:
+                _expect(schema.size is None, "a sample's size")
                 values = json.loads(payload[SAMPLE_HEAD.size :])
                 _expect(
                     isinstance(values, list) and len(values) == schema.description.rows(self.rows),
@@ -262,11 +279,11 @@ class Index:
                 )
                 schema.sizes.append(size)
             schema.offsets.append(start + SAMPLE_HEAD.size)
-            schema.times.append(time)
         elif kind == _FRAME:
-            _expect(len(payload) == self._frame_size, "a frame's size")
+            _expect(size == self._frame_size, "a frame's size")
             if self._spans.unsure:
-                self._resume(payload)
+                self._resume(self._clock(payload, picture is not None))
+            self._latest_frame = payload, picture is not None
             self.frames.append(start)
         else:
             _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
@@ -292,28 +309,25 @@ class Index:
                 for row, success, at in zip(record.rows, record.success, began, strict=True):
                     self._spans.end(row, record, success, at, start)
 
-    def _step(self, payload: bytes, start: int, time: float) -> None:
-        def latest(span: Span) -> float:
-            return SAMPLE_HEAD.unpack(self._scanner.read(span.steps[-1], SAMPLE_HEAD.size))[1]
-
+    def _step(self, payload: bytes, start: int, time: float, size: int) -> None:
         row = records.STEP_HEAD.unpack_from(payload)[2]
         if row in self._spans.unsure:
             _expect(self._spans.example.channels is not None, "the order of records")
-            self._spans.resume(row, time, latest, len(self.layouts) - 1)
+            self._spans.resume(row, time, lambda span: span.latest, len(self.layouts) - 1)
         span = self._spans.open[row]
         span.steps.append(start)
-        span.step_bytes += len(payload)
+        span.step_bytes += size
+        span.latest = time
         self.frames.append(start)
 
-    def _resume(self, frame: bytes) -> None:
+    def _resume(self, now: np.ndarray) -> None:
         """The first frame after a gap. Its clock, beside that of the frame before, tells which rows were reset."""
-        now, before = self._clock(frame), np.zeros(self.rows)
-        if self.frames:
-            before = self._clock(self._scanner.read(self.frames[-1], len(frame)).ljust(len(frame), b"\0"))
+        before = self._clock(*self._latest_frame) if self.frames else np.zeros(self.rows)
         for row in sorted(self._spans.unsure):
             self._spans.resume(row, now[row], lambda span: before[span.row], len(self.layouts) - 1)
 
-    def _clock(self, frame: bytes) -> np.ndarray:
+    def _clock(self, payload: bytes, is_compressed: bool) -> np.ndarray:
+        frame = (expand(payload) if is_compressed else payload).ljust(self._frame_size, b"\0")
         group = self.header.clock_group if self.header else None
         arrays = records.frame_arrays(self.layouts[-1], self.rows, frame)
         clock = arrays.get(group or "", {}).get("sim_time")

@@ -1,25 +1,51 @@
 """Arrays that lie scattered through a journal, read when they are asked for."""
 
 import mmap
+from array import array
 from collections.abc import Sequence
 from io import BufferedReader
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from simtake.core.errors import StateError
-from simtake.core.lazy import LazyArray
+from simtake.core.errors import InputError, StateError
+from simtake.core.lazy import Array, LazyArray
+from simtake.store.journal.pictures import expand_picture
 
 _WINDOW_BYTES = 4 << 20
 _TILE_BYTES = 16 << 20
 _READS_BEFORE_A_TILE = 8
 
 
-class MappedFile:
-    """Reads pieces of the first `size` bytes of a file. Only a small window of it is mapped at a time."""
+class Expansions:
+    """Where a journal's compressed pictures would lie if all were expanded.
 
-    def __init__(self, file: BufferedReader, size: int) -> None:
-        self._file, self._size = file, size
+    Attributes:
+        growth: How many bytes the file would grow by before each picture, and then in all.
+    """
+
+    def __init__(self) -> None:
+        self.starts, self.stops, self.growth = array("q"), array("q"), array("q", [0])
+
+    def add(self, payload: int, pictures: Sequence[tuple[int, int, int]]) -> int:
+        """Note the pictures of the payload at a place in the file, as `pictures_in` gives them. Returns the growth."""
+        for start, stored, size in pictures:
+            self.starts.append(payload + start + self.growth[-1])
+            self.stops.append(self.starts[-1] + size)
+            self.growth.append(self.growth[-1] + size - stored)
+        return self.growth[-1]
+
+
+class MappedFile:
+    """Reads pieces of the first `size` bytes of a file, as if it were expanded. Only a small window is mapped."""
+
+    def __init__(self, file: BufferedReader, size: int, expansions: Expansions, path: Path) -> None:
+        self._file, self._size, self._path = file, size - expansions.growth[-1], path
+        expansions.starts.append(size)
+        self._starts, self._stops, self._growth = map(
+            np.asarray, (expansions.starts, expansions.stops, expansions.growth)
+        )
         self._latest: tuple[int, Any] = (0, b"")
 
     def gather(self, offsets: np.ndarray, size: int) -> np.ndarray:
@@ -28,6 +54,32 @@ class MappedFile:
             raise StateError(
                 f"{self._file.name} has been closed. Read a take's arrays inside the `with` block that opened it."
             )
+        if not len(self._stops):
+            return self._stored(offsets, size)
+        result, following = np.empty((len(offsets), size), np.uint8), self._stops.searchsorted(offsets, "right")
+        is_plain = offsets + size <= self._starts[following]
+        result[is_plain] = self._stored((offsets - self._growth[following])[is_plain], size)
+        for row in np.flatnonzero(~is_plain):
+            self._expand_into(result[row], int(offsets[row]), int(following[row]))
+        return result
+
+    def _expand_into(self, out: np.ndarray, at: int, number: int) -> None:
+        """Fill `out` from the place `at`, where picture `number` is the first that has not ended."""
+        while len(out):
+            start, growth = int(self._starts[number]), int(self._growth[number])
+            if at < start:
+                piece = self._stored(np.array([at - growth]), min(len(out), start - at))[0]
+            else:
+                size, number = int(self._stops[number]) - start, number + 1
+                block = self._stored(np.array([start - growth]), size + growth - int(self._growth[number]))[0]
+                try:
+                    piece = np.frombuffer(expand_picture(block, size), np.uint8)[at - start :][: len(out)]
+                except ValueError as error:
+                    raise InputError(f"Cannot read {self._path}: at byte {start - growth}, {error}.") from None
+            out[: len(piece)] = piece
+            out, at = out[len(piece) :], at + len(piece)
+
+    def _stored(self, offsets: np.ndarray, size: int) -> np.ndarray:
         result = np.empty((len(offsets), size), np.uint8)
         first = 0
         while size and first < len(offsets):
@@ -61,7 +113,7 @@ class Table:
     """
 
     def __init__(
-        self, file: MappedFile, offsets: np.ndarray, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
+        self, file: MappedFile, offsets: Array, rows: int, dtype: Any, shape: Sequence[int], shift: int = 0
     ) -> None:
         self._file, self._offsets, self._rows, self._shift = file, offsets, rows, shift
         self._dtype, self._shape = np.dtype(dtype), tuple(shape)
@@ -92,5 +144,5 @@ class Table:
     def _read_tile(self, number: int) -> np.ndarray:
         first = number * self._tile_rows
         rows = min(self._tile_rows, self._rows - first)
-        offsets = self._offsets + (self._shift + first * self._size)
+        offsets = self._offsets[:] + (self._shift + first * self._size)
         return self._file.gather(offsets, rows * self._size).reshape(-1, rows, self._size)

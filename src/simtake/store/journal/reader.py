@@ -7,7 +7,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from io import BufferedReader, FileIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simtake.core.errors import InputError, listing
-from simtake.core.lazy import Array, LazyArray, LazyList
-from simtake.core.series import Event, Series
+from simtake.core.lazy import Array, LazyArray, LazyList, blocks, loaded_if_small, map_rows
+from simtake.core.series import Event, Series, stored_series
 from simtake.core.take import DAMAGED
 from simtake.store.journal import records
 from simtake.store.journal.index import Gap, Index, SampleIndex, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
+from simtake.store.journal.offsets import Offsets
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode
 
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
+_FEW = 8192
+"""Samples of a series whose times are read once, and not for each episode."""
 
 
 def read_journal(path: Path, descriptor: int | None = None) -> tuple[Session, bool]:
@@ -43,7 +46,7 @@ def read_journal(path: Path, descriptor: int | None = None) -> tuple[Session, bo
             raise InputError(f"Cannot read {path}: it is damaged from byte {index.damage[0][0]:,}, in its description.")
         if index.header is None:
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
-        pieces = MappedFile(file, index.size)
+        pieces = MappedFile(file, index.size, index.expansions, path)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
         if header.facts.steps:
             header = replace(header, facts=header.facts.without("steps"))
@@ -81,6 +84,10 @@ def _steps_reader(path: Path, file: MappedFile, index: Index, header: Header) ->
     return (StepEpisodes if steps.version == 1 else BlockEpisodes)(path, file, index, header, steps)
 
 
+def _placed(start_time: float, times: np.ndarray) -> np.ndarray:
+    return times.copy() if np.isfinite(times).all() else np.nan_to_num(times, nan=start_time)
+
+
 class _SeriesRecords:
     """All the samples of one series, whose type or length may change from one to the next."""
 
@@ -89,30 +96,35 @@ class _SeriesRecords:
         self._descriptions = [schema.description for schema in schemas]
         self._table = None
         if len(schemas) == 1 and schemas[0].size is not None:  # The usual case, for which nothing is copied.
-            self._offsets, self._times = np.asarray(schemas[0].offsets), np.asarray(schemas[0].times)
+            self._places, only = schemas[0].offsets, schemas[0].description
+            self._offsets = self._places.array()
             self._schemas = np.broadcast_to(0, self._offsets.shape)
-            self._table = Table(file, self._offsets, rows, schemas[0].description.dtype, schemas[0].description.shape)
-            return
-        order = np.argsort(offsets := np.concatenate([each.offsets for each in schemas]))
-        sizes = [each.sizes if each.size is None else np.full(len(each.offsets), each.size) for each in schemas]
-        self._offsets, self._sizes = offsets[order], np.concatenate(sizes)[order]
-        self._times = np.concatenate([each.times for each in schemas])[order]
-        self._schemas = np.repeat(np.arange(len(schemas)), [len(each.offsets) for each in schemas])[order]
+            self._table = Table(file, self._offsets, rows, only.dtype, only.shape)
+        else:
+            order = np.argsort(offsets := np.concatenate([each.offsets.array()[:] for each in schemas]))
+            sizes = [each.sizes if each.size is None else np.full(len(each.offsets), each.size) for each in schemas]
+            self._offsets, self._sizes = offsets[order], np.concatenate(sizes)[order]
+            self._schemas = np.repeat(np.arange(len(schemas)), [len(each.offsets) for each in schemas])[order]
+            self._places = Offsets()
+            self._places.extend(self._offsets)
+        self._clock = Table(file, self._offsets, 1, np.float64, (), -8)
+        self._times = np.asarray(self._clock.column(0, 0, len(self._offsets))) if len(self._offsets) <= _FEW else None
 
     def series(self, span: Span, start_time: float) -> Series | None:
         """The samples of one episode. Those given before its first frame are placed at `start_time`."""
-        first, stop = map(int, np.searchsorted(self._offsets, [span.first_byte, span.stop_byte]))
+        first, stop = self._places.place_of(span.first_byte), self._places.place_of(span.stop_byte)
         if first == stop:
             return None
-        times = self._times[first:stop]
-        times.flags.writeable = False
-        if not np.isfinite(times).all():
-            times = np.nan_to_num(times, nan=start_time)
         description = self._descriptions[self._schemas[first]]
         values = self._values(span.row if description.row is None else 0, first, stop)
-        in_order = (times[1:] >= times[:-1]).all()
-        series = Series(times if in_order else np.sort(times), values, description.interpolation, description.usd_type)
-        return series if in_order else series.select(times.argsort(kind="stable"), series.times)
+        stored = self._clock.column(0, first, stop) if self._times is None else self._times[first:stop]
+        times = loaded_if_small(map_rows(stored, partial(_placed, start_time)))
+        fields = description.interpolation, description.usd_type
+        parts = (times[max(block.start - 1, 0) : block.stop] for block in blocks(len(times), 8))
+        if all((part[1:] >= part[:-1]).all() for part in parts):
+            return stored_series(times, values, *fields)
+        series = Series(np.sort(times[:]), values, *fields)
+        return series.select(times[:].argsort(kind="stable"), series.times)
 
     def _values(self, row: int, first: int, stop: int) -> Array | Sequence[Any]:
         if self._table:
@@ -135,7 +147,7 @@ class _SeriesRecords:
 class _Episodes:
     def __init__(self, path: Path, file: MappedFile, index: Index, header: Header) -> None:
         self._path, self._index, self._header = path, index, header
-        self._file, self._frames = file, np.asarray(index.frames)
+        self._file, self._frames = file, index.frames.array()
         self._views, self._groups = header.views, {entry["group"] for entry in header.tracks}
         self._tables = lru_cache(maxsize=1)(self._read_tables)
         by_name = defaultdict(list)

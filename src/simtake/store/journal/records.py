@@ -41,7 +41,7 @@ Found = tuple[int, bytes, int, int]
 _BLOCK = 1 << 20
 _LARGEST_MENDED = 4 << 20
 _POLYNOMIAL = 0xEDB88320
-_LIKE_A_HEAD = re.compile(rb"(?<=.{4})[\x01-\x07](?=\0{3}.{5}\0{3})", re.DOTALL)
+_LIKE_A_HEAD = re.compile(rb"(?<=.{4})[\x01-\x09](?=\0{3}.{5}\0{3})", re.DOTALL)
 """The first byte of a kind, where a checksum comes before it and a size below a terabyte after it."""
 
 
@@ -53,10 +53,14 @@ class Kind(IntEnum):
     EVENT = 5
     BEGIN = 6
     END = 7
+    COMPRESSED_FRAME = 8
+    COMPRESSED_SAMPLE = 9
 
 
+COMPRESSED = {Kind.FRAME: Kind.COMPRESSED_FRAME, Kind.SAMPLE: Kind.COMPRESSED_SAMPLE}
+EXPANDED = {int(compressed): int(plain) for plain, compressed in COMPRESSED.items()}
 _KINDS = range(min(Kind), max(Kind) + 1)
-_BINARY = (Kind.FRAME, Kind.SAMPLE)
+_BINARY = (*COMPRESSED, *EXPANDED)
 
 
 def file_head(version: int = VERSION) -> bytes:

@@ -54,7 +54,7 @@ class StepEpisodes(BlockEpisodes):
 
     def _places(self, span: Span) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Where each step starts, where each mark does, and where each step's last mark, which is its frame."""
-        steps = np.array(span.steps, np.int64)
+        steps = span.steps.array()[:]
         counts = np.asarray(self._column(steps, _STEP))["marks"].astype(np.int64)
         fixed = STEP_HEAD.size + sum(np.dtype(each[1:]).itemsize for each in span.begin.channels or ())
         size, ends = MARK_HEAD.size + self._like.state.nbytes, np.cumsum(counts)

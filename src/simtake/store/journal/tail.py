@@ -2,6 +2,7 @@
 
 import json
 import os
+import struct
 import zlib
 from collections import deque
 from contextlib import suppress
@@ -18,7 +19,8 @@ from simtake.store.journal import records
 from simtake.store.journal.blocks import BLOCK_HEAD, edits_in
 from simtake.store.journal.documents import SchemaRecord, parse_record
 from simtake.store.journal.index import Index
-from simtake.store.journal.records import CHECKSUM, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind
+from simtake.store.journal.pictures import expand
+from simtake.store.journal.records import CHECKSUM, EXPANDED, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode
 from simtake.store.to_takes import SessionRecording
@@ -165,6 +167,7 @@ class Tail:
             checksum, kind, size = unpack(block, at)
             if (following := at + head + size) > end:
                 break
+            kind = EXPANDED.get(kind, kind)
             if self._simulated:
                 if kind == _SAMPLE and at + head + min(size, BLOCK_HEAD.size) > len(block):
                     break
@@ -226,9 +229,11 @@ def _payload(file: BinaryIO, place: int) -> bytes:
     file.seek(place)
     if len(head := file.read(RECORD_HEAD.size)) < RECORD_HEAD.size:
         return b""
-    checksum, _, size = RECORD_HEAD.unpack(head)
-    payload = file.read(size)
-    return payload if zlib.crc32(payload, zlib.crc32(head[CHECKSUM.size :])) == checksum else b""
+    checksum, kind, size = RECORD_HEAD.unpack(head)
+    if zlib.crc32(payload := file.read(size), zlib.crc32(head[CHECKSUM.size :])) == checksum:
+        with suppress(ValueError, struct.error):
+            return expand(payload) if kind in EXPANDED else payload
+    return b""
 
 
 def _values(schema: SchemaRecord, payload: bytes, rows: int) -> Any:

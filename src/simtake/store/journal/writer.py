@@ -1,5 +1,6 @@
 """Appending to a journal: the one encoder of its records."""
 
+import json
 import math
 import os
 import struct
@@ -7,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from io import FileIO
-from itertools import count
+from itertools import accumulate, count
 from pathlib import Path
 from time import time as wall_time
 from typing import Any
@@ -22,6 +23,7 @@ from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
 from simtake.store.journal.blocks import BLOCK_HEAD, Block
+from simtake.store.journal.pictures import LEAST_BYTES, PictureEncoder
 from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind, record
 from simtake.store.schema import Channels, Header, SeriesKind, timestamp, to_json
 
@@ -49,9 +51,12 @@ class JournalWriter:
         self.frame: dict[str, dict[str, np.ndarray]] = {}
         self._arrays: list[tuple[str, str, np.ndarray]] = []
         self._fsync, self._sync_frames, self._unsynced = fsync, sync_frames or math.inf, 0
-        self._queue: list[bytes] = [records.file_head()]
+        self._queue: list[bytes | bytearray] = [records.file_head()]
         self._schemas: dict[tuple[Any, ...], int] = {}
         self._channels: dict[tuple[Any, ...], tuple[int, int, bool]] = {}  # The size, the schema, and if an action.
+        self._encoders: dict[int | str, PictureEncoder] = {}  # By a schema's number, or the keys of a beginning.
+        self._frame_encoder = PictureEncoder([])
+        self._row_keys: dict[int, str] = {}
         self._numbers, self._size = count(), 0
         self._descriptions: dict[tuple[Any, ...], bytes] = {}
         self._repeat_at = _FIRST_REPEAT
@@ -85,7 +90,13 @@ class JournalWriter:
             },
         )
         rows, self._step_keys = 1 if envs is None else len(envs), ', "channels": []' * bool(header.facts.steps)
-        size = records.frame_layout(channels, rows)[1]
+        starts, size = records.frame_layout(channels, rows)
+        arrays = [
+            (starts[group, name], each.dtype, each.shape)
+            for group in channels
+            for name, each in channels[group].items()
+        ]
+        self._frame_encoder = PictureEncoder(arrays, rows)
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
         self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
         self._arrays = [(group, *each) for group, arrays in self.frame.items() for each in arrays.items()]
@@ -97,7 +108,8 @@ class JournalWriter:
         """
         at, seconds = timestamp(), "NaN" if math.isnan(time) else float(time)
         if step_keys := step_keys or self._step_keys:
-            self._framed.update(dict.fromkeys(rows, time))
+            for row in rows:
+                self._framed[row], self._row_keys[row] = time, step_keys
         text = f'{{"rows": {rows}, "time": {seconds}, "at": "{at}", "metadata": {_encode(metadata)}{step_keys}}}'
         self._queue.append(record(Kind.BEGIN, text.encode()))
         return at
@@ -140,11 +152,13 @@ class JournalWriter:
             self.commit()
         self.write(self._frame_record(values))
 
-    def _frame_record(self, values: Frame) -> memoryview:
+    def _frame_record(self, values: Frame) -> bytearray | memoryview:
         for group, name, array in self._arrays:
             array[...] = values[group][name]
-        CHECKSUM.pack_into(self._buffer, 0, crc32(self._buffer[CHECKSUM.size :]))
         self._unsynced += 1
+        if self._frame_encoder.pictures:
+            return self._frame_encoder.record(Kind.FRAME, b"", self._buffer[RECORD_HEAD.size :])
+        CHECKSUM.pack_into(self._buffer, 0, crc32(self._buffer[CHECKSUM.size :]))
         return self._buffer
 
     def add_block(self, row: int, block: Block, channels: bytes = b"") -> None:
@@ -160,21 +174,36 @@ class JournalWriter:
         notes: bytes,
         row: int = 0,
         channels: bytes = b"",
-        write: Callable[[bytes], None] | None = None,
+        write: Callable[[Any], None] | None = None,
     ) -> None:
         """Commit a frame at once, given a block's fields. Nothing may be queued."""
         size = BLOCK_HEAD.size + len(channels) + len(state) + len(steps) + len(notes)
         head = _pack_block(_SAMPLE, size, STEP, time, row, calls, wall_time(), self._framed[row], len(notes))
         self._framed[row] = time
+        if len(channels) >= LEAST_BYTES:
+            encoder, head = self._step_encoder(self._row_keys[row]), head[-BLOCK_HEAD.size :]
+            (write or self.write)(encoder.record(Kind.SAMPLE, head, channels, b"".join((state, steps, notes))))
+            return
         body = b"".join((head, channels, state, steps, notes))
         (write or self.write)(_pack_checksum(crc32(body)) + body)
+
+    def _step_encoder(self, keys: str) -> PictureEncoder:
+        if keys not in self._encoders:
+            arrays = [(dtype, tuple(shape)) for _, dtype, shape in json.loads(f'{{"": 0{keys}}}')["channels"]]
+            starts = accumulate([np.dtype(each).itemsize for each in arrays], initial=0)
+            self._encoders[keys] = PictureEncoder((at, *each) for at, each in zip(starts, arrays, strict=False))
+        return self._encoders[keys]
+
+    def _picture_sample(self, number: int, time: float, value: np.ndarray) -> bytearray:
+        body = np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        return self._encoders[number].record(Kind.SAMPLE, SAMPLE_HEAD.pack(number, time), body)
 
     def known_samples(self, channels: Mapping[str, Any], time: float, began: float) -> bytes:
         """The records of a capture's channels, if each is numbers of a type and shape that `add_sample` has had.
 
         Otherwise there are none. An action is timed by when its step `began`.
         """
-        found: list[bytes] = []
+        found: list[bytes | bytearray] = []
         for name, value in channels.items():
             if type(value) is not np.ndarray:
                 if not isinstance(value, float | int | np.generic):
@@ -182,6 +211,9 @@ class JournalWriter:
                 value = np.asarray(value)
             if (known := self._channels.get((name, value.dtype, value.shape))) is None:
                 return b""
+            if known[1] in self._encoders:
+                found.append(self._picture_sample(known[1], began if known[2] else time, value))
+                continue
             body = _pack_sample(_SAMPLE, known[0], known[1], began if known[2] else time) + value.tobytes()
             found += _pack_checksum(crc32(body)), body
         return b"".join(found)
@@ -198,7 +230,7 @@ class JournalWriter:
     ) -> None:
         """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row, or just `row`."""
         numeric = isinstance(value, np.ndarray)
-        payload = value.tobytes() if numeric else to_json(value, f"The value of {name!r}").encode()
+        text = b"" if numeric else to_json(value, f"The value of {name!r}").encode()
         dtype, shape = (value.dtype.str, value.shape[1:]) if numeric else (records.JSON_DTYPE, ())
         key = (kind, name, dtype, shape, interpolation, usd_type, row)
         if key not in self._schemas:
@@ -206,10 +238,17 @@ class JournalWriter:
             names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type", "row")
             document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
             self._add_description(key, Kind.SCHEMA, document)
+            if numeric and (encoder := PictureEncoder([(0, dtype, shape)], len(value))).pictures:
+                self._encoders[self._schemas[key]] = encoder
             if numeric and kind == "channels" and interpolation == "held" and row is None and len(value) == 1:
-                size = SAMPLE_HEAD.size + len(payload)
+                size = SAMPLE_HEAD.size + value.nbytes
                 self._channels[name, value.dtype, shape] = size, self._schemas[key], is_action(name)
-        self._queue.append(record(Kind.SAMPLE, SAMPLE_HEAD.pack(self._schemas[key], time), payload))
+        if (number := self._schemas[key]) in self._encoders:
+            self._queue.append(self._picture_sample(number, time, value))
+        else:
+            self._queue.append(
+                record(Kind.SAMPLE, SAMPLE_HEAD.pack(number, time), value.tobytes() if numeric else text)
+            )
 
     def commit(self) -> None:
         """Write the queue. Once this returns, it outlives the process; if this raises, none of it is in the file."""
@@ -217,7 +256,7 @@ class JournalWriter:
             data, self._queue = b"".join(self._queue), []
             self.write(data)
 
-    def write(self, data: bytes | memoryview) -> None:
+    def write(self, data: bytes | bytearray | memoryview) -> None:
         """Commit whole records at once. Nothing may be queued."""
         start = self._size
         if start >= self._repeat_at:
@@ -253,6 +292,7 @@ class JournalWriter:
         self._queue.clear()
         self._schemas.clear()
         self._channels.clear()
+        self._encoders.clear()
 
     @contextmanager
     def moving(self, path: Path) -> Iterator[None]:
