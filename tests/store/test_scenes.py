@@ -57,6 +57,21 @@ def test_marks_reach_the_right_scene_from_the_command_and_the_studio(out, capsys
     assert contents(out) == before
 
 
+def test_the_studio_marks_many_across_scenes_undoes_that_and_exports_the_kept(out, tmp_path):
+    answers = Answers(Library(out))
+    table = json.loads(answers.answer("table", {}))
+    undo = answers.mark_many(table["reading"], [[1, {"dropped": True}], [2, {"dropped": True}]])["undo"]
+    assert [row["dropped"] for row in json.loads(answers.answer("table", {}))["rows"]] == [False, True, True, False]
+    with answers.to_export("kept") as kept:
+        simtake.export(kept, tmp_path / "kept.hdf5")
+    assert listed(tmp_path / "kept_scene_2.hdf5") == [(0, "/World/b", 3)]
+    answers.mark_many(table["reading"], undo)
+    with pytest.raises(SimtakeError, match="not valid"):
+        answers.mark_many(table["reading"], [[0, {"dropped": True}], [3, {"dropped": "yes"}]])
+    answers.close()
+    assert listed(out) == [(n, body, n) for n, body in enumerate(BODIES)]
+
+
 def test_an_export_writes_a_file_for_each_scene(out, tmp_path):
     with simtake.open(out) as recording:
         assert "take_scene_2.usda" in simtake.export(recording, tmp_path / "take.usda")[-1]

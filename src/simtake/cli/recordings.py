@@ -1,11 +1,13 @@
 """`simtake info`, `episodes`, `merge` and `recover`: looking into recordings, and looking after them."""
 
+import sys
 from json import dumps
 from pathlib import Path
 from typing import Any
 
 import simtake
 from simtake.cli import console
+from simtake.cli.episode_list import UNFILTERED, FilterFlags, SortKey, print_rows, read_rows, sorted_rows
 from simtake.cli.evaluate import print_summary
 from simtake.cli.options import AS_STORED, CONFINED, AccessFlags, Flag, ReadFlags, numbers
 from simtake.core.errors import InputError, MissingFileError, StateError, count, listing
@@ -69,6 +71,9 @@ def episodes(
     /,
     *,
     episode: str | None = None,
+    filters: FilterFlags = UNFILTERED,
+    sort: SortKey | None = None,
+    reverse: Flag = False,
     success: Flag = False,
     failure: Flag = False,
     unknown: Flag = False,
@@ -80,11 +85,13 @@ def episodes(
     reset: Flag = False,
     json: Flag = False,
 ) -> None:
-    """List episodes, or mark, trim and drop them. Every change can be undone, and every export honours it.
+    """List, sort and filter episodes, or mark, trim and drop them. Changes can be undone, and exports honour them.
 
     Args:
-        path: A recording folder or an HDF5 session.
-        episode: Which to change, counted from 0: such as 3, or 0,4-7, or all.
+        path: A recording folder or an HDF5 session. Demonstrations and USD files can only be listed.
+        episode: Which to list or change, counted from 0: such as 3, or 0,4-7, or all. Filters narrow that down.
+        sort: Order the list by this, from the least. Episodes that have none come last.
+        reverse: Turn the order round.
         success: Mark them as successes.
         failure: Mark them as failures.
         unknown: Mark their outcome as unknown.
@@ -96,45 +103,34 @@ def episodes(
         reset: Undo every change to them.
         json: Print the list as JSON.
     """
-    from simtake.store.curation import list_episodes
-
     outcomes = [name for name, given in {"success": success, "failure": failure, "unknown": unknown}.items() if given]
     if len(outcomes) > 1 or (drop and restore):
         raise InputError("Give only one of --success, --failure and --unknown, and only one of --drop and --restore.")
     changes: dict[str, Any] = {"task": task, "start": start, "end": end, "dropped": drop if drop or restore else None}
     changes["outcome"] = next(iter(outcomes), None)
-    if reset or any(value is not None for value in changes.values()):
-        if episode is None:
-            raise InputError("Say which episodes to change: --episode 3, --episode 0,4-7 or --episode all.")
-        simtake.edit_episodes(path, _episode_numbers(episode), reset=reset, **changes)
-    rows = list_episodes(path)
-    if episode is not None and (chosen := _episode_numbers(episode)) is not None:
-        if missing := set(chosen) - set(range(len(rows))):
-            raise InputError(f"{path} has no episode {min(missing)}: it holds {len(rows)}, counted from 0.")
-        rows = [rows[number] for number in chosen]
+    is_changing = reset or any(value is not None for value in changes.values())
+    if is_changing and episode is None and filters == UNFILTERED:
+        raise InputError(
+            "Say which episodes to change: --episode 0,4-7, --episode all, or a filter such as --flag any."
+        )
+    chosen = None if episode is None or episode.lower() == "all" else list(dict.fromkeys(numbers(episode, "--episode")))
+    rows = filters.matching(every := read_rows(path, chosen, must_be_session=is_changing))
+    note = f"{len(rows):,} of {count(len(every), 'episode')} match." if filters != UNFILTERED else ""
+    if is_changing and rows:
+        simtake.edit_episodes(path, chosen := [row["episode"] for row in rows], reset=reset, **changes)
+        before, rows = rows, read_rows(path, chosen)
+        changed = sum(old["edits"] != new["edits"] for old, new in zip(before, rows, strict=True))
+        note = f"Changed {count(changed, 'episode')}."
+        note += f" {len(rows) - changed:,} needed no change." if changed < len(rows) else ""
+    elif is_changing:
+        note = "No episode matches, so nothing was changed."
+    rows = sorted_rows(rows, sort, reverse)
     if json:
         console.print_json(rows)
     else:
-        _print_episodes(rows)
-
-
-def _episode_numbers(episode: str) -> list[int] | None:
-    return None if episode.lower() == "all" else numbers(episode, "--episode")
-
-
-def _print_episodes(rows: list[dict[str, Any]]) -> None:
-    console.say(f"episode   frames   seconds  {'outcome':<11}{'changes':<26}task")
-    for row in rows:
-        edits = row["edits"]
-        outcome = {True: "success", False: "failure", None: "-" if row["complete"] else "cut short"}[row["success"]]
-        notes = {
-            "dropped": "dropped" in edits,
-            "trimmed": "start" in edits or "end" in edits,
-            "marked": "outcome" in edits,
-        }
-        changes = ", ".join(note for note, made in notes.items() if made) or "-"
-        sizes = f"{row['episode']:>7} {row['frames']:>8,} {row['duration']:>9.3f}"
-        console.say(f"{sizes}  {outcome:<11}{changes:<26}{row['task'] or '-'}")
+        print_rows(rows)
+    if note:
+        print(note, file=sys.stderr if json else sys.stdout)
 
 
 def merge(

@@ -17,6 +17,8 @@ _ACCELERATION = 200.0
 """In m/s². A move that can start and stop between two frames with less than this is ordinary."""
 _BODY_BLAST, _JOINT_BLAST = 40.0, 300.0
 """In m/s: the speed that only an explosion adds from one frame to the next. Light wheels spin up very quickly."""
+_DRIVEN = 8.0
+"""In m/s. A slower move that physics made, with no edit of the state, is ordinary."""
 _NEAR = 8
 """How many frames on each side are compared with a jump."""
 _LEAST_ROWS = 64
@@ -67,11 +69,12 @@ class MotionScan:
         times = self._take.times[first : first + len(steps) + 1]
         if longest * 3**0.5 < _LEAST_METRES or (self.jump and self.jump.time <= times[judged.start + 1]):
             return
-        for row, column in _jumps(steps, times[1:] - times[:-1], _BODY_BLAST if levers is None else _JOINT_BLAST):
+        blast = _BODY_BLAST if levers is None else _JOINT_BLAST
+        for row, column, is_thrown in _jumps(steps, times[1:] - times[:-1], blast):
             time, step = float(times[row + 1]), steps[row, column]
             if self.jump and self.jump.time <= time:
                 return
-            if row in judged and not (levers is None and self._is_commanded(first + row, step)):
+            if row in judged and not self._is_explained(first + row, step, is_thrown):
                 size = float(np.linalg.norm(step.astype(np.float64)))
                 if levers is None:
                     self.jump = Jump(time, "body", names[column], size, "m")
@@ -80,18 +83,18 @@ class MotionScan:
                     self.jump = Jump(time, "joint", names[column], size / lever, "m" if lever == 1 else "rad")
                 return
 
-    def _is_commanded(self, frame: int, step: np.ndarray) -> bool:
-        """Whether MuJoCo's program put a body there as it puts a target: by a mocap pose, or an edit of the model."""
+    def _is_explained(self, frame: int, step: np.ndarray, is_thrown: bool) -> bool:
+        """Whether MuJoCo's inputs show it to be a target that was put there, or a quick move between two frames."""
         simulation, times = self._take.simulation, self._take.times
         start, end = times[max(frame - 1, 0)], times[frame + 1]
-        has_changed = {
-            name: name in simulation and _has_sample(simulation[name], start, end)
-            for name in ("applied", "edits", "checkpoint")
-        }
-        is_slow = np.linalg.norm(step) < _BODY_BLAST * (end - times[frame])
-        if is_slow and (has_changed["applied"] or has_changed["edits"]) and not has_changed["checkpoint"]:
+
+        def has(name: str) -> bool:
+            return name in simulation and _has_sample(simulation[name], start, end)
+
+        is_driven = has("steps") and np.linalg.norm(step) < _DRIVEN * (end - times[frame])
+        if not (is_thrown or has("checkpoint")) and (is_driven or has("applied") or has("edits")):
             return True
-        if (states := simulation.get("state")) is None or len(states) != len(times):
+        if len(step) != 3 or (states := simulation.get("state")) is None or len(states) != len(times):
             return False
         before, after = states.values[frame : frame + 2]
         change = (after - before)[len(after) * 2 // 5 :]  # Mocap poses lie in this part, and `qpos` never does.
@@ -105,8 +108,8 @@ def _has_sample(series: Series, start: float, end: float) -> bool:
     return bool(first < stop)
 
 
-def _jumps(steps: np.ndarray, gaps: np.ndarray, blast: float) -> Iterator[tuple[int, int]]:
-    """The rows and columns of the steps that are jumps: the earliest first, and of those the longest."""
+def _jumps(steps: np.ndarray, gaps: np.ndarray, blast: float) -> Iterator[tuple[int, int, bool]]:
+    """Each jump's row and column, and whether it is explosive: the earliest first, and of those the longest."""
     lengths = np.sqrt(np.square(steps) @ np.ones(steps.shape[2], steps.dtype))
     if len(steps) < 2 or lengths.max() < _LEAST_METRES:
         return
@@ -130,4 +133,4 @@ def _jumps(steps: np.ndarray, gaps: np.ndarray, blast: float) -> Iterator[tuple[
         row, column = int(rows[each]), int(columns[each])
         comes_back = np.linalg.norm(steps[row : row + 2, column].sum(axis=0)) < lengths[row, column] / 2
         if is_thrown[each] or comes_back or speed[each] > _RATIO * after[each]:
-            yield row, column
+            yield row, column, bool(is_thrown[each])

@@ -8,9 +8,12 @@ import numpy as np
 from simtake.core.channels import REWARDS
 from simtake.core.jumps import MotionScan
 from simtake.core.lazy import Array, blocks, row_bytes
-from simtake.core.take import DIVERGED, Review, Summary, Take, changes_by, summary_of
+from simtake.core.take import DIVERGED, Names, Review, Summary, Take, changes_by, summary_of
 
 Flag = Literal["diverged", "cut-short", "never-moved", "jump", "unreadable"]
+
+UNREADABLE = Summary(None, 0, 0.0, 0.0, None, True, None, None, 0, {}, False, (), Names((), (), (), ()))
+"""Stands for an episode that cannot be read."""
 
 _SETTLING = 1e-3
 """Metres, or radians. Bodies at rest sink and creep by less than this."""

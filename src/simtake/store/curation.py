@@ -1,28 +1,37 @@
-"""Marking, trimming and dropping episodes, and undoing that."""
+"""Listing, marking, trimming and dropping episodes, and undoing that."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from simtake.core import progress
 from simtake.core.diagnostics import deferring
-from simtake.core.errors import InputError, OutOfRangeError
+from simtake.core.errors import InputError, OutOfRangeError, SimtakeError
 from simtake.core.files import PathLike
+from simtake.core.review import UNREADABLE, episode_facts, reviewed
 from simtake.core.take import Summary
 from simtake.store import baked_usd, folders
-from simtake.store.edits import OUTCOMES, UNEDITED, Edit, load_edits, save_edits, trim_episode
+from simtake.store.edits import UNEDITED, Edit, load_edits, save_edits, trim_episode
 from simtake.store.folders import JOURNAL_SUFFIX
 from simtake.store.lookup import read_stored, session_in, settle_recording
 from simtake.store.scene_recording import has_scenes, read_scenes
 from simtake.store.scenes import listed_scenes
 from simtake.store.session import Session
+from simtake.store.to_takes import SessionRecording
+
+Changes = Mapping[int, Mapping[str, Any]]
+"""By episode number, new values for fields of its `Edit`."""
 
 
 def edit_episodes(
     path: PathLike,
-    episodes: int | Iterable[int] | Callable[[Session], int] | None,
+    episodes: int | Iterable[int] | None,
     *,
     outcome: str | None = None,
     task: str | None = None,
@@ -37,8 +46,7 @@ def edit_episodes(
 
     Args:
         path: A recording folder or a session file.
-        episodes: Their numbers as stored, or None for all. A function finds one in the very reading of the session
-            that is edited, since numbers can change during recording.
+        episodes: Their numbers as stored, or None for all.
         outcome: `success`, `failure` or `unknown`.
         task: Text for the episode's `task` metadata.
         start: Keep the frames from this many seconds into the episode as it was recorded.
@@ -51,28 +59,48 @@ def edit_episodes(
     if not changes and not reset:
         raise InputError("Say what to change: an outcome, a task, a start or end, dropped, or reset.")
     settle_recording(folder := Path(path).expanduser().absolute())
+    changes = asdict(UNEDITED) | changes if reset else changes
     if has_scenes(folder) and not folders.spool_in(folder):
         for scene, numbers in _by_scene(folder, episodes).items():
-            edit_episodes(scene, numbers, reset=reset, **changes)
-        return
+            change_episodes(scene, partial(_alike, numbers, changes))
+    else:
+        change_episodes(path, partial(_alike, episodes, changes))
+
+
+def _alike(episodes: Any, changes: Mapping[str, Any], session: Session) -> Changes:
+    return dict.fromkeys(_numbers(episodes, len(session.episodes)), changes)
+
+
+def _numbers(episodes: Any, total: int) -> Iterable[int]:
+    return range(total) if episodes is None else episodes if isinstance(episodes, Iterable) else [episodes]
+
+
+def change_episodes(path: PathLike, plan: Callable[[Session], Changes]) -> Changes:
+    """Make different changes to the episodes of one session, all or none. Returns the changes that undo them.
+
+    `plan` is given the very reading of the session that is edited, since numbers can change during recording.
+    """
     home = folders.destination(session_in(path))
     with deferring(), folders.changing(home) as change, closing(read_stored(session_in(path))) as session:
         before, total = load_edits(session), len(session.episodes)
-        edits, chosen = dict(before), range(total) if episodes is None else episodes
-        chosen = chosen(session) if callable(chosen) else chosen
-        for number in chosen if isinstance(chosen, Iterable) else [chosen]:
+        edits, undo = dict(before), {}
+        for number, fields in plan(session).items():
             if not 0 <= number < total:
                 raise OutOfRangeError(f"{path} has no episode {number}: it holds {total}, counted from 0.")
-            edits[int(number)] = edit = replace(UNEDITED if reset else edits.get(number, UNEDITED), **changes)
-            if start is not None or end is not None:
+            old = before.get(number, UNEDITED)
+            edits[int(number)] = edit = replace(old, **fields)
+            if edit != old:
+                undo[int(number)] = {name: getattr(old, name) for name in fields}
+            if fields.get("start") is not None or fields.get("end") is not None:
                 trim_episode(session.episodes[number], session.header, edit.start, edit.end)
-        recut = [number for number, edit in edits.items() if _cut(edit) != _cut(before.get(number, UNEDITED))]
+        recut = [number for number in undo if _cut(edits[number]) != _cut(before.get(number, UNEDITED))]
         for file in baked_usd.files_showing(session, recut):  # First, so that a kill leaves none stale.
             change.remove(file)
         save_edits(marks := change.later(), session, edits)
         is_finished = session.path.suffix != JOURNAL_SUFFIX  # Or else they are baked when it is.
         if is_finished and baked_usd.is_wanted(session, recut):
             baked_usd.bake(marks.later(), session, recut, edits)
+    return undo
 
 
 def _by_scene(folder: Path, episodes: Any) -> dict[Path, list[int]]:
@@ -82,9 +110,7 @@ def _by_scene(folder: Path, episodes: Any) -> dict[Path, list[int]]:
         with closing(read_stored(session_in(scene))) as session:
             places += [(scene, number) for number in range(len(session.episodes))]
     found = defaultdict(list)
-    for number in (
-        range(len(places)) if episodes is None else episodes if isinstance(episodes, Iterable) else [episodes]
-    ):
+    for number in _numbers(episodes, len(places)):
         if not 0 <= number < len(places):
             raise OutOfRangeError(f"{folder} has no episode {number}: it holds {len(places)}, counted from 0.")
         found[places[number][0]].append(places[number][1])
@@ -96,36 +122,43 @@ def _cut(edit: Edit) -> Edit:
     return replace(edit, outcome=None, task=None)
 
 
-def list_episodes(path: PathLike) -> list[dict[str, Any]]:
-    """Every stored episode, dropped ones too, as its edits leave it."""
-    folder, rows = Path(path).expanduser().absolute(), list[dict[str, Any]]()
+def list_episodes(path: PathLike, numbers: Sequence[int] | None = None) -> list[dict[str, Any]]:
+    """The episodes with these numbers, or every stored one, dropped or not, as its edits leave it."""
+    folder, rows, total = Path(path).expanduser().absolute(), dict[int, dict[str, Any]](), 0
+    wanted = set(numbers or ())
     settle_recording(folder)
     with ExitStack() as opened:
         sessions = read_scenes(folder) if has_scenes(folder) else [read_stored(session_in(path))]
         for session in [opened.enter_context(closing(each)) for each in sessions]:
-            edits, listed = load_edits(session), session.summaries()
-            for number in range(len(session.episodes)):
-                row = _row(session, number, edits.get(number, UNEDITED), listed[number] if listed else None)
-                rows.append(row | {"episode": len(rows)})
-    return rows
+            chosen = [number for number in session.fastest_order if numbers is None or total + number in wanted]
+            rows |= {total + number: row for number, row in _rows(session, chosen)}
+            total += len(session.episodes)
+    if missing := wanted - rows.keys():
+        raise OutOfRangeError(f"{path} has no episode {min(missing)}: it holds {total}, counted from 0.")
+    return [{"episode": number} | rows[number] for number in (range(total) if numbers is None else numbers)]
 
 
-def _row(session: Session, number: int, edit: Edit, listed: Summary | None) -> dict[str, Any]:
-    """The episode itself is read only if the file does not list it, or it is trimmed."""
-    if listed and edit.start is None and edit.end is None:
-        frames, duration, complete = listed.frames, listed.duration, listed.complete
-        success, metadata = listed.success, listed.metadata
-    else:
-        episode = trim_episode(session.episodes[number], session.header, edit.start, edit.end)
-        clock = episode.clock(session.header)
-        frames, duration = episode.frames, float(clock[-1] - clock[0]) if len(clock) else 0.0
-        success, metadata, complete = episode.success, episode.metadata, episode.ended_at is not None
-    return {
-        "episode": number,
-        "frames": frames,
-        "duration": duration,
-        "success": OUTCOMES[edit.outcome] if edit.outcome else success,
-        "task": metadata.get("task", session.header.metadata.get("task")) if edit.task is None else edit.task,
-        "complete": complete,
-        "edits": edit.changes() if edit != UNEDITED else {},
-    }
+def _rows(session: Session, numbers: Sequence[int]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """An episode itself is read only if the file's table lacks its review, or it is trimmed."""
+    edits, listed, recording = load_edits(session), session.summaries(), SessionRecording(session, check_assets=False)
+    with progress.task("Reading episodes", len(numbers)) as advance:
+        for number in numbers:
+            edit = edits.get(number, UNEDITED)
+            summary = edit.apply_to_summary(listed[number] if listed else None)
+            if not (summary and summary.review):
+                summary = _read_summary(recording, number, edit)
+            changes = {} if edit is UNEDITED else edit.changes()
+            yield number, episode_facts(summary, session.header.metadata.get("task")) | {"edits": changes}
+            advance(1)
+
+
+def _read_summary(recording: SessionRecording, number: int, edit: Edit) -> Summary:
+    """An episode that is damaged, or whose tracks make no take, is listed without a review."""
+    summary = UNREADABLE
+    with suppress(SimtakeError):
+        episode = edit.apply(recording.session.episodes[number], recording.session.header)
+        summary = summary._replace(frames=episode.frames, success=episode.success, metadata=episode.metadata)
+        clock = episode.clock(recording.session.header)
+        summary = summary._replace(duration=float(np.ptp(clock)) if len(clock) else 0.0, env=episode.env)
+        summary = reviewed(recording.take_of(episode))
+    return summary

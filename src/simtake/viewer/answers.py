@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -19,19 +19,24 @@ from simtake.core.errors import InputError, OutOfRangeError, StateError, Unknown
 from simtake.core.take import Take
 from simtake.replay.tolerance import Tolerance
 from simtake.viewer.comparison import DiffRun, Verdict
-from simtake.viewer.library import FollowedScenes, FollowedSession, Library
+from simtake.viewer.episode_table import EpisodeTable
+from simtake.viewer.library import RENUMBERED, FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
-from simtake.viewer.shared_takes import shared
+from simtake.viewer.shared_takes import shared, shared_takes
 from simtake.viewer.views import Displays, TakeView
 
 Item = TypeVar("Item")
 
 ALL = "all"
 """Names the view of all environments. An episode's is its place in the list."""
+KEPT = "kept"
+"""Names every episode that is not dropped, for an export."""
 EPISODE_PAGE = 50
 _PLOT_POINTS = 3000
 _FEW_EPISODES = 64
 """Laying more side by side takes a while, so the page starts with one of them."""
+_TABLE_SECONDS = 0.5
+"""How long episodes are read before the page is told how far that has come."""
 _PATIENCE = 2.0
 """Seconds that the page waits for the first comparison, before it shows an episode without its ghost."""
 
@@ -56,7 +61,7 @@ class Answers:
     ) -> None:
         self.library, self.other, self._together = library, other, together
         self._lock, self._tolerance = lock or RLock(), tolerance
-        self._displays = Displays()
+        self._displays, self._table = Displays(), EpisodeTable(library, self._lock)
         self._views = lru_cache(maxsize=4)(self._view)
         self._diffs: dict[int, DiffRun] = {}  # By the number of changes that came before each.
         self._pairing: Verdict | None = None  # The latest that is finished. Ghosts stay while another is under way.
@@ -71,7 +76,7 @@ class Answers:
 
     def answer(self, name: str, query: Mapping[str, str]) -> bytes:
         """The bytes at `api/<name>?<query>`. With `alone` in the query, a take has no ghost, so needs no comparison."""
-        if name in ("episodes", "find", "take", "comparison"):
+        if name in ("episodes", "table", "find", "take", "comparison"):
             self.version()
         match name:
             case "recording":
@@ -80,6 +85,8 @@ class Answers:
                 with self._lock:
                     places = range(len(self.library.takes))[_whole(query, "page") * EPISODE_PAGE :][:EPISODE_PAGE]
                     return as_json([self.library.row(place) for place in places])
+            case "table":
+                return as_json(self._table.read(_TABLE_SECONDS))
             case "find":
                 with self._lock:
                     return as_json(self._session().find(query.get("key", ""), _whole(query, "take")))
@@ -122,6 +129,7 @@ class Answers:
 
         count, scenes = len(self.library.takes), set()
         yield asked("recording")
+        yield "table?", as_json(self._table.read(math.inf))
         for page in range(math.ceil(count / EPISODE_PAGE)):
             yield asked("episodes", page=page)
         for take in [*([ALL] if self._has_environments() else []), *map(str, range(count))]:
@@ -156,6 +164,7 @@ class Answers:
                 "title": library.title,
                 "format": library.format,
                 "episodes": count,
+                "kept": len(library.kept),
                 "episodePage": EPISODE_PAGE,
                 "environments": together,
                 "together": "Side by side" if library.is_crowded else self._together_title(),
@@ -181,6 +190,17 @@ class Answers:
                     return [shared(each, self._lock) for each in self.library.together()]
             return shared(_chosen(self.library.takes, _whole({"take": take}, "take"), "episode"), self._lock)
 
+    @contextmanager
+    def to_export(self, take: str) -> Iterator[Take | Sequence[Take]]:
+        """A view's takes, or all that are `KEPT`. A session is opened anew, so that it is exported with every track."""
+        if take != KEPT:
+            yield self.takes(take)
+        elif self.library.session:
+            with self.library.session.reopened() as recording:
+                yield recording
+        else:
+            yield shared_takes(self.library.kept, self._lock)
+
     def mark(self, take: str, key: object, outcome: str | None, dropped: bool | None) -> dict[str, Any]:
         """Mark or drop the episode with this `key`, by default the one now at `take`, and return its new row."""
         place, session = _whole({"take": take}, "take"), self._session()
@@ -192,6 +212,16 @@ class Answers:
             self.version()
             found = session.find(key, place)
             return {} if found is None else self.library.row(found)
+
+    def mark_many(self, reading: object, changes: object) -> dict[str, Any]:
+        """Make `changes`, each a place and its new `outcome` or `dropped`, to the table that had this `reading`."""
+        session = self._session()
+        with self._lock:
+            self.version()
+            if reading != session.readings:
+                raise StateError(RENUMBERED)
+            mark = session.marking(_checked_changes(changes, len(self.library.takes)))
+        return {"undo": list(mark().items())}
 
     def close(self) -> None:
         for run in self._diffs.values():
@@ -263,6 +293,14 @@ class Answers:
         with collecting():  # The page has no place for those of a ghost.
             behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
         return TakeView(shown, self._lock, self._displays, TakeView(behind, self._lock, self._displays), warnings)
+
+
+def _checked_changes(changes: Any, count: int) -> dict[int, dict[str, Any]]:
+    with suppress(TypeError, ValueError):
+        found = {place: dict(fields) for place, fields in changes}
+        if all(type(n) is int and 0 <= n < count and found[n].keys() <= {"outcome", "dropped"} for n in found):
+            return found
+    raise InputError("The changes must be pairs of an episode's place, and its new outcome or dropped.")
 
 
 def _physics(view: TakeView, name: str, query: Mapping[str, str]) -> bytes:

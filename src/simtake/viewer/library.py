@@ -3,10 +3,11 @@
 import json
 import os
 from bisect import bisect_right
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,11 @@ from typing import Any
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.files import PathLike
-from simtake.core.take import Recording, Take
+from simtake.core.take import Recording, Summary, Take
 from simtake.formats import opening
 from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.store import folders
-from simtake.store.curation import edit_episodes
+from simtake.store.curation import Changes, change_episodes
 from simtake.store.edits import UNEDITED, Edit, apply_edits, edits_file, identity, load_edits
 from simtake.store.folders import JOURNAL_SUFFIX, journal_of, session_file
 from simtake.store.lookup import read_stored, session_in
@@ -34,6 +35,7 @@ _ABSENT = (-1, 0, 0)
 Source = PathLike | Take | Sequence[Take]
 _MOST_TOGETHER = 1024
 """Episodes of a session that are shown side by side. Many more would take minutes to appear, and could not play."""
+RENUMBERED = "The recording has changed since this list was shown, so nothing was marked. Look at the list again."
 
 
 class FollowedSession:
@@ -91,15 +93,40 @@ class FollowedSession:
             self.problems = [f"This shows the recording as it was before it last changed. {error}"]
         return True
 
+    def reopened(self) -> Recording:
+        return self._reopen(self._path)
+
+    def stored_summaries(self) -> Sequence[Summary | None]:
+        """Those that need no reading, with their marks."""
+        return self.takes.session.summaries() or [None] * len(self.takes)
+
+    def fastest_order(self) -> Sequence[int]:
+        return self._sessions[-1].fastest_order
+
     def mark(self, key: str, place: int, outcome: str | None, dropped: bool | None) -> None:
         """Change only what is given, on the episode with this key. It reads the files anew, so needs no lock."""
+        if not (fields := {name: new for name, new in (("outcome", outcome), ("dropped", dropped)) if new is not None}):
+            raise InputError("Say what to change: an outcome, or dropped.")
+        change_episodes(self._path, lambda session: {self._number(session, key, place): fields})
 
-        def number(session: Session) -> int:
-            if (found := _find(session, key, place)) is None:
-                raise StateError(f"Episode {place} of {self._path} was discarded, or the recording was replaced.")
-            return found
+    def marking(self, changes: Changes) -> Callable[[], Changes]:
+        """A function that changes the episodes now at these places, needs no lock, and returns what undoes it."""
+        shown = self._sessions[-1]
+        keys = {place: self.key(place) for place in changes} if shown.path.suffix == JOURNAL_SUFFIX else {}
 
-        edit_episodes(self._path, number, outcome=outcome, dropped=dropped)
+        def plan(session: Session) -> Changes:
+            if session.header.session_id != shown.header.session_id:
+                raise StateError(f"{self._path} was replaced by another recording.")
+            if any(self._number(session, key, place) != place for place, key in keys.items()):
+                raise StateError(RENUMBERED)
+            return changes
+
+        return partial(change_episodes, self._path, plan)
+
+    def _number(self, session: Session, key: str, place: int) -> int:
+        if (found := _find(session, key, place)) is None:
+            raise StateError(f"Episode {place} of {self._path} was discarded, or the recording was replaced.")
+        return found
 
     def close(self) -> None:
         while self._sessions:
@@ -136,6 +163,7 @@ class FollowedScenes:
 
     def __init__(self, opened: SceneRecording, reopen: Callable[[Path], Recording]) -> None:
         self._path, self._scenes = opened.path, list[FollowedSession]()
+        self.reopened = partial(reopen, opened.path)
         with ExitStack() as started:
             for scene in opened.scenes:
                 self._scenes.append(FollowedSession(scene, reopen))
@@ -163,6 +191,31 @@ class FollowedScenes:
     def mark(self, key: str, place: int, outcome: str | None, dropped: bool | None) -> None:
         scene, first = self._scene_at(place)
         scene.mark(key, place - first, outcome, dropped)
+
+    def marking(self, changes: Changes) -> Callable[[], Changes]:
+        """If one scene cannot be changed, those before it are changed back."""
+        parts = defaultdict[tuple[FollowedSession, int], dict[int, Any]](dict)
+        for place, fields in changes.items():
+            scene, first = self._scene_at(place)
+            parts[scene, first][place - first] = fields
+        jobs = [(scene, first, scene.marking(part)) for (scene, first), part in parts.items()]
+
+        def mark() -> Changes:
+            undo: dict[int, Any] = {}
+            with ExitStack() as done:
+                for scene, first, job in jobs:
+                    done.callback(scene.marking(earlier := job()))
+                    undo |= {first + place: fields for place, fields in earlier.items()}
+                done.pop_all()
+            return undo
+
+        return mark
+
+    def stored_summaries(self) -> Sequence[Summary | None]:
+        return [each for scene in self._scenes for each in scene.stored_summaries()]
+
+    def fastest_order(self) -> Sequence[int]:
+        return range(len(self.takes))
 
     def _scene_at(self, place: int) -> tuple[FollowedSession, int]:
         index = max(bisect_right(self.takes.firsts, place) - 1, 0)

@@ -20,7 +20,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.take import Take
 from simtake.replay.tolerance import Tolerance
-from simtake.viewer.answers import ALL, Answers, as_json
+from simtake.viewer.answers import ALL, KEPT, Answers, as_json
 from simtake.viewer.exports import FORMATS, PageExporter
 from simtake.viewer.guard import Guard, on_failure, on_refusal
 from simtake.viewer.library import Library
@@ -76,6 +76,7 @@ class Site:
             Route("/api/studio", self._studio),
             Route("/api/download", self._download),
             Route("/api/mark", self._mark, methods=["POST"]),
+            Route("/api/marks", self._mark_many, methods=["POST"]),
             Route("/api/export", self._export, methods=["POST"]),
             Route("/api/continue", self._continue, methods=["POST"]),
             Mount("/branch/{number:int}", self._branch_app),
@@ -151,10 +152,19 @@ class Site:
         key, outcome, dropped = map(body.get, ("key", "outcome", "dropped"))
         return _json(await run_in_threadpool(answers.mark, body["take"], key, outcome, dropped))
 
+    async def _mark_many(self, request: Request) -> Response:
+        body, answers = await _body(request, names_take=False), self._answers(request)
+        return _json(await run_in_threadpool(answers.mark_many, body.get("reading"), body.get("changes")))
+
     async def _export(self, request: Request) -> Response:
         body, answers = await _body(request), self._answers(request)
-        name = Path(answers.library.title).stem + ("" if body["take"] == ALL else f"_episode{body['take']}")
-        return _json(await run_in_threadpool(lambda: self._exporter.save(answers.takes(body["take"]), name, body)))
+        name = Path(answers.library.title).stem + ("" if body["take"] in (ALL, KEPT) else f"_episode{body['take']}")
+
+        def save() -> dict[str, Any]:
+            with answers.to_export(body["take"]) as takes:
+                return self._exporter.save(takes, name, body)
+
+        return _json(await run_in_threadpool(save))
 
     async def _continue(self, request: Request) -> Response:
         body, answers = await _body(request), self._answers(request)
@@ -248,11 +258,11 @@ def _follow_routes(latest: Callable[[], int]) -> list[BaseRoute]:
     return [Route("/follow.js", script), WebSocketRoute("/api/follow", announce)]
 
 
-async def _body(request: Request) -> dict[str, Any]:
+async def _body(request: Request, names_take: bool = True) -> dict[str, Any]:
     with suppress(ValueError, RecursionError):
-        if isinstance(body := await request.json(), dict) and isinstance(body.get("take"), str):
+        if isinstance(body := await request.json(), dict) and (isinstance(body.get("take"), str) or not names_take):
             return body
-    raise InputError("The request must be a JSON object that names a take.")
+    raise InputError(f"The request must be a JSON object{' that names a take' * names_take}.")
 
 
 def _json(value: Any) -> Response:

@@ -19,6 +19,8 @@ export interface RecordingFacts {
   title: string;
   format: string;
   episodes: number;
+  /** How many of them are not dropped. */
+  kept: number;
   episodePage: number;
   environments: boolean;
   /** What the view of them all is called. */
@@ -54,6 +56,27 @@ export interface EpisodeRow {
   env?: number | null;
   layout?: string;
   rejection?: string | null;
+}
+
+/** What an episode is sorted and filtered by. */
+export interface TableRow {
+  number: number;
+  frames: number;
+  duration: number;
+  success: boolean | null;
+  task: string | null;
+  env: number | null;
+  return: number | null;
+  flags: string[];
+  jump: { time: number; kind: "body" | "joint"; name: string; size: number; unit: string } | null;
+  dropped: boolean;
+}
+
+export interface Table {
+  /** By place. */
+  rows: TableRow[];
+  /** Changes when episodes may have other places. */
+  reading: number | null;
 }
 
 export interface TakeFacts {
@@ -143,3 +166,5 @@ export interface Comparison {
 
 /** Names the view of all environments. An episode's name is its place in the list. */
 export const ALL = "all";
+/** Names every episode that is not dropped, for an export. */
+export const KEPT = "kept";

@@ -2,14 +2,16 @@
 
 import { Pages } from "../data/pages";
 import { isOffline } from "../data/server";
-import { ALL, type EpisodeRow } from "../data/types";
+import { ALL, type EpisodeRow, type TableRow } from "../data/types";
+import { Listing } from "../play/listing";
 import { type Change, Marks } from "../play/marks";
 import type { Studio } from "../play/studio";
 import { button, type Child, fill, h, iconButton, setPressed } from "../ui/dom";
 import { icon } from "../ui/icons";
 import { VirtualList } from "../ui/list";
 import { notify, report } from "../ui/notices";
-import { clamp, count, duration } from "../ui/numbers";
+import { brief, clamp, count, duration } from "../ui/numbers";
+import { filterDialog, filteredBar, flagsLine, flagText } from "./filters";
 import { layoutCells } from "./layouts";
 
 const ROW_HEIGHT = 26;
@@ -17,15 +19,22 @@ const KEPT_PAGES = 20;
 
 export function episodesPanel(studio: Studio): HTMLElement[] {
   const { recording, chosen, shortcuts } = studio;
+  const listing = new Listing(recording);
   let pages: Pages<EpisodeRow[]> | undefined;
   /** The latest rows that came, which stay while they are read again. */
   const known = new Map<number, EpisodeRow[]>();
   let revision: number | undefined;
   let [differing, onlyInA] = [new Set<number>(), new Set<number>()];
-  const extra = () => Number(recording.now?.environments ?? false);
-  const length = () => (recording.now?.episodes ?? 0) + extra();
-  const nameAt = (index: number) => (index < extra() ? ALL : String(index - extra()));
-  const chosenIndex = () => (chosen.now === ALL ? 0 : Number(chosen.now) + extra());
+  const extra = () => Number(Boolean(recording.now?.environments) && !listing.isFiltered);
+  const length = () => (listing.order.now?.length ?? recording.now?.episodes ?? 0) + extra();
+  const nameAt = (index: number) =>
+    index < extra() ? ALL : String(listing.order.now?.[index - extra()] ?? index - extra());
+  /** -1 if it is not listed. */
+  const chosenIndex = () => {
+    if (chosen.now === null || chosen.now === ALL) return chosen.now ? extra() - 1 : -1;
+    const index = listing.order.now?.indexOf(Number(chosen.now)) ?? Number(chosen.now);
+    return index < 0 ? -1 : index + extra();
+  };
 
   const rowOf = (name: string | null): EpisodeRow | undefined => {
     if (name === null || name === ALL || !recording.now) return undefined;
@@ -34,7 +43,16 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
     known.set(index, pages?.want(index) ?? known.get(index) ?? []);
     return known.get(index)?.[Number(name) % size];
   };
-  const marks = new Marks(({ key, success, dropped }) => {
+  /** A sorted list would need a page for each row, so it is drawn from the table. */
+  const shownRow = (name: string): EpisodeRow | undefined => {
+    const [place, size] = [Number(name), recording.now?.episodePage ?? 1];
+    const facts = listing.order.now && listing.table.now?.rows[place];
+    if (!facts) return rowOf(name);
+    const key = known.get(Math.floor(place / size))?.[place % size]?.key;
+    return { ...facts, place, key, ...(facts.flags.includes("unreadable") && { unreadable: true }) };
+  };
+  const marks = new Marks(({ place = -1, key, success, dropped }) => {
+    Object.assign(listing.table.now?.rows[place] ?? {}, { success, dropped });
     for (const rows of known.values()) Object.assign(rows.find((row) => row.key === key) ?? {}, { success, dropped });
     readAgain(); // Rows that are on their way may be older than the mark.
   });
@@ -50,14 +68,14 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
   };
   const list = new VirtualList("Episodes", ROW_HEIGHT, (index) => {
     const name = nameAt(index);
-    const [stored, selected] = [rowOf(name), name === chosen.now];
+    const [stored, selected] = [shownRow(name), name === chosen.now];
     const row = stored && marks.applied(stored);
     const className = `item ${selected ? "selected" : ""} ${row?.dropped ? "dropped" : ""}`;
     const item = h("div", { className, role: "option", ariaSelected: String(selected) });
     item.onclick = () => studio.open(name);
     if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", recording.now?.together));
     else if (row && recording.now?.layouts) fill(item, ...layoutCells(row), ...badges(row));
-    else if (row) fill(item, ...cells(row, !marks.of(row).length, badges(row)));
+    else if (row) fill(item, ...cells(row, listing.table.now?.rows[row.place], !marks.of(row).length, badges(row)));
     return item;
   });
   list.element.role = "listbox";
@@ -83,8 +101,11 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
     iconButton("trash", "Drop, or bring back", drop, "D"),
   ];
 
+  let lastIndex = 0;
   const move = (by: number) => () => {
-    const name = nameAt(clamp(chosenIndex() + by, 0, length() - 1));
+    // A mark may have taken the chosen episode out of the list. Its neighbours are still next.
+    const from = chosenIndex() < 0 ? lastIndex - Number(by > 0) : chosenIndex();
+    const name = nameAt(clamp(from + by, 0, length() - 1));
     if (length() && name !== chosen.now) studio.open(name);
   };
   shortcuts.add("Episodes", "Previous or next", { ArrowUp: move(-1), ArrowDown: move(1) });
@@ -95,10 +116,21 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
 
   const total = h("span", "muted grow");
   const heading = h("h2", "", "Episodes");
-  const header = h("header", "row", heading, total, ...buttons);
-  const panel = h("section", "episodes", header, list.element);
+  const filters = iconButton("filter", "Sort and filter", () => filterDialog(listing));
+  const header = h("header", "row", heading, total, filters, ...buttons);
+  const panel = h(
+    "section",
+    "episodes",
+    header,
+    list.element,
+    flagsLine(studio, listing),
+    filteredBar(studio, listing),
+  );
 
   function refresh(): void {
+    if (chosenIndex() >= 0) lastIndex = chosenIndex();
+    setPressed(filters, listing.order.now !== null);
+    filters.disabled = !listing.table.now;
     const stored = rowOf(chosen.now);
     const row = stored && marks.applied(stored);
     [row?.success === true, row?.success === false, row?.dropped === true].forEach((pressed, index) => {
@@ -106,6 +138,7 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
       buttons[index].disabled = !row;
       buttons[index].hidden = !recording.now?.markable;
     });
+    list.element.style.height = `${length() * ROW_HEIGHT}px`;
     list.show(length());
   }
 
@@ -115,13 +148,18 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
     pages = new Pages(read, KEPT_PAGES, refresh, report);
   }
 
-  marks.unsaved.onChange(refresh);
+  for (const value of [marks.unsaved, listing.table, listing.order]) value.onChange(refresh);
+  listing.wanted.onChange(() => {
+    lastIndex = Math.max(chosenIndex(), 0);
+    list.reveal(0);
+  });
   recording.watch((now) => {
     if (revision !== now?.source.revision) known.clear();
     revision = now?.source.revision;
     [differing, onlyInA] = [new Set(now?.verdict?.differing), new Set(now?.verdict?.onlyInA)];
     readAgain();
-    panel.hidden = !length();
+    panel.hidden = !(now?.episodes || now?.environments);
+    filters.hidden = Boolean(now?.layouts) || (now?.episodes ?? 0) < 2;
     const { rejected = 0, firstRejected = null } = now?.layouts ?? {};
     heading.textContent = list.element.ariaLabel = now?.layouts ? "Layouts" : "Episodes";
     total.textContent = now?.episodes ? (now.episodes - rejected).toLocaleString("en") : "";
@@ -129,12 +167,11 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
       const show = () => studio.open(String(firstRejected));
       fill(header, heading, total, button(`${rejected.toLocaleString("en")} rejected`, show, { kind: "quiet" }));
     }
-    list.element.style.height = `${length() * ROW_HEIGHT}px`;
     refresh();
   });
   chosen.onChange((name) => {
     refresh();
-    if (name !== null) list.reveal(chosenIndex());
+    if (name !== null && chosenIndex() >= 0) list.reveal(chosenIndex());
   });
   return [panel, savingStatus(marks)];
 }
@@ -157,20 +194,25 @@ function savingStatus(marks: Marks): HTMLElement {
   return element;
 }
 
-function cells(row: EpisodeRow, isSaved: boolean, badges: Child[]): Child[] {
+function cells(row: EpisodeRow, facts: TableRow | undefined, isSaved: boolean, badges: Child[]): Child[] {
   const [tone, picture, outcome] = outcomeOf(row);
   const label = isSaved ? outcome : `${outcome}, not saved`;
   const length = row.unreadable ? "unreadable" : row.frames ? duration(row.duration ?? 0) : "empty";
+  const flags = facts?.flags.map((flag) => flagText(flag, facts)).join(". ");
+  const total = facts?.return ?? null;
   return [
     h("span", { className: isSaved ? tone : "muted", title: label, role: "img", ariaLabel: label }, icon(picture)),
-    h("span", "ellipsis name", `Episode ${row.number}`),
+    h("span", { className: "ellipsis name", title: facts?.task ?? "" }, h("span", "word", "Episode "), `${row.number}`),
     typeof row.env === "number" && h("span", "badge", `env ${row.env}`),
-    row.complete === false && h("span", { className: "warn", title: "Cut short" }, icon("warning")),
+    flags && h("span", { className: "warn flag", title: flags }, icon("warning")),
     h("span", "grow"),
     ...badges,
-    // An environment's row has no room for both.
+    // A row has no room for both.
+    total !== null &&
+      !badges.some(Boolean) &&
+      h("span", { className: "mono", title: `Return: ${total}` }, brief(total)),
     !(typeof row.env === "number" && badges.some(Boolean)) &&
-      h("span", { className: "muted mono", title: count(row.frames ?? 0, "frame") }, length),
+      h("span", { className: "muted mono length", title: count(row.frames ?? 0, "frame") }, length),
   ];
 }
 

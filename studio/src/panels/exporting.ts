@@ -1,11 +1,12 @@
-/** Exporting the episode, or the chosen range of it. */
+/** Exporting the episode or the chosen range of it, or all kept episodes. */
 
 import { withToken } from "../data/server";
+import { ALL, KEPT } from "../data/types";
 import type { Studio } from "../play/studio";
 import { openDialog } from "../ui/controls";
 import { button, choice, field, fill, h } from "../ui/dom";
 import { messageOf, notify } from "../ui/notices";
-import { fixed } from "../ui/numbers";
+import { count, fixed } from "../ui/numbers";
 
 const LABELS: Record<string, string> = {
   html: "HTML: this player, in one offline file",
@@ -34,10 +35,23 @@ export function exportButton(studio: Studio): HTMLElement {
   return element;
 }
 
-function exportDialog({ player, facts, take, chosen }: Studio): void {
+function exportDialog({ player, facts, take, chosen, recording }: Studio): void {
   const range = player.range.now;
   const span = (range ?? [0, player.duration]).map((time) => `${fixed(time, 3)} s`).join(" to ");
   const format = choice(facts.formats.map((name) => [name, LABELS[name] ?? name]));
+  const { episodes = 0, kept = 0, together = "", layouts = null } = recording.now ?? {};
+  const noun = layouts ? "layout" : "episode";
+  const shown = chosen.now === ALL ? `${together}, as shown` : `Only this ${noun} (${chosen.now})`;
+  const dropped = episodes > kept ? ` Left out: ${(episodes - kept).toLocaleString("en")} dropped.` : "";
+  const choices: [string, string][] = [[chosen.now ?? "", shown]];
+  if (episodes > 1 && kept) choices.push([KEPT, `All kept: ${count(kept, noun)}`]);
+  const extent = h("span", "row");
+  const showExtent = () => {
+    if (which.value === KEPT) fill(extent, h("span", "", `Each ${noun} whole, with its marks and trims.${dropped}`));
+    else fill(extent, h("span", "mono", span), !range && h("span", "muted", "(all; I and O choose a part)"));
+  };
+  const which = choice(choices, showExtent);
+  showExtent();
   const status = h("div", { className: "grow", role: "status" });
 
   const run = async (keep: boolean) => {
@@ -46,7 +60,8 @@ function exportDialog({ player, facts, take, chosen }: Studio): void {
     controls.disabled = true;
     fill(status, h("span", "muted", "Exporting…"));
     try {
-      const request = { take: chosen.now, format: format.value, start: range?.[0], end: range?.[1], keep };
+      const [start, end] = (which.value !== KEPT && range) || [];
+      const request = { take: which.value, format: format.value, start, end, keep };
       const { name, path, warnings } = await source.post<Exported>("export", request);
       if (name) h("a", { href: withToken("api/download"), download: name }).click();
       dialog.close();
@@ -67,8 +82,9 @@ function exportDialog({ player, facts, take, chosen }: Studio): void {
   const dialog = openDialog(
     "Export",
     "export",
+    field("Episodes", which),
     field("Format", format),
-    field("Range", h("span", "mono", span), !range && h("span", "muted", "(all; I and O choose a part)")),
+    field("Range", extent),
     facts.out !== null && field("Saves into", h("span", "path", facts.out)),
     h("div", "row", status, controls),
   );

@@ -26,6 +26,7 @@ const OUTLINED = {
   plus: "M8 3v10M3 8h10",
   trash: "M2.5 4.5h11M6 4.5v-2h4v2M4 4.5l.6 9h6.8l.6-9",
   search: `${circle(7, 7, 4.2)}M10.2 10.2l3.3 3.3`,
+  filter: "M2.5 3.5h11L9.3 8.6v4.4l-2.6-1.2V8.6z",
   chevron: "M6.5 4.5L10 8l-3.5 3.5",
   frame: `M2.5 5.5v-3h3M10.5 2.5h3v3M13.5 10.5v3h-3M5.5 13.5h-3v-3${circle(8, 8, 1.5)}`,
   follow: `${circle(8, 8, 4)}M8 1.5v4M8 10.5v4M1.5 8h4M10.5 8h4`,
