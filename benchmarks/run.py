@@ -33,6 +33,8 @@ BENCHMARKS = [
     sessions.session_of_tracks,
     sessions.random_frame,
     sessions.session_size,
+    closing.compressed,
+    closing.appending,
     closing.closing,
     training.dataset,
     evaluating.kept_episodes,

@@ -3,6 +3,7 @@
 Each step can be repeated, and the journal goes last, so a kill at any point leaves a folder that `recover` finishes.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
@@ -35,7 +36,7 @@ from simtake.store.join import read_unfinished
 from simtake.store.journal.records import is_blank
 from simtake.store.lookup import open_session, session_in, settle_recording
 from simtake.store.overwrite import replace_folder, replace_session
-from simtake.store.session import Session
+from simtake.store.session import Session, select_episodes
 
 if TYPE_CHECKING:
     from simtake.store.stage_takes import StageTake
@@ -234,7 +235,7 @@ def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> 
     """
     if (home := folders.destination(journal)) == journal:
         with _recoverable(journal.parent):
-            return _finish(journal, unlock)[0]
+            return _finish(journal, unlock, only_new=True)[0]
     with _recoverable(home.parent), folders.changing(home) as change:
         built, result = _finish(journal, unlock)
         file = folders.destination(built)
@@ -251,14 +252,19 @@ def finish(journal: Path, unlock: Callable[[], None], *, whole: bool = True) -> 
         return built
 
 
-def _finish(journal: Path, unlock: Callable[[], None]) -> tuple[Path, Recovery]:
-    """Build the session and the USD files, then remove the journal."""
+def _finish(journal: Path, unlock: Callable[[], None], *, only_new: bool = False) -> tuple[Path, Recovery]:
+    """Build the session and the USD files, then remove the journal.
+
+    Args:
+        only_new: The result leaves out the episodes that the journal was added to, so that they need not be read.
+    """
     folder = journal.parent
     with folders.changing(journal) as change:
         built, damaged = _build_session(change, journal)
-        with open_session(session := read_session(built), check_assets=False) as recording:
-            summaries = recording.summaries()
-            _warn_if_empty_or_still(summaries)
+        with closing(session := read_session(built)):
+            places = range(session.header.facts.baked if only_new else 0, len(session.episodes))
+            summaries = open_session(select_episodes(session, places), check_assets=False).summaries()
+            _warn_if_empty_or_still(summaries, places)
             _bake(change, session)
         change.commit()
         retire(journal, unlock, damaged)
@@ -270,7 +276,7 @@ def _build_session(change: Replacement, journal: Path) -> tuple[Path, bool]:
     session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
     with closing(session), writing(path):
-        write_session(_draft_stage(change, session), change.draft(path))
+        write_session(_draft_stage(change, session), change.draft(path), path if session.header.facts.baked else None)
         change.commit()
     warn_all(session.warnings)
     return path, damaged
@@ -303,7 +309,8 @@ def _bake(change: Replacement, session: Session) -> None:
     earlier, total = session.header.facts.baked, len(session.episodes)
     if not baked_usd.is_wanted(session, range(earlier, total)):
         return
-    lacking = [n for n in range(earlier) if not all(map(Path.exists, baked_usd.files_showing(session, [n])))]
+    present = set(os.listdir(session.path.parent))  # noqa: PTH208 - a `Path` for each of thousands would show.
+    lacking = [n for n in range(earlier) if not present.issuperset(folders.take_names(n))]
     for file in baked_usd.files_showing(session, range(earlier, total)):
         change.remove(file)
     baked_usd.bake(change.later(), session, [*lacking, *range(earlier, total)])
@@ -314,11 +321,12 @@ def _recovery(folder: Path, recovered: bool, episodes: "Sequence[Summary | Stage
     return Recovery(folder, recovered, [each.frames for each in episodes], cut_short)
 
 
-def _warn_if_empty_or_still(summaries: Sequence[Summary]) -> None:
-    if not summaries:
+def _warn_if_empty_or_still(summaries: Sequence[Summary], numbers: range) -> None:
+    """`numbers` are those of the summarised episodes, which are the session's last."""
+    if not numbers.stop:
         warn("The recording is empty: no episode was kept.")
-    still = [number for number, each in enumerate(summaries) if each.frames > 1 and not each.moves]
-    warn_all(still_warnings(still, len(summaries)))
+    still = [number for number, each in zip(numbers, summaries, strict=True) if each.frames > 1 and not each.moves]
+    warn_all(still_warnings(still, numbers.stop))
 
 
 def still_warnings(numbers: Sequence[int], total: int) -> list[str]:

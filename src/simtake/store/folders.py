@@ -51,7 +51,12 @@ _TAKE_FILE = re.compile(r"(Animation|TimeSample)_tk\d+\.usd")
 
 def take_files(folder: Path, number: int) -> tuple[Path, Path]:
     """The file to open and the layer of overs, for the episode `number`, counted from 0."""
-    return folder / f"Animation_tk{number + 1:03d}.usd", folder / f"TimeSample_tk{number + 1:03d}.usd"
+    animation, overs = take_names(number)
+    return folder / animation, folder / overs
+
+
+def take_names(number: int) -> tuple[str, str]:
+    return f"Animation_tk{number + 1:03d}.usd", f"TimeSample_tk{number + 1:03d}.usd"
 
 
 def claim(out: PathLike | None, overwrite: bool = False) -> tuple[Path, bool]:

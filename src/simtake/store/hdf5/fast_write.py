@@ -1,9 +1,9 @@
 """Making HDF5 objects through the library's own calls. There may be a million, and h5py's take five times as long."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from functools import lru_cache, partial
 from io import FileIO
 from pathlib import Path
 from typing import Any
@@ -12,8 +12,10 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
+from simtake.core import limits
 from simtake.core.files import sync_soon
 from simtake.core.lazy import BLOCK_BYTES, Array, blocks, row_bytes
+from simtake.store.hdf5 import compression
 
 Node = Any
 """HDF5's own handle of a group or a dataset."""
@@ -63,9 +65,31 @@ class _ForgivingFile(FileIO):
 @contextmanager
 def create_file(path: Path) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """A new file, and a function that raises if a write has failed. The file is on the disk when the block ends."""
+    with _opened(path, "w", "v108") as opened:  # The groups of HDF5 1.8 are a fifth the size.
+        yield opened
+
+
+@contextmanager
+def extend_file(path: Path) -> Iterator[tuple[h5py.File, "ObjectWriter", Callable[[], None]]]:
+    """As `create_file`, with a writer, for a file that is empty or holds HDF5 already.
+
+    Chunks are indexed as in HDF5 1.10, which saves 3 kB a dataset. The file begins as in 1.8, where a killed writer
+    leaves no flag that keeps readers out.
+    """
+    if not path.stat().st_size:
+        with _ForgivingFile(path, "r+") as raw:
+            h5py.File(raw, "w", libver=("v108", "v110")).close()
+            raw.check()
+    with _opened(path, "r+", "v110") as (file, check), closing(compression.ChunkWriter()) as chunks:
+        yield file, ObjectWriter(chunks), check
+        chunks.flush()
+
+
+@contextmanager
+def _opened(path: Path, mode: str, oldest: str) -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     with _ForgivingFile(path, "r+") as raw:
         try:
-            with h5py.File(raw, "w", libver=("v108", "v110")) as file:  # The groups of HDF5 1.8 are a fifth the size.
+            with h5py.File(raw, mode, libver=(oldest, "v110")) as file:
                 limit_cache(file)
                 yield file, raw.check
         finally:
@@ -84,7 +108,8 @@ def limit_cache(file: h5py.File) -> None:
 class ObjectWriter:
     """Makes groups, datasets and attributes. A name may have slashes, and the groups between are made too."""
 
-    def __init__(self) -> None:
+    def __init__(self, chunks: compression.ChunkWriter) -> None:
+        self._chunks = chunks
         self._links = h5p.create(h5p.LINK_CREATE)
         self._links.set_create_intermediate_group(True)
         self._links.set_char_encoding(h5t.CSET_UTF8)
@@ -93,6 +118,7 @@ class ObjectWriter:
         self._inline.set_layout(h5d.COMPACT)
         self._space = lru_cache(maxsize=1024)(h5s.create_simple)
         self._types = lru_cache(maxsize=None)(_types)
+        self._filled = lru_cache(maxsize=64)(_filled)
 
     def group(self, parent: Node, name: str) -> Node:
         return h5g.create(parent, name.encode(), self._links, self._groups)
@@ -107,11 +133,26 @@ class ObjectWriter:
             elif value is not None:
                 h5py.HLObject(node).attrs[key] = value
 
-    def array(self, parent: Node, name: str, array: Array) -> Node:
-        """Write a dataset, a block at a time."""
+    def array(self, parent: Node, name: str, array: Array, channel: Hashable = None) -> Node:
+        """Write a dataset, a block at a time. One number throughout is stored as the fill value alone.
+
+        Args:
+            channel: Equal for arrays that should compress alike. Without it, only constant rows are compressed.
+        """
         (stored, held), size = self._types(array.dtype), array.size * array.dtype.itemsize
-        options = self._inline if 0 < size <= _INLINE_BYTES else self._plain
-        dataset = h5d.create(parent, name.encode(), stored, self._space(array.shape), options, self._links)
+        create = partial(h5d.create, parent, name.encode(), stored, self._space(array.shape), lcpl=self._links)
+        if size <= BLOCK_BYTES:
+            array = np.asarray(array)
+        if size and array.dtype.kind in "biufS" and row_bytes(array) <= limits.CHUNK_BYTES:
+            row = compression.constant_row(array)
+            if row is not None and size <= compression.MOST_UNSTORED_BYTES and array.dtype.kind != "S":
+                value = (bits := row.tobytes())[: row.itemsize]
+                if bits == value * row.size and size > row.itemsize:
+                    return create(self._filled(row.dtype, value))
+            if size > _INLINE_BYTES and (row is not None or (channel and self._chunks.is_worthwhile(array, channel))):
+                self._chunks.write(dataset := create(_chunked(array)), array, row)
+                return dataset
+        dataset = create(self._inline if 0 < size <= _INLINE_BYTES else self._plain)
         if 0 < size <= BLOCK_BYTES:
             dataset.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(array), held)
         elif size:
@@ -135,6 +176,21 @@ class ObjectWriter:
 def _options(kind: Any = h5p.DATASET_CREATE) -> Any:
     options = h5p.create(kind)
     options.set_obj_track_times(False)
+    return options
+
+
+def _filled(dtype: np.dtype, value: bytes) -> Any:
+    options = _options()
+    options.set_fill_value(np.frombuffer(value, dtype))
+    return options
+
+
+def _chunked(array: Array) -> Any:
+    options = _options()
+    options.set_chunk((compression.chunk_rows(array), *array.shape[1:]))
+    if compression.is_shuffled(array.dtype):
+        options.set_shuffle()
+    options.set_deflate(compression.LEVEL)
     return options
 
 

@@ -17,6 +17,8 @@ from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.lazy import LazyArray
 
 _ELSEWHERE = "keeps its data in another file, which is not followed"
+_CHUNK_CACHE = 1 << 20
+"""Bytes for each open dataset. HDF5 2 would keep eight times as many."""
 
 # Files are read without a lock, so that one can be read while its writer is at work, no writer is kept waiting, and
 # a file system needs no locks. HDF5 refuses to open a file twice in a process with different locking, but only
@@ -55,7 +57,7 @@ class GuardedFile:
     def __init__(self, path: Path, opened: h5py.File | None = None) -> None:
         self.path = path
         try:
-            self._file = opened or h5py.File(path, "r", driver=_DRIVER, locking=False)
+            self._file = opened or h5py.File(path, "r", driver=_DRIVER, locking=False, rdcc_nbytes=_CHUNK_CACHE)
         except OSError as error:
             cause = str(error).partition("(")[2].rstrip(")") or error
             if "signature not found" in str(error):

@@ -1,5 +1,7 @@
 """A session as `episodes.hdf5`: Isaac Sim's schema version 2, with simtake's additions where its reader never looks."""
 
+import json
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -14,16 +16,17 @@ import numpy as np
 from simtake.core import progress
 from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
-from simtake.core.lazy import Array, LazyArray, blocks, map_rows, row_bytes
+from simtake.core.lazy import BLOCK_BYTES, Array, LazyArray, blocks, map_rows, row_bytes
 from simtake.core.review import reviewed
 from simtake.core.series import Series
 from simtake.geometry.transforms import NEAR
-from simtake.store.hdf5 import episode_table, small_properties
-from simtake.store.hdf5.fast_write import Node, ObjectWriter, create_file
+from simtake.store.hdf5 import compression, episode_table, small_properties
+from simtake.store.hdf5.fast_write import Node, ObjectWriter, extend_file
+from simtake.store.hdf5.reader import SessionFile, read_session
 from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header, Views, add_views, to_json
 from simtake.store.session import Session, StoredEpisode, episode_name
 from simtake.store.to_takes import SessionRecording
-from simtake.store.tracks import pose_channels
+from simtake.store.tracks import in_wxyz, pose_channels
 
 _POSE_CHANNELS = ("position", "positions", "aim_position", "orientation", "orientations", "aim_orientation")
 """The names of the channels that may be float32 in one episode and float64 in the next."""
@@ -40,36 +43,103 @@ class _PoseTrack(NamedTuple):
     meters_per_unit: float
 
 
-def write_session(session: Session, draft: Path) -> None:
-    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced."""
-    header, total, objects = session.header, len(session.episodes), ObjectWriter()
-    with (
-        closing(session),
-        create_file(draft) as (file, check),
-        progress.task("Writing episodes", total) as advance,
-    ):
-        _write_header(file, header, total)
-        episodes = objects.group(file.id, "episodes")
-        table = episode_table.SummaryTable(total) if total > episode_table.MOST_UNLISTED else None
-        recording, structures = SessionRecording(session, check_assets=False), set()
-        pose_types = defaultdict[str, set[np.dtype]](set)
-        for number in session.fastest_order:
-            episode = _narrow_poses(session.episodes[number], header)
-            _write_episode(objects, episodes, number, episode, header.views, advance)
-            check()
-            if table:
-                structures.add(_structure(episode, header.views, pose_types))
-                try:
-                    table.add(number, reviewed(recording.take_of(replace(episode, number=number, warnings=()))))
-                except InputError:  # Tracks that objects no take are stored all the same, and reading them says why.
-                    table = None
-        if table:
-            file[episode_table.NAME] = table.as_json()
-            if len(structures) == 1:
-                mixed = sorted(name for name, types in pose_types.items() if len(types) > 1)
-                objects.set_attributes(
-                    episodes, {episode_table.ALIKE: total, episode_table.MIXED: to_json(mixed) if mixed else None}
-                )
+def write_session(session: Session, draft: Path, earlier: Path | None = None) -> None:
+    """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced.
+
+    Args:
+        earlier: The file that holds the session's first `facts.baked` episodes. If they can stay as they are, it is
+            copied, and only the others are written.
+    """
+    header, total = session.header, len(session.episodes)
+    with closing(session):
+        listing, kept = _Listing(session), 0
+        if earlier and _take_over(earlier, header, listing):
+            shutil.copyfile(earlier, draft)
+            kept = header.facts.baked
+        with extend_file(draft) as (file, objects, check), progress.task("Writing episodes", total - kept) as advance:
+            file.pop(episode_table.NAME, None)  # First, so that its space is used again.
+            _write_header(file, header, total)
+            episodes = file["episodes"].id if kept else objects.group(file.id, "episodes")
+            for number in session.fastest_order:
+                if number >= kept:
+                    episode = _narrow_poses(_loaded(session.episodes[number], header.views), header)
+                    _write_episode(objects, episodes, number, episode, header.views, advance)
+                    check()
+                    listing.add(number, episode)
+            listing.write(file)
+
+
+class _Listing:
+    """The table of a session's episodes, if they are many, and whether they are all alike."""
+
+    def __init__(self, session: Session) -> None:
+        self._total, self._views = len(session.episodes), session.header.views
+        self._table = episode_table.SummaryTable(self._total) if self._total > episode_table.MOST_UNLISTED else None
+        self._recording = SessionRecording(session, check_assets=False)
+        self._structures: set[str | None] = set()
+        self._pose_types = defaultdict[str, set[np.dtype]](set)
+
+    def add(self, number: int, episode: StoredEpisode) -> None:
+        if self._table:
+            self._structures.add(_structure(episode, self._views, self._pose_types))
+            try:
+                self._table.add(number, reviewed(self._recording.take_of(replace(episode, number=number, warnings=()))))
+            except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
+                self._table = None
+
+    def add_stored(self, session: Session, first: StoredEpisode, attributes: Mapping[str, Any]) -> None:
+        """The episodes of a file, whose `/episodes` has these attributes. With its own table, `first` is enough."""
+        if not self._table:
+            return
+        if (summaries := session.summaries()) is None:
+            for number in session.fastest_order:
+                self.add(number, session.episodes[number])
+            return
+        for number, summary in enumerate(summaries):
+            self._table.add(number, summary or reviewed(self._recording[number]))
+        are_alike = attributes.get(episode_table.ALIKE) == len(summaries)
+        self._structures.add(_structure(first, self._views, self._pose_types) if are_alike else None)
+        for name in json.loads(attributes.get(episode_table.MIXED, "[]")) if are_alike else ():
+            self._pose_types[name] |= {np.dtype("f4"), np.dtype("f8")}
+
+    def write(self, file: h5py.File) -> None:
+        attributes = {}
+        if self._table:
+            file[episode_table.NAME] = np.bytes_(self._table.as_json())  # A text of varying length is never freed.
+            if len(self._structures) == 1:
+                mixed = sorted(name for name, types in self._pose_types.items() if len(types) > 1)
+                attributes = {episode_table.ALIKE: self._total, episode_table.MIXED: to_json(mixed) if mixed else None}
+        _update(file["episodes"].attrs, dict.fromkeys([episode_table.ALIKE, episode_table.MIXED]) | attributes)
+
+
+def _take_over(path: Path, header: Header, listing: _Listing) -> bool:
+    """Whether a file holds just the episodes that `header` follows on, as it would store them. Then they are listed."""
+    with closing(SessionFile(path)) as file, closing(read_session(path)) as session:
+        count = header.facts.baked
+        if (
+            not count
+            or file.attributes("").get("simtake_format_version") != FORMAT_VERSION
+            or session.names != list(map(episode_name, range(count)))
+            or (session.header.views, session.header.conventions) != (header.views, header.conventions)
+        ):
+            return False
+        first = session.episodes[0]
+        if in_wxyz(replace(session, episodes=[first])).episodes[0] is not first:
+            return False
+        with file.reading("/episodes"):
+            listing.add_stored(session, first, file.attributes("/episodes"))
+        return True
+
+
+def _loaded(episode: StoredEpisode, views: Views) -> StoredEpisode:
+    """A short episode with its tracks in memory, since writing and listing it read them several times."""
+    arrays = [array for channels in episode.tracks.values() for array in channels.values()]
+    if views or sum(array.size * array.dtype.itemsize for array in arrays) > BLOCK_BYTES:
+        return episode
+    tracks = {
+        group: {name: np.asarray(each) for name, each in named.items()} for group, named in episode.tracks.items()
+    }
+    return replace(episode, tracks=tracks)
 
 
 def is_near(positions: Array, meters_per_unit: float = 1.0) -> bool:
@@ -95,7 +165,10 @@ def _narrow_poses(episode: StoredEpisode, header: Header) -> StoredEpisode:
     for group, positions, orientations, _ in near:
         for name in (positions, orientations) if len(near) == len(found) else (positions,):
             if _is_float64(tracks, group, name):
-                tracks[group][name] = map_rows(tracks[group][name], np.asarray, np.float32)
+                wide = tracks[group][name]
+                tracks[group][name] = (
+                    wide.astype("f4") if isinstance(wide, np.ndarray) else map_rows(wide, np.asarray, "f4")
+                )
     add_views(tracks, header.views)
     return replace(episode, tracks=tracks)
 
@@ -126,10 +199,9 @@ def _structure(episode: StoredEpisode, views: Views, pose_types: Mapping[str, se
                 if is_pose := array.dtype.kind == "f" and name in _POSE_CHANNELS:
                     pose_types[f"{group}/{name}"].add(array.dtype)
                 kind, is_whole = "pose" if is_pose else array.dtype.str, len(array) == episode.frames
-                structure.append(
-                    (group, name, array.shape[1:], kind, is_whole, episode.channel_attributes(group, name))
-                )
-    return repr(structure)
+                attributes = sorted(episode.channel_attributes(group, name).items())
+                structure.append((group, name, array.shape[1:], kind, is_whole, attributes))
+    return repr(sorted(structure))
 
 
 def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
@@ -150,7 +222,7 @@ def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
         if key not in ("", *own) and is_storable(key)
     }
     attributes = copies | dict(header.attributes) | {key: value for key, value in own.items() if value is not None}
-    file.attrs.update({key: value for key, value in attributes.items() if value is not None})
+    _update(file.attrs, {key: value for key, value in attributes.items() if value is not None})
     documents = {
         "tracks": header.tracks,
         "session": header.metadata,
@@ -159,7 +231,20 @@ def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
         "simtake": header.facts,
     }
     for name, document in documents.items():
-        file[f"manifest/{name}"] = to_json(document, sort_keys=True)
+        path, text = f"manifest/{name}", to_json(document, sort_keys=True)
+        if path not in file:
+            file[path] = text
+        elif file[path][()] != text.encode():
+            file[path][()] = text  # Unlike deleting the dataset, this frees the old text.
+
+
+def _update(attributes: h5py.AttributeManager, values: Mapping[str, Any]) -> None:
+    """Set those that differ, so that appending wastes no space. None removes one."""
+    for key, value in values.items():
+        if value is None:
+            attributes.pop(key, None)
+        elif not (isinstance(old := attributes.get(key), str) and isinstance(value, str) and old == value):
+            attributes[key] = value
 
 
 def _as_attribute(value: Any) -> Any:
@@ -190,9 +275,10 @@ def _write_episode(
             dataset = objects.view(group, f"{track}/{name}", array, source, table, view.start)
             objects.set_attributes(dataset, {key: str(value) for key, value in view.attributes.items()})
         else:
-            objects.set_attributes(
-                objects.array(group, f"{track}/{name}", array), episode.channel_attributes(track, name)
-            )
+            # Playing and baking read the poses of hundreds of bodies faster than those could be expanded.
+            channel = None if name in _POSE_CHANNELS and row_bytes(array) > compression.WIDE_BYTES else (track, name)
+            dataset = objects.array(group, f"{track}/{name}", array, channel)
+            objects.set_attributes(dataset, episode.channel_attributes(track, name))
         advance(1 / len(arrays))
     if small := small_properties.entries(episode.series.get("properties", {})):
         objects.array(group, f"simtake/{small_properties.NAME}", np.array(to_json(small), object))
@@ -200,18 +286,18 @@ def _write_episode(
         for name, series in named.items():
             if kind != "properties" or name not in small:
                 escaped = quote(name, safe="").replace(".", "%2E")
-                _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series)
+                _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series, f"{kind}/{name}")
     if episode.events:
         objects.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
 
 
-def _write_series(objects: ObjectWriter, group: Node, series: Series) -> None:
+def _write_series(objects: ObjectWriter, group: Node, series: Series, channel: str) -> None:
     objects.set_attributes(group, {"interpolation": series.interpolation, "usd_type": series.usd_type})
-    objects.array(group, "times", series.stored_times)
+    objects.array(group, "times", series.stored_times, (channel, "times"))
     if series.parts:
         objects.array(group, "parts", np.array([to_json(series.parts)], object))
     if isinstance(series.values, np.ndarray | LazyArray) and series.values.dtype.kind != "U":
-        objects.array(group, "values", series.values)
+        objects.array(group, "values", series.values, channel)
     else:
         _write_irregular(h5py.Group(group), series)
 
