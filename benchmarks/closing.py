@@ -102,3 +102,8 @@ def _size(name: str, folder: Path, target: float) -> Result:
         file.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
     own, raw = path.stat().st_size, sum(sizes)
     return Result(name, f"{own / 1e6:.2f} MB", f"{raw / 1e6:.2f} MB", own / raw, target, at_most=True)
+
+
+def closing_and_baking() -> Result:
+    own, baseline = best_of(5, lambda folder: close_environments(folder, usd=True), save_arrays)
+    return Result("The same with the bake, cost", seconds(own), seconds(baseline), own / baseline, 12, at_most=True)

@@ -36,6 +36,7 @@ BENCHMARKS = [
     closing.compressed,
     closing.appending,
     closing.closing,
+    closing.closing_and_baking,
     training.dataset,
     evaluating.kept_episodes,
     playing.studio_seek,

@@ -1,5 +1,7 @@
 """The crate writer, held to OpenUSD's reader."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -137,10 +139,9 @@ def test_a_stream_gives_every_frame_of_what_changes_and_nothing_else(tmp_path_fa
         for block in np.split(values, np.cumsum(lengths)[:-1]):
             stream.append(block)
         times = crate.values.times(np.arange(frames))
-        for column in range(6):
-            default = stream.default(column)
-            samples = crate.values.samples(times, stream.reps(column, default)) if stream.changes(column) else 0
-            crate.add_attribute(f"/b{column}", "x", "double3", default=default, samples=samples)
+        with mock.patch("simtake.core.lazy.BLOCK_BYTES", 2 ** (3 + seed % 8)):  # One column at a time, or several.
+            for column, samples in enumerate(stream.samples(times)):
+                crate.add_attribute(f"/b{column}", "x", "double3", default=stream.default(column), samples=samples)
 
     layer = written(tmp_path_factory.mktemp("crate"), fill)
     for column in range(6):

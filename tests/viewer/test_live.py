@@ -126,6 +126,14 @@ def test_record_animation_is_the_run_that_mujoco_makes_and_verifies(desk):
     assert simtake.verify(folder).bit_identical
 
 
+def test_recordings_of_one_scene_share_their_model(desk):
+    for _ in range(2):
+        desk("animation.start"), desk.wait(0.1), desk("animation.stop")
+    first, second = desk.offered
+    assert first != second and (first / "assets/model.mjb").samefile(second / "assets/model.mjb")
+    assert simtake.verify(second).bit_identical
+
+
 def test_a_take_holds_the_range_after_the_pre_roll_at_the_frames_own_times(desk):
     settings = {"use_frame_range": True, "start_frame": 2, "end_frame": 20, "use_preroll": True, "preroll_frame": 5}
     desk("play"), desk.wait(0.3), desk("take.configure", settings=settings | {"take_name": "Drop"})

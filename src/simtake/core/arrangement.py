@@ -104,15 +104,19 @@ def arrange_one(take: Take) -> Arrangement:
     return Arrangement([Lane(take)], False, take.start_time)
 
 
-def arrange(takes: Sequence[Take]) -> Arrangement:
-    """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue."""
+def arrange(takes: Sequence[Take], *, keep_lanes: bool = True) -> Arrangement:
+    """Takes of one scene, in stored order. Environments keep the clock that they shared; other episodes queue.
+
+    Args:
+        keep_lanes: False saves memory where each lane is asked for only once.
+    """
     takes = cached_takes(takes)
     infos, starts = infos_of(takes), starts_of(takes)
     side_by_side = _are_environments(infos)
     placed: dict[int | None, dict[int, float]] = defaultdict(dict)
     for place, each in enumerate(infos):
         placed[each.env if side_by_side else None][place] = starts[place]
-    lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)])
+    lanes = _Lanes(takes, [placed[env] for env in sorted(placed, key=lambda env: env or 0)], keep_lanes)
     members = LazyList(len(takes), lambda place: Lane(takes[place], starts[place]))
     start_time = infos[starts.index(0)].start_time
     return Arrangement(list(lanes) if infos is takes else lanes, side_by_side, start_time, members)
@@ -158,14 +162,16 @@ class _Lanes(LazyList[Lane]):
         plans: For each lane, the start of each of its takes, by its place in `takes`.
     """
 
-    def __init__(self, takes: Sequence[Take], plans: Sequence[dict[int, float]]) -> None:
+    def __init__(self, takes: Sequence[Take], plans: Sequence[dict[int, float]], keep: bool) -> None:
+        stage = cache(lambda: takes[0].stage)
+
         def lane(number: int) -> Lane:
             own, starts = [takes[place] for place in plans[number]], list(plans[number].values())
-            if any(take.stage != takes[0].stage for take in own):
+            if any(take.stage != stage() for take in own):
                 raise InputError("Takes with different stages cannot share a file. Export one at a time.")
             return Lane(_join_takes(own, starts), starts[0])
 
-        super().__init__(len(plans), cache(lane))
+        super().__init__(len(plans), cache(lane) if keep else lane)
         infos = infos_of(takes)
         self.outlines = [_outline([infos[place] for place in plan], list(plan.values())) for plan in plans]
 

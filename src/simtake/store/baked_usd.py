@@ -1,6 +1,6 @@
 """The USD animations that are baked into a recording's folder, and keeping them in step with its episodes."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 from pathlib import Path
 
 from simtake.core import progress
@@ -9,9 +9,11 @@ from simtake.core.diagnostics import deferring, warn
 from simtake.core.errors import InputError
 from simtake.core.files import Replacement
 from simtake.core.take import Take
+from simtake.core.take_cache import TakeCache, cached_takes
 from simtake.store import folders
 from simtake.store.edits import Edit, apply_edits, kept_numbers, load_edits
 from simtake.store.session import Session
+from simtake.store.spilled_takes import SpilledTakes
 from simtake.store.to_takes import SessionRecording
 
 
@@ -32,23 +34,43 @@ def files_showing(session: Session, numbers: Collection[int]) -> list[Path]:
 
 
 def bake(
-    change: Replacement, session: Session, numbers: Collection[int], edits: Mapping[int, Edit] | None = None
+    change: Replacement,
+    session: Session,
+    numbers: Collection[int],
+    edits: Mapping[int, Edit] | None = None,
+    spilled: SpilledTakes | None = None,
 ) -> None:
     """Draft the animations of some episodes, by their stored numbers.
 
     Args:
         edits: The trims and drops to follow; by default those that are stored.
+        spilled: Episodes that need not be read from the session.
     """
     folder = session.path.parent
     try:
         edits = load_edits(session) if edits is None else edits
-        takes = SessionRecording(apply_edits(session, edits), check_assets=False)
-        if takes and numbers:
+        recording = SessionRecording(apply_edits(session, edits), check_assets=False)
+        if recording and numbers:
+            stored = kept_numbers(session, edits)
             with deferring():
-                _bake(change, folder, takes, kept_numbers(session, edits), numbers)
+                takes = _preferring(spilled, recording, stored, edits) if spilled else recording
+                _bake(change, folder, takes, stored, numbers)
     except InputError as error:  # Trying again would not help, and the session holds everything.
         change.discard()
         warn(f"No USD animation was written for {folder}: {error}")
+
+
+def _preferring(
+    spilled: SpilledTakes, recording: SessionRecording, stored: list[int], edited: Container[int]
+) -> Sequence[Take]:
+    """The recording's takes, from `spilled` where that has them. `stored` are their numbers."""
+    if not isinstance(takes := cached_takes(recording), TakeCache):
+        return takes
+
+    def take(place: int) -> Take:
+        return (None if stored[place] in edited else spilled.get(stored[place], recording.stage)) or takes[place]
+
+    return TakeCache(take, range(len(takes)), takes.summaries)
 
 
 def _bake(
@@ -61,7 +83,7 @@ def _bake(
         raise InputError("its stage is missing.")
     baker = Baker(first.stage, first.paths)
     if first.env is not None:
-        arrangement = arrange(takes)
+        arrangement = arrange(takes, keep_lanes=False)
         baker.write_layout(arrangement, change.draft(scene), folder / folders.ASSETS)
         baker.write_layered(change, arrangement, *folders.take_files(folder, 0), scene, first.fps)
         return

@@ -37,6 +37,7 @@ from simtake.store.journal.records import is_blank
 from simtake.store.lookup import open_session, session_in, settle_recording
 from simtake.store.overwrite import replace_folder, replace_session
 from simtake.store.session import Session, select_episodes
+from simtake.store.spilled_takes import SpilledTakes
 
 if TYPE_CHECKING:
     from simtake.store.stage_takes import StageTake
@@ -259,24 +260,26 @@ def _finish(journal: Path, unlock: Callable[[], None], *, only_new: bool = False
         only_new: The result leaves out the episodes that the journal was added to, so that they need not be read.
     """
     folder = journal.parent
-    with folders.changing(journal) as change:
-        built, damaged = _build_session(change, journal)
+    with folders.changing(journal) as change, closing(SpilledTakes(folder)) as spilled:
+        built, damaged = _build_session(change, journal, spilled)
         with closing(session := read_session(built)):
             places = range(session.header.facts.baked if only_new else 0, len(session.episodes))
             summaries = open_session(select_episodes(session, places), check_assets=False).summaries()
             _warn_if_empty_or_still(summaries, places)
-            _bake(change, session)
+            _bake(change, session, spilled)
         change.commit()
         retire(journal, unlock, damaged)
     return built, _recovery(folder, True, summaries)
 
 
-def _build_session(change: Replacement, journal: Path) -> tuple[Path, bool]:
+def _build_session(change: Replacement, journal: Path, spilled: SpilledTakes) -> tuple[Path, bool]:
     """Write the session. Returns its path, and whether the journal was damaged."""
     session, damaged = read_unfinished(journal)
     path = session_file(journal, session.header)
     with closing(session), writing(path):
-        write_session(_draft_stage(change, session), change.draft(path), path if session.header.facts.baked else None)
+        earlier = path if session.header.facts.baked else None
+        seen = spilled.add if session.header.facts.bake else None
+        write_session(_draft_stage(change, session), change.draft(path), earlier, seen)
         change.commit()
     warn_all(session.warnings)
     return path, damaged
@@ -304,7 +307,7 @@ def _recoverable(folder: Path) -> Iterator[None]:
         raise WriteError(f"{error} No frame is lost: afterwards, run `simtake recover` on {folder}.") from error
 
 
-def _bake(change: Replacement, session: Session) -> None:
+def _bake(change: Replacement, session: Session, spilled: SpilledTakes) -> None:
     """The animations of the new episodes, and of earlier ones that have none, as when they were trimmed meanwhile."""
     earlier, total = session.header.facts.baked, len(session.episodes)
     if not baked_usd.is_wanted(session, range(earlier, total)):
@@ -313,7 +316,7 @@ def _bake(change: Replacement, session: Session) -> None:
     lacking = [n for n in range(earlier) if not present.issuperset(folders.take_names(n))]
     for file in baked_usd.files_showing(session, range(earlier, total)):
         change.remove(file)
-    baked_usd.bake(change.later(), session, [*lacking, *range(earlier, total)])
+    baked_usd.bake(change.later(), session, [*lacking, *range(earlier, total)], spilled=spilled)
 
 
 def _recovery(folder: Path, recovered: bool, episodes: "Sequence[Summary | StageTake]") -> Recovery:

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import BLOCK_BYTES, Array, LazyArray, blocks, map_rows, row_bytes
 from simtake.core.review import reviewed
 from simtake.core.series import Series
+from simtake.core.take import Take
 from simtake.geometry.transforms import NEAR
 from simtake.store.hdf5 import compression, episode_table, small_properties
 from simtake.store.hdf5.fast_write import Node, ObjectWriter, extend_file
@@ -43,16 +44,19 @@ class _PoseTrack(NamedTuple):
     meters_per_unit: float
 
 
-def write_session(session: Session, draft: Path, earlier: Path | None = None) -> None:
+def write_session(
+    session: Session, draft: Path, earlier: Path | None = None, seen: Callable[[Take], None] | None = None
+) -> None:
     """Write every episode, streaming, to a draft, and close the session: it may be reading the file to be replaced.
 
     Args:
         earlier: The file that holds the session's first `facts.baked` episodes. If they can stay as they are, it is
             copied, and only the others are written.
+        seen: If the episodes are many, it is given the take of each that is listed anew.
     """
     header, total = session.header, len(session.episodes)
     with closing(session):
-        listing, kept = _Listing(session), 0
+        listing, kept = _Listing(session, seen), 0
         if earlier and _take_over(earlier, header, listing):
             shutil.copyfile(earlier, draft)
             kept = header.facts.baked
@@ -72,7 +76,8 @@ def write_session(session: Session, draft: Path, earlier: Path | None = None) ->
 class _Listing:
     """The table of a session's episodes, if they are many, and whether they are all alike."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, seen: Callable[[Take], None] | None) -> None:
+        self._seen = seen
         self._total, self._views = len(session.episodes), session.header.views
         self._table = episode_table.SummaryTable(self._total) if self._total > episode_table.MOST_UNLISTED else None
         self._recording = SessionRecording(session, check_assets=False)
@@ -83,7 +88,10 @@ class _Listing:
         if self._table:
             self._structures.add(_structure(episode, self._views, self._pose_types))
             try:
-                self._table.add(number, reviewed(self._recording.take_of(replace(episode, number=number, warnings=()))))
+                take = self._recording.take_of(replace(episode, number=number, warnings=()))
+                self._table.add(number, reviewed(take))
+                if self._seen:
+                    self._seen(take)
             except InputError:  # Tracks that make no take are stored all the same, and reading them says why.
                 self._table = None
 

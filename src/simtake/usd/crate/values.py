@@ -145,6 +145,13 @@ class ValueWriter:
         """The `timeSamples` of an attribute, from the rep of its times and a rep for each value."""
         return TIME_SAMPLES << 48 | self._vector(struct.pack("<qQq", 8, times, 8), reps, "<u8")
 
+    def many_samples(self, times: int, reps: np.ndarray) -> list[int]:
+        """As `samples`, for each row of (attributes, frames) reps."""
+        records = np.empty((len(reps), 4 + reps.shape[1]), "<u8")
+        records[:, :4], records[:, 4:] = (8, times, 8, reps.shape[1]), reps
+        start = TIME_SAMPLES << 48 | self.append(records)
+        return list(range(start, start + records.nbytes, records[0].nbytes))
+
     def blocked_samples(self, codes: np.ndarray) -> np.ndarray:
         """For each code, `timeSamples` with nothing but a block at it. They lie side by side."""
         records = np.tile(np.array([1, 0, 8, 0, 8, 1, BLOCKED], "<u8"), (len(codes), 1))

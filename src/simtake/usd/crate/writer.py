@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from simtake.core.lazy import LazyArray
+from simtake.core.lazy import LazyArray, blocks
 from simtake.usd.crate.placeholders import WithheldSamples
 from simtake.usd.crate.tables import HEADER_BYTES, compressed, counts, integers, write_tables
 from simtake.usd.crate.values import OVER, UNIFORM, ValueWriter, value_type
@@ -182,17 +182,29 @@ class SampleStream:
         """The rep of a column's first value."""
         return self._defaults + column * self._kind.size
 
-    def reps(self, column: int, default: int) -> LazyArray:
-        """After the last block: a rep per frame for a column that changes. `default` serves until it does."""
-        return LazyArray((self._table[-1, -1],), np.uint64, partial(self._reps, int(self._places[column]), default))
+    def samples(self, times: int) -> list[int]:
+        """After the last block: each column's `timeSamples`, or 0 if it never changes. `times` is the frames' rep."""
+        frames, found = int(self._table[-1, -1]), np.zeros(len(self._places), np.uint64)
+        defaults = self.default(0) + self._written * self._kind.size  # Written now, and not amid a column's reps.
+        for part in blocks(len(self._written), 8 * frames):
+            places = np.arange(part.start, part.stop)
+            if len(places) > 1:
+                table = self._reps(places[:, None], defaults[part, None], 0, frames)
+                found[self._written[part]] = self._values.many_samples(times, table)
+            else:
+                reps = LazyArray((frames,), np.uint64, partial(self._reps, places, defaults[part]))
+                found[self._written[part]] = self._values.samples(times, reps)
+        return found.tolist()
 
-    def _reps(self, place: int, default: int, start: int, stop: int) -> np.ndarray:
+    def _reps(self, places: np.ndarray, defaults: np.ndarray, start: int, stop: int) -> np.ndarray:
+        """A rep for each frame of the columns at some places. A column's default serves until it changes."""
         if self._latest[0] != range(start, stop):
             self._latest = range(start, stop), self._rows(np.arange(start, stop))
         first_reps, strides, widths = self._latest[1]
-        reps = strides * place
+        reps = strides * places
         reps += first_reps
-        reps[: widths.searchsorted(place, "right")] = default
+        if widths[0] <= places.max():
+            np.copyto(reps, defaults, where=widths <= places)
         return reps.view(np.uint64)
 
     def _rows(self, frames: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from simtake.usd.stages import rate_of, units_of
 from simtake.usd.values import to_numpy, to_usd, usd_type_of
 from simtake.usd.writer.prim_map import PrimMap
 from simtake.usd.writer.rig import Rig
-from simtake.usd.xform_ops import completed_orders, op_name, scale_and_shear, set_order
+from simtake.usd.xform_ops import completed_orders, scale_and_shear, set_order
 
 JUMP = 1e-4
 """The duration of a jump, in time codes. USD allows one sample per code, so the duration cannot be zero."""
@@ -138,6 +138,7 @@ class LaneWriter:
         self._stage_start = stage_start
         self._placed = placed
         self._latest: tuple[Usd.Prim | None, str] = (None, "")
+        self._samples: dict[SampleStream, list[int]] = {}
 
     def times(self, seconds: np.ndarray, *, stepped: bool = False) -> int:
         """Write times on the take's clock as codes, and return their rep.
@@ -153,6 +154,12 @@ class LaneWriter:
     def frames(self) -> int:
         """The rep of the take's frame times."""
         return self.times(self.take.times)
+
+    def samples_of(self, stream: SampleStream) -> list[int]:
+        """The `timeSamples` of each column of a stream that has had all the take's frames."""
+        if stream not in self._samples:
+            self._samples[stream] = stream.samples(self.frames)
+        return self._samples[stream]
 
     def stage_codes(self, seconds: np.ndarray) -> np.ndarray:
         """Times on the take's clock as the stage's own time codes."""
@@ -185,7 +192,7 @@ class LaneWriter:
 
 def write_transforms(writer: LaneWriter, rig: Rig, advance: progress.Advance) -> None:
     """Stream a take's poses onto a rig as translate and orient samples. Matrices would shrink between samples."""
-    take, units = writer.take, units_of(writer.stage)
+    take, units = writer.take, rig.units
     translations, rotations, scales, shears = (
         SampleStream(writer.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
     )
@@ -204,9 +211,6 @@ def write_transforms(writer: LaneWriter, rig: Rig, advance: progress.Advance) ->
                 stream.append(part)
         advance(len(positions))
 
-    fixed_scales, fixed_shears = scale_and_shear(rig.stretches)
-    scaled = np.abs(fixed_scales - 1).max(axis=1) > 1e-9
-    sheared = np.abs(fixed_shears - np.eye(4)).max(axis=(1, 2)) > 1e-9
     varying = {int(column): place for place, column in enumerate(rig.varying)}
     for column in range(len(rig.prims)):
         still = not translations.changes(column) and not rotations.changes(column)
@@ -222,10 +226,10 @@ def write_transforms(writer: LaneWriter, rig: Rig, advance: progress.Advance) ->
             if shears.changes(varying[column]) or not np.allclose(shears.first[varying[column]], np.eye(4)):
                 stack.streamed("transform:shear", shears, varying[column])
         else:
-            if scaled[column]:
-                stack.constant("scale", "double3", fixed_scales[column])
-            if sheared[column]:
-                stack.constant("transform:shear", "matrix4d", fixed_shears[column])
+            if rig.scaled[column]:
+                stack.constant("scale", "double3", rig.scales[column])
+            if rig.sheared[column]:
+                stack.constant("transform:shear", "matrix4d", rig.shears[column])
         writer.op_order(rig.prims[column], stack.order)
 
 
@@ -252,20 +256,18 @@ class _OpStack:
 
     def __init__(self, writer: LaneWriter, rig: Rig, column: int) -> None:
         self._overs = writer
-        self._prim = rig.prims[column]
+        self._prim, self._name = rig.prims[column], partial(rig.op_name, column)
         self.order: list[str] = []
 
     def constant(self, op: str, type_name: str, value: np.ndarray) -> None:
         self._add(op, type_name, self._overs.values.one(value_type(type_name), value), 0)
 
     def streamed(self, op: str, stream: SampleStream, column: int) -> None:
-        default = stream.default(column)
-        moves = stream.changes(column)
-        samples = self._overs.values.samples(self._overs.frames, stream.reps(column, default)) if moves else 0
-        self._add(op, stream.type_name, default, samples)
+        samples = self._overs.samples_of(stream)[column] if stream.changes(column) else 0
+        self._add(op, stream.type_name, stream.default(column), samples)
 
     def _add(self, op: str, type_name: str, default: int, samples: int) -> None:
-        name = op_name(self._prim, op, type_name)
+        name = self._name(op, type_name)
         self._overs.attribute(self._prim, name, type_name, default, samples)
         self.order.append(name)
 

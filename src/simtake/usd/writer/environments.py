@@ -1,6 +1,7 @@
 """Copies of a one-environment stage side by side, as `/World/envs/env_<i>`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from pxr import Gf, Sdf, Usd, UsdGeom, UsdLux
@@ -70,7 +71,7 @@ class Environments:
         """A path of the stage, moved below `home`. Instance prototypes, which flattening adds, stay at the root."""
         if not path.startswith("/") or path == "/":
             return path
-        root = Sdf.Path(path).GetPrefixes()[0].name
+        root = _root_of(path)
         return home + self._homes[root] + path[len(root) + 1 :] if root in self._homes else path
 
     def _retarget(self, layer: Sdf.Layer) -> None:
@@ -79,6 +80,11 @@ class Environments:
             lists = [each.targetPathList for each in prim.relationships]
             for paths in lists + [each.connectionPathList for each in listed(prim.attributes)]:
                 paths.ModifyItemEdits(lambda path: Sdf.Path(self._move_path(str(path), _TEMPLATE)))
+
+
+@lru_cache(maxsize=4096)
+def _root_of(path: str) -> str:
+    return Sdf.Path(path).GetPrefixes()[0].name
 
 
 def _is_plain_group(prim: Usd.Prim) -> bool:

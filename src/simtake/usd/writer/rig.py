@@ -13,7 +13,7 @@ from pxr import Usd, UsdGeom
 
 from simtake.geometry.transforms import Poses, decompose, matrices, multiply, normalized, relative
 from simtake.usd.stages import units_of
-from simtake.usd.xform_ops import shaping_ops
+from simtake.usd.xform_ops import op_name, scale_and_shear, shaping_ops
 
 _EPSILON = 1e-9
 _FLOAT32_NOISE = 1e-6
@@ -38,13 +38,15 @@ class Rig:
         prims: The B prims.
         varying: The columns of the prims whose stretch or mount the stage animates, so that it is computed per frame.
         stretches: (B, 3, 3) local scale and shear, for the prims that are not `varying`.
+        scales, shears: The same, as two ops. `scaled` and `sheared` say which prims need each.
         unmounts: For a prim under a sheared, mirrored or unevenly scaled parent: the matrix that undoes the mount.
     """
 
     def __init__(self, stage: Usd.Stage, paths: Sequence[str]) -> None:
         self.prims = [stage.GetPrimAtPath(path) for path in paths]
         self._columns = {prim: column for column, prim in enumerate(self.prims)}
-        self._same_place = _SAME_PLACE / units_of(stage).meters_per_unit
+        self.units = units_of(stage)
+        self._same_place = _SAME_PLACE / self.units.meters_per_unit
         self._cache = UsdGeom.XformCache(_ANY_TIME)
         self._lineages = {stage.GetPseudoRoot(): _Lineage()}
         above = [self._lineage(prim.GetParent()) for prim in self.prims]
@@ -66,6 +68,16 @@ class Rig:
         self._mount_inverses = np.linalg.inv(mounts[self._mounted])
         self._mount_rotations = decompose(self._mount_inverses)[1]
         self.stretches = stretches / np.cbrt(np.linalg.det(mounts))[:, None, None]
+        self.scales, self.shears = scale_and_shear(self.stretches)
+        self.scaled = np.abs(self.scales - 1).max(axis=1) > _EPSILON
+        self.sheared = np.abs(self.shears - np.eye(4)).max(axis=(1, 2)) > _EPSILON
+        self._op_names: dict[tuple[int, str], str] = {}
+
+    def op_name(self, column: int, op: str, type_name: str) -> str:
+        """The name for a prim's new op. Each environment and episode asks again."""
+        if (column, op) not in self._op_names:
+            self._op_names[column, op] = op_name(self.prims[column], op, type_name)
+        return self._op_names[column, op]
 
     def local(self, positions: np.ndarray, wxyzs: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, ...]:
         """Convert (N, B) world poses in the stage's units, at the stage's own N time codes.
