@@ -4,6 +4,8 @@ import contextlib
 import io
 import os
 import struct
+import subprocess
+import sys
 import tempfile
 import time
 import zlib
@@ -15,6 +17,7 @@ import numpy as np
 import simtake
 
 from measuring import Result, best_of, peak_megabytes, seconds, tumbling
+from steps import PANDA
 
 
 def capture() -> Result:
@@ -40,6 +43,62 @@ def capture() -> Result:
 
     own, baseline = (each / frames for each in best_of(5, ours, floor))
     return Result("Capture 676 poses, cost", seconds(own), seconds(baseline), own / baseline, 2, at_most=True)
+
+
+_RENDER = """
+import sys, mujoco, numpy as np
+model = mujoco.MjModel.from_xml_path(sys.argv[1])
+data, pictures = mujoco.MjData(model), []
+data.ctrl = model.key_ctrl[0]
+with mujoco.Renderer(model, 480, 640) as renderer:
+    for number in range(10):
+        mujoco.mj_step(model, data, 20)
+        renderer.enable_depth_rendering() if number % 2 else renderer.disable_depth_rendering()
+        renderer.update_scene(data)
+        pictures.append(renderer.render())
+np.savez(sys.argv[2], colour=pictures[::2], depth=pictures[1::2])
+"""
+
+
+def journal_pictures() -> list[Result]:
+    """MuJoCo draws them in a process of its own, since `MUJOCO_GL` must be set before it is imported."""
+    kinds = {"noise": np.random.default_rng(0).integers(0, 256, (5, 480, 640, 3), np.uint8)}
+    if PANDA.exists():
+        with tempfile.TemporaryDirectory() as home:
+            env = ({"MUJOCO_GL": "egl"} if sys.platform == "linux" else {}) | dict(os.environ)
+            subprocess.run([sys.executable, "-c", _RENDER, PANDA, Path(home, "all.npz")], env=env, check=True)
+            with np.load(Path(home, "all.npz")) as rendered:
+                kinds = dict(rendered) | kinds
+    return [row for kind, pictures in kinds.items() for row in _journal_pictures(kind, pictures)]
+
+
+def _journal_pictures(kind: str, pictures: np.ndarray, frames: int = 50) -> list[Result]:
+    sizes, positions, wxyzs = [], *tumbling(frames, 1)
+
+    def ours(folder: Path) -> float:
+        with simtake.record_arrays(["body"], folder, usd=False) as recorder:
+            start = time.process_time()
+            for frame in range(frames):
+                recorder.capture(frame / 60, positions[frame], wxyzs[frame], channels={"eye": pictures[frame % 5]})
+            elapsed = time.process_time() - start
+            sizes.append((folder / "episodes.journal").stat().st_size / frames)
+        return elapsed
+
+    def floor(folder: Path) -> float:
+        with (folder / "floor").open("wb", buffering=0) as file:
+            start = time.process_time()
+            for frame in range(frames):
+                payload = pictures[frame % 5].tobytes()
+                file.write(struct.pack("<II", len(payload), zlib.crc32(payload)) + payload)
+            return time.process_time() - start
+
+    own, baseline = (each / frames for each in best_of(5, ours, floor))
+    name, raw = f"Capture a 640x480 picture of {kind}", pictures[0].nbytes
+    cost = Result(f"{name}, cost", seconds(own), seconds(baseline), own / baseline, 1.5, at_most=True)
+    size = Result(
+        "The same, size in the journal", f"{sizes[0] / 1e3:.0f} kB", f"{raw / 1e3:.0f} kB", sizes[0] / raw, 0.2, True
+    )
+    return [cost] if kind == "noise" else [cost, size]
 
 
 def mujoco_recording() -> Result:

@@ -22,6 +22,7 @@ BENCHMARKS = [
     usd_files.export,
     usd_files.read,
     capturing.capture,
+    capturing.journal_pictures,
     steps.steps,
     asking.measure,
     asking.contacts,

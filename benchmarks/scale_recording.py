@@ -11,6 +11,8 @@ from measuring import Result
 from scaling import FPS, Cost, command, cost, memory_within, time_within, within_budget
 
 PATHS = [f"/World/body_{number}" for number in range(12)]
+_PENDULUM = """<mujoco><worldbody><body name="arm"><joint name="hinge" axis="0 1 0"/><geom size=".1" pos=".2 0 0"/>
+</body></worldbody><actuator><motor joint="hinge"/></actuator></mujoco>"""
 
 
 def environments(count: int = 4096, frames: int = 1000) -> list[Result]:
@@ -34,6 +36,42 @@ def many_episodes() -> list[Result]:
 
 def long_episode() -> list[Result]:
     return _large("one episode of 1,000,000 frames", (1, 1_000_000), (1, 100_000))
+
+
+def finishing() -> list[Result]:
+    """Recording and closing, with the bake. A pendulum's steps are quick, and its size hides no growth."""
+    rows = []
+    for name, job, *more in (
+        ("MuJoCo steps", _record_steps, False),
+        ("MuJoCo steps with actions", _record_steps, True),
+        ("frames of arrays", _record_frames),
+    ):
+        with tempfile.TemporaryDirectory() as home:
+            own, tenth = (cost(job, Path(home, str(count)), count, *more) for count in (3_000_000, 300_000))
+        ratio = own.megabytes / tenth.megabytes
+        rows.append(
+            Result(f"Finish 3,000,000 {name}, peak memory", own.size, f"{tenth.size}: a tenth", ratio, 1.1, True)
+        )
+    return rows
+
+
+def _record_steps(folder: str, steps: int, with_actions: bool) -> None:
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_string(_PENDULUM)
+    data = mujoco.MjData(model)
+    with simtake.record(model, data, folder) as recorder:
+        for _ in range(steps):
+            mujoco.mj_step(model, data)
+            recorder.capture(channels={"actions": data.ctrl} if with_actions else None)
+
+
+def _record_frames(folder: str, frames: int) -> None:
+    positions, wxyzs = (each[:2] for each in _poses())
+    with simtake.record_arrays(PATHS[:2], folder) as recorder:
+        for frame in range(frames):
+            positions[0, 0] = frame % 600 / 600
+            recorder.capture(frame / FPS, positions, wxyzs)
 
 
 def _large(name: str, size: tuple[int, int], tenth: tuple[int, int]) -> list[Result]:

@@ -13,6 +13,7 @@ BENCHMARKS = {
     "export_episodes": scale_export.many_episodes,
     "record_frames": scale_recording.long_episode,
     "export_frames": scale_export.long_episode,
+    "finish_steps": scale_recording.finishing,
     "commands": scale_commands.on_recordings,
     "layout_commands": scale_commands.on_layouts,
     "formats": scale_export.formats,

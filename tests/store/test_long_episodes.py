@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pxr import Usd
 
 import simtake
 from simtake.core import lazy
@@ -64,3 +65,8 @@ def test_a_long_episode_holds_what_mujoco_did(tmp_path, monkeypatch, start):
     assert take.channels["actions"].times.tolist() == take.simulation["ctrl"].times.tolist() == began
     assert take.simulation["split"].times.tolist() == began[::3]
     assert simtake.verify(folder).ok
+    stage = Usd.Stage.Open(str(folder / "Animation_tk001.usd"))
+    (angle,) = filter(None, (each.GetAttribute("state:angular:physics:position") for each in stage.Traverse()))
+    assert angle.GetTimeSamples() == pytest.approx(take.times * take.fps)
+    expected = np.degrees([angles[time] for time in take.times[1:]])
+    assert [angle.Get(code) for code in angle.GetTimeSamples()[1:]] == pytest.approx(expected)

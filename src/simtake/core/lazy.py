@@ -56,6 +56,8 @@ class LazyArray(NDArrayOperatorsMixin):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
+        if type(key) is slice and key.step is None:
+            return self._rows(*key.indices(self.shape[0])[:2])
         first, *rest = key if isinstance(key, tuple) and key else (key,)
         if isinstance(first, int | np.integer):
             row = _position(first, len(self))
@@ -89,7 +91,7 @@ class LazyArray(NDArrayOperatorsMixin):
         return f"LazyArray(shape={self.shape}, dtype={self.dtype})"
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
-        if stop <= start or not self.size:
+        if stop <= start or 0 in self.shape:
             return np.empty((max(0, stop - start), *self.shape[1:]), self.dtype)
         return np.asarray(self._read(start, stop), self.dtype)
 

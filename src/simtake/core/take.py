@@ -3,8 +3,8 @@
 import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, overload
 
@@ -204,7 +204,12 @@ class Take:
     @property
     def duration(self) -> float:
         """Seconds from the first frame to the last."""
-        return float(self.times[-1]) if len(self.times) else 0.0
+        return float(self.stored_times[-1]) if len(self.stored_times) else 0.0
+
+    @property
+    def stored_times(self) -> Array:
+        """`times`, without loading them if they are still on disk."""
+        return self.times
 
     def sample(self, times: ArrayLike) -> Poses:
         """Positions (N, B, 3) and `wxyz` orientations (N, B, 4) at N times, held beyond the ends."""
@@ -223,7 +228,7 @@ class Take:
     def __reduce__(self) -> tuple[Any, ...]:
         if home := self.__dict__.get(_HOME):
             return _take_again, (*home, _extent(self))
-        values: Any = self.__dict__ | {"cut_from": None}
+        values: Any = {each.name: getattr(self, each.name) for each in fields(self)} | {"cut_from": None}
         return partial(Take, **values), ()
 
     def __copy__(self) -> Self:
@@ -250,6 +255,22 @@ class Take:
         title = "Take" if self.number is None else f"Episode {self.number}"
         extent = f"{self.duration:g} s, {count(len(self.times), 'frame')} at {self.fps:g} fps"
         return rich_output.card(title, extent, rich_output.facts(rows))
+
+
+class LongTake(Take):
+    """A take that is given lazy times, which stay on disk until `times` is used."""
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.__dict__["_stored"] = self.__dict__.pop("times")
+
+    @property
+    def stored_times(self) -> Array:
+        return self.__dict__["_stored"]
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return np.asarray(self.stored_times)
 
 
 def _extent(take: Take) -> tuple[Any, ...]:
@@ -293,7 +314,7 @@ def summary_of(take: Take, moves: bool, review: Review | None = None) -> Summary
     """`Take.summary`, for a caller that has read the motion already."""
     return Summary(
         number=take.number,
-        frames=len(take.times),
+        frames=len(take.stored_times),
         duration=take.duration,
         start_time=float(take.start_time),
         success=None if take.success is None else bool(take.success),

@@ -45,7 +45,7 @@ def infos_of(takes: Sequence[Take]) -> Sequence[TakeInfo]:
 
 
 def frame_count(info: TakeInfo) -> int:
-    return len(info.times) if isinstance(info, Take) else info.frames
+    return len(info.stored_times) if isinstance(info, Take) else info.frames
 
 
 def select_takes(takes: Sequence[Take], wanted: Callable[[TakeInfo], object]) -> Sequence[Take]:

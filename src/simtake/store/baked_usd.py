@@ -90,7 +90,7 @@ def _bake(
     places = {number: place for place, number in enumerate(stored)}
     with progress.task("Baking episodes", len(numbers)) as advance:
         for number in numbers:
-            if number in places and len((take := takes[places[number]]).times):
+            if number in places and len((take := takes[places[number]]).stored_times):
                 baker.write_layered(change, arrange_one(take), *folders.take_files(folder, number), scene, take.fps)
             advance(1)
 

@@ -1,16 +1,18 @@
 """A session's episodes as takes."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from simtake.core import lazy
 from simtake.core.errors import InputError, SimtakeError, listing
-from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, lazy_poses
-from simtake.core.series import Series, elapsed, shifted
-from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, Recording, Summary, Take
+from simtake.core.lazy import Array, LazyArray, LazyDict, LazyList, lazy_poses, map_rows
+from simtake.core.series import Series, elapsed, shifted, stored_series
+from simtake.core.take import DEFAULT_FPS, DIVERGED, JointPrim, LongTake, Recording, Summary, Take
 from simtake.geometry.transforms import Poses, Units
 from simtake.store.folders import asset_problems, file_within
 from simtake.store.schema import ENVIRONMENT_KEYS, PACKED
@@ -26,7 +28,7 @@ class SessionRecording(Recording):
     Attributes:
         session: The tracks themselves, for work that must keep every one of them.
         file_named: Finds a file that the session names, if it lies in the session's folder.
-        loads_times: Whether a take loads the times of even its longest series, so that they outlast the recording.
+        loads_times: Whether even a long take loads its times and those of its series, so that they outlast the file.
     """
 
     def __init__(self, session: Session, stage: Path | None = None, *, check_assets: bool = True) -> None:
@@ -97,7 +99,9 @@ class _TakeBuilder:
         self._joint_prims: dict[str, JointPrim] = {}
         clock = self._clock()
         self._start = float(clock[0]) if len(clock) else 0.0
-        self._times = clock - self._start if self._start else clock
+        self._times: Any = clock
+        if start := self._start:
+            self._times = map_rows(clock, lambda rows: rows - start) if isinstance(clock, LazyArray) else clock - start
         self._series: Any = {kind: self._shifted(each) for kind, each in episode.series.items() if kind != "properties"}
         self._properties: dict[str, Series] = {}  # Those of tracks.
 
@@ -133,14 +137,14 @@ class _TakeBuilder:
                 if each.name == DIVERGED
             ]
         positions, wxyzs = self._poses()
-        return Take(
+        return (LongTake if isinstance(self._times, LazyArray) else Take)(
             paths=tuple(self._columns),
             times=self._times,
             positions=positions,
             wxyzs=wxyzs,
             stage=self._recording.stage,
             start_time=self._start,
-            fps=float(facts.fps or _usual_rate(self._times)),
+            fps=float(facts.fps or _usual_rate(self._times[:])),
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
@@ -165,7 +169,12 @@ class _TakeBuilder:
             found["exported"] = True
         return found | {key: value for key, value in self._header.metadata.items() if key in ENVIRONMENT_KEYS}
 
-    def _clock(self) -> np.ndarray:
+    def _clock(self) -> Array:
+        is_long = 8 * self._episode.frames > lazy.BLOCK_BYTES
+        if is_long and not self._recording.loads_times and (group := self._header.clock_group):
+            stored = map_rows(self._episode.tracks[group]["sim_time"], np.asarray, np.float64)
+            with suppress(InputError):  # Then it is loaded, to be mended or refused.
+                return stored_series(stored, stored).stored_times
         clock = self._episode.clock(self._header)
         if (clock[1:] < clock[:-1]).any():  # Isaac Sim's recorder goes on through a reset.
             self._warnings.append(f"In episode {self._episode.number} time goes backwards; each such step is a cut.")
@@ -201,8 +210,10 @@ class _TakeBuilder:
 
     def _dense(self, values: Array, usd_type: str | None = None) -> Series:
         if values.dtype.kind in "SO":
-            return Series(self._times, LazyList(len(values), lambda row: decode_text(values[row])), "held", usd_type)
-        return Series(self._times, values, "linear" if values.dtype.kind == "f" else "held", usd_type)
+            return stored_series(
+                self._times, LazyList(len(values), lambda row: decode_text(values[row])), "held", usd_type
+            )
+        return stored_series(self._times, values, "linear" if values.dtype.kind == "f" else "held", usd_type)
 
     def _place(self, group: str, channel: str, positions: Array, orientations: Array) -> int:
         """The column of a track's first body, once all the tables stand side by side."""

@@ -212,6 +212,7 @@ class Index:
         self.lost_bytes = 0
         self._path, self._file, self._scanner = path, file, Scanner(path, file)
         self._frame_size = -1
+        self._latest_session: bytes | None = None
         self._latest_frame = b"", False  # Its payload, and whether that is compressed.
         self._numbered: dict[int, SampleIndex] = {}
         self._spans = Spans(self.frames)
@@ -287,7 +288,9 @@ class Index:
             self.frames.append(start)
         else:
             _expect(self.header is not None or kind == Kind.SESSION, "the order of records")
-            self._note_document(parse_record(kind, payload), start)
+            if kind != Kind.SESSION or payload != self._latest_session:  # Its copies may hold thousands of origins.
+                self._note_document(parse_record(kind, payload), start)
+            self._latest_session = payload if kind == Kind.SESSION else self._latest_session
 
     def _note_document(self, record: object, start: int) -> None:
         match record:

@@ -1,6 +1,7 @@
 """Arrays that lie scattered through a journal, read when they are asked for."""
 
 import mmap
+import os
 from array import array
 from collections.abc import Sequence
 from io import BufferedReader
@@ -14,6 +15,8 @@ from simtake.core.lazy import Array, LazyArray
 from simtake.store.journal.pictures import expand_picture
 
 _WINDOW_BYTES = 4 << 20
+_LEAST_READ_BYTES = 4096
+"""A piece of this size is quicker to read than to map."""
 _TILE_BYTES = 16 << 20
 _READS_BEFORE_A_TILE = 8
 
@@ -81,6 +84,12 @@ class MappedFile:
 
     def _stored(self, offsets: np.ndarray, size: int) -> np.ndarray:
         result = np.empty((len(offsets), size), np.uint8)
+        if size >= _LEAST_READ_BYTES and hasattr(os, "preadv"):
+            for row, offset in zip(result, offsets.tolist(), strict=True):
+                if os.preadv(self._file.fileno(), [row.data], offset) < size:
+                    break
+            else:
+                return result
         first = 0
         while size and first < len(offsets):
             base, window = self._window(int(offsets[first]), size)
@@ -109,7 +118,7 @@ class Table:
     """Arrays of shape (rows, ...) that lie `shift` bytes after `offsets`, read a row at a time.
 
     The file is in order of time. So that reading every environment does not mean a pass over it for each, a tile of
-    neighbouring rows is read and kept, once several reads in turn have fallen within it.
+    neighbouring rows is read and kept, once several reads in turn have fallen within it, or many in the last.
     """
 
     def __init__(
@@ -134,8 +143,9 @@ class Table:
         return raw.view(self._dtype).reshape(stop - first, *self._shape)
 
     def _tile(self, number: int) -> np.ndarray | None:
+        goes_on = number == self._wanted + 1 and self._reads > 2 * _READS_BEFORE_A_TILE
         self._wanted, self._reads = number, self._reads + 1 if number == self._wanted else 0
-        if self._kept[0] != number and self._reads >= _READS_BEFORE_A_TILE:
+        if self._kept[0] != number and (goes_on or self._reads >= _READS_BEFORE_A_TILE):
             self._kept = (-1, None)
             self._kept = (number, self._read_tile(number))
         kept, tile = self._kept

@@ -155,6 +155,7 @@ class _Episodes:
             if len(schema.offsets):
                 by_name[schema.description.kind, schema.description.name, schema.description.row].append(schema)
         self._samples = {key: _SeriesRecords(file, index.rows, schemas) for key, schemas in by_name.items()}
+        self._events = [place for place, _ in index.events]
         self._steps = _steps_reader(path, file, index, header)
 
     def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
@@ -184,12 +185,14 @@ class _Episodes:
         def attributes(group: str, name: str) -> Mapping[str, Any]:
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
+        events: list[Event] = []
         episode = StoredEpisode(
             number=number,
             frames=len(span.steps) if self._steps else span.stop_frame - span.first_frame,
             tracks=tracks,
             channel_attributes=attributes,
-            series={},
+            series=series,
+            events=events,
             started_at=span.begin.at,
             ended_at=span.end.at if span.end and not lost else None,
             success=span.success,
@@ -206,15 +209,15 @@ class _Episodes:
         for (kind, name, row), samples in self._samples.items():
             if row in (None, span.row) and (found := samples.series(span, start_time)) is not None:
                 series[kind][name] = found
-        first, stop = (
-            bisect_left(index.events, byte, key=lambda each: each[0]) for byte in (span.first_byte, span.stop_byte)
-        )
-        events = [
+        first, stop = bisect_left(self._events, span.first_byte), bisect_left(self._events, span.stop_byte)
+        events += [
             Event(start_time if math.isnan(each.time) else float(each.time), str(each.name), each.data)
             for _, each in index.events[first:stop]
             if each.rows is None or span.row in each.rows
         ]
-        return replace(episode, series=series, events=sorted(events + gaps, key=lambda event: event.time))
+        events += gaps
+        events.sort(key=lambda event: event.time)
+        return episode
 
     def _tracks(self, span: Span) -> dict[str, dict[str, Array]]:
         tracks: dict[str, dict[str, Array]] = {

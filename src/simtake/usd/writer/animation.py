@@ -14,12 +14,12 @@ from simtake.core.arrangement import Arrangement
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.files import Replacement, writing
-from simtake.core.lazy import LazyArray, LazyList, blocks, row_bytes
+from simtake.core.lazy import Array, LazyArray, LazyList, blocks, map_rows, row_bytes
 from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.usd.crate import CrateLayer, SampleStream, WithheldSamples
-from simtake.usd.crate.values import BLOCKED, ValueType, value_type
+from simtake.usd.crate.values import BLOCKED, ValueType, ValueWriter, value_type
 from simtake.usd.live_poses import joint_unit
 from simtake.usd.specs import enclosing_instances, laid_over
 from simtake.usd.stages import rate_of, units_of
@@ -95,13 +95,18 @@ class AnimationWriter:
         _write_properties(writer, rest)
 
 
-def time_codes(seconds: np.ndarray, fps: float, start: float = 0.0) -> np.ndarray:
-    """Seconds as strictly increasing time codes. Near-whole codes are snapped, and a jump's first side moves back."""
+def _snapped_codes(seconds: np.ndarray, fps: float, start: float) -> np.ndarray:
     codes = np.add(seconds, start, dtype=np.float64)
     codes *= fps
     for part in (codes[block] for block in blocks(len(codes), 8)):
         whole = np.round(part)
         np.copyto(part, whole, where=np.abs(part - whole) < 1e-7)
+    return codes
+
+
+def time_codes(seconds: np.ndarray, fps: float, start: float = 0.0) -> np.ndarray:
+    """Seconds as strictly increasing time codes. Near-whole codes are snapped, and a jump's first side moves back."""
+    codes = _snapped_codes(seconds, fps, start)
     for index in np.flatnonzero(codes[1:] <= codes[:-1])[::-1]:
         earlier = np.searchsorted(codes[: index + 1], codes[index]) - 1
         room = codes[index + 1] - codes[earlier] if earlier >= 0 else np.inf
@@ -153,6 +158,11 @@ class LaneWriter:
     @cached_property
     def frames(self) -> int:
         """The rep of the take's frame times."""
+        if isinstance(times := self.take.stored_times, LazyArray):
+            codes = map_rows(times, lambda rows: _snapped_codes(rows, self._fps, self._start))
+            parts = (codes[max(block.start - 1, 0) : block.stop] for block in blocks(len(codes), 8))
+            if all((part[1:] > part[:-1]).all() for part in parts):  # Without a jump, each code stands alone.
+                return self.values.times(codes)
         return self.times(self.take.times)
 
     def samples_of(self, stream: SampleStream) -> list[int]:
@@ -196,9 +206,9 @@ def write_transforms(writer: LaneWriter, rig: Rig, advance: progress.Advance) ->
     translations, rotations, scales, shears = (
         SampleStream(writer.values, name) for name in ("double3", "quatd", "double3", "matrix4d")
     )
-    codes = writer.stage_codes(take.times) if len(rig.varying) else take.times
+    codes = writer.stage_codes(take.times) if len(rig.varying) else np.broadcast_to(0.0, len(take.stored_times))
     previous, span = None, 0.0
-    for block in blocks(len(take.times), len(rig.prims) * _POSE_BYTES):
+    for block in blocks(len(codes), len(rig.prims) * _POSE_BYTES):
         positions = np.array(units.positions_to_stage(take.positions[block]), np.float64, order="C")
         wxyzs = np.array(units.wxyzs_to_stage(take.wxyzs[block]), np.float64, order="C")
         span = max(span, rig.span(positions))
@@ -274,7 +284,7 @@ class _OpStack:
 
 def _write_joints(writer: LaneWriter, prim_map: PrimMap) -> None:
     """Write `PhysicsJointStateAPI` positions: degrees, or the length unit in force at the joint's prim."""
-    take, values, kind = writer.take, writer.values, value_type("float")
+    take, values = writer.take, writer.values
     unplaced = []
     for name, positions in take.joints.items():
         joint = take.joint_prims.get(name)
@@ -283,16 +293,22 @@ def _write_joints(writer: LaneWriter, prim_map: PrimMap) -> None:
             unplaced.append(name)
             continue
         prim = writer.stage.GetPrimAtPath(path)
-        if joint.kind == "angular":
-            stored = np.degrees(np.asarray(positions, np.float64))
-        else:
-            stored = np.asarray(positions, np.float64) / joint_unit(prim, Usd.TimeCode.EarliestTime())
-        reps = values.many(kind, stored)
-        samples = values.samples(writer.frames, reps) if (reps != reps[0]).any() else 0
-        writer.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(reps[0]), samples)
+        unit = None if joint.kind == "angular" else joint_unit(prim, Usd.TimeCode.EarliestTime())
+        reps: Array = map_rows(positions, partial(_joint_reps, values, unit), np.uint64)
+        reps = reps if isinstance(take.stored_times, LazyArray) else reps[:]
+        first = reps[0]
+        moves = any((reps[block] != first).any() for block in blocks(len(reps), 8))
+        samples = values.samples(writer.frames, reps) if moves else 0
+        writer.attribute(prim, f"state:{joint.kind}:physics:position", "float", int(first), samples)
         writer.apply_schemas(prim, [f"PhysicsJointStateAPI:{joint.kind}"])
     if unplaced:
         warn(f"The stage has no prim for these joints, so their values are left out: {listing(unplaced)}.")
+
+
+def _joint_reps(values: ValueWriter, unit: float | None, positions: np.ndarray) -> np.ndarray:
+    """Of radians, or of metres with a `unit`. A float lies within its rep, so this writes nothing."""
+    positions = np.asarray(positions, np.float64)
+    return values.many(value_type("float"), np.degrees(positions) if unit is None else positions / unit)
 
 
 def _bind_properties(writer: LaneWriter, prim_map: PrimMap) -> Properties:
