@@ -119,3 +119,18 @@ def test_the_keys_follow_a_filtered_list_as_marks_shorten_it(page, serve, record
     expect_listed(page, 1, 2)
     press(page, "ArrowDown")
     expect(page.locator(".episodes .selected .name")).to_have_text("Episode 1")
+
+
+def test_many_takes_without_stored_flags_show_them_in_sight_and_are_read_to_be_sorted(page, serve):
+    def take(number):
+        positions, reward = np.zeros((4, 1, 3)), simtake.Series([0], np.array([(number * 7 + 1) % 120]))
+        positions[2:] = number == 0
+        wxyzs = np.tile([1, 0, 0, 0], (4, 1, 1))
+        return simtake.Take.from_arrays(["/cube"], np.arange(4) / 50, positions, wxyzs, channels={"reward": reward})
+
+    visit(page, serve([take(number) for number in range(120)]).url)
+    expect(episode_rows(page).nth(2).get_by_title("Return: 15")).to_be_visible()
+    expect(page.locator(".flags")).to_contain_text("Sudden jump of cube")
+    click(page, "Sort and filter")
+    page.get_by_label("Least return").fill("118")
+    expect_listed(page, 34, 51)

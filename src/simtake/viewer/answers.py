@@ -85,8 +85,11 @@ class Answers:
                 with self._lock:
                     places = range(len(self.library.takes))[_whole(query, "page") * EPISODE_PAGE :][:EPISODE_PAGE]
                     return as_json([self.library.row(place) for place in places])
+            case "table" if "page" in query:
+                first = _whole(query, "page") * EPISODE_PAGE
+                return as_json(self._table.read(math.inf, slice(first, first + EPISODE_PAGE)))
             case "table":
-                return as_json(self._table.read(_TABLE_SECONDS))
+                return as_json(self._table.read(_TABLE_SECONDS) if "all" in query or self._table.is_quick() else None)
             case "find":
                 with self._lock:
                     return as_json(self._session().find(query.get("key", ""), _whole(query, "take")))

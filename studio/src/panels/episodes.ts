@@ -75,7 +75,7 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
     item.onclick = () => studio.open(name);
     if (name === ALL) fill(item, icon("cube"), h("span", "ellipsis", recording.now?.together));
     else if (row && recording.now?.layouts) fill(item, ...layoutCells(row), ...badges(row));
-    else if (row) fill(item, ...cells(row, listing.table.now?.rows[row.place], !marks.of(row).length, badges(row)));
+    else if (row) fill(item, ...cells(row, listing.rowAt(row.place), !marks.of(row).length, badges(row)));
     return item;
   });
   list.element.role = "listbox";
@@ -116,7 +116,9 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
 
   const total = h("span", "muted grow");
   const heading = h("h2", "", "Episodes");
-  const filters = iconButton("filter", "Sort and filter", () => filterDialog(listing));
+  const filters = iconButton("filter", "Sort and filter", async () => {
+    if ((await listing.whole()) && !document.querySelector("dialog")) filterDialog(listing);
+  });
   const header = h("header", "row", heading, total, filters, ...buttons);
   const panel = h(
     "section",
@@ -130,7 +132,6 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
   function refresh(): void {
     if (chosenIndex() >= 0) lastIndex = chosenIndex();
     setPressed(filters, listing.order.now !== null);
-    filters.disabled = !listing.table.now;
     const stored = rowOf(chosen.now);
     const row = stored && marks.applied(stored);
     [row?.success === true, row?.success === false, row?.dropped === true].forEach((pressed, index) => {
@@ -148,7 +149,7 @@ export function episodesPanel(studio: Studio): HTMLElement[] {
     pages = new Pages(read, KEPT_PAGES, refresh, report);
   }
 
-  for (const value of [marks.unsaved, listing.table, listing.order]) value.onChange(refresh);
+  for (const value of [marks.unsaved, listing.parts, listing.order]) value.onChange(refresh);
   listing.wanted.onChange(() => {
     lastIndex = Math.max(chosenIndex(), 0);
     list.reveal(0);

@@ -130,10 +130,10 @@ export function filteredBar({ recording }: Studio, listing: Listing): HTMLElemen
 }
 
 /** Under the list: the chosen episode's flags in full. A click on a jump goes there. */
-export function flagsLine(studio: Studio, { table }: Listing): HTMLElement {
+export function flagsLine(studio: Studio, listing: Listing): HTMLElement {
   const element = h("div", "flags stack");
-  watchAll([studio.chosen, table], () => {
-    const row = studio.chosen.now === null ? undefined : table.now?.rows[Number(studio.chosen.now)];
+  watchAll([studio.chosen, listing.parts], () => {
+    const row = studio.chosen.now === null ? undefined : listing.rowAt(Number(studio.chosen.now));
     const show = ({ time, kind, name }: NonNullable<TableRow["jump"]>) => {
       studio.player.playing.set(false);
       studio.player.seek(time);

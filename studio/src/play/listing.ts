@@ -1,6 +1,8 @@
 /** Which episodes are listed, and in what order. */
 
-import type { Source } from "../data/source";
+import { Pages } from "../data/pages";
+import { isOffline } from "../data/server";
+import type { Query, Source } from "../data/source";
 import type { Table, TableRow } from "../data/types";
 import { report } from "../ui/notices";
 import { Value } from "../ui/value";
@@ -23,6 +25,7 @@ export type Wanted = typeof EVERYTHING;
 
 /** Durations and returns are long sums, so a bound is met within this. */
 const ROUNDING = 1e-9;
+const KEPT_PAGES = 20;
 
 export class Listing {
   readonly table = new Value<(Table & { source: Source }) | null>(null);
@@ -31,12 +34,23 @@ export class Listing {
   readonly wanted = new Value(EVERYTHING);
   /** The places of the listed episodes. Null for all of them, as stored. */
   readonly order = new Value<number[] | null>(null);
-  private isLoading = false;
+  /** Counts the arrivals of parts of the table. */
+  readonly parts = new Value(0);
+  /** Where the whole table means reading many episodes, only what is in sight is read, until `whole` is called. */
+  private pages?: Pages<Partial<Table>>;
+  private readonly known = new Map<number, TableRow[] | undefined>();
+  private wantsAll = false;
+  private loading?: Promise<void>;
 
   constructor(private readonly recording: Value<Recording | null>) {
+    let revision: number | undefined;
     recording.onChange((now) => {
-      if (now?.source.revision !== this.table.now?.source.revision) this.table.set(null);
-      this.load().catch(report);
+      if (revision !== now?.source.revision) {
+        [revision, this.pages] = [now?.source.revision, undefined];
+        this.known.clear();
+        this.table.set(null);
+      }
+      this.load();
     });
     for (const value of [this.table, this.wanted]) value.onChange(() => this.order.set(this.ordered()));
   }
@@ -46,22 +60,50 @@ export class Listing {
     return Object.values(filters).some(Boolean);
   }
 
+  /** Undefined until it has come. */
+  rowAt(place: number): TableRow | undefined {
+    if (this.table.now || !Number.isInteger(place)) return this.table.now?.rows[place];
+    const size = this.recording.now?.episodePage ?? 1;
+    const page = Math.floor(place / size);
+    this.known.set(page, this.pages?.want(page)?.rows ?? this.known.get(page));
+    return this.known.get(page)?.[place % size];
+  }
+
+  /** Reads every episode that it has to, and says whether the table is there. */
+  async whole(): Promise<boolean> {
+    if (!this.table.now) await this.loading;
+    this.wantsAll ||= !this.table.now;
+    if (!this.table.now) await this.load();
+    return this.table.now !== null;
+  }
+
+  private load(): Promise<void> {
+    this.loading ??= this.catchUp()
+      .catch(report)
+      .finally(() => {
+        this.loading = undefined;
+        this.progress.set(null);
+      });
+    return this.loading;
+  }
+
   /** One request at a time, until the table is that of the latest recording. */
-  private async load(): Promise<void> {
-    if (this.isLoading) return;
-    this.isLoading = true;
-    try {
-      for (let loaded = null; this.recording.now !== loaded; ) {
-        const asked: Recording | null = this.recording.now;
-        if (!asked || asked.layouts) return;
-        const answer = await asked.source.json<Table | { done: number }>("table");
-        this.progress.set("done" in answer ? answer.done : null);
-        if ("done" in answer) continue;
-        this.table.set({ ...answer, source: asked.source });
-        loaded = asked;
+  private async catchUp(): Promise<void> {
+    for (let loaded = null; this.recording.now !== loaded; ) {
+      const asked: Recording | null = this.recording.now;
+      if (!asked || asked.layouts) return;
+      const { source } = asked;
+      const query: Query = this.wantsAll || (this.table.now && !isOffline) ? { all: 1 } : {};
+      const answer = await source.json<Table | { done: number } | null>("table", query);
+      const arrived = () => this.parts.set(this.parts.now + 1);
+      if (answer && "done" in answer) {
+        this.progress.set(answer.done);
+        continue;
       }
-    } finally {
-      this.isLoading = false;
+      if (answer) this.table.set({ ...answer, source });
+      else this.pages = new Pages((page) => source.json("table", { page }), KEPT_PAGES, arrived, report);
+      arrived();
+      loaded = asked;
     }
   }
 
