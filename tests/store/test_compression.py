@@ -4,6 +4,8 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,6 +17,7 @@ from simtake.core import limits
 from simtake.store.hdf5 import compression, episode_table, reader, writer
 from simtake.store.hdf5.fast_write import extend_file
 from simtake.store.hdf5.safe_file import GuardedFile
+from simtake.store.join import concatenate
 
 UPRIGHT = [[1, 0, 0, 0]]
 CHANNELS = "episodes/episode_00000/simtake/channels"
@@ -170,6 +173,18 @@ def test_many_appends_leave_no_pile_of_old_tables(tmp_path, few_unlisted):
         add(tmp_path / "often", [tag])
     once, often = ((tmp_path / name / "episodes.hdf5").stat().st_size for name in ("once", "often"))
     assert often - once < 10 * 8192
+
+
+@pytest.mark.parametrize("name", ["version_1", "version_1_views", "version_1_listed", "version_2_far"])
+def test_adding_to_an_older_file_gives_what_rebuilding_would(tmp_path, name):
+    old, found = Path(__file__).parents[1] / f"formats/golden/{name}.hdf5", []
+    for earlier in (old, None):
+        twice = concatenate([reader.read_session(old), reader.read_session(old)])
+        header = replace(twice.header, facts=twice.header.facts.updated(baked=len(twice.episodes) // 2))
+        (draft := tmp_path / str(len(found))).touch()
+        writer.write_session(replace(twice, header=header), draft, earlier)
+        found.append(everything(draft))
+    assert found[0] == found[1] and found[0]["/"][1]["simtake_format_version"] == 2
 
 
 def test_a_session_with_xyzw_quaternions_is_rebuilt(tmp_path):

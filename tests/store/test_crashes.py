@@ -195,6 +195,24 @@ def test_a_full_disk_while_finishing_keeps_the_journal(tmp_path, room):
     assert simtake.recover(out).frames == [100]
 
 
+@pytest.mark.parametrize("spare", [-9000, 0, 6000, 14_000])
+def test_a_full_disk_while_appending_keeps_the_old_session_and_the_journal(tmp_path, spare):
+    picture = np.random.default_rng(0).integers(0, 16, (100, 100, 3), "u1")
+    with simtake.record_arrays(["a"], tmp_path, usd=False) as recorder:
+        for number in range(9):
+            recorder.capture(number, [[number, 0, 0]], [[1, 0, 0, 0]], channels={"camera": picture + number})
+    old = (tmp_path / "episodes.hdf5").read_bytes()
+    recorder = simtake.record_arrays(["a"], tmp_path, usd=False, append=True)
+    for number in range(2):
+        recorder.capture(number, [[number, 0, 0]], [[1, 0, 0, 0]], channels={"camera": picture + number})
+    with files_limited_to(len(old) + spare), pytest.raises(SimtakeError, match=r"Cannot write.*simtake recover"):
+        recorder.close()
+    assert (tmp_path / "episodes.hdf5").read_bytes() == old and not list(tmp_path.glob(".partial*"))
+    assert simtake.recover(tmp_path).frames == [9, 2]
+    with simtake.open(tmp_path) as recording:
+        assert_array_equal(recording[1].channels["camera"].values, [picture, picture + 1])
+
+
 @pytest.mark.parametrize("name", ["clip.usdc", "clip.usda", "clip.usdz"])
 @pytest.mark.parametrize("share", [0.5, 0.999])
 def test_a_full_disk_while_exporting_leaves_no_file(tmp_path, name, share):
