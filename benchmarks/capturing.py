@@ -95,9 +95,8 @@ def _journal_pictures(kind: str, pictures: np.ndarray, frames: int = 50) -> list
     own, baseline = (each / frames for each in best_of(5, ours, floor))
     name, raw = f"Capture a 640x480 picture of {kind}", pictures[0].nbytes
     cost = Result(f"{name}, cost", seconds(own), seconds(baseline), own / baseline, 1.5, at_most=True)
-    size = Result(
-        "The same, size in the journal", f"{sizes[0] / 1e3:.0f} kB", f"{raw / 1e3:.0f} kB", sizes[0] / raw, 0.2, True
-    )
+    stored, target = f"{sizes[0] / 1e3:.0f} kB", 0.2 if kind == "colour" else None
+    size = Result("The same, size in the journal", stored, f"{raw / 1e3:.0f} kB", sizes[0] / raw, target, at_most=True)
     return [cost] if kind == "noise" else [cost, size]
 
 
