@@ -232,3 +232,9 @@ def test_an_endless_experiment_is_refused(change):
     run = {"environment": {"type": "spec.yaml"}, "policy": {"type": "zero_action"}, **change}
     with pytest.raises(InputError, match=r"runs\.a: .* must be less than or equal to"):
         evaluate({"runs": {"a": run}})
+
+
+def test_poses_of_text_are_refused(journal):
+    rewrite(journal, SESSION, lambda payload: changed(payload, "channels.state/bodies.orientations.dtype", "|S4"))
+    with pytest.raises(InputError, match="poses that are not numbers"):
+        read_whole(journal)

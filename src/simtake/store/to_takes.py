@@ -223,6 +223,8 @@ class _TakeBuilder:
             key, offset, positions, orientations = (PACKED, ""), view.start, tables["positions"], tables["orientations"]
         if (positions.shape[-1], *orientations.shape) != (3, *positions.shape[:-1], 4):
             raise ValueError(f"{group} has poses of the wrong shape")
+        if not {positions.dtype.kind, orientations.dtype.kind} <= set("fiu"):
+            raise ValueError(f"{group} has poses that are not numbers")
         if key not in self._tables:
             self._tables[key] = (self._width, positions, orientations)
             self._width += positions.size // (3 * len(positions))
