@@ -75,7 +75,7 @@ def _with_flags(options: Mapping[str, Option]) -> Callable[[type[T]], type[T]]:
     def add_fields(cls: type[T]) -> type[T]:
         for name, option in options.items():
             typed = str if option.type in _PARSERS else option.type
-            flag = Parameter(name=option.flag, help=option.help, negative=())
+            flag = Parameter(name=option.flag, help=option.help, negative=option.negative or ())
             cls.__annotations__[name] = Annotated[typed | None, flag]
             setattr(cls, name, None)
         return cls

@@ -33,6 +33,20 @@ def info(path: Path, /, *, reading: ReadFlags = AS_STORED, json: Flag = False) -
         _print_info(facts)
 
 
+def _print_binding(binding: dict[str, Any]) -> None:
+    """What of a log was bound to what, in full. Joints that have their columns' names are only counted."""
+    joints, bodies = binding["joints"], binding["bodies"]
+    pairs = {joint: column for joint, column in joints.items() if joint != column}
+    if binding["model"] or pairs:
+        console.say(f"\n  {count(len(joints), 'joint')} bound {binding['rule']}")
+    pairs |= bodies if len(bodies) <= _MOST_EPISODES else {f"{len(bodies):,} bodies": "their logged poses"}
+    for bound, source in pairs.items():
+        console.say(f"    {bound:<{max(map(len, pairs))}}  <- {source}")
+    for key, title in (("unbound_joints", "joints without a column"), ("unbound_columns", "columns left as channels")):
+        if binding[key]:
+            console.say(f"  {title}: {listing(binding[key], _MOST_EPISODES)}")
+
+
 def _print_info(facts: dict[str, Any]) -> None:
     episodes = facts["episodes"]
     console.say(f"{console.shown(Path(facts['path']))}: {facts['format']}, {count(len(episodes), 'episode')}")
@@ -48,6 +62,8 @@ def _print_info(facts: dict[str, Any]) -> None:
     for name, text in rows.items():
         if text:
             console.say(f"  {name:<12}{text}")
+    if binding := facts.get("binding"):
+        _print_binding(binding)
     with_envs = any(episode["env"] is not None for episode in episodes)
     if episodes:
         console.say(f"\n  episode{'    env' if with_envs else ''}   frames   seconds  events  outcome")

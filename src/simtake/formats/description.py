@@ -4,6 +4,7 @@ from typing import Any
 
 from simtake.core.take import Names, Recording, Summary, Take
 from simtake.formats.demonstrations.demo_file import ORIGIN
+from simtake.formats.logs.joint_log import BINDING
 from simtake.store.finish import still_warnings
 
 
@@ -27,6 +28,7 @@ def describe(recording: Recording) -> dict[str, Any]:
         "stage": _stage_name(first) if first else None,
         "fps": first.fps if first else None,
         **{kind: list(known) for kind, known in names.items()},
+        **({BINDING: first.provenance[BINDING]} if first and BINDING in first.provenance else {}),
         "metadata": recording.metadata,
         "episodes": episodes,
         "warnings": list(dict.fromkeys(warnings + still_warnings(still, len(recording)))),
@@ -34,8 +36,9 @@ def describe(recording: Recording) -> dict[str, Any]:
 
 
 def _stage_name(take: Take) -> str | None:
-    """A demonstration's stage may be a temporary file, so its model is named instead."""
-    return take.provenance.get(ORIGIN, {}).get("scene") or (str(take.stage) if take.stage else None)
+    """The stage of a log or a demonstration may be a temporary file, so its model is named instead."""
+    model = take.provenance.get(ORIGIN, {}).get("scene") or take.provenance.get(BINDING, {}).get("model")
+    return model or (str(take.stage) if take.stage else None)
 
 
 def _episode(summary: Summary, place: int) -> dict[str, Any]:

@@ -42,12 +42,14 @@ def open(
     model: PathLike | None = None,
     robot: str | None = None,
     joints: Sequence[str] | None = None,
+    degrees: bool | None = None,
+    normalized: float | None = None,
     assets: PathLike | None = None,
     quaternion_order: str | None = None,
     control_rate: float | None = None,
     allow_outside: Allowed = False,
 ) -> Recording:
-    """Open a recording folder, an HDF5 session, a file of demonstrations or a USD file.
+    """Open a recording folder, an HDF5 session, a file of demonstrations, a USD file or another tool's log.
 
     Nothing is changed, and poses are read on demand.
 
@@ -55,14 +57,16 @@ def open(
         path: A folder whose recorder was killed, or is still running, gives the frames so far. A folder of Stage
             Recorder takes gives one take for each.
         stage: The USD scene that the motion belongs to, if the file lacks one or another is wanted. A layer of
-            overs finds a `Stage.usd` beside it unaided. For demonstrations it is another name for `model`.
+            overs finds a `Stage.usd` beside it unaided. For logs and demonstrations it is another name for `model`.
         edits: False gives the episodes as recorded, without the marks, trims and drops of `simtake episodes`.
-        model: For demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.
+        model: For logs and demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.
         robot: For Isaac Lab's, the scene key that the model stands for, if there are several.
-        joints: For Isaac Lab's, the joints' names in stored order. By default breadth first.
+        joints: The joints' names in stored order. For a log, `-` passes over a column, or each is `column=joint`.
+        degrees: For logs, whether angles are in degrees. False accepts values far outside a joint's limits.
+        normalized: For logs, N if the values from -N to N span each joint's limits.
         assets: For robosuite's, the folder that now holds the meshes and textures.
-        quaternion_order: For Isaac Lab's, `wxyz` or `xyzw`. By default the file's `format_version` decides.
-        control_rate: For demonstrations, steps a second, instead of what the file says.
+        quaternion_order: For logs and Isaac Lab's demonstrations, `wxyz` or `xyzw`, instead of what the file says.
+        control_rate: For logs and demonstrations, frames a second, instead of what the file says.
         allow_outside: True, or folders, to let an export copy, and the studio serve, files that it names outside
             its own folder. Its takes can be read without that. A `stage`, `model` or `assets` that is given here may
             always lead outside.

@@ -29,12 +29,14 @@ class Option:
     Attributes:
         help: What `--help` says of the flag.
         flag: By default the name, with hyphens.
+        negative: The flag that gives False, if that differs from leaving it out.
     """
 
     name: str
     type: Any
     help: str
     flag: str | None = None
+    negative: str | None = None
 
 
 @dataclass
@@ -112,18 +114,18 @@ class Writer:
     needs_scene: bool = False
 
 
-MODEL = Option("model", Path, "For demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.")
+MODEL = Option("model", Path, "For logs and demonstrations, the MJCF, URDF or USD robot or scene that they move.")
 _ROBOT = Option(
     "robot", str, "For Isaac Lab's demonstrations, the scene key that the model stands for, if there are several."
 )
-_JOINTS = Option(
-    "joints", NameList, "For Isaac Lab's demonstrations, the joints' names in stored order. By default breadth first."
-)
+_JOINTS = Option("joints", NameList, "For logs and Isaac Lab's demonstrations, the joints' names in stored order.")
+_DEGREES = Option("degrees", bool, "For logs, whether angles are in degrees.", negative="--no-degrees")
+_NORMALIZED = Option("normalized", float, "For logs, N if the values from -N to N span each joint's limits.")
 _ASSETS = Option("assets", Path, "For robosuite's demonstrations, the folder that now holds the meshes and textures.")
-_STORED_ORDER = Option(
-    "quaternion_order", str, "For Isaac Lab's demonstrations, wxyz or xyzw. By default the file's version decides."
-)
-_CONTROL_RATE = Option("control_rate", float, "For demonstrations, steps a second, if the file does not say.")
+_STORED_ORDER = Option("quaternion_order", str, "For logs and demonstrations, wxyz or xyzw, if the file does not say.")
+_CONTROL_RATE = Option("control_rate", float, "For logs and demonstrations, frames a second, if the file does not say.")
+_LOG = (MODEL, _JOINTS, _DEGREES, _NORMALIZED)
+"""The options of every reader of logs."""
 
 READERS = (
     Reader(

@@ -1,5 +1,6 @@
 """The poses and velocities of a model's bodies, by MuJoCo's forward kinematics."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import mujoco
@@ -32,21 +33,28 @@ def run_kinematics(model: mujoco.MjModel, data: mujoco.MjData, *, optics: bool, 
 
 
 def body_poses(
-    model: mujoco.MjModel, qposes: np.ndarray, bodies: list[int] | slice, data: mujoco.MjData | None = None
+    model: mujoco.MjModel,
+    qposes: np.ndarray,
+    bodies: list[int] | slice,
+    data: mujoco.MjData | None = None,
+    inputs: Sequence[tuple[np.ndarray, np.ndarray]] = (),
 ) -> Poses:
     """World positions (T, B, 3) and `wxyz` orientations (T, B, 4) of some bodies, for T rows of `qpos`.
 
-    `data` is scratch space to use, since making one takes longer than a hundred runs of the kinematics.
+    Args:
+        data: Scratch space to use, since making one takes longer than a hundred runs of the kinematics.
+        inputs: Other arrays of the model or `data` to set, such as `mocap_pos`, each with its T rows.
     """
     data = mujoco.MjData(model) if data is None else data
-    ids = bodies if isinstance(bodies, slice) else np.array(bodies, int)
-    state, xpos, xquat = data.qpos, data.xpos, data.xquat
-    positions, wxyzs = (np.empty((len(qposes), *each[ids].shape)) for each in (xpos, xquat))
+    state, xpos, xquat, run = data.qpos, data.xpos, data.xquat, mujoco.mj_kinematics
+    positions, wxyzs = np.empty((len(qposes), *xpos.shape)), np.empty((len(qposes), *xquat.shape))
     for row, qpos in enumerate(qposes):
         state[:] = qpos
-        mujoco.mj_kinematics(model, data)
-        positions[row], wxyzs[row] = xpos[ids], xquat[ids]
-    return positions, wxyzs
+        for array, rows in inputs:
+            array[:] = rows[row]
+        run(model, data)
+        positions[row], wxyzs[row] = xpos, xquat
+    return positions[:, bodies], wxyzs[:, bodies]
 
 
 def body_matrix(data: mujoco.MjData, body: int) -> np.ndarray:

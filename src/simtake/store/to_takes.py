@@ -144,7 +144,7 @@ class _TakeBuilder:
             wxyzs=wxyzs,
             stage=self._recording.stage,
             start_time=self._start,
-            fps=float(facts.fps or _usual_rate(self._times[:])),
+            fps=float(facts.fps or usual_rate(self._times[:])),
             joints=self._joints,
             joint_prims=self._joint_prims,
             **self._series,
@@ -193,7 +193,7 @@ class _TakeBuilder:
             self._columns |= {path: first + row for row, path in enumerate(poses.paths)}
             self._local = self._local.union(poses.paths) if poses.local else self._local.difference(poses.paths)
         if names := entry.get("joint_names"):
-            self._joints |= zip(names, _columns(track.pop("joint_positions")), strict=True)
+            self._joints |= zip(names, table_columns(track.pop("joint_positions")), strict=True)
             prims = map(JointPrim, entry["joint_paths"], entry["joint_kinds"])
             self._joint_prims |= {name: prim for name, prim in zip(names, prims, strict=True) if prim.path}
         attributes: dict[str, Mapping[str, Any]] = {
@@ -276,13 +276,13 @@ def _lifter(stage: Path | None, paths: Sequence[str], local: set[str]) -> Any:
     return partial(rig.lifted, [column for column, path in enumerate(paths) if path in local])
 
 
-def _usual_rate(times: np.ndarray) -> float:
+def usual_rate(times: np.ndarray) -> float:
     steps = np.diff(times)
     rate = round(1 / float(np.median(steps[steps > 0])), 3) if (steps > 0).any() else 0
     return rate or DEFAULT_FPS
 
 
-def _columns(table: Array) -> list[LazyArray]:
+def table_columns(table: Array) -> list[LazyArray]:
     """Each column of a (T, J) table. A whole one is read with its neighbours, which are usually wanted next."""
     frames, count = table.shape
     width = max(1, _COLUMN_BYTES // max(1, frames * table.dtype.itemsize))
