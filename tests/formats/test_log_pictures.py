@@ -45,7 +45,7 @@ def test_yuv_gives_the_colours_of_the_standard():
     red, white = [90, 81, 240, 81], [128, 235, 128, 235]
     expected = [[[255, 0, 0]] * 2 + [[255, 255, 255]] * 2]
     assert_allclose(raw_picture(bytes(red + white), "yuv422", 4, 1), expected, atol=1)
-    assert_allclose(raw_picture(np.roll(np.uint8([red, white]), -1, 1).tobytes(), "yuyv", 4, 1), expected, atol=1)
+    assert_allclose(raw_picture(np.uint8([red, white])[:, [1, 0, 3, 2]].tobytes(), "yuyv", 4, 1), expected, atol=1)
 
 
 def test_compressed_pictures():
