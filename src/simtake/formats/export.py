@@ -14,10 +14,10 @@ from simtake.core.file_access import refuse_unexportable
 from simtake.core.files import PathLike, refuse_existing
 from simtake.core.take import Recording, Take
 from simtake.core.take_cache import cached_takes, frame_count, infos_of, select_takes
-from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.export_request import ExportRequest
 from simtake.formats.measured_channels import check_measurable, measurable_patterns
 from simtake.formats.registry import WRITE_OPTIONS, WRITERS, NameList
+from simtake.formats.scene_check import require_scene
 from simtake.store.folders import is_part_of
 from simtake.store.scene_recording import SceneRecording
 from simtake.store.scenes import scene_name

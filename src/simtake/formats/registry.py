@@ -105,7 +105,7 @@ class Writer:
     Attributes:
         function: Is called with an `ExportRequest` and the options that were given.
         suffixes: The extensions of its files, the usual one first. A format without any is a folder.
-        needs_scene: Whether it draws the scene, and so refuses demonstrations that lack their model.
+        needs_scene: Whether it draws the scene, and so refuses demonstrations and logs that lack their model.
     """
 
     function: str

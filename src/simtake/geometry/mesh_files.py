@@ -3,6 +3,7 @@
 import codecs
 import io
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -38,13 +39,15 @@ class MeshFile:
     companions: list[Path] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     has_vertex_colours: bool = False
+    permits: Callable[[Path], bool] = bool
 
     def companion(self, name: str) -> Path | None:
         """Find a material library, image or buffer that the file names."""
         plain = name.strip().replace("\\", "/").removeprefix("file://")
         spellings = (plain, unquote(plain), plain.rpartition("/")[2])
         folders = (self.path.parent, *(each.parent for each in self.companions))
-        found = next(filter(None, (existing_file(folder / each) for each in spellings for folder in folders)), None)
+        there = filter(None, (existing_file(folder / each) for each in spellings for folder in folders))
+        found = next(filter(self.permits, there), None)
         if found:
             self.companions.append(found)
         else:
@@ -52,15 +55,15 @@ class MeshFile:
         return found
 
 
-def read_mesh(path: Path) -> MeshFile:
-    """Read a mesh file of any of the `FORMATS`."""
+def read_mesh(path: Path, permits: Callable[[Path], bool] = bool) -> MeshFile:
+    """Read a mesh file of any of the `FORMATS`. A file that it names counts as missing unless `permits` it."""
     suffix = path.suffix.lower()
     if suffix not in FORMATS:
         raise InputError(f"{path} is not in a mesh format that can be read. Convert it to one of {listing(FORMATS)}.")
     content = read_bytes(path)
     if content.startswith(b"version https://git-lfs"):
         raise InputError(f"{path} is a Git LFS pointer, not the mesh itself. Run `git lfs pull` in its repository.")
-    mesh = MeshFile(path)
+    mesh = MeshFile(path, permits=permits)
     try:
         parts = _collada_parts(mesh) if suffix == ".dae" else _trimesh_parts(mesh, content)
     except SimtakeError:

@@ -33,7 +33,7 @@ def load_spec(path: PathLike) -> mujoco.MjSpec:
         MissingFileError: The file, or files that it needs, do not exist.
         InputError: It is not a model, or a broken one.
     """
-    reader, source = _reader(path)
+    reader, source = model_reader(path)
     return reader.read_spec(source)
 
 
@@ -74,11 +74,11 @@ def source_of(model: mujoco.MjModel) -> Path | None:
 
 def source_files(path: PathLike) -> list[Path]:
     """Absolute paths of the file, first, and of all that it needs. A copy that keeps their layout loads again."""
-    reader, source = _reader(path)
+    reader, source = model_reader(path)
     return reader.needed_files(source)
 
 
-def _reader(path: PathLike) -> tuple[ModuleType, Path | XmlNode]:
+def model_reader(path: PathLike) -> tuple[ModuleType, Path | XmlNode]:
     """The module with `read_spec` and `needed_files` for a file's format, and the argument that they take."""
     file = _absolute(path)
     if file.is_dir():

@@ -9,10 +9,10 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree.ElementTree import Element
 from xml.sax.saxutils import quoteattr
 
@@ -23,7 +23,9 @@ from simtake.core.errors import InputError, MissingFileError
 from simtake.core.limits import check_picture
 from simtake.core.path_case import as_on_disk
 from simtake.core.xml_files import XmlNode, read_xml
+from simtake.physics.compat import delete
 from simtake.physics.compiler import reporting
+from simtake.physics.spec_builder import DrawableSpec
 
 _SIDES = {"texture": ("width", "height"), "hfield": ("nrow", "ncol")}
 _FOLDER_OPTIONS = {
@@ -34,12 +36,30 @@ _FOLDER_OPTIONS = {
     "texture": "texturedir",
 }
 _FILE_ATTRIBUTES = ("file", "fileright", "fileleft", "fileup", "filedown", "filefront", "fileback")
+_LOST_MESH = "simtake-missing.stl"
 _LINE = re.compile(r"\b[Ll]ine (\d+)")
 
 
 def read_spec(root: XmlNode) -> mujoco.MjSpec:
     """The spec of an MJCF file."""
-    sources = _Sources.of(root)
+    return _parsed(root, _Sources.of(root))
+
+
+def drawable_spec(root: XmlNode, permits: Callable[[Path], bool]) -> DrawableSpec:
+    """A spec for posing, without the geoms whose meshes are missing. A missing texture is plain white."""
+    sources = _Sources.of(root, permits=permits, spared=("mesh", "texture"))
+    spec = _parsed(root, sources)
+    meshes = {mesh.name: mesh for mesh in spec.meshes if mesh.file.endswith(_LOST_MESH)}
+    geoms = [(body, geom) for body in spec.bodies for geom in body.geoms if geom.meshname in meshes]
+    if meshes:  # Pairs and sensors may name the geoms, and a body may have had its mass from them.
+        for element in (*spec.pairs, *spec.sensors, *(geom for _, geom in geoms), *meshes.values()):
+            delete(spec, element)
+        spec.compiler.boundmass = max(spec.compiler.boundmass, 1e-6)
+        spec.compiler.boundinertia = max(spec.compiler.boundinertia, 1e-12)
+    return DrawableSpec(spec, [body for body, _ in geoms], sources.lost)
+
+
+def _parsed(root: XmlNode, sources: "_Sources") -> mujoco.MjSpec:
     try:
         with reporting(root.file):
             spec = mujoco.MjSpec.from_file(sources.main, include=sources.texts)
@@ -115,11 +135,29 @@ def moved_places(parts: Sequence[str], home: Path) -> Iterator[Path]:
             yield folder.joinpath(*parts[start:])
 
 
+def _stand_in(node: XmlNode, file: str) -> None:
+    """Mark a mesh whose file is missing, or make such a texture white."""
+    kept = {"name": node.get("name", PureWindowsPath(file).stem)}
+    if node.tag == "mesh":
+        node.attrib = kept | {"file": _LOST_MESH}
+    else:
+        node.attrib = kept | {"type": node.get("type", "cube"), "builtin": "flat", "width": "1", "height": "1"}
+        node.attrib |= {"rgb1": "1 1 1", "rgb2": "1 1 1"}
+
+
 @dataclass
 class _Sources:
-    """A model and those that it attaches as texts, whose lines are numbered in one run, and the files behind them."""
+    """A model and those that it attaches as texts, whose lines are numbered in one run, and the files behind them.
+
+    Attributes:
+        permits: Whether a file may be read. Any other counts as missing.
+        spared: The tags whose files may be missing. Those are `lost`.
+    """
 
     files: list[Path]
+    permits: Callable[[Path], bool] = bool
+    spared: tuple[str, ...] = ()
+    lost: list[str] = field(default_factory=list)
     main: str = ""
     texts: dict[str, bytes] = field(default_factory=dict)
     lines: list[XmlNode] = field(default_factory=list)
@@ -128,8 +166,8 @@ class _Sources:
     spent: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, root: XmlNode) -> "_Sources":
-        sources = cls([root.file])
+    def of(cls, root: XmlNode, **settings: Any) -> "_Sources":
+        sources = cls([root.file], **settings)
         sources.main = sources._add_model(root, ())
         if missing := list(dict.fromkeys(sources.missing)):
             count = "a file that is" if len(missing) == 1 else f"{len(missing)} files that are"
@@ -163,7 +201,10 @@ class _Sources:
                 for attribute in filter(node.get, _FILE_ATTRIBUTES):
                     name = node.attrib[attribute]
                     name = PureWindowsPath(name).name if options.get("strippath") == "true" else name
-                    if (path := self._find(node, name, home, folder)) and path != home / folder / name:
+                    if not (path := self._find(node, name, home, folder)) and node.tag in self.spared:
+                        _stand_in(node, name)
+                        break
+                    if path and path != home / folder / name:
                         node.set(attribute, str(path))
                         if attribute == "file":  # MuJoCo would call it as the file is spelled on this disk.
                             node.attrib.setdefault("name", PureWindowsPath(name).stem)
@@ -217,10 +258,13 @@ class _Sources:
         places = [Path(os.path.normpath(each)) for each in (home / written, node.file.parent / name)]
         is_absolute = written.is_absolute() or PureWindowsPath(written).is_absolute()
         moved = moved_places(written.parts, home) if is_absolute else []
-        found = next(filter(os.path.isfile, itertools.chain(places, map(as_on_disk, places), moved)), None)
+        there = filter(os.path.isfile, itertools.chain(places, map(as_on_disk, places), moved))
+        found = next(filter(self.permits, there), None)
         if found:
             self.files.append(found)
             check_picture(found)
+        elif node.tag in self.spared:
+            self.lost.append(name)
         else:
             looked = " and ".join(map(str, dict.fromkeys(places)))
             self.missing.append(f"{name} (<{node.tag}> in {node.file.name}, line {node.line}): looked for {looked}")

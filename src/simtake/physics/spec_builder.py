@@ -37,6 +37,15 @@ class Inertial:
         return self.tensor + self.mass * (arm @ arm * np.eye(3) - np.outer(arm, arm))
 
 
+@dataclass(frozen=True)
+class DrawableSpec:
+    """A model as far as its files are there: the bodies that have lost a mesh, and the names of the missing files."""
+
+    spec: mujoco.MjSpec
+    bare: list[mujoco.MjsBody]
+    missing: list[str]
+
+
 def geom_type(kind: str) -> mujoco.mjtGeom:
     """The geom type that MJCF spells `kind`, such as "box"."""
     return getattr(mujoco.mjtGeom, f"mjGEOM_{kind.upper()}")

@@ -5,7 +5,7 @@ import math
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -20,7 +20,6 @@ from simtake.core import limits
 from simtake.core.errors import InputError, listing
 from simtake.core.file_access import Confinement
 from simtake.core.lazy import Array, LazyArray
-from simtake.core.take import Take
 from simtake.geometry.transforms import XYZW_TO_WXYZ
 from simtake.store.hdf5.safe_file import GuardedFile
 from simtake.store.lookup import DEMO_NAME
@@ -118,13 +117,6 @@ class DemoFile(GuardedFile):
                 "xyzw. Give quaternion_order= (--quaternion-order)."
             )
         return ORDERS[int(version)]
-
-
-def require_scene(takes: Iterable[Take]) -> None:
-    """Refuse to draw demonstrations that lack their model, or the model's files."""
-    for take in takes:
-        if lack := take.provenance.get(ORIGIN, {}).get("lack"):
-            raise InputError(f"There is nothing to show. {lack}")
 
 
 def checked_order(order: str) -> str:

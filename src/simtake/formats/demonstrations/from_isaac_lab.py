@@ -17,7 +17,7 @@ from simtake.formats.demonstrations.demo_file import DemoFile, DemoOptions
 from simtake.geometry import transforms
 
 if TYPE_CHECKING:
-    from simtake.formats.demonstrations.models import DemoModel, SceneEntityTree
+    from simtake.formats.figures import Figure, SceneEntityTree
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,11 @@ class SceneStates:
         self._file, self._options = file, options
 
     @cached_property
-    def _figure(self) -> "DemoModel":
-        from simtake.formats.demonstrations.models import load_demo_model  # Only now is MuJoCo needed.
+    def _figure(self) -> "Figure":
+        from simtake.formats.figures import load_figure  # Only now is MuJoCo needed.
 
         assert self._options.model
-        return load_demo_model(self._options.model, self._file.scratch)
+        return load_figure(self._options.model, self._file.scratch)
 
     def motion(self, demo: str, channels: Mapping[str, Series], attrs: Mapping[str, Any]) -> DemoMotion | None:
         """A demo's motion, or None if the demo has no root pose."""

@@ -19,14 +19,8 @@ from simtake.core.xml_files import read_xml
 from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo import DemoMotion, DemoTables, columns
 from simtake.formats.demonstrations.demo_file import ORIGIN, DemoFile, DemoOptions
-from simtake.formats.demonstrations.models import (
-    DemoModel,
-    load_demo_model,
-    model_of,
-    scalar_joints,
-    with_stage,
-    without_stage,
-)
+from simtake.formats.demonstrations.models import model_of
+from simtake.formats.figures import Figure, load_figure, scalar_joints, with_stage, without_stage
 from simtake.formats.transitions import Steps
 from simtake.geometry.transforms import Poses
 from simtake.physics.compiler import compile_spec, reporting
@@ -44,7 +38,7 @@ class _SharedStage:
         needs_whole: Whether a skeleton does not move as the whole model does, so that each demo's must be compiled.
     """
 
-    figure: DemoModel
+    figure: Figure
     root: Element
     warnings: list[str]
     lack: str | None = None
@@ -61,11 +55,11 @@ class FlatStates:
         self._scenes: dict[object, _SharedStage] = {}
 
     @cached_property
-    def _given(self) -> DemoModel:
+    def _given(self) -> Figure:
         assert self._options.model
         if self._options.assets:
             raise InputError("assets (--assets) is for the demos' own model_file, which model (--model) replaces.")
-        return load_demo_model(self._options.model, self._file.scratch)
+        return load_figure(self._options.model, self._file.scratch)
 
     def motion(self, demo: str, states: Array, model_file: Any) -> DemoMotion:
         if self._options.model:

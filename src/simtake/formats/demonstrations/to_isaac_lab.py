@@ -16,7 +16,8 @@ from simtake.core.take import Take
 from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo import DemoTables
 from simtake.formats.demonstrations.demo_file import ORIGIN
-from simtake.formats.demonstrations.models import SceneEntityTree, model_of, scalar_joints, trees_of
+from simtake.formats.demonstrations.models import model_of
+from simtake.formats.figures import SceneEntityTree, scalar_joints, trees_of
 from simtake.formats.transitions import SLACK, Steps, interpolate, joints_at, on_frames
 from simtake.geometry.transforms import IDENTITY_WXYZ, Poses, rotate
 from simtake.physics.from_usd.stage_origin import StageOrigin

@@ -14,11 +14,11 @@ from simtake.core.channels import OBSERVATIONS
 from simtake.core.errors import InputError, listing, suggestion
 from simtake.core.extras import require
 from simtake.core.take import Take
-from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, FileNumbering, Limits
 from simtake.formats.lerobot.encodings import DEPTH_LEVELS, ENCODINGS, FURTHEST, depth_codes, label_colours
 from simtake.formats.lerobot.statistics import PixelHistogram, Statistics
 from simtake.formats.observation_state import first_sample, is_too_large
+from simtake.formats.scene_check import require_scene
 from simtake.formats.transitions import Steps, matches, on_frames, title_of
 from simtake.render import Renderer, camera_names
 from simtake.render.options import DATASET_SIZE, ImageKind, RenderOptions, stored_labels

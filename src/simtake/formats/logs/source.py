@@ -1,8 +1,5 @@
 """The one road from logs to takes: a reader's `JointLog`s and a model become a recording."""
 
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
@@ -14,6 +11,7 @@ import numpy as np
 from simtake.core import checks, limits
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
+from simtake.core.scratch import scratch_folder
 from simtake.core.series import Series, checked_times
 from simtake.core.take import Recording, Take
 from simtake.formats.logs import units
@@ -26,7 +24,7 @@ from simtake.store.to_takes import table_columns, usual_rate
 from simtake.usd.names import unique_identifiers
 
 if TYPE_CHECKING:
-    from simtake.formats.demonstrations.models import DemoModel
+    from simtake.formats.figures import Figure
 
 
 @dataclass(eq=False)
@@ -34,7 +32,8 @@ class LogSource:
     """A file of logs that is being opened, with the user's options. Its reader ends by calling `recording`.
 
     Attributes:
-        model: The user's. A reader sets it if the file has a model of its own and the user gave none.
+        model: The user's. A reader sets it if the file has a model of its own and the user gave none. Such a
+            model may name only the files that the log may.
     """
 
     request: ReadRequest
@@ -52,6 +51,7 @@ class LogSource:
             raise InputError(f"normalized (--normalized) is the range's upper end, such as 100, not {self.normalized}.")
         if self.normalized and self.degrees is not None:
             raise InputError("Give only one of degrees (--degrees) and normalized (--normalized).")
+        self._given_model = self.model
         self._poser = lru_cache(maxsize=1)(self._make_poser)
 
     def times(self, frames: int, stated: np.ndarray | float | None) -> np.ndarray:
@@ -79,17 +79,17 @@ class LogSource:
     @cached_property
     def scratch(self) -> Path:
         """A folder that lasts as long as the takes do."""
-        weakref.finalize(self, shutil.rmtree, folder := tempfile.mkdtemp(prefix="simtake-log-"), ignore_errors=True)
-        return Path(folder)
+        return scratch_folder(self)
 
     @cached_property
-    def figure(self) -> "DemoModel | None":
+    def figure(self) -> "Figure | None":
         """The model, with the stage that shows it."""
         if self.model is None:
             return None
-        from simtake.formats.demonstrations.models import load_demo_model  # Only now is MuJoCo needed.
+        from simtake.formats.figures import load_figure  # Only now is MuJoCo needed.
 
-        return load_demo_model(self.model, self.scratch)
+        carrier = None if self.model == self._given_model else self.request.confinement
+        return load_figure(self.model, is_shown=self.request.is_shown, carrier=carrier)
 
     def recording(
         self,
@@ -150,7 +150,7 @@ class LogSource:
         """The ids of the model's hinges and slides, by name, in its order."""
         if not self.figure:
             return {}
-        from simtake.formats.demonstrations.models import scalar_joints
+        from simtake.formats.figures import scalar_joints
 
         return scalar_joints(self.figure.model)
 

@@ -13,10 +13,10 @@ from foxglove_schemas_protobuf.FrameTransform_pb2 import FrameTransform
 from simtake.core.arrangement import Arrangement
 from simtake.core.diagnostics import warn_all
 from simtake.core.errors import InputError
-from simtake.formats.demonstrations.demo_file import require_scene
 from simtake.formats.mcap.messages import MessageSchema, Stream, home_of, nanoseconds, schema_of, stamp
 from simtake.formats.mcap.motion import frame_names
 from simtake.formats.mcap.signals import COMPRESSED_IMAGE, RAW_IMAGE, png_message, raw_message
+from simtake.formats.scene_check import require_scene
 from simtake.render.options import DATASET_SIZE, RenderOptions, stored_labels
 from simtake.render.renderer import Renderer, Size
 

@@ -4,7 +4,8 @@ MuJoCo's own reader finds no packages, drops visuals, makes no drives, and refus
 """
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
@@ -13,7 +14,7 @@ import mujoco
 import numpy as np
 import trimesh
 
-from simtake.core.diagnostics import warn
+from simtake.core.diagnostics import collecting, warn
 from simtake.core.errors import listing
 from simtake.core.xml_files import XmlNode
 from simtake.geometry.convex import THINNEST
@@ -22,7 +23,7 @@ from simtake.physics.compat import set_numbers
 from simtake.physics.compiler import compile_spec, reporting
 from simtake.physics.mjcf import checked_size
 from simtake.physics.names import UniqueNames
-from simtake.physics.spec_builder import DENSITY, GRAVITY, Inertial, joint_range, set_inertial
+from simtake.physics.spec_builder import DENSITY, GRAVITY, DrawableSpec, Inertial, joint_range, set_inertial
 from simtake.physics.state import initial_data
 from simtake.physics.urdf.geoms import LinkGeomWriter, UrdfAssets, read_assets
 from simtake.physics.urdf.packages import Locator
@@ -76,6 +77,26 @@ def read_spec(robot: XmlNode) -> mujoco.MjSpec:
     return spec
 
 
+def drawable_spec(robot: XmlNode, home: Path, permits: Callable[[Path], bool]) -> DrawableSpec:
+    """A spec for posing, without drives or the shapes whose meshes are missing. Files are looked for from `home`."""
+    description = parse_robot(robot)
+    locator = Locator(home / robot.file.name, _mesh_folder(robot), permits)
+    assets = read_assets(description, locator, needs_meshes=False)
+    spec = _empty_spec(robot)
+    spec.modelname = description.name
+    tree, geoms, bare = _add_tree(spec, description), LinkGeomWriter(spec, assets), []
+    for name, body in tree.bodies.items():
+        link = description.links[name]
+        kept = [each for each in link.shapes if each.geometry.get("filename", "") not in assets.missing]
+        if len(kept) < len(link.shapes):
+            bare.append(body)
+        description.links[name] = replace(link, shapes=kept)
+        geoms.add_shapes(body, description.links[name])
+    with collecting():  # Masses only give a skeleton its form.
+        _set_masses({name: body for name, body in tree.bodies.items() if body.name != "world"}, description, assets)
+    return DrawableSpec(spec, bare, assets.missing)
+
+
 def needed_files(robot: XmlNode) -> list[Path]:
     """The file, and every file that it needs."""
     return list(dict.fromkeys([robot.file, *_read(robot)[1].files]))
@@ -83,9 +104,11 @@ def needed_files(robot: XmlNode) -> list[Path]:
 
 def _read(robot: XmlNode) -> tuple[UrdfRobot, UrdfAssets]:
     description = parse_robot(robot)
-    compiler = robot.find("mujoco/compiler")
-    locator = Locator(robot.file, None if compiler is None else compiler.get("meshdir"))
-    return description, read_assets(description, locator)
+    return description, read_assets(description, Locator(robot.file, _mesh_folder(robot)))
+
+
+def _mesh_folder(robot: XmlNode) -> str | None:
+    return None if (compiler := robot.find("mujoco/compiler")) is None else compiler.get("meshdir")
 
 
 def _empty_spec(robot: XmlNode) -> mujoco.MjSpec:

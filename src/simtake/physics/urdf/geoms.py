@@ -32,15 +32,15 @@ class UrdfAssets:
     missing: list[str] = field(default_factory=list)
 
 
-def read_assets(description: UrdfRobot, locator: Locator) -> UrdfAssets:
-    """Read each file once. A missing mesh is an error; a missing image or material library is only noted."""
+def read_assets(description: UrdfRobot, locator: Locator, *, needs_meshes: bool = True) -> UrdfAssets:
+    """Read each file once. A missing image or material library is only noted, as is a mesh that is not needed."""
     shapes = [shape for link in description.links.values() for shape in link.shapes]
     meshes = _by_filename([shape.geometry for shape in shapes if shape.geometry.tag == "mesh"])
     images = _by_filename(
         [each.material.texture for each in shapes if each.material and each.material.texture is not None]
     )
     found = locator.find_all([*meshes, *images])
-    if absent := [name for name in meshes if found[name] is None]:
+    if needs_meshes and (absent := [name for name in meshes if found[name] is None]):
         count = "a mesh that is" if len(absent) == 1 else f"{len(absent)} meshes that are"
         lines = [f"{name} (line {meshes[name].line}): {locator.searched(name)}" for name in absent]
         raise MissingFileError("\n  ".join([f"{description.path} needs {count} missing:", *lines]))
@@ -56,7 +56,7 @@ def read_assets(description: UrdfRobot, locator: Locator) -> UrdfAssets:
             if name in images:
                 assets.images[name] = read_image(file.path)
             else:
-                assets.meshes[name] = read[file.path] = read.get(file.path) or read_mesh(file.path)
+                assets.meshes[name] = read[file.path] = read.get(file.path) or read_mesh(file.path, locator.permits)
         except InputError as error:
             raise InputError(f"{node.place}: {error}") from None
     for mesh in read.values():

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,9 +29,15 @@ class FoundFile:
 
 
 class Locator:
-    """Resolves the file names of one URDF. `mesh_folder` is what its `<mujoco><compiler meshdir>` says."""
+    """Resolves the file names of one URDF.
 
-    def __init__(self, urdf: Path, mesh_folder: str | None = None) -> None:
+    Args:
+        mesh_folder: What its `<mujoco><compiler meshdir>` says.
+        permits: Whether a file may be read. Any other counts as missing.
+    """
+
+    def __init__(self, urdf: Path, mesh_folder: str | None = None, permits: Callable[[Path], bool] = bool) -> None:
+        self.permits = permits
         self._home = urdf.parent
         self._mesh_folder = None if mesh_folder is None else self._home / mesh_folder.replace("\\", "/")
         self._homes = list(dict.fromkeys([self._home, urdf.resolve().parent]))
@@ -74,7 +80,7 @@ class Locator:
     def _matches(self, name: str) -> Iterator[FoundFile]:
         for spelling in dict.fromkeys([name, unquote(name)]):
             for candidate in self._candidates(*_split(spelling)):
-                if path := existing_file(candidate.path):
+                if (path := existing_file(candidate.path)) and self.permits(path):
                     yield FoundFile(path, candidate.manifest, candidate.is_guess)
 
     def _candidates(self, scheme: str, parts: list[str]) -> Iterator[FoundFile]:
