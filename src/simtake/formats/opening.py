@@ -47,6 +47,7 @@ def open(
     assets: PathLike | None = None,
     quaternion_order: str | None = None,
     control_rate: float | None = None,
+    time_unit: str | None = None,
     allow_outside: Allowed = False,
 ) -> Recording:
     """Open a recording folder, an HDF5 session, a file of demonstrations, a USD file or another tool's log.
@@ -67,6 +68,8 @@ def open(
         assets: For robosuite's, the folder that now holds the meshes and textures.
         quaternion_order: For logs and Isaac Lab's demonstrations, `wxyz` or `xyzw`, instead of what the file says.
         control_rate: For logs and demonstrations, frames a second, instead of what the file says.
+        time_unit: For tables and motion files, `s`, `ms`, `us` or `ns`, instead of what the file says. In a table
+            without a column of times, it makes the first column that.
         allow_outside: True, or folders, to let an export copy, and the studio serve, files that it names outside
             its own folder. Its takes can be read without that. A `stage`, `model` or `assets` that is given here may
             always lead outside.

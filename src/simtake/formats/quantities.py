@@ -20,7 +20,7 @@ CONTROLS = "ctrl"
 """Names MuJoCo's controls, in a take that has no channel of that name."""
 Kind = Literal["joints", "bodies", "channels", "controls"]
 _UNITS = {"angular": "rad", "linear": "m", None: "rad_or_m"}
-_POSE = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
+POSE_PARTS = ("x_m", "y_m", "z_m", "qw", "qx", "qy", "qz")
 
 
 def controls_of(take: Take) -> Series | None:
@@ -109,10 +109,10 @@ def motion_of(take: Take) -> Iterator[Quantity]:
                 latest[start, stop] = np.concatenate([take.positions[start:stop], take.wxyzs[start:stop]], axis=-1)
             return latest[start, stop][:, body]
 
-        return LazyArray((len(take.times), len(_POSE)), np.float64, read)
+        return LazyArray((len(take.times), len(POSE_PARTS)), np.float64, read)
 
     for body, (name, path) in enumerate(zip(short_names(take.paths), take.paths, strict=True)):
-        yield Quantity("bodies", name, Series(take.times, pose(body)), _POSE, path)
+        yield Quantity("bodies", name, Series(take.times, pose(body)), POSE_PARTS, path)
 
 
 def signals_of(take: Take) -> list[Quantity]:

@@ -124,6 +124,7 @@ _NORMALIZED = Option("normalized", float, "For logs, N if the values from -N to 
 _ASSETS = Option("assets", Path, "For robosuite's demonstrations, the folder that now holds the meshes and textures.")
 _STORED_ORDER = Option("quaternion_order", str, "For logs and demonstrations, wxyz or xyzw, if the file does not say.")
 _CONTROL_RATE = Option("control_rate", float, "For logs and demonstrations, frames a second, if the file does not say.")
+_TIME_UNIT = Option("time_unit", str, "For tables and motion files, s, ms, us or ns, if the file does not say.")
 _LOG = (MODEL, _JOINTS, _DEGREES, _NORMALIZED)
 """The options of every reader of logs."""
 
@@ -134,6 +135,12 @@ READERS = (
         HDF5_SUFFIXES,
         "simtake.store.lookup:holds_demonstrations",
         (MODEL, _ROBOT, _JOINTS, _ASSETS, _STORED_ORDER, _CONTROL_RATE),
+    ),
+    Reader(
+        "tables",
+        "simtake.formats.logs.tables:read_table",
+        (".csv", ".tsv", ".txt"),
+        options=(*_LOG, _STORED_ORDER, _CONTROL_RATE, _TIME_UNIT),
     ),
     Reader("USD stages", "simtake.formats.usd:read_usd", USD_SUFFIXES),
     Reader("sessions", "simtake.formats.session:read_recording"),

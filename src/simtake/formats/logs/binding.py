@@ -68,7 +68,7 @@ class _Column:
 
     @cached_property
     def words(self) -> _Words:
-        return _words(self.name)
+        return words_of(self.name)
 
     @cached_property
     def core(self) -> _Words:
@@ -87,13 +87,14 @@ class _Column:
         return self.words[: places[-1]] + self.words[places[-1] + 1 :] if places else None
 
 
-def _words(name: str) -> _Words:
+def words_of(name: str) -> _Words:
+    """The words and numbers of a name, in lower case: `joint`, `1` and `pos` for `Joint01.pos`."""
     return tuple(str(int(word)) if word.isdecimal() else word.casefold() for word in _WORD.findall(name))
 
 
 def unit_of(column: str) -> str | None:
     """The unit with which a column's name ends, such as `deg` for `elbow (deg)`."""
-    words = _words(column)
+    words = words_of(column)
     return _UNITS.get(words[-1]) if len(words) > 1 else None
 
 
@@ -181,7 +182,7 @@ def _matches(table: Sequence[_Column], joints: Sequence[str]) -> Iterator[tuple[
     """A column, its joint, and how well it suits that: its role, and the number of words that nothing explains."""
     by_words = defaultdict(list)
     for joint in joints:
-        words = _words(joint)
+        words = words_of(joint)
         by_words[words[:-1] if len(words) > 1 and words[-1] == "joint" else words].append(joint)
     unmatched = []
     for column in table:

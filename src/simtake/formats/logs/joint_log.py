@@ -9,6 +9,7 @@ import numpy as np
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array
 from simtake.core.series import Series
+from simtake.formats.logs.binding import Binding
 
 BINDING = "binding"
 """The key of a take's provenance that says what was bound to what."""
@@ -30,6 +31,7 @@ class JointLog:
         is_si: Whether the format prescribes radians and metres, so that large values need no explanation.
         percentages: The columns that run from 0 to 100 if the others are degrees or normalised, as LeRobot's
             grippers do.
+        binding: Which columns are which joints, if the reader had to settle that already.
         bodies: B names or prim paths of what has logged poses, or `ROOT`.
         positions: (T, B, 3) in the world, in metres with Z up.
         wxyzs: (T, B, 4).
@@ -45,6 +47,7 @@ class JointLog:
     units: Mapping[str, str] = field(default_factory=dict)
     is_si: bool = False
     percentages: frozenset[str] = frozenset()
+    binding: Binding | None = None
     bodies: Sequence[str] = ()
     positions: Array = field(default_factory=lambda: np.empty((0, 0, 3)))
     wxyzs: Array = field(default_factory=lambda: np.empty((0, 0, 4)))

@@ -156,7 +156,7 @@ class LogSource:
 
     def _joints(self, log: JointLog, warnings: list[str]) -> tuple[Binding, Array]:
         """The bound joints, and their (T, J) values in radians and metres."""
-        binding = self._binding(log)
+        binding = self.binding(log)
         places = np.array(list(binding.columns.values()), int)
         joints = [self._logged_joint(log, name, log.columns[place]) for name, place in binding.columns.items()]
         factors, offsets = np.reshape(
@@ -186,7 +186,10 @@ class LogSource:
             warnings.append(f"Only targets were logged for {listing(binding.targets)}, so those are shown.")
         return binding, values
 
-    def _binding(self, log: JointLog) -> Binding:
+    def binding(self, log: JointLog) -> Binding:
+        """Which columns are which joints. Only the log's names are looked at."""
+        if log.binding:
+            return log.binding
         if not self.figure:
             return joints_without_model(log.columns, self.joints, are_joints=log.are_joints)
         from simtake.formats.logs.posing import mimics

@@ -1,0 +1,155 @@
+"""What the titles of a table's columns say that they are: poses, joints, or parts of a channel."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from simtake.formats.logs.binding import words_of
+from simtake.formats.logs.joint_log import ROOT
+from simtake.formats.quantities import CONTROLS, POSE_PARTS
+
+_METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
+_POSITION = {"pos", "position", "p", "t", "trans", "translation"}
+_ROTATION = {"q", "quat", "quaternion", "rot", "rotation", "ori", "orientation"}
+_FILLERS = {"pose", "field", "transform", "world"}
+_ROOTS = {"", "root", "base", "floating_base", "odom"}
+_AXIS = re.compile(rf"({'|'.join(_POSITION | _ROTATION)})?([wxyz])")
+_JOINT = re.compile(r"(.+?)_(rad_or_m|rad|m)(#\d+)?", re.DOTALL)
+_FORMULA = re.compile(r"'(?=\s*[-=+@]|[\t\r])")
+
+
+class PoseColumns(NamedTuple):
+    """The columns of x, y, z, qw, qx, qy and qz, and the metres in a unit of each of the first three."""
+
+    places: Sequence[int]
+    scales: Sequence[float] = (1.0, 1.0, 1.0)
+
+
+class ChannelColumns(NamedTuple):
+    """The columns of a channel, and the shape of a sample."""
+
+    places: Sequence[int]
+    shape: tuple[int, ...] = ()
+    parts: tuple[str, ...] = ()
+
+
+@dataclass
+class Layout:
+    """The places of a table's columns, by what they hold.
+
+    Attributes:
+        columns: By name, those that may be joints.
+        units: By name, where a title states the unit.
+    """
+
+    columns: dict[str, int] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    poses: dict[str, PoseColumns] = field(default_factory=dict)
+    channels: dict[str, ChannelColumns] = field(default_factory=dict)
+
+
+def unguarded(text: str) -> str:
+    """Text without the `'` that an export puts before what a spreadsheet would run."""
+    return text[1:] if _FORMULA.match(text) else text
+
+
+def named_poses(titles: Mapping[int, str]) -> dict[str, PoseColumns]:
+    """The bodies that have a column for each of x, y, z, qw, qx, qy and qz, however those are spelled."""
+    found: dict[str, dict[str, tuple[int, float]]] = defaultdict(dict)
+    for place, title in titles.items():
+        words = list(words_of(title))
+        scale = _METRES[words.pop()] if len(words) > 1 and words[-1] in _METRES else 1.0
+        if words and (axis := _AXIS.fullmatch(words.pop())):
+            kind = axis[1] or (words.pop() if words and words[-1] in _POSITION | _ROTATION else "")
+            while words and words[-1] in _FILLERS | _POSITION | _ROTATION:
+                words.pop()
+            found[_as_spelled(words, title)].setdefault("q" * (kind in _ROTATION) + axis[2], (place, scale))
+    poses = {}
+    for name, parts in found.items():
+        if len(chosen := [parts[each] for each in ("x", "y", "z", "qw", "qx", "qy", "qz") if each in parts]) == 7:
+            places, scales = zip(*chosen, strict=True)
+            is_root = name.casefold() in _ROOTS and ROOT not in poses
+            poses[ROOT if is_root else name or "pose"] = PoseColumns(places, scales[:3])
+    return poses
+
+
+def _as_spelled(words: Sequence[str], title: str) -> str:
+    match = re.search(r"[\W_]*".join(map(re.escape, words)), title, re.IGNORECASE)
+    return match[0] if match else "_".join(words)
+
+
+def export_layout(titles: Mapping[int, str], texts: Container[int], model_joints: Container[str]) -> Layout:
+    """Undo the naming of `simtake export`. `titles` are of the columns after the time; `texts` hold no numbers."""
+    layout, left = Layout(), {place: unguarded(title) for place, title in titles.items()}
+    for place in titles:
+        name = left.get(place, "").removesuffix(f"_{POSE_PARTS[0]}")
+        places = range(place, place + len(POSE_PARTS))
+        ends = [left.get(each, "").removeprefix("bodies/") for each in places]
+        if ends == [f"{name.removeprefix('bodies/')}_{part}" for part in POSE_PARTS]:
+            layout.poses[name.removeprefix("bodies/")] = PoseColumns(places)
+            for each in places:
+                del left[each]
+    matches = {place: _JOINT.fullmatch(title) for place, title in left.items() if place not in texts}
+    possible = {place: each for place, each in matches.items() if each and not each[1].startswith("channels/")}
+    # A channel may end with a unit too. Joints stand together, and first unless the user chose another order.
+    run = next((list(each) for is_joint, each in groupby(titles, possible.__contains__) if is_joint), [])
+    if run and run[0] != min(titles) and all(possible[place][2] == "m" for place in run):
+        run = []
+    for place, match in possible.items():
+        name, unit = match[1].removeprefix("joints/"), match[2]
+        if (
+            place in run or unit == "rad_or_m" or name != match[1] or name in model_joints
+        ) and name not in layout.columns:
+            layout.columns[name] = place
+            layout.units |= {} if unit == "rad_or_m" else {name: unit}
+            del left[place]
+    for name, columns in _channels({place: title.removeprefix("channels/") for place, title in left.items()}, texts):
+        layout.channels[name if name not in layout.channels else titles[columns.places[0]]] = columns
+    return layout
+
+
+def _channels(titles: Mapping[int, str], texts: Container[int]) -> Iterator[tuple[str, ChannelColumns]]:
+    end = 0
+    for place in titles:
+        if place >= end:
+            name, columns = _channel(place, {each: titles[each] for each in _stretch(place, titles, texts)})
+            end = place + len(columns.places)
+            yield name, columns
+
+
+def _stretch(place: int, titles: Mapping[int, str], texts: Container[int]) -> Iterator[int]:
+    """A column, and those after it that could be of the same channel."""
+    yield place
+    stem, following = titles[place].partition("_")[0], place + 1
+    while place not in texts and following not in texts and titles.get(following, "").startswith(f"{stem}_"):
+        yield following
+        following += 1
+
+
+def _channel(first: int, titles: Mapping[int, str]) -> tuple[str, ChannelColumns]:
+    """The channel that begins at a column: an array, a vector with a unit, the controls, or else a single number."""
+    names = list(titles.values())
+    title = names[0]
+    for zeros in range(len(re.search(r"(_0)*$", title)[0]) // 2, 0, -1):  # type: ignore[index]
+        name = title[: -2 * zeros]
+        pattern = re.compile(re.escape(name) + r"_(\d{1,9})" * zeros)
+        found = next(iter(groupby(map(pattern.fullmatch, names), bool)))[1]
+        indices = [tuple(map(int, match.groups())) for match in found if match]
+        shape = tuple(index + 1 for index in indices[-1])
+        is_tight = zeros == 1 or shape[0] > 1
+        if is_tight and math.prod(shape) == len(indices) and indices == list(np.ndindex(shape)):
+            return name, ChannelColumns(range(first, first + len(indices)), shape)
+    if vector := re.fullmatch(r"(.+)_x(_[^_]+(?:_per_[^_]+)?)", title):
+        parts = tuple(axis + vector[2] for axis in "xyz")
+        if names[:3] == [f"{vector[1]}_{part}" for part in parts]:
+            return vector[1], ChannelColumns(range(first, first + 3), (3,), parts)
+    if title.startswith(f"{CONTROLS}_") and len(names) > 1:
+        parts = tuple(name.removeprefix(f"{CONTROLS}_") for name in names)
+        return CONTROLS, ChannelColumns(list(titles), (len(parts),), parts)
+    return title, ChannelColumns([first])
