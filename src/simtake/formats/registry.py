@@ -130,6 +130,20 @@ _LOG = (MODEL, _JOINTS, _DEGREES, _NORMALIZED)
 
 READERS = (
     Reader(
+        "LeRobot datasets",
+        "simtake.formats.logs.lerobot:read_lerobot",
+        (),
+        "simtake.formats.logs.dataset_folders:is_lerobot",
+        (*_LOG, _CONTROL_RATE),
+    ),
+    Reader(
+        "Minari datasets",
+        "simtake.formats.logs.minari:read_minari",
+        (),
+        "simtake.formats.logs.dataset_folders:is_minari",
+        (*_LOG, _CONTROL_RATE),
+    ),
+    Reader(
         "demonstrations",
         "simtake.formats.demonstrations.reader:read_demonstrations",
         HDF5_SUFFIXES,

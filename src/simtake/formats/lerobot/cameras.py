@@ -17,6 +17,7 @@ from simtake.core.take import Take
 from simtake.formats.lerobot.dataset_files import MEGABYTE, VIDEOS, FileNumbering, Limits
 from simtake.formats.lerobot.encodings import DEPTH_LEVELS, ENCODINGS, FURTHEST, depth_codes, label_colours
 from simtake.formats.lerobot.statistics import PixelHistogram, Statistics
+from simtake.formats.logs.dataset_folders import FEATURE_KEYS
 from simtake.formats.observation_state import first_sample, is_too_large
 from simtake.formats.scene_check import require_scene
 from simtake.formats.transitions import Steps, matches, on_frames, title_of
@@ -30,6 +31,8 @@ StageCameras = dict[Path | None, list[str]]
 AUTOMATIC, NO_CAMERAS = "auto", "none"
 _LEAST_HEVC_SIDE = 16
 _GROUPS = (*OBSERVATIONS, "images", "cameras")
+_FORMER_KEY = re.compile(r"[\w-]+(\.[\w-]+)*")
+"""A key that a camera had in the dataset that it was read from is kept, if it can name a folder."""
 _KEYFRAME_INTERVAL = 2
 """As in LeRobot's own videos: training reads single frames, in random order."""
 
@@ -67,9 +70,13 @@ def chosen_cameras(
         raise InputError("size= (--size) is for videos, and there is none. Name a camera with cameras= (--cameras).")
     shorts = [_short(name).lower() for name in sources]
     keys = [_short(name) if shorts.count(_short(name).lower()) == 1 else _plain(name) for name in sources]
+    former = {name: key for name, key in take.provenance.get(FEATURE_KEYS, {}).items() if _FORMER_KEY.fullmatch(key)}
     videos = [
         VideoFeature(
-            f"observation.images.{key}", name, name not in images, size or images.get(name) or options.size_of(name)
+            former.get(name, f"observation.images.{key}"),
+            name,
+            name not in images,
+            size or images.get(name) or options.size_of(name),
         )
         for key, name in zip(keys, sources, strict=True)
     ]
@@ -153,7 +160,7 @@ def _sources_named(
     if pattern in images or pattern in added:
         return [pattern]
     more = [name for name in added if matches(name, pattern)]
-    if found := [name for name in images if matches(name, pattern) or _short(name) == pattern]:
+    if found := [name for name in images if matches(name, pattern) or _short(name) in (pattern, f"images_{pattern}")]:
         return found + more
     if pattern == AUTOMATIC:
         return [pattern]

@@ -16,6 +16,7 @@ from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
 from simtake.core.take import Take
 from simtake.formats.lerobot.cameras import StageCameras, VideoFeature, chosen_cameras
+from simtake.formats.logs.dataset_folders import FEATURE_KEYS
 from simtake.formats.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
 from simtake.formats.transitions import SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
 from simtake.render.options import RenderOptions
@@ -66,6 +67,12 @@ class _Features:
         return names | {key: list(part.names) for key, part in self.observations.items()}
 
     @property
+    def state_sources(self) -> dict[str, Any]:
+        """The state's joints, and the prim of each body in it, so that they can be read back as such."""
+        bodies = {part.names[0].removesuffix(".x"): part.source for part in self.state if part.kind == "body"}
+        return {"joints": [part.source for part in self.state if part.kind == "joint"], "bodies": bodies}
+
+    @property
     def observed(self) -> list[str]:
         """The channels that observations come from."""
         channels = [part.source for part in (*self.state, *self.observations.values()) if part.kind == "channel"]
@@ -99,6 +106,17 @@ class _Features:
                     "as a float32 (NaN or infinity), which would spoil the statistics. Drop or trim that episode."
                 )
         return columns
+
+
+def _own_features(take: Take, state: Sequence[StatePart]) -> dict[str, StatePart]:
+    """For a take of a LeRobot dataset that has a state, its observations under the keys and names that they had."""
+    keys = take.provenance.get(FEATURE_KEYS, {})
+    kept = {
+        keys[part.source]: replace(part, names=take.channels[part.source].parts or part.names)
+        for part in state
+        if part.kind == "channel" and part.source in keys
+    }
+    return kept if STATE in kept and len(kept) == len(state) else {}
 
 
 def _outcome_channels(take: Take) -> dict[str, tuple[str, ...]]:
@@ -327,6 +345,8 @@ class DatasetPlan:
             for name in choices.observations
             if name in take.channels
         }
+        if choices.state is None and (kept := _own_features(take, state)):
+            state, own = (kept.pop(STATE),), kept | own
         features = _Features(state, steps.sources, steps.names, cameras, _outcome_channels(take), own)
         steps = steps.answered_by([take.channels[name] for names in features.outcomes.values() for name in names])
         return features, steps.observed_by(take.channels[name] for name in features.observed)

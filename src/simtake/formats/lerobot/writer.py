@@ -21,6 +21,7 @@ from simtake.formats.lerobot.cameras import CameraImages, VideoFiles
 from simtake.formats.lerobot.dataset_files import MEGABYTE, FileNumbering, Limits
 from simtake.formats.lerobot.features import DatasetOptions, DatasetPlan, EpisodeFrames, observation_key
 from simtake.formats.lerobot.statistics import ColumnStore, Statistics, of_values
+from simtake.formats.logs.dataset_folders import STATE_SOURCES
 from simtake.formats.measured_channels import with_measurements
 from simtake.render.options import RenderOptions
 from simtake.render.renderer import Size, checked_size
@@ -166,6 +167,7 @@ class _Dataset:
             )
 
         self._root, self._limits, self._fps, self._names = root, limits, plan.pace.fps, plan.features.names
+        self._sources = plan.features.state_sources
         self._data = table_files(dataset_files.DATA, "data")
         self._episodes = table_files(dataset_files.EPISODES, "meta/episodes")
         self._waiting: list[dict[str, Any]] = []
@@ -238,7 +240,8 @@ class _Dataset:
             "video_path": dataset_files.VIDEOS if self._videos else None,
             "features": videos | self._features,
         }
-        for name, content in ((dataset_files.STATS, overall), (dataset_files.INFO, info)):
+        described = {STATE_SOURCES: self._sources, dataset_files.STATS: overall, dataset_files.INFO: info}
+        for name, content in described.items():
             (self._root / name).write_text(json.dumps(content, indent=4, default=np.ndarray.tolist) + "\n", "ascii")
 
     def _indices(self, tasks: Sequence[str]) -> dict[str, np.ndarray]:

@@ -10,6 +10,8 @@ from itertools import pairwise
 
 from simtake.core.errors import InputError, count, listing, suggestion
 
+BY_ORDER = "by the model's order"
+
 _POSITION = {"position", "positions", "pos", "angle", "angles", "q", "qpos"}
 _JOINT = {"joint", "joints", "jnt", "motor", "dof", "j"}
 _MEASURED = {"actual", "measured", "meas", "state", "states", "feedback", "observation", "obs", "present", "encoder"}
@@ -98,13 +100,21 @@ def unit_of(column: str) -> str | None:
     return _UNITS.get(words[-1]) if len(words) > 1 else None
 
 
-def bind(columns: Sequence[str], joints: Sequence[str], given: Sequence[str] | None, driven: Sequence[str]) -> Binding:
+def bind(
+    columns: Sequence[str],
+    joints: Sequence[str],
+    given: Sequence[str] | None,
+    driven: Sequence[str],
+    *,
+    in_order: bool = True,
+) -> Binding:
     """Match a log's columns to a model's joints. The error's message follows the names of the two files.
 
     Args:
         joints: In the model's order.
         given: The user's `joints`.
         driven: The joints that mimic no other.
+        in_order: Whether the columns may be matched by their order.
     """
     table = [_Column(*each) for each in enumerate(columns)]
     if given is not None:
@@ -112,11 +122,11 @@ def bind(columns: Sequence[str], joints: Sequence[str], given: Sequence[str] | N
     named = _by_name(table, joints)
     if named.columns.keys() >= set(driven):
         return named
-    for order in (joints, driven):
+    for order in (joints, driven) if in_order else ():
         if found := _fitting(table, len(order)):
             ordered = {joint: column.place for joint, column in zip(order, found, strict=True)}
             if named.columns.items() <= ordered.items():
-                return Binding(ordered, "by the model's order", _targets(found))
+                return Binding(ordered, BY_ORDER, _targets(found))
     if not named.columns:
         raise InputError(
             f"no column is named after a joint, and the model's {count(len(joints), 'joint')} ({listing(joints, 12)}) "

@@ -27,6 +27,9 @@ class JointLog:
         values: (T, C) in the file's own units.
         are_joints: Whether the format says that every column is a joint's position, as a `JointState` does. If not,
             their names decide, and the others become channels.
+        is_observation: Whether the columns are a policy's observation, which need not hold any joint and is among the
+            channels already. A model that it does not fit then stands still, with a warning.
+        is_in_order: False if the columns are known not to be a list of joints, so that only their names can bind them.
         units: By column, `rad`, `deg`, `m` or `mm`, where the file states it beside the name.
         is_si: Whether the format prescribes radians and metres, so that large values need no explanation.
         percentages: The columns that run from 0 to 100 if the others are degrees or normalised, as LeRobot's
@@ -44,6 +47,8 @@ class JointLog:
     columns: Sequence[str] = ()
     values: Array = field(default_factory=lambda: np.empty((0, 0)))
     are_joints: bool = False
+    is_observation: bool = False
+    is_in_order: bool = True
     units: Mapping[str, str] = field(default_factory=dict)
     is_si: bool = False
     percentages: frozenset[str] = frozenset()

@@ -77,18 +77,18 @@ def raw_picture(
     return pixels[..., 0] if depth == 1 else pixels
 
 
-def compressed_picture(data: Any, format: str = "") -> np.ndarray:
-    """A JPEG, PNG or WebP as (H, W), or (H, W, C) with red first. `format` is the message's own field."""
+def compressed_picture(data: Any, format: str = "", formats: tuple[str, ...] = _LIBRARY_FORMATS) -> np.ndarray:
+    """A file in one of Pillow's `formats` as (H, W), or (H, W, C) with red first. `format` is the message's field."""
     data = bytes(data)
     is_depth = "compresseddepth" in format.lower()
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            image = Image.open(io.BytesIO(data[_DEPTH_HEADER.size if is_depth else 0 :]), formats=_LIBRARY_FORMATS)
+            image = Image.open(io.BytesIO(data[_DEPTH_HEADER.size if is_depth else 0 :]), formats=formats)
         _check_size(*image.size)
         if image.mode.startswith("I"):
             pixels = np.array(image, np.uint16)
-        elif image.mode in ("L", "RGB", "RGBA"):
+        elif image.mode in ("L", "F", "RGB", "RGBA"):
             pixels = np.array(image)
         else:
             pixels = np.array(image.convert("L" if image.mode == "1" else "RGB"))
@@ -97,7 +97,7 @@ def compressed_picture(data: Any, format: str = "") -> np.ndarray:
     except Image.DecompressionBombError:
         raise InputError(f"Its pixels are {limits.over('PICTURE_PIXELS')}.") from None
     except Image.UnidentifiedImageError:
-        raise InputError(f"Its format is {format!r}, and its data is none of {listing(_LIBRARY_FORMATS)}.") from None
+        raise InputError(f"Its format is {format!r}, and its data is none of {listing(formats)}.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"It is damaged: {error}.") from None
     if is_depth and format.upper().startswith("32F"):

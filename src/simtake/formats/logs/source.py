@@ -15,7 +15,7 @@ from simtake.core.scratch import scratch_folder
 from simtake.core.series import Series, checked_times
 from simtake.core.take import Recording, Take
 from simtake.formats.logs import units
-from simtake.formats.logs.binding import Binding, bind, joints_without_model, unit_of
+from simtake.formats.logs.binding import BY_ORDER, Binding, bind, joints_without_model, unit_of
 from simtake.formats.logs.joint_log import BINDING, ROOT, JointLog, check_finite
 from simtake.formats.registry import ReadRequest
 from simtake.geometry import transforms
@@ -124,8 +124,8 @@ class LogSource:
         paths, positions, wxyzs = self._poses(log, binding, values, posed)
         used = set(binding.columns.values())
         left = {name: place for place, name in enumerate(log.columns) if place not in used}
-        columns = table_columns(log.values) if left else []
-        channels = {name: Series(times, columns[place]) for name, place in left.items()}
+        columns = table_columns(log.values) if left and not log.is_observation else []
+        channels = {name: Series(times, columns[place]) for name, place in left.items() if columns}
         channels |= {name: replace(each, times=each.times - start) for name, each in log.channels.items()}
         report = self._report(log, binding, list(left), posed)
         fields: Any = {"number": number, "fps": usual_rate(times), **log.fields, "warnings": warnings}
@@ -156,7 +156,8 @@ class LogSource:
 
     def _joints(self, log: JointLog, warnings: list[str]) -> tuple[Binding, Array]:
         """The bound joints, and their (T, J) values in radians and metres."""
-        binding = self.binding(log)
+        is_open = log.is_observation and self.figure and self.joints is None
+        binding = self._observed_binding(log, warnings) if is_open else self.binding(log)
         places = np.array(list(binding.columns.values()), int)
         joints = [self._logged_joint(log, name, log.columns[place]) for name, place in binding.columns.items()]
         factors, offsets = np.reshape(
@@ -186,6 +187,25 @@ class LogSource:
             warnings.append(f"Only targets were logged for {listing(binding.targets)}, so those are shown.")
         return binding, values
 
+    def _observed_binding(self, log: JointLog, warnings: list[str]) -> Binding:
+        """An observation need not fit the model, and may fit its order by chance. Either gives a warning."""
+        try:
+            binding = self.binding(log) if log.columns or log.bodies else None
+        except InputError as error:
+            warnings.append(f"The observation does not move {self.model}: {error}")
+            return Binding({}, "by name")
+        if binding is None:
+            warnings.append(
+                f"Nothing says which numbers of the observation are joints, so it does not move {self.model}. "
+                "Name them as column=joint with joints= (--joints)."
+            )
+        elif binding.rule == BY_ORDER:
+            warnings.append(
+                "The observation is taken for the model's joints in their order, only because they are as many. "
+                "Confirm or correct that with joints= (--joints)."
+            )
+        return binding or Binding({}, "by name")
+
     def binding(self, log: JointLog) -> Binding:
         """Which columns are which joints. Only the log's names are looked at."""
         if log.binding:
@@ -198,7 +218,7 @@ class LogSource:
             return Binding({}, "by name")
         following = mimics(self.figure.model)
         driven = [name for name, joint in self.model_joints.items() if joint not in following]
-        return bind(log.columns, list(self.model_joints), self.joints, driven)
+        return bind(log.columns, list(self.model_joints), self.joints, driven, in_order=log.is_in_order)
 
     def _logged_joint(self, log: JointLog, name: str, column: str) -> units.LoggedJoint:
         unit = log.units.get(column) or (None if log.are_joints or column == name else unit_of(column))
