@@ -111,7 +111,7 @@ class _Dataset:
         for key in keys:
             clock = ends if is_outcome(names[key]) or key.startswith("next.") else times
             values = self._embedded(file, key, rows) if key in self._images else self._tables.samples(file, key, rows)
-            shape = getattr(values, "shape", ())
+            shape: Any = getattr(values, "shape", ())
             parts = self._parts(key, names[key], shape[1]) if len(shape) == 2 else ()
             is_measured = names[key].startswith("observation/") and len(shape) in (1, 2)
             channels[names[key]] = Series(clock, values, "linear" if is_measured else "held", parts=parts)
@@ -168,7 +168,9 @@ class _Dataset:
         """The labels that the dataset's author gave an episode, and what a re-export needs."""
         known = ("episode_index", "tasks", "length", "dataset_from_index", "dataset_to_index")
         row = self.layout.listed.get(number, {}).items()
-        found = {k: v for k, v in row if k not in known and "/" not in k and isinstance(v, str | int | float)}
+        found: dict[str, Any] = {
+            k: v for k, v in row if k not in known and "/" not in k and isinstance(v, str | int | float)
+        }
         if _ACTIONS in channels and channels[_ACTIONS].parts:
             found["action_names"] = list(channels[_ACTIONS].parts)
         labels = {key: _settings(self.layout.features[key]).get("labels") for key in self.layout.cameras}

@@ -75,9 +75,10 @@ class Layout:
             return VideoPlace(self._path("video_path", video_key=key, episode_chunk=chunk, episode_index=number))
         row = self.listed.get(number, {})
         names = ("chunk_index", "file_index", "from_timestamp", "to_timestamp")
-        chunk, file, start, end = found = [row.get(f"videos/{key}/{name}") for name in names]
+        found: list[Any] = [row.get(f"videos/{key}/{name}") for name in names]
         if None in found or not np.isfinite(found).all():
             return None
+        chunk, file, start, end = found
         path = self._path("video_path", video_key=key, chunk_index=int(chunk), file_index=int(file))
         return VideoPlace(path, (float(start), float(end)))
 
@@ -131,7 +132,7 @@ class Layout:
         if not self._is_packed:
             return self._lines("meta/episodes.jsonl", "episode_index")
         self._confine(files := sorted(self._root.glob("meta/episodes/*/[!.]*.parquet")))
-        found = {}
+        found: dict[int, dict[str, Any]] = {}
         for file in files:
             names = [name for name in self._tables.names(file) if not name.startswith(("stats/", "meta/"))]
             with reading(file):
@@ -187,11 +188,11 @@ def _episodes(numbers: list[int]) -> str:
 
 def names_of(feature: Mapping[str, Any], width: int) -> tuple[str, ...]:
     """A name for each number of a feature, from a list, from lists in groups, or from `{name: place}`; or none."""
-    names = feature.get("names")
+    names: Any = feature.get("names")
     if isinstance(names, dict) and all(isinstance(each, int) for each in names.values()):
         names = sorted(names, key=names.__getitem__)
     groups = names if isinstance(names, dict) else {"": names}
-    pairs = [
+    pairs: list[tuple[str, Any]] = [
         (group, name)
         for group, members in groups.items()
         for each in (members if isinstance(members, list) else [members])

@@ -148,7 +148,7 @@ class _ArrowStorage:
         if not (files := self._files[number]):
             raise InputError(f"{self._folder / str(number)} has no table.")
         table = arrow().concat_tables(map(self._table, files))
-        arrays = {}
+        arrays: dict[str, Samples | None] = {}
         for field, column in zip(table.schema, table.columns, strict=True):
             is_padded = field.name in ("actions", *_OUTCOMES)  # To the length of the observations.
             rows = column.combine_chunks()[: len(table) - is_padded]

@@ -47,7 +47,8 @@ class _Decoder:
     def __init__(self, file: Path) -> None:
         with _reading(file) as av:
             self._file, self._container = file, av.open(str(file), options=_CONTAINERS, metadata_errors="replace")
-        self._stream = stream = next(iter(self._container.streams.video), None)
+        self._stream: Any = next(iter(self._container.streams.video), None)
+        stream = self._stream
         if stream is None or not (codec := stream.codec_context) or not (codec.width and stream.guessed_rate):
             self.close()
             raise InputError(f"Cannot read {file}: it has no video that FFmpeg can decode.")
@@ -129,7 +130,7 @@ class Videos:
     def _decoder(self, file: Path) -> Iterator[_Decoder]:
         lock, decoders = self._own()
         with lock:
-            decoders[file] = decoders.pop(file, None) or _Decoder(file)
+            decoders[file] = decoders.pop(file) if file in decoders else _Decoder(file)
             if len(decoders) > _OPEN_FILES:
                 decoders.pop(next(iter(decoders))).close()
             yield decoders[file]
