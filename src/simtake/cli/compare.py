@@ -1,13 +1,10 @@
 """`simtake verify` and `simtake diff`."""
 
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 import simtake
 from simtake.cli import console
 from simtake.cli.options import ALIKE, AS_STORED, Flag, ReadFlags, ToleranceFlags
-from simtake.formats.registry import READ_OPTIONS, options_for
 
 
 def verify(
@@ -46,6 +43,8 @@ def diff(
     *,
     tolerance: float | None = None,
     by_kind: ToleranceFlags = ALIKE,
+    only: str | None = None,
+    align: Flag = False,
     episode: int | None = None,
     reading: ReadFlags = AS_STORED,
     json: Flag = False,
@@ -53,18 +52,16 @@ def diff(
     """Compare two recordings in any formats, and name the first difference and the largest.
 
     Args:
-        a: A recording folder, an HDF5 session, a file of demonstrations or a USD file.
+        a: A recording folder, an HDF5 session, a file of demonstrations, a USD file or a log.
         b: Another.
         tolerance: What any value may be off by, in metres, radians or its own unit. By default 1e-5 and rounding.
+        only: The joints, bodies or channels to compare, with commas between: names, patterns, or joints for all.
+        align: Find the time offset between the two from their motion, and compare them where they then overlap.
         episode: Only this one, counted from 0. A side that has just one gives that.
         json: Print everything as JSON.
     """
     limits = by_kind.with_default(tolerance)
-    with ExitStack() as opened:
-        sides, stage = _sides([a, b], reading, opened)
-        result = simtake.diff(
-            sides[0], sides[1], tolerance=limits, episode=episode, stage=stage, allow_outside=reading.allowed
-        )
+    result = simtake.diff(a, b, tolerance=limits, only=only, align=align, episode=episode, **reading.options())
     for message in result.warnings:
         console.warning(message)
     if json:
@@ -72,18 +69,3 @@ def diff(
     else:
         console.say(str(result))
     return int(not result.ok)
-
-
-def _sides(paths: list[Path], reading: ReadFlags, opened: ExitStack) -> tuple[list[Any], Path | None]:
-    """Open each side whose format takes a given option. Returns the sides, and the stage for those left as paths."""
-    options = reading.options()
-    particular = {name: value for name, value in options.items() if name in READ_OPTIONS}
-    # For a format that takes a model, --stage is another name for that.
-    wanted = particular | {"model": reading.stage}
-    takers = [bool(options_for(path, wanted)) for path in paths]
-    if not any(takers) and not particular:
-        return list(paths), reading.stage
-    return [
-        opened.enter_context(simtake.open(path, **options)) if takes or not any(takers) else path
-        for path, takes in zip(paths, takers, strict=True)
-    ], None

@@ -20,6 +20,8 @@ def studio(
     compare: Path | None = None,
     tolerance: float | None = None,
     by_kind: ToleranceFlags = ALIKE,
+    only: str | None = None,
+    align: Flag = False,
     reading: ReadFlags = AS_STORED,
     out: Path | None = None,
     simulate: Flag = False,
@@ -30,8 +32,10 @@ def studio(
         path: A recording, demonstrations, a USD file or layouts; or an MJCF, URDF or USD scene to simulate.
         port: By default 8420, or the next free one.
         no_open: Do not open a browser.
-        compare: Another recording, to draw as a ghost.
+        compare: Another recording, or a log of the real robot, to draw as a ghost.
         tolerance: With --compare: what any value may be off by, as in diff.
+        only: With --compare: the joints, bodies or channels to compare, as in diff.
+        align: With --compare: find the time offset, as in diff, and play the ghost with it taken out.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
     """
@@ -41,6 +45,8 @@ def studio(
         port=port,
         compare=compare,
         tolerance=by_kind.with_default(tolerance),
+        only=only,
+        align=align,
         out=out,
         simulate=simulate,
         **reading.options(),

@@ -131,14 +131,14 @@ def choose_quantities(patterns: Sequence[str], quantities: Sequence[Quantity], w
         raise InputError("channels is empty, so it chooses nothing. Leave it out for the usual ones.")
     found: dict[str, Quantity] = {}
     for pattern in patterns:
-        if not (matching := _matching(pattern, quantities)):
+        if not (matches := matching(pattern, quantities)):
             known = list(dict.fromkeys(each.name for each in quantities))
             raise InputError(f"The recording has no {what} that matches {pattern!r}. {suggestion(pattern, known)}")
-        found |= {each.key: each for each in matching}
+        found |= {each.key: each for each in matches}
     return list(found.values())
 
 
-def _matching(pattern: str, quantities: Sequence[Quantity]) -> list[Quantity]:
+def matching(pattern: str, quantities: Sequence[Quantity]) -> list[Quantity]:
     """An exact name wins, since a name may hold brackets. Then a pattern, and last a pattern in any letter case."""
     named = [(each, (each.name, each.key, each.path or each.name)) for each in quantities]
     return (

@@ -17,13 +17,12 @@ from simtake.core.arrangement import Arrangement, arrange, arrange_one
 from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError, OutOfRangeError, StateError, UnknownNameError
 from simtake.core.take import Take
-from simtake.replay.tolerance import Tolerance
-from simtake.viewer.comparison import DiffRun, Verdict
+from simtake.viewer.comparison import DiffOptions, DiffRun, Verdict
 from simtake.viewer.episode_table import EpisodeTable
 from simtake.viewer.library import RENUMBERED, FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
 from simtake.viewer.shared_takes import shared, shared_takes
-from simtake.viewer.views import Displays, TakeView
+from simtake.viewer.views import Displays, Ghost, TakeView
 
 Item = TypeVar("Item")
 
@@ -48,7 +47,7 @@ class Answers:
         other: A second recording, to compare with and to draw as a ghost.
         together: Replaces the view of all environments.
         lock: Held while either library's files are read.
-        tolerance: For the comparison with `other`.
+        comparing: For the comparison with `other`.
     """
 
     def __init__(
@@ -57,10 +56,10 @@ class Answers:
         other: Library | None = None,
         together: Arrangement | None = None,
         lock: "RLock | None" = None,
-        tolerance: Tolerance | None = None,
+        comparing: DiffOptions | None = None,
     ) -> None:
         self.library, self.other, self._together = library, other, together
-        self._lock, self._tolerance = lock or RLock(), tolerance
+        self._lock, self._comparing = lock or RLock(), comparing or DiffOptions()
         self._displays, self._table = Displays(), EpisodeTable(library, self._lock)
         self._views = lru_cache(maxsize=4)(self._view)
         self._diffs: dict[int, DiffRun] = {}  # By the number of changes that came before each.
@@ -100,7 +99,7 @@ class Answers:
                 return as_json(verdict.of(None if query.get("take") == ALL else _whole(query, "take")))
         view, identity = self._identified(query.get("take", ""), "alone" in query)
         if "ghost" in query:
-            view = _chosen([view.ghost] if view.ghost else [], 0, "ghost")
+            view = _chosen([view.ghost.view] if view.ghost else [], 0, "ghost")
         match name:
             case "take":
                 return as_json(view.facts() | identity)
@@ -115,7 +114,10 @@ class Answers:
                 return as_json(view.contents())
             case "plot":
                 span = _seconds(query, "start", -math.inf), _seconds(query, "end", math.inf)
-                return _chosen(view.plots, _whole(query, "index"), "plot").thinned(*span, _PLOT_POINTS)
+                plot = _chosen(view.plots, _whole(query, "index"), "plot")
+                if "paired" in query:
+                    plot = _chosen([plot.paired] if plot.paired else [], 0, "paired plot")
+                return plot.thinned(*span, _PLOT_POINTS)
             case "clock":
                 return _chosen(view.channels, _whole(query, "index"), "channel")[1].times.astype("<f8").tobytes()
             case "samples":
@@ -249,7 +251,7 @@ class Answers:
                 if (changes := self._changes) not in self._diffs:
                     for run in self._diffs.values():
                         run.cancel()
-                    self._diffs = {changes: DiffRun(self.library, self.other, self._lock, self._tolerance)}
+                    self._diffs = {changes: DiffRun(self.library, self.other, self._lock, self._comparing)}
                 run = self._diffs[changes]
             if not run.done.wait(seconds):
                 break
@@ -278,14 +280,15 @@ class Answers:
             )
             ghost: int | str | None = None
             stamps: list[Hashable] = [library.version if place is None else library.stamp(place)]
+            offset = 0.0
             if other and pairing:
-                ghost = _ghost(pairing, place, len(other.takes))
+                ghost, offset = _ghost(pairing, place, len(other.takes)), pairing.offset_of(place)
                 stamps += [other.stamp(ghost) if isinstance(ghost, int) else ghost and other.version]
             key = library.session.key(place) if library.session and place is not None else None
-            stamp = hashlib.sha256(repr((ghost, stamps)).encode()).hexdigest()[:16]
-            return self._views(place, ghost, stamp), {"key": key, "stamp": stamp}
+            stamp = hashlib.sha256(repr((ghost, offset, stamps)).encode()).hexdigest()[:16]
+            return self._views(place, ghost, offset, stamp), {"key": key, "stamp": stamp}
 
-    def _view(self, place: int | None, ghost: int | str | None, stamp: str) -> TakeView:
+    def _view(self, place: int | None, ghost: int | str | None, offset: float, stamp: str) -> TakeView:
         """The view of an episode, or with None of all. `stamp` only keeps the cache from giving an outdated view."""
         if place is None and self._together:
             return TakeView(self._together, self._lock, self._displays)
@@ -295,7 +298,8 @@ class Answers:
             return TakeView(shown, self._lock, self._displays, warnings=warnings)
         with collecting():  # The page has no place for those of a ghost.
             behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
-        return TakeView(shown, self._lock, self._displays, TakeView(behind, self._lock, self._displays), warnings)
+        drawn = Ghost(TakeView(behind, self._lock, self._displays), offset, self._comparing.only)
+        return TakeView(shown, self._lock, self._displays, drawn, warnings)
 
 
 def _checked_changes(changes: Any, count: int) -> dict[int, dict[str, Any]]:

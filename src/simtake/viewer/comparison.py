@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from threading import Event, RLock, Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 from simtake.core.arrangement import starts_of
 from simtake.core.errors import SimtakeError, StateError, count, listing
@@ -12,11 +12,20 @@ from simtake.core.take import Take
 from simtake.core.take_cache import cached_takes, frame_count, infos_of, select_takes
 from simtake.replay.comparing.diffing import diff
 from simtake.replay.comparing.pairing import ids_of
-from simtake.replay.comparing.results import Comparison, EpisodeComparison, TakeId
+from simtake.replay.comparing.results import Comparison, EpisodeComparison, TakeId, scope_of
+from simtake.replay.comparing.selection import Patterns
 from simtake.replay.findings import Difference
 from simtake.replay.tolerance import Tolerance
 from simtake.viewer.library import Library
 from simtake.viewer.shared_takes import shared_takes
+
+
+class DiffOptions(NamedTuple):
+    """The arguments of `diff` that the studio takes."""
+
+    tolerance: Tolerance | None = None
+    only: Patterns = None
+    align: bool = False
 
 
 @dataclass
@@ -47,6 +56,7 @@ class Verdict:
             "ok": bool(result),
             "compared": result is not None and bool(result.unpaired or any(not x.is_empty for x in result.episodes)),
             "overlap": result is not None and any(pair.overlap for pair in result.episodes),
+            "only": result is not None and bool(result.only),
             "summary": [self.problem] if result is None else _summary(result),
             "report": "" if result is None else str(result),
             "differing": self.differing,
@@ -56,8 +66,8 @@ class Verdict:
 
     def of(self, place: int | None) -> dict[str, Any]:
         """What the page says of one episode, or with None of all together. Differences come earliest first."""
-        groups = list(self.pairs.values()) if place is None else [self.pairs.get(place, [])]
-        pairs = list({id(pair): (pair, start) for group in groups for pair, start in group}.values())
+        pairs = self._pairs(place)
+        alone = pairs[0][0] if len(pairs) == 1 else None
         is_on_timeline = place is None or self.film != "B"
         differences = [
             _difference_facts(each, pair, start if is_on_timeline else None)
@@ -68,8 +78,19 @@ class Verdict:
             "ok": not differences if any(not pair.is_empty for pair, _ in pairs) else None,
             "partner": listing(pairs[0][0].b) if place in self.partners else None,
             "differences": sorted(differences, key=lambda each: -1 if each["time"] is None else each["time"]),
+            "alignment": str(alone.alignment) if alone and alone.alignment else None,
+            "joints": alone.joint_table() if alone else [],
             "notes": list(dict.fromkeys(note for pair, _ in pairs for note in pair.notes)),
         }
+
+    def offset_of(self, place: int | None) -> float:
+        """The time offset that `align` took out of an episode's partner, or with None out of the only pair's."""
+        pairs = self._pairs(place)
+        return (len(pairs) == 1 and pairs[0][0].alignment and pairs[0][0].alignment.offset) or 0.0
+
+    def _pairs(self, place: int | None) -> list[tuple[EpisodeComparison, float]]:
+        groups = list(self.pairs.values()) if place is None else [self.pairs.get(place, [])]
+        return list({id(pair): (pair, start) for group in groups for pair, start in group}.values())
 
 
 class DiffRun:
@@ -79,10 +100,10 @@ class DiffRun:
         verdict: None until `done` is set.
     """
 
-    def __init__(self, library: Library, other: Library, lock: RLock, tolerance: Tolerance | None) -> None:
+    def __init__(self, library: Library, other: Library, lock: RLock, options: DiffOptions) -> None:
         self.verdict: Verdict | None = None
         self.done = Event()
-        self._lock, self._tolerance, self._is_cancelled = lock, tolerance, False
+        self._lock, self._options, self._is_cancelled = lock, options, False
         sides = [shared_takes(each.kept, self) for each in (library, other)]
         places = [each.kept_places() for each in (library, other)]
         self._thread = Thread(target=self._run, args=(sides, places), name="simtake diff", daemon=True)
@@ -103,7 +124,7 @@ class DiffRun:
 
     def _run(self, sides: Sequence[Sequence[Take]], places: Sequence[Sequence[int]]) -> None:
         try:
-            self.verdict = _verdict_of(diff(sides[0], sides[1], tolerance=self._tolerance), sides, places)
+            self.verdict = _verdict_of(diff(sides[0], sides[1], **self._options._asdict()), sides, places)
         except Exception as error:
             said = str(error) if isinstance(error, SimtakeError) else f"The comparison failed: {error!r}."
             self.verdict = Verdict(problem=said)
@@ -164,13 +185,13 @@ def _place_on_film(
 def _summary(result: Comparison) -> list[str]:
     total, failed = len(result.episodes), sum(bool(pair.differences) for pair in result.episodes)
     noun = "environment" if any(pair.episode is None for pair in result.episodes) else "episode"
-    lines = []
+    lines, scope = [], scope_of(result.only)
     if result.ok:
-        is_branch = any(pair.overlap for pair in result.episodes)
-        lines.append("The two are equal where they overlap." if is_branch else "The two are equal.")
+        is_partly = any(pair.overlap for pair in result.episodes)
+        lines.append(f"The two are equal{' where they overlap' * is_partly}{scope}.")
     elif failed:
-        some = f"{failed:,} of {count(total, noun)} {'differs' if failed == 1 else 'differ'}."
-        lines.append("The two differ." if total == 1 else some)
+        some = f"{failed:,} of {count(total, noun)} {'differs' if failed == 1 else 'differ'}"
+        lines.append(f"{'The two differ' if total == 1 else some}{scope}.")
     lines += [f"Different {result.unpaired}."] if result.unpaired else []
     alone = {"A": result.only_in_a, "B": result.only_in_b}
     lines += [f"Only in {side}: {listing(ids)}." for side, ids in alone.items() if ids]

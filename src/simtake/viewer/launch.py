@@ -7,6 +7,7 @@ import webbrowser
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread, Timer
@@ -19,10 +20,13 @@ from simtake.core.files import PathLike
 from simtake.core.take import DEFAULT_FPS, Take
 from simtake.episodes.recorder import EpisodeRecorder
 from simtake.formats.export import sampled
-from simtake.formats.registry import options_for, readers_taking
+from simtake.formats.registry import options_for
+from simtake.replay.comparing.diffing import checked_reading
+from simtake.replay.comparing.selection import as_patterns, check_patterns
 from simtake.replay.tolerance import Tolerance, as_tolerance
 from simtake.store.scene_recording import SceneRecording
 from simtake.store.to_takes import SessionRecording
+from simtake.viewer.comparison import DiffOptions
 from simtake.viewer.exports import PageExporter
 from simtake.viewer.library import Library, Source
 from simtake.viewer.live.endpoints import live_source
@@ -46,6 +50,8 @@ def studio(
     port: int | None = None,
     compare: Source | None = None,
     tolerance: float | Tolerance | None = None,
+    only: str | Sequence[str] | None = None,
+    align: bool = False,
     stage: PathLike | None = None,
     out: PathLike | None = None,
     simulate: bool = False,
@@ -64,24 +70,27 @@ def studio(
         block: Print the page's address, and return only after Ctrl+C.
         open_browser: Show the page in the default browser.
         port: By default 8420, or the next free one.
-        compare: Another recording, to draw as a ghost.
+        compare: Another recording, or a log of the real robot, to draw as a ghost.
         tolerance: For the comparison with it, as in `diff`.
+        only: The joints, bodies and channels to compare, as in `diff`.
+        align: Find the time offset between the two, as in `diff`, and play the ghost with it taken out.
         stage: The USD scene that the motion belongs to, if a file lacks one.
         out: The folder that the page records and exports into. Without one, exports are downloaded.
         simulate: Simulate a USD file even if it has animation of its own.
         allow_outside: As for `simtake.open`.
-        reading: For demonstrations, `model`, `assets` and the other options of `simtake.open`.
+        reading: `model`, `degrees` and the other options of `simtake.open`, for whichever side takes them.
     """
-    reading = {name: value for name, value in reading.items() if value is not None}
-    taken = options_for(source, reading) | options_for(compare, reading)
-    if name := next((name for name in reading if name not in taken), None):
-        raise InputError(
-            f"{name} (--{name.replace('_', '-')}) is for a file of {readers_taking(name)}, and none is given."
-        )
+    reading = checked_reading(reading, source, compare)
     reading |= {"allow_outside": allow_outside} if allow_outside else {}
     limits = as_tolerance(tolerance)
-    if limits.given() and compare is None:
-        raise InputError("A tolerance is for a comparison, and compare (--compare) is not given.")
+    comparing = DiffOptions(limits, as_patterns(only), align)
+    for name, value in {
+        "A tolerance": limits.given(),
+        "only (--only)": comparing.only,
+        "align (--align)": align,
+    }.items():
+        if value and compare is None:
+            raise InputError(f"{name} is for a comparison, and compare (--compare) is not given.")
     folder = None if out is None else Path(out).expanduser().absolute()
     handle: Studio
     if isinstance(source, Recorder | EpisodeRecorder):
@@ -92,13 +101,15 @@ def studio(
             port=port,
             compare=compare,
             tolerance=limits.given(),
+            only=comparing.only,
+            align=align,
             stage=stage,
             out=folder,
             simulate=simulate,
             **reading,
         )
     else:
-        handle = _serve(source, port, compare, limits, stage, folder, simulate, reading)
+        handle = _serve(source, port, compare, comparing, stage, folder, simulate, reading)
     _present(handle, open_browser, block)
     return handle
 
@@ -182,7 +193,7 @@ def _serve(
     source: Any,
     port: int | None,
     compare: Source | None,
-    tolerance: Tolerance,
+    comparing: DiffOptions,
     stage: PathLike | None,
     folder: Path | None,
     simulate: bool,
@@ -198,8 +209,10 @@ def _serve(
         other = None if compare is None else _compared_library(sampled(compare), stage, reading)
         if other:
             started.callback(other.close)
+            if isinstance(shown, Library) and len(shown.takes):  # A scene has recorded nothing yet.
+                check_patterns(comparing.only, chain(shown.takes[:1], other.takes, shown.takes))
         feed = partial(_subscribe, source) if hasattr(source, "listeners") else None
-        handle = StudioThread(Site(shown, other, PageExporter(folder), feed, tolerance=tolerance), listener)
+        handle = StudioThread(Site(shown, other, PageExporter(folder), feed, comparing), listener)
         started.pop_all()
     return handle
 

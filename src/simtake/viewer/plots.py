@@ -6,8 +6,8 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from simtake.core.take import Take
 from simtake.display.format import narrowed
 
 MOST_LINES = 10
+_MOST_PAIRED_LINES = 5
 MOST_COLUMNS = 400
 """A channel with more unnamed numbers in a sample is shown as text."""
 _ROWS_AT_ONCE = 1 << 18
@@ -39,6 +40,7 @@ class Plot:
         body: The prim whose position it is, if it is one.
         pinned: Whether it stays at the top of the list.
         is_thinned: Whether its rows are already the `extremes` of more.
+        paired: The same lines of the take that this one is compared with. One that it lacks is not a number.
     """
 
     title: str
@@ -51,9 +53,11 @@ class Plot:
     body: str | None = None
     pinned: bool = False
     is_thinned: bool = False
+    paired: "Plot | None" = None
 
     def facts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("title", "unit", "lines", "held", "body", "pinned")}
+        facts = {name: getattr(self, name) for name in ("title", "unit", "lines", "held", "body", "pinned")}
+        return facts | {"paired": self.paired and {"held": self.paired.held}}
 
     def thinned(self, start: float, end: float, most: int) -> bytes:
         """At most about `most` points that cover a span, as bytes: a float64 of flags, float64 times, then the lines.
@@ -78,6 +82,27 @@ class Plot:
         return np.concatenate([[flags], *times]).astype("<f8").tobytes() + lines.tobytes()
 
 
+@dataclass(frozen=True)
+class Counterpart:
+    """The take that another is compared with.
+
+    Attributes:
+        start: Where on the timeline its clock begins.
+        joints: For a joint of the other take, its name in this one.
+        bodies: For a body's place in the other take, its place in this one.
+        chosen: The other take's joints that were compared. They come first, in plots of their own.
+    """
+
+    take: Take
+    start: float
+    joints: Mapping[str, str]
+    bodies: Mapping[int, int]
+    chosen: Container[str]
+
+    def beside(self, plot: Plot, times: np.ndarray, read: Callable[[int, int], np.ndarray], held: bool = False) -> Plot:
+        return replace(plot, paired=replace(plot, times=times, read=read, held=held, start=self.start))
+
+
 def extremes(times: np.ndarray, rows: np.ndarray, run: int) -> tuple[np.ndarray, np.ndarray]:
     """Two rows for each `run` of rows: every column's least and greatest value, in the order in which they came."""
     places = np.minimum(np.arange(math.ceil(len(rows) / run) * run), len(rows) - 1).reshape(-1, run)
@@ -96,18 +121,23 @@ def is_plottable(series: Series) -> bool:
     return not is_picture and (bool(series.parts) or 0 < math.prod(values.shape[1:]) <= MOST_COLUMNS)
 
 
-def joint_plots(take: Take) -> Iterator[Plot]:
+def joint_plots(take: Take, other: Counterpart | None = None) -> Iterator[Plot]:
     """Joints whose names begin alike, such as one robot's, share a plot."""
-    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    groups: dict[tuple[bool, str], dict[str, str]] = defaultdict(dict)
     for name, (owner, label) in zip(take.joints, _owners(list(take.joints)), strict=True):
-        groups[owner][name] = label.removesuffix("_joint")
-    for owner, labels in groups.items():
-        for part in _parts(len(labels)):
+        groups[other is not None and name not in other.chosen, owner][name] = label.removesuffix("_joint")
+    for (_, owner), labels in sorted(groups.items(), key=lambda group: group[0][0]):
+        for part in _parts(len(labels), other is not None):
             names = list(labels)[part]
             kinds = {prim.kind if (prim := take.joint_prims.get(name)) else "" for name in names}
             unit = "" if "" in kinds else ", ".join({"angular": "rad", "linear": "m"}[kind] for kind in sorted(kinds))
             read = partial(_side_by_side, [take.joints[name] for name in names])
-            yield Plot(f"{owner} joints" if owner else "Joints", unit, list(labels.values())[part], take.times, read)
+            plot = Plot(f"{owner} joints" if owner else "Joints", unit, list(labels.values())[part], take.times, read)
+            if other and any(name in other.joints for name in names):
+                absent = np.broadcast_to(np.nan, len(other.take.times))
+                theirs = [other.take.joints[other.joints[name]] if name in other.joints else absent for name in names]
+                plot = other.beside(plot, other.take.times, partial(_side_by_side, theirs))
+            yield plot
 
 
 def _owners(names: Sequence[str]) -> list[tuple[str, str]]:
@@ -123,17 +153,35 @@ def _owners(names: Sequence[str]) -> list[tuple[str, str]]:
     return [pair if pair[0] and sizes[pair[0]] > 1 else ("", name) for pair, name in zip(owners, names, strict=True)]
 
 
-def channel_plots(take: Take) -> Iterator[Plot]:
+def channel_plots(take: Take, other: Counterpart | None = None) -> Iterator[Plot]:
     for name, series in take.channels.items():
         if len(series) and is_plottable(series):
             values: Any = series.values
             lines = series.parts or [str(list(index)) if index else "value" for index in np.ndindex(values.shape[1:])]
-            held = series.interpolation == "held" or values.dtype.kind != "f"
-            for part in _parts(len(lines)):
-                yield Plot(name, "", lines[part], series.times, partial(_columns, values, part), held)
+            theirs: Any = other and other.take.channels.get(name)
+            is_paired = bool(theirs) and is_plottable(theirs) and theirs.values.shape[1:] == values.shape[1:]
+            for part in _parts(len(lines), is_paired):
+                plot = Plot(name, "", lines[part], series.times, partial(_columns, values, part), _is_held(series))
+                if other and is_paired:
+                    plot = other.beside(plot, theirs.times, partial(_columns, theirs.values, part), _is_held(theirs))
+                yield plot
 
 
-def body_plots(take: Take) -> Iterator[Plot]:
+def _is_held(series: Any) -> bool:
+    return bool(series.interpolation == "held" or series.values.dtype.kind != "f")
+
+
+def body_plots(take: Take, other: Counterpart | None = None) -> Iterator[Plot]:
+    ours, theirs = _position_reader(take), other and _position_reader(other.take)
+    for column, path in enumerate(take.paths):
+        title = f"{path.rpartition('/')[2]} position"
+        plot = Plot(title, "m", ["x", "y", "z"], take.times, partial(ours, column), body=path)
+        if other and theirs and column in other.bodies:
+            plot = other.beside(plot, other.take.times, partial(theirs, other.bodies[column]))
+        yield plot
+
+
+def _position_reader(take: Take) -> Callable[[int, int, int], np.ndarray]:
     """Positions are stored by frames, so a body is read with its neighbours, which an export asks for next."""
     width = max(1, _NEIGHBOUR_BYTES // max(1, 3 * len(take.times) * take.positions.dtype.itemsize))
 
@@ -144,14 +192,12 @@ def body_plots(take: Take) -> Iterator[Plot]:
     def read(column: int, start: int, stop: int) -> np.ndarray:
         return neighbours(column - column % width, start, stop).reshape(stop - start, -1, 3)[:, column % width]
 
-    for column, path in enumerate(take.paths):
-        title = f"{path.rpartition('/')[2]} position"
-        yield Plot(title, "m", ["x", "y", "z"], take.times, partial(read, column), body=path)
+    return read
 
 
-def _parts(count: int) -> list[slice]:
+def _parts(count: int, is_paired: bool = False) -> list[slice]:
     """Split `count` lines into as few plots as will hold them, of about equal size."""
-    size = math.ceil(count / math.ceil(count / MOST_LINES))
+    size = math.ceil(count / math.ceil(count / (_MOST_PAIRED_LINES if is_paired else MOST_LINES)))
     return [slice(start, start + size) for start in range(0, count, size)]
 
 

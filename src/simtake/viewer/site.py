@@ -19,8 +19,8 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from simtake.core.errors import InputError, SimtakeError, StateError
 from simtake.core.take import Take
-from simtake.replay.tolerance import Tolerance
 from simtake.viewer.answers import ALL, KEPT, Answers, as_json
+from simtake.viewer.comparison import DiffOptions
 from simtake.viewer.exports import FORMATS, PageExporter
 from simtake.viewer.guard import Guard, on_failure, on_refusal
 from simtake.viewer.library import Library
@@ -50,7 +50,7 @@ class Site:
 
     Args:
         feed: A source of newer takes, each of which replaces what is shown.
-        tolerance: For the comparison with `other`.
+        comparing: For the comparison with `other`.
     """
 
     def __init__(
@@ -59,11 +59,11 @@ class Site:
         other: Library | None,
         exporter: PageExporter,
         feed: Feed | None = None,
-        tolerance: Tolerance | None = None,
+        comparing: DiffOptions | None = None,
     ) -> None:
         self.token = secrets.token_hex(24)
         self._title, self._other, self._exporter = shown.title, other, exporter
-        self._tolerance = tolerance
+        self._comparing = comparing or DiffOptions()
         self._revisions: dict[int, Answers] = {}
         self._lock, self._reading = Lock(), RLock()  # The second is for the files, since revisions share `other`.
         self._branch: tuple[int, Site | None] = 0, None  # The latest, and its number.
@@ -119,7 +119,7 @@ class Site:
     def _add(self, library: Library) -> None:
         with self._lock:
             revision = max(self._revisions, default=0) + 1
-            self._revisions[revision] = Answers(library, self._other, lock=self._reading, tolerance=self._tolerance)
+            self._revisions[revision] = Answers(library, self._other, lock=self._reading, comparing=self._comparing)
             old = self._revisions.pop(revision - _KEPT_REVISIONS, None)
         if old:
             old.close()
@@ -179,7 +179,8 @@ class Site:
         with self._branching:
             title, (number, old) = answers.library.title, self._branch
             live = branching(take, time, title, self._exporter.out)
-            site = Site(live, _Parent(take, title), PageExporter(self._exporter.out), tolerance=self._tolerance)
+            comparing = DiffOptions(self._comparing.tolerance)
+            site = Site(live, _Parent(take, title), PageExporter(self._exporter.out), comparing=comparing)
             site.token, self._branch = self.token, (number + 1, site)
             if old:
                 old.close()

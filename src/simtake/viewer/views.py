@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from threading import RLock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,21 @@ from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.display import Display
 from simtake.replay.comparing.diffing import pose_errors
-from simtake.replay.comparing.pairing import align
-from simtake.viewer.plots import Plot, as_text, body_plots, channel_facts, channel_plots, is_plottable, joint_plots
+from simtake.replay.comparing.joints import JointPairs
+from simtake.replay.comparing.motion import BodyPairs
+from simtake.replay.comparing.pairing import sides_of
+from simtake.replay.comparing.selection import Patterns, Selection
+from simtake.replay.comparing.sides import Side
+from simtake.viewer.plots import (
+    Counterpart,
+    Plot,
+    as_text,
+    body_plots,
+    channel_facts,
+    channel_plots,
+    is_plottable,
+    joint_plots,
+)
 from simtake.viewer.shared_takes import shared
 
 if TYPE_CHECKING:
@@ -45,19 +58,27 @@ class Displays:
         return display
 
 
-class TakeView:
-    """An arrangement's scene, frames, events and plots. `lock` is held while the takes' files are read.
+class Ghost(NamedTuple):
+    """The view that another is compared with, and how `diff` compared them.
 
     Attributes:
-        ghost: The view that this one is compared with.
+        offset: What `align` took out of its clock, in seconds.
     """
+
+    view: "TakeView"
+    offset: float
+    only: Patterns
+
+
+class TakeView:
+    """An arrangement's scene, frames, events and plots. `lock` is held while the takes' files are read."""
 
     def __init__(
         self,
         arrangement: Arrangement,
         lock: RLock,
         displays: Displays,
-        ghost: "TakeView | None" = None,
+        ghost: Ghost | None = None,
         warnings: Sequence[str] = (),
     ) -> None:
         self.arrangement, self.ghost, self._lock = arrangement, ghost, lock
@@ -117,7 +138,7 @@ class TakeView:
             with self._lock:
                 scene = hashlib.sha256(self.scene).hexdigest()[:16]
                 facts |= {"frames": len(self.display.times), "scene": scene, "chunkFrames": self.chunk_frames}
-                facts |= {"frameBytes": self.display.frame_bytes, "ghost": self.ghost and self.ghost.facts()}
+                facts |= {"frameBytes": self.display.frame_bytes, "ghost": self.ghost and self.ghost.view.facts()}
                 facts |= {"ghostStart": self._ghost_start()}
                 warnings += self.display.warnings
         return facts | {"warnings": list(dict.fromkeys(warnings))}
@@ -155,10 +176,33 @@ class TakeView:
             return [Lane(shared(lane.take, self._lock), lane.start) for lane in self.arrangement.lanes]
 
     def _ghost_start(self) -> float:
-        """When the ghost's clock starts on this one's, as `diff` has it: not at 0 for a branch and its parent."""
-        if not self.ghost or self.arrangement.members or self.ghost.arrangement.members:
+        """When the ghost's clock starts on this one's, as `diff` has it: not at 0 if aligned, or for a branch."""
+        if not self.ghost:
             return 0.0
-        return -align(self.take, self.ghost.take)[1].start
+        other = self.ghost.view
+        is_joined = self.arrangement.members or other.arrangement.members
+        return -self.ghost.offset - (0.0 if is_joined else sides_of(self.take, other.take)[1].start)
+
+    @cached_property
+    def _sides(self) -> tuple[Side, Side] | None:
+        """This take and its ghost's, if each is one lane with frames."""
+        other = self.ghost and self.ghost.view
+        if not other or not len(other.take.times) or self.arrangement.side_by_side or other.arrangement.side_by_side:
+            return None
+        return Side("A", self._lanes[0].take), Side("B", other._lanes[0].take)
+
+    def _counterpart(self) -> Counterpart | None:
+        if not (self.ghost and (sides := self._sides)):
+            return None
+        pairs = [each for each in JointPairs(*sides, Selection()).pairs if each.partner in sides[1].take.joints]
+        selection = Selection(self.ghost.only, sides)
+        return Counterpart(
+            sides[1].take,
+            self._ghost_start(),
+            {each.name: each.partner for each in pairs},
+            dict(BodyPairs(*sides, Selection()).columns().values()),
+            {each.name for each in pairs if selection.has("joints", each.name, each.partner)},
+        )
 
     def _prefix(self, take: Take) -> str:
         return f"env {take.env}: " if self.arrangement.side_by_side else ""
@@ -184,23 +228,24 @@ class TakeView:
     @cached_property
     def _errors(self) -> np.ndarray:
         assert self.ghost
-        errors = pose_errors(self._lanes[0].take, self.ghost._lanes[0].take)
+        assert self._sides
+        errors = pose_errors(*(side.take for side in self._sides), only=self.ghost.only, offset=self.ghost.offset)
         return np.stack([errors.distances, errors.angles], axis=1)
 
     def _error_plots(self) -> Iterator[Plot]:
-        if not self.ghost or not len(self.ghost.take.times):
-            return
-        if not (self.arrangement.side_by_side or self.ghost.arrangement.side_by_side):
+        """Of the bodies that were compared, if any were."""
+        if self.ghost and (sides := self._sides) and BodyPairs(*sides, Selection(self.ghost.only, sides)).names:
             plot = partial(Plot, lines=["largest"], times=self.take.times, pinned=True)
             yield plot("Position error", "m", read=lambda start, stop: self._errors[start:stop, :1])
             yield plot("Rotation error", "rad", read=lambda start, stop: self._errors[start:stop, 1:])
 
     def _own_plots(self) -> Iterator[Plot]:
+        other = self._counterpart()
         for lane in self._lanes:
-            plots = [*joint_plots(lane.take), *channel_plots(lane.take)]
+            plots = [*joint_plots(lane.take, other), *channel_plots(lane.take, other)]
             measured = {name for name, series in lane.take.channels.items() if series.parts}  # They were asked for.
             for plot in sorted(plots, key=lambda plot: plot.title not in measured):
                 yield replace(plot, title=self._prefix(lane.take) + plot.title, start=lane.start)
         if not self.arrangement.side_by_side:
             take = self._lanes[0].take
-            yield from body_plots(replace(take, paths=take.paths[:_MOST_BODY_PLOTS]))
+            yield from body_plots(replace(take, paths=take.paths[:_MOST_BODY_PLOTS]), other)

@@ -116,6 +116,8 @@ export interface PlotFacts {
   held: boolean;
   body: string | null;
   pinned: boolean;
+  /** Set if the ghost has these lines too. */
+  paired: { held: boolean } | null;
 }
 
 export interface ChannelFacts {
@@ -144,8 +146,10 @@ export interface Verdict {
   ok: boolean;
   /** False if they could not be compared, and then `summary` says why. */
   compared: boolean;
-  /** Whether a branch was compared with its parent, and so only where they overlap. */
+  /** Whether they were aligned, or are a branch and its parent, and so were compared only where they overlap. */
   overlap: boolean;
+  /** Whether only some joints, bodies or channels were compared. */
+  only: boolean;
   summary: string[];
   report: string;
   /** Places in the list. */
@@ -161,6 +165,10 @@ export interface Comparison {
   ok: boolean | null;
   partner: string | null;
   differences: Difference[];
+  /** What `--align` found, as a sentence. */
+  alignment: string | null;
+  /** The report's table of joints, with its header. */
+  joints: string[][];
   notes: string[];
 }
 

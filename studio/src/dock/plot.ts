@@ -1,9 +1,9 @@
-/** One plot: its lines under the ruler, and beside them their values at the playhead. */
+/** One plot: its lines under the ruler, and beside them their values at the playhead. The ghost's are dashed. */
 
 import uPlot from "uplot";
 import { lastAtOrBefore, SAME_TIME } from "../data/pages";
 import { isOffline } from "../data/server";
-import type { Source } from "../data/source";
+import type { Query, Source } from "../data/source";
 import type { PlotFacts } from "../data/types";
 import { keepAsking } from "../debug/requests";
 import type { Standing } from "../debug/types";
@@ -22,6 +22,8 @@ interface Points {
   thinned: boolean;
   times: Float64Array;
   lines: (Float32Array | Float64Array)[];
+  /** The ghost's, on its own clock. */
+  paired?: Points;
 }
 
 export class Plot {
@@ -33,6 +35,7 @@ export class Plot {
   private readonly legend = h("div");
   private lines: string[] = [];
   private values: HTMLElement[] = [];
+  private pairedValues: HTMLElement[] = [];
   private isApproximate = false;
   /** The span that the points were simulated for. They say nothing of other times. */
   private covered: Span = [-Infinity, Infinity];
@@ -52,7 +55,8 @@ export class Plot {
   ) {
     this.setLines(facts.lines);
     const title = h("span", { className: "ellipsis", title: facts.body ?? facts.title }, facts.title);
-    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit)), this.legend);
+    const sides = facts.paired && h("span", "sides muted", h("span", "", "A ──"), h("span", "", "B ╌╌"));
+    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit), sides), this.legend);
     this.element = h("div", { className: "plot", role: "figure", ariaLabel: facts.title }, gutter, this.lane);
     axis.attach(this.lane);
     if (answer !== "plot") this.measure();
@@ -75,7 +79,7 @@ export class Plot {
     const span = this.axis.span.now;
     this.draw(this.whole);
     clearTimeout(this.timer);
-    if (!this.whole.thinned || !this.axis.isZoomed || isOffline) return;
+    if (!(this.whole.thinned || this.whole.paired?.thinned) || !this.axis.isZoomed || isOffline) return;
     const refine = (points: Points) => span === this.axis.span.now && this.draw(points);
     this.timer = setTimeout(() => this.fetch({ start: span[0], end: span[1] }, refine), REFINE_AFTER_MS);
   }
@@ -83,22 +87,30 @@ export class Plot {
   showValuesAt(time: number): void {
     this.time = time;
     if (!this.points) return;
-    const { times, lines, thinned } = this.points;
-    const row = lastAtOrBefore(times, time + SAME_TIME);
-    const gap = times[row + 1] - times[row];
-    const fraction = !this.facts.held && gap > 0 ? Math.max(time - times[row], 0) / gap : 0;
-    lines.forEach((line, index) => {
-      const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
-      const isUnknown = row < 0 || time > this.covered[1] || (Number.isNaN(value) && this.answer !== "plot");
-      const text = isUnknown ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
-      setText(this.values[index], (thinned || this.isApproximate) && text ? `~${text}` : text);
-    });
+    const { paired } = this.points;
+    this.showValues(this.points, this.facts.held, this.values);
+    if (paired) this.showValues(paired, Boolean(this.facts.paired?.held), this.pairedValues);
   }
 
   dispose(): void {
     this.gone = true;
     clearTimeout(this.timer);
     this.chart?.destroy();
+  }
+
+  private showValues({ times, lines, thinned }: Points, held: boolean, cells: HTMLElement[]): void {
+    const { time } = this;
+    const isGhost = cells === this.pairedValues;
+    const row = lastAtOrBefore(times, time + SAME_TIME);
+    const gap = times[row + 1] - times[row];
+    const fraction = !held && gap > 0 ? Math.max(time - times[row], 0) / gap : 0;
+    const end = isGhost && !held ? times[times.length - 1] + SAME_TIME : this.covered[1];
+    lines.forEach((line, index) => {
+      const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
+      const isUnknown = row < 0 || time > end || (Number.isNaN(value) && (isGhost || this.answer !== "plot"));
+      const text = isUnknown ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
+      setText(cells[index], (thinned || this.isApproximate) && text ? `~${text}` : text);
+    });
   }
 
   /** A position keeps its millimetres however far it is from the origin. */
@@ -111,6 +123,7 @@ export class Plot {
     this.chart = this.points = undefined;
     this.lines = lines;
     this.values = lines.map(() => h("span", "mono"));
+    this.pairedValues = this.facts.paired ? lines.map(() => h("span", "mono paired")) : [];
     this.legend.className = `legend ${lines.length > 5 ? "double" : ""}`;
     fill(this.legend, ...lines.map(this.entry, this));
   }
@@ -153,19 +166,22 @@ export class Plot {
       swatch,
       label,
       this.values[index],
+      this.pairedValues[index],
     );
     entry.onclick = () => {
       const show = entry.ariaPressed !== "true";
       setPressed(entry, show);
       this.chart?.setSeries(index + 1, { show });
+      if (this.facts.paired) this.chart?.setSeries(this.lines.length + index + 1, { show });
     };
     return entry;
   }
 
   private async fetch(span: Record<string, number>, use: (points: Points) => void): Promise<void> {
     try {
-      const bytes = await this.source.bytes("plot", span);
-      if (!this.gone) use(decodePoints(bytes, this.lines.length));
+      const ask = async (query: Query) => decodePoints(await this.source.bytes("plot", query), this.lines.length);
+      const [own, paired] = await Promise.all([ask(span), this.facts.paired ? ask({ ...span, paired: 1 }) : undefined]);
+      if (!this.gone) use({ ...own, paired });
     } catch (error) {
       if (!this.whole) this.lane.append(h("p", "hint", messageOf(error)));
     }
@@ -177,10 +193,7 @@ export class Plot {
     const chart = this.chart;
     chart.batch(() => {
       if (chart.width !== size.width) chart.setSize(size);
-      if (points !== this.points) {
-        const lines = points.lines.map((line) => Array.from(line, (value) => (Number.isFinite(value) ? value : null)));
-        chart.setData([points.times, ...lines], false);
-      }
+      if (points !== this.points) chart.setData(chartData(points), false);
       chart.setScale("x", { min: this.axis.span.now[0], max: this.axis.span.now[1] });
     });
     this.points = points;
@@ -195,8 +208,13 @@ export class Plot {
       if (low === null || high === null) return [0, 1];
       return low === high ? [low - 1, high + 1] : [low, high];
     };
-    const paths = this.facts.held ? uPlot.paths.stepped?.({ align: 1 }) : uPlot.paths.linear?.();
     const points = { show: this.whole?.times.length === 1 };
+    const { held, paired } = this.facts;
+    const series = (stepped: boolean, look: uPlot.Series) => {
+      const paths = stepped ? uPlot.paths.stepped?.({ align: 1 }) : uPlot.paths.linear?.();
+      return this.lines.map((_, index) => ({ stroke: COLOURS[index], paths, points, ...look }));
+    };
+    const dash = [4 * devicePixelRatio, 3 * devicePixelRatio];
     return {
       pxAlign: false,
       padding: [10, 0, 10, 0],
@@ -204,8 +222,27 @@ export class Plot {
       cursor: { show: false },
       scales: { x: { time: false, auto: false }, y: { range } },
       axes: [{ show: false }, { show: false }],
-      series: [{}, ...this.lines.map((_, index) => ({ stroke: COLOURS[index], width: 1.25, paths, points }))],
+      series: [{}, ...series(held, { width: 1.25 }), ...(paired ? series(paired.held, { width: 1.25, dash }) : [])],
     };
+  }
+}
+
+/** All lines on the times of both sides. uPlot draws across `undefined`, and leaves a gap at `null`. */
+function chartData(own: Points): uPlot.AlignedData {
+  const sides = own.paired ? [own, own.paired] : [own];
+  const times: number[] = [];
+  const lines = sides.map((side) => side.lines.map((): (number | null | undefined)[] => []));
+  const rows = sides.map(() => 0);
+  for (;;) {
+    const time = Math.min(...sides.map((side, at) => side.times[rows[at]] ?? Infinity));
+    if (!(time < Infinity)) return [times, ...lines.flat()];
+    times.push(time);
+    sides.forEach((side, at) => {
+      const row = side.times[rows[at]] === time ? rows[at]++ : -1;
+      side.lines.forEach((line, index) => {
+        lines[at][index].push(row < 0 ? undefined : Number.isFinite(line[row]) ? line[row] : null);
+      });
+    });
   }
 }
 

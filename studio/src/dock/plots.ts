@@ -16,7 +16,7 @@ interface Entry extends PlotFacts {
   query: Query;
 }
 
-const SIMULATED = { unit: "", held: true, body: null, pinned: false };
+const SIMULATED = { unit: "", held: true, body: null, pinned: false, paired: null };
 
 export function plotList(studio: Studio, axis: Axis): Record<"search" | "list" | "measure", HTMLElement> {
   const { player, contents, selection, take, debug } = studio;

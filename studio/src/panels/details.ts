@@ -37,12 +37,27 @@ export function comparisonSection(studio: Studio): HTMLElement {
       ]),
       ...(verdict?.summary ?? []).map((text) => h("p", verdict?.ok ? "good" : "bad", text)),
       state && h("p", "hint", state),
+      here?.alignment && h("p", "", here.alignment),
+      here?.joints[0] && jointTable(here.joints),
       ...(here?.differences ?? []).map(line),
       ...(here?.notes ?? []).map((note) => h("p", "hint", note)),
       report && h("details", "", h("summary", "muted", "The whole report"), report),
     );
   });
   return element;
+}
+
+/** Each joint's name has a row of its own, since the panel is narrow. */
+function jointTable([[, ...header], ...rows]: string[][]): HTMLElement {
+  const joint = ([name, ...cells]: string[]) =>
+    h(
+      "tbody",
+      "",
+      h("tr", "", h("th", { colSpan: cells.length, scope: "rowgroup" }, name)),
+      h("tr", "mono", ...cells.map((cell) => h("td", "", cell))),
+    );
+  const head = h("thead", "muted", h("tr", "", ...header.map((cell) => h("th", "", cell))));
+  return h("table", { className: "joint-errors", ariaLabel: "Joint errors" }, head, ...rows.map(joint));
 }
 
 /** How the episode that is shown stands in the verdict. */

@@ -104,7 +104,8 @@ export function comparisonTools(studio: Studio): HTMLElement {
 
   const words = (verdict: Verdict, here: Comparison): string => {
     const time = studio.divergence?.time;
-    if (verdict.ok) return verdict.overlap ? "Equal where they overlap" : "Equal";
+    const equal = verdict.only ? "Equal in what was chosen" : "Equal";
+    if (verdict.ok) return verdict.overlap ? `${equal}${verdict.only ? "," : ""} where they overlap` : equal;
     if (!verdict.compared) return "Cannot be compared";
     if (time !== undefined) return `Diverges at ${clock(time, 3, player.duration)} s`;
     const others = verdict.differing.length;

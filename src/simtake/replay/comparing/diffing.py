@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,10 +15,15 @@ from simtake.core.file_access import Allowed
 from simtake.core.files import PathLike, existing
 from simtake.core.take import Recording, Take
 from simtake.formats import opening
+from simtake.formats.registry import options_for, readers_taking
+from simtake.replay.comparing.alignment import aligned
 from simtake.replay.comparing.inputs import compare_inputs, identical_span
+from simtake.replay.comparing.joints import JointPairs
+from simtake.replay.comparing.lags import seconds
 from simtake.replay.comparing.motion import BodyPairs, compare_motion, compare_shapes, compare_velocities, is_still
-from simtake.replay.comparing.pairing import Pair, align, pair_takes
-from simtake.replay.comparing.results import Comparison, EpisodeComparison, PoseErrors, Tally
+from simtake.replay.comparing.pairing import Pair, pair_takes, sides_of
+from simtake.replay.comparing.results import Alignment, Comparison, EpisodeComparison, PoseErrors, Tally
+from simtake.replay.comparing.selection import Patterns, Selection, as_patterns, check_patterns
 from simtake.replay.comparing.sides import ALWAYS, NEAR, Side, Span, same_clock, samples_at, within
 from simtake.replay.comparing.values import compare_channels, compare_properties, compare_success
 from simtake.replay.findings import Difference, checked_episode
@@ -31,9 +37,12 @@ def diff(
     b: Source,
     *,
     tolerance: float | Tolerance | None = None,
+    only: str | Sequence[str] | None = None,
+    align: bool = False,
     episode: int | None = None,
     stage: PathLike | None = None,
     allow_outside: Allowed = False,
+    **reading: Any,
 ) -> Comparison:
     """Compare two recordings in any formats: poses and joints, then controls, forces, channels, properties and success.
 
@@ -47,23 +56,34 @@ def diff(
         tolerance: What any value may be off by: metres, radians, or a channel's own unit. By default 1e-5, plus the
             rounding of a float32 of that size. A `Tolerance` sets positions, angles and velocities apart. Velocities
             are compared only if it has a `velocity`.
+        only: Names or patterns of the joints, bodies and channels to compare, such as `["elbow", "wrist*"]`. `joints`,
+            `bodies` and `channels` choose all of a kind.
+        align: Find the time offset between the two from their motion, and compare them where they then overlap.
         episode: Only this one, counted from 0 in stored order. A side that has just one take gives that, or its
             span if it plays them all.
         stage: The USD scene for a file that lacks one.
         allow_outside: As for `open`.
+        reading: `model`, `degrees` and the other options of `open`. Each goes to the sides whose format takes it.
     """
-    limits = as_tolerance(tolerance)
+    limits, patterns = as_tolerance(tolerance), as_patterns(only)
+    reading = checked_reading(reading, a, b)
     if stage is not None and not any(isinstance(each, str | os.PathLike) for each in (a, b)):
         raise InputError("stage is for opening files, and both sides are open already. Pass it to simtake.open.")
     stage = None if stage is None else existing(stage)
     with ExitStack() as opened:
-        ours, theirs = (_takes(each, stage, allow_outside, opened) for each in (a, b))
+        if stage and any(models := [bool(options_for(each, {"model": stage})) for each in (a, b)]):
+            stages = [stage if is_model else None for is_model in models]  # For such a format, the stage is the model.
+        else:
+            stages = [stage if stage and _lacks_stage(each, allow_outside) else None for each in (a, b)]
+        ours, theirs = (_takes(*each, allow_outside, reading, opened) for each in zip((a, b), stages, strict=True))
         warnings = [message for each in (ours, theirs) if isinstance(each, Recording) for message in each.warnings]
         pairing = pair_takes(ours, theirs, None if episode is None else checked_episode(episode))
         pairs, episodes = pairing.pairs, []
+        if pairs:
+            check_patterns(patterns, (side.take for pair in pairs for side in (pair.a, pair.b)))
         with progress.task("Comparing", len(pairs)) as advance:
             while pairs:  # Taken off the list, so that each side's stage is let go.
-                episodes.append(_compare_pair(pairs.pop(0), limits))
+                episodes.append(_compare_pair(pairs.pop(0), limits, patterns, align))
                 advance(1)
     return Comparison(
         tolerance=limits.simplest(),
@@ -72,13 +92,30 @@ def diff(
         only_in_b=pairing.only_in_b,
         unpaired=pairing.unpaired,
         warnings=list(dict.fromkeys(warnings)),
+        only=patterns,
     )
 
 
-def pose_errors(a: Take, b: Take) -> PoseErrors:
-    """The largest errors at each frame of `a`, over the bodies that both have. `b` is held beyond its ends."""
-    sides = align(a, b)[:2]
-    bodies = BodyPairs(*sides)
+def checked_reading(reading: Mapping[str, Any], *sources: object) -> dict[str, Any]:
+    """The options of `open` that were given. One that none of the sources takes is refused."""
+    given = {name: value for name, value in reading.items() if value is not None}
+    for name in given:
+        if not any(name in options_for(source, given) for source in sources):
+            flag = name.replace("_", "-")
+            raise InputError(f"{name} (--{flag}) is for a file of {readers_taking(name)}, and none is given.")
+    return given
+
+
+def pose_errors(a: Take, b: Take, *, only: str | Sequence[str] | None = None, offset: float = 0.0) -> PoseErrors:
+    """The largest errors at each frame of `a`, over the bodies that both have. `b` is held beyond its ends.
+
+    Args:
+        only: As for `diff`.
+        offset: How many seconds later `b` does what `a` does.
+    """
+    ours, theirs, _ = sides_of(a, b)
+    sides = ours, theirs.shifted(offset)
+    bodies = BodyPairs(*sides, Selection(as_patterns(only), sides))
     if not bodies.names or not len(b.times):
         raise InputError(f"There is nothing to compare: {a!r} has {listing(a.paths)}, and {b!r} {listing(b.paths)}.")
     sizes, which = np.zeros((2, len(a.times))), np.zeros((2, len(a.times)), int)
@@ -88,11 +125,13 @@ def pose_errors(a: Take, b: Take) -> PoseErrors:
     return PoseErrors(a.times, sizes[0], sizes[1], tuple(bodies.names), which[0], which[1])
 
 
-def _compare_pair(pair: Pair, tolerance: Tolerance) -> EpisodeComparison:
-    """Try each alignment of the pair. If none makes the takes equal, report the one in which they are closest."""
-    tries = []
-    for each, export in _alignments(pair):
-        tries.append(result := _compare(each, export, tolerance))
+def _compare_pair(pair: Pair, tolerance: Tolerance, only: Patterns, align: bool) -> EpisodeComparison:
+    """Try each version of the pair. If none makes the takes equal, report the one in which they are closest."""
+    tries, alignment = [], None
+    if align and len(pair.a.times) and len(pair.b.times):
+        pair, alignment = aligned(pair, only)
+    for each, export in _versions(pair):
+        tries.append(result := _compare(each, export, tolerance, only, alignment))
         if not result.differences:
             return result
     closest = min(tries, key=lambda result: sum(each.size or 0 for each in result.largest))
@@ -111,7 +150,7 @@ def _contacts(side: Side, time: float) -> list[str]:
     return [f"in {side.label} {each}" for each in changes_within(take, start, end)]
 
 
-def _alignments(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:
+def _versions(pair: Pair) -> Iterator[tuple[Pair, Side | None]]:
     """The pair as it is; then, for a side that may be a resampled export, that side and the other resampled alike."""
     yield pair, None
     for export, source, field in ((pair.b, pair.a, "a"), (pair.a, pair.b, "b")):
@@ -140,33 +179,42 @@ def _has_whole_frames(side: Side) -> bool:
     return count <= len(times) and bool(samples_at(times, np.arange(count) / side.take.fps).all())
 
 
-def _compare(pair: Pair, export: Side | None, tolerance: Tolerance) -> EpisodeComparison:
+def _compare(
+    pair: Pair, export: Side | None, tolerance: Tolerance, only: Patterns, alignment: Alignment | None
+) -> EpisodeComparison:
     a, b = pair.a, pair.b
-    tally, clock, frames, shared = Tally(tolerance), a, len(a.times), 0
-    overlap, identical = pair.span if pair.is_branch else None, None
+    tally, selection, clock, frames, shared, errors = Tally(tolerance), Selection(only, (a, b)), a, len(a.times), 0, []
+    overlap, identical = pair.span if pair.is_branch or alignment else None, None
     if len(a.times) and len(b.times):
         if pair.span:
             a, b = a.confined(b, pair.span), b.confined(a, pair.span)
             export = export and (a if export is pair.a else b)
-        bodies = BodyPairs(a, b)
-        for label, names in bodies.missing.items():
-            if names:
-                tally.add(Difference(quantity=f"bodies missing from {label}", detail=listing(names)))
+        bodies, joints = BodyPairs(a, b, selection), JointPairs(a, b, selection)
+        _tally_missing(a, b, bodies, joints, tally)
         span = pair.span or _compare_durations(a, b, export, tally)
         identical = None if same_clock(a.times, b.times) else identical_span(a, b)
-        (clock, frames), shared = _compare_frames(a, b, bodies, span, identical, export, tally), len(bodies.names)
+        clock, frames = _compare_frames(a, b, bodies, joints, span, identical, export, tally)
+        has_lags = bool(alignment or a.is_log or b.is_log or "position of joint" in tally.first)
+        shared, errors = len(bodies.names), joints.errors((alignment and alignment.offset) or 0.0, with_lags=has_lags)
         if tolerance.velocity is not None:
-            compare_velocities(a, b, bodies, span, identical, tally)
-        if a.is_usd and b.is_usd and not (pair.span or tally.first):
+            compare_velocities(a, b, bodies, joints, span, identical, tally)
+        if a.is_usd and b.is_usd and selection.is_all and not (pair.span or tally.first):
             compare_shapes(a, b, bodies, tally)
     elif len(a.times) != len(b.times):
         tally.add(Difference(quantity="frames", detail=f"A has {len(a.times):,} and B has {len(b.times):,}"))
-    _compare_origins(a, b, tally)
-    compare_inputs(a, b, tally)
-    compare_channels(a, b, tally, overlap)
-    compare_properties(a, b, tally, pair.span or ALWAYS, identical)
-    if not overlap or (abs(a.end - b.end) <= NEAR and None not in (a.take.success, b.take.success)):
-        compare_success(a, b, tally)
+    if selection.is_all:
+        _compare_origins(a, b, tally)
+    compare_inputs(a, b, selection, tally)
+    compare_channels(a, b, selection, tally, overlap, is_branch=pair.is_branch)
+    if selection.is_all:
+        compare_properties(a, b, tally, pair.span or ALWAYS, identical)
+        if not overlap or (abs(a.end - b.end) <= NEAR and None not in (a.take.success, b.take.success)):
+            compare_success(a, b, tally)
+    elif frames and (one_sided := selection.one_sided()):
+        tally.add(Difference(quantity="chosen, but held by only one side", detail=listing(one_sided)))
+    if (a.is_log or b.is_log) and not alignment and abs(late := b.take.start_time - a.take.start_time) >= 5e-5:
+        when = f"{seconds(abs(late))} {'later' if late > 0 else 'earlier'}"
+        tally.notes.append(f"By their time stamps B starts {when} than A. They are compared from their first frames.")
     return EpisodeComparison(
         a=pair.a_ids,
         b=pair.b_ids,
@@ -179,12 +227,39 @@ def _compare(pair: Pair, export: Side | None, tolerance: Tolerance) -> EpisodeCo
         largest=list(tally.largest.values()),
         notes=list(dict.fromkeys(tally.notes)),
         overlap=overlap,
+        joints=errors,
+        alignment=alignment,
+        only=only,
         is_empty=not (tally.compared or tally.first),
     )
 
 
+def _tally_missing(a: Side, b: Side, bodies: BodyPairs, joints: JointPairs, tally: Tally) -> None:
+    """A log's bodies are those of whatever model it was given, so the other side need not have the same."""
+    for side, other in ((b, a), (a, b)):
+        label = side.label
+        if (names := bodies.missing[label]) and side.is_log and not side.take.paths:
+            tally.notes.append(f"{label} is a log without a model, so bodies are not compared.")
+        elif names and side.is_log != other.is_log:
+            tally.notes.append(f"{label} lacks these bodies, so they are not compared: {listing(names)}.")
+        elif names:
+            tally.add(Difference(quantity=f"bodies missing from {label}", detail=listing(names)))
+        if (names := joints.missing[label]) and side.take.joints:
+            tally.add(Difference(quantity=f"joints missing from {label}", detail=listing(names)))
+        elif names:
+            tally.notes.append(f"{label} holds no joints, so these are not compared: {listing(names)}.")
+    tally.notes += joints.notes
+
+
 def _compare_frames(
-    a: Side, b: Side, bodies: BodyPairs, span: Span, identical: Span | None, export: Side | None, tally: Tally
+    a: Side,
+    b: Side,
+    bodies: BodyPairs,
+    joints: JointPairs,
+    span: Span,
+    identical: Span | None,
+    export: Side | None,
+    tally: Tally,
 ) -> tuple[Side, int]:
     """Poses and joints at the frames of both within `span`. Returns whose frames the report goes by, and how many."""
     clocks = [side for side in (a, b) if not is_still(side)] or [a]
@@ -205,7 +280,7 @@ def _compare_frames(
         if other.is_usd and not side.is_usd:  # The early side of a jump at the very start lies outside a USD's range.
             wanted &= ~before_jump | (np.abs(side.times - other.times[0]) > NEAR)
         if len(rows := np.flatnonzero(wanted)):
-            compare_motion(a, b, bodies, side, rows, tally, numbered=side is main)
+            compare_motion(bodies, joints, side, rows, tally, numbered=side is main)
         if len(clocks) > 1 and not side.is_part and not matches[rows].all():
             between.append(f"{other.label} is interpolated at the frames of {side.label}")
         frames += len(rows) if side is main else 0
@@ -252,11 +327,12 @@ def _compare_origins(a: Side, b: Side, tally: Tally) -> None:
         )
 
 
-def _takes(source: Source, stage: PathLike | None, allowed: Allowed, opened: ExitStack) -> Sequence[Take]:
+def _takes(
+    source: Source, stage: PathLike | None, allowed: Allowed, reading: Mapping[str, Any], opened: ExitStack
+) -> Sequence[Take]:
     if isinstance(source, (str, os.PathLike)):
-        if stage is not None and not _lacks_stage(source, allowed):
-            stage = None
-        return opened.enter_context(opening.open(source, stage=stage, allow_outside=allowed))
+        options = options_for(source, reading)
+        return opened.enter_context(opening.open(source, stage=stage, allow_outside=allowed, **options))
     if isinstance(source, Take):
         return [source]
     if isinstance(source, Recording):
@@ -267,8 +343,10 @@ def _takes(source: Source, stage: PathLike | None, allowed: Allowed, opened: Exi
     raise InputError(f"diff needs a path, a recording or a take, not {source!r}.")
 
 
-def _lacks_stage(path: PathLike, allowed: Allowed) -> bool:
+def _lacks_stage(path: Source, allowed: Allowed) -> bool:
     """The other side may well be an export, which is its own stage and may have other units."""
+    if not isinstance(path, str | os.PathLike):
+        return False
     with opening.open(path, allow_outside=allowed) as recording:
         if not len(recording) or (stage := recording[0].stage) is None:
             return True

@@ -10,8 +10,9 @@ import numpy as np
 from simtake.core.errors import SimtakeError, listing
 from simtake.core.lazy import Array, blocks
 from simtake.core.take import Take
-from simtake.formats.quantities import controls_of
+from simtake.formats.quantities import CONTROLS, controls_of
 from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.selection import Selection
 from simtake.replay.comparing.sides import NEAR, Side, Span, same_clock
 from simtake.replay.findings import Difference
 from simtake.replay.tolerance import kind_of
@@ -30,13 +31,16 @@ class _InputColumns(NamedTuple):
     applied_in_state: slice
 
 
-def compare_inputs(a: Side, b: Side, tally: Tally) -> None:
+def compare_inputs(a: Side, b: Side, selection: Selection, tally: Tally) -> None:
     """At each step that both took. A run can hide its inputs, as when a control is clamped or a joint is at a limit."""
+    if not selection.has("controls", CONTROLS):
+        return
     for side, other in ((a, b), (b, a)):
         if controls_of(other.take) and "state" not in side.take.simulation:
             tally.notes.append(f"{side.label} holds no controls, so those are not compared.")
     if not all(side.take.simulation.get("ctrl") for side in (a, b)):
         return
+    selection.compares("controls", CONTROLS)
     clocks = [_times(side, "ctrl") for side in (a, b)]
     times = np.unique(np.concatenate(clocks))
     times = times[(times >= max(each[0] for each in clocks) - NEAR) & (times < _last_step(a, b) + NEAR)]
@@ -48,7 +52,8 @@ def compare_inputs(a: Side, b: Side, tally: Tally) -> None:
         columns = [ours.ctrl, theirs.ctrl]
         rows = np.array([_rows(side, name, times) for side in (a, b) for name in ("checkpoint", "applied")])
         changes = times[np.diff(rows, prepend=-2).any(axis=0) & (rows[[0, 2]] >= 0).all(axis=0)]
-        _compare([ours.applied, theirs.applied], [_applied(a, ours), _applied(b, theirs)], changes, tally)
+        if selection.is_all:
+            _compare([ours.applied, theirs.applied], [_applied(a, ours), _applied(b, theirs)], changes, tally)
     for side, own, wanted in zip((a, b), columns, columns[::-1], strict=True):
         if absent := list(dict.fromkeys(key[1] for key in wanted if key not in own)):
             tally.add(Difference(quantity=f"controls missing from {side.label}", detail=listing(absent)))

@@ -8,14 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.core.errors import listing
-from simtake.core.lazy import Array, blocks
-from simtake.core.take import JointPrim, blended_poses
+from simtake.core.lazy import blocks
+from simtake.core.take import blended_poses
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
+from simtake.replay.comparing.joints import JointPairs
 from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.selection import Selection
 from simtake.replay.comparing.sides import Brackets, Side, Span, matched, same_clock, samples_at, with_jumps, within
 from simtake.replay.findings import Difference
-from simtake.replay.tolerance import Kind
 
 _POSE_BYTES = 56
 _POSE_OPS = ("xformOp:translate", "xformOp:orient")
@@ -36,7 +37,7 @@ class ErrorBlock(NamedTuple):
 
 
 class BodyPairs:
-    """The bodies of two takes, paired by path, else by what the stage has, else by a last name that only they have.
+    """The chosen bodies of two takes, paired by path, else by what the stage has, else by a unique last name.
 
     Attributes:
         names: The bodies that both sides have.
@@ -44,7 +45,7 @@ class BodyPairs:
         renamed: Whether any was paired by its last name.
     """
 
-    def __init__(self, a: Side, b: Side) -> None:
+    def __init__(self, a: Side, b: Side, selection: Selection) -> None:
         self._sides = a, b
         own = [side.named((path, column) for column, path in enumerate(side.take.paths)) for side in (a, b)]
         pairs = {name: (name, name) for name in own[0] if name in own[1]}
@@ -54,13 +55,15 @@ class BodyPairs:
             for name in (name for name in own[index] if name not in own[1 - index]):
                 if any(f"{name}.{op}" in operated for op in _POSE_OPS):
                     continue  # Such as a camera that tracks a body. Its ops are compared as properties.
-                if other.on_stage(name):
+                if not other.is_log and other.on_stage(name):
                     pairs[name] = name, name
                 else:
                     left[index].append(name)
         by_leaf = [_by_unique_leaf(names) for names in left]
         pairs |= {name: (name, by_leaf[1][leaf]) for leaf, name in by_leaf[0].items() if leaf in by_leaf[1]}
         paired = [{pair[index] for pair in pairs.values()} for index in (0, 1)]
+        pairs = {name: pair for name, pair in pairs.items() if selection.compares("bodies", *pair)}
+        left = [[name for name in names if selection.has("bodies", name)] for names in left]
         self.names, self.renamed = list(pairs), any(ours != theirs for ours, theirs in pairs.values())
         self.missing = {side.label: [n for n in left[i] if n not in paired[i]] for i, side in enumerate((b, a))}
         self._own = own
@@ -102,7 +105,7 @@ class BodyPairs:
 
 
 def compare_motion(
-    a: Side, b: Side, bodies: BodyPairs, clock: Side, frames: np.ndarray, tally: Tally, *, numbered: bool
+    bodies: BodyPairs, joints: JointPairs, clock: Side, frames: np.ndarray, tally: Tally, *, numbered: bool
 ) -> None:
     """Poses and joints at some `frames` of `clock`. `numbered` says whether the report goes by that side's frames."""
     times = clock.times[frames]
@@ -114,22 +117,16 @@ def compare_motion(
     def of_bodies(quantity: str, unit: str, start: int) -> Callable[[int, int, float], Difference]:
         return lambda row, body, size: at(start + row, quantity=quantity, body=bodies.names[body], size=size, unit=unit)
 
-    def of_joint(name: str, prim: JointPrim | None) -> Callable[[int, int, float], Difference]:
-        unit = {"angular": "rad", "linear": "m"}[prim.kind] if prim else ""
-        return lambda row, _, size: at(row, quantity="position of joint", name=name, size=size, unit=unit)
-
-    for block in bodies.errors(times):
+    for block in bodies.errors(times) if bodies.names else ():
         block.distances[blended[block.rows]] = block.angles[blended[block.rows]] = 0
         tally.measure(block.distances, block.reaches, of_bodies("position", "m", block.rows.start), ["position"])
         tally.measure(block.angles, 0, of_bodies("orientation", "rad", block.rows.start), ["angle"])
-    places = [matched(side.times, times) for side in (a, b)]
-    for name, prim, pair in _joint_pairs(a, b, tally):
-        ours, theirs = (_blend(values, each)[:, None] for values, each in zip(pair, places, strict=True))
-        kind: Kind = "position" if prim and prim.kind == "linear" else "angle"
-        tally.measure(gaps(ours, theirs), np.abs(ours), of_joint(name, prim), [kind])
+    joints.compare(times, at, tally, is_main=numbered)
 
 
-def compare_velocities(a: Side, b: Side, bodies: BodyPairs, span: Span, identical: Span | None, tally: Tally) -> None:
+def compare_velocities(
+    a: Side, b: Side, bodies: BodyPairs, joints: JointPairs, span: Span, identical: Span | None, tally: Tally
+) -> None:
     """Those of the bodies and joints, at the frames of both within `span`. Sessions store them, and USD does not."""
     for name, quantity, unit in _VELOCITIES:
         series = [side.take.simulation.get(name) for side in (a, b)]
@@ -141,7 +138,7 @@ def compare_velocities(a: Side, b: Side, bodies: BodyPairs, span: Span, identica
             ]
             continue
         tables = [series[0].values, series[1].values]
-        found = _joint_columns(a, b) if name == "joint_velocities" else bodies.columns()
+        found = _joint_columns(a, b, joints) if name == "joint_velocities" else bodies.columns()
         columns = {key: pair for key, pair in found.items() if (np.less(pair, [np.shape(t)[1] for t in tables])).all()}
         clocks = [with_jumps(each.times, side.take.fps) - side.start for each, side in ((series[0], a), (series[1], b))]
         for own, other in (clocks, clocks[::-1])[: 1 if same_clock(*clocks) else 2] if columns else ():
@@ -180,9 +177,10 @@ def _measure_velocities(
         tally.measure(sizes, 0, describe(rows.start), ["velocity"])
 
 
-def _joint_columns(a: Side, b: Side) -> dict[str, tuple[int, int]]:
-    theirs = {name: column for column, name in enumerate(b.take.joints)}
-    return {name: (column, theirs[name]) for column, name in enumerate(a.take.joints) if name in theirs}
+def _joint_columns(a: Side, b: Side, joints: JointPairs) -> dict[str, tuple[int, int]]:
+    ours, theirs = ({name: column for column, name in enumerate(side.take.joints)} for side in (a, b))
+    listed = (each for each in joints.pairs if each.name in ours and each.partner in theirs)
+    return {each.name: (ours[each.name], theirs[each.partner]) for each in listed}
 
 
 def compare_shapes(a: Side, b: Side, bodies: BodyPairs, tally: Tally) -> None:
@@ -257,46 +255,3 @@ def _reader(side: Side, columns: dict[str, int], names: list[str]) -> Callable[[
         return positions - side.origin, wxyzs
 
     return read
-
-
-def _joints(side: Side) -> dict[str, tuple[JointPrim | None, Array]]:
-    """By name, each joint's prim under its shared path, and its values."""
-    take = side.take
-    shared = {name: path for path, name in side.named((p.path, name) for name, p in take.joint_prims.items()).items()}
-    return {
-        name: (take.joint_prims[name]._replace(path=shared[name]) if name in shared else None, values)
-        for name, values in take.joints.items()
-        if name in shared or not side.is_part
-    }
-
-
-def _joint_pairs(a: Side, b: Side, tally: Tally) -> Iterator[tuple[str, JointPrim | None, list[Array | float]]]:
-    """Each joint's values on both sides. Those that one side lacks are tallied."""
-    ours, theirs = _joints(a), _joints(b)
-    by_path = {prim.path: name for name, (prim, _) in theirs.items() if prim and name not in ours}
-    for name in list(ours):
-        prim = ours[name][0]
-        if (match := name if name in theirs else by_path.get(prim.path if prim else "")) in theirs:
-            yield name, prim, [ours.pop(name)[1], theirs.pop(str(match))[1]]
-    for side, alone in ((b, ours), (a, theirs)):
-        absent = []
-        for name, (prim, values) in alone.items():
-            known = prim and side.on_stage(prim.path)
-            still = side.scenery.joint(prim._replace(path=side.own_path(prim.path))) if prim and known else None
-            if still is None:
-                absent.append(name)
-            else:
-                yield name, prim, [values, still] if side is b else [still, values]
-        if absent and side.take.joints:
-            tally.add(Difference(quantity=f"joints missing from {side.label}", detail=listing(absent)))
-        elif absent:
-            tally.notes.append(f"{side.label} holds no joints, so these are not compared: {listing(absent)}.")
-
-
-def _blend(values: Array | float, brackets: Brackets) -> np.ndarray:
-    before, after, fractions = brackets
-    if isinstance(values, float):
-        return np.full(len(before), values)
-    column = np.asarray(values, np.float64)
-    with np.errstate(invalid="ignore"):
-        return np.where(fractions > 0, column[before] + fractions * (column[after] - column[before]), column[before])

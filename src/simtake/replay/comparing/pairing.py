@@ -138,7 +138,7 @@ def _is_blank(take: Take) -> bool:
     return not len(take.times) and not any(map(len, take.channels.values()))
 
 
-def align(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
+def sides_of(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
     """Align two takes at their starts; or a branch and its parent on the simulator's clock, with their overlap."""
     if (is_branch(a) or is_branch(b)) and all(each.simulation.get("state") and len(each.times) for each in (a, b)):
         shift = float(b.simulation["state"].values[0][0] - a.simulation["state"].values[0][0])
@@ -150,7 +150,7 @@ def align(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
 
 
 def _pair(episode: int, env: int | None, a: Take, b: Take, *ids: Sequence[TakeId]) -> Pair:
-    ours, theirs, overlap = align(a, b)
+    ours, theirs, overlap = sides_of(a, b)
     return Pair(episode, env, ours, theirs, ids[0], ids[1], overlap, is_branch=overlap is not None)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from simtake.core.series import bracket
 from simtake.core.take import Take
 from simtake.core.take_ops import resampled
+from simtake.formats.logs.joint_log import BINDING
 
 if TYPE_CHECKING:
     from simtake.usd.static_scene import StaticScene
@@ -82,6 +83,7 @@ class Side:
     Attributes:
         times: Of the take's frames, on the shared clock.
         is_usd: Whether the take was read from USD, which lists only what moves.
+        is_log: Whether the take was read from a log, which holds only what somebody chose to log.
     """
 
     def __init__(
@@ -99,6 +101,7 @@ class Side:
         self.times = with_jumps(take.times, take.fps) - start
         self.end = float(self.times.max(initial=0)) if end is None else end
         self.is_usd = bool(take.provenance.get("from_usd")) and not is_joined
+        self.is_log = BINDING in take.provenance
         self.origin = np.zeros(3) if lane is None or lane.origin is None else lane.origin
         self.is_part = lane is not None
         self._home = "" if lane is None else f"/World/envs/env_{lane.env}"
@@ -117,6 +120,12 @@ class Side:
         side, fps = copy.copy(self), other.take.fps
         side.take = resampled(self.take, fps, other.start - self.start)
         side.times, side._scenery = side.take.times - self.start, lambda: self.scenery
+        return side
+
+    def shifted(self, offset: float) -> "Side":
+        """This side with all that happens in it `offset` seconds earlier on the shared clock."""
+        side = copy.copy(self)
+        side.start, side.times, side.end = self.start + offset, self.times - offset, self.end - offset
         return side
 
     def confined(self, other: "Side", span: Span) -> "Side":

@@ -12,6 +12,7 @@ from simtake.core.lazy import LazyArray, blocks, row_bytes
 from simtake.core.series import Series
 from simtake.geometry import transforms
 from simtake.replay.comparing.results import Tally, gaps
+from simtake.replay.comparing.selection import Selection
 from simtake.replay.comparing.sides import (
     ALWAYS,
     NEAR,
@@ -70,20 +71,24 @@ class _Samples:
         return value + fraction * (np.asarray(following) - value)
 
 
-def compare_channels(a: Side, b: Side, tally: Tally, overlap: Span | None) -> None:
+def compare_channels(
+    a: Side, b: Side, selection: Selection, tally: Tally, overlap: Span | None, *, is_branch: bool
+) -> None:
     """A missing channel is a difference, unless that side cannot hold channels at all, as a USD file cannot.
 
-    A branch and its parent are compared in the channels that both have, from when both have a sample.
+    A branch and its parent, or a log and a recording, are compared in the channels that both have. Within an `overlap`
+    that is from when both have a sample.
     """
     for side, other in ((a, b), (b, a)):
-        if absent := [name for name in other.take.channels if name not in side.take.channels]:
-            if overlap:
+        chosen = (name for name in other.take.channels if selection.has("channels", name))
+        if absent := [name for name in chosen if name not in side.take.channels]:
+            if is_branch or a.is_log != b.is_log:
                 tally.notes.append(f"{side.label} lacks these channels, so they are not compared: {listing(absent)}.")
             elif side.take.number is not None or side.take.channels:
                 tally.add(Difference(quantity=f"channels missing from {side.label}", detail=listing(absent)))
             else:
                 tally.notes.append(f"{side.label} holds no channels, so these are not compared: {listing(absent)}.")
-    for name in (name for name in a.take.channels if name in b.take.channels):
+    for name in (name for name in a.take.channels if name in b.take.channels and selection.compares("channels", name)):
         ours, theirs = (
             _Samples(side.take.channels[name], side.take.channels[name].times - side.start) for side in (a, b)
         )
@@ -103,7 +108,9 @@ def compare_properties(a: Side, b: Side, tally: Tally, span: Span, identical: Sp
     absent: dict[Side, list[str]] = {a: [], b: []}
     for name in listed[0] | listed[1]:
         if lacking := [
-            side for side, own in zip((a, b), listed, strict=True) if not (name in own or side.on_stage(name))
+            side
+            for side, own in zip((a, b), listed, strict=True)
+            if name not in own and (side.is_log or not side.on_stage(name))
         ]:
             absent[lacking[0]].append(name)
         else:
@@ -111,14 +118,16 @@ def compare_properties(a: Side, b: Side, tally: Tally, span: Span, identical: Sp
             of_frames = len(ours.times) == len(a.times) and len(theirs.times) == len(b.times) and not ours.held
             _compare("property", name, ours, theirs, tally, span, identical if of_frames else None)
     for side, names in absent.items():
-        if names and (side.take.stage or side.take.properties):
+        if names and ((side.take.stage and not side.is_log) or side.take.properties):
             tally.add(Difference(quantity=f"properties missing from {side.label}", detail=listing(names)))
         elif names:
             tally.notes.append(f"{side.label} holds no properties, so these are not compared: {listing(names)}.")
 
 
 def compare_success(a: Side, b: Side, tally: Tally) -> None:
-    can_hold = all(side.take.number is not None or side.take.success is not None for side in (a, b))
+    can_hold = all(
+        (side.take.number is not None and not side.is_log) or side.take.success is not None for side in (a, b)
+    )
     if can_hold and a.take.success != b.take.success:
         detail = f"A is {_OUTCOMES[a.take.success]} and B is {_OUTCOMES[b.take.success]}"
         tally.add(Difference(quantity="success", time=a.take.duration, detail=detail))
