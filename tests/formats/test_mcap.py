@@ -41,6 +41,7 @@ def read(file):
             if channel.message_encoding == "json":
                 value, rules = json.loads(message.data, parse_constant=pytest.fail), json.loads(schema.data)
                 jsonschema.validators.validator_for(rules)(rules).validate(value)
+                value.pop("_exact", None)  # A viewer shows what the schema lists.
                 assert all(isinstance(rules["properties"][name]["type"], str) for name in value)
             else:
                 assert schema.name.startswith("foxglove.")

@@ -51,7 +51,7 @@ COMPRESSION = 2000
 UNSTORED_BYTES = 64 * MB
 """An HDF5 dataset up to this size is measured against its whole file, and a larger one against its own bytes."""
 CHUNK_BYTES = 1024 * MB
-"""A chunk of an HDF5 dataset, all of which is expanded to read one row."""
+"""A chunk of an HDF5 dataset or an MCAP file, all of which is expanded to read one row."""
 DEMO_MEMBERS = 10_000
 """Groups and datasets in one demonstration."""
 UNPACKED_BYTES = 256 * MB

@@ -156,6 +156,7 @@ READERS = (
         (".csv", ".tsv", ".txt"),
         options=(*_LOG, _STORED_ORDER, _CONTROL_RATE, _TIME_UNIT),
     ),
+    Reader("logs", "simtake.formats.logs.foxglove:read_foxglove", (".mcap",), options=_LOG),
     Reader("USD stages", "simtake.formats.usd:read_usd", USD_SUFFIXES),
     Reader("sessions", "simtake.formats.session:read_recording"),
 )
@@ -239,4 +240,4 @@ def readers_taking(name: str) -> str:
     """For a message, the contents of the files that an option of `open` is for: "demonstrations"."""
     if name not in READ_OPTIONS:
         raise TypeError(f"simtake.open has no option {name!r}. The formats' options are {listing(READ_OPTIONS, 20)}.")
-    return " or ".join(reader.holds for reader in READERS if READ_OPTIONS[name] in reader.options)
+    return " or ".join(dict.fromkeys(each.holds for each in READERS if READ_OPTIONS[name] in each.options))

@@ -40,7 +40,7 @@ class JointLog:
         wxyzs: (T, B, 4).
         channels: Each on the log's own clock.
         fields: Other attributes of the take, such as `metadata`, `success`, `events` and `warnings`. Events are on the
-            log's own clock.
+            log's own clock, and `start_time` is the source's time at that clock's 0.
     """
 
     times: np.ndarray

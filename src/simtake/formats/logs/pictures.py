@@ -24,11 +24,14 @@ _DEPTH_HEADER = struct.Struct("<4xff")
 """What ROS's `compressedDepth` puts before its PNG: the two constants by which it quantised inverse depth."""
 
 
-def picture_series(times: np.ndarray, decode: Callable[[int], np.ndarray], what: str) -> Series:
+def picture_series(
+    times: np.ndarray, decode: Callable[[int], np.ndarray], what: str, *, varies: bool = False
+) -> Series:
     """A channel whose picture at each of `times` (at least one) is `decode(row)`, called when it is asked for.
 
     The first and the last picture are decoded at once, so an encoding that is not read raises `InputError` here.
-    The values are one lazy array, or a lazy list if those two differ in size. `what` names the file and the topic.
+    The values are one lazy array, or a lazy list if those two differ in size or the caller knows that it `varies`.
+    `what` names the file and the topic.
     """
 
     @lru_cache(maxsize=2)
@@ -45,7 +48,7 @@ def picture_series(times: np.ndarray, decode: Callable[[int], np.ndarray], what:
             raise InputError(f"{what}, picture {row}: It is {found.shape} {found.dtype}, after {shape} {dtype}.")
         return found
 
-    if ((last := picture(len(times) - 1)).shape, last.dtype) != (shape, dtype):
+    if varies or ((last := picture(len(times) - 1)).shape, last.dtype) != (shape, dtype):
         return Series(times, LazyList(len(times), picture), "held")
     values = LazyArray((len(times), *shape), dtype, lambda *rows: np.stack([fitting(row) for row in range(*rows)]))
     return Series(times, values, "held")

@@ -129,6 +129,7 @@ class LogSource:
         channels |= {name: replace(each, times=each.times - start) for name, each in log.channels.items()}
         report = self._report(log, binding, list(left), posed)
         fields: Any = {"number": number, "fps": usual_rate(times), **log.fields, "warnings": warnings}
+        fields["start_time"] = fields.get("start_time", 0.0) + start
         fields["events"] = [each._replace(time=each.time - start) for each in fields.get("events", ())]
         fields["provenance"] = {**fields.get("provenance", {}), BINDING: report}
         if figure:
@@ -137,7 +138,6 @@ class LogSource:
         return Take(
             paths=paths,
             times=times,
-            start_time=start,
             positions=positions,
             wxyzs=wxyzs,
             joints=dict(zip(binding.columns, table_columns(values), strict=True)),

@@ -1,4 +1,4 @@
-"""Takes as an MCAP file with Foxglove's schemas."""
+"""Takes as an MCAP file with Foxglove's schemas, and the parts with which `logs.foxglove` reads such files."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -32,6 +32,7 @@ def write_mcap(
     for module in ("mcap", "mcap_protobuf", "foxglove_schemas_protobuf.JointStates_pb2"):
         require(module, "mcap", "Writing MCAP")
     from simtake.formats.mcap.cameras import camera_streams
+    from simtake.formats.mcap.entries import manifest_of
     from simtake.formats.mcap.messages import write_streams
     from simtake.formats.mcap.motion import motion_streams
     from simtake.formats.mcap.scene import scene_streams
@@ -51,4 +52,5 @@ def write_mcap(
     ]
     with ExitStack() as stack:
         streams += camera_streams(arrangement, cameras, size, RenderOptions(**rendering), stack)
-        write_streams(streams, request.file, arrangement.duration)
+        manifest = manifest_of(arrangement, episodes, {each.topic for each in streams})
+        write_streams(streams, manifest, request.file, arrangement.duration)

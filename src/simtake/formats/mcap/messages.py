@@ -15,8 +15,10 @@ from simtake.core import progress
 from simtake.core.arrangement import Arrangement
 from simtake.core.files import atomic
 from simtake.core.take import Take
+from simtake.formats.mcap.manifest import KEY, Form, Manifest, as_text
 
 SECOND = 1_000_000_000
+WORLD = "world"
 _CONVENTIONS = {"length": "m", "angle": "rad", "up_axis": "Z", "time": "nanoseconds from the start of the export"}
 
 Message = tuple[int, bytes]
@@ -31,12 +33,18 @@ class MessageSchema(NamedTuple):
 
 @dataclass(frozen=True)
 class Stream:
-    """Messages for a topic, in order of time. None is asked for before `start`, so only playing streams use memory."""
+    """Messages for a topic, in order of time. None is asked for before `start`, so only playing streams use memory.
+
+    Attributes:
+        form: For the samples of an episode's channel, what they were. `sequence` then says which episode.
+    """
 
     topic: str
     schema: MessageSchema
     messages: Iterable[Message]
     start: int = 0
+    form: Form | None = None
+    sequence: int = 0
 
 
 @cache
@@ -60,7 +68,7 @@ def home_of(take: Take, arrangement: Arrangement) -> str:
     return f"/env_{take.env or 0}/" if arrangement.side_by_side else "/"
 
 
-def write_streams(streams: Sequence[Stream], file: Path, duration: float) -> None:
+def write_streams(streams: Sequence[Stream], manifest: Manifest, file: Path, duration: float) -> None:
     """Write an indexed file of Zstandard chunks. Messages at one time keep the order of their streams."""
     with (
         atomic(file) as partial,
@@ -70,22 +78,25 @@ def write_streams(streams: Sequence[Stream], file: Path, duration: float) -> Non
         writer = Writer(output)
         writer.start(library="simtake")
         writer.add_metadata("conventions", _CONVENTIONS)
+        writer.add_metadata(KEY, {KEY: as_text(manifest)})
         schemas = {each: writer.register_schema(*each) for each in dict.fromkeys(each.schema for each in streams)}
         channels = {
-            (topic, schema): writer.register_channel(topic, schema.encoding.removesuffix("schema"), schemas[schema])
-            for topic, schema in dict.fromkeys((each.topic, each.schema) for each in streams)
+            (topic, schema, form): writer.register_channel(
+                topic, schema.encoding.removesuffix("schema"), schemas[schema], {KEY: as_text(form)} if form else {}
+            )
+            for topic, schema, form in dict.fromkeys((each.topic, each.schema, each.form) for each in streams)
         }
-        numbered = (_numbered(each, channels[each.topic, each.schema]) for each in streams)
+        numbered = (_numbered(each, channels[each.topic, each.schema, each.form]) for each in streams)
         reported = 0
-        for time, channel, data in heapq.merge(*numbered, key=lambda message: message[0]):
+        for time, channel, sequence, data in heapq.merge(*numbered, key=lambda message: message[0]):
             if data is not None:
-                writer.add_message(channel, log_time=time, publish_time=time, data=data)
+                writer.add_message(channel, log_time=time, publish_time=time, data=data, sequence=sequence)
             if time - reported >= SECOND:
                 advance((time - reported) / SECOND)
                 reported = time
         writer.finish()
 
 
-def _numbered(stream: Stream, channel: int) -> Iterator[tuple[int, int, bytes | None]]:
+def _numbered(stream: Stream, channel: int) -> Iterator[tuple[int, int, int, bytes | None]]:
     """The first has no data: it only holds the stream's place in the queue."""
-    return ((time, channel, data) for time, data in chain([(stream.start, None)], stream.messages))
+    return ((time, channel, stream.sequence, data) for time, data in chain([(stream.start, None)], stream.messages))

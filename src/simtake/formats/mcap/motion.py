@@ -11,22 +11,20 @@ from foxglove_schemas_protobuf.JointStates_pb2 import JointStates
 from simtake.core.arrangement import Arrangement, Lane
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
-from simtake.formats.mcap.messages import SECOND, Message, Stream, home_of, schema_of
+from simtake.formats.mcap.messages import SECOND, WORLD, Message, Stream, home_of, schema_of
 from simtake.formats.quantities import short_names
-
-_WORLD = "world"
 
 
 def frame_names(take: Take, arrangement: Arrangement) -> tuple[str, list[str]]:
     """The frame that a take's poses are in, and the frame of each body."""
     home = home_of(take, arrangement)[1:]
-    names = short_names(take.paths, [_WORLD])
-    return home.removesuffix("/") or _WORLD, [home + name if home else name for name in names]
+    names = short_names(take.paths, [WORLD])
+    return home.removesuffix("/") or WORLD, [home + name if home else name for name in names]
 
 
 def motion_streams(arrangement: Arrangement) -> Iterator[Stream]:
     """`/tf` with the poses of all lanes, and a topic of joint states for each lane that has joints."""
-    lanes = [(lane, _times(lane)) for lane in arrangement.lanes]
+    lanes = [(lane, frame_nanoseconds(lane)) for lane in arrangement.lanes]
     transforms = [_transforms(lane.take, arrangement, times) for lane, times in lanes]
     yield Stream("/tf", schema_of(FrameTransforms), _merge_lanes(transforms))
     for lane, times in lanes:
@@ -48,11 +46,14 @@ def _merge_lanes(lanes: Sequence[Iterable[Message]]) -> Iterator[Message]:
         yield time, b"".join(latest)
 
 
-def _times(lane: Lane) -> np.ndarray:
-    """Nanoseconds. A viewer keeps one transform for a time, so the frame before a jump moves back by one."""
+def frame_nanoseconds(lane: Lane) -> np.ndarray:
+    """Nanoseconds. A viewer keeps one transform for a time, so the frame before a jump moves back by one.
+
+    At 0 there is no room for that, and the frame after the jump moves on.
+    """
     counts = np.arange(len(lane.take.times))
     exact = np.rint((lane.take.times + lane.start) * SECOND).astype(np.int64)
-    return np.maximum(np.minimum.accumulate((exact - counts)[::-1])[::-1] + counts, 0)
+    return np.maximum(np.minimum.accumulate((exact - counts)[::-1])[::-1], 0) + counts
 
 
 def _transforms(take: Take, arrangement: Arrangement, times: np.ndarray) -> Iterator[Message]:
@@ -62,7 +63,7 @@ def _transforms(take: Take, arrangement: Arrangement, times: np.ndarray) -> Iter
     added = [message.transforms.add(parent_frame_id=parent, child_frame_id=frame) for frame in frames]
     parts = [(each.translation, each.rotation) for each in added]
     if arrangement.side_by_side:
-        origin = message.transforms.add(parent_frame_id=_WORLD, child_frame_id=parent)
+        origin = message.transforms.add(parent_frame_id=WORLD, child_frame_id=parent)
         translation = origin.translation
         translation.x, translation.y, translation.z = (0.0, 0.0, 0.0) if take.origin is None else take.origin.tolist()
         origin.rotation.w = 1.0

@@ -5,7 +5,7 @@ import json
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -23,6 +23,7 @@ from simtake.core.errors import InputError, listing
 from simtake.core.lazy import blocks
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME, channels_within, series_within
+from simtake.formats.mcap.manifest import EXACT, Form, exact_field
 from simtake.formats.mcap.messages import Message, MessageSchema, Stream, home_of, nanoseconds, schema_of, stamp
 from simtake.formats.quantities import Quantity, choose_quantities, signals_of
 
@@ -34,7 +35,7 @@ _MOST_NUMBERS = 10_000
 """In one JSON array."""
 _TOO_LONG = f"These have over {_MOST_NUMBERS:,} numbers at a time and are no pictures, so they are left out: {{}}."
 _EARLY = "MCAP has no times before 0, so samples from before the first frame are at 0, in: {}."
-_Encoder = Callable[[int, Any], bytes]
+_Encoder = Callable[[Form, int, Any], bytes]
 
 
 class _JsonFields:
@@ -71,7 +72,8 @@ class _JsonFields:
             self._schema = MessageSchema(self._name, "jsonschema", text.encode())
         return self._schema
 
-    def encoded(self, value: Any) -> bytes:
+    def encoded(self, value: Any, form: Form | None = None) -> bytes:
+        """With a `form`, the value can be read back exactly."""
         message: dict[str, Any] = {}
         for name, each in _items(value).items():
             kind, plain = _typed(each)
@@ -81,6 +83,8 @@ class _JsonFields:
                 message[name] = [number if math.isfinite(number) else None for number in plain.tolist()]
             elif kind != "number" or math.isfinite(plain):
                 message[name] = plain
+        if form and (exact := exact_field(value, message, form)):
+            message[EXACT] = exact
         return json.dumps(message, separators=(",", ":"), allow_nan=False).encode()
 
     def _property(self, name: str, kind: str) -> dict[str, Any]:
@@ -114,12 +118,19 @@ def _typed(value: Any) -> tuple[str, Any]:
 
 @dataclass(frozen=True)
 class PlacedEpisode:
-    """A take whose time 0 is at `start`, on a timeline that may have been cut and now lasts until `until`."""
+    """A take whose time 0 is at `start`, on a timeline that may have been cut and now lasts until `until`.
+
+    Attributes:
+        sequence: Its place among the file's episodes, from 1.
+        written: By topic, the seconds of the first and last sample, and of all before 0. `signal_streams` fills it.
+    """
 
     take: Take
     home: str
     start: float
     until: float
+    sequence: int
+    written: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def end(self) -> float:
@@ -130,7 +141,8 @@ def place_episodes(arrangement: Arrangement) -> list[PlacedEpisode]:
     """The episodes that the timeline shows any of."""
     until = arrangement.duration
     return [
-        PlacedEpisode(each.take, home_of(each.take, arrangement), each.start, until) for each in arrangement.episodes()
+        PlacedEpisode(each.take, home_of(each.take, arrangement), each.start, until, sequence)
+        for sequence, each in enumerate(arrangement.episodes(), 1)
     ]
 
 
@@ -164,10 +176,19 @@ def signal_streams(episodes: Sequence[PlacedEpisode], patterns: Sequence[str] | 
         if not (coding := _coding(topic, [each for _, each in parts])):
             too_long.append(example.name)
             continue
-        for episode, each in parts:
+        schema, encode, white = coding
+        for episode, each in found[example.key]:
             times = each.series.times + episode.start
-            messages = _messages(times, _samples(each, homes * len(known)), coding[1])
-            streams.append(Stream(episode.home + topic, coding[0], messages, nanoseconds(times[0])))
+            episode.written[topic] = np.append(
+                times[times < 0], times[times >= 0][[0, -1]] if (times >= 0).any() else []
+            )
+            if not len(times):
+                continue
+            form = _form(each, white)
+            messages = _messages(times, _samples(each, homes * len(known)), partial(encode, form))
+            streams.append(
+                Stream(episode.home + topic, schema, messages, nanoseconds(times[0]), form, episode.sequence)
+            )
             early |= {each.name: None} if times[0] < -SAME_TIME else {}
     warn_all(text.format(listing(names)) for text, names in ((_TOO_LONG, too_long), (_EARLY, early)) if names)
     return streams
@@ -204,32 +225,46 @@ def _shown(episode: PlacedEpisode) -> list[Quantity]:
 
 def _samples(quantity: Quantity, sharers: int = 1) -> Iterator[Any]:
     """The values, read in blocks that leave room for as many other streams."""
-    values = quantity.series.values
+    values, is_keyed = quantity.series.values, 0 < len(quantity.parts) == len({*quantity.parts} - {EXACT})
     if quantity.shape is None:
         yield from values
         return
     for block in blocks(len(values), 8 * int(np.prod(quantity.shape)) * sharers):
         for row in values[block]:
-            yield dict(zip(quantity.parts, row.tolist(), strict=True)) if quantity.parts else row
+            yield dict(zip(quantity.parts, row.tolist(), strict=True)) if is_keyed else row
 
 
-def _messages(times: np.ndarray, values: Iterable[Any], encode: _Encoder) -> Iterator[Message]:
+def _messages(times: np.ndarray, values: Iterable[Any], encode: Callable[[int, Any], bytes]) -> Iterator[Message]:
     for time, value in zip(map(nanoseconds, times), values, strict=True):
         yield time, encode(time, value)
 
 
-def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[MessageSchema, _Encoder] | None:
-    """One schema for all the episodes of a channel, and how to encode a sample. None if they are too long."""
+def _form(quantity: Quantity, white: float | None) -> Form:
+    series: Any = quantity.series
+    if white and np.asarray(series.values[0]).dtype == np.uint8:
+        white = None
+    if quantity.shape is None:
+        return Form(series.interpolation, white=white)
+    return Form(series.interpolation, series.values.dtype.name, quantity.shape, quantity.parts, white)
+
+
+def _coding(topic: str, parts: Sequence[Quantity]) -> tuple[MessageSchema, _Encoder, float | None] | None:
+    """One schema for all the episodes of a channel, how to encode a sample, and for colours the value of white.
+
+    None if the samples are too long.
+    """
     if parts and all(each.is_picture for each in parts):
         first = parts[0].series.values[0]
         if first.dtype == np.uint8 or np.atleast_3d(first).shape[2] > 1:
-            return COMPRESSED_IMAGE, partial(_colours, topic, _white(parts[0].series.values))
-        return RAW_IMAGE, partial(_depths, topic)
+            return COMPRESSED_IMAGE, partial(_colours, topic), _white(parts[0].series.values)
+        return RAW_IMAGE, partial(_depths, topic), None
     fields = _JsonFields(f"simtake/{topic}")
     for each in parts:
         for value in _samples(each) if each.shape is None else islice(_samples(each, 1 << 20), 1):
             fields.observe(value)
-    return None if fields.longest > _MOST_NUMBERS else (fields.schema(), lambda _, value: fields.encoded(value))
+    if fields.longest > _MOST_NUMBERS:
+        return None
+    return fields.schema(), lambda form, _, value: fields.encoded(value, form), None
 
 
 def _pixels(topic: str, value: Any) -> np.ndarray:
@@ -244,15 +279,15 @@ def _white(pictures: Any) -> float:
     return white_level(max(float(np.max(each, initial=0, where=np.isfinite(each))) for each in some))
 
 
-def _colours(topic: str, white: float, time: int, value: Any) -> bytes:
-    """PNG, which loses nothing of bytes. Other numbers run from 0 to `white`."""
+def _colours(topic: str, form: Form, time: int, value: Any) -> bytes:
+    """PNG, which loses nothing of bytes. Other numbers run from 0 to the form's white."""
     pixels = _pixels(topic, value)
     if pixels.dtype != np.uint8:
-        pixels = np.nan_to_num(pixels.astype(np.float32) * (255 / white)).round()
+        pixels = np.nan_to_num(pixels.astype(np.float32) * (255 / (form.white or 255))).round()
     return png_message(time, pixels.clip(0, 255).astype(np.uint8))
 
 
-def _depths(topic: str, time: int, value: Any) -> bytes:
+def _depths(topic: str, form: Form, time: int, value: Any) -> bytes:
     """One number a pixel, such as a depth or a label."""
     return raw_message(time, _pixels(topic, value).astype("<f4"))
 
