@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
-from google.protobuf.message import Error as ProtobufError
+from google.protobuf.message import Error as ProtobufError  # type: ignore[import-untyped, unused-ignore]
 from mcap.exceptions import McapError
 from mcap.records import Channel
 from mcap_protobuf.decoder import DecoderFactory

@@ -116,7 +116,8 @@ class Export:
         """An episode's frames in its lane. Where the file is cut, the last may lack its joints."""
         times = self._lanes[entry.home].times
         most = len(self._messages(entry.home, "joint_states")) if "joint_states" in self._topics[entry.home] else NEVER
-        return range(times.searchsorted(entry.frames[0]), min(times.searchsorted(entry.frames[1], "right"), most))
+        first, stop = times.searchsorted([entry.frames[0], entry.frames[1] + 1]).tolist()
+        return range(first, min(stop, most))
 
     @cached_property
     def _clocks(self) -> dict[str, np.ndarray]:
@@ -144,7 +145,8 @@ class Export:
 
     def _side_by_side(self) -> dict[str, _Lane]:
         """A message holds several lanes, each as its bodies and then its origin, so all are spooled in one pass."""
-        spool, firsts, tables, times = Spool(), {}, {}, defaultdict(lambda: array("q"))
+        spool, firsts, tables = Spool(), {}, {}
+        times: dict[str, array[int]] = defaultdict(partial(array, "q"))
 
         def note(time: int, message: Any) -> None:
             transforms, first = message.transforms, 0
@@ -278,7 +280,7 @@ class Export:
                     continue
                 frames = int(lane.times[rows[0]]), int(lane.times[rows[-1]])
                 since = start if place else -NEVER
-                entry = {
+                entry: dict[str, Any] = {
                     **{"home": home, "sequence": 0, "frames": frames, "samples": frames, "number": number},
                     **{"start_time": frames[0] / SECOND, "env": env, "origin": lane.origin},
                     **{name: outcome[name] for name in ("success", "complete") if name in outcome},

@@ -90,7 +90,7 @@ def frame_rows(times: np.ndarray, start: int, end: int, until: int) -> range:
     if until >= NEVER:
         return range(first, len(times))
     following = int(times.searchsorted(until - _BLUR))
-    return range(first, following + 1 if until - end <= _BLUR else min(following, times.searchsorted(end + _BLUR)))
+    return range(first, following + 1 if until - end <= _BLUR else min(following, int(times.searchsorted(end + _BLUR))))
 
 
 def _checked_dtype(name: Any) -> np.dtype:

@@ -91,7 +91,9 @@ class TopicReader:
         links, are_joints = list(self._frame_links()), bool(joints)
         if not joints and (is_named or (is_driven and not links)):
             joints = {column: each for name, series in channels.items() for column, each in _columns(name, series)}
-        times = frame_times(np.unique(self._main), [each.times for each in (*joints.values(), *links)])
+        times = frame_times(
+            np.unique(self._main), [each.times for each in joints.values()] + [each.times for each in links]
+        )
         tree = FrameTree(links, self._file.given)
         bodies = [frame for frame in tree.frames if frame in tree.links]
         positions, wxyzs = tree.poses(bodies, times)
