@@ -234,3 +234,54 @@ def test_depth_and_segmentation_come_back_as_they_were_drawn(source, tmp_path, e
     red, green, _ = (255 * frame["observation.images.side_segmentation"]).round().numpy().astype(np.uint16)
     assert_array_equal((red + 256 * green).view(np.int16), labels)
     assert set(np.unique(labels)) == {-1, 1}
+    with simtake.open(dataset.root) as recording:
+        ours = simtake.Dataset(recording, "observation/images")[row]
+    assert_allclose(ours["observation/images/side_depth"][0], depth, atol=1e-3)
+    assert_array_equal(ours["observation/images/side_segmentation"][0], labels)
+
+
+def test_a_dataset_that_lerobot_wrote_reads_as_lerobot_reads_it(tmp_path):
+    """With its default AV1, a depth video, and pictures in the table."""
+    joints, sides, rng = ["lift.pos", "twist.pos"], ["height", "width", "channels"], np.random.default_rng(0)
+    depth = {"dtype": "video", "shape": (64, 64, 1), "names": sides, "info": {"is_depth_map": True}}
+    features = {
+        key: {"dtype": "float32", "shape": (2,), "names": joints} for key in ("observation.state", "action")
+    } | {
+        FRONT: {"dtype": "video", "shape": (64, 64, 3), "names": sides},
+        "observation.images.wrist": {"dtype": "image", "shape": (48, 64, 3), "names": sides},
+        "observation.images.depth": depth,
+        "observation.images.near": depth | {"dtype": "image"},
+        "observation.grid": {"dtype": "float32", "shape": (2, 3), "names": None},
+        "next.reward": {"dtype": "float32", "shape": (1,), "names": None},
+    }
+    written = LeRobotDataset.create("local/theirs", 30, features, tmp_path / "set")
+    numbers = [key for key, each in features.items() if each["dtype"] == "float32"]
+    for episode in range(3):
+        for step in range(5 + episode):
+            frame = {key: rng.normal(size=features[key]["shape"]).astype(np.float32) for key in numbers}
+            frame |= {FRONT: np.vstack([picture(episode, step)] * 2)[:64], "observation.images.wrist": picture(step, 1)}
+            metres = rng.uniform(0.2, 3, (64, 64, 1)).astype(np.float32)
+            frame |= {"observation.images.depth": metres, "observation.images.near": metres}
+            written.add_frame(frame | {"task": f"Task {episode}"})
+        written.save_episode(parallel_encoding=False)
+    written.finalize()
+    theirs = loaded(tmp_path / "set", depth_output_unit="m")
+    assert theirs.features[FRONT]["info"]["video.codec"] == "av1"
+    keys = {key.replace("next.", "").replace("action", "actions").replace(".", "/"): key for key in features}
+    with simtake.open(tmp_path / "set") as recording:
+        ours = simtake.Dataset(recording, list(keys))
+        assert len(ours) == len(theirs)
+        for index in rng.permutation(len(ours)).tolist():
+            found, item, place = ours[index], theirs[index], ours.locate(index)
+            take = recording[place.episode]
+            assert (place.episode, take.metadata["task"]) == (item["episode_index"], item["task"])
+            assert_allclose(place.time, item["timestamp"], atol=1e-6)
+            assert take.joints["twist"][item["frame_index"].item()] == item["observation.state"][1]
+            for name, key in keys.items():
+                expected = item[key].numpy()
+                if key in numbers:
+                    assert_array_equal(found[name][0], expected)
+                elif len(expected) == 1:
+                    assert_allclose(found[name][0], expected[0], atol=1e-5)
+                else:
+                    assert_array_equal(found[name][0], np.rint(255 * expected).transpose(1, 2, 0))

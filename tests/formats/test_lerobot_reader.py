@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import simtake
+from simtake.cli import run
 from simtake.core.errors import InputError
 from simtake.core.file_access import OutsideError
 from simtake.core.series import Series
@@ -233,7 +234,9 @@ def test_features_of_every_kind_become_channels(tmp_path):
         assert_array_equal(channels["observation/state"].values, columns["state"])
         assert_array_equal(channels["observation/grid"].values[1:], columns["observation.grid"][1:])
         assert_array_equal(channels["action.gripper"].values, [1, np.nan, 3, 4])
-        assert channels["next/state"].times.tolist() == [0.5, 1, 1.5, 2]
+        assert channels["next_obs/state"].times.tolist() == [0.5, 1, 1.5, 2]
+        steps = simtake.Dataset(recording[1], ["actions", "next_obs"], 4)[0]
+        assert (steps["actions"].tolist(), steps["next_obs/state"].tolist()) == ([0, 1, 2, 3], [1, 2, 3, 4])
         assert [each.tolist() for each in channels["contacts"].values] == columns["contacts"]
         assert channels["language"].values[0] == '[{"say": "é"}]'
         assert list(channels["task"].values) == ["Reach", "Reach", "Lift", "Lift"]
@@ -288,13 +291,15 @@ def test_a_state_that_may_not_be_joints_opens_and_is_never_bound_in_silence(tmp_
     assert (take.joints["gripper"][:].tolist(), take.warnings) == ([0.1, 0.3], [])
 
 
-def test_the_files_decide_which_episodes_there_are(tmp_path):
+def test_the_files_decide_which_episodes_there_are(tmp_path, capsys):
     data = synthetic(tmp_path, episodes=3, total_episodes=50) / "data/chunk-000"
     (data / "episode_000001.parquet").rename(data / "episode_000010.parquet")
     with simtake.open(tmp_path) as recording:
         assert [take.number for take in recording] == [0, 2, 10]
         assert "lists episode 1, whose data is absent" in recording.warnings[0]
         assert "has data of episode 10" in recording.warnings[1]
+    assert run(["episodes", str(tmp_path), "--episode", "10", "--control-rate", "1", "--json"]) == 0
+    assert [(row["episode"], row["duration"]) for row in json.loads(capsys.readouterr().out)] == [(10, 3)]
 
 
 def test_templates_and_links_stay_in_the_folder(tmp_path):

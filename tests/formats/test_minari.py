@@ -68,6 +68,15 @@ def test_the_door_dataset_gives_h5pys_steps_in_numeric_order(door):
             assert (take.success, take.metadata["seed"]) == (steps["success"].any(), group.attrs["seed"])
 
 
+def test_an_export_as_demonstrations_keeps_every_step(door, tmp_path):
+    with simtake.open(door, control_rate=100) as recording:
+        simtake.export(recording[3], tmp_path / "demo.hdf5", format="robomimic")
+    with h5py.File(tmp_path / "demo.hdf5") as ours, h5py.File(door / "data/main_data.hdf5") as theirs:
+        for name in ("actions", "rewards"):
+            assert_array_equal(ours[f"data/demo_0/{name}"], theirs[f"episode_3/{name}"])
+        assert_array_equal(ours["data/demo_0/next_obs/observation"], theirs["episode_3/observations"][1:])
+
+
 def test_observations_move_a_model_only_as_the_user_says(door):
     options = {"model": SHARED_DATA / "logs/models/adroit_door/adroit_door.xml", "control_rate": 100}
     with simtake.open(door / "data/main_data.hdf5", joints=["observation.28=door_hinge"], **options) as recording:

@@ -72,20 +72,26 @@ class FilterFlags:
 UNFILTERED = FilterFlags()
 
 
-def read_rows(path: Path, chosen: list[int] | None, must_be_session: bool = False) -> list[Row]:
-    """The episodes with these numbers, or all."""
+def read_rows(path: Path, chosen: list[int] | None, must_be_session: bool = False, **options: Any) -> list[Row]:
+    """The episodes with these numbers, or all. `options` are those of `simtake.open`."""
     from simtake.core.review import episode_facts, reviewed
     from simtake.formats.opening import open_unshown
     from simtake.formats.registry import READERS, reader_of
     from simtake.store.curation import list_episodes
 
     if (reader := reader_of(path)) is READERS[-1]:
+        if options:
+            flag = next(iter(options)).replace("_", "-")
+            raise InputError(f"--{flag} has no use in listing the episodes of {path}, which is a session.")
         return list_episodes(path, chosen)
     if must_be_session:
         raise InputError(f"{path} holds {reader.holds}, which cannot be changed. Export it to a session first.")
-    with open_unshown(path) as recording:
-        task, places = recording.metadata.get("task"), range(len(recording)) if chosen is None else chosen
-        return [{"episode": n, **episode_facts(reviewed(recording[n]), task), "edits": {}} for n in places]
+    with open_unshown(path, **options) as recording:
+        task, rows = recording.metadata.get("task"), []
+        for place in range(len(recording)) if chosen is None else map(recording.place_of, chosen):
+            number = place if (take := recording[place]).number is None else take.number
+            rows.append({"episode": number, **episode_facts(reviewed(take), task), "edits": {}})
+        return rows
 
 
 def sorted_rows(rows: list[Row], key: SortKey | None, reverse: bool) -> list[Row]:

@@ -99,12 +99,13 @@ def episodes(
     drop: Flag = False,
     restore: Flag = False,
     reset: Flag = False,
+    reading: ReadFlags = AS_STORED,
     json: Flag = False,
 ) -> None:
     """List, sort and filter episodes, or mark, trim and drop them. Changes can be undone, and exports honour them.
 
     Args:
-        path: A recording folder or an HDF5 session. Demonstrations and USD files can only be listed.
+        path: A recording folder or an HDF5 session. Logs, demonstrations and USD files can only be listed.
         episode: Which to list or change, counted from 0: such as 3, or 0,4-7, or all. Filters narrow that down.
         sort: Order the list by this, from the least. Episodes that have none come last.
         reverse: Turn the order round.
@@ -130,7 +131,7 @@ def episodes(
             "Say which episodes to change: --episode 0,4-7, --episode all, or a filter such as --flag any."
         )
     chosen = None if episode is None or episode.lower() == "all" else list(dict.fromkeys(numbers(episode, "--episode")))
-    rows = filters.matching(every := read_rows(path, chosen, must_be_session=is_changing))
+    rows = filters.matching(every := read_rows(path, chosen, must_be_session=is_changing, **reading.options()))
     note = f"{len(rows):,} of {count(len(every), 'episode')} match." if filters != UNFILTERED else ""
     if is_changing and rows:
         simtake.edit_episodes(path, chosen := [row["episode"] for row in rows], reset=reset, **changes)

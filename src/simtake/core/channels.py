@@ -7,6 +7,7 @@ import numpy as np
 
 ACTIONS = ("actions", "action")
 OBSERVATIONS = ("observation", "observations", "obs")
+NEXT_OBSERVATIONS = "next_obs"
 REWARDS = ("reward", "rewards")
 ENDS = ("done", "dones", "terminated", "truncated")
 SUCCESSES = ("success", "is_success")
@@ -24,6 +25,11 @@ def is_action(name: str) -> bool:
 def is_outcome(name: str) -> bool:
     """Whether a channel is what a step led to: a reward, a term of one such as `reward/reach`, or an end flag."""
     return str(name).partition("/")[0] in _OUTCOMES
+
+
+def is_next_observation(name: str) -> bool:
+    """Whether a channel is what was observed as a step ended, such as robomimic's `next_obs/object`."""
+    return str(name).partition("/")[0] == NEXT_OBSERVATIONS
 
 
 def can_be_picture(value: object) -> bool:

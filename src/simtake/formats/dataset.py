@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.channels import ENDS, SUCCESSES, is_action, is_outcome
+from simtake.core.channels import ENDS, SUCCESSES, is_action, is_next_observation, is_outcome
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, OutOfRangeError, count, listing, suggestion
 from simtake.core.files import PathLike
@@ -215,10 +215,10 @@ class _EpisodeReader:
                 is_flag = name.partition("/")[0] in ENDS + SUCCESSES
                 columns[name] = sums > 0 if is_flag else sums.astype(np.result_type(sample.dtype, np.float32))
             elif isinstance(series.values, Array) and not self._has_room(series.values, len(steps)):
-                columns[name] = _StoredColumn(takes, place, name, steps.rows_before(series), series.values)
+                columns[name] = _StoredColumn(takes, place, name, _rows(steps, name, series), series.values)
                 self._is_needed = True
             else:
-                columns[name] = _loaded(take, name, series, steps.rows_before(series))
+                columns[name] = _loaded(take, name, series, _rows(steps, name, series))
         if len(steps):
             self._admit(take, columns)
         return _Episode(path, take.number, steps.times, columns)
@@ -275,7 +275,15 @@ def _steps(take: Take, channels: Mapping[str, Series]) -> Steps:
     else:
         times = take.times[np.diff(take.times, append=np.inf) > SLACK]
         steps = Steps(times, take.duration, np.empty((len(times), 0)), (), ())
-    return steps.observed_by(series for name, series in channels.items() if not is_outcome(name))
+    seen = [name for name in channels if not (is_outcome(name) or (is_next_observation(name) and steps.sources))]
+    return steps.observed_by(channels[name] for name in seen)
+
+
+def _rows(steps: Steps, name: str, series: Series) -> np.ndarray:
+    """(N,) each step's sample: the latest as it began; or of an action's next observation, the first after that."""
+    if is_next_observation(name) and steps.sources:
+        return np.searchsorted(series.times, steps.times + SLACK).clip(max=len(series) - 1)
+    return steps.rows_before(series)
 
 
 def _loaded(take: Take, name: str, series: Series, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 
 from simtake.core import progress
-from simtake.core.channels import ENDS, OBSERVATIONS, REWARDS
+from simtake.core.channels import ENDS, OBSERVATIONS, REWARDS, SUCCESSES, is_next_observation
 from simtake.core.checks import checked_rate
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, listing
@@ -176,7 +176,12 @@ def _by_step(
     steps, demo = steps_of(take, action), DemoTables(None)
     others = _numeric_channels({name: each for name, each in take.channels.items() if name not in steps.sources})
     outcomes = {name: each for name, each in others.items() if name in REWARDS + ENDS}
-    following = {name: each for name, each in others.items() if name.partition("/")[0] == "next_obs"}
+    following = {name: each for name, each in others.items() if is_next_observation(name)}
+    if len(
+        steps
+    ):  # A success flag that begins after the first action is no observation, and must not cost that action.
+        flags = {name: others[name] for name in SUCCESSES if name in others}
+        following |= {name: each for name, each in flags.items() if each.times[0] > steps.times[0] + SLACK}
     tree = {name: each for name, each in others.items() if name.startswith("states/")}
     seen = {name: each for name, each in others.items() if name not in outcomes | following | tree and name != "states"}
     steps = _steps_to_write(take, steps.observed_by([*seen.values(), *tree.values()]), fps, demo)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simtake.core import checks
-from simtake.core.channels import is_outcome
+from simtake.core.channels import NEXT_OBSERVATIONS, is_outcome
 from simtake.core.errors import InputError, count
 from simtake.core.file_access import OutsideError
 from simtake.core.lazy import LazyArray, LazyList
@@ -62,7 +62,7 @@ def _channel_names(keys: Sequence[str], pictures: Sequence[str]) -> dict[str, st
         if key == "action" or (group == "action" and not has_action):  # Beside a whole action, a part repeats it.
             return f"{_ACTIONS}/{rest}".rstrip("/")
         if group == "next" and rest:
-            return rest if rest in _OUTCOMES else f"next/{rest}"
+            return rest if rest in _OUTCOMES else f"{NEXT_OBSERVATIONS}/{rest.removeprefix('observation.')}"
         if group == "observation" and rest:
             return "observation/" + re.sub(r"^images\.", "images/", rest)
         return f"observation/{key}" if key == "state" or key in pictures else key
