@@ -47,17 +47,18 @@ FRAMES = 20_000_000
 """Frames that a file claims without storing them."""
 
 COMPRESSION = 2000
-"""How many times its stored bytes an HDF5 dataset may claim. gzip shrinks nothing more than about a thousandfold."""
+"""How many times its stored bytes an HDF5 dataset may claim, or a bag's `.zstd` file expand to. gzip shrinks nothing
+more than about a thousandfold."""
 UNSTORED_BYTES = 64 * MB
 """An HDF5 dataset up to this size is measured against its whole file, and a larger one against its own bytes."""
 CHUNK_BYTES = 1024 * MB
-"""A chunk of an HDF5 dataset or an MCAP file, all of which is expanded to read one row."""
+"""A chunk of an HDF5 dataset, a bag or an MCAP file, all of which is expanded to read one row."""
 DEMO_MEMBERS = 10_000
 """Groups and datasets in one demonstration."""
 UNPACKED_BYTES = 256 * MB
 """What a `.usdz` may hold beyond its own size. A valid one is not compressed at all."""
 RECORD_BYTES = 1024 * MB
-"""A compressed record of a journal, once it is expanded. A larger one is written uncompressed."""
+"""A compressed record of a journal or message of a bag, once expanded. A larger record is written uncompressed."""
 GOLDEN_BYTES = 1024 * MB
 """A golden test's file, once it is expanded."""
 

@@ -42,6 +42,7 @@ def open(
     model: PathLike | None = None,
     robot: str | None = None,
     joints: Sequence[str] | None = None,
+    joint_topics: Sequence[str] | None = None,
     degrees: bool | None = None,
     normalized: float | None = None,
     assets: PathLike | None = None,
@@ -63,6 +64,7 @@ def open(
         model: For logs and demonstrations, the MJCF, URDF or USD robot or scene whose joints they move.
         robot: For Isaac Lab's, the scene key that the model stands for, if there are several.
         joints: The joints' names in stored order. For a log, `-` passes over a column, or each is `column=joint`.
+        joint_topics: For ROS bags, the `JointState` topics to play. Any others become channels.
         degrees: For logs, whether angles are in degrees. False accepts values far outside a joint's limits.
         normalized: For logs, N if the values from -N to N span each joint's limits.
         assets: For robosuite's, the folder that now holds the meshes and textures.

@@ -125,10 +125,17 @@ _ASSETS = Option("assets", Path, "For robosuite's demonstrations, the folder tha
 _STORED_ORDER = Option("quaternion_order", str, "For logs and demonstrations, wxyz or xyzw, if the file does not say.")
 _CONTROL_RATE = Option("control_rate", float, "For logs and demonstrations, frames a second, if the file does not say.")
 _TIME_UNIT = Option("time_unit", str, "For tables and motion files, s, ms, us or ns, if the file does not say.")
+_JOINT_TOPICS = Option("joint_topics", NameList, "For ROS bags, the JointState topics to play, if several compete.")
 _LOG = (MODEL, _JOINTS, _DEGREES, _NORMALIZED)
 """The options of every reader of logs."""
 
 READERS = (
+    Reader(
+        "ROS bags",
+        "simtake.formats.logs.ros.reader:read_bag",
+        matches="simtake.formats.logs.ros.lookup:is_bag",
+        options=(*_LOG, _JOINT_TOPICS),
+    ),
     Reader(
         "LeRobot datasets",
         "simtake.formats.logs.lerobot:read_lerobot",

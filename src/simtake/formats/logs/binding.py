@@ -16,7 +16,7 @@ _POSITION = {"position", "positions", "pos", "angle", "angles", "q", "qpos"}
 _JOINT = {"joint", "joints", "jnt", "motor", "dof", "j"}
 _MEASURED = {"actual", "measured", "meas", "state", "states", "feedback", "observation", "obs", "present", "encoder"}
 _TARGET = {"target", "desired", "des", "cmd", "command", "commanded", "goal", "ref", "reference", "setpoint"}
-_TARGET |= {"action", "actions", "ctrl"}
+_TARGET |= {"action", "actions", "ctrl", "commands", "cmds", "targets", "goals", "setpoints"}
 _OTHER = {"velocity", "velocities", "vel", "qd", "qvel", "dq", "speed", "acceleration", "acc", "qdd", "qacc", "error"}
 _OTHER |= {"effort", "efforts", "torque", "torques", "tau", "force", "moment", "temperature", "temperatures", "temp"}
 _OTHER |= {"voltage", "mode", "tcp", "ee", "eef", "tool", "cartesian"}
@@ -92,6 +92,11 @@ class _Column:
 def words_of(name: str) -> _Words:
     """The words and numbers of a name, in lower case: `joint`, `1` and `pos` for `Joint01.pos`."""
     return tuple(str(int(word)) if word.isdecimal() else word.casefold() for word in _WORD.findall(name))
+
+
+def is_target(name: str) -> bool:
+    """Whether a name says that its values are where joints were told to be."""
+    return not _TARGET.isdisjoint(_words(name))
 
 
 def unit_of(column: str) -> str | None:

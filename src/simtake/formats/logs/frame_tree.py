@@ -18,7 +18,7 @@ class FrameLink:
     """The poses of a frame in its parent. The first and the last are held, so one sample is a fixed link.
 
     Attributes:
-        times: (N,) seconds, never decreasing. There is at least one.
+        times: (N,) seconds, never decreasing. There is at least one, and a fixed link's may be minus infinity.
         poses: (N, 7) a position and a `wxyz` quaternion.
     """
 
@@ -29,7 +29,7 @@ class FrameLink:
 
     def at(self, times: np.ndarray) -> Poses:
         """The poses at these times, interpolated."""
-        before, after, fractions = bracket(self.times, times)
+        before, after, fractions = bracket(self.times if len(self.times) > 1 else np.zeros(1), times)
         after = np.where(fractions > 0, after, before)
         first = int(before.min())
         rows = np.asarray(self.poses[first : int(after.max()) + 1], np.float64)

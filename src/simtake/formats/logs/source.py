@@ -34,6 +34,7 @@ class LogSource:
     Attributes:
         model: The user's. A reader sets it if the file has a model of its own and the user gave none. Such a
             model may name only the files that the log may.
+        model_name: What messages call such a model, since its file is a temporary one.
     """
 
     request: ReadRequest
@@ -43,6 +44,7 @@ class LogSource:
     normalized: float | None = None
     quaternion_order: str | None = None
     control_rate: float | None = None
+    model_name: str | None = None
 
     def __post_init__(self) -> None:
         if self.quaternion_order not in (None, "wxyz", "xyzw"):
@@ -89,7 +91,16 @@ class LogSource:
         from simtake.formats.figures import load_figure  # Only now is MuJoCo needed.
 
         carrier = None if self.model == self._given_model else self.request.confinement
-        return load_figure(self.model, is_shown=self.request.is_shown, carrier=carrier)
+        figure = load_figure(self.model, is_shown=self.request.is_shown, carrier=carrier)
+        if name := self.model_name:
+            return replace(figure, warnings=[each.replace(str(self.model), name) for each in figure.warnings])
+        return figure
+
+    def drop_model(self) -> None:
+        """Go on without the file's own model, which has turned out to be of no use."""
+        self.model = self.model_name = None
+        for cached in ("figure", "model_joints"):
+            self.__dict__.pop(cached, None)
 
     def recording(
         self,
@@ -118,7 +129,7 @@ class LogSource:
         try:
             binding, values = self._joints(log, warnings)
         except InputError as error:
-            where = f"{self.request.given}" + (f" on {self.model}" if self.model else "")
+            where = f"{self.request.given}" + (f" on {self.model_name or self.model}" if self.model else "")
             raise InputError(f"{where}: {error}") from None
         posed = self._posed_bodies(log)
         paths, positions, wxyzs = self._poses(log, binding, values, posed)
@@ -291,7 +302,7 @@ class LogSource:
         """What `info` says was bound to what, and what was left."""
         paths = self.figure.paths if self.figure else {}
         return {
-            "model": self.model and str(self.model),
+            "model": self.model_name or (self.model and str(self.model)),
             "rule": binding.rule,
             "joints": {joint: log.columns[place] for joint, place in binding.columns.items()},
             "bodies": {paths[body]: log.bodies[place] or "the root's pose" for body, place in posed.items()},

@@ -1,0 +1,110 @@
+"""One file of a bag, whatever its storage: its topics, and its messages as bytes."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from simtake.core import limits
+from simtake.core.errors import InputError, SimtakeError
+from simtake.formats.logs.ros.compression import ZSTD_MAGIC, expanded
+
+HEAD = 16
+"""So many bytes of a message hold its header's stamp, in either encoding."""
+
+
+class Topic(NamedTuple):
+    """`type` is spelled as ROS 2 does it, `sensor_msgs/msg/Image`. `name` starts with a slash."""
+
+    name: str
+    type: str
+    encoding: str
+
+    @classmethod
+    def of(cls, name: str, type: str, encoding: str) -> "Topic":
+        package, _, rest = type.partition("/")
+        return cls("/" + name.strip("/"), f"{package}/msg/{rest}" if rest and "/" not in rest else type, encoding)
+
+    @property
+    def namespace(self) -> str:
+        """Without slashes at its ends."""
+        return self.name.rpartition("/")[0].lstrip("/")
+
+    @property
+    def base_name(self) -> str:
+        return self.name.rpartition("/")[2]
+
+
+Message = tuple[Topic, int, int, bytes]
+"""A topic, the nanosecond at which the recorder received the message, its place in the file, and its bytes."""
+
+
+@dataclass(eq=False)
+class BagFile(ABC):
+    """No file stays open between calls, so threads and forked processes may share one.
+
+    Attributes:
+        name: What messages call it.
+        counts: The number of messages of each topic that has any.
+        span: The first and the last nanosecond at which a message was received.
+        cut: Why the file ends early, if it does.
+    """
+
+    path: Path
+    name: str
+    counts: dict[Topic, int] = field(default_factory=dict)
+    span: tuple[int, int] = (0, 0)
+    cut: str | None = None
+
+    def __post_init__(self) -> None:
+        with self._reading():
+            self._read_index()
+
+    def messages(self, whole: Container[Topic], heads: Container[Topic]) -> Iterator[Message]:
+        """The messages of some topics, in the file's order. Of those in `heads` only the first `HEAD` bytes."""
+        with self._reading():
+            for topic, arrival, place, data in self._messages(whole, heads):
+                if data.startswith(ZSTD_MAGIC) and topic.encoding == "cdr":
+                    is_whole = topic in whole
+                    most = limits.RECORD_BYTES if is_whole else HEAD
+                    yield topic, arrival, place, _expanded(data if is_whole else self._message(place), most)
+                else:
+                    yield topic, arrival, place, data
+
+    def message(self, topic: Topic, place: int) -> bytes:
+        with self._reading():
+            data = self._message(place)
+            is_compressed = data.startswith(ZSTD_MAGIC) and topic.encoding == "cdr"
+            return _expanded(data, limits.RECORD_BYTES) if is_compressed else data
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
+        except SimtakeError:
+            raise
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {error.strerror or error}.") from None
+        except Exception as error:  # The libraries meet damage with errors of any type, and with assertions.
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise InputError(f"{self.name} is damaged, or is no ROS bag: {cause}.") from None
+
+    @abstractmethod
+    def _read_index(self) -> None:
+        """Set `counts`, `span` and `cut`."""
+
+    @abstractmethod
+    def _messages(self, whole: Container[Topic], heads: Container[Topic]) -> Iterator[Message]: ...
+
+    @abstractmethod
+    def _message(self, place: int) -> bytes: ...
+
+
+def _expanded(message: bytes, most: int) -> bytes:
+    """ROS 2's recorder can compress each message by itself."""
+    return b"".join(expanded(io.BytesIO(message), len(message), "zstd", most))
