@@ -96,7 +96,7 @@ def words_of(name: str) -> _Words:
 
 def is_target(name: str) -> bool:
     """Whether a name says that its values are where joints were told to be."""
-    return not _TARGET.isdisjoint(_words(name))
+    return not _TARGET.isdisjoint(words_of(name))
 
 
 def unit_of(column: str) -> str | None:
