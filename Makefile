@@ -50,7 +50,7 @@ stress: $(VENV)/installed
 
 # Checks against libraries that are too large for every test run. Each has an environment of its own.
 check-arrays: .venv-arrays/installed
-	.venv-arrays/bin/pytest checks/test_array_libraries.py
+	.venv-arrays/bin/pytest checks/test_array_libraries.py checks/test_mjx.py
 
 check-blender: .venv-blender/installed
 	.venv-blender/bin/pytest checks/test_blender.py

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 import zlib
 from pathlib import Path
 
@@ -43,6 +44,38 @@ def capture() -> Result:
 
     own, baseline = (each / frames for each in best_of(5, ours, floor))
     return Result("Capture 676 poses, cost", seconds(own), seconds(baseline), own / baseline, 2, at_most=True)
+
+
+def capture_qpos() -> Result:
+    """The `qpos` of a humanoid with 29 joints, in float32 as a GPU gives it."""
+    frames, envs = 200, 4096
+    chain = '<body pos="0 0 .1"><joint/><geom size=".04"/>' * 29 + "</body>" * 29
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><worldbody><body><freejoint/><geom size=".1"/>{chain}</body></worldbody></mujoco>'
+    )
+    qpos = np.random.default_rng(0).normal(size=(8, envs, model.nq)).astype(np.float32)
+
+    def ours(folder: Path) -> float:
+        with simtake.record_qpos(model, folder, num_envs=envs, usd=False) as recorder:
+            start = time.process_time()
+            for frame in range(frames):
+                recorder.capture(frame / 50, qpos[frame % 8])
+            elapsed = time.process_time() - start
+            recorder.discard_episode()  # Closing is not what is timed.
+        return elapsed
+
+    def floor(folder: Path) -> float:
+        with (folder / "floor").open("wb", buffering=0) as file:
+            start = time.process_time()
+            for frame in range(frames):
+                payload = struct.pack("<d", frame / 50) + qpos[frame % 8].tobytes()
+                file.write(struct.pack("<II", len(payload), zlib.crc32(payload)) + payload)
+            return time.process_time() - start
+
+    with warnings.catch_warnings(action="ignore", category=simtake.SimtakeWarning):
+        own, baseline = (each / frames for each in best_of(5, ours, floor))
+    name = "Capture the `qpos` of 4,096 environments, cost"
+    return Result(name, seconds(own), seconds(baseline), own / baseline, 2, at_most=True)
 
 
 _RENDER = """

@@ -22,6 +22,7 @@ BENCHMARKS = [
     usd_files.export,
     usd_files.read,
     capturing.capture,
+    capturing.capture_qpos,
     capturing.journal_pictures,
     steps.steps,
     asking.measure,

@@ -1,6 +1,7 @@
 """Real torch, JAX and Warp arrays, on the GPU where there is one, and a real `DataLoader`: `make check-arrays`."""
 
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 import pytest
 import torch
@@ -49,6 +50,23 @@ def test_poses_channels_and_masks_come_from_the_library(tmp_path, library, envs)
             assert (take.success, take.channels["reward"].values[0]) == (take.env == 3, take.env)
             np.testing.assert_allclose(take.positions, POSITIONS[:, take.env], atol=tolerance)
             np.testing.assert_allclose(take.wxyzs, XYZWS[:, take.env][..., [3, 0, 1, 2]], atol=tolerance)
+
+
+@pytest.mark.parametrize("convert", [as_torch, jnp.asarray, warp.array], ids=["torch", "jax", "warp"])
+@pytest.mark.parametrize("envs", [None, [1, 3]])
+def test_qpos_and_mocap_poses_come_from_the_library(tmp_path, convert, envs):
+    """Warp's are as MuJoCo Warp has them: `qpos` is floats, and `mocap_pos` is vectors."""
+    bodies = '<body mocap="true"/><body><freejoint/><geom size="1"/></body>'
+    model = mujoco.MjModel.from_xml_string(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
+    qpos, vectors = np.dstack([POSITIONS[:, :, 1], XYZWS[:, :, 1]]), as_warp if convert is warp.array else convert
+    with simtake.record_qpos(model, tmp_path, num_envs=4, envs=envs) as recorder:
+        for frame in range(2):
+            recorder.capture(frame, convert(qpos[frame]), mocap_positions=vectors(POSITIONS[frame, :, :1]))
+    with simtake.open(tmp_path) as recording:
+        assert [take.env for take in recording] == (envs or [0, 1, 2, 3])
+        for take in recording:
+            np.testing.assert_allclose(take.positions, POSITIONS[:, take.env, :2], atol=1e-7)
+            np.testing.assert_allclose(take.wxyzs[:, 1], XYZWS[:, take.env, 1], atol=1e-6)
 
 
 def test_a_policy_learns_from_a_recording_through_two_spawned_workers(tmp_path):

@@ -39,6 +39,7 @@ NOT_RUN = {
     ("cluster", "--ray-address"): "It needs a cluster.",
     ("notebooks", "import wandb"): "It needs W&B; `make check-notebook` runs it.",
     ("notebooks", "import mlflow"): "It needs MLflow; `make check-notebook` runs it.",
+    ("simulators", "mjx_recipe.py"): "It needs MJX; `make check-arrays` runs it.",
     ("simulators", "newton_recipe.py"): "It needs Newton; `make check-interop` runs it.",
     ("simulators", "pybullet_recipe.py"): "It needs PyBullet; `make check-interop` runs it.",
 }

@@ -1,5 +1,7 @@
 from .capture.arrays import record_arrays as record_arrays
 from .capture.mujoco_recorder import record as record
+from .capture.qpos import from_qpos as from_qpos
+from .capture.qpos import record_qpos as record_qpos
 from .capture.recordable import Recordable as Recordable
 from .capture.recordable import register_recordable as register_recordable
 from .capture.stage import StageRecorder as StageRecorder

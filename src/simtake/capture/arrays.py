@@ -1,10 +1,11 @@
 """Recording any simulator, from arrays of poses."""
 
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,14 +25,49 @@ from simtake.usd.stages import units_of
 from simtake.usd.writer.bake import write_stage
 from simtake.usd.writer.prim_map import PrimMap, scratch_stage
 
+if TYPE_CHECKING:
+    from mujoco import MjModel
 
-class ArrayRecorder(Recorder):
+
+class FrameRecorder(Recorder):
+    """A recorder that is handed its frames, and keeps every one."""
+
+    def __init__(self, engine: Engine, selection: Selection | None) -> None:
+        super().__init__(engine, selection)
+        self._steps = 0
+
+    def _add_frame(
+        self,
+        time: float,
+        group: str,
+        values: Mapping[str, np.ndarray],
+        channels: Mapping[str, Any] | None,
+        properties: Mapping[str, Any] | None,
+    ) -> None:
+        frame = {CLOCK: clock_frame(time, self._steps - 1), group: values}
+        engine, began = self._engine, time if self._time is None else self._time
+        if time < began or channels or properties:
+            with engine:
+                if time < began:
+                    engine.end()
+                engine.begin(time)
+                self._add_extras(channels, properties, time, min(began, time))
+                engine.journal.add_frame(frame)
+        else:
+            engine.plain_frame(time, frame)
+        self._time = time
+
+    def _in_env(self, index: tuple[int, ...]) -> str:
+        """Which environment the element at `index` of a captured array belongs to, in words."""
+        return f" in environment {self._selection.envs[index[0]]}" if self._selection else ""
+
+
+class ArrayRecorder(FrameRecorder):
     """Records poses that are given as arrays. `record_arrays` returns one."""
 
     def __init__(self, engine: Engine, paths: Sequence[str], units: Units, selection: Selection | None) -> None:
         super().__init__(engine, selection)
         self._paths, self._units, self._is_standard = paths, units, units.is_standard
-        self._steps = 0
         shapes = {"xyz": (len(paths), 3), "wxyz": (len(paths), 4), "xyzw": (len(paths), 4)}
         self._plain_shapes = {} if selection else shapes
 
@@ -68,18 +104,7 @@ class ArrayRecorder(Recorder):
             rotations = rotations[..., XYZW_TO_WXYZ]
         if not self._is_standard:
             points, rotations = self._units.positions_to_stage(points), self._units.wxyzs_to_stage(rotations)
-        frame = {CLOCK: clock_frame(time, self._steps - 1), BODIES: {"positions": points, "orientations": rotations}}
-        engine, began = self._engine, time if self._time is None else self._time
-        if time < began or channels or properties:
-            with engine:
-                if time < began:
-                    engine.end()
-                engine.begin(time)
-                self._add_extras(channels, properties, time, min(began, time))
-                engine.journal.add_frame(frame)
-        else:
-            engine.plain_frame(time, frame)
-        self._time = time
+        self._add_frame(time, BODIES, {"positions": points, "orientations": rotations}, channels, properties)
 
     def _poses(self, value: Any, name: str, parts: str) -> np.ndarray:
         if type(value) is np.ndarray and value.shape == self._plain_shapes.get(parts) and value.dtype.kind == "f":
@@ -98,15 +123,14 @@ class ArrayRecorder(Recorder):
         return array
 
     def _place(self, index: tuple[int, ...], time: float) -> str:
-        env = f" in environment {self._selection.envs[index[0]]}" if self._selection else ""
-        return f"{self._paths[index[-1]]}{env} at {time:g} s"
+        return f"{self._paths[index[-1]]}{self._in_env(index)} at {time:g} s"
 
 
 def record_arrays(
-    paths: Iterable[str],
+    paths: Iterable[str | int],
     out: PathLike | None = None,
     *,
-    stage: PathLike | None = None,
+    stage: "PathLike | MjModel | None" = None,
     fps: float = DEFAULT_FPS,
     origins: Any = None,
     envs: Any = None,
@@ -120,9 +144,11 @@ def record_arrays(
 
     Args:
         paths: A prim path for each body. A bare name finds the prim or the model's body of that name. A path with no
-            geometry is shown as small axes if the scene has no shapes at all.
+            geometry is shown as small axes if the scene has no shapes at all. If `stage` is a `mujoco.MjModel`, a
+            body's id will do too, as one without a name needs.
         out: The folder to make; by default `recordings/<YYYY-MM-DD_HH-MM-SS>`.
-        stage: The scene, as USD, MJCF or URDF. With `origins`, one environment of it. It is copied into the folder.
+        stage: The scene, as USD, MJCF, URDF or a `mujoco.MjModel`. With `origins`, one environment of it. It is copied
+            into the folder.
         fps: The rate of the USD files. Every capture is kept, whatever it is.
         origins: (E, 3) places of environments that are stepped together and reset independently.
         envs: Keep only these environments, given as numbers or as a mask.
@@ -132,14 +158,17 @@ def record_arrays(
         append: Add to a recording of the same bodies that is in `out` already. A USD stage of your own is kept.
         fsync: Wait for the disk on every capture, so that a power cut loses nothing either.
     """
-    names, rate = checks.checked_paths(paths), checks.checked_rate(fps)
+    names, rate = (
+        checks.checked_paths(_body_paths(stage, paths) if _is_model(stage) else paths),
+        checks.checked_rate(fps),
+    )
     if not names:
         raise InputError("paths is empty, so there is nothing to record. If a pattern chose them, it matched no body.")
-    selection, kept_origins = _environments(origins, envs)
+    selection, kept_origins = chosen_environments(origins, envs)
     # The scene is read before the folder is touched: a bad one must not cost the user the recording that is there.
     with _usd_file(stage) as source:
         scene = scratch_stage(source)
-        prims = PrimMap(scene, names, mark_empty=True, name=stage)
+        prims = PrimMap(scene, names, mark_empty=True, name="the model" if _is_model(stage) else stage)
         with new_engine(out, overwrite=overwrite, fsync=fsync, append=append) as engine:
             file = engine.folder / (folders.ENVIRONMENT if selection else folders.STAGE)
             prims.warn_of_missing()
@@ -158,7 +187,7 @@ def record_arrays(
     return ArrayRecorder(engine, prims.prim_paths, units, selection)
 
 
-def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray | None]:
+def chosen_environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray | None]:
     """The environments to keep, and their origins."""
     if origins is None:
         if envs is not None:
@@ -169,30 +198,53 @@ def _environments(origins: Any, envs: Any) -> tuple[Selection | None, np.ndarray
         raise InputError(f"origins must have shape (E, 3) (environments, xyz), not {places.shape}.")
     if not np.isfinite(places).all():
         raise InputError(f"The origin of environment {np.argwhere(~np.isfinite(places))[0, 0]} is not finite.")
-    total = len(places)
+    selection = chosen_envs(envs, len(places))
+    return selection, places[selection.envs]
+
+
+def chosen_envs(envs: Any, total: int) -> Selection:
+    """The environments to keep, given as numbers or as a mask; by default all."""
     given = np.ones(total, bool) if envs is None else to_host(envs, "envs")
     mask = is_mask(given, total) and not is_every_number(given, total)
     kept = np.flatnonzero(given) if mask else np.unique(env_numbers(given, total))
     if not kept.size:
         raise InputError(f"envs must choose one or more of the {total} environments, but is {given.tolist()}.")
-    return Selection(total, kept.tolist()), places[kept]
+    return Selection(total, kept.tolist())
+
+
+def _is_model(stage: object) -> bool:
+    return (mujoco := sys.modules.get("mujoco")) is not None and isinstance(stage, mujoco.MjModel)
+
+
+def _body_paths(model: Any, bodies: Any) -> Any:
+    """Each id replaced by its body's path in the model's stage."""
+    from simtake.physics.to_usd.prim_paths import PrimPaths
+
+    if isinstance(bodies, str) or not isinstance(bodies, Iterable):
+        return bodies
+    places, given = PrimPaths(model).places["body"], list(bodies)
+    for each in given:
+        if each == "" or (isinstance(each, int | np.integer) and not 0 < each < model.nbody):
+            raise InputError(f"paths has {each!r}. Give a body's name, or its id from 1 to {model.nbody - 1}.")
+    return [places[each].path if isinstance(each, int | np.integer) else each for each in given]
 
 
 @contextmanager
-def _usd_file(stage: PathLike | None) -> Iterator[Path | None]:
+def _usd_file(stage: Any) -> Iterator[Path | None]:
     """The scene as a USD file: itself, or a model's, which lasts as long as the block. Only a model imports MuJoCo."""
-    source = None if stage is None else existing(stage)
-    if source is None or source.suffix.lower() in USD_SUFFIXES:
+    source = stage if stage is None or _is_model(stage) else existing(stage)
+    if source is None or (isinstance(source, Path) and source.suffix.lower() in USD_SUFFIXES):
         yield source
         return
     from simtake.physics.loader import load_model
-    from simtake.physics.state import initial_data
+    from simtake.physics.state import initial_data, resting_data
     from simtake.physics.to_usd import write_model_stage
 
     with collecting() as warnings:
-        model = load_model(source)
+        model = load_model(source) if isinstance(source, Path) else source
     warn_all(each for each in warnings if "these are not simulated" not in each.lower())  # The model is only drawn.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, folders.STAGE)
-        write_model_stage(model, initial_data(model), file, Path(folder), tendons=False)
+        data = resting_data(model) if model is source else initial_data(model)
+        write_model_stage(model, data, file, Path(folder), tendons=False)
         yield file

@@ -206,7 +206,7 @@ class Recorder:
         """The success of each row that `envs` names. Environments that are not being kept are passed over."""
         if self._selection is None:
             if envs is not None:
-                raise InputError("envs= needs a recording of several environments: give record_arrays their origins.")
+                raise InputError("envs= needs a recording of several environments: give their origins, or num_envs.")
             (outcome,) = _per_env(success, np.arange(1), 1, by_number=False)
             return {0: outcome}
         total = self._selection.total

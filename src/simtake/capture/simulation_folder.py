@@ -13,14 +13,14 @@ from simtake.core.edit_series import Edits
 from simtake.core.errors import SimtakeError
 from simtake.core.files import PathLike
 from simtake.physics.from_usd.edited_stage import keep_stage_model
-from simtake.physics.from_usd.stage_binding import UserStage, user_stage
+from simtake.physics.from_usd.stage_binding import user_stage
 from simtake.physics.loader import source_files
 from simtake.physics.stored_model import save_compiled
 from simtake.physics.stored_source import save_source
 from simtake.physics.to_usd import ModelStage, write_model_stage
 from simtake.store import folders
-from simtake.store.journal.records import STEPS_VERSION
-from simtake.store.schema import SessionFacts, StepsFacts
+from simtake.store.model_scenes import steps_facts
+from simtake.store.schema import Channels, SessionFacts
 from simtake.store.tracks import standard_tracks
 from simtake.usd.mesh_package import package_meshes
 
@@ -38,6 +38,8 @@ def open_simulation(
     origins: np.ndarray | None = None,
     source_edits: Edits | None = None,
     common: mujoco.MjModel | None = None,
+    envs: list[int] | None = None,
+    channels: Channels | None = None,
 ) -> None:
     """Write the stage and the model, and open the journal for blocks.
 
@@ -51,6 +53,8 @@ def open_simulation(
         source_edits: How the model differs from what `files` compile to, if that is known already.
         common: For one of many recordings of a scene, the model that `model` is an edited copy of. That one is kept,
             and the meshes get a file of their own, so that all the recordings have the same assets.
+        envs: The numbers of the environments, if they are not counted from 0.
+        channels: For a journal of `qpos` and not of blocks, what its frames hold.
     """
     folder, assets = engine.folder, engine.folder / folders.ASSETS
     stage = folders.STAGE if origins is None else folders.ENVIRONMENT
@@ -63,12 +67,14 @@ def open_simulation(
     model, bodies = common or model, len(scene.body_ids)
     steps = steps_facts(scene)
     save_compiled(model, assets / "model.mjb")
-    facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb", steps=steps)
+    facts = SessionFacts().updated(timestep=model.opt.timestep, model=f"{folders.ASSETS}/model.mjb")
+    facts = facts.updated(qpos=steps) if channels else facts.updated(steps=steps)
     if files:
         source = save_source(model, files, assets / "source", source_edits)
         facts = facts.updated(source=source.relative_to(folder).as_posix())
+    entries, posed = standard_tracks(scene.paths[:bodies], scene.joints, velocities=True)
     engine.open(
-        standard_tracks(scene.paths[:bodies], scene.joints, velocities=True),
+        (entries, channels or posed),
         stage=stage,
         units=scene.units,
         fps=fps,
@@ -76,16 +82,9 @@ def open_simulation(
         metadata=metadata,
         facts=facts,
         libraries=["mujoco", *libraries],
-        envs=None if origins is None else list(range(len(origins))),
+        envs=None if origins is None else envs or list(range(len(origins))),
         origins=origins,
     )
-
-
-def steps_facts(scene: ModelStage | UserStage) -> StepsFacts:
-    """What `StateKinematics` needs to know of a stage."""
-    followers = list(scene.paths[len(scene.body_ids) :])
-    steps = StepsFacts(version=STEPS_VERSION, joints=scene.joint_ids.tolist(), followers=followers)
-    return steps.updated(bodies=scene.body_ids.tolist(), axes=scene.axes) if isinstance(scene, UserStage) else steps
 
 
 def remembered_files(source: PathLike | None) -> list[Path]:

@@ -9,19 +9,15 @@ import numpy as np
 
 from simtake.core.diagnostics import collecting
 from simtake.core.file_access import Confinement
-from simtake.core.scratch import scratch_folder
 from simtake.core.take import JointPrim
 from simtake.geometry import transforms
 from simtake.physics.from_usd.stage_binding import user_stage
 from simtake.physics.kinematics import body_poses
 from simtake.physics.skeleton import load_drawable
-from simtake.physics.stored_model import model_checksum
-from simtake.physics.to_usd import write_model_stage
 from simtake.physics.to_usd.prim_paths import PrimPaths
-from simtake.store import folders
+from simtake.store.model_scenes import lasting_scene, write_scene
 
 _SCALAR = (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE))
-_STAGES: dict[tuple[int, int], tuple[dict[int, str], Path | None, dict[str, JointPrim], list[str]]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,30 +118,16 @@ def load_figure(
         model = load_drawable(path, carrier)
     if own := user_stage(model):
         return Figure(model, dict(zip(own.body_ids.tolist(), own.paths, strict=True)), path, own.joints, warnings)
-    if not is_shown:
-        figure = without_stage(model)
-    else:
-        figure = with_stage(model, scratch) if scratch else with_lasting_stage(model)
+    figure = with_stage(model, scratch) if is_shown else without_stage(model)
     return replace(figure, warnings=[*warnings, *figure.warnings])
 
 
-def with_stage(model: mujoco.MjModel, scratch: Path) -> Figure:
-    folder = scratch / str(len(list(scratch.iterdir())))
-    folder.mkdir()
-    with collecting() as warnings:  # Every take that shows the figure has them.
-        scene = write_model_stage(
-            model, mujoco.MjData(model), folder / folders.STAGE, folder / folders.ASSETS, tendons=False
-        )
-    paths = dict(zip(scene.body_ids.tolist(), scene.paths, strict=False))
-    return Figure(model, paths, folder / folders.STAGE, scene.joints, warnings)
-
-
-def with_lasting_stage(model: mujoco.MjModel) -> Figure:
-    """The stage lasts as long as the process, since copies of a take name it too. Equal models share one."""
-    if (key := (model.nbuffer, model_checksum(model))) not in _STAGES:
-        figure = with_stage(model, scratch_folder())
-        _STAGES[key] = figure.paths, figure.stage, figure.joint_prims, figure.warnings
-    return Figure(model, *_STAGES[key])
+def with_stage(model: mujoco.MjModel, scratch: Path | None) -> Figure:
+    """`scratch` is as for `load_figure`. Tendons are hidden, since poses alone would leave them behind."""
+    if scratch:
+        (folder := scratch / str(len(list(scratch.iterdir())))).mkdir()
+    scene = write_scene(model, folder, tendons=False) if scratch else lasting_scene(model, tendons=False)
+    return Figure(model, dict(enumerate(scene.paths, 1)), scene.stage, scene.joints, scene.warnings)
 
 
 def without_stage(model: mujoco.MjModel) -> Figure:

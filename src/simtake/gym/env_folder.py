@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 import mujoco
-import numpy as np
 
 from simtake.capture.engine import Engine, new_engine
 from simtake.capture.model_watch import Depth, ModelCopy, ModelWatch
@@ -19,8 +18,9 @@ from simtake.core.files import PathLike
 from simtake.gym.data_finder import STORED, Opening
 from simtake.gym.scene_engines import SceneEngines
 from simtake.gym.wrappers import in_each, models_of, named_simulation
-from simtake.physics.copies import footprint, grid
+from simtake.physics.copies import display_grid
 from simtake.physics.loader import source_of
+from simtake.physics.state import resting_data
 from simtake.store.journal.blocks import Block
 from simtake.store.schema import to_json
 
@@ -120,11 +120,7 @@ class EnvFolder:
     def _set_up(self, model: mujoco.MjModel, about: _Description, seconds: float) -> Engine:
         with self.engines.adding() if self._models else self._setting_up as opened:
             engine = opened if isinstance(opened, Engine) else self.engines.first
-            data, count = mujoco.MjData(model), self._count
-            if model.nkey:
-                mujoco.mj_resetDataKeyframe(model, data, 0)
-            mujoco.mj_kinematics(model, data)  # Not mj_forward, which would call the program's callbacks.
-            spacing = math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1
+            data, count = resting_data(model), self._count
             names = _action_names(model, self._actions)
             open_simulation(
                 engine,
@@ -135,7 +131,7 @@ class EnvFolder:
                 bake=self._bake,
                 metadata=({"action_names": names} if names else {}) | about.registration | self._metadata,
                 libraries=["gymnasium"],
-                origins=None if count is None else grid(count, spacing),
+                origins=None if count is None else display_grid(model, data, count),
             )
         self._models[engine] = ModelCopy(model)
         if not engine.earlier_episodes:

@@ -320,6 +320,11 @@ def grid(count: int, spacing: float) -> np.ndarray:
     return spacing * np.column_stack([places - places.max() / 2, rows - rows.max() / 2, np.zeros(count)])
 
 
+def display_grid(model: mujoco.MjModel, data: mujoco.MjData, count: int) -> np.ndarray:
+    """(count, 3) origins at which to show environments that were simulated apart. `data` has had its kinematics."""
+    return grid(count, math.ceil(1.5 * np.ptp(footprint(model, data), axis=0)[:2].max()) or 1)
+
+
 def compile_grid(spec: mujoco.MjSpec, num_envs: int, spacing: float | None, source: object) -> mujoco.MjModel:
     """Compile copies of `spec`, `spacing` metres apart or else far enough not to touch."""
     count = checked_count(num_envs)

@@ -100,6 +100,15 @@ def diverged(data: mujoco.MjData, since: np.ndarray | None = None) -> bool:
     return any(counts[kind] and (since is None or counts[kind] != since[kind]) for kind in _DIVERGENCE)
 
 
+def resting_data(model: mujoco.MjModel) -> mujoco.MjData:
+    """The first keyframe, if any, after kinematics alone: `mj_forward` would call the program's callbacks."""
+    data = mujoco.MjData(model)
+    if model.nkey:
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_kinematics(model, data)
+    return data
+
+
 def initial_data(model: mujoco.MjModel) -> mujoco.MjData:
     """The first keyframe with its controls, after `mj_forward`.
 

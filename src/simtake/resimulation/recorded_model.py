@@ -22,6 +22,11 @@ from simtake.physics.to_usd.prim_paths import PrimPaths
 
 def check_simulated(take: Take, what: str) -> None:
     """Refuse a take that MuJoCo did not make. `what` names it."""
+    if "qpos" in take.simulation:
+        raise InputError(
+            f"There is no MuJoCo run in {what}: it was made from qpos alone, by record_qpos or from_qpos, so it has no "
+            "velocities or inputs to run again. To compare its poses with another run's, use `simtake diff`."
+        )
     if "state" not in take.simulation:
         raise InputError(
             f"The backend differs: {what} was not recorded from MuJoCo by simtake, so it holds no simulator "

@@ -1,5 +1,6 @@
 """From MuJoCo's states to frames. That is done as a journal is read, which keeps kinematics out of the user's loop."""
 
+import math
 import os
 import re
 import tempfile
@@ -17,6 +18,7 @@ from simtake.core.diagnostics import collecting
 from simtake.core.edit_series import Edits, checked_edits, merged
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, blocks
+from simtake.core.series import Series, stored_series
 from simtake.geometry.transforms import Units
 from simtake.physics.compat import SLEEP
 from simtake.physics.kinematics import body_velocities, run_kinematics
@@ -31,6 +33,11 @@ from simtake.store.schema import StepsFacts
 
 _OPTICS = (("cam", ("cam_xpos", "cam_xmat"), camera_poses), ("light", ("light_xpos", "light_xdir"), light_poses))
 _PLACES_NOTHING = re.compile(r"(tex|hfield|mesh|bvh|mat|actuator|dof|eq)_|(opt|vis)\.|.*_(matid|dataid|type|rgba)$")
+_COMPONENTS = {
+    "qpos": mujoco.mjtState.mjSTATE_QPOS,
+    "mocap_positions": mujoco.mjtState.mjSTATE_MOCAP_POS,
+    "mocap_wxyzs": mujoco.mjtState.mjSTATE_MOCAP_QUAT,
+}
 _BYTES_IN_MEMORY = 8 << 20
 """Of one episode's frames. The rest wait in a temporary file, since each of their arrays is read in turn."""
 
@@ -41,14 +48,17 @@ class StateKinematics:
     Args:
         units: Those of the stage, in which poses are stored.
         what: Names the model in an error.
+        velocities: False if the states have none.
 
     Attributes:
         shapes: The shape of one row of each array that `pose` gives.
         properties: The type and shape of each USD attribute that `pose` gives.
     """
 
-    def __init__(self, model: mujoco.MjModel, steps: StepsFacts, units: Units, what: object) -> None:
-        self.model, self._steps, self._units = model, steps, units
+    def __init__(
+        self, model: mujoco.MjModel, steps: StepsFacts, units: Units, what: object, *, velocities: bool = True
+    ) -> None:
+        self.model, self._steps, self._units, self._has_velocities = model, steps, units, velocities
         self._bodies = np.arange(1, model.nbody) if steps.bodies is None else np.array(steps.bodies, int)
         self._joints, is_own_stage = np.array(steps.joints, int), steps.bodies is None
         moving = sum(np.count_nonzero(is_tracking(model, kind)) for kind, _, _ in _OPTICS) if is_own_stage else 0
@@ -59,11 +69,23 @@ class StateKinematics:
         model.opt.enableflags &= ~SLEEP  # With sleeping, fixed bodies are placed only once.
         self._editor, self._data = ModelEditor(model), mujoco.MjData(model)
         self._soft = _soft_stage(model) if is_own_stage and has_deformables(model) else None
-        rest = Snapshot(model)
-        rest.read(self._data)
-        posed = self.pose(rest.state[None], {})
+        (rest := Snapshot(model)).read(self._data)
+        self._rest = rest.state
+        posed = self.pose(self._rest[None], {})
         self.shapes = {name: each.shape[1:] for name, each in posed.items()}
         self.properties = {name: (each.dtype, each.shape[1:]) for name, each in posed.items() if name.startswith("/")}
+
+    def states(self, arrays: Mapping[str, Array]) -> LazyArray:
+        """States at rest, from T rows of each of the `qpos_shapes` of the model."""
+
+        def read(start: int, stop: int) -> np.ndarray:
+            rows = np.tile(self._rest, (stop - start, 1))
+            for name, values in arrays.items():
+                first, width = start_of(self.model, _COMPONENTS[name]), math.prod(values.shape[1:])
+                rows[:, first : first + width] = np.reshape(values[start:stop], (stop - start, width))
+            return rows
+
+        return LazyArray((len(arrays["qpos"]), len(self._rest)), np.float64, read)
 
     def pose(self, states: np.ndarray, edits: Mapping[int, Edits]) -> dict[str, np.ndarray]:
         """A row for each state, by the name of a channel of the bodies' track or the path of an attribute.
@@ -73,23 +95,23 @@ class StateKinematics:
         """
         model, data, count = self.model, self._data, len(states)
         optics = [field for _, fields, _ in _OPTICS for field in fields] if self._steps.followers else []
-        sources = {field: getattr(data, field) for field in ("xpos", "xquat", "cvel", "subtree_com", *optics)}
+        moving = ("cvel", "subtree_com") if self._has_velocities else ()
+        sources = {field: getattr(data, field) for field in ("xpos", "xquat", *moving, *optics)}
         found = {field: np.empty((count, *source.shape)) for field, source in sources.items()}
         copies, soft = [(found[field], source) for field, source in sources.items()], defaultdict(list)
         for row in self._edited(count, edits):
             mujoco.mj_setState(model, data, states[row], INTEGRATION)
-            run_kinematics(model, data, optics=bool(optics), velocities=True)
+            run_kinematics(model, data, optics=bool(optics), velocities=self._has_velocities)
             for table, source in copies:
                 table[row] = source
             if self._soft:
                 for path, value in self._soft.deformed(data).items():
                     soft[path].append(value)
         qpos = states[:, start_of(model, mujoco.mjtState.mjSTATE_QPOS) :]
-        qvel = states[:, start_of(model, mujoco.mjtState.mjSTATE_QVEL) :]
         return {
             **self._of_bodies(found),
             "joint_positions": qpos[:, model.jnt_qposadr[self._joints]],
-            "joint_velocities": qvel[:, model.jnt_dofadr[self._joints]],
+            **(self._velocities(states, found) if moving else {}),
             **{path: (qpos[:, at] * factor).astype(np.float32) for path, (at, factor) in self._steps.axes.items()},
             **self._following(found),
             **{path: np.array(values) for path, values in soft.items()},
@@ -109,10 +131,16 @@ class StateKinematics:
 
     def _of_bodies(self, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         positions, wxyzs = (found[field].take(self._bodies, axis=1) for field in ("xpos", "xquat"))
-        linear, angular = body_velocities(self.model, SimpleNamespace(**found), self._bodies)
         return {
             "positions": self._units.positions_to_stage(positions),
             "orientations": self._units.wxyzs_to_stage(wxyzs).astype(np.float32),
+        }
+
+    def _velocities(self, states: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        qvel = states[:, start_of(self.model, mujoco.mjtState.mjSTATE_QVEL) :]
+        linear, angular = body_velocities(self.model, SimpleNamespace(**found), self._bodies)
+        return {
+            "joint_velocities": qvel[:, self.model.jnt_dofadr[self._joints]],
             "linear_velocities": linear.astype(np.float32),
             "angular_velocities": angular.astype(np.float32),
         }
@@ -183,6 +211,12 @@ class EpisodeFrames:
         self._total, self._applied = merged(edits.values()), applied
 
 
+def qpos_shapes(model: mujoco.MjModel) -> dict[str, tuple[int, ...]]:
+    """The arrays that place a model's bodies, by the names that they are stored under."""
+    mocap = {"mocap_positions": (model.nmocap, 3), "mocap_wxyzs": (model.nmocap, 4)} if model.nmocap else {}
+    return {"qpos": (model.nq,), **mocap}
+
+
 def placing_edits(edits: Edits) -> Edits:
     """Those that a frame may depend on."""
     return {field: values for field, values in edits.items() if not _PLACES_NOTHING.match(field)}
@@ -191,6 +225,14 @@ def placing_edits(edits: Edits) -> Edits:
 def lazy_frames(frames: Any, name: str, shape: tuple[int, ...], dtype: Any) -> LazyArray:
     """One array of an episode's frames. `frames` is a function that gives its `EpisodeFrames`."""
     return LazyArray(shape, np.dtype(dtype), partial(_rows, frames, name, dtype))
+
+
+def lazy_properties(kinematics: StateKinematics, frames: Any, times: Array) -> dict[str, Series]:
+    """The USD attributes among an episode's frames. `frames` is as for `lazy_frames`."""
+    return {
+        path: stored_series(times, lazy_frames(frames, path, (len(times), *shape), dtype))
+        for path, (dtype, shape) in kinematics.properties.items()
+    }
 
 
 def _rows(frames: Any, name: str, dtype: Any, start: int, stop: int) -> np.ndarray:

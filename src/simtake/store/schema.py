@@ -188,7 +188,7 @@ class Continuation(Document):
 
 
 class StepsFacts(Document):
-    """A journal holds MuJoCo's steps and states, from which the frames are computed.
+    """A journal holds MuJoCo's steps and states, or its `qpos`, from which the frames are computed.
 
     Attributes:
         bodies: The ids of the recorded bodies, if those are not all but the world.
@@ -217,6 +217,7 @@ class SessionFacts(Provenance):
         suffix: That of the session file that the journal becomes.
         continues: Only in a journal that adds to a finished session.
         steps: Only in a journal of MuJoCo's steps.
+        qpos: Only in a journal whose frames hold `qpos` in place of poses.
         stage_takes: Only in the Stage Recorder's journal. It is a `TakePlan`, which needs OpenUSD to be checked.
     """
 
@@ -230,6 +231,7 @@ class SessionFacts(Provenance):
     suffix: Text | None = None
     continues: Continuation | None = None
     steps: StepsFacts | None = None
+    qpos: StepsFacts | None = None
     stage_takes: Any = None
 
     @model_validator(mode="after")

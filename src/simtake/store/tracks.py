@@ -13,6 +13,8 @@ from simtake.store.schema import ChannelDescriptor, Channels
 from simtake.store.session import Session, StoredEpisode
 
 CLOCK, BODIES = "meta/time", "state/bodies"
+QPOS = "simtake/qpos"
+"""In a journal, the group that holds `qpos` and any mocap poses, from which `BODIES` is computed."""
 _SECONDS = ChannelDescriptor((), "f8", units="seconds")
 CLOCK_CHANNELS = {"sim_time": _SECONDS, "physics_step": ChannelDescriptor((), "i8"), "wall_time": _SECONDS}
 

@@ -36,7 +36,7 @@ from simtake.store.journal.blocks import (
 from simtake.store.journal.index import Gap, Index, Span
 from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.offsets import Offsets
-from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames
+from simtake.store.mujoco_frames import EpisodeFrames, StateKinematics, lazy_frames, lazy_properties
 from simtake.store.schema import Header, Provenance, SeriesKind, StepsFacts
 from simtake.store.tracks import BODIES, CLOCK
 
@@ -108,10 +108,7 @@ class BlockEpisodes:
                 for name, each in layout[BODIES].items()
             },
         }
-        properties = {
-            path: stored_series(times, lazy_frames(frames, path, (len(times), *shape), dtype))
-            for path, (dtype, shape) in kinematics.properties.items()
-        }
+        properties = lazy_properties(kinematics, frames, times)
         series: dict[SeriesKind, dict[str, Series]] = {"channels": found.channels, "properties": properties}
         return Derived(tracks, series | {"simulation": found.simulation}, found.gaps)
 

@@ -337,7 +337,7 @@ class Index:
         return clock if clock is not None and clock.ndim == 1 else np.zeros(self.rows)
 
     def _session(self, record: SessionRecord, start: int) -> None:
-        """The header may be given again at any time, and so may the channels between the episodes of one row."""
+        """The header may come again at any time, and the channels before any frame or between one row's episodes."""
         first, self.header = self.header is None, record.header
         channels = {
             group: {
@@ -352,7 +352,7 @@ class Index:
             self.origins = np.array(record.origins, np.float64).reshape(self.rows, 3)
         if self.layouts[-1:] != [channels]:
             self._spans.close_damaged(start)
-            _expect(first or (self.rows == 1 and not self._spans.open), "a change of channels")
+            _expect(first or ((self.rows == 1 or not self.frames) and not self._spans.open), "a change of channels")
             self.layouts.append(channels)
             self._frame_size = records.frame_layout(channels, self.rows)[1]
 

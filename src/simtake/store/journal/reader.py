@@ -24,9 +24,11 @@ from simtake.store.journal.lazy_tables import MappedFile, Table
 from simtake.store.journal.offsets import Offsets
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode
+from simtake.store.tracks import BODIES
 
 if TYPE_CHECKING:
     from simtake.store.journal.block_reader import BlockEpisodes
+    from simtake.store.journal.qpos_reader import QposFrames
 
 _BUFFER_BYTES = 256 << 10
 """With the usual 8 kB, checking a large frame takes two calls to the system."""
@@ -48,8 +50,8 @@ def read_journal(path: Path, descriptor: int | None = None) -> tuple[Session, bo
             raise InputError(f"{path.parent} holds no frames: the recording stopped while it was being set up.")
         pieces = MappedFile(file, index.size, index.expansions, path)
         header, episode = index.header, _Episodes(path, pieces, index, index.header).episode
-        if header.facts.steps:
-            header = replace(header, facts=header.facts.without("steps"))
+        if header.facts.steps or header.facts.qpos:
+            header = replace(header, facts=header.facts.without("steps", "qpos"))
     except BaseException:
         file.close()
         raise
@@ -82,6 +84,15 @@ def _steps_reader(path: Path, file: MappedFile, index: Index, header: Header) ->
     if steps.version not in (1, records.STEPS_VERSION):
         raise InputError(f"Cannot read {path}: its steps are of version {steps.version}. Upgrade simtake to open it.")
     return (StepEpisodes if steps.version == 1 else BlockEpisodes)(path, file, index, header, steps)
+
+
+def qpos_reader(path: Path, header: Header) -> "QposFrames | None":
+    """For a journal of `qpos`. Only then is MuJoCo imported."""
+    if header.facts.qpos is None:
+        return None
+    from simtake.store.journal.qpos_reader import QposFrames
+
+    return QposFrames(path, header)
 
 
 def _placed(start_time: float, times: np.ndarray) -> np.ndarray:
@@ -156,7 +167,7 @@ class _Episodes:
                 by_name[schema.description.kind, schema.description.name, schema.description.row].append(schema)
         self._samples = {key: _SeriesRecords(file, index.rows, schemas) for key, schemas in by_name.items()}
         self._events = [place for place, _ in index.events]
-        self._steps = _steps_reader(path, file, index, header)
+        self._steps, self._qpos = _steps_reader(path, file, index, header), qpos_reader(path, header)
 
     def _read_tables(self, layout: int) -> dict[str, dict[str, Table]]:
         channels, rows = self._index.layouts[layout], self._index.rows
@@ -181,8 +192,11 @@ class _Episodes:
             shared = {key: value for key, value in self._header.metadata.items() if key == "action_names"}
         else:
             tracks = self._tracks(span)
+            series |= self._qpos.derive(number, tracks) if self._qpos else {}
 
         def attributes(group: str, name: str) -> Mapping[str, Any]:
+            if self._qpos and group == BODIES:
+                return self._qpos.attributes.get(name, {})
             return (self._views.get(group, {}).get(name) or index.layouts[span.layout][group][name]).attributes
 
         events: list[Event] = []
@@ -224,7 +238,7 @@ class _Episodes:
             group: {name: table.column(span.row, span.first_frame, span.stop_frame) for name, table in tables.items()}
             for group, tables in self._tables(span.layout).items()
         }
-        if missing := self._groups.difference(tracks, self._views):
+        if missing := self._groups.difference(tracks, self._views, [BODIES] if self._qpos else []):
             raise InputError(f"Cannot read {self._path}: it has no channels for the track {min(missing)}.")
         try:
             add_views(tracks, self._views)

@@ -20,6 +20,7 @@ from simtake.store.journal.blocks import BLOCK_HEAD, edits_in
 from simtake.store.journal.documents import SchemaRecord, parse_record
 from simtake.store.journal.index import Index
 from simtake.store.journal.pictures import expand
+from simtake.store.journal.reader import qpos_reader
 from simtake.store.journal.records import CHECKSUM, EXPANDED, FILE_HEAD, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind
 from simtake.store.schema import SERIES_KINDS, Header, add_views
 from simtake.store.session import Session, StoredEpisode
@@ -28,6 +29,7 @@ from simtake.store.tracks import BODIES, CLOCK
 
 if TYPE_CHECKING:
     from simtake.store.journal.live_model import LiveModel
+    from simtake.store.journal.qpos_reader import QposFrames
 
 _BLOCK = 1 << 18
 _MOST_BLOCKS = 128
@@ -79,6 +81,8 @@ class Tail:
         self._rows: dict[int, _Row] = {}
         self._simulated: Header | None = None  # The header, if the journal holds steps and no frames.
         self._model: LiveModel | None = None
+        self._stated: Header | None = None  # The header as the journal has it.
+        self._qpos: QposFrames | None = None
         self._marks = deque[tuple[int, int, int, int]](maxlen=_MOST_MARKS)  # Place, checksum, frames, episodes.
 
     @property
@@ -118,6 +122,8 @@ class Tail:
         frame = self._frame or memoryview(bytearray(records.frame_layout(channels, rows)[1]))
         tracks: dict[str, Any] = records.frame_arrays(channels, rows, frame)
         derived = {} if self._frame else self._derive(tracks, rows)
+        self._qpos = self._qpos or qpos_reader(self.path, self._stated or header)
+        derived |= self._qpos.derive_rows(tracks) if self._qpos else {}
         add_views(tracks, header.views)
         # The environments pass for the frames of one episode, and so are converted all at once.
         series: Any = {kind: {} for kind in SERIES_KINDS}
@@ -191,13 +197,13 @@ class Tail:
         return frame
 
     def _note(self, kind: int, payload: bytes) -> None:
-        if kind == Kind.SESSION and self.index is None:
+        if kind == Kind.SESSION and (self.index is None or not (self.frames or self._simulated)):
             opening = records.file_head() + records.record(Kind.SESSION, payload)
             self.index = Index(self.path, BufferedReader(BytesIO(opening)))
             # Each call to the system hands the interpreter to and fro, so the model's files are not looked for.
             if header := self.index.header:
                 has_blocks = header.facts.steps and header.facts.steps.version == records.STEPS_VERSION
-                self._simulated = header if has_blocks else None
+                self._stated, self._simulated = header, header if has_blocks else None
                 self.index.header = replace(header, facts=header.facts.without("model", "source"))
             return
         document = parse_record(kind, payload)

@@ -62,6 +62,7 @@ class JournalWriter:
         self._repeat_at = _FIRST_REPEAT
         self._buffer = memoryview(bytearray())
         self._step_keys = ""
+        self._described: tuple[Header, list[int] | None, np.ndarray | None]
         self._framed: dict[int, float] = {}  # By row, the time of the latest block.
         with writing(path):
             try:
@@ -72,6 +73,7 @@ class JournalWriter:
 
     def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
         """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
+        self._described = header, envs, origins
         stored = {
             group: {
                 name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.attributes}
@@ -100,6 +102,11 @@ class JournalWriter:
         self._buffer = memoryview(bytearray(RECORD_HEAD.pack(0, Kind.FRAME, size) + bytes(size)))
         self.frame = records.frame_arrays(channels, rows, self._buffer[RECORD_HEAD.size :])
         self._arrays = [(group, *each) for group, arrays in self.frame.items() for each in arrays.items()]
+
+    def change_channels(self, channels: Channels) -> None:
+        """Queue another layout, before the first frame."""
+        header, envs, origins = self._described
+        self.describe(header, channels, envs, origins)
 
     def begin(self, rows: list[int], time: float, metadata: Mapping[str, Any] | None, step_keys: str = "") -> str:
         """Queue the beginning of an episode in some rows. Returns its date, which `end` needs.

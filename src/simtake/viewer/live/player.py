@@ -9,7 +9,6 @@ import mujoco
 import numpy as np
 from pxr import Sdf
 
-from simtake.capture.simulation_folder import steps_facts
 from simtake.capture.timeline import Timeline
 from simtake.core.diagnostics import warn
 from simtake.core.edit_series import Edits
@@ -21,6 +20,7 @@ from simtake.physics.loader import load_model
 from simtake.physics.state import Snapshot, diverged, initial_data
 from simtake.physics.to_usd import write_model_stage
 from simtake.store import folders
+from simtake.store.model_scenes import steps_facts
 from simtake.store.mujoco_frames import StateKinematics
 from simtake.usd import values
 from simtake.usd.live_poses import PoseWriter, world_poses
