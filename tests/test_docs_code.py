@@ -148,6 +148,14 @@ def shared(folder):
         shutil.copyfile(file, copy)
 
 
+def datasets():
+    """Real LeRobot and Minari datasets, and the latter's model."""
+    need(SHARED_DATA.is_dir(), f"the shared test data is not at {SHARED_DATA}")
+    folders = {"gr1_dataset": "lerobot/gr1_v20", "door-human-v2": "minari/door_human_v2"}
+    for name, folder in (folders | {"adroit_door": "models/adroit_door"}).items():
+        Path(name).symlink_to(SHARED_DATA / "logs" / folder)
+
+
 def opengl():
     try:
         open_context()[0].close()
@@ -171,6 +179,7 @@ INPUTS = {
     "layout-files": [jar_layouts],
     "layouts": [clone],
     "lerobot": [opengl, partial(recordings, "out", seconds=0.2)],
+    "logs": [datasets],
     "mcap-csv": [partial(recordings, "out")],
     "notebooks": [partial(recordings, "out", "other", seconds=0.6)],
     "recording": [robot, scene],

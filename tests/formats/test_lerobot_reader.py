@@ -144,6 +144,8 @@ def test_an_export_reads_back_as_the_same_steps_and_exports_to_the_same_tables(t
         ]
         assert simtake.export(recording, tmp_path / "b", format="lerobot", cameras="front") == []
         simtake.export(recording, tmp_path / "c.hdf5")
+        with pytest.raises(InputError, match="is what is being exported"):
+            simtake.export(recording, tmp_path / "a", format="lerobot", overwrite=True)
     assert_array_equal(
         *([each["reward"] for each in data] for data in (ours, simtake.Dataset(tmp_path / "c.hdf5", "reward")))
     )

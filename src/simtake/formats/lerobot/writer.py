@@ -12,6 +12,7 @@ import numpy as np
 
 from simtake.core import progress
 from simtake.core.diagnostics import collecting, warn_all
+from simtake.core.errors import InputError
 from simtake.core.extras import require
 from simtake.core.files import PathLike
 from simtake.core.take import Take
@@ -94,6 +95,8 @@ def write_lerobot(
 def export_lerobot(request: ExportRequest, *, measure: Sequence[str] | None = None, **options: Any) -> None:
     """`write_lerobot` for `simtake.export`."""
     _arrow("pyarrow.parquet")
+    if request.recording is not None and request.recording.path.resolve() == request.file.resolve():
+        raise InputError(f"{request.file} is what is being exported, and would lose by it. Choose another name.")
     request = with_measurements(request, measure, as_observations=True, spelling=observation_key)
     options["observations"] = request.measured
     metadata = None if request.recording is None else request.recording.metadata

@@ -129,7 +129,7 @@ class _Dataset:
         if len(distinct := set(tasks := self._tasks(number, file, rows))) > 1:
             channels.setdefault("task", Series(times, tasks, "held"))
         elif any(distinct):
-            metadata["task"] = tasks[0]
+            metadata = {"task": tasks[0]} | {key: each for key, each in metadata.items() if key != "task"}
         flags = getattr(channels.get("success"), "values", None)
         fields = {
             "number": number,
