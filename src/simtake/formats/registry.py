@@ -164,6 +164,12 @@ READERS = (
         options=(*_LOG, _STORED_ORDER, _CONTROL_RATE, _TIME_UNIT),
     ),
     Reader("logs", "simtake.formats.logs.foxglove:read_foxglove", (".mcap",), options=_LOG),
+    Reader(
+        "motion files",
+        "simtake.formats.logs.motion_files:read_motion",
+        (".npz", ".npy"),
+        options=(*_LOG, _STORED_ORDER, _CONTROL_RATE, _TIME_UNIT),
+    ),
     Reader("USD stages", "simtake.formats.usd:read_usd", USD_SUFFIXES),
     Reader("sessions", "simtake.formats.session:read_recording"),
 )
