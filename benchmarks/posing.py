@@ -10,6 +10,7 @@ import numpy as np
 import simtake
 from simtake.core.lazy import blocks, row_bytes
 from simtake.formats.logs.root_poses import pose_places
+from simtake.physics.compat import delete
 
 from measuring import Result, best_of, peak_megabytes, seconds
 
@@ -30,7 +31,7 @@ def read(file: Path) -> None:
 def _bare_model() -> mujoco.MjModel:
     spec = mujoco.MjSpec.from_file(str(MODEL))
     for each in [*(geom for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_MESH), *spec.meshes]:
-        spec.delete(each)
+        delete(spec, each)
     return spec.compile()
 
 
@@ -55,5 +56,7 @@ def motion_file() -> list[Result]:
         most, least = (peak_megabytes(_READ, file) for file in (long, short))
     return [
         Result("A million frames of the G1 as body poses", seconds(ours), seconds(plain), ours / plain, 1.5, True),
-        Result("Its memory, against a tenth of the frames", f"{most:.0f} MB", f"{least:.0f} MB", most / least, 1.5, True),
+        Result(
+            "Its memory, against a tenth of the frames", f"{most:.0f} MB", f"{least:.0f} MB", most / least, 1.5, True
+        ),
     ]

@@ -6,6 +6,7 @@ import closing
 import evaluating
 import gymnasium_steps
 import playing
+import posing
 import rendering
 import sessions
 import settling
@@ -40,6 +41,7 @@ BENCHMARKS = [
     closing.closing,
     closing.closing_and_baking,
     training.dataset,
+    posing.motion_file,
     evaluating.kept_episodes,
     playing.studio_seek,
     playing.studio_first_picture,

@@ -1,5 +1,6 @@
 """The poses and velocities of a model's bodies, by MuJoCo's forward kinematics."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,15 +47,24 @@ def body_poses(
         inputs: Other arrays of the model or `data` to set, such as `mocap_pos`, each with its T rows.
     """
     data = mujoco.MjData(model) if data is None else data
-    state, xpos, xquat, run = data.qpos, data.xpos, data.xquat, mujoco.mj_kinematics
-    positions, wxyzs = np.empty((len(qposes), *xpos.shape)), np.empty((len(qposes), *xquat.shape))
-    for row, qpos in enumerate(qposes):
-        state[:] = qpos
+    ids, frames = np.arange(model.nbody)[bodies], len(qposes)
+    first, stop = (int(ids.min()), int(ids.max()) + 1) if len(ids) else (0, 0)
+    # Rows are copied as bytes: with NumPy's indexing, that takes half as long as a humanoid's kinematics.
+    state, xpos, xquat = (each.data for each in (data.qpos, data.xpos[first:stop], data.xquat[first:stop]))
+    load = io.BytesIO(np.asarray(qposes, np.float64).reshape(frames, model.nq).tobytes()).readinto
+    points, rotations, run = bytearray(), bytearray(), mujoco.mj_kinematics
+    for row in range(frames):
+        load(state)
         for array, rows in inputs:
             array[:] = rows[row]
         run(model, data)
-        positions[row], wxyzs[row] = xpos, xquat
-    return positions[:, bodies], wxyzs[:, bodies]
+        points += xpos
+        rotations += xquat
+    positions = np.frombuffer(points).reshape(frames, stop - first, 3)
+    wxyzs = np.frombuffer(rotations).reshape(frames, stop - first, 4)
+    if np.array_equal(ids, np.arange(first, stop)):
+        return positions, wxyzs
+    return positions[:, ids - first], wxyzs[:, ids - first]
 
 
 def body_matrix(data: mujoco.MjData, body: int) -> np.ndarray:

@@ -24,6 +24,8 @@ _ROSTOPIC = ("%time", "field.header.stamp")
 """The nanoseconds that `rostopic echo -p` writes."""
 _LATEST = 1e10
 """More seconds than have passed since 1970."""
+_SHORTEST = 5e-5
+"""Smaller steps may be of days, which is how a spreadsheet counts dates."""
 _ADVICE = "Give time_unit= (--time-unit) as s, ms, us or ns, or else the rate as control_rate= (--control-rate)."
 
 
@@ -56,7 +58,7 @@ def seconds(readings: np.ndarray, title: str, unit: str | None, given: object) -
         raise InputError(f"{given}: the unit of {title!r} is not one that is known. {_ADVICE}")
     steps = np.diff(readings)
     step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
-    if step >= 1 or np.abs(readings).max(initial=0) > _LATEST:
+    if step >= 1 or 0 < step < _SHORTEST or np.abs(readings).max(initial=0) > _LATEST:
         raise InputError(
             f"{given} does not say the unit of {title!r}, which goes from {readings[0]:.15g} in steps of {step:.6g}. "
             + _ADVICE
@@ -64,13 +66,19 @@ def seconds(readings: np.ndarray, title: str, unit: str | None, given: object) -
     return readings
 
 
+def rebased(times: np.ndarray) -> tuple[float, np.ndarray]:
+    """A start, and the seconds since. Dates are rounded to a microsecond, since a float holds no more of them."""
+    return (float(times[0]), np.round(times - times[0], 6)) if times[0] > _LATEST / 100 else (0.0, times)
+
+
 def date_seconds(cell: str) -> float | None:
-    """An ISO 8601 date and time as seconds since 1970, in UTC unless it has a zone; or a time of day."""
+    """Seconds since 1970, in UTC unless it has a zone, or since midnight. None for 01/02/2025, which is ambiguous."""
     text = cell.strip()
     try:
         if re.match(r"\d\d?:\d\d:\d\d", text):
             moment = datetime.combine(datetime.fromtimestamp(0, UTC), time.fromisoformat("0" * (text[1] == ":") + text))
         else:
+            text = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", text)
             moment = datetime.fromisoformat(re.sub(r"^(\d{4})/(\d\d)/", r"\1-\2-", text))
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except ValueError:

@@ -145,7 +145,7 @@ class _Episodes:
         moving = [*joints, *(place for pose in layout.poses.values() for place in pose.places)]
         gaps = _Gaps(numbers, sorted(self._gappy))
         frames = gaps.rows_with_any(moving) if moving else np.arange(len(rows))
-        times = self._times(numbers, rows, frames)
+        start, times = clocks.rebased(self._times(numbers, rows, frames))
         if not moving and self._table.is_export and (times >= 0).any():
             frames = frames[times >= 0]
         values, warnings = numbers if len(frames) == len(rows) else rows_of(numbers, frames), []
@@ -170,7 +170,7 @@ class _Episodes:
             positions=positions,
             wxyzs=wxyzs,
             channels=channels,
-            fields={"warnings": warnings, **self._fields(numbers[0], number)},
+            fields={"warnings": warnings, "start_time": start, **self._fields(numbers[0], number)},
         )
 
     def _fields(self, first: np.ndarray, number: int) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -26,8 +26,16 @@ _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-"}
 _FLAGS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _UNIT = re.compile(r"[\[(]?(s|secs?|seconds|[mnuµμ]s|rad|radians|deg|degrees|°|[mc]?m|N|Nm)(/\S+)?[\])]?")
-_COMMENT = ("#", "%", "//")
-EXPORT_TITLES = (
+_COMMENT = re.compile(r"%|//|#(?!N/A$|[A-Z/0]+[!?]$)")
+"""A spreadsheet's errors, such as `#DIV/0!`, are no comments."""
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_FORMATTED = re.compile(
+    r"\([\d.,\s]+\)|[\d.,\s]+-|-?\d{1,3}([.,'\s])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?|[-\d.,]+ ?(°|deg|rad)"
+)
+"""Numbers as a spreadsheet may show them: `(1.5)`, `1.5-`, `1,234.5` or `90°`."""
+_NOT_WRITTEN = re.compile(r",0\d")
+"""In an export, `007` is text."""
+_EXPORT_TITLES = (
     ["episode", "time_s"],
     ["episode", "env", "time_s"],
     ["episode", "success", "time_s"],
@@ -76,7 +84,7 @@ class TextTable:
     def __init__(self, path: Path, given: object) -> None:
         self._path, self.given = path, given
         self.warnings: list[str] = []
-        self._marks: dict[str, dict[int, tuple[int, str]]] = {".": {}, ",": {}}  # By column, a line and its cell.
+        self._marks: dict[str, set[int]] = {".": set(), ",": set()}  # The columns that have each.
         self._starts: list[tuple[int, int, int]] = []  # Of each block: its row, its offset, and the lines before it.
         self._block = lru_cache(maxsize=1)(self._read_block)
         csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
@@ -88,7 +96,9 @@ class TextTable:
             self._find_header(list(islice(self._rows(stream, 0), _SAMPLE_LINES)))
             stream.seek(0)
             self._read_numbers(stream)
-        self._check_columns()
+        if not self._is_verbatim:
+            self._check_columns()
+            self._check_marks()
 
     def cell(self, row: int, column: int) -> str:
         """A cell's own text."""
@@ -143,7 +153,7 @@ class TextTable:
             (sample[0], None, sample[0].line + 1) if self._is_verbatim else _heading(sample)
         )
         if not self._first_line:
-            raise InputError(f"{self.given} is not a table of numbers: none of its first rows is mostly numbers.")
+            raise InputError(f"{self.given} has no rows of numbers, or none among its first {_SAMPLE_LINES} lines.")
         self._header, self.has_header = header.cells if header else None, header is not None
         if header:
             titles = header.cells if self._is_verbatim else _titles(header.cells, units.cells if units else [])
@@ -163,7 +173,7 @@ class TextTable:
             if line < self._first_line or cells == self._header:
                 continue
             if not self._is_verbatim and _is_note(cells, self._width):
-                notes += [] if cells[0].startswith(_COMMENT) else [line]
+                notes += [] if _COMMENT.match(cells[0]) else [line]
             elif len(cells) == width:
                 yield row
             elif len(cells) >= self._width and _used_width(cells) <= width:
@@ -207,13 +217,14 @@ class TextTable:
     def _converted(self, place: int, cells: Sequence[str], block: list[_Row]) -> np.ndarray:
         """A block of one column as numbers. What its cells are is noted."""
         column, joined = self.columns[place], "".join(cells)
-        column.is_whole &= not joined.strip("0123456789- ") and not re.search("[.,eEn]", joined)
+        column.is_whole &= not joined.strip("0123456789- ")
         for mark, found in self._marks.items():
-            if place not in found and mark in joined:
-                found[place] = next((row.line, cell) for row, cell in zip(block, cells, strict=True) if mark in cell)
+            if mark in joined:
+                found.add(place)
         if "," in joined and not self._is_verbatim:
             cells = [cell.replace(",", ".") for cell in cells]
-        if "_" not in joined:  # Python would read 1_0 as ten.
+        is_spelled = self._is_verbatim and _NOT_WRITTEN.search(",".join(["", *cells]))
+        if "_" not in joined and not is_spelled:  # Python would read 1_0 as ten.
             try:
                 values = np.array([float(cell) if cell else _EMPTY for cell in cells])
                 column.numbers += int(is_filled(values).sum())
@@ -232,29 +243,41 @@ class TextTable:
     def _number(self, cell: str) -> float | None:
         if not self._is_verbatim and (word := cell.strip().casefold()) in _MISSING | _FLAGS.keys():
             return _FLAGS.get(word, _EMPTY)
-        if _NUMBER.fullmatch(cell.strip()):
+        if _NUMBER.fullmatch(cell.strip()) and not (self._is_verbatim and _NOT_WRITTEN.search(f",{cell}")):
             return float(cell.replace("\N{MINUS SIGN}", "-")) if "," not in cell else None
         return None if cell else _EMPTY
 
     def _check_columns(self) -> None:
-        """Refuse what would lose a column of numbers, or read one a thousand times off."""
+        """Refuse what would turn a column of numbers into text."""
         for place, column in enumerate(self.columns):
-            if column.texts and not self._is_verbatim and (column.numbers > column.texts or not self.has_header):
-                if not column.numbers and not place:
-                    continue  # Dates, which may be the clock.
-                line, cell = column.first_text
+            line, cell = column.first_text
+            is_numeric = column.numbers > column.texts or _FORMATTED.fullmatch(cell.strip())
+            if column.texts and (is_numeric or (not self.has_header and (place or column.numbers))):
                 raise InputError(
-                    f"{self.given}, line {line}: {cell[:60]!r} is not a number, in column "
+                    f"{self.given}, line {line}: {cell[:60]!r} is not a plain number, in column "
                     f"{repr(column.title) if column.title else place + 1}."
                 )
-        points, commas = (
-            [each for place, each in found.items() if not self.columns[place].texts] for found in self._marks.values()
-        )
-        if points and commas:
-            raise InputError(
-                f"{self.given} has both {points[0][1]!r} on line {points[0][0]} and {commas[0][1]!r} on line "
-                f"{commas[0][0]}, so one of the marks may separate thousands. Save it with one decimal mark only."
-            )
+        blank = [
+            each.title or place + 1
+            for place, each in enumerate(self.columns[: self._width])
+            if not each.numbers + each.texts and (each.title or not self.has_header)
+        ]
+        if blank and not self.is_export:
+            self.warnings.append(f"Columns without a value are left out: {listing(blank)}.")
+
+    def _check_marks(self) -> None:
+        """Refuse `1,234` where the other mark is in use too, unless a number such as `0,5` shows it to be decimal."""
+        marked = {mark: [each for each in found if not self.columns[each].texts] for mark, found in self._marks.items()}
+        if not marked[","] or not (marked["."] or self._separator == ","):
+            return
+        for mark, places in marked.items():
+            rows = map(self._row, range(len(self.numbers)))
+            cells = ((row.line, row.cells[each].strip()) for row in rows for each in places if mark in row.cells[each])
+            if (first := next(cells, None)) and all(_GROUPED.fullmatch(cell) for _, cell in chain([first], cells)):
+                raise InputError(
+                    f"{self.given}, line {first[0]}: the {mark!r} in {first[1]!r} may be a decimal mark, or separate "
+                    "thousands. Save the table with decimal points, and no separator of thousands."
+                )
 
 
 def _version(path: Path) -> tuple[int, int]:
@@ -263,7 +286,7 @@ def _version(path: Path) -> tuple[int, int]:
 
 
 def _is_export(titles: Sequence[str]) -> bool:
-    return any(titles[: len(leading)] == leading for leading in EXPORT_TITLES)
+    return any(titles[: len(leading)] == leading for leading in _EXPORT_TITLES)
 
 
 def _is_number(cell: str) -> bool:
@@ -281,9 +304,14 @@ def _used_width(cells: Sequence[str]) -> int:
 
 def _is_note(cells: Sequence[str], width: int) -> bool:
     """Whether a row is a comment, or a remark that does not reach across the table."""
-    if cells[0].startswith(_COMMENT):
-        return cells[0].casefold() not in _MISSING
-    return cells[0][:1].isalpha() and 2 * _used_width(cells) <= width and all(map(_is_text, filter(None, cells)))
+    if _COMMENT.match(cells[0]):
+        return True
+    return (
+        bool(cells[0])
+        and not cells[0][0].isdigit()
+        and 2 * _used_width(cells) <= width
+        and all(map(_is_text, filter(None, cells)))
+    )
 
 
 def _separator(lines: Sequence[str]) -> str:
@@ -352,7 +380,7 @@ def _is_numbering(cells: Sequence[str], header: _Row | None) -> bool:
 
 def _uncommented(row: _Row) -> _Row:
     """NumPy writes its header as a comment."""
-    if not row.cells[0].startswith("#") or row.cells[0].casefold() in _MISSING:
+    if not row.cells[0].startswith("#") or not _COMMENT.match(row.cells[0]):
         return row
     first = row.cells[0].lstrip("# ")
     return _Row(row.line, [first, *row.cells[1:]] if first else row.cells[1:])
