@@ -6,6 +6,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import tabular
+
 import recordings
 import robots
 import typed
@@ -38,5 +40,7 @@ TARGETS = {
     "scene": Target(typed.scene_seeds, _in_settings_file, typed.build_scene),
     "experiment": Target(typed.experiment_seeds, _in_settings_file, typed.plan_experiment),
     "settings": Target(typed.settings_seeds, typed.mutate_settings, typed.read_settings),
+    "table": Target(tabular.table_seeds, tabular.mutate_table, tabular.read_table),
+    "motion": Target(tabular.motion_seeds, tabular.mutate_motion, tabular.read_motion),
     "urdf": Target(robots.urdf_seeds, partial(in_xml, words=robots.WORDS), robots.load_urdf),
 }

@@ -1,6 +1,7 @@
 """Tables as logs: as people save them, as real robots wrote them, and as simtake exports them."""
 
 import pickle
+from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -31,8 +32,7 @@ def in_small_blocks(tmp_path, monkeypatch, request):
 
 
 def opened(text, **options):
-    with open("log.csv", "wb") as stream:  # noqa: PTH123
-        stream.write(text if isinstance(text, bytes) else text.encode())
+    Path("log.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     return simtake.open("log.csv", **options)
 
 
@@ -208,6 +208,9 @@ def episode(seed, **fields):
         "single": Series(times[:2], rng.normal(size=(2, 1))),
         "reward": Series(times, np.array([1.5, np.nan, -np.inf, 0])),
         "count": Series(times, np.arange(4)),
+        "stamp": Series(times, np.arange(4) + 2**62),
+        "finger": Series(times, np.arange(4)[:, None]),
+        "finger_1": Series(times[:2], np.arange(2)),
         "distance_m": Series(times, rng.normal(size=4)),
         "elbow_rad": Series(times, rng.normal(size=4)),
         "force": Series(times, rng.normal(size=(4, 3)), parts=("x_N", "y_N", "z_N")),
@@ -261,3 +264,15 @@ def test_text_is_not_read_from_a_file_that_has_changed():
     opened(CLEAN)
     with pytest.raises(InputError, match="has changed since it was opened"):
         take.channels["note"].values[5]
+
+
+def test_an_export_of_the_first_release_reads_back():
+    recording = simtake.open(Path(__file__).parent / "golden/version_1.csv")
+    assert [(take.success, take.paths, list(take.joints)) for take in recording] == [
+        (success, ("/World/arm",), ["elbow", "rail"]) for success in (False, True)
+    ]
+    assert lists(recording[1].channels) == {
+        "actions": [[4, 0.5], [9, 0.5]],
+        "phase": ["-reach", "-reach"],
+        "reward": [4 / 3, 3],
+    }

@@ -89,7 +89,7 @@ def _joint_orders(source: LogSource, first: Binding) -> Iterator[Binding]:
 
     for is_merged in (False, True):
         for label in (int, lambda body: model.body(body).name):
-            if (joints := sorted(first.columns, key=lambda joint: lineage(joint, is_merged, label))) not in seen:  # noqa: B023
+            if (joints := sorted(first.columns, key=lambda joint: lineage(joint, is_merged, label))) not in seen:
                 seen.append(joints)
                 places = dict(zip(joints, first.columns.values(), strict=True))
                 yield Binding({joint: places[joint] for joint in first.columns}, "in Isaac Lab's breadth-first order")

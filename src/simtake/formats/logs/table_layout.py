@@ -12,7 +12,8 @@ import numpy as np
 
 from simtake.formats.logs.binding import words_of
 from simtake.formats.logs.joint_log import ROOT
-from simtake.formats.quantities import CONTROLS, POSE_PARTS
+from simtake.formats.logs.text_table import Column
+from simtake.formats.quantities import POSE_PARTS
 
 _METRES = {"m": 1.0, "cm": 1e-2, "mm": 1e-3}
 _POSITION = {"pos", "position", "p", "t", "trans", "translation"}
@@ -84,8 +85,8 @@ def _as_spelled(words: Sequence[str], title: str) -> str:
     return match[0] if match else "_".join(words)
 
 
-def export_layout(titles: Mapping[int, str], texts: Container[int], model_joints: Container[str]) -> Layout:
-    """Undo the naming of `simtake export`. `titles` are of the columns after the time; `texts` hold no numbers."""
+def export_layout(titles: Mapping[int, str], columns: Sequence[Column], model_joints: Container[str]) -> Layout:
+    """Undo the naming of `simtake export`. `titles` are of the columns after the time."""
     layout, left = Layout(), {place: unguarded(title) for place, title in titles.items()}
     for place in titles:
         name = left.get(place, "").removesuffix(f"_{POSE_PARTS[0]}")
@@ -95,7 +96,7 @@ def export_layout(titles: Mapping[int, str], texts: Container[int], model_joints
             layout.poses[name.removeprefix("bodies/")] = PoseColumns(places)
             for each in places:
                 del left[each]
-    matches = {place: _JOINT.fullmatch(title) for place, title in left.items() if place not in texts}
+    matches = {place: _JOINT.fullmatch(title) for place, title in left.items() if not columns[place].texts}
     possible = {place: each for place, each in matches.items() if each and not each[1].startswith("channels/")}
     # A channel may end with a unit too. Joints stand together, and first unless the user chose another order.
     run = next((list(each) for is_joint, each in groupby(titles, possible.__contains__) if is_joint), [])
@@ -109,34 +110,28 @@ def export_layout(titles: Mapping[int, str], texts: Container[int], model_joints
             layout.columns[name] = place
             layout.units |= {} if unit == "rad_or_m" else {name: unit}
             del left[place]
-    for name, columns in _channels({place: title.removeprefix("channels/") for place, title in left.items()}, texts):
-        layout.channels[name if name not in layout.channels else titles[columns.places[0]]] = columns
+    for name, found in _channels({place: title.removeprefix("channels/") for place, title in left.items()}, columns):
+        layout.channels[name if name not in layout.channels else titles[found.places[0]]] = found
     return layout
 
 
-def _channels(titles: Mapping[int, str], texts: Container[int]) -> Iterator[tuple[str, ChannelColumns]]:
-    end = 0
-    for place in titles:
-        if place >= end:
-            name, columns = _channel(place, {each: titles[each] for each in _stretch(place, titles, texts)})
-            end = place + len(columns.places)
-            yield name, columns
+def _channels(titles: Mapping[int, str], columns: Sequence[Column]) -> Iterator[tuple[str, ChannelColumns]]:
+    def kin(place: int) -> tuple[str, int, int]:
+        """What the columns of one channel share. Text is always a channel of its own."""
+        return titles[place].partition("_")[0], columns[place].numbers, place if columns[place].texts else -1
+
+    for _, group in groupby(titles, kin):
+        places = list(group)
+        while places:
+            name, found = _channel(places, [titles[each] for each in places])
+            places = places[len(found.places) :]
+            yield name, found
 
 
-def _stretch(place: int, titles: Mapping[int, str], texts: Container[int]) -> Iterator[int]:
-    """A column, and those after it that could be of the same channel."""
-    yield place
-    stem, following = titles[place].partition("_")[0], place + 1
-    while place not in texts and following not in texts and titles.get(following, "").startswith(f"{stem}_"):
-        yield following
-        following += 1
-
-
-def _channel(first: int, titles: Mapping[int, str]) -> tuple[str, ChannelColumns]:
-    """The channel that begins at a column: an array, a vector with a unit, the controls, or else a single number."""
-    names = list(titles.values())
+def _channel(places: Sequence[int], names: Sequence[str]) -> tuple[str, ChannelColumns]:
+    """The channel that some columns begin with: an array, a vector with a unit, or else a single number."""
     title = names[0]
-    for zeros in range(len(re.search(r"(_0)*$", title)[0]) // 2, 0, -1):  # type: ignore[index]
+    for zeros in range((len(title) - len(re.sub(r"(_0){1,8}$", "", title))) // 2, 0, -1):
         name = title[: -2 * zeros]
         pattern = re.compile(re.escape(name) + r"_(\d{1,9})" * zeros)
         found = next(iter(groupby(map(pattern.fullmatch, names), bool)))[1]
@@ -144,12 +139,9 @@ def _channel(first: int, titles: Mapping[int, str]) -> tuple[str, ChannelColumns
         shape = tuple(index + 1 for index in indices[-1])
         is_tight = zeros == 1 or shape[0] > 1
         if is_tight and math.prod(shape) == len(indices) and indices == list(np.ndindex(shape)):
-            return name, ChannelColumns(range(first, first + len(indices)), shape)
+            return name, ChannelColumns(places[: len(indices)], shape)
     if vector := re.fullmatch(r"(.+)_x(_[^_]+(?:_per_[^_]+)?)", title):
         parts = tuple(axis + vector[2] for axis in "xyz")
         if names[:3] == [f"{vector[1]}_{part}" for part in parts]:
-            return vector[1], ChannelColumns(range(first, first + 3), (3,), parts)
-    if title.startswith(f"{CONTROLS}_") and len(names) > 1:
-        parts = tuple(name.removeprefix(f"{CONTROLS}_") for name in names)
-        return CONTROLS, ChannelColumns(list(titles), (len(parts),), parts)
-    return title, ChannelColumns([first])
+            return vector[1], ChannelColumns(places[:3], (3,), parts)
+    return title, ChannelColumns(places[:1])

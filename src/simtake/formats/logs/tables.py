@@ -61,7 +61,9 @@ class _Episodes:
         self._facts = self._find_facts()
         for place in (*self._clock, *self._facts.values()):
             del left[place]
-        self._layout = export_layout(left, self._texts, source.model_joints) if table.is_export else self._sorted(left)
+        self._layout = (
+            export_layout(left, table.columns, source.model_joints) if table.is_export else self._sorted(left)
+        )
         self.rows = self._split()
 
     def _find_clock(self) -> list[int]:
@@ -280,7 +282,10 @@ class _Episodes:
         samples = numbers if is_dense else rows_of(numbers, own)
 
         def read(start: int, stop: int) -> np.ndarray:
-            return samples[start:stop, places].reshape(-1, *columns.shape)
+            block = samples[start:stop, places]
+            if is_whole and np.abs(block).max() >= 2**53:  # A float does not hold every digit of these.
+                block = np.array([[int(table.cell(row, each)) for each in places] for row in rows[own[start:stop]]])
+            return block.reshape(-1, *columns.shape)
 
         return Series(
             clock, LazyArray((len(own), *columns.shape), int if is_whole else float, read), parts=columns.parts

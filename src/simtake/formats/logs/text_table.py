@@ -62,7 +62,7 @@ class Column:
         title: With its unit in brackets, if a row of units has one. Without a header, its number from 0.
         numbers, texts: How many cells there are of each.
         first_text: The line and the cell.
-        is_whole: Whether every number is written as an integer.
+        is_whole: Whether every number is written as an integer, and fits in 64 bits.
     """
 
     title: str
@@ -228,6 +228,7 @@ class TextTable:
             try:
                 values = np.array([float(cell) if cell else _EMPTY for cell in cells])
                 column.numbers += int(is_filled(values).sum())
+                column.is_whole &= not (np.abs(values) >= 2**63).any()
                 return values
             except ValueError:
                 pass
