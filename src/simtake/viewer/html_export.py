@@ -47,10 +47,13 @@ class SharedPlayer:
         return _element(address, scene[: len(scene) - tail], f' data-tail="{tail}"')
 
 
-def write_html(
-    request: ExportRequest, *, measure: Sequence[str] | None = None, player: SharedPlayer | None = None
-) -> None:
-    """Write the page as one file, or as one that needs a `player`."""
+def write_html(request: ExportRequest, *, measure: Sequence[str] | None = None) -> None:
+    """Write the page as one file."""
+    write_page(request, measure, None)
+
+
+def write_page(request: ExportRequest, measure: Sequence[str] | None, player: SharedPlayer | None) -> None:
+    """With a `player`, the page needs that script beside it."""
     with atomic(request.file) as unfinished, unfinished.open("wb") as page:
         page.writelines(page_parts(request, measure, player))
     if (size := request.file.stat().st_size) > _LARGE_FILE:

@@ -16,7 +16,7 @@ from simtake.evaluation.report.footprints import Footprint
 from simtake.evaluation.results import Evaluation, Row, RunResult
 from simtake.formats import opening
 from simtake.formats.export import export_request
-from simtake.viewer.html_export import SharedPlayer, write_html
+from simtake.viewer.html_export import SharedPlayer, write_page
 
 WIDTH, HEIGHT = 360, 270
 _MARGIN = 20
@@ -167,7 +167,7 @@ def _write_players(root: Path, run: RunResult) -> dict[str, str]:
             try:
                 with opening.open(root / row["recording"]) as recording, collecting():
                     request = export_request(recording, root / page, "html", None, None, None, None, None)
-                    write_html(request, player=player)
+                    write_page(request, None, player)
                 pages[row["recording"]] = page
             except SimtakeError as error:
                 warn(f"The report cannot play {row['recording']}. {error}")
