@@ -84,7 +84,7 @@ def _names_only_own_files(*documents: bytes) -> bool:
     return True
 
 
-def _read_whole(path: Path) -> None:
+def read_whole(path: Path) -> None:
     from simtake.formats.description import describe
 
     with simtake.open(path) as recording:
@@ -119,13 +119,13 @@ def _write_journal(data: bytes, path: Path) -> bool:
 
 def open_journal(data: bytes, folder: Path) -> None:
     if _write_journal(data, folder / "episodes.journal"):
-        _read_whole(folder)
+        read_whole(folder)
 
 
 def recover_journal(data: bytes, folder: Path) -> None:
     if _write_journal(data, folder / "episodes.journal"):
         simtake.recover(folder)
-        _read_whole(folder)
+        read_whole(folder)
 
 
 def steps_seeds(beside: Path) -> Iterator[bytes]:
@@ -168,7 +168,7 @@ def read_manifest(data: bytes, folder: Path) -> None:
 
     with h5py.File(session) as file:
         manifest.read_manifest(file)
-    _read_whole(session)
+    read_whole(session)
 
 
 def edits_seeds(beside: Path) -> Iterator[bytes]:
@@ -178,4 +178,4 @@ def edits_seeds(beside: Path) -> Iterator[bytes]:
 
 def read_edits(data: bytes, folder: Path) -> None:
     (folder / "episodes.edits.json").write_bytes(data)
-    _read_whole(folder)
+    read_whole(folder)

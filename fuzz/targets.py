@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import mcap_files
 import tabular
 
 import recordings
@@ -42,5 +43,6 @@ TARGETS = {
     "settings": Target(typed.settings_seeds, typed.mutate_settings, typed.read_settings),
     "table": Target(tabular.table_seeds, tabular.mutate_table, tabular.read_table),
     "motion": Target(tabular.motion_seeds, tabular.mutate_motion, tabular.read_motion),
+    "mcap": Target(mcap_files.seeds, mcap_files.mutate, mcap_files.open_file),
     "urdf": Target(robots.urdf_seeds, partial(in_xml, words=robots.WORDS), robots.load_urdf),
 }

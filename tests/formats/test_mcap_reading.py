@@ -157,7 +157,8 @@ def test_a_mujoco_run_reads_back_with_its_controls_and_plays_on_its_model(tmp_pa
             mujoco.mj_step(model, data)
             recorder.capture()
     with simtake.open(tmp_path / "run") as source, exported(source, tmp_path) as recording:
-        assert simtake.diff(source, recording).ok
+        assert (comparison := simtake.diff(source, recording)).ok
+        assert comparison.episodes[0].notes == ["B has no model, so controls are paired in order, and forces not compared."]
         assert_array_equal(np.asarray(recording[0].simulation["ctrl"].values)[:40, 0], np.arange(40))
         with simtake.open(tmp_path / "out.mcap", model=tmp_path / "arm.xml") as played:
             assert played[0].stage

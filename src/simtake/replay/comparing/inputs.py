@@ -36,7 +36,7 @@ def compare_inputs(a: Side, b: Side, selection: Selection, tally: Tally) -> None
     if not selection.has("controls", CONTROLS):
         return
     for side, other in ((a, b), (b, a)):
-        if controls_of(other.take) and "state" not in side.take.simulation:
+        if controls_of(other.take) and not (controls_of(side.take) or "state" in side.take.simulation):
             tally.notes.append(f"{side.label} holds no controls, so those are not compared.")
     if not all(side.take.simulation.get("ctrl") for side in (a, b)):
         return
@@ -47,7 +47,9 @@ def compare_inputs(a: Side, b: Side, selection: Selection, tally: Tally) -> None
     ours, theirs = _layout(a), _layout(b)
     if ours is None or theirs is None:
         columns = [_numbered(side) for side in (a, b)]
-        tally.notes.append("A stored model does not load, so controls are paired in order, and forces not compared.")
+        bare = [side.label for side in (a, b) if "state" not in side.take.simulation]
+        cause = f"{bare[0]} has no model" if bare else "A stored model does not load"
+        tally.notes.append(f"{cause}, so controls are paired in order, and forces not compared.")
     else:
         columns = [ours.ctrl, theirs.ctrl]
         rows = np.array([_rows(side, name, times) for side in (a, b) for name in ("checkpoint", "applied")])
