@@ -78,7 +78,9 @@ def open_file(data: bytes, folder: Path) -> None:
 def _parts(data: bytes) -> list[Any]:
     kept = records.Header | records.Schema | records.Channel | records.Message | records.Metadata
     every = StreamReader(io.BytesIO(data), record_size_limit=1 << 24).records
-    return [each for each in takewhile(lambda each: not isinstance(each, records.DataEnd), every) if isinstance(each, kept)]
+    return [
+        each for each in takewhile(lambda each: not isinstance(each, records.DataEnd), every) if isinstance(each, kept)
+    ]
 
 
 def _joined(parts: list[Any]) -> bytes:

@@ -158,7 +158,9 @@ def test_a_mujoco_run_reads_back_with_its_controls_and_plays_on_its_model(tmp_pa
             recorder.capture()
     with simtake.open(tmp_path / "run") as source, exported(source, tmp_path) as recording:
         assert (comparison := simtake.diff(source, recording)).ok
-        assert comparison.episodes[0].notes == ["B has no model, so controls are paired in order, and forces not compared."]
+        assert comparison.episodes[0].notes == [
+            "B has no model, so controls are paired in order, and forces not compared."
+        ]
         assert_array_equal(np.asarray(recording[0].simulation["ctrl"].values)[:40, 0], np.arange(40))
         with simtake.open(tmp_path / "out.mcap", model=tmp_path / "arm.xml") as played:
             assert played[0].stage
@@ -197,7 +199,7 @@ def test_a_file_from_foxgloves_sdk():
         assert_array_equal(take.channels["battery/volts"].times // 0.02, steps)  # It has no stamps.
         assert (take.channels["log/message"].at(0.3), take.channels["battery/state"].at(0)) == ("step 10", "ok")
         assert take.channels["joint_states/elbow/velocity"].at(0) == 5
-        assert recording.warnings == ["These topics are not read: /markers (foxglove.SceneUpdate in protobuf)."]
+        assert recording.metadata == {"unread_topics": ["/markers (foxglove.SceneUpdate in protobuf)"]}
 
 
 def written(file, messages, **options):
@@ -366,6 +368,32 @@ def test_stamps_that_start_again_give_way_to_log_times(tmp_path):
     with simtake.open(written(tmp_path / "a.mcap", states)) as recording:
         assert_array_equal([recording[0].times, recording[0].joints["a"]], [range(6), range(6)])
         assert "start again" in recording.warnings[0]
+
+
+def test_stamps_of_another_clock_and_stray_ones_are_placed_by_their_log_times(tmp_path):
+    def at(step, seconds):
+        return {"timestamp": {"sec": seconds, "nsec": step * 10**7}}
+
+    messages = []
+    for step in range(30):
+        messages += [
+            ("/joints", "foxglove.JointStates", step / 50, at(step, 500) | {"joints": [{"name": "a", "position": 0}]}),
+            ("/uptime", "", step / 50, at(step, 70_000) | {"value": step}),
+            ("/stray", "", step / 50, at(step, 500 if step != 9 else 10**9) | {"value": step}),
+        ]
+    with simtake.open(written(tmp_path / "a.mcap", messages)) as recording:
+        for name in ("uptime", "stray"):
+            assert_allclose(recording[0].channels[name].times, np.arange(30) / 100, atol=1e-9)
+
+
+def test_transforms_place_a_model_that_its_joints_move(tmp_path):
+    based = MODEL.replace("<worldbody>", '<worldbody><body name="base">').replace("</worldbody>", "</body></worldbody>")
+    (tmp_path / "arm.xml").write_text(based)
+    with simtake.open(GOLDEN / "sdk.mcap", model=tmp_path / "arm.xml") as recording:
+        (take,), steps = recording, np.arange(20)
+        hand = next(place for place, path in enumerate(take.paths) if path.endswith("/hand"))
+        expected = np.column_stack([steps / 100 + np.cos(steps / 10) / 2, 0 * steps, 1 - np.sin(steps / 10) / 2])
+        assert_allclose(take.positions[:, hand], expected, atol=1e-12)
 
 
 def test_bad_files_are_refused_with_the_place_and_the_cause(tmp_path, monkeypatch):

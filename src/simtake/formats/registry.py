@@ -163,7 +163,7 @@ READERS = (
         (".csv", ".tsv", ".txt"),
         options=(*_LOG, _STORED_ORDER, _CONTROL_RATE, _TIME_UNIT),
     ),
-    Reader("logs", "simtake.formats.logs.foxglove:read_foxglove", (".mcap",), options=_LOG),
+    Reader("MCAP files", "simtake.formats.logs.foxglove:read_foxglove", (".mcap",), options=_LOG),
     Reader(
         "motion files",
         "simtake.formats.logs.motion_files:read_motion",

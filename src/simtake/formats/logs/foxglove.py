@@ -21,13 +21,14 @@ def read_foxglove(request: ReadRequest, **options: Any) -> Recording:
 
     source, file = LogSource(request, **options), McapFile(existing(request.given), request.given)
     warnings = [f"{request.given} is cut short, so it is read up to its last whole message."] * file.is_cut
+    metadata: dict[str, Any] = {}
     try:
         if is_export(decoder := Decoder(file)):
             logs = Export(decoder).logs()
         elif len(file.times):
             topics = TopicReader(decoder)
-            logs = [topics.log(is_driven=source.model is not None, is_named=source.joints is not None)]
-            warnings += topics.warnings
+            logs = [topics.log(source)]
+            warnings, metadata = warnings + topics.warnings, topics.metadata
         else:
             logs = []
         if not logs:
@@ -37,4 +38,4 @@ def read_foxglove(request: ReadRequest, **options: Any) -> Recording:
     except BaseException:
         file.close()
         raise
-    return source.recording("MCAP", logs, warnings=warnings, close=file.close)
+    return source.recording("MCAP", logs, metadata=metadata, warnings=warnings, close=file.close)

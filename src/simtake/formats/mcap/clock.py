@@ -1,6 +1,5 @@
-"""One clock for the topics of another author's file, and the times of its frames."""
+"""One clock for the topics of another author's file."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +10,8 @@ _RESTART = SECOND
 """Stamps that go back by more than this have been reset, and are not merely out of order."""
 _APART = 10 * SECOND
 """Stamps that lie this far outside the main topic's are from another clock."""
+_STRAYS = 0.05
+"""If no more than this share of a topic's stamps lie that far off, they are mistakes."""
 
 
 class Stamps(NamedTuple):
@@ -50,18 +51,9 @@ class Clock:
         is_near = (stamps.own > self.zero - _APART) & (stamps.own < int(self._own[-1]) + _APART)
         if self._is_reset or not (is_set & is_near).any():
             return placed
-        return np.where(is_set, (stamps.own - self.zero) / SECOND, placed)
-
-
-def frame_times(main: np.ndarray, others: Iterable[np.ndarray]) -> np.ndarray:
-    """The main topic's times, and those of other motion where it is faster or lasts longer."""
-    times = main
-    for own in sorted(others, key=len, reverse=True):
-        if len(own := np.unique(own)) > 1:
-            after = times.searchsorted(own)
-            gaps = np.abs(own - times[np.stack([after - 1, after]).clip(0, len(times) - 1)]).min(axis=0)
-            times = np.union1d(times, own[gaps > 0.75 * np.median(np.diff(own))])
-    return times
+        own = (stamps.own - self.zero) / SECOND
+        is_far = is_set & ~is_near & (np.abs(own - placed) > _APART / SECOND)
+        return np.where(is_set & ~(is_far & (is_far.mean() <= _STRAYS)), own, placed)
 
 
 def _is_set(stamps: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Another author's file as one log: Foxglove's schemas by their meaning, and other messages field by field."""
 
+import hashlib
 import re
 from array import array
 from collections import Counter, defaultdict
@@ -14,10 +15,14 @@ from mcap.records import Channel
 from simtake.core import progress
 from simtake.core.errors import InputError, listing
 from simtake.core.lazy import LazyArray, LazyList, rows_of
-from simtake.core.series import Series, bracket
+from simtake.core.series import Series
+from simtake.formats.logs.binding import is_target
+from simtake.formats.logs.body_frames import body_frames
+from simtake.formats.logs.frame_clock import frame_times, joint_table
 from simtake.formats.logs.frame_tree import FrameLink, FrameTree
 from simtake.formats.logs.joint_log import JointLog
-from simtake.formats.mcap.clock import Clock, Stamps, frame_times
+from simtake.formats.logs.source import LogSource
+from simtake.formats.mcap.clock import Clock, Stamps
 from simtake.formats.mcap.decoding import ENCODINGS, PICTURES, Decoder, pose_of, stamp_of
 from simtake.formats.mcap.messages import SECOND, WORLD
 from simtake.formats.mcap.spool import Spool, SpooledTable
@@ -25,7 +30,6 @@ from simtake.store.to_takes import table_columns, usual_rate
 
 _BY_FIELD = re.compile(r"(?!foxglove\.).*|foxglove\.(Log|LocationFix|(Vector|Point)[23]\w*|Quaternion|PosesInFrame)")
 """The schemas whose fields become channels. Foxglove's others are drawings, point clouds, video and sound."""
-_COMMANDS = re.compile(r"cmd|command|target|goal|desired|setpoint|reference|action", re.IGNORECASE)
 _EXACT_INTEGERS = 2**53
 _MOST_COLUMNS = 100
 """A longer array is not offered as joints."""
@@ -60,6 +64,7 @@ class TopicReader:
         self._pictures: dict[str, _Track] = defaultdict(partial(_Track, self._spool, None))
         self._fields: dict[tuple[str, tuple[str, ...]], _Track] = {}
         self.warnings: list[str] = []
+        self._shared_times: dict[bytes, np.ndarray] = {}
         used = [each for each in self._file.channels.values() if len(self._file.numbers(each))]
         readers = {each.id: reader for each in used if (reader := self._reader(each))}
         numbers = np.flatnonzero(np.isin(self._file.channel_ids, list(readers)))
@@ -73,42 +78,43 @@ class TopicReader:
                 f"{self._file.given} has no transforms, poses, joint states, images or numbers in protobuf or JSON. "
                 f"Its topics: {listing(unread or map(self._described, used))}."
             )
-        if unread:
-            self.warnings.append(f"These topics are not read: {listing(unread)}.")
+        self.metadata = {"unread_topics": list(unread)} if unread else {}
         moving = [track for (*_, part), track in self._joints.items() if part == "position"] or self._links.values()
         main = max(moving or [*self._joints.values(), *self._pictures.values(), *self._fields.values()], key=_length)
         self._clock = Clock(self._stamps(main), self.warnings)
         self._main = self._clock.seconds(self._stamps(main))
 
-    def log(self, *, is_driven: bool, is_named: bool) -> JointLog:
+    def log(self, source: LogSource) -> JointLog:
         """The file's one episode.
 
-        Without joint states, numeric channels are offered as joints if the user has named some (`is_named`), or if
-        nothing else could move the user's model (`is_driven`).
+        Without joint states, numeric channels are offered as joints if the user has named some, or if nothing else
+        could move the user's model.
         """
         joints, channels = self._joint_series()
         channels |= dict(self._channels())
         links, are_joints = list(self._frame_links()), bool(joints)
-        if not joints and (is_named or (is_driven and not links)):
+        if not joints and (source.joints is not None or (source.model and not links)):
             joints = {column: each for name, series in channels.items() for column, each in _columns(name, series)}
-        times = frame_times(
-            np.unique(self._main), [each.times for each in joints.values()] + [each.times for each in links]
-        )
         tree = FrameTree(links, self._file.given)
-        bodies = [frame for frame in tree.frames if frame in tree.links]
-        positions, wxyzs = tree.poses(bodies, times)
-
-        def values(start: int, stop: int) -> np.ndarray:
-            return np.column_stack([_interpolated(each, times[start:stop]) for each in joints.values()])
-
+        if source.model:
+            names, spaces = (
+                {name for _, name, _ in self._joints},
+                {topic.rpartition("/")[0] for topic, *_ in self._joints},
+            )
+            bodies = body_frames(tree, source, names, spaces, self.warnings)
+        else:
+            bodies = {frame: frame for frame in tree.frames if frame in tree.links}
+        logged, linked = [each.times for each in joints.values()], [each.times for each in links]
+        times = frame_times([self._main, *logged], linked) if are_joints else frame_times([self._main], logged + linked)
+        positions, wxyzs = tree.poses(list(bodies.values()), times)
         fields = {"fps": usual_rate(np.sort(self._main)), "complete": not self._file.is_cut}
         return JointLog(
             times=times,
             columns=list(joints),
-            values=LazyArray((len(times), len(joints)), np.float64, values),
+            values=joint_table(list(joints.values()), times),
             are_joints=are_joints,
             is_si=are_joints,
-            bodies=bodies,
+            bodies=list(bodies),
             positions=positions,
             wxyzs=wxyzs,
             channels=channels,
@@ -179,9 +185,10 @@ class TopicReader:
         return Stamps(self._file.times[np.array(track.numbers)], np.array(track.stamps))
 
     def _ordered(self, track: _Track) -> tuple[np.ndarray, np.ndarray]:
-        """A track's seconds in order, and the row of each."""
+        """A track's seconds in order, and the row of each. Tracks with the same times get one array."""
         times = self._clock.seconds(self._stamps(track))
-        return times[order := np.argsort(times, kind="stable")], order
+        order = np.argsort(times, kind="stable")
+        return self._shared_times.setdefault(hashlib.blake2b(times.data).digest(), times[order]), order
 
     def _numeric(self, track: _Track, dtype: type = float) -> Series:
         assert track.table
@@ -200,8 +207,8 @@ class TopicReader:
     def _joint_series(self) -> tuple[dict[str, Series], dict[str, Series]]:
         """The joints, and as channels their other parts and their commands. Topics tell equal names apart."""
         placed = [(topic, name) for topic, name, part in self._joints if part == "position"]
-        measured = {name for topic, name in placed if not _COMMANDS.search(topic)}
-        shown = {(topic, name) for topic, name in placed if name not in measured or not _COMMANDS.search(topic)}
+        measured = {name for topic, name in placed if not is_target(topic)}
+        shown = {(topic, name) for topic, name in placed if name not in measured or not is_target(topic)}
         if targets := sorted(name for _, name in shown if name not in measured):
             self.warnings.append(f"Only targets were logged for {listing(targets)}, so those are shown.")
         counts, joints, channels = Counter(name for _, name in shown), {}, {}
@@ -286,10 +293,3 @@ def _columns(name: str, series: Series) -> Iterator[tuple[str, Series]]:
         yield from (
             (f"{name}_{place}", replace(series, values=each)) for place, each in enumerate(table_columns(values))
         )
-
-
-def _interpolated(series: Series, times: np.ndarray) -> np.ndarray:
-    before, after, fractions = bracket(series.times, times)
-    after, first = np.where(fractions > 0, after, before), int(before.min())
-    values = np.asarray(series.values[first : int(after.max()) + 1], np.float64)
-    return values[before - first] + fractions * (values[after - first] - values[before - first])

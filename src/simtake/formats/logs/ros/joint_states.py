@@ -4,20 +4,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from simtake.core.errors import InputError, listing, suggestion
-from simtake.core.lazy import LazyArray
-from simtake.core.series import Series, bracket
+from simtake.core.series import Series
 from simtake.formats.logs.binding import is_target
+from simtake.formats.logs.frame_clock import joint_table
 from simtake.formats.logs.ros.bag_file import Topic
 from simtake.formats.logs.ros.messages import JOINT_STATE, QUANTITIES
 from simtake.formats.logs.ros.tracks import Tracks
 
 POSITION = QUANTITIES[0]
-
-_PAUSE = 0.5
-"""A joint that is not heard of for more seconds than this has stayed where it was."""
 
 
 class JointColumn(NamedTuple):
@@ -77,27 +72,6 @@ def rival_advice(columns: Mapping[str, JointColumn]) -> str:
     return f" Or choose among {listing(rivals)} with joint_topics= (--joint-topics)." if rivals else ""
 
 
-def table(series: Sequence[Series], times: np.ndarray) -> LazyArray:
-    """(T, J) values at these times. A joint is held across a pause or a wrap of its angle, and else interpolated."""
-
-    def read(start: int, stop: int) -> np.ndarray:
-        rows, brackets = np.empty((stop - start, len(series))), {}
-        for column, each in enumerate(series):
-            if id(each.times) not in brackets:
-                before, after, fractions = bracket(each.times, times[start:stop])
-                fractions[each.times[after] - each.times[before] > _PAUSE] = 0
-                brackets[id(each.times)] = before, after, fractions if fractions.any() else None
-            before, after, shares = brackets[id(each.times)]
-            values = np.asarray(each.values[before[0] : after[-1] + 1])
-            rows[:, column] = early = values[before - before[0]]
-            if shares is not None:
-                steps = values[after - before[0]] - early
-                rows[:, column] += np.where(np.abs(steps) > np.pi, 0, steps * shares)
-        return rows
-
-    return LazyArray((len(times), len(series)), np.float64, read)
-
-
 def channels(topic: Topic, series: Mapping[tuple[str, str], Series]) -> dict[str, Series]:
     """A channel for each quantity, with a part for each joint; or for each joint, if they do not come together."""
     found = {}
@@ -105,7 +79,7 @@ def channels(topic: Topic, series: Mapping[tuple[str, str], Series]) -> dict[str
         name, own = f"{topic.name[1:]}/{quantity}", {key[1]: each for key, each in series.items() if key[0] == quantity}
         columns = list(own.values())
         if columns and all(each.times is columns[0].times for each in columns):
-            found[name] = Series(columns[0].times, table(columns, columns[0].times), parts=tuple(own))
+            found[name] = Series(columns[0].times, joint_table(columns, columns[0].times), parts=tuple(own))
         else:
             found |= {f"{name}/{joint}": each for joint, each in own.items()}
     return found

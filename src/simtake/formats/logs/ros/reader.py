@@ -9,10 +9,12 @@ import numpy as np
 
 from simtake.core.errors import InputError, SimtakeError, count, listing
 from simtake.core.lazy import LazyList
-from simtake.core.series import Series, bracket
+from simtake.core.series import Series
 from simtake.core.take import Recording
 from simtake.core.xml_files import read_xml
 from simtake.formats.logs.binding import is_target
+from simtake.formats.logs.body_frames import body_frames
+from simtake.formats.logs.frame_clock import frame_times, joint_table
 from simtake.formats.logs.frame_tree import FrameLink, FrameTree
 from simtake.formats.logs.joint_log import JointLog
 from simtake.formats.logs.pictures import picture_series
@@ -20,7 +22,6 @@ from simtake.formats.logs.ros import joint_states, messages
 from simtake.formats.logs.ros.bag_file import BagFile, Topic
 from simtake.formats.logs.ros.bags import open_bags
 from simtake.formats.logs.ros.clock import Clock
-from simtake.formats.logs.ros.frames import body_frames
 from simtake.formats.logs.ros.joint_states import POSITION
 from simtake.formats.logs.ros.lookup import ENCODINGS
 from simtake.formats.logs.ros.tracks import Spool, Track, TrackReader
@@ -98,7 +99,7 @@ class _Bag:
         leading, following = [each.times for each in joints.values()], [each.times for each in links]
         if not (following := [each for each in following if np.isfinite(each[0])]) and not leading:
             following = [each.times for each in channels.values()] or [np.array(self._span[:1])]
-        times = _frame_times(leading, following)
+        times = frame_times(leading, following)
         positions, wxyzs = tree.poses(list(bodies.values()), times)
         fields = {
             "fps": usual_rate(max(leading + following, key=len)),
@@ -109,7 +110,7 @@ class _Bag:
         return JointLog(
             times=times,
             columns=list(joints),
-            values=joint_states.table(list(joints.values()), times),
+            values=joint_table(list(joints.values()), times),
             are_joints=True,
             is_si=True,
             bodies=list(bodies),
@@ -215,19 +216,6 @@ def _picture(files: Sequence[BagFile], topic: Topic, places: np.ndarray, scratch
     """`scratch` keeps the files that were expanded for as long as the channel lasts."""
     number, place = places[row].tolist()
     return messages.picture(files[number].message(topic, place), topic.type, topic.encoding)
-
-
-def _frame_times(leading: Sequence[np.ndarray], following: Sequence[np.ndarray]) -> np.ndarray:
-    """Every time of the joints; and each of a transform, unless a frame lies within its usual step already."""
-    if not leading:
-        return np.unique(np.concatenate(list({id(each): each for each in following}.values())))
-    times = np.unique(np.concatenate(list({id(each): each for each in leading}.values())))
-    for own in sorted(following, key=len, reverse=True):
-        before, after, _ = bracket(times, own)
-        distances = np.minimum(np.abs(own - times[before]), np.abs(own - times[after]))
-        if len(own) > 1 and len(added := own[distances > 0.9 * np.median(np.diff(own))]):
-            times = np.union1d(times, added)
-    return times
 
 
 def _adopt_description(bag: _Bag, source: LogSource) -> list[str]:

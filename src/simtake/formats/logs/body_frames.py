@@ -1,4 +1,4 @@
-"""Which of a bag's tf frames are bodies of the take, and which of those place the model."""
+"""Which of a log's frames are bodies of the take, and which of those place the model."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable
