@@ -8,6 +8,7 @@ import gymnasium_steps
 import playing
 import posing
 import rendering
+import ros_bags
 import sessions
 import settling
 import solving
@@ -45,6 +46,8 @@ BENCHMARKS = [
     evaluating.kept_episodes,
     playing.studio_seek,
     playing.studio_first_picture,
+    ros_bags.bag_of_images,
+    ros_bags.bag_of_joints,
     solving.solving,
     settling.settling,
     settling.two_workers,
