@@ -6,11 +6,11 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+from playing import first_picture_and_seek
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_typestore
 
 from measuring import Result, best_of, seconds
-from playing import first_picture_and_seek
 
 JOINTS = [f"joint{number}" for number in range(7)]
 JOINT_RATE, PICTURE_RATE = 500, 25
@@ -18,7 +18,8 @@ HEIGHT, WIDTH = 480, 640
 LARGE, SMALL = 10**9, 10**7
 
 _LINK = """<link name="link{1}"><visual><geometry><box size=".05 .05 .1"/></geometry></visual></link>
-<joint name="joint{0}" type="continuous"><parent link="link{0}"/><child link="link{1}"/><origin xyz="0 0 .1"/></joint>"""
+<joint name="joint{0}" type="continuous"><parent link="link{0}"/><child link="link{1}"/>
+<origin xyz="0 0 .1"/></joint>"""
 _ARM = f'<robot name="arm"><link name="link0"/>{"".join(_LINK.format(n, n + 1) for n in range(len(JOINTS)))}</robot>'
 
 
@@ -40,7 +41,10 @@ def compared(content: str, bags: list[Path], target: float | None, repeats: int 
         subprocess.run([Path(sys.executable).with_name("simtake"), "info", bag], check=True, stdout=subprocess.DEVNULL)
 
     results = []
-    for name, job in {"`info` on": info, "Studio: first picture of": lambda bag: first_picture_and_seek(bag)[0]}.items():
+    for name, job in {
+        "`info` on": info,
+        "Studio: first picture of": lambda bag: first_picture_and_seek(bag)[0],
+    }.items():
         large, small = best_of(repeats, *(lambda _, bag=bag, job=job: job(bag) for bag in bags))
         title, baseline = f"{name} a 1 GB bag of {content}", f"{seconds(small)} for 10 MB"
         results.append(Result(title, seconds(large), baseline, large / small, target, at_most=True))

@@ -6,6 +6,7 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+import bags
 import mcap_files
 import tabular
 
@@ -44,5 +45,6 @@ TARGETS = {
     "table": Target(tabular.table_seeds, tabular.mutate_table, tabular.read_table),
     "motion": Target(tabular.motion_seeds, tabular.mutate_motion, tabular.read_motion),
     "mcap": Target(mcap_files.seeds, mcap_files.mutate, mcap_files.open_file),
+    "bag": Target(bags.bag_seeds, bags.overwrite, bags.open_bag),
     "urdf": Target(robots.urdf_seeds, partial(in_xml, words=robots.WORDS), robots.load_urdf),
 }

@@ -46,6 +46,8 @@ class McapFile:
         metadata: The file's records of that kind, by name.
         times: (N,) log times in nanoseconds. Messages are numbered in the order in which they are stored.
         channel_ids: (N,).
+        chunks: (N,) where in the file each message's chunk is, or -1 if it has none.
+        offsets: (N,) where its record is among its chunk's, or else in the file.
         is_cut: Whether the file ends before its messages do. Those that are whole can be read.
     """
 
@@ -63,7 +65,7 @@ class McapFile:
         except OSError as error:
             raise InputError(f"Cannot read {given}: {error.strerror}.") from None
         try:
-            self._chunks, self._offsets, self.channel_ids, self.times = self._index()
+            self.chunks, self.offsets, self.channel_ids, self.times = self._index()
         except BaseException:
             self.close()
             raise
@@ -83,7 +85,7 @@ class McapFile:
         """A message's sequence number and data."""
         if self._bytes.closed:
             raise StateError(f"{self.given} has been closed, so its takes cannot be read.")
-        chunk, offset = int(self._chunks[number]), int(self._offsets[number])
+        chunk, offset = int(self.chunks[number]), int(self.offsets[number])
         data = self._bytes if chunk == _UNCHUNKED else self._expanded(chunk)
         if 0 <= offset <= len(data) - _RECORD.size - _MESSAGE.size:
             (opcode, length), start = _RECORD.unpack_from(data, offset), offset + _RECORD.size
@@ -91,6 +93,20 @@ class McapFile:
             if opcode == Opcode.MESSAGE and channel == self.channel_ids[number] and start + length <= len(data):
                 return sequence, data[start + _MESSAGE.size : start + length]
         raise self._damage(chunk, "the chunk does not match its index")
+
+    def stored(self, chunk: int) -> tuple[int, int, str, int]:
+        """For reading less than a whole chunk: the start and size of its records, their compression and checksum."""
+        data = self._bytes
+        if chunk == _UNCHUNKED:
+            return 0, len(data), "", 0
+        with self._parsing(chunk):
+            end = chunk + _RECORD.size + _RECORD.unpack_from(data, chunk)[1]
+            _, checksum, name_length = _CHUNK.unpack_from(data, chunk + _RECORD.size)
+        first = (start := chunk + _RECORD.size + _CHUNK.size) + name_length + 8
+        compression = data[start : start + min(name_length, 20)].decode(errors="replace")
+        if not first <= end <= len(data):  # The file's end cuts through it.
+            return first, len(data) - first, compression, 0
+        return first, min(end - first, int.from_bytes(data[first - 8 : first], "little")), compression, checksum
 
     @cached_property
     def _numbers(self) -> dict[int, np.ndarray]:

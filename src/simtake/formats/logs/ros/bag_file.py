@@ -85,7 +85,7 @@ class BagFile(ABC):
         try:
             yield
         except InputError as error:
-            raise InputError(f"{self.name}: {error}") from None
+            raise InputError(str(error) if str(error).startswith(self.name) else f"{self.name}: {error}") from None
         except SimtakeError:
             raise
         except OSError as error:

@@ -12,12 +12,12 @@ from simtake.core.errors import InputError, MissingFileError
 from simtake.core.file_access import OutsideError
 from simtake.formats.logs.ros import lookup
 from simtake.formats.logs.ros.bag_file import BagFile
-from simtake.formats.logs.ros.chunked_files import ROS1_MAGIC, McapFile, Ros1File
+from simtake.formats.logs.ros.chunked_files import ROS1_MAGIC, Ros1File, RosMcapFile
 from simtake.formats.logs.ros.compression import ZSTD_MAGIC, expanded
 from simtake.formats.logs.ros.sqlite_file import SQLITE_MAGIC, SqliteFile, merge_write_ahead_log
 from simtake.formats.logs.source import LogSource
 
-_STORAGES: dict[bytes, type[BagFile]] = {ROS1_MAGIC: Ros1File, lookup.MCAP_MAGIC: McapFile, SQLITE_MAGIC: SqliteFile}
+_STORAGES: dict[bytes, type[BagFile]] = {ROS1_MAGIC: Ros1File, lookup.MCAP_MAGIC: RosMcapFile, SQLITE_MAGIC: SqliteFile}
 _SPLIT = 10**9
 """A file that begins within so many nanoseconds of another's end continues it."""
 

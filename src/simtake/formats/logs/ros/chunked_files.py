@@ -4,9 +4,10 @@ import io
 import struct
 import zlib
 from abc import abstractmethod
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator
+from contextlib import closing
 from functools import lru_cache
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from simtake.core.errors import InputError
 from simtake.core.extras import require
 from simtake.formats.logs.ros.bag_file import HEAD, BagFile, Message, Topic
 from simtake.formats.logs.ros.compression import JOB, expanded
-from simtake.formats.logs.ros.lookup import MCAP_MAGIC
 
 ROS1_MAGIC = b"#ROSBAG V"
 
@@ -23,6 +23,9 @@ _ENTRY = np.dtype([("chunk", "i4"), ("channel", "u4"), ("offset", "i8"), ("arriv
 _RECORD_HEAD = 128
 """More than the bytes of a message's record that come before the message, in either format."""
 _BATCH = 1 << 14
+_U32 = struct.Struct("<I")
+_MCAP_OPCODE, _MCAP_FIELDS = 5, 22
+_MCAP_MESSAGE = struct.Struct(f"<BQ{_MCAP_FIELDS}x")
 
 
 class _Chunk(NamedTuple):
@@ -150,113 +153,27 @@ class Ros1File(_ChunkedFile):
         return -1
 
 
-_U32 = struct.Struct("<I")
-_RECORD = struct.Struct("<BQ")
-_MESSAGE = struct.Struct("<BQH4xQ8x")
-_CHUNK = struct.Struct("<24xII")
-_MESSAGE_INDEX = struct.Struct("<HI")
-_FOOTER, _SCHEMA, _CHANNEL, _MESSAGE_OP, _CHUNK_OP, _MESSAGE_INDEX_OP = range(2, 8)
-
-
-class McapFile(_ChunkedFile):
-    """The records are walked, and no summary is needed, so the file of a killed recorder is read as far as it goes.
-
-    The `mcap` library reads whole chunks only, and so is used just for schemas and channels.
-    """
+class RosMcapFile(_ChunkedFile):
+    """Of either profile. The file of a killed recorder is read as far as it goes."""
 
     def _read_index(self) -> None:
-        self._schemas: dict[int, str] = {}
-        self._channels: dict[int, Any] = {}
-        size = self.path.stat().st_size
-        indexes: dict[int, list[np.ndarray]] = {}
-        chunks = [_Chunk(0, size)]  # Messages outside chunks count as the first chunk's.
-        with self.path.open("rb") as file:
-            file.seek(len(MCAP_MAGIC))
-            loose, is_whole = [], False
-            for opcode, start, length in _records(file, size):
-                if opcode == _CHUNK_OP:
-                    chunks.append(_chunk_at(file, start + length))
-                elif opcode == _MESSAGE_INDEX_OP:
-                    indexes.setdefault(len(chunks) - 1, []).append(_indexed(file, length, len(chunks) - 1))
-                elif is_whole := opcode == _FOOTER:
-                    break
-                else:
-                    loose += self._entries_in(file, opcode, start, length, 0, 0)
-            if not is_whole:
-                self.cut = "has no end, as when a recorder is killed or a copy is cut short"
-                indexes.pop(len(chunks) - 1, None)  # Some of the last chunk's may be missing.
-            parts = [np.array(loose, _ENTRY)]
-            for number in range(1, len(chunks)):
-                own: Sequence[np.ndarray] = indexes.get(number, ())
-                is_known = own and all(self._is_known(each["channel"][0]) for each in own if len(each))
-                parts += own if is_known else [self._searched(file, chunks[number], number)]
+        require("mcap", "ros", JOB)
+        from simtake.formats.mcap.container import McapFile
+
+        with closing(McapFile(self.path, self.name)) as file:
+            places, numbers = np.unique(file.chunks, return_inverse=True)
+            chunks = [_Chunk(*file.stored(place)) for place in places.tolist()]
         topics = {
-            number: Topic.of(each.topic, self._schemas.get(each.schema_id, ""), each.message_encoding)
-            for number, each in self._channels.items()
+            number: Topic.of(each.topic, file.schema_name(each), each.message_encoding)
+            for number, each in file.channels.items()
         }
-        self._set_index(topics, chunks, np.concatenate(parts, dtype=_ENTRY))
-
-    def _is_known(self, channel: int) -> bool:
-        return channel in self._channels and self._channels[channel].schema_id in (0, *self._schemas)
-
-    def _searched(self, file: BinaryIO, chunk: _Chunk, number: int) -> np.ndarray:
-        """The entries of a chunk that has no index, or that is alone in naming a channel."""
-        if chunk.compression:
-            data = self._expanded(file, chunk, None)
-            file, chunk = io.BytesIO(data), _Chunk(0, len(data))
-        file.seek(chunk.start)
-        records = _records(file, chunk.start + chunk.size)
-        rows = [row for record in records for row in self._entries_in(file, *record, number, chunk.start)]
-        return np.array(rows, _ENTRY)
-
-    def _entries_in(
-        self, stream: BinaryIO, opcode: int, start: int, length: int, chunk: int, base: int
-    ) -> list[tuple[int, int, int, int]]:
-        """The entry of a message's record. A schema or a channel is noted, and has none."""
-        if opcode == _MESSAGE_OP:
-            stream.seek(start - _RECORD.size)
-            _, _, channel, arrival = _MESSAGE.unpack(stream.read(_MESSAGE.size))
-            return [(chunk, channel, start - _RECORD.size - base, arrival)]
-        if opcode in (_SCHEMA, _CHANNEL):
-            records = require("mcap.records", "ros", JOB)
-            content = records.ReadDataStream(io.BytesIO(stream.read(length)))
-            if opcode == _SCHEMA:
-                schema = records.Schema.read(content)
-                self._schemas[schema.id] = schema.name
-            else:
-                channel = records.Channel.read(content)
-                self._channels[channel.id] = channel
-        return []
+        if file.is_cut:
+            self.cut = "has no end, as when a recorder is killed or a copy is cut short"
+        entries = np.empty(len(numbers), _ENTRY)
+        entries["chunk"], entries["channel"] = numbers, file.channel_ids
+        entries["offset"], entries["arrival"] = file.offsets, file.times
+        self._set_index(topics, chunks, entries)
 
     def _message_size(self, stream: BinaryIO) -> int:
-        opcode, length, _, _ = _MESSAGE.unpack(stream.read(_MESSAGE.size))
-        return int(length) + _RECORD.size - _MESSAGE.size if opcode == _MESSAGE_OP else -1
-
-
-def _records(stream: BinaryIO, end: int) -> Iterator[tuple[int, int, int]]:
-    """The opcode of each whole record from here on, and the start and length of its content, where the stream is."""
-    start = stream.tell() + _RECORD.size
-    while start <= end:
-        stream.seek(start - _RECORD.size)
-        opcode, length = _RECORD.unpack(stream.read(_RECORD.size))
-        if not opcode or start + length > end:
-            return
-        yield opcode, start, length
-        start += length + _RECORD.size
-
-
-def _chunk_at(file: BinaryIO, end: int) -> _Chunk:
-    checksum, length = _CHUNK.unpack(file.read(_CHUNK.size))
-    compression = file.read(min(length, 64)).decode(errors="replace")
-    size, start = int.from_bytes(file.read(8), "little"), file.tell()
-    if start + size > end:
-        raise InputError(f"the chunk at byte {start:,} is damaged: it is longer than its record.")
-    return _Chunk(start, size, compression, checksum)
-
-
-def _indexed(file: BinaryIO, length: int, chunk: int) -> np.ndarray:
-    channel, size = _MESSAGE_INDEX.unpack(file.read(_MESSAGE_INDEX.size))
-    pairs = np.frombuffer(file.read(min(size, length)), "<i8").reshape(-1, 2)
-    entries = np.empty(len(pairs), _ENTRY)
-    entries["chunk"], entries["channel"], entries["arrival"], entries["offset"] = chunk, channel, *pairs.T
-    return entries
+        opcode, length = _MCAP_MESSAGE.unpack(stream.read(_MCAP_MESSAGE.size))
+        return int(length) - _MCAP_FIELDS if opcode == _MCAP_OPCODE else -1
