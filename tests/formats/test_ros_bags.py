@@ -379,6 +379,13 @@ def test_a_link_whose_own_transform_was_not_recorded_is_not_put_at_the_origin(tm
     assert_allclose(position_of(take, "tip")[1], [np.cos(1), np.sin(1), 0])
 
 
+def test_an_object_that_is_seen_from_the_base_keeps_its_distance_wherever_the_model_is_mounted(tmp_path):
+    body = '<body name="base" pos="0 0 7"><body name="arm"><joint name="elbow"/><geom size="1"/></body></body>'
+    (model := tmp_path / "arm.xml").write_text(f"<mujoco><worldbody>{body}</worldbody></mujoco>")
+    take = opened(tmp_path, [("/tf", WALL, tf(1, ("base", "cup", 2, 0))), *elbows([1])], model=model)[0]
+    assert_allclose(position_of(take, "cup") - position_of(take, "arm"), [[2, 0, 0]])
+
+
 def test_a_base_that_is_logged_more_often_than_the_joints_keeps_its_motion(tmp_path):
     rows = [("/tf", WALL + t, tf(1 + t, ("odom", "base", t * t, 0))) for t in TICKS]
     assert_allclose(position_of(opened(tmp_path, rows + elbows([1, 2]))[0], "base")[:, 0], TICKS**2, atol=1e-9)

@@ -39,6 +39,8 @@ def body_frames(
             on_robot.add(frame)
         if parents and frame in placed and (body is None or is_top or body in undriven):
             chosen.append(frame)
+    # Where tf starts from the robot's base, that is the origin for the others, wherever the model mounts it.
+    chosen = [frame for frame in tree.above(chosen) if frame in bodies and frame not in tree.links] + chosen
     ground = set(tree.above(bodies)) - on_robot
     names = {frame: model.body(body).name or figure.paths[body] for frame, body in bodies.items()}
     # A slash would let the frame of another robot pass for the model's link of the same name.
