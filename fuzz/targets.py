@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import bags
 import mcap_files
-import tabular
 
 import recordings
 import robots
+import tabular
 import typed
 from mutating import in_json, in_json_lines, in_xml, in_yaml
 

@@ -259,6 +259,12 @@ def test_an_export_of_a_few_columns_keeps_their_kinds():
     assert simtake.open("out.csv")[0].channels["actions"].times.tolist() == [-0.1, 0, 0.1, 0.2]
 
 
+def test_joints_without_a_model_survive_a_session():
+    simtake.export(source := opened(CLEAN), "out.hdf5")
+    with simtake.open("out.hdf5") as session:
+        assert (lists(session[0].joints), session.warnings) == (lists(source[0].joints), [])
+
+
 def test_text_is_not_read_from_a_file_that_has_changed():
     take = opened("t,note\n" + "".join(f"{row / 10},row {row}\n" for row in range(9)))[0]
     opened(CLEAN)

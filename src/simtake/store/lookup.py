@@ -89,6 +89,8 @@ def session_in(path: PathLike) -> Path:
     if source.suffix.lower() not in (*HDF5_SUFFIXES, JOURNAL_SUFFIX):
         is_model = source.suffix.lower() in (".xml", ".mjcf", ".urdf")
         hint = " To simulate a model, use `simtake record`." if is_model else ""
+        if source.suffix.lower() in (".pkl", ".pickle"):
+            hint = " A pickle is never loaded, since it can run code. Save its arrays with numpy.savez."
         raise InputError(
             f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
         )

@@ -32,7 +32,7 @@ from simtake.store.schema import (
     timestamp,
 )
 from simtake.store.session import Session, StoredEpisode, select_episodes
-from simtake.store.tracks import BODIES, CLOCK, standard_tracks
+from simtake.store.tracks import BODIES, CLOCK, joint_track, standard_tracks
 
 if TYPE_CHECKING:
     from pxr import Usd
@@ -162,6 +162,9 @@ def _session_of(takes: Sequence[Take], prim_paths: Sequence[str], units: Units, 
         raise InputError("These takes have different bodies or joints, so they cannot share a session.")
     joints = {name: first.joint_prims.get(name, JointPrim("", "angular")) for name in first.joints}
     tracks, channels = standard_tracks(prim_paths, joints)
+    if joints and not prim_paths:
+        entry, own = joint_track(joints)
+        tracks, channels = [*tracks, entry], {**channels, BODIES: own}
     environment = {key: value for key, value in first.provenance.items() if key in ENVIRONMENT_KEYS}
     return Session(
         path=path,
@@ -185,8 +188,8 @@ def _episode(take: Take, number: int, joints: list[str], units: Units, channels:
             "positions": map_rows(take.positions, units.positions_to_stage, "f8"),
             "orientations": map_rows(take.wxyzs, units.wxyzs_to_stage, "f4"),
         }
-        if joints:
-            tracks[BODIES]["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
+    if joints:
+        tracks.setdefault(BODIES, {})["joint_positions"] = LazyArray((frames, len(joints)), np.float64, joint_rows)
     return StoredEpisode(
         number=number,
         frames=frames,

@@ -33,6 +33,7 @@ KNOWN_TYPES = (
     "usd_attribute",
     "teleop_controller",
     "teleop_head",
+    "simtake_joints",
 )
 
 
@@ -76,15 +77,23 @@ def standard_tracks(
     bodies = {"type": "articulation", "group": BODIES, "prim_path": root, "link_paths": paths, "include_root": False}
     channels = dict(zip(("positions", "orientations"), pose_descriptors((len(paths),)), strict=True))
     if joints:
-        prims, kinds = zip(*joints.values(), strict=True)
-        bodies |= {"joint_names": tuple(joints), "joint_paths": prims, "joint_kinds": kinds}
-        channels["joint_positions"] = ChannelDescriptor((len(joints),), "f8")
+        entry, own = joint_track(joints)
+        bodies |= {key: value for key, value in entry.items() if key not in bodies}
+        channels |= own
     if joints and velocities:
         channels["joint_velocities"] = channels["joint_positions"]
     if velocities:
         for name, units in (("linear_velocities", "meters/second"), ("angular_velocities", "radians/second")):
             channels[name] = ChannelDescriptor((len(paths), 3), "f4", units=units, space="world")
     return [clock, bodies], {CLOCK: CLOCK_CHANNELS, BODIES: channels}
+
+
+def joint_track(joints: Mapping[str, JointPrim]) -> tuple[dict[str, Any], dict[str, ChannelDescriptor]]:
+    """The manifest's entry and the channels of `BODIES` for joints alone, as a log without a model has them."""
+    prims, kinds = zip(*joints.values(), strict=True)
+    names = {"joint_names": tuple(joints), "joint_paths": prims, "joint_kinds": kinds}
+    channels = {"joint_positions": ChannelDescriptor((len(joints),), "f8")}
+    return {"type": "simtake_joints", "group": BODIES, **names}, channels
 
 
 def clock_frame(sim_time: float, physics_step: int) -> dict[str, Any]:
