@@ -196,6 +196,8 @@ class McapFile:
             else:
                 stored = data[first : min(end, first + int.from_bytes(data[first - 8 : first], "little"))]
             records = _decompressed(stored, data[start : first - 8], size) if stored else b""
+        if hasattr(mmap, "MADV_DONTNEED"):  # Or all that has been read would count as this process's memory.
+            data.madvise(mmap.MADV_DONTNEED)
         if not is_part and (len(records) != size or checksum not in (0, zlib.crc32(records))):
             raise self._damage(chunk, "the chunk's checksum is wrong")
         return records

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from simtake.core.errors import WriteError
 from simtake.core.lazy import Array, concatenated
 
 _PAGE = 4096
@@ -24,7 +25,6 @@ class Spool:
 
     @cached_property
     def mapped(self) -> mmap.mmap:
-        self.file.flush()
         return mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
@@ -39,7 +39,11 @@ class SpooledTable:
         self._latest.extend(row)
         if len(self._latest) >= _PAGE:
             self._pages.append((len(self._latest), self._spool.file.tell()))
-            self._spool.file.write(self._latest)
+            try:
+                self._spool.file.write(self._latest)
+                self._spool.file.flush()
+            except OSError as error:
+                raise WriteError(f"Cannot write a scratch file in {tempfile.gettempdir()}: {error.strerror}.") from None
             self._latest = array("d")
 
     def rows(self) -> Array:
