@@ -32,6 +32,6 @@ def test_the_recording_has_mjxs_poses_and_resets(tmp_path):
             np.testing.assert_allclose(np.concatenate([take.start_time + take.times for take in takes]), times)
             np.testing.assert_allclose(np.concatenate([take.positions for take in takes]), xpos[:, env, 1:], atol=1e-6)
             np.testing.assert_allclose(np.concatenate([take.wxyzs for take in takes]), xquat[:, env, 1:], atol=1e-6)
-            assert [len(take.channels["actions"]) for take in takes] == [len(take.times) - 1 for take in takes]
+            assert all(len(take.channels["actions"]) == round(take.duration / 0.02) for take in takes)
     take = simtake.from_qpos(model, times, jax.numpy.asarray(qpos[:, 40]))
     np.testing.assert_allclose(take.positions[:, 1:], xpos[:, 40, 2:], atol=1e-6)

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import mujoco
 
+from simtake.core.diagnostics import collecting
 from simtake.core.errors import InputError
 from simtake.core.take import Take
 from simtake.formats.demonstrations import model_xml
 from simtake.formats.demonstrations.demo_file import ORIGIN
 from simtake.physics.loader import load_model
+from simtake.physics.skeleton import load_drawable
 from simtake.physics.stored_model import load_compiled
 
 
@@ -38,4 +40,5 @@ def _loaded(file: Path, source: Path | None, modified: int) -> mujoco.MjModel:
 
 @lru_cache(maxsize=1)
 def _given(file: Path, modified: int) -> mujoco.MjModel:
-    return load_model(file)
+    with collecting():  # It warned when the demonstrations were opened.
+        return load_drawable(file)
