@@ -1,21 +1,17 @@
 """`diff` of a log and a simulation: what is chosen, the time offset, and each joint's error."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import simtake
+from simtake.cli import run
 from simtake.core.errors import InputError
 from simtake.core.series import Series
 
-NAMES = ("waist", "elbow", "wrist")
-
-
-def wander(times, seed=0):
-    """(T, 3) smooth angles that do not repeat."""
-    speeds, phases = np.random.default_rng(seed).uniform((0.5, 0), (6, 7), (3, 6, 2)).T
-    return 0.2 * np.sin(times[:, None, None] * speeds + phases).sum(axis=1)
+from logged_arm import NAMES, URDF, record_arm, wander, write_log
 
 
 def take_of(times, angles, names=NAMES, **fields):
@@ -121,14 +117,58 @@ def test_only_what_is_chosen_counts():
     a = take_of(times, angles, channels={"force": Series(times, angles), "ours": Series(times, angles)}, success=True)
     b = take_of(times, angles + np.array([0.1, 0, 0]), channels={"force": Series(times, angles)}, success=False)
     result = simtake.diff(a, b, only=["elbow", "WR*", "force"])
-    assert str(result) == "Episode 0: equal in elbow, WR*, force only (2 joints, 61 frames)."
+    assert str(result) == "Episode 0: equal, comparing only elbow, WR*, force (2 joints, 61 frames)."
     assert result.as_dict()["only"] == ["elbow", "WR*", "force"]
     for only, quantity in {"joints": "position of joint", "/World/tip": "position"}.items():
         result = simtake.diff(a, b, only=only)
         assert [each.quantity for each in result.first.differences] == [quantity]
-        assert str(result).startswith(f"Episode 0 differs in {only} only.")
+        assert str(result).startswith(f"Episode 0 differs, comparing only {only}.")
     assert "held by only one side: ours" in str(simtake.diff(a, b, only="elbow,ours"))
     with pytest.raises(InputError, match=r"matches 'elbwo'\. Did you mean 'elbow'"):
         simtake.diff(a, b, only="wrist,elbwo")
     with pytest.raises(InputError, match="chooses nothing"):
         simtake.diff(a, b, only=[])
+
+
+@pytest.fixture(scope="module")
+def arm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("arm") / "sim"
+    return folder, record_arm(folder)
+
+
+@pytest.mark.parametrize(
+    ("names", "flags"),
+    [
+        (NAMES, []),
+        (NAMES, ["--align"]),
+        (["robot1/Waist.pos", "robot1/Elbow.pos", "robot1/Wrist.pos"], ["--align"]),
+        (["actual_q_0", "actual_q_1", "actual_q_2"], ["--align"]),
+        (NAMES, ["--align", "--degrees"]),
+        (["waist_pos", "elbow_pos", "wrist_pos"], ["--align", "--degrees"]),
+        (NAMES, ["--align", "--degrees", "--model", "arm.urdf"]),
+    ],
+)
+def test_a_delayed_log_of_a_simulation_has_that_lag_and_offset(arm, names, flags, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "arm.urdf").write_text(URDF)
+    write_log("real.csv", arm[1], names, scale=(180 / np.pi, 180 / np.pi, 1) if "--degrees" in flags else 1)
+    for sides, sign in (([str(arm[0]), "real.csv"], 1), (["real.csv", str(arm[0])], -1)):
+        assert run(["diff", *sides, "--json", *flags]) == 1
+        (episode,) = json.loads(capsys.readouterr().out)["episodes"]
+        assert [each["name"] for each in episode["joints"]] == list(NAMES)
+        assert [sign * each["lag"] for each in episode["joints"]] == pytest.approx([0.04] * 3, abs=2e-4)
+        assert [sign * each["offset"] for each in episode["joints"]] == pytest.approx([0, 0.05, 0], abs=2e-4)
+        assert episode["bodies"] == (3 if "--model" in flags else 0)
+        assert not [each for each in episode["differences"] if each["size"] is None]
+    only = ["--only", "waist,wrist", "--tolerance", "0.01"]
+    assert run(["diff", str(arm[0]), "real.csv", *only, *flags]) == ("--align" not in flags)
+
+
+def test_what_a_log_leaves_open_is_said(arm, tmp_path):
+    folder, qposes = arm
+    with pytest.raises(InputError, match="--degrees"):
+        simtake.diff(folder, write_log(tmp_path / "degrees.csv", qposes, scale=180 / np.pi))
+    with pytest.raises(InputError, match=r"degrees \(--degrees\) is for a file of"):
+        simtake.diff(folder, folder, degrees=True)
+    result = simtake.diff(folder, write_log(tmp_path / "other.csv", qposes, ["waist", "elbow", "tool_speed"]))
+    assert "joints missing from B: wrist" in str(result)

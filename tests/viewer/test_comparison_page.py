@@ -15,6 +15,7 @@ from playwright.sync_api import expect
 import simtake
 from simtake.core.lazy import LazyArray
 
+from logged_arm import MJCF, URDF, record_arm, write_log
 from pages import assert_cube, episode_rows, press, settle, state, visit
 from support import served, usda
 
@@ -201,3 +202,59 @@ def test_a_comparison_that_fails_is_not_a_pass(serve):
     take = simtake.Take.from_arrays(["/a"], [0, 1], np.zeros((2, 1, 3)), [[UPRIGHT]] * 2)
     verdict = verdict_of(serve(take, compare=replace(take, positions=LazyArray((2, 1, 3), float, read))))
     assert (verdict["ok"], verdict["summary"]) == (False, ["The disk has gone."])
+
+
+@pytest.mark.filterwarnings("ignore::simtake.SimtakeWarning")
+@pytest.mark.parametrize("model", [None, "arm.urdf"])
+def test_a_log_is_the_ghost_and_the_second_curve(page, serve, tmp_path, model):
+    """The log is 0.3 s late, and its elbow is 0.4 rad off. Its own model has no meshes."""
+    qposes = record_arm(sim := tmp_path / "sim")
+    (tmp_path / "arm.urdf").write_text(URDF)
+    log = write_log(tmp_path / "real.csv", qposes, late=0.3, offsets=(0, 0.4, 0))
+    options = {"only": ["joints"], "align": True, "model": model and tmp_path / model}
+    page.set_viewport_size({"width": 1300, "height": 720})
+    visit(page, serve(sim, compare=log, **options).url)
+
+    (result,) = simtake.diff(sim, log, **options).episodes
+    expect(page.get_by_text("Aligned: B is 300.0 ms behind A.", exact=True)).to_be_visible()
+    expect(page.get_by_text("The two differ, comparing only joints.")).to_be_visible()
+    cells = page.get_by_role("table", name="Joint errors").locator("tbody :is(th, td)")
+    expect(cells).to_have_text([cell for joint in result.joints for cell in joint.cells()])
+    expect(page.get_by_role("figure", name="Position error")).to_have_count(0)
+
+    page.evaluate("simtake.seek(2)")
+    settle(page)
+    plot, real = page.get_by_role("figure", name="Joints"), qposes[1000] + (0, 0.4, 0)
+    expect(plot.locator(".legend .paired").nth(1)).to_have_text(f"{real[1]:.3f}")
+    shown = np.array(plot.locator(".legend .mono").all_inner_texts(), float).reshape(3, 2)
+    assert shown == pytest.approx(np.column_stack([qposes[1000], real]), abs=1e-3)
+
+    def picture(element):
+        return np.asarray(Image.open(io.BytesIO(element.screenshot())).convert("RGB"), int)
+
+    red, green, blue = picture(plot.locator("canvas")).T  # The elbow's lines are green.
+    is_line = (green > red + 30) & (green > blue + 20)
+    crossings = (is_line[:, 1:] & ~is_line[:, :-1]).sum(axis=1)
+    assert 0.3 < (crossings == 2).mean() < 0.95, "Beside the solid line there must be a dashed one."
+
+    data = mujoco.MjData(arm := mujoco.MjModel.from_xml_string(MJCF))
+    data.qpos = real
+    mujoco.mj_kinematics(arm, data)
+    ghost = page.evaluate("(path) => simtake.viewport.poseOf(path, true)", "/World/_hand" if model else "/World/hand")
+    assert ghost["position"] == pytest.approx(data.body("hand").xpos, abs=1e-3)
+
+    def ghostly():
+        red, _, blue = picture(page.locator(".host"))[60:-80].T
+        return (blue > red + 50).sum()
+
+    assert any(ghostly() > 100 for _ in range(5))
+    press(page, "h")
+    assert any(ghostly() < 20 for _ in range(5))
+
+
+def test_the_studio_refuses_what_diff_refuses(serve, record_slides):
+    folder = record_slides()
+    with pytest.raises(simtake.SimtakeError, match="matches 'cubes'"):
+        serve(folder, compare=folder, only="cubes")
+    with pytest.raises(simtake.SimtakeError, match=r"align \(--align\) is for a comparison"):
+        serve(folder, align=True)

@@ -21,6 +21,7 @@ from simtake.viewer.comparison import DiffOptions, DiffRun, Verdict
 from simtake.viewer.episode_table import EpisodeTable
 from simtake.viewer.library import RENUMBERED, FollowedScenes, FollowedSession, Library
 from simtake.viewer.plots import as_text, shown_samples
+from simtake.viewer.posed_log import posed_log
 from simtake.viewer.shared_takes import shared, shared_takes
 from simtake.viewer.views import Displays, Ghost, TakeView
 
@@ -117,6 +118,7 @@ class Answers:
                 plot = _chosen(view.plots, _whole(query, "index"), "plot")
                 if "paired" in query:
                     plot = _chosen([plot.paired] if plot.paired else [], 0, "paired plot")
+                    span = max(span[0], 0.0), min(span[1], view.take.duration)  # A ghost may last far longer.
                 return plot.thinned(*span, _PLOT_POINTS)
             case "clock":
                 return _chosen(view.channels, _whole(query, "index"), "channel")[1].times.astype("<f8").tobytes()
@@ -298,7 +300,9 @@ class Answers:
             return TakeView(shown, self._lock, self._displays, warnings=warnings)
         with collecting():  # The page has no place for those of a ghost.
             behind = _arrangement(self.other, ghost if isinstance(ghost, int) else None, shown.lanes[0].take.stage)
-        drawn = Ghost(TakeView(behind, self._lock, self._displays), offset, self._comparing.only)
+            if posed := posed_log(behind.lanes[0].take, shown.lanes[0].take, offset):
+                behind = arrange_one(posed)
+        drawn = Ghost(TakeView(behind, self._lock, self._displays), offset, self._comparing.only, posed is not None)
         return TakeView(shown, self._lock, self._displays, drawn, warnings)
 
 

@@ -18,10 +18,11 @@ from simtake.core.take_ops import SAME_TIME
 from simtake.display import Display
 from simtake.replay.comparing.diffing import pose_errors
 from simtake.replay.comparing.joints import JointPairs
+from simtake.replay.comparing.log_columns import bound_together
 from simtake.replay.comparing.motion import BodyPairs
 from simtake.replay.comparing.pairing import sides_of
 from simtake.replay.comparing.selection import Patterns, Selection
-from simtake.replay.comparing.sides import Side
+from simtake.replay.comparing.sides import Side, within
 from simtake.viewer.plots import (
     Counterpart,
     Plot,
@@ -63,11 +64,13 @@ class Ghost(NamedTuple):
 
     Attributes:
         offset: What `align` took out of its clock, in seconds.
+        is_posed: Whether it is a log that has its bodies only for show, so that `diff` did not compare them.
     """
 
     view: "TakeView"
     offset: float
     only: Patterns
+    is_posed: bool
 
 
 class TakeView:
@@ -158,7 +161,11 @@ class TakeView:
 
     @cached_property
     def plots(self) -> list[Plot]:
-        return [*self._error_plots(), *self._own_plots()]
+        plots = [*self._error_plots(), *self._own_plots()]
+        if self._sides and any(side.is_log for side in self._sides):  # A log is about its joints.
+            first = next((each for each in plots if each.paired and not each.body), None)
+            return [replace(first, pinned=True), *(each for each in plots if each is not first)] if first else plots
+        return plots
 
     @cached_property
     def channels(self) -> list[tuple[str, Series]]:
@@ -189,7 +196,8 @@ class TakeView:
         other = self.ghost and self.ghost.view
         if not other or not len(other.take.times) or self.arrangement.side_by_side or other.arrangement.side_by_side:
             return None
-        return Side("A", self._lanes[0].take), Side("B", other._lanes[0].take)
+        ours, theirs = bound_together(self._lanes[0].take, other._lanes[0].take)
+        return Side("A", ours), Side("B", theirs)
 
     def _counterpart(self) -> Counterpart | None:
         if not (self.ghost and (sides := self._sides)):
@@ -230,18 +238,23 @@ class TakeView:
         assert self.ghost
         assert self._sides
         errors = pose_errors(*(side.take for side in self._sides), only=self.ghost.only, offset=self.ghost.offset)
-        return np.stack([errors.distances, errors.angles], axis=1)
+        sizes, start = np.stack([errors.distances, errors.angles], axis=1), self._ghost_start()
+        if start:  # Only the overlap was compared.
+            sizes[~within(errors.times, (start, start + self.ghost.view.take.duration))] = np.nan
+        return sizes
 
     def _error_plots(self) -> Iterator[Plot]:
         """Of the bodies that were compared, if any were."""
-        if self.ghost and (sides := self._sides) and BodyPairs(*sides, Selection(self.ghost.only, sides)).names:
+        if not self.ghost or self.ghost.is_posed or not (sides := self._sides):
+            return
+        if BodyPairs(*sides, Selection(self.ghost.only, sides)).names:
             plot = partial(Plot, lines=["largest"], times=self.take.times, pinned=True)
             yield plot("Position error", "m", read=lambda start, stop: self._errors[start:stop, :1])
             yield plot("Rotation error", "rad", read=lambda start, stop: self._errors[start:stop, 1:])
 
     def _own_plots(self) -> Iterator[Plot]:
         other = self._counterpart()
-        for lane in self._lanes:
+        for lane in [Lane(self._sides[0].take, self._lanes[0].start)] if self._sides else self._lanes:
             plots = [*joint_plots(lane.take, other), *channel_plots(lane.take, other)]
             measured = {name for name, series in lane.take.channels.items() if series.parts}  # They were asked for.
             for plot in sorted(plots, key=lambda plot: plot.title not in measured):

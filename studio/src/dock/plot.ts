@@ -55,8 +55,8 @@ export class Plot {
   ) {
     this.setLines(facts.lines);
     const title = h("span", { className: "ellipsis", title: facts.body ?? facts.title }, facts.title);
-    const sides = facts.paired && h("span", "sides muted", h("span", "", "A ──"), h("span", "", "B ╌╌"));
-    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit), sides), this.legend);
+    const key = facts.paired && h("span", { className: "paired", title: "The ghost's lines are dashed" }, "B ╌╌");
+    const gutter = h("div", "gutter", h("h3", "row", title, h("span", "muted", facts.unit), key), this.legend);
     this.element = h("div", { className: "plot", role: "figure", ariaLabel: facts.title }, gutter, this.lane);
     axis.attach(this.lane);
     if (answer !== "plot") this.measure();
@@ -107,7 +107,8 @@ export class Plot {
     const end = isGhost && !held ? times[times.length - 1] + SAME_TIME : this.covered[1];
     lines.forEach((line, index) => {
       const value = fraction ? line[row] + fraction * (line[row + 1] - line[row]) : line[row];
-      const isUnknown = row < 0 || time > end || (Number.isNaN(value) && (isGhost || this.answer !== "plot"));
+      const isUnknown =
+        row < 0 || time > end || (Number.isNaN(value) && (isGhost || this.facts.pinned || this.answer !== "plot"));
       const text = isUnknown ? "" : isDwarfed(value, this.chart) ? fixed(value, 3) : this.text(value);
       setText(cells[index], (thinned || this.isApproximate) && text ? `~${text}` : text);
     });

@@ -127,9 +127,10 @@ export class Viewport {
   }
 
   /** A prim's pose as it is drawn now. */
-  poseOf(path: string): Pose | null {
-    const node = this.model?.prims.nodeOf(path);
-    return this.model && node !== undefined ? rigidPose(this.model.nodes.worlds[node]) : null;
+  poseOf(path: string, ofGhost = false): Pose | null {
+    const model = ofGhost ? this.ghost : this.model;
+    const node = model?.prims.nodeOf(path);
+    return model && node !== undefined ? rigidPose(model.nodes.worlds[node]) : null;
   }
 
   /** The recorded body that a prim is, or is part of, with its index among the take's bodies. */

@@ -13,6 +13,8 @@ from simtake.formats.logs.binding import Binding
 
 BINDING = "binding"
 """The key of a take's provenance that says what was bound to what."""
+UNITS = "log_units"
+"""The key of what the file and the user said of a log without a model, so that it can be bound later."""
 ROOT = ""
 """The name of a logged pose that is the robot's root, whatever the model calls that."""
 

@@ -16,7 +16,7 @@ from simtake.core.series import Series, checked_times
 from simtake.core.take import Recording, Take
 from simtake.formats.logs import units
 from simtake.formats.logs.binding import BY_ORDER, Binding, bind, joints_without_model, unit_of
-from simtake.formats.logs.joint_log import BINDING, ROOT, JointLog, check_finite
+from simtake.formats.logs.joint_log import BINDING, ROOT, UNITS, JointLog, check_finite
 from simtake.formats.registry import ReadRequest
 from simtake.geometry import transforms
 from simtake.geometry.transforms import Poses
@@ -146,6 +146,10 @@ class LogSource:
         if figure:
             fields["stage"] = figure.stage
             fields["joint_prims"] = {name: each for name, each in figure.joint_prims.items() if name in binding.columns}
+        else:
+            stated = {"degrees": self.degrees, "normalized": self.normalized, "joints_given": self.joints is not None}
+            of_file = {"columns": dict(log.units), "is_si": log.is_si, "in_order": log.is_in_order}
+            fields["provenance"][UNITS] = stated | of_file
         return Take(
             paths=paths,
             times=times,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from simtake.core.lazy import Array, blocks, row_bytes
+from simtake.formats.quantities import signals_of
 from simtake.replay.comparing.joints import JointPairs
 from simtake.replay.comparing.lags import STILL, Curve, CurvePair, common_offset
 from simtake.replay.comparing.motion import BodyPairs
@@ -42,8 +43,10 @@ def _bodies(a: Side, b: Side, selection: Selection) -> Iterator[CurvePair]:
 
 
 def _channels(a: Side, b: Side, selection: Selection) -> Iterator[CurvePair]:
-    for name in (name for name in a.take.channels if name in b.take.channels and selection.has("channels", name)):
-        ours, theirs = (side.take.channels[name] for side in (a, b))
+    """And MuJoCo's controls."""
+    others = {each.key: each.series for each in signals_of(b.take)}
+    for signal in (each for each in signals_of(a.take) if each.key in others and selection.has(each.kind, each.name)):
+        ours, theirs = signal.series, others[signal.key]
         tables = [each.values for each in (ours, theirs) if isinstance(each.values, Array)]
         if len(tables) == 2 and tables[0].shape[1:] == tables[1].shape[1:] and len(ours) and len(theirs):
             width = int(np.prod(tables[0].shape[1:]))

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simtake.core.errors import InputError, listing
+from simtake.core.errors import InputError
 from simtake.core.lazy import Array
 from simtake.core.take import JointPrim
 from simtake.formats.logs.binding import bind
 from simtake.replay.comparing.lags import Curve, CurvePair, differences, own_lag
+from simtake.replay.comparing.log_columns import PAIRING, pairing_note
 from simtake.replay.comparing.results import JointError, Tally, gaps
 from simtake.replay.comparing.selection import Selection
 from simtake.replay.comparing.sides import Brackets, Side, matched
@@ -45,7 +46,8 @@ class JointPairs:
     """
 
     def __init__(self, a: Side, b: Side, selection: Selection) -> None:
-        self._sides, self.notes = (a, b), list[str]()
+        self._sides = a, b
+        self.notes: list[str] = [note for side in (a, b) if (note := side.take.provenance.get(PAIRING))]
         ours, theirs = _joints(a), _joints(b)
         pairs = []
         for name, partner in self._partners(ours, theirs).items():
@@ -133,14 +135,13 @@ class JointPairs:
         is_ours = (a.is_log, a.take.stage is None) > (b.is_log, b.take.stage is None)
         columns, joints = (ours, theirs) if is_ours else (theirs, ours)
         try:
-            binding = bind(columns, joints, None, joints)
+            binding = bind(columns, joints, None, joints, in_order=(a if is_ours else b).binds_in_order)
         except InputError as error:
             self.notes.append(f"The joints of {'A' if is_ours else 'B'} cannot be paired: {error}")
             return {}
         pairs = [(columns[place], joint) for joint, place in binding.columns.items()]
         found = dict(pairs if is_ours else [pair[::-1] for pair in pairs])
-        if renamed := [f"{name} with {partner}" for name, partner in found.items() if name != partner]:
-            self.notes.append(f"Joints are paired {binding.rule}: {listing(renamed, 3)}.")
+        self.notes += filter(None, [pairing_note(binding.rule, found.items())])
         return found
 
 

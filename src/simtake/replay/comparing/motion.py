@@ -59,7 +59,7 @@ class BodyPairs:
                     pairs[name] = name, name
                 else:
                     left[index].append(name)
-        by_leaf = [_by_unique_leaf(names) for names in left]
+        by_leaf = [_by_unique_leaf(names, loosely=a.is_log or b.is_log) for names in left]
         pairs |= {name: (name, by_leaf[1][leaf]) for leaf, name in by_leaf[0].items() if leaf in by_leaf[1]}
         paired = [{pair[index] for pair in pairs.values()} for index in (0, 1)]
         pairs = {name: pair for name, pair in pairs.items() if selection.compares("bodies", *pair)}
@@ -218,9 +218,11 @@ def _angles(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where((a == b).all(axis=-1), 0, transforms.angle_between(a, b))
 
 
-def _by_unique_leaf(paths: list[str]) -> dict[str, str]:
-    leaves = Counter(path.rpartition("/")[2] for path in paths)
-    return {leaf: path for path in paths if leaves[leaf := path.rpartition("/")[2]] == 1}
+def _by_unique_leaf(paths: list[str], *, loosely: bool) -> dict[str, str]:
+    """`loosely` ignores letter case and outer underscores, which a URDF's `/base_link` gets as a prim."""
+    leaves = [path.rpartition("/")[2] for path in paths]
+    counts = Counter(leaves := [leaf.strip("_").casefold() for leaf in leaves] if loosely else leaves)
+    return {leaf: path for leaf, path in zip(leaves, paths, strict=True) if counts[leaf] == 1}
 
 
 def _part(brackets: Brackets, rows: slice) -> Brackets:

@@ -17,6 +17,7 @@ from simtake.core.take import Recording, Take
 from simtake.core.take_cache import TakeInfo, cached_takes, frame_count, infos_of, select_takes
 from simtake.core.take_ops import SAME_TIME, resampled
 from simtake.formats import opening
+from simtake.replay.comparing.log_columns import bound_together
 from simtake.replay.comparing.results import TakeId
 from simtake.replay.comparing.sides import NEAR, Side, Span
 from simtake.replay.findings import Difference
@@ -146,6 +147,7 @@ def sides_of(a: Take, b: Take) -> tuple[Side, Side, Span | None]:
         has_parent = is_branch(a) != is_branch(b) if abs(shift) <= NEAR else is_branch(b if shift > 0 else a)
         if has_parent and first <= last + NEAR:
             return Side("A", a), Side("B", b, start=-shift), (first, last)
+    a, b = bound_together(a, b)
     return Side("A", a), Side("B", b), None
 
 

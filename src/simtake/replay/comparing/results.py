@@ -196,9 +196,7 @@ class EpisodeComparison:
                 if is_of_joints
                 else f"{self.bodies:,} {'body' if self.bodies == 1 else 'bodies'}"
             )
-            verdict = (
-                f"{title}: equal{scope}{',' * bool(scope and where)}{where} ({things}, {count(self.frames, 'frame')})."
-            )
+            verdict = f"{title}: equal{where}{scope} ({things}, {count(self.frames, 'frame')})."
         else:
             failed = {each.quantity for each in self.differences}
             largest = [each for each in self.largest if each.quantity in failed]
@@ -275,8 +273,8 @@ class Comparison:
 
 
 def scope_of(only: Sequence[str] | None) -> str:
-    """What a verdict covers, to follow it: " in elbow, wrist* only"."""
-    return f" in {listing(only)} only" if only else ""
+    """What a verdict covers, to follow it: ", comparing only elbow, wrist*"."""
+    return f", comparing only {listing(only)}" if only else ""
 
 
 def _columns(table: Sequence[Sequence[str]]) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from simtake.core.series import bracket
 from simtake.core.take import Take
 from simtake.core.take_ops import resampled
-from simtake.formats.logs.joint_log import BINDING
+from simtake.formats.logs.joint_log import BINDING, UNITS
 
 if TYPE_CHECKING:
     from simtake.usd.static_scene import StaticScene
@@ -84,6 +84,7 @@ class Side:
         times: Of the take's frames, on the shared clock.
         is_usd: Whether the take was read from USD, which lists only what moves.
         is_log: Whether the take was read from a log, which holds only what somebody chose to log.
+        binds_in_order: Whether its format lets a log's joints be paired by their order.
     """
 
     def __init__(
@@ -102,6 +103,7 @@ class Side:
         self.end = float(self.times.max(initial=0)) if end is None else end
         self.is_usd = bool(take.provenance.get("from_usd")) and not is_joined
         self.is_log = BINDING in take.provenance
+        self.binds_in_order = (take.provenance.get(UNITS) or {}).get("in_order", True)
         self.origin = np.zeros(3) if lane is None or lane.origin is None else lane.origin
         self.is_part = lane is not None
         self._home = "" if lane is None else f"/World/envs/env_{lane.env}"
