@@ -172,3 +172,13 @@ def test_what_a_log_leaves_open_is_said(arm, tmp_path):
         simtake.diff(folder, folder, degrees=True)
     result = simtake.diff(folder, write_log(tmp_path / "other.csv", qposes, ["waist", "elbow", "tool_speed"]))
     assert "joints missing from B: wrist" in str(result)
+
+
+def test_a_log_whose_stamps_are_late_is_reported_by_them(arm, tmp_path):
+    folder, qposes = arm
+    rows = np.column_stack([0.04 + 0.02 * np.arange(201), qposes[::10]])
+    np.savetxt(file := tmp_path / "late.csv", rows, delimiter=",", header="time," + ",".join(NAMES), comments="")
+    assert "By their time stamps B starts 40.0 ms later than A." in str(simtake.diff(folder, file))
+    result = simtake.diff(folder, file, align=True)
+    assert result
+    assert "and 40.0 ms behind A by their time stamps." in str(result)
