@@ -182,3 +182,17 @@ def test_a_log_whose_stamps_are_late_is_reported_by_them(arm, tmp_path):
     result = simtake.diff(folder, file, align=True)
     assert result
     assert "and 40.0 ms behind A by their time stamps." in str(result)
+
+
+def test_a_short_motion_gets_no_lag_from_a_chance_fit_in_a_long_one():
+    short, long = clock(2, 30), clock(100, 30)
+    result = simtake.diff(take_of(short, wander(short, 1)), take_of(long, wander(long, 2)))
+    assert [each.lag for each in result.episodes[0].joints] == [None] * 3
+
+
+def test_a_lerobot_export_equals_its_source_without_the_last_frame(arm, tmp_path):
+    with simtake.open(arm[0]) as recording:
+        simtake.export(recording, tmp_path / "dataset", format="lerobot", task="wave")
+    result = simtake.diff(arm[0], tmp_path / "dataset")
+    assert result, result
+    assert "(3 joints, 200 frames)" in str(result)

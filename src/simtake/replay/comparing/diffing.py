@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from simtake.core import progress
+from simtake.core.channels import is_action
 from simtake.core.errors import InputError, listing
 from simtake.core.file_access import Allowed
 from simtake.core.files import PathLike, existing
@@ -311,6 +312,11 @@ def _compare_durations(a: Side, b: Side, export: Side | None, tally: Tally) -> S
     if (size := abs(a.end - b.end)) <= slack:
         return ALWAYS
     end, detail = min(a.end, b.end), f"A lasts {a.end:g} s and B {b.end:g} s"
+    shorter, longer = sorted((a, b), key=lambda side: side.end)
+    is_of_steps = shorter.is_log and not longer.is_log and any(map(is_action, shorter.take.channels))
+    if is_of_steps and size <= 1 / shorter.take.fps + 1e-6:
+        tally.notes.append(f"{shorter.label} has a frame for each action, and none after the last.")
+        return -np.inf, end
     tally.add(Difference(quantity="duration", size=size, unit="s", time=end, detail=detail))
     return -np.inf, end
 

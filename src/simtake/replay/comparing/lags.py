@@ -68,8 +68,12 @@ def common_offset(pairs: Iterable[CurvePair]) -> Fit:
 
 
 def own_lag(pair: CurvePair) -> float | None:
-    """One pair's offset. Of several that are plausible, the smallest."""
-    return _fit([pair], _PLAUSIBLE).offset
+    """One pair's offset. Of several that are plausible, the smallest.
+
+    None beyond a quarter of the shorter curve: somewhere in a long curve, a short one fits by chance.
+    """
+    lag = _fit([pair], _PLAUSIBLE).offset
+    return lag if lag is not None and abs(lag) <= min(np.ptp(each.times) for each in pair) / 4 else None
 
 
 def differences(pair: CurvePair, offset: float) -> np.ndarray:
