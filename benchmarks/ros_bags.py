@@ -30,7 +30,7 @@ def bag_of_images() -> list[Result]:
 
 
 def bag_of_joints() -> list[Result]:
-    """Without the camera, 1 GB is about an hour and a half of joint states, each of which is decoded on opening."""
+    """Without the camera, 1 GB is about two hours of joint states, each of which is decoded on opening."""
     with tempfile.TemporaryDirectory() as folder:
         bags = [write_bag(Path(folder) / str(size), size, has_camera=False) for size in (LARGE, SMALL)]
         return compared("joint states", bags, None, repeats=1)
