@@ -8,9 +8,10 @@ import mujoco
 import numpy as np
 
 import simtake
+from simtake.core.diagnostics import collecting
 from simtake.core.lazy import blocks, row_bytes
 from simtake.formats.logs.root_poses import pose_places
-from simtake.physics.compat import delete
+from simtake.physics.skeleton import load_drawable
 
 from measuring import Result, best_of, peak_megabytes, seconds
 
@@ -28,18 +29,12 @@ def read(file: Path) -> None:
             take.positions[block], take.wxyzs[block]
 
 
-def _bare_model() -> mujoco.MjModel:
-    spec = mujoco.MjSpec.from_file(str(MODEL))
-    for each in [*(geom for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_MESH), *spec.meshes]:
-        delete(spec, each)
-    return spec.compile()
-
-
 def motion_file() -> list[Result]:
     """The baseline has its rows in memory and its model compiled, and keeps no pose. Ours starts from the paths."""
     clip = np.loadtxt(LOGS / "motion/g1_moves/B_HandsUp.csv", delimiter=",")
     qposes = np.resize(clip[:, [*pose_places(0, "xyzw"), *range(7, 36)]], (FRAMES, 36))
-    model = _bare_model()
+    with collecting():
+        model = load_drawable(MODEL)  # Its skeleton has about as many geoms as its missing meshes would be.
 
     def bare(_: Path) -> float:
         data, start = mujoco.MjData(model), time.perf_counter()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -156,8 +156,10 @@ class _Motion:
 
     def _joints(self, log: JointLog, names: list[str] | None, first: int) -> tuple[JointLog, list[_Track]]:
         """The log with its columns of joints, and the poses that stand among those."""
-        if (table := self._values) is None:
+        if (stored := self._values) is None:
             return log, []
+        # Poses and joints want the same rows in turn.
+        table = LazyArray(stored.shape, stored.dtype, lru_cache(maxsize=1)(lambda start, stop: stored[start:stop]))
         places, tracks = np.arange(first, table.shape[1]), []
         if not names or len(names) != len(places):
             for name, start in pose_starts(self._source, _columns(table, places)).items():
@@ -290,7 +292,7 @@ def _order_in(key: str) -> str | None:
 
 
 def _columns(table: Array, places: np.ndarray) -> LazyArray:
-    return LazyArray((len(table), len(places)), table.dtype, lambda start, stop: table[start:stop][:, places])
+    return LazyArray((len(table), len(places)), table.dtype, lambda start, stop: table[start:stop].take(places, axis=1))
 
 
 def _posed(log: JointLog, tracks: Sequence[_Track], orders: Sequence[str]) -> JointLog:

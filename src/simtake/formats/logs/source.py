@@ -10,7 +10,7 @@ import numpy as np
 
 from simtake.core import checks, limits
 from simtake.core.errors import InputError, listing
-from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
+from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses, paired_poses
 from simtake.core.scratch import scratch_folder
 from simtake.core.series import Series, checked_times
 from simtake.core.take import Recording, Take
@@ -181,7 +181,7 @@ class LogSource:
         is_plain = (factors == 1).all() and not offsets.any()
 
         def read(start: int, stop: int) -> np.ndarray:
-            rows = np.asarray(log.values[start:stop])[:, places]
+            rows = np.asarray(log.values[start:stop]).take(places, axis=1)
             return rows if is_plain else rows * factors + offsets
 
         values = LazyArray((len(log.times), len(places)), np.float64, read)
@@ -281,7 +281,8 @@ class LogSource:
             others = transforms.select(logged, loose)
             return np.hstack([poses[0], others[0]]), np.hstack([poses[1], others[1]])
 
-        positions, wxyzs = lazy_poses(len(log.times), len(own) + len(loose), read)
+        # The model's poses are made afresh by each read, so they need not be copied.
+        positions, wxyzs = (paired_poses if own else lazy_poses)(len(log.times), len(own) + len(loose), read)
         positions.basis = wxyzs.basis = [values, *([log.positions, log.wxyzs] if log.bodies else [])]
         return (*own.values(), *paths), positions, wxyzs
 
