@@ -47,6 +47,7 @@ SAVED = {
     "tabs": CLEAN.replace(",", "\t"),
     "aligned with spaces": "  " + CLEAN.replace(",", "   ").replace("\n", " \n "),
     "spaces and decimal commas": CLEAN.replace(",", " ").replace(".", ","),
+    "spaces, also before units": "time (s) elbow_pos [rad] wrist_pos load\n" + BODY.replace(",", " "),
     "spaces after commas": CLEAN.replace(",", ", "),
     "quoted decimal commas": '"' + CLEAN.replace(",", '","').replace(".", ",").replace("\n", '"\n"')[:-1],
     "BOM and CR CR LF": "\ufeff" + CLEAN.replace("\n", "\r\r\n"),
@@ -134,6 +135,10 @@ def test_units_come_from_their_row_and_counters_are_no_joints():
     take = opened(",frame,t,a,b\n,,ms,deg,deg\n0,1,0,90,0\n1,2,500,45,180\n", model="arm.xml")[0]
     assert lists(take.joints) == {"elbow": [np.pi / 2, np.pi / 4], "wrist": [0, np.pi]}
     assert take.duration == 0.5
+
+
+def test_a_header_may_number_its_columns():
+    assert lists(opened("time,1,2,3\n0,4,5,6\n.1,7,8,9\n")[0].channels) == {"1": [4, 7], "2": [5, 8], "3": [6, 9]}
 
 
 def test_each_column_keeps_its_own_rows_and_joints_are_bridged():

@@ -117,7 +117,7 @@ class _Episodes:
             posed = {place for pose in layout.poses.values() for place in pose.places}
             layout.columns = {title: place for title, place in layout.columns.items() if place not in posed}
         self._are_joints = is_unnamed and bool(layout.poses)
-        if is_unnamed:
+        if is_unnamed and (layout.poses or not self._table.has_header):
             layout.columns = {str(number): place for number, place in enumerate(layout.columns.values())}
         return layout
 

@@ -26,6 +26,8 @@ _MISSING = {"", "na", "n/a", "#n/a", "<na>", "null", "none", "-"}
 _FLAGS = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?((\d+([.,]\d+|\.)?|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 _UNIT = re.compile(r"[\[(]?(s|secs?|seconds|[mnuµμ]s|rad|radians|deg|degrees|°|[mc]?m|N|Nm)(/\S+)?[\])]?")
+_BEFORE_UNIT = re.compile(r" (?<=\w )(?=[\[(][^\d\s]+[\])])")
+"""The space in `time (s)`, which does not separate two titles."""
 _COMMENT = re.compile(r"%|//|#(?!N/A$|[A-Z/0]+[!?]$)")
 """A spreadsheet's errors, such as `#DIV/0!`, are no comments."""
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
@@ -137,7 +139,7 @@ class TextTable:
             for line in self._lines(stream):
                 self._line += not (line == "\r\n" and latest.endswith("\r"))  # An editor takes CR CR LF for one.
                 latest, self._is_line_whole = line, line.endswith(("\n", "\r"))
-                yield " ".join(line.split()) if self._separator == " " else line
+                yield _BEFORE_UNIT.sub("", " ".join(line.split())) if self._separator == " " else line
 
         try:
             for cells in csv.reader(
@@ -374,9 +376,10 @@ def _is_units(cells: Sequence[str]) -> bool:
 
 
 def _is_numbering(cells: Sequence[str], header: _Row | None) -> bool:
-    """Whether a row is the header that pandas gives to columns without names: `0,1,2`, after any that have them."""
+    """Whether a row is a header that numbers its columns: `0,1,2` as pandas does, or `time,1,2,3`."""
     numbers = [cell for cell in cells if _is_number(cell)]
-    return not header and len(numbers) > 2 and numbers == list(map(str, range(len(numbers))))
+    first = int(numbers[:1] == ["1"] and _is_text(cells[0]))
+    return not header and len(numbers) > 2 and numbers == [str(first + each) for each in range(len(numbers))]
 
 
 def _uncommented(row: _Row) -> _Row:
