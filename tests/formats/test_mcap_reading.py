@@ -145,7 +145,8 @@ def test_a_time_range_and_another_rate_read_back(tmp_path):
         assert simtake.diff(takes, recording).ok
     with exported(takes, tmp_path, fps=12) as recording:  # Later episodes begin between two of these frames.
         for ours, theirs in zip(recording, takes, strict=True):
-            assert 0 <= (late := ours.start_time - theirs.start_time) < 1 / 12
+            late = ours.start_time - theirs.start_time
+            assert 0 <= late < 1 / 12
             assert_allclose(ours.positions, theirs.sample(ours.times + late)[0], atol=1e-6)
             assert_allclose(ours.channels["reward"].times + late, theirs.channels["reward"].times, atol=2e-9)
     with exported(takes[0], tmp_path, fps=12) as recording:
