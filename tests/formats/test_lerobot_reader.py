@@ -6,6 +6,7 @@ import multiprocessing
 import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import av
 import mujoco
@@ -333,3 +334,13 @@ def test_a_damaged_file_is_named(tmp_path, file, content, message):
     (synthetic(tmp_path) / file).write_text(content)
     with pytest.raises(InputError, match=message):
         simtake.open(tmp_path)
+
+
+def test_diff_compares_an_exports_state_with_the_channels_that_made_it(tmp_path):
+    takes = exported(tmp_path / "a", episodes=1)
+    assert simtake.diff(takes, tmp_path / "a")
+    seen = takes[0].channels["observation"]
+    values = np.array(seen.values)
+    values[2, 1] += 0.5
+    other = replace(takes[0], channels={**takes[0].channels, "observation": replace(seen, values=values)})
+    assert "'observation' is off by 0.5" in str(simtake.diff(other, tmp_path / "a"))

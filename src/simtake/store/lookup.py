@@ -91,9 +91,9 @@ def session_in(path: PathLike) -> Path:
         hint = " To simulate a model, use `simtake record`." if is_model else ""
         if source.suffix.lower() in (".pkl", ".pickle"):
             hint = " A pickle is never loaded, since it can run code. Save its arrays with numpy.savez."
-        raise InputError(
-            f"Cannot open {path}: it is not a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file.{hint}"
-        )
+        kinds = f"a recording folder or a {listing(USD_SUFFIXES + HDF5_SUFFIXES)} file"
+        hint = hint or " Logs open from ROS bags, MCAP, CSV and NumPy files, and LeRobot and Minari folders."
+        raise InputError(f"Cannot open {path}: it is not {kinds}.{hint}")
     return source
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,12 @@ class _Features:
 
     @property
     def state_sources(self) -> dict[str, Any]:
-        """The state's joints, and the prim of each body in it, so that they can be read back as such."""
+        """The state's joints, the prim of each body in it and the columns of each channel, for reading it back."""
         bodies = {part.names[0].removesuffix(".x"): part.source for part in self.state if part.kind == "body"}
-        return {"joints": [part.source for part in self.state if part.kind == "joint"], "bodies": bodies}
+        edges = pairwise(accumulate((len(part.names) for part in self.state), initial=0))
+        channels = {part.source: span for part, span in zip(self.state, edges, strict=True) if part.kind == "channel"}
+        joints = [part.source for part in self.state if part.kind == "joint"]
+        return {"joints": joints, "bodies": bodies, "channels": channels}
 
     @property
     def observed(self) -> list[str]:

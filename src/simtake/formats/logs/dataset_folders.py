@@ -13,9 +13,11 @@ from simtake.core.file_access import Confinement
 
 LEROBOT_INFO = "meta/info.json"
 STATE_SOURCES = "meta/simtake.json"
-"""In simtake's exports, which numbers of the state are joints and which are poses. LeRobot does not read it."""
+"""In simtake's exports, which numbers of the state are joints, poses and channels. LeRobot does not read it."""
 FEATURE_KEYS = "lerobot_features"
 """The key of a take's provenance that gives, by channel, the LeRobot feature that it was read from."""
+STATE, STATE_CHANNELS = "observation/state", "state_channels"
+"""A LeRobot state's channel; and the key of provenance with the first and last column of each channel that made it."""
 MINARI_FILE, MINARI_METADATA = "main_data.hdf5", "metadata.json"
 
 

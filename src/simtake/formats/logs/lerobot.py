@@ -16,7 +16,15 @@ from simtake.core.lazy import LazyArray, LazyList
 from simtake.core.series import Series, checked_times
 from simtake.core.take import Recording
 from simtake.formats.logs.arrow_columns import ParquetFiles, Samples, stacked
-from simtake.formats.logs.dataset_folders import FEATURE_KEYS, LEROBOT_INFO, STATE_SOURCES, json_object, reading
+from simtake.formats.logs.dataset_folders import (
+    FEATURE_KEYS,
+    LEROBOT_INFO,
+    STATE,
+    STATE_CHANNELS,
+    STATE_SOURCES,
+    json_object,
+    reading,
+)
 from simtake.formats.logs.joint_log import JointLog
 from simtake.formats.logs.lerobot_layout import Layout, VideoPlace, names_of
 from simtake.formats.logs.pictures import compressed_picture
@@ -24,7 +32,7 @@ from simtake.formats.logs.source import LogSource
 from simtake.formats.logs.videos import Videos
 from simtake.formats.registry import ReadRequest
 
-_STATE, _ACTIONS = "observation/state", "actions"
+_ACTIONS = "actions"
 _INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _OUTCOMES = ("reward", "done", "truncated", "terminated", "success")
 _TOLERANCE = 1e-4
@@ -179,11 +187,11 @@ class _Dataset:
     def _parts(self, key: str, channel: str, width: int) -> tuple[str, ...]:
         """The names of a feature's numbers. GR00T's groups stand in for names that are missing or only count."""
         names = names_of(self.layout.features.get(key, {}), width)
-        if channel not in (_STATE, _ACTIONS) or not all(map(_NUMBERED.fullmatch, names)):
+        if channel not in (STATE, _ACTIONS) or not all(map(_NUMBERED.fullmatch, names)):
             return names
         grouped = list(names or map(str, range(width)))
         with reading(self._root / "meta/modality.json"):
-            groups = self._modality.get("state" if channel == _STATE else "action", {})
+            groups = self._modality.get("state" if channel == STATE else "action", {})
             for group, span in groups.items():
                 if (span.get("original_key") or key) == key and 0 <= span["start"] < span["end"] <= width:
                     size = span["end"] - span["start"]
@@ -196,7 +204,7 @@ class _Dataset:
         """The log with the columns of its state that may be joints, and the poses that an export of ours put there."""
         vectors = [name for name, each in log.channels.items() if getattr(each.values, "ndim", 0) in (1, 2)]
         others = [name for name in vectors if re.match(r"observation/.*(joints?(_pos\w*|_state)?|qpos)$", name)]
-        if (channel := _STATE if _STATE in vectors else next(iter(others), None)) is None:
+        if (channel := STATE if STATE in vectors else next(iter(others), None)) is None:
             return log
         state: Any = log.channels[channel].values
         width, key = state.size // len(state), log.fields["provenance"][FEATURE_KEYS][channel]
@@ -208,6 +216,8 @@ class _Dataset:
 
         with reading(self._root / STATE_SOURCES):
             joints = [name for name in names if name in self._sources.get("joints", ())]
+            spans = {name: (int(first), int(stop)) for name, (first, stop) in self._sources.get("channels", {}).items()}
+            log.fields["provenance"][STATE_CHANNELS] = {k: v for k, v in spans.items() if 0 <= v[0] < v[1] <= width}
             posed = {
                 str(path): [names.index(f"{name}.{axis}") for axis in _POSE]
                 for name, path in self._sources.get("bodies", {}).items()
@@ -229,7 +239,7 @@ class _Dataset:
             columns = list(names)
         else:
             limbs = tuple(filter(_LIMB.fullmatch, self._modality.get("state", {})))
-            columns = [name for name in names if re.sub(r"_\d+$", "", name) in limbs or channel != _STATE]
+            columns = [name for name in names if re.sub(r"_\d+$", "", name) in limbs or channel != STATE]
             are_joints = bool(columns)
             columns = columns or [name for name in names if _JOINT.search(name)]
             # Without its joint's limits, a percentage has no angle.

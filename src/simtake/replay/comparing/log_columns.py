@@ -1,4 +1,4 @@
-"""A log without a model, bound to the joints of the take that it is compared with."""
+"""A log's columns, bound to the joints and channels of the take that it is compared with."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,10 @@ from simtake.core.lazy import Array, LazyArray
 from simtake.core.take import Take
 from simtake.formats.logs import units
 from simtake.formats.logs.binding import Binding, bind, unit_of
+from simtake.formats.logs.dataset_folders import STATE, STATE_CHANNELS
 from simtake.formats.logs.joint_log import BINDING, UNITS
+from simtake.formats.observation_state import first_sample
+from simtake.formats.transitions import channel_table
 
 PAIRING = "pairing"
 """The key of a bound log's provenance that says in a sentence which names were changed, or is empty."""
@@ -21,8 +24,20 @@ PAIRING = "pairing"
 
 def bound_together(a: Take, b: Take) -> tuple[Take, Take]:
     """Each take with the other as its model, if it is a log without one."""
-    b = _bound(b, a)
-    return _bound(a, b), b
+    b = _bound(_split_state(b, a), a)
+    return _bound(_split_state(a, b), b), b
+
+
+def _split_state(log: Take, other: Take) -> Take:
+    """A LeRobot export of ours with the channels that its state was made of, if the other take has them as such."""
+    channels = dict(log.channels) if log.provenance.get(STATE_CHANNELS) and STATE not in other.channels else {}
+    if (state := channels.pop(STATE, None)) is None:
+        return log
+    for name, (first, stop) in log.provenance[STATE_CHANNELS].items():
+        if name in other.channels and (like := first_sample(other.channels[name])).size == stop - first:
+            columns = channel_table(state, STATE)[:, first:stop].reshape(-1, *like.shape)
+            channels[name] = replace(other.channels[name], times=state.times, values=columns)
+    return replace(log, channels=channels)
 
 
 def pairing_note(rule: str, pairs: Iterable[tuple[str, str]]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from simtake.core.channels import is_action
+from simtake.core.channels import is_action, is_outcome
 from simtake.core.errors import listing
 from simtake.core.lazy import LazyArray, blocks, row_bytes
 from simtake.core.series import Series
@@ -96,6 +96,8 @@ def compare_channels(
         if overlap:  # An action at the last moment begins a step that only one side has.
             first = max(overlap[0], *ours.times[:1], *theirs.times[:1])
             span = first, overlap[1] - 4 * NEAR * is_action(name)
+        elif a.is_log != b.is_log and len(a.times) and len(b.times) and not is_outcome(name):
+            span = -np.inf, min(a.end, b.end)  # A dataset has no observation after its last action.
         _compare("channel", name, ours, theirs, tally, span)
 
 
