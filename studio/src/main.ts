@@ -7,7 +7,7 @@ import { forceLegend } from "./debug/overlays";
 import { timelineDock } from "./dock";
 import { exposeHandle } from "./handle";
 import { mountLive } from "./live";
-import { channelsSection } from "./panels/channels";
+import { bareView, channelsSection } from "./panels/channels";
 import { comparisonSection, episodeSection, eventsSection } from "./panels/details";
 import { episodesPanel } from "./panels/episodes";
 import { exportButton } from "./panels/exporting";
@@ -37,6 +37,7 @@ async function start(layout: Layout): Promise<void> {
   layout.dock.append(timeline);
   layout.right.append(details);
   if (viewport) layout.view.append(viewTools(studio, viewport), forceLegend(studio, viewport));
+  layout.view.append(bareView(studio));
   layout.left.append(...episodesPanel(studio), treePanel(studio));
   fill(
     layout.actions,

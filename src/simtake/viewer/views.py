@@ -16,6 +16,7 @@ from simtake.core.series import Series
 from simtake.core.take import Take
 from simtake.core.take_ops import SAME_TIME
 from simtake.display import Display
+from simtake.formats.logs.joint_log import BINDING
 from simtake.replay.comparing.diffing import pose_errors
 from simtake.replay.comparing.joints import JointPairs
 from simtake.replay.comparing.log_columns import bound_together
@@ -256,7 +257,8 @@ class TakeView:
         other = self._counterpart()
         for lane in [Lane(self._sides[0].take, self._lanes[0].start)] if self._sides else self._lanes:
             plots = [*joint_plots(lane.take, other), *channel_plots(lane.take, other)]
-            measured = {name for name, series in lane.take.channels.items() if series.parts}  # They were asked for.
+            channels = {} if BINDING in lane.take.provenance else lane.take.channels  # A log's joints come first.
+            measured = {name for name, series in channels.items() if series.parts}  # They were asked for.
             for plot in sorted(plots, key=lambda plot: plot.title not in measured):
                 yield replace(plot, title=self._prefix(lane.take) + plot.title, start=lane.start)
         if not self.arrangement.side_by_side:

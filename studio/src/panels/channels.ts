@@ -6,32 +6,58 @@ import type { ChannelFacts } from "../data/types";
 import type { Studio } from "../play/studio";
 import { fill, h, section, setText } from "../ui/dom";
 import { report } from "../ui/notices";
+import { watchAll } from "../ui/value";
 
 const KEPT_PAGES = 32;
 
-export function channelsSection({ contents, take, player }: Studio): HTMLElement {
+export function channelsSection(studio: Studio): HTMLElement {
   const body = h("div", "stack");
   const element = section("Channels", body);
+  showChannels(studio, body, (facts) => facts.kind !== "image" || !isBare(studio));
+  watchAll([studio.contents, studio.scene], () => {
+    element.hidden = !body.children.length;
+  });
+  return element;
+}
+
+/** Covers the view where there is nothing to draw, as for a log without its model, and shows the pictures there. */
+export function bareView(studio: Studio): HTMLElement {
+  const pictures = h("div", "pictures");
+  const hint = h("p", "hint", "There is no robot or scene to draw. To see one move, give its file with --model.");
+  const element = h("div", "bare-view", pictures, hint);
+  showChannels(studio, pictures, (facts) => facts.kind === "image" && isBare(studio));
+  watchAll([studio.take, studio.scene, studio.mode], () => {
+    element.hidden = !isBare(studio);
+  });
+  return element;
+}
+
+function isBare({ take, scene, mode }: Studio): boolean {
+  return mode.now === "playback" && !!take.now && !take.now.ghost && scene.now?.prims.length === 0;
+}
+
+/** Keeps `body` filled with the channels that are wanted. */
+function showChannels(studio: Studio, body: HTMLElement, wanted: (facts: ChannelFacts) => boolean): void {
+  const { contents, scene, take, player } = studio;
   const channels = new Map<Element, Channel>();
   const inSight = new IntersectionObserver((changes) => {
     for (const { target, isIntersecting } of changes) channels.get(target)?.setInSight(isIntersecting);
   });
-  contents.watch((now) => {
+  watchAll([contents, scene], () => {
     inSight.disconnect();
     channels.clear();
-    for (const [index, facts] of (now?.channels ?? []).entries()) {
+    for (const [index, facts] of (contents.now?.channels ?? []).entries()) {
       if (!take.now) break;
+      if (!wanted(facts)) continue;
       const channel = new Channel(facts, take.now.source.about({ index }), () => player.time);
       channels.set(channel.element, channel);
       inSight.observe(channel.element);
     }
-    element.hidden = !channels.size;
     fill(body, ...channels.keys());
   });
   player.moment.onChange(() => {
     for (const channel of channels.values()) channel.show();
   });
-  return element;
 }
 
 class Channel {
