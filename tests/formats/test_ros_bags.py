@@ -188,7 +188,7 @@ def test_every_storage_gives_the_same_take(tmp_path, kind):
 
 
 def test_a_long_bag_spills_to_a_file_that_lasts_as_long_as_a_channel(tmp_path, monkeypatch):
-    monkeypatch.setattr(tracks, "_MEMORY_BYTES", 100)
+    monkeypatch.setattr("simtake.formats.logs.spill._MEMORY_BYTES", 100)
     monkeypatch.setattr(tracks, "_BATCH", 7)
     take = simtake.open(write(tmp_path / "a", drive(), "sqlite3 file"))[0]
     assert_drive(take)

@@ -1,12 +1,8 @@
-"""Arrays in files, read a few rows at a time: `.npy`, `.npz`, and temporary files of our own."""
+"""The arrays of `.npy` and `.npz` files, read a few rows at a time."""
 
 import math
-import mmap
-import os
 import shutil
 import struct
-import tempfile
-import weakref
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,48 +15,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from simtake.core import limits
-from simtake.core.errors import InputError, SimtakeError, WriteError
+from simtake.core.errors import InputError, SimtakeError
 from simtake.core.lazy import LazyArray
+from simtake.formats.logs.spill import ArrayFile, spill_file
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a member of a ZIP file, up to the lengths of its name and its extra field."""
 _LARGEST_CHECKED = 64 * limits.MB
 """A larger member that is not compressed is read in place, so its checksum is not compared."""
-
-
-class MappedFile:
-    """An open file that is mapped for each read, so that what has been read does not stay in memory."""
-
-    def __init__(self, stream: IO[bytes], what: object) -> None:
-        stream.flush()
-        self._descriptor, self._what = os.dup(stream.fileno()), what
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def array(
-        self, shape: tuple[int, ...], dtype: np.dtype, offset: int = 0, order: Literal["C", "F"] = "C"
-    ) -> LazyArray:
-        """The array whose bytes begin at `offset`. A single value has shape (1,)."""
-        shape = shape or (1,)
-
-        def read(start: int, stop: int) -> np.ndarray:
-            if os.fstat(self._descriptor).st_size < offset + math.prod(shape) * dtype.itemsize:
-                raise InputError(f"{self._what} has become shorter since it was opened.")
-            with mmap.mmap(self._descriptor, 0, access=mmap.ACCESS_READ) as mapped:
-                return np.ndarray(shape, dtype, mapped, offset, order=order)[start:stop].copy()
-
-        return LazyArray(shape, dtype.newbyteorder("="), read)
-
-
-@contextmanager
-def spill_file(what: object) -> Iterator[IO[bytes]]:
-    """A file without a name, which lasts as long as a `MappedFile` of it does."""
-    try:
-        with tempfile.TemporaryFile(prefix="simtake-log-") as stream:
-            yield stream
-    except SimtakeError:
-        raise
-    except OSError as error:
-        raise WriteError(f"Cannot unpack {what} into {tempfile.gettempdir()}: {error.strerror or error}.") from None
 
 
 @dataclass(frozen=True)
@@ -82,7 +44,7 @@ class _Header:
             raise ValueError(f"it has {file_size:,} of the {wanted:,} bytes that the shape {shape} takes")
         return cls(shape, dtype, "F" if is_fortran else "C", stream.tell())
 
-    def array(self, file: MappedFile, start: int = 0) -> LazyArray | None:
+    def array(self, file: ArrayFile, start: int = 0) -> LazyArray | None:
         return None if self.dtype.hasobject else file.array(self.shape, self.dtype, start + self.size, self.order)
 
 
@@ -99,7 +61,7 @@ def _decoding(what: object) -> Iterator[None]:
 def stored_arrays(path: Path, given: object) -> dict[str, LazyArray | None]:
     """The arrays of a `.npz` file by name, or that of a `.npy` file as "". None stands for one that is pickled."""
     with _decoding(given), path.open("rb") as stream:
-        file = MappedFile(stream, given)
+        file = ArrayFile(stream, given)
         if stream.peek(1).startswith(npy.MAGIC_PREFIX) or path.suffix.lower() == ".npy":
             return {"": _Header.read(stream, path.stat().st_size).array(file)}
         with zipfile.ZipFile(stream) as archive:
@@ -108,7 +70,7 @@ def stored_arrays(path: Path, given: object) -> dict[str, LazyArray | None]:
 
 
 def _member(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: MappedFile, path: Path, given: object
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, file: ArrayFile, path: Path, given: object
 ) -> LazyArray | None:
     what, is_packed = f"{member.filename[:-4]!r} in {given}", member.compress_type != zipfile.ZIP_STORED
     if member.file_size > max(limits.UNSTORED_BYTES, limits.COMPRESSION * path.stat().st_size):
@@ -128,4 +90,4 @@ def _unpacked(path: Path, member: zipfile.ZipInfo, header: _Header, what: str) -
     """A member is unpacked when its first row is wanted, since most of a motion file is velocities."""
     with _decoding(what), zipfile.ZipFile(path) as archive, archive.open(member) as stream, spill_file(what) as spill:
         shutil.copyfileobj(stream, spill)
-        return MappedFile(spill, what).array(header.shape, header.dtype, header.size, header.order)
+        return ArrayFile(spill, what).array(header.shape, header.dtype, header.size, header.order)

@@ -15,7 +15,7 @@ import numpy as np
 
 from simtake.core import limits, progress
 from simtake.core.errors import InputError, count, listing
-from simtake.formats.logs.array_files import MappedFile, spill_file
+from simtake.formats.logs.spill import ArrayFile, spill_file
 
 _EMPTY_BITS = np.uint64(0x7FF8_0000_0000_0E0E)
 _EMPTY = _EMPTY_BITS.view(np.float64)
@@ -214,7 +214,7 @@ class TextTable:
                 advance(-done + (done := stream.buffer.tell()))
             if not total:
                 raise InputError(f"{self.given} has a header, but no rows.")
-            self.numbers = MappedFile(spill, self.given).array((total, len(self.columns)), np.dtype(np.float64))
+            self.numbers = ArrayFile(spill, self.given).array((total, len(self.columns)), np.dtype(np.float64))
 
     def _converted(self, place: int, cells: Sequence[str], block: list[_Row]) -> np.ndarray:
         """A block of one column as numbers. What its cells are is noted."""

@@ -20,10 +20,10 @@ from simtake.core.errors import InputError
 from simtake.core.lazy import Array, LazyArray, LazyList, lazy_poses
 from simtake.core.series import Event, Series
 from simtake.formats.logs.joint_log import JointLog
+from simtake.formats.logs.spill import GrowingTable, Spill
 from simtake.formats.mcap.decoding import PICTURES, Decoder, pose_of, stamp_of
 from simtake.formats.mcap.manifest import KEY, NEVER, Entry, Form, Manifest, frame_rows, sample_of
 from simtake.formats.mcap.messages import SECOND, WORLD
-from simtake.formats.mcap.spool import Spool, SpooledTable
 from simtake.formats.quantities import CONTROLS
 from simtake.store.json_types import parse
 
@@ -144,8 +144,8 @@ class Export:
         return _Lane(self._file.times[numbers], poses, names)
 
     def _side_by_side(self) -> dict[str, _Lane]:
-        """A message holds several lanes, each as its bodies and then its origin, so all are spooled in one pass."""
-        spool, firsts, tables = Spool(), {}, {}
+        """A message holds several lanes, each as its bodies and then its origin, so all are spilled in one pass."""
+        spill, firsts, tables = Spill(self._file.given), {}, {}
         times: dict[str, array[int]] = defaultdict(partial(array, "q"))
 
         def note(time: int, message: Any) -> None:
@@ -158,7 +158,7 @@ class Export:
                     own = [each for each in transforms[first:] if frame in (each.parent_frame_id, each.child_frame_id)]
                     names = [each.child_frame_id.removeprefix(f"{frame}/") for each in own[:-1]]
                     firsts[frame] = names, pose_of(own[-1].translation, own[-1].rotation)[:3]
-                    tables[frame] = SpooledTable(spool, 7 * len(names))
+                    tables[frame] = GrowingTable(spill, 7 * len(names))
                 stop = first + len(firsts[frame][0])
                 if stamp_of(transforms[stop]) == time:
                     times[frame].append(time)

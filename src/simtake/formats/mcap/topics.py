@@ -22,10 +22,10 @@ from simtake.formats.logs.frame_clock import frame_times, joint_table
 from simtake.formats.logs.frame_tree import FrameLink, FrameTree
 from simtake.formats.logs.joint_log import JointLog
 from simtake.formats.logs.source import LogSource
+from simtake.formats.logs.spill import GrowingTable, Spill
 from simtake.formats.mcap.clock import Clock, Stamps
 from simtake.formats.mcap.decoding import ENCODINGS, PICTURES, Decoder, pose_of, stamp_of
 from simtake.formats.mcap.messages import SECOND, WORLD
-from simtake.formats.mcap.spool import Spool, SpooledTable
 from simtake.store.to_takes import table_columns, usual_rate
 
 _BY_FIELD = re.compile(r"(?!foxglove\.).*|foxglove\.(Log|LocationFix|(Vector|Point)[23]\w*|Quaternion|PosesInFrame)")
@@ -43,9 +43,9 @@ class _Track:
         kinds: The Python types of the numbers, or the layouts of the pictures.
     """
 
-    def __init__(self, spool: Spool, shape: tuple[int, ...] | None) -> None:
+    def __init__(self, spill: Spill, shape: tuple[int, ...] | None) -> None:
         self.numbers, self.stamps, self.shape, self.kinds = array("q"), array("q"), shape, set[object]()
-        self.table = None if shape is None else SpooledTable(spool, int(np.prod(shape)))
+        self.table = None if shape is None else GrowingTable(spill, int(np.prod(shape)))
 
     def add(self, number: int, stamp: int, row: Sequence[float] = ()) -> None:
         self.numbers.append(number)
@@ -58,10 +58,10 @@ class TopicReader:
     """Decodes each message once. Numbers go to a scratch file; pictures and text are decoded again when asked for."""
 
     def __init__(self, decoder: Decoder) -> None:
-        self._decoder, self._file, self._spool = decoder, decoder.file, Spool()
-        self._links: dict[tuple[str, str, bool], _Track] = defaultdict(partial(_Track, self._spool, (7,)))
-        self._joints: dict[tuple[str, str, str], _Track] = defaultdict(partial(_Track, self._spool, ()))
-        self._pictures: dict[str, _Track] = defaultdict(partial(_Track, self._spool, None))
+        self._decoder, self._file, self._spill = decoder, decoder.file, Spill(decoder.file.given)
+        self._links: dict[tuple[str, str, bool], _Track] = defaultdict(partial(_Track, self._spill, (7,)))
+        self._joints: dict[tuple[str, str, str], _Track] = defaultdict(partial(_Track, self._spill, ()))
+        self._pictures: dict[str, _Track] = defaultdict(partial(_Track, self._spill, None))
         self._fields: dict[tuple[str, tuple[str, ...]], _Track] = {}
         self.warnings: list[str] = []
         self._shared_times: dict[bytes, np.ndarray] = {}
@@ -175,7 +175,7 @@ class TopicReader:
         for keys, value in _leaves(message):
             shape, row = _as_row(value)
             if (track := self._fields.get((topic, keys))) is None:
-                track = self._fields[topic, keys] = _Track(self._spool, shape)
+                track = self._fields[topic, keys] = _Track(self._spill, shape)
             if shape != track.shape:
                 track.table = None
             track.kinds.update(map(type, row))

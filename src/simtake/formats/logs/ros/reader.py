@@ -24,8 +24,9 @@ from simtake.formats.logs.ros.bags import open_bags
 from simtake.formats.logs.ros.clock import Clock
 from simtake.formats.logs.ros.joint_states import POSITION
 from simtake.formats.logs.ros.lookup import ENCODINGS
-from simtake.formats.logs.ros.tracks import Spool, Track, TrackReader
+from simtake.formats.logs.ros.tracks import Track, TrackReader
 from simtake.formats.logs.source import LogSource
+from simtake.formats.logs.spill import Spill
 from simtake.formats.registry import ReadRequest
 from simtake.store.to_takes import usual_rate
 
@@ -37,10 +38,10 @@ _MOST_LISTED = 20
 def read_bag(request: ReadRequest, *, joint_topics: Sequence[str] | None = None, **options: Any) -> Recording:
     """Messages are decoded once, on opening. Of an image only the stamp is read until it is asked for."""
     source = LogSource(request, **options)
-    spool, found, bags, warnings = Spool(source), open_bags(source), [], []
+    spill, found, bags, warnings = Spill(request.given), open_bags(source), [], []
     for files in found:
         try:
-            bags.append(_Bag(files, files[0].name if len(found) > 1 else str(request.given), spool, joint_topics))
+            bags.append(_Bag(files, files[0].name if len(found) > 1 else str(request.given), spill, joint_topics))
         except _NoMotionError as error:
             warnings.append(str(error))
     if not bags:
@@ -66,13 +67,13 @@ class _NoMotionError(InputError):
 class _Bag:
     """The tracks of the files that one recording was split into."""
 
-    def __init__(self, files: list[BagFile], name: str, spool: Spool, joint_topics: Sequence[str] | None) -> None:
-        self._files, self.name, self._spool = files, name, spool
+    def __init__(self, files: list[BagFile], name: str, spill: Spill, joint_topics: Sequence[str] | None) -> None:
+        self._files, self.name, self._spill = files, name, spill
         self.counts = sum((Counter(file.counts) for file in files), Counter[Topic]())
         self.parsers = _parsers(list(self.counts))
         if {messages.joint_state, messages.transforms}.isdisjoint(self.parsers.values()):
             raise self._refusal("has no joint states (sensor_msgs/JointState) and no transforms (/tf)")
-        reader = TrackReader(self.parsers, spool)
+        reader = TrackReader(self.parsers, spill)
         self._tracks, self.descriptions, self._invalid = reader.read(files), reader.texts, +reader.invalid
         self.columns = joint_states.joint_columns(self._tracks, joint_topics, name)
         self._tf = {topic: own for topic, own in self._tracks.items() if topic.type in messages.TRANSFORMS}
@@ -91,7 +92,7 @@ class _Bag:
     def log(self, run: int, source: LogSource) -> JointLog:
         warnings = self._warnings()
         joints, channels = self._joint_states(run)
-        channels |= self._pictures(run, warnings)
+        channels |= self._pictures(run, source, warnings)
         tree = self._frame_tree(run, warnings)
         names, spaces = ({each.joint for each in self.columns.values()}, self.namespaces)
         bodies = body_frames(tree, source, names, spaces, warnings)
@@ -150,7 +151,7 @@ class _Bag:
 
     def _series(self, track: Track, run: int) -> Series:
         times, values = self.clock.timed(track, run)
-        return Series(times, self._spool.kept(values))
+        return Series(times, self._spill.kept(values))
 
     def _joint_states(self, run: int) -> tuple[dict[str, Series], dict[str, Series]]:
         """The joints' columns, and all else that `JointState` messages hold as channels."""
@@ -163,12 +164,12 @@ class _Bag:
                 channels |= joint_states.channels(topic, series)
         return joints, channels
 
-    def _pictures(self, run: int, warnings: list[str]) -> dict[str, Series]:
+    def _pictures(self, run: int, source: LogSource, warnings: list[str]) -> dict[str, Series]:
         channels = {}
         for topic, own in self._tracks.items():
             for track in own.values() if topic.type in _PICTURES else ():
                 times, places = self.clock.timed(track, run)
-                decode = partial(_picture, self._files, topic, places, self._spool)
+                decode = partial(_picture, self._files, topic, places, source)
                 try:
                     if len(times):
                         channels[topic.name[1:]] = picture_series(times, decode, f"{self.name}, {topic.name}")
@@ -212,8 +213,8 @@ def _parsers(topics: Sequence[Topic]) -> dict[Topic, messages.Parser | None]:
     }
 
 
-def _picture(files: Sequence[BagFile], topic: Topic, places: np.ndarray, scratch: Spool, row: int) -> np.ndarray:
-    """`scratch` keeps the files that were expanded for as long as the channel lasts."""
+def _picture(files: Sequence[BagFile], topic: Topic, places: np.ndarray, source: LogSource, row: int) -> np.ndarray:
+    """`source` keeps the files that were expanded for as long as the channel lasts."""
     number, place = places[row].tolist()
     return messages.picture(files[number].message(topic, place), topic.type, topic.encoding)
 

@@ -1,6 +1,5 @@
 """One pass over a bag, which sorts its messages into a track for each joint, transform and camera."""
 
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,43 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simtake.core.errors import InputError, WriteError
-from simtake.core.lazy import Array, LazyArray, row_bytes
+from simtake.core.errors import InputError
+from simtake.core.lazy import Array
 from simtake.core.limits import MB
 from simtake.formats.logs.ros import messages
 from simtake.formats.logs.ros.bag_file import BagFile, Topic
-from simtake.formats.logs.source import LogSource
+from simtake.formats.logs.spill import Spill
 
 _BATCH, _BATCH_BYTES = 4096, 8 * MB
-_MEMORY_BYTES = 16 * MB
-
-
-class Spool:
-    """Keeps arrays in memory until they are many, and from then on in a scratch file."""
-
-    def __init__(self, source: LogSource) -> None:
-        self._source, self._room, self._file = source, _MEMORY_BYTES, ""
-
-    def kept(self, array: np.ndarray) -> Array:
-        self._room -= array.nbytes
-        if self._room >= 0:
-            return array
-        try:
-            if not self._file:
-                with tempfile.NamedTemporaryFile(dir=self._source.scratch, delete=False) as created:
-                    self._file = created.name
-            with open(self._file, "ab") as file:  # noqa: PTH123
-                offset = file.tell()
-                file.write(np.ascontiguousarray(array).data)
-        except OSError as error:
-            raise WriteError(f"Cannot write a scratch file for {self._source.request.given}: {error}.") from None
-        shape, dtype, size = array.shape, array.dtype, row_bytes(array)
-
-        def read(start: int, stop: int) -> np.ndarray:
-            count = (stop - start) * size // dtype.itemsize
-            return np.fromfile(self._file, dtype, count, offset=offset + start * size).reshape(-1, *shape[1:])
-
-        return LazyArray(shape, dtype, read)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,8 +59,8 @@ class TrackReader:
         texts: The last message of each topic that has no parser.
     """
 
-    def __init__(self, parsers: Mapping[Topic, messages.Parser | None], spool: Spool) -> None:
-        self._parsers, self._spool = parsers, spool
+    def __init__(self, parsers: Mapping[Topic, messages.Parser | None], spill: Spill) -> None:
+        self._parsers, self._spill = parsers, spill
         self._times: dict[Topic, dict[tuple[str, str], list[bytes]]] = defaultdict(lambda: defaultdict(list))
         self._parts: dict[tuple[Topic, tuple[str, str]], list[Array]] = defaultdict(list)
         self.invalid: Counter[Topic] = Counter()
@@ -139,7 +109,7 @@ class TrackReader:
             if len(kept):
                 times = np.stack([arrivals[rows[kept]], stamps[kept]], axis=1).tobytes()
                 self._times[topic][key].append(shared.setdefault(times, times))
-                self._parts[topic, key].append(self._spool.kept(values[kept]))
+                self._parts[topic, key].append(self._spill.kept(values[kept]))
 
     def _tracks(self, topic: Topic) -> dict[tuple[str, str], Track]:
         timings: dict[tuple[bytes, ...], Timing] = {}
