@@ -56,7 +56,15 @@ def _deflated(values: np.ndarray, rows: int) -> list[bytes]:
         values = np.concatenate([values, np.zeros_like(values, shape=(missing, *values.shape[1:]))], dtype=values.dtype)
     width = values.dtype.itemsize if is_shuffled(values.dtype) else 1
     chunks = np.ascontiguousarray(values).view(np.uint8).reshape(len(values) // rows, -1, width)
-    return [zlib.compress(chunk, LEVEL) for chunk in np.ascontiguousarray(chunks.transpose(0, 2, 1))]
+    # A state of hundreds of bodies is runs of zeros between noise. Searching it for longer matches only costs time.
+    is_state = values.dtype == np.float64 and values.ndim == 2 and row_bytes(values) > WIDE_BYTES
+    strategy = zlib.Z_RLE if is_state else zlib.Z_DEFAULT_STRATEGY
+    return [_deflate(chunk, strategy) for chunk in np.ascontiguousarray(chunks.transpose(0, 2, 1))]
+
+
+def _deflate(chunk: np.ndarray, strategy: int) -> bytes:
+    stream = zlib.compressobj(LEVEL, strategy=strategy)
+    return stream.compress(chunk.data) + stream.flush()
 
 
 class ChunkWriter:
