@@ -25,6 +25,8 @@ _CHUNK_BYTES = 32 << 10
 """Reading one row expands its whole chunk, which at this size takes about 0.1 ms."""
 _GOOD_RATIO, _POOR_RATIO, _SPARE_BYTES = 0.75, 0.95, 4 << 20
 """Between these ratios are noisy floats, which deflate at only 30 MB/s. So no more than this of them is compressed."""
+_STATE_RATIO = 1 / 3
+"""If all of hundreds of bodies move, deflating their states doubles the time of closing and saves under half."""
 _TRUSTED_BYTES = 2 << 20
 """How much of a channel is stored by what one trial showed."""
 _MOST_WAITING = 8
@@ -50,15 +52,18 @@ def is_shuffled(dtype: np.dtype) -> bool:
     return dtype.kind in "iuf" and dtype.itemsize > 1
 
 
+def _is_wide_state(array: Array) -> bool:
+    """A state of hundreds of bodies is runs of zeros between noise. Searching it for longer matches only costs time."""
+    return array.dtype == np.float64 and array.ndim == 2 and row_bytes(array) > 8 * WIDE_BYTES
+
+
 def _deflated(values: np.ndarray, rows: int) -> list[bytes]:
     """The chunks of `rows` rows each."""
     if missing := -len(values) % rows:
         values = np.concatenate([values, np.zeros_like(values, shape=(missing, *values.shape[1:]))], dtype=values.dtype)
     width = values.dtype.itemsize if is_shuffled(values.dtype) else 1
     chunks = np.ascontiguousarray(values).view(np.uint8).reshape(len(values) // rows, -1, width)
-    # A state of hundreds of bodies is runs of zeros between noise. Searching it for longer matches only costs time.
-    is_state = values.dtype == np.float64 and values.ndim == 2 and row_bytes(values) > WIDE_BYTES
-    strategy = zlib.Z_RLE if is_state else zlib.Z_DEFAULT_STRATEGY
+    strategy = zlib.Z_RLE if _is_wide_state(values) else zlib.Z_DEFAULT_STRATEGY
     return [_deflate(chunk, strategy) for chunk in np.ascontiguousarray(chunks.transpose(0, 2, 1))]
 
 
@@ -87,7 +92,7 @@ class ChunkWriter:
         if _GOOD_RATIO <= ratio < _POOR_RATIO and size <= self._spare_bytes:
             self._spare_bytes -= size
             return True
-        return ratio < _GOOD_RATIO
+        return ratio < (_STATE_RATIO if _is_wide_state(array) else _GOOD_RATIO)
 
     def write(self, dataset: Any, array: Array, constant: np.ndarray | None) -> None:
         """`constant` is what `constant_row` gave. The last chunks may wait until `flush`."""
