@@ -119,7 +119,8 @@ if __name__ == "__main__":
     expect(data, 40)
 """
     said, rollouts = recorded(tmp_path, code), (3 * 40 + 4) * 6
-    assert f"passed over {rollouts} rollouts" in said
+    counted = int(said.partition("passed over ")[2].split()[0])
+    assert rollouts - 10 <= counted <= rollouts  # Leaving a pool kills its workers, and each may not count its last.
     assert int(said.split()[0]) < rollouts * 1500 / 3
 
 

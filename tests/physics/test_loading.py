@@ -225,7 +225,8 @@ def test_a_folder_or_an_absent_file_is_refused(tmp_path):
 def test_mujocos_warnings_become_ours_and_leave_no_log(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = write(tmp_path / "a.xml", '<mujoco><worldbody><geom size="1" user="nan"/></worldbody></mujoco>')
+    handler = mujoco.get_mju_user_warning()  # dm_control sets one, if another test has imported it.
     with pytest.warns(SimtakeWarning, match="NaN"):
         load_model(path)
     assert not Path("MUJOCO_LOG.TXT").exists()
-    assert mujoco.get_mju_user_warning() is None
+    assert mujoco.get_mju_user_warning() is handler
