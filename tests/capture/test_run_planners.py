@@ -101,7 +101,9 @@ def test_a_planner_in_a_pool_is_passed_over_and_takes_little_room(method, tmp_pa
     code = f"""
 def in_a_new_pool(function, jobs):
     with multiprocessing.get_context("fork").Pool(2) as pool:
-        return pool.map(function, jobs)
+        costs = pool.map(function, jobs)
+        pool.close(), pool.join()  # Leaving the block would kill the workers, perhaps in the middle of their count.
+        return costs
 
 if __name__ == "__main__":
     import glob
@@ -113,14 +115,14 @@ if __name__ == "__main__":
                 act(1)
             mppi(pool.map, 40, with_time)
             expect(data, 10 * (40 + warming))
+        pool.close(), pool.join()
     print(sum(map(os.path.getsize, glob.glob("out/*/*/*.steps"))), file=sys.stderr)
     mujoco.mj_resetData(model, data)
     mppi(in_a_new_pool, 4, True)
     expect(data, 40)
 """
     said, rollouts = recorded(tmp_path, code), (3 * 40 + 4) * 6
-    counted = int(said.partition("passed over ")[2].split()[0])
-    assert rollouts - 10 <= counted <= rollouts  # Leaving a pool kills its workers, and each may not count its last.
+    assert f"passed over {rollouts} rollouts" in said
     assert int(said.split()[0]) < rollouts * 1500 / 3
 
 
