@@ -22,8 +22,16 @@ from simtake.core.series import Series
 from simtake.core.take import DAMAGED, DIVERGED, STILL, Recording, Take
 from simtake.formats.observation_state import StatePart, chosen_parts, first_sample, part_of, state_at
 from simtake.formats.opening import open_unshown
-from simtake.formats.quantities import CONTROLS, controls_of
-from simtake.formats.transitions import PAUSE, SLACK, Steps, are_controls, are_on_frames, steps_of, title_of
+from simtake.formats.transitions import (
+    PAUSE,
+    SLACK,
+    Steps,
+    are_controls,
+    are_on_frames,
+    channels_and_controls,
+    steps_of,
+    title_of,
+)
 
 Source = PathLike | Recording | Take
 
@@ -225,9 +233,7 @@ class _EpisodeReader:
 
     def _chosen(self, take: Take) -> tuple[dict[str, Series], dict[str, tuple[StatePart, ...]]]:
         """What the keys mean in a take. Joints and bodies are those of the first take, in its order."""
-        known = dict(take.channels)
-        if controls := controls_of(take):
-            known.setdefault(CONTROLS, controls)
+        known = channels_and_controls(take)
         channels, parts = dict[str, Series](), {}
         for key in self._keys:
             if names := [key] if key in known else sorted(name for name in known if name.startswith(f"{key}/")):

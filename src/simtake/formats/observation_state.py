@@ -25,7 +25,7 @@ from simtake.formats.transitions import (
 Kind = Literal["joint", "velocity", "channel", "body"]
 
 _VELOCITIES = "joint_velocities"
-_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
+POSE_AXES = ("x", "y", "z", "qw", "qx", "qy", "qz")
 
 
 @dataclass(frozen=True)
@@ -113,5 +113,5 @@ def part_of(take: Take, kind: Kind, source: str) -> StatePart:
     if kind == "body":
         name = source.rpartition("/")[2]
         is_unique = sum(path.endswith(f"/{name}") for path in take.paths) == 1
-        return StatePart(kind, source, tuple(f"{name if is_unique else source}.{axis}" for axis in _POSE))
+        return StatePart(kind, source, tuple(f"{name if is_unique else source}.{axis}" for axis in POSE_AXES))
     return StatePart(kind, source, (source if kind == "joint" else f"{source}.vel",))

@@ -93,6 +93,14 @@ class Steps:
         return sums
 
 
+def channels_and_controls(take: Take) -> dict[str, Series]:
+    """A take's channels, and MuJoCo's controls as `CONTROLS` unless a channel has that name."""
+    known = dict(take.channels)
+    if controls := controls_of(take):
+        known.setdefault(CONTROLS, controls)
+    return known
+
+
 def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
     """A take's steps. Of two actions at one time the later counts, as the earlier lasted no time.
 
@@ -100,9 +108,7 @@ def steps_of(take: Take, action: Sequence[str] | None = None) -> Steps:
         action: Names or patterns of channels. By default `actions` or `action` and the names below them, or else
             MuJoCo's controls. Channels with clocks of their own are held, and any one's sample starts a step.
     """
-    known = dict(take.channels)
-    if controls := controls_of(take):
-        known.setdefault(CONTROLS, controls)
+    known = channels_and_controls(take)
     sources = (
         _expand_patterns(action, list(known), f"{title_of(take)} has no channel")
         if action

@@ -30,6 +30,7 @@ from simtake.formats.logs.lerobot_layout import Layout, VideoPlace, names_of
 from simtake.formats.logs.pictures import compressed_picture
 from simtake.formats.logs.source import LogSource
 from simtake.formats.logs.videos import Videos
+from simtake.formats.observation_state import POSE_AXES
 from simtake.formats.registry import ReadRequest
 
 _ACTIONS = "actions"
@@ -37,7 +38,6 @@ _INDICES = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _OUTCOMES = ("reward", "done", "truncated", "terminated", "success")
 _TOLERANCE = 1e-4
 """Seconds by which LeRobot lets a timestamp differ from its frame's number over the rate."""
-_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 _TOP_DEPTH_CODE = 4095
 
 _NUMBERED = re.compile(r"((motor|state|dim)s?[_.]?)?\d+")
@@ -219,9 +219,9 @@ class _Dataset:
             spans = {name: (int(first), int(stop)) for name, (first, stop) in self._sources.get("channels", {}).items()}
             log.fields["provenance"][STATE_CHANNELS] = {k: v for k, v in spans.items() if 0 <= v[0] < v[1] <= width}
             posed = {
-                str(path): [names.index(f"{name}.{axis}") for axis in _POSE]
+                str(path): [names.index(f"{name}.{axis}") for axis in POSE_AXES]
                 for name, path in self._sources.get("bodies", {}).items()
-                if all(f"{name}.{axis}" in names for axis in _POSE)
+                if all(f"{name}.{axis}" in names for axis in POSE_AXES)
             }
         if posed:
             places = np.array(list(posed.values()))
