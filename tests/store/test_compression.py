@@ -4,9 +4,12 @@ import json
 import shutil
 import subprocess
 import sys
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import h5py
 import mujoco
@@ -16,6 +19,7 @@ from numpy.testing import assert_array_equal
 
 import simtake
 from simtake.core import limits
+from simtake.core.errors import InputError
 from simtake.store.hdf5 import compression, episode_table, reader, writer
 from simtake.store.hdf5.fast_write import begin_file, extend_file
 from simtake.store.hdf5.safe_file import GuardedFile
@@ -115,6 +119,50 @@ def test_the_constant_columns_of_a_wide_array_take_little_room(tmp_path, frames,
     with h5py.File(path) as file:
         assert file["wide"][()].tobytes() == array.tobytes()
         assert frames == 2 or file["wide"].id.get_storage_size() < 0.5 * array.nbytes
+    with closing(GuardedFile(path)) as guarded, ThreadPoolExecutor(3) as pool:
+        order = [*range(frames), *rng.permutation(frames)]
+        assert b"".join(pool.map(lambda row: guarded.array("/wide")[row].tobytes(), order)) == b"".join(
+            array[row].tobytes() for row in order
+        )
+
+
+def still_poses(path):
+    array = np.tile(np.random.default_rng(0).normal(size=(700, 4)).astype("f4"), (160, 1, 1))
+    with new_file(path) as (file, objects):
+        objects.array(file.id, "wide", array)
+    return array
+
+
+def test_seeking_inflates_a_constant_tile_once_and_hands_out_copies(tmp_path, monkeypatch):
+    array, inflate = still_poses(path := tmp_path / "still.hdf5"), Mock(wraps=zlib.decompressobj)
+    monkeypatch.setattr(zlib, "decompressobj", inflate)
+    with closing(GuardedFile(path)) as guarded:
+        for row in range(159, 0, -7):
+            assert_array_equal(read := guarded.array("/wide")[row], array[row])
+            read[:] = 0
+    with h5py.File(path) as file:
+        assert inflate.call_count == file["wide"].id.get_num_chunks() / 10
+
+
+@pytest.mark.parametrize("damage", [lambda tile: tile[:-5], lambda tile: tile[:-1] + b"?", lambda _: b"nothing"])
+def test_a_damaged_tile_is_an_error_and_the_others_are_read(tmp_path, damage):
+    array = still_poses(path := tmp_path / "still.hdf5")
+    with h5py.File(path, "r+") as file:
+        dataset = file["wide"].id
+        dataset.write_direct_chunk((32, 0, 0), damage(dataset.read_direct_chunk((32, 0, 0))[1]))
+    with closing(GuardedFile(path)) as guarded:
+        assert_array_equal([guarded.array("/wide")[row] for row in (0, 31, 48)], array[:3])
+        with pytest.raises(InputError, match=r"still\.hdf5: /wide is damaged"):
+            guarded.array("/wide")[40]
+
+
+def test_chunks_like_tiles_that_were_never_written_hold_the_fill_value(tmp_path):
+    with h5py.File(path := tmp_path / "sparse.hdf5", "w") as file:
+        file.create_dataset("wide", (40, 900), "f4", chunks=(16, 500), compression="gzip", fillvalue=7)[:16, :500] = 1
+        file["wide"][32:] = 2
+        expected = file["wide"][()]
+    with closing(GuardedFile(path)) as guarded:
+        assert_array_equal([guarded.array("/wide")[row] for row in range(40)], expected)
 
 
 def test_hundreds_of_moving_bodies_do_not_store_their_zero_forces(tmp_path):

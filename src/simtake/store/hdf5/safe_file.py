@@ -15,6 +15,7 @@ from h5py import h5d, h5g, h5l, h5o, h5p, h5s
 from simtake.core import limits
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.lazy import LazyArray
+from simtake.store.hdf5.tiles import TileReader, tile_reader
 from simtake.store.session import closed_error
 
 _ELSEWHERE = "keeps its data in another file, which is not followed"
@@ -43,8 +44,14 @@ class _OpenDataset:
     def _wrapper(self) -> h5py.Dataset:
         return h5py.Dataset(self._dataset, readonly=True)
 
+    @cached_property
+    def _tiles(self) -> TileReader | None:
+        return tile_reader(self._dataset)
+
     def read(self, start: int, stop: int, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         if not self._is_fresh or dtype.kind not in "biuf":
+            if stop == start + 1 and self._tiles and (row := self._tiles.row(start)) is not None:
+                return row
             return self._wrapper[start:stop]
         self._is_fresh, rows = False, np.empty((stop - start, *shape[1:]), dtype)
         (space := self._dataset.get_space()).select_hyperslab((start, *[0] * (len(shape) - 1)), rows.shape)

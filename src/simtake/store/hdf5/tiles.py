@@ -10,10 +10,13 @@ import zlib
 from typing import Any
 
 import numpy as np
+from h5py import h5d, h5t, h5z
 
 from simtake.core.lazy import Array, block_rows, row_bytes
 
 _TILE_BYTES = 32 << 10
+_USUAL_BYTES = range(_TILE_BYTES // 4, 2 * _TILE_BYTES)
+"""Of a tile. Chunks of another size are another program's."""
 _MOST_ROWS = 16
 """Reading one frame reads so many."""
 _LEAST_CONSTANT = 0.25
@@ -49,6 +52,49 @@ def write_tiles(dataset: Any, array: Array, shape: tuple[int, ...]) -> None:
                         continue
                     latest[first] = content, (deflated := zlib.compress(content))
                 dataset.write_direct_chunk((start + row, first, *rest), deflated)
+
+
+class TileReader:
+    """Reads single rows. HDF5 would inflate a constant tile anew wherever it recurs, which is most of a seek's time."""
+
+    def __init__(self, dataset: h5d.DatasetID, shape: tuple[int, ...]) -> None:
+        self._dataset, self._shape, self._dtype, self._columns = dataset, shape, dataset.dtype, dataset.shape[1]
+        self._corners = [(first, *[0] * (len(shape) - 2)) for first in range(0, self._columns, shape[1])]
+        # The first row of the latest tiles, those as stored, and their values. Threads replace the three as one.
+        self._band: tuple[int, list[Any], list[Any]] = -1, [None] * len(self._corners), [None] * len(self._corners)
+
+    def row(self, index: int) -> np.ndarray | None:
+        """An array of that one row; None if a tile is absent or damaged, which is for HDF5 to judge."""
+        within, (start, stored, tiles) = index % self._shape[0], self._band
+        if start != index - within:
+            try:
+                found = [self._dataset.read_direct_chunk((index - within, *corner)) for corner in self._corners]
+                tiles = [
+                    tile if new == old else self._values(*new)
+                    for new, old, tile in zip(found, stored, tiles, strict=True)
+                ]
+            except (OSError, RuntimeError, ValueError, MemoryError, zlib.error):
+                return None
+            self._band = index - within, found, tiles
+        return np.concatenate([tile[within : within + 1] for tile in tiles], axis=1)[:, : self._columns]
+
+    def _values(self, skipped: int, content: bytes) -> np.ndarray:
+        if not skipped & _SKIPPED_DEFLATE:
+            content = (stream := zlib.decompressobj()).decompress(content, _USUAL_BYTES.stop)
+            if not stream.eof:
+                raise ValueError("the tile is cut short, or too long")
+        return np.frombuffer(content, self._dtype).reshape(self._shape)
+
+
+def tile_reader(dataset: h5d.DatasetID) -> TileReader | None:
+    """None unless the dataset is stored as `write_tiles` stores them."""
+    settings, dtype = dataset.get_create_plist(), dataset.dtype
+    if dtype.kind != "f" or settings.get_nfilters() != 1 or settings.get_filter(0)[0] != h5z.FILTER_DEFLATE:
+        return None
+    shape = settings.get_chunk()
+    is_tiled = len(shape) > 1 and 1 < shape[0] <= _MOST_ROWS and shape[2:] == dataset.shape[2:]
+    is_usual = math.prod(shape) * dtype.itemsize in _USUAL_BYTES
+    return TileReader(dataset, shape) if is_tiled and is_usual and dataset.get_type() == h5t.py_create(dtype) else None
 
 
 def _even(total: int, most: int) -> int:
