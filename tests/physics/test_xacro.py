@@ -1,5 +1,6 @@
 """xacro files: expanded when the user names them, and never otherwise."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -146,3 +147,12 @@ def test_a_plain_urdf_takes_only_numbers_from_the_environment_and_only_when_it_i
     assert names(model, "joint") == ["lift"]
 
     assert load_source(path).body("b").pos.tolist() == [0, 0, 1]
+
+
+def test_names_with_accents_are_the_same_in_any_locale(file):
+    write(file, arm().replace('default=""', 'default="épaule_"').encode())
+    write(file.with_name("sizes.yaml"), "upper: 0.25  # ±1 mm".encode())
+    program = "import simtake, sys; print(ascii(simtake.load_model(sys.argv[1]).body(2).name))"
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    name = subprocess.check_output([sys.executable, "-c", program, file], env=os.environ | locale, text=True)
+    assert name.strip() == ascii("épaule_upper")

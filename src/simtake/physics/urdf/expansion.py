@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -90,10 +90,12 @@ def with_environment(file: Path) -> Path:
 @contextmanager
 def _expander(find: Callable[[str], str]) -> Iterator[io.StringIO]:
     """Have xacro look for packages with `find`, where it would ask an installed ROS. Gives what it prints."""
+    import xacro
     from xacro import substitution_args
 
     with (
         _ONE_AT_A_TIME,
+        patch.object(xacro, "open", partial(open, encoding="utf-8"), create=True),  # It would go by the locale.
         patch.object(substitution_args, "_eval_find", find),
         patch.dict(substitution_args._eval_dict, find=find),
         redirect_stderr(io.StringIO()) as said,
