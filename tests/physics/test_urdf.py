@@ -290,8 +290,8 @@ def test_what_is_left_out_is_named(load):
         ([joint("j", "revolute", "base", "arm", '<mimic joint="j"/>')], "mimic each other in a loop"),
         (['<joint name="j" type="fixed"/>'], "line 4: joint 'j' needs a <parent"),
         ([link("c", "<visual/>")], "line 4: <visual> needs a <geometry>"),
-        (['<xacro:include filename="a.xacro"/>'], "line 4.*Run `xacro"),
-        ([link("${prefix}hand")], "line 4.*Run `xacro"),
+        (['<xacro:include filename="a.xacro"/>'], "line 4.*run `xacro"),
+        ([link("${prefix}hand")], "line 4.*run `xacro"),
     ],
 )
 def test_a_broken_robot_gets_one_message_with_its_place(load, elements, message):

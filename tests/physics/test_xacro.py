@@ -100,7 +100,7 @@ def test_a_spec_cannot_have_a_xacro_file_expanded(file):
 
 def test_a_file_with_another_extension_is_expanded_only_on_request(file):
     renamed = file.rename(file.with_name("arm.urdf"))
-    with pytest.raises(InputError, match=r"only for a file that ends in \.xacro"):
+    with pytest.raises(InputError, match=r"only for a file that ends in \.xacro.* add \.xacro to its name"):
         load_model(renamed)
     assert load_model(renamed, xacro_args={}).njnt == 1
 
@@ -112,7 +112,7 @@ def test_a_file_with_another_extension_is_expanded_only_on_request(file):
         (
             arm().replace('<xacro:arg name="prefix" default=""/>', ""),
             {},
-            r"Cannot expand .*arm\.urdf\.xacro: Undefined.*argument prefix",
+            r"Cannot expand .*arm\.urdf\.xacro: its argument 'prefix' has no default. Add prefix:=VALUE",
         ),
         (arm("$(find gone)"), {}, r"found no package 'gone'.*ROS_PACKAGE_PATH"),
         (arm().replace("sizes.upper", "1 / 0"), {}, "division by zero"),

@@ -57,6 +57,8 @@ def expand_xacro(file: Path, arguments: Mapping[str, Any]) -> Path:
             cause = " ".join(str(error).split()) or repr(error)
             if absent and _NO_PACKAGE in cause:
                 cause = locator.searched(f"package://{absent[-1]}")
+            elif needed := re.match(r"Undefined substitution argument (\S+)", cause):
+                cause = f"its argument {needed[1]!r} has no default. Add {needed[1]}:=VALUE, or xacro_args in Python"
             place = [file, *xacro.filestack][-1]
             within = "" if Path(place) == file else f", in {place}"
             raise InputError(f"Cannot expand {file}{within}: {cause.removesuffix('.')}.") from None

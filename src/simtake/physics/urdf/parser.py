@@ -293,10 +293,11 @@ def _refuse_xacro(robot: XmlNode) -> None:
         robot.file, 512
     )  # Old ones left unknown macros in.
     if found := values if is_expanded else macros or values:
+        renaming = "" if robot.file.suffix.lower() == ".xacro" else "add .xacro to its name, or "
         raise InputError(
             f"{found[0].place}: this is a xacro file whose macros are not expanded. They can run code, so that is done "
             "only for a file that ends in .xacro, and that you name yourself in a command or a call. "
-            f'Run `xacro "{robot.file.name}" -o robot.urdf` if you trust it, and use the result.'
+            f'If you trust it, {renaming}run `xacro "{robot.file.name}" -o robot.urdf` and use the result.'
         )
 
 
