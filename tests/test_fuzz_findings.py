@@ -111,6 +111,19 @@ def test_a_damaged_journal_without_its_clock_is_refused(journal):
         read_whole(journal.parent)
 
 
+def test_a_clock_of_text_is_refused(journal):
+    rewrite(journal, SESSION, lambda payload: changed(payload, "channels.meta/time.sim_time.dtype", "|S8"))
+    with pytest.raises(InputError, match="sim_time of episode 0 is not a finite number"):
+        read_whole(journal.parent)
+
+
+def test_a_steps_channel_needs_a_name(tmp_path):
+    journal = shutil.copytree(STEPS, tmp_path / "steps") / "episodes.journal"
+    rewrite(journal, BEGIN, lambda payload: changed(payload, "channels.1.0", ""))
+    with pytest.raises(InputError, match=r"channels\[1\]\[0\] must be a name"):
+        simtake.recover(journal.parent)
+
+
 def test_a_channel_too_large_for_its_steps_is_refused(tmp_path):
     journal = shutil.copytree(STEPS, tmp_path / "steps") / "episodes.journal"
     rewrite(journal, BEGIN, lambda payload: changed(payload, "channels.0.2", [2**31 - 1]))

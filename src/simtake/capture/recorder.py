@@ -12,7 +12,7 @@ import numpy as np
 from simtake.capture.device_arrays import Selection, to_host
 from simtake.capture.engine import Engine
 from simtake.core.channels import is_action, is_outcome
-from simtake.core.checks import env_numbers, is_every_number, is_mask
+from simtake.core.checks import env_numbers, is_every_number, is_mask, is_storable
 from simtake.core.diagnostics import warn
 from simtake.core.errors import InputError, SimtakeError
 from simtake.core.series import Interpolation
@@ -220,7 +220,7 @@ def check_shape(engine: Engine, kind: str, name: str, rows: np.ndarray | list[An
     """A series may change its length from sample to sample, and nothing else about its shape."""
     shape = (rows.ndim, *rows.shape[2:]) if isinstance(rows, np.ndarray) else None
     if (kind, name) not in engine.series_shapes:
-        if not isinstance(name, str) or not name:
+        if not isinstance(name, str) or not name or not is_storable(name):
             raise InputError(f"The name of a channel or property must be text, not {name!r}.")
         if kind == "properties" and not _ATTRIBUTE_PATH.fullmatch(name):
             raise InputError(f"{name!r} is not the path of an attribute, such as '/World/cube.visibility'.")

@@ -114,7 +114,7 @@ class SessionStorage:
         if self._engine is None:
             journal = start_journal(self._file, overwrite=self._overwrite, buffer_frames=self._buffer_frames)
             self._engine = Engine(self._file.parent, journal)
-            self._describe()
+            self._describe(self._header, self._channels)
 
     def set_root_attr(self, key: str, value: Any) -> None:
         """Text, numbers and booleans are stored as they are, and anything else as JSON text."""
@@ -122,21 +122,18 @@ class SessionStorage:
         plain = value.item() if isinstance(value, np.generic) else value
         stored = plain if isinstance(plain, str | int | float) else to_json(plain, f"The attribute {key!r}")
         changes: Any = {own[key]: stored} if key in own else {"attributes": {**self._header.attributes, key: stored}}
-        self._header = replace(self._header, **changes)
-        self._describe()
+        self._describe(replace(self._header, **changes), self._channels)
 
     def write_manifest(self, manifest: SessionManifest) -> None:
         """Set the session's tracks, metadata, sampling and conventions."""
-        self._header = replace(self._header, **manifest.header_fields())
-        self._describe()
+        self._describe(replace(self._header, **manifest.header_fields()), self._channels)
 
     def begin_episode(self, channels: Channels, *, metadata: Mapping[str, Any] | None = None) -> int:
         """Start an episode with these channels, by group and name, and return its number."""
         engine = self._opened()
         check_groups(channels)
         self.end_episode()
-        self._channels = channels
-        self._describe()
+        self._describe(self._header, channels)
         with engine:
             engine.begin(math.nan, metadata)
         self._waiting, self.current_episode_frames = {group: deque() for group in channels}, 0
@@ -201,5 +198,6 @@ class SessionStorage:
             raise StateError(f"{self._file} is not open for writing.")
         return self._engine
 
-    def _describe(self) -> None:
-        self._opened().describe(self._header, self._channels)
+    def _describe(self, header: Header, channels: Channels) -> None:
+        self._opened().describe(header, channels)
+        self._header, self._channels = header, channels

@@ -55,9 +55,14 @@ def _is_member_name(name: Any) -> bool:
     return is_text(name) and not {"", ".", ".."}.intersection(name.strip("/").split("/"))
 
 
+def is_attribute_name(name: Any) -> bool:
+    """HDF5 keeps its length in 16 bits, and damages the object if it is longer."""
+    return is_text(name) and 0 < len(name.encode()) < 2**16 - 1
+
+
 def _are_attributes(values: Any) -> bool:
     return isinstance(values, dict) and all(
-        key and is_text(key) and _is_attribute(each) for key, each in values.items()
+        is_attribute_name(key) and _is_attribute(each) for key, each in values.items()
     )
 
 

@@ -57,10 +57,10 @@ class StoredEpisode:
         group = header.clock_group
         if group is None or not self.frames:
             return np.arange(self.frames) / (header.facts.fps or DEFAULT_FPS)
-        times = np.asarray(self.tracks.get(group, {}).get("sim_time", np.nan), np.float64)
-        if times.ndim != 1 or not np.isfinite(times).all():
+        times = np.asarray(self.tracks.get(group, {}).get("sim_time", np.nan))
+        if times.ndim != 1 or times.dtype.kind not in "biuf" or not np.isfinite(times).all():
             raise InputError(f"The sim_time of episode {self.number} is not a finite number for each frame.")
-        return times
+        return np.asarray(times, np.float64)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -70,6 +70,14 @@ class SessionFile(GuardedFile):
             self._node(name, h5py.Group).id.links.iterate(keys.append, order=h5py.h5.ITER_NATIVE)
         return list(map(_text, keys))
 
+    def datasets(self, group: str, member: str) -> list[str]:
+        """A group's member, or the datasets below it: a name with a slash is stored as a group and a dataset."""
+        if not self.is_group(f"{group}/{member}"):
+            return [member]
+        below: list[str] = []
+        self._node(f"{group}/{member}", h5py.Group).visit(below.append)
+        return [f"{member}/{each}" for each in below if not self.is_group(f"{group}/{member}/{each}")]
+
     def array_like(self, name: str, like: LazyArray, rows: int, *, widened: bool) -> LazyArray:
         """A dataset that should have rows like those of another. It is not opened before it is read.
 
@@ -229,7 +237,7 @@ class _EpisodeTracks(dict[str, dict[str, Array]]):
 
 
 def _tracks(
-    file: GuardedFile, header: Header, name: str, number: int, declared: int, template: _EpisodeTemplate | None
+    file: SessionFile, header: Header, name: str, number: int, declared: int, template: _EpisodeTemplate | None
 ) -> tuple[_EpisodeTracks, int, list[str]]:
     """An episode's tracks, all cut to the shortest, their length, and a warning if they were not equal."""
 
@@ -239,7 +247,11 @@ def _tracks(
         if group in header.views and group not in cameras:  # It has nothing but its views.
             return {}
         names = [each for each in file.names(f"{name}/{group}") if each not in header.views.get(group, ())]
-        return {channel: file.array(f"{name}/{group}/{channel}") for channel in names}
+        return {
+            channel: file.array(f"{name}/{group}/{channel}")
+            for each in names
+            for channel in file.datasets(f"{name}/{group}", each)
+        }
 
     groups = [entry["group"] for entry in header.tracks] + ([PACKED] if header.views else [])
     whole = (template and template.arrays(name, declared)) or {group: read(group) for group in groups}
@@ -269,7 +281,7 @@ def _lost(header: Header, number: int, cause: str) -> StoredEpisode:
 
 
 def _episode(
-    file: GuardedFile, header: Header, name: str, number: int, template: _EpisodeTemplate | None
+    file: SessionFile, header: Header, name: str, number: int, template: _EpisodeTemplate | None
 ) -> StoredEpisode:
     def attributes_of(group: str, channel: str) -> Mapping[str, Any]:
         if view := header.views.get(group, {}).get(channel):

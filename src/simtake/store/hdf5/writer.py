@@ -25,7 +25,16 @@ from simtake.store.hdf5 import compression, episode_table, small_properties
 from simtake.store.hdf5.encoder import GroupEncoder, UnencodableError, link_groups
 from simtake.store.hdf5.fast_write import Node, ObjectWriter, begin_file, encoding, extend_file
 from simtake.store.hdf5.reader import SessionFile, read_session
-from simtake.store.schema import FORMAT_VERSION, PACKED, SCHEMA_VERSION, Header, Views, add_views, to_json
+from simtake.store.schema import (
+    FORMAT_VERSION,
+    PACKED,
+    SCHEMA_VERSION,
+    Header,
+    Views,
+    add_views,
+    is_attribute_name,
+    to_json,
+)
 from simtake.store.session import Session, StoredEpisode, episode_name
 from simtake.store.to_takes import SessionRecording
 from simtake.store.tracks import in_wxyz, pose_channels
@@ -262,9 +271,7 @@ def _write_header(file: h5py.File, header: Header, episodes: int) -> None:
     }
     # The manifest holds all the metadata. Its copy among the attributes is for a glance in an HDF5 viewer.
     copies = {
-        key: _as_attribute(value)
-        for key, value in header.metadata.items()
-        if key not in ("", *own) and is_storable(key)
+        key: _as_attribute(value) for key, value in header.metadata.items() if key not in own and is_attribute_name(key)
     }
     attributes = copies | dict(header.attributes) | {key: value for key, value in own.items() if value is not None}
     _update(file.attrs, {key: value for key, value in attributes.items() if value is not None})
@@ -330,11 +337,19 @@ def _write_episode(
     for kind, named in episode.series.items():
         for name, series in named.items():
             if kind != "properties" or name not in small:
-                escaped = quote(name, safe="").replace(".", "%2E")
-                _write_series(objects, objects.group(group, f"simtake/{kind}/{escaped}"), series, f"{kind}/{name}")
+                own = objects.group(group, f"simtake/{kind}/{_escaped(name)}")
+                _write_series(objects, own, series, f"{kind}/{name}")
     if episode.events:
         objects.array(group, "simtake/events", np.array(to_json(episode.events, "An event's data"), object))
     return group
+
+
+def _escaped(name: str) -> str:
+    """A series' name as that of one group."""
+    with suppress(TypeError, UnicodeEncodeError):
+        if name:
+            return quote(name, safe="").replace(".", "%2E")
+    raise InputError(f"The name of a channel or property must be text, not {name!r}.")
 
 
 def _write_series(objects: _Writer, group: Node, series: Series, channel: str) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import AfterValidator
 
 from simtake.core.series import Interpolation
-from simtake.store.journal.records import Kind
+from simtake.store.journal.records import JSON_DTYPE, Kind
 from simtake.store.json_types import (
     Count,
     Finite,
@@ -28,10 +28,15 @@ from simtake.store.schema import Attributes, Header, MemberName, SeriesKind
 
 _MOST_AXES = 30  # NumPy 1 and HDF5 take 32, with the frames and the rows.
 _NUMERIC_CODE = re.compile(r"[<>|](b1|[iu][1248]|f[248])")
+_VALUE_CODE = re.compile(rf"{_NUMERIC_CODE.pattern}|[<>]f1[26]|\|S[1-9]\d{{0,8}}")
 
 
 def _is_time(time: Any) -> bool:
     return is_finite(time) or (isinstance(time, float) and math.isnan(time))
+
+
+def _is_value_code(code: Any) -> bool:
+    return is_text(code) and bool(_VALUE_CODE.fullmatch(code))
 
 
 def _is_shape(shape: Any) -> bool:
@@ -39,6 +44,7 @@ def _is_shape(shape: Any) -> bool:
     return is_list and math.prod(filter(None, shape)) < 2**31
 
 
+_Name = Annotated[str, must_be("a name", lambda name: is_text(name) and name)]
 _Time = Annotated[float, must_be("a number of seconds", _is_time)]
 _Shape = Annotated[
     tuple[int, ...], must_be("the shape of an array", _is_shape), AfterValidator(lambda shape: (*shape,))
@@ -50,7 +56,7 @@ _NumericCode = Annotated[str, must_be("a type of number", lambda code: is_text(c
 @dataclass(frozen=True)
 class _Channel:
     shape: _Shape
-    dtype: Text
+    dtype: Annotated[str, must_be("a type of number, or of bytes such as 'S32'", _is_value_code)]
     attrs: Attributes
 
 
@@ -68,8 +74,8 @@ class SchemaRecord:
 
     number: Count = field(compare=False)
     kind: SeriesKind
-    name: Annotated[str, must_be("a name", lambda name: is_text(name) and name)]
-    dtype: Text
+    name: _Name
+    dtype: Annotated[str, must_be("a type of number", lambda code: code == JSON_DTYPE or _is_value_code(code))]
     shape: _Shape
     interpolation: Interpolation
     usd_type: Text | None
@@ -97,7 +103,7 @@ class BeginRecord:
     time: _Time
     at: Text | None
     metadata: JsonObject
-    channels: list[Annotated[tuple[Text, _NumericCode, _Shape], list_of(3)]] | None = None
+    channels: list[Annotated[tuple[_Name, _NumericCode, _Shape], list_of(3)]] | None = None
     edits: list[Annotated[tuple[_Word, _Word], list_of(2)]] | None = None
 
     @property

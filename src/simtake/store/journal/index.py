@@ -305,7 +305,7 @@ class Index:
             case SchemaRecord():
                 size = None
                 if record.dtype != records.JSON_DTYPE:
-                    size = record.rows(self.rows) * math.prod(record.shape) * _value_type(record.dtype).itemsize
+                    size = record.rows(self.rows) * math.prod(record.shape) * np.dtype(record.dtype).itemsize
                 self._numbered[record.number] = self.schemas.setdefault(record, SampleIndex(record, size))
             case EventRecord():
                 self.events.append((start, record))
@@ -340,14 +340,14 @@ class Index:
         group = self.header.clock_group if self.header else None
         arrays = records.frame_arrays(self.layouts[-1], self.rows, frame)
         clock = arrays.get(group or "", {}).get("sim_time")
-        return clock if clock is not None and clock.ndim == 1 else np.zeros(self.rows)
+        return clock if clock is not None and clock.ndim == 1 and clock.dtype.kind != "S" else np.zeros(self.rows)
 
     def _session(self, record: SessionRecord, start: int) -> None:
         """The header may come again at any time, and the channels before any frame or between one row's episodes."""
         first, envs, origins = self.header is None, self.envs, self.origins
         channels = {
             group: {
-                name: ChannelDescriptor(each.shape, _value_type(each.dtype), attrs=each.attrs)
+                name: ChannelDescriptor(each.shape, np.dtype(each.dtype), attrs=each.attrs)
                 for name, each in descriptors.items()
             }
             for group, descriptors in record.channels.items()
@@ -363,11 +363,6 @@ class Index:
             self.layouts.append(channels)
         # Last, since a damaged journal is read on after a record that fails.
         self.header, self.envs, self.rows, self.origins = record.header, envs, rows, origins
-
-
-def _value_type(code: str) -> np.dtype:
-    _expect(np.dtype(code).kind in "biufS" and np.dtype(code).itemsize > 0, "a type of value")
-    return np.dtype(code)
 
 
 def _expect(condition: bool, what: str) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from io import FileIO
-from itertools import accumulate, count
+from itertools import accumulate, count, pairwise
 from pathlib import Path
 from time import time as wall_time
 from typing import Any
@@ -17,12 +17,13 @@ from zlib import crc32
 import numpy as np
 
 from simtake.core.channels import is_action
-from simtake.core.errors import StateError
+from simtake.core.errors import InputError, StateError
 from simtake.core.files import sync_soon, write_error, writing
 from simtake.core.locks import lock
 from simtake.core.series import Interpolation
 from simtake.store.journal import records
 from simtake.store.journal.blocks import BLOCK_HEAD, Block
+from simtake.store.journal.documents import parse_record
 from simtake.store.journal.pictures import LEAST_BYTES, PictureEncoder
 from simtake.store.journal.records import CHECKSUM, RECORD_HEAD, SAMPLE_HEAD, STEP, Kind, record
 from simtake.store.schema import Channels, Header, SeriesKind, timestamp, to_json
@@ -57,11 +58,11 @@ class JournalWriter:
         self._encoders: dict[int | str, PictureEncoder] = {}  # By a schema's number, or the keys of a beginning.
         self._frame_encoder = PictureEncoder([])
         self._row_keys: dict[int, str] = {}
-        self._numbers, self._size = count(), 0
+        self._numbers, self._size, self._rows = count(), 0, 1
         self._descriptions: dict[tuple[Any, ...], bytes] = {}
         self._repeat_at = _FIRST_REPEAT
         self._buffer = memoryview(bytearray())
-        self._step_keys = ""
+        self._step_keys, self._readable_keys = "", {""}
         self._described: tuple[Header, list[int] | None, np.ndarray | None]
         self._framed: dict[int, float] = {}  # By row, the time of the latest block.
         with writing(path):
@@ -73,7 +74,7 @@ class JournalWriter:
 
     def describe(self, header: Header, channels: Channels, envs: list[int] | None, origins: np.ndarray | None) -> None:
         """Queue the header and the layout of the frames to come. With `envs`, frames and samples have a row each."""
-        self._described = header, envs, origins
+        _check_distinct(channels)
         stored = {
             group: {
                 name: {"shape": each.shape, "dtype": np.dtype(each.dtype).str, "attrs": each.attributes}
@@ -91,7 +92,9 @@ class JournalWriter:
                 "origins": origins,
             },
         )
-        rows, self._step_keys = 1 if envs is None else len(envs), ', "channels": []' * bool(header.facts.steps)
+        self._described = header, envs, origins
+        rows = self._rows = 1 if envs is None else len(envs)
+        self._step_keys = ', "channels": []' * bool(header.facts.steps)
         starts, size = records.frame_layout(channels, rows)
         arrays = [
             (starts[group, name], each.dtype, each.shape)
@@ -114,10 +117,14 @@ class JournalWriter:
         Episodes may last only a few steps, so this and `end` format text: a JSON encoder would show in the time.
         """
         at, seconds = timestamp(), "NaN" if math.isnan(time) else float(time)
-        if step_keys := step_keys or self._step_keys:
+        step_keys = step_keys or self._step_keys
+        text = f'{{"rows": {rows}, "time": {seconds}, "at": "{at}", "metadata": {_encode(metadata)}{step_keys}}}'
+        if step_keys not in self._readable_keys:
+            self._check_readable(Kind.BEGIN, text)
+            self._readable_keys.add(step_keys)
+        if step_keys:
             for row in rows:
                 self._framed[row], self._row_keys[row] = time, step_keys
-        text = f'{{"rows": {rows}, "time": {seconds}, "at": "{at}", "metadata": {_encode(metadata)}{step_keys}}}'
         self._queue.append(record(Kind.BEGIN, text.encode()))
         return at
 
@@ -146,8 +153,17 @@ class JournalWriter:
 
     def _add_description(self, key: tuple[Any, ...], kind: Kind, document: dict[str, Any]) -> None:
         """Other records mean nothing without this one, so it is written twice, and again as the file grows."""
-        self._descriptions[key] = record(kind, to_json(document).encode())
-        self._queue.append(self._descriptions[key] * 2)
+        if (described := record(kind, (text := to_json(document)).encode())) != self._descriptions.get(key):
+            self._check_readable(kind, text)
+        self._descriptions[key] = described
+        self._queue.append(described * 2)
+
+    def _check_readable(self, kind: Kind, text: str) -> None:
+        """One record that the reader refuses would keep it from all the others, so that is found out now."""
+        try:
+            parse_record(kind, text.encode())
+        except InputError as error:
+            raise InputError(f"Cannot record this in {self.path.parent}: {error}.") from None
 
     def add_frame(self, values: Frame) -> None:
         """Queue a frame."""
@@ -241,20 +257,22 @@ class JournalWriter:
         row: int | None = None,
     ) -> None:
         """Queue a sample: a (rows, ...) array of numbers, or a list with a JSON value for each row, or just `row`."""
+        if len(value) != (rows := self._rows if row is None else 1):
+            raise InputError(f"{name!r} takes one value for each environment: {rows}, not {len(value)}.")
         numeric = isinstance(value, np.ndarray)
         text = b"" if numeric else to_json(value, f"The value of {name!r}").encode()
         dtype, shape = (value.dtype.str, value.shape[1:]) if numeric else (records.JSON_DTYPE, ())
         key = (kind, name, dtype, shape, interpolation, usd_type, row)
         if key not in self._schemas:
-            self._schemas[key] = next(self._numbers)
             names = ("kind", "name", "dtype", "shape", "interpolation", "usd_type", "row")
-            document = {"number": self._schemas[key], **dict(zip(names, key, strict=True))}
+            document = {"number": (number := next(self._numbers)), **dict(zip(names, key, strict=True))}
             self._add_description(key, Kind.SCHEMA, document)
+            self._schemas[key] = number
             if numeric and (encoder := PictureEncoder([(0, dtype, shape)], len(value))).pictures:
-                self._encoders[self._schemas[key]] = encoder
+                self._encoders[number] = encoder
             if numeric and kind == "channels" and interpolation == "held" and row is None and len(value) == 1:
                 size = SAMPLE_HEAD.size + value.nbytes
-                self._channels[name, value.dtype, shape] = size, self._schemas[key], is_action(name)
+                self._channels[name, value.dtype, shape] = size, number, is_action(name)
         if (number := self._schemas[key]) in self._encoders:
             self._queue.append(self._picture_sample(number, time, value))
         else:
@@ -325,6 +343,15 @@ class JournalWriter:
 
     def close(self) -> None:
         self._file.close()
+
+
+def _check_distinct(channels: Channels) -> None:
+    """In the session a slash makes a group, which cannot have the name of a dataset."""
+    for group, named in channels.items():
+        paths = sorted(str(name).strip("/").split("/") for name in named)
+        for outer, inner in pairwise(paths):
+            if inner[: len(outer)] == outer:
+                raise InputError(f"{group} cannot have both the channels {'/'.join(outer)!r} and {'/'.join(inner)!r}.")
 
 
 def _encode(metadata: Mapping[str, Any] | None) -> str:

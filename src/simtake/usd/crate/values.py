@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from pxr import Sdf
 
+from simtake.core.checks import is_storable
 from simtake.core.errors import InputError
 from simtake.core.lazy import Array, blocks
 from simtake.geometry.transforms import WXYZ_TO_XYZW
@@ -115,8 +116,8 @@ class ValueWriter:
         return start
 
     def token_number(self, text: str) -> int:
-        if "\0" in text:
-            raise InputError(f"USD cannot hold the NUL character in {text!r}")
+        if text not in self.tokens and not is_storable(text):
+            raise InputError(f"USD cannot hold the NUL character or undecoded byte in {text!r}")
         return self.tokens.setdefault(text, len(self.tokens))
 
     def token(self, text: str) -> int:
