@@ -284,3 +284,8 @@ def test_poses_of_text_are_refused(journal):
     rewrite(journal, SESSION, lambda payload: changed(payload, "channels.state/bodies.orientations.dtype", "|S4"))
     with pytest.raises(InputError, match="poses that are not numbers"):
         read_whole(journal)
+
+
+def test_a_number_may_be_padded_with_any_white_space(tmp_path):
+    with simtake.open(write(tmp_path / "log.csv", "time_s,a\n0,\x1e.5\n0.1,2\x1f\n")) as (take,):
+        assert np.ravel(take.channels["a"].values).tolist() == [0.5, 2]

@@ -247,7 +247,7 @@ class TextTable:
         if not self._is_verbatim and (word := cell.strip().casefold()) in _MISSING | _FLAGS.keys():
             return _FLAGS.get(word, _EMPTY)
         if _NUMBER.fullmatch(cell.strip()) and not (self._is_verbatim and _NOT_WRITTEN.search(f",{cell}")):
-            return float(cell.replace("\N{MINUS SIGN}", "-")) if "," not in cell else None
+            return float(cell.strip().replace("\N{MINUS SIGN}", "-")) if "," not in cell else None
         return None if cell else _EMPTY
 
     def _check_columns(self) -> None:
